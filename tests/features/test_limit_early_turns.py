@@ -105,7 +105,7 @@ def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, serve
             other.execute(f"select from {db.schema}.records where key = 'neighbour' for update")
         link.store.interceptor = let_go_after_one_try
         assert link.run(together([express.commit(turn, turn.change()), write(Put("neighbour", b""))])) == [None, None]
-    assert express.has_just_begun_to_wait != meets_a_lock
+    assert express.watches == (0 if meets_a_lock else 1)
 
 
 def move_to_the_front(app, handle):

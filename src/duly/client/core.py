@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from duly.client import graves
-from duly.client.definition import Definition, pruned_at
+from duly.client.definition import Definition, retention
 from duly.client.events import Events
 from duly.client.hooks import Hooks
 from duly.client.link import Link
@@ -49,15 +49,18 @@ class Core:
             for check in self.hooks.task_checks:
                 check(definition)
 
+    def retention_of(self, task: str) -> When:
+        """The `due` of its jobs once they are done or cancelled."""
+        return definition.retention if (definition := self.tasks.get(task)) else retention(self.keep)
+
     def move(self, job: Row, notes: Notes, cause: Cause, state: State, due: When = NOW, place: str = "") -> Change:
         """The change that takes a job to `state`, with whatever hooks add. They may edit `notes`.
 
         A finished job gets its time to be pruned, and one that is scheduled goes behind those due before it.
         """
-        rank, definition = job.rank, self.tasks.get(job.task)
+        rank = job.rank
         if state in FINISHED:
-            due = definition.pruned_at if definition else pruned_at(self.keep)
-            place, due = job.queue, NEVER if state == "dead" else due
+            place, due = job.queue, NEVER if state == "dead" else self.retention_of(job.task)
             if not notes.finished:
                 notes.finished = self.link.clock()
         elif state == "ready":
@@ -68,7 +71,7 @@ class Core:
         move = Move(job, state, place, rank, due, b"")
         hooks = self.hooks
         if notes.features or hooks.plans_every_move or job.queue in hooks.by_queue or cause in _ALWAYS_PLANNED:
-            moving = Moving(cause, move, notes, definition)
+            moving = Moving(cause, move, notes, self.tasks.get(job.task))
             hooks.plan(moving)
             if notes.grave and (move.state != "dead" or cause == "remove"):
                 moving.writes += graves.exhume(job.id, notes)

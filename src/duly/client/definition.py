@@ -55,7 +55,7 @@ class Definition:
         retry = given.get("retry", 3)
         self.retry = retry if isinstance(retry, Retry) else Retry(checks.integer("retry", retry, 0))
         self.timeout = checks.duration_or_none("timeout", given.get("timeout"), zero=False) or 0.0
-        self.pruned_at = pruned_at(checks.duration_or_none("keep", given.get("keep", keep)))
+        self.retention = retention(checks.duration_or_none("keep", given.get("keep", keep)))
         self.fragile = checks.choice("on_crash", given.get("on_crash", "retry"), ("retry", "dead")) == "dead"
         self.remote = checks.choice("remote", given.get("remote", False), (False, True))
         """Its jobs are for workers that serve through the HTTP API. The function is only its signature."""
@@ -94,8 +94,7 @@ class Definition:
         steps[version] = step
 
 
-def pruned_at(keep: float | None) -> When:
-    """The `due` of a job that is done or cancelled."""
+def retention(keep: float | None) -> When:
     return NEVER if keep is None else after(keep)
 
 

@@ -14,6 +14,10 @@ _LONGEST_PAUSE: Final = 1.0
 _SHORTEST_GAP: Final = 0.001
 
 
+class Interrupted(Exception):
+    """Ends a wait on a listener's wire, once the listener has been interrupted."""
+
+
 class Listening:
     def __init__(self, store: Store, channel: Channel, hear: Callable[[list[str]], None]) -> None:
         self._listener = store.listener(channel)

@@ -88,16 +88,14 @@ class Engine:
             desk.start(self._turns.express.settle(holder, finished))
             if self._prefetch:
                 self._prefetch.note(finished, now)
-        if self.slots.waiting and (
-            stale := self.slots.take_back(NEVER if self.rounds.stopping else now - LONGEST_WAIT)
-        ):
+        if self.slots.waiting and (stale := self.slots.take_back(NEVER if holder.is_stopping else now - LONGEST_WAIT)):
             desk.start(holder.settle(stale))
         if holder.progressed and (self._by_hand or monotonic() >= self._progress_at):
             self._progress_at = monotonic() + _PROGRESS_GAP
             holder.store_progress()
         if self._wants_survey and monotonic() >= self._survey_at and self.rounds.survey():
             self._wants_survey, self._survey_at = False, monotonic() + _SURVEY_GAP
-        claim = None if self.rounds.stopping else self._claim(now)
+        claim = None if holder.is_stopping else self._claim(now)
         self._had_room = claim is not None and claim.limit > 0
         is_due = monotonic() >= self._due_at
         may_find = claim and (is_due or (claim.limit and self.may_find_jobs))
@@ -126,7 +124,7 @@ class Engine:
     def next_step(self) -> float:
         """When, by `monotonic`, `step` will have something to do even if the bell stays silent."""
         moments = [self.desk.next_retry()]
-        if not self.rounds.stopping:
+        if not self.holder.is_stopping:
             moments.append(self._due_at)
         if self.slots.waiting or self.reports.is_behind:
             moments.append(monotonic() + LONGEST_WAIT / SECOND / 2)
@@ -164,16 +162,16 @@ class Engine:
             # With jobs left over, the store cannot also say when a keeper is due; so look again soon in any case.
             pause = 0.05 if more and reply.jobs else (reply.next_due - reply.now) / SECOND
             self._due_at = inf if self._by_hand and not more else monotonic() + pause  # a test's clock stands still
-        for turn in self._turns.take_all(reply.keepers, reply.now) if reply.keepers else ():
-            self.desk.start(turn)
+        for inbox in reply.keepers:
+            self.desk.start(self._turns.take(inbox, reply.now, len(reply.keepers)))
+        watches = self._turns.express.watches
         self.desk.deliver(answered)
-        if not self._by_hand and self.ledger.is_due(at_once=self.rounds.stopping):
+        if not self._by_hand and self.ledger.is_due(at_once=self.holder.is_stopping):
             self.desk.start(self.ledger.write())
         left_keepers = claim and claim.kinds and not claim.keepers
         if left_keepers and reply.next_due <= reply.now:
             self._due_at = 0.0
-        express = self._turns.express
-        is_awaited, express.has_just_begun_to_wait = left_keepers or express.has_just_begun_to_wait, False
+        is_awaited = left_keepers or self._turns.express.watches > watches
         if reply.jobs and is_awaited and self._prefetch and not self.desk.has_work:
             self._wait_for_quick_jobs()
         if self._surveys_seen != self.rounds.surveys:

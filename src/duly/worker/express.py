@@ -44,7 +44,8 @@ class Express:
         self._resting: OrderedDict[str, _Rest] = OrderedDict()
         self._contested: set[str] = set()  # other workers claim these too often for an early turn to be worth a try
         self._contested_since = 0
-        self.has_just_begun_to_wait = False
+        self.watches = 0
+        """How many have been set, so far."""
 
     def commit(self, turn: Turn, change: Change) -> Procedure[Refusal | None]:
         """Commit a change that has a turn in it, and remember what that watches for."""
@@ -59,7 +60,7 @@ class Express:
             self._resting.popitem(last=False)
         record, head = Record(turn.key, answer.stamp, NEVER, value=turn.state), answer.reads[0] if watch.head else []
         self._resting[turn.key] = _Rest(turn.kind, record, Early(watch, head, answer.now), sent)
-        self.has_just_begun_to_wait = True
+        self.watches += 1
         return None
 
     def settle(self, holder: Holder, runs: list[Run]) -> Procedure[None]:

@@ -24,7 +24,6 @@ class Turns:
         self._core = core
         self._reports = reports
         self._committing = False
-        self._last_claim = 0
         self._aside = Aside()
         self._next: dict[str, tuple[Inbox, int] | None] = {}  # for each keeper whose turn is under way
         self.express = Express(core, self._report, self._next, by_hand)
@@ -35,25 +34,24 @@ class Turns:
         committing, self._committing = self._committing, False
         return 0 if committing else _KEEPERS_PER_CLAIM
 
-    def take_all(self, inboxes: list[Inbox], now: int) -> list[Procedure[None]]:
-        self._last_claim = len(inboxes)
-        return [self._take_in_order(inbox, now) for inbox in inboxes]
+    def take(self, inbox: Inbox, now: int, crowd: int) -> Procedure[None]:
+        """A keeper that is claimed again while its last turn is still under way has its next one after that.
 
-    def _take_in_order(self, inbox: Inbox, now: int) -> Procedure[None]:
-        """A keeper that is claimed again while its last turn is still under way has its next one after that."""
+        `crowd` is how many were claimed together.
+        """
         key = inbox.record.key
         under_way, self._next[key] = key in self._next, (inbox, now)
         if not under_way:
             while claimed := self._next[key]:
                 self._next[key] = None
-                yield from self._take(*claimed)
+                yield from self._take(*claimed, crowd)
             del self._next[key]
 
-    def _take(self, inbox: Inbox, now: int) -> Procedure[None]:
+    def _take(self, inbox: Inbox, now: int, crowd: int) -> Procedure[None]:
         """A keeper that fails stays claimed for a few seconds; then its messages are delivered again."""
         refused: list[tuple[Write, Refusal]] = []
         while len(refused) < _MOST_TRIES:
-            turn = Turn(inbox, now, refused, self._aside, crowd=max(self._last_claim, len(self._next)))
+            turn = Turn(inbox, now, refused, self._aside, crowd=max(crowd, len(self._next)))
             try:
                 yield from self._core.hooks.keepers[inbox.kind](turn)
             except BaseException as error:

@@ -37,7 +37,6 @@ class Rounds:
         self._strays = Strays(holder)
         self._herald = Herald(holder.core, info.id)
         self._under_way: set[object] = set()
-        self.stopping = False
         self.surveys = 0
         """How many have ended."""
         self.running = 0
@@ -50,7 +49,7 @@ class Rounds:
         if holder.runs:
             before = holder.core.link.clock() - SECOND // 10
             holder.desk.start(holder.check([id for id, run in holder.runs.items() if run.claimed < before]))
-        if self.stopping:
+        if holder.is_stopping:
             return
         self.survey()
         self._once(self._prune)
@@ -109,5 +108,5 @@ class Rounds:
             self._once(partial(recover, core, reports, lost, lambda: self._contact.may_judge), name=lost)
 
     def _prune(self) -> Procedure[None]:
-        while (yield Request(prune=_PRUNED_AT_ONCE)).pruned >= _PRUNED_AT_ONCE and not self.stopping:
+        while (yield Request(prune=_PRUNED_AT_ONCE)).pruned >= _PRUNED_AT_ONCE and not self._holder.is_stopping:
             pass

@@ -73,8 +73,7 @@ class Worker:
         if self._asked_to_stop and not grace:
             self._unwind = _TIME_TO_UNWIND / 10
         self._deadline = min(self._deadline, monotonic() + grace)
-        self._asked_to_stop = self._engine.rounds.stopping = True
-        self._engine.holder.is_stopping = True
+        self._asked_to_stop = self._engine.holder.is_stopping = True
         self._engine.bell.ring()
 
     def run(self, started: Callable[[], None] = lambda: None, prepared: Callable[[], None] = lambda: None) -> None:
@@ -158,7 +157,7 @@ class Worker:
 
     def _wind_down(self) -> None:
         engine, holder = self._engine, self._engine.holder
-        engine.rounds.stopping = holder.is_stopping = True
+        holder.is_stopping = True
         log.info("worker %s is stopping, with %d jobs in hand", self.info.id, len(holder.runs))
         self._work_until(lambda: self._deadline)
         self._deadline = min(self._deadline, monotonic())

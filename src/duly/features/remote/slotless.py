@@ -83,7 +83,7 @@ class SlotlessWorker:
                     engine.desk.start(self._patrol(warden))
             if not engine.step():
                 engine.bell.wait(min(beat_at, engine.next_step()) - monotonic())
-        engine.rounds.stopping = True
+        engine.holder.is_stopping = True
         engine.desk.start(write(resignation(info.id)))
         while engine.step():
             pass

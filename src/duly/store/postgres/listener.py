@@ -7,9 +7,10 @@ from contextlib import closing
 from typing import Final
 
 from duly.store.contract import ANYTHING, Channel, Listener
+from duly.store.listening import Interrupted
 from duly.store.postgres.address import Address
 from duly.store.postgres.schema import Schema
-from duly.store.postgres.wire import Interrupted, Wire
+from duly.store.postgres.wire import Wire
 
 _PING_AFTER: Final = 5.0
 _ECHO_WITHIN: Final = 0.5

@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_attempts, make_conninfo
 from psycopg.pq.abc import PGconn, PGresult
 
 from duly.model.errors import StoreError, StoreUnavailable
+from duly.store.listening import Interrupted
 from duly.store.postgres.address import Address
 from duly.store.postgres.failures import connection_failure, statement_failure
 
@@ -22,10 +23,6 @@ _SYNCED: Final = pq.ExecStatus.PIPELINE_SYNC
 
 Value: TypeAlias = int | str | bytes | None
 Call: TypeAlias = tuple[str, Sequence[Value]]
-
-
-class Interrupted(Exception):
-    """The wire's alarm went off during a wait."""
 
 
 class Wire:

@@ -6,10 +6,11 @@ from time import monotonic
 from typing import Any, Final
 
 from duly.store.contract import ANYTHING, Channel, Listener
+from duly.store.listening import Interrupted
 from duly.store.redis.failures import checked
 from duly.store.redis.layout import channel_name, key_prefix
 from duly.store.redis.primary import Directory, Primary
-from duly.store.redis.wire import Command, Interrupted, Wire
+from duly.store.redis.wire import Command, Wire
 
 _PROBE_EVERY: Final = 3.0
 _MESSAGES_PER_WAIT: Final = 1000

@@ -10,6 +10,7 @@ from typing import Any, Final, TypeAlias
 import hiredis
 
 from duly.model.errors import StoreError, StoreUnavailable
+from duly.store.listening import Interrupted
 from duly.store.redis.address import Node, Tls
 
 PATIENCE: Final = 3.0
@@ -22,10 +23,6 @@ _CALLS_AFTER_VAIN_SPIN: Final = 30
 _PENDING: Final = object()
 _NOT_YET: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CUT_OFF: Final = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
-
-
-class Interrupted(Exception):
-    """The wire's alarm rang."""
 
 
 class Wire:
