@@ -4,6 +4,9 @@ from contextvars import ContextVar
 import pytest
 
 import duly
+from duly.model.clock import SECOND
+from duly.worker.settings import Settings
+from duly.worker.worker import Worker
 
 variable = ContextVar("variable", default=None)
 
@@ -119,3 +122,17 @@ def test_a_handler_does_not_begin_if_the_lease_lapsed_while_middleware_waited(ap
     handle = app.task(awork if is_async else work).enqueue()
     jobs.drain()
     assert (calls, app.get(handle.id).state, app.get(handle.id).attempts) == ([2], "done", 1)
+
+
+def test_nor_does_it_begin_in_a_worker_that_is_stopping(app, jobs):
+    worker, calls = Worker(app.core, Settings()), []
+
+    @app.middleware
+    def freeze_while_stopping(job):
+        worker.stop()
+        jobs.instant += 2 * round(app.core.lease * SECOND)
+        return (yield)
+
+    handle = app.task(name="task")(lambda: calls.append(1)).enqueue()
+    worker.run()
+    assert (calls, app.get(handle.id).state) == ([], "ready")

@@ -15,13 +15,14 @@ from duly.model.rows import Inbox, Record
 from duly.model.writes import ABSENT, Insert, Move, Post, Put, writes_of
 from duly.store.procedures import together, write
 from duly.worker.express import Express
+from duly.worker.relay import Relay
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
 from support.aftermath import leftovers
 from support.jobs import counts
 from support.postgres import Database
 
-LIMITS = {"ordered": Limit(ordered=True), "lock": Limit(concurrency=1)}
+LIMITS = {"ordered": Limit(ordered=True), "lock": Limit(concurrency=1, by="key")}  # neither is relayed
 either_limit = pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
 
 
@@ -49,7 +50,7 @@ def posts(sent):
 @either_limit
 def test_permits_pass_on_with_no_message(app, sent, limit):
     ran = []
-    task = app.task(name="task", limit=limit)(lambda number: ran.append(number))
+    task = app.task(name="task", limit=limit)(lambda number, key="": ran.append(number))
     app.enqueue_many(task.bind(number) for number in range(30))
     work(app)
     assert ran == list(range(30))
@@ -62,7 +63,7 @@ def test_a_job_that_was_read_ahead_and_then_cancelled_does_not_run(app, sent, li
     ran = []
 
     @app.task(limit=limit)
-    def task(number: int) -> None:
+    def task(number: int, key: str = "") -> None:
         ran.append(number)
         if number == 2:
             assert app.cancel(handles[3].id)
@@ -76,7 +77,7 @@ def test_a_job_that_was_read_ahead_and_then_cancelled_does_not_run(app, sent, li
 @either_limit
 def test_a_job_that_comes_straight_back_to_the_line_is_not_left_there(app, sent, limit):
     @app.task(limit=limit, retry=duly.Retry(3, base=0, jitter=0))
-    def task() -> None:
+    def task(key: str = "") -> None:
         if duly.current().attempt < 3:
             raise ValueError
 
@@ -89,7 +90,7 @@ def test_a_job_that_comes_straight_back_to_the_line_is_not_left_there(app, sent,
 @pytest.mark.parametrize("meets_a_lock", [False, True])
 def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, server, namespace, meets_a_lock):
     """A later turn may have written that stamp, which would then vouch for this one's outdated state."""
-    link, express = app.core.link, Express(app.core, print, claimed=(), by_hand=False)
+    link, express = app.core.link, Express(app.core, Relay(None), print, claimed=(), by_hand=False)
     turn = Turn(Inbox("kind", Record("keeper", ABSENT, NEVER), []), 0, [])
     turn.state, turn.watch = b"state", Watch(ANY_JOB)
     link.run(write(Put("neighbour", b"")))
@@ -116,13 +117,13 @@ def move_to_the_front(app, handle):
 
 
 @pytest.mark.parametrize(
-    ("lasts", "order"), [(30_000, [0, 1, 7, 2, 3, 4, 5, 6]), (0, [0, 1, 2, 3, 4, 5, 6, 7])], ids=["slow", "quick"]
+    ("lasts", "order"), [(110_000, [0, 1, 7, 2, 3, 4, 5, 6]), (0, [0, 1, 2, 3, 4, 5, 6, 7])], ids=["slow", "quick"]
 )
 def test_a_job_that_moves_up_is_next_after_a_slow_job_and_is_never_left_behind(app, jobs, lasts, order):
     ran = []
 
     @app.task(limit=LIMITS["lock"])
-    def task(number: int) -> None:
+    def task(number: int, key: str = "") -> None:
         ran.append(number)
         if number == 1:
             move_to_the_front(app, handles[7])
@@ -134,7 +135,7 @@ def test_a_job_that_moves_up_is_next_after_a_slow_job_and_is_never_left_behind(a
 
 
 def test_a_bulk_enqueue_knocks_once_for_each_change_and_no_change_is_huge(app, sent):
-    task = app.task(name="task", limit=LIMITS["lock"])(lambda text: None)
+    task = app.task(name="task", limit=LIMITS["lock"])(lambda text, key="": None)
     app.enqueue_many([*(task.bind("") for _ in range(2500)), *(task.bind("x" * 900_000) for _ in range(12))])
     jobs = [[each for each in change if type(each) is Insert] for change in sent]
     assert [len(each) for each in jobs] == [1000, 1000, 510, 1, 1]

@@ -13,6 +13,7 @@ class Customers:
         self._tokens = (f"t{number}" for number in count())
         self._sagas = []
         enqueues = [self._plain, self._many, self._mixed, self._ordered, self._rated, self._members, self._saga]
+        enqueues.append(self._crowd)
         steering = [self._signal, self._cancel, self._cancel, self._remove, self._retry, self._pause]
         self._acts = [*dice.choices(enqueues, k=8), *dice.choices(steering, k=3), self._saga, self._cancel]
 
@@ -41,6 +42,11 @@ class Customers:
 
     def _many(self, shop):
         self._accepted(*shop.app.enqueue_many([shop.plain.bind(next(self._tokens)) for _ in range(4)]))
+
+    def _crowd(self, shop):
+        options = [{"queue": "other"}, {"tenant": "pro-1"}, {"priority": 1}, {"deadline": 1}, *[{}] * 16]
+        tasks = [shop.brisk.using(**each) for each in self._dice.choices(options, k=16)]
+        self._accepted(*shop.app.enqueue_many([task.bind(next(self._tokens)) for task in tasks]))
 
     def _mixed(self, shop):
         key, conflict = self._dice.choice("xy"), self._dice.choice(["keep", "keep", "replace", "debounce"])

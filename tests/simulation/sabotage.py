@@ -8,7 +8,7 @@ from duly.features.limits.permits import Permits
 from duly.features.unique import enqueueing, moves
 from duly.features.unique.keys import taking
 from duly.model.writes import ANY
-from duly.worker import holder, rounds
+from duly.worker import baton, holder, rounds
 
 
 def fencing():
@@ -43,6 +43,11 @@ def permits():
     return patch.object(Permits, "free", property(lambda self: free(self) + 1))
 
 
+def relaying():
+    """A job gives its permit back as it ends, although it has passed that on."""
+    return patch.object(baton.Baton, "part_with", lambda self, run: None)
+
+
 def taking_a_key():
     """A unique job takes its key without looking whether another has it."""
     return patch.object(enqueueing, "taking", lambda mark, id, expect: taking(mark, id, ANY))
@@ -65,6 +70,5 @@ def firings():
     return patch.object(firing.Firing, "_fire", forgetful)
 
 
-SABOTAGES = {
-    each.__name__: each for each in (fencing, recovery, keepers_claim, permits, taking_a_key, freeing_a_key, firings)
-}
+_GUARDS = fencing, recovery, keepers_claim, permits, relaying, taking_a_key, freeing_a_key, firings
+SABOTAGES = {each.__name__: each for each in _GUARDS}

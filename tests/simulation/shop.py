@@ -9,6 +9,7 @@ from simulation.threads import work_for
 
 KEEP = 600
 SHARED = 2
+BRISK = 2
 RATE = duly.Rate(2, per=0.5)
 FREE_TIER = 1
 TICK = 1
@@ -24,6 +25,8 @@ class Shop:
         shared = duly.Limit(concurrency=SHARED, name="shared")
 
         def length():
+            if duly.current().task == "brisk" and dice.random() < 0.9:
+                return dice.choice([0, 0.01]) * dice.random()
             return dice.choice([0, 0.001, 0.05, 0.4, 1.5]) * dice.random()
 
         def meet_fate(number):
@@ -61,6 +64,7 @@ class Shop:
         declare("ordered", limit=duly.Limit(ordered=True, by="account"), timeout=1)
         declare("rated", limit=duly.Limit(rate=RATE))
         declare("undo", limit=shared)
+        declare("brisk", limit=duly.Limit(concurrency=BRISK), timeout=1)  # quick enough for permits to be relayed
         declare(
             "mixed",
             limit=[duly.Limit(concurrency=1, by="account"), shared],

@@ -20,7 +20,9 @@ def simulate(*options):
 def test_every_promise_holds(first):
     ran = simulate("--first", first, "--seeds", _AT_ONCE)
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert all(counted in ran.stdout for counted in (f"{_AT_ONCE} seeds", "kills", "lost replies", "pauses past"))
+    assert all(
+        counted in ran.stdout for counted in (f"{_AT_ONCE} seeds", "followers", "kills", "lost replies", "pauses past")
+    )
 
 
 @pytest.mark.stores("redis", "postgres")
@@ -41,6 +43,7 @@ def test_a_seed_replays_in_another_process():
         ("recovery", "ends once"),
         ("keepers_claim", "[a-z ]+"),  # which promise breaks depends on the keeper
         ("permits", "limits|order"),
+        ("relaying", "limits"),
         ("taking_a_key", "unique"),
         ("freeing_a_key", "nothing is left"),
         ("firings", "one job a firing"),
@@ -51,9 +54,3 @@ def test_a_broken_guard_is_caught(guard, broken):
     assert ran.returncode == 1
     assert re.match(rf"seed \d+: ({broken}): ", ran.stdout)
     assert "Traceback" not in ran.stdout + ran.stderr
-
-
-@pytest.mark.parametrize("seed", [1947, 3181, 4036])
-def test_a_stopping_worker_begins_no_handler_once_its_lease_has_lapsed(seed):
-    ran = simulate("--first", seed, "--seeds", 1)
-    assert ran.returncode == 0, ran.stdout

@@ -15,7 +15,7 @@ from msgspec import json
 from duly.model.notes import decode_notes
 from duly.model.rows import FINISHED
 from duly.model.writes import Insert, Move, Remove, writes_of
-from simulation.shop import FREE_TIER, RATE, SHARED
+from simulation.shop import BRISK, FREE_TIER, RATE, SHARED
 
 
 class Violation(Exception):
@@ -59,6 +59,8 @@ class Job:
     def limits(self):
         """The most jobs that may run at once, for each limit that this one is under."""
         limits = {("shared", ""): SHARED} if self.task in ("mixed", "fragile", "hurried", "undo") else {}
+        if self.task == "brisk":
+            limits["brisk", ""] = BRISK
         if self.task in ("mixed", "ordered", "notify"):
             limits[self.task, self.arguments["account"]] = 1
         if self.tenant.startswith("free") and self.task not in ("saga", "child"):
@@ -81,6 +83,7 @@ class Witness:
         self.jobs = {}
         self.runs = []
         self.accepted = set()
+        self.followers = 0
         self.steered = set()
         self.retried = Counter()
         self.digest = sha256()
@@ -149,6 +152,7 @@ class Witness:
 
     def _claim(self, process, job, holder):
         require(not job.is_over and job.state != "running", "ends once", f"{job} was claimed")
+        self.followers += job.state == "held" and job.task == "brisk"
         job.state, job.place, job.holder, job.started = "running", holder, process, False
         job.claims += 1
 

@@ -74,7 +74,7 @@ class World(logging.Handler):
         self._finish_undoing(shop)
         judge(self.witness)
         self._sweep(shop)
-        self.counts.update(jobs=len(self.witness.jobs), runs=len(self.witness.runs))
+        self.counts.update(jobs=len(self.witness.jobs), runs=len(self.witness.runs), followers=self.witness.followers)
 
     def _finish_undoing(self, shop):
         """A cancelled workflow is undone in the background, perhaps once a lost worker's claim on it has lapsed."""

@@ -7,7 +7,7 @@ from duly.client.call import Call
 from duly.client.definition import Definition
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.client.keepers import Keeper
+from duly.client.keepers import Keeper, Tickets
 from duly.client.middleware import Middleware
 from duly.client.options import Check, Options
 from duly.client.plan import Enqueuing, Moving
@@ -82,6 +82,7 @@ class Hooks:
         """Around every handler. The first is the outermost."""
         self.keepers: dict[str, Keeper] = {}
         """By the kind of message that each takes."""
+        self.tickets: Tickets | None = None
 
         # Observing
         self.witness: Callable[[str, Insert | Row | None, Mapping[str, Any]], tuple[Write, ...]] | None = None

@@ -1,10 +1,11 @@
 """A keeper is a record, an inbox and a function. It is how a feature keeps state without keeping it in a process."""
 
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 from duly.client.aside import Aside
 from duly.model.clock import SECOND
+from duly.model.notes import Notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Inbox, Row
 from duly.model.writes import Ack, Change, Delete, Put, Refusal, Write, writes_of
@@ -12,6 +13,7 @@ from duly.store.procedures import Procedure
 
 ANY_JOB: Final = "*"
 LONGEST_WATCH: Final = SECOND
+NO_TICKET: Final = 0
 
 
 class Watch(NamedTuple):
@@ -30,6 +32,16 @@ class Early(NamedTuple):
     at: int
 
 
+class Tickets(Protocol):
+    """How a job's notes say that a keeper has given it a permit. See `Turn.relays_in`."""
+
+    def read(self, notes: Notes) -> tuple[str, int]:
+        """The key of the one keeper whose permit the job needs, or "", and its ticket for that."""
+
+    def write(self, notes: Notes, ticket: int) -> None:
+        """With NO_TICKET, the job may start, has nothing to give back, and returns to its line if interrupted."""
+
+
 class Turn:
     """One keeper, claimed. What its function leaves here commits as one change, with the deletion of `messages`.
 
@@ -45,6 +57,9 @@ class Turn:
     Set `watch` if endings will post the next messages. If those come soon, in this worker, the next turn is `early`:
     it has their messages alone, and commits with them. Other messages may be waiting, and if the commit is refused,
     these may never have been true. An early turn is dropped if it reads, or clears `messages`.
+
+    Set `relays_in` to a queue if its jobs wait in the line named by `key` for nothing but this keeper's permits, in no
+    strict order. The worker may then claim some, and start each as one that has a permit ends.
     """
 
     def __init__(
@@ -59,6 +74,7 @@ class Turn:
         self.crowd = crowd
         self.early = early
         self.watch: Watch | None = None
+        self.relays_in = ""
         self.aside = (aside or Aside()).collect
         self.outlasts_claim = False
         self.refused = refused

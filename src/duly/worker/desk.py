@@ -89,7 +89,7 @@ class Desk:
         queue = self._sender.queue
         if self._beside and claim and claim.limit >= _WORTH_A_CONNECTION:
             for ticket in queue:
-                if len(ticket.unsent) >= _WORTH_A_CONNECTION:
+                if len(ticket.unsent) >= _WORTH_A_CONNECTION and not ticket.request.reads:
                     queue.remove(ticket)
                     return self._exchange_both(self._beside, ticket, claim, take)
         return self._send(claim, take)

@@ -23,6 +23,7 @@ from duly.worker.lanes import LINES_WORD, Lanes
 from duly.worker.leases import WorkerInfo
 from duly.worker.ledger import Ledger
 from duly.worker.prefetch import LONGEST_WAIT, Prefetch
+from duly.worker.relay import Relay
 from duly.worker.reports import Reports
 from duly.worker.rounds import Rounds
 from duly.worker.run import Run
@@ -66,7 +67,8 @@ class Engine:
         self._settings = settings
         self._by_hand = by_hand
         self._prefetch = None if by_hand or settings.alone else Prefetch()
-        self._turns = Turns(core, self.reports, by_hand)
+        self._relay = Relay(core.hooks.tickets if self._prefetch else None)
+        self._turns = Turns(core, self.reports, self._relay, by_hand)
         self._words: set[str] = set()
         self._surveys_seen = 0
         self._finds = 0  # claims that found something
@@ -85,11 +87,14 @@ class Engine:
         if self._words:
             self._heed_words()
         if finished := holder.collect():
-            desk.start(self._turns.express.settle(holder, finished))
+            for runs in self._relay.note(finished, now):
+                desk.start(self._turns.express.settle(holder, runs))
             if self._prefetch:
                 self._prefetch.note(finished, now)
-        if self.slots.waiting and (stale := self.slots.take_back(NEVER if holder.is_stopping else now - LONGEST_WAIT)):
-            desk.start(holder.settle(stale))
+        if self.slots.waiting or self._relay.followers:
+            before = NEVER if holder.is_stopping else now - LONGEST_WAIT
+            if stale := self._relay.take_back(before) + self.slots.take_back(before):
+                desk.start(holder.settle(stale))
         if holder.progressed and (self._by_hand or monotonic() >= self._progress_at):
             self._progress_at = monotonic() + _PROGRESS_GAP
             holder.store_progress()
@@ -126,7 +131,7 @@ class Engine:
         moments = [self.desk.next_retry()]
         if not self.holder.is_stopping:
             moments.append(self._due_at)
-        if self.slots.waiting or self.reports.is_behind:
+        if self.slots.waiting or self._relay.followers or self.reports.is_behind:
             moments.append(monotonic() + LONGEST_WAIT / SECOND / 2)
         if self.holder.progressed:
             moments.append(self._progress_at)
@@ -138,18 +143,21 @@ class Engine:
         holder = self.holder
         slots = self._settings.concurrency
         share = self._core.hooks.throttle(self.lanes.queues) if self._core.hooks.throttle else 1.0
-        room = max(1, round(slots * share)) - len(holder.runs)
+        room = max(1, round(slots * share)) - len(holder.runs) + self._relay.followers
         if holder.overdue:
             room += sum(not run.cause for run in holder.overdue)
         if holder.lost:
             room -= sum(not run.overdue for run in holder.lost)
+        lanes = self.lanes.order
         if self._prefetch and share >= 1:
             ahead = self._prefetch.size(now)
-            # A large window comes in halves, so that the store works on one while handlers run the other.
-            room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
+            if line := self._relay.wanted(self.lanes.queues, ahead, now):
+                lanes, room = [*lanes, line[0]], min(room + ahead, 2 * line[1])
+            else:  # a large window comes in halves, so that the store works on one while handlers run the other
+                room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
         limit = 0 if room < 0 or self.reports.is_behind else room
         kinds = () if self._settings.alone else list(self._core.hooks.keepers)
-        return Claim(holder.id, self.lanes.order, limit, kinds, self._turns.room if kinds else 0)
+        return Claim(holder.id, lanes, limit, kinds, self._turns.room if kinds else 0)
 
     def _exchange(self, claim: Claim | None) -> None:
         reply, answered = self.desk.exchange(claim, self._take)
@@ -180,7 +188,10 @@ class Engine:
 
     def _take(self, jobs: list[Row]) -> None:
         self.lanes.served(jobs)
-        take_in(self.holder, jobs, self._settings.alone, self._core.link.clock(), self.slots.offer)
+        take_in(self.holder, jobs, self._settings.alone, self._core.link.clock(), self._offer)
+
+    def _offer(self, runs: list[Run]) -> None:
+        self.slots.offer(self._relay.sort(runs))
 
     def _claim_jobs_alone(self, claim: Claim) -> None:
         """A job that wakes an idle worker need not wait for a look at every kind of keeper."""

@@ -14,6 +14,7 @@ from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import Change, Insert, Move, Post, Refusal, Remove, Write, writes_of
 from duly.store.procedures import Answer, Procedure, Request, together
 from duly.worker.holder import Holder
+from duly.worker.relay import Relay
 from duly.worker.run import Run
 
 _EXCHANGES_PER_TURN: Final = 2
@@ -36,8 +37,11 @@ class Express:
     `claimed` has the keys of keepers that this worker has claimed. With `by_hand`, no line is read ahead.
     """
 
-    def __init__(self, core: Core, report: Callable[[Turn], None], claimed: Container[str], by_hand: bool) -> None:
+    def __init__(
+        self, core: Core, relay: Relay, report: Callable[[Turn], None], claimed: Container[str], by_hand: bool
+    ) -> None:
         self._core = core
+        self._relay = relay
         self._report = report
         self._claimed = claimed
         self._by_hand = by_hand
@@ -52,6 +56,7 @@ class Express:
         sent, watch = self._core.link.clock(), turn.watch
         if watch and (not turn.state or (self._by_hand and watch.head) or self._is_contested(turn.key, sent)):
             watch = None
+        self._relay.open(turn)
         answer: Answer = yield Request([change], [watch.head] if watch and watch.head else (), turn.wake)
         self._resting.pop(turn.key, None)
         if answer.refusals or watch is None or answer.in_parts:  # the stamp may then be that of a later turn
@@ -65,7 +70,8 @@ class Express:
 
     def settle(self, holder: Holder, runs: list[Run]) -> Procedure[None]:
         taken: list[Turn] = []
-        yield from holder.settle(runs, partial(self._commit_endings, taken) if self._resting else commit_joined)
+        may_be_early = self._resting and not holder.is_stopping  # or a turn would miss what has been handed back
+        yield from holder.settle(runs, partial(self._commit_endings, taken) if may_be_early else commit_joined)
         for turn in taken:  # after the endings that led to them
             self._report(turn)
 

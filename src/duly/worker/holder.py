@@ -20,6 +20,7 @@ from duly.model.writes import Change, Move, Refusal, writes_of
 from duly.store.procedures import Procedure, Request, read, write
 from duly.store.threads import Bell
 from duly.worker import verdicts
+from duly.worker.baton import commit_apart
 from duly.worker.desk import Desk
 from duly.worker.endings import after_run, record_failure
 from duly.worker.ledger import Ledger, due_since
@@ -42,7 +43,8 @@ class Holder:
         self.lost: set[Run] = set()
         """Their jobs have been taken away, but their handlers still run."""
         self.progressed: set[Run] = set()
-        self.outcomes_in_flight = 0
+        self.settling: list[list[Run]] = []
+        """Their endings are on their way to the store."""
         self.is_stopping = False
         self.leased_until = NEVER
         """No handler may begin after this instant: the lease may have lapsed."""
@@ -73,21 +75,26 @@ class Holder:
         core, held, clock = self.core, self.runs, self.core.link.clock
         pending = [run for run in runs if not run.settled and not run.cause]
         while pending:
-            changes = []
+            changes: list[Change] = []
+            bequests = {}
             for run in pending:
                 held.pop(run.row.id, None)
+                if run.baton and (bequest := run.baton.part_with(run)):
+                    bequests[len(changes)] = bequest
                 run.cause, change = after_run(core, run)
                 changes.append(change)
-            self.outcomes_in_flight += 1
+            self.settling.append(pending)
             # A job that was completed may still be locked by its handler's transaction, and must hold up no other.
-            joins = tuple in map(type, changes) and not any(run.completed for run in pending)
-            refusals = (yield from commit(changes)) if joins else (yield Request(changes)).refusals
-            self.outcomes_in_flight -= 1
+            if bequests or tuple not in map(type, changes) or any(run.completed for run in pending):
+                refusals = yield from commit_apart(self, changes, bequests)
+            else:
+                refusals = yield from commit(changes)
+            self.settling.remove(pending)
             every, times, again = self.reports.wants_successes, self.ledger.open(len(pending)), []
             for index, run in enumerate(pending):
                 if refusals and index in refusals:
                     found = refusals[index].job
-                    if self._adopt(run, found):
+                    if self.adopt(run, found):
                         again.append(run)
                     elif run.completed and (found is None or found.state == "done"):
                         self.ledger.note(run.row, "done", run.started, run.ended or clock())
@@ -177,7 +184,7 @@ class Holder:
         runs = [self.runs[id] for id in ids if id in self.runs]
         found = {row.id: row for row in (yield from read(JobsById([run.id for run in runs])))} if runs else {}
         for run in runs:
-            if not run.cause and self._adopt(run, found.get(run.id)) and run.started and not run.notes.begun:
+            if not run.cause and self.adopt(run, found.get(run.id)) and run.started and not run.notes.begun:
                 self.desk.start(self._annotate(run))
 
     def lose(self, run: Run) -> None:
@@ -207,7 +214,7 @@ class Holder:
             if run.cause:
                 return not answer.refusals
             if answer.refusals:
-                if self._adopt(run, answer.refusals[0].job):
+                if self.adopt(run, answer.refusals[0].job):
                     continue
                 return False
             move = writes_of(change)[0]
@@ -215,11 +222,11 @@ class Holder:
             if move.state != "running":  # a hook has sent it elsewhere
                 self.lose(run)
                 return False
-            run.row, run.notes = replace(run.row, stamp=answer.stamp, notes=move.notes), decode_notes(move.notes)
+            run.follow(move, answer.stamp)
             return True
         return False
 
-    def _adopt(self, run: Run, found: Row | None) -> bool:
+    def adopt(self, run: Run, found: Row | None) -> bool:
         """Catch up with a write of someone else's, unless that has taken the job from this run."""
         if found is None or not self._is_mine(run, found):
             if run.cause or not run.completed:  # a handler that has completed its job is still this worker's business

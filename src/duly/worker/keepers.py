@@ -12,6 +12,7 @@ from duly.model.rows import Inbox
 from duly.model.writes import Check, Refusal, Write
 from duly.store.procedures import Procedure, Request, write
 from duly.worker.express import Express
+from duly.worker.relay import Relay
 from duly.worker.reports import Reports
 
 _KEEPERS_PER_CLAIM: Final = 1000
@@ -20,13 +21,13 @@ _ENDINGS: Final[dict[str, Cause]] = {"job.done": "done", "job.dead": "dead", "jo
 
 
 class Turns:
-    def __init__(self, core: Core, reports: Reports, by_hand: bool) -> None:
+    def __init__(self, core: Core, reports: Reports, relay: Relay, by_hand: bool) -> None:
         self._core = core
         self._reports = reports
         self._committing = False
         self._aside = Aside()
         self._next: dict[str, tuple[Inbox, int] | None] = {}  # for each keeper whose turn is under way
-        self.express = Express(core, self._report, self._next, by_hand)
+        self.express = Express(core, relay, self._report, self._next, by_hand)
 
     @property
     def room(self) -> int:

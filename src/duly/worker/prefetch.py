@@ -1,6 +1,7 @@
 """How many jobs to hold beyond the slots: as many as are likely to start within a moment."""
 
 from collections import deque
+from contextlib import suppress
 from typing import Final
 
 from duly.worker.run import Run
@@ -33,3 +34,12 @@ class Prefetch:
         """It outlasts the exchanges that a keeper needs to let the next jobs go, during which none can end."""
         is_fresh = self._recent and 0 <= now - self._recent[-1][0] < LONGEST_WAIT
         return min(self._quick, self._most) if is_fresh else 0
+
+
+def take_stale(waiting: deque[Run], claimed_before: int) -> list[Run]:
+    """Runs that have waited too long. Slots may be taking from `waiting` meanwhile."""
+    taken = []
+    with suppress(IndexError):
+        while waiting[0].claimed < claimed_before:
+            taken.append(waiting.popleft())
+    return taken

@@ -58,10 +58,11 @@ class Strays:
         self._seen: set[tuple[str, int]] = set()
 
     def hand_back(self) -> Procedure[None]:
-        """A job must be found twice, unchanged: at one look, its outcome may only be on its way."""
+        """A job must be found twice, unchanged: at one look, its outcome may just have been stored."""
         holder = self._holder
         jobs = yield from read(JobsInLane("running", holder.id, len(holder.runs) + _JOBS_PER_ROUND))
-        unknown = [job for job in jobs if job.id not in holder.runs]
+        known = holder.runs.keys() | {run.id for runs in holder.settling for run in runs}
+        unknown = [job for job in jobs if job.id not in known]
         strays = [job for job in unknown if (job.id, job.stamp) in self._seen]
         self._seen = {(job.id, job.stamp) for job in unknown}
         if strays and (taken := (yield from take_back(holder.core, holder.reports, strays))):

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from msgspec import Raw, Struct, json
+from msgspec.structs import replace
 
 from duly.client import checks
 from duly.client.codec import plain_data
@@ -14,12 +15,14 @@ from duly.client.errors import storable
 from duly.client.plan import Cause
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
-from duly.model.notes import NOTHING, Error, Notes, Progress, Reason
+from duly.model.notes import NOTHING, Error, Notes, Progress, Reason, decode_notes
 from duly.model.rows import Row
+from duly.model.writes import Move
 
 if TYPE_CHECKING:
     from asyncio import Task
 
+    from duly.worker.baton import Baton
     from duly.worker.holder import Holder
 
 Stop: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
@@ -66,6 +69,7 @@ class Run(Struct, eq=False):
     settled: bool = False
     completed: bool = False  # inside the handler's transaction, which may yet roll back
     end_span: Callable[[], None] | None = None
+    baton: "Baton | None" = None
 
     def __repr__(self) -> str:
         return f"<job {self.id} of {self.task}, attempt {self.attempt}>"
@@ -137,6 +141,10 @@ class Run(Struct, eq=False):
 
     async def acomplete(self, transaction: object, result: Any = None) -> None:
         await self.holder.core.link.arun(self.holder.complete(self, transaction, result), transaction)
+
+    def follow(self, move: Move, stamp: int) -> None:
+        """Catch up with a write of this worker's, after which the job is still running."""
+        self.row, self.notes = replace(self.row, stamp=stamp, notes=move.notes), decode_notes(move.notes)
 
     def stored_result(self, result: Any) -> Raw:
         try:

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from duly.worker.holder import Holder
 from duly.worker.loop import Loop
 from duly.worker.perform import Performer
+from duly.worker.prefetch import take_stale
 from duly.worker.run import Run, stopping
 from duly.worker.threads import Threads
 from duly.worker.watchdog import Watchdog
@@ -38,14 +39,7 @@ class Slots:
         self._fill(0)
 
     def take_back(self, claimed_before: int) -> list[Run]:
-        """Runs that have waited too long for a slot."""
-        taken = []
-        try:
-            while self.waiting[0].claimed < claimed_before:
-                taken.append(self.waiting.popleft())
-        except IndexError:
-            pass
-        return taken
+        return take_stale(self.waiting, claimed_before)
 
     def close(self) -> None:
         self._watchdog.close()
@@ -96,6 +90,8 @@ class Slots:
     def _finish(self, run: Run) -> Run | None:
         """The run that takes over the slot."""
         holder = self._holder
+        if run.baton and (follower := run.baton.pass_on(run)):
+            self.waiting.append(follower)
         holder.finished.append(run)
         holder.bell.ring()
         if run.stop is not None:

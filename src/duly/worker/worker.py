@@ -207,7 +207,7 @@ class Worker:
             self._isolation.stop(self._deadline - monotonic())
         if monotonic() >= self._deadline:
             self._interrupt()
-        if self._asked_to_stop and not engine.holder.runs and not engine.holder.outcomes_in_flight:
+        if self._asked_to_stop and not engine.holder.runs and not engine.holder.settling:
             return False
         return monotonic() < self._deadline + self._unwind + _TIME_TO_HAND_BACK
 

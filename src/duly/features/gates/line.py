@@ -15,8 +15,7 @@ from duly.model.rows import Row
 from duly.model.writes import Post, writes_of
 from duly.store.procedures import Procedure, Request
 
-_MOMENT: Final = 25_000
-_WHILE: Final = 100_000
+_MOMENT: Final = 100_000
 
 
 class Waiting(Struct, gc=False):
@@ -85,9 +84,14 @@ class Line:
         if last.gate and last.gate.ordered:
             turn.watch = Watch(ANY_JOB, head)
             return
-        if turn.early and turn.early.at // _WHILE == turn.now // _WHILE:
+        if turn.early and turn.early.at // _MOMENT == turn.now // _MOMENT:
             head.after = last.job.cursor
         turn.watch = Watch(ANY_JOB, head, _MOMENT)
+
+    def relay(self, last: Waiting) -> None:
+        """Let the worker pass permits on by itself, if those who follow the last to be admitted are likely to fit."""
+        if self.may_have_more and len(last.route) == 1 and last.route[0].is_broad:
+            self._turn.relays_in = last.job.queue
 
     def admit(self, waiting: Waiting, ticket: int) -> None:
         """Send a job on to its next gate, or make it ready. The ticket, which is above 0, will come back once."""

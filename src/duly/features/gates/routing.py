@@ -8,6 +8,7 @@ from duly.client.definition import Definition
 from duly.client.keepers import Keeper, Turn
 from duly.client.plan import Cause, Enqueuing, Moving
 from duly.features.gates.gate import DOOR, FEATURE, SPENT, Gate, Route, name_in, note, note_tickets, noted
+from duly.features.gates.tickets import SoleTicket
 from duly.model.clock import NOW
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import FINISHED, Row
@@ -40,6 +41,7 @@ class Gates:
         core.hooks.on_enqueue(self._on_enqueue, options)
         core.hooks.on_start(self._on_start, self._has_business_at_start)
         core.hooks.on_move(_on_move, FEATURE)
+        core.hooks.tickets = SoleTicket()
 
     def add(self, kind: str, source: Source | None, keeper: Keeper) -> None:
         """Sources extend a route in the order of these calls."""

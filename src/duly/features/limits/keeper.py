@@ -45,6 +45,7 @@ def keep(gates: Gates, rules: Rules, turn: Turn) -> Procedure[None]:
         line.call_again()
     elif admitted and (gate := admitted[-1].gate) and not gate.period:
         line.watch(admitted[-1], min(2 * len(admitted), stock.size, _JOBS_PER_TURN))
+        line.relay(admitted[-1])
     permits.save(even_if_idle=unfinished)
 
 

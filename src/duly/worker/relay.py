@@ -1,0 +1,90 @@
+"""Prefetches the jobs that wait behind a limit. They are *followers*: each starts only when a baton reaches it."""
+
+from collections import defaultdict, deque
+from collections.abc import Container
+
+from duly.client.keepers import NO_TICKET, Tickets, Turn
+from duly.client.steering import PAUSE_KEY
+from duly.model.clock import NEVER
+from duly.store.contract import Lane
+from duly.worker.baton import Baton
+from duly.worker.prefetch import Prefetch, take_stale
+from duly.worker.run import Run
+
+
+class _Line:
+    def __init__(self, queue: str) -> None:
+        self.queue = queue
+        self.followers: deque[Run] = deque()
+        self.pace = Prefetch()
+
+
+class Relay:
+    """Followers are claimed only in an exchange that commits their keeper's turn. At any other time, a keeper might be
+    reading the same jobs, and a turn that loses even one of them is refused.
+    """
+
+    def __init__(self, tickets: Tickets | None) -> None:
+        self._tickets = tickets
+        self._lines: dict[str, _Line] = {}
+        self._open: list[str] = []
+
+    @property
+    def followers(self) -> int:
+        return sum([len(line.followers) for line in self._lines.values()]) if self._lines else 0
+
+    def open(self, turn: Turn) -> None:
+        """For a turn that the next exchange commits."""
+        if turn.relays_in and self._tickets and not turn.refused:
+            self._lines.setdefault(turn.key, _Line(turn.relays_in)).queue = turn.relays_in
+            self._open.append(turn.key)
+
+    def wanted(self, queues: Container[str], pace: int, now: int) -> tuple[Lane, int] | None:
+        """A lane for the next claim, and how many to take from it. `pace` is the worker's, as `Prefetch` measures it.
+
+        Lanes share a claim evenly, so this is only for a line that makes most of that pace.
+        """
+        keys, self._open = self._open, []
+        for key in keys:
+            line = self._lines[key]
+            own = line.pace.size(now)
+            if 2 * own > max(pace, 4 * len(line.followers)) and line.queue in queues:
+                return Lane("held", key, PAUSE_KEY + line.queue), own - len(line.followers)
+        return None
+
+    def sort(self, runs: list[Run]) -> list[Run]:
+        """Keep the followers, and give the rest. Any other job that lacks a permit is sent back as it starts."""
+        if not (self._lines and self._tickets):
+            return runs
+        others = []
+        for run in runs:
+            key, ticket = self._tickets.read(run.notes) if run.notes.features else ("", NO_TICKET)
+            line = self._lines.get(key)
+            if line and ticket:
+                run.baton = Baton(key, self._tickets, line.followers, run)
+            elif line and run.row.queue == line.queue:
+                self._tickets.write(run.notes, NO_TICKET)
+                line.followers.append(run)
+                continue
+            others.append(run)
+        return others
+
+    def note(self, finished: list[Run], now: int) -> list[list[Run]]:
+        """Gives the runs in groups to settle. Followers with no ticket have no part in a turn, so they stand apart."""
+        if not self._lines:
+            return [finished]
+        by_line = defaultdict(list)
+        followers: list[Run] = []
+        others: list[Run] = []
+        for run in finished:
+            if (baton := run.baton) and baton.is_dropped:  # or the keeper would give its permit to a later job
+                others += take_stale(baton.followers, NEVER)
+            if baton and not run.completed:  # such a job frees its permit itself
+                by_line[baton.line].append(run)
+            (followers if baton and not baton.tickets.read(run.notes)[1] else others).append(run)
+        for key, runs in by_line.items():
+            self._lines[key].pace.note(runs, now)
+        return [others, followers]
+
+    def take_back(self, claimed_before: int) -> list[Run]:
+        return [run for line in self._lines.values() for run in take_stale(line.followers, claimed_before)]
