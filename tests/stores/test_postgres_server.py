@@ -4,16 +4,17 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import psycopg
 import pytest
 
 from duly.model.errors import InvalidValue, StoreError, StoreFull, StoreUnavailable
-from duly.model.reads import RecordsByPrefix
-from duly.model.writes import Add, Put
-from duly.store.contract import ANYTHING
+from duly.model.reads import JobsById, RecordsByPrefix
+from duly.model.writes import ABSENT, Add, Put
+from duly.store.contract import ANYTHING, Exchange
 from duly.store.urls import open_store
+from support.postgres import DESCRIBE, SYNC
 from support.proxy import Proxy
 from support.sender import Sender, ids, insert, move
 from support.servers import HOST
@@ -206,6 +207,54 @@ def test_an_exchange_on_a_silent_connection_ends(db, impatient, monkeypatch, siz
         monkeypatch.undo()
         assert sender.connection.exchange(sender.last).refusals == {}
         assert sender.lane("ready", "mail") == ids(1)
+
+
+def snapshots(db):
+    """How many sessions have one, and have lately used this schema."""
+    mentions = f"position('{db.schema}.exchange' in query) > 0 and pid <> pg_backend_pid()"
+    return db.sql(f"select count(*) from pg_stat_activity where backend_xmin is not null and {mentions}")[0][0]
+
+
+def test_a_session_left_in_mid_request_is_ended_by_anyones_upkeep(db, impatient, monkeypatch):
+    """It would keep vacuum from removing anything. A caller's own session is never ended."""
+    other = db.sender()
+    other.apply()
+    with Proxy(db.server) as proxy, ThreadPoolExecutor(1) as pool:
+        callers = db.connect(proxy.url)
+        within = db.store().within(callers)
+        within.exchange(Exchange("", 0, 1, [Put("first", b"")]))
+        proxy.strand_next_request(b"second", before=DESCRIBE)
+        stuck = pool.submit(within.exchange, Exchange("", 0, 3, [Put("second", b"")]))
+        wait_until(lambda: snapshots(db) == 1)
+        sender = db.sender(proxy.url)
+        sender.apply()
+        proxy.strand_next_request(b"stranded", before=DESCRIBE)
+        impatient()
+        with pytest.raises(StoreUnavailable, match="did not answer"):
+            sender.exchange(Put("stranded", b""))
+        monkeypatch.undo()
+        wait_until(lambda: snapshots(db) == 2)
+        wait_until(lambda: other.exchange(prune=1) and snapshots(db) < 2)
+        assert db.sql(f"select state from pg_stat_activity where pid = {callers.info.backend_pid}") == [("active",)]
+        proxy.cut()
+        assert stuck.exception()
+
+
+@pytest.mark.parametrize("leg", ["request", "reply"])
+def test_a_resend_is_not_kept_waiting_by_the_session_that_lost_its_client(db, leg):
+    """That has done the work, and holds its locks until it can commit."""
+
+    def resend():
+        with suppress(StoreUnavailable):
+            return sender.connection.exchange(sender.last)
+
+    with Proxy(db.server) as proxy:
+        sender = db.sender(proxy.url)
+        sender.apply(insert(1, body=os.urandom(2**24) if leg == "reply" else b""))
+        proxy.take_no_replies() if leg == "reply" else proxy.strand_next_request(b"stranded", before=SYNC)
+        with pytest.raises(StoreUnavailable, match="did not answer"):
+            sender.exchange(Put("stranded", b"", ABSENT), reads=[JobsById(ids(1), bodies=True)])
+        assert wait_until(resend, timeout=40).refusals == {}
 
 
 def test_a_listener_notices_a_silent_connection_and_listens_again(db, impatient, monkeypatch):

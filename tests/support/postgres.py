@@ -8,6 +8,9 @@ import psycopg
 from duly.store.urls import open_store
 from support.sender import Sender
 
+# In PostgreSQL's protocol, the messages that follow a statement's arguments, and the one that ends a request.
+DESCRIBE, SYNC = b"D\0\0\0\6P\0", b"S\0\0\0\4"
+
 
 class Database(ExitStack):
     """A context manager for one namespace on a server. It closes all that is opened through it."""

@@ -15,6 +15,7 @@ class _Link:
     server: asyncio.StreamWriter
     silent: bool = False
     loses_reply: bool = False
+    ends_before: bytes = b""
 
     def cut(self):
         for side in (self.client, self.server):
@@ -34,6 +35,7 @@ class Proxy:
         self._server = server
         self._links = set()
         self._doomed_request = None
+        self._ends_before = b""
         self.delay = delay
         self.bytes_passed = 0
         self.replies_dropped = 0
@@ -64,12 +66,25 @@ class Proxy:
         """Discard all that passes over today's connections, even their closing. New ones get through."""
         self._to_each_link(lambda link: setattr(link, "silent", True))
 
+    def take_no_replies(self):
+        """Stop reading what the server sends on today's connections, and never tell it that they have closed."""
+
+        def stall(link):
+            link.server.transport.pause_reading()
+            link.server.close = lambda: None
+
+        self._to_each_link(stall)
+
     def drop_next_reply(self, containing=b""):
         """Let the next request that contains these bytes reach the server, then cut its connection as it is answered.
 
         A handshake is a request too: connect first, or name something that only the request has.
         """
-        self._doomed_request = containing
+        self._ends_before, self._doomed_request = b"", containing
+
+    def strand_next_request(self, containing, before):
+        """Silence the connection of the next request that contains these bytes, just before those others."""
+        self._ends_before, self._doomed_request = before, containing
 
     def _to_each_link(self, action):
         async def act():
@@ -111,21 +126,24 @@ class Proxy:
             group.create_task(self._deliver(link, on_the_wire, destination))
             with suppress(OSError):
                 while data := await source.read(2**18):
-                    if self._survives(link, data, is_request=destination is link.server):
+                    if data := self._what_survives(link, data, is_request=destination is link.server):
                         await on_the_wire.put((self._loop.time() + self.delay, data))
             await on_the_wire.put(None)
 
-    def _survives(self, link, data, is_request):
+    def _what_survives(self, link, data, is_request):
         if link.silent:
-            return False
+            return b""
         if is_request and self._doomed_request is not None and self._doomed_request in data:
             self._doomed_request = None
-            link.loses_reply = True
+            link.ends_before, link.loses_reply = self._ends_before, not self._ends_before
+        if is_request and link.ends_before and link.ends_before in data:
+            link.server.write(data.partition(link.ends_before)[0])
+            link.silent = True
         elif not is_request and link.loses_reply:
             self.replies_dropped += 1
             link.silent = True
             link.cut()
-        return not link.silent
+        return b"" if link.silent else data
 
     async def _deliver(self, link, on_the_wire, destination):
         while parcel := await on_the_wire.get():

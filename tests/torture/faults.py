@@ -84,6 +84,9 @@ class Faults:
         return []
 
     def connections_silenced(self):
+        """One of them in mid-request, which leaves the server waiting for the rest."""
+        self._store.proxy.strand_next_request(b"torture.workload", before=self._store.mid_request)
+        time.sleep(0.3)
         self._store.proxy.silence()
         time.sleep(SILENCE)
         return self._every_worker()

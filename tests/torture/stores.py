@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
 
+from support.postgres import DESCRIBE
 from support.proxy import Proxy
 from support.servers import PostgresServer, RedisServer
 
@@ -48,6 +49,7 @@ class Served(ExitStack):
 
 
 class Redis(Served):
+    mid_request = b"torture.workload"
     _LASTING = frozenset({"meta", "senders", "records", "record-keys", "expiries"})
 
     def __init__(self, folder):
@@ -66,6 +68,8 @@ class Redis(Served):
 
 
 class Postgres(Served):
+    mid_request = DESCRIBE
+
     def __init__(self, folder):
         import psycopg
 

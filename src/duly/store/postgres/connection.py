@@ -68,7 +68,10 @@ class PostgresConnection(Connection):
         self._wire = wire = Wire(self._address)
         pooled, isolation = self._schema.inspect(wire)
         self._schema.migrate(wire)
-        self._statements = statements = self._schema.statements if pooled else self._schema.tuned_statements
+        is_again, statements = bool(self._statements), self._schema.own_statements(tuned=not pooled)
+        self._statements = statements
+        if is_again:  # the last session may still have the lock on this sender's receipt
+            wire.run(statements["end_stranded_sessions"])
         self._begin = "" if isolation == "read committed" else statements["begin"]
         if not pooled:  # a pooler may run each statement in a different session
             for name in ("exchange", "insert_alone", "announce"):

@@ -25,10 +25,10 @@ class Schema:
     def statements(self) -> dict[str, str]:
         return load_statements(_FOLDER / "statements.sql", self.name)
 
-    @cached_property
-    def tuned_statements(self) -> dict[str, str]:
-        """For a session that has run `tune_session`."""
-        return {name: text.replace(_ANYWHERE, "(") for name, text in self.statements.items()}
+    def own_statements(self, tuned: bool) -> dict[str, str]:
+        """With the mark that `end_stranded_sessions` looks for. `tuned` ones need `tune_session` to have run."""
+        marked = {name: f"/* {self.name} */ {text}" for name, text in self.statements.items()}
+        return {name: text.replace(_ANYWHERE, "(") for name, text in marked.items()} if tuned else marked
 
     def inspect(self, wire: Wire) -> tuple[bool, str]:
         """Whether a pooler stands before the server, and the default isolation level. Raises if it is unfit."""

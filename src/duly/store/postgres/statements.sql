@@ -34,6 +34,11 @@ set enable_mergejoin = off;
 set enable_hashagg = off;
 set jit = off;
 set lock_timeout = '2ms';
+-- A reply is sent before its commit, so a client that stops taking a large one would keep its locks.
+set tcp_user_timeout = '10s';
+
+-- name: end_stranded_sessions
+select $ns.end_stranded_sessions()
 
 -- name: notify
 select pg_catalog.pg_notify($1::text, '')

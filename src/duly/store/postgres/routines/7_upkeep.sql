@@ -30,6 +30,18 @@ begin
     return jobs_pruned + records_pruned;
 end $$;
 
+-- A large request travels in parts. If its client goes silent between them, the session keeps its snapshot and locks,
+-- and no timeout of the server's applies. Only duly's own connections, which resend, begin their statements so.
+create or replace function $ns.end_stranded_sessions() returns boolean language plpgsql as $$
+begin
+    perform pg_terminate_backend(pid) from pg_stat_get_activity(null)
+    where state = 'active' and wait_event = 'ClientRead' and query_start < clock_timestamp() - interval '2 seconds'
+        and starts_with(query, '/* $ns */') and datid = (select oid from pg_database where datname = current_database());
+    return true;
+exception when insufficient_privilege then
+    return false;
+end $$;
+
 -- Adds up the tallies, forgets old senders, and answers bells that no worker has. It then rests for fifty times as long
 -- as it took, so it stays cheap when an old snapshot keeps these tables from being vacuumed.
 create or replace function $ns.tidy() returns boolean language plpgsql set enable_hashagg = on as $$
@@ -38,9 +50,11 @@ declare
     ended bigint;
 begin
     -- The upper bound is for a clock that has been set back.
-    if (select last_value from $ns.next_tidy) between began and began + 600000000
-        or not pg_try_advisory_xact_lock(hashtextextended('$ns tidy', 0))
-    then
+    if (select last_value from $ns.next_tidy) between began and began + 600000000 then
+        return false;
+    end if;
+    perform $ns.end_stranded_sessions();  -- one of them may have the lock
+    if not pg_try_advisory_xact_lock(hashtextextended('$ns tidy', 0)) then
         return false;
     end if;
 
