@@ -57,7 +57,7 @@ def enqueue_now(core: Core, call: Call[R]) -> Handle[R]:
         return link.run(enqueue(core, (call,)), call.transaction)[0]
     job = new_job(core, call)
     change: Change | None = job
-    if hooks.plans_every_enqueue or options.extra or (job.tenant and hooks.plans_tenants):
+    if hooks.may_plan(options):
         change = shortcut(call, job) if (shortcut := hooks.shortcut_for(options)) else None
     if change is None:
         return link.run(store_jobs(core, (call,), iter((job,))))[0]
@@ -75,16 +75,16 @@ def store_jobs(
     changes: list[Change] = []
     sent: Sent = []
     hooks, plain, stored = core.hooks, True, True
-    plans_all = hooks.plans_every_enqueue
     unplanned: dict[int, Call[R]] = {}
-    options = shortcut = None
+    options = may_plan = shortcut = None
     for call in calls:
         job = next(made) if made else new_job(core, call)
         change: Change = job
         planned = None
-        if plans_all or call.options.extra or (job.tenant and hooks.plans_tenants):
-            if call.options is not options:
-                shortcut = hooks.shortcut_for(options := call.options)
+        if call.options is not options:
+            may_plan = hooks.may_plan(options := call.options)
+            shortcut = hooks.shortcut_for(options) if may_plan else None
+        if may_plan:
             if shortcut and (short := shortcut(call, job)):
                 change, unplanned[len(changes)] = short, call
             else:
@@ -100,7 +100,7 @@ def store_jobs(
         sent.append((handle, job, planned))
     for admit in hooks.admit:
         yield from admit(calls, sent) or ()
-    if plans_all and changes and (courier := hooks.courier) and calls[0].transaction is None:
+    if hooks.plans_every_enqueue and changes and (courier := hooks.courier) and calls[0].transaction is None:
         if not (stored := (yield from courier.commit(changes, sent))):
             handles = [_kept(courier, handle) for handle in handles]
         hooks.courier_is_keeping = not stored

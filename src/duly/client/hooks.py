@@ -152,6 +152,10 @@ class Hooks:
             self._enqueue_by_options[given] = hooks
         return hooks
 
+    def may_plan(self, options: Options) -> bool:
+        """False if a new job with these options surely meets no hook."""
+        return self.plans_every_enqueue or bool(options.extra or (options.tenant and self.plans_tenants))
+
     def shortcut_for(self, options: Options) -> Shortcut | None:
         if self.around_plan or self.plans_every_enqueue or (options.tenant and self.plans_tenants):
             return None

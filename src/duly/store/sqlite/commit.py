@@ -32,9 +32,19 @@ from duly.store.sqlite.sql import Sql, as_json
 
 LARGEST_INLINE_BODY: Final = 1024
 MOST_UNCOUNTED: Final = 256
-EMPTY: Final = bytearray()  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes
+_EMPTY: Final = bytearray()  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes
 _JOB_ID: Final = attrgetter("job.id")
 _RECORD_WRITES: Final = frozenset({Put, Delete, Check, Add})
+
+
+def row_of(job: Insert, rank: int, stamp: int, now: int) -> tuple[object, ...]:
+    """For `insert_jobs`. A large body is left out."""
+    state, due = job.state, resolve(job.due, now)
+    return (
+        job.id, job.queue, job.task, state, state, job.place, due if state in ORDERED_BY_DUE else rank, rank, due,
+        stamp, job.label, job.tenant, None if len(job.body) > LARGEST_INLINE_BODY else bytearray(job.body),
+        bytearray(job.notes) if job.notes else _EMPTY,
+    )  # fmt: skip
 
 
 def _by_type(changes: Iterable[Change]) -> dict[type, list[Any]]:
@@ -138,17 +148,9 @@ class Commit(Struct, gc=False):
         values: list[object] = []
         large: list[object] = []
         for job in inserts:
-            state, due = job.state, resolve(job.due, now)
-            rank = job.rank if job.rank != ARRIVAL else self._arrival(job)
-            body = None if len(job.body) > LARGEST_INLINE_BODY else bytearray(job.body)
-            if body is None:
+            values += row_of(job, job.rank if job.rank != ARRIVAL else self._arrival(job), stamp, now)
+            if len(job.body) > LARGEST_INLINE_BODY:
                 large += (job.id, job.body)
-            position = due if state in ORDERED_BY_DUE else rank
-            notes = bytearray(job.notes) if job.notes else EMPTY
-            values += (
-                job.id, job.queue, job.task, state, state, job.place, position, rank, due, stamp,
-                job.label, job.tenant, body, notes,
-            )  # fmt: skip
         if large:
             self.sql.run_rows("set_large_bodies", 2, large)
         if self.sql.run_rows("insert_jobs", 14, values) != len(inserts):

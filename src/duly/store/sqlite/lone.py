@@ -8,10 +8,9 @@ import sqlite3
 from contextlib import suppress
 
 from duly.model.clock import resolve
-from duly.model.rows import ORDERED_BY_DUE
 from duly.model.writes import ABSENT, ARRIVAL, Insert, Put, Refusal
 from duly.store.contract import Exchange
-from duly.store.sqlite.commit import EMPTY, LARGEST_INLINE_BODY, MOST_UNCOUNTED
+from duly.store.sqlite.commit import LARGEST_INLINE_BODY, MOST_UNCOUNTED, row_of
 from duly.store.sqlite.reads import records_by_key
 from duly.store.sqlite.sql import Sql
 
@@ -31,12 +30,7 @@ def lone_writes(exchange: Exchange) -> tuple[Insert, Put | None] | None:
 
 def insert_job(sql: Sql, job: Insert, stamp: int, now: int) -> bool:
     """False if its id is taken. It is one statement, which needs no transaction around it."""
-    state, due = job.state, resolve(job.due, now)
-    row = (
-        job.id, job.queue, job.task, state, state, job.place, due if state in ORDERED_BY_DUE else job.rank, job.rank,
-        due, stamp, job.label, job.tenant, bytearray(job.body), bytearray(job.notes) if job.notes else EMPTY,
-    )  # fmt: skip
-    if not sql.run("insert_job", row):
+    if not sql.run("insert_job", row_of(job, job.rank, stamp, now)):
         return False
     if not (sql.cursor.lastrowid or 0) % MOST_UNCOUNTED:
         _count(sql)
