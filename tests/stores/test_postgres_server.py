@@ -11,12 +11,12 @@ import pytest
 
 from duly.model.errors import InvalidValue, StoreError, StoreFull, StoreUnavailable
 from duly.model.reads import JobsById, RecordsByPrefix
-from duly.model.writes import ABSENT, Add, Put
+from duly.model.writes import ABSENT, Add, Post, Put
 from duly.store.contract import ANYTHING, Exchange
 from duly.store.urls import open_store
 from support.postgres import DESCRIBE, SYNC
 from support.proxy import Proxy
-from support.sender import Sender, ids, insert, move
+from support.sender import Sender, claim, claim_keepers, ids, insert, move
 from support.servers import HOST
 from support.waiting import wait_until
 
@@ -81,6 +81,26 @@ def test_a_standby_is_an_outage_until_it_is_promoted(db, own_server):
         listener.wait()
     db.sql("select pg_promote()")
     assert sender.lane("ready", "mail") == ids(1)
+
+
+@pytest.mark.parametrize("what", ["an insert", "a record", "a claim"])
+def test_only_what_must_outlast_a_crash_waits_for_its_commit(db, own_server, impatient, what):
+    """The standby that commits must wait for never comes."""
+    sender = db.sender()
+    sender.apply(insert(1), Put("taken", b""), Post("kind", "keeper", b""))
+    db.sql("alter system set synchronous_standby_names = 'absent'")
+    own_server.stop()
+    own_server.start()
+    sender = db.sender()
+    assert sender.lane("ready", "mail") == ids(1)
+    assert sender.exchange(claim=claim("empty"), prune=1).jobs == []
+    assert sender.exchange(claim=claim_keepers("kind")).keepers
+    assert sender.exchange(Put("taken", b"", ABSENT)).refusals
+    changes = {"an insert": [insert(2)], "a record": [Put("taken", b"", ABSENT), Put("new", b"")], "a claim": []}[what]
+    impatient()
+    with pytest.raises(StoreUnavailable, match="did not answer"):
+        sender.exchange(*changes, claim=claim("empty" if changes else "mail"))
+    wait_until(lambda: db.sql("select 1 from pg_stat_activity where wait_event = 'SyncRep'"))
 
 
 def test_a_primary_that_is_fenced_off_is_left_for_the_next_host(db, own_server, postgres_server):

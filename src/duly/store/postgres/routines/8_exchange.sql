@@ -61,6 +61,7 @@ declare
     fruitless integer;
     ended text[];
     summary $ns.reply;
+    claim_rows integer := 0;
     done boolean;  -- an assignment calls a function without starting the executor, as PERFORM would
 begin
     $advance_receipt;
@@ -159,6 +160,12 @@ begin
         end if;
         if lanes is not null then
             return query select * from $ns.claim_jobs(lanes, wanted, holder, now, new_stamp + 1);
+            get diagnostics claim_rows = row_count;
+        end if;
+        -- With no change and no job claimed, there is nothing that a crash must not undo: a keeper's turn is fenced by
+        -- its claim's stamp, and the rest is done again. So this commit need not wait for the disk, or for a standby.
+        if sender_id is not null and claim_rows <= 1 and coalesce(inserts, moves, edits, posts, acks) is null then
+            done := set_config('synchronous_commit', 'off', true) is null;
         end if;
         if kinds is not null then
             declare
