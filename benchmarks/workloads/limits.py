@@ -14,6 +14,12 @@ def measure(bench):
     yield "drain through one limit of 100", drained, "jobs/s"
     yield "the same, as a share of the plain drain", 100 * drained / plain, "%"
 
+    _, drained = _rates(bench, duly.Limit(concurrency=1), bench.size(20_000))
+    yield "drain through one limit of 1", drained, "jobs/s"
+
+    _, drained = _rates(bench, duly.Limit(ordered=True), bench.size(1000))
+    yield "drain of one line in strict order", drained, "jobs/s"
+
     _, drained = _rates(bench, duly.Limit(ordered=True, by="key"), bench.size(20_000))
     yield "drain of 1,000 keys in strict order", drained, "jobs/s"
 
