@@ -12,7 +12,7 @@ from duly.client.steering import find
 from duly.features.gates import LEFT
 from duly.model.clock import NEVER
 from duly.model.rows import Inbox, Record
-from duly.model.writes import ABSENT, Insert, Move, Post, Put, writes_of
+from duly.model.writes import ABSENT, Insert, Move, Post, Put
 from duly.store.procedures import together, write
 from duly.worker.express import Express
 from duly.worker.relay import Relay
@@ -21,6 +21,7 @@ from duly.worker.worker import Worker
 from support.aftermath import leftovers
 from support.jobs import counts
 from support.postgres import Database
+from support.rows import watch_changes
 
 LIMITS = {"ordered": Limit(ordered=True), "lock": Limit(concurrency=1, by="key")}  # neither is relayed
 either_limit = pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
@@ -28,15 +29,7 @@ either_limit = pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
 
 @pytest.fixture
 def sent(app, jobs):
-    """Every change, as a tuple of writes."""
-    changes = []
-
-    def record(exchange, send):
-        changes.extend(map(writes_of, exchange.changes))
-        return send(exchange)
-
-    app.core.link.store.interceptor = record
-    return changes
+    return watch_changes(app)
 
 
 def work(app):

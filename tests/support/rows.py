@@ -1,8 +1,8 @@
-"""Reaches under the public interface, to damage what is stored or to see what is left."""
+"""Reaches under the public interface, to damage what is stored, or to see what is sent and what is left."""
 
 from duly.client import graves, looking, steering
 from duly.model.clock import NEVER
-from duly.model.writes import Move
+from duly.model.writes import Move, writes_of
 from duly.store.procedures import write
 
 
@@ -11,6 +11,18 @@ def damage(app, id, *, body=None, notes=None):
     row = link.run(steering.find(id))
     move = Move(row, row.state, row.place, row.rank, row.due, row.notes if notes is None else notes, body)
     assert link.run(write(move)) is None
+
+
+def watch_changes(app):
+    """Every change that is sent from now on, as a tuple of writes."""
+    sent = []
+
+    def record(exchange, send):
+        sent.extend(map(writes_of, exchange.changes))
+        return send(exchange)
+
+    app.core.link.store.interceptor = record
+    return sent
 
 
 def record_keys(app):

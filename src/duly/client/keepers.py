@@ -8,7 +8,7 @@ from duly.model.clock import SECOND
 from duly.model.notes import Notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Inbox, Row
-from duly.model.writes import Ack, Change, Delete, Put, Refusal, Write, writes_of
+from duly.model.writes import Ack, Add, Change, Check, Delete, Put, Refusal, Write, writes_of
 from duly.store.procedures import Procedure
 
 ANY_JOB: Final = "*"
@@ -88,9 +88,23 @@ class Turn:
         self.afterwards: list[Callable[[], None]] = []
         self.wake: list[str] = []
         self._stamp = inbox.record.stamp
+        self._only_summed: dict[str, bool] = {}  # for each record that `add_if_apart` has named
 
     def add(self, change: Change) -> None:
         self.writes += writes_of(change)
+
+    def add_if_apart(self, change: Change) -> bool:
+        """Add it unless it names a record that an earlier one added this way has named. Plain sums may share one."""
+        named = {
+            write.key: type(write) is Add and write.cap is None
+            for write in writes_of(change)
+            if isinstance(write, Put | Add | Delete | Check)
+        }
+        if not all(named[key] and self._only_summed[key] for key in named.keys() & self._only_summed.keys()):
+            return False
+        self._only_summed |= named
+        self.add(change)
+        return True
 
     def portion(self, most: int) -> int:
         """How many jobs to take on. One that moves meanwhile spoils the whole turn, so each new try takes on fewer."""

@@ -11,7 +11,7 @@ from duly.features.breakers.lookout import Lookout
 from duly.features.gates import Gates, Line, Waiting
 from duly.model.clock import to_datetime
 from duly.model.notes import Error, Failure
-from duly.model.writes import Add, Check, Delete, Post, Put, writes_of
+from duly.model.writes import Post
 from duly.store.procedures import Procedure
 
 _JOBS_PER_TURN: Final = 1000
@@ -28,7 +28,6 @@ class _Keeping:
         self._turn = turn
         self._name = turn.key.removeprefix(PREFIX)
         self._line = Line(gates, turn, self._applies)
-        self._records_written: set[str] = set()
         self._circuit = circuit = circuit_in(turn.state)
         circuit.serial = circuit.serial or turn.now
         circuit.terms = lookout.terms.get(self._name, circuit.terms)
@@ -116,13 +115,9 @@ class _Keeping:
         error = Error("CircuitOpen", f"the breaker {self._name!r} is open")
         notes.reason = "CIRCUIT_OPEN"
         notes.record(Failure(notes.attempts + 1, notes.reason, error, ended=turn.now))
-        change = self._core.move(job, notes, "dead", "dead")
-        records = {write.key for write in writes_of(change) if isinstance(write, Put | Add | Delete | Check)}
-        if records & self._records_written:  # one change may name a record only once
+        if not turn.add_if_apart(self._core.move(job, notes, "dead", "dead")):
             turn.add(waiting.gate.arrival_at(job.id, turn.now) if waiting.gate else ())
             return
-        self._records_written |= records
-        turn.add(change)
         about = {"id": job.id, "task": job.task, "queue": job.queue}
         turn.emit("job.dead", **about, attempts=notes.attempts, reason=notes.reason, error=error)
 

@@ -16,7 +16,6 @@ from duly.model.clock import SECOND, to_datetime
 from duly.model.notes import Error, Failure, Notes, decode_notes, own_rank, set_rank
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row, rank_of, split_rank
-from duly.model.writes import Add, Check, Delete, Put, writes_of
 from duly.store.procedures import Procedure, read, together
 
 _MISSED: Final = Error("DeadlineMissed", "the job was still waiting at its deadline")
@@ -41,9 +40,8 @@ def keep_deadlines(core: Core, turn: Turn) -> Procedure[None]:
         if job.state not in FINISHED and FEATURE in (notes := decode_notes(job.notes)).features
     ]
     answers = yield from _ask_functions(core, turn, jobs)
-    written: set[str] = set()
     for job, notes in jobs:
-        _look_at(core, turn, job, notes, answers, written)
+        _look_at(core, turn, job, notes, answers)
 
 
 def _ask_functions(core: Core, turn: Turn, jobs: list[_Job]) -> Procedure[dict[str, int]]:
@@ -74,7 +72,7 @@ def _answers(core: Core, jobs: list[_Job], now: int) -> Iterator[tuple[str, int]
         yield job.id, priority
 
 
-def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, int], written: set[str]) -> None:
+def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, int]) -> None:
     deadline: Deadline = notes.features[FEATURE]
     urgency = urgency_of(core.tasks.get(job.task), deadline)
     overdue = turn.now >= deadline["at"]
@@ -84,7 +82,7 @@ def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, 
             turn.add(reminder(job.id, next_look(deadline, urgency, priority, turn.now)))
         return
     if (overdue and urgency.on_miss == "dead") or (job.state, job.place) == ("held", TOO_LATE):
-        _end(core, turn, job, notes, written)
+        _end(core, turn, job, notes)
         return
     if callable(urgency.curve):
         wanted = answers.get(job.id, priority)
@@ -109,18 +107,14 @@ def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, 
         turn.add(reminder(job.id, rested_at(deadline, urgency)))
 
 
-def _end(core: Core, turn: Turn, job: Row, notes: Notes, written: set[str]) -> None:
+def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
     deadline: Deadline = notes.features[FEATURE]
     announced, deadline["missed"] = deadline.get("missed"), True
     notes.reason = "DEADLINE_MISSED"
     notes.record(Failure(notes.attempts + 1, notes.reason, _MISSED, ended=turn.now))
-    change = core.move(job, notes, "dead", "dead")
-    records = {write.key for write in writes_of(change) if isinstance(write, Put | Add | Delete | Check)}
-    if records & written:  # one change may name a record only once
+    if not turn.add_if_apart(core.move(job, notes, "dead", "dead")):
         turn.add(reminder(job.id))
         return
-    written |= records
-    turn.add(change)
     if not announced:
         _report(turn, "job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
     _report(turn, "job.dead", job, attempts=notes.attempts, reason=notes.reason, error=_MISSED)
