@@ -16,8 +16,8 @@ def test_four_workers_keep_to_one_rate(project):
     for worker in [project.work() for _ in range(4)]:
         worker.ready()
     began = shop.time.time()
-    shop.app.enqueue_many(shop.call.bind() for _ in range(15))
-    starts = sorted(map(float, project.wait_for_lines(15)))
+    shop.app.enqueue_many(shop.call.bind() for _ in range(35))
+    starts = sorted(map(float, project.wait_for_lines(35)))
     # On a loaded machine a handler can lag behind its recorded start, so only this bound is certain.
     assert all(start >= began + number // 10 for number, start in enumerate(starts))
 

@@ -397,10 +397,10 @@ def test_jobs_that_differ_in_one_nested_uuid_are_all_accepted(app, jobs):
     def change(n, order):
         return {"row": dict([("id", UUID(int=n)), ("table", UUID(int=0))][::order])}
 
-    first = app.enqueue_many(sync.bind(change(n, 1)) for n in range(5000))
-    again = app.enqueue_many(sync.bind(change(n, -1)) for n in range(0, 5000, 10))
+    first = app.enqueue_many(sync.bind(change(n, 1)) for n in range(100_000))
+    again = app.enqueue_many(sync.bind(change(n, -1)) for n in range(0, 100_000, 100))
     assert all(handle.created for handle in first)
-    assert [(handle.id, handle.created) for handle in again] == [(handle.id, False) for handle in first[::10]]
+    assert [(handle.id, handle.created) for handle in again] == [(handle.id, False) for handle in first[::100]]
 
 
 @pytest.mark.stores("sqlite")

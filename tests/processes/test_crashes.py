@@ -70,6 +70,28 @@ def test_with_the_default_lease_a_killed_workers_job_runs_again_within_15_second
     assert handle.result(timeout=15) == 1
 
 
+def test_a_replacement_with_the_same_host_and_pid_does_not_pass_for_the_worker_that_was_killed(project):
+    as_in_a_container = """
+        from functools import partial
+        from duly.worker import worker
+        from shop import app
+        worker.new_worker = partial(worker.new_worker, pid=1)
+        app.work()
+    """
+    shop = project.module(SHOP, lease=0.8)
+    handle = shop.pack.enqueue()
+    doomed = project.script(as_in_a_container)
+    project.wait_for_lines(1)
+    (lost,) = wait_until(shop.app.workers)
+    doomed.kill()
+    project.release()
+    project.script(as_in_a_container)
+    assert handle.result(20) == 1
+    assert [(run.reason, run.worker) for run in shop.app.get(handle.id).history] == [("WORKER_LOST", lost.id)]
+    (heir,) = wait_until(shop.app.workers)
+    assert (heir.host, heir.pid) == (lost.host, lost.pid)
+
+
 def test_a_job_is_recovered_long_after_its_workers_record_has_gone(project):
     shop = project.module(SHOP, lease=0.4)
     handle = shop.pack.enqueue()

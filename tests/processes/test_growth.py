@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -42,7 +44,7 @@ def test_jobs_due_tomorrow_take_no_memory_and_delay_nothing(project):
     assert counts(shop.app) == {"scheduled": 200_000, "done": 2}
 
 
-def test_waves_of_jobs_leave_nothing_in_the_store_or_the_worker(project):
+def test_waves_of_jobs_leave_nothing_in_the_store_or_the_worker(project, store_kind):
     shop = project.module(SHOP, lease=1)
     worker, peaks = project.work(), []
     for _ in range(4):
@@ -51,6 +53,10 @@ def test_waves_of_jobs_leave_nothing_in_the_store_or_the_worker(project):
         peaks.append(peak_memory(worker))
     assert list(shop.app.jobs()) == []
     assert peaks[-1] < peaks[0] + 15 * MIB  # the later waves' arguments alone come to more
+    if store_kind == "sqlite":  # its pages are used again
+        with closing(sqlite3.connect(project.folder / "jobs.db", timeout=20)) as file:
+            (size,) = file.execute("select page_count * page_size from pragma_page_count, pragma_page_size").fetchone()
+        assert size < 15 * MIB
 
 
 def test_bodies_within_the_limit_arrive_intact_and_the_rest_are_refused(project):

@@ -39,7 +39,7 @@ SHOP = """
 def test_a_job_due_many_leases_ahead_runs_once_and_not_early(project):
     shop = project.module(SHOP, lease=0.5)
     worker = project.worker("--processes", 3).ready(3)
-    handle = shop.tick.using(delay=1.1).enqueue()
+    handle = shop.tick.using(delay=5).enqueue()
     due = shop.app.get(handle.id).due_at
     assert handle.result(20) >= due.timestamp()
     assert (worker.stop(), project.lines()) == (0, [handle.id])
