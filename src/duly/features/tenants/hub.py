@@ -11,22 +11,11 @@ from typing import Any, Final
 from msgspec import msgpack
 
 from duly.client.keepers import Turn
-from duly.features.gates import LEFT, Gates, Waiting, name_in
+from duly.features.gates import Gates, Waiting, name_in
 from duly.features.tenants.accounts import ACCOUNT, Books, Seat, Tenant
 from duly.features.tenants.directory import Directory
-from duly.features.tenants.lines import (
-    HUB,
-    JOINED,
-    KIND,
-    LOOK,
-    REVIEW,
-    SURVEY,
-    has_limits_ahead,
-    keep_line,
-    line_for,
-    line_of,
-    split_line,
-)
+from duly.features.tenants.lines import HUB, KIND, REVIEW, has_limits_ahead, keep_line, line_for, line_of, split_line
+from duly.features.tenants.news import News
 from duly.features.tenants.options import HEAVIEST
 from duly.features.tenants.pools import Pool, state_in, survey
 from duly.features.tenants.recall import recall_surplus
@@ -76,30 +65,10 @@ class Hub:
 
     def _take_news(self) -> Procedure[None]:
         turn, pools = self._turn, self._pools
-        returned: Counter[bytes] = Counter()
-        ran: Counter[str] = Counter()
-        joined: dict[tuple[str, str], None] = {}
-        names: dict[str, None] = {}
-        reviews, must_survey = set(), False
-        departures: list[bytes] = []
-        for body in [line for message in turn.messages for line in message.body.split(b"\n")]:
-            if body.startswith(LEFT):
-                departures.append(body.split(b" ", 2)[2])
-            elif body.startswith(JOINED):
-                joined[split_line(body.removeprefix(JOINED).decode())] = None
-            elif body.startswith(LOOK):
-                names[body.removeprefix(LOOK).decode()] = None
-            elif body.startswith(REVIEW):
-                reviews.add(body.removeprefix(REVIEW).decode())
-            must_survey |= body == SURVEY
-        for departure, jobs in Counter(departures).items():
-            cause, line = departure.split(b" ", 1)
-            returned[line] += jobs
-            if cause in (b"done", b"retry", b"dead", b"snooze", b"start"):
-                ran[split_line(line.decode())[1]] += jobs
-        if reviews:
-            names |= dict.fromkeys((yield from self._review(min(reviews))))
-        returns = {split_line(line.decode()): jobs for line, jobs in returned.items()}
+        news = News(turn.messages)
+        joined, returns, names, must_survey = news.joined, news.returns, news.looks, news.must_survey
+        if news.reviews:
+            names |= dict.fromkeys((yield from self._review(min(news.reviews))))
         for _, name in joined:
             if name not in pools:
                 pools[name], must_survey = Pool(self._next_serial(), most=1 if has_limits_ahead(name) else None), True
@@ -114,7 +83,7 @@ class Hub:
                 pools[pool_name].out = max(0, pools[pool_name].out - jobs)
         if not self._gates.core.link.test_clock:  # which stands still, and would make every job seem instant
             for name, pool in pools.items():
-                pool.note_endings(ran[name], turn.now)
+                pool.note_endings(news.ran[name], turn.now)
         for name, pool_name in joined:
             if pool_name not in (seats := self._books.open[name].account.seats):
                 seats[pool_name] = Seat(-1, 0)

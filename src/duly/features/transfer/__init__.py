@@ -9,6 +9,7 @@ from duly.client.link import Link
 from duly.client.witness import entry
 from duly.features.audit.recording import Recorder
 from duly.features.transfer import exportfile, loading, moving
+from duly.features.transfer.lines import FORMAT, Header
 from duly.features.transfer.outcome import Moved, Progress, TransferError, silently
 from duly.features.transfer.sealing import Seal, Taken
 from duly.features.transfer.snapshot import Snapshot
@@ -62,9 +63,7 @@ class Transfer:
         if (seal := Seal(link)).found:
             raise seal.in_the_way()
         snapshot = Snapshot(core, finished)
-        writer = exportfile.Writer(
-            file, exportfile.Header(exportfile.FORMAT, to_datetime(link.clock()), str(link), snapshot.jobs)
-        )
+        writer = exportfile.Writer(file, Header(FORMAT, to_datetime(link.clock()), str(link), snapshot.jobs))
         with progress("Exporting", snapshot.jobs) as advance:
             for items in snapshot.items():
                 advance(writer.write(items))

@@ -5,82 +5,23 @@ the encoding.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Iterator
 from hashlib import sha256
 from json import dumps
-from typing import IO, Final, Literal, TypeAlias
+from typing import IO, Final
 
-from msgspec import Struct, json
+from msgspec import json
 
 from duly.client.jsonfile import read_values
+from duly.features.transfer.lines import FORMAT, AnyLine, End, Header, ItemLine, JobLine, items_of, line_of
 from duly.features.transfer.outcome import Item, Moved
-from duly.model.clock import NEVER
 from duly.model.errors import InvalidValue
-from duly.model.writes import ARRIVAL, Add, Insert, Post, Put
 
-FORMAT: Final = 1
 _BEYOND_ASCII: Final = re.compile(rb"[\x80-\xff]+")
 _BYTES_PER_READ: Final = 2**18
 _LINES_PER_REPORT: Final = 1000
-
-
-class Binary(Struct, gc=False):
-    base64: bytes
-
-
-Blob: TypeAlias = str | Binary
-
-
-class _Line(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    pass
-
-
-class Header(_Line, tag="duly export"):
-    format: int
-    at: datetime
-    source: str
-    jobs: int  # about as many follow
-
-
-class JobLine(_Line, tag="job"):
-    id: str
-    queue: str
-    task: str
-    state: Literal["scheduled", "held", "ready", "done", "dead", "cancelled"]
-    place: str
-    rank: int | None  # None: behind the jobs before it in its line
-    due: int
-    body: Blob
-    notes: Blob = ""
-    label: str = ""
-    tenant: str = ""
-
-
-class RecordLine(_Line, tag="record"):
-    key: str
-    value: Blob = ""
-    count: int = 0
-    expires: int | None = None
-
-
-class MessageLine(_Line, tag="message"):
-    kind: str
-    key: str
-    due: int
-    body: Blob = ""
-
-
-class End(_Line, tag="end"):
-    items: int
-    sha256: str
-
-
-ItemLine: TypeAlias = JobLine | RecordLine | MessageLine
-_AnyLine: TypeAlias = Header | ItemLine | End
-
 _encoder: Final = json.Encoder()
-_decode_line: Final = json.Decoder(_AnyLine).decode
+_decode_line: Final = json.Decoder(AnyLine).decode
 _decode_items: Final = json.Decoder(ItemLine).decode_lines
 
 
@@ -93,7 +34,7 @@ class Writer:
 
     def write(self, items: list[Item]) -> int:
         """Gives the number of jobs."""
-        text = _encoder.encode_lines(map(_line_of, items))
+        text = _encoder.encode_lines(map(line_of, items))
         self._checksum.update(text)
         self._file.write(_in_ascii(text))
         return self.moved.count(items)
@@ -141,7 +82,7 @@ class Reader:
     def items(self) -> Iterator[list[Item]]:
         self._spool.seek(0)
         while texts := self._spool.readlines(_BYTES_PER_READ):
-            yield _items_of(_decode_items(b"".join(texts)))
+            yield items_of(_decode_items(b"".join(texts)))
 
     def _header(self) -> Header:
         number, value = next(self._values, (0, None))
@@ -158,9 +99,9 @@ class Reader:
         assert isinstance(header, Header)
         return header
 
-    def _line(self, number: int, value: object) -> _AnyLine:
+    def _line(self, number: int, value: object) -> AnyLine:
         try:
-            line: _AnyLine = _decode_line(_encoder.encode(value))  # `convert` would study the union each time
+            line: AnyLine = _decode_line(_encoder.encode(value))  # `convert` would study the union each time
         except (ValueError, RecursionError):
             raise self._damaged(f"line {number} is not as duly wrote it") from None
         return line
@@ -169,47 +110,6 @@ class Reader:
         return InvalidValue(f"{self._name} is damaged: {how}. Nothing was imported. Copy it again, or export again.")
 
 
-def _line_of(item: Item) -> ItemLine:
-    if isinstance(item, Insert):
-        rank, contents = None if item.rank == ARRIVAL else item.rank, (_blob(item.body), _blob(item.notes))
-        assert item.state != "running"
-        where = item.queue, item.task, item.state, item.place
-        return JobLine(item.id, *where, rank, item.due, *contents, item.label, item.tenant)
-    if isinstance(item, Post):
-        return MessageLine(item.kind, item.key, item.due, _blob(item.body))
-    expires = None if item.expires == NEVER else item.expires
-    if isinstance(item, Put):
-        return RecordLine(item.key, _blob(item.value), expires=expires)
-    return RecordLine(item.key, count=item.amount, expires=expires)
-
-
-def _items_of(lines: Iterable[ItemLine]) -> list[Item]:
-    items: list[Item] = []
-    for line in lines:
-        if isinstance(line, JobLine):
-            rank, contents = ARRIVAL if line.rank is None else line.rank, (_bytes(line.body), _bytes(line.notes))
-            where = line.queue, line.task, line.state, line.place
-            items.append(Insert(line.id, *where, rank, line.due, *contents, line.label, line.tenant))
-        elif isinstance(line, MessageLine):
-            items.append(Post(line.kind, line.key, _bytes(line.body), line.due))
-        elif line.count:
-            items.append(Add(line.key, line.count, expires=line.expires or NEVER))
-        else:
-            items.append(Put(line.key, _bytes(line.value), expires=line.expires or NEVER))
-    return items
-
-
 def _in_ascii(text: bytes) -> bytes:
     """No shell or editor can then recode or normalise a job's text."""
     return text if text.isascii() else _BEYOND_ASCII.sub(lambda run: dumps(run[0].decode())[1:-1].encode(), text)
-
-
-def _blob(stored: bytes) -> Blob:
-    try:
-        return stored.decode()
-    except UnicodeDecodeError:
-        return Binary(stored)
-
-
-def _bytes(blob: Blob) -> bytes:
-    return blob.encode() if isinstance(blob, str) else blob.base64
