@@ -3,6 +3,7 @@
 from typing import Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from duly.client.definition import Definition
 from duly.client.options import Options
@@ -22,3 +23,8 @@ class Call(Struct, Generic[R_co], frozen=True, gc=False):
 
     def __repr__(self) -> str:
         return f"<duly.Call of {self.task}>"
+
+
+def with_option(call: Call[R_co], option: str, value: object) -> Call[R_co]:
+    """With one more of the options that features own. It is not checked."""
+    return replace(call, options=replace(call.options, extra=call.options.extra | {option: value}))

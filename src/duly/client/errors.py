@@ -7,7 +7,7 @@ from typing import Final
 from duly.model.notes import Error
 
 _LONGEST_MESSAGE: Final = 4000
-_LONGEST_TRACEBACK: Final = 16000
+LONGEST_TRACEBACK: Final = 16000
 _MOST_REMEMBERED: Final = 256
 _SUGGESTS_NAMES: Final = (AttributeError, ImportError, NameError)  # by looking at the frames
 
@@ -25,7 +25,7 @@ def describe(error: BaseException) -> Error:
         trace = "".join(traceback.format_tb(error.__traceback__))
     kind = type(error)
     path = storable(f"{kind.__module__}.{kind.__qualname__}")
-    return Error(kind.__name__, storable(message), storable(trace, _LONGEST_TRACEBACK), path)
+    return Error(kind.__name__, storable(message), storable(trace, LONGEST_TRACEBACK), path)
 
 
 def _traceback_of(error: BaseException) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from duly.client import checks
 from duly.client.checks import Duration
+from duly.client.errors import locate
+from duly.client.events import log
 from duly.model.errors import DulyError, InvalidOption
 
 
@@ -44,6 +46,16 @@ class Retry:
         from random import random
 
         return min(self.base * 2.0 ** min(attempt - 1, 64), self.cap) * (1 - self.jitter * random())
+
+
+def pause_after(retry: Retry, attempt: int, error: BaseException, owner: str) -> float:
+    """`owner` is for the log: the task or the buffer that has this `Retry`."""
+    if retry.delay:
+        try:
+            return checks.duration("the pause", retry.delay(attempt, error))
+        except BaseException as fault:
+            log.error("the delay function of %s raised %s; using the usual back-off", owner, locate(fault))
+    return retry.backoff(attempt)
 
 
 class Snooze(DulyError):

@@ -33,6 +33,13 @@ def find(id: str, bodies: bool = False) -> Procedure[Row | None]:
     return rows[0] if rows else None
 
 
+def find_last_heir(id: str, bodies: bool = False) -> Procedure[Row | None]:
+    """The job that does this one's work: itself, unless it has been merged into another."""
+    while (job := (yield from find(id, bodies))) and (heir := decode_notes(job.notes).merged_into):
+        id = heir
+    return job
+
+
 def rewritten(job: Row, notes: Notes) -> Move:
     """New notes for a job that stays where it is."""
     return Move(job, job.state, job.place, job.rank, job.due, encode_notes(notes))

@@ -3,10 +3,8 @@
 import sys
 import traceback
 
-from duly.client import checks
 from duly.client.errors import describe, locate, storable
-from duly.client.events import log
-from duly.client.retry import Abort, Snooze
+from duly.client.retry import Abort, Snooze, pause_after
 from duly.model.notes import Error, Reason
 from duly.worker.run import Run, Verdict
 
@@ -30,9 +28,13 @@ def of_error(run: Run, error: BaseException) -> Verdict:
     return Verdict("FAILED", _describe(error), locate(error), _pause(run, error))
 
 
+def timeout_error(run: Run) -> TimeoutError:
+    return TimeoutError(f"the attempt ran longer than its timeout of {run.timeout:g} s")
+
+
 def of_timeout(run: Run, interruption: BaseException | None) -> Verdict:
     """The traceback shows where the handler was: when it was interrupted, or now if it runs on."""
-    error = TimeoutError(f"the attempt ran longer than its timeout of {run.timeout:g} s")
+    error = timeout_error(run)
     frame = sys._current_frames().get(run.runner) if isinstance(run.runner, int) else None
     if interruption:
         lines = traceback.format_tb(interruption.__traceback__)
@@ -60,9 +62,4 @@ def _pause(run: Run, error: BaseException, of_any_class: bool = False) -> float 
     retry, attempt = run.definition.retry, run.attempt - run.notes.forgiven
     if not (attempt <= retry.times if of_any_class else retry.allows(attempt, error)):
         return None
-    if retry.delay:
-        try:
-            return checks.duration("the pause", retry.delay(attempt, error))
-        except BaseException as fault:
-            log.error("the delay function of %s raised %s; using the usual back-off", run.task, locate(fault))
-    return retry.backoff(attempt)
+    return pause_after(retry, attempt, error, run.task)

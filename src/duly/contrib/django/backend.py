@@ -10,7 +10,7 @@ from django.tasks.exceptions import TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
 from duly.client.enqueue import enqueue
-from duly.client.steering import find
+from duly.client.steering import find_last_heir
 from duly.contrib.django.results import amend, identify, new_result, result_of
 from duly.contrib.django.wiring import project_app
 from duly.model.notes import decode_notes
@@ -42,10 +42,7 @@ class Backend(BaseTaskBackend):
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
         app = project_app()
         link, id = app.core.link, str(result_id)
-        joined = link.open_home()
-        row = link.run(find(id, bodies=True), joined)
-        while row and (notes := decode_notes(row.notes)).merged_into:
-            row = link.run(find(notes.merged_into, bodies=True), joined)
+        row = link.run(find_last_heir(id, bodies=True), link.open_home())
         if row is None:
             raise TaskResultDoesNotExist(result_id)
         try:
@@ -54,6 +51,6 @@ class Backend(BaseTaskBackend):
             raise TaskResultDoesNotExist(f"job {id} is of {row.task}, which cannot be imported.") from error
         if bridge is None:
             raise TaskResultDoesNotExist(f"job {id} is of {row.task}, which is not a task of django.tasks.")
-        result = result_of(bridge, row, notes)
+        result = result_of(bridge, row, decode_notes(row.notes))
         amend(result, id=id, backend=self.alias)
         return result

@@ -38,11 +38,11 @@ class _Attempt:
 
     def fail(self, error: BaseException) -> bool:
         """False if the job is to run again, and so has not finished."""
-        from duly.worker.verdicts import unwrapped
+        from duly.worker.verdicts import timeout_error, unwrapped
 
         run, error = self._run, unwrapped(error)
         if run.stop == "timeout":
-            error = TimeoutError(f"the attempt ran longer than its timeout of {run.timeout:g} s")
+            error = timeout_error(run)
         elif run.stop in ("shutdown", "lost") or (isinstance(error, Snooze) and not run.stop):
             return False
         if run.stop == "cancel":

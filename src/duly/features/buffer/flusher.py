@@ -6,9 +6,9 @@ from contextlib import suppress
 from time import monotonic, sleep
 from typing import Final
 
-from duly.client import checks
 from duly.client.errors import describe, locate
 from duly.client.events import Events, log
+from duly.client.retry import pause_after
 from duly.features.buffer.contents import Contents
 from duly.features.buffer.sending import Send, Sending
 from duly.features.buffer.settings import Settings
@@ -171,21 +171,12 @@ class Flusher:
             log.log(level, "buffer sent %d items in %.1f ms (%s)", count, duration * 1000, trigger)
             self._emit("buffer.flushed", trigger=trigger, count=count, duration=duration)
             return count, count, 0
-        self._retry_at = monotonic() + self._pause(error)
+        self._retry_at = monotonic() + pause_after(self.settings.retries, self._failures, error, "a buffer")
         text = "buffer could not send %d items in %.1f ms (%s), and has set %d aside: %s"
         log.error(text, count, duration * 1000, trigger, set_aside, locate(error))
         about = {"count": count, "duration": duration, "set_aside": set_aside, "error": describe(error)}
         self._emit("buffer.error", trigger=trigger, **about)
         return count, 0, set_aside
-
-    def _pause(self, error: BaseException) -> float:
-        retry = self.settings.retries
-        if retry.delay:
-            try:
-                return checks.duration("the pause", retry.delay(self._failures, error))
-            except BaseException as fault:
-                log.error("a buffer's delay function raised %s; using the usual back-off", locate(fault))
-        return retry.backoff(self._failures)
 
     def _emit(self, name: str, **data: object) -> None:
         if self._events.observed:

@@ -10,7 +10,7 @@ from typing import Any, Final, cast
 
 from msgspec.structs import replace
 
-from duly.client.call import Call
+from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.current import CurrentJob
 from duly.client.enqueue import new_job, plan
@@ -75,8 +75,7 @@ class Screen:
                 return planned
         if (edited := view.edited()) is not call:
             job = replace(new_job(core, edited), id=job.id)
-        options = replace(edited.options, extra=edited.options.extra | {_SCREENED: True})
-        planned = plan(core, replace(edited, options=options), job)
+        planned = plan(core, with_option(edited, _SCREENED, True), job)
         planned.afterwards += [partial(_after, plugin, view) for plugin in reversed(plugins) if plugin.after_enqueue]
         return planned
 
@@ -104,9 +103,7 @@ class Screen:
         edited, definition = view.edited(), run.definition
         meta, body = edited.options.meta, None if edited.body == row.body else edited.body
         if body is not None:
-            is_old = notes.version != definition.version
-            current = definition.upgrade(body, notes.version) if is_old and definition.upgrade else body
-            run.arguments = definition.signature.load(current)
+            run.arguments = definition.signature.load(definition.current_body(body, notes.version))
 
         def screened(notes: Notes) -> Notes:
             features = {name: data for name, data in notes.features.items() if name != _UNSCREENED}

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from duly.client.call import Call
+from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.enqueue import enqueue
 from duly.client.fingerprint import digest
@@ -71,7 +70,9 @@ def send_once(core: Core, calls: Sequence[Call[Any]], key: str, request: bytes) 
     prefix, fingerprint = _KEY + digest(key), digest(request)
     onces = [_Once(f"{prefix}:{index}", fingerprint) for index in range(len(calls))]
     answers = yield from _recall(onces)
-    fresh = {once: _marked(call, once) for once, call in zip(onces, calls, strict=True) if once not in answers}
+    fresh = {
+        once: with_option(call, OPTION, once) for once, call in zip(onces, calls, strict=True) if once not in answers
+    }
     try:
         answers |= zip(fresh, (yield from send(core, list(fresh.values()))), strict=True)
     except StoreUnavailable:
@@ -90,7 +91,3 @@ def send_once(core: Core, calls: Sequence[Call[Any]], key: str, request: bytes) 
 def _recall(onces: list[_Once]) -> Procedure[dict[_Once, Enqueued]]:
     records = {record.key: record for record in (yield from read(RecordsByKey([once.key for once in onces])))}
     return {once: once.recall(records[once.key]) for once in onces if once.key in records}
-
-
-def _marked(call: Call[Any], once: _Once) -> Call[Any]:
-    return replace(call, options=replace(call.options, extra=call.options.extra | {OPTION: once}))

@@ -1,13 +1,13 @@
 """Stores what remote workers report. Each write is fenced by the attempt's token, and then by the job's stamp."""
 
 from collections.abc import Callable, Sequence
-from typing import Final, TypeVar
+from typing import TypeVar
 
 from msgspec import UNSET, Raw
 
 from duly.client.codec import DECODE_ERRORS, encode, explain
 from duly.client.core import Core
-from duly.client.errors import storable
+from duly.client.errors import LONGEST_TRACEBACK, storable
 from duly.client.plan import Cause
 from duly.client.steering import rewritten
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
@@ -24,8 +24,6 @@ from duly.worker.reports import Reports
 from duly.worker.run import Run, Verdict
 
 H = TypeVar("H", bound=Held)
-
-_LONGEST_TRACEBACK: Final = 16_000
 
 
 class Clerk:
@@ -89,7 +87,7 @@ class Clerk:
                 run.verdict = verdicts.final("BAD_RESULT", misfit)
         elif isinstance(outcome, Failed):
             said = outcome.error
-            text = Error(said.type, storable(said.message), storable(said.traceback, _LONGEST_TRACEBACK))
+            text = Error(said.type, storable(said.message), storable(said.traceback, LONGEST_TRACEBACK))
             run.verdict = verdicts.of_report(run, text, outcome.abort)
         elif isinstance(outcome, Snoozed):
             run.snooze = outcome.delay

@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from duly.client.call import Call
+from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.enqueue import new_job, plan
 from duly.client.plan import Enqueuing
@@ -99,11 +99,7 @@ def past_stale_key(call: Call[object], write: Write, refusal: Refusal) -> Proced
     record = refusal.record
     if type(write) is not Put or not write.key.startswith(RECORD) or (record and (yield from _holder_of(record))):
         return None
-    return _with_option(call, _EXPECTS, record.stamp if record else ABSENT)
-
-
-def _with_option(call: Call[object], option: str, value: object) -> Call[object]:
-    return replace(call, options=replace(call.options, extra=call.options.extra | {option: value}))
+    return with_option(call, _EXPECTS, record.stamp if record else ABSENT)
 
 
 def _holder_of(record: Record) -> Procedure[str | None]:
@@ -162,7 +158,7 @@ def _settle(core: Core, key: str, seen: Answer | None = None) -> Procedure[None]
 
 def _plan_again(core: Core, call: Call[object], id: str, option: str, value: object) -> Enqueuing:
     """From the start, because what later hooks add depends on where the job goes."""
-    call = _with_option(call, option, value)
+    call = with_option(call, option, value)
     planned = plan(core, call, replace(new_job(core, call), id=id))
     if planned.vetoed:
         raise _refused(id)

@@ -9,13 +9,14 @@ from msgspec.structs import asdict
 
 from duly.client.codec import DECODE_ERRORS
 from duly.client.job import Job, job_of
-from duly.client.steering import clean_id, find
+from duly.client.steering import clean_id, find, find_last_heir
 from duly.features.inspection import Page
 from duly.features.remote import Enqueued
 from duly.features.remote.shapes import MOST_JOBS, Name, Strict
 from duly.model.errors import InvalidOption, InvalidValue, JobCancelled, JobFailed, JobNotFound, ResultTimeout
 from duly.model.notes import NOTHING, decode_notes
 from duly.model.rows import Row, State
+from duly.store.procedures import Procedure
 from duly.web.api.enqueueing import NewJob, call_of
 from duly.web.api.operations import Operations, Visit
 from duly.web.api.problems import Refused, invalid, path_in
@@ -117,10 +118,8 @@ async def get_job(visit: Visit, id: str, query: Patience) -> JobWithData:
     if query.wait:
         with suppress(JobFailed, JobCancelled, ResultTimeout, InvalidValue):
             await visit.while_connected(visit.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
-    job = await _find(visit, id, bodies=True)
-    while heir := (notes := decode_notes(job.notes)).merged_into:
-        job = await _find(visit, heir, bodies=True)
-    return JobWithData(**asdict(job_of(job)), arguments=_if_whole(job.body), result=notes.result)
+    job = await _found(visit, find_last_heir(clean_id(id), bodies=True))
+    return JobWithData(**asdict(job_of(job)), arguments=_if_whole(job.body), result=decode_notes(job.notes).result)
 
 
 @operations.add("POST", "/jobs/{id}/cancel", _NO_JOB)
@@ -174,15 +173,15 @@ async def _enqueue(visit: Visit, jobs: list[NewJob], path: str) -> list[Enqueued
     return answers
 
 
-async def _find(visit: Visit, id: str, bodies: bool) -> Row:
-    if job := await visit.app.core.link.arun(find(clean_id(id), bodies)):
+async def _found(visit: Visit, finding: Procedure[Row | None]) -> Row:
+    if job := await visit.app.core.link.arun(finding):
         return job
     raise JobNotFound("there is no such job: it was never stored, was removed, or has outlived `keep`.")
 
 
 async def _steered(visit: Visit, id: str, changed: bool) -> Steered:
     if not changed:
-        return Steered(False, (await _find(visit, id, bodies=False)).state)
+        return Steered(False, (await _found(visit, find(clean_id(id)))).state)
     job = await visit.app.aget(id)
     return Steered(True, job.state if job else None)
 
