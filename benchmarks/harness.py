@@ -6,8 +6,13 @@ A workload is a file in workloads/ with `measure(bench)`, which yields `(what, f
 import secrets
 import time
 from contextlib import contextmanager
+from statistics import median
 
 import duly
+
+
+def empty(number: int) -> None:
+    pass
 
 
 class Bench:
@@ -62,3 +67,11 @@ class Bench:
             seconds = self.drain(app)
             assert app.counts(task=plain.name)["done"] == jobs
         return jobs / seconds
+
+    def drain_beside(self, what, prepare):
+        """The figures for what the things that `prepare(app)` stores cost a plain drain."""
+        rates = [(self.plain_drain_rate(), self.plain_drain_rate(prepare)) for _ in range(3)]
+        plain, beside = map(median, zip(*rates, strict=True))
+        yield "plain drain", plain, "jobs/s"
+        yield f"plain drain beside {what}", beside, "jobs/s"
+        yield "that as a share of plain", 100 * beside / plain, "%"

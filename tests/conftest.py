@@ -1,10 +1,10 @@
 """Runs a test on every store: ask for `url` and `namespace`, or for a fixture that does."""
 
-import os
 import secrets
 
 import pytest
 
+from support.missing import skip_or_fail
 from support.servers import SERVERS
 
 STORES = ("sqlite", *SERVERS)
@@ -41,9 +41,7 @@ def _missing(kind):
 def _installed(kind):
     """The server's class. Without its programs the test is skipped, or fails if DULY_REQUIRE_SERVERS is 1."""
     if SERVERS[kind].program() is None:
-        if os.environ.get("DULY_REQUIRE_SERVERS") == "1":
-            pytest.fail(_missing(kind), pytrace=False)
-        pytest.skip(_missing(kind))
+        skip_or_fail(_missing(kind))
     return SERVERS[kind]
 
 

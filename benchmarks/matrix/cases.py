@@ -5,15 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from harness import empty
 from pydantic import BaseModel
 from workloads.shapes import ORDER, coroutine, flaky, order, text
 from workloads.tenants import TENANTS
 
 import duly
-
-
-def empty(number: int) -> None:
-    pass
 
 
 def task(handler=empty, **options):

@@ -3,7 +3,8 @@
 import asyncio
 from statistics import median
 
-from workloads.observing import computing, empty, sleeping
+from harness import empty
+from workloads.observing import computing, sleeping
 
 _ROUNDS = 3
 

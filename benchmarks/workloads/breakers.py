@@ -1,7 +1,5 @@
 """Jobs behind a circuit breaker, on one worker process."""
 
-import logging
-
 import duly
 
 
@@ -26,9 +24,7 @@ def measure(bench):
 
         calls, down = [], True
         app.enqueue_many(map(call.bind, range(jobs)))
-        logging.disable(logging.ERROR)
         seconds = bench.drain(app)
-        logging.disable(logging.NOTSET)
         held = app.counts()["held"]
         assert held == jobs - len(calls)
         yield "calls that a backlog makes to a service that is down", len(calls), "calls"

@@ -1,9 +1,6 @@
 """What many waiting jobs with deadlines cost other work, and how fast they are boosted."""
 
 from datetime import UTC, datetime, timedelta
-from statistics import median
-
-ROUNDS = 3
 
 
 def measure(bench):
@@ -14,11 +11,7 @@ def measure(bench):
         app.pause("later")
         return app.enqueue_many(ship.bind(order) for order in range(count))
 
-    rates = [(bench.plain_drain_rate(), bench.plain_drain_rate(backlog)) for _ in range(ROUNDS)]
-    plain, beside = map(median, zip(*rates, strict=True))
-    yield "plain drain", plain, "jobs/s"
-    yield f"plain drain beside {count:,} waiting deadlines", beside, "jobs/s"
-    yield "that as a share of plain", 100 * beside / plain, "%"
+    yield from bench.drain_beside(f"{count:,} waiting deadlines", backlog)
 
     with bench.app() as app:
         with app.testing(bench.url, now=datetime.now(UTC) - timedelta(hours=18)):  # so that each is due for a boost

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from statistics import median
 
+from harness import empty
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, TraceIdRatioBased
@@ -24,10 +25,6 @@ def computing(number: int) -> None:
 
 def sleeping(number: int) -> None:
     time.sleep(0.001)
-
-
-def empty(number: int) -> None:
-    pass
 
 
 class Discarding(SpanExporter):

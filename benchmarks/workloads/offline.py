@@ -2,11 +2,9 @@
 
 from tempfile import TemporaryDirectory
 
+from harness import empty
+
 import duly
-
-
-def handler(number: int) -> None:
-    pass
 
 
 def refuse(exchange, send):
@@ -15,12 +13,12 @@ def refuse(exchange, send):
 
 def measure(bench):
     with bench.app() as app:
-        plain = bench.calls_a_second(app.task(handler).enqueue, 0.5)
+        plain = bench.calls_a_second(app.task(empty).enqueue, 0.5)
     with (
         TemporaryDirectory() as folder,
         bench.app(offline=duly.Offline(f"{folder}/outbox.db", auto_sync=False, capacity=10**6)) as app,
     ):
-        task, store = app.task(handler), app.core.link.store
+        task, store = app.task(empty), app.core.link.store
         yield "enqueue with the store up, against plain", 100 * bench.calls_a_second(task.enqueue, 0.5) / plain, "%"
         store.interceptor = refuse
         task.enqueue(0)

@@ -1,9 +1,6 @@
 """What many schedules cost other work, how fast they fire, and how long a worker takes to check those in its code."""
 
 from datetime import UTC, datetime, timedelta
-from statistics import median
-
-ROUNDS = 3
 
 
 def measure(bench):
@@ -14,11 +11,7 @@ def measure(bench):
         for customer in range(count):
             app.schedules.add(f"report {customer}", report.bind(customer), every=3600)
 
-    rates = [(bench.plain_drain_rate(), bench.plain_drain_rate(add)) for _ in range(ROUNDS)]
-    plain, beside = map(median, zip(*rates, strict=True))
-    yield "plain drain", plain, "jobs/s"
-    yield f"plain drain beside {count:,} schedules", beside, "jobs/s"
-    yield "that as a share of plain", 100 * beside / plain, "%"
+    yield from bench.drain_beside(f"{count:,} schedules", add)
 
     with bench.app() as app:
         with app.testing(bench.url, now=datetime.now(UTC) - timedelta(minutes=61)):  # so that all are due

@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 from statistics import median
 
+from harness import empty
 from sqlalchemy import create_engine, make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
@@ -14,10 +15,6 @@ _DRIVERS = {
     "sqlite": ["sqlite+pysqlite", "async sqlite+aiosqlite"],
     "postgres": ["postgresql+psycopg", "postgresql+psycopg2", "async postgresql+psycopg", "async postgresql+asyncpg"],
 }
-
-
-def handler(number: int) -> None:
-    pass
 
 
 def measure(bench):
@@ -65,7 +62,7 @@ def measure(bench):
         rows, jobs, bare_rows, bare_jobs = [], [], [], []  # rows and jobs take turns, so that both meet the same noise
         url = make_url(bench.url).set(drivername=driver.removeprefix("async "))
         with bench.app() as app:
-            task = app.task(handler)
+            task = app.task(empty)
             asyncio.run(in_async(url, task)) if driver.startswith("async") else in_sync(url, task)
             assert app.counts()["ready"] == rounds
         row, job = median(rows), median(jobs)

@@ -2,11 +2,9 @@
 
 import asyncio
 
+from harness import empty
+
 _PRODUCERS = 100
-
-
-def handler(number: int) -> None:
-    pass
 
 
 def measure(bench):
@@ -36,13 +34,13 @@ def measure(bench):
         rates = {}
         for unique in (False, True):
             with bench.app() as app:
-                rates[unique] = way(app, app.task(handler, unique=unique))
+                rates[unique] = way(app, app.task(empty, unique=unique))
         what = f"unique enqueue, {way.__name__.replace('_', ' ')}"
         yield what, rates[True], "jobs/s"
         yield f"{what}, against plain", 100 * rates[True] / rates[False], "%"
 
     for mode in ("keep", "debounce"):
         with bench.app() as app:
-            keyed = app.task(handler).using(key="one", on_conflict=mode, delay=3600)
+            keyed = app.task(empty).using(key="one", on_conflict=mode, delay=3600)
             yield f"repeats of one key, {mode}", bench.calls_a_second(keyed.enqueue, 0.5), "calls/s"
             assert app.counts()["scheduled"] == 1

@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+from support.missing import skip_or_fail
 from support.servers import HOST, Server
 
 
@@ -33,10 +34,7 @@ class PgBouncer(Server):
     def require(cls):
         """Without the program the test is skipped, or fails if DULY_REQUIRE_SERVERS is 1."""
         if cls.program() is None:
-            missing = "pgbouncer is not installed. To test it too, run: sudo apt-get install pgbouncer"
-            if os.environ.get("DULY_REQUIRE_SERVERS") == "1":
-                pytest.fail(missing, pytrace=False)
-            pytest.skip(missing)
+            skip_or_fail("pgbouncer is not installed. To test it too, run: sudo apt-get install pgbouncer")
 
     @property
     def url(self):

@@ -1,6 +1,5 @@
 """A real server on loopback, and Chromium."""
 
-import os
 import shutil
 import socket
 import threading
@@ -10,6 +9,7 @@ import pytest
 import uvicorn
 
 import duly.web
+from support.missing import skip_or_fail
 from support.waiting import wait_until
 
 _NO_CHROMIUM = "Chromium is not installed. To test the dashboard in it, run: sudo apt-get install chromium"
@@ -66,7 +66,7 @@ def browser():
     from playwright.sync_api import expect, sync_playwright
 
     if not (program := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("DULY_REQUIRE_SERVERS") == "1" else pytest.skip)(_NO_CHROMIUM)
+        skip_or_fail(_NO_CHROMIUM)
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])

@@ -1,7 +1,6 @@
 """The Node worker in examples/, against a real `duly web`, with no Python worker."""
 
 import json
-import os
 import re
 import shutil
 import socket
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import duly
+from support.missing import skip_or_fail
 from support.servers import reserve_port
 from support.waiting import wait_until
 
@@ -31,7 +31,7 @@ def web(project, port=0):
 
 def node(project, server):
     if not shutil.which("node"):
-        (pytest.fail if os.environ.get("DULY_REQUIRE_SERVERS") == "1" else pytest.skip)("node is not installed.")
+        skip_or_fail("node is not installed.")
     env = {"DULY_API": f"http://127.0.0.1:{server.port}/api", "DULY_TOKEN": TOKEN, "GRACE": "0"}
     return project.start("node", EXAMPLE / "main.mjs", env=env)
 
