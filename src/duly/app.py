@@ -104,6 +104,7 @@ class App(HasCore):
         limits.install(self.core, gates)
         self.breakers = Breakers(self.core, gates)
         self.tenants = Tenancy(self.core, gates, tenants)
+        unique.install_at_start(self.core)
         self.backpressure = Pressures(self.core, backpressure)
         workflows = Workflows(self.core)
         self.workflow, self.signal, self.steps = workflows.declare, workflows.signal, workflows.steps

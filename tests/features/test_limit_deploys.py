@@ -47,6 +47,15 @@ def test_a_raised_limit_lets_waiting_jobs_through_at_once(deploy):
     assert deploy(Limit(rate=Rate(4, per=3600))).jobs.drain() == 3
 
 
+def test_a_job_that_meets_a_new_limit_as_it_starts_keeps_a_key_that_lasts_until_then(deploy):
+    old = deploy()
+    old.enqueue(1)
+    first = old.work.using(key="k", until="started").enqueue(1)
+    new = deploy(Limit(rate=Rate(1, per=3600)))
+    new.jobs.drain()
+    assert (new.ran, new.work.using(key="k", until="started").enqueue(2).id) == ([0], first.id)
+
+
 def test_a_lowered_limit_holds_for_waiting_jobs(deploy):
     deploy(Limit(concurrency=5)).enqueue(6)
     new = deploy(Limit(concurrency=2))

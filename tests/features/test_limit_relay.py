@@ -9,11 +9,12 @@ from contextlib import contextmanager
 import pytest
 
 import duly
-from duly.client.steering import find
+from duly.client.steering import STOP_WORD, find
 from duly.features.gates import noted
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
+from duly.model.writes import Move, writes_of
 from duly.worker.prefetch import LONGEST_WAIT
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
@@ -129,6 +130,7 @@ def test_a_cancelled_follower_leaves_the_permit_to_the_rest(app, jobs, line, whi
     with line.at_the_interlude() as worker:
         id = line.followers[which]
         assert app.cancel(id)
+        worker._engine.hear([STOP_WORD + id])  # it may not be listening yet
         wait_until(lambda: worker._engine.holder.runs[id].cancelled)
         line.finish()
     number = [handle.id for handle in line.handles].index(id)
@@ -168,6 +170,32 @@ def test_a_job_of_a_paused_queue_does_not_run_as_a_follower(app, jobs, line):
     app.resume("paused")
     jobs.drain()
     assert (sorted(line.ran), leftovers(app)) == (EVERY, [])
+
+
+@pytest.mark.parametrize("odd", ["queue", "task", "version", "limits"])
+def test_a_job_that_cannot_follow_goes_straight_back_to_its_place(app, jobs, odd):
+    """It may be for other workers, which share the limit."""
+    lock, heard, ran = duly.Limit(concurrency=1, name="lock"), [], []
+    more = [duly.Limit(concurrency=9, name="wider")] if odd == "limits" else []
+    usual = app.task(name="usual", limit=lock)(lambda number: ran.append(number))
+    other = app.task(name="other", limit=[lock, *more], version=2)(lambda number: ran.append(number))
+    strange = other.using(queue="other" if odd == "queue" else "default")
+    app.enqueue_many((strange if number == 20 else usual).bind(number) for number in EVERY)
+    if odd == "task":
+        del app.core.tasks["other"]
+    elif odd == "version":
+        app.core.tasks["other"].version = 1
+
+    def watch(exchange, send):
+        moves = [each for change in exchange.changes for each in writes_of(change) if type(each) is Move]
+        heard.extend((move.job.state, move.state, move.place) for move in moves if move.job.task == "other")
+        return send(exchange)
+
+    app.core.link.store.interceptor = watch
+    Worker(app.core, Settings(burst=True, queues=["default", "other"])).run()
+    assert heard[0] == ("running", "held", "limit on concurrency named lock [all]")
+    assert sum(move[0] == "running" for move in heard) == 2  # the line was then left alone, until the job had a permit
+    assert set(ran) == set(EVERY) - ({20} if odd in ("task", "version") else set())
 
 
 @pytest.mark.stores("postgres")

@@ -260,6 +260,24 @@ def test_a_session_left_in_mid_request_is_ended_by_anyones_upkeep(db, impatient,
         assert stuck.exception()
 
 
+def test_a_slow_upload_is_not_taken_for_a_lost_client(db, impatient, monkeypatch):
+    """With this default, as behind a pooler, the statement has begun by the time that its arguments come."""
+    url = db.create(default_transaction_isolation="repeatable read")
+    waiting = f"from pg_stat_activity where state = 'active' and query like '/* {db.schema} */%'"
+    with Proxy(db.server) as proxy:
+        sender = db.sender(url.replace(f":{db.server.port}/", f":{proxy.port}/"))
+        sender.apply()
+        proxy.strand_next_request(b"unsent", before=b"unsent")
+        impatient()
+        with pytest.raises(StoreUnavailable, match="did not answer"):
+            sender.exchange(Put("unsent", b""))
+        monkeypatch.undo()
+        (upload,) = wait_until(lambda: db.sql(f"select pid {waiting} and query_start < now() - interval '2.1 s'"))
+        assert db.sql(f"select {db.schema}.end_stranded_sessions()", url) == [(True,)]
+        assert sender.connection.exchange(sender.last).refusals == {}
+        assert upload in db.sql(f"select pid {waiting}")
+
+
 @pytest.mark.parametrize("leg", ["request", "reply"])
 def test_a_resend_is_not_kept_waiting_by_the_session_that_lost_its_client(db, leg):
     """That has done the work, and holds its locks until it can commit."""

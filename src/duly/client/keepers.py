@@ -38,6 +38,8 @@ class Tickets(Protocol):
     def read(self, notes: Notes) -> tuple[str, int]:
         """The key of the one keeper whose permit the job needs, or "", and its ticket for that."""
 
+    def lacks_any(self, notes: Notes) -> bool: ...
+
     def write(self, notes: Notes, ticket: int) -> None:
         """With NO_TICKET, the job may start, has nothing to give back, and returns to its line if interrupted."""
 

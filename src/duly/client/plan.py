@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from duly.client.call import Call
 from duly.client.definition import Definition
-from duly.model.notes import Notes, encode_notes
+from duly.model.clock import NOW
+from duly.model.notes import Notes, decode_notes, encode_notes
 from duly.model.rows import FINISHED, Row
-from duly.model.writes import Change, Insert, Move, Refusal, Remove, Write
+from duly.model.writes import ARRIVAL, Change, Insert, Move, Refusal, Remove, Write
 from duly.store.procedures import Procedure
 
 Cause: TypeAlias = Literal[
@@ -28,6 +29,13 @@ Cause: TypeAlias = Literal[
 
 Fallback: TypeAlias = Callable[[Refusal], Procedure[str]]
 """Runs when a guard of an enqueue fails. Returns the id of the job that stands for the call, or raises."""
+
+
+def hold_by_arrival(write: Insert | Move, notes: Notes, line: str) -> None:
+    """Send a job to the end of a line. Its notes keep its own rank meanwhile."""
+    if notes.rank is None:
+        notes.rank = write.rank
+    write.state, write.place, write.rank, write.due = "held", line, ARRIVAL, NOW
 
 
 class Enqueuing:
@@ -77,6 +85,11 @@ class Moving(Struct, eq=False):
     def ends(self) -> bool:
         """Whether the job is unfinished now, and finished or gone afterwards."""
         return self.job.state not in FINISHED and self.move.state in FINISHED
+
+    def call_off_start(self) -> None:
+        """For a hook that sends a starting job elsewhere."""
+        notes = self.notes
+        notes.started, notes.begun, notes.fragile = decode_notes(self.job.notes).started, False, False
 
     def change(self) -> Change:
         self.move.notes = encode_notes(self.notes)

@@ -148,13 +148,11 @@ class Engine:
             room += sum(not run.cause for run in holder.overdue)
         if holder.lost:
             room -= sum(not run.overdue for run in holder.lost)
-        lanes = self.lanes.order
-        if self._prefetch and share >= 1:
-            ahead = self._prefetch.size(now)
-            if line := self._relay.wanted(self.lanes.queues, ahead, now):
-                lanes, room = [*lanes, line[0]], min(room + ahead, 2 * line[1])
-            else:  # a large window comes in halves, so that the store works on one while handlers run the other
-                room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
+        lanes, ahead = self.lanes.order, self._prefetch.size(now) if self._prefetch and share >= 1 else 0
+        if line := self._relay.wanted(self.lanes.queues, ahead, now):
+            lanes, room = [*lanes, line[0]], min(room + ahead, 2 * line[1])
+        elif ahead:  # a large window comes in halves, so that the store works on one while handlers run the other
+            room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
         limit = 0 if room < 0 or self.reports.is_behind else room
         kinds = () if self._settings.alone else list(self._core.hooks.keepers)
         return Claim(holder.id, lanes, limit, kinds, self._turns.room if kinds else 0)
@@ -188,10 +186,7 @@ class Engine:
 
     def _take(self, jobs: list[Row]) -> None:
         self.lanes.served(jobs)
-        take_in(self.holder, jobs, self._settings.alone, self._core.link.clock(), self._offer)
-
-    def _offer(self, runs: list[Run]) -> None:
-        self.slots.offer(self._relay.sort(runs))
+        take_in(self.holder, self._relay, jobs, self._settings.alone, self._core.link.clock(), self.slots.offer)
 
     def _claim_jobs_alone(self, claim: Claim) -> None:
         """A job that wakes an idle worker need not wait for a look at every kind of keeper."""

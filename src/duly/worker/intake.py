@@ -1,6 +1,7 @@
 """Sorts claimed jobs into those to run here, and those that must wait elsewhere."""
 
 from collections.abc import Callable, Container
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -14,10 +15,15 @@ from duly.worker.endings import CRASHES_TO_RUN_ALONE, after_crash
 from duly.worker.holder import Holder
 from duly.worker.lanes import ALONE, LINES_WORD, UNKNOWN, line_for
 from duly.worker.leases import live_workers
+from duly.worker.relay import Relay
 from duly.worker.run import Run
 
+_ITS_OWN_LINE: Final = "its own line"
 
-def take_in(holder: Holder, jobs: list[Row], alone: bool, now: int, offer: Callable[[list[Run]], None]) -> None:
+
+def take_in(
+    holder: Holder, relay: Relay, jobs: list[Row], alone: bool, now: int, offer: Callable[[list[Run]], None]
+) -> None:
     """`offer` gets those that need a slot."""
     tasks, held, runs = holder.core.tasks, holder.runs, []
     for job in jobs:
@@ -28,16 +34,20 @@ def take_in(holder: Holder, jobs: list[Row], alone: bool, now: int, offer: Calla
             definition = find(job.task)
         notes = decode_notes(job.notes) if job.notes else Notes()
         if definition is None or definition.remote or notes.version > definition.version or notes.reason:
-            holder.desk.start(_turn_away(holder, job, UNKNOWN))
-        elif notes.crashes >= CRASHES_TO_RUN_ALONE and not alone:
-            holder.desk.start(_turn_away(holder, job, ALONE))
+            elsewhere = UNKNOWN
+        else:
+            elsewhere = ALONE if notes.crashes >= CRASHES_TO_RUN_ALONE and not alone else ""
+        if notes.features and relay.must_return(job, notes, not elsewhere, now):
+            holder.desk.start(_turn_away(holder, job, _ITS_OWN_LINE))
+        elif elsewhere or definition is None:
+            holder.desk.start(_turn_away(holder, job, elsewhere))
         else:
             run = held[job.id] = Run(job, notes, definition, holder, now, notes.attempts + 1)
             if definition.needs_slot:
                 runs.append(run)
             else:
                 holder.desk.start(_pass_on(holder, run, offer))
-    offer(runs)
+    offer(relay.sort(runs))
 
 
 def _pass_on(holder: Holder, run: Run, offer: Callable[[list[Run]], None]) -> Procedure[None]:
@@ -66,6 +76,8 @@ def turn_away(
         line = line_for(prefix, job, notes.version)
         if notes.cancel or notes.reason:
             cause, change = after_crash(core, job, notes)
+        elif prefix == _ITS_OWN_LINE:
+            cause, change = None, core.move(job, notes, "release", "ready")
         elif prefix == UNKNOWN and not (yield from _is_remote(core, job, notes)):
             cause, change = "park", core.move(job, notes, "park", "held", place=line)
         else:

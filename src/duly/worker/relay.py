@@ -2,19 +2,26 @@
 
 from collections import defaultdict, deque
 from collections.abc import Container
+from typing import Final
 
 from duly.client.keepers import NO_TICKET, Tickets, Turn
 from duly.client.steering import PAUSE_KEY
-from duly.model.clock import NEVER
+from duly.model.clock import NEVER, SECOND
+from duly.model.notes import Notes
+from duly.model.rows import Row
 from duly.store.contract import Lane
 from duly.worker.baton import Baton
 from duly.worker.prefetch import Prefetch, take_stale
 from duly.worker.run import Run
 
+_REST: Final = SECOND
+
 
 class _Line:
-    def __init__(self, queue: str) -> None:
-        self.queue = queue
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.queue = ""
+        self.misled_at = 0
         self.followers: deque[Run] = deque()
         self.pace = Prefetch()
 
@@ -27,7 +34,8 @@ class Relay:
     def __init__(self, tickets: Tickets | None) -> None:
         self._tickets = tickets
         self._lines: dict[str, _Line] = {}
-        self._open: list[str] = []
+        self._open: list[_Line] = []
+        self._claiming: _Line | None = None
 
     @property
     def followers(self) -> int:
@@ -36,24 +44,35 @@ class Relay:
     def open(self, turn: Turn) -> None:
         """For a turn that the next exchange commits."""
         if turn.relays_in and self._tickets and not turn.refused:
-            self._lines.setdefault(turn.key, _Line(turn.relays_in)).queue = turn.relays_in
-            self._open.append(turn.key)
+            line = self._lines.setdefault(turn.key, _Line(turn.key))
+            line.queue = turn.relays_in
+            self._open.append(line)
 
     def wanted(self, queues: Container[str], pace: int, now: int) -> tuple[Lane, int] | None:
         """A lane for the next claim, and how many to take from it. `pace` is the worker's, as `Prefetch` measures it.
 
         Lanes share a claim evenly, so this is only for a line that makes most of that pace.
         """
-        keys, self._open = self._open, []
-        for key in keys:
-            line = self._lines[key]
-            own = line.pace.size(now)
-            if 2 * own > max(pace, 4 * len(line.followers)) and line.queue in queues:
-                return Lane("held", key, PAUSE_KEY + line.queue), own - len(line.followers)
+        lines, self._open, self._claiming = self._open, [], None
+        for line in lines if pace else ():
+            own, is_resting = line.pace.size(now), 0 <= now - line.misled_at < _REST
+            if 2 * own > max(pace, 4 * len(line.followers)) and line.queue in queues and not is_resting:
+                self._claiming = line
+                return Lane("held", line.key, PAUSE_KEY + line.queue), own - len(line.followers)
         return None
 
+    def must_return(self, job: Row, notes: Notes, can_run: bool, now: int) -> bool:
+        """Whether a job has just been claimed from the line, and cannot follow. That line is then left for a while."""
+        line, tickets = self._claiming, self._tickets
+        if not (line and tickets):
+            return False
+        if (can_run and job.queue == line.queue and tickets.read(notes)[0] == line.key) or not tickets.lacks_any(notes):
+            return False
+        line.misled_at = now
+        return True
+
     def sort(self, runs: list[Run]) -> list[Run]:
-        """Keep the followers, and give the rest. Any other job that lacks a permit is sent back as it starts."""
+        """Keep the followers, and give the rest."""
         if not (self._lines and self._tickets):
             return runs
         others = []
@@ -62,7 +81,7 @@ class Relay:
             line = self._lines.get(key)
             if line and ticket:
                 run.baton = Baton(key, self._tickets, line.followers, run)
-            elif line and run.row.queue == line.queue:
+            elif line and line is self._claiming:
                 self._tickets.write(run.notes, NO_TICKET)
                 line.followers.append(run)
                 continue

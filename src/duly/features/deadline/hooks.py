@@ -12,7 +12,7 @@ from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadli
 from duly.features.deadline.timing import next_look
 from duly.features.deadline.urgency import check_urgency
 from duly.model.clock import NOW, When, after, resolve
-from duly.model.notes import Notes, decode_notes
+from duly.model.notes import Notes
 from duly.model.rows import FINISHED
 
 
@@ -56,7 +56,7 @@ def _starting_late(moving: Moving) -> None:
     deadline: Deadline = notes.features[FEATURE]
     if urgency_of(moving.definition, deadline).on_miss == "dead":
         moving.move.state, moving.move.place = "held", TOO_LATE
-        notes.started, notes.begun, notes.fragile = decode_notes(job.notes).started, False, False
+        moving.call_off_start()
         moving.writes.append(reminder(job.id))
     else:
         notes.features = notes.features | {FEATURE: {**deadline, "missed": True}}  # the run's own must stay as they are

@@ -5,13 +5,13 @@ from typing import Final, NamedTuple
 from duly.client.call import Call
 from duly.client.definition import Definition
 from duly.client.fingerprint import canonical, digest
-from duly.client.plan import Enqueuing, Moving
+from duly.client.plan import Enqueuing, Moving, hold_by_arrival
 from duly.features.fusion.batching import Batching
-from duly.model.clock import NEVER, NOW
+from duly.model.clock import NEVER
 from duly.model.ids import created_at
 from duly.model.notes import Notes
 from duly.model.rows import Row
-from duly.model.writes import ARRIVAL, Insert, Move, Post
+from duly.model.writes import Insert, Move, Post
 
 OPTION: Final = "batch"
 MEMBER: Final = "member"
@@ -88,7 +88,5 @@ def _join(job: Insert | Row, write: Insert | Move, key: str, notes: Notes) -> Po
     line = write.place = line_of(job.task, key)
     if write.state == "scheduled":
         return Post(kind, line, job.id.encode(), write.due)
-    if notes.rank is None:
-        notes.rank = write.rank
-    write.state, write.rank, write.due = "held", ARRIVAL, NOW
+    hold_by_arrival(write, notes, line)
     return Post(kind, line, ARRIVED, joins=True)

@@ -6,11 +6,11 @@ from typing import Protocol
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.keepers import Keeper, Turn
-from duly.client.plan import Cause, Enqueuing, Moving
+from duly.client.plan import Cause, Enqueuing, Moving, hold_by_arrival
 from duly.features.gates.gate import DOOR, FEATURE, SPENT, Gate, Route, name_in, note, note_tickets, noted
 from duly.features.gates.tickets import SoleTicket
 from duly.model.clock import NOW
-from duly.model.notes import Notes, decode_notes
+from duly.model.notes import Notes
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Insert, Move, Post
 from duly.store.procedures import Procedure
@@ -107,7 +107,7 @@ class Gates:
             tickets = _give_back(moving, route, tickets, keep, "release")
             route = [*route[:keep], extra, *[gate for gate in route[keep:] if gate.key != extra.key]]
         if len(tickets) < len(route):
-            notes.started, notes.begun, notes.fragile = decode_notes(moving.job.notes).started, False, False
+            moving.call_off_start()
             moving.writes.append(_send_to(route[len(tickets)], move, moving.job.id, notes))
         else:
             passed = list(zip(route, tickets, strict=True))
@@ -166,7 +166,9 @@ def _send_to(gate: Gate, write: Insert | Move, id: str, notes: Notes) -> Post:
     write.place = gate.key
     if write.state == "scheduled":
         return gate.arrival_at(id, write.due)
-    write.state, write.due = "held", NOW
-    rank = write.rank if notes.rank is None else notes.rank
-    write.rank, notes.rank = (ARRIVAL, rank) if gate.ordered else (rank, None)
+    if gate.ordered:
+        hold_by_arrival(write, notes, gate.key)
+    else:
+        write.state, write.due = "held", NOW
+        write.rank, notes.rank = write.rank if notes.rank is None else notes.rank, None
     return gate.arrival()

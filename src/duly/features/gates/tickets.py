@@ -12,5 +12,9 @@ class SoleTicket:
         route, tickets = noted(notes)
         return (route[0].key if len(route) == 1 else "", tickets[0] if tickets else NO_TICKET)
 
+    def lacks_any(self, notes: Notes) -> bool:
+        route, tickets = noted(notes)
+        return len(tickets) < len(route)
+
     def write(self, notes: Notes, ticket: int) -> None:
         note_tickets(notes, [ticket or SPENT])

@@ -9,7 +9,7 @@ from duly.features.unique.enqueueing import DuplicateJob, on_enqueue, with_key
 from duly.features.unique.keys import FEATURE, INHERITED, KIND
 from duly.features.unique.options import JOB_OPTIONS, check_unique
 
-__all__ = ["DuplicateJob", "install"]
+__all__ = ["DuplicateJob", "install", "install_at_start"]
 
 
 def install(core: Core) -> None:
@@ -18,8 +18,12 @@ def install(core: Core) -> None:
     hooks.job_options.update(JOB_OPTIONS)
     hooks.on_enqueue(partial(on_enqueue, core), ("unique", *JOB_OPTIONS))
     hooks.add_shortcut(with_key, ("unique", "key"))
-    hooks.on_start(moves.on_start, moves.must_record_start)
     hooks.on_move(moves.on_move, FEATURE)
     hooks.on_move(moves.on_heirs_move, INHERITED)
     merging.install(core)
     hooks.keepers[KIND] = partial(succession.keep, core)
+
+
+def install_at_start(core: Core) -> None:
+    """After every hook that can call a start off, or a job would free its key and then go on waiting."""
+    core.hooks.on_start(moves.on_start, moves.must_record_start)

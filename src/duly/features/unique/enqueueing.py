@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.enqueue import new_job, plan
-from duly.client.plan import Enqueuing
+from duly.client.plan import Enqueuing, hold_by_arrival
 from duly.features.unique.keys import FEATURE, LINE, QUEUED, RECORD, VOID, Mark, nudge, taking
 from duly.features.unique.options import first_mark, key_of
 from duly.features.unique.succession import Succession, survey
@@ -18,7 +18,7 @@ from duly.model.errors import DulyError, StoreError, StoreUnavailable
 from duly.model.notes import Notes, encode_notes
 from duly.model.reads import JobsById, JobsInLane, RecordsByKey
 from duly.model.rows import FINISHED, Record, Row
-from duly.model.writes import ABSENT, ARRIVAL, Change, Check, Insert, Put, Refusal, Write
+from duly.model.writes import ABSENT, Change, Check, Insert, Put, Refusal, Write
 from duly.store.procedures import Answer, Procedure, Request, read, write
 
 _REPLACING: Final = ("replace", "debounce")
@@ -68,11 +68,9 @@ def with_key(call: Call[object], job: Insert) -> Change | None:
 
 
 def _join_line(enqueuing: Enqueuing, mark: Mark) -> None:
-    call, job, notes = enqueuing.call, enqueuing.job, enqueuing.notes
+    call = enqueuing.call
     mark["due"], mark["after"] = call.options.due, call.options.extra[_FOLLOWS]
-    if notes.rank is None:
-        notes.rank = job.rank
-    job.state, job.place, job.rank, job.due = "held", LINE + mark["key"], ARRIVAL, NOW
+    hold_by_arrival(enqueuing.job, enqueuing.notes, LINE + mark["key"])
     enqueuing.add(nudge(mark["key"], _KEEPER_STEPS_IN if call.transaction is None else NOW))
     if call.transaction is None:
         enqueuing.add(Put(QUEUED + mark["key"], b""))

@@ -1,7 +1,7 @@
 """Frees a job's key in the very change that starts or ends it."""
 
 from duly.client.definition import Definition
-from duly.client.plan import Moving
+from duly.client.plan import Moving, hold_by_arrival
 from duly.features.unique.keys import (
     FEATURE,
     INHERITED,
@@ -17,7 +17,7 @@ from duly.features.unique.keys import (
 from duly.model.clock import after
 from duly.model.notes import Notes
 from duly.model.rows import FINISHED
-from duly.model.writes import ARRIVAL, Delete, Put
+from duly.model.writes import Delete, Put
 
 
 def must_record_start(definition: Definition, notes: Notes) -> bool:
@@ -72,8 +72,5 @@ def _free(moving: Moving, mark: Mark) -> None:
 
 def _ask_for_key(moving: Moving, mark: Mark) -> None:
     """Another job may have taken it meanwhile, which only the keeper can see."""
-    move, notes = moving.move, moving.notes
-    if notes.rank is None:
-        notes.rank = move.rank
-    move.state, move.place, move.rank = "held", LINE + mark["key"], ARRIVAL
+    hold_by_arrival(moving.move, moving.notes, LINE + mark["key"])
     moving.writes.append(nudge(mark["key"]))

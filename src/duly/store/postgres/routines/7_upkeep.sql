@@ -36,6 +36,7 @@ create or replace function $ns.end_stranded_sessions() returns boolean language 
 begin
     perform pg_terminate_backend(pid) from pg_stat_get_activity(null)
     where state = 'active' and wait_event = 'ClientRead' and query_start < clock_timestamp() - interval '2 seconds'
+        and coalesce(backend_xmin, backend_xid) is not null  -- it has neither while a slow upload is under way
         and starts_with(query, '/* $ns */') and datid = (select oid from pg_database where datname = current_database());
     return true;
 exception when insufficient_privilege then
