@@ -87,7 +87,8 @@ class SteppedWorker:
                 return
             if waiting:
                 run = waiting.popleft()
-                yield performer, run
+                if not performer.must_record_start(run) or engine.desk.call(engine.holder.start(run)):
+                    yield performer, run
                 engine.holder.finished.append(run)
                 if (runs := runs + 1) > _MOST_RUNS:
                     raise AssertionError(f"jobs keep coming with no time passing; the last was of {run.task}.")

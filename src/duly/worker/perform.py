@@ -23,7 +23,7 @@ from duly.worker.watchdog import Watchdog
 
 
 class Performer(ForkAware):
-    """Call `perform` or `aperform` in a context of the job's own."""
+    """Call `perform` or `aperform` in a context of the job's own, once its start is recorded if it must be."""
 
     def __init__(self, holder: Holder, watchdog: Watchdog, on_loop: Callable[[Awaitable[Any]], Future[Any]]) -> None:
         self._holder = holder
@@ -41,8 +41,6 @@ class Performer(ForkAware):
     def perform(self, run: Run) -> None:
         value = error = None
         try:
-            if self._must_record_start(run) and not self._holder.desk.call(self._holder.start(run)):
-                return
             if not self._begin(run):
                 return
             try:
@@ -65,8 +63,6 @@ class Performer(ForkAware):
     async def aperform(self, run: Run) -> None:
         value = error = None
         try:
-            if self._must_record_start(run) and not await self._holder.desk.acall(self._holder.start(run)):
-                return
             if not self._begin(run):
                 return
             run.runner = asyncio.current_task()
@@ -80,8 +76,10 @@ class Performer(ForkAware):
         run.runner = None
         self._end(run, value, error)
 
-    def _must_record_start(self, run: Run) -> bool:
+    def must_record_start(self, run: Run) -> bool:
         notes = run.notes
+        if run.is_recorded:
+            return False
         if run.definition.fragile or notes.crashes or self._hooks.plans_every_start:
             return True
         return bool((notes.features or run.definition.options.extra) and self._hooks.for_start(run.definition, notes))

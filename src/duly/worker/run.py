@@ -63,6 +63,7 @@ class Run(Struct, eq=False):
     snooze: float | None = None
     reported: Progress | None = None
     callbacks: tuple[Callable[[], object], ...] = ()
+    is_recorded: bool = False  # its start
     interrupted: bool = False
     overdue: bool = False  # it has ignored its timeout, and no longer counts as a slot
     cause: Cause | None = None  # of the ending that is on its way to the store, or there

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextvars import copy_context
 
 from duly.worker.holder import Holder
@@ -74,7 +75,10 @@ class Slots:
             self._start_task(self._for_loop.popleft())
 
     def _start_task(self, run: Run) -> None:
-        self._tasks[run] = self.loop.get().create_task(self._on_loop(run), context=self._context.copy())
+        if self._performer.must_record_start(run):
+            self._record_start(run)
+        else:
+            self._tasks[run] = self.loop.get().create_task(self._on_loop(run), context=self._context.copy())
 
     async def _on_loop(self, run: Run) -> None:
         await self._performer.aperform(run)
@@ -83,9 +87,22 @@ class Slots:
             (self._start_task if following.definition.is_async else self._start)(following)
 
     def _on_thread(self, run: Run) -> None:
+        if self._performer.must_record_start(run):
+            self._record_start(run)
+            return
         self._context.copy().run(self._performer.perform, run)
         if following := self._finish(run):
             (self._start if following.definition.is_async else self._threads.inbox.append)(following)
+
+    def _record_start(self, run: Run) -> None:
+        """The run keeps its slot meanwhile, but no thread or task: to wake one for each costs more than the write."""
+
+        def go_on(recorded: Future[bool]) -> None:
+            run.is_recorded = not recorded.exception() and recorded.result()
+            if following := run if run.is_recorded else self._finish(run):
+                self._start(following)
+
+        self._holder.desk.submit(self._holder.start(run)).add_done_callback(go_on)
 
     def _finish(self, run: Run) -> Run | None:
         """The run that takes over the slot."""
