@@ -81,15 +81,18 @@ class Desk:
         return await asyncio.wrap_future(self.submit(procedure))
 
     def exchange(
-        self, claim: Claim | None, take: Callable[[list[Row]], None] = lambda jobs: None
+        self, claim: Claim | None, take: Callable[[list[Row]], None] = lambda jobs: None, after_turns: bool = False
     ) -> tuple[Reply, list[Ticket]]:
-        """`take` gets the claimed jobs as soon as they come, which may be before the outcomes are stored."""
+        """`take` gets the claimed jobs as soon as they come, which may be before the outcomes are stored.
+
+        With `after_turns`, a request that reads, as a keeper's early turn does, is not sent beside the claim.
+        """
         while self._inbox:
             self._advance(*self._inbox.popleft(), None)
         queue = self._sender.queue
         if self._beside and claim and claim.limit >= _WORTH_A_CONNECTION:
             for ticket in queue:
-                if len(ticket.unsent) >= _WORTH_A_CONNECTION and not ticket.request.reads:
+                if len(ticket.unsent) >= _WORTH_A_CONNECTION and not (after_turns and ticket.request.reads):
                     queue.remove(ticket)
                     return self._exchange_both(self._beside, ticket, claim, take)
         return self._send(claim, take)

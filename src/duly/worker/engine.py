@@ -158,7 +158,7 @@ class Engine:
         return Claim(holder.id, lanes, limit, kinds, self._turns.room if kinds else 0)
 
     def _exchange(self, claim: Claim | None) -> None:
-        reply, answered = self.desk.exchange(claim, self._take)
+        reply, answered = self.desk.exchange(claim, self._take, after_turns=self._relay.is_claiming)
         self.contact.answered(reply.now)
         self._finds += bool(reply.jobs or reply.keepers)
         if claim:

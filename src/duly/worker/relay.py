@@ -41,6 +41,10 @@ class Relay:
     def followers(self) -> int:
         return sum([len(line.followers) for line in self._lines.values()]) if self._lines else 0
 
+    @property
+    def is_claiming(self) -> bool:
+        return self._claiming is not None
+
     def open(self, turn: Turn) -> None:
         """For a turn that the next exchange commits."""
         if turn.relays_in and self._tickets and not turn.refused:
