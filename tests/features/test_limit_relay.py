@@ -14,12 +14,13 @@ from duly.features.gates import noted
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
-from duly.model.writes import Move, writes_of
+from duly.model.writes import Move
 from duly.worker.prefetch import LONGEST_WAIT
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
 from support.aftermath import callers_transaction, leftovers
 from support.jobs import counts, wait_for_state
+from support.rows import watch_changes
 from support.waiting import wait_until
 
 JOBS = 60
@@ -175,7 +176,7 @@ def test_a_job_of_a_paused_queue_does_not_run_as_a_follower(app, jobs, line):
 @pytest.mark.parametrize("odd", ["queue", "task", "version", "limits"])
 def test_a_job_that_cannot_follow_goes_straight_back_to_its_place(app, jobs, odd):
     """It may be for other workers, which share the limit."""
-    lock, heard, ran = duly.Limit(concurrency=1, name="lock"), [], []
+    lock, ran = duly.Limit(concurrency=1, name="lock"), []
     more = [duly.Limit(concurrency=9, name="wider")] if odd == "limits" else []
     usual = app.task(name="usual", limit=lock)(lambda number: ran.append(number))
     other = app.task(name="other", limit=[lock, *more], version=2)(lambda number: ran.append(number))
@@ -185,14 +186,10 @@ def test_a_job_that_cannot_follow_goes_straight_back_to_its_place(app, jobs, odd
         del app.core.tasks["other"]
     elif odd == "version":
         app.core.tasks["other"].version = 1
-
-    def watch(exchange, send):
-        moves = [each for change in exchange.changes for each in writes_of(change) if type(each) is Move]
-        heard.extend((move.job.state, move.state, move.place) for move in moves if move.job.task == "other")
-        return send(exchange)
-
-    app.core.link.store.interceptor = watch
+    sent = watch_changes(app)
     Worker(app.core, Settings(burst=True, queues=["default", "other"])).run()
+    moves = [each for change in sent for each in change if type(each) is Move]
+    heard = [(move.job.state, move.state, move.place) for move in moves if move.job.task == "other"]
     assert heard[0] == ("running", "held", "limit on concurrency named lock [all]")
     assert sum(move[0] == "running" for move in heard) == 2  # the line was then left alone, until the job had a permit
     assert set(ran) == set(EVERY) - ({20} if odd in ("task", "version") else set())

@@ -8,7 +8,7 @@ from msgspec import Struct
 from duly.client.call import Call
 from duly.client.definition import Definition
 from duly.model.clock import NOW
-from duly.model.notes import Notes, decode_notes, encode_notes
+from duly.model.notes import Notes, decode_notes, encode_notes, own_rank
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Change, Insert, Move, Refusal, Remove, Write
 from duly.store.procedures import Procedure
@@ -33,8 +33,7 @@ Fallback: TypeAlias = Callable[[Refusal], Procedure[str]]
 
 def hold_by_arrival(write: Insert | Move, notes: Notes, line: str) -> None:
     """Send a job to the end of a line. Its notes keep its own rank meanwhile."""
-    if notes.rank is None:
-        notes.rank = write.rank
+    notes.rank = own_rank(write, notes)
     write.state, write.place, write.rank, write.due = "held", line, ARRIVAL, NOW
 
 

@@ -5,6 +5,7 @@ from typing import Any, Final, Literal, TypeAlias
 from msgspec import Raw, Struct, json
 
 from duly.model.rows import Row
+from duly.model.writes import Insert, Move
 
 Reason: TypeAlias = Literal[
     "FAILED", "ABORTED", "TIMEOUT", "WORKER_LOST", "SCHEMA_MISMATCH", "DEADLINE_MISSED", "BAD_RESULT", "CIRCUIT_OPEN"
@@ -80,7 +81,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
         del self.failures[1 : 1 - HISTORY_LENGTH]
 
 
-def own_rank(job: Row, notes: Notes) -> int:
+def own_rank(job: Row | Insert | Move, notes: Notes) -> int:
     return job.rank if notes.rank is None else notes.rank
 
 

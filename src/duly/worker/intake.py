@@ -38,8 +38,8 @@ def take_in(
         else:
             elsewhere = ALONE if notes.crashes >= CRASHES_TO_RUN_ALONE and not alone else ""
         if notes.features and relay.must_return(job, notes, not elsewhere, now):
-            holder.desk.start(_turn_away(holder, job, _ITS_OWN_LINE))
-        elif elsewhere or definition is None:
+            elsewhere = _ITS_OWN_LINE
+        if elsewhere or definition is None:
             holder.desk.start(_turn_away(holder, job, elsewhere))
         else:
             run = held[job.id] = Run(job, notes, definition, holder, now, notes.attempts + 1)

@@ -10,7 +10,7 @@ from duly.client.plan import Cause, Enqueuing, Moving, hold_by_arrival
 from duly.features.gates.gate import DOOR, FEATURE, SPENT, Gate, Route, name_in, note, note_tickets, noted
 from duly.features.gates.tickets import SoleTicket
 from duly.model.clock import NOW
-from duly.model.notes import Notes
+from duly.model.notes import Notes, own_rank
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Insert, Move, Post
 from duly.store.procedures import Procedure
@@ -170,5 +170,5 @@ def _send_to(gate: Gate, write: Insert | Move, id: str, notes: Notes) -> Post:
         hold_by_arrival(write, notes, gate.key)
     else:
         write.state, write.due = "held", NOW
-        write.rank, notes.rank = write.rank if notes.rank is None else notes.rank, None
+        write.rank, notes.rank = own_rank(write, notes), None
     return gate.arrival()
