@@ -62,11 +62,18 @@ def test_receipts_go_once_their_senders_have_long_been_silent(clients, redis_ser
     assert active.connection.exchange(active.last).refusals == {}
 
 
+def test_an_older_format_is_raised_by_the_first_exchange(redis_server, sender, prefix):
+    sender.apply(insert(1))
+    ask(redis_server, "HSET", f"{prefix}meta", "format", 1)
+    assert ids_of(sender.take("mail")) == ids(1)
+    assert ask(redis_server, "HGET", f"{prefix}meta", "format") == "2"
+
+
 def test_a_newer_format_is_refused_even_on_an_open_connection(redis_server, sender, prefix):
     sender.apply()
-    assert ask(redis_server, "HGET", f"{prefix}meta", "format") == "1"
+    assert ask(redis_server, "HGET", f"{prefix}meta", "format") == "2"
     ask(redis_server, "HSET", f"{prefix}meta", "format", 12)
-    with pytest.raises(StoreError, match=r"format 12, but .* only up to format 1\.") as raised:
+    with pytest.raises(StoreError, match=r"format 12, but .* only up to format 2\.") as raised:
         sender.apply(insert(1))
     assert not isinstance(raised.value, StoreUnavailable)
     assert ask(redis_server, "EXISTS", f"{prefix}jobs") == 0

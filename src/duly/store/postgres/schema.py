@@ -50,37 +50,34 @@ class Schema:
         wire.run(self.statements["begin"])
         wire.run(self.statements["lock_migrations"])
         if pending := self._pending(wire):
-            [(has_migrations,)] = wire.run(self.statements["installed"])
-            if has_migrations:
-                wire.run(self.statements["halt_exchanges"])
-            else:
-                wire.run(self.statements["create_schema"])
-                wire.run(self.statements["create_migrations"])
-            for number, path in pending:
+            is_new = pending[0][0] == 1
+            for step in self._steps(pending):
                 # Rebuilding a table that has rows may be silent for a long time.
-                wire.run_script(load_script(path, self.name), _LONGEST_MIGRATION if has_migrations else SILENCE)
-                wire.run(self.statements["record_migration"], [number])
-            for routines in self._routines():
-                wire.run_script(routines)
+                wire.run_script(step, SILENCE if is_new else _LONGEST_MIGRATION)
         wire.run("commit")
 
     def script(self, stored: int, where: str, last: list[str]) -> str:
         """What `migrate` would do to a schema in that format, and then the statements `last`, in one transaction."""
-        statements = self.statements
-        parts = [statements["begin"], statements["lock_migrations"]]
-        if not stored:
-            parts += [statements["create_schema"], statements["create_migrations"]]
+        parts = [self.statements["begin"], self.statements["lock_migrations"]]
         if pending := pending_migrations(_FOLDER / "migrations", stored, where):
-            if stored:
-                parts.append(statements["halt_exchanges"])
-            for number, path in pending:
-                parts += [load_script(path, self.name), statements["record_migration"].replace("$1", str(number))]
-            parts += self._routines()
+            parts += self._steps(pending)
         return "\n".join(f"{part.strip().removesuffix(';')};\n" for part in [*parts, *last, "commit"])
 
     def stored_format(self, wire: Wire) -> int:
         [(has_migrations,)] = wire.run(self.statements["installed"])
         return int(wire.run(self.statements["format"])[0][0]) if has_migrations else 0
+
+    def _steps(self, pending: list[tuple[int, Path]]) -> list[str]:
+        """The SQL that applies these migrations and installs the routines."""
+        statements = self.statements
+        if pending[0][0] == 1:
+            before, after = [statements["create_schema"], statements["create_migrations"]], []
+        else:
+            before, after = [statements["halt_exchanges"], statements["drop_routines"]], [statements["restore_grants"]]
+        migrations = []
+        for number, path in pending:
+            migrations += [load_script(path, self.name), statements["record_migration"].replace("$1", str(number))]
+        return [*before, *migrations, *self._routines(), *after]
 
     def _routines(self) -> list[str]:
         return [self._routine(path) for path in sorted(_FOLDER.glob("routines/*.sql"))]

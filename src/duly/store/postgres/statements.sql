@@ -81,3 +81,43 @@ create table $ns.migrations (number integer primary key, applied timestamptz not
 
 -- name: record_migration
 insert into $ns.migrations (number) values ($1::integer)
+
+-- name: drop_routines
+-- CREATE OR REPLACE cannot change a signature, so a migration drops the routines and installs them again. Their owner
+-- and grants are kept meanwhile in a setting of the transaction, for `restore_grants`.
+do $$
+declare
+    routine regprocedure;
+begin
+    perform set_config('duly.routine_owner', min(pg_get_userbyid(proowner)), true),
+        set_config('duly.routine_grantees', array_agg(distinct acl.grantee)::text, true)
+    from pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) acl
+    where pronamespace = '$ns'::regnamespace and starts_with(proname, 'exchange');
+    for routine in
+        select oid from pg_proc where pronamespace = '$ns'::regnamespace and prorettype <> 'trigger'::regtype
+    loop
+        execute format('drop routine %s', routine);
+    end loop;
+end $$
+
+-- name: restore_grants
+do $$
+declare
+    owner text := nullif(current_setting('duly.routine_owner'), '');
+    grantees oid[] := nullif(current_setting('duly.routine_grantees'), '');
+    grantee oid;
+    routine regprocedure;
+begin
+    for routine in
+        select oid from pg_proc
+        where pronamespace = '$ns'::regnamespace and prorettype <> 'trigger'::regtype and owner is not null
+    loop
+        execute format('revoke execute on routine %s from public', routine);
+        foreach grantee in array grantees loop
+            execute format(
+                'grant execute on routine %s to %s', routine, coalesce(nullif(grantee, 0)::regrole::text, 'public')
+            );
+        end loop;
+        execute format('alter routine %s owner to %I', routine, owner);
+    end loop;
+end $$

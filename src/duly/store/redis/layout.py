@@ -3,7 +3,8 @@
 from struct import Struct
 from typing import Final
 
-FORMAT: Final = 1
+FORMAT: Final = 2
+"""Earlier formats have the same keys, so an upgrade only raises the number, which stops older processes."""
 
 SEPARATOR: Final = "\x1f"
 """Stands between two names, which hold no control characters."""

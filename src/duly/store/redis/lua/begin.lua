@@ -36,7 +36,7 @@ local server_is_full = KEYS[3] ~= nil
 local receipt_field = 'sender:' .. sender
 local meta = call('HMGET', META, 'format', receipt_field)
 local format, receipt = meta[1], meta[2]
-if format and format ~= '$format' then
+if format ~= '$format' and format and tonumber(format) > $format then
   return redis.error_reply('FORMAT ' .. format)
 end
 local last_sequence = receipt and decode('>d', receipt)

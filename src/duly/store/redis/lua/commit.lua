@@ -11,7 +11,7 @@ end
 if fresh then
   local outcome = (pruned > 0 or claimed or refusals[1]) and cmsgpack.pack(pruned, claimed and claimed[1], refusals)
   call('HSET', META, receipt_field, encode('>dd', sequence, now) .. (outcome or ''))
-  if not format then
+  if format ~= '$format' then
     call('HSET', META, 'format', '$format')
   end
 
