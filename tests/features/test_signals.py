@@ -5,6 +5,8 @@ from datetime import date
 import pytest
 
 import duly
+from duly.model.writes import Post, Put
+from duly.store.procedures import write
 from support.aftermath import callers_transaction, leftovers
 from support.flows import DAY, assert_nothing_is_left
 
@@ -56,18 +58,101 @@ def test_signals_sent_before_the_workflow_are_kept_in_order_for_seven_days(app, 
     handle = waiter.enqueue("k", times=20)
     jobs.drain()
     assert handle.result(0) == [str(number) for number in range(20)]
-    jobs.advance(2 * DAY)
+    jobs.advance(28 * DAY)
     assert leftovers(app) == []
 
 
-def test_a_wait_that_has_timed_out_leaves_the_signal_for_the_next(jobs, go, waiter):
+@pytest.mark.parametrize("pause", [0, DAY])
+@pytest.mark.parametrize("end", ["timed out", "cancelled", "removed", "dead", "answered", "answered twice in advance"])
+def test_a_signal_that_is_late_for_one_run_does_not_answer_the_next(app, jobs, go, waiter, end, pause):
+    @app.workflow
+    async def failing(flow: duly.Flow) -> None:
+        flow.wait(go, key="k")
+        await flow.sleep(5)
+        raise ValueError
+
+    if end == "answered twice in advance":
+        go.send("k", "for the first"), go.send("k", "for the first")
+    first = failing.enqueue() if end == "dead" else waiter.enqueue("k", 10)
+    jobs.drain()
+    if end in ("cancelled", "removed"):
+        first.cancel() if end == "cancelled" else app.remove(first.id)
+    elif end == "answered":
+        go.send("k", "for the first")
+    jobs.advance(10)
+    go.send("k", "late")
+    jobs.advance(pause)
+    second = waiter.enqueue("k", 10)
+    jobs.advance(10)
+    assert second.result(0) == ["timed out"]
+    assert_nothing_is_left(app, jobs)
+
+
+def test_an_early_signal_answers_its_run_on_a_key_that_has_late_ones(jobs, go, waiter):
+    waiter.enqueue("k", 0)
+    jobs.advance(1)
+    for _ in range(3):
+        go.send("k", "late")
+    second = waiter.using(delay=60).enqueue("k", 10, times=2)
+    go.send("k", "early"), go.send("k", "also early")
+    jobs.advance(60)
+    assert second.result(0) == ["early", "also early"]
+
+
+def test_runs_that_begin_to_wait_together_each_take_their_own_early_signal(jobs, go, waiter):
+    handles = []
+    for number in range(5):
+        handles.append(waiter.using(delay=60).enqueue("k", 10))
+        go.send("k", str(number)), go.send("k", "sent twice")
+    jobs.advance(60)
+    assert [handle.result(0) for handle in handles] == [[str(number)] for number in range(5)]
+
+
+def test_a_child_takes_what_was_sent_since_its_parent_was_enqueued_but_not_what_its_sibling_left(app, jobs, go, waiter):
+    @app.workflow
+    async def parent(flow: duly.Flow) -> list[str]:
+        await flow.sleep(60)
+        return await flow.run(waiter.bind("k", 10)) + await flow.run(waiter.bind("k", 10))
+
+    waiter.enqueue("k", 0)
+    jobs.advance(1)
+    go.send("k", "late")
+    handle = parent.enqueue()
+    go.send("k", "early"), go.send("k", "sent twice")
+    jobs.advance(100)
+    assert handle.result(0) == ["early", "timed out"]
+
+
+def test_a_key_is_remembered_after_a_long_wait_and_for_as_long_as_its_signals(app, jobs, waiter):
+    lasting = app.signal("go", str, keep=100 * DAY)
+    waiter.enqueue("k", 60 * DAY)
+    jobs.advance(61 * DAY)
+    lasting.send("k", "late")
+    jobs.advance(90 * DAY)
+    second = waiter.enqueue("k", 10)
+    jobs.advance(10)
+    assert second.result(0) == ["timed out"]
+
+
+def test_with_carry_over_a_signal_that_one_run_has_left_goes_to_the_next(app, jobs, waiter):
     late = waiter.enqueue("k", 10)
     jobs.advance(10)
     assert late.result(0) == ["timed out"]
-    go.send("k", "one")
+    app.signal("go", str, carry_over=True).send("k", "one")
     polls = [waiter.enqueue("k", 0), waiter.enqueue("nothing", 0)]
     jobs.advance(0.001)
     assert [poll.result(0) for poll in polls] == [["one"], ["timed out"]]
+
+
+def test_signals_that_format_1_stored_or_posted_keep_their_order(app, jobs, go, waiter):
+    keeper, now = go.keeper_of("k"), jobs.instant
+    record = Put(f"{keeper}:{now - 1:014x}{7:016x}", b'"stored"', expires=now + DAY * 10**6)
+    app.core.link.run(write((record, Post("signal", keeper, b'["sent","posted",1000000000]'))))
+    jobs.advance(1)
+    go.send("k", "new")
+    handle = waiter.enqueue("k", times=3)
+    jobs.drain()
+    assert handle.result(0) == ["stored", "posted", "new"]
 
 
 def test_a_worker_that_comes_late_decides_by_when_the_signal_was_sent(jobs, go, waiter):

@@ -12,12 +12,11 @@ from duly.client.enqueue import check_transaction
 from duly.client.fingerprint import digest
 from duly.client.keepers import Turn
 from duly.features.workflow.history import Address, Outcome
+from duly.features.workflow.mailbox import Mailbox
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption, InvalidValue
-from duly.model.reads import RecordsByPrefix
-from duly.model.rows import Record
-from duly.model.writes import Delete, Post, Put
-from duly.store.procedures import Procedure, read, write
+from duly.model.writes import Post
+from duly.store.procedures import Procedure, write
 
 T = TypeVar("T")
 
@@ -28,6 +27,8 @@ _LARGEST_VALUE: Final = 64 * 1024
 class _Sent(Struct, tag="sent", array_like=True):
     value: Raw
     keep: int
+    id: str = ""  # made by the sender, like a job's; format 1 has none
+    carry_over: bool = False
 
 
 class Waiting(Struct, tag="waiting", array_like=True):
@@ -44,13 +45,19 @@ _decode_waits: Final = json.Decoder(list[Waiting]).decode
 
 
 class Signal(Generic[T]):
-    """A named kind of message for workflows. One that no wait has taken is kept for `keep`."""
+    """A named kind of message for workflows. One that no wait has taken is kept for `keep`.
 
-    def __init__(self, core: Core, name: str, shape: Shape, keep: Duration, transaction: object = None) -> None:
+    A signal that an earlier run left untaken answers no later run, unless `carry_over` is set.
+    """
+
+    def __init__(
+        self, core: Core, name: str, shape: Shape, keep: Duration, carry_over: bool = False, transaction: object = None
+    ) -> None:
         self.name = name
         self.shape = shape
         self._core = core
         self._keep = keep
+        self._carry_over = carry_over
         self._transaction = transaction
 
     def __repr__(self) -> str:
@@ -67,7 +74,7 @@ class Signal(Generic[T]):
     def within(self, transaction: object) -> "Signal[T]":
         """Send through the caller's connection, so that the signal counts only if the caller's rows commit."""
         check_transaction(self._core, transaction)
-        return Signal(self._core, self.name, self.shape, self._keep, transaction)
+        return Signal(self._core, self.name, self.shape, self._keep, self._carry_over, transaction)
 
     def keeper_of(self, key: object) -> str:
         """Keys are often private, so only a digest is stored."""
@@ -83,7 +90,8 @@ class Signal(Generic[T]):
         if len(stored) > _LARGEST_VALUE:
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
-        change, ambient = message(self.keeper_of(key), _Sent(Raw(stored), keep)), self._core.hooks.ambient
+        sent = _Sent(Raw(stored), keep, self._core.link.ids.next()[0], self._carry_over)
+        change, ambient = message(self.keeper_of(key), sent), self._core.hooks.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 
 
@@ -92,19 +100,19 @@ def message(keeper: str, what: _Sent | Waiting | Withdrawn | None, due: int = 0)
 
 
 def pair_up(turn: Turn) -> Procedure[None]:
-    """The state is the waits. Signals that nobody waits for are records, which the store expires.
+    """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
 
     Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.
     """
     waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
     soonest = 0  # no wait times out before this
     events = [(each, _decode(each.body)) for each in turn.messages]
-    arrivals = sum(isinstance(event, Waiting) for _, event in events)
-    stored: list[Record] = (yield from read(RecordsByPrefix(f"{turn.key}:", arrivals))) if arrivals else []
-    fresh: list[Record] = []
+    mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting) for _, event in events))
+    yield from mailbox.load()
 
     def end(address: Address, outcome: Outcome) -> None:
         waits.pop(address, None)
+        mailbox.note_wait(address.flow, outcome.at)
         turn.writes += address.deliver(outcome)
 
     for each, event in events:
@@ -117,19 +125,16 @@ def pair_up(turn: Turn) -> Procedure[None]:
             if waits:
                 end(next(iter(waits)), Outcome("done", at, result=event.value))
             else:
-                key = f"{turn.key}:{at:014x}{each.id:016x}"  # ids alone start again in a store that jobs are moved to
-                fresh.append(Record(key, 0, at + event.keep, value=bytes(event.value)))
+                id = event.id or f"{at:013x}{each.id:016x}"
+                mailbox.keep(id, bytes(event.value), at + event.keep, event.carry_over)
         elif isinstance(event, Waiting):
-            fresh = [record for record in fresh if record.expires > at]
-            if stored:
-                turn.add(Delete(stored[0].key))
-            if stored or fresh:
-                end(event.address, Outcome("done", at, result=Raw((stored or fresh).pop(0).value)))
+            if (value := (yield from mailbox.take(event.address.flow, at))) is not None:
+                end(event.address, Outcome("done", at, result=Raw(value)))
             else:
                 waits[event.address], soonest = event, min(soonest, event.until)
                 if event.until != NEVER:
                     turn.add(message(turn.key, None, event.until))
         elif event and event.address in waits:
             end(event.address, Outcome("cancelled", at))
-    turn.writes += [Put(record.key, record.value, expires=record.expires) for record in fresh]
+    mailbox.save()
     turn.state = json.encode(list(waits.values())) if waits else b""

@@ -1,0 +1,121 @@
+"""Keeps the signals that no wait has taken yet, and decides which runs may take them.
+
+The first run that waits on a key may take any signal that is kept for it. A later run may take only those that were
+sent after it was enqueued, since an older one was meant for an earlier run. Signals and runs have ids that sort by
+time, so a run's share of the mailbox is everything past one record key.
+"""
+
+from typing import Final
+
+from msgspec import Struct, json
+
+from duly.client.keepers import Turn
+from duly.client.steering import find
+from duly.features.workflow.sitting import PARENT
+from duly.model.clock import SECOND
+from duly.model.notes import decode_notes
+from duly.model.reads import RecordsByKey, RecordsByPrefix
+from duly.model.rows import Record
+from duly.model.writes import Delete, Put
+from duly.store.procedures import Procedure, Request, read
+
+_RUNS_ARE_REMEMBERED: Final = 28 * 24 * 3600 * SECOND
+_PAST_EVERY_ID: Final = "~"
+_TAKEN: Final = 0  # in place of a signal's expiry
+
+
+class _LatestRun(Struct, array_like=True):
+    """The newest run that has waited on a key. It may take the signals whose ids are greater than `since`."""
+
+    id: str
+    since: str
+
+
+class Mailbox:
+    """The kept signals of one name and key, during one turn of their keeper. Call `load` first and `save` last."""
+
+    def __init__(self, turn: Turn, page_size: int) -> None:
+        self._turn = turn
+        self._page_size = page_size
+        self._prefix = f"{turn.key}:"
+        self._latest_key = f"{turn.key} latest run"
+        self._latest: _LatestRun | None = None
+        self._latest_expires = 0
+        self._signals: dict[str, Record] = {}
+        self._unsaved: set[str] = set()
+        self._last_stored = ""
+        self._read_from = self._read_to = ""  # the stored signals between these keys are in `_signals`
+
+    def load(self) -> Procedure[None]:
+        reads = RecordsByKey([self._latest_key]), RecordsByPrefix(self._prefix, 1, reverse=True)
+        latest, newest = (yield Request(reads=reads)).reads
+        self._latest = json.decode(latest[0].value, type=_LatestRun) if latest else None
+        self._latest_expires = max((record.expires for record in latest + newest), default=0)
+        self._last_stored = newest[0].key if newest else ""
+
+    def keep(self, id: str, value: bytes, expires: int, for_any_run: bool) -> None:
+        key = self._key_of(id, for_any_run)
+        self._signals[key] = Record(key, 0, expires, value=value)
+        self._unsaved.add(key)
+        self._latest_expires = max(self._latest_expires, expires)
+
+    def take(self, run: str, at: int) -> Procedure[bytes | None]:
+        """Remove the oldest signal that `run` may take at the instant `at`, and return its value."""
+        start = self._key_of((yield from self._since(run)))
+        self.note_wait(run, at)
+        if not self._read_from <= start <= self._read_to:
+            self._read_from = self._read_to = start
+        while True:
+            key = min((key for key, each in self._signals.items() if key > start and each.expires > at), default="")
+            if self._read_to >= min(key or self._last_stored, self._last_stored):
+                break
+            yield from self._read_page()
+        if not key:
+            return None
+        signal = self._signals[key]
+        signal.expires = _TAKEN
+        return signal.value
+
+    def note_wait(self, run: str, at: int) -> None:
+        """Remember that `run` was waiting on this key at the instant `at`."""
+        if self._latest is None or run > self._latest.id:  # its wait began before the key's record was made
+            self._latest = _LatestRun(run, run)
+        self._latest_expires = max(self._latest_expires, at + _RUNS_ARE_REMEMBERED)
+
+    def save(self) -> None:
+        turn = self._turn
+        for key, signal in self._signals.items():
+            if signal.expires == _TAKEN:
+                turn.add(Delete(key))
+            elif key in self._unsaved:
+                turn.add(Put(key, signal.value, expires=signal.expires))
+        if self._latest:
+            turn.add(Put(self._latest_key, json.encode(self._latest), expires=self._latest_expires))
+
+    def _since(self, run: str) -> Procedure[str]:
+        """The id after which signals are for `run`."""
+        if self._latest is None:
+            self._latest = _LatestRun(run, "")
+        elif run > self._latest.id:
+            self._latest = _LatestRun(run, (yield from _oldest_ancestor(run, after=self._latest.id)))
+        return min(run, self._latest.since)
+
+    def _read_page(self) -> Procedure[None]:
+        page: list[Record] = yield from read(RecordsByPrefix(self._prefix, self._page_size, self._read_to))
+        for record in page:
+            self._signals.setdefault(record.key, record)
+        self._read_to = page[-1].key if len(page) == self._page_size else self._last_stored
+
+    def _key_of(self, id: str, for_any_run: bool = False) -> str:
+        """The zero pads the time in an id to the 14 digits that the keys of format 1 begin with."""
+        return f"{self._prefix}{_PAST_EVERY_ID if for_any_run else 0}{id}"
+
+
+def _oldest_ancestor(run: str, after: str) -> Procedure[str]:
+    """The run itself, or the outermost of its parents that is newer than the run `after`.
+
+    A signal for a child workflow can be sent as soon as its parent is enqueued.
+    """
+    while (job := (yield from find(run))) and (parent := decode_notes(job.notes).features.get(PARENT, "")) > after:
+        run = parent
+    return run
