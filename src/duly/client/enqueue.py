@@ -133,6 +133,13 @@ def fall_back(sent: Sent, refusals: dict[int, Refusal]) -> Procedure[object]:
     return together(_fall_back(sent[index][0], sent[index][2], refusals[index]) for index in sorted(refusals))
 
 
+def run_after_hooks(core: Core, planned: Enqueuing) -> Procedure[None]:
+    """Call what the hooks of a new job have asked to be called once it is stored."""
+    for step in planned.afterwards:
+        if isinstance(result := step(), Awaitable):
+            yield from core.events.side_loop.wait_for(result)
+
+
 def _kept(courier: Courier, handle: Handle[R]) -> Handle[R]:
     kept = courier.handle(handle.id, handle._definition)
     kept.created, kept.vetoed = handle.created, handle.vetoed
@@ -145,9 +152,8 @@ def _tell(core: Core, sent: Sent, stored: bool) -> Procedure[None]:
     heard = events.observed and events.observers_of(event)
     for handle, job, planned in sent:
         if handle.created:
-            for step in planned.afterwards if planned else ():
-                if isinstance(result := step(), Awaitable):
-                    yield from events.side_loop.wait_for(result)
+            if planned and planned.afterwards:
+                yield from run_after_hooks(core, planned)
             if heard:
                 yield from events.announce(event, id=job.id, task=job.task, queue=job.queue)
 
