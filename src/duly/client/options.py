@@ -20,6 +20,7 @@ Check: TypeAlias = Callable[[str, Any], Any]
 """Takes an option's name and what the user wrote; returns the clean value or raises `InvalidOption`."""
 
 _LARGEST_META: Final = 64 * 1024
+_INHERITABLE: Final = frozenset({"priority", "label", "meta"})  # by a workflow's steps
 _IN_NOTES: Final = frozenset(Notes.__struct_fields__)
 
 
@@ -56,6 +57,7 @@ class Options(Struct, frozen=True):
     meta: Raw = NOTHING
     extra: dict[str, Any] = {}
     trace: Trace | None = None  # None until a tracer has seen the call
+    chosen: frozenset[str] = frozenset()  # those of priority, label and meta that `using` was given
     notes: bytes = b""  # as they are stored, if no hook edits them
 
     def changed(self, **fields: Any) -> "Options":
@@ -84,6 +86,8 @@ class Options(Struct, frozen=True):
                 extra.pop(option, None)
             else:
                 extra[option] = extras[option](option, value)
+        if not _INHERITABLE.isdisjoint(fields):
+            fields["chosen"] = self.chosen | _INHERITABLE.intersection(fields)
         if _IN_NOTES.isdisjoint(fields):
             return replace(self, **fields, extra=extra)
         return self.changed(**fields, extra=extra)

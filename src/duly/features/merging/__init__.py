@@ -7,6 +7,7 @@ from typing import Final
 from zlib import crc32
 
 from duly.client.core import Core
+from duly.client.graves import pruned_at
 from duly.client.keepers import Turn
 from duly.client.plan import Moving
 from duly.model.clock import NEVER, NOW, When
@@ -67,7 +68,10 @@ def _prune(turn: Turn) -> Procedure[None]:
     jobs = {job.id: job for job in (yield from read(JobsById([id for family in families for id in family])))}
     for heir, *ids in families:
         if heir in jobs and not (jobs[heir].state in FINISHED and jobs[heir].due <= turn.now):
-            continue  # it has been retried, and will leave word again
+            # If it has been retried, it will leave word again. If a later hook made it stay longer, ask again then.
+            if jobs[heir].state in FINISHED and pruned_at(jobs[heir]) != NEVER:
+                turn.add(Post(turn.kind, turn.key, " ".join([heir, *ids]).encode(), jobs[heir].due))
+            continue
         for id in ids:
             if job := jobs.pop(id, None):
                 turn.add((Remove(job), *_reminders(id, decode_notes(job.notes), NOW)))
