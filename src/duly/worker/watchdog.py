@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from time import monotonic
-from typing import Final
+from typing import Final, NamedTuple
 
 from duly.store.threads import Bell, start_thread
 from duly.worker.run import Run
@@ -11,18 +11,34 @@ from duly.worker.stopping import stop
 
 _TIME_TO_STOP: Final = 0.25
 _TIME_TO_GIVE_UP: Final = 2.0
+_SHORTEST_DELAY: Final = 0.01
+
+
+class _Alarm(NamedTuple):
+    due: float
+    stage: int = 0
+    excused: float = 0.0  # as of when it was set
 
 
 class Watchdog:
-    """A run is stopped at its timeout. If it goes on, it is `overdue` shortly after, and later `stuck`."""
+    """The watchdog stops a run at its timeout. If the run goes on, it is `overdue` shortly after, and later `stuck`.
 
-    def __init__(self, overdue: Callable[[Run], None], stuck: Callable[[Run], None]) -> None:
+    `excused` gives the seconds so far that do not count against a run, because its neighbours took them.
+    """
+
+    def __init__(
+        self,
+        overdue: Callable[[Run], None],
+        stuck: Callable[[Run], None],
+        excused: Callable[[Run], float] = lambda run: 0.0,
+    ) -> None:
+        self._excused = excused
         self._stages: list[tuple[Callable[[Run], None], float]] = [
             (lambda run: stop(run, "timeout"), _TIME_TO_STOP),
             (overdue, _TIME_TO_GIVE_UP),
             (stuck, float("inf")),
         ]
-        self._alarms: dict[Run, tuple[float, int]] = {}
+        self._alarms: dict[Run, _Alarm] = {}
         self._earliest = float("inf")
         self._lock = threading.Lock()
         self._bell = Bell()
@@ -32,7 +48,7 @@ class Watchdog:
     def watch(self, run: Run, timeout: float) -> None:
         due = monotonic() + timeout
         with self._lock:
-            self._alarms[run] = (due, 0)
+            self._alarms[run] = _Alarm(due)
             if due < self._earliest:
                 self._earliest = due
                 self._thread = self._thread or start_thread("watchdog", self._run)
@@ -50,12 +66,24 @@ class Watchdog:
 
     def _run(self) -> None:
         while not self._closed:
-            now = monotonic()
             with self._lock:
-                ringing = [(run, stage) for run, (due, stage) in self._alarms.items() if due <= now]
-                for run, stage in ringing:
-                    self._alarms[run] = (now + self._stages[stage][1], stage + 1)
-                self._earliest = min((due for due, _ in self._alarms.values()), default=float("inf"))
-            for run, stage in ringing:
-                self._stages[stage][0](run)
+                now = monotonic()
+                ringing = [(run, alarm) for run, alarm in self._alarms.items() if alarm.due <= now]
+            for run, alarm in ringing:
+                self._ring(run, alarm)
+            with self._lock:
+                self._earliest = min((alarm.due for alarm in self._alarms.values()), default=float("inf"))
             self._bell.wait(self._earliest - monotonic())
+
+    def _ring(self, run: Run, alarm: _Alarm) -> None:
+        excused = self._excused(run)
+        action, pause = self._stages[alarm.stage]
+        is_delayed = (delay := excused - alarm.excused) > _SHORTEST_DELAY and alarm.due + delay > monotonic()
+        with self._lock:
+            if self._alarms.get(run) is not alarm:
+                return
+            if is_delayed:
+                self._alarms[run] = _Alarm(alarm.due + delay, alarm.stage, excused)
+                return
+            self._alarms[run] = _Alarm(monotonic() + pause, alarm.stage + 1, excused)
+        action(run)
