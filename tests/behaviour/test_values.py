@@ -287,7 +287,7 @@ def test_a_mismatch_names_the_nested_field_of_a_model(app, jobs):
     def greet(user: Resident): ...
 
     greet.migrate(from_version=1)(dict)
-    handle = app.send("greet", {"user": {"address": {"postcode": "x"}}})
+    handle = app.send("greet", {"user": {"address": {"postcode": "x"}}}, version=1)
     jobs.drain()
     assert "postcode" in app.get(handle.id).error.message
 

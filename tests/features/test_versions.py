@@ -38,7 +38,7 @@ def test_steps_take_a_job_to_the_current_version_one_at_a_time(app, jobs):
         return arguments | {"on": date(2001, 1, 1)}
 
     handles = [
-        app.send("send", {"to": "a"}),
+        app.send("send", {"to": "a"}, version=1),
         app.send("send", {"to": "b", "on": "2002-01-01"}, version=2),
         send.enqueue(["c"], date(2003, 1, 1)),
     ]
@@ -57,7 +57,7 @@ def test_each_attempt_migrates_the_original_afresh(app, jobs):
         raise OSError
 
     charge.migrate(from_version=1)(lambda arguments: {"cents": arguments["cents"] * 100})
-    app.send("charge", {"cents": 3})
+    app.send("charge", {"cents": 3}, version=1)
     jobs.advance(60)
     assert seen == [300, 300]
 
@@ -83,7 +83,7 @@ def test_a_misfit_is_dead_at_once_with_its_path_and_runs_after_a_fix(app, jobs, 
 
     convert = [lambda years: "hunter2"]
     greet.migrate(from_version=1)(lambda arguments: {"user": {"age": convert[0](arguments.pop("years"))}})
-    handle = app.send("greet", {"years": "41"})
+    handle = app.send("greet", {"years": "41"}, version=1)
     assert jobs.advance(3600) == 1
     job = app.get(handle.id)
     assert (job.state, job.reason) == ("dead", "SCHEMA_MISMATCH")
@@ -105,7 +105,7 @@ def test_a_misfit_is_dead_at_once_with_its_path_and_runs_after_a_fix(app, jobs, 
 def test_a_step_that_goes_wrong_makes_a_dead_job_and_logs_no_data(app, jobs, caplog, step, says):
     caplog.set_level(logging.DEBUG, "duly")
     app.task(lambda amount=None: None, name="pay", version=2).migrate(from_version=1)(step)
-    handle = app.send("pay", {"secret": "hunter2"})
+    handle = app.send("pay", {"secret": "hunter2"}, version=1)
     assert jobs.advance(3600) == 1
     job = app.get(handle.id)
     assert job.reason == "SCHEMA_MISMATCH" and says in job.error.message
@@ -138,7 +138,7 @@ def test_min_version_retires_old_steps(app, jobs, version):
 
 def test_with_no_steps_at_all_a_job_that_fits_runs_and_the_worker_warns(app, jobs, caplog):
     app.task(lambda to, subject="none": subject, name="send", version=2)
-    handle = app.send("send", {"to": "ada"})
+    handle = app.send("send", {"to": "ada"}, version=1)
     jobs.drain()
     assert handle.result() == "none" and "send is at version 2 with no migration steps" in caplog.text
 
@@ -224,7 +224,7 @@ def test_a_member_whose_step_raises_dies_alone(app, jobs, caplog):
         return sum(numbers)
 
     add.migrate(from_version=1)(lambda arguments: {"numbers": int(arguments["numbers"])})
-    bad, good = app.send("add", {"numbers": "hunter2"}), app.send("add", {"numbers": "4"})
+    bad, good = app.send("add", {"numbers": "hunter2"}, version=1), app.send("add", {"numbers": "4"})
     add.enqueue(5)
     jobs.advance(60)
     assert (app.get(bad.id).reason, good.result()) == ("SCHEMA_MISMATCH", 9)
@@ -235,6 +235,6 @@ def test_an_older_job_meets_a_limit_by_an_argument_that_only_its_step_supplies(a
     limit = duly.Limit(rate=duly.Rate(1, per=60), by="account")
     sync = app.task(lambda account: account, name="sync", version=2, limit=limit, unique=True)
     sync.migrate(from_version=1)(lambda arguments: {"account": arguments["customer"]})
-    handles = [sync.enqueue("acme"), app.send("sync", {"customer": "acme"})]
+    handles = [sync.enqueue("acme"), app.send("sync", {"customer": "acme"}, version=1)]
     assert (jobs.advance(30), jobs.advance(60)) == (1, 1)
     assert [handle.result() for handle in handles] == ["acme", "acme"]

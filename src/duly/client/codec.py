@@ -91,6 +91,21 @@ def _is_too_deep(stored: bytes) -> bool:
     return bool(brackets)
 
 
+def decode(stored: bytes | msgspec.Raw) -> Any:
+    """A stored value, for a reader that has no annotation for it."""
+    return msgspec.json.decode(stored)
+
+
+def plain_json(stored: bytes | msgspec.Raw) -> msgspec.Raw:
+    """A stored value as plain JSON, for a program in another language."""
+    return msgspec.Raw(stored)
+
+
+def shown_json(stored: bytes | msgspec.Raw) -> msgspec.Raw:
+    """A stored value as plain JSON, for people to look at."""
+    return msgspec.Raw(stored)
+
+
 def decoder(annotation: Any) -> Callable[[bytes | msgspec.Raw], Any]:
     """Raises TypeError for an annotation that JSON cannot be read by. The decoder raises one of `DECODE_ERRORS`."""
     return msgspec.json.Decoder(annotation, dec_hook=_decode_other).decode

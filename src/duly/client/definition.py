@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Final, Literal, TypeAlias, TypedDict
 
 from duly.client import checks
+from duly.client.callables import checked_handler
 from duly.client.checks import Duration
 from duly.client.middleware import Middleware
 from duly.client.naming import default_name
@@ -41,8 +42,7 @@ class Definition:
         self, function: Callable[..., Any], given: Mapping[str, Any], extras: Mapping[str, Check], keep: float | None
     ) -> None:
         check_task_options(given, extras)
-        _check_function(function)
-        self.function = function
+        self.function = function = checked_handler(function)
         self.is_async = inspect.iscoroutinefunction(function)
         self.name = checks.name("name", given["name"] if "name" in given else default_name(function))
         self.version = checks.integer("version", given.get("version", 1), 1)
@@ -101,12 +101,3 @@ def retention(keep: float | None) -> When:
 def check_task_options(given: Mapping[str, Any], extras: Mapping[str, Check]) -> None:
     for option in given.keys() - _CORE - extras.keys():
         raise checks.unknown_option(option, "@app.task", [*_CORE, *extras])
-
-
-def _check_function(function: object) -> None:
-    if not callable(function):
-        raise InvalidOption('@app.task takes its options by name, as in @app.task(name="mail.send").')
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise InvalidOption(
-            "a generator cannot be a task, because calling it runs nothing. To work in parts, use job.save and Snooze."
-        )

@@ -1,12 +1,12 @@
 """Digests that are equal for equal arguments, in every process."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
 from inspect import Parameter
 from sys import maxsize
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from msgspec import json
 
@@ -15,6 +15,9 @@ from duly.client.fields import fields_of
 
 if TYPE_CHECKING:
     from hashlib import blake2b
+
+FieldPicker: TypeAlias = Callable[[Any, list[str]], list[str]]
+"""Takes a record and the names of its fields, and gives those that count."""
 
 _SCALARS: Final = frozenset({str, int, bool, type(None)})
 _NO_DEFAULT: Final = Parameter.empty
@@ -37,14 +40,16 @@ def _blank_hasher() -> "blake2b":
     return blake2b(digest_size=16)
 
 
-def canonical_arguments(arguments: Mapping[str, Any], parameters: Mapping[str, Parameter]) -> object:
+def canonical_arguments(
+    arguments: Mapping[str, Any], parameters: Mapping[str, Parameter], pick: FieldPicker | None = None
+) -> object:
     """Those at their defaults are left out, so a new parameter with a default changes no key."""
     pairs = []
     for name in sorted(arguments):
         value = arguments[name]
         default = parameters[name].default if name in parameters else _NO_DEFAULT
         if default is _NO_DEFAULT or not _is_default(value, default):
-            pairs.append((name, value if type(value) in _SCALARS else canonical(value)))
+            pairs.append((name, value if type(value) in _SCALARS else canonical(value, pick)))
     return pairs
 
 
@@ -54,18 +59,19 @@ def _is_default(value: object, default: object) -> bool:
     return value is default or (value == default and isinstance(value, bool) == isinstance(default, bool))
 
 
-def canonical(value: Any) -> object:
+def canonical(value: Any, pick: FieldPicker | None = None) -> object:
     """Plain data for a value, the same for equal ones however they are written or ordered. Raises `InvalidValue`."""
     if type(value) in _SCALARS:
         return value
     if type(value) is float:
         return int(value) if value.is_integer() else value
     if isinstance(value, list | tuple):
-        return [canonical(item) for item in value]
+        return [canonical(item, pick) for item in value]
     if isinstance(value, Mapping):
-        return {"dict": sorted([(canonical(key), canonical(item)) for key, item in value.items()], key=_encode)}
+        pairs = [(canonical(key, pick), canonical(item, pick)) for key, item in value.items()]
+        return {"dict": sorted(pairs, key=_encode)}
     if isinstance(value, Set):
-        return {"set": sorted(map(canonical, value), key=_encode)}
+        return {"set": sorted([canonical(item, pick) for item in value], key=_encode)}
     if isinstance(value, Decimal) and value.is_finite():
         return {"decimal": _shortest(value)}
     if isinstance(value, datetime) and value.utcoffset() is not None:
@@ -73,7 +79,8 @@ def canonical(value: Any) -> object:
     if isinstance(value, time) and value.utcoffset() is not None:
         return {"time": canonical(datetime.combine(_EPOCH, value))}
     if (fields := fields_of(value)) is not None:
-        return {type(value).__name__: [(field, canonical(getattr(value, field))) for field in sorted(fields)]}
+        fields = sorted(pick(value, fields) if pick else fields)
+        return {type(value).__name__: [(field, canonical(getattr(value, field), pick)) for field in fields]}
     return json.decode(codec.encode(value, maxsize))
 
 

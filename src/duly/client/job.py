@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct
 
+from duly.client import codec
 from duly.model.clock import to_datetime
 from duly.model.ids import created_at
 from duly.model.notes import Error, Failure, Progress, Reason, decode_notes, own_rank
@@ -71,7 +72,7 @@ def job_of(row: Row) -> Job:
         progress=notes.progress,
         label=row.label or None,
         tenant=row.tenant or None,
-        meta=json.decode(notes.meta) or {},
+        meta=codec.decode(notes.meta) or {},
         version=notes.version,
         worker=row.place if row.state == "running" else None,
         line=row.place if row.state == "held" else None,

@@ -68,9 +68,16 @@ def enqueue_many(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[
     return handles
 
 
-def call_by_name(core: Core, task: str, arguments: object, version: int, given: Mapping[str, Any]) -> Call[Any]:
-    task, version = checks.name("the task's name", task), checks.integer("version", version, 1)
+def call_by_name(core: Core, task: str, arguments: object, version: int | None, given: Mapping[str, Any]) -> Call[Any]:
+    task = checks.name("the task's name", task)
     definition = core.tasks.get(task)
+    if version is None and definition and definition.version > 1:
+        # To guess 1 would migrate today's arguments, and to guess the newest would not migrate an old caller's.
+        raise InvalidOption(
+            f"cannot enqueue {task}: version is missing, and the task is at version {definition.version}. Give "
+            f"version {definition.version} for the arguments that it takes now, or the version that yours are for."
+        )
+    version = checks.integer("version", 1 if version is None else version, 1)
     base = definition.options if definition else Options()
     options = base.changed(version=version).using(given, core.hooks.job_options, "app.send")
     try:

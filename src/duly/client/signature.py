@@ -52,6 +52,7 @@ class Signature:
         )
         """Whether each argument is an int, a str or a bool that has no default, and so has only one spelling."""
         self.result = _shape(function, task, "return", Parameter("result", Parameter.KEYWORD_ONLY))
+        self.replays_calls = False
         self.invoke = self._spreading(function) if self._by_position else function
 
     def shape_of(self, name: str) -> Shape | None:
@@ -95,6 +96,16 @@ class Signature:
                 if name not in arguments:
                     arguments[name] = self._others.decode(stored)
         return arguments
+
+    def call(self, arguments: dict[str, Any]) -> Any:
+        """Call the handler with what `load` gave."""
+        return self.invoke(**arguments)
+
+    def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """What `load` gave, as the positional and the keyword arguments of the call."""
+        kwargs = dict(arguments)
+        args = [kwargs.pop(name) for name in self._positional]
+        return [*args, *(kwargs.pop(self._rest) if self._rest else ())], kwargs
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Coroutine
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from duly.client import checks
 from duly.client.call import Call
+from duly.client.callables import is_method_of, unbound_method
 from duly.client.core import Core
 from duly.client.definition import Definition, Migration
 from duly.client.enqueue import check_transaction, enqueue, enqueue_now, handle_of
@@ -95,6 +96,13 @@ class _Declared(Producer[P, R]):
     def __init__(self, core: Core, definition: Definition) -> None:
         super().__init__(core, definition, definition.options)
         update_wrapper(self, definition.function, updated=())  # type: ignore[arg-type]
+
+    def __get__(self, instance: object, owner: type) -> Self:
+        """A method whose first parameter is not called `self` looks like any function until an instance uses it."""
+        function = self._definition.function
+        if instance is not None and any(is_method_of(function, base) for base in owner.__mro__):
+            raise unbound_method(function)
+        return self
 
 
 class Task(_Declared[P, R]):

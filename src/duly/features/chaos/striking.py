@@ -6,11 +6,13 @@ The record commits with the enqueue or the start, so it is there even if the fau
 import os
 import signal
 from collections.abc import Sequence
+from sys import maxsize
 from typing import Final
 from weakref import WeakKeyDictionary
 
-from msgspec import Raw, json
+from msgspec import Raw
 
+from duly.client import codec
 from duly.client.core import Core
 from duly.client.current import CurrentJob
 from duly.client.events import log
@@ -137,8 +139,9 @@ def _recorded(meta: dict[str, object]) -> list[Fault]:
 def _record(notes: Notes, identity: str, run: int, faults: list[Fault]) -> None:
     """A hook may be called again, so `features` is replaced and not edited."""
     notes.features = notes.features | {FEATURE: (identity, run)}
-    meta = json.decode(notes.meta) or {}
+    meta = codec.decode(notes.meta) or {}
     # A handler that passes its own meta on to a new job must not pass its faults on with it.
     earlier = [fault for fault in _recorded(meta) if fault["run"] < run]
     if faults or earlier != _recorded(meta):
-        notes.meta = Raw(json.encode(meta | {FEATURE: (earlier + faults)[-HISTORY_LENGTH:]}))
+        meta[FEATURE] = (earlier + faults)[-HISTORY_LENGTH:]
+        notes.meta = Raw(codec.plain_data("meta").dump(meta, maxsize))

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from msgspec import json
 
-from duly.client import steering
+from duly.client import codec, steering
 from duly.client.core import Core
 from duly.client.job import job_of
 from duly.features.inspection.shapes import JobDetails
@@ -24,6 +24,7 @@ def details(core: Core, id: str) -> Procedure[JobDetails | None]:
     values: dict[str, Any] = {}
     cut = []
     for field, stored in {"arguments": row.body or b"", "result": notes.result, "saved": notes.state}.items():
+        stored = codec.shown_json(stored)
         try:
             if len(stored) <= _LARGEST_VALUE:
                 values[field] = json.decode(stored)

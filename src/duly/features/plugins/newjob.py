@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from sys import maxsize
 from typing import Any, Unpack
 
-from msgspec import Raw, json
+from msgspec import Raw
 from msgspec.structs import replace
 
+from duly.client import codec
 from duly.client.call import Call
 from duly.client.codec import plain_data
 from duly.client.core import Core
@@ -56,7 +58,7 @@ class NewJob:
 
     @cached_property
     def meta(self) -> dict[str, Any]:
-        return json.decode(self._call.options.meta) or {}
+        return codec.decode(self._call.options.meta) or {}
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -89,7 +91,7 @@ class NewJob:
 
     def _load(self) -> dict[str, Any]:
         signature = self._signature()
-        return signature.load(self._call.body) if signature else json.decode(self._call.body, type=dict)
+        return signature.load(self._call.body) if signature else dict(codec.decode(self._call.body))
 
 
 class StoredJob(NewJob):
@@ -98,10 +100,10 @@ class StoredJob(NewJob):
     def set(self, **options: Unpack[JobOptions]) -> None:
         if not isinstance(meta := options.get("meta"), Mapping):
             return super().set(**options)
-        before = json.decode(self._call.options.meta) or {}
+        before = codec.decode(self._call.options.meta) or {}
         options["meta"] = {name: value for name, value in meta.items() if name not in before or before[name] != value}
         super().set(**options)  # only what is new counts against the limit
-        whole = self._call.options.changed(meta=Raw(json.encode(dict(meta))))
+        whole = self._call.options.changed(meta=Raw(plain_data("meta").dump(dict(meta), maxsize)))
         self._call = replace(self._call, options=whole)
         return None
 

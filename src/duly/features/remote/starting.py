@@ -1,8 +1,9 @@
 """Turns claimed rows into attempts. The start is stored before a worker hears of the job."""
 
-from msgspec import Raw, json
+from msgspec import json
 from msgspec.structs import replace
 
+from duly.client import codec
 from duly.client.codec import encode, explain
 from duly.client.definition import Definition
 from duly.client.plan import Moving
@@ -77,20 +78,20 @@ class Starter:
         if job.task in self._core.tasks and version <= definition.version <= newest:
             body, version = self._current_arguments(definition, body, version), definition.version
         else:
-            json.decode(body, type=dict)  # a damaged one would garble the reply for all the others
+            json.decode(codec.plain_json(body), type=dict)  # a damaged one would garble the reply for all the others
         timeout = notes.timeout or definition.timeout
         return ClaimedJob(
             id=job.id,
             token=f"{notes.token:x}",
             task=job.task if job.task in self._worker.tasks else definition.name,
             version=version,
-            arguments=Raw(body),
+            arguments=codec.plain_json(body),
             queue=job.queue,
             attempt=notes.attempts + 1,
             crashes=notes.crashes,
             timeout=timeout if timeout > 0 else None,
-            state=notes.state,
-            meta=notes.meta,
+            state=codec.plain_json(notes.state),
+            meta=codec.plain_json(notes.meta),
             label=job.label or None,
             tenant=job.tenant or None,
             scheduled_for=to_datetime(notes.scheduled_for) if notes.scheduled_for else None,

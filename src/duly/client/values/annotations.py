@@ -1,0 +1,123 @@
+"""Resolves annotations at run time. A name that cannot be found counts as no annotation."""
+
+import builtins
+import inspect
+import sys
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+
+class _UnresolvedType(type):
+    def __getitem__(cls, arguments: object) -> type:
+        return cls
+
+    def __call__(cls, *args: object, **kwargs: object) -> type:
+        return cls
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):  # `typing` looks for its own marks
+            raise AttributeError(name)
+        return cls
+
+
+class Unresolved(metaclass=_UnresolvedType):
+    """Stands in an annotation for a name that is not defined, such as one imported under `if TYPE_CHECKING`."""
+
+
+class _Names(dict[str, Any]):
+    """The names in which an annotation is evaluated: these, then the module's, then the built-in ones."""
+
+    def __init__(self, module: Mapping[str, Any], local: Mapping[str, Any]) -> None:
+        super().__init__(local)
+        self._module = module
+
+    def __missing__(self, name: str) -> Any:
+        return self._module.get(name, getattr(builtins, name, Unresolved))
+
+
+def resolve(written: Any, module: Mapping[str, Any], local: Mapping[str, Any] = {}) -> Any:
+    """The type that an annotation stands for, with `Unresolved` for each part that cannot be evaluated."""
+    if written is inspect.Parameter.empty:
+        return Any
+    if isinstance(written, typing.ForwardRef) and (home := sys.modules.get(written.__forward_module__ or "")):
+        module = vars(home)
+    names = _Names(module, local)
+    try:
+        return _evaluated(written, names, frozenset())
+    except Exception:  # it is the user's expression, so it may raise anything
+        return Unresolved
+
+
+def _evaluated(written: Any, names: _Names, under_way: frozenset[str]) -> Any:
+    if isinstance(written, typing.ForwardRef):
+        # Python 3.14 keeps here the parts of a deferred annotation that it could evaluate.
+        names.update(getattr(written, "__extra_names__", None) or {})
+        written = written.__forward_arg__
+    if isinstance(written, str):
+        if written in under_way:  # an alias that refers to itself, such as `Json = list["Json"] | int`
+            return Any
+        return _evaluated(eval(written, {}, names), names, under_way | {written})
+    origin, arguments = typing.get_origin(written), typing.get_args(written)
+    if origin is typing.Annotated:
+        return typing.Annotated[(_evaluated(arguments[0], names, under_way), *arguments[1:])]
+    if origin is None or origin is typing.Literal:
+        return written
+    resolved = tuple(_evaluated(argument, names, under_way) for argument in arguments)
+    if all(new is old for new, old in zip(resolved, arguments, strict=True)):
+        return written
+    if is_union(written):
+        return typing.Union[resolved]  # noqa: UP007
+    return origin[resolved[0] if len(resolved) == 1 else resolved]
+
+
+def is_union(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (typing.Union, type(int | str))
+
+
+def annotations_of(cls: type) -> dict[str, Any]:
+    """The resolved annotations of a class and its bases, with a base's type parameters filled in."""
+    found: dict[str, Any] = {}
+    bound: dict[type, dict[Any, Any]] = {}
+    for base in cls.__mro__:
+        for generic in vars(base).get("__orig_bases__", ()):
+            if origin := typing.get_origin(generic):
+                bound[origin] = bind_parameters(substitute(generic, bound.get(base, {})))
+    for base in reversed(cls.__mro__):
+        module = getattr(sys.modules.get(base.__module__), "__dict__", {})
+        nested = {name: value for name, value in vars(base).items() if isinstance(value, type)}
+        parameters = {each.__name__: each for each in getattr(base, "__type_params__", ())}
+        local = {**nested, **parameters, base.__name__: base}
+        for name, written in _written_in(base).items():
+            found[name] = substitute(resolve(written, module, local), bound.get(base, {}))
+    return found
+
+
+def bind_parameters(generic: Any) -> dict[Any, Any]:
+    """For `Box[int]`, the type that each of Box's type variables stands for."""
+    variables = getattr(typing.get_origin(generic), "__parameters__", ())
+    return dict(zip(variables, typing.get_args(generic), strict=False))
+
+
+def substitute(annotation: Any, bound: Mapping[Any, Any]) -> Any:
+    if isinstance(annotation, typing.TypeVar):
+        return bound.get(annotation, annotation)
+    if bound and typing.get_origin(annotation) and (variables := getattr(annotation, "__parameters__", ())):
+        return annotation[tuple(bound.get(variable, variable) for variable in variables)]
+    return annotation
+
+
+def written_signature(function: Any, follow_wrapped: bool = True) -> inspect.Signature:
+    """`inspect.signature`, which on Python 3.14 would otherwise raise for an annotation that it cannot evaluate."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+def _written_in(cls: type) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):
+        return get_annotations(cls, format=Format.FORWARDREF)
+    return inspect.get_annotations(cls)
