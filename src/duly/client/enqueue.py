@@ -9,6 +9,7 @@ from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.handle import Handle
 from duly.client.hooks import Courier, Sent
+from duly.client.inheritance import current_tenant, with_tenant
 from duly.client.joining import commit_joined
 from duly.client.plan import Enqueuing
 from duly.model.clock import resolve
@@ -44,6 +45,8 @@ def plan(core: Core, call: Call[Any], job: Insert) -> Enqueuing:
 
 
 def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
+    if tenant := current_tenant():
+        calls = with_tenant(calls, tenant)
     if (tracer := core.hooks.tracer) and calls and calls[0].options.trace is None:
         return tracer.send(calls, partial(enqueue, core))
     return ambient.enqueue(calls) if (ambient := core.hooks.ambient) and calls else store_jobs(core, calls)
@@ -53,7 +56,7 @@ def enqueue_now(core: Core, call: Call[R]) -> Handle[R]:
     """For a sync caller with one job. If nothing stands between that and the store, it needs no procedure."""
     hooks, options, link = core.hooks, call.options, core.link
     watched = hooks.tracer or hooks.ambient or hooks.admit or core.events.observed
-    if watched or call.transaction is not None:
+    if watched or call.transaction is not None or current_tenant():
         return link.run(enqueue(core, (call,)), call.transaction)[0]
     job = new_job(core, call)
     change: Change | None = job

@@ -44,14 +44,16 @@ class Tenancy:
             raise InvalidOption(
                 f"tenants must be a Tenants, such as duly.Tenants(tiers); got {checks.kind_of(tenants)}."
             )
-        from duly.features.tenants import hub, pools  # most apps have no tenants
+        from duly.features.tenants import hub, pools, threads  # most apps have no tenants
 
         self._directory = Directory(core, tenants)
         self._quota = Quota(core, self._directory, Tariff(tenants))
         gates.add(KIND, Routes(), partial(hub.keep, gates, self._directory, Tariff(tenants), tenants.policy))
         gates.route_tenants()
         core.hooks.on_worker.append(pools.Surveyor)
+        core.hooks.on_worker.append(threads.pass_tenants_to_threads)
         core.hooks.admit.append(self._quota.admit)
+        core.hooks.charge = self._quota.charge_in_turn
 
     def tiers(self) -> dict[str, Tier]:
         """Those in force: the code's, under any that `set_tier` has stored."""

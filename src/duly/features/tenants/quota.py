@@ -5,23 +5,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
+from weakref import WeakKeyDictionary
 
 from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.hooks import Sent
+from duly.client.keepers import Turn
 from duly.features.limits import Rate
-from duly.features.tenants.directory import Directory
+from duly.features.tenants.directory import Directory, Entry
 from duly.features.tenants.options import seconds_of
 from duly.features.tenants.terms import CAPPED, OVERRIDE, TIERS, Override, Tariff, override_in
-from duly.model.clock import SECOND, after
+from duly.model.clock import SECOND, after, resolve
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey, RecordsByPrefix
-from duly.model.writes import Add
+from duly.model.writes import Add, Insert
 from duly.store.procedures import Procedure, Request, off_loop, read, wait
 
 _COUNTER: Final = "tenant quota "
 _OLDEST_TERMS: Final = 1.0
+_WAIT_FOR_TIER: Final = SECOND // 20
 
 
 class RateLimited(DulyError):
@@ -36,7 +39,17 @@ class RateLimited(DulyError):
         return f"tenant {self.tenant!r} has reached its enqueue rate. Try again in {self.retry_after:.3g} s."
 
 
+class _Allowance(NamedTuple):
+    """What one keeper's turn may enqueue for a tenant: `charge` may grow to `room`. More is allowed at `renewed`."""
+
+    charge: Add
+    room: int
+    renewed: int
+
+
 class Quota:
+    """Charges new jobs to their tenants' enqueue rates."""
+
     def __init__(self, core: Core, directory: Directory, tariff: Tariff) -> None:
         self._core = core
         self._directory = directory
@@ -45,6 +58,7 @@ class Quota:
         self._read_at = -inf
         self._has_overrides = False
         self._overrides: dict[str, Override | None] = {}
+        self._in_turns: WeakKeyDictionary[Turn, dict[str, _Allowance | None]] = WeakKeyDictionary()
 
     def forget(self) -> None:
         self._read_at = -inf
@@ -52,6 +66,26 @@ class Quota:
     def admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
         tenants = [job.tenant for _, job, _ in sent if job.tenant]
         return self._admit(Counter(tenants), calls[0].transaction) if tenants else None
+
+    def charge_in_turn(self, turn: Turn, job: Insert) -> Procedure[int]:
+        """Count a job that a keeper makes, in the turn's own commit. Returns 0, or when to ask again if it cannot be.
+
+        A keeper has no caller to refuse, so it waits.
+        """
+        allowances, name = self._in_turns.setdefault(turn, {}), job.tenant
+        if name not in allowances:
+            rates, awaited = yield from self._known_rates([name])
+            if awaited:
+                return turn.now + _WAIT_FOR_TIER
+            allowances[name] = (yield from _allowance(name, rates[name], turn.now)) if rates else None
+        if (allowance := allowances[name]) is None:
+            return 0
+        if allowance.charge.amount >= allowance.room:
+            return allowance.renewed
+        if not allowance.charge.amount:
+            turn.add(allowance.charge)
+        allowance.charge.amount += 1
+        return 0
 
     def _admit(self, tenants: Counter[str], transaction: object) -> Procedure[None]:
         """Charges for all these jobs, or for none.
@@ -69,21 +103,22 @@ class Quota:
                 yield from self._charge(tenants)
 
     def _charge(self, tenants: Counter[str]) -> Procedure[None]:
-        rates = yield from self._rates(list(tenants))
+        rates, awaited = yield from self._known_rates(list(tenants))
+        if awaited:
+            yield from off_loop(lambda: self._directory.wait_for(awaited))
+            rates, _ = yield from self._known_rates(list(tenants))
         for name, rate in rates.items():
             if tenants[name] > rate.count:
                 error = RateLimited(name, seconds_of(rate))
                 error.add_note(f"Its {tenants[name]:,} jobs can never fit at once. Enqueue {rate.count:,} at most.")
                 raise error
-        charges = tuple(
-            Add(f"{_COUNTER}{seconds_of(rate):g} {name}", tenants[name], rate.count, after(seconds_of(rate)))
-            for name, rate in rates.items()
-        )
+        charges = tuple(_charge_of(name, rate, tenants[name]) for name, rate in rates.items())
         if charges and (refusal := (answer := (yield Request([charges]))).refusals.get(0)):
             left = refusal.record.expires - answer.now if refusal.record else 0
             raise RateLimited(list(rates)[refusal.write], max(left, 0) / SECOND)
 
-    def _rates(self, names: list[str]) -> Procedure[dict[str, Rate]]:
+    def _known_rates(self, names: list[str]) -> Procedure[tuple[dict[str, Rate], list[Entry]]]:
+        """The enqueue rates of those tenants that have one, and the answers of `tier_of` that are still awaited."""
         tariff, link = self._tariff, self._core.link
         if link is not self._link or monotonic() - self._read_at > _OLDEST_TERMS:
             asked_at = monotonic()
@@ -93,14 +128,24 @@ class Quota:
             self._link, self._read_at = link, asked_at
         has_caps = any(tier.enqueue_rate for tier in tariff.tiers.values())
         if not (has_caps or self._has_overrides):
-            return {}
+            return {}, []
         overrides = self._overrides
         if missing := [name for name in names if name not in overrides]:
             found = {r.key: r.value for r in (yield from read(RecordsByKey([OVERRIDE + name for name in missing])))}
             overrides.update({name: override_in(found.get(OVERRIDE + name)) for name in missing})
         entries = {name: entry for name in names if has_caps and (entry := self._directory.look_up(name))}
-        if any(entry.is_awaited for entry in entries.values()):
-            yield from off_loop(lambda: self._directory.wait_for(entries.values()))
+        awaited = [entry for entry in entries.values() if entry.is_awaited]
         answers = {name: entry.tier for name, entry in entries.items()}
         terms = {name: tariff.terms(answers.get(name), overrides[name])[1] for name in names}
-        return {name: tier.enqueue_rate for name, tier in terms.items() if tier.enqueue_rate}
+        return {name: tier.enqueue_rate for name, tier in terms.items() if tier.enqueue_rate}, awaited
+
+
+def _charge_of(tenant: str, rate: Rate, jobs: int) -> Add:
+    return Add(f"{_COUNTER}{seconds_of(rate):g} {tenant}", jobs, rate.count, after(seconds_of(rate)))
+
+
+def _allowance(tenant: str, rate: Rate, now: int) -> Procedure[_Allowance]:
+    charge = _charge_of(tenant, rate, 0)
+    if counters := (yield from read(RecordsByKey([charge.key]))):
+        return _Allowance(charge, rate.count - counters[0].count, counters[0].expires)
+    return _Allowance(charge, rate.count, resolve(charge.expires, now))
