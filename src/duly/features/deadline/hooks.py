@@ -70,7 +70,7 @@ def _moved(core: Core, moving: Moving) -> None:
     job, notes = moving.job, moving.notes
     deadline: Deadline = notes.features[FEATURE]
     overdue = deadline.get("missed") or core.link.clock() >= deadline["at"]
-    if job.state in FINISHED and overdue:  # someone wants it run, late as it is
+    if job.state in FINISHED and overdue and moving.cause == "revive":  # someone wants it run, late as it is
         notes.features = {name: data for name, data in notes.features.items() if name != FEATURE}
     elif job.state in FINISHED or (job.state == "running" and overdue and not deadline.get("missed")):
         moving.writes.append(reminder(job.id))

@@ -48,7 +48,8 @@ def _ask_functions(core: Core, turn: Turn, jobs: list[_Job]) -> Procedure[dict[s
     """The priority of each waiting job whose task has an urgency function, if that answers in time."""
     by_task: dict[str, list[_Job]] = {}
     for job, notes in jobs:
-        if job.state != "running" and callable(urgency_of(core.tasks.get(job.task), notes.features[FEATURE]).curve):
+        urgency = urgency_of(core.tasks.get(job.task), notes.features[FEATURE])
+        if not _has_started(job, notes) and callable(urgency.curve):
             by_task.setdefault(job.task, []).append((job, notes))
     asking = (turn.aside(task, _answers(core, some, turn.now), _PATIENCE) for task, some in by_task.items())
     answers: dict[str, int] = {}
@@ -77,7 +78,7 @@ def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, 
     urgency = urgency_of(core.tasks.get(job.task), deadline)
     overdue = turn.now >= deadline["at"]
     priority, instant, lifo = split_rank(own_rank(job, notes))
-    if job.state == "running":  # if it comes back after its deadline, the hook for that move says so
+    if _has_started(job, notes):  # if it comes back after its deadline, the hook for that move says so
         if not overdue:
             turn.add(reminder(job.id, next_look(deadline, urgency, priority, turn.now)))
         return
@@ -105,6 +106,11 @@ def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, 
         turn.add(reminder(job.id, next_look(deadline, urgency, priority, turn.now)))
     elif wanted > priority:
         turn.add(reminder(job.id, rested_at(deadline, urgency)))
+
+
+def _has_started(job: Row, notes: Notes) -> bool:
+    """A workflow is held from its start to its end, so its state does not tell."""
+    return job.state == "running" or notes.begun
 
 
 def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:

@@ -17,9 +17,10 @@ from duly.model.rows import FINISHED, Row
 from duly.model.writes import Change, Move, Post, Remove, writes_of
 from duly.store.procedures import Procedure, read
 
-__all__ = ["install", "merge"]
+__all__ = ["dissolve", "install", "is_dissolved", "merge", "merged_ids", "unmerge"]
 
 _FEATURE: Final = "forerunners"
+_DISSOLVED: Final = "dissolved"
 _KEEPERS: Final = 4
 _IDS_PER_MESSAGE: Final = 100
 _IDS_PER_TURN: Final = 2500
@@ -41,6 +42,29 @@ def merge(core: Core, job: Row, notes: Notes, heir: str, heirs_notes: Notes) -> 
     assert isinstance(move, Move)
     move.due = NEVER
     return change
+
+
+def merged_ids(notes: Notes) -> list[str]:
+    """The ids of the jobs that have been merged into the job with these notes."""
+    return list(notes.features.get(_FEATURE, ()))
+
+
+def unmerge(core: Core, job: Row, notes: Notes, line: str) -> Change:
+    """Take a merged job back into a line, with the rank that it had. The same commit must `dissolve` its target."""
+    notes.merged_into, notes.finished = "", 0
+    return core.move(job, notes, "release", "held", place=line)
+
+
+def dissolve(core: Core, job: Row, notes: Notes) -> Change:
+    """Remove a job and keep those that were merged into it. Whoever waits for it goes back to one of those."""
+    notes.features.pop(_FEATURE, None)
+    notes.features[_DISSOLVED] = True
+    return core.move(job, notes, "remove", "cancelled")
+
+
+def is_dissolved(notes: Notes) -> bool:
+    """Whether a job that is being removed has handed its work back to the jobs that were merged into it."""
+    return _DISSOLVED in notes.features
 
 
 def _on_move(moving: Moving) -> None:
