@@ -1,6 +1,5 @@
 """A batch task as it was declared, and how its members' arguments become its handler's."""
 
-import inspect
 import typing
 from collections import abc
 from collections.abc import Callable
@@ -9,9 +8,10 @@ from inspect import Parameter
 from sys import maxsize
 from typing import Any, Final, cast
 
-from duly.client import codec
+from duly.client.callables import annotation_in, mark_stand_in, signature_of
 from duly.client.definition import Definition
 from duly.client.signature import Signature
+from duly.client.values.annotations import Unresolved
 from duly.model.errors import InvalidOption
 
 _COLLECTIONS: Final = (list, tuple, set, frozenset, abc.Sequence, abc.Collection, abc.MutableSequence, abc.Set)
@@ -32,7 +32,7 @@ class Batching:
         self.window = window  # microseconds
         self.by = by
         self.fuse = fuse
-        *self._key_names, self._items = inspect.signature(definition.function).parameters
+        *self._key_names, self._items = signature_of(definition.function).parameters
         self.members = _MemberDefinition(self)
         """The task as producers see it: with one item in place of the list."""
         definition.signature = cast(Signature, _TaskSignature(self))
@@ -44,14 +44,15 @@ class Batching:
     def member_signature(self) -> Signature:
         function = self.definition.function
         self.handler_signature  # noqa: B018 - it has the clearest errors for annotations that cannot be used
-        written = inspect.signature(function)
+        written = signature_of(function)
         *key, items = written.parameters.values()
         item = items.replace(annotation=self._item_type(), default=Parameter.empty)
 
         def member() -> None: ...
 
         parameters = [item] if self.by else [*(each.replace(default=Parameter.empty) for each in key), item]
-        vars(member).update(__wrapped__=function, __signature__=written.replace(parameters=parameters))
+        vars(member).update(__wrapped__=function)
+        mark_stand_in(member, written.replace(parameters=parameters), None)
         return _MemberSignature(member, self.definition.name)
 
     def read(self, body: bytes, version: int) -> tuple[list[Any], Any]:
@@ -65,16 +66,15 @@ class Batching:
     def fused(self, key: list[Any], items: list[Any]) -> bytes:
         """The body of the job for these items, however large. This too may raise anything."""
         arguments = dict(zip(self._key_names, key, strict=False))
-        if self.fuse or self.by:
-            arguments[self._items] = self.fuse(items) if self.fuse else items
-            return self.handler_signature.dump(arguments, maxsize)
-        return codec.encode(arguments | {self._items: items}, maxsize)
+        arguments[self._items] = self.fuse(items) if self.fuse else items
+        return self.handler_signature.dump(arguments, maxsize)
 
     def _item_type(self) -> Any:
         if self.fuse:
             from_fuse = _element_of(_first_annotation(self.fuse))
             return _first_annotation(self.by) if from_fuse in (None, Any) and self.by else from_fuse or Any
-        annotation = inspect.signature(self.definition.function, eval_str=True).parameters[self._items].annotation
+        function = self.definition.function
+        annotation = annotation_in(function, signature_of(function).parameters[self._items].annotation)
         if (element := _element_of(annotation)) is None:
             raise InvalidOption(
                 f"{self.definition.name}: `{self._items}` takes the items of a batch, so annotate it as a list, such "
@@ -86,7 +86,7 @@ class Batching:
 def check_handler(function: Callable[..., Any], has_by: bool) -> None:
     if not callable(function):
         raise InvalidOption("@app.batch takes its options by name, as in @app.batch(size=50, window=5).")
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     name = getattr(function, "__name__", "this handler")
     if not parameters or any(parameter.kind not in _POSITIONAL for parameter in parameters):
         raise InvalidOption(
@@ -99,7 +99,7 @@ def check_handler(function: Callable[..., Any], has_by: bool) -> None:
 
 def _element_of(annotation: Any) -> Any:
     """None if it is no collection of one type."""
-    if annotation in (Any, Parameter.empty):
+    if annotation in (Any, Unresolved):
         return Any
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin is typing.Annotated:
@@ -111,15 +111,10 @@ def _element_of(annotation: Any) -> Any:
 
 def _first_annotation(function: Function) -> Any:
     try:
-        parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except (ValueError, TypeError):  # many built-in functions have no signature
         return Any
-    except NameError as error:
-        raise InvalidOption(
-            f"an annotation of the by= or fuse= function cannot be resolved ({error}). Define or import that name at "
-            "the top of the module, outside `if TYPE_CHECKING`."
-        ) from None
-    return parameters[0].annotation if parameters and parameters[0].annotation is not Parameter.empty else Any
+    return annotation_in(function, parameters[0].annotation) if parameters else Any
 
 
 class _MemberSignature(Signature):
