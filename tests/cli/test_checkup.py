@@ -28,7 +28,7 @@ def troubles(findings):
 def test_migrate_makes_the_store_once(cli, url, namespace):
     cli.env["DULY_URL"] = url
     assert cli.json("health", "--namespace", namespace, code=1)["healthy"] is False
-    assert cli.json("migrate", "--namespace", namespace) == {"before": 0, "after": 1}
+    assert cli.json("migrate", "--namespace", namespace) == {"before": 0, "after": 2}
     assert "up to date" in cli("migrate", "--namespace", namespace).stdout
     assert cli.json("health", "--namespace", namespace) == {"healthy": True, "error": None}
     assert "no worker on" in cli("health", "--namespace", namespace, "--worker", code=1).stderr
@@ -60,7 +60,7 @@ def test_the_printed_sql_is_enough_for_a_role_that_may_not_change_the_schema(cli
         handles = [shop.double.enqueue(n) for n in range(3)]
         assert project.worker("--burst").wait() == 0
         assert [handle.result(0) for handle in handles] == [0, 2, 4]
-        assert cli.json("migrate", "shop:app") == {"before": 1, "after": 1}
+        assert cli.json("migrate", "shop:app") == {"before": 2, "after": 2}
         assert "create" not in cli("migrate", "shop:app", "--sql").stdout
         assert "vacuum" in {each.check for each in shop.app.checkup.doctor()}
         assert database.sql(f"select has_schema_privilege('{role}', '{database.schema}', 'create')", admin) == [

@@ -9,6 +9,8 @@ from formats.dumps import DUMPS, FOLDER
 from formats.scene import Scene
 from support.servers import PostgresServer, RedisServer
 
+RELEASED = {1}
+
 logging.disable()  # some of the scene's jobs fail on purpose
 sys.tracebacklimit, socket.gethostname = 0, lambda: "host"  # to keep this machine's paths and name out of the dumps
 with TemporaryDirectory() as folder, RedisServer() as redis, PostgresServer() as postgres:
@@ -17,6 +19,8 @@ with TemporaryDirectory() as folder, RedisServer() as redis, PostgresServer() as
         scene.start(url)
         with scene.at(url):
             path = FOLDER / str(scene.app.checkup.format()) / dump.name
+        if int(path.parent.name) in RELEASED:
+            sys.exit(f"{kind} is still in format {path.parent.name}, which is released. Add a migration first.")
         path.parent.mkdir(exist_ok=True)
         path.write_text(dump.save(), encoding="utf-8")
         print(path)
