@@ -24,7 +24,7 @@ from duly.client.sending import call_by_name, enqueue_many, gather_calls
 from duly.client.steering import clean_id
 from duly.client.task import AsyncTask, Task
 from duly.client.witness import witnessed
-from duly.features import deadline, limits, unique, versions
+from duly.features import deadline, limits, sentry, unique, versions
 from duly.features.audit import Audit, AuditLog
 from duly.features.backpressure import Backpressure, Pressures
 from duly.features.breakers import Breakers
@@ -109,6 +109,7 @@ class App(HasCore):
         workflows = Workflows(self.core)
         self.workflow, self.signal, self.steps = workflows.declare, workflows.signal, workflows.steps
         self.signals = workflows.signals
+        sentry.install(self.core)
         self.history = History(self.core)
         self.audit = AuditLog(self.core, audit)
 

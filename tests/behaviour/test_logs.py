@@ -8,7 +8,7 @@ from support.rows import damage
 SECRET = "hunter2"
 
 
-def test_the_log_says_what_happened_to_which_job_and_shows_none_of_its_data(app, caplog):
+def test_the_log_says_what_happened_to_which_job_and_its_own_text_shows_none_of_its_data(app, caplog):
     caplog.set_level(logging.DEBUG)
 
     def fail_with_secret(*arguments):
@@ -36,13 +36,15 @@ def test_the_log_says_what_happened_to_which_job_and_shows_none_of_its_data(app,
         ("fail", "work failed, and will be tried again: FAILED on attempt 1, with OSError at"),
         ("fail", "work is dead: FAILED on attempt 2"),
         ("abort", "work is dead: ABORTED"),
-        ("bad result", "work is dead: BAD_RESULT"),
+        ("bad result", "work is done, but its result cannot be stored"),
         ("damaged", "work is dead: SCHEMA_MISMATCH"),
         ("unknown", "unknown is held"),
     ]:
         assert f"job {ids[how]} of {text}" in caplog.text
-    shown = [caplog.text, *map(repr, app.jobs()), repr(producer), repr(producer.bind("", SECRET))]
+    shown = [*caplog.messages, *map(repr, app.jobs()), repr(producer), repr(producer.bind("", SECRET))]
     assert SECRET not in "".join(shown)
+    (damaged,) = [record for record in caplog.records if ids["damaged"] in record.getMessage()]
+    assert SECRET not in logging.Formatter().formatException(damaged.exc_info)
 
 
 @pytest.mark.stores("redis", "postgres")

@@ -153,3 +153,38 @@ def test_snooze_and_abort_work_inside_a_task_group(app, jobs, raised, attempts):
     handle = fetch.enqueue()
     jobs.advance(20)
     assert app.get(handle.id).attempts == attempts
+
+
+def group(*errors):
+    return ExceptionGroup("several", errors)
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize(
+    "on, raised, attempts, reason",
+    [
+        (KeyError | OSError, ConnectionError(), 3, "FAILED"),
+        (KeyError | OSError, ValueError(), 1, "FAILED"),
+        ((KeyError, (IndexError, OSError)), OSError(), 3, "FAILED"),
+        ({OSError}, OSError(), 3, "FAILED"),
+        (OSError, group(ConnectionError(), group(TimeoutError())), 3, "FAILED"),
+        (OSError, group(OSError(), duly.Snooze(1)), 3, "FAILED"),
+        (OSError, group(OSError(), ValueError()), 1, "FAILED"),
+        (ExceptionGroup, group(ValueError()), 3, "FAILED"),
+        (Exception, group(OSError(), group(duly.Abort())), 1, "ABORTED"),
+    ],
+)
+def test_errors_are_matched_as_isinstance_and_except_star_match_them(app, jobs, on, raised, attempts, reason):
+    handle = failing(app, raised, retry=duly.Retry(2, on=on))
+    jobs.advance(60)
+    assert (app.get(handle.id).attempts, app.get(handle.id).reason) == (attempts, reason)
+
+
+@pytest.mark.stores("sqlite")
+def test_a_delay_function_gets_the_errors_in_a_group_and_the_longest_pause_counts(app, jobs):
+    retry = duly.Retry(1, on=OSError, delay=lambda attempt, error: error.errno)
+    handle = failing(app, group(OSError(30, "busy"), OSError(90, "busy")), retry=retry)
+    jobs.advance(89)
+    assert app.get(handle.id).attempts == 1
+    jobs.advance(1)
+    assert app.get(handle.id).attempts == 2

@@ -8,6 +8,7 @@ import pytest
 
 import duly
 from support.jobs import counts
+from support.rows import damage
 
 
 @pytest.fixture
@@ -154,14 +155,13 @@ def test_with_raises_a_failure_is_stored_and_raised_and_the_other_jobs_wait(app)
 
 def test_with_raises_a_failure_that_no_handler_raised_is_a_job_failed(app):
     @app.task
-    def lie() -> int:
-        return object()
+    def double(n: int) -> int: ...
 
     @app.task
     def nap() -> None:
         raise duly.Snooze(60)
 
     with app.testing(raises=True) as jobs:
-        nap.enqueue(), lie.enqueue()
-        with pytest.raises(duly.JobFailed, match="BAD_RESULT"):
+        nap.enqueue(), damage(app, double.enqueue(1).id, body=b"[]")
+        with pytest.raises(duly.JobFailed, match="SCHEMA_MISMATCH"):
             jobs.drain()

@@ -242,7 +242,8 @@ def test_a_result_that_cannot_be_stored_makes_the_job_dead_at_once(url, namespac
         handles = [forgets_to_return.enqueue(), *(produce.enqueue(index) for index in range(len(results)))]
         assert jobs.advance(3600) == len(handles)
         for handle in handles:
-            with pytest.raises(duly.JobFailed, match=r"BAD_RESULT.*cannot store the result of"):
+            assert app.get(handle.id).state == "done"
+            with pytest.raises(duly.InvalidValue, match=r"has no result: cannot store the result of"):
                 handle.result()
 
 

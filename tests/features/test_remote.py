@@ -141,7 +141,9 @@ def test_arguments_and_results_are_held_to_the_annotations(app, jobs):
     (job,) = app.remote.claim(NODE, 10)
     assert json.decode(job.arguments) == {"n": 1, "width": 100}
     report(app, done(job, "not a number"))
-    assert [app.get(handle.id).reason for handle in (misfit, fit)] == ["SCHEMA_MISMATCH", "BAD_RESULT"]
+    assert (app.get(misfit.id).reason, app.get(fit.id).state) == ("SCHEMA_MISMATCH", "done")
+    with pytest.raises(duly.InvalidValue, match="cannot store the result of resize"):
+        fit.result()
 
 
 @sqlite_only

@@ -61,14 +61,37 @@ def test_an_undo_has_its_own_options_and_retries_and_the_job_dies_only_after_it(
     assert (app.get(handle.id).reason, len(list(app.jobs(label="refund")))) == ("ABORTED", 1)
 
 
-def test_a_result_that_cannot_be_stored_is_a_failure_like_any_other(app, jobs, shop):
+def test_a_result_that_cannot_be_stored_undoes_nothing(app, jobs, shop):
     @app.workflow
     async def odd(flow: duly.Flow) -> int:
         return await shop.saga(flow, "a")
 
     handle = odd.enqueue()
     jobs.drain()
-    assert (app.get(handle.id).reason, shop.log) == ("BAD_RESULT", ["a", "-a"])
+    assert (app.get(handle.id).state, shop.log) == ("done", ["a"])
+    with pytest.raises(duly.InvalidValue, match="cannot store the result"):
+        handle.result()
+
+
+def test_awaiting_a_step_whose_result_cannot_be_stored_raises_the_cause(app, jobs):
+    charged = []
+
+    @app.task
+    def charge():
+        charged.append(1)
+        return object()
+
+    @app.workflow
+    async def order(flow: duly.Flow) -> str:
+        try:
+            return await flow.run(charge.bind())
+        except duly.InvalidValue as error:
+            return str(error)
+
+    handle = order.enqueue()
+    jobs.advance(60)
+    assert "is done, but has no result: cannot store the result" in handle.result()
+    assert charged == [1]
 
 
 @pytest.mark.parametrize("through", ["undo", "workflow"])

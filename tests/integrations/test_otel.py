@@ -164,16 +164,14 @@ def test_a_snooze_is_no_error_and_failures_outside_the_handler_are(app, jobs, tr
     def odd(how: str):
         if how == "snooze":
             raise duly.Snooze(60)
-        return object()
 
     odd.enqueue("snooze")
-    odd.enqueue("result")
     notes = app.core.link.run(find((misfit := odd.enqueue("")).id)).notes
     damage(app, misfit.id, body=b"[]", notes=notes)
     jobs.drain()
     snoozed, *failed = traces.named("process default")
     assert (snoozed.attributes["duly.outcome"], snoozed.status.status_code) == ("snoozed", StatusCode.UNSET)
-    assert [span.status.description.split(",")[0] for span in failed] == ["BAD_RESULT", "SCHEMA_MISMATCH"]
+    assert [span.status.description.split(",")[0] for span in failed] == ["SCHEMA_MISMATCH"]
 
 
 @on_sqlite

@@ -4,6 +4,7 @@ import traceback
 from types import CodeType, TracebackType
 from typing import Final
 
+from duly.model.errors import InvalidValue
 from duly.model.notes import Error
 
 _LONGEST_MESSAGE: Final = 4000
@@ -30,7 +31,7 @@ def describe(error: BaseException) -> Error:
 
 def _traceback_of(error: BaseException) -> str:
     """As Python prints it. Showing the frames costs as much as ten jobs, and jobs tend to fail in the same places."""
-    step = first = _past_own_frames(error.__traceback__)
+    step = first = past_own_frames(error.__traceback__)
     steps = []
     if not step or error.__cause__ or error.__context__ or isinstance(error, (BaseExceptionGroup, *_SUGGESTS_NAMES)):
         return "".join(traceback.format_exception(type(error), error, first))
@@ -44,7 +45,7 @@ def _traceback_of(error: BaseException) -> str:
     return "".join(["Traceback (most recent call last):\n", stack, *traceback.format_exception_only(error)])
 
 
-def _past_own_frames(first: TracebackType | None) -> TracebackType | None:
+def past_own_frames(first: TracebackType | None) -> TracebackType | None:
     """How duly came to call the user's code tells them nothing. An error of duly's alone keeps every frame."""
     step = first
     while step and step.tb_frame.f_globals.get("__name__", "").startswith("duly."):
@@ -56,6 +57,13 @@ def storable(text: str, longest: int = _LONGEST_MESSAGE) -> str:
     if len(text) > longest:
         text = f"{text[: longest // 2]}\n[... {len(text) - longest:,} characters cut ...]\n{text[-longest // 2 :]}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def why_unstorable(fault: BaseException) -> str:
+    """The text that is kept in place of a result whose encoding raised `fault`."""
+    if isinstance(fault, InvalidValue):
+        return storable(str(fault))
+    return f"cannot store the result: reading it raised {locate(fault)}."
 
 
 def locate(error: BaseException) -> str:

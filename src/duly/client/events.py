@@ -111,4 +111,4 @@ class Events:
 
 
 def _log_failure(event: Event, error: Exception) -> None:
-    log.error("a listener for %s raised %s", event.name, locate(error))
+    log.error("a listener for %s raised %s", event.name, locate(error), exc_info=error)

@@ -143,6 +143,8 @@ def result_of(job: Row, definition: Definition | None) -> Any:
         reason = notes.reason or "FAILED"
         error = notes.failures[-1].error if notes.failures else Error(reason, "")
         raise JobFailed(job.id, reason, error.type, error.message, error.traceback)
+    if notes.result_error:
+        raise InvalidValue(f"job {job.id} is done, but has no result: {notes.result_error}")
     try:
         return definition.signature.result.decode(notes.result) if definition else json.decode(notes.result)
     except DECODE_ERRORS as error:

@@ -41,6 +41,16 @@ class Courier(Protocol):
         """A handle that also knows of the jobs that are kept."""
 
 
+class ErrorReporter(Protocol):
+    """Sends jobs' failures to an error tracker. Both methods are called in the job's own context, and never raise."""
+
+    def begin(self, job: Row, attempt: int) -> None:
+        """Give the attempt a scope of its own, so that what it tells the tracker reaches no other job."""
+
+    def report(self, job: Row, error: BaseException, is_final: bool) -> None:
+        """Report one failed attempt. `is_final` says that no retry follows."""
+
+
 class Hooks:
     """Hooks run in the order in which they were added."""
 
@@ -78,6 +88,8 @@ class Hooks:
         """Asked by a worker for a task that it has jobs of and does not know. It may declare the task."""
         self.throttle: Callable[[Collection[str]], float] | None = None
         """Given the queues that a worker serves, the share of its slots to use. Asked before each claim."""
+        self.screen: Callable[[list[Notes]], Procedure[None] | None] | None = None
+        """Sees the notes of newly claimed jobs, and may edit them. The jobs start once what it returns has ended."""
         self.middleware: list[Middleware] = []
         """Around every handler. The first is the outermost."""
         self.keepers: dict[str, Keeper] = {}
@@ -89,6 +101,8 @@ class Hooks:
         """Given an action, its job and its details, the writes that put it on record."""
         self.tracer: Tracer | None = None
         """Told of each enqueue, attempt and workflow, to make spans."""
+        self.error_reporter: ErrorReporter | None = None
+        """Told of each attempt and of each failure, for an error tracker such as Sentry."""
         self.store_tallies: Callable[[Tallies], Procedure[None]] | None = None
         """Stores the sums of endings that a worker has gathered."""
         self.count_cancelled: Callable[[Sequence[Row]], None] = lambda jobs: None
@@ -184,4 +198,6 @@ class Hooks:
             try:
                 hook(moving)
             except Exception as error:
-                log.error("a hook for job %s (%s) raised %s", moving.job.id, moving.cause, locate(error))
+                log.error(
+                    "a hook for job %s (%s) raised %s", moving.job.id, moving.cause, locate(error), exc_info=error
+                )

@@ -1,6 +1,8 @@
 """When a failed job is tried again, and how a handler can say otherwise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import UnionType
+from typing import TypeAlias, Union, get_args, get_origin
 
 from duly.client import checks
 from duly.client.checks import Duration
@@ -8,9 +10,13 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError, InvalidOption
 
+ErrorTypes: TypeAlias = "type[BaseException] | UnionType | Iterable[ErrorTypes]"
+
 
 class Retry:
     """Up to `times` retries after the first attempt, for errors of the types in `on`.
+
+    An exception group, such as a task group raises, is retried if `except*` with those types would catch all of it.
 
     The pause starts at `base` and doubles up to `cap` (300 s, or `base` if that is longer), less a random share of at
     most `jitter`. Or `delay`, given the number of the attempt that failed and its error, returns the pause.
@@ -23,24 +29,29 @@ class Retry:
         base: Duration = 1,
         cap: Duration | None = None,
         jitter: float = 0.25,
-        on: type[BaseException] | tuple[type[BaseException], ...] = BaseException,
+        on: ErrorTypes = BaseException,
         delay: Callable[[int, BaseException], Duration] | None = None,
     ) -> None:
         self.times = checks.integer("Retry's times", times, 0)
         self.base = checks.duration("Retry's base", base)
         self.cap = max(300.0, self.base) if cap is None else checks.duration("Retry's cap", cap)
         self.jitter = checks.fraction("Retry's jitter", jitter)
-        self.on = tuple(on) if isinstance(on, tuple | list) else (on,)
+        self.on = _error_types(on)
         self.delay = delay
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.on):
-            raise InvalidOption("Retry's on must be an exception class or a tuple of them, as in on=(OSError,).")
         if delay is not None and not callable(delay):
             raise InvalidOption(
                 "Retry's delay must be a function of (attempt, error). For a fixed pause, set base = cap."
             )
 
     def allows(self, attempt: int, error: BaseException) -> bool:
-        return attempt <= self.times and isinstance(error, self.on)
+        return attempt <= self.times and self._matches(error)
+
+    def _matches(self, error: BaseException) -> bool:
+        if isinstance(error, self.on):
+            return True
+        if not isinstance(error, BaseExceptionGroup):
+            return False
+        return all(isinstance(part, Snooze) or self._matches(part) for part in error.exceptions)
 
     def backoff(self, attempt: int) -> float:
         from random import random
@@ -48,13 +59,34 @@ class Retry:
         return min(self.base * 2.0 ** min(attempt - 1, 64), self.cap) * (1 - self.jitter * random())
 
 
+def _error_types(given: object) -> tuple[type[BaseException], ...]:
+    """The classes in whatever `isinstance` takes, or in a list or a set of such."""
+    if isinstance(given, type) and issubclass(given, BaseException):
+        return (given,)
+    if get_origin(given) in (UnionType, Union):
+        given = get_args(given)
+    if not isinstance(given, tuple | list | set | frozenset):
+        raise InvalidOption("Retry's on must be an exception class or a tuple of them, as in on=(OSError,).")
+    return tuple(kind for part in given for kind in _error_types(part))
+
+
+def leaves_of(error: BaseException) -> list[BaseException]:
+    """The errors in an exception group, at any depth; or the error itself, if it is no group."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for part in error.exceptions for leaf in leaves_of(part)]
+    return [error]
+
+
 def pause_after(retry: Retry, attempt: int, error: BaseException, owner: str) -> float:
     """`owner` is for the log: the task or the buffer that has this `Retry`."""
     if retry.delay:
         try:
-            return checks.duration("the pause", retry.delay(attempt, error))
+            # The function was written for the errors in `on`. Of several in a group, the longest pause suits all.
+            errors = [leaf for leaf in leaves_of(error) if isinstance(leaf, retry.on)] or [error]
+            return max(checks.duration("the pause", retry.delay(attempt, each)) for each in errors)
         except BaseException as fault:
-            log.error("the delay function of %s raised %s; using the usual back-off", owner, locate(fault))
+            text = "the delay function of %s raised %s; using the usual back-off"
+            log.error(text, owner, locate(fault), exc_info=fault)
     return retry.backoff(attempt)
 
 

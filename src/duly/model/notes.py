@@ -10,6 +10,7 @@ from duly.model.writes import Insert, Move
 Reason: TypeAlias = Literal[
     "FAILED", "ABORTED", "TIMEOUT", "WORKER_LOST", "SCHEMA_MISMATCH", "DEADLINE_MISSED", "BAD_RESULT", "CIRCUIT_OPEN"
 ]
+"""Why a job is dead. Only jobs that were stored in format 1 have BAD_RESULT."""
 
 Trace: TypeAlias = dict[str, str]
 """A trace's context, as headers such as `traceparent`."""
@@ -53,6 +54,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     started: int = 0  # of the run under way, or the last; 0 if it has not been recorded
     finished: int = 0
     result: Raw = NOTHING
+    result_error: str = ""  # why the result of a job that is done could not be stored
     version: int = 1
     timeout: float | None = None  # in place of the task's; below 0, there is none
     meta: Raw = NOTHING
@@ -67,6 +69,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     overdue: bool = False  # its timeout is recorded, and it waits for the handler to stop
     retry_in: float | None = None  # while overdue: the pause that follows, unless there is a reason
     cancel: Literal["keep", "remove"] | None = None  # asked of a running job
+    returned: bool = False  # it is cancelled, but its handler never noticed, and returned `result`
     scheduled_for: int = 0  # the firing that made this job
     merged_into: str = ""  # it is done in that another job has taken over its work, and its handle follows that one
     rank: int | None = None  # its own, while the row's is a number of arrival

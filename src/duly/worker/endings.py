@@ -36,6 +36,7 @@ def after_run(core: Core, run: Run) -> tuple[Cause, Change]:
         notes.crashes = 0  # a part has been got through, so earlier crashes say nothing of the next
         return "snooze", _again(core, job, notes, "snooze", run.snooze)
     notes.attempts, notes.result, notes.finished = run.attempt, run.result, run.ended
+    notes.result_error = run.result_error
     return "done", core.move(job, notes, "done", "done")
 
 

@@ -105,8 +105,10 @@ class Holder:
                 if started:
                     due = due_since(job, run.notes) if job.notes else job.due
                     times[job.queue, job.task, cause].extend((started - due, (run.ended or clock()) - started))
-                    if every or cause != "done":
+                    if every or cause != "done" or run.result_error:
                         self.reports.tell(cause, job, run.notes, run.verdict)
+                        if run.ended:
+                            run.verdict = None  # its traceback holds the run, and a cycle would wait for the collector
                 elif cause != "interrupt":
                     self.reports.ending(cause, job, run.notes, run.verdict)
             pending = again
@@ -142,6 +144,7 @@ class Holder:
         """A handler has ignored its timeout. The timeout is recorded now; a retry waits until the handler stops."""
         if run.stop == "timeout":
             run.verdict = verdicts.of_timeout(run, None)
+            verdicts.report(self.core, run.row, run.verdict)
         log.warning("job %s of %s has timed out, but its handler is still running", run.id, run.task)
         self.desk.submit(self._record_overdue(run))
 

@@ -1,10 +1,24 @@
-"""The log of a process that duly's own command has started."""
+"""Sets up the log of a worker, and keeps it from being switched off by accident."""
 
 import logging
+
+from duly.client.events import log
 
 
 def log_to_stderr(level: int) -> None:
     """Call this after the app is imported: logging that the app has set up itself stays as it is."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s[%(process)d]: %(message)s", level=level)
-    if not (log := logging.getLogger("duly")).level:
+    if not log.level:
         log.setLevel(level)
+    keep_enabled()
+
+
+def keep_enabled() -> None:
+    """Undo what `dictConfig` and `fileConfig` do by default: they disable every logger that they do not name.
+
+    A lifespan or a job may call them at any time. To quieten duly on purpose, set the level of its logger.
+    """
+    if log.disabled:
+        for name, logger in log.manager.loggerDict.copy().items():
+            if name.partition(".")[0] == log.name and isinstance(logger, logging.Logger):
+                logger.disabled = False

@@ -8,11 +8,10 @@ from types import CoroutineType
 from typing import Any
 
 from duly.client import checks
-from duly.client.codec import explain
 from duly.client.current import current_job
+from duly.client.errors import why_unstorable
 from duly.client.middleware import Steps, around
 from duly.client.retry import Snooze
-from duly.model.errors import InvalidValue
 from duly.store.threads import Bell, ForkAware
 from duly.worker import verdicts
 from duly.worker.exiting import end_fork
@@ -91,6 +90,8 @@ class Performer(ForkAware):
             return False
         run.started = now
         current_job.set(run)
+        if self._hooks.error_reporter:
+            self._hooks.error_reporter.begin(run.row, run.attempt)
         if self._hooks.tracer:
             run.end_span = self._hooks.tracer.begin(run)
         try:
@@ -99,9 +100,8 @@ class Performer(ForkAware):
                 body = definition.upgrade(body, run.notes.version)
             run.arguments = definition.signature.load(body)
         except Exception as error:
-            misfit = InvalidValue(f"its stored arguments do not fit {definition.name}: {explain(error)}")
-            misfit.__cause__ = error
-            run.verdict, run.ended = verdicts.final("SCHEMA_MISMATCH", misfit), now
+            run.verdict, run.ended = verdicts.of_bad_arguments(run, error), now
+            verdicts.report(self._core, run.row, run.verdict)
             if run.end_span:
                 _end_span(run)
             return False
@@ -125,7 +125,7 @@ class Performer(ForkAware):
                 if value is not None or not run.definition.signature.result.takes_none:
                     run.result = run.stored_result(value)
             except BaseException as fault:
-                run.verdict = verdicts.final("BAD_RESULT", fault)
+                run.result_error = why_unstorable(fault)
         elif isinstance(error := verdicts.unwrapped(error), Snooze):
             try:
                 run.snooze = checks.duration("Snooze's delay", error.delay)
@@ -133,6 +133,8 @@ class Performer(ForkAware):
                 run.verdict = verdicts.of_error(run, fault)
         else:
             run.verdict = verdicts.of_error(run, error)
+        if run.verdict and not run.overdue:
+            verdicts.report(self._core, run.row, run.verdict)
         if run.end_span:
             _end_span(run)
 

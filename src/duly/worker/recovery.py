@@ -10,6 +10,7 @@ from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Row
 from duly.store.procedures import Procedure, Request, read, write
+from duly.worker import verdicts
 from duly.worker.endings import after_crash
 from duly.worker.holder import Holder
 from duly.worker.leases import leases_of, resignation, without_lease
@@ -75,5 +76,9 @@ def take_back(core: Core, reports: Reports, jobs: list[Row]) -> Procedure[int]:
     refusals = (yield Request([change for _, change in endings])).refusals
     for index, (cause, _) in enumerate(endings):
         if index not in refusals:
-            reports.ending(cause, jobs[index], notes[index])
+            is_dead = cause == "dead" and notes[index].reason == "WORKER_LOST"
+            verdict = verdicts.of_lost_worker(notes[index].failures[-1].error) if is_dead else None
+            if verdict:
+                verdicts.report(core, jobs[index], verdict)
+            reports.ending(cause, jobs[index], notes[index], verdict)
     return len(jobs) - len(refusals)

@@ -1,8 +1,9 @@
-"""Says what happened to which job, in the log and as events. The log gets no arguments, results or error messages."""
+"""Says what happened to which job, in the log and as events. A log line's text holds none of a job's data."""
 
 import logging
 import threading
 from queue import SimpleQueue
+from types import TracebackType
 from typing import Any, Final
 
 from duly.client.errors import locate
@@ -12,6 +13,7 @@ from duly.model.notes import Notes
 from duly.model.rows import Row
 from duly.store.threads import start_thread
 from duly.worker.ledger import Ledger
+from duly.worker.logs import keep_enabled
 from duly.worker.run import Verdict
 
 _MOST_UNDELIVERED: Final = 10_000
@@ -62,7 +64,14 @@ class Reports:
             failure = notes.failures[-1]
             data |= {"reason": failure.reason, "error": failure.error}
             text += f": {failure.reason} on attempt {failure.attempt}" + (f", with {verdict.where}" if verdict else "")
-        log.log(level, "job %s of %s %s", job.id, job.task, text)
+        keep_enabled()
+        if cause == "done" and notes.result_error:
+            log_unstored_result(job.id, job.task)
+        elif verdict and cause in ("retry", "dead"):
+            context = verdict.context.copy()  # a stuck handler's report may still be running in the original
+            context.run(log.log, level, "job %s of %s %s", job.id, job.task, text, exc_info=_exc_info(verdict))
+        else:
+            log.log(level, "job %s of %s %s", job.id, job.task, text)
         self.about_job(name, job, **data)
 
     def about_job(self, name: str, job: Row, /, **data: Any) -> None:
@@ -91,3 +100,13 @@ class Reports:
                 self._events.deliver(event)
             except BaseException as error:  # were this thread to end, the worker would wait for it for ever
                 log.error("a listener for %s raised %s", event.name, locate(error))
+
+
+def log_unstored_result(id: str, task: str) -> None:
+    log.error("job %s of %s is done, but its result cannot be stored; reading the result says why", id, task)
+
+
+def _exc_info(verdict: Verdict) -> tuple[type[BaseException], BaseException, TracebackType | None] | None:
+    """A tuple, because `logging` passes over an exception that is false, as one with a `__len__` may be."""
+    error = verdict.exception
+    return None if error is None else (type(error), error, error.__traceback__)

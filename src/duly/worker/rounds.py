@@ -18,6 +18,7 @@ from duly.worker.contact import Contact
 from duly.worker.holder import Holder
 from duly.worker.lanes import ALONE, UNKNOWN, Lanes
 from duly.worker.leases import WorkerInfo, renewal, runnable
+from duly.worker.logs import keep_enabled
 from duly.worker.recovery import Strays, lapsed_holders, recover
 from duly.worker.repertoire import Herald
 
@@ -44,6 +45,7 @@ class Rounds:
 
     def begin(self) -> None:
         holder = self._holder
+        keep_enabled()
         self._once(self._herald.publish)
         self._once(self._renew)
         if holder.runs:

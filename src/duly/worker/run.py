@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
 from duly.client import checks
@@ -31,13 +32,18 @@ stopping: Final = threading.RLock()
 """Held while a run is being stopped, or given a callback."""
 
 
-class Verdict(Struct, frozen=True, gc=False):
-    """A failed attempt. `retry_in` is None if it was the last. `where` is what a log may say of the error."""
+class Verdict(Struct, frozen=True):
+    """A failed attempt. `retry_in` is None if it was the last. `where` is what a log line may say of the error.
+
+    `exception` goes with the log record, which is written in `context`: the context variables that the job had set.
+    """
 
     reason: Reason
     error: Error
     where: str
     retry_in: float | None = None
+    exception: BaseException | None = None
+    context: Context = field(default_factory=copy_context)
 
 
 class Run(Struct, eq=False):
@@ -59,6 +65,7 @@ class Run(Struct, eq=False):
     runner: "Task[None] | int | None" = None
     stop: Stop | None = None
     result: Raw = NOTHING
+    result_error: str = ""
     verdict: Verdict | None = None
     snooze: float | None = None
     reported: Progress | None = None

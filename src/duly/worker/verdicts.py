@@ -2,30 +2,59 @@
 
 import sys
 import traceback
+from types import FrameType, TracebackType
 
-from duly.client.errors import describe, locate, storable
-from duly.client.retry import Abort, Snooze, pause_after
+from duly.client.codec import explain
+from duly.client.core import Core
+from duly.client.errors import describe, locate, past_own_frames, storable
+from duly.client.retry import Abort, Snooze, leaves_of, pause_after
+from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Reason
+from duly.model.rows import Row
 from duly.worker.run import Run, Verdict
 
 
-def final(reason: Reason, error: BaseException) -> Verdict:
-    return Verdict(reason, _describe(error), locate(error))
+class WorkerLost(Exception):
+    """Stands for the crash that killed a job, in the log and in an error tracker. It is never raised."""
 
 
 def unwrapped(error: BaseException) -> BaseException:
     """A task group wraps what its tasks raise. If that is only `Snooze` and `Abort`, they count, and `Abort` first."""
-    if isinstance(error, BaseExceptionGroup):
-        parts = [unwrapped(part) for part in error.exceptions]
-        if all(isinstance(part, Snooze | Abort) for part in parts):
-            return max(parts, key=lambda part: isinstance(part, Abort))
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    leaves = leaves_of(error)
+    if all(isinstance(leaf, Snooze | Abort) for leaf in leaves):
+        return max(leaves, key=lambda leaf: isinstance(leaf, Abort))
     return error
 
 
 def of_error(run: Run, error: BaseException) -> Verdict:
-    if isinstance(error, Abort):
-        return final("ABORTED", error)
-    return Verdict("FAILED", _describe(error), locate(error), _pause(run, error))
+    if is_abort(error):
+        return _of_exception("ABORTED", error, None)
+    return _of_exception("FAILED", error, _pause(run, error))
+
+
+def is_abort(error: BaseException) -> bool:
+    return any(isinstance(leaf, Abort) for leaf in leaves_of(error))
+
+
+def of_bad_arguments(run: Run, error: Exception) -> Verdict:
+    """For stored arguments that cannot be read. The decoder's message may quote them, so the log gets its stack."""
+    summary = f"its stored arguments do not fit {run.definition.name}"
+    stored = InvalidValue(f"{summary}: {explain(error)}")
+    stored.__cause__ = error
+    logged = InvalidValue(summary).with_traceback(error.__traceback__)
+    return Verdict("SCHEMA_MISMATCH", describe(stored), locate(stored), None, logged)
+
+
+def of_lost_worker(error: Error) -> Verdict:
+    return Verdict("WORKER_LOST", error, "a lost worker", None, WorkerLost(error.message))
+
+
+def report(core: Core, job: Row, verdict: Verdict) -> None:
+    """Tell the error tracker, if there is one, of a failure. That takes milliseconds, on the calling thread."""
+    if (reporter := core.hooks.error_reporter) and verdict.exception is not None:
+        verdict.context.run(reporter.report, job, verdict.exception, verdict.retry_in is None)
 
 
 def timeout_error(run: Run) -> TimeoutError:
@@ -36,20 +65,27 @@ def of_timeout(run: Run, interruption: BaseException | None) -> Verdict:
     """The traceback shows where the handler was: when it was interrupted, or now if it runs on."""
     error = timeout_error(run)
     frame = sys._current_frames().get(run.runner) if isinstance(run.runner, int) else None
-    if interruption:
-        lines = traceback.format_tb(interruption.__traceback__)
-    else:
-        lines = traceback.format_stack(frame) if frame else []
+    error.__traceback__ = interruption.__traceback__ if interruption else _traceback_to(frame)
+    lines = traceback.format_tb(error.__traceback__)
     trace = storable("".join(["Traceback (most recent call last):\n", *lines, f"TimeoutError: {error}\n"]))
-    return Verdict("TIMEOUT", Error("TimeoutError", str(error), trace), "a timeout", _pause(run, error))
+    return Verdict("TIMEOUT", Error("TimeoutError", str(error), trace), "a timeout", _pause(run, error), error)
 
 
-def _describe(error: BaseException) -> Error:
-    """Reading an error runs its author's code, which may raise anything."""
+def _traceback_to(frame: FrameType | None) -> TracebackType | None:
+    trace = None
+    while frame:
+        trace, frame = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno or 0), frame.f_back
+    return trace
+
+
+def _of_exception(reason: Reason, error: BaseException, retry_in: float | None) -> Verdict:
+    """Reading an error runs its author's code, which may raise anything. Such an error is kept from the log."""
     try:
-        return describe(error)
+        text = describe(error)
+        error.__traceback__ = past_own_frames(error.__traceback__)
     except BaseException:
-        return Error(type(error).__name__, "(it cannot be shown)")
+        return Verdict(reason, Error(type(error).__name__, "(it cannot be shown)"), locate(error), retry_in)
+    return Verdict(reason, text, locate(error), retry_in, error)
 
 
 def of_report(run: Run, error: Error, abort: bool) -> Verdict:

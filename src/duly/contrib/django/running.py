@@ -13,7 +13,7 @@ from django.utils.json import normalize_json
 
 from duly.client.current import current
 from duly.client.errors import describe
-from duly.client.retry import Abort, Snooze
+from duly.client.retry import Snooze
 from duly.contrib.django.bridge import Bridge, as_stored
 from duly.contrib.django.results import CANCELLED, amend, moment, result_of
 
@@ -38,7 +38,7 @@ class _Attempt:
 
     def fail(self, error: BaseException) -> bool:
         """False if the job is to run again, and so has not finished."""
-        from duly.worker.verdicts import timeout_error, unwrapped
+        from duly.worker.verdicts import is_abort, timeout_error, unwrapped
 
         run, error = self._run, unwrapped(error)
         if run.stop == "timeout":
@@ -47,7 +47,7 @@ class _Attempt:
             return False
         if run.stop == "cancel":
             self.result.errors.append(CANCELLED)
-        elif isinstance(error, Abort) or not run.definition.retry.allows(run.attempt - run.notes.forgiven, error):
+        elif is_abort(error) or not run.definition.retry.allows(run.attempt - run.notes.forgiven, error):
             text = describe(error)
             self.result.errors.append(TaskError(exception_class_path=text.path, traceback=text.traceback))
         else:

@@ -12,7 +12,6 @@ from duly.client.plan import Cause
 from duly.client.steering import rewritten
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
 from duly.features.remote.shapes import Done, Failed, Held, Progressed, Receipt, Snoozed
-from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Notes, Progress, decode_notes
 from duly.model.rows import Row
 from duly.model.writes import Move, writes_of
@@ -55,7 +54,7 @@ class Clerk:
         self, cause: Cause, job: Row, notes: Notes, verdict: Verdict | None = None, started: int = 0, ended: int = 0
     ) -> None:
         self._ledger.note(job, cause, started, ended)
-        if cause != "done" or self.reports.wants_successes:
+        if cause != "done" or notes.result_error or self.reports.wants_successes:
             self.reports.tell(cause, job, notes, verdict)
 
     def close(self) -> None:
@@ -83,8 +82,7 @@ class Clerk:
             try:
                 run.result = self._stored_result(run, outcome.result)
             except DECODE_ERRORS as error:
-                misfit = InvalidValue(f"cannot store the result of {run.task}: {explain(error)}")
-                run.verdict = verdicts.final("BAD_RESULT", misfit)
+                run.result_error = storable(f"cannot store the result of {run.task}: {explain(error)}")
         elif isinstance(outcome, Failed):
             said = outcome.error
             text = Error(said.type, storable(said.message), storable(said.traceback, LONGEST_TRACEBACK))

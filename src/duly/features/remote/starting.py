@@ -4,7 +4,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from duly.client import codec
-from duly.client.codec import encode, explain
+from duly.client.codec import encode
 from duly.client.definition import Definition
 from duly.client.plan import Moving
 from duly.features.remote.attempts import definition_for, run_of
@@ -68,8 +68,7 @@ class Starter:
 
     def _reject(self, job: Row, error: Exception, now: int) -> Procedure[Row | None]:
         run = run_of(self._core, job, decode_notes(job.notes), now)
-        misfit = InvalidValue(f"its stored arguments do not fit {job.task}: {explain(error)}")
-        run.verdict = verdicts.final("SCHEMA_MISMATCH", misfit)
+        run.verdict = verdicts.of_bad_arguments(run, error)
         found = yield from self._clerk.end(run)
         return None if isinstance(found, Receipt) else found
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from duly.client.codec import DECODE_ERRORS, explain
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
 from duly.features.workflow.history import Outcome, StepRecord
-from duly.model.errors import DulyError, JobCancelled, JobFailed, JobNotFound
+from duly.model.errors import DulyError, InvalidValue, JobCancelled, JobFailed, JobNotFound
 from duly.model.notes import Error
 from duly.model.rows import Row
 
@@ -86,7 +86,7 @@ class Execution:
 
     def resume(self, step: Step[Any], outcome: Outcome) -> None:
         result = None
-        if outcome.state == "done" and step.decode:
+        if outcome.state == "done" and step.decode and not outcome.error:
             try:
                 result = step.decode(outcome.result)
             except DECODE_ERRORS as error:
@@ -141,6 +141,8 @@ def _error_of(step: Step[Any], outcome: Outcome) -> DulyError | None:
         failed = JobFailed(outcome.job, outcome.reason or "FAILED", error.type, error.message, error.traceback)
         failed.add_note(f"That was {which}.")
         return failed
+    if outcome.state == "done" and outcome.error:
+        return InvalidValue(f"job {outcome.job}, which is {which}, is done, but has no result: {outcome.error.message}")
     if outcome.state == "cancelled":
         return JobCancelled(f"job {outcome.job}, which is {which}, was cancelled.")
     if outcome.state == "removed":

@@ -86,7 +86,8 @@ def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -
     if notes.merged_into:
         return Outcome("follows", now, notes.merged_into)
     if state == "done":
-        return Outcome("done", now, id, notes.result)
+        unstored = Error("InvalidValue", notes.result_error) if notes.result_error else None
+        return Outcome("done", now, id, notes.result, error=unstored)
     if state == "dead":
         return Outcome("dead", now, id, reason=notes.reason, error=notes.failures[-1].error if notes.failures else None)
     return Outcome("removed" if state == "removed" else "cancelled", now, id, ran=ran)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from duly.client.codec import explain
 from duly.client.definition import Definition
-from duly.client.errors import describe, locate
+from duly.client.errors import describe, locate, storable
 from duly.client.events import log
 from duly.client.retry import Abort
 from duly.client.steering import rewritten
@@ -21,8 +21,9 @@ from duly.features.workflow.replay import Replay
 from duly.features.workflow.sitting import RUN, Sitting, permits_in
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidValue
-from duly.model.notes import Error, Failure, Notes, Reason
+from duly.model.notes import NOTHING, Error, Failure, Notes, Reason
 from duly.store.procedures import Procedure
+from duly.worker.reports import log_unstored_result
 
 _TRY_STALLED_EVERY: Final = 60 * SECOND
 _MISMATCH: Final = "WorkflowMismatch"
@@ -52,11 +53,21 @@ def run_code(
     if not (yield from sitting.confirm_job()):
         return None  # a message about that is on its way
     if error := execution.error:
-        log.error("workflow %s of %s failed with %s", sitting.id, definition.name, locate(error))
+        sitting.turn.afterwards.append(partial(_report_failure, sitting, definition, execution, error))
         _unwind(sitting, "ABORTED" if isinstance(error, Abort) else "FAILED", describe(error))
     else:
         _finish(sitting, definition, execution)
     return None
+
+
+def _report_failure(sitting: Sitting, definition: Definition, execution: Execution, error: BaseException) -> None:
+    def report() -> None:
+        # A failed step has been reported already, with its own stack.
+        if (reporter := sitting.core.hooks.error_reporter) and sitting.job and not execution.fatal_steps():
+            reporter.report(sitting.job, error, is_final=True)
+        log.error("workflow %s of %s failed with %s", sitting.id, definition.name, locate(error), exc_info=error)
+
+    execution.context.run(report)
 
 
 def _begin(sitting: Sitting, definition: Definition) -> Execution | None:
@@ -78,21 +89,24 @@ def _begin(sitting: Sitting, definition: Definition) -> Execution | None:
     execution = Execution(flow, partial(bound, flow, arguments), sitting.run.life, permits_in(notes))
     if tracer := sitting.core.hooks.tracer:
         execution.context.run(tracer.mute)
+    if reporter := sitting.core.hooks.error_reporter:
+        execution.context.run(reporter.begin, sitting.job, 1)
     return execution
 
 
 def _finish(sitting: Sitting, definition: Definition, execution: Execution) -> None:
+    result, result_error = NOTHING, ""
     try:
         result = Raw(definition.signature.result.dump(execution.result, sitting.core.max_size))
     except InvalidValue as error:
-        log.error("workflow %s of %s failed: its result cannot be stored", sitting.id, definition.name)
-        return _unwind(sitting, "BAD_RESULT", Error("InvalidValue", f"cannot store the result: {error}"))
+        result_error = storable(f"cannot store the result of {definition.name}: {error}")
+        sitting.turn.afterwards.append(partial(log_unstored_result, sitting.id, definition.name))
     for step in execution.flow.steps:
         if step.kind == "wait" and step.record and step.ending is None:
             address = sitting.address(sitting.history.outcome_key(step.index, step.record))
             sitting.turn.add(signals.message(step.record.mark, signals.Withdrawn(address)))
     sitting.run.phase = "over"
-    return sitting.end(replace(_mended_notes(sitting), result=result))
+    return sitting.end(replace(_mended_notes(sitting), result=result, result_error=result_error))
 
 
 def _unwind(sitting: Sitting, reason: Reason, error: Error) -> None:

@@ -1,0 +1,58 @@
+"""Reports jobs' failures to Sentry, if the program has initialised it. duly never imports the SDK itself."""
+
+import sys
+from typing import Any
+
+from duly.client.core import Core
+from duly.client.errors import locate
+from duly.client.events import log
+from duly.client.hooks import Chore
+from duly.model.rows import Row
+from duly.store.procedures import Procedure
+
+
+def install(core: Core) -> None:
+    def look_for_sentry() -> Procedure[None]:
+        """A worker runs this before its first claim and at each heartbeat, so a lifespan may initialise Sentry too."""
+        sdk: Any = sys.modules.get("sentry_sdk")
+        is_active = hasattr(sdk, "is_initialized") and sdk.is_initialized()  # which version 1 of the SDK lacks
+        core.hooks.error_reporter = SentryReporter(sdk) if is_active else None
+        yield from ()
+
+    def on_worker() -> Chore:
+        return look_for_sentry
+
+    core.hooks.on_worker.append(on_worker)
+
+
+class SentryReporter:
+    """Gives each attempt its own Sentry scope, and turns each failed attempt into one event."""
+
+    def __init__(self, sdk: Any) -> None:
+        self._sdk = sdk
+
+    def begin(self, job: Row, attempt: int) -> None:
+        """The scopes are context variables. The job's context ends with the attempt, so nothing needs restoring."""
+        scopes = self._sdk.Scope
+        try:
+            scopes.set_current_scope(scopes.get_current_scope().fork())
+            scopes.set_isolation_scope(scope := scopes.get_isolation_scope().fork())
+            scope.clear_breadcrumbs()
+            scope.set_new_propagation_context()
+            scope.set_tags(_tags_of(job) | {"duly.attempt": attempt})
+        except Exception as fault:
+            log.warning("Sentry raised %s; job %s goes on without a scope of its own", locate(fault), job.id)
+
+    def report(self, job: Row, error: BaseException, is_final: bool) -> None:
+        try:
+            with self._sdk.new_scope() as scope:
+                scope.set_tags(_tags_of(job))
+                scope.set_level("error" if is_final else "warning")
+                scope.set_transaction_name(job.task)
+                self._sdk.capture_exception((type(error), error, error.__traceback__))
+        except BaseException as fault:
+            log.warning("Sentry raised %s, and has missed a failure of job %s", locate(fault), job.id)
+
+
+def _tags_of(job: Row) -> dict[str, object]:
+    return {"duly.job": job.id, "duly.task": job.task, "duly.queue": job.queue}
