@@ -161,13 +161,16 @@ class App(HasCore):
         return await self.core.link.arun(enqueue_many(self.core, gathered), transaction)
 
     def send(
-        self, task: str, arguments: Mapping[str, Any] = {}, *, version: int = 1, **options: Unpack[JobOptions]
+        self, task: str, arguments: Mapping[str, Any] = {}, *, version: int | None = None, **options: Unpack[JobOptions]
     ) -> Handle[Any]:
-        """Enqueue by the task's name. The arguments are checked if this app has the task, in that version."""
+        """Enqueue by the task's name. The arguments are checked if this app has the task, in that version.
+
+        `version` is 1 if it is left out. It must be given if this app has the task at a later version.
+        """
         return self.core.link.run(enqueue(self.core, [call_by_name(self.core, task, arguments, version, options)]))[0]
 
     async def asend(
-        self, task: str, arguments: Mapping[str, Any] = {}, *, version: int = 1, **options: Unpack[JobOptions]
+        self, task: str, arguments: Mapping[str, Any] = {}, *, version: int | None = None, **options: Unpack[JobOptions]
     ) -> Handle[Any]:
         """`send`, for async code."""
         call = call_by_name(self.core, task, arguments, version, options)
