@@ -7,7 +7,7 @@ from duly.client.call import Call
 from duly.client.definition import Definition
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.client.keepers import Keeper, Tickets
+from duly.client.keepers import Keeper, Tickets, Turn
 from duly.client.middleware import Middleware
 from duly.client.options import Check, Options
 from duly.client.plan import Enqueuing, Moving
@@ -72,6 +72,8 @@ class Hooks:
         """Makes the plans of `enqueue`, around `plan`. Unlike a hook it may wait, so keepers' jobs do not meet it."""
         self.admit: list[Callable[[Sequence[Call[Any]], Sent], Procedure[None] | None]] = []
         """Each sees the jobs of an `enqueue`, never a keeper's, before the commit. What it gives may wait or raise."""
+        self.charge: Callable[[Turn, Insert], Procedure[int]] | None = None
+        """Counts a keeper's new job against its tenant's enqueue rate. It gives 0, or else the instant to wait for."""
         self.courier: Courier | None = None
         """Stands in for the commit of new jobs, to keep them through an outage. It needs `plans_every_enqueue`."""
         self.courier_is_keeping = False
