@@ -44,6 +44,14 @@ class Tickets(Protocol):
         """With NO_TICKET, the job may start, has nothing to give back, and returns to its line if interrupted."""
 
 
+CodeRunner: TypeAlias = Callable[["Turn", Callable[[], None]], None]
+
+
+def busy_key(keeper: str) -> str:
+    """The key of a record that exists while a worker runs slow code for this keeper. It holds the keeper's state."""
+    return f"busy {keeper}"
+
+
 class Turn:
     """One keeper, claimed. What its function leaves here commits as one change, with the deletion of `messages`.
 
@@ -55,6 +63,10 @@ class Turn:
     The function runs on the worker's own thread, so it leaves a user's code to `aside`. That may take longer than the
     claim lasts. If their own guards are enough to make `writes` right, set `outlasts_claim`: they then commit all the
     same, without the state, and the messages are delivered again.
+
+    Code that is nearly always quick may go to `run_inline` instead. If it proves slow, the worker keeps its lease, and
+    the turn still commits unless another has. A worker that finds the keeper's `busy_key` should set `is_postponed`:
+    nothing is then committed, and the messages are delivered again when the claim lapses.
 
     Set `watch` if endings will post the next messages. If those come soon, in this worker, the next turn is `early`:
     it has their messages alone, and commits with them. Other messages may be waiting, and if the commit is refused,
@@ -72,7 +84,10 @@ class Turn:
         aside: Aside | None = None,
         early: Early | None = None,
         crowd: int = 1,
+        runner: CodeRunner | None = None,
     ) -> None:
+        self._runner = runner
+        self.ran_inline = self.is_postponed = False
         self.crowd = crowd
         self.early = early
         self.watch: Watch | None = None
@@ -91,6 +106,11 @@ class Turn:
         self.wake: list[str] = []
         self._stamp = inbox.record.stamp
         self._only_summed: dict[str, bool] = {}  # for each record that `add_if_apart` has named
+
+    def run_inline(self, code: Callable[[], None]) -> None:
+        """Call a user's code on the worker's own thread."""
+        self.ran_inline = True
+        self._runner(self, code) if self._runner else code()
 
     def add(self, change: Change) -> None:
         self.writes += writes_of(change)

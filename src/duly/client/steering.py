@@ -82,6 +82,7 @@ def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
 def revival(core: Core, job: Row, notes: Notes) -> Change | None:
     if job.state in ("dead", "cancelled"):
         notes = replace(notes, forgiven=notes.attempts, crashes=0, reason=None, finished=0, result=NOTHING)
+        notes.returned = False
     elif job.state != "scheduled":
         return None
     return core.move(job, notes, "revive", "ready")

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from duly.client.core import Core
 from duly.client.joining import commit_joined
-from duly.client.keepers import ANY_JOB, LONGEST_WATCH, Early, Turn
+from duly.client.keepers import ANY_JOB, LONGEST_WATCH, CodeRunner, Early, Turn
 from duly.model.clock import NEVER, NOW
 from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import Change, Insert, Move, Post, Refusal, Remove, Write, writes_of
@@ -38,8 +38,15 @@ class Express:
     """
 
     def __init__(
-        self, core: Core, relay: Relay, report: Callable[[Turn], None], claimed: Container[str], by_hand: bool
+        self,
+        core: Core,
+        relay: Relay,
+        report: Callable[[Turn], None],
+        claimed: Container[str],
+        by_hand: bool,
+        runner: CodeRunner | None,
     ) -> None:
+        self._runner = runner
         self._core = core
         self._relay = relay
         self._report = report
@@ -122,7 +129,7 @@ class Express:
                     writes.append(write)
         if not messages:
             return None
-        turn = Turn(Inbox(rest.kind, rest.record, messages), now, [], early=rest.early)
+        turn = Turn(Inbox(rest.kind, rest.record, messages), now, [], early=rest.early, runner=self._runner)
         try:
             with closing(self._core.hooks.keepers[rest.kind](turn)) as keeping:
                 if next(keeping, None) is not None or not turn.messages:  # a read would not see the endings

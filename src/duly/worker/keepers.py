@@ -2,18 +2,23 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from duly.client.aside import Aside
 from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.plan import Cause
-from duly.model.rows import Inbox
+from duly.model.reads import Messages
+from duly.model.rows import Inbox, Record
 from duly.model.writes import Check, Refusal, Write
-from duly.store.procedures import Procedure, Request, write
+from duly.store.procedures import Procedure, Request, read, write
 from duly.worker.express import Express
+from duly.worker.leases import WorkerInfo
 from duly.worker.relay import Relay
 from duly.worker.reports import Reports
+from duly.worker.slow_code import SlowCodeMonitor
 
 _KEEPERS_PER_CLAIM: Final = 1000
 _MOST_TRIES: Final = 20
@@ -21,13 +26,16 @@ _ENDINGS: Final[dict[str, Cause]] = {"job.done": "done", "job.dead": "dead", "jo
 
 
 class Turns:
-    def __init__(self, core: Core, reports: Reports, relay: Relay, by_hand: bool) -> None:
+    def __init__(
+        self, core: Core, reports: Reports, relay: Relay, by_hand: bool, worker: WorkerInfo | None = None
+    ) -> None:
+        self._runner = SlowCodeMonitor(core, worker).run if worker and not by_hand else None
         self._core = core
         self._reports = reports
         self._committing = False
         self._aside = Aside()
         self._next: dict[str, tuple[Inbox, int] | None] = {}  # for each keeper whose turn is under way
-        self.express = Express(core, relay, self._report, self._next, by_hand)
+        self.express = Express(core, relay, self._report, self._next, by_hand, self._runner)
 
     @property
     def room(self) -> int:
@@ -52,7 +60,7 @@ class Turns:
         """A keeper that fails stays claimed for a few seconds; then its messages are delivered again."""
         refused: list[tuple[Write, Refusal]] = []
         while len(refused) < _MOST_TRIES:
-            turn = Turn(inbox, now, refused, self._aside, crowd=max(crowd, len(self._next)))
+            turn = Turn(inbox, now, refused, self._aside, crowd=max(crowd, len(self._next)), runner=self._runner)
             try:
                 yield from self._core.hooks.keepers[inbox.kind](turn)
             except BaseException as error:
@@ -64,8 +72,14 @@ class Turns:
                 if not (yield from write(Check(inbox.record.key, inbox.record.stamp))):
                     log.error("a keeper of the kind %s raised %s, and will be tried again", inbox.kind, locate(error))
                 return
+            if turn.is_postponed:
+                return
             change, self._committing = turn.change(), True
             refusal = yield from self.express.commit(turn, change)
+            while turn.ran_inline and refusal and (record := (yield from _only_claimed(inbox, refusal))):
+                inbox = replace(inbox, record=record)
+                change = (replace(change[0], expect=record.stamp), *change[1:])
+                refusal = yield from self.express.commit(turn, change)
             if refusal is None:
                 self._report(turn)
                 return
@@ -85,3 +99,12 @@ class Turns:
             if name == "job.dead":
                 log.error("job %s of %s is dead: %s", data["id"], data["task"], data["reason"])
             self._reports.emit(name, **data)
+
+
+def _only_claimed(inbox: Inbox, refusal: Refusal) -> Procedure[Record | None]:
+    """The keeper's record, if a turn was refused only because another worker has claimed it and committed nothing."""
+    record, first = refusal.record, inbox.messages[:1]
+    if refusal.write or record is None or record.value != inbox.record.value or not first:
+        return None
+    letters = yield from read(Messages(1, (record.key, first[0].due, first[0].id - 1)))
+    return record if [(each.key, each.id) for each in letters] == [(record.key, first[0].id)] else None
