@@ -1,12 +1,12 @@
 """The limits that this app declares, and the gates that they set for a job."""
 
-import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any, Final, NamedTuple
 
 from msgspec.structs import replace
 
 from duly.client import checks
+from duly.client.callables import signature_of
 from duly.client.definition import Definition
 from duly.client.fingerprint import canonical, digest
 from duly.features.gates import Gate, is_lasting, key_of
@@ -67,7 +67,7 @@ class Rules:
             if limit.by:
                 if (arguments := arguments or _arguments(definition, job.body or b"", version)) is None:
                     return
-                gate = replace(gate, key=key_of(name, _digest(arguments[limit.by])))
+                gate = replace(gate, key=key_of(name, _digest(arguments.get(limit.by))))
             gates.append(gate)
         route += gates
 
@@ -112,7 +112,7 @@ def _as_shared(limit: Limit) -> Limit:
 
 
 def _check_by(definition: Definition, by: str) -> None:
-    parameters = inspect.signature(definition.function).parameters
+    parameters = signature_of(definition.function).parameters
     names = [name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
     if by not in names:
         fix = f"Choose one of: {', '.join(names)}." if names else "Add one, or leave out by=."

@@ -3,9 +3,7 @@
 from datetime import timedelta
 from typing import Final
 
-from msgspec import json
-
-from duly.client import checks
+from duly.client import checks, codec
 from duly.client.call import Call
 from duly.client.fingerprint import canonical_arguments, digest
 from duly.client.options import Check
@@ -77,7 +75,7 @@ def key_of(call: Call[object]) -> str:
     if "key" in options.extra:
         source = options.extra["key"]
     elif definition is None or definition.version != options.version:
-        source = canonical_arguments(json.decode(call.body), {})
+        source = canonical_arguments(codec.decode(call.body), {})
     elif (signature := definition.signature).is_flat:
         source = sorted(signature.load(call.body).items())
     else:

@@ -17,7 +17,7 @@ from duly.client.steering import clean_id
 from duly.features.options import TaskOptions
 from duly.features.workflow import hooks, signals
 from duly.features.workflow.cache import Executions
-from duly.features.workflow.declaring import Workflow, WorkflowDecorator, check_options, stand_in_for
+from duly.features.workflow.declaring import Workflow, WorkflowDecorator, call_workflow, check_options, stand_in_for
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
 from duly.features.workflow.history import KEEPER, STALLED, kind_of
 from duly.features.workflow.listing import StepInfo, steps_of
@@ -65,8 +65,8 @@ class Workflows:
         check_options(options)
         if function is None:
             return lambda function: self.declare(function, **options)
-        stand_in, call = stand_in_for(function)
-        definition = core.declare(stand_in, options)
+        definition = core.declare(stand_in_for(function), options)
+        call = partial(call_workflow, function, definition)
         workflow: Workflow[..., Any] = Workflow(core, definition)  # first: its jobs need not carry the mark below
         definition.options = definition.options.changed(extra=definition.options.extra | {RUN: call})
         definition.needs_slot = False
@@ -77,17 +77,23 @@ class Workflows:
         return workflow
 
     @overload
-    def signal(self, name: str, *, keep: Duration = ...) -> Signal[None]: ...
+    def signal(self, name: str, *, keep: Duration = ..., carry_over: bool = ...) -> Signal[None]: ...
     @overload
-    def signal(self, name: str, value: type[T], *, keep: Duration = ...) -> Signal[T]: ...
-    def signal(self, name: str, value: Any = None, *, keep: Duration = _SIGNALS_ARE_KEPT) -> Signal[Any]:
-        """A signal whose values have the type `value`. One that no workflow has taken is dropped after `keep`."""
+    def signal(self, name: str, value: type[T], *, keep: Duration = ..., carry_over: bool = ...) -> Signal[T]: ...
+    def signal(
+        self, name: str, value: Any = None, *, keep: Duration = _SIGNALS_ARE_KEPT, carry_over: bool = False
+    ) -> Signal[Any]:
+        """A signal whose values have the type `value`. One that no workflow has taken is dropped after `keep`.
+
+        With `carry_over`, a signal that one run has not taken may answer a later run with the same key.
+        """
         name = checks.name("a signal's name", name)
         try:
             shape = Shape("value", value, "Give the signal that type.")
         except TypeError as error:
             raise InvalidOption(f"the signal {name} cannot carry that type: {error}.") from None
-        self.signals[name] = Signal(self._core, name, shape, checks.duration("keep", keep, zero=False))
+        carry_over = checks.choice("carry_over", carry_over, (False, True))
+        self.signals[name] = Signal(self._core, name, shape, checks.duration("keep", keep, zero=False), carry_over)
         return self.signals[name]
 
     def steps(self, id: str, *, after: int = 0, limit: int | None = None) -> list[StepInfo]:

@@ -7,6 +7,7 @@ from inspect import Parameter
 from typing import Any, Concatenate, Final, ParamSpec, Protocol, TypeVar
 
 from duly.client import checks
+from duly.client.callables import mark_stand_in, signature_of
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.task import Producer
@@ -39,9 +40,9 @@ def check_options(options: dict[str, Any]) -> None:
     checks.integer("a workflow's version", options.get("version", 1), 1, _LAST_VERSION)
 
 
-def stand_in_for(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[[Flow, dict[str, Any]], Any]]:
-    """A function with the signature that jobs are checked against, and a way to call the real one."""
-    signature = inspect.signature(function) if inspect.iscoroutinefunction(function) else inspect.Signature()
+def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function with the signature that jobs are checked against."""
+    signature = signature_of(function) if inspect.iscoroutinefunction(function) else inspect.Signature()
     parameters = list(signature.parameters.values())
     if not parameters or parameters[0].kind not in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD):
         raise InvalidOption("a workflow is an `async def` whose first parameter is `flow: duly.Flow`.")
@@ -50,15 +51,11 @@ def stand_in_for(function: Callable[..., Any]) -> tuple[Callable[..., Any], Call
     async def stand_in(*args: Any, **kwargs: Any) -> Any:
         raise InvalidOption(f"{function.__name__} is a workflow, so only its keeper can run it.")
 
-    def call(flow: Flow, arguments: dict[str, Any]) -> Any:
-        bound = stored.bind_partial()
-        for name, parameter in stored.parameters.items():
-            if parameter.kind is Parameter.VAR_KEYWORD:
-                bound.arguments[name] = {key: arguments[key] for key in arguments.keys() - stored.parameters.keys()}
-            else:
-                bound.arguments[name] = arguments[name]
-        return function(flow, *bound.args, **bound.kwargs)
-
-    update_wrapper(stand_in, function).__signature__ = stored  # type: ignore[attr-defined]
+    mark_stand_in(update_wrapper(stand_in, function), stored, function)
     mark_lasting(stand_in)
-    return stand_in, call
+    return stand_in
+
+
+def call_workflow(function: Callable[..., Any], definition: Definition, flow: Flow, arguments: dict[str, Any]) -> Any:
+    args, kwargs = definition.signature.split(arguments)
+    return function(flow, *args, **kwargs)
