@@ -7,10 +7,9 @@ from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, Unpack
 
-from msgspec import json
 from msgspec.structs import replace
 
-from duly.client import checks
+from duly.client import checks, codec
 from duly.client.checks import Duration
 from duly.client.codec import plain_data
 from duly.client.events import Events, L, log
@@ -87,7 +86,7 @@ class Buffer(ForkAware, Generic[Data]):
         waiting = contents.waiting
         if journal:
             stored = _stored(data)
-            data = json.decode(stored)  # a copy, the same as would be sent after a crash
+            data = codec.decode(stored)  # a copy, the same as would be sent after a crash
         with flusher.lock:
             if len(waiting) + len(contents.sending) >= flusher.settings.capacity or self._closing:
                 evicted = self._make_room()

@@ -12,8 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Final
 
-from msgspec import json
-
+from duly.client import codec
 from duly.features.buffer.item import Item
 from duly.model.clock import to_datetime, to_instant
 from duly.model.errors import StoreError, StoreUnavailable
@@ -137,6 +136,6 @@ class Journal:
 
 def _items(rows: list[Any]) -> list[tuple[Item, bool]]:
     return [
-        (Item(id, json.decode(data), to_datetime(time), retries), bool(failed))
+        (Item(id, codec.decode(data), to_datetime(time), retries), bool(failed))
         for id, data, time, retries, failed in sorted(rows)
     ]
