@@ -43,7 +43,7 @@ def test_the_log_says_what_happened_to_which_job_and_its_own_text_shows_none_of_
         assert f"job {ids[how]} of {text}" in caplog.text
     shown = [*caplog.messages, *map(repr, app.jobs()), repr(producer), repr(producer.bind("", SECRET))]
     assert SECRET not in "".join(shown)
-    (damaged,) = [record for record in caplog.records if ids["damaged"] in record.getMessage()]
+    (damaged,) = [record for record in caplog.records if "SCHEMA_MISMATCH" in record.getMessage()]
     assert SECRET not in logging.Formatter().formatException(damaged.exc_info)
 
 

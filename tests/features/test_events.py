@@ -90,4 +90,4 @@ def test_async_listeners_are_waited_for_and_their_errors_reach_no_job(app, caplo
     app.work(burst=True)
     assert ([handle.result() for handle in handles], heard.count("job.done")) == ([1, 1], 2)
     assert caplog.text.count("raised ValueError") == 6
-    assert "a secret" not in caplog.text
+    assert "a secret" not in "".join(caplog.messages)

@@ -18,14 +18,17 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 class Noting(sentry_sdk.Transport):
     def capture_envelope(self, envelope):
         if event := envelope.get_event():
-            with open("events", "a") as file:
-                file.write(json.dumps(event) + "\\n")
+            note(json.dumps(event))
+
+def init():
+    sentry_sdk.init(dsn="", transport=Noting(), integrations=[LoggingIntegration(event_level={level})])
 
 @app.lifespan
 def sentry():
-    sentry_sdk.init(dsn="", transport=Noting(), integrations=[LoggingIntegration(event_level={level})])
-    sentry_sdk.set_tag("service", "shop")
+    init()
     yield
+
+sentry_sdk.set_tag("service", "shop")
 
 @app.task(retry=duly.Retry(1, base=0))
 def divide():
@@ -41,6 +44,10 @@ async def look_up():
 def dawdle():
     while True:
         time.sleep(0.01)
+
+@app.task(on_crash="dead")
+def crash():
+    os._exit(1)
 
 @app.workflow
 async def careless(flow):
@@ -59,7 +66,7 @@ def test_each_failed_attempt_is_one_sentry_event_with_its_stack_and_its_own_scop
     for task in (shop.look_up, shop.dawdle, shop.careless, shop.unlucky):
         task.enqueue()
     assert project.worker("--burst", "--concurrency", 1).wait(60) == 0
-    events = [json.loads(line) for line in (project.folder / "events").read_text().splitlines()]
+    events = [json.loads(line) for line in project.lines()]
 
     def summary(event):
         error = event["exception"]["values"][-1]
@@ -80,13 +87,13 @@ def test_each_failed_attempt_is_one_sentry_event_with_its_stack_and_its_own_scop
 
 
 def test_a_job_that_dies_with_its_worker_reaches_sentry(project):
-    crash = "\n@app.task(on_crash='dead')\ndef crash():\n    os._exit(1)\n"
-    shop = project.module(SENTRY.format(level=None).replace("@app.lifespan", "") + "next(sentry())" + crash)
+    shop = project.module(SENTRY.format(level=None))
+    project.write("started", "from shop import app, init\ninit()")
     handle = shop.crash.enqueue()
-    project.worker()
+    project.worker(app="started:app")
     with pytest.raises(duly.JobFailed, match="WORKER_LOST"):
         handle.result(30)
-    (event,) = map(json.loads, project.wait_for_lines(1, of="events"))
+    (event,) = map(json.loads, project.wait_for_lines(1))
     assert (event["exception"]["values"][-1]["type"], event["tags"]["duly.job"]) == ("WorkerLost", handle.id)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from support.jobs import counts, reasons
+from support.logs import unexpected_tracebacks
 
 SHOP = """
     class Fussy(Exception):
@@ -58,7 +59,7 @@ def test_any_error_is_recorded_and_retried(project):
     assert worker.wait() == 0
     for name, handle in handles:
         assert (shop.app.get(handle.id).error.type, reasons(shop.app, handle)) == (name, ["FAILED"] * 2)
-    assert "Traceback" not in worker.log
+    assert unexpected_tracebacks(worker.log) == []
 
 
 @pytest.mark.stores("sqlite")

@@ -8,6 +8,7 @@ from random import Random
 import duly
 from support.aftermath import leftovers
 from support.jobs import counts
+from support.logs import unexpected_tracebacks
 from support.processes import Project
 from support.rows import record_keys
 from support.waiting import wait_until
@@ -18,7 +19,7 @@ from torture.stores import STORES
 from torture.verdict import MIB, Verdict, has_grown, levels
 
 FEWEST_TO_JUDGE_LEVELS = 500_000
-_TROUBLE = re.compile(r"^.*(?:Traceback| raised | has lost the outcomes).*$", re.MULTILINE)
+_TROUBLE = re.compile(r"^\S.*(?: raised | has lost the outcomes).*$", re.MULTILINE)
 
 
 class Run:
@@ -46,7 +47,8 @@ class Run:
                 self._drain(fleet, store, app)
             except AssertionError as error:
                 self.breaches.append(f"the run was cut short, with jobs still waiting: {error}")
-            self.breaches += sorted({line for each in fleet.started for line in _TROUBLE.findall(each.log)})[:10]
+            log = "\n".join(each.log for each in fleet.started)
+            self.breaches += sorted({*_TROUBLE.findall(log), *unexpected_tracebacks(log)})[:10]
         self.report.append(f"{self._kind}, seed {self._seed}, {time.monotonic() - began:.0f} s")
         self._judge()
         return self

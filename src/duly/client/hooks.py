@@ -42,10 +42,10 @@ class Courier(Protocol):
 
 
 class ErrorReporter(Protocol):
-    """Sends jobs' failures to an error tracker. Both methods are called in the job's own context, and never raise."""
+    """Sends jobs' failures to an error tracker. Neither method raises."""
 
     def begin(self, job: Row, attempt: int) -> None:
-        """Give the attempt a scope of its own, so that what it tells the tracker reaches no other job."""
+        """Give the attempt a scope of its own. This is called in the attempt's context, before its handler."""
 
     def report(self, job: Row, error: BaseException, is_final: bool) -> None:
         """Report one failed attempt. `is_final` says that no retry follows."""
@@ -103,8 +103,8 @@ class Hooks:
         """Given an action, its job and its details, the writes that put it on record."""
         self.tracer: Tracer | None = None
         """Told of each enqueue, attempt and workflow, to make spans."""
-        self.error_reporter: ErrorReporter | None = None
-        """Told of each attempt and of each failure, for an error tracker such as Sentry."""
+        self.error_reporter: Callable[[], ErrorReporter | None] = lambda: None
+        """Gives the reporter of an error tracker such as Sentry, if the program has set one up by now."""
         self.store_tallies: Callable[[Tallies], Procedure[None]] | None = None
         """Stores the sums of endings that a worker has gathered."""
         self.count_cancelled: Callable[[Sequence[Row]], None] = lambda jobs: None

@@ -6,23 +6,19 @@ from typing import Any
 from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.client.hooks import Chore
 from duly.model.rows import Row
-from duly.store.procedures import Procedure
 
 
 def install(core: Core) -> None:
-    def look_for_sentry() -> Procedure[None]:
-        """A worker runs this before its first claim and at each heartbeat, so a lifespan may initialise Sentry too."""
-        sdk: Any = sys.modules.get("sentry_sdk")
-        is_active = hasattr(sdk, "is_initialized") and sdk.is_initialized()  # which version 1 of the SDK lacks
-        core.hooks.error_reporter = SentryReporter(sdk) if is_active else None
-        yield from ()
+    core.hooks.error_reporter = _find_reporter
 
-    def on_worker() -> Chore:
-        return look_for_sentry
 
-    core.hooks.on_worker.append(on_worker)
+def _find_reporter() -> "SentryReporter | None":
+    if "sentry_sdk" not in sys.modules:
+        return None
+    sdk = sys.modules["sentry_sdk"]
+    is_active = hasattr(sdk, "is_initialized") and sdk.is_initialized()  # version 1 of the SDK lacks that function
+    return SentryReporter(sdk) if is_active else None
 
 
 class SentryReporter:

@@ -90,8 +90,8 @@ class Performer(ForkAware):
             return False
         run.started = now
         current_job.set(run)
-        if self._hooks.error_reporter:
-            self._hooks.error_reporter.begin(run.row, run.attempt)
+        if reporter := self._hooks.error_reporter():
+            reporter.begin(run.row, run.attempt)
         if self._hooks.tracer:
             run.end_span = self._hooks.tracer.begin(run)
         try:

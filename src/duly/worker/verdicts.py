@@ -53,7 +53,7 @@ def of_lost_worker(error: Error) -> Verdict:
 
 def report(core: Core, job: Row, verdict: Verdict) -> None:
     """Tell the error tracker, if there is one, of a failure. That takes milliseconds, on the calling thread."""
-    if (reporter := core.hooks.error_reporter) and verdict.exception is not None:
+    if (reporter := core.hooks.error_reporter()) and verdict.exception is not None:
         verdict.context.run(reporter.report, job, verdict.exception, verdict.retry_in is None)
 
 

@@ -61,13 +61,10 @@ def run_code(
 
 
 def _report_failure(sitting: Sitting, definition: Definition, execution: Execution, error: BaseException) -> None:
-    def report() -> None:
-        # A failed step has been reported already, with its own stack.
-        if (reporter := sitting.core.hooks.error_reporter) and sitting.job and not execution.fatal_steps():
-            reporter.report(sitting.job, error, is_final=True)
-        log.error("workflow %s of %s failed with %s", sitting.id, definition.name, locate(error), exc_info=error)
-
-    execution.context.run(report)
+    # A failed step has been reported already, with its own stack.
+    if (reporter := sitting.core.hooks.error_reporter()) and sitting.job and not execution.fatal_steps():
+        reporter.report(sitting.job, error, is_final=True)
+    log.error("workflow %s of %s failed with %s", sitting.id, definition.name, locate(error), exc_info=error)
 
 
 def _begin(sitting: Sitting, definition: Definition) -> Execution | None:
@@ -89,8 +86,6 @@ def _begin(sitting: Sitting, definition: Definition) -> Execution | None:
     execution = Execution(flow, partial(bound, flow, arguments), sitting.run.life, permits_in(notes))
     if tracer := sitting.core.hooks.tracer:
         execution.context.run(tracer.mute)
-    if reporter := sitting.core.hooks.error_reporter:
-        execution.context.run(reporter.begin, sitting.job, 1)
     return execution
 
 
