@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from duly.client import checks
 from duly.client.core import Core
 from duly.features.offline.parcel import SpooledJob
+from duly.features.offline.receipts import RECEIPT, add_receipt
 from duly.features.offline.settings import Offline, OfflineFull
 from duly.model.errors import InvalidOption
 
@@ -19,6 +20,7 @@ class Outbox:
 
     def __init__(self, core: Core, offline: Offline | None) -> None:
         self._courier: Courier | None = None
+        core.hooks.on_enqueue(add_receipt, [RECEIPT])  # a framework's outbox table delivers with receipts too
         if offline is None:
             return
         if not isinstance(offline, Offline):

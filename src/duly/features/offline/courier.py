@@ -11,7 +11,6 @@ from duly.client.enqueue import fall_back
 from duly.client.events import log
 from duly.client.handle import Handle
 from duly.client.hooks import Sent
-from duly.features.offline.delivery import RECEIPT, add_receipt
 from duly.features.offline.handle import SpoolHandle
 from duly.features.offline.parcel import pack
 from duly.features.offline.pusher import Pusher
@@ -34,7 +33,6 @@ class Courier(ForkAware):
         self.after_fork(in_child=True)
         self.watch_forks()
         core.hooks.courier, core.hooks.plans_every_enqueue = self, True
-        core.hooks.on_enqueue(add_receipt, [RECEIPT])
         core.hooks.on_worker.append(self._worker_starts)
 
     def after_fork(self, in_child: bool) -> None:

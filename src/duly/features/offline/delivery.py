@@ -1,12 +1,9 @@
-"""Takes spooled jobs into the store, so that each arrives once however often it is sent.
-
-A job's id guards it only while the job exists, and a pusher may be killed and followed long after. So each job
-commits with a receipt, which is deleted once the job has left the spool.
-"""
+"""Takes jobs that were planned earlier into the store, so that each arrives once however often it is sent."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from duly.client import steering
@@ -14,67 +11,68 @@ from duly.client.core import Core
 from duly.client.enqueue import new_job, plan
 from duly.client.errors import describe, locate
 from duly.client.events import log
-from duly.client.plan import Enqueuing
 from duly.client.unrun import never_run
 from duly.features.offline.parcel import Parcel
-from duly.features.offline.spool import Entry
-from duly.model.clock import NEVER, after
+from duly.features.offline.receipts import RECEIPT, receipt
+from duly.model.clock import NEVER
 from duly.model.errors import StoreError
 from duly.model.ids import created_at
 from duly.model.notes import Failure, Notes
 from duly.model.rows import Record, State, rank_of
-from duly.model.writes import ABSENT, Change, Delete, Insert, Put, Refusal, Write
-from duly.store.procedures import Procedure, Request, together, write
-
-RECEIPT: Final = "offline:"
-_RECEIPTS_LAST: Final = after(365 * 24 * 3600)  # only those that a killed pusher leaves
+from duly.model.writes import ABSENT, Change, Put, Refusal, Write
+from duly.store.procedures import Procedure, write
 
 
-def add_receipt(enqueuing: Enqueuing) -> None:
-    """For a spooled job that is planned again."""
-    enqueuing.add(_receipt(enqueuing.job.id))
+class Delivered(Struct, frozen=True):
+    """What became of one job. `id` is that of the job that stands for the call: another's, if its key was taken.
 
+    `error` is why it was refused, for a caller that waits.
+    """
 
-def discard_receipts(entries: Sequence[Entry]) -> Procedure[None]:
-    yield Request([Delete(RECEIPT + entry.parcel.id) for entry in entries])
-
-
-def _receipt(id: str) -> Put:
-    return Put(RECEIPT + id, b"", ABSENT, _RECEIPTS_LAST)
+    id: str
+    state: Literal["stored", "stored before", "not stored"] = "not stored"
+    error: Exception | None = None
 
 
 class Delivery:
-    """One push, of any number of pages."""
+    """One push, of any number of pages. Run the jobs of a page `together`, in their order.
 
-    def __init__(self, core: Core) -> None:
+    A job that is refused, as by `on_conflict="raise"`, is stored as dead, unless the `caller_waits` to hear of it.
+    """
+
+    def __init__(self, core: Core, caller_waits: bool = False) -> None:
         self._core = core
+        self._caller_waits = caller_waits
         self._expiring: dict[str, Put] = {}
 
-    def deliver(self, entries: Sequence[Entry]) -> Procedure[list[Insert]]:
-        """Gives the jobs that are in the store as they were enqueued."""
-        return [job for job in (yield from together(map(self._deliver, entries))) if job]
-
-    def _deliver(self, entry: Entry) -> Procedure[Insert | None]:
-        parcel = entry.parcel
-        if entry.cancelled:
+    def deliver(self, parcel: Parcel, cancelled: bool = False) -> Procedure[Delivered]:
+        if cancelled:
             if (yield from write(self._ending(parcel, "cancelled"))):  # an earlier try did store it
                 yield from steering.cancel(self._core, parcel.id)
-            return None
-        change = (parcel.job, _receipt(parcel.id), *parcel.hooks_writes())
+            return Delivered(parcel.id)
+        change = (parcel.job, receipt(parcel.id), *parcel.hooks_writes())
         refusal = self._earlier_conflict(parcel, change) or (yield from write(change))
         if refusal is None or refusal.write < 2:
-            return parcel.job
+            return Delivered(parcel.id, "stored before" if refusal else "stored")
         try:
             holder = yield from self._fall_back(parcel, change[refusal.write], refusal)
-        except Exception as error:  # the caller, who would have heard of this, has long gone on
-            failures = [Failure(0, "ABORTED", describe(error))]
-            if not (yield from write(self._ending(parcel, "dead", reason="ABORTED", failures=failures))):
-                log.error("job %s of %s is dead: its push raised %s", parcel.id, parcel.job.task, locate(error))
-            return None
+        except Exception as error:
+            return (yield from self._refuse(parcel, error))
         if holder == parcel.id:
-            return parcel.job
+            return Delivered(parcel.id, "stored")
         yield from write(self._ending(parcel, "cancelled", merged_into=holder))
-        return None
+        return Delivered(holder)
+
+    def _refuse(self, parcel: Parcel, error: Exception) -> Procedure[Delivered]:
+        """If the receipt is there already, another sender has dealt with the job, and the error counts for nothing."""
+        if self._caller_waits:
+            if (yield from write(receipt(parcel.id))):
+                return Delivered(parcel.id, "stored before")
+            return Delivered(parcel.id, error=error)
+        failures = [Failure(0, "ABORTED", describe(error))]
+        if not (yield from write(self._ending(parcel, "dead", reason="ABORTED", failures=failures))):
+            log.error("job %s of %s is dead: its push raised %s", parcel.id, parcel.job.task, locate(error))
+        return Delivered(parcel.id)
 
     def _earlier_conflict(self, parcel: Parcel, change: Sequence[Write]) -> Refusal | None:
         """A key that is taken for a while may expire in the spool. What counts is whether it was taken at the call."""
@@ -104,4 +102,4 @@ class Delivery:
         notes: Notes = replace(parcel.call(core).options.first_notes(), **fields)
         rank = rank_of(parcel.priority, created_at(job.id), parcel.lifo)
         ended, *rest = never_run(core, replace(job, rank=rank), notes, state)
-        return ended, _receipt(job.id), *rest
+        return ended, receipt(job.id), *rest

@@ -1,11 +1,13 @@
 """A job that is planned and not yet stored, in a form that any process can push."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Final, get_args
+from typing import Any, Final, TypeAlias, get_args
 
-from msgspec import Raw, Struct, json, msgpack
+from msgspec import Raw, Struct, msgpack
 from msgspec.structs import replace
 
+from duly.client import codec
 from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.options import Options
@@ -14,6 +16,8 @@ from duly.model.clock import When, resolve, to_datetime
 from duly.model.ids import created_at
 from duly.model.notes import decode_notes
 from duly.model.writes import Add, Insert, Post, Put, Write
+
+PackedWrites: TypeAlias = list[tuple[str, bytes]]
 
 _WRITES: Final = {kind.__name__: kind for kind in get_args(Write)}
 
@@ -41,7 +45,7 @@ class Parcel(Struct, array_like=True):
     """`job` and `writes` are what the hooks planned. The rest is the call, to plan again if a guard fails."""
 
     job: Insert
-    writes: list[tuple[str, bytes]]
+    writes: PackedWrites
     priority: int
     lifo: bool
     version: int
@@ -55,7 +59,10 @@ class Parcel(Struct, array_like=True):
         return self.job.id
 
     def hooks_writes(self) -> list[Write]:
-        return [msgpack.decode(fields, type=_WRITES[kind]) for kind, fields in self.writes]
+        return unpack_writes(self.writes)
+
+    def announce(self, core: Core) -> None:
+        core.events.emit("job.enqueued", id=self.id, task=self.job.task, queue=self.job.queue)
 
     def call(self, core: Core, **extra: Any) -> Call[Any]:
         job, definition = self.job, core.tasks.get(self.job.task)
@@ -67,26 +74,35 @@ class Parcel(Struct, array_like=True):
 
     def view(self, cancelled: bool) -> SpooledJob:
         job, created = self.job, created_at(self.id)
-        tags = job.label or None, job.tenant or None, json.decode(self.meta) or {}
+        tags = job.label or None, job.tenant or None, codec.decode(self.meta) or {}
         times = to_datetime(created), to_datetime(resolve(self.due, created))
-        return SpooledJob(job.id, job.task, job.queue, json.decode(job.body), self.priority, *tags, *times, cancelled)
+        return SpooledJob(job.id, job.task, job.queue, codec.decode(job.body), self.priority, *tags, *times, cancelled)
 
 
 def pack(planned: Enqueuing, called_at: int) -> Parcel:
     """Every span of time becomes an instant, so that it counts from the call and not from the push."""
-
-    def fixed(when: When) -> When:
-        return when and resolve(when, called_at)
-
-    def pinned(write: Write) -> Any:
-        if isinstance(write, Insert | Post):
-            return replace(write, due=fixed(write.due))
-        return replace(write, expires=fixed(write.expires)) if isinstance(write, Put | Add) else write
-
     options = planned.call.options
     extra = {name: value for name, value in options.extra.items() if isinstance(value, str | int | float)}
     if "deadline" in extra:
         extra["deadline"] = resolve(int(extra["deadline"]), called_at)
-    writes = [(type(write).__name__, msgpack.encode(pinned(write))) for write in planned.writes]
-    own = options.priority, options.lifo, options.version, options.timeout, fixed(options.due), bytes(options.meta)
-    return Parcel(pinned(planned.job), writes, *own, extra)
+    due = _fixed(options.due, called_at)
+    own = options.priority, options.lifo, options.version, options.timeout, due, bytes(options.meta)
+    return Parcel(_pinned(planned.job, called_at), pack_writes(planned.writes, called_at), *own, extra)
+
+
+def pack_writes(writes: Iterable[Write], called_at: int) -> PackedWrites:
+    return [(type(write).__name__, msgpack.encode(_pinned(write, called_at))) for write in writes]
+
+
+def unpack_writes(packed: PackedWrites) -> list[Write]:
+    return [msgpack.decode(fields, type=_WRITES[kind]) for kind, fields in packed]
+
+
+def _fixed(when: When, called_at: int) -> When:
+    return when and resolve(when, called_at)
+
+
+def _pinned(write: Write, called_at: int) -> Any:
+    if isinstance(write, Insert | Post):
+        return replace(write, due=_fixed(write.due, called_at))
+    return replace(write, expires=_fixed(write.expires, called_at)) if isinstance(write, Put | Add) else write

@@ -8,10 +8,12 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.features.offline.delivery import Delivery, discard_receipts
+from duly.features.offline.delivery import Delivery
+from duly.features.offline.receipts import discard_receipts
 from duly.features.offline.settings import Offline
 from duly.features.offline.spool import Spool
 from duly.model.errors import DulyError, StoreError, StoreUnavailable
+from duly.store.procedures import together
 from duly.store.pump import PATIENCE
 from duly.store.threads import Bell, ForkAware, start_thread
 
@@ -99,15 +101,17 @@ class Pusher(ForkAware):
         delivery, pushed = Delivery(self._core), 0
         try:
             while spool.head:
-                jobs = link.run(delivery.deliver(entries := spool.page()))
+                entries = spool.page()
+                outcomes = link.run(together(delivery.deliver(each.parcel, each.cancelled) for each in entries))
                 self.store_is_down = False
                 gone = spool.remove(entries)
                 pushed += len(gone)
                 if gone:
                     with suppress(StoreUnavailable):  # they expire
-                        link.run(discard_receipts(gone))
-                for job in jobs:
-                    events.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
+                        link.run(discard_receipts(each.parcel.id for each in gone))
+                for entry, outcome in zip(entries, outcomes, strict=True):
+                    if outcome.state != "not stored":
+                        entry.parcel.announce(self._core)
         except StoreError as error:
             self.store_is_down = isinstance(error, StoreUnavailable)
             raise

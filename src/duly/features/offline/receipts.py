@@ -1,0 +1,30 @@
+"""A receipt is a record that commits with a delivered job, so that a second delivery is refused.
+
+A job's id guards it only while the job exists, and a sender may be killed and followed long after. A receipt is
+discarded once nobody can send its job again.
+"""
+
+from collections.abc import Iterable
+from typing import Final
+
+from duly.client.plan import Enqueuing
+from duly.model.clock import When, after
+from duly.model.writes import ABSENT, Delete, Put
+from duly.store.procedures import Procedure, Request
+
+RECEIPT: Final = "offline:"
+_RECEIPTS_LAST: Final = after(365 * 24 * 3600)  # only those that a killed sender leaves
+
+
+def receipt(id: str) -> Put:
+    return Put(RECEIPT + id, b"", ABSENT, _RECEIPTS_LAST)
+
+
+def add_receipt(enqueuing: Enqueuing) -> None:
+    """The enqueue hook for a job that is planned again during its delivery."""
+    enqueuing.add(receipt(enqueuing.job.id))
+
+
+def discard_receipts(ids: Iterable[str], when: When | None = None) -> Procedure[None]:
+    """Delete the receipts now, or have them expire at `when`."""
+    yield Request([Delete(RECEIPT + id) if when is None else Put(RECEIPT + id, b"", expires=when) for id in ids])
