@@ -37,6 +37,7 @@ class Firing:
         self._call = call
         self._rule = schedule.rule
         self._takes_turns = self._rule.missed == "all" and not self._rule.overlap
+        self._charge = core.hooks.charge if call.options.tenant else None
         self._taken: set[tuple[type, str]] = set()
         self.writes: list[Write] = []
 
@@ -57,6 +58,8 @@ class Firing:
         if rule.missed == "skip" and stale:
             self._skip("missed")
         elif not busy:
+            if self._charge and (until := (yield from self._charge(self._turn, new_job(self._core, self._call)))):
+                return until
             busy = (yield from self._fire_due()) and not rule.overlap
         elif not (self._takes_turns and schedule.next <= schedule.owed):
             self._skip("overlap")
@@ -84,7 +87,7 @@ class Firing:
     def _fire_some(self) -> Iterator[None]:
         schedule = self._schedule
         most = min(_JOBS_PER_TURN, _BYTES_PER_TURN // (len(self._rule.body) + 1) + 1)
-        for _ in range(most if self._rule.overlap and not self._turn.refused else 1):
+        for _ in range(most if self._rule.overlap and not (self._turn.refused or self._charge) else 1):
             writes = self._fire()
             self.writes += writes
             yield

@@ -77,13 +77,13 @@ class Rule(Struct, frozen=True, omit_defaults=True):
         return Call(self.task, options, self.body, definition, core)
 
 
-def checked_rule(core: Core, when: object, call: object, given: ScheduleOptions) -> Rule:
+def checked_rule(core: Core, when: object, call: object, given: ScheduleOptions, default_tz: str) -> Rule:
     """With `every`, the call may stand in the place of `when`."""
     for option in given.keys() - ScheduleOptions.__optional_keys__:
         raise checks.unknown_option(option, "a schedule", ScheduleOptions.__optional_keys__)
     if call is None and not isinstance(when, str | Cron):
         when, call = None, when
-    timing = _timing(when, given)
+    timing = _timing(when, given, default_tz)
     if not isinstance(call, Call) or call.definition is None:
         raise InvalidSchedule(f"a schedule needs a call made with task.bind(...); got a {type(call).__name__}.")
     if call.core is not core:
@@ -105,14 +105,14 @@ def checked_rule(core: Core, when: object, call: object, given: ScheduleOptions)
     )
 
 
-def _timing(when: object, given: ScheduleOptions) -> Timing:
+def _timing(when: object, given: ScheduleOptions, default_tz: str) -> Timing:
     every = given.get("every")
     if (when is None) == (every is None):
         raise InvalidSchedule("a schedule needs either a cron expression or every=, and not both.")
     if "tz" in given and (when is None or isinstance(when, Cron)):
         raise InvalidSchedule("tz goes only with an expression that is a string. A Cron has its own, and every= none.")
     if when is not None:
-        cron = when if isinstance(when, Cron) else Cron(when, given.get("tz", "UTC"))  # type: ignore[arg-type]
+        cron = when if isinstance(when, Cron) else Cron(when, given.get("tz", default_tz))  # type: ignore[arg-type]
         return Timing(cron.expression, cron.tz)
     if (seconds := checks.duration("every", every, zero=False)) < _SHORTEST_INTERVAL:
         raise InvalidSchedule(f"every must be {_SHORTEST_INTERVAL} seconds or more; got {seconds}.")

@@ -9,6 +9,7 @@ from duly.client.core import Core
 from duly.client.enqueue import enqueue
 from duly.client.handle import Handle
 from duly.client.hooks import Chore
+from duly.client.inheritance import current_tenant, with_tenant
 from duly.client.witness import witnessed
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.expression import Cron, InvalidSchedule
@@ -32,6 +33,8 @@ class Schedules:
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        self.default_tz = "UTC"
+        """The time zone of an expression that is given no `tz`. In a Django project it is `TIME_ZONE`."""
         self._declared = Declarations(core.tasks)
         self._keeper = core.hooks.keepers[KIND] = ScheduleKeeper(core, self._declared)
         core.hooks.on_worker.append(self._on_worker)
@@ -50,19 +53,20 @@ class Schedules:
         This does no I/O. Workers store it as they start, and change or remove it when the code does. Its name is its
         task's, unless one is given.
         """
-        self._declared.add(None if name is None else _clean(name), checked_rule(self._core, when, call, options))
+        rule = checked_rule(self._core, when, call, options, self.default_tz)
+        self._declared.add(None if name is None else _clean(name), rule)
 
     def add(
         self, name: str, when: Lead = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
     ) -> None:
         """Store a schedule, or change the one of that name. It stays until it is removed."""
-        self._core.link.run(self._add(name, checked_rule(self._core, when, call, options)))
+        self._core.link.run(self._add(name, self._rule(when, call, options)))
 
     async def aadd(
         self, name: str, when: Lead = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
     ) -> None:
         """`add`, for async code."""
-        await self._core.link.arun(self._add(name, checked_rule(self._core, when, call, options)))
+        await self._core.link.arun(self._add(name, self._rule(when, call, options)))
 
     def remove(self, name: str) -> bool:
         """False if there is no such schedule. Jobs that it has made go on."""
@@ -108,6 +112,12 @@ class Schedules:
         from duly.features.cron.releases import Releaser  # producers need not load it
 
         return Releaser(self._core, self._declared, self._keeper)
+
+    def _rule(self, when: Lead, call: Call[Any] | None, options: ScheduleOptions) -> Rule:
+        """A schedule that a job adds belongs to that job's tenant, unless its call names one."""
+        tenant = current_tenant()
+        lead, last = (with_tenant([each], tenant)[0] if isinstance(each, Call) else each for each in (when, call))
+        return checked_rule(self._core, lead, last, options, self.default_tz)
 
     def _add(self, name: str, rule: Rule) -> Procedure[bool]:
         adding = edit(name := self._undeclared(name), lambda old, now: made(old, rule, now))
