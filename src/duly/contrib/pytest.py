@@ -1,8 +1,9 @@
 """The pytest plugin. pytest loads it wherever duly is installed, so it imports the rest of duly only on demand."""
 
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Literal
 
 import pytest
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
 
 runs_with_django = False
 """Whether pytest-django is in use. It sets Django up, and tests are collected, before Django knows of any test."""
+
+own_stores: Callable[[], AbstractContextManager[None]] = nullcontext
+"""`duly.contrib.django` sets this to a block whose jobs are gone after it."""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -26,6 +30,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "duly(url=None, now=None, raises=True): options of the duly_jobs fixture")
+    if runs_with_django:
+        config.pluginmanager.register(_DjangoScopes())
+
+
+def _stores_for_each(scope: Literal["module", "class", "function"]) -> object:
+    @pytest.fixture(scope=scope, autouse=True, name=f"_duly_{scope}_stores")
+    def stores(self: object) -> Iterator[None]:
+        with own_stores():
+            yield
+
+    return stores
+
+
+class _DjangoScopes:
+    """These fixtures keep the jobs of one test, class or module from the next."""
+
+    for_module = _stores_for_each("module")
+    for_class = _stores_for_each("class")
+    for_function = _stores_for_each("function")
 
 
 @pytest.fixture

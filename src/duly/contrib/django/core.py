@@ -1,14 +1,18 @@
 """Chooses the store at each use, so that a test run never reaches the real one."""
 
-import os
 import threading
 
 from duly.client.core import Core
 from duly.client.link import Link
 from duly.contrib.django.config import Config
-from duly.contrib.django.isolation import is_testing, private_url
+from duly.contrib.django.isolation import is_testing
 from duly.contrib.django.link import ProjectLink
+from duly.contrib.django.scopes import private_link
 from duly.model.clock import system_clock
+
+
+class _PrivateProjectLink(ProjectLink):
+    """The link that the project has in a test, unless `app.testing()` gives it another."""
 
 
 class ProjectCore(Core):
@@ -20,7 +24,6 @@ class ProjectCore(Core):
         self._namespace = namespace
         self._making = threading.Lock()
         self._real: ProjectLink | None = None
-        self._private: dict[int, ProjectLink] = {}  # by process, since `test --parallel` forks
         self._given: ProjectLink | None = None
 
     @property
@@ -28,7 +31,7 @@ class ProjectCore(Core):
         if self._given:
             return self._given
         if is_testing():
-            return self._private.get(os.getpid()) or self._make_private()
+            return private_link(self, "", self._make_private)
         return self._real or self._make_real()
 
     @link.setter
@@ -36,7 +39,7 @@ class ProjectCore(Core):
         """`app.testing()` and a supervisor's child each bring a link, and the first puts back the one that it found."""
         if self._config is None:
             self._given = link  # type: ignore[assignment]
-        elif link is self._real or link in self._private.values():
+        elif link is self._real or isinstance(link, _PrivateProjectLink):
             self._given = None
         elif isinstance(link, ProjectLink):
             self._given = link
@@ -49,10 +52,6 @@ class ProjectCore(Core):
             self._real = self._real or ProjectLink(self._config, self._config.url, self._namespace)
         return self._real
 
-    def _make_private(self) -> ProjectLink:
+    def _make_private(self, url: str) -> ProjectLink:
         assert self._config is not None
-        with self._making:
-            if os.getpid() not in self._private:
-                url = private_url(os.getpid(), "")
-                self._private[os.getpid()] = ProjectLink(self._config, url, self._namespace, system_clock)
-        return self._private[os.getpid()]
+        return _PrivateProjectLink(self._config, url, self._namespace, system_clock)

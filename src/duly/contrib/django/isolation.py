@@ -1,18 +1,14 @@
 """Tells a test run, and keeps every app in it away from its real store."""
 
-import os
 import sys
 from functools import cache
-from multiprocessing.util import Finalize
 from pathlib import Path
-from shutil import rmtree
-from tempfile import mkdtemp
 from typing import Final
-from urllib.parse import quote
 
 from duly.client.core import Core
 from duly.client.link import Link
 from duly.client.rehearsal import PrivateLink
+from duly.contrib.django.scopes import own_stores, private_link, scope_unittest_cases
 from duly.model.clock import system_clock
 
 
@@ -40,29 +36,15 @@ def is_testing() -> bool:
     return utils is not None and hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
-@cache
-def private_url(process: int, real_url: str) -> str:
-    """Apps that share a store share its stand-in. Each process has its own, since `test --parallel` forks."""
-    folder = mkdtemp(prefix="duly-")
-    Finalize(None, rmtree, (folder, True), exitpriority=0)  # unlike atexit, it runs in a pool's processes
-    return f"sqlite:///{quote(folder)}/jobs.db?synchronous=normal"
-
-
 class _StandIn(PrivateLink):
-    def __init__(self, real: Link) -> None:
-        self.process = os.getpid()
-        super().__init__(private_url(self.process, real.url), real, system_clock)
+    """The link that an app has in a test, unless `app.testing()` gives it another."""
 
 
 def _link_of(core: Core) -> Link:
-    held: dict[str, Link] = vars(core)
-    link = held["link"]
+    link: Link = vars(core)["link"]
     if link.test_clock or not is_testing():
         return link
-    stand_in = held.get("stand_in")
-    if not (isinstance(stand_in, _StandIn) and stand_in.process == os.getpid() and stand_in.real is link):
-        stand_in = held["stand_in"] = _StandIn(link)
-    return stand_in
+    return private_link(link, link.url, lambda url: _StandIn(url, link, system_clock))
 
 
 def _set_link(core: Core, link: Link) -> None:
@@ -70,6 +52,11 @@ def _set_link(core: Core, link: Link) -> None:
     vars(core)["link"] = link.real if isinstance(link, _StandIn) else link
 
 
+@cache
 def isolate_every_app() -> None:
     """For each `duly.App()` that the project makes itself, as it may have done before Django started."""
     Core.link = property(_link_of, _set_link)  # type: ignore[assignment]
+    if plugin := sys.modules.get("duly.contrib.pytest"):
+        plugin.own_stores = own_stores  # type: ignore[attr-defined]
+    if _IS_TEST_RUN or "django.test" in sys.modules:
+        scope_unittest_cases()
