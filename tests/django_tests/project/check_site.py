@@ -14,10 +14,12 @@ from support.waiting import wait_until
 
 
 @contextmanager
-def visitor(name=None, **fields):
+def visitor(name=None, *permissions, **fields):
     browser = Client()
     if name:
-        browser.force_login(User.objects.get_or_create(username=name, defaults=fields)[0])
+        user = User.objects.get_or_create(username=name, defaults=fields)[0]
+        user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
+        browser.force_login(user)
     cookies = {name: cookie.value for name, cookie in browser.cookies.items()}
     with httpx.Client(base_url=settings.SITE, cookies=cookies, trust_env=False, timeout=20) as client:
         yield client
@@ -49,9 +51,26 @@ def test_only_staff_get_in(name):
             assert answer.headers["location"].startswith("/admin/login/?next=/jobs/")
 
 
-def test_staff_can_look_and_steer():
+def test_staff_with_no_permission_see_nothing():
+    job = add.enqueue("private", "")
+    with visitor("intern", "change_order", is_staff=True) as client:
+        for path in ("", f"jobs/{job.id}", f"api/jobs/{job.id}", "metrics"):
+            assert client.get(f"/jobs/{path}").status_code == 403
+
+
+def test_the_permission_to_view_allows_no_change():
     job = add.enqueue("thé", "")
-    with visitor("staff", is_staff=True) as client:
+    with visitor("auditor", "view_job", is_staff=True) as client:
+        assert "thé" in client.get(f"/jobs/jobs/{job.id}").text
+        assert client.post(f"/jobs/api/jobs/{job.id}/cancel").status_code == 403
+        assert client.post("/jobs/api/jobs", json={"task": "probe.tasks.count"}).status_code == 403
+    assert app.get(job.id).state == "ready"
+
+
+@pytest.mark.parametrize(("name", "permissions"), [("owner", []), ("operator", ["change_job"])])
+def test_a_superuser_or_the_permission_to_change_can_look_and_steer(name, permissions):
+    job = add.enqueue("thé", "")
+    with visitor(name, *permissions, is_staff=True, is_superuser=not permissions) as client:
         assert "mail" in client.get("/jobs", follow_redirects=True).text
         assert "thé" in client.get(f"/jobs/jobs/{job.id}").text
         assert job.id not in client.get("/jobs/jobs?state=dead").text
@@ -66,7 +85,7 @@ def test_staff_can_look_and_steer():
 
 
 def test_a_permission_and_read_only():
-    with visitor("clerk", is_staff=True) as client:
+    with visitor("clerk", "change_job", is_staff=True) as client:
         assert client.get("/guarded/").status_code == 403
         User.objects.get(username="clerk").user_permissions.add(Permission.objects.get(codename="change_order"))
         assert client.get("/guarded/").status_code == 200

@@ -1,4 +1,4 @@
-"""The dashboard, behind Django's staff login."""
+"""The dashboard, behind Django's login and permissions."""
 
 from collections.abc import Callable, Iterable
 from contextvars import Context
@@ -23,7 +23,8 @@ _OPERATOR: Final = "duly.operator"
 def dashboard(*, read_only: bool = False, permission: str | None = None) -> Any:
     """The dashboard and the HTTP API, for `path("jobs/", dashboard())`. Its URL is named "duly-dashboard".
 
-    Only active staff get in, and with `permission`, such as "shop.run_jobs", only those who have it.
+    It is for superusers, and for staff who have a permission: "duly.view_job" to look, or "duly.change_job" to act as
+    well. A `permission` of your own, such as "shop.run_jobs", takes the place of both.
     """
 
     @csrf_exempt  # the dashboard itself refuses changes that come from another origin
@@ -31,9 +32,10 @@ def dashboard(*, read_only: bool = False, permission: str | None = None) -> Any:
         user: Any = request.user
         if not (user.is_active and user.is_staff):
             return _to_login(request)
-        if permission and not user.has_perm(permission):
-            raise PermissionDenied
-        return _relay(_site(read_only), request, rest, user.get_username())
+        may_change = user.has_perm(permission or "duly.change_job")
+        if not (may_change or user.has_perm(permission or "duly.view_job")):
+            raise PermissionDenied(f"The jobs dashboard takes the permission {permission or 'duly.view_job'}.")
+        return _relay(_site(read_only or not may_change), request, rest, user.get_username())
 
     for alias in connections:  # on SQLite, the request's transaction would hold the lock that the dashboard needs
         transaction.non_atomic_requests(alias)(view)
