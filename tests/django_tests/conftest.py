@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from textwrap import dedent
 from urllib.parse import urlsplit
 
 import pytest
@@ -38,6 +39,17 @@ class Shop(Project):
         process = self.start(sys.executable, *arguments, env=env)
         assert process.wait(90) == code, process.log
         return process.log
+
+    def migrate(self):
+        """Both of the project's databases."""
+        self.shell("""
+            from django.core.management import call_command
+            call_command("migrate", verbosity=0)
+            call_command("migrate", "duly", database="other", verbosity=0)
+        """)
+
+    def shell(self, source, code=0):
+        return self.run("manage.py", "shell", "-v", 0, "-c", dedent(source), code=code)
 
     def pytest(self, *arguments):
         plain = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

@@ -1,6 +1,5 @@
 """The scenarios in ./project, against a real worker, on each arrangement of database and store."""
 
-import re
 import sys
 
 import pytest
@@ -17,7 +16,7 @@ del sys.modules["psycopg"]
 
 
 def check(shop, *modules):
-    shop.run("manage.py", "migrate")
+    shop.migrate()
     worker = shop.manage("duly_worker", "--concurrency", 4).ready()
     shop.pytest(*modules)
     assert worker.stop() == 0
@@ -62,27 +61,3 @@ def test_the_site_and_its_dashboard(shop, server, request):
     else:
         shop.start(sys.executable, "-m", "uvicorn", "--port", port, "mysite.asgi:application")
     shop.pytest("check_site.py")
-
-
-OUTAGE = """
-import duly
-from django.db import transaction
-from probe.tasks import add, double, paid
-from shop.models import Order
-
-try:
-    with transaction.atomic():
-        Order.objects.create()
-        add.enqueue("private", 2), double.enqueue(1), paid.send("key", "private")
-except duly.StoreUnavailable as error:
-    print(Order.objects.count(), "order.", *error.__notes__)
-"""
-
-
-def test_a_store_that_is_down_at_the_commit_names_what_it_has_not_taken(shop):
-    with reserve_port() as silent:
-        shop.configure(f"OPTIONS['url'] = 'redis://:private@127.0.0.1:{silent.getsockname()[1]}'")
-        shop.run("manage.py", "migrate")
-        log = shop.run("manage.py", "shell", "-c", OUTAGE)
-    assert re.search(r"1 order. Your transaction has committed.* of probe.tasks.add; .*double; a signal", log)
-    assert "private" not in log

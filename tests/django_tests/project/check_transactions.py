@@ -183,7 +183,6 @@ def test_steering_inside_a_transaction_does_not_wait_for_its_lock():
     assert app.get(job.id).state == "cancelled"
 
 
-@shared
 def test_a_result_can_be_read_before_the_commit():
     with rolled_back():
         assert add.get_result(add.enqueue(1, 2).id).status == "READY"
@@ -226,3 +225,34 @@ def test_a_job_waits_for_every_open_transaction():
     with transaction.atomic(), transaction.atomic("other"):
         kept = double.enqueue(1)
     assert stored(outer_undone, inner_undone, kept) == [False, False, True]
+
+
+@apart
+@pytest.mark.parametrize(("outer", "inner"), [("default", "other"), ("other", "default")])
+def test_a_savepoint_of_the_database_that_commits_last_takes_its_jobs(outer, inner):
+    with transaction.atomic(outer), transaction.atomic(inner):
+        with rolled_back(outer):
+            undone = double.enqueue(1)
+        kept = double.enqueue(1)
+    assert stored(undone, kept) == [False, True]
+
+
+def test_a_savepoint_that_is_managed_by_hand_takes_its_jobs():
+    with transaction.atomic():
+        kept, savepoint = double.enqueue(1), connection.savepoint()
+        undone = double.enqueue(1)
+        connection.savepoint_rollback(savepoint)
+    assert stored(undone, kept) == [False, True]
+
+
+@shared
+def test_a_commit_elsewhere_keeps_its_job_when_the_stores_database_rolls_back():
+    with rolled_back(), transaction.atomic("other"):
+        job = double.within(connections["other"]).enqueue(1)
+    wait_until(lambda: stored(job) == [True])
+
+
+def test_many_jobs_of_one_transaction_keep_their_order():
+    with transaction.atomic():
+        jobs = app.enqueue_many(double.using(queue="bulk", delay=600).bind(number) for number in range(1200))
+    assert [job.id for job in app.jobs(queue="bulk", state="scheduled")] == [job.id for job in jobs]

@@ -11,9 +11,11 @@ from django.tasks.signals import task_enqueued
 
 from duly.client.enqueue import enqueue
 from duly.client.steering import find_last_heir
+from duly.contrib.django.outbox.handle import find_unsent
 from duly.contrib.django.results import amend, identify, new_result, result_of
 from duly.contrib.django.wiring import project_app
 from duly.model.notes import decode_notes
+from duly.model.rows import Row
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,7 +44,11 @@ class Backend(BaseTaskBackend):
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
         app = project_app()
         link, id = app.core.link, str(result_id)
-        row = link.run(find_last_heir(id, bodies=True), link.open_home())
+
+        def stored() -> Row | None:
+            return link.run(find_last_heir(id, bodies=True), link.open_home())
+
+        row = stored() or find_unsent(app.core, id) or stored()  # it may have been sent between the first two
         if row is None:
             raise TaskResultDoesNotExist(result_id)
         try:
@@ -51,6 +57,6 @@ class Backend(BaseTaskBackend):
             raise TaskResultDoesNotExist(f"job {id} is of {row.task}, which cannot be imported.") from error
         if bridge is None:
             raise TaskResultDoesNotExist(f"job {id} is of {row.task}, which is not a task of django.tasks.")
-        result = result_of(bridge, row, decode_notes(row.notes))
-        amend(result, id=id, backend=self.alias)
+        result = result_of(bridge, row, decode_notes(row.notes), self.alias)
+        amend(result, id=id)
         return result

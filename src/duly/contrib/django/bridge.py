@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from inspect import Parameter
@@ -13,6 +14,7 @@ from django.tasks.base import Task
 from django.utils import timezone
 from msgspec import Struct, convert, to_builtins
 
+from duly.client import codec
 from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.definition import Definition
@@ -43,19 +45,22 @@ def as_stored(value: object) -> Any:
 
 
 class Bridge:
-    def __init__(self, core: Core, task: Task[..., Any], definition: Definition) -> None:
+    def __init__(self, core: Core, task: Task[..., Any], definition: Definition, notes_backend: bool) -> None:
+        """With `notes_backend`, for a project that has several aliases for duly, each job notes which it came by."""
+        self._notes_backend = notes_backend
         self.task = task
         self.definition = definition
         self.producer: Producer[..., Any] = Producer(core, definition, definition.options)
 
     def call_of(self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call[Any]:
         """`task` is this one, or what `.using` has made of it."""
-        producer, usual, particulars = self.producer, self.task, Particulars()
+        producer, usual, particulars = self.producer, self.task, Particulars(run_after=task.run_after)
+        if self._notes_backend:
+            particulars.backend = task.backend
         if kwargs and not kwargs.keys().isdisjoint(self._positional):
             particulars.positional = len(args)
         if task is not usual or particulars != _USUAL:
-            particulars.backend = task.backend if task.backend != usual.backend else None
-            at = particulars.run_after = task.run_after
+            at = task.run_after
             producer = producer.using(
                 queue=task.queue_name,
                 priority=int(task.priority),
@@ -70,7 +75,10 @@ class Bridge:
 
     def arguments_of(self, body: bytes, particulars: Particulars) -> tuple[list[Any], dict[str, Any]]:
         args: list[Any] = []
-        kwargs = json.loads(body)
+        if self.definition.signature.replays_calls:
+            with suppress(*codec.DECODE_ERRORS):  # it may be of another version
+                return self.definition.signature.split(self.definition.signature.load(body))
+        kwargs = codec.decode(body)
         for name in self._positional[: particulars.positional]:
             if name not in kwargs:
                 return args, kwargs

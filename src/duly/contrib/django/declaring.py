@@ -78,7 +78,7 @@ class DjangoTasks:
             own = {"name": path, "queue": task.queue_name, "priority": int(task.priority)}
             given = {**self._config.task_defaults, **getattr(task.func, _OPTIONS, {}), **own}
             definition = self._core.declare(handler_of(task, partial(self._bridge_at, path)), given)
-            bridge = self._bridges[path] = Bridge(self._core, task, definition)
+            bridge = self._bridges[path] = Bridge(self._core, task, definition, len(ours) > 1)
             # Only now, so that the bridge's own options stay plain and its jobs meet no enqueue hook.
             definition.options = definition.options.changed(extra={**definition.options.extra, FEATURE: True})
         return bridge

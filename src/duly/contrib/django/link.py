@@ -9,11 +9,12 @@ from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from duly.client.link import Link
-from duly.contrib.django.commits import first_on_commit
 from duly.contrib.django.config import Config
+from duly.contrib.django.outbox.outage import Outage
+from duly.contrib.django.outbox.table import OutboxTable
 from duly.contrib.django.transactions import AfterCommit, django_connection, is_atomic, is_open
 from duly.model.clock import Clock
-from duly.model.errors import InvalidOption, StoreError
+from duly.model.errors import InvalidOption, StoreError, StoreUnavailable
 from duly.store.procedures import Answer, Procedure, Request, drive
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class ProjectLink(Link):
         super().__init__(url, namespace, test_clock)
         self._config = config
         self._pending: list[AfterCommit] = []
+        self.outage = Outage()
         self.home = None if test_clock else config.home
         """The alias of the database whose transactions can carry jobs. A test's store is in none."""
 
@@ -60,16 +62,32 @@ class ProjectLink(Link):
                 connection.set_rollback(True)
             raise
 
+    def lock_holder(self) -> BaseDatabaseWrapper | None:
+        """This thread's connection, if its open transaction has the only write lock of a store on SQLite."""
+        return None if self.store.has_server else self.open_home()
+
     def call_beside_lock(self, request: Request) -> Answer:
-        """An open transaction has SQLite's only write lock, so a write that went round it would wait for ever."""
-        connection = None if self.store.has_server else self.open_home()
+        """A write that went round the holder of SQLite's lock would wait for ever."""
+        connection = self.lock_holder()
         return self.call_through(connection, request) if connection else self.pump.call(request)
 
-    def after_commit(self, awaited: list[BaseDatabaseWrapper], action: Callable[[], object], what: str) -> None:
-        if self.test_clock:  # captureOnCommitCallbacks needs the callbacks left in their order
-            self._pending.append(AfterCommit(awaited, action, BaseDatabaseWrapper.on_commit))
-        else:
-            AfterCommit(awaited, action, partial(first_on_commit, what=what))
+    def call_unless_down(self, request: Request) -> Answer:
+        """For jobs that can wait in the outbox: it fails at once if the store was down a moment ago."""
+        self.outage.raise_if_recent()
+        try:
+            return self.call_beside_lock(request)
+        except StoreUnavailable as error:
+            self.outage.note(error)
+            raise
+
+    def outbox_tables(self) -> list[OutboxTable]:
+        """Those in which jobs of this store may wait. A test's store has none."""
+        aliases = [] if self.test_clock else [alias for alias in connections if alias != self.home]
+        return [table for alias in aliases if (table := OutboxTable(alias, self.namespace)).is_allowed]
+
+    def after_test_commit(self, awaited: list[BaseDatabaseWrapper], action: Callable[[], object]) -> None:
+        """It leaves Django's callbacks in their order, as `captureOnCommitCallbacks` needs."""
+        self._pending.append(AfterCommit(awaited, lambda _: action(), BaseDatabaseWrapper.on_commit))
 
     def catch_up(self) -> None:
         pending, self._pending = self._pending, []
@@ -84,5 +102,5 @@ class ProjectLink(Link):
             )
         if not is_atomic(connection):
             return self.pump.call(request)
-        self.after_commit([connection], partial(self.pump.call, request), "the end of a job")
+        self.after_test_commit([connection], partial(self.pump.call, request))
         return Answer(self.clock(), 0, {}, [])

@@ -8,8 +8,8 @@ from typing import Any, Final, ParamSpec, TypeVar
 from django.conf import settings
 from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
 from django.utils import timezone
-from msgspec import json
 
+from duly.client import codec
 from duly.client.job import job_of
 from duly.contrib.django.bridge import Bridge, particulars_of
 from duly.model.clock import to_datetime
@@ -62,10 +62,11 @@ def identify(result: TaskResult[..., Any], id: str) -> None:
     amend(result, id=id, enqueued_at=moment(created_at(id)))
 
 
-def result_of(bridge: Bridge, row: Row, notes: Notes) -> TaskResult[..., Any]:
+def result_of(bridge: Bridge, row: Row, notes: Notes, alias: str | None = None) -> TaskResult[..., Any]:
+    """`alias` is the backend to name if the job names none, as in a project where only one is duly's."""
     job, task = job_of(row), bridge.task
     particulars = particulars_of(job.meta)
-    backend, run_after = particulars.backend or task.backend, particulars.run_after
+    backend, run_after = particulars.backend or alias or task.backend, particulars.run_after
     task = changed(task, queue_name=job.queue, priority=job.priority, backend=backend, run_after=run_after)
     result = new_result(task, *bridge.arguments_of(row.body or b"{}", particulars))
     identify(result, row.id)
@@ -78,14 +79,16 @@ def result_of(bridge: Bridge, row: Row, notes: Notes) -> TaskResult[..., Any]:
     last_worker = job.worker if state == "running" and not notes.overdue else None
     workers = [*(each.worker for each in failures), last_worker or notes.features.get(FEATURE)]
     result.worker_ids.extend(filter(None, workers))
-    starts = [instant for instant in (*(each.started for each in failures), notes.started) if instant] or [0]
+    # The instant in an id may be a little ahead of its clock, and the clocks of two machines differ.
+    enqueued = created_at(row.id)
+    starts = [max(at, enqueued) for at in (*(each.started for each in failures), notes.started) if at] or [0]
     amend(
         result,
         status=_STATUS[state],
         started_at=moment(starts[0]),
         last_attempted_at=moment(starts[-1]),
-        finished_at=moment(notes.finished),
-        _return_value=json.decode(notes.result),
+        finished_at=moment(notes.finished and max(notes.finished, enqueued, starts[-1])),
+        _return_value=codec.decode(notes.result),
     )
     return result
 

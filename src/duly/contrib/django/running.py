@@ -11,11 +11,13 @@ from django.tasks.base import Task, TaskContext, TaskError, TaskResultStatus
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
+from duly.client.callables import mark_stand_in, signature_of
 from duly.client.current import current
 from duly.client.errors import describe
 from duly.client.retry import Snooze
 from duly.contrib.django.bridge import Bridge, as_stored
 from duly.contrib.django.results import CANCELLED, amend, moment, result_of
+from duly.model.ids import created_at
 
 if TYPE_CHECKING:
     from duly.worker.run import Run
@@ -56,7 +58,8 @@ class _Attempt:
         return True
 
     def _finish(self, status: TaskResultStatus, **fields: object) -> None:
-        amend(self.result, status=status, finished_at=moment(self._run.holder.core.link.clock()), **fields)
+        finished = max(self._run.holder.core.link.clock(), created_at(self._run.id))
+        amend(self.result, status=status, finished_at=moment(finished), **fields)
 
 
 def handler_of(task: Task[..., Any], bridge: Callable[[], Bridge]) -> Callable[..., Any]:
@@ -89,11 +92,11 @@ def handler_of(task: Task[..., Any], bridge: Callable[[], Bridge]) -> Callable[.
 
     chosen: Any = ahandler if inspect.iscoroutinefunction(function) else handler
     update_wrapper(chosen, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
-    chosen.__signature__ = _plain_signature(function, task.takes_context)
+    mark_stand_in(chosen, _plain_signature(function, task.takes_context), function)
     return cast("Callable[..., Any]", chosen)
 
 
 def _plain_signature(function: Callable[..., Any], takes_context: bool) -> inspect.Signature:
     """Under django.tasks, arguments arrive as JSON whatever their annotations say."""
-    parameters = list(inspect.signature(function).parameters.values())[takes_context:]
+    parameters = list(signature_of(function).parameters.values())[takes_context:]
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

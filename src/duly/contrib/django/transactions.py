@@ -32,26 +32,42 @@ def atomic_connections() -> list[BaseDatabaseWrapper]:
 
 
 class AfterCommit:
-    """Does something once, when each of these connections has committed, and never if one rolls back."""
+    """Does something once, when these connections have committed, and never if one rolls back.
 
-    def __init__(self, awaited: list[BaseDatabaseWrapper], action: Callable[[], object], on_commit: OnCommit) -> None:
+    It does not wait for the last `all_but` of them, which the action is given.
+    """
+
+    def __init__(
+        self,
+        awaited: list[BaseDatabaseWrapper],
+        action: Callable[[list[BaseDatabaseWrapper]], object],
+        on_commit: OnCommit,
+        all_but: int = 0,
+    ) -> None:
         self._action = action
+        self._all_but = all_but
         self._awaited = {connection: self._callback_for(connection) for connection in awaited}
         for connection, callback in self._awaited.items():
             on_commit(connection, callback)
 
     def catch_up(self) -> bool:
         """For a `TestCase`, where the end of the outermost `atomic()` stands for the commit. False if it is over."""
+        if self._was_rolled_back():
+            return False
         for connection, callback in list(self._awaited.items()):
-            if not any(entry[1] is callback for entry in connection.run_on_commit):  # a rollback has dropped it
-                return False
             if not is_atomic(connection):
                 callback()
         return bool(self._awaited)
 
+    def _was_rolled_back(self) -> bool:
+        """Django drops a callback with its transaction or savepoint."""
+        awaited = self._awaited.items()
+        return not all(any(entry[1] is callback for entry in each.run_on_commit) for each, callback in awaited)
+
     def _callback_for(self, connection: BaseDatabaseWrapper) -> Callable[[], None]:
         def committed() -> None:
-            if self._awaited.pop(connection, None) and not self._awaited:
-                self._action()
+            is_time = self._awaited.pop(connection, None) and len(self._awaited) == self._all_but
+            if is_time and not self._was_rolled_back():
+                self._action(list(self._awaited))
 
         return committed

@@ -4,16 +4,19 @@ import logging
 import threading
 from contextlib import AbstractContextManager
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Final, cast
 
 from django.conf import settings
 
 from duly.app import App
+from duly.client.lifespan import Lifespan
 from duly.contrib.django.ambient import AmbientAtomic
 from duly.contrib.django.config import Config, read_config
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.declaring import DjangoTasks
-from duly.contrib.django.hygiene import tidy_connections
+from duly.contrib.django.hygiene import prepare_connections, tidy_connections
+from duly.contrib.django.outbox.sweeping import sweep_while_working
 
 if TYPE_CHECKING:
     from duly.contrib.django.testing import ProjectJobs
@@ -38,7 +41,9 @@ class ProjectApp(App):
         self.django_tasks = DjangoTasks(core, config)
         hooks.ambient, hooks.import_target = AmbientAtomic(core), TARGET
         hooks.middleware.insert(0, tidy_connections)
-        hooks.on_worker.append(_log_once)
+        hooks.on_worker += [_log_once, partial(prepare_connections, core)]
+        hooks.lifespans.append(Lifespan(partial(sweep_while_working, core), "the outbox's sweeper"))
+        self.schedules.default_tz = settings.TIME_ZONE or "UTC"
 
     def testing(
         self, url: str | None = None, *, now: datetime | None = None, raises: bool = False

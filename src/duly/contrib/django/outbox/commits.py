@@ -1,0 +1,47 @@
+"""Ties new entries to the commits that they wait for."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.sending import Pending, Shipment
+from duly.contrib.django.outbox.table import OutboxTable
+from duly.contrib.django.transactions import AfterCommit
+
+
+def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: Sequence[Pending]) -> None:
+    """Send these once each of the connections has committed, and never if one rolls back.
+
+    They are written to the database that commits last, as soon as all the others have committed. So a row that anyone
+    else can see needs no further check.
+    """
+    link = core.link
+    if link.test_clock:
+        shipment = Shipment(core, None)
+        shipment.add(pending)
+        link.after_test_commit(awaited, shipment.send_and_report)
+    elif len(awaited) == 1:
+        _shipment_of(core, awaited[0]).add(pending)
+    else:
+        AfterCommit(awaited, partial(send_after, core, pending=pending), _first_on_commit, all_but=1)
+
+
+def _shipment_of(core: ProjectCore, connection: BaseDatabaseWrapper) -> Shipment:
+    """The one of this connection's transaction. Its callbacks belong to no savepoint, as it checks its rows itself."""
+    for _, callback, *_ in connection.run_on_commit:
+        if type(shipment := getattr(callback, "__self__", None)) is Shipment:
+            return shipment
+    shipment = Shipment(core, OutboxTable(connection.alias, core.link.namespace))
+    _first_on_commit(connection, shipment.send)
+    connection.on_commit(shipment.report)
+    connection.run_on_commit[0][0].clear()
+    connection.run_on_commit[-1][0].clear()
+    return shipment
+
+
+def _first_on_commit(connection: BaseDatabaseWrapper, callback: Callable[[], None]) -> None:
+    """As `on_commit`, but ahead of the project's own callbacks, since Django drops all those behind one that raises."""
+    connection.on_commit(callback)
+    connection.run_on_commit.insert(0, connection.run_on_commit.pop())

@@ -1,0 +1,79 @@
+"""Finds a job that may still be in the outbox."""
+
+import time
+from contextlib import nullcontext
+from typing import Any, Final, TypeVar, cast
+
+from asgiref.sync import sync_to_async
+from django.db import DatabaseError, connections, transaction
+
+from duly.client.checks import Duration
+from duly.client.handle import Handle, deadline_in, time_left
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.sweeping import sweep
+from duly.contrib.django.outbox.table import OutboxTable
+from duly.contrib.django.transactions import is_open
+from duly.model.errors import ResultTimeout, StoreFull, StoreUnavailable
+from duly.model.rows import Row
+
+R_co = TypeVar("R_co", covariant=True)
+
+_PAUSE: Final = 0.5
+
+
+class OutboxHandle(Handle[R_co], kw_only=True):
+    """The handle of a job that was enqueued in a transaction. If the job was `left_in` a table, it sends it first."""
+
+    left_in: OutboxTable | None = None
+
+    def result(self, timeout: Duration | None = None) -> R_co:
+        return super().result(self._wait_until_sent(deadline_in(timeout)))
+
+    async def aresult(self, timeout: Duration | None = None) -> R_co:
+        if self.left_in:
+            timeout = await sync_to_async(self._wait_until_sent)(deadline_in(timeout))
+        return await super().aresult(timeout)
+
+    def cancel(self) -> bool:
+        self._send()
+        return super().cancel()
+
+    async def acancel(self) -> bool:
+        await sync_to_async(self._send)()
+        return await super().acancel()
+
+    def _send(self) -> None:
+        # Inside another transaction, the row's mark would not be seen by other senders.
+        if (table := self.left_in) and not is_open(connections[table.alias]):
+            sweep(cast(ProjectCore, self._core), table, id=self.id)
+            self.left_in = None
+
+    def _wait_until_sent(self, deadline: float | None) -> float | None:
+        """Gives the time that is left."""
+        while True:
+            try:
+                self._send()
+                return time_left(deadline)
+            except (StoreUnavailable, StoreFull):
+                if time_left(deadline) == 0:
+                    raise ResultTimeout(f"job {self.id} still waits in the outbox for the store. Ask again.") from None
+                time.sleep(_PAUSE)
+
+
+def find_unsent(core: ProjectCore, id: str) -> Row | None:
+    """The job as it will be stored, if it is in an outbox that this thread can read."""
+    for table in core.link.outbox_tables() if id.isalnum() else ():
+        # On PostgreSQL, a missing table would spoil the caller's transaction.
+        guard: Any = transaction.atomic(table.alias) if is_open(connections[table.alias]) else nullcontext()
+        try:
+            with guard:
+                entry = table.find(id)
+        except DatabaseError as error:
+            if not table.is_missing(error):
+                raise
+            continue
+        if entry and entry.parcel:
+            job = entry.parcel.job
+            place = job.state, job.place, job.rank, job.due
+            return Row(job.id, job.queue, job.task, *place, 0, job.label, job.tenant, job.notes, job.body)
+    return None

@@ -1,0 +1,94 @@
+"""The queries on the outbox table."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Final
+
+from django.apps import apps
+from django.db import DatabaseError, connections, router
+from django.db.models.functions import Length
+
+from duly.contrib.django.outbox.entry import Entry
+from duly.model.errors import DulyError
+
+if TYPE_CHECKING:
+    from django.db.models import QuerySet
+
+    from duly.contrib.django.models import OutboxEntry
+
+ROWS_PER_PAGE: Final = 500
+_BYTES_PER_PAGE: Final = 8 * 2**20
+
+
+class OutboxTable:
+    """One namespace's rows in one of the project's databases, through the calling thread's connection."""
+
+    def __init__(self, alias: str, namespace: str) -> None:
+        self.alias = alias
+        self._namespace = namespace
+        self._model: type[OutboxEntry] = apps.get_model("duly", "OutboxEntry", require_ready=False)
+
+    @property
+    def is_allowed(self) -> bool:
+        """Whether `migrate` makes the table in this database."""
+        return connections[self.alias].vendor != "unknown" and router.allow_migrate_model(self.alias, self._model)
+
+    def is_missing(self, error: DatabaseError) -> bool:
+        """Whether this error says that the table is not there. It is read, since the transaction takes no query now."""
+        said = str(error).partition("\n")[0]
+        state = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+        is_named = self._model._meta.db_table in said
+        return is_named and (state == "42P01" or "no such table" in said or "doesn't exist" in said)
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        rows = [self._model(id=e.id, namespace=self._namespace, task=e.task, payload=e.encode()) for e in entries]
+        try:
+            self._model._base_manager.using(self.alias).bulk_create(rows, ROWS_PER_PAGE)
+        except DatabaseError as error:
+            if not self.is_missing(error):
+                raise
+            raise DulyError(f"cannot enqueue {entries[0].task or 'a signal'} inside atomic(): {self.advice}") from None
+
+    @property
+    def advice(self) -> str:
+        """What to say when the table is missing."""
+        lack = f"the database {self.alias!r} has no table duly_outbox, where jobs wait between a commit and the store."
+        migrate = f"`manage.py migrate --database {self.alias}`"
+        if self.is_allowed:
+            return f"{lack} Run {migrate}."
+        return (
+            f'{lack} Let your router\'s allow_migrate accept the app "duly" there, and run `manage.py migrate duly '
+            f"zero --fake --database {self.alias}` and {migrate}; or enqueue from transaction.on_commit(..., "
+            f"using={self.alias!r}), which loses the job if the store is down."
+        )
+
+    def find(self, id: str) -> Entry | None:
+        payload = self._rows(id=id).values_list("payload", flat=True).first()
+        return None if payload is None else Entry.decode(payload)
+
+    def existing(self, ids: Sequence[str]) -> set[str]:
+        return set(self._rows(id__in=ids).values_list("id", flat=True))
+
+    def last_id(self) -> str:
+        return self._rows().order_by("-id").values_list("id", flat=True).first() or ""
+
+    def page(self, after: str, **where: object) -> list[str]:
+        """The ids of the next rows that fit `where`: as many as are fit to read at once."""
+        ids, room = [], _BYTES_PER_PAGE
+        rows = self._rows(id__gt=after, **where).order_by("id").values_list("id", Length("payload"))
+        for id, size in rows[:ROWS_PER_PAGE]:
+            ids.append(id)
+            if (room := room - size) <= 0:
+                break
+        return ids
+
+    def mark_and_read(self, ids: Sequence[str]) -> list[tuple[str, bytes | memoryview]]:
+        """The ids and payloads of those of these rows that are still there, once they are marked as swept."""
+        self._rows(id__in=ids, swept=False).update(swept=True)
+        return list(self._rows(id__in=ids).order_by("id").values_list("id", "payload"))
+
+    def delete(self, ids: Sequence[str], **where: object) -> int:
+        # `delete()` would select first if the project has a receiver for deletions, and then delete without `where`.
+        return int(self._rows(id__in=ids, **where)._raw_delete(self.alias))
+
+    def _rows(self, **where: object) -> "QuerySet[OutboxEntry]":
+        return self._model._base_manager.using(self.alias).filter(namespace=self._namespace, **where)
