@@ -4,9 +4,9 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct, json
+from msgspec import Struct
 
-from duly.client import checks, steering
+from duly.client import checks, codec, steering
 from duly.client.checks import Duration
 from duly.client.codec import DECODE_ERRORS, explain
 from duly.client.core import Core
@@ -146,7 +146,7 @@ def result_of(job: Row, definition: Definition | None) -> Any:
     if notes.result_error:
         raise InvalidValue(f"job {job.id} is done, but has no result: {notes.result_error}")
     try:
-        return definition.signature.result.decode(notes.result) if definition else json.decode(notes.result)
+        return definition.signature.result.decode(notes.result) if definition else codec.decode(notes.result)
     except DECODE_ERRORS as error:
         raise InvalidValue(
             f"the result of job {job.id} does not fit its task's annotation: {explain(error)}."

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, ParamSpec
 from urllib.parse import quote
 
-from duly.client import checks, looking
+from duly.client import checks, codec, looking
 from duly.client.checks import Duration
 from duly.client.codec import DECODE_ERRORS
 from duly.client.core import Core
@@ -98,7 +98,7 @@ class Jobs:
             others.append(row)
         others.sort(key=lambda row: row.task != call.task)
         instead = f"These are:{''.join(map(_shown, others[:_MOST_SHOWN]))}" if others else "No job is."
-        raise AssertionError(f"{call.task} {call.body.decode()[:500]} is not enqueued. {instead}")
+        raise AssertionError(f"{call.task} {_excerpt(call.body)} is not enqueued. {instead}")
 
     def assert_not_enqueued(self, task: Producer[..., Any], /) -> None:
         """Fails if this task has an unfinished job, whatever its arguments."""
@@ -154,7 +154,11 @@ class Jobs:
 
 
 def _shown(row: Row) -> str:
-    return f"\n  {row.task} {(row.body or b'').decode(errors='replace')[:500]}"
+    return f"\n  {row.task} {_excerpt(row.body or b'')}"
+
+
+def _excerpt(body: bytes) -> str:
+    return bytes(codec.shown_json(body)).decode(errors="replace")[:500]
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Performer(ForkAware):
                 if self._hooks.middleware or run.definition.middleware:
                     value = await self._athrough_middleware(run)
                 else:
-                    value = await run.definition.signature.invoke(**run.arguments)
+                    value = await run.definition.signature.call(run.arguments)
         except BaseException as raised:
             error = raised
         run.runner = None
@@ -139,7 +139,7 @@ class Performer(ForkAware):
             _end_span(run)
 
     def _call(self, run: Run) -> Any:
-        value = run.definition.signature.invoke(**run.arguments)
+        value = run.definition.signature.call(run.arguments)
         return self._wait_for(run, value) if type(value) is CoroutineType else value  # a decorator hid an `async def`
 
     def _wait_for(self, run: Run, awaitable: Awaitable[Any]) -> Any:
@@ -185,7 +185,7 @@ class Performer(ForkAware):
             while True:
                 try:
                     if step is None:
-                        step = run.definition.signature.invoke(**run.arguments)
+                        step = run.definition.signature.call(run.arguments)
                     outcome = await (step if isinstance(step, Awaitable) else asyncio.sleep(_seconds(step)))
                 except BaseException as error:
                     step = steps.throw(error)

@@ -6,10 +6,10 @@ from contextvars import Context, copy_context
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
-from msgspec import Raw, Struct, field, json
+from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from duly.client import checks
+from duly.client import checks, codec
 from duly.client.codec import plain_data
 from duly.client.definition import Definition
 from duly.client.errors import storable
@@ -104,7 +104,7 @@ class Run(Struct, eq=False):
 
     @property
     def meta(self) -> dict[str, Any]:
-        return json.decode(self.notes.meta) or {}
+        return codec.decode(self.notes.meta) or {}
 
     @property
     def scheduled_for(self) -> datetime | None:
@@ -116,7 +116,7 @@ class Run(Struct, eq=False):
 
     @property
     def state(self) -> Any:
-        return json.decode(self.notes.state)
+        return codec.decode(self.notes.state)
 
     @property
     def cancelled(self) -> bool:
