@@ -43,15 +43,15 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the job. Raises `JobFailed`, `JobCancelled`, `JobNotFound` or `TimeoutError`."""
-        deadline, handle = deadline_in(timeout), self
-        while heir := handle._heir(findings := handle._wait(deadline)):
+        deadline, handle, gone = deadline_in(timeout), self, {self.id}
+        while heir := self._heir(handle, findings := handle._wait(deadline), gone):
             handle = heir
         return handle._unpack(findings)
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         """`result`, for async code."""
-        deadline, handle = deadline_in(timeout), self
-        while heir := handle._heir(findings := await handle._await(deadline)):
+        deadline, handle, gone = deadline_in(timeout), self, {self.id}
+        while heir := self._heir(handle, findings := await handle._await(deadline), gone):
             handle = heir
         return handle._unpack(findings)
 
@@ -109,7 +109,11 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
             elif deadline is None and self._core.link.test_clock:
                 raise ResultTimeout(f"job {self.id} is {job.state}. Call jobs.drain() or jobs.advance(...) to run it.")
 
-    def _heir(self, findings: list[Finding]) -> "Handle[R_co] | None":
+    def _heir(self, last: "Handle[Any]", findings: list[Finding], gone: set[str]) -> "Handle[R_co] | None":
+        """The job to wait for after `last`. A batch that is split is removed, so the search then starts over, once."""
+        if findings == [None] and last.id not in gone:
+            gone.add(last.id)
+            return self
         job = findings[0] if findings else None
         heir = decode_notes(job.notes).merged_into if isinstance(job, Row) else ""
         return Handle(heir, self._core, self._definition) if heir else None

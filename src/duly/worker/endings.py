@@ -71,7 +71,8 @@ def record_failure(notes: Notes, run: Run, verdict: Verdict) -> None:
 def _after_failure(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
     pause, notes.retry_in, notes.overdue = notes.retry_in or 0.0, None, False
     if notes.reason:
-        return "dead", core.move(job, notes, "dead", "dead")
+        change = core.move(job, notes, "dead", "dead")
+        return "dead" if notes.reason else "retry", change  # a hook clears the reason if the work goes on in parts
     return "retry", _again(core, job, notes, "retry", pause)
 
 
