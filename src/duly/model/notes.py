@@ -64,6 +64,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     reason: Reason | None = None
     forgiven: int = 0  # attempts used before the last manual retry
     crashes: int = 0
+    alone: bool = False  # it may have held a worker's GIL past a timeout, so it runs in a process of its own
     begun: bool = False  # the run under way is known to have started
     fragile: bool = False  # the run under way must not be repeated after a crash
     overdue: bool = False  # its timeout is recorded, and it waits for the handler to stop
