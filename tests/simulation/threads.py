@@ -99,6 +99,7 @@ class RLock:
 class Thread:
     def __init__(self, target, args=(), name=None, daemon=None):
         self._target, self._ended = partial(target, *args), Event()
+        self.name = name or ""
 
     def start(self):
         scheduler.spawn(self._run).thread = self

@@ -12,7 +12,7 @@ from duly.client.current import current_job
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_source: Final[ContextVar[Callable[[], str] | None]] = ContextVar("duly.tenant", default=None)
+tenant_source: Final[ContextVar[Callable[[], str] | None]] = ContextVar("duly.tenant", default=None)
 """Gives the tenant to code that works for a job outside the job's own context, as on another thread."""
 
 
@@ -20,16 +20,16 @@ def current_tenant() -> str:
     """The tenant for which the calling code is working, or "" if there is none."""
     if (job := current_job.get(None)) is not None:
         return job.tenant or ""
-    return source() if (source := _source.get()) else ""
+    return source() if (source := tenant_source.get()) else ""
 
 
 def call_for_tenant(source: Callable[[], str], function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Call `function`. Whatever it enqueues belongs to the tenant that `source` gives at that moment."""
-    token = _source.set(source)
+    token = tenant_source.set(source)
     try:
         return function(*args, **kwargs)
     finally:
-        _source.reset(token)
+        tenant_source.reset(token)
 
 
 def with_tenant(calls: Sequence[Call[R]], tenant: str) -> list[Call[R]]:

@@ -8,43 +8,50 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
-from typing import Any, Final, cast
+from typing import Any, cast
 
 from duly.client.current import current_job
-from duly.client.inheritance import call_for_tenant, current_tenant
+from duly.client.inheritance import call_for_tenant, current_tenant, tenant_source
 from duly.worker.run import Run
-
-_STARTED_BY: Final = "_duly_started_by"
 
 
 @cache
 def pass_tenants_to_threads() -> None:
+    """Wrap the two methods, once for the process."""
     start = threading.Thread.start
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @wraps(start)
     def start_for_tenant(thread: threading.Thread) -> None:
-        run = cast(Run | None, current_job.get(None)) or vars(threading.current_thread()).get(_STARTED_BY)
-        if run and run.tenant and not run.ended and not thread.name.startswith("duly-"):
-            vars(thread).update({_STARTED_BY: run, "run": partial(_run_thread, thread, thread.run)})
+        if current_tenant() and not thread.name.startswith("duly-") and (source := _source_for_thread()):
+            vars(thread)["run"] = partial(_run_thread, thread, source, thread.run)
         start(thread)
 
     @wraps(submit)
     def submit_for_tenant(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """A pool's threads serve many jobs, so each piece of work carries its own tenant, or its lack of one."""
-        if type(pool).__name__ == "InterpreterPoolExecutor":  # its work must be picklable
-            return submit(pool, function, *args, **kwargs)
-        tenant = current_tenant()
-        return submit(pool, partial(call_for_tenant, lambda: tenant, function), *args, **kwargs)
+        if type(pool).__name__ != "InterpreterPoolExecutor":  # whose work must be picklable
+            function = partial(_run_work, current_tenant(), function)
+        return submit(pool, function, *args, **kwargs)
 
     threading.Thread.start = start_for_tenant  # type: ignore[method-assign,assignment]
     ThreadPoolExecutor.submit = submit_for_tenant  # type: ignore[method-assign,assignment]
 
 
-def _run_thread(thread: threading.Thread, target: Callable[[], None]) -> None:
-    """A thread that outlives the job may be a library's, which serves every tenant. So the tenant ends with the job."""
-    run: Run = vars(thread)[_STARTED_BY]
+def _source_for_thread() -> Callable[[], str] | None:
+    """A thread that outlives its job may be a library's, which serves every tenant. So its tenant ends with the job."""
+    if run := cast(Run | None, current_job.get(None)):
+        return lambda: "" if run.ended else run.tenant or ""
+    return tenant_source.get()
+
+
+def _run_thread(thread: threading.Thread, source: Callable[[], str], target: Callable[[], None]) -> None:
+    vars(thread).pop("run", None)  # a reference cycle
+    call_for_tenant(source, target)
+
+
+def _run_work(tenant: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A pool's threads serve many jobs, so each piece of work carries its own tenant, or its lack of one."""
     try:
-        call_for_tenant(lambda: "" if run.ended else run.tenant or "", target)
+        return call_for_tenant(lambda: tenant, function, *args, **kwargs)
     finally:
-        del vars(thread)["run"], vars(thread)[_STARTED_BY]
+        tenant = ""  # for any thread that the work has started
