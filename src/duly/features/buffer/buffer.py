@@ -13,6 +13,7 @@ from duly.client import checks, codec
 from duly.client.checks import Duration
 from duly.client.codec import plain_data
 from duly.client.events import Events, L, log
+from duly.client.inheritance import current_tenant
 from duly.client.retry import Retry
 from duly.client.task import Producer
 from duly.features.buffer import exiting
@@ -44,8 +45,8 @@ class Buffer(ForkAware, Generic[Data]):
     """Collects items, and hands them to `send` in batches, on a thread of its own. A task as `send` is enqueued.
 
     A batch goes at `size` items, or once one has waited for `interval`. One that fails is tried again `retries` times,
-    and then set aside. With `path`, items are plain data, kept in a SQLite file until their send has succeeded; with
-    `fsync` too, each `add` waits for the disk.
+    and then in parts, and the items that still fail are set aside. With `path`, items are plain data, kept in a SQLite
+    file until their send has succeeded; with `fsync` too, each `add` waits for the disk.
     """
 
     def __init__(
@@ -83,7 +84,7 @@ class Buffer(ForkAware, Generic[Data]):
     def add(self, data: Data) -> str:
         """The new item's id. This does not wait for a send, unless the buffer is full and `when_full` is "block"."""
         contents, flusher, journal, evicted = self._contents, self._flusher, self._journal, None
-        waiting = contents.waiting
+        waiting, tenant = contents.waiting, current_tenant()
         if journal:
             stored = _stored(data)
             data = codec.decode(stored)  # a copy, the same as would be sent after a crash
@@ -95,7 +96,9 @@ class Buffer(ForkAware, Generic[Data]):
             if journal:
                 if flusher.thread is None:
                     contents.adopt()  # a forked child has yet to see what its number's last owner left
-                journal.add(item, stored)
+                journal.add(item, stored, tenant)
+            if tenant:
+                contents.tenants[id] = tenant
             waiting[id] = item
             if (held := len(waiting)) == 1 and not evicted:
                 contents.since = monotonic()

@@ -22,6 +22,8 @@ class Contents:
         self.waiting: OrderedDict[str, Item] = OrderedDict()  # a plain dict gets slow to take from at its front
         self.sending: list[Item] = []
         self.failed: dict[str, Item] = {}
+        self.tenants: dict[str, str] = {}
+        """By id, for each item that a tenant's job has added."""
         self.since = 0.0
         """When, by `monotonic`, the oldest waiting item came."""
 
@@ -32,6 +34,8 @@ class Contents:
         holder = self.waiting if id in self.waiting else self.failed
         if self.journal and id in holder:
             self.journal.forget([id])
+        if id in holder:
+            self.tenants.pop(id, None)
         return holder.pop(id, None)
 
     def clear(self) -> int:
@@ -40,6 +44,7 @@ class Contents:
             self.journal.forget(ids)
         self.waiting.clear()
         self.failed.clear()
+        self.tenants.clear()
         self.sending = []
         return len(ids)
 
@@ -53,8 +58,9 @@ class Contents:
     def adopt(self) -> int:
         adopted = 0
         while self.journal and (found := self.journal.adopt()):
-            self.failed |= {item.id: item for item, failed in found if failed}
-            self._lead_with([item for item, failed in found if not failed])
+            self.failed |= {item.id: item for item, failed, _ in found if failed}
+            self.tenants |= {item.id: tenant for item, _, tenant in found if tenant}
+            self._lead_with([item for item, failed, _ in found if not failed])
             adopted += len(found)
         return adopted
 
@@ -66,10 +72,14 @@ class Contents:
             self.since = max(self.since, monotonic() - max(age, 0))  # bounded, in case the wall clock was set
         return list(self.sending)
 
-    def sent(self) -> None:
-        items, self.sending = self.sending, []
+    def sent(self, items: list[Item]) -> None:
+        """Forget these, which are all or some of the items that are being sent."""
+        ids = {item.id for item in items}
+        self.sending = [item for item in self.sending if item.id not in ids]
+        for id in ids if self.tenants else ():
+            self.tenants.pop(id, None)
         if self.journal:
-            self.journal.forget([item.id for item in items])
+            self.journal.forget(list(ids))
 
     def not_sent(self, may_retry: Callable[[int], bool], capacity: int) -> None:
         """While `capacity` items are set aside, no more are: memory stays bounded, and nothing is dropped."""

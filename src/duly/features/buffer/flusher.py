@@ -2,16 +2,23 @@
 
 import logging
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic, sleep
-from typing import Final
+from typing import Any, Final
 
 from duly.client.errors import describe, locate
 from duly.client.events import Events, log
 from duly.client.retry import pause_after
+from duly.client.task import Producer
+from duly.features.backpressure import QueueFull
+from duly.features.bisection import Bisection
 from duly.features.buffer.contents import Contents
+from duly.features.buffer.item import Item
 from duly.features.buffer.sending import Send, Sending
 from duly.features.buffer.settings import Settings
+from duly.features.tenants import RateLimited
 from duly.model.errors import StoreError
 from duly.store.threads import Bell, start_thread
 
@@ -19,6 +26,7 @@ _FOREVER: Final = float("inf")
 _ADOPTION_GAP: Final = 5.0
 _PAUSES_AT_CLOSE: Final = (0.1, 0.2, 0.4)
 _HEAD_START: Final = 0.05
+_NO_ITEMS_FAULT: Final = (StoreError, QueueFull, RateLimited)  # so smaller batches would fail too
 
 
 class Flush:
@@ -33,7 +41,7 @@ class Flush:
 class Flusher:
     """`lock` guards the whole buffer. It is never held while the user's code runs, and a log handler is that too."""
 
-    def __init__(self, send: Send, settings: Settings, contents: Contents, events: Events) -> None:
+    def __init__(self, send: Send | Producer[Any, Any], settings: Settings, contents: Contents, events: Events) -> None:
         self.settings = settings
         self.lock = threading.RLock()  # re-entrant, so that a signal handler may close the buffer
         self.changed = threading.Condition(self.lock)
@@ -44,6 +52,7 @@ class Flusher:
         self._events = events
         self._bell = Bell()
         self._failures = 0
+        self._is_likely_down = False
         self._retry_at = self._adopt_at = 0.0
         self._began: float | None = None
 
@@ -103,23 +112,24 @@ class Flusher:
             return "size", self._retry_at
         return "interval", max(self._retry_at, self._contents.since + (settings.interval or _FOREVER))
 
-    def _flush(self, request: Flush) -> None:
+    def _flush(self, request: Flush, is_last_try: bool = False) -> None:
         """It ends at the first batch that must wait for a retry. Items that come meanwhile do not prolong it."""
         left = len(self._contents.waiting)
         while left > 0:
-            taken, sent, set_aside = self._send(request.trigger)
-            if not taken or sent + set_aside < taken:
-                return
+            taken, sent, set_aside = self._send(request.trigger, is_last_try)
             request.sent += sent
+            if not taken or sent + set_aside < taken or (is_last_try and not sent and taken > 1):
+                return
             left -= taken
 
     def _close(self, request: Flush) -> None:
         contents = self._contents
         self._flush(request)
-        for pause in () if contents.journal else _PAUSES_AT_CLOSE[: self.settings.retries.times]:
+        pauses = () if contents.journal else _PAUSES_AT_CLOSE[: self.settings.retries.times]
+        for pause in pauses:
             if contents.waiting:
                 sleep(pause)
-                self._flush(request)
+                self._flush(request, is_last_try=pause == pauses[-1])
         with self.lock:
             unsent = len(contents.waiting) + len(contents.failed)
             if contents.journal:
@@ -141,42 +151,82 @@ class Flusher:
             request.done = True
             self.changed.notify_all()
 
-    def _send(self, trigger: str) -> tuple[int, int, int]:
+    def _send(self, trigger: str, is_last_try: bool = False) -> tuple[int, int, int]:
         """How many items the batch had, how many were sent, and how many set aside."""
-        contents = self._contents
+        contents, retry = self._contents, self.settings.retries
         with self.lock:
             items = contents.take(self.settings.size or len(contents.waiting))
             if not (count := len(items)):
                 return 0, 0, 0
+            groups = self._sending.groups(items, contents.tenants)
             self._began = began = monotonic()
-        error = self._sending.attempt(items)
-        duration, unrecorded = monotonic() - began, None
-        with self.lock:
-            before, retry = len(contents.failed), self.settings.retries
+        sent, error = 0, None
+
+        def may_retry(failures: int, error: BaseException) -> bool:
+            return not is_last_try and retry.allows(failures, error)
+
+        for tenant, group in groups:
+            if (failure := self._try(group, tenant)) is None:
+                sent += len(group)
+                continue
+            error = failure
+            is_spent = not may_retry(max(item.retries for item in group) + 1, error)
+            if is_spent and len(group) > 1 and not isinstance(error, _NO_ITEMS_FAULT):
+                sent += self._send_in_parts(group, tenant)
+        error, duration = error if sent < count else None, monotonic() - began
+        with self._recording():
+            before = len(contents.failed)
             try:
-                if error is None:
-                    contents.sent()
-                else:
-                    contents.not_sent(lambda failures: retry.allows(failures, error), self.settings.capacity)
-            except StoreError as fault:  # the file then lags behind, which at worst has an item sent again
-                unrecorded = fault
-            set_aside = len(contents.failed) - before
-            self._began, self._failures = None, 0 if error is None else self._failures + 1
-            self.changed.notify_all()
-        if unrecorded:
-            log.error("buffer could not update its file: %s", unrecorded)
-        if error is None:
-            self._retry_at = 0.0
+                if error is not None:
+                    contents.not_sent(partial(may_retry, error=error), self.settings.capacity)
+            finally:
+                set_aside = len(contents.failed) - before
+                is_clear = error is None or (sent > 0 and sent + set_aside == count)  # no item waits for a retry
+                self._began, self._failures = None, 0 if is_clear else self._failures + 1
+        pause = 0.0 if is_clear or error is None else pause_after(retry, self._failures, error, "a buffer")
+        self._retry_at = monotonic() + pause if pause else 0.0
+        if sent:
             level = logging.INFO if trigger == "manual" else logging.DEBUG
-            log.log(level, "buffer sent %d items in %.1f ms (%s)", count, duration * 1000, trigger)
-            self._emit("buffer.flushed", trigger=trigger, count=count, duration=duration)
-            return count, count, 0
-        self._retry_at = monotonic() + pause_after(self.settings.retries, self._failures, error, "a buffer")
-        text = "buffer could not send %d items in %.1f ms (%s), and has set %d aside: %s"
-        log.error(text, count, duration * 1000, trigger, set_aside, locate(error))
-        about = {"count": count, "duration": duration, "set_aside": set_aside, "error": describe(error)}
-        self._emit("buffer.error", trigger=trigger, **about)
-        return count, 0, set_aside
+            log.log(level, "buffer sent %d items in %.1f ms (%s)", sent, duration * 1000, trigger)
+            self._emit("buffer.flushed", trigger=trigger, count=sent, duration=duration)
+        if error is not None:
+            text = "buffer could not send %d items in %.1f ms (%s), and has set %d aside: %s"
+            log.error(text, count - sent, duration * 1000, trigger, set_aside, locate(error), exc_info=error)
+            about = {"count": count - sent, "duration": duration, "set_aside": set_aside, "error": describe(error)}
+            self._emit("buffer.error", trigger=trigger, **about)
+        return count, sent, set_aside
+
+    def _send_in_parts(self, items: list[Item], tenant: str) -> int:
+        """Send what can be sent of a batch that has failed, in order, and say how many items that was."""
+        search, start, sent = Bisection(is_likely_down=self._is_likely_down), 0, 0
+        search.failed(len(items))
+        while start < len(items) and not search.is_hopeless and self._contents.sending:  # `clear` empties that
+            part = items[start : start + search.size]
+            if self._try(part, tenant) is None:
+                search.succeeded()
+                start, sent = start + len(part), sent + len(part)
+            else:
+                search.failed(len(part))
+                start += len(part) == 1
+        self._is_likely_down = search.is_hopeless
+        return sent
+
+    def _try(self, items: list[Item], tenant: str) -> BaseException | None:
+        if (error := self._sending.attempt(items, tenant)) is None:
+            self._is_likely_down = False
+            with self._recording():
+                self._contents.sent(items)
+        return error
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        """Hold the lock for a change to the contents. If the file lags behind, an item is at worst sent again."""
+        try:
+            with self.lock:
+                self.changed.notify_all()
+                yield
+        except StoreError as fault:
+            log.error("buffer could not update its file: %s", fault)
 
     def _emit(self, name: str, **data: object) -> None:
         if self._events.observed:

@@ -36,8 +36,8 @@ class Journal:
         self._ownership: int | None = None
         self._has_inherited = False
 
-    def add(self, item: Item, data: bytes) -> None:
-        self._run("add", item.id, self._number(), to_instant(item.time), data.decode())
+    def add(self, item: Item, data: bytes, tenant: str) -> None:
+        self._run("add", item.id, self._number(), to_instant(item.time), data.decode(), tenant)
 
     def forget(self, ids: Sequence[str]) -> None:
         self._run("forget", as_json(ids))
@@ -48,8 +48,11 @@ class Journal:
     def put_back(self, ids: Sequence[str]) -> None:
         self._run("put_back", as_json(ids))
 
-    def adopt(self) -> list[tuple[Item, bool]]:
-        """Take over the items of one buffer that is gone, each with whether it was set aside. Call until empty."""
+    def adopt(self) -> list[tuple[Item, bool, str]]:
+        """Take over the items of one buffer that is gone, each with whether it was set aside, and its tenant.
+
+        Call this until it gives nothing.
+        """
         mine = self._number()
         if not self._has_inherited:
             rows, self._has_inherited = self._run("adopt", mine, mine), True
@@ -125,6 +128,8 @@ class Journal:
         for pragma in self._pragmas:
             self._execute(f"PRAGMA {pragma}").fetchall()
         self._execute(self._statements["create"])
+        if not self._execute(self._statements["has_tenants"]).fetchall():  # a file of format 1
+            self._execute(self._statements["add_tenants"])
 
     def _explained(self, error: sqlite3.Error | OSError) -> StoreError:
         if not os.path.isdir(folder := os.path.dirname(self._path)):
@@ -134,8 +139,8 @@ class Journal:
         return translated(error, self._path)
 
 
-def _items(rows: list[Any]) -> list[tuple[Item, bool]]:
+def _items(rows: list[Any]) -> list[tuple[Item, bool, str]]:
     return [
-        (Item(id, codec.decode(data), to_datetime(time), retries), bool(failed))
-        for id, data, time, retries, failed in sorted(rows)
+        (Item(id, codec.decode(data), to_datetime(time), retries), bool(failed), tenant)
+        for id, data, time, retries, failed, tenant in sorted(rows)
     ]
