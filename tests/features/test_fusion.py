@@ -153,7 +153,9 @@ def test_tenants_and_queues_are_never_mixed(app, jobs):
 def test_a_batch_retries_whole_and_takes_one_permit(app, jobs):
     runs = []
 
-    @app.batch(size=2, window=5, retry=duly.Retry(1, base=0), limit=duly.Limit(rate=duly.Rate(1, per=10), by="user"))
+    limit = duly.Limit(rate=duly.Rate(1, per=10), by="user")
+
+    @app.batch(size=2, window=5, retry=duly.Retry(1, base=0), limit=limit, split=False)
     def flaky(user: str, items: list[int]) -> None:
         runs.append(items)
         raise ValueError("refused")
@@ -194,20 +196,20 @@ def test_by_chooses_the_key_and_fuse_the_payload(app, jobs):
     assert seen[2:] == [clicks, ("ada", 6)]
 
 
-def test_an_error_in_fuse_kills_its_members_and_no_others(app, jobs, caplog):
+def test_an_error_in_fuse_kills_the_member_that_causes_it(app, jobs, caplog):
     totals, dead = [], []
     app.on("job.dead")(dead.append)
 
-    @app.batch(size=2, window=5, fuse=lambda numbers: numbers[0] // numbers[1])
+    @app.batch(size=2, window=5, fuse=lambda numbers: sum(12 // number for number in numbers))
     def divide(quotient: int) -> None:
         totals.append(quotient)
 
     members = [divide.enqueue(n) for n in (1, 0, 6, 2)]
     jobs.advance(5)
-    assert (totals, len(dead), leftovers(app)) == ([3], 2, [])
+    assert (totals, len(dead), leftovers(app)) == ([12, 8], 1, [])
     assert "ZeroDivisionError" in caplog.text
     with pytest.raises(duly.JobFailed, match="ZeroDivisionError"):
-        members[0].result()
+        members[1].result()
 
 
 @pytest.mark.parametrize("part", ["body", "notes"])
@@ -334,14 +336,17 @@ def test_a_members_missed_deadline_is_told_once(app, jobs):
     @app.batch(size=5, window=10)
     def total(numbers: list[int]): ...
 
-    total.using(deadline=2).enqueue(1)
+    app.pause("default")
+    total.using(deadline=2).enqueue(1), total.using(deadline=0).enqueue(1)
     jobs.advance(20)
+    app.resume("default")
+    jobs.drain()
     assert len(missed) == 1
 
 
 @pytest.mark.parametrize("end", ["done", "cancelled", "removed"])
 def test_members_are_pruned_with_their_fused_job(app, jobs, end):
-    @app.batch(size=250, window=1, keep=60, retry=0)
+    @app.batch(size=250, window=1, keep=60, retry=0, split=False)
     def total(numbers: list[int]) -> None:
         if duly.current().attempt == 1:
             raise ValueError
@@ -366,7 +371,7 @@ def test_members_are_pruned_with_their_fused_job(app, jobs, end):
 
 
 def test_a_failed_batch_frees_its_members_idempotency_keys_until_it_is_retried(app, jobs):
-    @app.batch(size=2, window=0, retry=0)
+    @app.batch(size=2, window=0, retry=0, split=False)
     def deliver(numbers: list[int]):
         if duly.current().attempt == 1:
             raise ValueError

@@ -36,7 +36,7 @@ def _every_job_ended_once(witness):
         if not (is_step and _was_resumed(witness, _flow_of(witness, job))):
             require(1 <= job.endings <= 1 + witness.retried[job.id], "ends once", job)
         if (job.removed or job.state == "cancelled") and not is_step and not decode_notes(job.notes).merged_into:
-            require(job.id in witness.steered, "ends once", f"nobody asked to end {job}")
+            require(job.id in witness.steered or job.was_split, "ends once", f"nobody asked to end {job}")
         if job.state == "dead" and decode_notes(job.notes).reason in ("FAILED", "ABORTED", "TIMEOUT"):
             failed = any(run.job is job and not run.succeeded for run in witness.runs)
             require(failed or job.task in ("saga", "child") or _timed_out(job), "ends once", f"{job} never failed")
@@ -52,13 +52,17 @@ def _each_member_is_in_one_batch(witness):
     for job in _of(witness, "notify"):
         tokens = job.arguments["tokens"]
         batches.append(job) if isinstance(tokens, list) else members.update({tokens: job})
+    for batch in batches:
+        require(batch.removed or not batch.was_split, "one batch", f"{batch} has outlived its split")
+    batches = [batch for batch in batches if not batch.was_split]
     for token, member in members.items():
         heirs = [batch.id for batch in batches for each in batch.arguments["tokens"] if each == token]
         heir = decode_notes(member.notes).merged_into
         require(heirs == ([heir] if heir else []), "one batch", f"{member} is in {heirs}")
         require(heir or member.id in witness.steered, "one batch", f"{member} was never fused")
+    begun = dict.fromkeys(run.job for run in witness.runs if run.job in batches and run.job.id not in witness.retried)
     for account in "ab":
-        tokens = [token for job in batches if job.arguments["account"] == account for token in job.arguments["tokens"]]
+        tokens = [token for job in begun if job.arguments["account"] == account for token in job.arguments["tokens"]]
         arrivals = [members[token].arrival for token in tokens]
         require(arrivals == sorted(arrivals), "order", f"members went out as {tokens}")
     for run in witness.runs:

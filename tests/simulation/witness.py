@@ -46,6 +46,7 @@ class Job:
     started: bool = False  # under that claim
     endings: int = 0
     removed: bool = False
+    was_split: bool = False
 
     @property
     def token(self):
@@ -169,7 +170,10 @@ class Witness:
                 self._check_result(process, job, decode_notes(write.notes))
             if write.state == "running" and job.task == "rated" and process is job.holder:
                 self._note_start(job, decode_notes(write.notes))
-            require(job.state != "done" or write.state == "done", "ends once", f"{job} was brought back")
+            if job.state == "done" and write.state != "done":  # only a member may be, as its batch is split
+                require(batch := self.jobs.get(decode_notes(job.notes).merged_into), "ends once", f"{job} came back")
+                require(write.state == "held" and batch.place.endswith("-failed"), "ends once", f"{job} came back")
+                batch.was_split, job.endings, was_over = True, job.endings - 1, False
             job.state, job.place, job.notes = write.state, write.place, write.notes
         if was_running and (job.removed or job.state != "running") and process is not job.holder:
             for run in self._under_way:

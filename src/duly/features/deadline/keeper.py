@@ -121,6 +121,8 @@ def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
     if not turn.add_if_apart(core.move(job, notes, "dead", "dead")):
         turn.add(reminder(job.id))
         return
+    if not notes.reason:  # a hook has kept it from dying, as for a batch whose other members go on
+        return
     if not announced:
         _report(turn, "job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
     _report(turn, "job.dead", job, attempts=notes.attempts, reason=notes.reason, error=_MISSED)

@@ -10,7 +10,7 @@ from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.definition import check_task_options
 from duly.features import merging
-from duly.features.fusion import members
+from duly.features.fusion import failures, members
 from duly.features.fusion.batching import Batching, check_handler
 from duly.features.fusion.strays import Rescue
 from duly.features.fusion.task import BatchTask
@@ -30,24 +30,29 @@ _LARGEST_BATCH: Final = 10_000  # its members all end in one commit
 _OWN_OPTIONS: Final = ("size", "window", "by", "fuse")
 
 
+class BatchOptions(TaskOptions, total=False):
+    split: bool
+
+
 class Fusion:
     def __init__(self, core: Core) -> None:
         self._core = core
         core.hooks.on_enqueue(members.on_enqueue, [members.OPTION])
         core.hooks.on_start(members.on_start, members.is_stray)
         core.hooks.on_move(members.on_move, members.MEMBER)
+        core.hooks.on_move(partial(failures.on_move, core), members.FUSED)
         core.hooks.on_worker.append(partial(Rescue, core))
         merging.install(core)
 
     @overload
-    def declare(self, *, size: int, window: Duration, **options: Unpack[TaskOptions]) -> "Plain": ...
+    def declare(self, *, size: int, window: Duration, **options: Unpack[BatchOptions]) -> "Plain": ...
     @overload
     def declare(
-        self, *, size: int, window: Duration, by: Callable[[Any], object], **options: Unpack[TaskOptions]
+        self, *, size: int, window: Duration, by: Callable[[Any], object], **options: Unpack[BatchOptions]
     ) -> "WithBy": ...
     @overload
     def declare(
-        self, *, size: int, window: Duration, fuse: Callable[[list[Item]], Payload], **options: Unpack[TaskOptions]
+        self, *, size: int, window: Duration, fuse: Callable[[list[Item]], Payload], **options: Unpack[BatchOptions]
     ) -> "WithFuse[Item, Payload]": ...
     @overload
     def declare(
@@ -57,18 +62,20 @@ class Fusion:
         window: Duration,
         by: Callable[[Any], object],
         fuse: Callable[[list[Item]], Payload],
-        **options: Unpack[TaskOptions],
+        **options: Unpack[BatchOptions],
     ) -> "WithBoth[Item, Payload]": ...
     def declare(self, *args: Any, **options: Any) -> Any:
         """Make a function a batch task: `@app.batch(size=50, window=5)`, with any of the options of `@app.task`.
 
         Members with the same key go out as one job when there are `size` of them, or `window` after the first. `by`
         takes the key from an item, and `fuse` merges the items into what the handler takes in place of their list.
+        A batch that fails for good is run again in parts until the members at fault stand alone, unless `split=False`.
         """
         from duly.features.fusion.keeper import keep  # most apps have no batch task
 
         core = self._core
         size, window, by, fuse = (options.pop(name, None) for name in _OWN_OPTIONS)
+        splits = checks.choice("split", options.pop("split", True), (False, True))
         check_task_options(options, core.hooks.task_options)
         if args or size is None or window is None:
             raise InvalidOption("@app.batch needs a size and a window, as in @app.batch(size=50, window=5).")
@@ -80,7 +87,7 @@ class Fusion:
         def decorate(function: Callable[..., Any]) -> BatchTask[..., Any, Any]:
             check_handler(function, by is not None)
             definition = core.declare(function, options)
-            batching = Batching(definition, size, window, by, fuse)
+            batching = Batching(definition, size, window, by, fuse, splits)
             definition.options = definition.options.changed(extra=definition.options.extra | {members.OPTION: batching})
             core.hooks.keepers[members.kind_of(definition.name)] = partial(keep, core, batching)
             return BatchTask(core, batching)

@@ -25,13 +25,14 @@ class Batching:
     """The handler's last parameter takes the items, and those before it are the key."""
 
     def __init__(
-        self, definition: Definition, size: int, window: int, by: Function | None, fuse: Function | None
+        self, definition: Definition, size: int, window: int, by: Function | None, fuse: Function | None, splits: bool
     ) -> None:
         self.definition = definition
         self.size = size
         self.window = window  # microseconds
         self.by = by
         self.fuse = fuse
+        self.splits = splits
         *self._key_names, self._items = signature_of(definition.function).parameters
         self.members = _MemberDefinition(self)
         """The task as producers see it: with one item in place of the list."""

@@ -1,5 +1,6 @@
 """Turns members into one job. They end in the commit that stores it, so each is in exactly one."""
 
+from collections.abc import Callable, Mapping
 from sys import maxsize
 from typing import Any
 
@@ -13,14 +14,19 @@ from duly.client.errors import describe, locate
 from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.options import Options
+from duly.client.plan import Enqueuing
 from duly.client.tracing import LINKS
+from duly.features.deadline.waiting import stop_if_late
 from duly.features.fusion.batching import Batching
-from duly.features.fusion.members import FUSED, MEMBER, OPTION
+from duly.features.fusion.failures import FusedNote
+from duly.features.fusion.members import FUSED, MEMBER, OPTION, key_of, membership_of
 from duly.features.merging import merge
 from duly.features.unique.moves import bequeath
 from duly.model.errors import InvalidValue
-from duly.model.notes import Failure, Notes, Reason, own_rank
+from duly.model.notes import Failure, Notes, Reason, decode_notes, own_rank
+from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row, split_rank
+from duly.store.procedures import Procedure, read
 
 
 class Member(Struct, gc=False):
@@ -31,52 +37,120 @@ class Member(Struct, gc=False):
     item: Any = None
 
 
-class Fusing:
-    """Whatever goes wrong here ends the members that it concerns, and the line moves on."""
+def members_in(line: str, limit: int, after: tuple[int, str] | None = None) -> Procedure[list[Member]]:
+    """The first members of a line, without their bodies."""
+    return [Member(job, decode_notes(job.notes)) for job in (yield from read(JobsInLane("held", line, limit, after)))]
 
-    def __init__(self, core: Core, batching: Batching, turn: Turn) -> None:
+
+class Fusing:
+    """Makes the fused jobs of one keeper's turn. A member that cannot be fused dies alone, and the line moves on.
+
+    A split passes `mark_part`, which edits the plan of its next part, and more `options` for that job. Only one job is
+    then made, and members that are not in it stay where they are.
+    """
+
+    def __init__(
+        self,
+        core: Core,
+        batching: Batching,
+        turn: Turn,
+        mark_part: Callable[[Enqueuing], None] | None = None,
+        options: Mapping[str, Any] = {},
+    ) -> None:
         self._core = core
         self._batching = batching
         self._turn = turn
+        self._mark_part = mark_part
+        self._more_options = options
+        self._is_done = False
 
-    def fuse(self, members: list[Member]) -> None:
-        readable = []
+    def fuse(self, batches: list[list[Member]]) -> Procedure[None]:
+        members = [member for batch in batches for member in batch]
+        rows = {job.id: job for job in (yield from read(JobsById([each.job.id for each in members], bodies=True)))}
+        for member in members:  # one that has changed between the two reads fails its guard, and the turn starts over
+            member.body = rows[member.job.id].body or b"" if member.job.id in rows else b""
+        batching, definition = self._batching, self._batching.definition
+        # Another of the task's options may hold a function too, as a limit's `by` does.
+        if batching.fuse or definition.options.extra.keys() != {OPTION} or self._keys_may_differ(members):
+            yield from self._turn.aside(definition.name, map(self._fuse, batches))
+        else:
+            for batch in batches:
+                self._fuse(batch)
+
+    def _keys_may_differ(self, members: list[Member]) -> bool:
+        """A migration, or a `by` that a deploy has changed, can give a member another key than its line's."""
+        version = self._batching.definition.version
+        return self._batching.by is not None or any(member.notes.version != version for member in members)
+
+    def _fuse(self, members: list[Member]) -> None:
+        by_key: dict[str, list[Member]] = {}
+        keys_may_differ = self._keys_may_differ(members)
         for member in members:
+            if too_late := stop_if_late(member.job, member.notes, self._batching.definition, self._turn.now):
+                self._turn.add(too_late)
+                continue
             try:
                 if member.notes.reason:
                     raise InvalidValue("this member's stored notes are damaged")
                 member.key, member.item = self._batching.read(member.body, member.notes.version)
-                readable.append(member)
+                by_key.setdefault(key_of(member.job, member.key) if keys_may_differ else "", []).append(member)
             except BaseException as error:
                 misfit = InvalidValue(f"its stored arguments do not fit {member.job.task}: {_explain(error)}")
                 misfit.__cause__ = error
-                self._bury([member], "SCHEMA_MISMATCH", misfit)
-        if readable:
-            self._send(readable)
+                self._bury(member, "SCHEMA_MISMATCH", misfit)
+        for alike in by_key.values():
+            if not self._is_done:
+                self._send(alike)
 
     def _send(self, members: list[Member]) -> None:
-        core, turn, definition = self._core, self._turn, self._batching.definition
+        """Members that cannot be made into one job are halved, until the one at fault stands alone."""
         try:
-            key = members[0].key
-            body = self._batching.fused(key, [member.item for member in members])
-            if len(body) > core.max_size:
-                return self._split(members, len(body))
-            about = {
-                "members": [member.job.id for member in members],
-                "key": json.decode(codec.encode(key[0] if len(key) == 1 else key or None, maxsize)),
-                "count": len(members),
-            }
-            call: Call[Any] = Call(definition.name, self._options(members, about), body, definition, core)
-            planned = plan(core, call, new_job(core, call))
+            planned, about = self._plan(members)
         except BaseException as error:
-            return self._bury(members, "FAILED", error)
+            if len(members) == 1:
+                self._bury(members[0], "FAILED", error)
+                return
+        else:
+            self._store(members, planned, about)
+            return
+        # The items are read again, because `fuse` may have changed them before it raised.
+        self._fuse(members[: len(members) // 2])
+        self._fuse(members[len(members) // 2 :])
+
+    def _plan(self, members: list[Member]) -> tuple[Enqueuing, dict[str, Any]]:
+        """The fused job, and what its `meta` says of the batch. This runs the user's code, so it may raise anything."""
+        core, definition, key = self._core, self._batching.definition, members[0].key
+        body = self._batching.fused(key, [member.item for member in members])
+        if len(body) > core.max_size:
+            raise InvalidValue(
+                f"even as a batch of one it takes {len(body):,} bytes, over the limit of {core.max_size:,}. Store "
+                "the data elsewhere and pass its address, or raise App(max_size=...)."
+            )
+        about = {
+            "members": [member.job.id for member in members],
+            "key": json.decode(codec.encode(key[0] if len(key) == 1 else key or None, maxsize)),
+            "count": len(members),
+        }
+        call: Call[Any] = Call(definition.name, self._options(members, about), body, definition, core)
+        return plan(core, call, new_job(core, call)), about
+
+    def _store(self, members: list[Member], planned: Enqueuing, about: dict[str, Any]) -> None:
+        core, turn = self._core, self._turn
         job = planned.job
         if planned.vetoed:
             for member in members:
                 turn.add(core.move(member.job, member.notes, "cancel", "cancelled"))
                 turn.emit("job.cancelled", id=member.job.id, task=job.task, queue=job.queue)
             return None
-        planned.notes.features[FUSED] = True
+        planned.notes.features[FUSED] = FusedNote(
+            key=membership_of(members[0].notes).key,
+            sizes=[len(member.body) for member in members],
+            splits=self._batching.splits,
+            repeats_after_crash=not self._batching.definition.fragile,
+        )
+        if self._mark_part:
+            self._mark_part(planned)
+            self._is_done = True
         _link_traces(members, planned.notes)
         if "deadline" in planned.notes.features and _earliest_deadline(members).get("missed"):
             planned.notes.features["deadline"]["missed"] = True  # it has been told of once
@@ -92,15 +166,6 @@ class Fusing:
         turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
         return turn.emit("job.fused", id=job.id, task=job.task, queue=job.queue, **about)
 
-    def _split(self, members: list[Member], size: int) -> None:
-        if len(members) == 1:
-            raise InvalidValue(
-                f"even as a batch of one it takes {size:,} bytes, over the limit of {self._core.max_size:,}. Store "
-                "the data elsewhere and pass its address, or raise App(max_size=...)."
-            )
-        self._send(members[: len(members) // 2])
-        self._send(members[len(members) // 2 :])
-
     def _options(self, members: list[Member], about: dict[str, Any]) -> Options:
         definition, first = self._batching.definition, members[0].job
         extra = {name: value for name, value in definition.options.extra.items() if name not in (OPTION, "unique")}
@@ -113,7 +178,7 @@ class Fusing:
             priority=split_rank(min(own_rank(member.job, member.notes) for member in members))[0],
             timeout=self._longest_timeout(members),
             meta=Raw(json.encode(about)),
-            extra=extra,
+            extra={**extra, **self._more_options},
         )
 
     def _longest_timeout(self, members: list[Member]) -> float | None:
@@ -123,15 +188,14 @@ class Fusing:
         timeouts = [timeout or self._batching.definition.timeout for timeout in given]
         return max(timeouts) if min(timeouts) > 0 else -1.0  # none is the longest
 
-    def _bury(self, members: list[Member], reason: Reason, error: BaseException) -> None:
+    def _bury(self, member: Member, reason: Reason, error: BaseException) -> None:
         turn, text, task = self._turn, describe(error), self._batching.definition.name
-        log.error("%d members of %s cannot be fused, and are dead: %s", len(members), task, locate(error))
-        for member in members:
-            job, notes = member.job, member.notes
-            notes.reason = reason
-            notes.record(Failure(notes.attempts, reason, text, ended=turn.now))
-            turn.add(self._core.move(job, notes, "dead", "dead"))
-            turn.emit("job.dead", id=job.id, task=task, queue=job.queue, attempts=0, reason=reason, error=text)
+        job, notes = member.job, member.notes
+        log.error("member %s of %s cannot be fused: %s", job.id, task, locate(error), exc_info=error)
+        notes.reason = reason
+        notes.record(Failure(notes.attempts, reason, text, ended=turn.now))
+        turn.add(self._core.move(job, notes, "dead", "dead"))
+        turn.emit("job.dead", id=job.id, task=task, queue=job.queue, attempts=0, reason=reason, error=text)
 
 
 def _link_traces(members: list[Member], notes: Notes) -> None:

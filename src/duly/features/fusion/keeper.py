@@ -7,13 +7,16 @@ from msgspec import Struct, json
 
 from duly.client.core import Core
 from duly.client.keepers import Turn
+from duly.features.deadline.waiting import release_by
 from duly.features.fusion.batching import Batching
-from duly.features.fusion.fusing import Fusing, Member
-from duly.features.fusion.members import ARRIVED, LOOK, OPTION, UNSORTED, membership_of
+from duly.features.fusion.failures import UNTRIED
+from duly.features.fusion.fusing import Fusing, Member, members_in
+from duly.features.fusion.members import ARRIVED, LOOK, UNSORTED, membership_of
+from duly.features.fusion.splitting import Split
 from duly.features.fusion.strays import sort
 from duly.model.clock import NOW, SECOND
 from duly.model.notes import decode_notes
-from duly.model.reads import JobsById, JobsInLane
+from duly.model.reads import JobsById
 from duly.model.writes import Post
 from duly.store.procedures import Procedure, read
 
@@ -33,6 +36,8 @@ class _Tally(Struct, array_like=True):
 
 def keep(core: Core, batching: Batching, turn: Turn) -> Procedure[None]:
     turn.outlasts_claim = True  # each member's own guard keeps it out of a second batch
+    if turn.key.endswith(UNTRIED):
+        return (yield from Split(core, batching, turn).run())
     tally = json.decode(turn.state, type=_Tally) if turn.state else _Tally()
     arrivals = [message for message in turn.messages if message.body.startswith(ARRIVED)]
     must_look = any(message.body == LOOK for message in turn.messages)
@@ -42,6 +47,8 @@ def keep(core: Core, batching: Batching, turn: Turn) -> Procedure[None]:
         return (yield from sort(batching, turn))
     tally.members += sum(message.body.count(ARRIVED) for message in arrivals)
     closes = tally.alarm or (arrivals[0].due + batching.window if arrivals else 0)
+    for message in arrivals:
+        closes = min([closes, *map(int, message.body.replace(ARRIVED, b"").split())])
     if must_look or tally.members >= batching.size or 0 < closes <= turn.now:
         tally.members, closes = yield from _send_out(core, batching, turn)
     if closes and not turn.now < tally.alarm <= closes:
@@ -60,19 +67,11 @@ def _send_out(core: Core, batching: Batching, turn: Turn) -> Procedure[tuple[int
     """Fuse what is ready to go. Returns how many members are left, and when to look again (0: there is no need)."""
     most = turn.portion(max(_MEMBERS_PER_TURN, _MEMBERS_IF_ALONE // turn.crowd))
     page = batching.size * max(1, most // batching.size)
-    line = [Member(job, decode_notes(job.notes)) for job in (yield from read(JobsInLane("held", turn.key, page)))]
+    line = yield from members_in(turn.key, page)
     batches = list(_ready_batches(line, batching, core.max_size, turn.now))
     going = [member for batch in batches for member in batch]
     if going:
-        rows = {job.id: job for job in (yield from read(JobsById([each.job.id for each in going], bodies=True)))}
-        for member in going:  # one that has changed between the two reads fails its guard, and the turn starts over
-            member.body = rows[member.job.id].body or b"" if member.job.id in rows else b""
-        fusing = Fusing(core, batching, turn)
-        if _runs_users_code(batching, going):
-            yield from turn.aside(batching.definition.name, map(fusing.fuse, batches))
-        else:
-            for batch in batches:
-                fusing.fuse(batch)
+        yield from Fusing(core, batching, turn).fuse(batches)
     left = line[len(going) :]
     if going and (len(line) == page or sum(len(member.body) for member in going) > _BYTES_PER_TURN):
         return page, turn.now
@@ -81,14 +80,12 @@ def _send_out(core: Core, batching: Batching, turn: Turn) -> Procedure[tuple[int
     first = left[0].job.due
     if left[0].notes.version > batching.definition.version:  # until a worker that knows it gets a turn
         return len(left), turn.now + min(max(SECOND, (turn.now - first) // 4), _LONGEST_PAUSE)
-    return len(left), min(member.job.due for member in left) + batching.window
+    return len(left), _closes(left, batching)
 
 
-def _runs_users_code(batching: Batching, members: list[Member]) -> bool:
-    """Another of the task's options may hold a function too, as a limit's `by` does."""
-    definition = batching.definition
-    has_functions = batching.by or batching.fuse or definition.options.extra.keys() != {OPTION}
-    return bool(has_functions) or any(member.notes.version != definition.version for member in members)
+def _closes(members: list[Member], batching: Batching) -> int:
+    """When these members go out as a batch that is not full."""
+    return min(min(member.job.due + batching.window, release_by(member.notes)) for member in members)
 
 
 def _ready_batches(line: list[Member], batching: Batching, max_size: int, now: int) -> Iterator[list[Member]]:
@@ -108,5 +105,5 @@ def _ready_batches(line: list[Member], batching: Batching, max_size: int, now: i
         if len(batch) == batching.size:
             yield batch
             batch, weight = [], 0
-    if batch and min(member.job.due for member in batch) + batching.window <= now:
+    if batch and _closes(batch, batching) <= now:
         yield batch

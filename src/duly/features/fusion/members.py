@@ -6,6 +6,7 @@ from duly.client.call import Call
 from duly.client.definition import Definition
 from duly.client.fingerprint import canonical, digest
 from duly.client.plan import Enqueuing, Moving, hold_by_arrival
+from duly.features.deadline.waiting import release_by
 from duly.features.fusion.batching import Batching
 from duly.model.clock import NEVER
 from duly.model.ids import created_at
@@ -20,7 +21,7 @@ UNSORTED: Final = "0"
 """The key of members whose own is not known yet."""
 
 # What a keeper is told. Any other message is the id of a delayed member that has fallen due.
-ARRIVED: Final = b"+"  # a line for each member
+ARRIVED: Final = b"+"  # a line for each member, with an instant after it if the member has a deadline
 LOOK: Final = b""
 
 
@@ -84,9 +85,14 @@ def key_of(job: Insert | Row, key: list[object]) -> str:
 
 def _join(job: Insert | Row, write: Insert | Move, key: str, notes: Notes) -> Post:
     """A line has the same name as its keeper. A delayed member waits under that name too, and joins when it is due."""
-    kind = kind_of(job.task)
     line = write.place = line_of(job.task, key)
     if write.state == "scheduled":
-        return Post(kind, line, job.id.encode(), write.due)
+        return Post(kind_of(job.task), line, job.id.encode(), write.due)
     hold_by_arrival(write, notes, line)
-    return Post(kind, line, ARRIVED, joins=True)
+    return arrival(job.task, line, notes)
+
+
+def arrival(task: str, line: str, notes: Notes) -> Post:
+    """The message that tells a line's keeper of a new member."""
+    latest = release_by(notes)
+    return Post(kind_of(task), line, ARRIVED if latest == NEVER else b"%b%d" % (ARRIVED, latest), joins=True)

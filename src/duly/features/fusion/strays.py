@@ -10,7 +10,7 @@ from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.steering import rewritten
 from duly.features.fusion.batching import Batching
-from duly.features.fusion.members import ARRIVED, MEMBER, OPTION, key_of, kind_of, line_of, membership_of
+from duly.features.fusion.members import ARRIVED, MEMBER, OPTION, arrival, key_of, kind_of, line_of, membership_of
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane, Places
@@ -52,7 +52,7 @@ def _sorted(batching: Batching, jobs: list[Row]) -> Iterator[Change]:
             pass
         notes.features[MEMBER] = membership_of(notes)._replace(key=key)
         line = line_of(job.task, key)
-        yield replace(rewritten(job, notes), place=line), Post(kind_of(job.task), line, ARRIVED)
+        yield replace(rewritten(job, notes), place=line), arrival(job.task, line, notes)
 
 
 class Rescue:
@@ -83,6 +83,8 @@ class Rescue:
                 return
 
     def _release(self, state: State, line: str, version: int) -> Procedure[None]:
+        from duly.features.fusion.splitting import abandon  # it imports worker code, which producers need not load
+
         while True:
             answer = yield Request(reads=[JobsInLane(state, line, _PAGE)])
             changes = []
@@ -94,5 +96,6 @@ class Rescue:
                     changes.append(self._core.move(ranked, notes, "release", "ready"))
             if changes and (count := len(changes) - len((yield Request(changes)).refusals)):
                 log.warning("%s is no longer a batch task, so %d of its members go on as plain jobs", job.task, count)
+                yield from abandon(line)
             if len(changes) < _PAGE:
                 return

@@ -9,21 +9,26 @@ To add a kind of gate, give `Gates.add` a `Source` that says which jobs must pas
 from duly.features.gates.gate import AHEAD_OF_ARRIVALS, LEFT, Gate, key_of, name_in, noted
 from duly.features.gates.lasting import end_turn, gates_held, is_lasting, mark_lasting
 from duly.features.gates.line import Line, Waiting
+from duly.features.gates.places import BORROWED_PLACE, Place, is_ordered, take_place
 from duly.features.gates.routing import Gates, Source
 
 __all__ = [
     "AHEAD_OF_ARRIVALS",
+    "BORROWED_PLACE",
     "LEFT",
     "Gate",
     "Gates",
     "Line",
+    "Place",
     "Source",
     "Waiting",
     "end_turn",
     "gates_held",
     "is_lasting",
+    "is_ordered",
     "key_of",
     "mark_lasting",
     "name_in",
     "noted",
+    "take_place",
 ]

@@ -8,6 +8,7 @@ from duly.client.definition import Definition
 from duly.client.keepers import Keeper, Turn
 from duly.client.plan import Cause, Enqueuing, Moving, hold_by_arrival
 from duly.features.gates.gate import DOOR, FEATURE, SPENT, Gate, Route, name_in, note, note_tickets, noted
+from duly.features.gates.places import BORROWED_PLACE
 from duly.features.gates.tickets import SoleTicket
 from duly.model.clock import NOW
 from duly.model.notes import Notes, own_rank
@@ -77,9 +78,11 @@ class Gates:
     def _on_enqueue(self, enqueuing: Enqueuing) -> None:
         definition, job, notes = enqueuing.call.definition, enqueuing.job, enqueuing.notes
         if route := self._route(definition, job, notes.version):
-            note(notes, route, [])
-            if _is_bound_to_run(job):
-                enqueuing.add(_send_to(route[0], job, job.id, notes))
+            place = enqueuing.call.options.extra.get(BORROWED_PLACE)
+            tickets = [place.ticket] if place and place.gate.key == route[0].key else []
+            note(notes, route, tickets)
+            if _is_bound_to_run(job) and len(tickets) < len(route):
+                enqueuing.add(_send_to(route[len(tickets)], job, job.id, notes))
 
     def _has_business_at_start(self, definition: Definition, notes: Notes) -> bool:
         route, tickets = noted(notes)

@@ -3,6 +3,7 @@
 from typing import Final
 
 from duly.features.breakers import circuit
+from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
 from duly.features.fusion.members import membership_of
 from duly.features.gates import gates_held, name_in, noted
 from duly.features.inspection import limits
@@ -78,6 +79,10 @@ def in_tenants_line(job: Row) -> Procedure[Wait]:
 
 
 def in_batch(job: Row, notes: Notes) -> Procedure[Wait]:
+    if job.place.endswith(FAILED):
+        return Wait("fusion", "This batch has failed, and is about to be split into smaller ones.", job.task)
+    if job.place.endswith((UNTRIED, SUSPECTS)):
+        return Wait("fusion", "Its batch has failed, and is running again in parts, one at a time.", job.task)
     first = (yield from read(JobsInLane("held", job.place, 1))) or [job]
     until = to_datetime(first[0].due + membership_of(notes).window)
     cause = f"It waits to be fused with other jobs of {job.task}."

@@ -1,0 +1,25 @@
+"""For a feature that holds jobs back and starts their work in another job, as fusion does."""
+
+from msgspec.structs import replace
+
+from duly.client.definition import Definition
+from duly.client.steering import rewritten
+from duly.features.deadline.notes import FEATURE, TOO_LATE, Deadline, reminder, urgency_of
+from duly.model.clock import NEVER
+from duly.model.notes import Notes
+from duly.model.rows import Row
+from duly.model.writes import Change
+
+
+def release_by(notes: Notes) -> int:
+    """The instant past which a job must not be held back: halfway to its deadline, which leaves time to start it."""
+    deadline: Deadline | None = notes.features.get(FEATURE)
+    return (deadline["since"] + deadline["at"]) // 2 if deadline else NEVER
+
+
+def stop_if_late(job: Row, notes: Notes, definition: Definition, now: int) -> Change | None:
+    """The change that hands a job to the deadline keeper to be ended, if its work must not start any more."""
+    deadline: Deadline | None = notes.features.get(FEATURE)
+    if deadline is None or now < deadline["at"] or urgency_of(definition, deadline).on_miss != "dead":
+        return None
+    return replace(rewritten(job, notes), place=TOO_LATE), reminder(job.id)

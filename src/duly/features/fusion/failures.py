@@ -1,0 +1,93 @@
+"""The hook that stops a fused job from dying of one member's fault, and hands it to the keeper of a split."""
+
+from typing import Final, Literal, NotRequired, TypedDict
+
+from duly.client.core import Core
+from duly.client.plan import Moving
+from duly.features.fusion.members import FUSED, LOOK, OPTION, kind_of, line_of
+from duly.features.gates import take_place
+from duly.features.merging import merged_ids
+from duly.model.clock import NOW, When, after, resolve
+from duly.model.notes import Notes
+from duly.model.rows import FINISHED
+from duly.model.writes import Post
+
+# A split is named after the job that failed first. These endings make the names of its lines.
+UNTRIED: Final = "-split"  # members that have yet to be tried; this names the keeper too
+SUSPECTS: Final = "-suspects"  # members that have failed alone
+FAILED: Final = "-failed"  # the job that is about to be taken apart
+
+_MAY_BE_A_MEMBERS_FAULT: Final = ("FAILED", "ABORTED", "TIMEOUT", "WORKER_LOST", "SCHEMA_MISMATCH")
+
+
+class Part(TypedDict):
+    """Marks a fused job that the keeper of a split is waiting for."""
+
+    split: str
+    role: Literal["trial", "plain", "last"]  # a trial has one attempt, and the last part is not split again
+    failures: int  # of the parts before it, in a row
+    has_borrowed_place: bool
+
+
+class FusedNote(TypedDict):
+    """What a fused job notes, so that its members can be taken back. Format 1 has only `True`, and is never split."""
+
+    key: str
+    sizes: list[int]
+    splits: bool
+    repeats_after_crash: bool
+    part: NotRequired[Part]
+
+
+def note_of(notes: Notes) -> FusedNote | None:
+    note = notes.features.get(FUSED)
+    return note if isinstance(note, dict) else None  # type: ignore[return-value]
+
+
+def part_of(notes: Notes) -> Part | None:
+    return note.get("part") if (note := note_of(notes)) else None
+
+
+def on_move(core: Core, moving: Moving) -> None:
+    job, move, notes, definition = moving.job, moving.move, moving.notes, moving.definition
+    if (note := note_of(notes)) is None or (definition and OPTION not in definition.options.extra):
+        return
+    part = note.get("part")
+    split = part["split"] if part else job.id
+    if job.state in FINISHED:
+        if part:  # its split has gone on without it
+            notes.features = notes.features | {FUSED: {name: it for name, it in note.items() if name != "part"}}
+    elif _must_split(moving, note):
+        moving.writes.append(_call_keeper(job.task, split, _pause(core, moving, part)))
+        moving.cause, notes.reason, notes.finished = "retry", None, 0
+        move.state, move.place, move.due = "held", line_of(job.task, split + FAILED), NOW
+    elif part and moving.ends:
+        if part["has_borrowed_place"]:
+            take_place(notes)
+        moving.writes.append(_call_keeper(job.task, split, NOW))
+
+
+def _must_split(moving: Moving, note: FusedNote) -> bool:
+    notes, role = moving.notes, note["part"]["role"] if "part" in note else "plain"
+    if moving.cause != "dead":
+        return moving.cause == "retry" and role == "trial"
+    has_several = len(merged_ids(notes)) > 1
+    if notes.reason == "DEADLINE_MISSED":
+        return has_several
+    may_repeat = notes.reason != "WORKER_LOST" or note["repeats_after_crash"]
+    is_splittable = role == "trial" or (role == "plain" and has_several and note["splits"])
+    return is_splittable and may_repeat and notes.reason in _MAY_BE_A_MEMBERS_FAULT
+
+
+def _pause(core: Core, moving: Moving, part: Part | None) -> When:
+    """After a failed trial, the task's back-off grows with each failure in a row, as it would for retries."""
+    if part is None or moving.definition is None or moving.notes.reason == "DEADLINE_MISSED":
+        return NOW
+    pause = after(moving.definition.retry.backoff(max(part["failures"], 1)))
+    if moving.cause == "retry":  # a `delay` function may have asked for longer
+        return max(pause, moving.move.due, key=lambda due: resolve(due, core.link.clock()))
+    return pause
+
+
+def _call_keeper(task: str, split: str, due: When) -> Post:
+    return Post(kind_of(task), line_of(task, split + UNTRIED), LOOK, due)

@@ -1,0 +1,182 @@
+"""The keeper of a split, which takes a failed batch apart and fuses its members again in parts, one at a time.
+
+A part that fails is taken apart too. A member that fails alone becomes a suspect. Once all others have been tried,
+each suspect runs alone with the task's retries. If nothing succeeds, the members run as one last batch instead.
+Under an ordered limit no member may overtake another, so each that stands alone gets its retries at once.
+"""
+
+from math import modf
+from typing import Final, Literal
+
+from msgspec import Struct, field, json
+
+from duly.client.core import Core
+from duly.client.keepers import Turn
+from duly.client.plan import Enqueuing
+from duly.client.steering import find
+from duly.features import merging
+from duly.features.bisection import Bisection
+from duly.features.fusion.batching import Batching
+from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_of, part_of
+from duly.features.fusion.fusing import Fusing, Member, members_in
+from duly.features.fusion.members import FUSED, LOOK, MEMBER, Membership
+from duly.features.gates import BORROWED_PLACE, Place, gates_held, is_ordered, take_place
+from duly.features.unique.keys import INHERITED
+from duly.model.clock import NOW, SECOND, When
+from duly.model.notes import Notes, decode_notes
+from duly.model.reads import JobsById, RecordsByKey
+from duly.model.rows import FINISHED, Row
+from duly.model.writes import ABSENT, Delete, Post, Put
+from duly.store.procedures import Procedure, read, write
+from duly.worker.endings import CRASHES_TO_DIE, CRASHES_TO_RUN_ALONE
+
+_STATE: Final = " state"
+_WAIT_FOR_NEWER_WORKER: Final = 30 * SECOND
+_GOLDEN_RATIO: Final = 1.618  # its multiples spread evenly between whole numbers
+
+
+class _State(Struct, omit_defaults=True):
+    """It has a guarded record of its own, so that it commits even if a slow `fuse` outlasts the keeper's claim."""
+
+    awaited: str = ""  # the fused job that is under way
+    search: Bisection = field(default_factory=Bisection)
+    count: int = 0  # the most members that are left
+    version: int = 1
+    last_rank: int = 0
+    has_crashed: bool = False
+    is_ordered: bool = False
+    place: Place | None = None  # in an ordered line, if the batch had reached its head
+    rank: int = 0  # in that line, if it had not
+
+
+class Split:
+    """One turn of a split's keeper."""
+
+    def __init__(self, core: Core, batching: Batching, turn: Turn) -> None:
+        self._core = core
+        self._batching = batching
+        self._turn = turn
+        self._name = turn.key.removesuffix(UNTRIED)
+        self._id = self._name.rpartition(" ")[2]
+        self._state = _State(awaited=self._id)
+
+    def run(self) -> Procedure[None]:
+        turn, key, stamp = self._turn, self._turn.key + _STATE, ABSENT
+        for record in (yield from read(RecordsByKey([key]))):
+            self._state, stamp = json.decode(record.value, type=_State), record.stamp
+        state = self._state
+        if not (state.awaited and (yield from self._check_awaited())) and not (yield from self._send_next()):
+            turn.writes += [Delete(key, stamp), *([state.place.give_back()] if state.place else [])]
+        else:
+            turn.add(Put(key, json.encode(state), stamp))
+
+    def _check_awaited(self) -> Procedure[bool]:
+        """Learn what has become of the job that was under way. True if the next part must wait."""
+        state = self._state
+        job = yield from find(state.awaited)
+        notes = decode_notes(job.notes) if job else Notes()
+        if job and (job.state, job.place) == ("held", self._name + FAILED):
+            yield from self._take_apart(job, notes)
+            return True
+        if job and job.state not in FINISHED and (part := part_of(notes)) and part["split"] == self._id:
+            return True
+        if job is None or job.state == "done":  # a task's `keep` may be too short for it to be found
+            state.search.succeeded()
+        elif job.state == "dead" and notes.reason != "DEADLINE_MISSED":
+            state.search.failed(len(merging.merged_ids(notes)))
+        state.awaited = ""
+        return False
+
+    def _take_apart(self, job: Row, notes: Notes) -> Procedure[None]:
+        core, turn, state = self._core, self._turn, self._state
+        ids, note, failure = merging.merged_ids(notes), note_of(notes), notes.failures[-1]
+        assert note is not None
+        members: dict[str, Row] = {member.id: member for member in (yield from read(JobsById(ids)))}
+        state.awaited, state.place = "", take_place(notes) or state.place
+        self._call_again()
+        if len(members) < len(ids):  # only the fused job still has the items of members that were removed
+            notes.features[FUSED], notes.reason = True, failure.reason
+            turn.add(core.move(job, notes, "dead", "dead"))
+            about = {"attempts": notes.attempts, "reason": failure.reason, "error": failure.error}
+            return turn.emit("job.dead", id=job.id, task=job.task, queue=job.queue, **about)
+        if has_failed := failure.reason != "DEADLINE_MISSED":
+            state.search.failed(len(ids))
+        if not state.count:
+            state.count, state.last_rank = len(ids), max(member.rank for member in members.values())
+            state.is_ordered, state.rank = is_ordered(notes), job.rank
+        state.version = max(state.version, notes.version)
+        state.has_crashed |= failure.reason == "WORKER_LOST"
+        line = self._name + (SUSPECTS if has_failed and len(ids) == 1 else UNTRIED)
+        for id, size in zip(ids, note["sizes"], strict=True):
+            own = decode_notes(members[id].notes)
+            own.features[MEMBER] = Membership(note["key"], size, self._batching.window)
+            turn.add(merging.unmerge(core, members[id], own, line))
+        notes.features.pop(INHERITED, None)  # the members keep their keys
+        turn.add(merging.dissolve(core, job, notes))
+        return turn.emit("job.split", id=job.id, task=job.task, queue=job.queue, members=ids, reason=failure.reason)
+
+    def _send_next(self) -> Procedure[bool]:
+        """Fuse the next part. False if no member is left."""
+        state, search = self._state, self._state.search
+        if state.version > self._batching.definition.version:
+            self._call_again(self._turn.now + _WAIT_FOR_NEWER_WORKER)
+            return True
+        if not state.count:
+            return False
+        if not search.is_hopeless and (members := (yield from self._untried())):
+            is_trial = search.size and not (state.is_ordered and len(members) == 1)
+            yield from self._send(members, "trial" if is_trial else "plain")
+        elif search.successes and not search.is_hopeless:
+            if not (members := (yield from members_in(self._name + SUSPECTS, 1))):
+                return False
+            yield from self._send(members, None)
+        else:
+            members = yield from members_in(self._name + SUSPECTS, state.count)
+            members += yield from members_in(self._name + UNTRIED, state.count)
+            if not members:
+                return False
+            yield from self._send(sorted(members, key=lambda member: member.job.cursor), "last")
+        return True
+
+    def _untried(self) -> Procedure[list[Member]]:
+        """The members of the next trial. Bad items often come together, so after one it looks somewhere else."""
+        state, search, line = self._state, self._state.search, self._name + UNTRIED
+        members = yield from members_in(line, search.size or state.count)
+        if members and search.lone_failures and not state.is_ordered:
+            first = members[0].job.rank
+            rank = first + int((state.last_rank - first) * modf(search.lone_failures * _GOLDEN_RATIO)[0])
+            return (yield from members_in(line, 1, after=(rank, ""))) or members
+        return members
+
+    def _send(self, members: list[Member], role: Literal["trial", "plain", "last"] | None) -> Procedure[None]:
+        """Make one fused job of these members, or of as many as fit. Without a role, nothing waits for it."""
+        state = self._state
+
+        def mark(planned: Enqueuing) -> None:
+            notes = planned.notes
+            borrows = state.place is not None and state.place.gate.key in gates_held(notes)
+            if role:
+                state.awaited = planned.job.id
+                notes.features[FUSED]["part"] = Part(
+                    split=self._id, role=role, failures=state.search.failures, has_borrowed_place=borrows
+                )
+            if state.has_crashed:
+                notes.crashes = CRASHES_TO_DIE - 1 if role == "trial" else CRASHES_TO_RUN_ALONE
+            if state.is_ordered and not state.place and is_ordered(notes):
+                planned.job.rank = state.rank
+
+        options = {BORROWED_PLACE: state.place} if state.place else {}
+        yield from Fusing(self._core, self._batching, self._turn, mark, options).fuse([members])
+        if not state.awaited:
+            self._call_again()
+
+    def _call_again(self, due: When = NOW) -> None:
+        self._turn.add(Post(self._turn.kind, self._turn.key, LOOK, due))
+
+
+def abandon(line: str) -> Procedure[None]:
+    """End the split that this line belongs to, if it does, because its task is no longer a batch task."""
+    key = line.rpartition("-")[0] + UNTRIED + _STATE
+    for record in (yield from read(RecordsByKey([key]))):
+        place = json.decode(record.value, type=_State).place
+        yield from write((Delete(key, record.stamp), *([place.give_back()] if place else [])))
