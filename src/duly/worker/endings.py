@@ -24,6 +24,8 @@ def after_run(core: Core, run: Run) -> tuple[Cause, Change]:
         if run.reported:
             notes.progress = run.reported
     if notes.cancel:
+        if run.has_returned and not run.result_error:  # a workflow that is retried must not do this work again
+            notes.returned, notes.result = True, run.result
         return _cancel(core, job, notes)
     if notes.overdue or notes.reason:
         return _after_failure(core, job, notes)

@@ -13,6 +13,7 @@ from duly.model.errors import StoreError
 from duly.model.rows import Row
 from duly.store.batch import JOBS_WORD, KEEPER_WORD
 from duly.store.contract import ANYTHING, Claim
+from duly.store.procedures import Procedure
 from duly.store.threads import Bell
 from duly.worker.contact import Contact
 from duly.worker.desk import Desk
@@ -68,7 +69,7 @@ class Engine:
         self._by_hand = by_hand
         self._prefetch = None if by_hand or settings.alone else Prefetch()
         self._relay = Relay(core.hooks.tickets if self._prefetch else None)
-        self._turns = Turns(core, self.reports, self._relay, by_hand)
+        self._turns = Turns(core, self.reports, self._relay, by_hand, info)
         self._words: set[str] = set()
         self._surveys_seen = 0
         self._finds = 0  # claims that found something
@@ -186,7 +187,18 @@ class Engine:
 
     def _take(self, jobs: list[Row]) -> None:
         self.lanes.served(jobs)
-        take_in(self.holder, self._relay, jobs, self._settings.alone, self._core.link.clock(), self.slots.offer)
+        take_in(self.holder, self._relay, jobs, self._settings.alone, self._core.link.clock(), self._offer)
+
+    def _offer(self, runs: list[Run]) -> None:
+        screen = self._core.hooks.screen
+        if screen and (screening := screen([run.notes for run in runs if run.notes.features])):
+            self.desk.start(self._offer_after(screening, runs))
+        else:
+            self.slots.offer(runs)
+
+    def _offer_after(self, screening: Procedure[None], runs: list[Run]) -> Procedure[None]:
+        yield from screening
+        self.slots.offer(runs)
 
     def _claim_jobs_alone(self, claim: Claim) -> None:
         """A job that wakes an idle worker need not wait for a look at every kind of keeper."""

@@ -44,7 +44,7 @@ class Performer(ForkAware):
                 return
             try:
                 run.runner = get_ident()
-                if run.stop is None:
+                if run.stop is None or not run.cancelled:  # asking notes that the handler is skipped
                     chained = self._hooks.middleware or run.definition.middleware
                     value = self._through_middleware(run) if chained else self._call(run)
             finally:
@@ -117,7 +117,9 @@ class Performer(ForkAware):
         run.ended = self._clock()
         if run.notes.timeout or run.definition.timeout:
             self._watchdog.forget(run)
-        if run.stop is not None or not run.started:
+        if run.stop is not None and (error is not None or run.definition.is_async):
+            run.may_know_of_stop = True
+        if (run.stop is not None and not run.has_returned) or not run.started:
             if run.stop == "timeout":
                 run.verdict = run.verdict or verdicts.of_timeout(run, error)
         elif error is None:

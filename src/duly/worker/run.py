@@ -72,6 +72,7 @@ class Run(Struct, eq=False):
     callbacks: tuple[Callable[[], object], ...] = ()
     is_recorded: bool = False  # its start
     interrupted: bool = False
+    may_know_of_stop: bool = False  # the handler has been told of a stop, or has asked to be
     overdue: bool = False  # it has ignored its timeout, and no longer counts as a slot
     cause: Cause | None = None  # of the ending that is on its way to the store, or there
     settled: bool = False
@@ -120,7 +121,16 @@ class Run(Struct, eq=False):
 
     @property
     def cancelled(self) -> bool:
-        return self.stop is not None
+        if self.stop is not None:
+            self.may_know_of_stop = True
+        return self.may_know_of_stop and self.stop is not None
+
+    @property
+    def has_returned(self) -> bool:
+        """Whether the handler got to its end, and not because it gave up at a stop."""
+        if not (self.started and self.ended) or self.verdict or self.snooze is not None:
+            return False
+        return self.stop is None or (self.stop == "cancel" and not self.may_know_of_stop)
 
     @property
     def timeout(self) -> float:
@@ -129,6 +139,7 @@ class Run(Struct, eq=False):
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
         with stopping:
+            self.may_know_of_stop = True
             if self.stop is None:
                 self.callbacks += (callback,)
                 return
