@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from duly.client.folder import current_folder
 from duly.client.results import Results
 from duly.model.clock import Clock, system_clock
 from duly.model.ids import Ids
@@ -20,6 +21,8 @@ class Link(ForkAware):
     def __init__(self, url: str, namespace: str, test_clock: Clock | None = None) -> None:
         self.url = url
         self.namespace = namespace
+        self.folder = current_folder()
+        """Where the relative paths in the URL start."""
         self.test_clock = test_clock
         self.clock = test_clock or system_clock
         self.store = open_store(url, namespace)
