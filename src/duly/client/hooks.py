@@ -92,6 +92,8 @@ class Hooks:
         """Given the queues that a worker serves, the share of its slots to use. Asked before each claim."""
         self.screen: Callable[[list[Notes]], Procedure[None] | None] | None = None
         """Sees the notes of newly claimed jobs, and may edit them. The jobs start once what it returns has ended."""
+        self.on_wait: list[MoveHook] = []
+        """Called when a running job with features' notes first gives up its slot, to wait for another job's result."""
         self.middleware: list[Middleware] = []
         """Around every handler. The first is the outermost."""
         self.keepers: dict[str, Keeper] = {}
