@@ -185,7 +185,7 @@ def test_each_job_sees_its_own_middleware_value_and_nothing_of_an_earlier_job(pr
 
 
 @pytest.mark.stores("sqlite")
-def test_the_log_says_what_happened_to_which_job_and_shows_no_data(project):
+def test_the_log_says_what_happened_to_which_job_and_only_tracebacks_show_data(project):
     shop = project.module("""
         @app.task(retry=duly.Retry(1, base=0))
         def check(word):
@@ -200,7 +200,7 @@ def test_the_log_says_what_happened_to_which_job_and_shows_no_data(project):
     assert f"job {good.id} of shop.check is done" in worker.log
     assert f"job {bad.id} of shop.check failed, and will be tried again: FAILED on attempt 1" in worker.log
     assert f"job {bad.id} of shop.check is dead: FAILED on attempt 2, with ValueError at " in worker.log
-    assert "swordfish" not in worker.log
+    assert [line for line in worker.log.splitlines() if "swordfish" in line] == ["ValueError: swordfish!"] * 2
 
 
 @pytest.mark.stores("sqlite")

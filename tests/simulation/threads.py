@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 from greenlet import getcurrent
 
+from duly.store.gil import local_workers
 from duly.worker import loop, stopping
 
 _ABOVE_THE_DRIVERS = re.compile(r"duly\.(?!store\.(sqlite|redis|postgres))")
@@ -188,6 +189,7 @@ def running_on(given, seed):
     random.seed(seed)
     with ExitStack() as stack:
         stack.callback(_strands.clear)
+        stack.enter_context(patch.object(local_workers, "may_run_handlers", lambda: False))  # no real process helps
         stack.enter_context(patch.object(os, "urandom", random.Random(seed).randbytes))
         stack.enter_context(patch.object(loop, "import_module", lambda _: SimpleNamespace(new_event_loop=EventLoop)))
         for module in [vars(module) for name, module in sys.modules.items() if _ABOVE_THE_DRIVERS.match(name)]:

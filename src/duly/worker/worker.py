@@ -10,6 +10,7 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.events import log
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
+from duly.store.gil import local_workers
 from duly.store.listening import Listening
 from duly.store.procedures import write
 from duly.worker.engine import Engine
@@ -91,6 +92,7 @@ class Worker:
             finally:
                 for close in (engine.reports.close, engine.desk.close, self._abandon):
                     stack.callback(close)
+            stack.enter_context(local_workers.registered(self._has_jobs_to_run))
             prepared()
             try:
                 engine.desk.start(refuse_if_sealed())
@@ -109,6 +111,10 @@ class Worker:
             else:
                 log.info("worker %s has stopped", self.info.id)
             engine.reports.emit("worker.stopped", worker=self.info.id)
+
+    def _has_jobs_to_run(self) -> bool:
+        holder = self._engine.holder
+        return len(holder.runs) > len(holder.finished) or bool(holder.lost or holder.overdue)
 
     def _on_loop(self, hook: Awaitable[object]) -> None:
         """A start-up gives way to a stop. A shut-down has a time limit, as a handler may be blocking the loop."""

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote
 from duly.model.errors import InvalidOption, StoreError
 from duly.store.contract import Channel, Connection, Listener, Store, Transaction
 from duly.store.sqlite.connection import SqliteConnection
+from duly.store.sqlite.delegating import DelegatingConnection, SharedWriter
 from duly.store.sqlite.wakeups import SqliteListener
 
 if TYPE_CHECKING:
@@ -22,11 +23,12 @@ class SqliteStore(Store):
         self._database = database
         self._namespace = namespace
         self._synchronous = synchronous
+        self._writer = SharedWriter(database, namespace, synchronous)
 
     def connection(self) -> Connection:
         if sqlite3.sqlite_version_info < (3, 37):
             raise StoreError(f"duly needs SQLite 3.37 or later, and this Python has {sqlite3.sqlite_version}.")
-        return SqliteConnection(self._database, self._namespace, self._synchronous)
+        return DelegatingConnection(SqliteConnection(self._database, self._namespace, self._synchronous), self._writer)
 
     def listener(self, channel: Channel) -> Listener:
         return SqliteListener(self._database, self._namespace, channel)

@@ -9,7 +9,7 @@ from msgspec.json import decode
 from duly.model.clock import system_clock
 from duly.model.reads import JobsById
 from duly.store.contract import Connection, Exchange, Reply
-from duly.store.sqlite import schema
+from duly.store.sqlite import checkpoints, schema
 from duly.store.sqlite.claims import claim_work, prune
 from duly.store.sqlite.commit import Commit
 from duly.store.sqlite.failures import translated
@@ -22,8 +22,8 @@ from duly.store.sqlite.wakeups import Announcer
 _PRAGMAS = (
     "page_size = 2048",  # a lone enqueue rewrites three pages, so small ones commit sooner
     "journal_mode = WAL",
-    "wal_autocheckpoint = 4000",
-    "journal_size_limit = 33554432",
+    "wal_autocheckpoint = 0",
+    f"journal_size_limit = {checkpoints.LONGEST_LOG}",
     "cache_spill = 16000",  # pages. A commit that spills has to read its whole log again, to mend the checksums
     "temp_store = MEMORY",
     "fullfsync = ON",  # without it, macOS only passes a commit on to the drive's cache
@@ -44,10 +44,10 @@ class SqliteConnection(Connection):
         try:
             if self._opened is None:
                 self._open()
-            sequence, reply = self._receipts.get(exchange.sender, _NO_RECEIPT)
+            sequence, reply = self._receipts.get(exchange.sender) or self._stored_receipt(exchange)
             if exchange.sequence <= sequence:
                 reply = self._repeat(exchange, reply)
-            elif exchange.changes or exchange.claim or exchange.prune or _watched_ids(exchange):
+            elif is_write(exchange):
                 reply = self._insert_alone(exchange) or self._write(exchange)
             else:
                 reply = Reply(exchange.now or system_clock())
@@ -69,7 +69,7 @@ class SqliteConnection(Connection):
         if (writes := lone_writes(exchange)) is None:
             return None
         job, put = writes
-        self._lock.acquire()
+        self._lock_for_writing()
         now = exchange.now or system_clock()
         if put:
             refusals = insert_with_record(self._sql, job, put, exchange.stamp, now)
@@ -84,7 +84,7 @@ class SqliteConnection(Connection):
 
     def _write(self, exchange: Exchange) -> Reply:
         sql = self._sql
-        self._lock.acquire()
+        self._lock_for_writing()
         sql.execute("BEGIN IMMEDIATE")
         reply = Reply(exchange.now or system_clock())
         commit = Commit(sql, exchange.stamp, reply.now)
@@ -99,6 +99,7 @@ class SqliteConnection(Connection):
         if exchange.reads and (ids := _watched_ids(exchange)):
             sql.run("watch_jobs", (as_json(ids),))
         commit.finish()
+        self._store_receipt(exchange, reply)
         try:
             self._receipts[exchange.sender] = (exchange.sequence, reply)
             sql.execute("COMMIT")
@@ -110,6 +111,19 @@ class SqliteConnection(Connection):
         if ended:
             self._announcer.announce(self._lock.roster(), "results", ended)
         return reply
+
+    def _lock_for_writing(self) -> None:
+        """Take the lock file, and make a checkpoint if one is due. The write that follows then starts the log over."""
+        self._lock.acquire()
+        if os.lseek(self._log, 0, os.SEEK_END) > checkpoints.LONGEST_LOG:
+            checkpoints.checkpoint(self._sql.connection, self._database)
+
+    def _stored_receipt(self, exchange: Exchange) -> tuple[int, Reply]:
+        """The sequence and the reply of the sender's last write, for a subclass that stores receipts."""
+        return _NO_RECEIPT
+
+    def _store_receipt(self, exchange: Exchange, reply: Reply) -> None:
+        """This is called inside the exchange's transaction."""
 
     def _start_over(self) -> None:
         self._sql.connection.rollback()
@@ -142,13 +156,17 @@ class SqliteConnection(Connection):
         # A file that is in order is opened with reads alone, so that looking at it never waits for a writer.
         ready = os.path.getsize(self._database) and sql.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
         if ready and not schema.pending(sql, self._database):
-            return self._configure()
-        self._lock.acquire()
-        self._configure()
-        sql.execute("BEGIN IMMEDIATE")
-        schema.migrate(sql, self._database)
-        sql.execute("COMMIT")
-        return self._lock.release()
+            self._configure()
+        else:
+            self._lock.acquire()
+            self._configure()
+            sql.execute("BEGIN IMMEDIATE")
+            schema.migrate(sql, self._database)
+            sql.execute("COMMIT")
+            self._lock.release()
+        # SQLite keeps no lock on the log, so closing this cannot drop one.
+        self._log = os.open(f"{self._database}-wal", os.O_RDONLY)
+        opened.callback(os.close, self._log)
 
     def _configure(self) -> None:
         for pragma in _PRAGMAS:
@@ -161,6 +179,10 @@ class SqliteConnection(Connection):
 
 
 _NO_RECEIPT = (-1, Reply(0))
+
+
+def is_write(exchange: Exchange) -> bool:
+    return bool(exchange.changes or exchange.claim or exchange.prune or _watched_ids(exchange))
 
 
 def _watched_ids(exchange: Exchange) -> list[str]:

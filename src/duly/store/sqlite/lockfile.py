@@ -1,8 +1,7 @@
 """The file beside the database on which writers take turns, and in which listeners enter their names.
 
-SQLite's own busy handler backs off so far that a steady writer starves the others. And up to version 3.51.2, a
-checkpoint that races another process's write can corrupt the database; checkpoints happen inside a commit, so under
-this lock.
+SQLite's own busy handler backs off so far that a steady writer starves the others. Checkpoints are made under this
+lock too; `checkpoints.py` says why.
 """
 
 import os

@@ -12,7 +12,7 @@ from duly.store.contract import Exchange, Reply, Transaction
 from duly.store.libraries import CLOSED, NEEDS_ASYNC_CALL, class_name, kind_of
 from duly.store.orm import ORM_KINDS, OrmTransaction
 from duly.store.scripts import pending_migrations
-from duly.store.sqlite import schema
+from duly.store.sqlite import checkpoints, schema
 from duly.store.sqlite.commit import Commit
 from duly.store.sqlite.failures import translated
 from duly.store.sqlite.lone import insert_job, lone_writes
@@ -75,6 +75,7 @@ class SqliteTransaction(Transaction):
         try:
             sql = Sql(self._connection, self._namespace)
             self._check_file(sql)
+            checkpoints.take_over(sql.connection, self._database)
             if not self._connection.in_transaction and _begins_implicitly(self._connection):
                 sql.execute("BEGIN IMMEDIATE")
             if reply := self._insert_alone(sql, exchange):

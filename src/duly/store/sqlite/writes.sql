@@ -79,3 +79,12 @@ WHERE watched IS NOT NULL AND state IN ('done', 'dead', 'cancelled')
 
 -- name: unwatch_jobs
 UPDATE $ns_jobs SET watched = NULL WHERE id IN (SELECT value FROM json_each(?))
+
+-- name: put_receipt
+INSERT OR REPLACE INTO $ns_receipts (sender, sequence, written, refusals) VALUES (?, ?, ?, ?)
+
+-- name: find_receipt
+SELECT max(sequence), refusals FROM $ns_receipts WHERE sender = ?
+
+-- name: delete_old_receipts
+DELETE FROM $ns_receipts WHERE written < ?

@@ -1,0 +1,92 @@
+"""The program of a writer process, which makes a worker's exchanges while its handlers run. See `delegating.py`.
+
+Exchanges and replies are pickled. They hold only duly's own structs, and pass through a private socket pair.
+"""
+
+import pickle
+import signal
+import socket
+import sys
+from contextlib import closing, suppress
+from struct import Struct
+from typing import Any, Final
+
+from msgspec import msgpack
+
+from duly.model.clock import SECOND
+from duly.model.reads import JobsInLane
+from duly.model.writes import Refusal
+from duly.store.contract import Exchange, Reply
+from duly.store.sqlite.connection import SqliteConnection
+from duly.store.sqlite.reads import answer
+
+GREETING: Final = b"+"
+_LENGTH: Final = Struct(">Q")
+_RECEIPTS_LAST: Final = 3600 * SECOND
+_EVERY_JOB: Final = 2**31
+
+
+def send(channel: socket.socket, value: object) -> None:
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    channel.sendall(_LENGTH.pack(len(data)) + data)
+
+
+def receive(channel: socket.socket) -> Any:
+    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
+    return pickle.loads(_read(channel, length))
+
+
+def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    missing = memoryview(data)
+    while missing:
+        if not (count := channel.recv_into(missing, 0, socket.MSG_WAITALL)):
+            raise EOFError
+        missing = missing[count:]
+    return data
+
+
+class _WriterConnection(SqliteConnection):
+    """A connection that stores its receipts, since this process may be killed between a commit and its reply."""
+
+    def _insert_alone(self, exchange: Exchange) -> None:
+        """The one statement of a lone insert has no transaction that a receipt could join."""
+
+    def _store_receipt(self, exchange: Exchange, reply: Reply) -> None:
+        if exchange.prune:
+            self._sql.run("delete_old_receipts", (reply.now - _RECEIPTS_LAST,))
+        if exchange.changes or reply.jobs:  # or the commit may have nothing to write, and so need not wait for the disk
+            self._sql.run(
+                "put_receipt", (exchange.sender, exchange.sequence, reply.now, msgpack.encode(reply.refusals))
+            )
+
+    def _stored_receipt(self, exchange: Exchange) -> tuple[int, Reply]:
+        sequence, refusals = self._sql.row("find_receipt", (exchange.sender,))
+        if sequence != exchange.sequence:
+            return super()._stored_receipt(exchange)
+        reply = Reply(0, msgpack.decode(refusals, type=dict[int, Refusal]))
+        if claim := exchange.claim:  # a repeat picks those with the claim's stamp
+            [reply.jobs] = answer(self._sql, [JobsInLane("running", claim.holder, _EVERY_JOB)], 0)
+        return sequence, reply
+
+
+def main() -> None:
+    """Serve until the worker closes its end. A service manager's signals are for the worker, which then does that."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_IGN)
+    channel = socket.socket(fileno=sys.stdin.fileno())
+    channel.setblocking(True)
+    with closing(_WriterConnection(*sys.argv[1:])) as connection, suppress(EOFError, ConnectionError):
+        channel.sendall(GREETING)
+        while True:
+            exchange = receive(channel)
+            reply: Reply | Exception
+            try:
+                reply = connection.exchange(exchange)
+            except Exception as error:
+                reply = error
+            send(channel, reply)
+
+
+if __name__ == "__main__":
+    main()
