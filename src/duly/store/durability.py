@@ -1,0 +1,14 @@
+"""The refusal of new jobs by a store whose server would lose them in a crash."""
+
+from collections.abc import Sequence
+
+from duly.model.errors import StoreError
+from duly.model.writes import Change, Insert, writes_of
+
+
+class NotDurable(StoreError):
+    """The exchange asked for durability, which the store lacks. Nothing was written."""
+
+
+def inserts_jobs(changes: Sequence[Change]) -> bool:
+    return any(type(write) is Insert for change in changes for write in writes_of(change))
