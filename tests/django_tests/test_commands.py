@@ -72,3 +72,31 @@ def test_the_url_keeps_all_that_databases_says():
     assert parse_url(postgres_url({"NAME": "", "OPTIONS": {"service": "shop"}})).parameters["service"] == "shop"
     for name in ("/data/a ?%20.db", "file:/data/a%20%3F%2520.db?cache=private"):
         assert open_store(sqlite_url({"NAME": name}), "duly").description == "sqlite:////data/a ?%20.db"
+
+
+ALIASES = """
+from datetime import timedelta
+from django.tasks import task_backends
+from django.utils import timezone
+from duly.contrib.django import app
+from probe.tasks import double, usually_inline
+
+with app.testing() as jobs:
+    app.schedules.add("nightly", "0 3 * * *", double.bind(1))
+    app.schedules.add("abroad", "0 3 * * *", double.bind(1), tz="UTC")
+    assert [each.tz for each in app.schedules.list() if not each.declared] == ["UTC", "Asia/Tokyo"]
+
+    later = usually_inline.using(backend="second", run_after=timezone.now() + timedelta(minutes=1)).enqueue()
+    results = [usually_inline.using(backend=alias).enqueue() for alias in ("default", "second")]
+    assert jobs.drain() == 2
+    for result in results:
+        for alias in "default", "second":
+            found = task_backends[alias].get_result(result.id)
+            assert found.backend == found.task.backend == result.backend
+            assert found.enqueued_at <= found.started_at <= found.finished_at
+"""
+
+
+def test_schedules_follow_the_time_zone_and_results_name_their_alias_and_keep_their_times_in_order(shop):
+    shop.configure("TIME_ZONE = 'Asia/Tokyo'", "TASKS['second'] = TASKS['default']")
+    shop.shell(ALIASES)

@@ -64,3 +64,46 @@ def test_nor_does_an_app_that_the_project_made_itself_nor_a_module_as_it_is_impo
     assert not [*shop.folder.glob("own.db*"), *shop.folder.glob("db.sqlite3*")]
     shop.run("manage.py", "check")
     assert (shop.folder / "own.db").exists()
+
+
+LEAKS = """
+import unittest
+from django.test import SimpleTestCase, TestCase, TransactionTestCase
+from own import chore, own
+from probe.tasks import app, double
+
+class Twice:
+    from_the_class = 0
+
+    def test_one(self):
+        double.using(key="the same").enqueue(1), chore.enqueue()
+        self.assertEqual((app.counts()["ready"], own.counts()["ready"]), (1 + self.from_the_class, 1))
+        self.assertEqual([each.name for each in own.schedules.list()], ["nightly"])  # added as `own` was imported
+        double.enqueue(2)
+
+    test_two = test_one
+
+class WithData(Twice, TestCase):
+    from_the_class = 1
+
+    @classmethod
+    def setUpTestData(cls):
+        double.enqueue(3)
+
+class WithNone(Twice, TestCase): ...
+class Transactional(Twice, TransactionTestCase): ...
+class Simple(Twice, SimpleTestCase): ...
+class Plain(Twice, unittest.TestCase): ...
+class TestForPytest(Twice):
+    assertEqual = unittest.TestCase().assertEqual
+"""
+
+
+@pytest.mark.parametrize("runner", ["serial", "parallel", "pytest"])
+def test_no_test_sees_the_jobs_of_another(shop, runner):
+    shop.write("own", OWN_APP)
+    shop.write("leaks", LEAKS)
+    if runner == "pytest":
+        assert "12 passed" in shop.pytest("-p", "pytest_django.plugin", "-p", "duly.contrib.pytest", "leaks.py")
+    else:
+        assert "Ran 10 tests" in shop.run("manage.py", "test", "leaks", "--parallel", 1 + (runner == "parallel"))

@@ -131,3 +131,15 @@ def gather(key: str, items: list[int]) -> int:
 @app.workflow
 async def checkout(flow: duly.Flow, key: str) -> str:
     return f"{await flow.wait(paid, key=key)} {await flow.run(double.bind(2))}"
+
+
+@app.task
+def tell(word: str) -> str:
+    stage.note(word)
+    return word
+
+
+@task
+@options(unique=True)
+def tell_once(word):
+    stage.note(word)
