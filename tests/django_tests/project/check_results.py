@@ -61,6 +61,12 @@ def test_other_ways_to_fail(task, kind):
     assert signals_of(result)[-1] == "Backend FAILED 1"
 
 
+def test_a_handler_whose_result_cannot_be_stored_is_not_run_again():
+    result = finished(tasks.unstorable.enqueue())
+    assert (result.attempts, app.get(result.id).state) == (1, "done")
+    assert "Unsupported type: <class 'object'>" in result.errors[0].traceback
+
+
 def test_a_running_job(tmp_path):
     result = tasks.wait_for.enqueue(str(tmp_path / "go"))
     wait_until(lambda: result.refresh() or result.status == "RUNNING")

@@ -67,10 +67,7 @@ class Bridge:
                 at=timezone.make_aware(at) if at and timezone.is_naive(at) else at,
                 meta=None if particulars == _USUAL else {_META: to_builtins(particulars)},
             )
-        try:
-            return producer.bind(*args, **kwargs)
-        except InvalidValue:  # duly refuses what would arrive changed, which django.tasks allows
-            args, kwargs = as_stored((args, kwargs))
+        args, kwargs = as_stored((args, kwargs))  # duly would keep types that django.tasks promises to make plain
         return producer.bind(*args, **kwargs)
 
     def arguments_of(self, body: bytes, particulars: Particulars) -> tuple[list[Any], dict[str, Any]]:

@@ -76,6 +76,8 @@ def result_of(bridge: Bridge, row: Row, notes: Notes, alias: str | None = None) 
     result.errors.extend(map(_error_of, failures))
     if row.state == "cancelled":
         result.errors.append(CANCELLED)
+    if has_no_result := row.state == "done" and notes.result_error:
+        result.errors.append(unstorable(notes.result_error))
     last_worker = job.worker if state == "running" and not notes.overdue else None
     workers = [*(each.worker for each in failures), last_worker or notes.features.get(FEATURE)]
     result.worker_ids.extend(filter(None, workers))
@@ -84,7 +86,7 @@ def result_of(bridge: Bridge, row: Row, notes: Notes, alias: str | None = None) 
     starts = [max(at, enqueued) for at in (*(each.started for each in failures), notes.started) if at] or [0]
     amend(
         result,
-        status=_STATUS[state],
+        status=TaskResultStatus.FAILED if has_no_result else _STATUS[state],
         started_at=moment(starts[0]),
         last_attempted_at=moment(starts[-1]),
         finished_at=moment(notes.finished and max(notes.finished, enqueued, starts[-1])),
@@ -99,6 +101,11 @@ def changed(task: Task[P, R], **fields: object) -> Task[P, R]:
     for name in task.__dataclass_fields__:
         object.__setattr__(copy, name, fields.get(name, getattr(task, name)))
     return copy
+
+
+def unstorable(why: str) -> TaskError:
+    """The error of a task whose return value is not JSON, which every backend of Django's counts as a failure."""
+    return TaskError(exception_class_path="builtins.TypeError", traceback=f"TypeError: {why}\n")
 
 
 def _error_of(failure: Failure) -> TaskError:

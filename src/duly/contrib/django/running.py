@@ -13,10 +13,11 @@ from django.utils.json import normalize_json
 
 from duly.client.callables import mark_stand_in, signature_of
 from duly.client.current import current
-from duly.client.errors import describe
+from duly.client.errors import describe, why_unstorable
 from duly.client.retry import Snooze
 from duly.contrib.django.bridge import Bridge, as_stored
-from duly.contrib.django.results import CANCELLED, amend, moment, result_of
+from duly.contrib.django.results import CANCELLED, amend, moment, result_of, unstorable
+from duly.model.errors import InvalidValue
 from duly.model.ids import created_at
 
 if TYPE_CHECKING:
@@ -33,8 +34,15 @@ class _Attempt:
     def succeed(self, returned: object) -> Any:
         if self._run.stop:  # what it returns is set aside, so this is no success
             raise InterruptedError
-        value = as_stored(normalize_json(returned))
-        self._run.stored_result(value)  # one that is too large must fail before the signal tells of success
+        try:
+            value = as_stored(normalize_json(returned))
+            self._run.stored_result(value)  # one that is too large must fail before the signal tells of success
+        except Exception as error:  # the job is done all the same, so that a handler which has returned is not retried
+            why = f"cannot store the result of {self._run.task} as JSON: {error}"
+            self._run.result_error = why_unstorable(error if isinstance(error, InvalidValue) else InvalidValue(why))
+            self.result.errors.append(unstorable(self._run.result_error))
+            self._finish(TaskResultStatus.FAILED)
+            return None
         self._finish(TaskResultStatus.SUCCESSFUL, _return_value=value)
         return value
 

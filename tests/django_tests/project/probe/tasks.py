@@ -59,6 +59,7 @@ async def fail():
 
 
 @task
+@options(retry=duly.Retry(1, base=0))
 def unstorable():
     return object()
 
