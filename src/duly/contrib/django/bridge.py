@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from inspect import Parameter
+from types import NoneType
 from typing import Any, Final
 
 from django.tasks.base import Task
@@ -22,6 +23,7 @@ from duly.client.task import Producer
 from duly.model.errors import InvalidValue
 
 _META: Final = "django"
+_PLAIN: Final = frozenset({str, int, bool, NoneType})
 _encode: Final = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -67,7 +69,8 @@ class Bridge:
                 at=timezone.make_aware(at) if at and timezone.is_naive(at) else at,
                 meta=None if particulars == _USUAL else {_META: to_builtins(particulars)},
             )
-        args, kwargs = as_stored((args, kwargs))  # duly would keep types that django.tasks promises to make plain
+        if not _PLAIN.issuperset(map(type, (*args, *kwargs.values()))):
+            args, kwargs = as_stored((args, kwargs))  # duly would keep types that django.tasks makes plain
         return producer.bind(*args, **kwargs)
 
     def arguments_of(self, body: bytes, particulars: Particulars) -> tuple[list[Any], dict[str, Any]]:

@@ -116,7 +116,7 @@ class Shipment:
         return drive(together(each.entry.deliver(self._delivery) for each in page), self._link.call_unless_down)
 
     def _clear(self, table: OutboxTable, ids: list[str]) -> None:
-        if table.delete(ids, swept=False) == len(ids):
+        if table.delete(ids, unless_swept=True) == len(ids):
             drive(discard_receipts(ids), self._link.call_unless_down)
         else:
             clear_swept(self._core, table, ids)

@@ -66,7 +66,9 @@ class OutboxTable:
         return None if payload is None else Entry.decode(payload)
 
     def existing(self, ids: Sequence[str]) -> set[str]:
-        return set(self._rows(id__in=ids).values_list("id", flat=True))
+        with connections[self.alias].cursor() as cursor:
+            cursor.execute(f"SELECT id FROM duly_outbox WHERE {_id_is_among(ids)}", ids)
+            return {id for (id,) in cursor.fetchall()}
 
     def last_id(self) -> str:
         return self._rows().order_by("-id").values_list("id", flat=True).first() or ""
@@ -86,9 +88,16 @@ class OutboxTable:
         self._rows(id__in=ids, swept=False).update(swept=True)
         return list(self._rows(id__in=ids).order_by("id").values_list("id", "payload"))
 
-    def delete(self, ids: Sequence[str], **where: object) -> int:
-        # `delete()` would select first if the project has a receiver for deletions, and then delete without `where`.
-        return int(self._rows(id__in=ids, **where)._raw_delete(self.alias))
+    def delete(self, ids: Sequence[str], unless_swept: bool = False) -> int:
+        condition = _id_is_among(ids) + (" AND swept = %s" if unless_swept else "")
+        with connections[self.alias].cursor() as cursor:
+            cursor.execute(f"DELETE FROM duly_outbox WHERE {condition}", [*ids, False] if unless_swept else ids)
+            return int(cursor.rowcount)
 
     def _rows(self, **where: object) -> "QuerySet[OutboxEntry]":
         return self._model._base_manager.using(self.alias).filter(namespace=self._namespace, **where)
+
+
+def _id_is_among(ids: Sequence[str]) -> str:
+    """The queries that follow every commit are plain SQL, since the ORM would double the cost of an enqueue."""
+    return f"id IN ({', '.join(['%s'] * len(ids))})"
