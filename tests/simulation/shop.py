@@ -40,9 +40,11 @@ class Shop:
                 raise duly.Snooze(0.3)
             return number
 
-        def handle(items=()):
+        def handle(items=(), is_poisoned=False):
             with witness.running(duly.current(), items) as number:
                 work_for(length())
+                if is_poisoned:
+                    raise ValueError("poison")
                 if dice.random() < 0.1:
                     duly.current().progress(0.5)
                     duly.current().save({"part": number})
@@ -75,7 +77,7 @@ class Shop:
 
         @app.batch(name="notify", size=3, window=0.7, retry=retry, limit=duly.Limit(ordered=True, by="account"))
         def notify(account: str, tokens: list[str]) -> int:
-            return handle(tokens)
+            return handle(tokens, is_poisoned=any(token.endswith("7") for token in tokens))
 
         @app.task(name="tick", retry=retry)
         def tick() -> int:

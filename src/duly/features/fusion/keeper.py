@@ -28,10 +28,11 @@ _LONGEST_PAUSE: Final = 60 * SECOND
 
 
 class _Tally(Struct, array_like=True):
-    """Spares a look at the line for each arrival. It can be too high, as after a cancellation, but never too low."""
+    """Spares a look at the line for each arrival. `members` can be too high, as after a cancellation."""
 
     members: int = 0
     alarm: int = 0  # when a message to look is next due, if one is on its way
+    page: int = 0  # how many members to read next, if the last turn could use only a few of those that it read
 
 
 def keep(core: Core, batching: Batching, turn: Turn) -> Procedure[None]:
@@ -50,7 +51,7 @@ def keep(core: Core, batching: Batching, turn: Turn) -> Procedure[None]:
     for message in arrivals:
         closes = min([closes, *map(int, message.body.replace(ARRIVED, b"").split())])
     if must_look or tally.members >= batching.size or 0 < closes <= turn.now:
-        tally.members, closes = yield from _send_out(core, batching, turn)
+        closes = yield from _send_out(core, batching, turn, tally)
     if closes and not turn.now < tally.alarm <= closes:
         turn.add(Post(turn.kind, turn.key, LOOK, closes if closes > turn.now else NOW))
         tally.alarm = closes
@@ -63,24 +64,31 @@ def _admit(core: Core, turn: Turn, ids: list[str]) -> Procedure[None]:
             turn.add(core.move(job, decode_notes(job.notes), "release", "ready"))
 
 
-def _send_out(core: Core, batching: Batching, turn: Turn) -> Procedure[tuple[int, int]]:
-    """Fuse what is ready to go. Returns how many members are left, and when to look again (0: there is no need)."""
+def _send_out(core: Core, batching: Batching, turn: Turn, tally: _Tally) -> Procedure[int]:
+    """Fuse what is ready to go, and bring `tally` up to date. Returns when to look again (0: there is no need)."""
     most = turn.portion(max(_MEMBERS_PER_TURN, _MEMBERS_IF_ALONE // turn.crowd))
-    page = batching.size * max(1, most // batching.size)
+    full_page = batching.size * max(1, most // batching.size)
+    page = min(tally.page or full_page, full_page)
     line = yield from members_in(turn.key, page)
-    batches = list(_ready_batches(line, batching, core.max_size, turn.now))
-    going = [member for batch in batches for member in batch]
-    if going:
+    batches = list(_ready_batches(line, len(line) < page, batching, core.max_size, turn.now))
+    going = sum(map(len, batches))
+    has_more = len(line) == page or sum(map(_weight, line[:going])) > _BYTES_PER_TURN
+    if batches:
         yield from Fusing(core, batching, turn).fuse(batches)
-    left = line[len(going) :]
-    if going and (len(line) == page or sum(len(member.body) for member in going) > _BYTES_PER_TURN):
-        return page, turn.now
-    if not left:
-        return 0, 0
-    first = left[0].job.due
-    if left[0].notes.version > batching.definition.version:  # until a worker that knows it gets a turn
-        return len(left), turn.now + min(max(SECOND, (turn.now - first) // 4), _LONGEST_PAUSE)
-    return len(left), _closes(left, batching)
+    left = line[going:]
+    tally.members, tally.page = len(left), 0
+    if left and left[0].notes.version > batching.definition.version:  # until a worker that knows it gets a turn
+        tally.page = 1
+        return turn.now + min(max(SECOND, (turn.now - left[0].job.due) // 4), _LONGEST_PAUSE)
+    if has_more:
+        tally.members, tally.page = full_page, 2 * going if left else 0
+        return turn.now
+    return _closes(left, batching) if left else 0
+
+
+def _weight(member: Member) -> int:
+    """The bytes that are read to fuse a member."""
+    return membership_of(member.notes).size + len(member.job.notes)
 
 
 def _closes(members: list[Member], batching: Batching) -> int:
@@ -88,8 +96,10 @@ def _closes(members: list[Member], batching: Batching) -> int:
     return min(min(member.job.due + batching.window, release_by(member.notes)) for member in members)
 
 
-def _ready_batches(line: list[Member], batching: Batching, max_size: int, now: int) -> Iterator[list[Member]]:
-    """From the head of the line. A batch goes early if the next member cannot join it."""
+def _ready_batches(
+    line: list[Member], is_whole: bool, batching: Batching, max_size: int, now: int
+) -> Iterator[list[Member]]:
+    """The batches at the head of a line, of which `line` may be only the start. A batch goes early if the next member cannot join it."""
     batch: list[Member] = []
     weight = total = 0
     for member in line:
@@ -101,9 +111,9 @@ def _ready_batches(line: list[Member], batching: Batching, max_size: int, now: i
         if is_unknown or (not batch and total > _BYTES_PER_TURN):
             return
         batch.append(member)
-        weight, total = weight + size, total + size
+        weight, total = weight + size, total + _weight(member)
         if len(batch) == batching.size:
             yield batch
             batch, weight = [], 0
-    if batch and _closes(batch, batching) <= now:
+    if batch and is_whole and _closes(batch, batching) <= now:
         yield batch
