@@ -8,6 +8,7 @@ from duly.client.definition import Definition
 from duly.client.keepers import Keeper, Turn
 from duly.client.plan import Cause, Enqueuing, Moving, hold_by_arrival
 from duly.features.gates.gate import DOOR, FEATURE, SPENT, Gate, Route, name_in, note, note_tickets, noted
+from duly.features.gates.lasting import end_turn
 from duly.features.gates.places import BORROWED_PLACE
 from duly.features.gates.tickets import SoleTicket
 from duly.model.clock import NOW
@@ -42,6 +43,7 @@ class Gates:
         core.hooks.on_enqueue(self._on_enqueue, options)
         core.hooks.on_start(self._on_start, self._has_business_at_start)
         core.hooks.on_move(_on_move, FEATURE)
+        core.hooks.on_wait.append(end_turn)
         core.hooks.tickets = SoleTicket()
 
     def add(self, kind: str, source: Source | None, keeper: Keeper) -> None:
