@@ -99,7 +99,10 @@ def _closes(members: list[Member], batching: Batching) -> int:
 def _ready_batches(
     line: list[Member], is_whole: bool, batching: Batching, max_size: int, now: int
 ) -> Iterator[list[Member]]:
-    """The batches at the head of a line, of which `line` may be only the start. A batch goes early if the next member cannot join it."""
+    """The batches at the head of a line. Unless `is_whole`, more members follow those in `line`.
+
+    A batch goes early if the next member cannot join it.
+    """
     batch: list[Member] = []
     weight = total = 0
     for member in line:
