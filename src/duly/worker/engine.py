@@ -228,3 +228,6 @@ class Engine:
                 self._due_at = 0.0
         if stopped:
             self.desk.start(self.holder.check(stopped))
+            unstarted = [run.notes for run in self.holder.runs.values() if run.notes.features and not run.started]
+            if (screen := self._core.hooks.screen) and (screening := screen(unstarted)):
+                self.desk.start(screening)  # they may be steps of a workflow that has just been cancelled
