@@ -110,5 +110,5 @@ def test_a_worker_does_not_outlive_its_reloader(project):
     shop = project.module("@app.task\ndef pack(): pass", lease=None)
     worker = project.worker("--reload").ready()
     wait_until(shop.app.workers)
-    worker.kill()
+    worker.signal(signal.SIGKILL)
     wait_until(lambda: not shop.app.workers())

@@ -99,7 +99,7 @@ def test_the_lease_is_kept_through_the_grace(project):
 def test_children_hand_back_their_jobs_and_end_when_the_supervisor_is_killed(project):
     shop = project.module(SHOP)
     shop.app.enqueue_many([shop.pack.bind("gate"), shop.ship.bind("gate")])
-    worker = project.worker("--processes", 2, "--concurrency", 1)
+    worker = project.worker("--processes", 2, "--concurrency", 1, "--grace", 0.2)
     project.wait_for_lines(2)
     worker.signal(signal.SIGKILL)
     wait_until(lambda: not worker.pids)

@@ -41,7 +41,10 @@ _GUARD = "trap '' HUP INT TERM; echo; read _; kill -KILL 0"
 
 
 class Process:
-    """A program in a process group of its own. All that it prints is in `log`."""
+    """A program in a process group of its own, with the groups that it goes on to start.
+
+    All that it prints is in `log`.
+    """
 
     def __init__(self, command, folder, log, env, url):
         self.command = command
@@ -54,6 +57,7 @@ class Process:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             self._process = subprocess.Popen(command, cwd=folder, env=env, process_group=self._guard.pid, **streams)
         self.pid = self._process.pid
+        self._groups = {self._guard.pid}
 
     @property
     def log(self):
@@ -65,14 +69,21 @@ class Process:
 
     @property
     def pids(self):
-        """The living processes of its group: itself, its children and theirs."""
-        found = []
+        """The living processes of its groups: itself, its children and theirs."""
+        living = {}
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with suppress(FileNotFoundError, ProcessLookupError):
-                state, _, group, *_ = _stat(Path(f"/proc/{pid}"))
-                if int(group) == self._guard.pid != pid and state != b"Z":
-                    found.append(pid)
-        return sorted(found)
+                state, parent, group, *_ = _stat(Path(f"/proc/{pid}"))
+                if state != b"Z":
+                    living[pid] = int(parent), int(group)
+        # A group is remembered while it has members, so that those who lose their parent are still found.
+        groups = self._groups & {group for _, group in living.values()} | {self._guard.pid}
+        while True:
+            found = {pid for pid, (_, group) in living.items() if group in groups}
+            if not (more := {group for parent, group in living.values() if parent in found} - groups):
+                self._groups = groups
+                return sorted(found - {self._guard.pid})
+            groups |= more
 
     @property
     def children(self):
@@ -94,11 +105,20 @@ class Process:
 
     def signal(self, number):
         """To this process alone, as a service manager or `kill` does."""
+        _ = self.pids  # its children, while they can still be told by their parent
         self._process.send_signal(number)
 
     def signal_group(self, number):
-        """To all of them, as a terminal does."""
+        """To its own group, as a terminal does."""
+        _ = self.pids
         os.killpg(self._guard.pid, number)
+
+    def signal_all(self, number):
+        """To every one of its processes, parents first, as systemd does by default."""
+        _ = self.pids
+        for group in [self._guard.pid, *sorted(self._groups - {self._guard.pid})]:
+            with suppress(ProcessLookupError):
+                os.killpg(group, number)
 
     def stop(self):
         """Send SIGTERM, and return the exit code."""
@@ -106,18 +126,21 @@ class Process:
         return self.wait()
 
     def freeze(self, only=None):
-        """Stop the group, or `only` these of it. On SQLite that is between two writes, or it would hold up everyone."""
+        """Stop them all, or `only` these. On SQLite that is between two writes, or it would hold up everyone."""
         with _no_writes(self._url):
-            for pid in only or [-self._guard.pid]:
+            for pid in only or ():
                 os.kill(pid, signal.SIGSTOP)
+            if not only:
+                self.signal_all(signal.SIGSTOP)
             wait_until(lambda: all(map(_has_stopped, only or self.pids)), what="the signal to land")
 
     def thaw(self):
-        self.signal_group(signal.SIGCONT)
+        self.signal_all(signal.SIGCONT)
 
     def kill(self):
-        """SIGKILL the whole group, as the loss of a machine would."""
-        self.signal_group(signal.SIGKILL)
+        """SIGKILL them all, as the loss of a machine would."""
+        self.signal_all(signal.SIGSTOP)  # or one could see another end, or start a child that nobody has seen
+        self.signal_all(signal.SIGKILL)
         self._process.wait()
         wait_until(lambda: not self.pids)
 

@@ -59,7 +59,7 @@ class Faults:
     def worker_frozen(self):
         worker = self._random.choice(self._fleet.workers)
         self._fleet.at_work(worker, "handler")
-        worker.signal_group(signal.SIGSTOP)  # at any moment, even within a commit
+        worker.signal_all(signal.SIGSTOP)  # at any moment, even within a commit
         victims = worker.pids
         time.sleep(mix.LEASE + self._random.uniform(0.5, 1))
         worker.thaw()

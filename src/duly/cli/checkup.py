@@ -39,18 +39,14 @@ def migrate(app: "App", sql: bool, since: int | None, grant: tuple[str, ...], as
 
 
 @click.command(cls=AppCommand, creates=True)  # it makes that check itself, to end with a probe's exit code
-@click.option("--worker", is_flag=True, help="Also require a live worker on this host.")
+@click.option("--worker", is_flag=True, help="Also require a live worker on this host, and none that is stuck.")
 @json_option
 def health(app: "App", worker: bool, as_json: bool) -> None:
     """Exit with 0 if the store answers, or else 1. For probes."""
-    import socket
-
-    trouble = None
     try:
         require_store(app)
         app.checkup.health()
-        if worker and (host := socket.gethostname()) not in {each.host for each in app.workers()}:
-            trouble = f"no worker on {host} has a lease in {where(app)}."
+        trouble = _trouble_with_workers(app) if worker else None
     except StoreError as error:
         trouble = str(error)
     if as_json:
@@ -59,6 +55,16 @@ def health(app: "App", worker: bool, as_json: bool) -> None:
         say("ok")
     if trouble is not None:
         raise CommandError(trouble)
+
+
+def _trouble_with_workers(app: "App") -> str | None:
+    import socket
+
+    host = socket.gethostname()
+    if not (here := {each.id for each in app.workers() if each.host == host}):
+        return f"no worker on {host} has a lease in {where(app)}."
+    stuck = [f"worker {id} is stuck: {cause}." for id, cause in app.checkup.stuck_workers().items() if id in here]
+    return " ".join(stuck) or None
 
 
 @click.command(cls=AppCommand)

@@ -7,20 +7,22 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from importlib.util import cache_from_source
 from pathlib import Path
 
 from duly.client.events import log
-from duly.store.threads import start_thread
+from duly.store.green import start_native_thread
 
 
 class Reloader:
     def __init__(self, target: str, flags: list[str]) -> None:
-        self._command = [sys.executable, "-P", "-m", __name__, "worker", *flags, "--", target]
+        self._arguments = ["worker", *flags, "--", target]
         self._folders = {Path.cwd()}
         if (file := Path(target.strip().partition(":")[0])).is_file() and Path.cwd() not in file.resolve().parents:
             self._folders.add(file.resolve().parent)
         self._worker: subprocess.Popen[bytes] | None = None
+        self._lifeline = -1
         self._stopping = threading.Event()
 
     def run(self) -> None:
@@ -60,24 +62,27 @@ class Reloader:
 
     def _start_worker(self) -> None:
         if not self._stopping.is_set():
+            theirs, self._lifeline = os.pipe()
+            command = [sys.executable, "-P", "-m", __name__, str(theirs), *self._arguments]
             # In a session of its own, or it would count each Ctrl-C twice.
-            self._worker = subprocess.Popen(self._command, stdin=subprocess.PIPE, start_new_session=True)
+            self._worker = subprocess.Popen(command, pass_fds=[theirs], start_new_session=True)
+            os.close(theirs)
 
     def _end_worker(self) -> None:
         if self._worker:
-            self._worker.communicate()
+            os.close(self._lifeline)
+            self._worker.wait()
             self._worker = None
 
 
-def _stop_at_end_of_input() -> None:
+def _stop_when_closed(lifeline: int) -> None:
     """That is how the reloader asks, and it comes about even if the reloader is killed."""
-    while os.read(0, 1):
-        pass
+    os.read(lifeline, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
     from duly.cli import main
 
-    start_thread("reload", _stop_at_end_of_input)
+    start_native_thread(partial(_stop_when_closed, int(sys.argv.pop(1))))
     main(prog_name="duly")

@@ -1,10 +1,12 @@
 """`duly worker`."""
 
+import signal
 import threading
 from contextlib import closing, suppress
 
 import click
 
+from duly.cli.exits import NOT_DONE
 from duly.cli.target import refuse_url
 from duly.model.errors import InvalidOption, StoreFull, StoreUnavailable
 
@@ -53,15 +55,20 @@ def worker(
     from duly.client.looking import counts
     from duly.worker.exiting import exit_soon
     from duly.worker.foreground import run_until_signalled
+    from duly.worker.launch import Launch
     from duly.worker.loading import load_core
     from duly.worker.logs import log_to_stderr
     from duly.worker.settings import checked_settings
+    from duly.worker.signals import Trap
     from duly.worker.sizes import checked_sizes
+    from duly.worker.streams import flush_each_line, open_missing_streams
     from duly.worker.supervisor import Supervisor
 
     settings = checked_settings(queues, concurrency, grace, burst)
     sizes = checked_sizes(processes, retire_after, max_memory)
     refuse_url(app)
+    open_missing_streams()
+    flush_each_line()
     if reload:
         from duly.cli.reloading import Reloader
 
@@ -71,15 +78,21 @@ def worker(
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
         log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
         return run_until_signalled(Reloader(app, flags))
-    core = load_core(app)
-    if not core.tasks and not core.hooks.find_task:
-        raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
-    core.check_tasks()
-    log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
-    with closing(core.link):
-        with suppress(StoreUnavailable, StoreFull):  # those are waited out; any other refusal is said once, here
-            core.link.run(counts(None, None))
-        run_until_signalled(Supervisor(core, app, settings, sizes))
-    if sum(not thread.daemon for thread in threading.enumerate()) > 1:  # the app started one as it was imported
-        exit_soon(0)
+    launch, code = Launch(), NOT_DONE
+    try:
+        core = load_core(app)
+        if not core.tasks and not core.hooks.find_task:
+            raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
+        core.check_tasks()
+        log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
+        with closing(core.link):
+            with suppress(StoreUnavailable, StoreFull):  # those are waited out; any other refusal is said once, here
+                core.link.run(counts(None, None))
+            supervisor = Supervisor(core, app, launch, settings, sizes)
+            with closing(Trap(lambda _: supervisor.suspend(), signal.SIGTSTP)):
+                run_until_signalled(supervisor)
+        code = 0
+    finally:
+        if sum(not thread.daemon for thread in threading.enumerate()) > 1:  # the app started one as it was imported
+            exit_soon(code)
     return None

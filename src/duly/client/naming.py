@@ -1,43 +1,80 @@
-"""A task's default name, which is the same whether its file is run or imported."""
+"""A task's default name, and the other names that a task in a script goes by."""
 
+import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from duly.model.errors import InvalidOption
+
+MAIN: Final = frozenset({"__main__", "__mp_main__"})
 
 
 def default_name(function: Callable[..., Any]) -> str:
     name = getattr(function, "__name__", "<lambda>")
     if name == "<lambda>":
         raise InvalidOption('this handler has no name of its own. Give it one, as in app.task(name="mail.send").')
-    return f"{importable_name(function.__module__)}.{function.__qualname__.rpartition('<locals>.')[2]}"
+    return f"{module_name(function)}.{_local_name(function)}"
+
+
+def module_name(function: Callable[..., Any]) -> str:
+    """The name by which another process imports the function's module."""
+    return _script_name(_globals_of(function)) if function.__module__ in MAIN else function.__module__
 
 
 def importable_name(module: str) -> str:
-    """For a script: the name by which a worker started in the same folder would import it."""
-    if module not in ("__main__", "__mp_main__"):
-        return module
-    main = sys.modules.get(module)
-    if (spec := getattr(main, "__spec__", None)) and spec.name != "__main__":
-        return str(spec.name)
-    if not (file := getattr(main, "__file__", None)):
-        return "__main__"
-    typed = sys.argv[0] if sys.argv[0].endswith(Path(file).name) else file
-    return module_of(file, typed)[1]
+    """The same, for a module in `sys.modules`."""
+    return _script_name(vars(sys.modules[module])) if module in MAIN else module
 
 
-def module_of(file: str, typed: str) -> tuple[Path, str]:
-    """The folder from which to import a file, and its name there. `typed` is its path as the user wrote it."""
-    path = Path(os.path.abspath(file))  # a link is imported by its own name, so it is not followed
-    parts = [path.stem]
+def script_names(function: Callable[..., Any]) -> list[str]:
+    """Each name that a function has in some process, if its file is both run and imported.
+
+    /srv/shop/jobs.py is `jobs` as a script, and `shop.jobs` or `srv.shop.jobs` to those who import it from above.
+    """
+    file = _globals_of(function).get("__file__")
+    if not isinstance(file, str) or not hasattr(function, "__qualname__"):
+        return []
+    if function.__module__ not in MAIN and not has_main_part(file):
+        return []
+    path = Path(os.path.abspath(file))
+    names = [f"{path.stem}.{_local_name(function)}"]
     for folder in path.parents:
-        if not (folder / "__init__.py").exists():
+        if not folder.name.replace("-", "_").isidentifier():
             break
-        parts.insert(0, folder.name)
-    written = Path(typed).with_suffix("").parts
-    if len(parts) == 1 and all(map(str.isidentifier, written)):
-        parts = list(written)
-    return path.parents[len(parts) - 1], ".".join(parts)
+        names.append(f"{folder.name}.{names[-1]}")
+    return names
+
+
+@cache
+def has_main_part(file: str) -> bool:
+    """Whether a file asks if it is being run as a script."""
+    try:
+        return b"__main__" in Path(file).read_bytes()
+    except OSError:
+        return False
+
+
+def _script_name(variables: Mapping[str, Any]) -> str:
+    """A script goes by its file's name alone, so that nothing about how it was started matters."""
+    if (spec := variables.get("__spec__")) and spec.name not in MAIN:  # `python -m` imports it
+        return str(spec.name)
+    if not (file := variables.get("__file__")):
+        return "__main__"
+    path = Path(os.path.abspath(file))  # a link is imported by its own name, so it is not followed
+    return f"{path.parent.name}.__main__" if path.stem == "__main__" else path.stem
+
+
+def _local_name(function: Callable[..., Any]) -> str:
+    return function.__qualname__.rpartition("<locals>.")[2]
+
+
+def _globals_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+    """Under a profiler, a script's variables are not those of `sys.modules["__main__"]`."""
+    variables = getattr(inspect.unwrap(function), "__globals__", {})
+    if variables.get("__name__") == (module := getattr(function, "__module__", "")):
+        return variables
+    return getattr(sys.modules.get(module), "__dict__", {})

@@ -1,24 +1,29 @@
-"""The main program of a supervised worker process: `python -m duly.worker.child SOCKET`."""
+"""The main program of a supervised worker process: `python -m duly.worker.child SOCKET TABLE INPUT`."""
 
+import faulthandler
 import os
-import signal
 import socket
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import chdir, closing, nullcontext, suppress
 from importlib import import_module
 from typing import BinaryIO
 
 from msgspec import json
 
+from duly.client.core import Core
 from duly.client.link import Link
 from duly.model.errors import DulyError
+from duly.store.green import start_native_thread
 from duly.store.threads import start_thread
+from duly.worker import debugger, signals, timed
 from duly.worker.exiting import exit_soon
+from duly.worker.launch import Launch
 from duly.worker.loading import load_core
 from duly.worker.logs import log_to_stderr
-from duly.worker.orders import FINISHED, LOADED, REFUSED, RETIRING, Load, Orders
-from duly.worker.signals import Trap
+from duly.worker.orders import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, TIME_TO_EXIT, Load, Orders
+from duly.worker.signals import Trap, stop_signals
+from duly.worker.streams import survive_lost_output
 from duly.worker.worker import Worker
 
 
@@ -28,36 +33,39 @@ class _Supervised:
     def __init__(self, line: socket.socket) -> None:
         self._line = line
         self._worker: Worker | None = None
-        self._traps = [Trap(lambda: None, signal.SIGINT)]  # Ctrl-C reaches the supervisor too, which counts and decides
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        self.has_started = False
 
     def run(self) -> None:
         incoming = self._line.makefile("rb")
         if not (first := incoming.readline()).endswith(b"\n"):
             return
-        start_thread("orders", lambda: self._obey(incoming))
         orders = json.decode(first, type=Orders)
+        start_native_thread(lambda: self._obey(incoming, orders.settings.grace))
+        launch = Launch()
         sys.path[:] = orders.path
         core = load_core(orders.target)
         for module in orders.modules:
             import_module(module)
-        core.link = Link(orders.url, orders.namespace)
+        _use_supervisors_store(core, orders)
         log_to_stderr(orders.log_level)
         if orders.max_memory:
             from duly.worker.memory import check_fresh_process
 
             check_fresh_process(orders.max_memory, orders.is_first)
-        worker = Worker(core, orders.settings, None, orders.info, lambda: self.say(RETIRING), orders.target)
+        worker = Worker(core, orders.settings, None, orders.info, lambda: self.say(RETIRING), orders.target, launch)
         self._worker = worker
-        self._traps.append(Trap(worker.stop, signal.SIGTERM))
+        self._trap = Trap(lambda _: worker.stop(), *stop_signals())  # only the supervisor counts signals
 
         def prepared() -> None:  # a process that ends before this has failed to start, which is not a crash
             self.say(LOADED)
             start_thread("pulse", lambda: self._pulse(worker, orders.pulse))
 
+        def started() -> None:
+            self.has_started = True
+
         with closing(core.link):
-            worker.run(prepared=prepared)
-        self.say(FINISHED)
+            worker.run(started, prepared)
+        self.say(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
 
     def say(self, word: bytes) -> None:
         with suppress(OSError):
@@ -68,14 +76,15 @@ class _Supervised:
             began, used = time.monotonic(), time.process_time()
             time.sleep(gap)
             cpu = (time.process_time() - used) / (time.monotonic() - began)
-            self.say(json.encode(Load(worker.jobs_in_hand, cpu, worker.is_throttled)) + b"\n")
+            self.say(json.encode(Load(worker.jobs_in_hand, cpu, worker.is_throttled, worker.stalled_for)) + b"\n")
 
-    def _obey(self, incoming: BinaryIO) -> None:
+    def _obey(self, incoming: BinaryIO, grace: float) -> None:
         with suppress(OSError):
-            for grace in incoming:
-                self._stop(float(grace))
-        self._stop(0)  # the supervisor is gone
-        exit_soon(1)
+            for order in incoming:
+                self._stop(float(order))
+        # The supervisor is gone, so nothing else would kill this process. This timer does not need the GIL.
+        faulthandler.dump_traceback_later(min(grace, 1e6) + TIME_TO_EXIT, exit=True, file=2)
+        self._stop(grace)
 
     def _stop(self, grace: float) -> None:
         if self._worker:
@@ -84,9 +93,23 @@ class _Supervised:
             os._exit(0)
 
 
+def _use_supervisors_store(core: Core, orders: Orders) -> None:
+    """The app may choose its URL anew at each import, and a relative path in it depends on the folder."""
+    if (core.link.url, core.link.namespace, core.link.folder) != (orders.url, orders.namespace, orders.folder):
+        with chdir(orders.folder) if os.path.isdir(orders.folder) else nullcontext():
+            core.link = Link(orders.url, orders.namespace)
+
+
 def main() -> None:
-    line = socket.socket(fileno=int(sys.argv[1]))
-    line.set_inheritable(False)
+    line_descriptor, table, terminal = map(int, sys.argv[1:])
+    line = socket.socket(fileno=line_descriptor)
+    line.setblocking(True)  # whatever default timeout either process has
+    for descriptor in (line_descriptor, terminal):
+        os.set_inheritable(descriptor, False)
+    signals.has_own_session = True
+    timed.table.open(table)
+    debugger.read_input_from(terminal)
+    survive_lost_output()
     process, code = _Supervised(line), 1
     try:
         process.run()
@@ -95,6 +118,8 @@ def main() -> None:
         process.say(REFUSED)
         sys.exit(f"Error: {error}")
     finally:
+        if code and not process.has_started:
+            process.say(REFUSED)
         exit_soon(code)
 
 

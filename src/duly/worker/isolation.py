@@ -10,6 +10,7 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError
 from duly.store.threads import start_thread
+from duly.worker.launch import Launch
 from duly.worker.loading import target_of
 from duly.worker.settings import Settings
 from duly.worker.supervisor import Supervisor
@@ -31,6 +32,7 @@ class Isolation:
         core: Core,
         settings: Settings,
         target: str | None,
+        launch: Launch,
         ended: Callable[[], None],
         in_process: Callable[[Settings], Stoppable],
     ) -> None:
@@ -38,6 +40,7 @@ class Isolation:
         self._settings = Settings(settings.queues, 1, settings.grace, burst=True, alone=True)
         self._most = min(settings.concurrency, _MOST_PROCESSES)
         self._target = target
+        self._launch = launch
         self._loadable = True
         self._ended = ended
         self._in_process = in_process
@@ -56,7 +59,11 @@ class Isolation:
         target = (self._target or target_of(self._core)) if self._loadable else None
         if len(self._workers) < (self._most if target else 1):
             self._next_start = monotonic() + 1
-            worker = Supervisor(self._core, target, self._settings) if target else self._in_process(self._settings)
+            worker = (
+                Supervisor(self._core, target, self._launch, self._settings)
+                if target
+                else self._in_process(self._settings)
+            )
             with self._lock:
                 self._workers[worker] = start_thread("isolation", lambda: self._run(worker))
 

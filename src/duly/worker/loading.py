@@ -4,14 +4,11 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Final
 
 from duly.client.core import Core, HasCore
 from duly.client.errors import locate
-from duly.client.naming import importable_name, module_of
+from duly.client.naming import MAIN, has_main_part, importable_name
 from duly.model.errors import DulyError, InvalidOption
-
-_MAIN: Final = {"__main__", "__mp_main__"}
 
 
 def load_core(target: str) -> Core:
@@ -22,7 +19,7 @@ def load_app(target: str) -> HasCore:
     """Modules are found in the current folder too. `shop/jobs.py:app` and a bare `shop.jobs` also work."""
     path, _, name = target.strip().partition(":")
     if path.endswith(".py") or os.sep in path:
-        folder, path = module_of(path, path)
+        folder, path = _module_of(path)
         sys.path.insert(0, str(folder))
     if not all(part.replace("-", "_").isidentifier() for part in path.split(".")):
         raise InvalidOption(f"{target!r} does not name an app. Write module:name, as in shop.jobs:app.")
@@ -54,19 +51,33 @@ def target_of(core: Core) -> str | None:
     if any("<locals>" in getattr(function, "__qualname__", "<locals>") for function in functions):
         return None
     modules = {function.__module__ for function in functions}
-    for name, module in sorted(sys.modules.copy().items(), key=lambda item: item[0] in _MAIN):
+    for name, module in sorted(sys.modules.copy().items(), key=lambda item: item[0] in MAIN):
         file = getattr(module, "__dict__", {}).get("__file__")
         for key, value in list(vars(module).items()) if file else ():
             if _core_of(value) is core:
-                if _MAIN & {name, *modules} and not _guards_its_main_part():
+                if MAIN & {name, *modules} and not _guards_its_main_part():
                     return None
                 return f"{importable_name(name)}:{key}"
     return None
 
 
+def _module_of(file: str) -> tuple[Path, str]:
+    """The folder from which to import a file, and its name there."""
+    path = Path(os.path.abspath(file))  # a link is imported by its own name, so it is not followed
+    parts = [path.stem]
+    for folder in path.parents:
+        if not (folder / "__init__.py").exists():
+            break
+        parts.insert(0, folder.name)
+    written = Path(file).with_suffix("").parts
+    if len(parts) == 1 and all(map(str.isidentifier, written)):
+        parts = list(written)
+    return path.parents[len(parts) - 1], ".".join(parts)
+
+
 def _guards_its_main_part() -> bool:
     file = getattr(sys.modules["__main__"], "__file__", None)
-    return file is not None and Path(file).is_file() and b"__main__" in Path(file).read_bytes()
+    return file is not None and has_main_part(file)
 
 
 def _core_of(value: object) -> Core | None:

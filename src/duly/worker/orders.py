@@ -9,8 +9,12 @@ from duly.worker.settings import Settings
 
 LOADED: Final = b"loaded\n"
 RETIRING: Final = b"retiring\n"
-REFUSED: Final = b"refused\n"  # by the store; it has said why
+REFUSED: Final = b"refused\n"  # it could not start, and has said why
+INTERRUPTED: Final = b"interrupted\n"  # its grace ended before its jobs did
 FINISHED: Final = b"finished\n"  # an exit code cannot say this, since a handler may call os._exit(0)
+
+TIME_TO_EXIT: Final = 4.0
+"""How long after its grace a child is killed."""
 
 
 class Load(Struct, frozen=True):
@@ -19,6 +23,7 @@ class Load(Struct, frozen=True):
     jobs: int = 0
     cpu: float = 0.0
     is_throttled: bool = False
+    stalled: float = 0.0  # seconds since the thread that claims jobs last went round
 
 
 class Orders(Struct):
@@ -29,6 +34,7 @@ class Orders(Struct):
     path: list[str]
     url: str
     namespace: str
+    folder: str  # where the relative paths in the URL start
     settings: Settings
     info: WorkerInfo
     log_level: int

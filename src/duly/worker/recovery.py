@@ -1,14 +1,16 @@
 """Takes back jobs that no worker is running, though the store says that one is."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Final, TypeAlias
 
 from duly.client.core import Core
 from duly.client.events import log
 from duly.client.looking import places
-from duly.model.notes import decode_notes
+from duly.client.plan import Cause
+from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Row
+from duly.model.writes import Change
 from duly.store.procedures import Procedure, Request, read, write
 from duly.worker import verdicts
 from duly.worker.endings import after_crash
@@ -19,13 +21,18 @@ from duly.worker.reports import Reports
 
 _JOBS_PER_ROUND: Final = 500
 
+Plan: TypeAlias = Callable[[Core, Row, Notes], tuple[Cause, Change]]
+"""Decides where a job goes once its worker has ended."""
+
 
 def lapsed_holders(me: str) -> Procedure[list[str]]:
     holders = [holder for holder in (yield from places("running")) if holder != me]
     return (yield from without_lease(holders)) if holders else []
 
 
-def recover(core: Core, reports: Reports, holder: str, may_judge: Callable[[], bool]) -> Procedure[None]:
+def recover(
+    core: Core, reports: Reports, holder: str, may_judge: Callable[[], bool], plan: Plan = after_crash
+) -> Procedure[None]:
     """The jobs are read before the lease, so none that the holder claims after a renewal is among them.
 
     `may_judge` is asked after each read, since a whole outage may lie between a request and its answer.
@@ -35,17 +42,17 @@ def recover(core: Core, reports: Reports, holder: str, may_judge: Callable[[], b
         jobs, lease = (yield Request(reads=[JobsInLane("running", holder, _JOBS_PER_ROUND), leases_of([holder])])).reads
         if lease or not jobs or not may_judge():
             break
-        taken += yield from take_back(core, reports, jobs)
+        taken += yield from take_back(core, reports, jobs, plan)
     if taken:
         log.warning("worker %s is lost; took back its %d jobs", holder, taken)
         reports.emit("worker.lost", worker=holder, jobs=taken)
 
 
-def dismiss(core: Core, holder: str) -> Procedure[None]:
+def dismiss(core: Core, holder: str, plan: Plan = after_crash) -> Procedure[None]:
     """For a worker that is known to have ended: nobody need wait for its lease to run out."""
     yield from write(resignation(holder))
     ledger = Ledger(core)
-    yield from recover(core, Reports(core.events, True, ledger), holder, lambda: True)
+    yield from recover(core, Reports(core.events, True, ledger), holder, lambda: True, plan)
     yield from ledger.write()
 
 
@@ -70,9 +77,9 @@ class Strays:
             log.warning("the store has lost the outcomes of %d jobs of worker %s", taken, holder.id)
 
 
-def take_back(core: Core, reports: Reports, jobs: list[Row]) -> Procedure[int]:
+def take_back(core: Core, reports: Reports, jobs: list[Row], plan: Plan = after_crash) -> Procedure[int]:
     notes = [decode_notes(job.notes) for job in jobs]
-    endings = [after_crash(core, *pair) for pair in zip(jobs, notes, strict=True)]
+    endings = [plan(core, *pair) for pair in zip(jobs, notes, strict=True)]
     refusals = (yield Request([change for _, change in endings])).refusals
     for index, (cause, _) in enumerate(endings):
         if index not in refusals:

@@ -1,16 +1,28 @@
-"""Signal handlers that stay in the process that set them."""
+"""The signals that stop a worker, and handlers that stay in the process that set them."""
 
 import signal
 from collections.abc import Callable
 
 from duly.store.threads import ForkAware
 
+has_own_session = False
+"""Whether this is a supervisor's child. No signal from a terminal reaches it, or the programs that its jobs start."""
+
+
+def stop_signals() -> list[signal.Signals]:
+    """The signals that ask a worker to stop. SIGHUP is left out if it is ignored, as it is under `nohup`."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *hangup]
+
 
 class Trap(ForkAware):
-    """Calls `action` on these signals while it is kept. A fork gets the old handlers, or `terminate()` would miss."""
+    """A trap calls `action` with the signal's number until it is closed.
 
-    def __init__(self, action: Callable[[], object], *numbers: signal.Signals) -> None:
-        self._before = {number: signal.signal(number, lambda *_: action()) for number in numbers}
+    A fork gets the old handlers, or `terminate()` would miss.
+    """
+
+    def __init__(self, action: Callable[[int], object], *numbers: signal.Signals) -> None:
+        self._before = {number: signal.signal(number, lambda number, _: action(number)) for number in numbers}
         self.watch_forks()
 
     def close(self) -> None:

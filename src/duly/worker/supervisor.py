@@ -1,15 +1,19 @@
 """Keeps the right number of worker processes running."""
 
+import signal
 import threading
-from contextlib import closing
 from time import monotonic
 from typing import TYPE_CHECKING, Final
 
 from duly.client.core import Core
+from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError, StoreError
 from duly.store.threads import Bell, start_thread
+from duly.worker.blame import Blame
+from duly.worker.launch import Launch
 from duly.worker.leases import beat_of
+from duly.worker.orders import TIME_TO_EXIT
 from duly.worker.process import TICK, Child
 from duly.worker.scaling import Scaler, backlog
 from duly.worker.settings import Settings
@@ -20,7 +24,6 @@ if TYPE_CHECKING:
     from duly.worker.memory import Growth
 
 _ONE: Final = Sizes()
-_TIME_TO_EXIT: Final = 4.0
 _SHORTEST_LIFE: Final = 0.2
 _LONGEST_PAUSE: Final = 10.0
 
@@ -28,9 +31,10 @@ _LONGEST_PAUSE: Final = 10.0
 class Supervisor:
     """Each child has a thread that minds it. The thread that calls `run` only passes on the order to stop."""
 
-    def __init__(self, core: Core, target: str, settings: Settings, sizes: Sizes = _ONE) -> None:
+    def __init__(self, core: Core, target: str, launch: Launch, settings: Settings, sizes: Sizes = _ONE) -> None:
         self._core = core
         self._target = target
+        self._launch = launch
         self._settings = settings
         self._sizes = sizes
         self._growth: Growth | None = None
@@ -45,6 +49,7 @@ class Supervisor:
         self._stopping = threading.Event()
         self._deadline: float | None = None
         self._has_worked = False
+        self._must_suspend = False
         self._failure: DulyError | None = None
 
     def stop(self, grace: float | None = None) -> None:
@@ -54,12 +59,19 @@ class Supervisor:
             self._deadline = deadline
             self._bell.ring()
 
+    def suspend(self) -> None:
+        """Do what Ctrl-Z asks, to the children too, which the terminal does not reach. Safe from a signal handler."""
+        self._must_suspend = True
+        self._bell.ring()
+
     def run(self) -> None:
         for _ in range(self._sizes.least):
             self._add_minder()
         scaler = start_thread("scaler", self._scale) if self._sizes.least < self._sizes.most else None
         told = None
         while self._minders:
+            if self._must_suspend:
+                self._suspend()
             if (deadline := self._deadline) is None:
                 self._bell.wait(1)  # a signal that lands on another thread does not end the wait
                 continue
@@ -69,8 +81,8 @@ class Supervisor:
             for child in children:
                 if deadline != told:
                     child.stop(max(deadline - monotonic(), 0))
-                if monotonic() > deadline + _TIME_TO_EXIT:
-                    child.kill()
+                if monotonic() > deadline + TIME_TO_EXIT:
+                    child.kill(Blame())
             told = deadline
             self._bell.wait(0.1)
         self._stopping.set()
@@ -78,6 +90,15 @@ class Supervisor:
             scaler.join()
         if self._failure:
             raise self._failure
+
+    def _suspend(self) -> None:
+        with self._lock:
+            for child in self._children:
+                child.suspend()
+            signal.raise_signal(signal.SIGSTOP)
+            self._must_suspend = False
+            for child in self._children:
+                child.resume()
 
     def _add_minder(self, predecessor: Child | None = None) -> None:
         with self._lock:
@@ -88,8 +109,12 @@ class Supervisor:
         pause = 0.0
         try:
             while not self._stopping.wait(pause) and (child := self._spawn()):
-                with closing(child):
+                try:
                     code = self._mind(child, predecessor)
+                finally:
+                    with self._lock:
+                        self._children.discard(child)
+                    child.close()
                 self._has_worked |= child.has_loaded
                 report_end(self._core, child, self._stopping)
                 if child.is_leaving or self._deadline is not None or (child.has_finished and self._settings.burst):
@@ -99,8 +124,8 @@ class Supervisor:
                 log.error("worker %s ended with exit code %d; starting another", child.info.id, code)
                 healthy = child.has_loaded and monotonic() - child.began > _SHORTEST_LIFE
                 pause = 0.0 if healthy else min(pause * 2 or 0.05, _LONGEST_PAUSE)
-        except (DulyError, OSError) as error:
-            self._failure = error if isinstance(error, DulyError) else DulyError(f"cannot start a process: {error}.")
+        except BaseException as error:  # whatever ends this thread must not look like a clean stop
+            self._failure = _as_failure(error)
             self.stop()
         finally:
             with self._lock:
@@ -114,7 +139,9 @@ class Supervisor:
                 if self._stopping.is_set():
                     return None
                 try:
-                    child = Child(self._core, self._target, self._settings, self._sizes, not self._has_worked)
+                    child = Child(
+                        self._core, self._target, self._settings, self._sizes, self._launch, not self._has_worked
+                    )
                 except OSError as error:
                     if not (self._has_worked and self._children):
                         raise
@@ -138,8 +165,6 @@ class Supervisor:
             if monotonic() >= beat_at:
                 vouch_for(self._core, child)
                 beat_at = monotonic() + beat
-        with self._lock:
-            self._children.discard(child)
         return code
 
     def _replace(self, child: Child) -> None:
@@ -196,3 +221,11 @@ class Supervisor:
             else:
                 return None
             return staying, staying + change
+
+
+def _as_failure(error: BaseException) -> DulyError:
+    if isinstance(error, DulyError):
+        return error
+    if isinstance(error, OSError):
+        return DulyError(f"cannot start a process: {error}.")
+    return DulyError(f"the supervisor failed with {locate(error)}.")

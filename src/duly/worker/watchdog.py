@@ -6,6 +6,8 @@ from time import monotonic
 from typing import Final, NamedTuple
 
 from duly.store.threads import Bell, start_thread
+from duly.worker import timed
+from duly.worker.debugger import is_debugged
 from duly.worker.run import Run
 from duly.worker.stopping import stop
 
@@ -46,6 +48,8 @@ class Watchdog:
         self._closed = False
 
     def watch(self, run: Run, timeout: float) -> None:
+        """Call this on the thread that runs the handler."""
+        timed.table.add(run, timeout)
         due = monotonic() + timeout
         with self._lock:
             self._alarms[run] = _Alarm(due)
@@ -55,6 +59,7 @@ class Watchdog:
                 self._bell.ring()
 
     def forget(self, run: Run) -> None:
+        timed.table.remove(run)
         with self._lock:
             self._alarms.pop(run, None)
 
@@ -76,6 +81,9 @@ class Watchdog:
             self._bell.wait(self._earliest - monotonic())
 
     def _ring(self, run: Run, alarm: _Alarm) -> None:
+        if is_debugged(run):
+            self.forget(run)
+            return
         excused = self._excused(run)
         action, pause = self._stages[alarm.stage]
         is_delayed = (delay := excused - alarm.excused) > _SHORTEST_DELAY and alarm.due + delay > monotonic()

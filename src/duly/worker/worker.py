@@ -13,8 +13,10 @@ from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.store.gil import local_workers
 from duly.store.listening import Listening
 from duly.store.procedures import write
+from duly.worker import debugger
 from duly.worker.engine import Engine
 from duly.worker.isolation import Isolation
+from duly.worker.launch import Launch
 from duly.worker.leases import WorkerInfo, beat_of, new_worker, resignation
 from duly.worker.lifespans import Lifespans
 from duly.worker.run import Run
@@ -23,6 +25,7 @@ from duly.worker.settings import Settings
 from duly.worker.slots import Slots
 from duly.worker.stopping import stop
 from duly.worker.stragglers import hold_until_ended
+from duly.worker.streams import flush_each_line, open_missing_streams
 
 _FOREVER: Final = float("inf")
 _TIME_TO_UNWIND: Final = 1.0
@@ -46,6 +49,7 @@ class Worker:
         info: WorkerInfo | None = None,
         retire: Callable[[], None] | None = None,
         target: str | None = None,
+        launch: Launch | None = None,
     ) -> None:
         self.info = info or new_worker(settings.queues, settings.concurrency)
         self._core = core
@@ -53,12 +57,16 @@ class Worker:
         self._retire = retire
         self._engine = Engine(core, settings, self.info, self._persist, by_hand=False)
         self._engine.slots = self._slots = Slots(self._engine.holder, settings.concurrency, loop, self._stuck)
-        self._isolation = Isolation(core, settings, target, self._engine.bell.ring, self._in_process)
+        self._isolation = Isolation(
+            core, settings, target, launch or Launch(), self._engine.bell.ring, self._in_process
+        )
         self._asked_to_stop = False
         self._interrupted = False
         self._deadline = _FOREVER
         self._unwind = _TIME_TO_UNWIND
         self._beat_at = 0.0
+        self._active_at = monotonic()
+        self.has_cut_jobs_short = False
 
     @property
     def jobs_in_hand(self) -> int:
@@ -67,6 +75,11 @@ class Worker:
     @property
     def is_throttled(self) -> bool:
         return self._core.hooks.throttle is not None and self._core.hooks.throttle(self._engine.lanes.queues) < 1
+
+    @property
+    def stalled_for(self) -> float:
+        """Seconds since this worker's thread last went round, or tried to reach the store. Normally under a beat."""
+        return monotonic() - self._active_at
 
     def stop(self, grace: float | None = None) -> None:
         """Take nothing new, and stop within `grace`. Safe from any thread, and from a signal handler."""
@@ -83,6 +96,9 @@ class Worker:
         `prepared` is called once the lifespans have begun, and then `started`, once the store has answered.
         """
         engine = self._engine
+        open_missing_streams()
+        flush_each_line()
+        debugger.install()
         with ExitStack() as stack:
             stack.callback(self._slots.close)
             try:
@@ -93,6 +109,7 @@ class Worker:
                 for close in (engine.reports.close, engine.desk.close, self._abandon):
                     stack.callback(close)
             stack.enter_context(local_workers.registered(self._has_jobs_to_run))
+            self._active_at = monotonic()
             prepared()
             try:
                 engine.desk.start(refuse_if_sealed())
@@ -153,7 +170,8 @@ class Worker:
                 self._isolation.add_process()
 
     def _step(self) -> bool:
-        if (now := monotonic()) >= self._beat_at:
+        self._active_at = now = monotonic()
+        if now >= self._beat_at:
             self._beat_at = now + beat_of(self._core.lease)
             self._engine.rounds.begin()
         return self._engine.step()
@@ -201,6 +219,7 @@ class Worker:
         if not self._interrupted:
             self._interrupted = True
             for run in list(self._engine.holder.runs.values()):
+                self.has_cut_jobs_short |= bool(run.started and not run.ended)
                 stop(run, "shutdown")
 
     def _persist(self, error: StoreError) -> bool:
@@ -209,6 +228,7 @@ class Worker:
         if not engine.contact.was_made and not isinstance(error, StoreUnavailable | StoreFull):
             return False
         engine.contact.failed(error)
+        self._active_at = monotonic()
         if self._asked_to_stop:
             self._isolation.stop(self._deadline - monotonic())
         if monotonic() >= self._deadline:

@@ -22,6 +22,12 @@ class Checkup:
         """Ask the store one cheap question. Raises a `StoreError` unless it answers within a few seconds."""
         self._core.link.run(read(RecordsByKey([_NO_RECORD])))
 
+    def stuck_workers(self) -> dict[str, str]:
+        """The workers that hold a lease but have stood still for 10 s: the cause for each, by the worker's id."""
+        from duly.worker.stuck import stuck_workers
+
+        return self._core.link.run(stuck_workers())
+
     def format(self) -> int:
         """The number of the format that the store is in, or 0 if nothing has made it yet. This creates nothing."""
         return self._core.link.store.caretaker().stored_format()

@@ -84,7 +84,8 @@ def _in_line(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
     if line.startswith(keys.LINE):
         return (yield from lines.behind_key(job))
     if line.startswith(ALONE):
-        cause = f"Its worker was lost {notes.crashes} times while holding it, so it waits for a process of its own."
+        what = "was stuck" if notes.alone else f"was lost {notes.crashes} times"
+        cause = f"Its worker {what} while holding it, so it waits for a process of its own."
         return Wait("alone", f"{cause} A worker will start one; its errors may show why.")
     if line == TOO_LATE:
         return Wait("line", "It has missed its deadline, and is about to be marked dead.", line)

@@ -1,0 +1,45 @@
+"""Finds a task in a script under each name that its file can have.
+
+shop/jobs.py is `jobs` when it is run, and `shop.jobs` when it is imported, so its jobs come under both.
+"""
+
+from duly.client.core import Core
+from duly.client.definition import Definition
+from duly.client.naming import script_names
+from duly.features.fusion import members
+from duly.features.workflow import history
+
+
+class ScriptNames:
+    """One of these names becomes an alias when a job turns up under it, unless it would fit two tasks."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._candidates: dict[str, list[Definition]] = {}
+
+    def on_declare(self, definition: Definition) -> None:
+        names = script_names(definition.function)
+        if definition.name in names:  # it has no name= of its own
+            for name in names:
+                self._candidates.setdefault(name, []).append(definition)
+            self._core.hooks.find_task = self._core.hooks.find_task or self._find
+
+    def _find(self, name: str) -> Definition | None:
+        """The script's other tasks get their aliases too, since a workflow's history names those of its steps."""
+        if len(self._candidates.get(name, ())) != 1:
+            return None
+        module = name.rpartition(".")[0]
+        for alias, (definition, *rivals) in list(self._candidates.items()):
+            if alias.rpartition(".")[0] == module and not rivals and alias not in self._core.tasks:
+                self._add_alias(definition, alias)
+        return self._core.tasks[name]
+
+    def _add_alias(self, definition: Definition, alias: str) -> None:
+        """Batches and workflows have keepers that are named after their task."""
+        keepers = self._core.hooks.keepers
+        kinds = {members.kind_of(alias): members.kind_of(definition.name)}
+        for version in range(1, definition.version + 1):
+            kinds[history.kind_of(alias, version)] = history.kind_of(definition.name, version)
+        keepers.update({new: keepers[old] for new, old in kinds.items() if old in keepers})
+        definition.aliases += (alias,)
+        self._core.tasks[alias] = definition

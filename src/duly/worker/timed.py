@@ -1,0 +1,80 @@
+"""A table of the running attempts that have a timeout, in memory that a child shares with its supervisor.
+
+The supervisor reads it when C code holds the child's GIL, and the child can neither keep its timeouts nor answer.
+"""
+
+import mmap
+import os
+import struct
+import tempfile
+import threading
+from typing import Final, NamedTuple
+
+from duly.store.green import is_patched
+from duly.worker.run import Run
+
+_ROW: Final = struct.Struct("dqQ?63p")
+_EMPTY: Final = bytes(_ROW.size)
+_SPARE_ROWS: Final = 1000  # for handlers that run on without a slot
+
+
+class TimedAttempt(NamedTuple):
+    """One row. `thread` is the operating system's id, and `shares_thread` is true for a coroutine or a greenlet."""
+
+    timeout: float
+    started: int
+    thread: int
+    shares_thread: bool
+    job: bytes
+
+
+def create(concurrency: int) -> int:
+    """The file descriptor of an empty table."""
+    if memory_file := getattr(os, "memfd_create", None):  # a container may have no folder to write to
+        descriptor: int = memory_file("duly")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, _ROW.size * (concurrency + _SPARE_ROWS))
+    return descriptor
+
+
+def read(descriptor: int) -> list[TimedAttempt]:
+    with mmap.mmap(descriptor, 0) as memory:
+        return [TimedAttempt(*row) for row in _ROW.iter_unpack(memory[:]) if row[0]]
+
+
+class Table:
+    """The child's side of the table. It does nothing until it is opened, and so nothing without a supervisor."""
+
+    def __init__(self) -> None:
+        self._free: list[int] = []
+        self._offsets: dict[Run, int] = {}
+
+    def open(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, 0)
+        os.close(descriptor)
+        self._free = list(range(0, len(self._memory), _ROW.size))
+
+    def add(self, run: Run, timeout: float) -> None:
+        """Call this on the thread that runs the handler."""
+        try:
+            self._offsets[run] = offset = self._free.pop()
+        except IndexError:
+            return
+        thread, is_shared = threading.get_native_id(), run.definition.is_async or is_patched()
+        _ROW.pack_into(self._memory, offset, timeout, run.started, thread, is_shared, run.id.encode())
+
+    def remove(self, run: Run) -> None:
+        if (offset := self._offsets.pop(run, None)) is not None:
+            self._memory[offset : offset + _ROW.size] = _EMPTY
+            self._free.append(offset)
+
+    def close(self) -> None:
+        """Empty the table for good, so that the supervisor kills this process for no timeout."""
+        for run in list(self._offsets):
+            self.remove(run)
+        self._free = []
+
+
+table: Final = Table()
