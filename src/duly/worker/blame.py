@@ -45,8 +45,8 @@ def find_blame(pid: int, overdue: Sequence[TimedAttempt], held: Sequence[Row]) -
         return None
     if len(held) == 1:
         return Blame(overdue)
-    culprits = [each for each in suspects if not each.shares_thread] if computing or len(suspects) == 1 else []
-    return Blame(culprits, is_unsure=not culprits)
+    culprits = [each for each in suspects if not each.shares_thread]
+    return Blame(culprits) if culprits and (computing or len(culprits) == 1) else Blame(is_unsure=True)
 
 
 def _sample_threads(pid: int) -> tuple[set[int], set[int]]:

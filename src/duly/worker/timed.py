@@ -8,18 +8,24 @@ import os
 import struct
 import tempfile
 import threading
-from typing import Final, NamedTuple
+import types
+from collections.abc import Awaitable, Generator
+from typing import Any, Final, NamedTuple
 
 from duly.store.green import is_patched
 from duly.worker.run import Run
 
 _ROW: Final = struct.Struct("dqQ?63p")
+_SHARES_THREAD: Final = struct.calcsize("dqQ")  # that field's offset
 _EMPTY: Final = bytes(_ROW.size)
 _SPARE_ROWS: Final = 1000  # for handlers that run on without a slot
 
 
 class TimedAttempt(NamedTuple):
-    """One row. `thread` is the operating system's id, and `shares_thread` is true for a coroutine or a greenlet."""
+    """One row. `thread` is the operating system's id.
+
+    `shares_thread` says that other jobs may be running there: it is a greenlet, or a coroutine that is suspended.
+    """
 
     timeout: float
     started: int
@@ -70,11 +76,35 @@ class Table:
             self._memory[offset : offset + _ROW.size] = _EMPTY
             self._free.append(offset)
 
+    @types.coroutine
+    def follow(self, run: Run, handler: Awaitable[Any]) -> Generator[Any, Any, Any]:
+        """Await an async handler, and keep its row saying whether it is in the middle of a step."""
+        steps = handler.__await__()
+        resume: Any = steps.send
+        value = None
+        while True:
+            self._set_shares_thread(run, False)
+            try:
+                awaited = resume(value)
+            except StopIteration as end:
+                return end.value
+            finally:
+                value = None  # an error would hold this frame in a cycle
+                self._set_shares_thread(run, True)
+            try:
+                resume, value = steps.send, (yield awaited)
+            except BaseException as error:
+                resume, value = steps.throw, error
+
     def close(self) -> None:
         """Empty the table for good, so that the supervisor kills this process for no timeout."""
         for run in list(self._offsets):
             self.remove(run)
         self._free = []
+
+    def _set_shares_thread(self, run: Run, shares: bool) -> None:
+        if (offset := self._offsets.get(run)) is not None:
+            self._memory[offset + _SHARES_THREAD] = shares
 
 
 table: Final = Table()
