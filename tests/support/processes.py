@@ -87,7 +87,8 @@ class Process:
 
     @property
     def children(self):
-        return [pid for pid in self.pids if pid != self.pid]
+        """Its other processes, but for those that only write to SQLite for one of them."""
+        return [pid for pid in self.pids if pid != self.pid and not _is_writer(pid)]
 
     def wait_for_log(self, text, times=1):
         __tracebackhide__ = True
@@ -151,6 +152,12 @@ class Process:
 
 def _stat(entry):
     return (entry / "stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _is_writer(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return b"duly.store.sqlite.writer" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    return False
 
 
 def _has_stopped(pid):
