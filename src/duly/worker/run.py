@@ -23,6 +23,7 @@ from duly.model.writes import Move
 if TYPE_CHECKING:
     from asyncio import Task
 
+    from duly.client.link import Link
     from duly.worker.baton import Baton
     from duly.worker.holder import Holder
 
@@ -79,6 +80,11 @@ class Run(Struct, eq=False):
     completed: bool = False  # inside the handler's transaction, which may yet roll back
     end_span: Callable[[], None] | None = None
     baton: "Baton | None" = None
+
+    @property
+    def link(self) -> "Link":
+        """The link to the store that has the job."""
+        return self.holder.core.link
 
     def __repr__(self) -> str:
         return f"<job {self.id} of {self.task}, attempt {self.attempt}>"
