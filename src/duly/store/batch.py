@@ -48,6 +48,7 @@ class Batch(Struct, gc=False):
     reads: list[Read] = []
     words: set[str] = set()
     prune: int = 0
+    durable: bool = False
     _keys: set[str] = set()
     _room: int = _ROOM
     _by_id: dict[tuple[bool, bool], tuple[int, dict[str, Row | None]]] = {}
@@ -58,6 +59,8 @@ class Batch(Struct, gc=False):
         while queue and len(self._parts) < most:
             ticket = queue[0]
             taken = self.admit(ticket.unsent)
+            if ticket.request.durable and (taken or not ticket.unsent):
+                self.durable = True
             if taken < len(ticket.unsent):
                 self.changes += ticket.unsent[:taken]
                 self._parts.append((ticket, taken, ()))
@@ -168,10 +171,10 @@ def with_words(request: Request) -> Request:
     if type(job) is tuple and len(job) == 2 and type(job[1]) is Put:
         job = job[0]
     if type(job) is Insert and job.state == "ready" and not request.wake:  # the usual enqueue, spared a batch
-        return Request(request.changes, request.reads, [JOBS_WORD + job.queue], request.prune)
+        return Request(request.changes, request.reads, [JOBS_WORD + job.queue], request.prune, request.durable)
     batch = Batch(words={*request.wake})
     batch.admit(request.changes)
-    return Request(request.changes, request.reads, batch.wake, request.prune)
+    return Request(request.changes, request.reads, batch.wake, request.prune, request.durable)
 
 
 def _note_refusals(ticket: Ticket, taken: int, refusals: dict[int, Refusal], first: int) -> None:

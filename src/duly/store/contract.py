@@ -71,6 +71,7 @@ class Exchange(Struct, gc=False):
 
     `prune` deletes finished jobs past their `due`, and expired records: all of them, or that many of each.
     `wake` has words to announce on the "work" channel after the commit. `now`, if set, replaces the store's clock.
+    If the exchange is `durable` and a crash of the server would lose it, the store raises `NotDurable`.
     """
 
     sender: str
@@ -82,6 +83,7 @@ class Exchange(Struct, gc=False):
     claim: Claim | None = None
     prune: int = 0
     now: int | None = None
+    durable: bool = False
 
 
 class Reply(Struct, gc=False):
@@ -166,8 +168,21 @@ class Store(ABC):
     works_in_parallel = False
     """Whether two exchanges on two connections take less time than one after the other."""
 
+    has_memory_limit = False
+    """Whether `StoreFull` means that memory has run out, so that deleting jobs makes room at once."""
+
+    memory_used: float | None = None
+    """The share of its memory limit that the server used at the last exchange that pruned. None if there is none."""
+
+    is_also_a_cache = False
+    """Whether the server evicts other programs' data to make room, so that being nearly full is its normal state."""
+
     interceptor: Callable[[Exchange, Callable[[Exchange], Reply]], Reply] | None = None
     """If set, senders call it for each try, with the exchange and the connection's own `exchange`."""
+
+    def may_be_volatile(self) -> bool:
+        """Whether a `durable` exchange could be refused."""
+        return False
 
     @abstractmethod
     def connection(self) -> Connection: ...

@@ -24,6 +24,7 @@ class Request(Struct, gc=False):
     reads: Sequence[Read] = ()
     wake: Sequence[str] = ()
     prune: int = 0
+    durable: bool = False
 
 
 class Answer(Struct, gc=False):

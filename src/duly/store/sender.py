@@ -76,6 +76,7 @@ class Sender(ForkAware):
         exchange = Exchange(
             self._id, self._sequence, self.stamp, load.changes, load.reads, load.wake, claim, load.prune
         )
+        exchange.durable = load.durable
         pause, carrier = 0.0, self
         while True:
             if self._clock:
