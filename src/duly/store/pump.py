@@ -2,14 +2,16 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Final
 
 from duly.model.clock import Clock
-from duly.model.errors import StoreError, StoreUnavailable
+from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.store.batch import MOST_TICKETS, Ticket, with_words
 from duly.store.contract import Store
+from duly.store.durability import NotDurable, inserts_jobs
 from duly.store.procedures import Answer, Request
 from duly.store.sender import Sender
 from duly.store.threads import Bell, ForkAware, start_thread
@@ -28,7 +30,20 @@ _REENTERED: Final = (
 
 
 class Pump(ForkAware):
-    def __init__(self, store: Store, clock: Clock | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock | None,
+        is_in_job: Callable[[], bool] = lambda: False,
+        make_room: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """A caller who `is_in_job` may add jobs to a volatile store, so that workers can drain it.
+
+        `make_room` is called when the store is full, and says whether to try again.
+        """
+        self._may_be_volatile = store.may_be_volatile
+        self._is_in_job = is_in_job
+        self._make_room = make_room
         self._sender = Sender(store, clock)
         self._has_server = store.has_server
         self._begin()
@@ -47,6 +62,8 @@ class Pump(ForkAware):
         sender, began = self._sender, monotonic()
         if self._sending._is_owned():  # type: ignore[attr-defined]
             raise StoreError(_REENTERED)
+        if self._may_be_volatile():
+            self._require_durability(request)
         if len(request.changes) < 2 and not sender.queue:
             try:  # around the acquiring too: Ctrl-C or a timeout can strike just after it
                 if self._sending.acquire(False):
@@ -71,6 +88,8 @@ class Pump(ForkAware):
     def acall(self, request: Request) -> "Future[Answer]":
         # Importing asyncio would be a third of the time to import duly, and whoever awaits has done it already.
         future: Future[Answer] = sys.modules["asyncio"].get_running_loop().create_future()
+        if self._may_be_volatile():
+            self._require_durability(request)
         self._sender.queue.append(Ticket(request, request.changes, monotonic(), future))
         self._rouse()
         return future
@@ -87,6 +106,10 @@ class Pump(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._begin()
+
+    def _require_durability(self, request: Request) -> None:
+        if inserts_jobs(request.changes) and not self._is_in_job():
+            request.durable = True
 
     def _rouse(self) -> None:
         self._bell.ring()
@@ -119,7 +142,7 @@ class Pump(ForkAware):
         try:
             finished = sender.send(batch, self._persist)[1]
         except StoreError as error:
-            finished = self._fail(batch.tickets, error)
+            finished = self._fail(self._refused(batch.tickets, error), error)
         except Exception as error:
             finished = self._fail(
                 batch.tickets, StoreError(f"an exchange with the store raised {type(error).__name__}.")
@@ -144,7 +167,25 @@ class Pump(ForkAware):
         return min(waiting // 2 if in_step else MOST_TICKETS, MOST_TICKETS)
 
     def _persist(self, error: StoreError) -> bool:
-        return isinstance(error, StoreUnavailable) and monotonic() - self._began < PATIENCE
+        if monotonic() - self._began >= PATIENCE:
+            return False
+        return isinstance(error, StoreUnavailable) or (isinstance(error, StoreFull) and self._make_room())
+
+    def _refused(self, tickets: list[Ticket], error: StoreError) -> list[Ticket]:
+        """The tickets that an error is for. If the store only refused new jobs, the others go back in the queue."""
+
+        def is_cause(ticket: Ticket) -> bool:
+            if isinstance(error, NotDurable):
+                return ticket.request.durable
+            return not isinstance(error, StoreFull) or inserts_jobs(ticket.unsent)
+
+        causes = list(filter(is_cause, tickets))
+        if 0 < len(causes) < len(tickets):
+            queue = self._sender.queue
+            if queue and queue[0] is tickets[-1]:  # it was being sent in parts
+                queue.popleft()
+            queue.extendleft(ticket for ticket in reversed(tickets) if not is_cause(ticket))
+        return causes or tickets
 
     def _fail(self, tickets: list[Ticket], error: StoreError, outage: bool = True) -> list[Ticket]:
         """Those who have queued through most of an outage share its fate, or their wait would double."""
