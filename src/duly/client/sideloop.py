@@ -64,12 +64,14 @@ class SideLoop(ForkAware):
     def _start(self) -> "tuple[AbstractEventLoop, threading.Thread]":
         import asyncio
 
+        from duly.store.green_loops import cooperative_loop
+
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:  # which cancels the tasks that are left
                 runner.get_loop().run_forever()
 
         with self._starting:
             if self._running is None:
-                loop = asyncio.new_event_loop()
+                loop = cooperative_loop() or asyncio.new_event_loop()
                 self._running = loop, start_thread("hooks", serve)
             return self._running

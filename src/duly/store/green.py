@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 
@@ -20,6 +21,26 @@ def start_native_thread(target: Callable[[], object]) -> None:
     if is_patched():
         start = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
     start(target, ())
+
+
+def raise_in_greenlet(ident: int, error: type[BaseException], is_wanted: Callable[[], bool]) -> bool:
+    """Have `error` raised where a patched thread is waiting, if it `is_wanted` then. False if the thread is native."""
+    if not is_patched() or ident in sys._current_frames():
+        return False
+    import ctypes
+
+    target = ctypes.cast(ident, ctypes.py_object).value  # gevent's id of a thread is the address of its greenlet
+    import_module("gevent").get_hub().loop.run_callback(lambda: is_wanted() and target.throw(error))
+    return True
+
+
+def forget_other_greenlets() -> None:
+    """Call this in a forked child. Threads do not survive a fork, but greenlets do, and would go on with their work."""
+    if is_patched():
+        hubs = import_module("gevent.hub")
+        hubs.get_hub().loop.destroy()  # `Hub.destroy` would switch to the main greenlet
+        hubs.set_loop(None)
+        hubs.set_hub(None)
 
 
 def on_patch(callback: Callable[[], object]) -> None:

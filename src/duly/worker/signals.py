@@ -2,8 +2,12 @@
 
 import signal
 from collections.abc import Callable
+from subprocess import CalledProcessError
+from typing import Final
 
 from duly.store.threads import ForkAware
+
+_LONGEST_CHAIN: Final = 20
 
 has_own_session = False
 """Whether this is a supervisor's child. No signal from a terminal reaches it, or the programs that its jobs start."""
@@ -33,3 +37,15 @@ class Trap(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self.close()
+
+
+def is_from_stop_signal(error: BaseException | None) -> bool:
+    """Whether an error, or one that led to it, says that a signal such as SIGTERM has ended a program."""
+    numbers = stop_signals()
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            break
+        if isinstance(error, CalledProcessError) and any(error.returncode in (-each, 128 + each) for each in numbers):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
