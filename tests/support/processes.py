@@ -183,6 +183,7 @@ class Project(Stage):
         self._quiet = quiet
         self.url = url
         self.namespace = namespace
+        self.import_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
         self._processes = []
         self._stack = ExitStack()
 
@@ -219,8 +220,7 @@ class Project(Stage):
 
     def start(self, *command, env=None):
         """Start any program in the folder. `env` adds to the environment."""
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
-        env = os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"} | (env or {})
+        env = os.environ | {"PYTHONPATH": self.import_path, "PYTHONUNBUFFERED": "1"} | (env or {})
         log = self.folder / f"{len(self._processes)}.log"
         process = Process([*map(str, command)], self.folder, log, env, self.url)
         self._processes.append(process)
