@@ -12,7 +12,7 @@ from duly.client.middleware import Middleware
 from duly.client.options import Check, Options
 from duly.client.plan import Enqueuing, Moving
 from duly.model.notes import Notes
-from duly.model.rows import Row
+from duly.model.rows import Letter, Row
 from duly.model.writes import Change, Insert, Write
 from duly.store.procedures import Procedure
 
@@ -98,6 +98,8 @@ class Hooks:
         """Around every handler. The first is the outermost."""
         self.keepers: dict[str, Keeper] = {}
         """By the kind of message that each takes."""
+        self.unrepeatable: list[Callable[[Letter], bool]] = []
+        """Each picks out messages that must not come twice. After a clock is set back, any other message may."""
         self.tickets: Tickets | None = None
 
         # Observing

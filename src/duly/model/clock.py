@@ -7,6 +7,7 @@ from typing import Final, TypeAlias
 
 SECOND: Final = 1_000_000
 NEVER: Final = 2**53 - 1  # the largest instant that a Redis score holds exactly
+SMALLEST_SET_BACK: Final = 5 * SECOND  # a smaller step back only makes waits that much longer
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND: Final = timedelta(microseconds=1)
 
@@ -28,6 +29,11 @@ def after(seconds: float) -> When:
 
 def resolve(when: When, now: int) -> int:
     return when if when > 0 else now - when
+
+
+def began_by(began: int, now: int) -> int:
+    """When a wait counts as having begun. If the clock has since been set back to before that, it begins again now."""
+    return now if began > now + SMALLEST_SET_BACK else began
 
 
 def to_instant(moment: datetime) -> int:

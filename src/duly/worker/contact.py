@@ -3,7 +3,7 @@
 from typing import Final
 
 from duly.client.events import log
-from duly.model.clock import SECOND
+from duly.model.clock import SECOND, SMALLEST_SET_BACK
 from duly.model.errors import StoreError
 
 _TIME_TO_RECONNECT: Final = 5.0
@@ -35,6 +35,8 @@ class Contact:
             log.warning("waiting for %s: %s", self._address, error)
 
     def answered(self, now: int) -> None:
+        if now < self._last - SMALLEST_SET_BACK:
+            self._fair_from = min(self._fair_from, now + round(_TIME_TO_RECONNECT * SECOND))
         if self._failures >= _FAILURES_IN_AN_OUTAGE:
             log.warning("%s is back", self._address)
             self._fair_from = now + round(_TIME_TO_RECONNECT * SECOND)

@@ -21,6 +21,7 @@ from duly.worker.leases import WorkerInfo, renewal, runnable
 from duly.worker.logs import keep_enabled
 from duly.worker.recovery import Strays, lapsed_holders, recover
 from duly.worker.repertoire import Herald
+from duly.worker.set_back import SetBackMonitor
 
 _PRUNED_AT_ONCE: Final = 2000
 
@@ -35,6 +36,8 @@ class Rounds:
         self._lanes = lanes
         self._contact = contact
         self._chores: Sequence[Chore] = list(filter(None, [hook() for hook in holder.core.hooks.on_worker]))
+        if not holder.core.link.test_clock:  # which stands still, and so would seem to go back
+            self._chores = [*self._chores, SetBackMonitor(holder.core).check]
         self._strays = Strays(holder)
         self._herald = Herald(holder.core, info.id)
         self._under_way: set[object] = set()
@@ -86,6 +89,7 @@ class Rounds:
         sent = clock()
         lasts_until = sent + round(self._lease * SECOND) if self._lease else NEVER
         holder.leased_until = min(holder.leased_until, lasts_until)  # for jobs that come with the very first renewal
+        holder.lapsed_at = min(holder.lapsed_at, sent)  # the clock may have been set back
         now = (yield Request([renewal(self._info, self._lease)])).now
         # The store read its clock between these two readings, so a slow exchange never looks like a wrong clock.
         ahead = max(sent - now, 0) + min(clock() - now, 0)

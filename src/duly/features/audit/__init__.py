@@ -12,6 +12,7 @@ from duly.client.core import Core
 from duly.client.steering import clean_id
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption
+from duly.model.rows import Letter
 
 if TYPE_CHECKING:
     from duly.features.audit.reading import AuditPage
@@ -41,6 +42,7 @@ class AuditLog:
         self._follower: Recorder | None = None
         if not isinstance(audit, bool | Audit):
             raise InvalidOption(f"audit must be True, False or duly.Audit(keep=...); got {checks.kind_of(audit)}.")
+        core.hooks.unrepeatable.append(_is_event)
         if audit:
             from duly.features.audit import blocks, keeper, recording
 
@@ -105,3 +107,9 @@ class AuditLog:
         from duly.features.audit.verifying import verify
 
         return verify(self._core.link, head, progress or (lambda entries: None))
+
+
+def _is_event(letter: Letter) -> bool:
+    from duly.features.audit import blocks
+
+    return letter.kind == blocks.KIND

@@ -9,7 +9,7 @@ from duly.client.keepers import Turn
 from duly.features.breakers.circuit import FAILED, FEATURE, PREFIX, Position, Terms, circuit_in
 from duly.features.breakers.lookout import Lookout
 from duly.features.gates import Gates, Line, Waiting
-from duly.model.clock import to_datetime
+from duly.model.clock import began_by, to_datetime
 from duly.model.notes import Error, Failure
 from duly.model.writes import Post
 from duly.store.procedures import Procedure
@@ -31,6 +31,9 @@ class _Keeping:
         self._circuit = circuit = circuit_in(turn.state)
         circuit.serial = circuit.serial or turn.now
         circuit.terms = lookout.terms.get(self._name, circuit.terms)
+        circuit.since = began_by(circuit.since, turn.now)
+        circuit.failures = [began_by(moment, turn.now) for moment in circuit.failures]
+        circuit.probes = {ticket: began_by(given, turn.now) for ticket, given in circuit.probes.items()}
 
     def run(self) -> Procedure[None]:
         turn, circuit = self._turn, self._circuit

@@ -14,7 +14,7 @@ from duly.features.fusion.fusing import Fusing, Member, members_in
 from duly.features.fusion.members import ARRIVED, LOOK, UNSORTED, membership_of
 from duly.features.fusion.splitting import Split
 from duly.features.fusion.strays import sort
-from duly.model.clock import NOW, SECOND
+from duly.model.clock import NOW, SECOND, SMALLEST_SET_BACK
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.writes import Post
@@ -83,7 +83,7 @@ def _send_out(core: Core, batching: Batching, turn: Turn, tally: _Tally) -> Proc
     if has_more:
         tally.members, tally.page = full_page, 2 * going if left else 0
         return turn.now
-    return _closes(left, batching) if left else 0
+    return _closes(left, batching, turn.now) if left else 0
 
 
 def _weight(member: Member) -> int:
@@ -91,8 +91,10 @@ def _weight(member: Member) -> int:
     return membership_of(member.notes).size + len(member.job.notes)
 
 
-def _closes(members: list[Member], batching: Batching) -> int:
+def _closes(members: list[Member], batching: Batching, now: int) -> int:
     """When these members go out as a batch that is not full."""
+    if members[0].job.due > now + SMALLEST_SET_BACK:  # the clock has been set back since they came
+        return now
     return min(min(member.job.due + batching.window, release_by(member.notes)) for member in members)
 
 
@@ -118,5 +120,5 @@ def _ready_batches(
         if len(batch) == batching.size:
             yield batch
             batch, weight = [], 0
-    if batch and is_whole and _closes(batch, batching) <= now:
+    if batch and is_whole and _closes(batch, batching, now) <= now:
         yield batch

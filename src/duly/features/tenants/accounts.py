@@ -13,7 +13,7 @@ from duly.features.tenants.directory import Directory
 from duly.features.tenants.lines import HUB, KIND, LOOK, line_of
 from duly.features.tenants.options import Tier, seconds_of
 from duly.features.tenants.terms import OVERRIDE, TIERS, Tariff, override_in
-from duly.model.clock import NEVER, SECOND
+from duly.model.clock import NEVER, SECOND, began_by
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Delete, Post, Put
 from duly.store.procedures import Procedure, read
@@ -60,7 +60,7 @@ class Tenant:
         self._period = round(seconds_of(tier.rate) * SECOND) if tier.rate else 0
         if not is_known:  # its tier may turn out to have a rate
             self._period = max(self._period, _MEMORY_WITHOUT_TIER)
-        account.passed = [each for each in account.passed if each[0] + self._period > now]
+        account.passed = [(began_by(at, now), jobs) for at, jobs in account.passed if at + self._period > now]
 
     @property
     def room(self) -> int:

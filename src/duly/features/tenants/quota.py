@@ -16,11 +16,12 @@ from duly.features.limits import Rate
 from duly.features.tenants.directory import Directory, Entry
 from duly.features.tenants.options import seconds_of
 from duly.features.tenants.terms import CAPPED, OVERRIDE, TIERS, Override, Tariff, override_in
-from duly.model.clock import SECOND, after, resolve
+from duly.model.clock import SECOND, SMALLEST_SET_BACK, after, resolve
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey, RecordsByPrefix
-from duly.model.writes import Add, Insert
-from duly.store.procedures import Procedure, Request, off_loop, read, wait
+from duly.model.rows import Record
+from duly.model.writes import Add, Delete, Insert
+from duly.store.procedures import Procedure, Request, off_loop, read, wait, write
 
 _COUNTER: Final = "tenant quota "
 _OLDEST_TERMS: Final = 1.0
@@ -113,9 +114,12 @@ class Quota:
                 error.add_note(f"Its {tenants[name]:,} jobs can never fit at once. Enqueue {rate.count:,} at most.")
                 raise error
         charges = tuple(_charge_of(name, rate, tenants[name]) for name, rate in rates.items())
-        if charges and (refusal := (answer := (yield Request([charges]))).refusals.get(0)):
-            left = refusal.record.expires - answer.now if refusal.record else 0
-            raise RateLimited(list(rates)[refusal.write], max(left, 0) / SECOND)
+        while charges and (refusal := (answer := (yield Request([charges]))).refusals.get(0)):
+            counter = refusal.record
+            if not (counter and _outlasts_period(counter, charges[refusal.write], answer.now)):
+                left = counter.expires - answer.now if counter else 0
+                raise RateLimited(list(rates)[refusal.write], max(left, 0) / SECOND)
+            yield from write(Delete(counter.key, counter.stamp))
 
     def _known_rates(self, names: list[str]) -> Procedure[tuple[dict[str, Rate], list[Entry]]]:
         """The enqueue rates of those tenants that have one, and the answers of `tier_of` that are still awaited."""
@@ -147,5 +151,12 @@ def _charge_of(tenant: str, rate: Rate, jobs: int) -> Add:
 def _allowance(tenant: str, rate: Rate, now: int) -> Procedure[_Allowance]:
     charge = _charge_of(tenant, rate, 0)
     if counters := (yield from read(RecordsByKey([charge.key]))):
-        return _Allowance(charge, rate.count - counters[0].count, counters[0].expires)
+        if not _outlasts_period(counters[0], charge, now):
+            return _Allowance(charge, rate.count - counters[0].count, counters[0].expires)
+        yield from write(Delete(charge.key, counters[0].stamp))
     return _Allowance(charge, rate.count, resolve(charge.expires, now))
+
+
+def _outlasts_period(counter: Record, charge: Add, now: int) -> bool:
+    """Whether a counter has more than its whole period left, as it has when the clock has been set back."""
+    return counter.expires > resolve(charge.expires, now) + SMALLEST_SET_BACK

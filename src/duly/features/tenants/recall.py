@@ -18,7 +18,7 @@ _GAP: Final = SECOND // 2
 def recall_surplus(line: Line, pools: dict[str, Pool], turn: Turn) -> Procedure[None]:
     """One pool in a turn. A look that finds nothing to take is not soon repeated: the surplus may all be running."""
     for name, pool in pools.items():
-        if pool.out > 2 * pool.window and turn.now >= pool.recalled_at + _GAP:
+        if pool.out > 2 * pool.window and not 0 <= turn.now - pool.recalled_at < _GAP:
             ready = yield from read(JobsInLane("ready", queue_of(name), _JOBS_PER_LOOK))
             surplus = [
                 (passed, index)

@@ -43,6 +43,7 @@ _PAGE: Final = 500
 class Workflows:
     def __init__(self, core: Core) -> None:
         self._core = core
+        core.hooks.unrepeatable.append(signals.is_unrepeatable)
         self._executions = Executions()
         self.signals: dict[str, Signal[Any]] = {}
         """Those that are declared, by name."""

@@ -138,6 +138,8 @@ class RunState(Struct, omit_defaults=True):
     reason: Reason = "FAILED"
     owed: list[Owed] = []
     reminder: int = 0  # when a message that is already posted will come
+    latest: int = 0  # the greatest time that a turn has seen
+    wakes: dict[int, int] = {}  # by index, when each sleep ends that began again after the clock was set back
     trace: Trace | None = None  # for its steps
 
     @property

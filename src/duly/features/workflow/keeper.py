@@ -69,7 +69,7 @@ def keep(core: Core, definition: Definition, executions: Executions, turn: Turn)
         outcomes = history.learn(found[1]) if unread else {}
         following = {key: outcome.job for key, outcome in outcomes.items() if outcome.state == "follows"}
         _heed_job(run, job, stops, is_new=not turn.state)
-    run.token = os.urandom(6).hex()
+    run.token, run.latest = os.urandom(6).hex(), max(run.latest, turn.now)
     sitting = Sitting(core, turn, run, job, history, began)
     if turn.early:  # a stop may be waiting in the inbox
         turn.add(Check(history.stop_key, ABSENT))

@@ -14,7 +14,7 @@ from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Step
 from duly.features.workflow.history import Outcome, StepRecord, Undo
 from duly.features.workflow.sitting import Sitting
-from duly.model.clock import NEVER, resolve
+from duly.model.clock import NEVER, began_by, resolve
 from duly.model.writes import Put
 from duly.store.procedures import Procedure
 
@@ -72,8 +72,22 @@ class Replay:
     def _outcome(self, step: Step[Any]) -> Outcome | None:
         assert step.record is not None
         if step.kind == "sleep":
-            return Outcome("done", step.record.due) if step.record.due <= self._sitting.turn.now else None
+            return Outcome("done", step.record.due) if self._has_slept(step, step.record) else None
         return self._sitting.history.outcome(step.index, step.record)
+
+    def _has_slept(self, step: Step[Any], record: StepRecord) -> bool:
+        """A sleep of some length begins again if the clock is set back to before it began. Its record never changes."""
+        sitting, run, now = self._sitting, self._sitting.run, self._sitting.turn.now
+        if step.due <= 0 and began_by(record.began, now) != record.began and step.index not in run.wakes:
+            if record.due <= run.latest:
+                return True
+            run.wakes[step.index] = now + record.due - record.began
+            sitting.call_again(run.wakes[step.index])
+        if min(record.due, run.wakes.get(step.index, NEVER)) <= now:
+            return True
+        if now < record.due <= run.latest:  # its message may have come before the clock was set back
+            sitting.call_again(record.due)
+        return False
 
     def _look_for(self, step: Step[Any]) -> Procedure[Outcome | None]:
         history, index = self._sitting.history, step.index

@@ -13,8 +13,9 @@ from duly.client.fingerprint import digest
 from duly.client.keepers import Turn
 from duly.features.workflow.history import Address, Outcome
 from duly.features.workflow.mailbox import Mailbox
-from duly.model.clock import NEVER, SECOND
+from duly.model.clock import NEVER, SECOND, began_by
 from duly.model.errors import InvalidOption, InvalidValue
+from duly.model.rows import Letter
 from duly.model.writes import Post
 from duly.store.procedures import Procedure, write
 
@@ -34,6 +35,7 @@ class _Sent(Struct, tag="sent", array_like=True):
 class Waiting(Struct, tag="waiting", array_like=True):
     address: Address
     until: int
+    since: int = 0  # when the keeper heard of it; format 1 has none
 
 
 class Withdrawn(Struct, tag="withdrawn", array_like=True):
@@ -99,12 +101,21 @@ def message(keeper: str, what: _Sent | Waiting | Withdrawn | None, due: int = 0)
     return Post(KIND, keeper, json.encode(what), due)
 
 
+def is_unrepeatable(letter: Letter) -> bool:
+    """Only a signal keeper's messages to itself may come twice."""
+    return letter.kind == KIND and letter.body != b"null"
+
+
 def pair_up(turn: Turn) -> Procedure[None]:
     """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
 
     Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.
     """
     waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
+    for wait in waits.values():
+        if (since := began_by(wait.since, turn.now)) != wait.since and wait.until != NEVER:
+            wait.since, wait.until = since, wait.until - wait.since + since
+            turn.add(message(turn.key, None, wait.until))
     soonest = 0  # no wait times out before this
     events = [(each, _decode(each.body)) for each in turn.messages]
     mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting) for _, event in events))
@@ -131,7 +142,7 @@ def pair_up(turn: Turn) -> Procedure[None]:
             if (value := (yield from mailbox.take(event.address.flow, at))) is not None:
                 end(event.address, Outcome("done", at, result=Raw(value)))
             else:
-                waits[event.address], soonest = event, min(soonest, event.until)
+                waits[event.address], event.since, soonest = event, at, min(soonest, event.until)
                 if event.until != NEVER:
                     turn.add(message(turn.key, None, event.until))
         elif event and event.address in waits:

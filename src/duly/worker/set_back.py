@@ -1,0 +1,140 @@
+"""Notices that the store's clock has been set back, and moves the waits that this would have stretched.
+
+A time of day, such as `at=` or a cron firing, follows the clock. A duration, such as a back-off, a lease or a keeper's
+timer, is stored as the instant when it ends, and would last longer by the size of the step. So a worker moves those
+that end soon after the step. The others are longer than the step, and so are late by less than their own length.
+"""
+
+from time import monotonic
+from typing import Final, NamedTuple
+
+from msgspec import Struct, json
+
+from duly.client.core import Core
+from duly.client.events import log
+from duly.client.looking import places, records
+from duly.model.clock import SECOND, SMALLEST_SET_BACK, after
+from duly.model.ids import created_at
+from duly.model.notes import decode_notes, own_rank
+from duly.model.reads import JobsInLane, Messages, RecordsByKey
+from duly.model.rows import Letter, Row, split_rank
+from duly.model.writes import ABSENT, Ack, Change, Move, Post, Put
+from duly.store.procedures import Procedure, Request, read, write
+from duly.worker.leases import LEASE_KEY
+
+CLOCK_KEY: Final = "clock:"
+_BETWEEN_READINGS: Final = 30.0
+_READING_LASTS: Final = 30 * 24 * 3600
+_LONGEST_BACKLOG: Final = 60 * SECOND
+_PAGE: Final = 500
+
+
+class _Reading(Struct):
+    """What the clock last showed, for a worker that starts after a step; and from where it was last set back."""
+
+    now: int = 0
+    last_step_from: int = 0
+
+
+class _Step(NamedTuple):
+    """The store's clock went back from `before` to `now`."""
+
+    before: int
+    now: int
+
+    @property
+    def size(self) -> int:
+        return self.before - self.now
+
+    def covers(self, instant: int) -> bool:
+        """The range is as long as the step, so whatever has been moved lies outside it, and is not moved again."""
+        start = self.before - min(self.size // 2, _LONGEST_BACKLOG)
+        return start < instant <= start + self.size
+
+    def moved(self, instant: int) -> int:
+        return max(instant - self.size, 1)
+
+
+class SetBackMonitor:
+    """Compares the store's clock with this process's monotonic one at each heartbeat. Any number of workers may."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._last: tuple[int, float] | None = None
+        self._next_reading = 0.0
+
+    def check(self) -> Procedure[None]:
+        sent = monotonic()
+        now = (yield Request()).now
+        earliest = self._last[0] + round((sent - self._last[1]) * SECOND) if self._last else 0
+        self._last = now, monotonic()
+        if earliest <= now + SMALLEST_SET_BACK and sent < self._next_reading:
+            return
+        found = yield from read(RecordsByKey([CLOCK_KEY]))
+        reading = json.decode(found[0].value, type=_Reading) if found else _Reading()
+        step = _Step(max(earliest, reading.now), now)
+        is_known = reading.now <= now + SMALLEST_SET_BACK and abs(step.before - reading.last_step_from) < step.size / 2
+        if step.size > SMALLEST_SET_BACK and not is_known:
+            log.warning("the store's clock has been set back by %d s; moving the waits with it", step.size // SECOND)
+            yield from self._move_leases(step)
+            yield from _move_jobs(step)
+            yield from self._move_messages(step)
+            reading.last_step_from = step.before
+        reading.now, self._next_reading = now, sent + _BETWEEN_READINGS
+        yield from write(Put(CLOCK_KEY, json.encode(reading), expires=after(_READING_LASTS)))
+
+    def _move_leases(self, step: _Step) -> Procedure[None]:
+        """Each is left a whole lease, since it may have been renewed after the step."""
+        shortest = step.now + round((self._core.lease or 0) * SECOND)
+        leases = [lease for lease in (yield from records(LEASE_KEY)) if self._core.lease and step.covers(lease.expires)]
+        yield Request(
+            [Put(each.key, each.value, each.stamp, max(step.moved(each.expires), shortest)) for each in leases]
+        )
+
+    def _move_messages(self, step: _Step) -> Procedure[None]:
+        """A keeper may count on a message to itself, and need it at the old time too. So most are copied."""
+        cursor = None
+        while letters := (yield from read(Messages(_PAGE, cursor))):
+            cursor, copies = letters[-1].cursor, list[Change]()
+            for letter in letters:
+                if not step.covers(letter.due):
+                    continue
+                copy = Post(letter.kind, letter.key, letter.body, step.moved(letter.due))
+                if any(is_unrepeatable(letter) for is_unrepeatable in self._core.hooks.unrepeatable):
+                    yield from _replace(letter, copy)
+                else:
+                    copies.append(copy)
+            yield Request(copies)
+
+
+def _replace(letter: Letter, copy: Post) -> Procedure[None]:
+    """A new stamp on the keeper's record refuses any turn, or any other worker, that has read the same message."""
+    while True:
+        reads = RecordsByKey([letter.key]), Messages(1, (letter.key, letter.due, letter.id - 1))
+        found, still_there = (yield Request(reads=reads)).reads
+        if [each.id for each in still_there] != [letter.id]:
+            return
+        value, stamp = (found[0].value, found[0].stamp) if found else (b"", ABSENT)
+        if not (yield from write((Put(letter.key, value, stamp), Ack(letter.kind, letter.key, [letter.id]), copy))):
+            return
+
+
+def _move_jobs(step: _Step) -> Procedure[None]:
+    for place in (yield from places("scheduled")):
+        cursor = (step.now, "")
+        while jobs := (yield from read(JobsInLane("scheduled", place, _PAGE, cursor))):
+            cursor = jobs[-1].cursor
+            delayed = [job for job in jobs if step.covers(job.due) and _was_delayed_before(job, step)]
+            yield Request(
+                [Move(job, job.state, job.place, job.rank, step.moved(job.due), job.notes) for job in delayed]
+            )
+            if cursor[0] > step.before + step.size:
+                break
+
+
+def _was_delayed_before(job: Row, step: _Step) -> bool:
+    """Whether the job waits out a duration that began before the step."""
+    notes = decode_notes(job.notes)
+    # A rank holds the due time by the sender's clock. Only a time of day gives the store's clock the very same one.
+    is_time_of_day = not notes.started and split_rank(own_rank(job, notes))[1] == job.due
+    return not is_time_of_day and max(created_at(job.id), notes.started) > step.now
