@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from duly.model.clock import NEVER
 from duly.model.writes import Add, Delete, Put
-from duly.store.contract import BYTES_PER_CLAIM, PROMOTIONS_PER_CLAIM, Lane
+from duly.store.contract import FULL_BUDGET, PROMOTIONS_PER_CLAIM, Lane
 from support import awkward
 from support.sender import START, claim, ids, ids_of, insert, move
 
@@ -72,7 +72,7 @@ def test_a_claim_may_name_a_thousand_lanes(sender):
 
 @pytest.mark.parametrize(("shortfall", "taken"), [(0, 2), (1, 3)])
 def test_a_claim_stops_once_its_bodies_fill_it(sender, shortfall, taken):
-    half = BYTES_PER_CLAIM // 2
+    half = FULL_BUDGET // 2
     sender.apply(insert(1, queue="first", body=bytes(half)))
     sender.apply(insert(2, body=bytes(half - shortfall)), insert(3), insert(4))
     assert ids_of(sender.take("first", "mail")) == ids(1, 2, 3)[:taken]

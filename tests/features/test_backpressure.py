@@ -212,7 +212,7 @@ def test_most_enqueues_make_no_look_and_other_queues_none(make):
     assert [bool(exchange.reads) for exchange in exchanges] == [False]
     for _ in range(150):
         shop.send.enqueue()
-    assert sum(Counts() in exchange.reads for exchange in exchanges) == 2
+    assert sum(any(type(read) is Counts for read in exchange.reads) for exchange in exchanges) == 2
     assert len(exchanges) == 153
 
 

@@ -72,7 +72,7 @@ def test_tallies_are_added_up_and_old_senders_forgotten(db):
         sender.apply(insert(number))
     db.sql(f"update {db.schema}.receipts set seen = now() - interval '3 hours' where sender = '{gone.name}'")
     sizes = f"select (select count(*) from {db.schema}.tallies), (select count(*) from {db.schema}.receipts)"
-    wait_until(lambda: sender.apply(prune=1) and db.sql(sizes) == [(1, 1)])
+    wait_until(lambda: sender.apply(prune=1) and db.sql(sizes) == [(0, 1)])
     assert sender.counts() == {("mail", "send", "ready"): 300}
 
 

@@ -36,7 +36,7 @@ def test_no_key_expires_and_only_the_format_and_receipts_outlast_the_data(redis_
     (inbox,) = sender.inboxes("kind")
     sender.apply(reads=[JobsById(ids(1, 2, 3, 4), watch=True), JobsInLane("running", "holder", 1)])
     keys = ask(redis_server, "KEYS", f"{prefix}*")
-    assert len(keys) == 18
+    assert len(keys) == 20
     assert {ask(redis_server, "TTL", key) for key in keys} == {-1}
 
     endings = move(first, "done"), move(second, "dead"), Remove(sender.job(3))

@@ -8,7 +8,8 @@ from duly.client.results import Results
 from duly.model.clock import Clock, system_clock
 from duly.model.ids import Ids
 from duly.store.contract import Transaction
-from duly.store.procedures import Procedure, adrive, drive
+from duly.store.large_values import LargeValueCache
+from duly.store.procedures import Answer, Procedure, Request, adrive, drive
 from duly.store.pump import Pump
 from duly.store.threads import ForkAware
 from duly.store.urls import open_store
@@ -27,6 +28,7 @@ class Link(ForkAware):
         self.clock = test_clock or system_clock
         self.store = open_store(url, namespace)
         self.pump = Pump(self.store, test_clock)
+        self.large_values = LargeValueCache()
         self.results = Results(self.store, self.pump)
         self.ids = Ids(self.clock)
         self.watch_forks()
@@ -36,10 +38,10 @@ class Link(ForkAware):
         return f"{self.store.description} (namespace {self.namespace})"
 
     def run(self, procedure: Procedure[T], transaction: object = None) -> T:
-        return drive(procedure, self.pump.call if transaction is None else self._within(transaction).call)
+        return drive(procedure, self._call if transaction is None else self._within(transaction).call)
 
     def arun(self, procedure: Procedure[T], transaction: object = None) -> Awaitable[T]:
-        return adrive(procedure, self.pump.acall if transaction is None else self._within(transaction).acall)
+        return adrive(procedure, self._acall if transaction is None else self._within(transaction).acall)
 
     def transaction_of(self, given: object) -> Transaction:
         return self.store.within(given)
@@ -51,6 +53,16 @@ class Link(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self.ids.reset()
+
+    def _call(self, request: Request) -> Answer:
+        if request.changes:
+            return self.pump.call(request)
+        return drive(self.large_values.answer(request), self.pump.call)
+
+    def _acall(self, request: Request) -> Awaitable[Answer]:
+        if request.changes:
+            return self.pump.acall(request)
+        return adrive(self.large_values.answer(request), self.pump.acall)
 
     def _within(self, transaction: object) -> Within:
         return Within(self.transaction_of(transaction), self.test_clock)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from duly.client import checks
 from duly.client.link import Link
-from duly.model.reads import Counts, Places, RecordsByPrefix
+from duly.model.reads import ALL_QUEUES, Counts, Places, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
 from duly.store.procedures import Procedure, read
 
@@ -19,7 +19,7 @@ _LARGEST_PAGE: Final = 2000
 def counts(queue: str | None, task: str | None) -> Procedure[dict[State, int]]:
     queue = None if queue is None else checks.name("queue", queue)
     task = None if task is None else checks.name("task", task)
-    return by_state((yield from read(Counts())), queue, task)
+    return by_state((yield from read(Counts([queue or ALL_QUEUES]))), None, task)
 
 
 def by_state(counts: Iterable[Count], queue: str | None = None, task: str | None = None) -> dict[State, int]:

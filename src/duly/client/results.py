@@ -79,19 +79,21 @@ class Results(ForkAware):
                     self._thread = None
                     break
                 new, heard, self._new, self._heard = self._new, self._heard, set(), set()
+                polled = set[str]()
                 if ANYTHING in heard or monotonic() >= next_poll:
-                    heard, next_poll = set(self._waiters), monotonic() + _POLL
+                    polled, next_poll = set(self._waiters), monotonic() + _POLL
             self._look(list(new), watch=True)
-            self._look(list(heard - new), watch=False)
+            self._look(list(heard - new - {ANYTHING}), watch=False)
+            self._look(list(polled - heard - new), watch=False, notes=False)  # they may be large, and seldom needed
             self._bell.wait(next_poll - monotonic())
         listening.stop()
 
-    def _look(self, ids: list[str], watch: bool) -> None:
+    def _look(self, ids: list[str], watch: bool, notes: bool = True) -> None:
         for start in range(0, len(ids), _IDS_PER_READ):
             some = ids[start : start + _IDS_PER_READ]
             findings: dict[str, Finding]
             try:
-                rows: list[Row] = self._pump.call(Request(reads=[JobsById(some, watch=watch)])).reads[0]
+                rows: list[Row] = self._pump.call(Request(reads=[JobsById(some, watch=watch, notes=notes)])).reads[0]
                 findings = dict.fromkeys(some) | {row.id: row for row in rows}
             except StoreUnavailable:
                 with self._lock:
@@ -100,8 +102,10 @@ class Results(ForkAware):
             except StoreError as error:
                 findings = dict.fromkeys(some, error)
             for id, finding in findings.items():
-                if not isinstance(finding, Row) or finding.state in FINISHED:
+                if not isinstance(finding, Row):
                     self._tell(id, finding)
+                elif finding.state in FINISHED:
+                    self._tell(id, finding) if notes else self._hear([id])
 
     def _tell(self, id: str, finding: Finding) -> None:
         with self._lock:

@@ -9,9 +9,19 @@ from duly.client.filters import Cursor, Filters, Order
 from duly.client.interleaving import BUDGET, Found, Interleaving, found_in
 from duly.client.looking import places
 from duly.model.notes import decode_notes
-from duly.model.reads import Counts, JobsById, Places, RecordsByKey, RecordsByPrefix, SearchState, SearchTag, Sieve
+from duly.model.reads import (
+    ALL_QUEUES,
+    Counts,
+    JobsById,
+    Places,
+    RecordsByKey,
+    RecordsByPrefix,
+    SearchState,
+    SearchTag,
+    Sieve,
+)
 from duly.model.rows import FINISHED, Count, Row, Spot, State
-from duly.store.procedures import Procedure, read
+from duly.store.procedures import Procedure, Request, read
 
 _FEW: Final = 3000
 """So many jobs of one tag can all be found at once, and sorted here."""
@@ -36,11 +46,13 @@ class Finder:
         self._interleaving: Interleaving | None = None
         self.cursor: Cursor | None = None
         self.total: int | None = None
-        self.at_most = self.bytes = 0
+        self.at_most = self.bytes = self.stored = 0
 
     def begin(self, after: Cursor | None = None) -> Procedure[None]:
         filters = self._filters
-        self._counts = yield from read(Counts())
+        reads = Counts([filters.sieve.queue] if filters.sieve.queue else None), Counts([ALL_QUEUES])
+        self._counts, totals = (yield Request(reads=reads)).reads
+        self.stored = sum(count.jobs for count in totals)
         self.at_most = sum(each.jobs for each in self._counts if each.state in self._states and filters.may_fit(each))
         if not self.at_most:
             self.total = 0
@@ -60,10 +72,6 @@ class Finder:
         self._start_at(first)
         if after and self.cursor and self.cursor.state == after.state:
             self.cursor = after
-
-    @property
-    def stored(self) -> int:
-        return sum(count.jobs for count in self._counts)
 
     def take(self, limit: int) -> Procedure[list[Row]]:
         """Up to `limit` more jobs, and perhaps none."""

@@ -9,27 +9,34 @@ from duly.model.rows import State
 LANE_START: Final = (-(2**63), "")
 LANE_END: Final = (2**63 - 1, "~")
 
+ALL_QUEUES: Final = ""
+"""The queue under which `Counts` gives the totals of all queues. No real queue has this name."""
+
 
 class JobsById(Struct, gc=False):
     """The `Row` of each of these jobs that exists, in any order.
 
     With `watch`, the id of each unfinished one is announced on the "results" channel once it finishes or is removed.
     Watching changes no stamp, and lasts through any number of other moves. No other job is announced.
+
+    Without `notes`, each row comes with empty notes. That is for polling: such a row must not be used for a write.
     """
 
     ids: list[str]
     bodies: bool = False
     watch: bool = False
+    notes: bool = True
 
 
 class JobsInLane(Struct, gc=False):
-    """The first `Row`s of a lane, or the first past the `Row.cursor` given as `after`."""
+    """The first `Row`s of a lane, or the first past the `Row.cursor` given as `after`. `notes` is as for `JobsById`."""
 
     state: State
     place: str
     limit: int
     after: tuple[int, str] | None = None
     bodies: bool = False
+    notes: bool = True
 
 
 class Sieve(Struct, frozen=True, gc=False):
@@ -96,9 +103,10 @@ class Places(Struct, gc=False):
 
 
 class RecordsByKey(Struct, gc=False):
-    """The `Record` under each of these keys that has one, in any order."""
+    """The `Record` under each of these keys that has one, in any order. Without `values`, each value is empty."""
 
     keys: list[str]
+    values: bool = True
 
 
 class RecordsByPrefix(Struct, gc=False):
@@ -124,7 +132,14 @@ class Messages(Struct, gc=False):
 
 
 class Counts(Struct, gc=False):
-    """A `Count` for each queue, task and state that has any jobs, in any order. It scans no jobs."""
+    """A `Count` for each queue, task and state that has any jobs, in order of `Count.cursor`; only those past `after`.
+
+    It scans no jobs. With `queues` it counts only those, at a cost that does not depend on how many others there are.
+    ALL_QUEUES is counted only if it is named there.
+    """
+
+    queues: list[str] | None = None
+    after: tuple[str, str, str] | None = None
 
 
 Search: TypeAlias = SearchLane | SearchState | SearchTag

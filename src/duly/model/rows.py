@@ -91,6 +91,10 @@ class Count(Struct, array_like=True, gc=False):
     state: State
     jobs: int
 
+    @property
+    def cursor(self) -> tuple[str, str, str]:
+        return self.queue, self.task, self.state
+
 
 class Letter(Struct, array_like=True, gc=False):
     """A message, with the keeper that it is for."""

@@ -11,6 +11,7 @@ from duly.model.reads import JobsById, Read
 from duly.model.rows import Row
 from duly.model.writes import Ack, Add, Change, Insert, Move, Post, Put, Refusal, Remove
 from duly.store.contract import Reply
+from duly.store.partial_reads import READS_PER_EXCHANGE, PartialReads
 from duly.store.procedures import Answer, Request
 
 JOBS_WORD: Final = "jobs "
@@ -33,8 +34,15 @@ class Ticket(Struct, eq=False):
     busy: tuple[int, ...] = ()
     indices: Sequence[int] | None = None  # of the unsent changes in the request; None until some have gone
     retry_at: float = 0.0
+    partial: PartialReads | None = None  # once its changes are made, if its reads did not fit in the same exchange
+    written: Answer | None = None  # what that exchange said of the changes
     answer: Answer | None = None
     error: StoreError | None = None
+
+    @property
+    def reads(self) -> Sequence[Read]:
+        """Those that have yet to be answered."""
+        return self.partial.remaining if self.partial else self.request.reads
 
     def result(self) -> Answer:
         if self.answer is None:
@@ -51,11 +59,16 @@ class Batch(Struct, gc=False):
     durable: bool = False
     _keys: set[str] = set()
     _room: int = _ROOM
-    _by_id: dict[tuple[bool, bool], tuple[int, dict[str, Row | None]]] = {}
+    _by_id: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
     _parts: list[tuple[Ticket, int, Sequence[int]]] = []
+    _queue: deque[Ticket] | None = None
 
-    def fill(self, queue: deque[Ticket], most: int = MOST_TICKETS) -> Self:
-        """Take the longest run from the head of the queue that one exchange can carry."""
+    def fill(self, queue: deque[Ticket], most: int = MOST_TICKETS, most_reads: int = READS_PER_EXCHANGE) -> Self:
+        """Take the longest run from the head of the queue that one exchange can carry.
+
+        Once it has `most_reads`, it takes only the changes of further tickets, whose reads wait for the next exchange.
+        """
+        self._queue = queue
         while queue and len(self._parts) < most:
             ticket = queue[0]
             taken = self.admit(ticket.unsent)
@@ -68,13 +81,14 @@ class Batch(Struct, gc=False):
             queue.popleft()
             request = ticket.request
             self.changes += ticket.unsent
-            self._parts.append((ticket, taken, [self._ask(what) for what in request.reads] if request.reads else ()))
-            if request.wake or request.prune:
+            asks = request.reads and len(self.reads) < most_reads
+            self._parts.append((ticket, taken, self._ask(ticket) if asks else ()))
+            if (request.wake or request.prune) and not ticket.partial:
                 self.words.update(request.wake)
                 self.prune += request.prune
         if self._by_id:
-            for (bodies, watch), (index, rows) in self._by_id.items():
-                self.reads[index] = JobsById(list(rows), bodies, watch)
+            for options, (index, rows) in self._by_id.items():
+                self.reads[index] = JobsById(list(rows), *options)
         return self
 
     @property
@@ -103,6 +117,7 @@ class Batch(Struct, gc=False):
                         queue = job.queue
                         self.words.add(JOBS_WORD + queue)
                 elif kind is Post:
+                    room -= len(write.body)
                     if write.wakes:
                         self.words.add(KEEPER_WORD + write.kind)
                     continue
@@ -125,23 +140,50 @@ class Batch(Struct, gc=False):
         self._room = room
         return taken
 
-    def _ask(self, what: Read) -> int:
-        """Where its answer will be. Reads of jobs by id become one, since every waiting handle makes its own."""
-        index = len(self.reads)
-        if isinstance(what, JobsById):
-            index, rows = self._by_id.setdefault((what.bodies, what.watch), (index, {}))
-            rows.update(dict.fromkeys(what.ids))
-        if index == len(self.reads):
-            self.reads.append(what)
-        return index
+    def _ask(self, ticket: Ticket) -> list[int]:
+        """Where the answers to its reads will be, for as many of them as the exchange has room for.
 
-    def _found(self, what: Read, index: int, reply: Reply) -> list[Any]:
-        if isinstance(what, JobsById):
-            return list(filter(None, map(self._by_id[what.bodies, what.watch][1].get, what.ids)))
+        Reads of jobs by id become one, since every waiting handle makes its own. Those of a ticket that has been cut
+        stay apart, so that the budget goes to one ticket after another.
+        """
+        places = []
+        for what in ticket.reads[: READS_PER_EXCHANGE - len(self.reads)]:
+            index = len(self.reads)
+            if isinstance(what, JobsById) and not ticket.partial:
+                index, rows = self._by_id.setdefault((what.bodies, what.watch, what.notes), (index, {}))
+                rows.update(dict.fromkeys(what.ids))
+            if index == len(self.reads):
+                self.reads.append(what)
+            places.append(index)
+        return places
+
+    def _found(self, ticket: Ticket, what: Read, index: int, reply: Reply) -> list[Any]:
+        if isinstance(what, JobsById) and not ticket.partial:
+            return list(filter(None, map(self._by_id[what.bodies, what.watch, what.notes][1].get, what.ids)))
         return reply.reads[index]
 
+    def _deal_reads(self, ticket: Ticket, places: Sequence[int], reply: Reply) -> list[list[Any]] | None:
+        """The answers to all of a ticket's reads, or None if some are still to be made.
+
+        A ticket that had to share the budget starts its reads over, so that they see one instant if they can.
+        """
+        reads, cut = ticket.reads, reply.cut
+        found = [self._found(ticket, what, index, reply) for what, index in zip(reads, places, strict=False)]
+        whole = len(found) if cut is None else next((n for n, index in enumerate(places) if index >= cut), len(found))
+        if whole == len(reads) and not ticket.partial:
+            return found
+        is_first = ticket.partial and places and places[0] == 0
+        partial = ticket.partial = ticket.partial or PartialReads(reads)
+        if whole == len(reads) or is_first or len(self._parts) == 1:
+            partial.add(found[:whole], found[whole] if whole < len(found) and places[whole] == cut else [])
+        return None if partial.remaining else partial.answers
+
     def deal(self, reply: Reply, stamp: int) -> tuple[list[Ticket], list[Ticket]]:
-        """The tickets that are answered, and those that met a lock and now hold the changes to send again."""
+        """The tickets that are answered, and those that met a lock and now hold the changes to send again.
+
+        Those that still have reads to make go back to the head of the queue.
+        """
+        unread = []
         answered, blocked, first = [], [], 0
         if self._by_id:
             for index, rows in self._by_id.values():
@@ -158,10 +200,17 @@ class Batch(Struct, gc=False):
                 ticket.indices, ticket.busy = ticket.busy, ()
                 blocked.append(ticket)
                 continue
-            reads = ticket.request.reads
-            found = [self._found(*read, reply) for read in zip(reads, places, strict=True)] if reads else []
-            ticket.answer = Answer(reply.now, stamp, ticket.refusals, found, reply.pruned, in_parts)
+            answer = ticket.written or Answer(reply.now, stamp, ticket.refusals, [], reply.pruned, in_parts)
+            if ticket.request.reads:
+                if (found := self._deal_reads(ticket, places, reply)) is None:
+                    ticket.unsent, ticket.written, answer.in_parts = (), answer, True
+                    unread.append(ticket)
+                    continue
+                answer.now, answer.reads = reply.now, found
+            ticket.answer = answer
             answered.append(ticket)
+        if unread and self._queue is not None:
+            self._queue.extendleft(reversed(unread))
         return answered, blocked
 
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 PROMOTIONS_PER_CLAIM: Final = 1000
 MESSAGES_PER_INBOX: Final = 1000
-BYTES_PER_CLAIM: Final = 32 * 2**20
+FULL_BUDGET: Final = 16 * 2**20
+BYTES_PER_COUNT: Final = 64
 
 Channel: TypeAlias = Literal["work", "results"]
 
@@ -43,10 +44,12 @@ class Claim(Struct, gc=False):
        keeps its `rank` and `due`. This happens even if `limit` is 0.
     2. Finds the first `limit` of `lanes` that have jobs; say there are k. From the head of each in turn it takes up to
        ceil(limit / k) jobs, until it has `limit`. They become running, with `holder` as their place. It takes no more
-       once their bodies add up to BYTES_PER_CLAIM.
+       once their notes and bodies add up to the exchange's `budget`.
     3. Takes up to `keepers` keepers of these `kinds` that have a due message and are not claimed, longest waiting
        first, each with at most MESSAGES_PER_INBOX messages. Each keeper's record gets a new stamp and no expiry, and
-       is created empty if absent. The keeper stays claimed until an `Ack`, or for `hold` microseconds.
+       is created empty if absent. The keeper stays claimed until an `Ack`, or for `hold` microseconds. An inbox takes
+       no more messages once their bodies add up to the budget, and the claim takes no more keepers once their values
+       and messages do.
     """
 
     holder: str
@@ -64,12 +67,21 @@ class Exchange(Struct, gc=False):
     without a cap, so a store may judge every guard before it writes. `Post`s and ARRIVAL ranks take their numbers in
     the order given. What the changes write gets `stamp`; what the claim writes gets `stamp + 1`.
 
+    `budget` bounds the bytes of the reply. The refusals, the claimed jobs, the claimed keepers and the reads each have
+    that many, and each takes no more items once they are spent, so each always gives at least one. What counts is
+    notes, bodies and values, and BYTES_PER_COUNT for a count; places, spots and sizes are bounded by their own limits.
+    Where replies travel from a server, the refusals past the budget come as `busy`, except in a caller's transaction.
+
     A sender has one exchange in flight at a time, and its `sequence` rises. If a reply is lost it sends the same
     exchange again, which writes nothing and gets the same refusals and those claimed jobs that nobody has written to
     since; claimed keepers may be left out, and reads are made anew. Where requests travel to a server, a stray copy
     that arrives after a later exchange writes nothing, and the store remembers a sender for an hour or more.
+    A resend may have a smaller budget. It may even have other changes: only the copy that arrives first is applied,
+    and every copy is answered with that one's refusals.
 
-    `prune` deletes finished jobs past their `due`, and expired records: all of them, or that many of each.
+    `prune` deletes finished jobs past their `due`, and expired records: all of them, or that many of each. Its
+    cost does not depend on how many queues have no such job. A store that has to load jobs in order to prune or promote
+    them may stop short if they are very large.
     `wake` has words to announce on the "work" channel after the commit. `now`, if set, replaces the store's clock.
     If the exchange is `durable` and a crash of the server would lose it, the store raises `NotDurable`.
     """
@@ -84,6 +96,7 @@ class Exchange(Struct, gc=False):
     prune: int = 0
     now: int | None = None
     durable: bool = False
+    budget: int = FULL_BUDGET
 
 
 class Reply(Struct, gc=False):
@@ -93,7 +106,14 @@ class Reply(Struct, gc=False):
     something, as far as the store knows now: the earliest `due` in ("scheduled", ""), or the earliest time at which a
     keeper of those kinds can be claimed. It is at most `now` if jobs remain in a lane that is not passed over and
     `limit` was above 0. It may be early, never late, and is after `now` if the claim found nothing to do.
-    `pruned` counts jobs and records.
+    `pruned` counts jobs and records. `promoted` has the queues in which the claim made scheduled jobs ready; a resend
+    may leave them out. Where replies travel from a server, a resend keeps to its own budget, and `jobs_left_out` has
+    the ids of the claimed jobs that did not fit.
+
+    The reads spend their budget in order. If it runs out, `cut` is the index of the first read that may be incomplete.
+    That read has the beginning of its answer (any part of it, if it has no order), and those after it have nothing.
+    Only jobs, records, letters and counts come in part. A store may also charge for bytes that it had to load and
+    then left out.
     """
 
     now: int
@@ -103,6 +123,9 @@ class Reply(Struct, gc=False):
     keepers: list[Inbox] = []
     next_due: int = NEVER
     pruned: int = 0
+    promoted: list[str] = []
+    jobs_left_out: list[str] = []
+    cut: int | None = None
 
 
 class Connection(ABC):

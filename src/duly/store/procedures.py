@@ -18,7 +18,11 @@ T = TypeVar("T")
 
 
 class Request(Struct, gc=False):
-    """Changes may name the same job or record; they then go in order, in separate exchanges. Reads follow them."""
+    """Changes may name the same job or record; they then go in order, in separate exchanges. Reads follow them.
+
+    Each read is answered in full, whatever its size. The reads see the store at one instant, unless they alone exceed
+    the budget of an exchange: then they are made in order, over several.
+    """
 
     changes: Sequence[Change] = ()
     reads: Sequence[Read] = ()
@@ -28,7 +32,8 @@ class Request(Struct, gc=False):
 
 
 class Answer(Struct, gc=False):
-    """`stamp` is what the last exchange wrote. If the request went `in_parts`, some changes wrote earlier ones.
+    """`stamp` is what the last change wrote. If the request went `in_parts`, other changes may have written earlier
+    stamps, and the reads may have been made some time later.
 
     No refusal is `busy`: those have been sent again.
     """

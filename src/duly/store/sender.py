@@ -4,14 +4,20 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Final
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from msgspec.structs import replace
 
 from duly.model.clock import Clock
-from duly.model.errors import StoreError
+from duly.model.errors import StoreError, StoreUnavailable
+from duly.model.reads import JobsById
+from duly.model.writes import Refusal
 from duly.store.batch import MOST_TICKETS, Batch, Ticket
-from duly.store.contract import Claim, Exchange, Reply, Store
+from duly.store.contract import FULL_BUDGET, Claim, Exchange, Reply, Store
+from duly.store.partial_reads import READS_PER_EXCHANGE, PartialReads
 from duly.store.procedures import Request
+from duly.store.shrinking import Budget, split_changes, was_withdrawn, withdrawal_of
 from duly.store.threads import ForkAware
 
 _FIRST_PAUSE: Final = 0.01
@@ -42,6 +48,8 @@ class Sender(ForkAware):
         self._in_use = threading.Lock()
         self._id = os.urandom(12).hex()
         self._sequence = 0
+        self._budget = Budget()
+        self._most_reads = READS_PER_EXCHANGE
         self.stamp = fresh_stamp()
 
     def next_batch(self, most: int = MOST_TICKETS) -> Batch:
@@ -49,7 +57,7 @@ class Sender(ForkAware):
             now = time.monotonic()
             self.queue += [ticket for ticket in self.blocked if ticket.retry_at <= now]
             self.blocked = [ticket for ticket in self.blocked if ticket.retry_at > now]
-        return Batch().fill(self.queue, most)
+        return Batch().fill(self.queue, most, self._most_reads)
 
     def next_retry(self) -> float:
         """When, by `time.monotonic`, a ticket that met a lock is due again."""
@@ -61,6 +69,8 @@ class Sender(ForkAware):
         """The reply, and the tickets that it finished."""
         reply = self.exchange(batch, persist, claim)
         answered, blocked = batch.deal(reply, self.stamp)
+        if batch.reads:  # a store may work on reads that it then has no room for, so send about as many as fit
+            self._most_reads = min(2 * (self._most_reads if reply.cut is None else reply.cut + 1), READS_PER_EXCHANGE)
         for ticket in blocked:
             now = time.monotonic()
             ticket.retry_at = now + min(_FIRST_PAUSE + (now - ticket.since) / 4, _LONGEST_PAUSE)
@@ -70,29 +80,82 @@ class Sender(ForkAware):
     def exchange(
         self, load: Batch | Request, persist: Callable[[StoreError], bool], claim: Claim | None = None
     ) -> Reply:
-        """After each failure, `persist` says whether to try again."""
-        self._sequence += 1
+        """After each failure, `persist` says whether to try again.
+
+        The reply has every claimed job. The reads of a request are answered in full; those of a batch may be cut.
+        """
         self.stamp += 2
-        exchange = Exchange(
-            self._id, self._sequence, self.stamp, load.changes, load.reads, load.wake, claim, load.prune
-        )
+        reads = load.reads and load.reads[:READS_PER_EXCHANGE]
+        exchange = Exchange(self._id, 0, self.stamp, load.changes, reads, load.wake, claim, load.prune)
         exchange.durable = load.durable
-        pause, carrier = 0.0, self
+        reply = self._deliver(exchange, persist)
+        if reads and type(load) is Request and (reply.cut is not None or len(reads) < len(load.reads)):
+            partial = PartialReads(load.reads)
+            _add_reads(partial, reply)
+            reply.reads = self._read_remaining(partial, persist)
+        return reply
+
+    def _read_remaining(self, partial: PartialReads, persist: Callable[[StoreError], bool]) -> list[list[Any]]:
+        while reads := partial.remaining[:READS_PER_EXCHANGE]:
+            _add_reads(partial, self._deliver(Exchange(self._id, 0, self.stamp, reads=reads), persist))
+        return partial.answers
+
+    def _deliver(self, exchange: Exchange, persist: Callable[[StoreError], bool]) -> Reply:
+        """Number an exchange and send it until it is answered. Each resend is smaller than the last."""
+        budget = self._budget
+        if budget.size < FULL_BUDGET:
+            budget.grow_if_due()
+            exchange.budget = budget.size
+            if len(split_changes(exchange.changes, budget.size)) > 1:
+                return self._deliver_in_parts(exchange, persist)
+        self._sequence = exchange.sequence = self._sequence + 1
+        pause, carrier, sent = 0.0, self, exchange
         while True:
             if self._clock:
-                exchange.now = self._clock()
+                sent.now = self._clock()
             try:
                 with carrier._in_use:
                     if interceptor := self._store.interceptor:
-                        return interceptor(exchange, carrier._connection.exchange)
-                    return carrier._connection.exchange(exchange)
+                        reply = interceptor(sent, carrier._connection.exchange)
+                    else:
+                        reply = carrier._connection.exchange(sent)
+                break
             except StoreError as error:
+                if isinstance(error, StoreUnavailable):
+                    budget.shrink()
+                    if sent is exchange and len(split_changes(exchange.changes, budget.size)) > 1:
+                        sent = withdrawal_of(exchange)
+                    sent.budget = budget.size
                 if carrier._main:
                     carrier = carrier._main
                 elif not persist(error):
                     raise
             time.sleep(pause)
             pause = min(pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
+        if sent is not exchange and was_withdrawn(exchange, reply):
+            return self._deliver_in_parts(exchange, persist, reply.promoted)
+        if ids := reply.jobs_left_out:
+            [jobs] = self._read_remaining(PartialReads([JobsById(ids, bodies=True)]), persist)
+            claimed = {job.id: job for job in jobs if job.stamp == exchange.stamp + 1}
+            reply.jobs = reply.jobs + [claimed[id] for id in ids if id in claimed]
+        return reply
+
+    def _deliver_in_parts(
+        self, exchange: Exchange, persist: Callable[[StoreError], bool], promoted: Sequence[str] = ()
+    ) -> Reply:
+        """Send the changes a few at a time, and then all the rest. They name different jobs, so they share a stamp.
+
+        A worker's parts have an empty claim, since a full store takes changes only with one. That may promote jobs,
+        so the real claim has a stamp of its own.
+        """
+        refusals: dict[int, Refusal] = {}
+        first, empty = 0, exchange.claim and Claim(exchange.claim.holder)
+        for part in split_changes(exchange.changes, self._budget.size):
+            reply = self._deliver(replace(exchange, changes=part, reads=(), wake=(), claim=empty, prune=0), persist)
+            refusals |= {first + index: refusal for index, refusal in reply.refusals.items()}
+            first, promoted = first + len(part), [*promoted, *reply.promoted]
+        reply = self._deliver(replace(exchange, changes=(), stamp=fresh_stamp()), persist)
+        return replace(reply, refusals=refusals, promoted=[*promoted, *reply.promoted])
 
     def close(self) -> None:
         with self._in_use:
@@ -108,3 +171,7 @@ class Sender(ForkAware):
             self._begin()
         else:
             self._in_use.release()
+
+
+def _add_reads(partial: PartialReads, reply: Reply) -> None:
+    partial.add(reply.reads[: reply.cut], [] if reply.cut is None else reply.reads[reply.cut])

@@ -98,6 +98,8 @@ class Desk:
         return self._send(claim, take)
 
     def _send(self, claim: Claim | None, take: Callable[[list[Row]], None]) -> tuple[Reply, list[Ticket]]:
+        if claim and self._sender.queue and self._sender.queue[0].partial:
+            claim.keepers = 0  # the reads of those in hand do not fit one exchange, and more would only fill memory
         reply, answered = self._sender.send(self._sender.next_batch(), self._persist, claim)
         if reply.jobs:
             take(reply.jobs)

@@ -20,6 +20,7 @@ from duly.worker.desk import Desk
 from duly.worker.holder import Holder
 from duly.worker.intake import take_in
 from duly.worker.keepers import Turns
+from duly.worker.lane_finder import LaneFinder
 from duly.worker.lanes import LINES_WORD, Lanes
 from duly.worker.leases import WorkerInfo
 from duly.worker.ledger import Ledger
@@ -59,8 +60,9 @@ class Engine:
         self.reports = Reports(core.events, by_hand, self.ledger)
         self.holder = Holder(info.id, core, self.desk, self.bell, self.reports, self.ledger)
         self.contact = Contact(lease, core.link.store.description)
-        self.lanes = Lanes(core, settings.queues, settings.alone)
-        self.rounds = Rounds(self.holder, info, lease, self.lanes, self.contact)
+        self.lanes = Lanes()
+        self.finder = LaneFinder(core, self.lanes, settings.queues, settings.alone)
+        self.rounds = Rounds(self.holder, info, lease, self.finder, self.contact)
         self.next_due = NEVER
         """By the store's clock, when a scheduled job or a keeper is next due."""
         self.may_find_jobs = True
@@ -71,7 +73,6 @@ class Engine:
         self._relay = Relay(core.hooks.tickets if self._prefetch else None)
         self._turns = Turns(core, self.reports, self._relay, by_hand, info)
         self._words: set[str] = set()
-        self._surveys_seen = 0
         self._finds = 0  # claims that found something
         self._had_room = False
         self._wants_survey = False
@@ -125,6 +126,7 @@ class Engine:
                 return self.desk.is_clear and self._had_room
             looked, self._wants_survey, self._survey_at, self.may_find_jobs = self._finds, True, 0.0, True
             self._due_at = 0.0
+            self.finder.demand_listing()
         return False
 
     def next_step(self) -> float:
@@ -149,12 +151,13 @@ class Engine:
             room += sum(not run.cause for run in holder.overdue)
         if holder.lost:
             room -= sum(not run.overdue for run in holder.lost)
-        lanes, ahead = self.lanes.order, self._prefetch.size(now) if self._prefetch and share >= 1 else 0
+        ahead = self._prefetch.size(now) if self._prefetch and share >= 1 else 0
         if line := self._relay.wanted(self.lanes.queues, ahead, now):
-            lanes, room = [*lanes, line[0]], min(room + ahead, 2 * line[1])
+            room = min(room + ahead, 2 * line[1])
         elif ahead:  # a large window comes in halves, so that the store works on one while handlers run the other
             room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
         limit = 0 if room < 0 or self.reports.is_behind else room
+        lanes = [*self.lanes.upcoming(limit), line[0]] if line else self.lanes.upcoming(limit)
         kinds = () if self._settings.alone else list(self._core.hooks.keepers)
         return Claim(holder.id, lanes, limit, kinds, self._turns.room if kinds else 0)
 
@@ -163,6 +166,11 @@ class Engine:
         self.contact.answered(reply.now)
         self._finds += bool(reply.jobs or reply.keepers)
         if claim:
+            self.lanes.note_claim(claim, reply)
+            self.finder.note_claimed(len(reply.jobs))
+            if reply.promoted:
+                self._wants_survey |= any([*map(self.finder.hear, reply.promoted)])
+                self.desk.start(self.finder.announce(reply.promoted))
             self.next_due = reply.next_due
             more = reply.next_due <= reply.now
             self.may_find_jobs = more or not claim.limit
@@ -181,12 +189,9 @@ class Engine:
         is_awaited = left_keepers or self._turns.express.watches > watches
         if reply.jobs and is_awaited and self._prefetch and not self.desk.has_work:
             self._wait_for_quick_jobs()
-        if self._surveys_seen != self.rounds.surveys:
-            self._surveys_seen = self.rounds.surveys
-            self.may_find_jobs |= claim is None or list(claim.lanes) != self.lanes.order
+        self.may_find_jobs |= self.lanes.has_untried
 
     def _take(self, jobs: list[Row]) -> None:
-        self.lanes.served(jobs)
         take_in(self.holder, self._relay, jobs, self._settings.alone, self._core.link.clock(), self._offer)
 
     def _offer(self, runs: list[Run]) -> None:
@@ -217,7 +222,7 @@ class Engine:
         for word in [self._words.pop() for _ in range(len(self._words))]:
             if word.startswith(JOBS_WORD):
                 self.may_find_jobs = True
-                self._wants_survey |= self.lanes.may_discover(word.removeprefix(JOBS_WORD))
+                self._wants_survey |= self.finder.hear(word.removeprefix(JOBS_WORD))
             elif word.startswith(KEEPER_WORD):
                 if word.removeprefix(KEEPER_WORD) in self._core.hooks.keepers:
                     self._due_at = 0.0

@@ -8,7 +8,7 @@ from duly.client.events import log
 from duly.client.looking import places
 from duly.client.plan import Cause
 from duly.model.notes import Notes, decode_notes
-from duly.model.reads import JobsInLane
+from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row
 from duly.model.writes import Change
 from duly.store.procedures import Procedure, Request, read, write
@@ -68,11 +68,12 @@ class Strays:
     def hand_back(self) -> Procedure[None]:
         """A job must be found twice, unchanged: at one look, its outcome may just have been stored."""
         holder = self._holder
-        jobs = yield from read(JobsInLane("running", holder.id, len(holder.runs) + _JOBS_PER_ROUND))
+        jobs = yield from read(JobsInLane("running", holder.id, len(holder.runs) + _JOBS_PER_ROUND, notes=False))
         known = holder.runs.keys() | {run.id for runs in holder.settling for run in runs}
         unknown = [job for job in jobs if job.id not in known]
-        strays = [job for job in unknown if (job.id, job.stamp) in self._seen]
-        self._seen = {(job.id, job.stamp) for job in unknown}
+        seen, self._seen = self._seen, {(job.id, job.stamp) for job in unknown}
+        twice = dict(seen & self._seen)
+        strays = [job for job in (yield from read(JobsById([*twice]))) if job.stamp == twice[job.id]] if twice else []
         if strays and (taken := (yield from take_back(holder.core, holder.reports, strays))):
             log.warning("the store has lost the outcomes of %d jobs of worker %s", taken, holder.id)
 

@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from msgspec.structs import replace
 
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.client.hooks import Chore
-from duly.client.looking import places
-from duly.client.steering import paused
 from duly.model.clock import NEVER, SECOND
-from duly.model.reads import Counts
-from duly.store.procedures import Procedure, Request, read, together
+from duly.model.reads import JobsById
+from duly.store.procedures import Procedure, Request, read
 from duly.worker.contact import Contact
 from duly.worker.holder import Holder
-from duly.worker.lanes import ALONE, UNKNOWN, Lanes
-from duly.worker.leases import WorkerInfo, renewal, runnable
+from duly.worker.lane_finder import LaneFinder
+from duly.worker.leases import WorkerInfo, renewal
 from duly.worker.logs import keep_enabled
 from duly.worker.recovery import Strays, lapsed_holders, recover
 from duly.worker.repertoire import Herald
@@ -29,11 +27,13 @@ _PRUNED_AT_ONCE: Final = 2000
 class Rounds:
     """Each duty runs by itself, so a slow one delays no other, and none is begun again before it is over."""
 
-    def __init__(self, holder: Holder, info: WorkerInfo, lease: float | None, lanes: Lanes, contact: Contact) -> None:
+    def __init__(
+        self, holder: Holder, info: WorkerInfo, lease: float | None, finder: LaneFinder, contact: Contact
+    ) -> None:
         self._holder = holder
         self._info = info
         self._lease = lease
-        self._lanes = lanes
+        self._finder = finder
         self._contact = contact
         self._chores: Sequence[Chore] = list(filter(None, [hook() for hook in holder.core.hooks.on_worker]))
         if not holder.core.link.test_clock:  # which stands still, and so would seem to go back
@@ -41,10 +41,11 @@ class Rounds:
         self._strays = Strays(holder)
         self._herald = Herald(holder.core, info.id)
         self._under_way: set[object] = set()
-        self.surveys = 0
-        """How many have ended."""
-        self.running = 0
+
+    @property
+    def running(self) -> int:
         """At the last survey: jobs that this worker could run, and that some worker holds under a lease."""
+        return self._finder.running if self._lease else 0
 
     def begin(self) -> None:
         holder = self._holder
@@ -52,8 +53,7 @@ class Rounds:
         self._once(self._herald.publish)
         self._once(self._renew)
         if holder.runs:
-            before = holder.core.link.clock() - SECOND // 10
-            holder.desk.start(holder.check([id for id, run in holder.runs.items() if run.claimed < before]))
+            self._once(self._check_runs)
         if holder.is_stopping:
             return
         self.survey()
@@ -66,14 +66,16 @@ class Rounds:
 
     def survey(self) -> bool:
         """False if one is under way, which may have looked too early to see what has just happened."""
-        return self._once(self._survey)
+        has_begun = self._once(self._finder.survey)
+        self._once(self._finder.list_lanes)
+        return has_begun
 
     def _once(self, duty: Callable[[], Procedure[None]], name: str = "") -> bool:
         key = name or duty
 
         def guarded() -> Procedure[None]:
             try:
-                yield from duty()
+                yield from self._holder.core.link.large_values.around(duty())
             except Exception as error:
                 log.error("one of the worker's rounds raised %s", locate(error))
             self._under_way.discard(key)
@@ -98,14 +100,16 @@ class Rounds:
             holder.lapsed_at = clock()
         holder.leased_until = lasts_until
 
-    def _survey(self) -> Procedure[None]:
-        looks: list[Procedure[list[Any]]] = [read(Counts()), places("held", UNKNOWN), places("held", ALONE)]
-        counts, unknown, alone = yield from together(looks)
-        self._lanes.refresh(counts, unknown + alone, (yield from paused()) if alone else [])
-        tasks = runnable(self._holder.core.tasks)
-        mine = [c for c in counts if c.queue in self._lanes.queues and c.task in tasks]
-        self.running = sum(count.jobs for count in mine if count.state == "running" and self._lease)
-        self.surveys += 1
+    def _check_runs(self) -> Procedure[None]:
+        """Notes may be large, so only jobs that have a new stamp, or a start to record, are read whole."""
+        holder = self._holder
+        before = holder.core.link.clock() - SECOND // 10
+        if runs := [run for run in holder.runs.values() if run.claimed < before]:
+            rows = yield from read(JobsById([run.id for run in runs], notes=False))
+            stamps = {row.id: row.stamp for row in rows}
+            yield from holder.check(
+                [run.id for run in runs if stamps.get(run.id) != run.row.stamp or (run.started and not run.notes.begun)]
+            )
 
     def _recover(self) -> Procedure[None]:
         """Each lost worker is a duty of its own: one that froze inside a transaction may keep its job locked."""

@@ -6,13 +6,16 @@ from typing import Any, Final
 
 from duly.client.core import Core
 from duly.client.looking import places
-from duly.client.steering import PAUSE_KEY, paused
-from duly.model.reads import Counts
-from duly.store.procedures import Procedure, read, together
-from duly.worker.lanes import UNKNOWN, Lanes
+from duly.client.steering import paused
+from duly.model.reads import ALL_QUEUES, Counts
+from duly.model.rows import Count
+from duly.store.procedures import Procedure, Request, together
+from duly.worker.lanes import UNKNOWN, read_line
+from duly.worker.leases import runnable
 from duly.worker.orders import Load
 from duly.worker.sizes import Sizes
 
+_MOST_LINES: Final = 1000
 _GROW_AFTER: Final = 1.0
 _BUSY: Final = 0.75  # of a process's slots, or of the one core that its Python code can use
 _AT_EASE: Final = 0.6  # likewise; the gap between the two keeps a steady load from crossing both
@@ -23,14 +26,24 @@ _MOST_CAUTION: Final = 16
 
 def backlog(core: Core, queues: Sequence[str] | None) -> Procedure[int]:
     """The jobs that a new worker could claim now: not those that are paused, due later, or kept back by a limit."""
-    looks: list[Procedure[list[Any]]] = [read(Counts()), places("held", UNKNOWN), paused()]
-    counts, lines, stopped = yield from together(looks)
-    lanes = Lanes(core, queues, alone=False)
-    lanes.refresh(counts, lines)
-    served = lanes.queues.difference(stopped)
-    ready = sum(c.jobs for c in counts if c.state == "ready" and c.queue in served and c.task in core.tasks)
+    looks: list[Procedure[list[Any]]] = [places("held", UNKNOWN, _MOST_LINES), paused()]
+    lines, pauses = yield from together(looks)
+    stopped = set(pauses).intersection(queues or pauses)
+    served, held_back = (yield Request(reads=[Counts(list(queues or [ALL_QUEUES])), Counts(list(stopped))])).reads
+    tasks = runnable(core.tasks)
+
+    def ready(counts: list[Count]) -> int:
+        return sum(count.jobs for count in counts if count.state == "ready" and count.task in tasks)
+
     # Such a line has no count of its own, but holds at least one job.
-    return ready + sum(lane.state == "held" and lane.unless.removeprefix(PAUSE_KEY) in served for lane in lanes.order)
+    return (
+        ready(served)
+        - ready(held_back)
+        + sum(
+            (queues is None or queue in queues) and queue not in stopped and version <= tasks.get(task, 0)
+            for queue, task, version in map(read_line, lines)
+        )
+    )
 
 
 class Scaler:

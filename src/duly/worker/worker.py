@@ -160,13 +160,13 @@ class Worker:
             else:
                 isolating = self._isolation.is_busy
                 if engine.is_drained():
-                    elsewhere = engine.rounds.running or engine.lanes.suspects_wait or isolating
+                    elsewhere = engine.rounds.running or engine.finder.suspects_wait or isolating
                     if settings.alone or not elsewhere:
                         return
                 if not engine.holder.runs:
                     self._wait(monotonic() + _BURST_POLL)
-            if engine.lanes.suspects_wait:
-                engine.lanes.suspects_wait = False
+            if engine.finder.suspects_wait:
+                engine.finder.suspects_wait = False
                 self._isolation.add_process()
 
     def _step(self) -> bool:

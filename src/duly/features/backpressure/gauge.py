@@ -38,7 +38,7 @@ def look(core: Core, gauges: Sequence[Gauge], tell: Tell | None) -> Procedure[li
     """One exchange, and one more for each queue that has changed. Without `tell`, it writes nothing."""
     rated = [gauge.attempts for gauge in gauges if gauge.attempts]
     adds = [add for each in rated for add in each.take(core.link.clock())] if tell else []
-    reads: list[Read] = [Counts(), RecordsByKey([gauge.key for gauge in gauges])]
+    reads: list[Read] = [Counts([gauge.queue for gauge in gauges]), RecordsByKey([gauge.key for gauge in gauges])]
     answer = yield Request(adds, reads + [each.counters for each in rated])
     counts, records, *counters = answer.reads
     stored, pressures = {record.key: record for record in records}, []

@@ -53,8 +53,9 @@ class Scene(Struct):
         )
 
 
-def survey() -> Procedure[Scene]:
-    looks: list[Procedure[list[Any]]] = [read(Counts()), steering.paused(), live_workers()]
+def survey(only: list[str] | None = None) -> Procedure[Scene]:
+    """With `only`, it counts the jobs of just those queues."""
+    looks: list[Procedure[list[Any]]] = [read(Counts(only)), steering.paused(), live_workers()]
     counts, paused, workers = yield from together(looks)
     return Scene(counts, paused, (yield from fleet_of(workers, counts)))
 
@@ -84,7 +85,7 @@ def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
         return {}
     reads = [SearchLane("ready", queue, Sieve(), 1, 2, reverse=back) for queue in queues for back in (False, True)]
     ids = [spot.id for spots in (yield Request(reads=reads)).reads for spot in spots]
-    rows = sorted((yield from read(JobsById(ids))), key=lambda row: -row.due)
+    rows = sorted((yield from read(JobsById(ids, notes=False))), key=lambda row: -row.due)
     return {row.queue: row.due for row in rows if row.state == "ready"}
 
 

@@ -27,7 +27,7 @@ def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
     """What needs an operator comes before what will pass by itself, unless the job is not yet due."""
     if job.state in FINISHED:
         return None
-    scene = yield from survey()
+    scene = yield from survey([job.queue])
     if job.state == "running":
         return _lost_worker(scene, job)
     obstacle = scene.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN))

@@ -91,7 +91,7 @@ class SlotlessWorker:
     def _patrol(self, warden: Warden) -> Procedure[None]:
         self._is_patrolling = True
         yield from refuse_if_sealed()  # a worker with no slots does not keep a move from beginning
-        yield from warden.patrol()
+        yield from self._core.link.large_values.around(warden.patrol())
         self._is_patrolling = False
 
     def _hear(self, words: list[str]) -> None:

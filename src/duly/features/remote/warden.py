@@ -13,9 +13,9 @@ from duly.features.remote.leasing import ROLL, Roll
 from duly.features.remote.reporting import Clerk
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
-from duly.model.reads import JobsInLane, RecordsByKey
+from duly.model.reads import JobsById, JobsInLane, RecordsByKey
 from duly.model.rows import Row
-from duly.store.procedures import Procedure, Request, together, write
+from duly.store.procedures import Procedure, Request, read, together, write
 from duly.worker import verdicts
 from duly.worker.contact import Contact
 from duly.worker.endings import record_failure
@@ -44,9 +44,12 @@ class Warden:
     def _visit(self, holder: str, seen: set[tuple[str, int]]) -> Procedure[None]:
         after = None
         while True:
-            reads = [JobsInLane("running", holder, _PAGE, after), RecordsByKey([ROLL + holder]), leases_of([holder])]
+            # By id, the notes of a job that has not changed need not be read again.
+            listed = yield from read(JobsInLane("running", holder, _PAGE, after, notes=False))
+            reads = [JobsById([job.id for job in listed]), RecordsByKey([ROLL + holder]), leases_of([holder])]
             answer = yield Request(reads=reads)  # type: ignore[arg-type]
-            jobs, rolls, lease = answer.reads
+            found, rolls, lease = answer.reads
+            jobs = [job for job in found if (job.state, job.place) == ("running", holder)]
             runs = [run_of(self._core, job, decode_notes(job.notes), answer.now) for job in jobs]
             roll = json.decode(rolls[0].value, type=Roll) if rolls else Roll(0, set())
             # The jobs of a worker with no lease are left to the recovery that every worker does.
@@ -55,9 +58,9 @@ class Warden:
                 log.warning("worker %s has not renewed %d of its jobs; took them back", holder, taken)
             elif lease:
                 yield from together([self._time_out(run) for run in runs if _has_just_timed_out(run)])
-            if len(jobs) < _PAGE:
+            if len(listed) < _PAGE:
                 return
-            after = jobs[-1].cursor
+            after = listed[-1].cursor
 
     def _strays(self, runs: list[Run], roll: Roll, now: int, seen: set[tuple[str, int]]) -> Iterator[Row]:
         """One that has no start was claimed by a server that then failed; but at one look, it may only be starting."""

@@ -60,7 +60,7 @@ def state_in(stored: bytes) -> State:
 
 def survey(pools: Collection[str]) -> Procedure[dict[str, int]]:
     """The slots of each pool."""
-    looks: list[Procedure[Any]] = [read(Counts()), paused()]
+    looks: list[Procedure[Any]] = [read(Counts([queue_of(pool) for pool in pools])), paused()]
     counts, stopped = yield from together(looks)
     fleet = yield from live_fleet(counts)
     slots = {}

@@ -12,7 +12,7 @@ from duly.features.backpressure.gauge import PRESSURE_KEY
 from duly.features.cron.releases import ALIVE_KEY
 from duly.features.history.editing import PREFIX as HISTORY
 from duly.model.clock import NEVER
-from duly.model.reads import Counts, JobsById, JobsInLane, Messages, Places, Read, RecordsByPrefix
+from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Messages, Places, Read, RecordsByPrefix
 from duly.model.rows import STATES, Letter, Record, Row, State
 from duly.store.procedures import Request, read
 from duly.worker.leases import LEASE_KEY
@@ -35,7 +35,7 @@ _LANES_AT_ONCE: Final = 200
 
 
 def count_jobs(link: Link, finished: bool = False) -> int:
-    return sum(count.jobs for count in link.run(read(Counts())) if finished or count.state not in OVER)
+    return sum(count.jobs for count in link.run(read(Counts([ALL_QUEUES]))) if finished or count.state not in OVER)
 
 
 def unfinished(link: Link, bodies: bool) -> Iterator[Page]:

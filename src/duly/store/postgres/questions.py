@@ -34,27 +34,28 @@ def pack_reads(reads: Sequence[Read]) -> str:
     asked: defaultdict[str, list[Any]] = defaultdict(list)
     for part, read in enumerate(reads):
         match read:
-            case JobsInLane(state, place, most, after, bodies) if _storable([place]):
+            case JobsInLane(state, place, most, after, bodies, notes) if _storable([place]):
                 pos, id = after or LANE_START
-                lane = {"state": state, "place": place, "pos": pos, "id": _cursor(id), "bodies": bodies}
+                lane = {"state": state, "place": place, "pos": pos, "id": _cursor(id), "bodies": bodies, "notes": notes}
                 asked["in_lane"].append({"part": part, "most": most, **lane})
-            case JobsById(ids, bodies, watch):
+            case JobsById(ids, bodies, watch, notes):
                 ids = _storable(ids)
-                asked["by_id"].append({"part": part, "ids": ids, "bodies": bodies})
+                asked["by_id"].append({"part": part, "ids": ids, "bodies": bodies, "notes": notes})
                 if watch:
                     asked["watch"] += ids
             case Places(state, prefix, most, place) if _storable([prefix]):
                 asked["places"].append({"part": part, "most": most, "state": state, **_span(prefix, place)})
-            case RecordsByKey(keys):
-                asked["by_key"].append({"part": part, "keys": _storable(keys)})
+            case RecordsByKey(keys, values):
+                asked["by_key"].append({"part": part, "keys": _storable(keys), "values": values})
             case RecordsByPrefix(prefix, most, key, reverse=True) if _storable([prefix]):
                 span = _span(prefix, None)
                 span["stop"] = min(_cursor(key) or span["stop"], span["stop"])
                 asked["by_prefix_back"].append({"part": part, "most": most, **span})
             case RecordsByPrefix(prefix, most, key) if _storable([prefix]):
                 asked["by_prefix"].append({"part": part, "most": most, **_span(prefix, key)})
-            case Counts():
-                asked["counts"].append({"part": part})
+            case Counts(queues, last):
+                queues = queues and _storable(queues)
+                asked["counts"].append({"part": part, "queues": queues, "after": last or ("", "", "")})
             case SearchLane() | SearchState() | SearchTag():
                 asked["search"].append({"part": part, **_search(read)})
             case LineSizes(lines, most):

@@ -36,6 +36,8 @@ _REFUSED_BY_JOB: Final = -7
 _REFUSED_BY_RECORD: Final = -8
 _LANES: Final = -9
 _CLAIMED_BEFORE: Final = -10
+_CUT: Final = -11
+_LEFT_OUT: Final = -12
 
 _FIGURES: Final = struct.Struct(">iqqii")  # seat, rank, due, and the sizes of the notes and the body
 
@@ -67,6 +69,8 @@ def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
         elif part == _SUMMARY:
             reply.now, reply.pruned = stamp, rank or 0
             reply.next_due = NEVER if due is None else min(due, NEVER)
+            if queue:
+                reply.promoted = queue.split("\t")
         elif part >= 0:
             reply.reads[part].append(_ITEMS.get(type(exchange.reads[part]), _job)(row))
         elif part == _MESSAGE:
@@ -77,6 +81,10 @@ def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
             answer.jobs_remain, answer.search_time = rank > 0, due
         elif part == _CLAIMED_BEFORE:
             reply.jobs.append(_job(row))
+        elif part == _LEFT_OUT:
+            reply.jobs_left_out.append(id)
+        elif part == _CUT:
+            reply.cut = rank
         elif part == _ENDED:
             answer.ended.append(id)
         elif part == _BUSY:

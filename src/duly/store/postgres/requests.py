@@ -37,6 +37,7 @@ def pack_own(exchange: Exchange, patience: str | None, floors: Mapping[Lane, int
         min(exchange.prune, _MOST) or None,
         *(_pack_claim(exchange.claim, floors) if exchange.claim else _NO_CLAIM),
         pack_reads(exchange.reads) if exchange.reads else None,
+        exchange.budget,
         None,
     ]
 

@@ -3,7 +3,7 @@ select * from $ns.exchange_anywhere(
     $1::text, $2::bigint, $3::bigint, $4::bigint, coalesce($5::text, pg_catalog.current_setting('lock_timeout')),
     $6::text, $7::text, $8::text, $9::text, $10::text, $11::text, $12::integer, $13::bytea,
     $14::integer, $15::text, $16::text, $17::integer, $18::text, $19::integer, $20::bigint,
-    $21::text, $22::text
+    $21::text, $22::bigint, $23::text
 )
 
 -- name: insert_alone

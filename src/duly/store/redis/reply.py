@@ -1,8 +1,8 @@
 """Turns the script's answer into a reply."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import islice, repeat
+from itertools import repeat
 from struct import Struct
 from typing import Any, Final, cast
 
@@ -19,7 +19,7 @@ from duly.model.reads import (
     SearchTag,
 )
 from duly.model.rows import ORDERED_BY_DUE, Count, Inbox, Letter, Message, Record, Row, Spot, State
-from duly.model.writes import Insert, Refusal, writes_of
+from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
 from duly.store.redis.layout import RANK_BIAS, RECORD_NUMBERS, ROW_NUMBERS, SEPARATOR
 
@@ -29,21 +29,24 @@ _SPOT: Final = Struct(">??IqQ")  # fits, is last, size of notes, due, rank; then
 def decode_reply(exchange: Exchange, answer: Any) -> Reply:
     if type(answer) is int:
         return Reply(answer)
-    now, next_due, pruned, refusals, claimed, inboxes, answers = answer
+    now, next_due, pruned, refusals, claimed, inboxes, answers, promoted = answer
     reply = Reply(now, next_due=next_due, pruned=pruned)
-    for change, position, row, record in sorted(refusals, key=lambda refusal: refusal[:2]):
+    # A change may have several refusals. One that is past the budget has no name, and stands for them all.
+    for change, position, *found in sorted(refusals, key=lambda refusal: (len(refusal), refusal[1])):
         if change not in reply.refusals:
-            reply.refusals[change] = _refusal(writes_of(exchange.changes[change])[position], position, row, record)
+            reply.refusals[change] = _refusal(position, *found) if found else Refusal(busy=True)
     if claimed:
-        ids, rows, bodies = claimed
+        ids, rows, bodies, *left_out = claimed
         reply.jobs = _rows(ids.decode().split(), rows, bodies)
+        if left_out:
+            reply.jobs_left_out = left_out[0].decode().split()
+    if promoted:
+        reply.promoted = [queue.decode() for queue in promoted]
     if inboxes:
-        keepers, bodies = inboxes[0], iter(inboxes[1])
-        reply.keepers = [_inbox(kind, key, record, messages, bodies) for kind, key, record, messages in keepers]
+        reply.keepers = [_inbox(*inbox) for inbox in inboxes]
     if answers:
-        each, (ids, rows, bodies) = answers
-        gathered = iter(ids.decode().split()), iter(rows), iter(bodies)
-        reply.reads = [_read(read, found, *gathered) for read, found in zip(exchange.reads, each, strict=True)]
+        each, reply.cut = answers
+        reply.reads = [*map(_read, exchange.reads, each), *([] for _ in exchange.reads[len(each) :])]
     return reply
 
 
@@ -81,27 +84,27 @@ def _record(key: str, record: bytes) -> Record:
     return Record(key, stamp, expires, count, record[RECORD_NUMBERS.size :])
 
 
-def _refusal(write: Any, position: int, row: bytes | None, record: bytes | None) -> Refusal:
+def _refusal(position: int, name: bytes, row: bytes | None, record: bytes | None) -> Refusal:
     if row is not None:
-        id = write.id if isinstance(write, Insert) else write.job.id
-        return Refusal(position, job=_rows([id], [row], [None])[0])
-    return Refusal(position, record=None if record is None else _record(write.key, record))
+        return Refusal(position, job=_rows([name.decode()], [row], [None])[0])
+    return Refusal(position, record=None if record is None else _record(name.decode(), record))
 
 
-def _inbox(kind: bytes, key: bytes, record: bytes, scored: Sequence[Any], bodies: Iterator[bytes]) -> Inbox:
-    messages = [Message(int.from_bytes(scored[i]), scored[i + 1], next(bodies)) for i in range(0, len(scored), 2)]
+def _inbox(kind: bytes, key: bytes, record: bytes, scored: Sequence[Any], bodies: Sequence[bytes]) -> Inbox:
+    """`scored` has the id and the due time of each message. The last may have no body: they did not fit the budget."""
+    messages = [Message(int.from_bytes(scored[2 * i]), scored[2 * i + 1], body) for i, body in enumerate(bodies)]
     return Inbox(kind.decode(), _record(key.decode(), record), messages)
 
 
-def _read(read: Read, found: Any, ids: Iterator[str], rows: Iterator[bytes], bodies: Iterator[bytes]) -> list[Any]:
-    """A read of jobs takes its `found` jobs from the front of the iterators, which all the reads share."""
+def _read(read: Read, found: Any) -> list[Any]:
     match read:
         case JobsInLane() | JobsById():
-            return _rows(islice(ids, found), rows, bodies if read.bodies else repeat(None))
+            ids, rows, bodies = found
+            return _rows(ids.decode().split(), rows, bodies or repeat(None))
         case Places():
             return [lane.decode().partition(":")[2] for lane in found]
         case Counts():
-            return [_count(field.decode(), int(jobs)) for field, jobs in zip(found[::2], found[1::2], strict=True)]
+            return [_count(field.decode(), int(jobs)) for field, jobs in zip(*found, strict=True)]
         case SearchLane() | SearchState() | SearchTag():
             return _spots(found)
         case LineSizes():
@@ -126,6 +129,5 @@ def _spots(packed: bytes) -> list[Spot]:
 
 
 def _count(field: str, jobs: int) -> Count:
-    state, _, group = field.partition(":")
-    queue, _, task = group.partition(SEPARATOR)
+    queue, task, state = field.split(SEPARATOR)
     return Count(queue, task, cast(State, state), jobs)

@@ -113,6 +113,7 @@ def encode_exchange(exchange: Exchange) -> tuple[tuple[bytes, ...], bool]:
             list(map(_describe, shapes)),
             exchange.claim and _claim(exchange.claim),
             list(map(_read, exchange.reads)) if exchange.reads else None,
+            exchange.budget,
         )
     )
     # Without the array's first byte, Lua gets the fields as plain values and need not build a table.
@@ -172,20 +173,20 @@ def _read(read: Read) -> tuple[Any, ...]:
     match read:
         case JobsInLane():
             cursor = _member(read.state, read.after)
-            return "jobs_in_lane", f"{read.state}:{read.place}", _limit(read.limit), read.bodies, *cursor
+            return "jobs_in_lane", f"{read.state}:{read.place}", _limit(read.limit), read.bodies, read.notes, *cursor
         case JobsById():
-            return "jobs_by_id", _possible_ids(read.ids), read.bodies, read.watch
+            return "jobs_by_id", _possible_ids(read.ids), read.bodies, read.notes, read.watch
         case Places():
             return "places", *_range(f"{read.state}:", read.prefix, read.after, read.limit)
         case RecordsByKey():
-            return "records_by_key", list(dict.fromkeys(read.keys))
+            return "records_by_key", list(dict.fromkeys(read.keys)), read.values
         case RecordsByPrefix(prefix, limit, after, reverse=True):
             is_inside = after and after[: len(prefix)] <= prefix
             return "records_by_prefix_back", bool(is_inside) and after, prefix, _limit(limit)
         case RecordsByPrefix():
             return "records_by_prefix", *_range("", read.prefix, read.after, read.limit)
         case Counts():
-            return ("counts",)
+            return "counts", *_count_ranges(read)
         case SearchLane(state, place):
             return "search_lane", *_search(read), f"{state}:{place}", read.reverse, *_member(state, read.after)
         case SearchState(state, after=past):
@@ -198,6 +199,15 @@ def _read(read: Read) -> tuple[Any, ...]:
         case Messages():
             key, due, id = read.after or ("", 0, 0)
             return "letters", _limit(read.limit), key, float(due), float(id)
+
+
+def _count_ranges(read: Counts) -> tuple[list[str], list[str]]:
+    """The prefix of each range of keys in counts.lua, and where to start in it."""
+    after = SEPARATOR.join(read.after) if read.after else None
+    if read.queues is None:
+        return [""], [f"({after}" if after else "[ "]  # the totals sort before every name
+    prefixes = [queue + SEPARATOR for queue in sorted(set(read.queues))]
+    return prefixes, [_range("", prefix, after, 0)[0] for prefix in prefixes]
 
 
 def _member(state: State, cursor: tuple[int, str] | None) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Final, NamedTuple
 
-from duly.store.contract import BYTES_PER_CLAIM, MESSAGES_PER_INBOX, PROMOTIONS_PER_CLAIM
+from duly.store.contract import BYTES_PER_COUNT, MESSAGES_PER_INBOX, PROMOTIONS_PER_CLAIM
 from duly.store.redis.layout import FORMAT, key_prefix
 from duly.store.redis.request import JOB_WRITE
 from duly.store.scripts import load_script
@@ -16,6 +16,7 @@ _PARTS: Final = (
     "begin",
     "lanes",
     "records",
+    "budget",
     "guards",
     "write_jobs",
     "write_records",
@@ -23,6 +24,7 @@ _PARTS: Final = (
     "prune",
     "claim_jobs",
     "claim_keepers",
+    "counts",
     "commit",
     "reads",
 )
@@ -66,7 +68,7 @@ class Scripts:
             db=self._database,
             format=FORMAT,
             job_write_size=JOB_WRITE.size,
-            bytes_per_claim=BYTES_PER_CLAIM,
+            bytes_per_count=BYTES_PER_COUNT,
             messages_per_inbox=MESSAGES_PER_INBOX,
             promotions_per_claim=PROMOTIONS_PER_CLAIM,
         )

@@ -18,13 +18,22 @@ UPDATE OR IGNORE $ns_jobs SET state = :state, place = coalesce(:place, queue), p
 WHERE rowid IN (SELECT value FROM json_each(:rowids))
 
 -- name: due_keepers
-SELECT json_group_object(key, kind) FROM (
+-- Each with the size of its value, and the id, due time and size of each of its due messages.
+SELECT json_group_array(json_array(
+    key, kind, coalesce((SELECT length(value) FROM $ns_records WHERE key = keepers.key AND expires > :now), 0),
+    json((
+        SELECT json_group_array(json_array(id, due, size)) FROM (
+            SELECT id, due, length(body) AS size FROM $ns_messages
+            WHERE key = keepers.key AND due <= :now ORDER BY due, id LIMIT :messages
+        )
+    ))
+)) FROM (
     SELECT inboxes.key, kind FROM json_each(:kinds) AS kinds CROSS JOIN $ns_inboxes AS inboxes
     WHERE inboxes.key IN (
         SELECT key FROM $ns_inboxes WHERE kind = kinds.value AND due <= :now ORDER BY due LIMIT :limit
     )
     ORDER BY due LIMIT :limit
-)
+) AS keepers
 
 -- name: hold_inboxes
 UPDATE $ns_inboxes SET due = :until, claimed_until = :until WHERE key IN (SELECT value FROM json_each(:keys))
@@ -35,22 +44,12 @@ SELECT value, :stamp, :never, 0, x'' FROM json_each(:keys) WHERE true
 ON CONFLICT DO UPDATE SET
     stamp = :stamp, expires = :never, count = iif(expires > :now, count, 0), value = iif(expires > :now, value, x'')
 
--- name: due_messages
-SELECT json_group_array(key), json_group_array(json_array(id, due)),
-       json_group_array(length(body)), CAST(group_concat(body, '') AS BLOB)
-FROM (
-    SELECT keys.key, messages.id, due, body FROM json_each(:keys) AS keys CROSS JOIN $ns_messages AS messages
-    WHERE messages.id IN (
-        SELECT id FROM $ns_messages WHERE key = keys.value AND due <= :now ORDER BY due, id LIMIT :limit
-    )
-    ORDER BY due, messages.id LIMIT -1
-)
-
 -- name: expired_jobs
 SELECT json_group_object(id, stamp), json_group_array(json_array(queue, task, state)) FROM (
     SELECT id, stamp, queue, task, jobs.state
-    FROM (SELECT DISTINCT state, queue AS place FROM $ns_counts WHERE state IN ('done', 'dead', 'cancelled')) AS lanes
+    FROM $ns_prunable AS lanes
     CROSS JOIN $ns_jobs AS jobs ON jobs.state = lanes.state AND jobs.place = lanes.place AND position <= :now
+    WHERE lanes.due <= :now
     LIMIT :limit
 )
 
@@ -58,6 +57,3 @@ SELECT json_group_object(id, stamp), json_group_array(json_array(queue, task, st
 DELETE FROM $ns_records WHERE rowid IN (
     SELECT rowid FROM $ns_records WHERE expires < 9007199254740991 AND expires <= :now LIMIT :limit
 )
-
--- name: delete_empty_counts
-DELETE FROM $ns_counts WHERE jobs = 0

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from duly.model.clock import resolve
-from duly.model.rows import ORDERED_BY_DUE, Record
+from duly.model.rows import FINISHED, ORDERED_BY_DUE, Record
 from duly.model.writes import (
     ABSENT,
     ANY,
@@ -102,7 +102,7 @@ class Commit(Struct, gc=False):
             self.sql.run("count_new_jobs")
         values: list[object] = []
         for key, jobs in self.counts.items():
-            if jobs:
+            if jobs or key[2] in FINISHED:  # a trigger must see every finished lane that has changed
                 values += (*key, jobs)
         if values:
             self.sql.run_rows("add_counts", 4, values)

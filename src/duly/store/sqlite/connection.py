@@ -55,7 +55,7 @@ class SqliteConnection(Connection):
                 self._announcer.announce(roster, "work", exchange.wake)
             if exchange.reads:
                 self._sql.execute("BEGIN")
-                reply.reads = answer(self._sql, exchange.reads, reply.now)
+                reply.reads, reply.cut = answer(self._sql, exchange.reads, reply.now, exchange.budget)
                 self._sql.execute("COMMIT")
             return reply
         except BaseException as error:
@@ -95,7 +95,7 @@ class SqliteConnection(Connection):
             commit.finish()
             reply.pruned = prune(commit, exchange.prune)
         if exchange.claim:
-            claim_work(commit, exchange.claim, reply)
+            claim_work(commit, exchange.claim, reply, exchange.budget)
         if exchange.reads and (ids := _watched_ids(exchange)):
             sql.run("watch_jobs", (as_json(ids),))
         commit.finish()

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
+from functools import cached_property
+from operator import add, attrgetter
 from typing import Any, Final
 
 from msgspec.json import Decoder, decode
@@ -22,11 +23,14 @@ from duly.model.reads import (
     SearchState,
     SearchTag,
 )
-from duly.model.rows import ORDERED_BY_DUE, Count, Letter, Record, Row
+from duly.model.rows import ORDERED_BY_DUE, Count, Letter, Message, Record, Row
+from duly.store.contract import BYTES_PER_COUNT
+from duly.store.sqlite.budget import ByteBudget
 from duly.store.sqlite.searches import search
 from duly.store.sqlite.sql import Sql, as_json
 
 PACKABLE: Final = 32 * 1024
+_ALWAYS_PACKABLE: Final = 128
 _PAST_ANY_NAME: Final = "\U0010ffff" * 2
 _JUST_AFTER: Final = "\x01"  # names hold no control characters
 
@@ -34,10 +38,16 @@ _decode_rows = Decoder(list[Row]).decode
 _decode_records = Decoder(list[Record]).decode
 _decode_counts = Decoder(list[Count]).decode
 _decode_letters = Decoder(list[Letter]).decode
+_id_of = attrgetter("id")
 _by_due, _by_rank = attrgetter("due", "id"), attrgetter("rank", "id")
 
 
-def split(sizes: list[int], packed: bytes | None, packable: int = PACKABLE) -> list[bytes]:
+def packable_within(budget: int, blobs: int) -> int:
+    """The size up to which blobs can be fetched along with their rows, before it is known which fit the budget."""
+    return min(max(budget // max(blobs, 1), _ALWAYS_PACKABLE), PACKABLE)
+
+
+def split(sizes: list[int], packed: bytes | None, packable: int) -> list[bytes]:
     """Cut blobs that lie end to end. One that was too large to pack comes back empty."""
     if not packed:
         return [b""] * len(sizes)
@@ -48,20 +58,30 @@ def split(sizes: list[int], packed: bytes | None, packable: int = PACKABLE) -> l
 class FoundJobs:
     """The answer of one `jobs_` statement."""
 
-    def __init__(self, sql: Sql, statement: str, bodies: bool, **parameters: object) -> None:
-        self._sql = sql
-        heads, self._numbers, self._askers, notes_sizes, notes, body_sizes, packed = sql.row(
-            statement, parameters | {"bodies": bodies, "packable": PACKABLE}
+    def __init__(
+        self, sql: Sql, statement: str, bodies: bool, notes: bool = True, packable: int = PACKABLE, **parameters: object
+    ) -> None:
+        self._sql, self._bodies, self._notes, self._packable = sql, bodies, notes, packable
+        heads, self._numbers, self._askers, notes_sizes, packed_notes, body_sizes, packed = sql.row(
+            statement, parameters | {"bodies": bodies, "notes": notes, "packable": packable}
         )
         self.rows = _decode_rows(heads)
         self._notes_sizes: list[int] = decode(notes_sizes)
-        self.body_sizes: list[int] = decode(body_sizes)
-        if notes:
-            for row, blob in zip(self.rows, split(self._notes_sizes, notes), strict=True):
+        self._body_sizes: list[int] = decode(body_sizes)
+        self.size = sum(self._notes_sizes) + sum(self._body_sizes)
+        if packed_notes:
+            for row, blob in zip(self.rows, split(self._notes_sizes, packed_notes, packable), strict=True):
                 row.notes = blob
         if bodies:
-            for row, blob in zip(self.rows, split(self.body_sizes, packed), strict=True):
+            for row, blob in zip(self.rows, split(self._body_sizes, packed, packable), strict=True):
                 row.body = blob
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return dict(zip(map(_id_of, self.rows), map(add, self._notes_sizes, self._body_sizes), strict=True))
+
+    def sizes_of(self, rows: list[Row]) -> list[int]:
+        return [*map(self._sizes.__getitem__, map(_id_of, rows))]
 
     @property
     def numbers(self) -> list[int]:
@@ -81,13 +101,27 @@ class FoundJobs:
     def whole(self, wanted: list[Row] | None = None) -> list[Row]:
         """The rows, or those wanted, with the blobs that were too large to pack."""
         wanted = self.rows if wanted is None else wanted
-        if max(self._notes_sizes + self.body_sizes, default=0) > PACKABLE:
-            ids = {row.id for row in wanted}
-            for row, notes_size, body_size in zip(self.rows, self._notes_sizes, self.body_sizes, strict=True):
-                if notes_size > PACKABLE and row.id in ids:
-                    (row.notes,) = self._sql.row("notes_of", (row.id,))
-                if body_size > PACKABLE and row.id in ids:
-                    (row.body,) = self._sql.row("body_of", (row.id,))
+        if max(self._notes_sizes + self._body_sizes, default=0) <= self._packable:
+            return wanted
+        chosen = set(map(id, wanted))  # two reads may each have a row for the same job
+        unpacked = [
+            (row, notes_size, body_size)
+            for row, notes_size, body_size in zip(self.rows, self._notes_sizes, self._body_sizes, strict=True)
+            if max(notes_size, body_size) > self._packable and id(row) in chosen
+        ]
+        if self._packable < PACKABLE:
+            asked = as_json([row.id for row, _, _ in unpacked])
+            full = {
+                row.id: row for row in FoundJobs(self._sql, "jobs_by_id", self._bodies, self._notes, ids=asked).whole()
+            }
+            for row, _, _ in unpacked:
+                row.notes, row.body = full[row.id].notes, full[row.id].body
+            return wanted
+        for row, notes_size, body_size in unpacked:
+            if notes_size > PACKABLE:
+                (row.notes,) = self._sql.row("notes_of", (row.id,))
+            if body_size > PACKABLE:
+                (row.body,) = self._sql.row("body_of", (row.id,))
         return wanted
 
 
@@ -96,65 +130,124 @@ def jobs_by_id(sql: Sql, ids: list[str], bodies: bool = False) -> list[Row]:
 
 
 def records_by_key(sql: Sql, keys: list[str], now: int) -> list[Record]:
-    return _records(sql, "records_by_key", keys=as_json(keys), now=now)
+    return _filled(sql, _find_records(sql, "records_by_key", PACKABLE, keys=as_json(keys), now=now))
 
 
-def _records(sql: Sql, statement: str, **parameters: object) -> list[Record]:
-    heads, listed, packed = sql.row(statement, parameters | {"packable": PACKABLE})
+def _find_records(
+    sql: Sql, statement: str, packable: int, values: bool = True, **parameters: object
+) -> list[tuple[Record, int]]:
+    """Each record with the size of its value, which it lacks as yet if that is not packable."""
+    heads, listed, packed = sql.row(statement, parameters | {"packable": packable, "values": values})
     records, sizes = _decode_records(heads), decode(listed)
-    for record, size, value in zip(records, sizes, split(sizes, packed), strict=True):
-        record.value = value if size <= PACKABLE else sql.row("value_of", (record.key,))[0]
-    return records
+    for record, value in zip(records, split(sizes, packed, packable), strict=True):
+        record.value = value
+    return list(zip(records, sizes, strict=True))
 
 
-def _letters(sql: Sql, read: Messages) -> list[Letter]:
+def _filled(sql: Sql, found: list[tuple[Record, int]]) -> list[Record]:
+    if small := {record.key: record for record, size in found if not record.value and 0 < size <= PACKABLE}:
+        for record, _ in _find_records(sql, "records_by_key", PACKABLE, keys=as_json(list(small)), now=0):
+            small[record.key].value = record.value
+    for record, size in found:
+        if size > PACKABLE:
+            (record.value,) = sql.row("value_of", (record.key,))
+    return [record for record, _ in found]
+
+
+def _records(sql: Sql, read: RecordsByKey | RecordsByPrefix, now: int, budget: ByteBudget) -> list[Record]:
+    if isinstance(read, RecordsByKey):
+        packable = packable_within(budget.left, len(read.keys))
+        found = _find_records(sql, "records_by_key", packable, read.values, keys=as_json(read.keys), now=now)
+    else:
+        statement, span = "records_by_prefix", _span(read.prefix, read.after)
+        if read.reverse:
+            end = min(read.after or _PAST_ANY_NAME, read.prefix + _PAST_ANY_NAME)
+            statement, span = "records_by_prefix_back", {"first": read.prefix, "end": end}
+        packable = packable_within(budget.left, read.limit)
+        found = _find_records(sql, statement, packable, True, limit=read.limit, now=now, **span)
+        found.sort(key=lambda each: each[0].key, reverse=read.reverse)
+    return _filled(sql, budget.take(found, [size for _, size in found]))
+
+
+def load_bodies(sql: Sql, messages: Sequence[Message | Letter], sizes: list[int]) -> None:
+    (packed,) = sql.row("message_bodies", (as_json([message.id for message in messages]),))
+    for message, body in zip(messages, split(sizes, packed, len(packed or b"")), strict=True):
+        message.body = body
+
+
+def _letters(sql: Sql, read: Messages, budget: ByteBudget) -> list[Letter]:
     key, due, id = read.after or ("", 0, 0)
-    heads, bodies = sql.row("letters", {"key": key, "due": due, "id": id, "limit": read.limit})
-    letters = _decode_letters(heads)
-    for letter, body in zip(letters, decode(bodies), strict=True):
-        letter.body = bytes.fromhex(body)
+    heads, listed = sql.row("letters", {"key": key, "due": due, "id": id, "limit": read.limit})
+    letters = budget.take(_decode_letters(heads), sizes := decode(listed))
+    load_bodies(sql, letters, sizes[: len(letters)])
     return letters
+
+
+def _counts(sql: Sql, read: Counts, budget: ByteBudget) -> list[Count]:
+    asked = dict[str, object](zip(("queue", "task", "state"), read.after or ("", "", ""), strict=True))
+    asked |= {"queues": as_json(read.queues), "limit": budget.left // BYTES_PER_COUNT + 2}
+    counts = _decode_counts(sql.row("counts_of_all" if read.queues is None else "counts_of_some", asked)[0])
+    return budget.take(counts, [BYTES_PER_COUNT] * len(counts))
 
 
 def _span(prefix: str, after: str | None) -> dict[str, str]:
     return {"first": prefix if after is None else max(prefix, after + _JUST_AFTER), "end": prefix + _PAST_ANY_NAME}
 
 
-def answer(sql: Sql, reads: Sequence[Read], now: int) -> list[list[Any]]:
-    """Lanes of one size, and jobs by id, are read together: many keepers ask for them at once."""
+def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[FoundJobs, list[Row]]]:
+    """The rows of each read of jobs, by its index. Like reads share a statement: many keepers ask for them at once."""
+    lanes: dict[tuple[int, bool, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
+    ids: dict[tuple[bool, bool], dict[int, list[str]]] = defaultdict(dict)
+    most = 0
+    for index, read in enumerate(reads):
+        if type(read) is JobsInLane:
+            lanes[read.limit, read.bodies, read.notes][index] = (read.state, read.place, *(read.after or LANE_START))
+            most += read.limit
+        elif type(read) is JobsById:
+            ids[read.bodies, read.notes][index] = read.ids
+            most += len(read.ids)
+    packable = packable_within(budget, 2 * most)
+    results: dict[int, tuple[FoundJobs, list[Row]]] = {}
+    for (limit, bodies, notes), asked in lanes.items():
+        found = FoundJobs(sql, "jobs_in_lanes", bodies, notes, packable, lanes=as_json([*asked.values()]), limit=limit)
+        results |= {index: (found, rows) for index, rows in zip(asked, found.by_lane(len(asked)), strict=True)}
+    for (bodies, notes), wanted in ids.items():
+        every = as_json([id for some in wanted.values() for id in some])
+        found = FoundJobs(sql, "jobs_by_id", bodies, notes, packable, ids=every)
+        jobs = {row.id: row for row in found.rows}
+        for index, some in wanted.items():
+            results[index] = found, [jobs[id] for id in dict.fromkeys(some) if id in jobs]
+    return results
+
+
+def answer(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> tuple[list[list[Any]], int | None]:
+    """The answers, and the index of the read at which the budget ran out."""
     answers: list[list[Any]] = [[] for _ in reads]
-    lanes: dict[tuple[int, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
-    ids: dict[bool, dict[int, list[str]]] = defaultdict(dict)
+    budget, cut = ByteBudget(most_bytes), None
+    jobs, given = _find_jobs(sql, reads, most_bytes), defaultdict[FoundJobs, list[Row]](list)
     for index, read in enumerate(reads):
         match read:
-            case JobsInLane():
-                lanes[read.limit, read.bodies][index] = (read.state, read.place, *(read.after or LANE_START))
-            case JobsById():
-                ids[read.bodies][index] = read.ids
+            case _ if budget.left <= 0:
+                budget.has_cut = True
+            case JobsInLane() | JobsById():
+                found, rows = jobs[index]
+                answers[index] = budget.take(rows, found.sizes_of(rows))
+                given[found] += answers[index]
             case Places(state, prefix, limit, past):
                 answers[index] = decode(sql.row("places", {"state": state, "limit": limit, **_span(prefix, past)})[0])
-            case RecordsByKey(keys):
-                answers[index] = records_by_key(sql, keys, now)
-            case RecordsByPrefix(prefix, limit, after, reverse=True):
-                end = min(after or _PAST_ANY_NAME, prefix + _PAST_ANY_NAME)
-                answers[index] = _records(sql, "records_by_prefix_back", limit=limit, now=now, first=prefix, end=end)
-            case RecordsByPrefix(prefix, limit, after):
-                answers[index] = _records(sql, "records_by_prefix", limit=limit, now=now, **_span(prefix, after))
+            case RecordsByKey() | RecordsByPrefix():
+                answers[index] = _records(sql, read, now, budget)
             case Counts():
-                answers[index] = _decode_counts(sql.row("counts")[0])
+                answers[index] = _counts(sql, read, budget)
             case SearchLane() | SearchState() | SearchTag():
                 answers[index] = search(sql, read)
             case LineSizes(lines, most):
                 answers[index] = decode(sql.row("line_sizes", {"lines": as_json(lines), "most": most})[0])
             case Messages():
-                answers[index] = _letters(sql, read)
-    for (limit, bodies), asked in lanes.items():
-        found = FoundJobs(sql, "jobs_in_lanes", bodies, lanes=as_json(list(asked.values())), limit=limit)
-        found.whole()
-        for index, rows in zip(asked, found.by_lane(len(asked)), strict=True):
-            answers[index] = rows
-    for bodies, wanted in ids.items():
-        jobs = {row.id: row for row in jobs_by_id(sql, [id for some in wanted.values() for id in some], bodies)}
-        for index, some in wanted.items():
-            answers[index] = [jobs[id] for id in dict.fromkeys(some) if id in jobs]
-    return answers
+                answers[index] = _letters(sql, read, budget)
+        if budget.has_cut:
+            cut = index
+            break
+    for found, rows in given.items():
+        found.whole(rows)
+    return answers, cut

@@ -1,14 +1,17 @@
 -- Python lets go of the GIL for each row that it fetches, and may wait long to get it back. So every statement here
 -- answers with one row: JSON for the small fields, and the blobs end to end with a list of their sizes. A blob larger
--- than :packable is left out, and fetched alone.
+-- than :packable is left out, and fetched afterwards if the budget has room for it. `length` does not load a blob, but
+-- with the cast, which is for text that someone has put there by hand, it does.
 
 -- name: pack_jobs
 SELECT
     json_group_array(json_array(id, queue, task, state, place, rank, due, stamp, label, tenant)),
     json_group_array(number),
     json_group_array(asker),
-    json_group_array(length(CAST(notes AS BLOB))),
-    CAST(group_concat(iif(length(CAST(notes AS BLOB)) <= :packable, notes, NULL), '') AS BLOB),
+    json_group_array(iif(:notes, iif(length(notes) > :packable, length(notes), length(CAST(notes AS BLOB))), 0)),
+    CAST(group_concat(
+        iif(:notes AND length(notes) <= :packable AND length(CAST(notes AS BLOB)) <= :packable, notes, NULL), ''
+    ) AS BLOB),
     json_group_array(iif(:bodies, coalesce(
         length(CAST(body AS BLOB)), (SELECT length(body) FROM $ns_bodies WHERE id = found.id), 0
     ), 0)),
@@ -50,18 +53,22 @@ SELECT json_group_array(place) FROM places WHERE place < :end
 -- name: pack_records
 SELECT
     json_group_array(json_array(key, stamp, expires, count)),
-    json_group_array(length(value)),
-    CAST(group_concat(iif(length(value) <= :packable, value, NULL), '') AS BLOB)
+    json_group_array(iif(:values, length(value), 0)),
+    CAST(group_concat(iif(:values AND length(value) <= :packable, value, NULL), '') AS BLOB)
 FROM ($found)
 
 -- name: records_by_key
 SELECT * FROM $ns_records WHERE key IN (SELECT value FROM json_each(:keys)) AND expires > :now
 
 -- name: records_by_prefix
-SELECT * FROM $ns_records WHERE key >= :first AND key < :end AND expires > :now ORDER BY key LIMIT :limit
+SELECT * FROM $ns_records WHERE rowid IN (
+    SELECT rowid FROM $ns_records WHERE key >= :first AND key < :end AND expires > :now ORDER BY key LIMIT :limit
+)
 
 -- name: records_by_prefix_back
-SELECT * FROM $ns_records WHERE key >= :first AND key < :end AND expires > :now ORDER BY key DESC LIMIT :limit
+SELECT * FROM $ns_records WHERE rowid IN (
+    SELECT rowid FROM $ns_records WHERE key >= :first AND key < :end AND expires > :now ORDER BY key DESC LIMIT :limit
+)
 
 -- name: line_sizes
 SELECT json_group_array((
@@ -69,24 +76,37 @@ SELECT json_group_array((
 )) FROM json_each(:lines) AS lines
 
 -- name: letters
-SELECT json_group_array(json_array(kind, key, id, due)), json_group_array(hex(body)) FROM (
+SELECT json_group_array(json_array(kind, key, id, due)), json_group_array(size) FROM (
     SELECT (SELECT kind FROM $ns_inboxes WHERE key = messages.key) AS kind, * FROM (
-        SELECT * FROM $ns_messages WHERE key = :key AND due = :due AND id > :id
+        SELECT key, id, due, length(body) AS size FROM $ns_messages WHERE key = :key AND due = :due AND id > :id
         UNION ALL
-        SELECT * FROM $ns_messages WHERE (key, due) > (:key, :due)
+        SELECT key, id, due, length(body) FROM $ns_messages WHERE (key, due) > (:key, :due)
         ORDER BY key, due, id LIMIT :limit
     ) AS messages
 )
 
+-- name: message_bodies
+SELECT CAST(group_concat(body, '') AS BLOB) FROM json_each(?) AS ids CROSS JOIN $ns_messages ON $ns_messages.id = ids.value
+
 -- name: value_of
 SELECT value FROM $ns_records WHERE key = ?
 
--- name: counts
+-- name: pack_counts
 SELECT json_group_array(json_array(queue, task, state, jobs)) FROM (
-    SELECT queue, task, state, sum(jobs) AS jobs FROM (
-        SELECT queue, task, state, jobs FROM $ns_counts
-        UNION ALL
-        SELECT queue, task, first_state, 1 FROM $ns_jobs WHERE rowid > (SELECT counted FROM $ns_meta)
-    )
-    GROUP BY queue, task, state HAVING sum(jobs) <> 0
+    WITH uncounted AS (SELECT queue, task, first_state FROM $ns_jobs WHERE rowid > (SELECT counted FROM $ns_meta))
+    SELECT queue, task, state, sum(jobs) AS jobs FROM ($found)
+    WHERE (queue, task, state) > (:queue, :task, :state)
+    GROUP BY queue, task, state HAVING sum(jobs) <> 0 ORDER BY queue, task, state LIMIT :limit
 )
+
+-- name: counts_of_all
+SELECT queue, task, state, jobs FROM $ns_counts WHERE queue > ''
+UNION ALL
+SELECT *, 1 FROM uncounted
+
+-- name: counts_of_some
+SELECT queue, task, state, jobs FROM $ns_counts WHERE queue IN (SELECT value FROM json_each(:queues))
+UNION ALL
+SELECT *, 1 FROM uncounted WHERE queue IN (SELECT value FROM json_each(:queues))
+UNION ALL
+SELECT '', task, first_state, 1 FROM uncounted WHERE '' IN (SELECT value FROM json_each(:queues))

@@ -19,7 +19,7 @@ def _statements(namespace: str) -> dict[str, str]:
     for name in ("writes", "claims", "reads", "searches"):
         statements |= load_statements(Path(__file__).with_name(f"{name}.sql"), namespace)
     for name, text in list(statements.items()):
-        if name.startswith(("jobs_", "records_")):
+        if name.startswith(("jobs_", "records_", "counts_")):
             statements[name] = statements[f"pack_{name.partition('_')[0]}"].replace("$found", text)
         elif name.startswith("walk_"):
             for use in ("spots", "last_spot"):

@@ -113,7 +113,8 @@ class SqliteTransaction(Transaction):
         commit = Commit(sql, exchange.stamp, now)
         refusals = commit.apply(exchange.changes, start_over)
         commit.finish()
-        return Reply(now, refusals, answer(sql, exchange.reads, now))
+        reads, cut = answer(sql, exchange.reads, now, exchange.budget)
+        return Reply(now, refusals, reads, cut=cut)
 
     def _check_file(self, sql: Sql) -> None:
         path = os.fsdecode(sql.execute("PRAGMA database_list").fetchall()[0][2])

@@ -66,7 +66,8 @@ class _WriterConnection(SqliteConnection):
             return super()._stored_receipt(exchange)
         reply = Reply(0, msgpack.decode(refusals, type=dict[int, Refusal]))
         if claim := exchange.claim:  # a repeat picks those with the claim's stamp
-            [reply.jobs] = answer(self._sql, [JobsInLane("running", claim.holder, _EVERY_JOB)], 0)
+            running = JobsInLane("running", claim.holder, _EVERY_JOB, notes=False)
+            [reply.jobs], _ = answer(self._sql, [running], 0, exchange.budget)
         return sequence, reply
 
 

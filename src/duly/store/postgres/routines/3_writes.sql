@@ -88,9 +88,9 @@ begin
         select jobs, was, state, queue, task, whole from $ns.groups(groups) g
     ), tallied as (
         insert into $ns.tallies
-        select -jobs, was, queue, task from g where was is distinct from state
+        select -jobs, was, queue, task from g where was is distinct from state or was >= 'done'
         union all
-        select jobs, state, queue, task from g where was <> state
+        select jobs, state, queue, task from g where was <> state or state >= 'done'  -- see `fold_tallies`
     )
     select sum(jobs),
         string_agg(whole, E'\r') filter (where was < 'done' and state < 'done'),

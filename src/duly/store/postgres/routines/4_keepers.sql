@@ -42,8 +42,18 @@ begin
     return true;
 end $$;
 
+-- A keeper's due messages, as many as one inbox holds.
+create or replace function $ns.inbox(keeper text, now bigint, budget bigint)
+returns table (id bigint, due bigint, body bytea) language sql stable as $$
+    select id, due, body from (
+        select *, sum(octet_length(body)) over (rows unbounded preceding) - octet_length(body) as bytes_before
+        from (select id, due, body from $ns.messages where key = keeper and due <= now order by due, id + 0 limit 1000) m
+    ) sized
+    where bytes_before < budget
+$$;
+
 create or replace function $ns.claim_keepers(
-    kinds text[], wanted integer, hold bigint, now bigint, new_stamp bigint, patience text
+    kinds text[], wanted integer, hold bigint, now bigint, new_stamp bigint, patience text, budget bigint
 ) returns setof $ns.reply language plpgsql as $$
 declare
     keys text[];
@@ -57,6 +67,19 @@ begin
         ) k
         order by k.due, k.key limit wanted
     );
+    if cardinality(keys) > 1 then
+        keys := array(
+            select k from (
+                select k, sum(size) over (rows unbounded preceding) - size as bytes_before
+                from unnest(keys) k, lateral (
+                    select coalesce(sum(octet_length(body)), 0)
+                        + coalesce((select octet_length(value) from $ns.records where key = k and expires > now), 0)
+                    from $ns.inbox(k, now, budget)
+                ) sizes (size)
+            ) sized
+            where bytes_before < budget
+        );
+    end if;
     while cardinality(keys) > 0 loop
         begin
             perform set_config('lock_timeout', patience, true);
@@ -89,9 +112,7 @@ begin
     return query
     select k, null, null, null, null, m.id, m.due, null::bigint, null, null, null::bytea, m.body,
         -4, null::integer, null::integer
-    from unnest(keys) k, lateral (
-        select id, due, body from $ns.messages where key = k and due <= now order by due, id + 0 limit 1000
-    ) m;
+    from unnest(keys) k, $ns.inbox(k, now, budget) m;
 end $$;
 
 -- When a keeper of these kinds can next be claimed; null if none has a message.

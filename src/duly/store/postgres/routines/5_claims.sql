@@ -1,5 +1,6 @@
--- Makes due jobs ready, and returns when the next one is due.
-create or replace function $ns.promote(now bigint, new_stamp bigint) returns bigint language plpgsql as $$
+-- Makes due jobs ready. Returns the exchange's summary with their queues, and with when the next job is due.
+create or replace function $ns.promote(summary $ns.reply, now bigint, new_stamp bigint)
+returns $ns.reply language plpgsql as $$
 declare
     earliest bigint;
 begin
@@ -12,21 +13,25 @@ begin
                 order by pos, id collate "POSIX" limit 1000 for update skip locked
             ))
             returning queue, task
+        ), tallied as (
+            insert into $ns.tallies
+            select sign * jobs, state, queue, task
+            from (select count(*) as jobs, queue, task from promoted group by queue, task) groups,
+                (values (-1, 'scheduled'::$ns.state), (1, 'ready')) side (sign, state)
         )
-        insert into $ns.tallies
-        select sign * jobs, state, queue, task
-        from (select count(*) as jobs, queue, task from promoted group by queue, task) groups,
-            (values (-1, 'scheduled'::$ns.state), (1, 'ready')) side (sign, state);
+        select string_agg(distinct queue, E'\t') into summary.queue from promoted;
         select pos into earliest from $ns.jobs where state = 'scheduled' and place = '' and pos >= earliest
         order by pos limit 1;
     end if;
-    return earliest;
+    summary.due := earliest;
+    return summary;
 end $$;
 
 -- The claimed jobs come packed, in one row for each lane, queue and task: a row for each job would be copied three
 -- times on its way out. Then one row (part -9) says how long it took to find the lanes' heads, and whether jobs remain.
-create or replace function $ns.claim_jobs(lanes text, wanted integer, holder text, now bigint, new_stamp bigint)
-returns setof $ns.reply language plpgsql set enable_hashagg = on as $$
+create or replace function $ns.claim_jobs(
+    lanes text, wanted integer, holder text, now bigint, new_stamp bigint, budget bigint
+) returns setof $ns.reply language plpgsql set enable_hashagg = on as $$
 declare
     began timestamptz := clock_timestamp();
     numbers integer[];
@@ -59,7 +64,7 @@ begin
             from unnest(numbers[:wanted], states[:wanted], places[:wanted], heads[:wanted])
                 l (number, state, place, head),
             lateral (
-                select ctid, octet_length(body) as size from $ns.jobs
+                select ctid, octet_length(notes) + octet_length(body) as size from $ns.jobs
                 where state = l.state and place = l.place and pos >= l.head
                 order by pos, id collate "POSIX"
                 limit (wanted - 1) / least(wanted, cardinality(numbers)) + 1 for update skip locked
@@ -68,7 +73,7 @@ begin
             limit wanted
         ), claimed as (
             update $ns.jobs j set state = 'running', place = holder, stamp = new_stamp, seat = picked.seat
-            from picked where j.ctid = picked.address and picked.bytes_before < 33554432
+            from picked where j.ctid = picked.address and picked.bytes_before < budget
             returning j.id, j.queue, j.task, j.rank, j.due, j.label, j.tenant, j.notes, j.body, j.seat,
                 picked.number, picked.state as was
         ), groups as (
@@ -98,3 +103,17 @@ begin
     end if;
     return next summary;
 end $$;
+
+-- The jobs of a claim that is sent again (part -10). Those past the budget have only their ids (part -12).
+create or replace function $ns.claimed_before(holder text, claim_stamp bigint, budget bigint)
+returns setof $ns.reply language sql stable as $$
+    select id, queue, task, state::text, place, rank, due, stamp, label, tenant,
+        case when fits then notes end, case when fits then body end,
+        case when fits then -10 else -12 end, null::integer, null::integer
+    from (
+        select *, coalesce(sum(octet_length(notes) + octet_length(body)) over earlier, 0) < budget as fits
+        from $ns.jobs where state = 'running' and place = holder and stamp = claim_stamp
+        window earlier as (order by seat rows between unbounded preceding and 1 preceding)
+    ) j
+    order by seat
+$$;

@@ -53,21 +53,29 @@ returns setof $ns.all_jobs language sql stable as $$
     )
 $$;
 
+create or replace function $ns.job_read(j $ns.all_jobs, with_notes boolean, with_body boolean, part integer)
+returns setof $ns.reply language sql stable as $$
+    select j.id, j.queue, j.task, j.state::text, j.place, j.rank, j.due, j.stamp, j.label, j.tenant,
+        case when with_notes then j.notes else '' end, case when with_body then j.body end,
+        part, null::integer, null::integer
+$$;
+
 -- `reads` has a list for each kind of read, and each list is answered by one query. `part` is the read's index.
--- Being stable, the function answers them all from one snapshot.
-create or replace function $ns.read(reads jsonb, now bigint) returns setof $ns.reply language plpgsql stable
+-- Large values are not fetched yet: the rows only point at them.
+create or replace function $ns.read_all(reads jsonb, now bigint) returns setof $ns.reply language plpgsql stable
 set enable_sort = off set enable_hashagg = on as $$
 begin
     if reads ? 'by_id' then
         return query
-        select r.* from jsonb_to_recordset(reads -> 'by_id') q (part integer, ids text[], bodies boolean),
+        select r.* from jsonb_to_recordset(reads -> 'by_id') q (part integer, ids text[], bodies boolean, notes boolean),
             lateral (select * from $ns.all_jobs where id = any(q.ids) offset 0) j,
-            $ns.job_reply(j, q.bodies, q.part) r;
+            $ns.job_read(j, q.notes, q.bodies, q.part) r;
     end if;
     if reads ? 'in_lane' then
         return query
-        select r.* from jsonb_to_recordset(reads -> 'in_lane')
-                q (part integer, state $ns.state, place text, most bigint, pos bigint, id text, bodies boolean),
+        select r.* from jsonb_to_recordset(reads -> 'in_lane') q (
+                part integer, state $ns.state, place text, most bigint, pos bigint, id text, bodies boolean, notes boolean
+            ),
             lateral (
                 (
                     select * from $ns.jobs
@@ -81,7 +89,7 @@ begin
                     order by pos, id collate "POSIX" limit q.most
                 )
             ) j,
-            $ns.job_reply(j, q.bodies, q.part) r;
+            $ns.job_read(j, q.notes, q.bodies, q.part) r;
     end if;
     if reads ? 'places' then
         return query
@@ -92,9 +100,9 @@ begin
     end if;
     if reads ? 'by_key' then
         return query
-        select r.* from jsonb_to_recordset(reads -> 'by_key') q (part integer, keys text[]),
+        select r.* from jsonb_to_recordset(reads -> 'by_key') q (part integer, keys text[], "values" boolean),
             lateral (select * from $ns.records where key = any(q.keys) and expires > now offset 0) k,
-            $ns.record_reply(k.key, k.stamp, k.expires, k.count, k.value, q.part) r;
+            $ns.record_reply(k.key, k.stamp, k.expires, k.count, case when q."values" then k.value else '' end, q.part) r;
     end if;
     if reads ? 'by_prefix' then
         return query
@@ -163,9 +171,51 @@ begin
         return query
         select null, t.queue, t.task, t.state::text, null, t.jobs, null::bigint, null::bigint, null, null,
             null::bytea, null::bytea, q.part, null::integer, null::integer
-        from jsonb_to_recordset(reads -> 'counts') q (part integer), (
-            select queue, task, state, sum(jobs)::bigint as jobs from $ns.tallies group by queue, task, state
+        from jsonb_to_recordset(reads -> 'counts') q (part integer, queues text[], after text[]), lateral (
+            select queue, task, state, sum(jobs)::bigint as jobs from (
+                select queue, task, state, jobs from $ns.counts where q.queues is null and queue > ''
+                union all
+                select queue, task, state, jobs from $ns.counts where queue = any(q.queues)
+                union all
+                select queue, task, state, jobs from $ns.tallies
+                where q.queues is null or queue in (select unnest(q.queues))
+                union all
+                select '', task, state, jobs from $ns.tallies where '' = any(q.queues)
+            ) parts
+            group by queue, task, state
         ) t
-        where t.jobs <> 0;
+        where t.jobs <> 0 and (t.queue, t.task, t.state::text collate "C") > (q.after[1], q.after[2], q.after[3])
+        order by t.queue, t.task, t.state::text collate "C";
     end if;
 end $$;
+
+-- The rows that fit the budget, in the order of their reads. If any is left out, a last row (part -11) has the index
+-- of its read. Being stable, the function answers all the reads from one snapshot.
+create or replace function $ns.read(reads jsonb, now bigint, budget bigint)
+returns setof $ns.reply language sql stable as $$
+    with sized as materialized (
+        select r.*, coalesce(sum(
+            coalesce(octet_length(notes), 0) + coalesce(octet_length(body), 0)
+                + case when id is null and task is not null then 64 else 0 end  -- a count
+        ) over earlier, 0) < budget as fits
+        from $ns.read_all(reads, now) with ordinality r
+        window earlier as (order by part, ordinality rows between unbounded preceding and 1 preceding)
+    )
+    select id, queue, task, state, place, rank, due, stamp, label, tenant, notes, body, part, change, write
+    from sized where fits
+    union all (
+        select null, null, null, null, null, part, null, null, null, null, null, null, -11, null, null
+        from sized where not fits limit 1
+    )
+$$;
+
+-- A refused change has written nothing, so those past the budget may be called busy (part -6), and be sent again.
+create or replace function $ns.refusals_within(refusals $ns.reply[], budget bigint)
+returns setof $ns.reply language sql stable as $$
+    select id, queue, task, state, place, rank, due, stamp, label, tenant, case when fits then notes end, body,
+        case when fits then part else -6 end, change, write
+    from (
+        select *, coalesce(sum(octet_length(notes)) over earlier < budget, true) as fits from unnest(refusals)
+        window earlier as (rows between unbounded preceding and 1 preceding)
+    ) r
+$$;

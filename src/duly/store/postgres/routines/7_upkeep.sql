@@ -1,17 +1,22 @@
 create or replace function $ns.prune(most integer, now bigint) returns bigint language plpgsql
 set enable_sort = off set enable_hashagg = on as $$
 declare
-    past_every_name constant text := repeat(E'\xf4\x8f\xbf\xbf', 376);
     jobs_pruned bigint;
     records_pruned bigint;
 begin
     with pruned as (
         delete from $ns.finished where ctid = any(array(
             select old.ctid
-            from unnest('{done, dead, cancelled}'::$ns.state[]) s,
-                lateral (select place from $ns.places(s, '', past_every_name) offset 0) p,
+            from (
+                    select state, place from $ns.prunable where due <= now
+                    union all
+                    select distinct state, queue from $ns.tallies t
+                    where state >= 'done' and jobs > 0 and (
+                        select true from $ns.prunable where state = t.state and place = t.queue and due <= now
+                    ) is null
+                ) p,
                 lateral (
-                    select ctid from $ns.finished where state = s and place = p.place and pos <= now
+                    select ctid from $ns.finished where state = p.state and place = p.place and pos <= now
                     order by pos limit most for update skip locked
                 ) old
             limit most
@@ -43,12 +48,45 @@ exception when insufficient_privilege then
     return false;
 end $$;
 
--- Adds up the tallies, forgets old senders, and answers bells that no worker has. It then rests for fifty times as long
--- as it took, so it stays cheap when an old snapshot keeps these tables from being vacuumed.
+-- Moves tallies into `counts`, and returns how many. Every write to a finished job leaves a tally, so this is also where
+-- `prunable` learns when each finished lane next has a job to prune. One transaction at a time may call it.
+create or replace function $ns.fold_tallies() returns bigint language plpgsql set enable_hashagg = on as $$
+declare
+    folded bigint;
+begin
+    with old as (
+        delete from $ns.tallies where ctid = any(array(select ctid from $ns.tallies limit 30000)) returning *
+    ), sums as materialized (
+        select sum(jobs) as jobs, state, coalesce(queue, '') as queue, task from old
+        group by state, task, rollup (queue)
+    ), added as (
+        insert into $ns.counts as c select *, sha256(convert_to(task, 'UTF8')) from sums where jobs <> 0
+        on conflict (queue, task_digest, state) do update set jobs = c.jobs + excluded.jobs
+    ), lanes as materialized (
+        select state, queue, (select pos from $ns.finished where state = l.state and place = l.queue order by pos limit 1)
+        from (select distinct state, queue from sums where state >= 'done' and queue <> '') l
+    ), emptied as (
+        delete from $ns.prunable where ctid = any(array(
+            select (select ctid from $ns.prunable where state = l.state and place = l.queue) from lanes l
+            where pos is null
+        ))
+    ), scheduled as (
+        insert into $ns.prunable as p select pos, state, queue from lanes where pos is not null
+        on conflict (place, state) do update set due = excluded.due where p.due <> excluded.due
+    )
+    select count(*) into folded from old;
+    delete from $ns.counts where jobs = 0;
+    return folded;
+end $$;
+
+-- Folds the tallies, forgets old senders, and answers bells that no worker has. It then rests for fifty times as long
+-- as it took, so it stays cheap when an old snapshot keeps these tables from being vacuumed. The time that the tallies
+-- themselves needed earns no rest, or they would pile up.
 create or replace function $ns.tidy() returns boolean language plpgsql set enable_hashagg = on as $$
 declare
     began bigint := extract(epoch from clock_timestamp()) * 1000000;
     ended bigint;
+    needed bigint;  -- microseconds
 begin
     -- The upper bound is for a clock that has been set back.
     if (select last_value from $ns.next_tidy) between began and began + 600000000 then
@@ -59,9 +97,7 @@ begin
         return false;
     end if;
 
-    with old as (delete from $ns.tallies returning *)
-    insert into $ns.tallies
-    select sum(jobs), state, queue, task from old group by state, queue, task having sum(jobs) <> 0;
+    needed := 100 * $ns.fold_tallies();
 
     delete from $ns.receipts where ctid = any(array(
         select ctid from $ns.receipts where seen < now() - interval '2 hours' for update skip locked
@@ -70,6 +106,6 @@ begin
     perform $ns.answer_bells(array(select distinct kind from $ns.bells));
 
     ended := extract(epoch from clock_timestamp()) * 1000000;
-    perform setval('$ns.next_tidy', ended + 50 * greatest(0, ended - began));
+    perform setval('$ns.next_tidy', ended + 50 * greatest(0, ended - began - needed));
     return true;
 end $$;

@@ -39,7 +39,7 @@ create or replace function $ns.exchange_anywhere(
     sender_id text, number bigint, new_stamp bigint, clock bigint, patience text,
     inserts text, lowest_id text, moves text, edits text, posts text, acks text, arrival_count integer, blob bytea,
     prune integer, holder text, lanes text, wanted integer, kinds text, keepers integer, hold bigint,
-    reads text, wake text
+    reads text, budget bigint, wake text
 ) returns setof $ns.reply language plpgsql
 set plan_cache_mode = force_generic_plan
 set enable_seqscan = off
@@ -71,18 +71,15 @@ begin
         if earlier.sequence is not null then
             if earlier.sequence = number then
                 return query
-                select * from unnest(earlier.refusals)
+                select * from $ns.refusals_within(earlier.refusals, budget)
                 union all
-                select r.* from (
-                    select * from $ns.jobs where state = 'running' and place = holder and stamp = new_stamp + 1
-                    order by seat
-                ) j, $ns.job_reply(j, true, -10) r;
+                select * from $ns.claimed_before(holder, new_stamp + 1, budget);
             end if;
             summary.part := -2;
             summary.stamp := now;
             summary.due := case when holder is not null then now end;
             return next summary;
-            return query select * from $ns.read(reads::jsonb, now);
+            return query select * from $ns.read(reads::jsonb, now, budget);
             return;
         end if;
     end if;
@@ -144,7 +141,7 @@ begin
         done := set_config('lock_timeout', '2s', true) is null;
         if refused is not null then
             update $ns.receipts set refusals = refused where sender = sender_id and era = number >> 8;
-            return query select * from unnest(refused);
+            return query select * from $ns.refusals_within(refused, case when sender_id is not null then budget end);
         end if;
         if sender_id is null then
             done := $ns.announce(wake, array_to_string(ended, E'\r'));
@@ -156,10 +153,10 @@ begin
             summary.rank := $ns.prune(prune, now);
         end if;
         if holder is not null then
-            summary.due := $ns.promote(now, new_stamp + 1);
+            summary := $ns.promote(summary, now, new_stamp + 1);
         end if;
         if lanes is not null then
-            return query select * from $ns.claim_jobs(lanes, wanted, holder, now, new_stamp + 1);
+            return query select * from $ns.claim_jobs(lanes, wanted, holder, now, new_stamp + 1, budget);
             get diagnostics claim_rows = row_count;
         end if;
         -- With no change and no job claimed, there is nothing that a crash must not undo: a keeper's turn is fenced by
@@ -174,7 +171,7 @@ begin
             begin
                 if next_keeper <= now then
                     return query
-                    select * from $ns.claim_keepers(kind_list, keepers, hold, now, new_stamp + 1, patience);
+                    select * from $ns.claim_keepers(kind_list, keepers, hold, now, new_stamp + 1, patience, budget);
                     next_keeper := $ns.next_keeper(kind_list, now);
                 end if;
                 summary.due := least(summary.due, next_keeper);
@@ -188,7 +185,7 @@ begin
                 if asked ? 'watch' then
                     done := $ns.watch(array(select jsonb_array_elements_text(asked -> 'watch')), patience);
                 end if;
-                return query select * from $ns.read(asked, now);
+                return query select * from $ns.read(asked, now, budget);
             end;
         end if;
         if sender_id is not null and (untidy or prune is not null) then

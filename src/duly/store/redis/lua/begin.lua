@@ -9,6 +9,7 @@ local JOBS = '$ns:jobs'
 local BODIES = '$ns:bodies'
 local LANE = '$ns:lane:'
 local LANES = '$ns:lanes'
+local PRUNABLE = '$ns:prunable'
 local COUNTS = '$ns:counts'
 local TAGS = '$ns:tags'
 local WATCHED = '$ns:watched'
@@ -27,7 +28,7 @@ local ABSENT = '\0\0\0\0\0\0\0\0'
 local call, sub, min, unpack = redis.call, string.sub, math.min, unpack
 local encode, decode = struct.pack, struct.unpack
 
-local sender, sequence, now, prune, wake, job_ids, record_keys, shapes, claim, reads = cmsgpack.unpack(ARGV[1])
+local sender, sequence, now, prune, wake, job_ids, record_keys, shapes, claim, reads, budget = cmsgpack.unpack(ARGV[1])
 local stamp, claim_stamp = decode('c8c8', ARGV[2])
 local job_writes, record_writes, message_writes = ARGV[2], ARGV[3], ARGV[4]
 local FIRST_DATUM = 5 -- from here on, the jobs' notes and bodies
@@ -51,7 +52,7 @@ if not now then
 end
 
 local refused, refusals, pruned, next_due = {}, {}, 0, NEVER
-local claimed, inboxes, answers = false, false, false
+local claimed, inboxes, answers, promoted = false, false, false, false
 
 -- Redis makes a script's functions and tables anew on every run, and a lone enqueue feels each one. So each part of the
 -- script keeps its own inside its `if`, and `{ nil, nil }` is a list with room for one job.

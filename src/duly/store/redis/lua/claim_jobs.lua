@@ -4,7 +4,7 @@ if fresh and claim then
   local holder, limit, lanes, unless = unpack(claim, 1, 4)
 
   local function promote()
-    local ids, rows = pop_due('scheduled:', $promotions_per_claim)
+    local ids, rows = pop_due('scheduled:', $promotions_per_claim, budget)
     local ready, joining = {}, {}
     for i, row in ipairs(rows) do
       if row then
@@ -18,8 +18,10 @@ if fresh and claim then
       end
     end
     write_many('HSET', JOBS, ready)
+    promoted = {}
     for lane, members in pairs(joining) do
       join_lane(lane, members)
+      promoted[#promoted + 1] = sub(lane, 7)
     end
   end
 
@@ -46,27 +48,30 @@ if fresh and claim then
 
   local running = 'running:' .. holder
   local head = claim_stamp .. running
-  local ids, rows, members, written, taken, bytes = {}, {}, {}, {}, 0, 0
+  local ids, rows, members, written, taken, left = {}, {}, {}, {}, 0, budget
 
   local function take(lane, most)
     local heads, head_ids = call('ZRANGE', LANE .. lane, '0', most - 1), {}
     for i = 1, #heads do
       head_ids[i] = sub(heads[i], 9)
     end
-    local found, lane_end, groups, popped = read_many('HMGET', JOBS, head_ids), 9 + #lane, {}, 0
-    while popped < #heads and bytes < $bytes_per_claim do
-      popped = popped + 1
-      local id, row = head_ids[popped], found[popped]
+    local found, lane_end, groups = nil, 9 + #lane, {}
+    local function measure(row)
+      local group, _, size, at = decode('>ssI', row, lane_end + 1)
+      groups[group] = (groups[group] or 0) + 1
+      return #row - at - 15 + size
+    end
+    found, left = read_within(JOBS, head_ids, left, measure)
+    for i = 1, #found do
+      local id, row = head_ids[i], found[i]
       if row then
-        local group, _, size = decode('>ssI', row, lane_end + 1)
-        row, taken, bytes = head .. sub(row, lane_end), taken + 1, bytes + size
-        ids[taken], rows[taken], members[taken] = id, row, heads[popped]
+        row, taken = head .. sub(row, lane_end), taken + 1
+        ids[taken], rows[taken], members[taken] = id, row, heads[i]
         written[2 * taken - 1], written[2 * taken] = id, row
-        groups[group] = (groups[group] or 0) + 1
       end
     end
-    if popped > 0 then
-      call('ZREMRANGEBYRANK', LANE .. lane, '0', popped - 1)
+    if #found > 0 then
+      call('ZREMRANGEBYRANK', LANE .. lane, '0', #found - 1)
     end
     for group, jobs in pairs(groups) do
       count(string.match(lane, '^%a+:') .. group, -jobs)
@@ -84,7 +89,7 @@ if fresh and claim then
     local open = open_lanes()
     local share = math.ceil(limit / min(#open, limit))
     for _, lane in ipairs(open) do
-      local has_room = taken < limit and bytes < $bytes_per_claim
+      local has_room = taken < limit and left > 0
       if has_room then
         take(lane, min(share, limit - taken))
       end

@@ -21,23 +21,29 @@ if fresh and claim and claim[5][1] then
   local due = limit > 0 and longest_waiting() or {}
   if due[1] then
     local instant, held_until = string.format('%d', now), string.format('%d', min(now + hold, NEVER))
-    local keys, holds, postponed = {}, {}, {}
+    local head, left = claim_stamp .. encode('>i8', NEVER), budget
+    local keepers, holds, postponed, records, found = {}, {}, {}, {}, {}
     for i = 1, min(limit, #due) do
-      local key, scored = due[i].key, list_under(postponed, due[i].kind)
+      local kind, key = due[i].kind, due[i].key
+      local scored = list_under(postponed, kind)
       local n = #scored
-      keys[i], holds[2 * i - 1], holds[2 * i], scored[n + 1], scored[n + 2] = key, key, held_until, held_until, key
-    end
+      holds[2 * i - 1], holds[2 * i], scored[n + 1], scored[n + 2] = key, held_until, held_until, key
 
-    local head, records, found, keepers, fields = claim_stamp .. encode('>i8', NEVER), {}, {}, {}, {}
-    for i, stored in ipairs(read_many('HMGET', RECORDS, keys)) do
-      local key, old = keys[i], unless_expired(stored)
-      local messages =
-        call('ZRANGE', INBOX .. key, '-inf', instant, 'BYSCORE', 'LIMIT', '0', '$messages_per_inbox', 'WITHSCORES')
+      found[key] = call('HGET', RECORDS, key)
+      local old = unless_expired(found[key])
+      records[key] = head .. (old and sub(old, 17) or '\0\0\0\0\0\0\0\0')
+
+      local messages, fields =
+        call('ZRANGE', INBOX .. key, '-inf', instant, 'BYSCORE', 'LIMIT', '0', '$messages_per_inbox', 'WITHSCORES'), {}
       for m = 1, #messages, 2 do
         fields[#fields + 1], messages[m + 1] = messages[m] .. key, tonumber(messages[m + 1])
       end
-      records[key], found[key] = head .. (old and sub(old, 17) or '\0\0\0\0\0\0\0\0'), stored
-      keepers[i] = { due[i].kind, key, records[key], messages }
+      local bodies, unspent = read_within(MESSAGES, fields, budget, string.len)
+      keepers[i] = { kind, key, records[key], messages, bodies }
+      left = left - (#records[key] - 24) - (budget - unspent)
+      if left <= 0 then
+        break
+      end
     end
 
     save_records(records, found)
@@ -45,7 +51,7 @@ if fresh and claim and claim[5][1] then
     for kind, scored in pairs(postponed) do
       write_many('ZADD', KEEPERS .. kind, scored)
     end
-    inboxes = { keepers, read_many('HMGET', MESSAGES, fields) }
+    inboxes = keepers
   end
 
   for _, kind in ipairs(kinds) do

@@ -1,12 +1,6 @@
--- Saves the counts and the receipt, or answers a resend from its receipt.
+-- Saves the receipt, or answers a resend from its receipt.
 --
 -- A receipt:    sequence(8) time(8), then in MessagePack the number pruned, the claimed ids and the refusals.
-
-for field, jobs in next, count_changes do
-  if jobs ~= 0 and call('HINCRBY', COUNTS, field, jobs) == 0 then
-    call('HDEL', COUNTS, field)
-  end
-end
 
 if fresh then
   local outcome = (pruned > 0 or claimed or refusals[1]) and cmsgpack.pack(pruned, claimed and claimed[1], refusals)
@@ -46,16 +40,17 @@ elseif sequence == last_sequence then
   if #receipt > 16 then
     pruned, claimed_ids, refusals = cmsgpack.unpack(sub(receipt, 17))
   end
-  if claimed_ids then
+  if claimed_ids and claim then
     local all, ids, rows = {}, {}, {}
     for id in string.gmatch(claimed_ids, '[^ ]+') do
       all[#all + 1] = id
     end
-    for i, row in ipairs(read_many('HMGET', JOBS, all)) do
+    local found = read_within(JOBS, all, budget, job_size)
+    for i, row in ipairs(found) do
       if row and sub(row, 1, 8) == claim_stamp then
         ids[#ids + 1], rows[#rows + 1] = all[i], row
       end
     end
-    claimed = { table.concat(ids, ' '), rows, read_many('HMGET', BODIES, ids) }
+    claimed = { table.concat(ids, ' '), rows, read_many('HMGET', BODIES, ids), table.concat(all, ' ', #found + 1) }
   end
 end

@@ -7,7 +7,7 @@ if fresh and job_ids then
     local row, at = old_rows[i], 17 + (i - 1) * $job_write_size
     if (row and sub(row, 1, 8) or ABSENT) ~= sub(job_writes, at, at + 7) then
       local write, change = decode('>II', job_writes, at + 8)
-      refused[change], refusals[#refusals + 1] = true, { change, write, row, false }
+      refused[change], refusals[#refusals + 1] = true, { change, write, job_ids[i], row, false }
     end
   end
 end
@@ -42,7 +42,7 @@ if fresh and record_keys then
       passes = guard == (record and sub(record, 1, 8) or ABSENT) or guard == ANY
     end
     if not passes then
-      refused[change], refusals[#refusals + 1] = true, { change, write, false, record }
+      refused[change], refusals[#refusals + 1] = true, { change, write, record_keys[i], false, record }
     end
   end
 end

@@ -3,9 +3,24 @@
 --
 -- A lane's members are order(8) .. id, all with one score, so they sort by their bytes. A running lane is a plain set:
 -- each job passes through one, and a small sorted set costs microseconds a member. LANES names those that have jobs.
+-- PRUNABLE names the finished ones, each scored by an instant no later than its earliest `due`.
 
 local function is_running(lane)
   return sub(lane, 1, 8) == 'running:'
+end
+
+local function is_finished(lane)
+  local initial = sub(lane, 1, 1)
+  return initial == 'd' or initial == 'c' -- done, dead or cancelled
+end
+
+local function schedule_pruning(lane)
+  local first = call('ZRANGE', LANE .. lane, '0', '0')[1]
+  if first then
+    call('ZADD', PRUNABLE, (decode('>i8', first)), lane)
+  else
+    call('ZREM', PRUNABLE, lane)
+  end
 end
 
 local function join_lane(lane, members)
@@ -17,6 +32,9 @@ local function join_lane(lane, members)
       scored[2 * i - 1], scored[2 * i] = '0', members[i]
     end
     write_many('ZADD', LANE .. lane, scored)
+    if is_finished(lane) then
+      schedule_pruning(lane)
+    end
   end
   call('ZADD', LANES, 'NX', '0', lane)
 end
@@ -25,6 +43,9 @@ local function unlist_if_empty(lane)
   local empty = call('EXISTS', LANE .. lane) == 0
   if empty then
     call('ZREM', LANES, lane)
+    if is_finished(lane) then
+      call('ZREM', PRUNABLE, lane)
+    end
   end
   return empty
 end

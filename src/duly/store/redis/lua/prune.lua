@@ -2,41 +2,54 @@
 
 local pop_due
 if prune > 0 or claim then
-  -- Takes up to `limit` due jobs out of a lane that is ordered by `due`. Returns their ids and rows.
-  function pop_due(lane, limit)
-    local ids = call('ZRANGE', LANE .. lane, '-', '(' .. encode('>i8', now + 1), 'BYLEX', 'LIMIT', '0', limit)
+  -- Takes up to `limit` due jobs out of a lane that is ordered by `due`. Their rows are loaded whole, so it stops once
+  -- they have spent `left` bytes. Returns the ids, the rows and what is left.
+  function pop_due(lane, limit, left)
+    local ids, rows = call('ZRANGE', LANE .. lane, '-', '(' .. encode('>i8', now + 1), 'BYLEX', 'LIMIT', '0', limit)
+    for i = 1, #ids do
+      ids[i] = sub(ids[i], 9)
+    end
+    rows, left = read_within(JOBS, ids, left, string.len)
+    for i = #ids, #rows + 1, -1 do
+      ids[i] = nil
+    end
     if ids[1] then
       call('ZREMRANGEBYRANK', LANE .. lane, '0', #ids - 1)
       unlist_if_empty(lane)
-      for i = 1, #ids do
-        ids[i] = sub(ids[i], 9)
-      end
     end
-    return ids, read_many('HMGET', JOBS, ids)
+    return ids, rows, left
+  end
+end
+
+-- Format 1 had no PRUNABLE.
+if fresh and format == '1' then
+  for _, lane in ipairs(call('ZRANGE', LANES, '[c', '(e', 'BYLEX')) do
+    schedule_pruning(lane)
   end
 end
 
 if fresh and prune > 0 then
-  local untagged = {}
-  for _, state in ipairs({ 'done', 'cancelled', 'dead' }) do
-    for _, lane in ipairs(call('ZRANGE', LANES, '[' .. state .. ':', '(' .. state .. ';', 'BYLEX')) do
-      if pruned == prune then
-        break
-      end
-      local ids, rows = pop_due(lane, prune - pruned)
-      for i, row in ipairs(rows) do
-        if row then
-          local group, tags = decode('ss', row, 10 + #lane)
-          count(state .. ':' .. group, -1)
-          if tags ~= '\31' then
-            add_tag_members(untagged, tags, ids[i])
-          end
+  local untagged, left = {}, 16 * budget -- these rows do not travel
+  while pruned < prune and left > 0 do
+    local lane = call('ZRANGE', PRUNABLE, '-inf', now, 'BYSCORE', 'LIMIT', '0', '1')[1]
+    if not lane then
+      break
+    end
+    local ids, rows
+    ids, rows, left = pop_due(lane, prune - pruned, left)
+    schedule_pruning(lane)
+    for i, row in ipairs(rows) do
+      if row then
+        local group, tags = decode('ss', row, 10 + #lane)
+        count(string.match(lane, '^%a+:') .. group, -1)
+        if tags ~= '\31' then
+          add_tag_members(untagged, tags, ids[i])
         end
       end
-      write_many('HDEL', JOBS, ids)
-      write_many('HDEL', BODIES, ids)
-      pruned = pruned + #ids
     end
+    write_many('HDEL', JOBS, ids)
+    write_many('HDEL', BODIES, ids)
+    pruned = pruned + #ids
   end
   write_many('ZREM', TAGS, untagged)
 
