@@ -12,8 +12,7 @@ import duly
 
 def add(a: int, b: int) -> int: ...
 def unresolved(x: "Missing"): ...  # noqa: F821
-def prose(x: "the user's id"): ...  # noqa: F722
-def either(x: str | Path): ...
+def untyped(x: 5): ...
 
 
 def generator():
@@ -59,9 +58,8 @@ MISTAKES = [
     (lambda app, task: app.task("mail.send"), "takes its options by name"),
     (lambda app, task: app.task(lambda: None), "has no name of its own"),
     (lambda app, task: app.task(generator), "a generator cannot be a task"),
-    (lambda app, task: app.task(unresolved).enqueue(1), "outside `if TYPE_CHECKING`"),
-    (lambda app, task: app.task(prose).enqueue(1), "`x` cannot be stored by its annotation"),
-    (lambda app, task: app.task(either).enqueue("a"), "Choose one of those types"),
+    (lambda app, task: app.task(unresolved).enqueue(duly.Rate(1, per=1)), "outside `if TYPE_CHECKING`"),
+    (lambda app, task: app.task(untyped).enqueue(1), "`x` cannot be stored by its annotation"),
     (lambda app, task: duly.Retry(jitter=2), "jitter must be a number from 0 to 1"),
     (lambda app, task: duly.Retry(on=OSError()), "must be an exception class"),
     (lambda app, task: duly.Retry(delay=5), "For a fixed pause, set base = cap."),
@@ -77,7 +75,7 @@ MISTAKES = [
     (using(queue=None), "queue must be a string; got None."),
     *((using(label=bad), "label must be 1 to 255 bytes") for bad in ("", "secret\0", "secret\ud800", "é" * 128)),
     (using(meta=["secret"]), "meta must be a dict"),
-    (using(meta={"secret": NOON}), "meta cannot be stored"),
+    (using(meta={"secret": object()}), "meta cannot be stored"),
     (using(meta={"secret": "x" * 70_000}), "over its limit of 64 KiB"),
     (lambda app, task: task.enqueue(1), "cannot enqueue add: missing `b`. It takes (a, b)."),
     (lambda app, task: task.enqueue(1, 2, "secret"), "too many positional arguments. It takes (a, b)."),
@@ -91,7 +89,7 @@ MISTAKES = [
     (lambda app, task: app.send("add", [1, 2]), "must be a dict by parameter name"),
     (lambda app, task: app.send("add", {"a": 1, "b": "secret"}), "`b` does not fit its annotation"),
     (lambda app, task: app.send("add", a=1, b=2), "app.send has no option 'a'"),
-    (lambda app, task: app.send("other", {"at": NOON}), "Use strings, numbers, lists and dicts"),
+    (lambda app, task: app.send("other", {"rate": duly.Rate(1, per=1)}), "Pass its fields or its value"),
     (lambda app, task: app.get(17), "a job's id is a string, such as handle.id; got an int."),
     (lambda app, task: app.handle("0" * 24).result("5s"), "timeout must be a number of seconds"),
     (lambda app, task: app.jobs(state="failed"), "state must be one of 'scheduled', 'held', 'ready'"),

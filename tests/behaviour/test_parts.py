@@ -1,5 +1,3 @@
-from uuid import uuid4
-
 import pytest
 
 import duly
@@ -64,7 +62,7 @@ def test_a_job_that_snoozes_goes_behind_those_that_are_waiting(app, jobs):
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        (lambda job: job.save({"id": uuid4()}), "Use strings, numbers, lists and dicts with string keys"),
+        (lambda job: job.save({"id": object()}), "an object cannot be stored as JSON"),
         (lambda job: job.progress(40), "progress must be a number from 0 to 1; got 40"),
         (lambda job: duly.Snooze(-1), "Snooze's delay must be from 0"),
     ],

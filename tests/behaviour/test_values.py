@@ -2,7 +2,7 @@ import enum
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
@@ -20,6 +20,7 @@ from support.rows import damage
 
 ID = UUID(int=7)
 BARE = object()
+BERLIN = datetime(2030, 7, 2, tzinfo=ZoneInfo("Europe/Berlin"))
 
 
 class Colour(enum.Enum):
@@ -62,8 +63,14 @@ class Customer(pydantic.BaseModel):
     scores: dict[str, int] = {}
 
 
-class Login(pydantic.BaseModel):
-    password: pydantic.SecretStr
+class MultiValueDict(dict):
+    def items(self):
+        return [(key, values[-1]) for key, values in super().items()]
+
+
+class Summer(tzinfo):
+    def utcoffset(self, moment):
+        return moment and timedelta(hours=3 < moment.month < 11)
 
 
 class Point(NamedTuple):
@@ -86,8 +93,8 @@ def echo_task(app, annotation, seen=None, name="echo"):
     return app.task(echo, name=name)
 
 
-def nested(depth):
-    value = []
+def nested(depth, innermost=()):
+    value = [innermost] if innermost else []
     for _ in range(depth - 1):
         value = [value]
     return value
@@ -97,7 +104,7 @@ INTACT = [
     *((BARE, value) for value in (None, True, 2**80, 0.1, "", "a\0b \U0001f600", [1, {"a": [None, "[" * 300]}])),
     (datetime, datetime(2030, 1, 2, 3, 4, 5, 6)),
     (datetime, datetime(2030, 1, 2, tzinfo=UTC)),
-    (datetime, datetime(2030, 7, 2, tzinfo=ZoneInfo("Europe/Berlin"))),
+    (datetime, BERLIN),
     (date, date(2030, 1, 2)),
     (time, time(3, 4)),
     (timedelta, timedelta(days=-1, microseconds=3)),
@@ -118,6 +125,7 @@ INTACT = [
     (Customer, Customer(id=ID, fullName="Ada")),
     (list[Customer] | None, [Customer(id=ID)]),
     (BARE, nested(99)),
+    (BARE, nested(98, innermost=(ID,))),
 ]
 
 
@@ -163,22 +171,21 @@ def loop():
 
 
 REFUSED = [
-    (BARE, ID, "`x` is a UUID but has no annotation, so it would arrive as a string. Annotate it, as in `x: UUID`."),
-    (BARE, datetime(2030, 1, 2), "as in `x: datetime`"),
-    (BARE, Decimal(1), "as in `x: Decimal`"),
-    (BARE, b"secret", "as in `x: bytes`"),
-    (BARE, (1, 2), "as in `x: tuple`"),
-    (BARE, {1}, "as in `x: set`"),
-    (BARE, Level.HIGH, "would arrive as an int"),
-    (BARE, Path("secret"), "would arrive as a string"),
-    (BARE, Line(1.0), "would arrive as a dict"),
-    (BARE, {1: "secret"}, "as in `x: dict[int, ...]`"),
-    (BARE, {1: 1, "1": 2}, "has a key of type int"),
-    (BARE, {(1, 2): 1}, "a tuple cannot be a key"),
-    (BARE, {"secret": [ID]}, "Annotate `x` in full, with UUID for that part."),
-    (set, {Level.HIGH}, "would arrive as an int"),
-    (Line, Line(1.0, extra={"secret": ID}), "`x.extra[...]` is a UUID but has no annotation"),
-    (Line, GiftLine(1.0, note="secret"), "`x` is a GiftLine, but its annotation would make it a Line."),
+    (
+        BARE,
+        Line(1.0),
+        "`x` is a Line but has no annotation, so it would arrive as a dict. Annotate it, as in `x: Line`.",
+    ),
+    (BARE, Colour.RED, "would arrive as a string"),
+    (BARE, {1: 1, "1": 2}, "two keys that JSON writes alike"),
+    (BARE, {"secret": [Line(1.0)]}, "Annotate `x` in full, with Line for that part."),
+    (BARE, MultiValueDict(secret=[1, 2]), "holds more than a dict would"),
+    (set, {Colour.RED}, "would arrive as a string"),
+    (Line, Line(1.0, extra={"secret": Line(1.0)}), "`x.extra[...]` is a Line but has no annotation"),
+    (Line, {"price": 1.0}, "`x` is a dict, but its annotation would make it a Line."),
+    (datetime, datetime(2030, 1, 2, tzinfo=Summer()), "has no IANA key. Use zoneinfo.ZoneInfo(key)"),
+    (Annotated[list[datetime], msgspec.Meta(max_length=1)], [BERLIN, BERLIN], "length <= 1"),
+    (Line | Customer, "secret", "does not fit its annotation"),
     (Entry, {"day": date(2030, 1, 2), "secret": 1}, "has a key that its annotation does not allow"),
     (str, ID, "would make it a string"),
     (float, 2**60 + 1, "would make it a float"),
@@ -188,7 +195,6 @@ REFUSED = [
     (Literal["a"], "secret", "does not fit its annotation"),
     (Annotated[int, msgspec.Meta(ge=1)], 0, ">= 1"),
     (Customer, {"id": ID, "scores": {"secret": "secret"}}, "Invalid Customer: field `scores.*`"),
-    (Login, Login(password="secret"), "`x.password`, a SecretStr, would arrive with another value"),
     (Picky, made_invalid(), "raised KeyError"),
     (Iterable[int], [1], "such as list"),
     *((kind, value, "NaN or infinite") for kind in (BARE, float, float | None) for value in (math.nan, -math.inf)),
@@ -228,8 +234,8 @@ def test_the_limit_is_exact_and_can_be_set():
         echo.bind("x" * 93)
 
 
-def test_a_result_that_cannot_be_stored_makes_the_job_dead_at_once(url, namespace):
-    results = [object(), ID, math.nan, nested(101), "x" * 2000]
+def test_a_result_that_cannot_be_stored_leaves_the_job_done(url, namespace):
+    results = [object(), Line(1.0), math.nan, nested(101), "x" * 2000]
     with duly.App(url, namespace=namespace, max_size=1000) as app, app.testing(url) as jobs:
 
         @app.task
@@ -307,8 +313,8 @@ def test_an_attrs_class_is_compared_by_its_fields_and_not_by_its_own_equality(ap
     handle = unpack.enqueue(Parcel([1, 2]))
     jobs.drain()
     assert handle.result(0) == [1, 2]
-    with pytest.raises(duly.InvalidValue, match=r"`parcel\.contents` is a tuple"):
-        unpack.enqueue(Parcel((1, 2)))
+    with pytest.raises(duly.InvalidValue, match=r"`parcel\.contents` is a Line"):
+        unpack.enqueue(Parcel(Line(1.0)))
 
 
 @pytest.mark.stores("sqlite")

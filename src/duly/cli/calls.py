@@ -1,13 +1,16 @@
 """Turns what `duly enqueue` is given into calls, each of them checked."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from sys import maxsize
 from typing import IO, Any
 
 from duly.cli.output import progress, suggestion
+from duly.client import codec
 from duly.client.call import Call
 from duly.client.checks import kind_of
 from duly.client.core import Core
-from duly.client.described import as_stored, call_described, fits
+from duly.client.described import call_described
 from duly.client.jsonfile import parse_value, read_values
 from duly.model.errors import InvalidOption, InvalidValue
 
@@ -93,9 +96,12 @@ class Calls:
         if definition and definition.version == self._options.get("version", definition.version):
             if (shape := definition.signature.shape_of(name)) is None:
                 return text  # it is refused for its name
-            fitting = [each for each in (text, value) if fits(shape, each)]
-            if len(fitting) < 2 or shape.decode(as_stored(text)) == shape.decode(as_stored(value)):
-                return fitting[0] if fitting else value
+            fitting = []
+            for each in (text, value):
+                with suppress(*codec.DECODE_ERRORS):
+                    fitting.append((each, shape.decode(codec.encode(each, maxsize))))
+            if len(fitting) < 2 or fitting[0][1] == fitting[1][1]:
+                return fitting[0][0] if fitting else value
         raise InvalidValue(
             f"`{name}` could be meant as text or as {kind_of(value)}, and no annotation settles it. Write {name}:=... "
             f"for {kind_of(value)}, or {name}:='\"...\"' for text."

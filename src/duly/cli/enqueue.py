@@ -1,5 +1,6 @@
 """`duly enqueue`."""
 
+import re
 import sys
 from typing import IO, TYPE_CHECKING, Any, Final
 
@@ -7,7 +8,7 @@ import click
 
 from duly.cli.exits import NOT_DONE, CommandError, noting_how_far
 from duly.cli.inputs import ENCODING
-from duly.cli.output import json_option, print_json, remark
+from duly.cli.output import as_json_text, json_option, print_json, remark
 from duly.cli.target import AppCommand, require_store
 from duly.model.wording import counted
 
@@ -34,7 +35,7 @@ _CALLS_AT_ONCE: Final = 1000
 @click.option("--label", metavar="NAME", help="To find the job by.")
 @click.option("--tenant", metavar="NAME", help="Whose job it is.")
 @click.option("--key", help="Make no new job while one with this key is unfinished.")
-@click.option("--version", type=int, help="Of the task.  [default: the app's, or 1]")
+@click.option("--version", type=int, help="Of the task.  Needed once the app has it past 1.  [default: 1]")
 @click.option("--dry-run", is_flag=True, help="Store nothing, and print the jobs as JSON Lines.")
 @json_option
 def enqueue(
@@ -102,9 +103,13 @@ def _store(app: "App", calls: "list[Call[Any]]") -> "list[Handle[Any]]":
 
 
 def _describe(calls: "list[Call[Any]]") -> None:
-    from msgspec import json
+    import msgspec
+
+    from duly.client import codec
 
     for call in calls:
         options = call.options
         where = {"version": options.version, "queue": options.queue, "priority": options.priority}
-        print_json({"task": call.task, "arguments": json.decode(call.body)} | where)
+        job = {"task": call.task, "arguments": codec.shown_json(call.body)} | where
+        line = msgspec.json.format(msgspec.json.encode(job), indent=0).decode()  # `print_json` would round numbers
+        click.echo(re.sub(r"[^\x00-\x7e]+", lambda found: as_json_text(found[0])[1:-1], line))

@@ -49,6 +49,14 @@ def wrapping_of(function: Callable[..., Any]) -> Wrapping:
     return _wrapping_of(getattr(function, _STANDS_FOR, function))
 
 
+def takes_keywords(function: Callable[..., Any]) -> bool:
+    """False for a wrapper that takes only `*args`."""
+    function = getattr(function, _STANDS_FOR, function)
+    if _wrapping_of(function) is not Wrapping.OPAQUE or not inspect.isfunction(function):
+        return True
+    return bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS)
+
+
 def _wrapping_of(function: Any) -> Wrapping:
     if isinstance(function, partial) and not hasattr(function, "__wrapped__"):
         return _wrapping_of(function.func)

@@ -1,20 +1,33 @@
 """The fields of a record, whichever library its class was made with."""
 
 import dataclasses
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
 
 
-def fields_of(value: Any) -> list[str] | None:
-    """None if it is no record."""
-    kind = type(value)
-    if isinstance(value, Struct):
-        return list(value.__struct_fields__)
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind)]
-    if hasattr(kind, "model_fields"):
-        return [*kind.model_fields, *(value.model_extra or ())]
-    if hasattr(kind, "__attrs_attrs__"):
-        return [field.name for field in kind.__attrs_attrs__]
+@cache
+def field_names(cls: type) -> tuple[str, ...] | None:
+    """None if it is no class of records."""
+    if issubclass(cls, Struct):
+        return cls.__struct_fields__
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    if is_model(cls):
+        return tuple(cls.model_fields)  # type: ignore[attr-defined]
+    if hasattr(cls, "__attrs_attrs__"):
+        return tuple(field.name for field in cls.__attrs_attrs__)
     return None
+
+
+def fields_of(value: Any) -> list[str] | None:
+    """None if it is no record. A pydantic model's extra fields count."""
+    cls: type = type(value)
+    if (names := field_names(cls)) is None:
+        return None
+    return [*names, *(value.model_extra or ())] if is_model(cls) else list(names)
+
+
+def is_model(cls: type) -> bool:
+    return hasattr(cls, "model_validate_json")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Set
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from functools import cache
 from inspect import Parameter
 from sys import maxsize
@@ -12,6 +13,7 @@ from msgspec import json
 
 from duly.client import codec
 from duly.client.fields import fields_of
+from duly.client.values.subclasses import as_base
 
 if TYPE_CHECKING:
     from hashlib import blake2b
@@ -23,7 +25,7 @@ _SCALARS: Final = frozenset({str, int, bool, type(None)})
 _NO_DEFAULT: Final = Parameter.empty
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND: Final = timedelta(microseconds=1)
-_encode: Final = json.Encoder().encode
+_encode: Final = json.Encoder(enc_hook=str.__str__).encode  # a flat signature may load a `Markup`
 
 
 def digest(*parts: object) -> str:
@@ -80,7 +82,9 @@ def canonical(value: Any, pick: FieldPicker | None = None) -> object:
         return {"time": canonical(datetime.combine(_EPOCH, value))}
     if (fields := fields_of(value)) is not None:
         fields = sorted(pick(value, fields) if pick else fields)
-        return {type(value).__name__: [(field, canonical(getattr(value, field), pick)) for field in fields]}
+        return {type(value).__name__: [(field, canonical(getattr(value, field, None), pick)) for field in fields]}
+    if not isinstance(value, Enum) and type(base := as_base(value)) is not type(value):
+        return canonical(base)
     return json.decode(codec.encode(value, maxsize))
 
 

@@ -2,11 +2,11 @@
 
 import io
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import IO, Any, Final
 
+from duly.client.values.text import parse_float
 from duly.model.errors import InvalidValue
 
 _GAP: Final = re.compile("[ \t\r\n\ufeff]*")  # files that were joined have a byte-order mark between them
@@ -103,10 +103,4 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _finite(written: str) -> float:
-    if not math.isfinite(number := float(written)):
-        raise InvalidValue("a number is NaN, infinite or too large, which JSON cannot hold. Write null or a string.")
-    return number
-
-
-_DECODER: Final = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+_DECODER: Final = json.JSONDecoder(object_pairs_hook=_object, parse_float=parse_float, parse_constant=parse_float)

@@ -65,7 +65,7 @@ class Producer(Generic[P, R]):
         return handle_of(self._core, clean_id(id), self._definition)
 
     def migrate(self, *, from_version: int, fused: bool = False) -> Callable[[M], M]:
-        """Declare the step that takes stored arguments from this version to the next, as a dict of plain data.
+        """Declare the step that takes stored arguments from this version to the next, as a dict by name.
 
         A batch task's steps take one member's arguments; with `fused`, those of a job that its `fuse=` has made.
         """

@@ -1,13 +1,15 @@
 """A batch task's steps are written for one member, but a deploy can also find jobs that are fused already."""
 
+from collections.abc import Iterator
 from sys import maxsize
-from typing import Any
 
-from msgspec import json
+from msgspec import Raw, json
 
 from duly.client import codec
 from duly.client.current import current_job
 from duly.client.definition import Definition
+from duly.client.values.containers import read_object
+from duly.client.values.hints import NO_HINT, Hint, unpack
 from duly.features.fusion.batching import Batching
 from duly.features.fusion.members import FUSED, OPTION
 from duly.features.versions.chain import upgrade
@@ -30,9 +32,7 @@ def upgrade_fused(batching: Batching, body: bytes, version: int) -> bytes:
             f"version {version} has merged its members, so they cannot be migrated one by one. Add a step with "
             f"@task.migrate(from_version={version}, fused=True), then retry the job."
         )
-    *key, (name, items) = json.decode(body, type=dict[str, Any]).items()
-    shared = {} if batching.by else dict(key)
-    bodies = (codec.encode(shared | {name: item}, maxsize) for item in items)
+    bodies = _members_of(body, with_key=not batching.by)
     upgraded = (upgrade(definition, definition.migrations, member, version) for member in bodies)
     members = [batching.read(member, definition.version) for member in upgraded]
     if any(key != members[0][0] for key, _ in members):
@@ -41,3 +41,14 @@ def upgrade_fused(batching: Batching, body: bytes, version: int) -> bytes:
             f"@task.migrate(from_version={version}, fused=True), then retry it."
         )
     return batching.fused(members[0][0], [item for _, item in members])
+
+
+def _members_of(body: bytes, with_key: bool) -> Iterator[bytes]:
+    """The body of each member of a fused job, whose last argument holds their items."""
+    text, hint = unpack(body)
+    *key, (name, items) = read_object(text).items()
+    shared = dict(key) if with_key else {}
+    for index, item in enumerate(json.decode(items, type=list[Raw])):
+        hints = {each: hint.part(each) for each in shared} | {name: hint.part(name).part(index)}
+        parts = {each: part for each, part in hints.items() if part is not NO_HINT}
+        yield codec.store(shared | {name: item}, Hint(parts=parts), maxsize)

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from itertools import islice
 from sys import maxsize
-from typing import Any
 
 from msgspec import json
 
 from duly.client import checks, codec
 from duly.client.core import Core
 from duly.client.definition import Definition, Migration
-from duly.client.difference import NOT_FINITE, holds_non_finite
 from duly.client.errors import locate
 from duly.client.events import log
+from duly.client.values.containers import read_object
+from duly.client.values.hints import NO_HINT, Hint, unpack
+from duly.client.values.migration import as_if_annotated, carry_hints, has_types
+from duly.client.values.text import parse, to_text
+from duly.client.values.unannotated import OwnClass
 from duly.features.fusion.members import OPTION as BATCH
 from duly.model.errors import InvalidOption, InvalidValue
 
@@ -45,22 +48,32 @@ def upgrade(definition: Definition, steps: Mapping[int, Migration], body: bytes,
                 f"they are of version {version}, and there is no step from version {start}. Add one with "
                 f"@task.migrate(from_version={start}), then retry the job."
             )
-        body = _apply(steps[start], start, json.decode(body, type=dict[str, Any]))
+        body = _apply(definition, steps[start], start, body)
     return body
 
 
-def _apply(step: Migration, version: int, arguments: dict[str, Any]) -> bytes:
+def _apply(definition: Definition, step: Migration, version: int, body: bytes) -> bytes:
     which = f"the step from version {version}"
+    text, old_hint = unpack(body)
+    read_object(text)  # a damaged body is not the step's fault
     try:
-        changed = step(arguments)
+        changed = step(codec.decode(body))
     except (Exception, SystemExit) as error:
         raise InvalidValue(f"{which} raised {locate(error)}") from error
     if not isinstance(changed, Mapping):
         raise InvalidValue(f"{which} must return the arguments as a dict; got {checks.kind_of(changed)}.")
     try:
-        body = codec.encode(dict(changed), maxsize)
+        data, hint = codec.Shape("arguments", OwnClass).write(dict(changed))
+        new_text = codec.encode(data, maxsize)
     except InvalidValue as error:
         raise InvalidValue(f"what {which} returned cannot be stored: {error}") from None
-    if b"null" in body and holds_non_finite(changed):
-        raise InvalidValue(f"a number that {which} returned {NOT_FINITE}.")
-    return body
+    if old_hint is not NO_HINT or to_text(json.decode(text)) != text:  # or there are no hints or digits to keep
+        data, hint = carry_hints((parse(text), old_hint), (parse(new_text), hint))
+    parts = {}
+    for name in read_object(new_text):
+        # The next version's annotations are gone, so today's must say how it would have stored the argument.
+        shape = definition.signature.shape_of(name)
+        is_annotated = not (shape.form.has_open_part if shape else has_types(old_hint))
+        if (part := hint.part(name)) is not NO_HINT:
+            parts[name] = as_if_annotated(part) if is_annotated and not has_types(old_hint.part(name)) else part
+    return codec.store(data, Hint(parts=parts, positional=hint.positional), maxsize)

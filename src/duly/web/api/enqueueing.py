@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal, TypeAlias
 
-from msgspec import Meta, json
+from msgspec import Meta
 
 from duly.client.call import Call
 from duly.client.codec import DECODE_ERRORS
 from duly.client.core import Core
 from duly.client.described import call_described
+from duly.client.values.text import to_text
 from duly.features.remote.shapes import Name, Strict, Version
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import MAX_PRIORITY
@@ -20,12 +21,13 @@ Instant: TypeAlias = Annotated[datetime, Meta(tz=True, description="With a time 
 
 class NewJob(Strict, frozen=True):
     """A job to enqueue, with the options that `.using` takes. One that is null or left out is as the task has it.
-    The arguments are checked if the server's app has the task, in that version.
+    The arguments are checked if the server's app has the task, in that version. `version` is 1 if it is left out,
+    and must be given if the app has the task at a later one.
     """
 
     task: Name
     arguments: dict[str, Any] | None = None
-    version: Version | None = 1
+    version: Version | None = None
     queue: Name | None = None
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
     timeout: Seconds | None = None
@@ -49,8 +51,7 @@ def call_of(core: Core, job: NewJob, path: str) -> Call[Any]:
     """`path` is where the job stands in the request."""
     given = {option: value for option in OPTIONS if (value := getattr(job, option)) is not None}
     try:
-        # A program that names no version was written for the first, whatever this server has come to since.
-        return call_described(core, job.task, job.arguments, given | {"version": job.version}, {"version": 1})
+        return call_described(core, job.task, job.arguments, given | {"version": job.version}, {})
     except InvalidValue as error:
         raise invalid(str(error), f"{path}.arguments{_bad_argument(core, job)}") from None
     except InvalidOption as error:
@@ -61,7 +62,7 @@ def _bad_argument(core: Core, job: NewJob) -> str:
     definition = core.tasks.get(job.task)
     try:
         if definition and definition.version == (job.version or 1):
-            definition.signature.load(json.encode(job.arguments or {}))
+            definition.signature.load(to_text(job.arguments or {}))
     except DECODE_ERRORS as error:
         return path_in(error)
     return ""
@@ -70,6 +71,6 @@ def _bad_argument(core: Core, job: NewJob) -> str:
 def _bad_option(job: NewJob, given: dict[str, Any], message: str) -> str:
     """A check's message names its option before any other."""
     for word in message.removeprefix(f"cannot enqueue {job.task}:").replace(",", " ").split():
-        if word in given or word == "task's":
+        if word in given or word in ("task's", "version"):
             return "." + word.removesuffix("'s")
     return ""

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Final
 from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict
 
-from duly.client.codec import DECODE_ERRORS
+from duly.client.codec import DECODE_ERRORS, shown_json
 from duly.client.job import Job, job_of
 from duly.client.steering import clean_id, find, find_last_heir
+from duly.client.values.text import to_text
 from duly.features.inspection import Page
 from duly.features.remote import Enqueued
 from duly.features.remote.shapes import MOST_JOBS, Name, Strict
@@ -119,7 +120,8 @@ async def get_job(visit: Visit, id: str, query: Patience) -> JobWithData:
         with suppress(JobFailed, JobCancelled, ResultTimeout, InvalidValue):
             await visit.while_connected(visit.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
     job = await _found(visit, find_last_heir(clean_id(id), bodies=True))
-    return JobWithData(**asdict(job_of(job)), arguments=_if_whole(job.body), result=decode_notes(job.notes).result)
+    result = shown_json(decode_notes(job.notes).result)
+    return JobWithData(**asdict(job_of(job)), arguments=_if_whole(job.body), result=result)
 
 
 @operations.add("POST", "/jobs/{id}/cancel", _NO_JOB)
@@ -152,9 +154,9 @@ async def send_signal(visit: Visit, name: str, body: SignalToSend) -> Nothing:
     if (signal := visit.app.signals.get(name)) is None:
         raise Refused(404, "not_found", "this server's app declares no such signal. Add it with app.signal(...).")
     try:
-        value = await visit.compute(lambda: signal.shape.decode(json.encode(body.value)))
+        value = await visit.compute(lambda: signal.shape.decode(to_text(body.value)))
     except DECODE_ERRORS as error:
-        raise invalid(str(signal.shape.misfit(body.value, error)), "$.value" + path_in(error)) from None
+        raise invalid(str(signal.shape.misfit(error)), "$.value" + path_in(error)) from None
     try:
         await visit.call(signal.send, signal.asend, body.key, value)
     except InvalidValue as error:
@@ -167,7 +169,7 @@ async def _enqueue(visit: Visit, jobs: list[NewJob], path: str) -> list[Enqueued
     if key is not None and not 0 < len(key) <= _LONGEST_KEY:
         raise invalid(f"an idempotency key has 1 to {_LONGEST_KEY} characters. A UUID will do.", "Idempotency-Key")
     calls = await visit.compute(lambda: [call_of(core, job, path.format(index)) for index, job in enumerate(jobs)])
-    request = await visit.compute(json.encode, jobs, order="sorted") if key else b""
+    request = await visit.compute(json.encode, jobs, order="sorted", enc_hook=float) if key else b""
     answers = await visit.call(remote.send, remote.asend, calls, key, request)
     visit.status = 201 if any(answer.created for answer in answers) else 200
     return answers
@@ -189,6 +191,6 @@ async def _steered(visit: Visit, id: str, changed: bool) -> Steered:
 def _if_whole(body: bytes | None) -> Raw:
     """A body that is damaged would garble the reply."""
     try:
-        return json.decode(body or b"null", type=Raw)
+        return json.decode(shown_json(body or b"null"), type=Raw)
     except (ValueError, RecursionError):
         return NOTHING

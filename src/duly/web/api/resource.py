@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from duly.app import App
+from duly.client.values.text import parse_float
 from duly.web.api.operations import Gone, Operation, Visit
 from duly.web.api.problems import Refused, invalid, misfit, refusal_of
 
@@ -77,9 +79,14 @@ class Resource:
             raise Refused(413, "too_large", f"the body is over the limit of {self._max_body:,} bytes. {advice}")
 
 
+@cache
+def _decoder(kind: Any) -> "json.Decoder[Any]":
+    return json.Decoder(kind, float_hook=parse_float)
+
+
 def _decode(body: bytes, kind: Any) -> Any:
     try:
-        return json.decode(body, type=kind)
+        return _decoder(kind).decode(body)
     except msgspec.ValidationError as error:
         raise misfit(error) from None
     except UnicodeError:

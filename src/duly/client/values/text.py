@@ -1,0 +1,56 @@
+"""JSON text, as msgspec writes and reads it."""
+
+import math
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any, Final
+
+from msgspec import Raw, json
+
+from duly.client.checks import kind_of
+from duly.model.errors import InvalidValue
+
+
+class WrittenFloat(float):
+    """A number from JSON whose digits a float would lose. It is stored with them, since it may be for a `Decimal`."""
+
+    __slots__ = ("text",)
+    text: str
+
+
+def parse_float(text: str) -> float:
+    """For a JSON parser's hook."""
+    if not math.isfinite(number := float(text)):
+        raise InvalidValue("a number is NaN, infinite or too large, which JSON cannot hold. Write null or a string.")
+    if repr(number) == text:
+        return number
+    written = WrittenFloat(number)
+    written.text = text
+    return written
+
+
+def _encode_other(value: Any) -> Any:
+    if type(value) is WrittenFloat:
+        return Raw(value.text)
+    if isinstance(value, PurePath):
+        return str(value)
+    raise TypeError(f"{kind_of(value)} cannot be stored as JSON")
+
+
+def _decode_other(kind: Any, value: Any) -> Any:
+    if kind is object:
+        return value
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return kind(value)
+    name = getattr(kind, "__qualname__", kind)
+    raise TypeError(f"{name} is not a type that JSON can hold. Annotate it with a concrete one, such as list")
+
+
+to_text: Final = json.Encoder(enc_hook=_encode_other).encode
+parse: Final = json.Decoder(float_hook=parse_float).decode
+"""Plain data, whose numbers keep their digits."""
+
+
+def decoder(annotation: Any) -> Callable[[bytes | Raw], Any]:
+    """Raises for an annotation that msgspec cannot read by."""
+    return json.Decoder(annotation, dec_hook=_decode_other).decode
