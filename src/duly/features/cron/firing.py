@@ -46,7 +46,7 @@ class Firing:
         schedule, rule, now = self._schedule, self._rule, self._turn.now
         last = (yield from find(schedule.job)) if schedule.job and not rule.overlap else None
         while last and (heir := decode_notes(last.notes).merged_into):
-            schedule.job, last = heir, (yield from find(heir))
+            schedule.job, last = last.id, (yield from find(heir))  # not the heir: a batch is removed if it is split
         busy = last is not None and last.state not in FINISHED
         latest = rule.timing.latest(schedule.next, now)
         stale = now - latest > _MERELY_LATE
