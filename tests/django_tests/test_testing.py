@@ -68,6 +68,7 @@ def test_nor_does_an_app_that_the_project_made_itself_nor_a_module_as_it_is_impo
 
 LEAKS = """
 import unittest
+from django.db import transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from own import chore, own
 from probe.tasks import app, double
@@ -88,7 +89,8 @@ class WithData(Twice, TestCase):
 
     @classmethod
     def setUpTestData(cls):
-        double.enqueue(3)
+        with transaction.atomic():
+            double.enqueue(3)
 
 class WithNone(Twice, TestCase): ...
 class Transactional(Twice, TransactionTestCase): ...

@@ -13,6 +13,7 @@ from typing import Any, Final, TypeVar, cast
 from urllib.parse import quote
 
 from duly.client.link import Link
+from duly.contrib.django.link import ProjectLink
 
 L = TypeVar("L", bound=Link)
 
@@ -68,6 +69,9 @@ def private_link(owner: object, store: str, make: Callable[[str], L]) -> L:
 @contextmanager
 def own_stores() -> Iterator[None]:
     """Whatever is stored inside this block is gone after it."""
+    for link in list(_scopes[-1].links.values()):
+        if isinstance(link, ProjectLink):
+            link.catch_up()  # the jobs of an `atomic()` in `setUpTestData` must be there to be copied
     _scopes.append(scope := _Scope(_scopes[-1]))
     try:
         yield
