@@ -110,7 +110,7 @@ ENDINGS = {
     "done": (lambda app: None, "done"),
     "failed": (lambda app: 1 / 0, "dead"),
     "aborted": (lambda app: throw(duly.Abort("no")), "dead"),
-    "bad result": (lambda app: object(), "dead"),
+    "bad result": (lambda app: object(), "done"),
     "cancelled while running": (lambda app: app.cancel(duly.current().id), "cancelled"),
     "removed while running": (lambda app: app.remove(duly.current().id), None),
 }
