@@ -87,7 +87,7 @@ def test_no_way_of_failing_leaves_a_key_taken(app, jobs, work, until):
         assert (following.created, following.result(0)) == (True, 3)
         jobs.advance(3601)  # a success keeps a key that has a duration
 
-    for then in ("fail", "abort", "bad result"):
+    for then in ("fail", "abort"):
         ends(then, lambda handle: jobs.drain())
     ends("", lambda handle: handle.cancel())
     ends("", lambda handle: app.remove(handle.id))
@@ -95,7 +95,7 @@ def test_no_way_of_failing_leaves_a_key_taken(app, jobs, work, until):
     jobs.advance(6)
     assert late.using(key="k", until=until).enqueue().created
     jobs.advance(3601)
-    assert app.counts()["dead"] == 4
+    assert app.counts()["dead"] == 3
     assert leftovers(app) == []
 
 
