@@ -164,6 +164,14 @@ def test_workflow_steps_follow_their_members_through_a_split(app, jobs):
     assert_nothing_is_left(app, jobs)
 
 
+def test_a_schedule_does_not_overlap_a_member_whose_batch_is_being_split(app, jobs):
+    service = Service(app, 2, bad=[0], retry=duly.Retry(1, base=100, jitter=0))
+    service.enqueue([0])
+    app.schedules.add("often", service.ingest.bind("k", 1), every=2)
+    jobs.advance(190)
+    assert [items for _, items in service.calls] == [[0, 1], [0, 1], [0]]
+
+
 def test_a_member_that_makes_fuse_raise_dies_alone_whatever_fuse_did_to_the_others(app, jobs):
     def total(orders: list[dict[str, int]]) -> int:
         return sum(order.pop("cents") for order in orders)
