@@ -6,7 +6,6 @@ import sqlite3
 import threading
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
-from uuid import uuid4
 
 import pytest
 
@@ -322,7 +321,7 @@ def test_buffers_that_share_a_path_each_send_their_own(sink, tmp_path):
 
 def test_an_item_that_a_file_would_change_is_refused(sink, tmp_path):
     with duly.Buffer(sink, path=tmp_path / "events.db") as buffer:
-        for value in (uuid4(), float("nan"), object()):
+        for value in (duly.Rate(1, per=1), float("nan"), object()):
             with pytest.raises(duly.InvalidValue):
                 buffer.add(value)
         assert len(buffer) == 0
