@@ -152,14 +152,14 @@ def test_until_started_lets_a_run_queue_another_and_does_not_free_that_ones_key(
     assert not index.using(key="k").enqueue().created
 
 
-def test_a_duration_outlasts_the_job_and_its_result(app, jobs, work):
+def test_a_job_and_its_result_last_as_long_as_its_key(app, jobs, work):
     keyed = work.using(key="k", until=timedelta(days=3))
     first = keyed.enqueue(1)
     jobs.advance(timedelta(days=3, seconds=-1))
-    assert app.get(first.id) is None
-    assert keyed.enqueue(2).id == first.id
+    repeat = keyed.enqueue(2)
+    assert (repeat.id, repeat.result(0)) == (first.id, 1)
     jobs.advance(1)
-    assert keyed.enqueue(3).created
+    assert (app.get(first.id), keyed.enqueue(3).created) == (None, True)
 
 
 @pytest.mark.parametrize("then", ["", "fail"])

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 import pytest
 
 import duly
+from duly.client.looking import records
 from support.aftermath import leftovers
 from support.flows import DAY, Shop, assert_nothing_is_left
 
@@ -163,15 +164,89 @@ def test_a_workflow_waits_for_its_delay_queue_key_and_limit_like_any_job(app, jo
     assert (shop.log, one.enqueue("a").created) == (["a", "b"], True)
 
 
-def test_a_missed_deadline_can_end_a_workflow_which_is_then_undone(app, jobs, shop):
+def test_a_deadline_ends_only_a_workflow_that_has_not_started(app, jobs, shop):
     @app.workflow(urgency=duly.Urgency("step", on_miss="dead"))
     async def slow(flow: duly.Flow) -> None:
         await shop.saga(flow, "a")
         await flow.sleep(100)
 
-    handle = slow.using(deadline=10).enqueue()
-    jobs.advance(11)
-    assert (app.get(handle.id).reason, shop.log) == ("DEADLINE_MISSED", ["a", "-a"])
+    missed = []
+    app.on("job.deadline_missed")(lambda event: missed.append(event.data["id"]))
+    started, late = slow.using(deadline=10).enqueue(), slow.using(deadline=10, delay=20).enqueue()
+    jobs.advance(100)
+    assert (started.result(0), app.get(late.id).reason) == (None, "DEADLINE_MISSED")
+    assert (shop.log, missed) == (["a"], [late.id])
+
+
+def test_steps_children_and_undos_inherit_priority_label_and_meta_unless_they_set_their_own(app, jobs, shop):
+    @app.task(name="urgent", priority=9)
+    def urgent() -> None: ...
+
+    @app.workflow
+    async def child(flow: duly.Flow) -> None:
+        await flow.run(shop.do.bind("nested"))
+
+    @app.workflow
+    async def order(flow: duly.Flow) -> None:
+        await flow.run(child.bind(), undo=shop.undo.bind("child"))
+        await flow.run(urgent.bind())
+        await flow.run(shop.do.using(priority=0, label=None, meta={"own": 1}).bind("own"))
+        raise duly.Abort("no stock")
+
+    order.using(priority=50, label="order-17", meta={"request": "r-1"}).enqueue()
+    jobs.drain()
+    inherited = (50, "order-17", {"request": "r-1"})
+    found = [(job.priority, job.label, job.meta) for job in sorted(app.jobs(), key=lambda job: job.id)]
+    assert found == [inherited, inherited, inherited, (9, *inherited[1:]), (0, None, {"own": 1}), inherited]
+
+
+def test_a_batchs_result_is_stored_once_for_all_runs_and_lasts_as_long_as_the_last(app, jobs):
+    @app.batch(size=12, window=5, keep=60)
+    def render(pages: list[int]) -> str:
+        return "x" * 50_000
+
+    @app.workflow(keep=60)
+    async def book(flow: duly.Flow, pause: int) -> int:
+        pages = [flow.start(render.bind(page)) for page in range(4)]
+        await flow.sleep(pause)
+        return sum(map(len, await flow.all(pages)))
+
+    *_, last = app.enqueue_many(book.bind(pause) for pause in (0, 0, 1000))
+    jobs.drain()
+    assert 50_000 < sum(len(record.value) for record in app.core.link.run(records(""))) < 60_000
+    jobs.advance(1000)
+    assert (last.result(0), app.counts(task=render.name)["done"]) == (200_000, 0)
+    assert_nothing_is_left(app, jobs)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_no_step_of_a_fan_out_starts_after_a_cancel_although_the_keeper_is_slow(app, jobs, shop, nested):
+    @app.workflow
+    async def child(flow: duly.Flow, name: str) -> str:
+        return await flow.run(shop.do.bind(name))
+
+    @app.workflow(name="fan")
+    async def fan(flow: duly.Flow) -> list[str]:
+        flow.start(shop.do.using(key="k").bind("shared"))
+        return await flow.all((child if nested else shop.do).bind(name) for name in "abc")
+
+    shop.do._options = shop.do.using(queue="steps")._options
+    app.pause("steps")
+    handle = fan.enqueue()
+    jobs.drain()
+    shop.do.using(key="k").enqueue("again")
+    handle.cancel()
+    keeper = app.core.hooks.keepers.pop("workflow fan 1")
+    app.resume("steps")
+    jobs.advance(100)
+    assert shop.log == []
+    app.core.hooks.keepers["workflow fan 1"] = keeper
+    jobs.drain()
+    assert shop.log == ["shared"]
+    app.retry(handle.id)
+    jobs.drain()
+    assert (handle.result(0), shop.log) == (["A", "B", "C"], ["shared", "a", "b", "c"])
+    assert_nothing_is_left(app, jobs)
 
 
 def test_steps_follow_the_job_that_does_their_work(app, jobs, shop):

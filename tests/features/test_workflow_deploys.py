@@ -3,12 +3,15 @@
 import asyncio
 import gc
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 
+import attrs
+import msgspec
+import pydantic
 import pytest
 
 import duly
-from duly.features.workflow import replay
+from duly.features.workflow import marks, replay
 from duly.features.workflow.cache import Executions
 from support.flows import Shop
 
@@ -130,6 +133,63 @@ def test_a_run_older_than_min_version_stalls_until_a_worker_takes_it_again(deplo
     _, jobs, workflow = deploy(original, version=2)
     jobs.drain()
     assert workflow.handle(id).result(0) == "B"
+
+
+def test_the_doctor_reports_runs_that_have_stalled(deploy):
+    def stalled():
+        return [finding.text for finding in shop.app.checkup.doctor() if finding.check == "stalled workflows"]
+
+    shop, jobs, workflow = deploy(original)
+    ids = [workflow.enqueue().id for _ in range(2)]
+    jobs.drain()
+    assert stalled() == []
+    shop, jobs, _ = deploy(other_kind)
+    jobs.advance(10)
+    cause = "step 1 was run do, but the code now has sleep."
+    assert stalled() == [f"Runs of flow that have stalled: 2. One is {ids[0]}: {cause}"]
+
+
+def model_of(library, name, fields):
+    """`fields` are (name, type, default)."""
+    if library == "pydantic":
+        return pydantic.create_model(name, **{name: (kind, default) for name, kind, default in fields})
+    if library == "attrs":
+        return attrs.make_class(name, {name: attrs.field(type=kind, default=default) for name, kind, default in fields})
+    return (msgspec.defstruct if library == "msgspec" else make_dataclass)(name, fields)
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("library", ["pydantic", "attrs", "msgspec", "dataclasses"])
+@pytest.mark.parametrize("stored_format", [1, 2])
+def test_a_new_optional_field_stalls_no_run_but_a_changed_value_does(deploy, monkeypatch, library, stored_format):
+    def release(new_fields, number=17):
+        line = model_of(library, "Line", [("count", int, 1), *new_fields])
+        order = model_of(library, "Order", [("number", int, 0), *new_fields, ("lines", tuple[line, ...], ())])
+
+        async def body(flow, shop):
+            await flow.run(reserve.bind(order(number=number, lines=(line(), line(count=2)))))
+            await flow.sleep(10)
+
+        def handler(order): ...
+
+        handler.__annotations__ = {"order": order}
+        shop, jobs, workflow = deploy(body)
+        reserve = shop.app.task(name="reserve")(handler)
+        return shop.app, jobs, workflow
+
+    _, jobs, workflow = release([])
+    id, mark_of = workflow.enqueue().id, marks.mark_of
+    with monkeypatch.context() as patch:
+        if stored_format == 1:  # the same digest, without the list of fields
+            patch.setattr(marks, "mark_of", lambda call: (mark_of(call)[0], None))
+        jobs.drain()
+    new_fields = [("coupon", str | None, None), ("gift", bool, False)]
+    app, jobs, _ = release(new_fields, number=18)
+    jobs.advance(10)
+    assert "other arguments" in app.get(id).error.message
+    app, jobs, _ = release(new_fields)
+    jobs.drain()
+    assert app.get(id).state == "done"
 
 
 @dataclass

@@ -98,6 +98,8 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
         shop.broken = set(dice.sample(names, 4)) | {f"-{name}" for name in dice.sample(names, 8)}
         for _ in range(dice.randint(0, 2)):
             dice.choice([app.cancel, app.retry, app.retry])(dice.choice(handles).id)
+        if dice.random() < 0.2:
+            app.inspect.retry_all(task=dice.choice([None, "do"]), state=dice.choice(["dead", "dead", "cancelled"]))
         if dice.random() < 0.3:
             go.send("k")
         jobs.advance(dice.choice([0, 0.5, 1]))

@@ -1,12 +1,15 @@
 """Workflows on real workers, which race one another and are killed."""
 
 import asyncio
+import time
 from collections import Counter
 from functools import partial
 
 import pytest
 
 import duly
+from duly.model.reads import RecordsByKey
+from duly.store.procedures import read
 from support.aftermath import leftovers
 from support.jobs import wait_for_state
 from support.waiting import wait_until
@@ -133,6 +136,55 @@ def test_several_workers_end_each_fan_in_once_and_pair_each_signal_with_its_wait
         assert handle.result(60) == list(range(20))
 
 
+def test_a_cancel_stops_a_fan_out_at_once(project):
+    shop = project.module(
+        """
+        @app.task
+        async def mail(number: int) -> None:
+            note(time.time())
+            await asyncio.sleep(0.03)
+
+        @app.workflow
+        async def campaign(flow: duly.Flow) -> None:
+            await flow.all(mail.bind(number) for number in range(3000))
+        """
+    )
+    handle = shop.campaign.enqueue()
+    project.work(concurrency=8)
+    wait_until(lambda: sum(shop.app.counts().values()) > 3000, what="the whole fan-out")
+    assert handle.cancel()
+    cancelled_at = time.time()
+    wait_until(lambda: not any(shop.app.counts()[state] for state in ("ready", "held", "running")), what="its end")
+    assert sum(float(line) > cancelled_at for line in project.lines()) <= 8
+
+
+@pytest.mark.stores("sqlite", "postgres")
+def test_slow_code_runs_once_and_costs_its_worker_neither_its_run_nor_its_lease(project):
+    shop = project.module(
+        """
+        @app.workflow
+        async def report(flow: duly.Flow) -> int:
+            note("computing")
+            hold()
+            return os.getpid()
+        """,
+        lease=2,
+    )
+    first, handle = project.work(), shop.report.enqueue()
+    project.wait_for_lines(1)
+
+    def claim():
+        return shop.app.core.link.run(read(RecordsByKey([f"workflow:{handle.id}"])))[0].stamp
+
+    first_claim = claim()
+    project.work()
+    wait_until(lambda: claim() != first_claim, what="the other worker's claim")
+    wait_until(lambda: len(shop.app.workers()) == 2, what="both leases")
+    project.release()
+    assert (handle.result(20), project.lines()) in [(pid, ["computing"]) for pid in first.pids]
+    assert "Move slow work into a task" in first.log
+
+
 def test_two_workers_of_one_app_share_its_coroutines(app):
     @app.task
     async def add(total: int) -> int:
@@ -168,7 +220,8 @@ def test_waves_of_workflows_with_keys_and_limits_leave_nothing_behind(url, names
 
         def is_clean(expected):
             app.work(burst=True)
-            return len(ran) == expected and not any(app.counts().values()) and not leftovers(app)
+            left = [each for each in leftovers(app) if not str(each).endswith(" latest run")]  # the signal's, for weeks
+            return len(ran) == expected and not any(app.counts().values()) and not left
 
         for number in (1, 2):
             for _ in app.enqueue_many(wave.bind(number) for number in range(1, 101)):

@@ -228,7 +228,7 @@ def test_a_retry_straight_after_a_cancel_undoes_and_then_runs_again(app, jobs, s
     assert (handle.result(0), shop.log[-3:]) == ("B", ["-a", "a", "b"])
 
 
-def test_a_cancel_leaves_the_jobs_of_others_alone_and_undoes_them_only_once_they_are_done(app, jobs, shop):
+def test_a_cancel_leaves_the_jobs_of_others_alone_and_does_not_undo_them(app, jobs, shop):
     @app.workflow
     async def follower(flow: duly.Flow) -> None:
         own = shop.do.using(key="own", delay=10).bind("own")
@@ -241,10 +241,10 @@ def test_a_cancel_leaves_the_jobs_of_others_alone_and_undoes_them_only_once_they
     jobs.drain()
     handle.cancel()
     jobs.drain()
-    assert shop.states(handle) == ["waiting", "cancelled", "cancelled", "cancelled"]
+    assert shop.states(handle) == ["cancelled"] * 4
     assert app.steps(handle.id)[0].job == theirs.id
     jobs.advance(20)
-    assert shop.log == ["their y", "-y", "their x"]
+    assert shop.log == ["their y", "their x"]
     assert_nothing_is_left(app, jobs)
 
 

@@ -35,9 +35,16 @@ def find(id: str, bodies: bool = False) -> Procedure[Row | None]:
 
 def find_last_heir(id: str, bodies: bool = False) -> Procedure[Row | None]:
     """The job that does this one's work: itself, unless it has been merged into another."""
-    while (job := (yield from find(id, bodies))) and (heir := decode_notes(job.notes).merged_into):
-        id = heir
-    return job
+    first, gone = id, {id}
+    while True:
+        if job := (yield from find(id, bodies)):
+            if not (id := decode_notes(job.notes).merged_into):
+                return job
+        elif id in gone:
+            return None
+        else:  # a batch that is split is removed, and its members then lead elsewhere
+            gone.add(id)
+            id = first
 
 
 def rewritten(job: Row, notes: Notes) -> Move:
@@ -45,11 +52,16 @@ def rewritten(job: Row, notes: Notes) -> Move:
     return Move(job, job.state, job.place, job.rank, job.due, encode_notes(notes))
 
 
+def stop_words(job: Row) -> list[str]:
+    """What to announce with a cancel, so that workers stop the job, or the steps of a workflow that has begun."""
+    return [STOP_WORD + job.id] if job.state == "running" or decode_notes(job.notes).begun else []
+
+
 def steer(id: str, planner: Callable[[Row, Notes], Change | None]) -> Procedure[Row | None]:
     """The job as it was before the change; None if there is no such job, or the planner had no change for it."""
     job = yield from find(id)
     while job and (change := planner(job, decode_notes(job.notes))):
-        wake = [STOP_WORD + id] if job.state == "running" else []
+        wake = stop_words(job)
         if (refusal := (yield Request([change], wake=wake)).refusals.get(0)) is None:
             return job
         job = refusal.job if refusal.write == 0 else (yield from find(id))
@@ -59,7 +71,7 @@ def steer(id: str, planner: Callable[[Row, Notes], Change | None]) -> Procedure[
 def cancellation(core: Core, job: Row, notes: Notes, remove: bool = False) -> Change | None:
     """A running job is only marked. It ends when its handler has stopped, so nothing that waits for it overlaps it.
 
-    Announce `STOP_WORD` and its id with the mark.
+    Announce its `stop_words` with the change.
     """
     if job.state == "running":
         mark = rewritten(job, replace(notes, cancel="remove" if remove else notes.cancel or "keep"))

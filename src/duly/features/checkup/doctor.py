@@ -10,9 +10,11 @@ from duly.features.breakers.circuit import PREFIX, circuit_in
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.listing import listing, overdue
 from duly.features.inspection import Inspector, QueueInfo
+from duly.features.workflow.history import STALLED
 from duly.model.clock import SECOND, to_datetime, to_instant
 from duly.model.errors import InvalidOption, StoreUnavailable
-from duly.model.reads import RecordsByKey
+from duly.model.notes import decode_notes
+from duly.model.reads import JobsInLane, LineSizes, RecordsByKey
 from duly.store.caretaker import Finding
 from duly.store.procedures import Procedure, Request
 from duly.worker.leases import WorkerInfo, live_workers, without_lease
@@ -21,6 +23,7 @@ _MOST_SKEW: Final = 1.0
 _SLOW_TRIP: Final = 0.05
 _LATE: Final = timedelta(minutes=10)
 _MOST_NAMED: Final = 10
+_MOST_COUNTED: Final = 10_000
 
 
 def examine(core: Core) -> list[Finding]:
@@ -38,6 +41,7 @@ def examine(core: Core) -> list[Finding]:
         *_queues(core, queues),
         *_schedules(core),
         *_breakers(core),
+        *core.link.run(_stalled_workflows()),
     ]
 
 
@@ -136,6 +140,20 @@ def _breakers(core: Core) -> Iterator[Finding]:
     if tripped := [each.key.removeprefix(PREFIX) for each in stored if circuit_in(each.value).position != "closed"]:
         fix = "Mend the service that their jobs call. A breaker closes by itself once its probes succeed."
         yield Finding("warning", "breakers", f"Open, and holding jobs back: {_some(tripped)}.", fix)
+
+
+def _stalled_workflows() -> Procedure[list[Finding]]:
+    findings = []
+    for line in (yield from looking.places("held", STALLED)):
+        reads = LineSizes([line], _MOST_COUNTED), JobsInLane("held", line, 1)
+        (count,), jobs = (yield Request(reads=reads)).reads
+        for job in jobs:
+            cause = "".join(f": {failure.error.message}" for failure in decode_notes(job.notes).failures[-1:])
+            more = " or more" if count == _MOST_COUNTED else ""
+            text = f"Runs of {job.task} that have stalled: {count:,}{more}. One is {job.id}{cause}"
+            fix = "Deploy code that fits their stored steps, or cancel them. They go on by themselves once it fits."
+            findings.append(Finding("problem", "stalled workflows", text, fix))
+    return findings
 
 
 def _some(names: list[str]) -> str:

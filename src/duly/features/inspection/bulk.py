@@ -9,6 +9,7 @@ from duly.client.core import Core
 from duly.client.filters import Filters
 from duly.client.joining import commit_joined
 from duly.client.search import Finder
+from duly.features.workflow.history import STEP, addresses_in
 from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import STATES, Row, State
@@ -62,10 +63,12 @@ def act_on_all(
     finder = Finder(filters, states)
     yield from finder.begin()
     seen: set[str] = set()
+    began = core.link.ids.next()[0]
     total = 0
     while finder.cursor and len(seen) < 2 * finder.at_most:
         rows = [row for row in (yield from finder.take(_JOBS_PER_COMMIT)) if row.id not in seen]
         seen.update(row.id for row in rows)
+        rows = [row for row in rows if row.id < began or not _is_undo(row)]
         while rows:
             done, moved = yield from _commit(core, action, rows)
             total += done
@@ -75,11 +78,16 @@ def act_on_all(
     return total
 
 
+def _is_undo(row: Row) -> bool:
+    """An undo has its workflow's label, so a cancel by label would otherwise end the undos that it gives rise to."""
+    return any(address.is_undo for address in addresses_in(decode_notes(row.notes), STEP))
+
+
 def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int, list[str]]]:
     """How many changes applied, and the ids of the jobs that someone else had written to."""
     planned = [(row, change) for row in rows if (change := action.plan(core, row, decode_notes(row.notes)))]
     refusals = yield from commit_joined([change for _, change in planned])
-    if wake := [steering.STOP_WORD + row.id for row, _ in planned if row.state == "running"]:
+    if wake := [word for row, _ in planned for word in steering.stop_words(row)]:
         yield Request(wake=wake)
     changed = [row for index, (row, _) in enumerate(planned) if index not in refusals and row.state != "running"]
     if action is not RETRY:

@@ -3,11 +3,9 @@
 from typing import Final
 from urllib.parse import quote
 
-from msgspec import json
-
 from duly.client.core import Core
 from duly.features.inspection.shapes import Wait
-from duly.features.workflow.history import KEEPER, STALLED, History, RunState, StepRecord
+from duly.features.workflow.history import KEEPER, STALLED, History, RunState, StepRecord, decode_state
 from duly.model.clock import NEVER, to_datetime
 from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey
@@ -24,7 +22,7 @@ def awaited(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
         cause = f"Its code no longer matches the steps that it has taken{detail}"
         return Wait("stalled", f"{cause} Deploy code that does, or cancel it.", job.task)
     records = yield from read(RecordsByKey([KEEPER + job.id]))
-    run = json.decode(records[0].value, type=RunState) if records and records[0].value else RunState(0)
+    run = decode_state(records[0].value) if records and records[0].value else RunState(0)
     if run.undoing:
         return Wait("step", f"It has failed, and is undoing its steps with job {run.undoing}.", jobs=[run.undoing])
     history, now = History(job.id), core.link.clock()

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Any, Final, cast
 
 from msgspec.structs import replace
 
@@ -10,8 +10,9 @@ from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.enqueue import new_job, plan
 from duly.client.plan import Enqueuing, hold_by_arrival
-from duly.features.unique.keys import FEATURE, LINE, QUEUED, RECORD, VOID, Mark, nudge, taking
+from duly.features.unique.keys import FEATURE, LINE, QUEUED, RECORD, VOID, Mark, mark_of, nudge, taking
 from duly.features.unique.options import first_mark, key_of
+from duly.features.unique.sharing import SHARED, keep_for_good
 from duly.features.unique.succession import Succession, survey
 from duly.model.clock import NEVER, NOW, after, resolve
 from duly.model.errors import DulyError, StoreError, StoreUnavailable
@@ -19,11 +20,12 @@ from duly.model.notes import Notes, encode_notes
 from duly.model.reads import JobsById, JobsInLane, RecordsByKey
 from duly.model.rows import FINISHED, Record, Row
 from duly.model.writes import ABSENT, Change, Check, Insert, Put, Refusal, Write
-from duly.store.procedures import Answer, Procedure, Request, read, write
+from duly.store.procedures import Answer, Procedure, Request, read, together, write
 
 _REPLACING: Final = ("replace", "debounce")
 _FOLLOWS: Final = "unique follows"  # these two are options of a call that is planned again after a conflict
 _EXPECTS: Final = "unique expects"
+_BY_KEEPER: Final = "unique by keeper"
 _KEEPER_STEPS_IN: Final = after(1)
 _MOST_LOST_RACES: Final = 3
 _HOLDERS_NOTES: Final = encode_notes(Notes(features={FEATURE: Mark(key="%b", holds=True)}))
@@ -71,7 +73,8 @@ def _join_line(enqueuing: Enqueuing, mark: Mark) -> None:
     call = enqueuing.call
     mark["due"], mark["after"] = call.options.due, call.options.extra[_FOLLOWS]
     hold_by_arrival(enqueuing.job, enqueuing.notes, LINE + mark["key"])
-    enqueuing.add(nudge(mark["key"], _KEEPER_STEPS_IN if call.transaction is None else NOW))
+    caller_settles = call.transaction is None and _BY_KEEPER not in call.options.extra
+    enqueuing.add(nudge(mark["key"], _KEEPER_STEPS_IN if caller_settles else NOW))
     if call.transaction is None:
         enqueuing.add(Put(QUEUED + mark["key"], b""))
 
@@ -79,7 +82,7 @@ def _join_line(enqueuing: Enqueuing, mark: Mark) -> None:
 def _yield(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedure[str]:
     """Give way to the key's holder, unless the key turns out to be free."""
     record = refusal.record
-    while record is None or (holder := (yield from _holder_of(record))) is None:
+    while record is None or (holder := (yield from _rely_on_holder(call, record))) is None:
         planned = _plan_again(core, call, id, _EXPECTS, record.stamp if record else ABSENT)
         change = planned.change()
         if (refused := (yield from write(change))) is None:
@@ -87,9 +90,37 @@ def _yield(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedu
         if type(change[refused.write]) is not Put or refused.write not in planned.fallbacks:
             raise _refused(id)
         record = refused.record
-    if call.options.extra.get("on_conflict") == "raise":
-        raise DuplicateJob(call.task, holder)
     return holder
+
+
+def _rely_on_holder(call: Call[object], record: Record) -> Procedure[str | None]:
+    """The key's holder, if it has one. No workflow may cancel or undo that job once another caller has its handle."""
+    while True:
+        looks: list[Procedure[Any]] = [_holder_of(record), read(RecordsByKey([SHARED + record.value.decode()]))]
+        holder, shares = yield from together(looks)
+        _check_may_share(call, holder)
+        if holder is None or not shares or (yield from keep_for_good(shares[0])):
+            return cast(str | None, holder)
+
+
+def _check_may_share(call: Call[object], holder: str | None) -> None:
+    if holder and call.options.extra.get("on_conflict") == "raise":
+        raise DuplicateJob(call.task, holder)
+
+
+def resolve_conflict(call: Call[object], refusal: Refusal) -> Procedure[Call[object] | str]:
+    """For a keeper whose job was refused for its key: the id of the job to follow, or else the call to try instead."""
+    record = refusal.record
+    if record and call.options.extra.get("on_conflict") in _REPLACING:
+        return with_option(with_option(call, _FOLLOWS, record.value.decode()), _BY_KEEPER, True)
+    _check_may_share(call, holder := (yield from _holder_of(record)) if record else None)
+    return holder or with_option(call, _EXPECTS, record.stamp if record else ABSENT)
+
+
+def holder_of_key(notes: Notes) -> Procedure[str | None]:
+    """The job that now holds the key of the job with these notes, which may be that job itself."""
+    records = (yield from read(RecordsByKey([RECORD + mark_of(notes)["key"]]))) if FEATURE in notes.features else []
+    return (yield from _holder_of(records[0])) if records else None
 
 
 def past_stale_key(call: Call[object], write: Write, refusal: Refusal) -> Procedure[Call[object] | None]:

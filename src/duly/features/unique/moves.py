@@ -44,7 +44,7 @@ def on_move(moving: Moving) -> None:
             _free(moving, mark)
     if duration is not None:
         _settle_durations(moving, {moving.job.id: duration})
-    elif moving.cause == "revive" and moving.job.state in FINISHED:
+    elif moving.cause == "revive" and moving.job.state != "scheduled":  # a step is held first, for its workflow
         _ask_for_key(moving, mark)
 
 
@@ -60,9 +60,21 @@ def on_heirs_move(moving: Moving) -> None:
 
 def _settle_durations(moving: Moving, durations: dict[str, float]) -> None:
     if moving.cause in ("dead", "cancel", "remove"):
-        moving.writes += [Put(VOID + id, b"", expires=after(duration)) for id, duration in durations.items()]
+        moving.writes += [_void(id, duration) for id, duration in durations.items()]
+    elif moving.cause == "done" and moving.move.due <= 0:  # a repeat gets this job's handle, and needs its result
+        moving.move.due = min(moving.move.due, after(max(durations.values())))
     elif moving.cause == "revive" and moving.job.state in FINISHED:
         moving.writes += [Delete(VOID + id) for id in durations]
+
+
+def free_after_undo(id: str, notes: Notes) -> list[Put]:
+    """The writes that free a key which a job took for a duration, because the job's work no longer stands."""
+    duration = duration_of(mark_of(notes)) if FEATURE in notes.features else None
+    return [] if duration is None else [_void(id, duration)]
+
+
+def _void(id: str, duration: float) -> Put:
+    return Put(VOID + id, b"", expires=after(duration))
 
 
 def _free(moving: Moving, mark: Mark) -> None:

@@ -10,6 +10,7 @@ from duly.client.keepers import Turn
 from duly.client.steering import find, rewritten
 from duly.features.merging import merge
 from duly.features.unique.keys import FEATURE, LINE, QUEUED, RECORD, Mark, mark_of, nudge, records_start, taking
+from duly.features.unique.sharing import end_shares_unless_one_runs
 from duly.model.clock import NEVER, NOW, resolve
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.reads import JobsInLane, Read, RecordsByKey
@@ -39,6 +40,7 @@ class Succession:
         self._key = key
         self._now = 0
         self._heir_waits = False
+        self._merged: dict[str, Mark] = {}  # the jobs that replace or are replaced, by id
         self.writes: list[Write] = []
         self.replaced: list[dict[str, Any]] = []
         self.more = False
@@ -67,6 +69,8 @@ class Succession:
         retried = [job for job in waiting if "due" not in job.mark]
         if successors:
             self._succeed(holder, successors, stamp)
+            if any("shared" in mark for mark in self._merged.values()):
+                self.writes += yield from end_shares_unless_one_runs(list(self._merged))
         elif retried and not holder:
             self._add(taking(retried[0].mark, retried[0].row.id, stamp))
         elif not holder and records[0].expires == NEVER:  # the successor that it was left for has been cancelled
@@ -99,6 +103,7 @@ class Succession:
 
     def _merge(self, job: _Job, heir: _Job) -> None:
         row, notes = job.row, job.notes
+        self._merged |= {row.id: job.mark, heir.row.id: heir.mark}
         if "since" in job.mark and not notes.started:
             heir.mark["since"] = min(heir.mark["since"], job.mark["since"])
         notes.features.pop(FEATURE, None)  # so that its end frees nothing

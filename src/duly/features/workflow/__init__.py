@@ -15,14 +15,13 @@ from duly.client.keepers import Turn
 from duly.client.looking import places
 from duly.client.steering import clean_id
 from duly.features.options import TaskOptions
-from duly.features.workflow import hooks, signals
+from duly.features.workflow import fanout, hooks, retrying, signals
 from duly.features.workflow.cache import Executions
 from duly.features.workflow.declaring import Workflow, WorkflowDecorator, call_workflow, check_options, stand_in_for
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
-from duly.features.workflow.history import KEEPER, STALLED, kind_of
+from duly.features.workflow.history import FAILED_STEP, KEEPER, RUN, STALLED, STEP, kind_of
 from duly.features.workflow.listing import StepInfo, steps_of
 from duly.features.workflow.signals import Signal
-from duly.features.workflow.sitting import RUN, STEP
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidOption
 from duly.model.notes import decode_notes
@@ -48,9 +47,11 @@ class Workflows:
         self.signals: dict[str, Signal[Any]] = {}
         """Those that are declared, by name."""
         core.hooks.on_start(hooks.hand_over, hooks.is_workflow)
-        core.hooks.on_start(lambda moving: None, hooks.is_undoable)
+        core.hooks.on_start(fanout.hold_if_stopped, hooks.must_record_start)
         core.hooks.on_move(partial(hooks.tell_keeper, core), RUN)
         core.hooks.on_move(partial(hooks.report, core), STEP)
+        core.hooks.on_move(retrying.on_failed_step_move, FAILED_STEP)
+        core.hooks.screen = fanout.screen
         core.hooks.on_worker.append(self._on_worker)
 
     @overload

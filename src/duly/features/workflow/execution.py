@@ -41,6 +41,7 @@ class Execution:
 
     The store is known to have `agreed` steps, and marks for `noted` failures. If that turn did commit, it has `offered`
     and `noting`. `permits` are those that the run and its parents hold. `job` is the run's, as it was last read.
+    `outer_runs` are the runs above this one in a fan-out, whose cancel also stops this one's steps.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Execution:
         self.job: Row | None = None
         self.life = life
         self.permits = permits
+        self.outer_runs: list[str] = []
         self.agreed = self.offered = self.noted = self.noting = 0
         self.token = ""
         self.presumed = b""
@@ -85,6 +87,7 @@ class Execution:
             raise self._loop.misuse or _foreign(flow)
 
     def resume(self, step: Step[Any], outcome: Outcome) -> None:
+        """End the step that the code awaits, and `advance`."""
         result = None
         if outcome.state == "done" and step.decode and not outcome.error:
             try:
@@ -95,6 +98,11 @@ class Execution:
         step.ending = (outcome.at, result, _error_of(step, outcome))
         self._resumed += 1
         self.advance()
+
+    @property
+    def is_fanning_out(self) -> bool:
+        """Whether the code has begun several steps whose ends it has not seen."""
+        return len(self.flow.steps) - self._resumed > 1
 
     @property
     def lone_job(self) -> str:

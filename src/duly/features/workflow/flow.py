@@ -9,15 +9,19 @@ from msgspec.structs import replace
 from duly.client import checks
 from duly.client.call import Call
 from duly.client.checks import Duration
+from duly.client.options import Options
 from duly.features.workflow.history import Kind, StepRecord
 from duly.features.workflow.signals import Signal
 from duly.model.clock import NOW, When, after, to_datetime
 from duly.model.errors import DulyError, InvalidOption
+from duly.model.notes import Notes, own_rank
+from duly.model.rows import Row, split_rank
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 _MOST_EXITS: Final = 100
+_NO_OPTIONS: Final = Options()
 
 
 class WaitTimeout(DulyError, TimeoutError):
@@ -69,13 +73,16 @@ class Flow:
     """A workflow's only way to the outside. Its code is run again from the top whenever a worker picks it up.
 
     `id` is the workflow's job. `version` is the version of the task with which this run was enqueued.
-    `tenant` is the job's, and that of each step and undo which has none of its own.
+    `tenant` is the job's, and that of each step and undo which has none of its own. They inherit the job's
+    priority, label and meta in the same way.
     """
 
-    def __init__(self, id: str, version: int, started: int, core: object, tenant: str | None) -> None:
-        self.id = id
-        self.version = version
-        self.tenant = tenant
+    def __init__(self, job: Row, notes: Notes, started: int, core: object) -> None:
+        self.id = job.id
+        self.version = notes.version
+        self.tenant = job.tenant or None
+        own = {"priority": split_rank(own_rank(job, notes))[0], "label": job.label, "meta": notes.meta}
+        self._inherited = {name: value for name, value in own.items() if value != getattr(_NO_OPTIONS, name)}
         self.instant = started
         self.steps: list[Step[Any]] = []
         self.failures: list[Step[Any]] = []
@@ -133,6 +140,12 @@ class Flow:
             raise InvalidOption(f"a step takes a call, as made by task.bind(...); got a {type(call).__name__}.")
         if call.core is not self._core or call.transaction is not None:
             raise InvalidOption(f"{call.task} cannot be a step: it belongs to another app, or is within a transaction.")
-        if self.tenant and not call.options.tenant:
-            return replace(call, options=replace(call.options, tenant=self.tenant))
-        return call
+        options = call.options
+        inherited = {
+            name: value
+            for name, value in self._inherited.items()
+            if name not in options.chosen and getattr(options, name) == getattr(_NO_OPTIONS, name)
+        }
+        if self.tenant and not options.tenant:
+            inherited["tenant"] = self.tenant
+        return replace(call, options=options.changed(**inherited)) if inherited else call

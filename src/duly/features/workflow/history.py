@@ -16,7 +16,21 @@ LINE: Final = "workflow "
 STALLED: Final = "stalled workflow "
 NEWS: Final = b"news "
 STOP: Final = b"stop "
-_LARGEST_ENCLOSURE: Final = 1024
+RETRIED: Final = b"retried "
+"""With an outcome's key and a job's id: that job had failed, and has since been retried, or is now done."""
+FIND_DEADLOCK: Final = b"deadlock"
+LARGEST_ENCLOSURE: Final = 1024
+
+RUN: Final = "workflow"
+"""In a workflow job's notes: true from its start until its keeper has ended it, or has been told of its end."""
+PARENT: Final = "parent"
+"""In a step's notes: the workflow that made it. Unlike `STEP`, it stays once the step has reported."""
+STEP: Final = "step"
+"""In any job's notes: the addresses that wait for its outcome."""
+FAILED_STEP: Final = "failed step"
+"""In any job's notes: the addresses to which it has reported a failure. They hear if it is retried."""
+UNDOABLE: Final = "undoable"
+"""In the notes of a step that has an undo. Its start is recorded, so that a crash cannot hide that it ran."""
 
 Kind: TypeAlias = Literal["run", "sleep", "wait"]
 Phase: TypeAlias = Literal["running", "cancelling", "settling", "undoing", "stuck", "over", "rewinding"]
@@ -53,7 +67,10 @@ class Undo(Struct, omit_defaults=True, gc=False):
 
 
 class StepRecord(Struct, omit_defaults=True, gc=False):
-    """`mark` stands for the arguments, or for a signal's key. `epoch` counts the resumptions before it was made."""
+    """`mark` stands for the arguments, or for a signal's key. `epoch` counts the resumptions before it was made.
+
+    `job` is the job that was made for the step, or the one that held its key.
+    """
 
     kind: Kind
     began: int
@@ -65,6 +82,9 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     due: int = 0
     undo: Undo | None = None
     caught: bool = False  # it failed, and the code went on
+    fields: dict[str, list[str]] | None = None  # those that `mark` covers, for each class of record in the arguments
+    shared: bool = False  # its job has a key, so other steps and callers may need it too
+    retry: bool = False  # its run has been retried, and takes its job up again when the code reaches it
 
     def __str__(self) -> str:
         return {"run": f"run {self.name}", "sleep": "sleep", "wait": f"wait for {self.name}"}[self.kind]
@@ -80,6 +100,9 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     reason: Reason | None = None
     error: Error | None = None
     ran: bool = False  # it was cancelled after its handler had started, so its work may have been done
+    completed: bool = False  # its work was done after all, with `result`, which a retry of the run takes
+    result_apart: bool = False  # the result is large, and in a record that all the job's steps share
+    revive: bool = False  # with "follows": if that job has failed, it is to be retried
 
 
 def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -> Outcome:
@@ -90,7 +113,8 @@ def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -
         return Outcome("done", now, id, notes.result, error=unstored)
     if state == "dead":
         return Outcome("dead", now, id, reason=notes.reason, error=notes.failures[-1].error if notes.failures else None)
-    return Outcome("removed" if state == "removed" else "cancelled", now, id, ran=ran)
+    ending: Literal["removed", "cancelled"] = "removed" if state == "removed" else "cancelled"
+    return Outcome(ending, now, id, notes.result if notes.returned else NOTHING, ran=ran, completed=notes.returned)
 
 
 class Address(NamedTuple):
@@ -103,7 +127,7 @@ class Address(NamedTuple):
     def deliver(self, outcome: Outcome) -> list[Write]:
         """A small result, which can never change, also goes in the message. That spares the keeper a read."""
         stored = json.encode(outcome)
-        enclosed = stored if outcome.state == "done" and len(stored) <= _LARGEST_ENCLOSURE else b""
+        enclosed = stored if outcome.state == "done" and len(stored) <= LARGEST_ENCLOSURE else b""
         return [Put(self.key, stored), self.tell(b"%b%b %b" % (NEWS, self.key.encode(), enclosed))]
 
     def tell(self, body: bytes) -> Post:
@@ -112,6 +136,28 @@ class Address(NamedTuple):
     @property
     def is_undo(self) -> bool:
         return self.key.endswith("u")
+
+
+def index_in(outcome_key: str) -> int:
+    """The index of the step that an outcome's key belongs to."""
+    return int(outcome_key.split(":")[2], 16)
+
+
+def addresses_in(notes: Notes, feature: str) -> list[Address]:
+    return list(map(Address._make, notes.features.get(feature, ())))
+
+
+def set_addresses(notes: Notes, feature: str, addresses: Iterable[Address]) -> None:
+    """The notes get a new dict, because a worker's plan shares the old one with its run."""
+    notes.features = {name: data for name, data in notes.features.items() if name != feature}
+    if distinct := list(dict.fromkeys(addresses)):
+        notes.features[feature] = distinct
+
+
+def is_only_for(run: str, notes: Notes) -> bool:
+    """Whether this run made the job, and no other run waits for it or has failed on it."""
+    addresses = addresses_in(notes, STEP) + addresses_in(notes, FAILED_STEP)
+    return notes.features.get(PARENT) == run and all(address.flow == run for address in addresses)
 
 
 class Owed(Struct, array_like=True):
@@ -141,6 +187,12 @@ class RunState(Struct, omit_defaults=True):
     latest: int = 0  # the greatest time that a turn has seen
     wakes: dict[int, int] = {}  # by index, when each sleep ends that began again after the clock was set back
     trace: Trace | None = None  # for its steps
+    holds_retried: bool = False  # jobs of its steps have been retried, and may still wait in its line for those
+    resumes: bool = False  # because of that, it is to be retried once it is dead
+    exclusive: bool = False  # it has a key or a permit, so other jobs may wait for it
+    check_at: int = 0  # when it next looks for a deadlock
+    check_gap: int = 0  # the time from its last look to that one
+    settled: int = 0  # such a look has found every step before this index ended
 
     @property
     def life(self) -> tuple[int, int]:
@@ -148,6 +200,7 @@ class RunState(Struct, omit_defaults=True):
         return self.started, self.epoch
 
 
+decode_state: Final = json.Decoder(RunState).decode
 _decode_step: Final = json.Decoder(StepRecord).decode
 _decode_outcome: Final = json.Decoder(Outcome).decode
 
@@ -162,7 +215,7 @@ class History:
 
     @property
     def stop_key(self) -> str:
-        """Of a record that stands for a while after something else has ended the job."""
+        """Of a record that exists from when something else ends the run's job until the run is retried."""
         return f"{self.prefix}stop"
 
     def step_key(self, index: int) -> str:
@@ -175,6 +228,15 @@ class History:
     def outcome(self, index: int, step: StepRecord, undo: bool = False) -> Outcome | None:
         outcome = self._outcomes.get(self.outcome_key(index, step, undo))
         return None if outcome is None or outcome.state == "follows" else outcome
+
+    def job_of(self, index: int, step: StepRecord, undo: bool = False) -> str:
+        """The job that does this step's work, or did, as far as is known. For its undo, "" until that has reported."""
+        outcome = self._outcomes.get(self.outcome_key(index, step, undo))
+        return outcome.job if outcome else "" if undo else step.job
+
+    def is_open(self, index: int, step: StepRecord) -> bool:
+        """Whether the step still waits for a job or a signal."""
+        return step.kind != "sleep" and self.outcome(index, step) is None
 
     def followed(self, index: int, step: StepRecord) -> str:
         """The other job that does this step's work, if there is one and it has not reported."""
@@ -197,7 +259,18 @@ class History:
         self._outcomes |= outcomes
         return outcomes
 
-    def load(self, indices: range, undos: bool = False) -> Procedure[list[tuple[int, StepRecord]]]:
+    def parse(self, records: Iterable[Record]) -> tuple[list[tuple[int, StepRecord]], list[Outcome]]:
+        """The steps and the outcomes among records of this history that are of any sort."""
+        steps, outcomes = [], []
+        for record in records:
+            index, has_epoch, _ = record.key.removeprefix(self.prefix).partition(":")
+            if record.value and has_epoch:
+                outcomes.append(_decode_outcome(record.value))
+            elif record.value:
+                steps.append((int(index, 16), _decode_step(record.value)))
+        return steps, outcomes
+
+    def load(self, indices: Sequence[int], undos: bool = False) -> Procedure[list[tuple[int, StepRecord]]]:
         """Those of these steps that are recorded, in the order given. Their outcomes are read too."""
         keys = {self.step_key(index): index for index in indices}
         found = (

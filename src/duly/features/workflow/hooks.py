@@ -1,28 +1,42 @@
 """How a workflow's job passes to its keeper, and how the end of any job reaches the workflows that wait for it."""
 
-from typing import Final
-
 from msgspec import json
 
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.plan import Moving
 from duly.features.gates import end_turn
-from duly.features.workflow.history import KEEPER, LINE, STOP, Address, History, Outcome, Owed, kind_of, outcome_of
-from duly.features.workflow.sitting import RUN, STEP, UNDOABLE
-from duly.model.clock import NOW, after
+from duly.features.merging import is_dissolved
+from duly.features.workflow import fanout, results
+from duly.features.workflow.history import (
+    KEEPER,
+    LINE,
+    PARENT,
+    RUN,
+    STEP,
+    STOP,
+    UNDOABLE,
+    Address,
+    History,
+    Outcome,
+    Owed,
+    addresses_in,
+    kind_of,
+    outcome_of,
+    set_addresses,
+)
+from duly.features.workflow.retrying import note_failure
+from duly.model.clock import NEVER, NOW
 from duly.model.notes import Notes
 from duly.model.writes import Post, Put
-
-_STOP_EXPIRES: Final = after(60)  # it fences early turns, which come within a second of the last turn
 
 
 def is_workflow(definition: Definition, notes: Notes) -> bool:
     return RUN in definition.options.extra
 
 
-def is_undoable(definition: Definition, notes: Notes) -> bool:
-    return UNDOABLE in notes.features
+def must_record_start(definition: Definition, notes: Notes) -> bool:
+    return UNDOABLE in notes.features or fanout.is_stopped(notes)
 
 
 def hand_over(moving: Moving) -> None:
@@ -39,29 +53,34 @@ def tell_keeper(core: Core, moving: Moving) -> None:
     """If something else ends the job, its parents hear only after its keeper has undone its steps."""
     notes = moving.notes
     if moving.ends and notes.features[RUN]:
-        owed = Owed(_take_addresses(notes), _outcome(core, moving))
+        outcome = _outcome(core, moving)
+        owed = Owed(_take_addresses(notes, outcome), outcome)
         notes.features, notes.begun = notes.features | {RUN: False}, False
         moving.writes.append(_to_keeper(moving, STOP + json.encode(owed)))
-        moving.writes.append(Put(History(moving.job.id).stop_key, b"", expires=_STOP_EXPIRES))
+        moving.writes.append(Put(History(moving.job.id).stop_key, b""))
+        if moving.cause == "cancel" and PARENT in notes.features and any(not to.is_undo for to in owed.addresses):
+            moving.move.due = NEVER  # a retry of its parent needs its history. The parent lets it go in the end
     elif moving.cause in ("remove", "cancel") or notes.merged_into:
         moving.writes.append(_to_keeper(moving, b""))
 
 
 def report(core: Core, moving: Moving) -> None:
-    if moving.ends and STEP in moving.notes.features:
-        outcome = _outcome(core, moving)
-        for address in _take_addresses(moving.notes):
-            moving.writes += address.deliver(outcome)
+    notes = moving.notes
+    if moving.ends and STEP in notes.features:
+        # A batch that is split up is gone when its steps look for it, so they go back to their own members.
+        outcome = Outcome("follows", 0, moving.job.id) if is_dissolved(notes) else _outcome(core, moving)
+        moving.writes += results.deliver(_take_addresses(notes, outcome), outcome, is_own=PARENT in notes.features)
     elif moving.cause == "remove":  # a failed undo, for which a history may have been kept
-        moving.writes += [address.tell(b"") for address in _take_addresses(moving.notes)]
+        moving.writes += [address.tell(b"") for address in addresses_in(notes, STEP)]
 
 
-def _take_addresses(notes: Notes) -> list[Address]:
+def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
     """A step reports once, or retrying its job would rewrite history. An undo reports until it succeeds."""
-    addresses = list(map(Address._make, notes.features.get(STEP, ())))
-    notes.features = {name: data for name, data in notes.features.items() if name != STEP}
-    if undos := [address for address in addresses if address.is_undo]:
-        notes.features[STEP] = undos
+    addresses = addresses_in(notes, STEP)
+    set_addresses(notes, STEP, [address for address in addresses if address.is_undo])
+    notes.features.pop(fanout.FEATURE, None)
+    if outcome.state in ("dead", "cancelled"):
+        note_failure(notes, addresses)
     return addresses
 
 

@@ -1,7 +1,6 @@
 """The keeper of one run of a workflow."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic
 from typing import Final
@@ -11,26 +10,28 @@ from msgspec import json
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.graves import pruned_at
-from duly.client.keepers import Turn, Watch
-from duly.client.steering import rewritten
-from duly.features.workflow import unwinding
+from duly.client.keepers import Turn, Watch, busy_key
+from duly.features.unique.sharing import user_of
+from duly.features.workflow import deadlocks, results, retrying, unwinding
 from duly.features.workflow.cache import Executions
 from duly.features.workflow.execution import Execution
+from duly.features.workflow.following import follow
 from duly.features.workflow.history import (
+    FIND_DEADLOCK,
     KEEPER,
     NEWS,
+    RETRIED,
     STOP,
     History,
-    Outcome,
     Owed,
     Phase,
     RunState,
+    decode_state,
     is_waiting,
-    outcome_of,
 )
 from duly.features.workflow.running import run_code
-from duly.features.workflow.sitting import STEP, Sitting
-from duly.model.clock import NEVER
+from duly.features.workflow.sitting import Sitting
+from duly.model.clock import NEVER, SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, Read, RecordsByKey, RecordsByPrefix
 from duly.model.rows import FINISHED, Row
@@ -38,7 +39,7 @@ from duly.model.writes import ABSENT, Check, Delete, Put, Remove
 from duly.store.procedures import Procedure, Request, read
 
 _DELETED_PER_TURN: Final = 1000
-_decode_state: Final = json.Decoder(RunState).decode
+_MAY_HAVE_LAPSED: Final = 4 * SECOND  # a message this old may be one that another worker is still busy with
 
 
 def keep(core: Core, definition: Definition, executions: Executions, turn: Turn) -> Procedure[None]:
@@ -48,7 +49,15 @@ def keep(core: Core, definition: Definition, executions: Executions, turn: Turn)
     history, bodies = History(id), [message.body for message in turn.messages]
     unread = history.hear([body for body in bodies if body.startswith(NEWS)])
     stops = [json.decode(body.removeprefix(STOP), type=Owed) for body in bodies if body.startswith(STOP)]
-    run = _decode_state(turn.state) if turn.state else RunState(turn.now)
+    retried = [body for body in bodies if body.startswith(RETRIED)]
+    run = decode_state(turn.state) if turn.state else RunState(turn.now)
+    checks = not turn.early and (0 < run.check_at <= turn.now or FIND_DEADLOCK in bodies)
+    is_late = bool(turn.messages) and turn.messages[0].due < turn.now - _MAY_HAVE_LAPSED
+    if is_late and run.phase == "running" and not (stops or turn.refused):
+        busy = yield from read(RecordsByKey([busy_key(turn.key)]))
+        if busy and busy[0].value == turn.state:
+            turn.is_postponed = True
+            return None
     execution = executions.take(id)
     if execution and (stops or not _is_of_use(execution, run, bodies)):
         execution.close()
@@ -57,28 +66,37 @@ def keep(core: Core, definition: Definition, executions: Executions, turn: Turn)
     job: Row | None = None
     following = {}
     # Otherwise the job is still in hand, or a message will say that it is not.
-    if unread or run.stalled or not is_current:
+    if unread or retried or checks or run.stalled or not is_current:
         if turn.early:
             if execution:
                 executions.keep(id, execution, core.link.clock())
             turn.messages.clear()
-            return
+            return None
         reads: list[Read] = [JobsById([id], bodies=execution is None and run.phase == "running")]
         found = (yield Request(reads=[*reads, RecordsByKey(unread)] if unread else reads)).reads
         job = found[0][0] if found[0] and not _is_replaced(found[0][0]) else None
         outcomes = history.learn(found[1]) if unread else {}
-        following = {key: outcome.job for key, outcome in outcomes.items() if outcome.state == "follows"}
+        following = {key: outcome for key, outcome in outcomes.items() if outcome.state == "follows"}
         _heed_job(run, job, stops, is_new=not turn.state)
     run.token, run.latest = os.urandom(6).hex(), max(run.latest, turn.now)
+    was_running = run.phase == "running"
     sitting = Sitting(core, turn, run, job, history, began)
     if turn.early:  # a stop may be waiting in the inbox
         turn.add(Check(history.stop_key, ABSENT))
     if stops and job and job.state in FINISHED and run.trace:
         sitting.trace_end(sitting.notes(), job.state)
 
-    if following:
-        yield from _follow(sitting, following)
+    if following or retried or checks:  # each has a turn to itself, because a turn's reads do not see its writes
+        if following:
+            turn.messages = [message for message in turn.messages if not message.body.startswith(RETRIED)]
+            yield from follow(sitting, following)
+        else:
+            yield from retrying.heed_retried(sitting) if retried else deadlocks.check(sitting)
         sitting.call_again()
+        if execution and is_current:  # it has not heard this turn's news, so it must read the outcomes again
+            execution.token, execution.presumed, execution.in_vain = run.token, b"", None
+    elif run.holds_retried and run.phase in ("over", "stuck") and (job is None or job.state in FINISHED):
+        yield from retrying.resume_or_clear_line(sitting)
     elif run.phase != "running":
         yield from _PHASES[run.phase](sitting)
     else:
@@ -90,9 +108,12 @@ def keep(core: Core, definition: Definition, executions: Executions, turn: Turn)
                 turn.watch = Watch(awaited)
     if execution and run.phase == "running":
         executions.keep(id, execution, core.link.clock())
-    if run.phase != "running":
+    turn.writes += sitting.shares.writes()
+    if not (was_running and run.phase == "running"):
         _wind_up(sitting)
-    turn.state = b"" if run.phase == "over" and sitting.job is None else json.encode(run)
+    is_gone = run.phase == "over" and sitting.job is None and not run.holds_retried
+    turn.state = b"" if is_gone else json.encode(run)
+    return None
 
 
 def _is_of_use(execution: Execution, run: RunState, bodies: list[bytes]) -> bool:
@@ -111,7 +132,7 @@ def _heed_job(run: RunState, job: Row | None, stops: list[Owed], is_new: bool) -
     if is_new and not is_waiting(job):
         run.phase = "over"
     elif stops or (run.phase == "running" and not is_waiting(job)):
-        run.failure, run.stalled = None, False
+        run.failure, run.stalled, run.resumes = None, False, False
         if run.phase in ("running", "cancelling", "settling"):
             run.phase, run.cursor = "cancelling", run.steps
 
@@ -126,33 +147,11 @@ def _wind_up(sitting: Sitting) -> None:
     turn.writes = [write for write in turn.writes if not isinstance(write, Put | Delete) or last[write.key] is write]
 
 
-def _follow(sitting: Sitting, following: dict[str, str]) -> Procedure[None]:
-    """Steps whose work other jobs do, because of a unique key or a batch. Those jobs are asked to report as well."""
-    turn, keys_by_job = sitting.turn, defaultdict(list)
-    for key, id in following.items():
-        keys_by_job[id].append(key)
-    jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list(keys_by_job))))}
-    for id, keys in keys_by_job.items():
-        addresses = [sitting.address(key) for key in keys]
-        if (job := jobs.get(id)) and job.state not in FINISHED:
-            notes = decode_notes(job.notes)
-            notes.features[STEP] = [*notes.features.get(STEP, ()), *addresses]
-            turn.add(rewritten(job, notes))
-            continue
-        outcome = (
-            outcome_of(id, job.state, decode_notes(job.notes), turn.now) if job else Outcome("removed", turn.now, id)
-        )
-        turn.writes += [write for address in addresses for write in address.deliver(outcome)]
-
-
 def _after_the_end(sitting: Sitting) -> Procedure[None]:
     """Run again if the job has been retried. Otherwise keep the history for as long as the job."""
     job, turn = sitting.job, sitting.turn
     if job is None:
-        records = yield from read(RecordsByPrefix(sitting.history.prefix, _DELETED_PER_TURN))
-        turn.writes += [Delete(record.key) for record in records]
-        if len(records) == _DELETED_PER_TURN:
-            sitting.call_again()
+        yield from _delete_history(sitting)
     elif sitting.holds_job:
         sitting.enter("rewinding")
     elif job.state in FINISHED and job.due <= turn.now:
@@ -162,11 +161,29 @@ def _after_the_end(sitting: Sitting) -> Procedure[None]:
         sitting.remind_at(job.due)
 
 
+def _delete_history(sitting: Sitting) -> Procedure[None]:
+    """Delete a page of the history, and let go of the shares, child workflows and results that it kept."""
+    turn = sitting.turn
+    records = yield from read(RecordsByPrefix(sitting.history.prefix, _DELETED_PER_TURN))
+    steps, outcomes = sitting.history.parse(records)
+    shared = [(index, step.job) for index, step in steps if step.shared]
+    yield from sitting.shares.load(job for _, job in shared)
+    for index, id in shared:
+        sitting.shares.forget(id, user_of(sitting.id, index))
+    if cancelled := list({outcome.job for outcome in outcomes if outcome.state == "cancelled" and outcome.job}):
+        for job in (yield from read(JobsById(cancelled))):
+            retrying.let_go(sitting, job)
+    yield from results.let_go(turn, sitting.id, records)
+    turn.writes += [Delete(record.key) for record in records]
+    if len(records) == _DELETED_PER_TURN:
+        sitting.call_again()
+
+
 _PHASES: Final[dict[Phase, Callable[[Sitting], Procedure[None]]]] = {
     "cancelling": unwinding.cancel_steps,
     "settling": unwinding.await_steps,
     "undoing": unwinding.undo_steps,
     "stuck": unwinding.retry_undo,
     "over": _after_the_end,
-    "rewinding": unwinding.rewind,
+    "rewinding": retrying.rewind,
 }

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.features.workflow.history import KEEPER, History, Kind, RunState
+from duly.features.workflow.history import KEEPER, History, Kind, decode_state
 from duly.model.clock import to_datetime
 from duly.model.notes import Error
 from duly.model.reads import RecordsByKey
@@ -33,7 +33,7 @@ class StepInfo(Struct, frozen=True):
 
 def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> Procedure[list[StepInfo]]:
     records = yield from read(RecordsByKey([KEEPER + id]))
-    count = json.decode(records[0].value, type=RunState).steps if records and records[0].value else 0
+    count = decode_state(records[0].value).steps if records and records[0].value else 0
     after = checks.integer("after", after, 0)
     if limit is not None:
         count = min(count, after + checks.integer("limit", limit, 1))

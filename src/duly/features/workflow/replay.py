@@ -1,5 +1,6 @@
 """Brings a workflow's code level with its history, and records the steps that are new."""
 
+from functools import partial
 from time import monotonic
 from typing import Any, Final
 
@@ -8,11 +9,11 @@ from msgspec.structs import replace
 
 from duly.client.call import Call
 from duly.client.errors import locate
-from duly.client.fingerprint import canonical_arguments, digest
-from duly.features.workflow import signals
+from duly.features.workflow import marks, retrying, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Step
 from duly.features.workflow.history import Outcome, StepRecord, Undo
+from duly.features.workflow.results import ResultReader
 from duly.features.workflow.sitting import Sitting
 from duly.model.clock import NEVER, began_by, resolve
 from duly.model.writes import Put
@@ -39,6 +40,7 @@ class Replay:
         self._sitting = sitting
         self._execution = execution
         self._page = _FIRST_PAGE
+        self._results = ResultReader()
         self._looked_for = range(0)
         self._known_to_wait = execution.in_vain if is_current else None
         execution.in_vain = None
@@ -54,7 +56,9 @@ class Replay:
                 if (outcome := self._outcome(step) or (yield from self._look_for(step))) is None:
                     execution.in_vain = step
                     break
-                execution.resume(step, outcome)
+                if outcome.result_apart:
+                    outcome = yield from self._results.fill_in(outcome)
+                sitting.turn.run_inline(partial(execution.resume, step, outcome))
         except _OutOfTime:
             # The next turn gets twice as long, so the replay ends even if the coroutine is never found in the cache.
             run.pauses += 1
@@ -120,7 +124,7 @@ class Replay:
                 if made:
                     break
                 yield from history.load(self._next_page(index))
-            if (record := history.steps.get(index)) and self._fits(step, record):
+            if (record := history.steps.get(index)) and not record.retry and self._fits(step, record):
                 step.record = record
                 execution.agreed += not made
             elif execution.error or room <= 0 or self._has_made_enough(made) or not (yield from self._record(step)):
@@ -140,33 +144,45 @@ class Replay:
 
     def _fits(self, step: Step[Any], record: StepRecord) -> bool:
         """False for a step from before a resumption that the code now does otherwise. Any other misfit raises."""
-        run, tasks = self._sitting.run, self._sitting.core.tasks
-        renamed = step.kind == "run" and record.name in tasks and tasks[record.name] is tasks.get(step.name)
-        if record.kind != step.kind or (record.name != step.name and not renamed):
-            misfit = f"the code now has {replace(record, kind=step.kind, name=step.name)}"
-        elif record.version == _version_of(step) and record.mark != _mark_of(step):
-            misfit = f"the code now gives it {'another key' if step.kind == 'wait' else 'other arguments'}"
-        else:
+        run = self._sitting.run
+        if not (misfit := self._misfit(step, record)):
             return True
         if record.epoch < run.epoch and run.loose_from is not None and step.index >= run.loose_from:
             return False
         raise Mismatch(f"step {step.index + 1} was {record}, but {misfit}.")
 
+    def _misfit(self, step: Step[Any], record: StepRecord) -> str:
+        """How the code's step differs from the recorded one, or "" if it does not."""
+        tasks = self._sitting.core.tasks
+        renamed = step.kind == "run" and record.name in tasks and tasks[record.name] is tasks.get(step.name)
+        if record.kind != step.kind or (record.name != step.name and not renamed):
+            return f"the code now has {replace(record, kind=step.kind, name=step.name)}"
+        if record.version == _version_of(step) and not marks.matches(step.call, record):
+            return f"the code now gives it {'another key' if step.kind == 'wait' else 'other arguments'}"
+        return ""
+
     def _record(self, step: Step[Any]) -> Procedure[bool]:
-        sitting, turn = self._sitting, self._sitting.turn
-        record = StepRecord(step.kind, turn.now, step.name, _mark_of(step), _version_of(step), sitting.run.epoch)
-        key = sitting.history.outcome_key(step.index, record)
+        sitting, turn, execution = self._sitting, self._sitting.turn, self._execution
+        mark, fields = marks.mark_of(step.call)
+        record = StepRecord(step.kind, turn.now, step.name, mark, _version_of(step), sitting.run.epoch, fields=fields)
+        key, earlier = sitting.history.outcome_key(step.index, record), sitting.history.steps.get(step.index)
         if isinstance(step.call, Call):
-            id = yield from sitting.enqueue(step.call, key, self._execution.permits, undoable=step.undo is not None)
-            if id is None:
-                return False
-            record.job, record.undo = id, self._stored(step.undo) if step.undo else None
+            record.undo = self._stored(step.undo) if step.undo else None
+            is_same = earlier is not None and earlier.retry and not self._misfit(step, earlier)
+            if earlier and is_same and (yield from retrying.take_up(sitting, step.index, earlier, record)):
+                earlier = None
+            else:
+                runs = [sitting.id, *execution.outer_runs] if execution.is_fanning_out else execution.outer_runs
+                if not (yield from sitting.enqueue(step.call, key, execution.permits, record, runs)):
+                    return False
         elif step.call:
             record.due = resolve(step.due, turn.now) if step.due else NEVER
             turn.add(signals.message(step.call, signals.Waiting(sitting.address(key), record.due)))
         else:
             record.due = resolve(step.due, turn.now)
             sitting.call_again(record.due)
+        if earlier and earlier.job:
+            yield from retrying.supersede(sitting, step.index, earlier, record)
         step.record = record
         turn.add(Put(sitting.history.step_key(step.index), json.encode(record)))
         return True
@@ -206,11 +222,3 @@ class Replay:
 
 def _version_of(step: Step[Any]) -> int:
     return step.call.options.version if isinstance(step.call, Call) else 1
-
-
-def _mark_of(step: Step[Any]) -> str:
-    if not isinstance(call := step.call, Call):
-        return call or ""
-    assert call.definition is not None
-    signature = call.definition.signature
-    return digest(canonical_arguments(signature.load(call.body), signature.parameters))

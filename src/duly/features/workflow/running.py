@@ -13,12 +13,12 @@ from duly.client.errors import describe, locate, storable
 from duly.client.events import log
 from duly.client.retry import Abort
 from duly.client.steering import rewritten
-from duly.features.workflow import signals
+from duly.features.workflow import fanout, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Flow
-from duly.features.workflow.history import LINE, STALLED
+from duly.features.workflow.history import LINE, RUN, STALLED
 from duly.features.workflow.replay import Replay
-from duly.features.workflow.sitting import RUN, Sitting, permits_in
+from duly.features.workflow.sitting import Sitting, is_exclusive, permits_in
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Failure, Notes, Reason
@@ -37,7 +37,7 @@ def run_code(
         if execution is None:
             if (execution := _begin(sitting, definition)) is None:
                 return None
-            execution.advance()
+            sitting.turn.run_inline(execution.advance)
         if job := sitting.job:  # a turn that writes to the job, as `_unstall` does, leaves this one out of date
             execution.job = None if sitting.run.stalled else replace(job, body=None)
         if not (yield from Replay(sitting, execution, is_current).catch_up()):
@@ -81,9 +81,10 @@ def _begin(sitting: Sitting, definition: Definition) -> Execution | None:
         sitting.run.phase = "over"
         sitting.fail("SCHEMA_MISMATCH", Error("InvalidValue", str(misfit)))
         return None
-    flow = Flow(sitting.id, version, sitting.run.started, sitting.core, sitting.job.tenant or None)
+    flow = Flow(sitting.job, notes, sitting.run.started, sitting.core)
     bound: Callable[..., Coroutine[Any, Any, Any]] = definition.options.extra[RUN]
     execution = Execution(flow, partial(bound, flow, arguments), sitting.run.life, permits_in(notes))
+    execution.outer_runs, sitting.run.exclusive = fanout.outer_runs(notes), is_exclusive(notes)
     if tracer := sitting.core.hooks.tracer:
         execution.context.run(tracer.mute)
     return execution

@@ -1,5 +1,6 @@
 """One turn of a workflow's keeper: what every phase works with."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Final
 
@@ -11,24 +12,37 @@ from duly.client.keepers import Turn
 from duly.client.plan import Enqueuing
 from duly.client.steering import find
 from duly.features.gates import gates_held, is_lasting, name_in, noted
-from duly.features.workflow.history import KEEPER, Address, History, Outcome, Phase, RunState, is_waiting
-from duly.model.clock import NOW, When, resolve
+from duly.features.unique import keys as unique
+from duly.features.unique.enqueueing import resolve_conflict
+from duly.features.unique.sharing import Shares, first_share, user_of
+from duly.features.workflow import fanout
+from duly.features.workflow.history import (
+    KEEPER,
+    PARENT,
+    RUN,
+    STEP,
+    UNDOABLE,
+    Address,
+    History,
+    Outcome,
+    Phase,
+    RunState,
+    StepRecord,
+    index_in,
+    is_waiting,
+)
+from duly.model.clock import NOW, SECOND, When, resolve
 from duly.model.errors import InvalidOption
 from duly.model.notes import Error, Failure, Notes, Reason, decode_notes
 from duly.model.rows import Row, State
-from duly.model.writes import Insert, Move, Post, Write, writes_of
+from duly.model.writes import Move, Post, Refusal, Write, writes_of
 from duly.store.procedures import Procedure
 
-RUN: Final = "workflow"
-"""In a workflow job's notes: true from its start until its keeper has ended it, or has been told of its end."""
-PARENT: Final = "parent"
-"""In a step's notes: the workflow that made it. Unlike `STEP`, it stays once the step has reported."""
-STEP: Final = "step"
-"""In any job's notes: the addresses that wait for its outcome."""
-UNDOABLE: Final = "undoable"
-"""In the notes of a step that has an undo. Its start is recorded, so that a crash cannot hide that it ran."""
+__all__ = ["PARENT", "RUN", "Sitting", "is_exclusive", "permits_in"]
+
 _OUTER_PERMITS: Final = "parents' permits"
 _LONGEST_STRIDE: Final = 1024
+_FIRST_CHECK: Final = SECOND
 
 
 class Sitting:
@@ -42,6 +56,7 @@ class Sitting:
         self.job = job
         self.history = history
         self.began = began
+        self.shares = Shares()
         self._keys_taken: set[str] = set()
         self._steps_with_keys = 0
 
@@ -69,37 +84,105 @@ class Sitting:
         self.run.phase, self.run.cursor = phase, cursor
         self.call_again()
 
-    def enqueue(self, call: Call[Any], key: str, permits: list[str], undoable: bool = False) -> Procedure[str | None]:
-        """Make a job that reports to the record `key`, and give its id. None if it must wait for the next turn."""
+    def enqueue(
+        self, call: Call[Any], key: str, permits: list[str], step: StepRecord | None = None, runs: Sequence[str] = ()
+    ) -> Procedure[str | None]:
+        """Make a job that reports to the record `key`, and give its id. None if it must wait for a later turn.
+
+        The id is that of another job if that holds the call's key. Unless the job is an undo, `step` is filled in.
+        `runs` are those whose cancel must stop the job at once.
+        """
         turn, address, job = self.turn, self.address(key), new_job(self.core, call)
+        user = user_of(self.id, index_in(key)) if step else ""
+        if job.tenant and (charge := self.core.hooks.charge) and (until := (yield from charge(turn, job))):
+            self.remind_at(until)
+            return None
+        id, is_shared = job.id, False
         try:
             planned = plan(self.core, call, job)
-            if planned.vetoed:
-                turn.writes += address.deliver(Outcome("cancelled", turn.now, job.id))
-                return job.id
-            if permits:
-                _heed_permits(planned, permits)
-            planned.notes.features[STEP], planned.notes.trace = [address], self.run.trace
-            planned.notes.features[PARENT] = self.id
-            if undoable:
-                planned.notes.features[UNDOABLE] = True
-            change = planned.change()
-            keys = {_key_of(write): index for index, write in enumerate(change) if not isinstance(write, Insert | Post)}
-            if keys and not self._take_keys(set(keys)):
+            has_key = unique.FEATURE in planned.notes.features
+            keys = {_key_of(write): index for index, write in enumerate(planned.writes, 1) if type(write) is not Post}
+            if keys and not planned.vetoed and not self._take_keys(set(keys)):
                 return None
-            for write, refusal in reversed(turn.refused):
-                if fallback := planned.fallbacks.get(keys.get(_key_of(write), 0)):
-                    if (other := (yield from fallback(refusal))) == self.id:
-                        raise InvalidOption(f"{call.task} has the key of its workflow, which would wait for itself.")
-                    turn.writes += address.deliver(Outcome("follows", turn.now, other))
-                    return job.id
+            if (instead := (yield from self._after_refusal(planned, keys, user)) if turn.refused else planned) is None:
+                return None
+            if isinstance(instead, str):
+                id, is_shared = instead, has_key
+                self.follow(address, id)
+            elif instead.vetoed:
+                turn.writes += address.deliver(Outcome("cancelled", turn.now, id))
+            else:
+                id, is_shared = instead.job.id, has_key
+                self._store(instead, address, permits, step, runs)
+                if has_key and user:
+                    turn.add(first_share(id, user))
         except Exception as error:
-            turn.writes += address.deliver(Outcome("dead", turn.now, job.id, reason="FAILED", error=describe(error)))
-            return job.id
-        turn.add(change)
+            is_shared = False
+            turn.writes += address.deliver(Outcome("dead", turn.now, id, reason="FAILED", error=describe(error)))
+        if step:
+            step.job, step.shared = id, is_shared
+        return id
+
+    def follow(self, address: Address, job: str, revive: bool = False) -> None:
+        """Let an existing job do a step's work. With `revive`, it is retried if it has failed."""
+        self.turn.writes += address.deliver(Outcome("follows", self.turn.now, job, revive=revive))
+        self.check_for_deadlock_soon()
+
+    def check_for_deadlock_soon(self) -> None:
+        """Call this for a step that may have to wait for a permit or for another run."""
+        run, soon = self.run, self.turn.now + _FIRST_CHECK
+        if run.exclusive and not 0 < run.check_at <= soon:
+            run.check_at, run.check_gap = soon, _FIRST_CHECK
+            self.call_again(soon)
+
+    def _store(
+        self, planned: Enqueuing, address: Address, permits: list[str], step: StepRecord | None, runs: Sequence[str]
+    ) -> None:
+        job, notes, definition = planned.job, planned.notes, planned.call.definition
+        if permits:
+            _heed_permits(planned, permits)
+        if self.run.exclusive and (notes.features or (definition and is_lasting(definition))):
+            self.check_for_deadlock_soon()
+        if step and unique.FEATURE in notes.features:
+            notes.features[unique.FEATURE]["shared"] = True
+        notes.features[STEP], notes.features[PARENT], notes.trace = [address], self.id, self.run.trace
+        if step and step.undo:
+            notes.features[UNDOABLE] = True
+        if runs:
+            notes.features[fanout.FEATURE] = list(runs)
+        self.turn.add(planned.change())
         if self.core.events.observed:
-            turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
-        return job.id
+            self.turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
+
+    def _after_refusal(self, planned: Enqueuing, keys: dict[str, int], user: str) -> Procedure[Enqueuing | str | None]:
+        """The plan to commit, the id of a job to follow, or None to wait, now that a guard has failed in this turn."""
+        for write, refusal in reversed(self.turn.refused):
+            if fallback := planned.fallbacks.get(keys.get(_key_of(write), 0)):
+                is_for_key = _key_of(write).startswith((unique.RECORD, unique.QUEUED))
+                return (yield from self._meet_holder(planned.call, refusal, user) if is_for_key else fallback(refusal))
+        return planned
+
+    def _meet_holder(self, call: Call[Any], refusal: Refusal, user: str) -> Procedure[Enqueuing | str | None]:
+        """The share is read first, so that its guard fails if the holder is given up while this looks at it."""
+        last = refusal.record.value.decode() if refusal.record else ""
+        yield from self.shares.load([last])
+        if (share := self.shares.get(last)) and share.closer and user:  # or its undo could undo this step's work
+            share.waiting = list(dict.fromkeys([*share.waiting, (self.turn.kind, self.turn.key)]))
+            return None
+        if not isinstance(holder := (yield from resolve_conflict(call, refusal)), str):
+            return plan(self.core, holder, new_job(self.core, holder))
+        if holder == self.id:
+            raise InvalidOption(f"{call.task} has the key of its workflow, which would wait for itself.")
+        if user:
+            yield from self.shares.load([holder])
+            self.shares.join(holder, user)
+        return holder
+
+    def is_first_write_to(self, job: Row) -> bool:
+        """One change may name a job only once, and several steps may have the same job."""
+        is_first = job.id not in self._keys_taken
+        self._keys_taken.add(job.id)
+        return is_first
 
     def _take_keys(self, keys: set[str]) -> bool:
         """One change may name a record once. A key that is taken spoils a whole turn, so turns then start small."""
@@ -140,6 +223,8 @@ class Sitting:
         move = writes_of(change)[0]
         assert isinstance(move, Move)
         self.trace_end(notes, move.state)
+        if self.run.holds_retried:
+            self.call_again()
         if move.due <= 0:  # the history goes when the job does
             self.remind_at(resolve(move.due, self.turn.now))
 
@@ -159,11 +244,16 @@ def permits_in(notes: Notes) -> list[str]:
     return [*gates_held(notes), *notes.features.get(_OUTER_PERMITS, ())]
 
 
+def is_exclusive(notes: Notes) -> bool:
+    """Whether a run has a key or a permit, for which other jobs may wait."""
+    return unique.FEATURE in notes.features or bool(gates_held(notes))
+
+
 def _heed_permits(step: Enqueuing, permits: list[str]) -> None:
     for gate in noted(step.notes)[0]:
-        if gate.key in permits:
+        if permits.count(gate.key) >= max(gate.terms, 1):
             raise InvalidOption(
-                f"{step.call.task} cannot be a step here: it could wait for ever for the {name_in(gate.key)}, where "
+                f"{step.call.task} cannot be a step here: it would wait for ever for the {name_in(gate.key)}, where "
                 "its workflow or a parent holds a permit. Give that limit to the workflow or to its steps, not both."
             )
     if step.call.definition and is_lasting(step.call.definition):

@@ -1,4 +1,4 @@
-"""The phases after a workflow fails or is cancelled, and the one that prepares it to run again.
+"""The phases after a workflow fails or is cancelled.
 
 Each goes through the steps a page at a time, and keeps its place in `cursor`.
 """
@@ -12,10 +12,12 @@ from duly.client.core import Core
 from duly.client.events import log
 from duly.client.graves import pruned_at
 from duly.client.options import Options
-from duly.client.steering import STOP_WORD, cancellation, find
-from duly.features.workflow import signals
-from duly.features.workflow.history import Outcome, StepRecord, Undo, outcome_of, task_of
-from duly.features.workflow.sitting import RUN, Sitting, permits_in
+from duly.client.steering import cancellation, find, stop_words
+from duly.features.unique.moves import free_after_undo
+from duly.features.unique.sharing import user_of
+from duly.features.workflow import fanout, signals
+from duly.features.workflow.history import RUN, STEP, Outcome, StepRecord, Undo, addresses_in, outcome_of, task_of
+from duly.features.workflow.sitting import Sitting, permits_in
 from duly.model.clock import NEVER
 from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
@@ -29,35 +31,50 @@ _PAGE: Final = 256
 def cancel_steps(sitting: Sitting) -> Procedure[None]:
     """From the last step back, where workers are least likely to be. A job that moves meanwhile spoils the turn."""
     run, history, turn = sitting.run, sitting.history, sitting.turn
-    page = range(max(run.cursor - max(1, _PAGE >> 2 * len(turn.refused)), 0), run.cursor)
-    steps = [pair for pair in (yield from history.load(page)) if _is_open(sitting, *pair)]
+    page = range(max(run.cursor - turn.portion(_PAGE), 0), run.cursor)
+    steps = [pair for pair in (yield from history.load(page)) if history.is_open(*pair)]
     ids = [step.job for _, step in steps if step.job]
+    yield from sitting.shares.load(step.job for _, step in steps if step.shared)
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(ids)))} if ids else {}
     yield from history.load_outcomes(steps)  # again, so that they are no older than the jobs
+    steps = [pair for pair in steps if history.is_open(*pair)]
+    unwanted = {step.job for index, step in steps if _give_up(sitting, index, step, jobs.get(step.job))}
     for index, step in steps:
         address, job = sitting.address(history.outcome_key(index, step)), jobs.get(step.job)
-        if not _is_open(sitting, index, step):
-            continue
+        given_up = Outcome("cancelled", turn.now, history.job_of(index, step))
         if step.kind == "wait":
             turn.add(signals.message(step.mark, signals.Withdrawn(address)))
+        elif step.job not in unwanted:
+            turn.writes += address.deliver(given_up)
+            if job and job.state not in FINISHED and sitting.is_first_write_to(job):
+                turn.add(fanout.spare(sitting.core, job, decode_notes(job.notes)))
         elif job and job.state not in FINISHED:
             _cancel(sitting, step, job)
         elif history.followed(index, step):
             if not step.undo:  # that job is not this workflow's to cancel, and is waited for only to be undone
-                turn.writes += address.deliver(Outcome("cancelled", turn.now, step.job))
+                turn.writes += address.deliver(given_up)
         elif job and RUN not in (notes := decode_notes(job.notes)).features:
             # Its notes were damaged. A child workflow, though, reports once it has undone its own steps.
             turn.writes += address.deliver(outcome_of(job.id, job.state, notes, turn.now))
     return sitting.enter("cancelling", page.start) if page.start else sitting.enter("settling")
 
 
+def _give_up(sitting: Sitting, index: int, step: StepRecord, job: Row | None = None) -> bool:
+    """Drop the run's need for a step's work. True if nobody else needs it, so that it may be cancelled or undone."""
+    if step.shared:
+        return sitting.shares.release(step.job, user_of(sitting.id, index))
+    # A step that was stored in format 1 has no share, but the job's notes show who else waits for it.
+    return not job or all(address.flow == sitting.id for address in addresses_in(decode_notes(job.notes), STEP))
+
+
 def _cancel(sitting: Sitting, step: StepRecord, job: Row) -> None:
     if job.state == "running" and step.undo and sitting.run.failure:
         return  # it is left to finish, so that its undo meets whole work
+    if not sitting.is_first_write_to(job):
+        return
     sitting.turn.add(cancellation(sitting.core, job, decode_notes(job.notes)) or ())
-    if job.state == "running":
-        sitting.turn.wake.append(STOP_WORD + job.id)
-    else:
+    sitting.turn.wake += stop_words(job)
+    if job.state != "running":
         sitting.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
 
 
@@ -65,7 +82,7 @@ def await_steps(sitting: Sitting) -> Procedure[None]:
     run = sitting.run
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
     for index, step in (yield from sitting.history.load(page)):
-        if _is_open(sitting, index, step):
+        if sitting.history.is_open(index, step):
             run.cursor = index
             return None
     return sitting.enter("settling", page.stop) if page.stop < run.steps else sitting.enter("undoing", run.steps)
@@ -75,17 +92,26 @@ def undo_steps(sitting: Sitting) -> Procedure[None]:
     """One at a time, from the last step to the first. An undo that fails stops the rest, which keeps their order."""
     run, history = sitting.run, sitting.history
     page = range(run.cursor - 1, max(run.cursor - 1 - (2 if run.undoing else _PAGE), -1), -1)
-    for index, step in (yield from history.load(page, undos=True)):
+    steps = yield from history.load(page, undos=True)
+    yield from sitting.shares.load(step.job for _, step in steps if step.shared)
+    for index, step in steps:
         outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
-        if step.undo is None or outcome is None or not (outcome.state == "done" or outcome.ran):
-            continue
-        if undone and undone.state == "done":
+        has_worked = outcome is not None and (outcome.state == "done" or outcome.ran)
+        is_undone = undone is not None and undone.state == "done"
+        if is_undone:
             run.undoing = ""
+        if not (_give_up(sitting, index, step) and step.undo and has_worked) or is_undone:
+            if step.shared:
+                sitting.shares.close(step.job, user_of(sitting.id, index))
             continue
         run.cursor = index + 1
         if undone:
             return _get_stuck(sitting, index, step, undone)
         if not run.undoing:
+            if step.shared and (share := sitting.shares.get(step.job)):
+                share.undone = True
+                if job := (yield from find(step.job)):
+                    sitting.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
             key = history.outcome_key(index, step, undo=True)
             permits = permits_in(sitting.notes()) if sitting.job else []
             run.undoing = (yield from sitting.enqueue(_call_of(sitting.core, step.undo), key, permits)) or ""
@@ -99,7 +125,7 @@ def undo_steps(sitting: Sitting) -> Procedure[None]:
 
 
 def retry_undo(sitting: Sitting) -> Procedure[None]:
-    """It goes on when the undo's own job has been retried and is done, or makes a new one when the workflow is."""
+    """It goes on when the undo's own job has been retried and is done. A retry of the workflow retries that job."""
     run, history = sitting.run, sitting.history
     ((index, step),) = yield from history.load(range(run.cursor - 1, run.cursor))
     records: list[Record] = yield from read(RecordsByKey([history.outcome_key(index, step, undo=True)]))
@@ -108,39 +134,16 @@ def retry_undo(sitting: Sitting) -> Procedure[None]:
     if undone.state in ("done", "follows"):
         sitting.enter("undoing", run.cursor)
     elif sitting.holds_job:
-        if job is None or job.state in FINISHED:
-            if job and job.id == run.undoing:  # or someone could retry it as well
-                sitting.turn.add(cancellation(sitting.core, job, decode_notes(job.notes), remove=True) or ())
+        if job is None:
             run.undoing = ""
-        sitting.turn.add(Delete(records[0].key, records[0].stamp))
+            sitting.turn.add(Delete(records[0].key, records[0].stamp))
+        else:
+            sitting.follow(sitting.address(records[0].key), job.id, revive=True)
         sitting.enter("undoing", run.cursor)
     elif (wanted_until := max(_kept_until(job), _kept_until(sitting.job))) <= sitting.turn.now:
         sitting.enter("over")
     elif wanted_until != NEVER:
         sitting.remind_at(wanted_until)
-
-
-def rewind(sitting: Sitting) -> Procedure[None]:
-    """Forget the steps that must run again: those that were undone, and those that did not succeed unless caught."""
-    run, history = sitting.run, sitting.history
-    page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
-    for index, step in (yield from history.load(page, undos=True)):
-        outcome = history.outcome(index, step)
-        stands = step.kind == "sleep" or step.caught or (outcome is not None and outcome.state == "done")
-        if not stands or history.outcome(index, step, undo=True):
-            keys = history.step_key(index), history.outcome_key(index, step), history.outcome_key(index, step, True)
-            sitting.turn.writes += map(Delete, keys)
-            run.loose_from = index if run.loose_from is None else min(run.loose_from, index)
-            run.reached = min(run.reached, index)
-    if page.stop < run.steps:
-        return sitting.enter("rewinding", page.stop)
-    run.epoch += 1
-    sitting.announce_start()
-    return sitting.enter("running")
-
-
-def _is_open(sitting: Sitting, index: int, step: StepRecord) -> bool:
-    return step.kind != "sleep" and sitting.history.outcome(index, step) is None
 
 
 def _kept_until(job: Row | None) -> int:

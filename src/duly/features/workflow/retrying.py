@@ -1,0 +1,272 @@
+"""Retries of runs and of their steps, in any order, such that finished work is kept and undone work is done again.
+
+A step keeps its job through retries. A retried run retries that job when its code reaches the step again. A retried
+job of a step waits in a line, and its run's keeper retries the run. So the two never race, and steps keep their order.
+"""
+
+from typing import Final
+
+from msgspec import json
+from msgspec.structs import replace
+
+from duly.client.core import Core
+from duly.client.events import log
+from duly.client.plan import Moving
+from duly.client.steering import find, revival, rewritten
+from duly.features.merging import merged_ids
+from duly.features.unique.enqueueing import holder_of_key
+from duly.features.unique.moves import free_after_undo
+from duly.features.unique.sharing import user_of
+from duly.features.workflow import results
+from duly.features.workflow.history import (
+    FAILED_STEP,
+    KEEPER,
+    PARENT,
+    RETRIED,
+    RUN,
+    STEP,
+    Address,
+    Outcome,
+    StepRecord,
+    addresses_in,
+    index_in,
+    is_only_for,
+    kind_of,
+    outcome_of,
+    set_addresses,
+)
+from duly.features.workflow.sitting import Sitting
+from duly.model.clock import NEVER, NOW
+from duly.model.notes import Notes, decode_notes, own_rank
+from duly.model.reads import JobsById, JobsInLane
+from duly.model.rows import Row
+from duly.model.writes import Change, Delete, Post, Put
+from duly.store.procedures import Procedure, read
+
+LINE: Final = "retried step of "
+"""With a run's id: where jobs of its steps wait, once they have been retried, until the run reaches them."""
+
+_WAS_DEAD: Final = "was dead"  # in the notes of a job in that line: the reason
+_PAGE: Final = 256
+
+
+def note_failure(notes: Notes, addresses: list[Address]) -> None:
+    """Remember in a failed job's notes which steps have failed with it."""
+    steps = [address for address in addresses if not address.is_undo]
+    set_addresses(notes, FAILED_STEP, [*addresses_in(notes, FAILED_STEP), *steps])
+
+
+def is_held(job: Row) -> bool:
+    return job.state == "held" and job.place.startswith(LINE)
+
+
+def on_failed_step_move(moving: Moving) -> None:
+    """The hook that holds a step's job when someone retries it, and tells its runs if it is done all the same."""
+    job, move, notes = moving.job, moving.move, moving.notes
+    addresses = addresses_in(notes, FAILED_STEP)
+    is_for_runs_only = PARENT in notes.features or 0 < len(merged_ids(notes)) <= len(addresses)
+    is_retried = moving.cause == "revive" and job.state in ("dead", "cancelled") and STEP not in notes.features
+    if is_retried and is_for_runs_only and addresses:
+        move.rank, notes.rank = own_rank(move, notes), None
+        move.state, move.place, move.due = "held", LINE + addresses[0].flow, NOW
+        notes.features = notes.features | {_WAS_DEAD: job.state == "dead" and decode_notes(job.notes).reason}
+    elif moving.ends and move.state == "done":
+        set_addresses(notes, FAILED_STEP, [])
+    else:
+        return
+    moving.writes += [address.tell(RETRIED + f"{address.key} {job.id}".encode()) for address in addresses]
+
+
+def restart(core: Core, job: Row, notes: Notes) -> Change:
+    """The change that sends a failed job, or a retried one that is held, back to its queue."""
+    notes.features.pop(_WAS_DEAD, None)
+    return revival(core, job, notes) or core.move(job, notes, "revive", "ready")
+
+
+def heed_retried(sitting: Sitting) -> Procedure[None]:
+    """The turn for messages about jobs of failed steps, which someone has retried."""
+    turn, history = sitting.turn, sitting.history
+    messages = [message for message in turn.messages if message.body.startswith(RETRIED)]
+    later = {message.id for message in messages[turn.portion(_PAGE) :]}
+    turn.messages = [message for message in turn.messages if message.id not in later]
+    words = [message.body.decode().split() for message in messages if message.id not in later]
+    pairs = sorted({(index_in(key), id) for _, key, id in words})
+    steps = dict((yield from history.load([index for index, _ in pairs])))
+    jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list({id for _, id in pairs}))))}
+    for id, job in jobs.items():
+        failed = [
+            (index, step)
+            for index, each in pairs
+            if each == id and (step := steps.get(index)) and _has_failed_with(history.outcome(index, step), id)
+        ]
+        if job.state == "done" and sitting.job:
+            _note_completed(sitting, job, failed)
+        elif is_held(job):
+            is_taken_up = any(history.followed(index, steps[index]) == id for index, _ in pairs if index in steps)
+            _heed_held(sitting, job, failed, is_taken_up)
+
+
+def _has_failed_with(outcome: Outcome | None, job: str) -> bool:
+    return outcome is not None and outcome.job == job and outcome.state != "done" and not outcome.completed
+
+
+def _heed_held(sitting: Sitting, job: Row, failed: list[tuple[int, StepRecord]], is_taken_up: bool) -> None:
+    run, state = sitting.run, sitting.job.state if sitting.job else None
+    needed = [(index, step) for index, step in failed if not step.caught]
+    run.holds_retried = True
+    if is_taken_up:
+        return
+    if state is None or (failed and not needed):  # no run will come to it, so it runs by itself
+        _run_alone(sitting, job)
+    elif not needed or state in ("done", "cancelled"):
+        _refuse(sitting, job)
+    elif run.phase == "running":
+        for index, step in needed:
+            if not step.retry:  # the code has not come to this failure yet, and now never will
+                sitting.follow(sitting.address(sitting.history.outcome_key(index, step)), job.id, revive=True)
+                run.epoch, run.settled = run.epoch + 1, 0  # a coroutine in some cache may have seen it
+    elif run.failure or state == "dead":
+        run.resumes = True
+
+
+def _note_completed(sitting: Sitting, job: Row, steps: list[tuple[int, StepRecord]]) -> None:
+    """Keep the result of a job that is done after its step failed. The job may be gone when the run is retried."""
+    history, done = sitting.history, outcome_of(job.id, "done", decode_notes(job.notes), sitting.turn.now)
+    if steps and done.state == "done" and not done.error and (failure := history.outcome(*steps[0])):
+        addresses = [sitting.address(history.outcome_key(index, step)) for index, step in steps]
+        sitting.turn.writes += results.deliver(
+            addresses, replace(failure, result=done.result, completed=True, ran=True)
+        )
+
+
+def resume_or_clear_line(sitting: Sitting) -> Procedure[None]:
+    """The turn of a run that has ended while retried jobs may wait in its line."""
+    run, turn, job = sitting.run, sitting.turn, sitting.job
+    resumes, run.resumes = run.resumes, False
+    sitting.call_again()
+    if resumes and job and job.state == "dead":
+        turn.add(restart(sitting.core, job, sitting.notes()))
+        turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
+        return
+    line: list[Row] = yield from read(JobsInLane("held", LINE + sitting.id, turn.portion(_PAGE)))
+    run.holds_retried = bool(line)
+    for held in line:
+        notes = decode_notes(held.notes)
+        if job and job.state == "dead" and (reason := notes.features.pop(_WAS_DEAD, None)):
+            turn.add(sitting.core.move(held, replace(notes, reason=reason), "dead", "dead"))  # the run failed before it
+        else:
+            _refuse(sitting, held) if job else _run_alone(sitting, held)
+
+
+def _run_alone(sitting: Sitting, job: Row) -> None:
+    sitting.turn.add(restart(sitting.core, job, decode_notes(job.notes)))
+
+
+def _refuse(sitting: Sitting, job: Row) -> None:
+    """Cancel a dead or retried job that its run has no use for. A retried one runs if it is another run's too."""
+    notes = decode_notes(job.notes)
+    if is_only_for(sitting.id, notes):
+        notes.features.pop(_WAS_DEAD, None)
+        notes.reason, notes.finished = None, 0
+        sitting.turn.add(sitting.core.move(job, notes, "cancel", "cancelled"))
+        sitting.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
+        if is_held(job):
+            text = "job %s of %s is not retried: its workflow %s is cancelled, or has done without it"
+            sitting.turn.afterwards.append(lambda: log.warning(text, job.id, job.task, sitting.id))
+    elif is_held(job):
+        _run_alone(sitting, job)
+
+
+def rewind(sitting: Sitting) -> Procedure[None]:
+    """The phase that prepares a retried run. Steps stand if they are done and not undone, or if they were caught.
+
+    Any other is marked for `take_up` if its job is of use, and is otherwise forgotten.
+    """
+    run, history, turn = sitting.run, sitting.history, sitting.turn
+    page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
+    steps = [pair for pair in (yield from history.load(page, undos=True)) if not _stands(sitting, *pair)]
+    undos = {index: undone.job for index, step in steps if (undone := history.outcome(index, step, undo=True))}
+    ids = {*undos.values(), *(id for pair in steps for id in (pair[1].job, history.job_of(*pair)) if id)}
+    yield from sitting.shares.load(step.job for _, step in steps if step.shared)
+    jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list(ids))))} if ids else {}
+    for index, step in steps:
+        outcome, job = history.outcome(index, step), jobs.get(history.job_of(index, step))
+        run.loose_from = index if run.loose_from is None else min(run.loose_from, index)
+        run.reached = min(run.reached, index)
+        if index not in undos and outcome and (outcome.state == "done" or outcome.completed or _can_go_on(job)):
+            turn.add(Put(history.step_key(index), json.encode(replace(step, retry=True))))
+            continue
+        keys = history.step_key(index), history.outcome_key(index, step), history.outcome_key(index, step, True)
+        turn.writes += map(Delete, keys)
+        if step.shared:
+            sitting.shares.forget(step.job, user_of(sitting.id, index))
+        for ended in filter(None, map(jobs.get, (step.job, undos[index]) if index in undos else ())):
+            turn.writes += free_after_undo(ended.id, decode_notes(ended.notes))  # or their keys would skip the new ones
+    if page.stop < run.steps:
+        return sitting.enter("rewinding", page.stop)
+    run.epoch, run.settled, run.resumes = run.epoch + 1, 0, False
+    turn.add(Delete(history.stop_key))
+    sitting.announce_start()
+    return sitting.enter("running")
+
+
+def _stands(sitting: Sitting, index: int, step: StepRecord) -> bool:
+    """A shared step does not, though it is done: the run has given it up, and another may have undone it."""
+    outcome, undone = sitting.history.outcome(index, step), sitting.history.outcome(index, step, undo=True)
+    is_done = outcome is not None and outcome.state == "done"
+    return not undone and (step.kind == "sleep" or step.caught or (is_done and not step.shared))
+
+
+def _can_go_on(job: Row | None) -> bool:
+    """A cancelled task has nothing to go on from, so its step gets a new job, with its delay."""
+    return job is not None and (job.state != "cancelled" or RUN in decode_notes(job.notes).features)
+
+
+def take_up(sitting: Sitting, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[bool]:
+    """Give a step of a retried run the result or the job that it had before. False if it needs a new job."""
+    history, outcome = sitting.history, sitting.history.outcome(index, earlier)
+    assert outcome is not None
+    has_result = outcome.state == "done" or outcome.completed
+    if not has_result and earlier.version != step.version:
+        return False
+    if earlier.shared:
+        yield from sitting.shares.load([earlier.job])
+        if (share := sitting.shares.get(earlier.job)) and not share.is_open:
+            return False
+    if not has_result:
+        if not _can_go_on(job := (yield from find(outcome.job))):
+            return False
+        assert job is not None
+        if job.state != "done" and (yield from holder_of_key(decode_notes(job.notes))) not in (None, job.id):
+            return False  # another job has taken its key, and does the work
+    step.job, step.shared = earlier.job, earlier.shared
+    if step.shared:
+        sitting.shares.join(step.job, user_of(sitting.id, index))
+    address = sitting.address(history.outcome_key(index, step))
+    sitting.turn.add(Delete(history.outcome_key(index, earlier)))
+    if has_result:
+        done = outcome if outcome.state == "done" else Outcome("done", sitting.turn.now, outcome.job, outcome.result)
+        sitting.turn.writes += address.deliver(replace(done, result_apart=outcome.result_apart))
+    else:
+        sitting.follow(address, outcome.job, revive=True)
+    return True
+
+
+def supersede(sitting: Sitting, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[None]:
+    """Retire the job of a step that a retried run now does another way, so that no later retry runs both."""
+    if step.job == earlier.job:
+        return
+    if earlier.shared:
+        yield from sitting.shares.load([earlier.job])
+        sitting.shares.forget(earlier.job, user_of(sitting.id, index))
+    job = yield from find(sitting.history.job_of(index, earlier))
+    if job and (job.state == "dead" or is_held(job)) and sitting.is_first_write_to(job):
+        _refuse(sitting, job)
+
+
+def let_go(sitting: Sitting, job: Row) -> None:
+    """Let a cancelled child workflow be pruned, which was kept for a retry of the run whose history is now deleted."""
+    notes = decode_notes(job.notes)
+    if job.state == "cancelled" and job.due == NEVER and RUN in notes.features:
+        sitting.turn.add(replace(rewritten(job, notes), due=sitting.core.retention_of(job.task)))
+        sitting.turn.add(Post(kind_of(job.task, notes.version), KEEPER + job.id, b""))
