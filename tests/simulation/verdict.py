@@ -24,17 +24,19 @@ def _flow_of(witness, step):
     return next(job for job in _of(witness, "saga") if job.token == step.token.removeprefix("undo ").split("/")[0])
 
 
-def _was_resumed(witness, saga):
+def _retries_of(witness, saga):
+    """A retry of one of its steps retries a workflow too."""
     family = [job for job in witness.jobs.values() if "/" in job.token and _flow_of(witness, job) is saga]
-    return any(job.id in witness.retried for job in [saga, *family])
+    return sum(witness.retried[job.id] for job in [saga, *family])
 
 
 def _every_job_ended_once(witness):
     require(witness.accepted <= witness.jobs.keys(), "ends once", "a job was accepted and never stored")
     for job in witness.jobs.values():
         is_step = "/" in job.token
-        if not (is_step and _was_resumed(witness, _flow_of(witness, job))):
-            require(1 <= job.endings <= 1 + witness.retried[job.id], "ends once", job)
+        if not (is_step and _retries_of(witness, _flow_of(witness, job))):
+            retries = _retries_of(witness, job) if job.task == "saga" else witness.retried[job.id]
+            require(1 <= job.endings <= 1 + retries, "ends once", job)
         if (job.removed or job.state == "cancelled") and not is_step and not decode_notes(job.notes).merged_into:
             require(job.id in witness.steered or job.was_split, "ends once", f"nobody asked to end {job}")
         if job.state == "dead" and decode_notes(job.notes).reason in ("FAILED", "ABORTED", "TIMEOUT"):
@@ -87,8 +89,10 @@ def _steps_and_undos(witness):
         if saga.state == "done":
             for token, number in json.decode(decode_notes(saga.notes).result).items():
                 run = witness.runs[number]
-                require(run.job in done[token], "steps", f"{saga} used the result of {run}")
-        if _was_resumed(witness, saga):  # then a step that was undone runs again, as does one that was itself retried
+                # A retry also keeps a step that was cancelled, if its handler returned without noticing.
+                is_kept = run.succeeded and run.job in steps[token] and _retries_of(witness, saga)
+                require(run.job in done[token] or is_kept, "steps", f"{saga} used the result of {run}")
+        if _retries_of(witness, saga):  # then a step that was undone runs again, as does one that was itself retried
             unasked = [job for job in done.get(first, ()) if job.id not in witness.retried]
             require(len(unasked) <= 1 + len(steps.get(f"undo {first}", ())), "steps", unasked)
             continue

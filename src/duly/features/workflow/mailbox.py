@@ -11,7 +11,7 @@ from msgspec import Struct, json
 
 from duly.client.keepers import Turn
 from duly.client.steering import find
-from duly.features.workflow.sitting import PARENT
+from duly.features.workflow.history import PARENT
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import RecordsByKey, RecordsByPrefix
