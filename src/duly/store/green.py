@@ -1,15 +1,32 @@
-"""What duly must do differently in a process that gevent has monkey-patched, where threads are greenlets."""
+"""What duly must do differently in a process that gevent has monkey-patched."""
 
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
+_subscribers: list[Callable[[Any], None]] = []
+with suppress(ImportError):  # gevent needs this package, and announces there what it patches
+    _subscribers = import_module("zope.event").subscribers
 
-def is_patched() -> bool:
-    """Whether gevent has turned this process's threads into greenlets."""
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey is not None and bool(getattr(monkey, "saved", {}).get("threading"))
+
+def is_patched(module: str = "threading") -> bool:
+    """Whether gevent has patched a module. By default, whether it has turned threads into greenlets."""
+    return bool(getattr(sys.modules.get("gevent.monkey"), "saved", {}).get(module))
+
+
+def is_patched_except_threads() -> bool:
+    """Whether I/O lets other greenlets run while locks do not, as after `patch_all(thread=False)` or in grequests."""
+    return not is_patched() and any(map(is_patched, ("socket", "select", "time")))
+
+
+def original(module: str, name: str) -> Any:
+    """A name from the standard library, as it was before any patch."""
+    if is_patched(module):
+        return sys.modules["gevent.monkey"].get_original(module, name)
+    return getattr(import_module(module), name)
 
 
 def start_native_thread(target: Callable[[], object]) -> None:
@@ -17,10 +34,7 @@ def start_native_thread(target: Callable[[], object]) -> None:
 
     `threading` does not list it, because gevent patches less if it finds that another thread is running.
     """
-    start: Any = sys.modules["_thread"].start_new_thread
-    if is_patched():
-        start = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
-    start(target, ())
+    original("_thread", "start_new_thread")(target, ())
 
 
 def raise_in_greenlet(ident: int, error: type[BaseException], is_wanted: Callable[[], bool]) -> bool:
@@ -43,15 +57,28 @@ def forget_other_greenlets() -> None:
         hubs.set_hub(None)
 
 
-def on_patch(callback: Callable[[], object]) -> None:
-    """Call `callback` if gevent patches threads later on, as gunicorn's gevent worker does after `--preload`."""
+def on_patch(callback: Callable[[str], object]) -> None:
+    """Call `callback` with the name of each module that gevent patches later, as gunicorn has it do after a fork."""
 
-    def hear(event: object) -> None:
-        if type(event).__name__ == "GeventDidPatchModuleEvent" and getattr(event, "module_name", "") == "threading":
-            callback()
+    def hear(event: Any) -> None:
+        if type(event).__name__ == "GeventDidPatchModuleEvent":
+            callback(event.module_name)
 
+    _subscribers.append(hear)
+
+
+@contextmanager
+def refusing_patches() -> Iterator[None]:
+    """Keep gevent from patching the process. Its locks would raise `LoopExit` in the threads that already run."""
+
+    def hear(event: Any) -> None:
+        if type(event).__name__ == "GeventWillPatchAllEvent" and not is_patched():
+            text = "gevent may not patch a worker that is running. Call patch_all() at the top of the app's module"
+            logging.getLogger("duly").warning(text)
+            raise import_module("gevent.events").DoNotPatch
+
+    _subscribers.append(hear)
     try:
-        from zope.event import subscribers  # type: ignore[import-untyped]  # gevent needs it, and announces there
-    except ImportError:
-        return
-    subscribers.append(hear)
+        yield
+    finally:
+        _subscribers.remove(hear)

@@ -12,6 +12,7 @@ from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.store.batch import MOST_TICKETS, Ticket, with_words
 from duly.store.contract import Store
 from duly.store.durability import NotDurable, inserts_jobs
+from duly.store.green import is_patched_except_threads, on_patch
 from duly.store.procedures import Answer, Request
 from duly.store.sender import Sender
 from duly.store.threads import Bell, ForkAware, start_thread
@@ -27,6 +28,17 @@ _REENTERED: Final = (
     "duly was called from a signal handler that broke into another of its calls, and nothing was stored. In a signal "
     "handler, start a thread to make the call."
 )
+
+
+def _choose_senders(*_: str) -> None:
+    """Where gevent has patched I/O but not locks, greenlets cannot share a connection, and nor can threads."""
+    global _callers_send
+    _callers_send = not is_patched_except_threads()
+
+
+_callers_send = True
+_choose_senders()
+on_patch(_choose_senders)
 
 
 class Pump(ForkAware):
@@ -64,7 +76,7 @@ class Pump(ForkAware):
             raise StoreError(_REENTERED)
         if self._may_be_volatile():
             self._require_durability(request)
-        if len(request.changes) < 2 and not sender.queue:
+        if len(request.changes) < 2 and not sender.queue and _callers_send:
             try:  # around the acquiring too: Ctrl-C or a timeout can strike just after it
                 if self._sending.acquire(False):
                     self._began = began
@@ -132,6 +144,8 @@ class Pump(ForkAware):
                 with self._starting:
                     thread, self._thread = self._thread, None
                     if not sender.queue and not sender.blocked:
+                        if not _callers_send:
+                            sender.close()
                         return
                     self._thread = thread
 

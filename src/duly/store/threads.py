@@ -83,9 +83,11 @@ def _resume(in_child: bool) -> None:
     _forking.release()
 
 
-def _renew_locks() -> None:
+def _renew_locks(patched: str) -> None:
     """A greenlet that waits for a native lock blocks the greenlet that holds it, and a native RLock lets both in."""
     global _forking
+    if patched != "threading":
+        return
     _forking = threading.Lock()
     seen: set[int] = set()
     for each in list(_aware):

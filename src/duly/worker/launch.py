@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from duly.client.folder import current_folder
+from duly.store.green import original
 
 
 class Launch:
@@ -23,16 +25,18 @@ class Launch:
         return [os.path.normpath(os.path.join(self.folder, entry)) for entry in [*map(str, sys.path), ""]]
 
     def start(self, module: str, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
-        """Run a module, which gets the descriptors as its arguments.
-
-        It leads a session of its own, so a signal to this process's group reaches neither it nor its programs.
-        """
+        """Run a module, which gets the descriptors as its arguments."""
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # as multiprocessing does
-        return subprocess.Popen(
+        return start_program(
             [sys.executable, *flags, "-P", "-m", module, *map(str, descriptors)],
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             cwd=self.folder if os.path.isdir(self.folder) else None,
             env=self._environment,
-            start_new_session=True,
         )
+
+
+def start_program(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a program in a session of its own, so that a signal to this process's group misses it and its children."""
+    popen: type[subprocess.Popen[bytes]] = original("subprocess", "Popen")  # gevent's fails on a native thread
+    return popen(command, start_new_session=True, **options)

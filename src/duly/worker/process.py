@@ -18,7 +18,7 @@ from duly.client.events import log
 from duly.client.naming import module_name
 from duly.worker import timed
 from duly.worker.blame import Blame
-from duly.worker.launch import Launch
+from duly.worker.launch import Launch, start_program
 from duly.worker.leases import beat_of, new_worker
 from duly.worker.orders import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, Load, Orders
 from duly.worker.settings import Settings
@@ -147,7 +147,7 @@ class Child:
         """A child that runs no Python code cannot notice that its supervisor is killed. The guard then kills it."""
         command = [sys.executable, "-ISc", _GUARD, str(self._process.pid)]
         with suppress(OSError):
-            self._guard = self._guard or subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+            self._guard = self._guard or start_program(command, stdin=subprocess.PIPE)
 
     def _end_guard(self) -> None:
         guard, self._guard = self._guard, None

@@ -11,6 +11,7 @@ from duly.client.core import Core
 from duly.client.events import log
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.store.gil import local_workers
+from duly.store.green import refusing_patches
 from duly.store.listening import Listening
 from duly.store.procedures import write
 from duly.worker import debugger
@@ -100,6 +101,7 @@ class Worker:
         flush_each_line()
         debugger.install()
         with ExitStack() as stack:
+            stack.enter_context(refusing_patches())
             stack.callback(self._slots.close)
             try:
                 stack.enter_context(Lifespans(self._core.hooks.lifespans, self._on_loop))
