@@ -232,7 +232,7 @@ def test_a_member_whose_step_raises_dies_alone(app, jobs, caplog):
     add.enqueue(5)
     jobs.advance(60)
     assert (app.get(bad.id).reason, good.result()) == ("SCHEMA_MISMATCH", 9)
-    assert "hunter2" not in "".join(caplog.messages)
+    assert "hunter2" not in caplog.text
 
 
 def test_an_older_job_meets_a_limit_by_an_argument_that_only_its_step_supplies(app, jobs):
