@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.job import job_of
 from duly.features.inspection.shapes import JobDetails
 from duly.features.inspection.waiting import why_waiting
-from duly.features.workflow.sitting import PARENT, RUN
+from duly.features.workflow.history import PARENT, RUN
 from duly.model.notes import decode_notes
 from duly.store.procedures import Procedure
 

@@ -28,6 +28,7 @@ class Mark(TypedDict, total=False):
     until: Literal["started"] | float
     holds: bool
     followed: bool  # a successor waits for this job to end
+    shared: bool  # a workflow's step made it, so it may have a `Share`
     # Only on a job that was enqueued to replace or debounce:
     since: int  # when the first of the calls that it stands for was made
     due: When
