@@ -57,10 +57,11 @@ def test_meta_saved_state_and_a_result_read_by_id(app, jobs):
 
 
 @sqlite_only
-def test_an_annotated_result_read_by_id_is_its_json(app, jobs):
+def test_an_annotated_result_is_its_json_to_a_process_without_the_task(app, jobs, url, namespace):
     handle = echo_task(app, datetime).enqueue(EVE)
     jobs.drain()
-    assert app.handle(handle.id).result(0) == "2030-03-30T09:00:00+01:00"
+    with duly.App(url, namespace=namespace) as other, other.testing(url, now=jobs.now):
+        assert other.handle(handle.id).result(0) == "2030-03-30T09:00:00+01:00"
 
 
 def test_a_process_without_the_task_sends_types_too(app, jobs):

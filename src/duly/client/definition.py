@@ -42,6 +42,7 @@ class Definition:
         self, function: Callable[..., Any], given: Mapping[str, Any], extras: Mapping[str, Check], keep: float | None
     ) -> None:
         check_task_options(given, extras)
+        self.is_static = isinstance(function, staticmethod)
         self.function = function = checked_handler(function)
         self.is_async = inspect.iscoroutinefunction(function)
         self.name = checks.name("name", given["name"] if "name" in given else default_name(function))

@@ -99,8 +99,8 @@ class _Declared(Producer[P, R]):
 
     def __get__(self, instance: object, owner: type) -> Self:
         """A method whose first parameter is not called `self` looks like any function until an instance uses it."""
-        function = self._definition.function
-        if instance is not None and any(is_method_of(function, base) for base in owner.__mro__):
+        function, is_static = self._definition.function, self._definition.is_static
+        if instance is not None and not is_static and any(is_method_of(function, base) for base in owner.__mro__):
             raise unbound_method(function)
         return self
 
