@@ -21,7 +21,7 @@ TITLES |= {far: f"{TITLES[far.removesuffix('-far')]}, 2 ms away" for far in FAR}
 
 @contextmanager
 def store(kind):
-    """SQLite and PostgreSQL wait for the disk, as they do by default. Redis keeps nothing, as it does by default."""
+    """SQLite and PostgreSQL wait for the disk, as they do by default. Redis syncs its append-only file each second."""
     if kind in FAR:
         with store(kind.removesuffix("-far")) as url:
             command = [sys.executable, __file__, url]
@@ -31,7 +31,7 @@ def store(kind):
         with tempfile.TemporaryDirectory() as folder:
             yield f"sqlite:///{folder}/jobs.db"
     elif kind == "redis":
-        with RedisServer("--appendonly", "no") as server:
+        with RedisServer("--appendfsync", "everysec") as server:
             yield server.url
     else:
         with PostgresServer(fsync="on", shared_buffers="128MB") as server:

@@ -1,6 +1,7 @@
 """Passwords, ACL users and TLS."""
 
 import shutil
+from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 import pytest
@@ -41,6 +42,20 @@ def test_a_password_with_special_characters(clients, written):
         assert_works(clients, f"redis://:{written}@{HOST}:{server.port}")
 
 
+def test_a_unix_socket(clients):
+    with TemporaryDirectory() as folder, RedisServer("--unixsocket", f"{folder}/redis.sock") as server:
+        assert_works(clients, f"unix://{folder}/redis.sock?db=2")
+        assert "db2" in ask(server, "INFO", "keyspace")
+        with pytest.raises(StoreUnavailable, match=r"missing\.sock"):
+            clients.sender(f"unix://{folder}/missing.sock").apply()
+
+
+def test_the_placeholder_user_of_an_older_heroku_url(clients):
+    with RedisServer("--requirepass", "right") as server:
+        assert_works(clients, f"redis://h:right@{HOST}:{server.port}")
+        assert_refused_for_good(clients, f"redis://h:hunter2@{HOST}:{server.port}", "refused the user name or password")
+
+
 def test_a_wrong_or_missing_password_is_no_outage(clients):
     with RedisServer("--requirepass", "right") as server:
         assert_refused_for_good(clients, f"redis://:hunter2@{HOST}:{server.port}", "refused the user name or password")
@@ -55,7 +70,7 @@ def test_a_password_that_the_server_does_not_expect_is_not_quoted_back(clients, 
 
 @pytest.mark.parametrize(
     ("rules", "forbidden"),
-    [("+@all ~*", "PUBLISH"), ("+@all -zadd ~* &*", "ZADD"), ("+@all -@dangerous ~* &*", "INFO"), ("+@all &*", "EVAL")],
+    [("+@all ~*", "PUBLISH"), ("+@all -zadd ~* &*", "ZADD"), ("+@all &*", "EVAL")],
 )
 def test_a_user_who_may_do_too_little_is_refused_before_any_write_and_told_the_fix(clients, rules, forbidden):
     with RedisServer() as server:

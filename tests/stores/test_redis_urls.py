@@ -19,6 +19,17 @@ from duly.store.urls import open_store
         ("rediss://ada:secret@cache/2?ssl_cert_reqs=CERT_NONE", "rediss://cache:6379/2"),
         ("redis+sentinel://:secret@a,b:2/jobs", "redis+sentinel://a:26379,b:2/jobs/0"),
         ("rediss+sentinel://a/jobs/5?sentinel_password=secret", "rediss+sentinel://a:26379/jobs/5"),
+        ("unix://ada:secret@/run/redis.sock?db=2", "unix:///run/redis.sock?db=2"),
+        ("redis+socket:///run/redis.sock?virtual_host=3", "unix:///run/redis.sock?db=3"),
+        ("rediscache:///run/redis.sock", "unix:///run/redis.sock?db=0"),
+        ("valkey://cache/1", "redis://cache:6379/1"),
+        ("valkeys://cache?ssl_cert_reqs=ssl.CERT_NONE", "rediss://cache:6379/0"),
+        ("redis://cache?ssl=True&family=0&timeout=5", "rediss://cache:6379/0"),
+        ("rediscache://cache/1?client_class=django_redis.client.DefaultClient&password=a", "redis://cache:6379/1"),
+        ("redis://:secret@a:1/2,redis://:secret@b:3/2", "redis://a:1,b:3/2"),
+        ("rediscluster://a:1;rediscluster://b:2", "redis://a:1,b:2/0"),
+        ("sentinel://:secret@a/4;sentinel://:secret@b/4?master_name=jobs", "redis+sentinel://a:26379,b:26379/jobs/4"),
+        ("redis-sentinel://a,b/4?sentinelMasterId=jobs", "redis+sentinel://a:26379,b:26379/jobs/4"),
     ],
 )
 def test_a_url_as_people_write_it(url, description):
@@ -63,13 +74,23 @@ def test_where_credentials_may_stand(url, login):
         ("rediss://:hunter2@cache?ssl_cert_reqs=maybe", "required or none"),
         ("rediss://:hunter2@cache?ssl_keyfile=key.pem", "no `ssl_certfile`"),
         ("redis+sentinel://:hunter2@a,b", "name of the service"),
-        ("redis+socket://:hunter2@cache", "use one of redis, rediss"),
+        ("redis+udp://:hunter2@cache", "use one of redis, rediss"),
+        ("redis+socket://:hunter2@cache", "path of a socket"),
+        ("unix://:hunter2/run/redis.sock", "path of a socket"),
+        ("sentinel://:hunter2@a/0;sentinel://:hunter2@b/0", "master_name"),
+        ("redis://:hunter2@cache?volatile=maybe", "`volatile` must be true or false"),
     ],
 )
 def test_a_bad_url_is_explained_without_its_password(url, complaint):
     with pytest.raises(InvalidOption, match=complaint) as raised:
         open_store(url, "duly")
     assert "hunter2" not in str(raised.value)
+
+
+def test_relative_paths_start_where_the_url_is_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert parse_url("unix://./redis.sock").nodes[0].host == str(tmp_path / "redis.sock")
+    assert parse_url("rediss://cache?ssl_ca_certs=ca.pem").tls.ca_file == str(tmp_path / "ca.pem")
 
 
 def test_an_address_does_not_print_its_passwords():

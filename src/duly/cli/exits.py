@@ -68,7 +68,7 @@ class EndsCleanly(click.Group):
             raise CommandError(_fit_to_show(str(error), ctx)) from None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["duly.urls"] = [word.partition("://")[2] for word in args if "://" in word]
+        ctx.meta["duly.urls"] = [word.split("://", 1)[-1] for word in args if "://" in word or "password=" in word]
         return super().parse_args(ctx, args)
 
 

@@ -1,13 +1,18 @@
 """Everything that ties an app to one store. Tests swap it whole."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
+from duly.client.current import current_job
 from duly.client.folder import current_folder
 from duly.client.results import Results
 from duly.model.clock import Clock, system_clock
+from duly.model.errors import StoreError
 from duly.model.ids import Ids
 from duly.store.contract import Transaction
+from duly.store.credentials import Credentials
 from duly.store.large_values import LargeValueCache
 from duly.store.procedures import Answer, Procedure, Request, adrive, drive
 from duly.store.pump import Pump
@@ -18,17 +23,30 @@ from duly.store.within import Within
 T = TypeVar("T")
 
 
+@dataclass
+class Callbacks:
+    """What a link asks of its app. A link that replaces another to the same store is given the same ones."""
+
+    credentials: Credentials | None = None
+    make_room: Callable[[], Procedure[bool]] | None = None
+    """Frees memory in a full store, and says whether the refused write is worth another try."""
+
+
 class Link(ForkAware):
-    def __init__(self, url: str, namespace: str, test_clock: Clock | None = None) -> None:
+    def __init__(
+        self, url: str, namespace: str, test_clock: Clock | None = None, callbacks: Callbacks | None = None
+    ) -> None:
+        self.callbacks = callbacks or Callbacks()
         self.url = url
         self.namespace = namespace
         self.folder = current_folder()
         """Where the relative paths in the URL start."""
         self.test_clock = test_clock
         self.clock = test_clock or system_clock
-        self.store = open_store(url, namespace)
-        self.pump = Pump(self.store, test_clock)
         self.large_values = LargeValueCache()
+        self.store = open_store(url, namespace, self.callbacks.credentials)
+        self.pump = Pump(self.store, test_clock, self._is_in_job, self._make_room)
+        self._room_pump: Pump | None = None
         self.results = Results(self.store, self.pump)
         self.ids = Ids(self.clock)
         self.watch_forks()
@@ -49,6 +67,8 @@ class Link(ForkAware):
     def close(self) -> None:
         self.results.close()
         self.pump.close()
+        if self._room_pump:
+            self._room_pump.close()
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
@@ -63,6 +83,18 @@ class Link(ForkAware):
         if request.changes:
             return self.pump.acall(request)
         return adrive(self.large_values.answer(request), self.pump.acall)
+
+    def _is_in_job(self) -> bool:
+        """Whether the caller is a handler that is running a job of this store."""
+        return getattr(current_job.get(None), "link", None) is self
+
+    def _make_room(self) -> bool:
+        if self.callbacks.make_room and self.store.has_memory_limit:
+            # A pump of its own, because the refused exchange must stay the last of its sender until it is sent again.
+            self._room_pump = self._room_pump or Pump(self.store, self.test_clock)
+            with suppress(StoreError):
+                return drive(self.callbacks.make_room(), self._room_pump.call)
+        return False
 
     def _within(self, transaction: object) -> Within:
         return Within(self.transaction_of(transaction), self.test_clock)

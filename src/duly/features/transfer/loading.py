@@ -17,7 +17,7 @@ from duly.model.errors import DulyError
 from duly.model.reads import JobsById
 from duly.model.rows import Letter, Record, Row
 from duly.model.writes import Insert, Post, Put
-from duly.store.procedures import read
+from duly.store.procedures import Request, read
 
 _ITEMS_PER_COMMIT: Final = 2000
 _BYTES_PER_COMMIT: Final = 4 * 2**20
@@ -27,6 +27,7 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
     """Leave the target sealed, and either empty or, with `resume`, as far as this same import had come."""
     link, found = seal.link, seal.found
     refuse_workers(link)
+    link.pump.call(Request(durable=True))  # a store that would refuse the jobs does so before it is sealed or emptied
     fresh = Mark(token, "filling", notice, Moved())
     if found is None:
         if not discard and next(scanning.unfinished(link, bodies=False), None):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from duly.store.contract import Channel, Connection, Listener, Store, Transaction
+from duly.store.credentials import Credentials
 from duly.store.postgres.address import Address, parse_url
 from duly.store.postgres.connection import PostgresConnection
 from duly.store.postgres.listener import PostgresListener
@@ -37,5 +38,5 @@ class PostgresStore(Store):
         return transaction_of(transaction, self._home)
 
 
-def from_url(url: str, namespace: str) -> Store:
-    return PostgresStore(parse_url(url), namespace)
+def from_url(url: str, namespace: str, credentials: Credentials | None = None) -> Store:
+    return PostgresStore(parse_url(url, credentials), namespace)

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 from duly.model.errors import InvalidOption
 from duly.store.contract import Channel, Connection, Listener, Store, Transaction
+from duly.store.credentials import Credentials
 from duly.store.redis.address import parse_url
 from duly.store.redis.connection import RedisConnection
+from duly.store.redis.greeting import memory_used
 from duly.store.redis.listener import RedisListener
 from duly.store.redis.primary import Directory
 
@@ -14,12 +16,17 @@ if TYPE_CHECKING:
 
 
 class RedisStore(Store):
+    has_memory_limit = True
+
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self.description = str(directory.address)
 
     def connection(self) -> Connection:
-        return RedisConnection(self._directory)
+        return RedisConnection(self._directory, self._note_memory)
+
+    def may_be_volatile(self) -> bool:
+        return self._directory.durability.is_pending
 
     def listener(self, channel: Channel) -> Listener:
         return RedisListener(self._directory, channel)
@@ -35,6 +42,10 @@ class RedisStore(Store):
             "the commit, or keep the jobs in that database with a postgresql:// or sqlite:// URL."
         )
 
+    def _note_memory(self, info: dict[str, str]) -> None:
+        self.memory_used = memory_used(info)
+        self.is_also_a_cache = info.get("maxmemory_policy", "").startswith("volatile")
 
-def from_url(url: str, namespace: str) -> Store:
-    return RedisStore(Directory(parse_url(url), namespace))
+
+def from_url(url: str, namespace: str, credentials: Credentials | None = None) -> Store:
+    return RedisStore(Directory(parse_url(url, credentials), namespace))

@@ -6,6 +6,7 @@ from typing import Final
 
 from duly.model.errors import InvalidOption
 from duly.store.caretaker import Caretaker, Finding
+from duly.store.redis.durability import REMEDIES, is_volatile
 from duly.store.redis.failures import checked
 from duly.store.redis.greeting import read_info
 from duly.store.redis.layout import key_prefix
@@ -31,10 +32,19 @@ class RedisCaretaker(Caretaker):
     def examine(self) -> list[Finding]:
         with closing(Primary(self._directory)) as primary:
             wire = primary.wire()
-            info = read_info(wire, self._directory.namespace)
+            info = read_info(wire)
             reply = wire.call(("CONFIG", "GET", "appendfsync"))  # hosted servers often forbid this
+        if not info:
+            text = "The server does not let this user run INFO, so duly cannot tell whether it can lose or evict jobs."
+            fix = "Allow INFO, or make sure that appendonly is yes and maxmemory-policy is noeviction."
+            return [Finding("warning", "durability", text, fix)]
         sync = reply[1].decode() if isinstance(reply, list) and reply else None
-        return [_durability(info, sync), *_disk(info), _memory(info), *self._failover(info)]
+        return [
+            _durability(info, sync, self._directory.address.volatile),
+            *_disk(info),
+            _memory(info),
+            *self._failover(info),
+        ]
 
     def _failover(self, info: dict[str, str]) -> Iterator[Finding]:
         replicas, awaited = int(info.get("connected_slaves", 0)), self._directory.address.replicas
@@ -48,10 +58,18 @@ class RedisCaretaker(Caretaker):
             yield Finding("ok", "failover", "Each write waits for every replica.")
 
 
-def _durability(info: dict[str, str], sync: str | None) -> Finding:
-    if info.get("aof_enabled") != "1":
-        text = "appendonly is off, so a crash of Redis loses every job since its last snapshot, if it takes any."
-        return Finding("problem", "durability", text, f"Run CONFIG SET appendonly yes, {_KEEP_IT}")
+def _durability(info: dict[str, str], sync: str | None, is_accepted: bool) -> Finding:
+    fix = f"Run CONFIG SET appendonly yes, {_KEEP_IT}"
+    if is_volatile(info):
+        text = "appendonly is off and there is no replica, so a crash of Redis loses every job since its last snapshot."
+        if is_accepted:
+            return Finding("warning", "durability", f"{text} The URL accepts that.", fix)
+        return Finding("problem", "durability", text, REMEDIES)
+    if info.get("aof_enabled") == "0":
+        text = "appendonly is off, so jobs outlast a crash of Redis only if a replica takes over."
+        return Finding("warning", "durability", text, fix)
+    if "aof_enabled" not in info:
+        return Finding("warning", "durability", "The server does not say how it keeps its data.", "Ask its provider.")
     if sync == "always":
         return Finding("ok", "durability", "Each write is synced to the disk.")
     if sync == "everysec":
@@ -79,4 +97,5 @@ def _memory(info: dict[str, str]) -> Finding:
     if used < 0.8 * most:
         return Finding("ok", "memory", text)
     fix = "Raise maxmemory, run more workers, or keep finished jobs for less time."
-    return Finding("warning" if used < most else "problem", "memory", f"{text} When full, it takes no new jobs.", fix)
+    text += " Near the limit, finished jobs are deleted early. When none is left, it takes no new jobs."
+    return Finding("warning" if used < most else "problem", "memory", text, fix)

@@ -1,12 +1,15 @@
 """Runs exchanges."""
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from hiredis import ReplyError
 
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.contract import Connection, Exchange, Reply
+from duly.store.durability import NotDurable
 from duly.store.redis.failures import Moved, checked, code_of
+from duly.store.redis.greeting import read_info
 from duly.store.redis.primary import Directory, Primary
 from duly.store.redis.reply import decode_reply
 from duly.store.redis.request import encode_exchange
@@ -17,7 +20,9 @@ _REPLICA_PATIENCE_MS: Final = 2000
 
 
 class RedisConnection(Connection):
-    def __init__(self, directory: Directory) -> None:
+    def __init__(self, directory: Directory, note_memory: Callable[[dict[str, str]], None]) -> None:
+        self._note_memory = note_memory
+        self._durability = directory.durability
         self._primary = Primary(directory)
         self._scripts = directory.scripts
         self._replicas = directory.address.replicas
@@ -25,23 +30,28 @@ class RedisConnection(Connection):
 
     def exchange(self, exchange: Exchange) -> Reply:
         arguments, inserts = encode_exchange(exchange)
-        # A full queue can only drain if workers go on, even those whose outcomes bring new jobs.
-        script = self._scripts.needing_room if inserts and exchange.claim is None else self._scripts.even_if_full
         try:
-            answer = self._run(script, arguments)
+            answer = self._run(exchange, arguments, inserts)
         except Moved:
-            answer = self._run(script, arguments)
+            answer = self._run(exchange, arguments, inserts)
         return decode_reply(exchange, answer)
 
     def close(self) -> None:
         self._primary.close()
 
-    def _run(self, script: Script, arguments: tuple[bytes, ...]) -> Any:
+    def _run(self, exchange: Exchange, arguments: tuple[bytes, ...], inserts: bool) -> Any:
+        # A full queue can only drain if workers go on, even those whose outcomes bring new jobs.
+        script = self._scripts.needing_room if inserts and exchange.claim is None else self._scripts.even_if_full
         if not self._in_step:
             self._primary.close()
         self._in_step = False
         try:
             wire = self._primary.wire()
+            if self._durability.is_pending:
+                if exchange.durable:
+                    self._durability.require(wire)
+                elif inserts:
+                    self._durability.warn_once(wire)
             answer = _evaluate(wire, script, self._scripts.keys, arguments)
             if type(answer) is ReplyError:
                 if code_of(answer) == "OOM":
@@ -51,7 +61,12 @@ class RedisConnection(Connection):
                 checked(answer, wire.node)
             if self._replicas:
                 self._wait_for_replicas(wire)
+            if exchange.prune:
+                self._note_memory(read_info(wire, "memory"))
             self._in_step = True
+        except NotDurable:
+            self._in_step = True
+            raise
         except StoreError as error:
             if not self._in_step:
                 self._primary.drop(error)

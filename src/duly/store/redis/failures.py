@@ -54,7 +54,7 @@ def checked(reply: Any, node: Node) -> Any:
     if code == "OOM":
         raise StoreFull(
             f"Redis at {node} has reached its maxmemory, so it takes no new jobs. Raise maxmemory, run more workers, "
-            f"or keep finished jobs for less time."
+            f"or remove dead jobs."
         )
     if code == "FORMAT" and detail.isdecimal():
         check_format(int(detail), FORMAT, f"the namespace in Redis at {node}")

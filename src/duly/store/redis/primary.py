@@ -7,8 +7,9 @@ from typing import Final
 
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.redis.address import Address, Node
+from duly.store.redis.durability import DurabilityCheck
 from duly.store.redis.failures import Moved, checked, code_of
-from duly.store.redis.greeting import check_access, log_in
+from duly.store.redis.greeting import check_access, current_login, log_in
 from duly.store.redis.script import Scripts
 from duly.store.redis.wire import Wire
 
@@ -29,6 +30,7 @@ class Directory:
         self.namespace = namespace
         self.scripts = Scripts(namespace, address.database)
         self.nodes = address.nodes
+        self.durability = DurabilityCheck(address, namespace)
 
     def learn(self, cluster: Iterable[Node]) -> None:
         current = dict.fromkeys((*cluster, *self.address.nodes))
@@ -120,10 +122,12 @@ class Primary:
         address = self._address
         if self._sentinel is None:
             self._sentinel = Wire(node, address.tls, self._alarm, _SENTINEL_PATIENCE)
-            if address.sentinel_login:
+            if login := address.sentinel_login or current_login(address):
                 # Sentinels often have no password though their servers do, so only the next reply can tell.
-                self._sentinel.call(("AUTH", *address.sentinel_login))
+                self._sentinel.call(("AUTH", *login))
         reply = self._sentinel.call(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", address.service))
+        if code_of(reply) == "NOAUTH" and address.credentials and not address.sentinel_login:
+            raise StoreUnavailable(f"the Sentinel at {node} refused the login from the app's `credentials` function.")
         if code_of(reply) == "NOAUTH":
             raise StoreError(f"the Sentinel at {node} wants a password. Add ?sentinel_password=... to the URL.")
         if checked(reply, node) is None:

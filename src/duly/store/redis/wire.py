@@ -40,8 +40,7 @@ class Wire:
         self._buffer = bytearray(2**18)
         context = tls and _tls_context(tls)
         try:
-            plain = socket.create_connection(node, patience)
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            plain = _open_socket(node, patience)
             self._socket = context.wrap_socket(plain, server_hostname=node.host) if context else plain
         except OSError as error:
             raise self._failure(error) from None
@@ -133,7 +132,8 @@ class Wire:
         if isinstance(error, ssl.SSLCertVerificationError):
             return StoreError(
                 f"cannot trust the certificate of Redis at {self.node}: {error.verify_message.rstrip('.')}. Use the "
-                f"host name that is in it, and name its authority's certificate with ?ssl_ca_certs=PATH in the URL."
+                f"host name that is in it, and name its authority's certificate with ?ssl_ca_certs=PATH in the URL. "
+                f"For a self-signed one that you cannot get, as on Heroku, ?ssl_cert_reqs=none turns the check off."
             )
         if isinstance(error, ssl.SSLError) and not isinstance(error, _CUT_OFF) and not self._has_answered:
             return StoreError(
@@ -143,16 +143,31 @@ class Wire:
         return StoreUnavailable(f"cannot reach Redis at {self.node}: {error.strerror or error}.")
 
 
+def _open_socket(node: Node, patience: float) -> socket.socket:
+    if node.port:
+        tcp = socket.create_connection(node, patience)
+        tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return tcp
+    unix = socket.socket(socket.AF_UNIX)
+    try:
+        unix.settimeout(patience)
+        unix.connect(node.host)
+    except BaseException:
+        unix.close()
+        raise
+    return unix
+
+
 def _tls_context(tls: Tls) -> ssl.SSLContext:
     """Made for each wire, so that renewed certificates are picked up."""
     try:
-        context = ssl.create_default_context(cafile=tls.ca_file)
+        context = ssl.create_default_context(cafile=tls.ca_file, capath=tls.ca_folder)
         if tls.cert_file:
-            context.load_cert_chain(tls.cert_file, tls.key_file, password="")
+            context.load_cert_chain(tls.cert_file, tls.key_file, password=tls.key_password)
     except OSError as error:
         raise StoreError(
             f"cannot load the Redis URL's ssl_ca_certs, ssl_certfile or ssl_keyfile: {error.strerror}. Each must be "
-            f"the path of a PEM file with no passphrase."
+            f"the path of a PEM file. Give the passphrase of a key as ssl_password."
         ) from None
     context.check_hostname = tls.check_hostname
     context.verify_mode = ssl.CERT_REQUIRED if tls.verify else ssl.CERT_NONE
