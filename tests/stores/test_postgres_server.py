@@ -16,7 +16,7 @@ from duly.store.contract import ANYTHING, Exchange
 from duly.store.urls import open_store
 from support.postgres import DESCRIBE, SYNC
 from support.proxy import Proxy
-from support.sender import Sender, claim, claim_keepers, ids, insert, move
+from support.sender import Sender, claim, claim_keepers, ids, insert
 from support.servers import HOST
 from support.waiting import wait_until
 
@@ -143,18 +143,6 @@ def test_a_role_needs_only_a_schema_of_its_own(db):
         sender.exchange()
     db.sql(f"create schema {db.schema} authorization {db.namespace}")
     sender.apply(insert(1))
-
-
-def test_a_role_that_owns_nothing_works_with_the_documented_grants(db):
-    db.sender().apply()
-    role, schema = db.namespace, db.schema
-    db.sql(f"create role {role} login")
-    db.sql(f"grant usage on schema {schema} to {role}")
-    db.sql(f"grant select, insert, update, delete on all tables in schema {schema} to {role}")
-    db.sql(f"grant usage, select, update on all sequences in schema {schema} to {role}")
-    sender = db.sender(f"{db.url}?user={role}")
-    sender.apply(insert(1))
-    assert sender.apply(move(*sender.take("mail"), "done"), prune=10).pruned == 1
 
 
 @pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])

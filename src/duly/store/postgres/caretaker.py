@@ -7,11 +7,13 @@ from typing import Final
 
 from duly.store.caretaker import Caretaker, Finding
 from duly.store.postgres.address import Address
+from duly.store.postgres.failures import FULL_QUEUE_FIX
 from duly.store.postgres.schema import Schema
-from duly.store.postgres.wire import Wire
+from duly.store.postgres.wire import SILENCE, Wire
 from duly.store.scripts import load_statements
 
 _OLD_SNAPSHOT: Final = 600
+_FILLING_UP: Final = 0.5
 
 
 class PostgresCaretaker(Caretaker):
@@ -34,9 +36,12 @@ class PostgresCaretaker(Caretaker):
         with closing(Wire(self._address)) as wire:
             pooled, _ = self._schema.inspect(wire)
             settings = dict(wire.run(self._statements["settings"]))
-            [(connections, standbys)] = wire.run(self._statements["activity"])
+            [(connections, standbys, queue_usage)] = wire.run(self._statements["activity"])
             snapshots = wire.run(self._statements["oldest_snapshot"])
-        findings = [*_durability(settings, standbys), _vacuum(settings, snapshots)]
+        findings = [*_durability(settings, standbys), _vacuum(settings, snapshots), *_timeouts(settings)]
+        if queue_usage >= _FILLING_UP:
+            text = f"The notification queue is {queue_usage:.0%} full. From 90%, idle workers notice new jobs late."
+            findings.append(Finding("warning", "notifications", text, FULL_QUEUE_FIX))
         most = int(settings["max_connections"])
         text = f"{connections} of the server's {most} connections are in use."
         if connections > 0.85 * most:
@@ -76,6 +81,13 @@ def _vacuum(settings: dict[str, str], snapshots: list[tuple[int, int]]) -> Findi
             fix = f"End it with SELECT pg_terminate_backend({pid}), and set idle_in_transaction_session_timeout."
             return Finding("warning", "vacuum", text, fix)
     return Finding("ok", "vacuum", "Autovacuum is on, and no transaction that this role can see holds it back.")
+
+
+def _timeouts(settings: dict[str, str]) -> Iterator[Finding]:
+    for name in ("statement_timeout", "transaction_timeout"):
+        if 0 < (milliseconds := int(settings.get(name, 0))) < SILENCE * 1000:
+            text = f"{name} is {milliseconds:,} ms, which a large enqueue or claim can exceed."
+            yield Finding("warning", "timeouts", text, f"Run ALTER ROLE name SET {name} = '30s' for duly's role.")
 
 
 def _on(setting: str) -> str:

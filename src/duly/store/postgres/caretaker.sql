@@ -2,12 +2,13 @@
 select name, setting from pg_catalog.pg_settings
 where name in (
     'fsync', 'full_page_writes', 'synchronous_commit', 'synchronous_standby_names', 'autovacuum', 'track_counts',
-    'max_connections'
+    'max_connections', 'statement_timeout', 'transaction_timeout'
 )
 
 -- name: activity
 select (select sum(numbackends)::integer from pg_catalog.pg_stat_database),
-    (select count(*)::integer from pg_catalog.pg_stat_replication)
+    (select count(*)::integer from pg_catalog.pg_stat_replication),
+    pg_catalog.pg_notification_queue_usage()
 
 -- name: oldest_snapshot
 select pid, extract(epoch from now() - xact_start)::integer

@@ -48,6 +48,7 @@ class Schema:
         if not self._pending(wire):
             return
         wire.run(self.statements["begin"])
+        wire.run(self.statements["lift_timeouts"])
         wire.run(self.statements["lock_migrations"])
         if pending := self._pending(wire):
             is_new = pending[0][0] == 1
@@ -58,7 +59,7 @@ class Schema:
 
     def script(self, stored: int, where: str, last: list[str]) -> str:
         """What `migrate` would do to a schema in that format, and then the statements `last`, in one transaction."""
-        parts = [self.statements["begin"], self.statements["lock_migrations"]]
+        parts = [self.statements[name] for name in ("begin", "lift_timeouts", "lock_migrations")]
         if pending := pending_migrations(_FOLDER / "migrations", stored, where):
             parts += self._steps(pending)
         return "\n".join(f"{part.strip().removesuffix(';')};\n" for part in [*parts, *last, "commit"])

@@ -67,6 +67,11 @@ select pg_catalog.set_config('search_path', '$ns', true),
     pg_catalog.set_config('idle_in_transaction_session_timeout', '10s', true),
     pg_catalog.pg_advisory_xact_lock(pg_catalog.hashtextextended('$ns migrations', 0))
 
+-- name: lift_timeouts
+-- Limits that suit an application's queries would cancel a long migration at every try. Older servers lack the second.
+select pg_catalog.set_config(name, '0', true) from pg_catalog.pg_settings
+where name in ('statement_timeout', 'transaction_timeout')
+
 -- name: halt_exchanges
 -- Every exchange locks `receipts` first, so none can deadlock with a migration that holds it. The timeout makes the
 -- migration give way to a long transaction, and not keep every exchange waiting behind them both.
@@ -84,7 +89,7 @@ insert into $ns.migrations (number) values ($1::integer)
 
 -- name: drop_routines
 -- CREATE OR REPLACE cannot change a signature, so a migration drops the routines and installs them again. Their owner
--- and grants are kept meanwhile in a setting of the transaction, for `restore_grants`.
+-- and grants, and the list of tables, are kept meanwhile in settings of the transaction, for `restore_grants`.
 do $$
 declare
     routine regprocedure;
@@ -93,6 +98,8 @@ begin
         set_config('duly.routine_grantees', array_agg(distinct acl.grantee)::text, true)
     from pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) acl
     where pronamespace = '$ns'::regnamespace and starts_with(proname, 'exchange');
+    perform set_config('duly.old_tables', array_agg(oid)::text, true) from pg_class
+    where relnamespace = '$ns'::regnamespace;
     for routine in
         select oid from pg_proc where pronamespace = '$ns'::regnamespace and prorettype <> 'trigger'::regtype
     loop
@@ -101,13 +108,33 @@ begin
 end $$
 
 -- name: restore_grants
+-- The routines get back their owner and grants. A new table gets those of `jobs`, and a new sequence those of `arrivals`.
 do $$
 declare
     owner text := nullif(current_setting('duly.routine_owner'), '');
     grantees oid[] := nullif(current_setting('duly.routine_grantees'), '');
     grantee oid;
     routine regprocedure;
+    made record;
+    granted record;
 begin
+    for made in
+        select fresh.oid::regclass as name, model.relowner::regrole as owner, model.relacl as grants
+        from pg_class fresh, pg_class model
+        where fresh.relnamespace = '$ns'::regnamespace and fresh.relkind in ('r', 'v', 'S')
+            and fresh.oid <> all(current_setting('duly.old_tables')::oid[])
+            and model.oid = case fresh.relkind when 'S' then '$ns.arrivals'::regclass else '$ns.jobs'::regclass end
+        order by fresh.relkind desc  -- a table's own sequence changes owner with it
+    loop
+        execute format('alter table %s owner to %s', made.name, made.owner);
+        for granted in select acl.grantee as role, acl.privilege_type as privilege from aclexplode(made.grants) acl loop
+            execute format(
+                'grant %s on %s to %s',
+                granted.privilege, made.name, coalesce(nullif(granted.role, 0)::regrole::text, 'public')
+            );
+        end loop;
+    end loop;
+
     for routine in
         select oid from pg_proc
         where pronamespace = '$ns'::regnamespace and prorettype <> 'trigger'::regtype and owner is not null

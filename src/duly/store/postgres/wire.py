@@ -1,7 +1,9 @@
 """One connection, driven through libpq without blocking, so that every wait has an end."""
 
+import logging
 import select
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any, Final, TypeAlias
 
 import psycopg
@@ -11,15 +13,18 @@ from psycopg.conninfo import conninfo_attempts, make_conninfo
 from psycopg.pq.abc import PGconn, PGresult
 
 from duly.model.errors import StoreError, StoreUnavailable
+from duly.store.credentials import fetch_login
 from duly.store.listening import Interrupted
 from duly.store.postgres.address import Address
-from duly.store.postgres.failures import connection_failure, statement_failure
+from duly.store.postgres.failures import FULL_QUEUE_FIX, connection_failure, statement_failure
 
 SILENCE: Final = 3.0
 _TEXT: Final = 0
 _BINARY: Final = 1
 _FAILED: Final = pq.ExecStatus.FATAL_ERROR
 _SYNCED: Final = pq.ExecStatus.PIPELINE_SYNC
+_QUEUE_IS_FULL: Final = b"DU002"  # from the routine `announce`
+_WARN_EVERY: Final = 600.0
 
 Value: TypeAlias = int | str | bytes | None
 Call: TypeAlias = tuple[str, Sequence[Value]]
@@ -34,8 +39,10 @@ class Wire:
         self._loader = Transformer()
         self._last_statement = ""
         self._prepared: dict[str, bytes] = {}
-        self._pg = self._connect(address.parameters)
+        self._login_rotates = address.credentials is not None
+        self._pg = self._connect(address.parameters | _current_login(address))
         self._pg.nonblocking = 1
+        self._pg.notice_handler = self._notices = _Notices(self.where)
         self._readable = self._poller(self._pg, select.POLLIN)
 
     @property
@@ -144,7 +151,7 @@ class Wire:
         step: int = pq.PollingStatus.WRITING
         while step != pq.PollingStatus.OK:
             if step == pq.PollingStatus.FAILED or pg.status == pq.ConnStatus.BAD:
-                raise connection_failure(pg.error_message.decode(errors="replace"), self.where)
+                raise connection_failure(pg.error_message.decode(errors="replace"), self.where, self._login_rotates)
             events = select.POLLIN if step == pq.PollingStatus.READING else select.POLLOUT
             self._await(self._poller(pg, events), timeout)
             step = pg.connect_poll()
@@ -189,4 +196,29 @@ class Wire:
         return bool(ready)
 
     def _lost(self, error: psycopg.Error) -> StoreError:
-        return statement_failure(None, str(error), self.where)
+        return statement_failure(None, self._notices.fatal or str(error), self.where)
+
+
+class _Notices:
+    """Hears what the server says outside any reply."""
+
+    def __init__(self, where: str) -> None:
+        self.fatal = ""
+        """Why the server ended the session, if it did so between two statements."""
+        self._where = where
+        self._warn_at = 0.0
+
+    def __call__(self, notice: PGresult) -> None:
+        if notice.error_field(pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
+            self.fatal = (notice.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"").decode(errors="replace")
+        elif notice.error_field(pq.DiagnosticField.SQLSTATE) == _QUEUE_IS_FULL and monotonic() >= self._warn_at:
+            self._warn_at = monotonic() + _WARN_EVERY
+            text = "the notification queue of %s is full, so idle workers notice new jobs a few seconds late. %s"
+            logging.getLogger("duly").warning(text, self._where, FULL_QUEUE_FIX)
+
+
+def _current_login(address: Address) -> dict[str, str]:
+    if address.credentials is None:
+        return {}
+    user, password = fetch_login(address.credentials)
+    return {"password": password} | ({"user": user} if user else {})

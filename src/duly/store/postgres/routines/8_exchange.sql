@@ -1,6 +1,11 @@
 -- Each argument has the payloads for one channel, with carriage returns between them.
+-- A NOTIFY that finds the server's queue full fails the whole commit. Words only save time, so they are left out then.
 create or replace function $ns.announce(work text, results text) returns boolean language plpgsql as $$
 begin
+    if pg_notification_queue_usage() > 0.9 then
+        raise notice 'the notification queue is full' using errcode = 'DU002';
+        return true;
+    end if;
     perform pg_notify('$ns.work', payload) from string_to_table(work, E'\r') payload
     union all
     select pg_notify('$ns.results', payload) from string_to_table(results, E'\r') payload;
