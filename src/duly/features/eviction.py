@@ -1,0 +1,137 @@
+"""Deletes finished jobs early when the store is short of memory, so that it need not refuse new ones."""
+
+import heapq
+from time import monotonic
+from typing import Final
+
+from duly.client.core import Core
+from duly.client.events import log
+from duly.client.looking import places
+from duly.client.steering import cancellation
+from duly.features import merging
+from duly.features.unique import keys
+from duly.features.workflow.history import LINE, STALLED
+from duly.model.clock import NEVER, SECOND
+from duly.model.notes import Notes, decode_notes
+from duly.model.reads import JobsInLane
+from duly.model.rows import Row, State
+from duly.model.writes import Change, Remove
+from duly.store.procedures import Procedure, Request, read
+
+_STATES: Final[tuple[State, ...]] = ("done", "cancelled")  # a dead job waits for a person
+_HIGH_WATER: Final = 0.9
+_NEARLY_FULL: Final = 0.97
+_YOUNG_TO_A_WORKER: Final = 60 * SECOND
+_YOUNG_WHEN_FULL: Final = SECOND  # long enough for a caller who waits for the result to read it
+_LONGEST_PASS: Final = 1.0
+_FIRST_BATCH: Final = 8  # batches double from here, so that few jobs go if they are large
+_LARGEST_BATCH: Final = 1000
+_PAGE: Final = 200
+_LANES_PER_READ: Final = 500
+_WARN_EVERY: Final = 600.0
+
+
+def install(core: Core) -> None:
+    core.link.callbacks.make_room = Evictor(core).make_room
+    core.hooks.on_worker.append(lambda: Evictor(core).keep_room)
+
+
+class Evictor:
+    """Removes done and cancelled jobs, in the order in which they would be pruned, unless something needs them."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._after: tuple[int, str] | None = None  # where the last pass stopped, so that no spared job is read again
+        self._warn_at = 0.0
+
+    def keep_room(self) -> Procedure[None]:
+        """A worker's chore, which keeps the store under the high-water mark."""
+        store = self._core.link.store
+        if (store.memory_used or 0) > _HIGH_WATER and not store.is_also_a_cache:
+            yield from self._evict(_HIGH_WATER, _YOUNG_TO_A_WORKER)
+
+    def make_room(self) -> Procedure[bool]:
+        """Answer a `StoreFull`. True if the write is worth another try."""
+        return self._evict(_NEARLY_FULL, _YOUNG_WHEN_FULL)
+
+    def _evict(self, target: float, young: int) -> Procedure[bool]:
+        """Remove jobs until the store is at `target`. False if there is none to remove, and none will be soon."""
+        store, until, size = self._core.link.store, monotonic() + _LONGEST_PASS, _FIRST_BATCH
+        in_workflows = bool((yield from places("held", LINE, 1)) or (yield from places("held", STALLED, 1)))
+        jobs, may_help = _FinishedJobs(), self._after is not None
+        yield from jobs.begin(self._after)
+        while rows := (yield from jobs.take(size)):
+            self._after, size = rows[-1].cursor, min(2 * size, _LARGEST_BATCH)
+            noted = [(row, decode_notes(row.notes)) for row in rows]
+            unneeded = [(row, notes) for row, notes in noted if not _is_needed(notes, jobs.now, in_workflows)]
+            may_help = may_help or bool(unneeded)
+            removals = [self._removal(row, notes) for row, notes in unneeded if abs(jobs.now - notes.finished) > young]
+            if removals:
+                yield Request(removals, prune=1)  # pruning makes the store measure its memory
+                self._warn()
+                # A server that does not say how full it is loses a batch of each size.
+                if size == _LARGEST_BATCH if store.memory_used is None else store.memory_used <= target:
+                    return True
+            if monotonic() > until:
+                return may_help
+        self._after = None
+        return may_help
+
+    def _removal(self, row: Row, notes: Notes) -> Change:
+        """Features hear of it, so that they delete a batch's members or a workflow's history too."""
+        return (notes.features and cancellation(self._core, row, notes, remove=True)) or Remove(row)
+
+    def _warn(self) -> None:
+        if monotonic() >= self._warn_at:
+            self._warn_at = monotonic() + _WARN_EVERY
+            log.warning(
+                "%s is short of memory, so finished jobs are deleted before their `keep` is over. To keep them, raise "
+                "maxmemory.",
+                self._core.link,
+            )
+
+
+def _is_needed(notes: Notes, now: int, in_workflows: bool) -> bool:
+    """Whether a key may still lead a caller to this job, or a workflow's step may be about to read its result."""
+    is_shared = keys.FEATURE in notes.features or merging.merged_ids(notes)
+    if is_shared and in_workflows:
+        return True
+    durations = [*notes.features.get(keys.INHERITED, {}).values()]
+    if keys.FEATURE in notes.features:
+        durations.append(keys.duration_of(keys.mark_of(notes)) or 0)
+    return any(duration and now < notes.finished + duration * SECOND for duration in durations)
+
+
+class _FinishedJobs:
+    """The jobs of all done and cancelled lanes, merged by the time at which they are pruned.
+
+    Jobs that have no such time are left out: they are kept for ever, or until the job that took over their work goes.
+    """
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._heap: list[tuple[tuple[int, str], Row, bool]] = []  # the flag marks the last job read from a lane
+
+    def begin(self, after: tuple[int, str] | None) -> Procedure[None]:
+        for state in _STATES:
+            queues = yield from places(state)
+            for first in range(0, len(queues), _LANES_PER_READ):
+                reads = [JobsInLane(state, queue, 1, after) for queue in queues[first : first + _LANES_PER_READ]]
+                answer = yield Request(reads=reads)
+                self.now = answer.now
+                for page in answer.reads:
+                    self._add(page)
+
+    def take(self, most: int) -> Procedure[list[Row]]:
+        rows: list[Row] = []
+        while self._heap and len(rows) < most:
+            cursor, row, is_last = heapq.heappop(self._heap)
+            rows.append(row)
+            if is_last:
+                self._add((yield from read(JobsInLane(row.state, row.place, min(most, _PAGE), cursor))))
+        return rows
+
+    def _add(self, page: list[Row]) -> None:
+        for row in page:
+            if row.due != NEVER:
+                heapq.heappush(self._heap, (row.cursor, row, row is page[-1]))
