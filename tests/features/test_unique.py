@@ -30,7 +30,7 @@ def work(app, ran):
             raise ValueError
         if then == "abort":
             raise duly.Abort
-        return "no number" if then == "bad result" else n
+        return n
 
     return work
 
