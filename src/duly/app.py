@@ -17,14 +17,14 @@ from duly.client.events import L
 from duly.client.handle import Handle
 from duly.client.job import Job, job_of
 from duly.client.lifespan import Lifespan
-from duly.client.link import Link
+from duly.client.link import Callbacks, Link
 from duly.client.middleware import Middleware, checked_middleware
 from duly.client.options import JobOptions
 from duly.client.sending import call_by_name, enqueue_many, gather_calls
 from duly.client.steering import clean_id
 from duly.client.task import AsyncTask, Task
 from duly.client.witness import witnessed
-from duly.features import deadline, limits, sentry, unique, versions
+from duly.features import deadline, eviction, limits, sentry, unique, versions
 from duly.features.audit import Audit, AuditLog
 from duly.features.backpressure import Backpressure, Pressures
 from duly.features.breakers import Breakers
@@ -38,6 +38,7 @@ from duly.features.plugins import Plugins
 from duly.features.tenants import Tenancy, Tenants
 from duly.features.workflow import Workflows
 from duly.model.rows import State
+from duly.store.credentials import Credentials
 
 if TYPE_CHECKING:
     from duly.features.checkup import Checkup
@@ -66,6 +67,7 @@ class App(HasCore):
     counts as lost (None: never). Done and cancelled jobs stay for `keep` (None: for ever). `max_size` is the most
     bytes that a job's arguments, its result or its saved state may take. With `offline`, a job that cannot reach the
     store waits in a local file. With `audit`, what happens to jobs and what operators do is kept in a hash-chained log.
+    `credentials` is a function that returns the store's current password, or a user name and a password.
     """
 
     _core_type: ClassVar[type[Core]] = Core
@@ -82,10 +84,11 @@ class App(HasCore):
         tenants: Tenants | None = None,
         backpressure: Mapping[str, Backpressure] | None = None,
         audit: bool | Audit = False,
+        credentials: Credentials | None = None,
     ) -> None:
         url = url if url is not None else os.environ.get("DULY_URL", "").strip() or "sqlite:///duly.db"
         self.core = self._core_type(
-            Link(url, namespace),
+            Link(url, namespace, callbacks=Callbacks(credentials)),
             checks.duration_or_none("lease", lease, zero=False),
             checks.duration_or_none("keep", keep),
             checks.integer("max_size", max_size, 1, 256 * 2**20),
@@ -112,6 +115,7 @@ class App(HasCore):
         sentry.install(self.core)
         self.history = History(self.core)
         self.audit = AuditLog(self.core, audit)
+        eviction.install(self.core)
 
     def __repr__(self) -> str:
         return f"<duly.App {self.core.link.namespace} at {self.core.link.store.description}>"

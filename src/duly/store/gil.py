@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Final
 
+from duly.store.green import is_patched
 from duly.store.threads import ForkAware
 
 
@@ -32,7 +33,7 @@ class LocalWorkers(ForkAware):
 
     def may_run_handlers(self) -> bool:
         """Only the thread of a process's one worker can know that no handler will start during its next exchange."""
-        if not (by_thread := self._by_thread):
+        if not (by_thread := self._by_thread) or is_patched():  # under gevent, no greenlet runs during an exchange
             return False
         has_jobs_to_run = by_thread.get(get_ident())
         return has_jobs_to_run is None or len(by_thread) > 1 or has_jobs_to_run()

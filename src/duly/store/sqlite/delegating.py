@@ -4,13 +4,14 @@ A transaction takes several statements, and Python gives up the GIL during each.
 call to C code, the file stays locked for as long. So while handlers may run, a child process does the writing.
 """
 
+import threading
 import time
-from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.gil import local_workers
 from duly.store.sqlite.connection import SqliteConnection, is_write
+from duly.store.threads import ForkAware
 
 if TYPE_CHECKING:
     from duly.store.sqlite.writer_process import WriterProcess
@@ -19,21 +20,32 @@ _TIME_FOR_QUICK_JOBS: Final = 0.003
 _PAUSE: Final = 0.0002
 
 
-class SharedWriter:
+class SharedWriter(ForkAware):
     """The one writer process of a store's connections. Programs that run no worker never import its module."""
 
     def __init__(self, database: str, namespace: str, synchronous: str) -> None:
         self._arguments = database, namespace, synchronous
+        self._process: WriterProcess | None = None
+        self._making = threading.Lock()
+        self.watch_forks()
 
-    @cached_property
+    @property
     def process(self) -> "WriterProcess":
-        from duly.store.sqlite.writer_process import WriterProcess
+        if self._process is None:
+            from duly.store.sqlite.writer_process import WriterProcess
 
-        return WriterProcess(self._arguments)
+            with self._making:
+                self._process = self._process or WriterProcess(self._arguments)
+        return self._process
 
     def close(self) -> None:
-        if "process" in vars(self):
-            self.process.close()
+        if self._process:
+            self._process.close()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child and self._process:
+            self._process.disown()
+            self._process = None
 
 
 class DelegatingConnection(Connection):

@@ -17,7 +17,6 @@ from duly.model.clock import system_clock
 from duly.model.errors import StoreUnavailable
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.sqlite import writer
-from duly.store.threads import ForkAware
 
 _TIME_TO_START: Final = 20.0
 _TIME_TO_EXIT: Final = 1.0
@@ -25,16 +24,12 @@ _TIME_TO_EXIT: Final = 1.0
 _log: Final = logging.getLogger("duly")
 
 
-class WriterProcess(Connection, ForkAware):
+class WriterProcess(Connection):
     """A child process that makes exchanges for this one. Any thread may use it."""
 
     def __init__(self, arguments: tuple[str, ...]) -> None:
         self._arguments = arguments
         self.is_unusable = bool(getattr(sys, "frozen", False))  # the executable of a frozen app is not Python
-        self._reset()
-        self.watch_forks()
-
-    def _reset(self) -> None:
         self._lock = threading.RLock()
         self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_answered = False
@@ -90,12 +85,11 @@ class WriterProcess(Connection, ForkAware):
                     process.kill()
                     process.wait()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            if self._child:
-                self._child[0].returncode = 0  # it is the parent's to wait for
-                self._child[1].close()
-            self._reset()
+    def disown(self) -> None:
+        """Let go of the process in a forked child. It is the parent's to use, and to wait for."""
+        if self._child:
+            self._child[0].returncode = 0
+            self._child[1].close()
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
