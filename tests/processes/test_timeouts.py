@@ -125,7 +125,7 @@ def test_a_supervisor_kills_a_process_whose_gil_is_held_past_a_timeout(project, 
     handle = shop.hold_the_gil.enqueue()
     worker = project.worker()
     handle.result(20)
-    assert reasons(shop.app, handle) == ["WORKER_LOST"]
+    assert reasons(shop.app, handle) == ["TIMEOUT"]
     assert f"past the timeout of job {handle.id}" in worker.log
 
 
@@ -204,8 +204,10 @@ def test_timeouts_that_strike_just_as_handlers_end_harm_no_other_job(project):
         ("_imp.acquire_lock()", "_imp.release_lock()", "import this"),
         ("log.handlers[0].acquire()", "log.handlers[0].release()", "log.error('hello')"),
         ("condition.acquire()", "condition.release()", "with condition: pass"),
+        ("lock.acquire()", "lock.release()", "with lock: pass"),
+        ("lock.acquire()", "lock.release()", "by_hand()"),
     ],
-    ids=["import", "logging", "condition"],
+    ids=["import", "logging", "condition", "with", "try"],
 )
 def test_a_timeout_that_strikes_while_a_lock_is_being_taken_leaves_it_free(project, take, free, use):
     shop = project.module(f"""
@@ -213,6 +215,14 @@ def test_a_timeout_that_strikes_while_a_lock_is_being_taken_leaves_it_free(proje
 
         log, condition = logging.Logger("shop"), threading.Condition()
         log.addHandler(logging.StreamHandler())
+        lock = threading.Lock()
+
+        def by_hand():
+            lock.acquire(timeout=float(30))
+            try:
+                len(lines())
+            finally:
+                lock.release()
 
         @app.task
         def keep_the_lock():
@@ -248,6 +258,53 @@ def test_a_timeout_that_strikes_while_a_lock_is_being_taken_leaves_it_free(proje
     wait_for_state(shop.app, late, "dead")
     assert shop.use_it_elsewhere.enqueue().result(20) is None
     assert worker.stop() == 0
+
+
+@only_sqlite
+@pytest.mark.parametrize(
+    "body",
+    [
+        "event.wait(0.01)",
+        "with Patient(): pass",
+        "with lock: log.warning('busy'); slots.acquire(); slots.release()",
+        "compute_then_lock()",
+    ],
+    ids=["event", "enter", "locks", "compute"],
+)
+def test_a_handler_that_is_nearly_always_at_a_lock_is_still_interrupted(project, body):
+    shop = project.module(f"""
+        import logging
+
+        log, event, lock, slots = logging.Logger("shop"), threading.Event(), threading.Lock(), threading.Semaphore(999)
+        log.addHandler(logging.FileHandler(os.devnull, delay=True))
+
+        class Patient:
+            def __enter__(self):
+                while True:
+                    time.sleep(0.01)
+
+            def __exit__(self, *error): ...
+
+        def compute_then_lock():
+            sum(range(100_000))
+            with lock:
+                pass
+
+        @app.task(timeout=0.02, retry=duly.Retry(3, base=0))
+        def busy():
+            while True:
+                {body}
+
+        @app.task
+        def check():
+            log.warning("free")
+            with lock, slots:
+                pass
+    """)
+    handles = shop.app.enqueue_many([shop.busy.bind()] * 4)
+    project.work()
+    assert [wait_for_state(shop.app, handle, "dead").attempts for handle in handles] == [4] * 4
+    shop.check.enqueue().result(20)
 
 
 def test_a_timeout_stops_a_handler_that_keeps_enqueueing(project):

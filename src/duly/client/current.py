@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from duly.model.errors import NoCurrentJob
+
+if TYPE_CHECKING:
+    from duly.client.definition import Definition
 
 
 class CurrentJob(Protocol):
@@ -81,7 +84,31 @@ class CurrentJob(Protocol):
         """`complete`, for async code."""
 
 
+class ResultWait(Protocol):
+    """One wait for a result. A job that waits has no slot meanwhile."""
+
+    def is_over(self, has_result: bool) -> bool:
+        """Whether the caller may go on. If not, it is woken to ask again. Raises if its job has been stopped."""
+
+    def end(self) -> None:
+        """Call this however the wait has ended."""
+
+
+class ActingJob(Protocol):
+    """A running job, as a handle sees it."""
+
+    def begin_wait(self, id: str, blocks_for: "Definition | None", wake: Callable[[], object]) -> ResultWait | None:
+        """Note a wait for job `id`. `blocks_for` is that job's task, if the wait blocks the calling thread."""
+
+
 current_job: ContextVar[CurrentJob] = ContextVar("duly.current")
+works_for: ContextVar[ActingJob | None] = ContextVar("duly.works_for")
+"""Set on a thread that a job has handed work to. It takes precedence over `current_job`."""
+
+
+def acting_job() -> ActingJob | None:
+    """Return the job that the calling code works for, in its handler or on a thread that it has handed work to."""
+    return works_for.get(cast("ActingJob | None", current_job.get(None)))
 
 
 def current() -> CurrentJob:

@@ -1,5 +1,6 @@
 """The caller's hold on a stored job."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Generic, TypeVar
@@ -10,6 +11,7 @@ from duly.client import checks, codec, steering
 from duly.client.checks import Duration
 from duly.client.codec import DECODE_ERRORS, explain
 from duly.client.core import Core
+from duly.client.current import ResultWait, acting_job
 from duly.client.definition import Definition
 from duly.client.results import Finding
 from duly.model.errors import (
@@ -41,8 +43,15 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
     def __repr__(self) -> str:
         return f"<duly.Handle {self.id}>"
 
+    def __deepcopy__(self, memo: object) -> "Handle[R_co]":
+        """The copy shares the app. Django's `TestCase` copies whatever `setUpTestData` has put on the class."""
+        return self.__copy__()  # type: ignore[attr-defined,no-any-return]
+
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Wait for the job. Raises `JobFailed`, `JobCancelled`, `JobNotFound` or `TimeoutError`."""
+        """Wait for the job. Raises `JobFailed`, `JobCancelled`, `JobNotFound` or `TimeoutError`.
+
+        A handler that calls this gives up its slot while it waits.
+        """
         deadline, handle, gone = deadline_in(timeout), self, {self.id}
         while heir := self._heir(handle, findings := handle._wait(deadline), gone):
             handle = heir
@@ -72,10 +81,13 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
             bell.ring()
 
         if not findings:
+            wait = _begin_wait(self.id, self._definition, bell.ring)
             try:
                 link.results.add(self.id, waiter)
-                bell.wait(time_left(deadline))
+                while not wait.is_over(bool(findings)) and bell.wait(time_left(deadline)):
+                    pass
             finally:
+                wait.end()
                 link.results.discard(self.id, waiter)
         return findings
 
@@ -86,18 +98,25 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         await link.arun(self._peek(deadline, findings))
         loop = asyncio.get_running_loop()
 
-        def waiter(finding: Finding) -> None:
-            findings.append(finding)
+        def wake() -> None:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(found.set)
 
+        def waiter(finding: Finding) -> None:
+            findings.append(finding)
+            wake()
+
         if not findings:
+            wait = _begin_wait(self.id, None, wake)
             try:
                 link.results.add(self.id, waiter)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(time_left(deadline)):
-                        await found.wait()
+                        while not wait.is_over(bool(findings)):
+                            await found.wait()
+                            found.clear()
             finally:
+                wait.end()
                 link.results.discard(self.id, waiter)
         return findings
 
@@ -128,6 +147,21 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
             raise JobNotFound(f"there is no job {self.id}: {why}.")
         result: R_co = result_of(finding, self._definition or self._core.tasks.get(finding.task))
         return result
+
+
+class _PlainWait:
+    """The wait of a caller that has no slot to give up."""
+
+    def is_over(self, has_result: bool) -> bool:
+        return has_result
+
+    def end(self) -> None:
+        pass
+
+
+def _begin_wait(id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait:
+    job = acting_job()
+    return (job.begin_wait(id, blocks_for, wake) if job else None) or _PlainWait()
 
 
 def deadline_in(timeout: Duration | None) -> float | None:

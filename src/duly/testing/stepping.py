@@ -64,7 +64,7 @@ class SteppedWorker:
         self._engine = Engine(core, Settings(concurrency=1), self._info, lambda error: False, by_hand=True)
         self._engine.slots = self._slots = _OneAtATime()
         self._watchdog = Watchdog(lambda run: None, lambda run: None)
-        self._performer = _Witness(self._engine.holder, self._watchdog, on_loop)
+        self._performer = _Witness(self._engine.holder, self._watchdog, lambda run, awaitable: on_loop(awaitable))
         for name in _FAILURES if raises else ():
             core.events.on(name, self._performer.hear)
 

@@ -32,10 +32,11 @@ def after_run(core: Core, run: Run) -> tuple[Cause, Change]:
     if run.verdict:
         record_failure(notes, run, run.verdict)
         return _after_failure(core, job, notes)
-    if run.stop or not run.started:
+    if run.stop or (not run.started and run.snooze is None):
         return "interrupt", core.move(job, notes, "interrupt", "ready")
     if run.snooze is not None:
-        notes.crashes = 0  # a part has been got through, so earlier crashes say nothing of the next
+        if run.started:  # a part has been got through, so earlier crashes say nothing of the next
+            notes.crashes = 0
         return "snooze", _again(core, job, notes, "snooze", run.snooze)
     notes.attempts, notes.result, notes.finished = run.attempt, run.result, run.ended
     notes.result_error = run.result_error

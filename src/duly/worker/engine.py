@@ -7,12 +7,12 @@ from time import monotonic
 from typing import Final, Protocol
 
 from duly.client.core import Core
-from duly.client.steering import STOP_WORD
+from duly.client.steering import PAUSE_KEY, STOP_WORD
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import StoreError
 from duly.model.rows import Row
 from duly.store.batch import JOBS_WORD, KEEPER_WORD
-from duly.store.contract import ANYTHING, Claim
+from duly.store.contract import ANYTHING, Claim, Lane
 from duly.store.procedures import Procedure
 from duly.store.threads import Bell
 from duly.worker.contact import Contact
@@ -74,9 +74,10 @@ class Engine:
         self._turns = Turns(core, self.reports, self._relay, by_hand, info)
         self._words: set[str] = set()
         self._finds = 0  # claims that found something
-        self._had_room = False
+        self._had_room = self._is_avoiding = self._claims_crowded = False
+        self._lanes_seen = 0  # by the last claim that avoided crowded queues
         self._wants_survey = False
-        self._due_at = self._progress_at = self._survey_at = 0.0
+        self._due_at = self._looked_at = self._progress_at = self._survey_at = 0.0
 
     def hear(self, words: list[str]) -> None:
         """For the listener's thread."""
@@ -123,9 +124,9 @@ class Engine:
             if self.step():
                 continue
             if looked == self._finds:
-                return self.desk.is_clear and self._had_room
+                return self.desk.is_clear and self._had_room and self._looked_at > self.holder.postponed_until
             looked, self._wants_survey, self._survey_at, self.may_find_jobs = self._finds, True, 0.0, True
-            self._due_at = 0.0
+            self._due_at, self._looked_at = 0.0, monotonic()
             self.finder.demand_listing()
         return False
 
@@ -146,20 +147,36 @@ class Engine:
         holder = self.holder
         slots = self._settings.concurrency
         share = self._core.hooks.throttle(self.lanes.queues) if self._core.hooks.throttle else 1.0
-        room = max(1, round(slots * share)) - len(holder.runs) + self._relay.followers
+        room = max(1, round(slots * share)) - len(holder.runs) + self._relay.followers + len(holder.slotless)
         if holder.overdue:
             room += sum(not run.cause for run in holder.overdue)
         if holder.lost:
             room -= sum(not run.overdue for run in holder.lost)
-        ahead = self._prefetch.size(now) if self._prefetch and share >= 1 else 0
+        # With many parents waiting, what is claimed ahead would start before the jobs that they wait for.
+        ahead = self._prefetch.size(now) if self._prefetch and share >= 1 and len(holder.slotless) < slots else 0
         if line := self._relay.wanted(self.lanes.queues, ahead, now):
             room = min(room + ahead, 2 * line[1])
         elif ahead:  # a large window comes in halves, so that the store works on one while handlers run the other
             room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
         limit = 0 if room < 0 or self.reports.is_behind else room
         lanes = [*self.lanes.upcoming(limit), line[0]] if line else self.lanes.upcoming(limit)
+        if holder.admission.crowded or self._is_avoiding:
+            lanes, limit = self._avoid_crowding(lanes, limit)
         kinds = () if self._settings.alone else list(self._core.hooks.keepers)
         return Claim(holder.id, lanes, limit, kinds, self._turns.room if kinds else 0)
+
+    def _avoid_crowding(self, lanes: list[Lane], limit: int) -> tuple[list[Lane], int]:
+        """Claim from the crowded queues as many jobs as could start, if any could. Otherwise claim from the others."""
+        admission = self.holder.admission
+        crowded = {PAUSE_KEY + queue: queue for queue in admission.crowded}
+        spare = admission.room() if crowded else 0
+        self._is_avoiding, self._claims_crowded = bool(crowded), bool(spare)
+        self.may_find_jobs |= bool(spare) or not crowded
+        if spare:
+            return [Lane("ready", queue, key) for key, queue in crowded.items()], min(limit, spare)
+        others = [lane for lane in lanes if lane.unless not in crowded]
+        self._lanes_seen = len(lanes)
+        return others, limit if others else 0
 
     def _exchange(self, claim: Claim | None) -> None:
         reply, answered = self.desk.exchange(claim, self._take, after_turns=self._relay.is_claiming)
@@ -173,7 +190,9 @@ class Engine:
                 self.desk.start(self.finder.announce(reply.promoted))
             self.next_due = reply.next_due
             more = reply.next_due <= reply.now
-            self.may_find_jobs = more or not claim.limit
+            self.may_find_jobs = more or not claim.limit or self._claims_crowded
+            if self._claims_crowded and claim.limit and not reply.jobs:
+                self.holder.admission.note_emptied()
             # With jobs left over, the store cannot also say when a keeper is due; so look again soon in any case.
             pause = 0.05 if more and reply.jobs else (reply.next_due - reply.now) / SECOND
             self._due_at = inf if self._by_hand and not more else monotonic() + pause  # a test's clock stands still
@@ -189,7 +208,7 @@ class Engine:
         is_awaited = left_keepers or self._turns.express.watches > watches
         if reply.jobs and is_awaited and self._prefetch and not self.desk.has_work:
             self._wait_for_quick_jobs()
-        self.may_find_jobs |= self.lanes.has_untried
+        self.may_find_jobs |= len(self.lanes) > self._lanes_seen if self._is_avoiding else self.lanes.has_untried
 
     def _take(self, jobs: list[Row]) -> None:
         take_in(self.holder, self._relay, jobs, self._settings.alone, self._core.link.clock(), self._offer)

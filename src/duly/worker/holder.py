@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -20,13 +20,18 @@ from duly.model.writes import Change, Move, Refusal, writes_of
 from duly.store.procedures import Procedure, Request, read, write
 from duly.store.threads import Bell
 from duly.worker import verdicts
+from duly.worker.admission import Admission
 from duly.worker.baton import commit_apart
 from duly.worker.desk import Desk
 from duly.worker.endings import after_run, record_failure
+from duly.worker.job_threads import JobThread
 from duly.worker.ledger import Ledger, due_since
 from duly.worker.reports import Reports
 from duly.worker.run import Run
 from duly.worker.stopping import stop
+
+if TYPE_CHECKING:
+    from duly.worker.waits import Waits
 
 
 class Holder:
@@ -42,6 +47,15 @@ class Holder:
         self.overdue: set[Run] = set()
         self.lost: set[Run] = set()
         """Their jobs have been taken away, but their handlers still run."""
+        self.admission = Admission()
+        self.slotless: set[Run] = set()
+        """They wait for the results of other jobs, and need no slot meanwhile."""
+        self.waits: Waits | None = None
+        """None if the worker has no slots to give up, as in a test."""
+        self.postponed_until = 0.0
+        """By `monotonic`, when the last job that this worker has postponed is due."""
+        self.threads: set[JobThread] = set()
+        """The threads that work for these jobs."""
         self.progressed: set[Run] = set()
         self.settling: list[list[Run]] = []
         """Their endings are on their way to the store."""
@@ -142,10 +156,10 @@ class Holder:
 
     def note_overdue(self, run: Run) -> None:
         """A handler has ignored its timeout. The timeout is recorded now; a retry waits until the handler stops."""
+        log.warning("job %s of %s has timed out, but its handler is still running", run.id, run.task)
         if run.stop == "timeout":
             run.verdict = verdicts.of_timeout(run, None)
             verdicts.report(self.core, run.row, run.verdict)
-        log.warning("job %s of %s has timed out, but its handler is still running", run.id, run.task)
         self.desk.submit(self._record_overdue(run))
 
     def _record_overdue(self, run: Run) -> Procedure[None]:

@@ -16,15 +16,19 @@ from duly.store.threads import Bell, ForkAware
 from duly.worker import verdicts
 from duly.worker.exiting import end_fork
 from duly.worker.holder import Holder
+from duly.worker.interrupting import Interrupted, absorb_interrupt
+from duly.worker.job_threads import follow_threads
+from duly.worker.programs import follow_programs
 from duly.worker.run import Run
-from duly.worker.stopping import Interrupted, absorb_interrupt
 from duly.worker.watchdog import Watchdog
 
 
 class Performer(ForkAware):
     """Call `perform` or `aperform` in a context of the job's own, once its start is recorded if it must be."""
 
-    def __init__(self, holder: Holder, watchdog: Watchdog, on_loop: Callable[[Awaitable[Any]], Future[Any]]) -> None:
+    def __init__(
+        self, holder: Holder, watchdog: Watchdog, on_loop: Callable[[Run, Awaitable[Any]], Future[Any]]
+    ) -> None:
         self._holder = holder
         self._core = holder.core
         self._hooks = holder.core.hooks
@@ -33,6 +37,8 @@ class Performer(ForkAware):
         self._on_loop = on_loop
         self._is_fork = False
         self.watch_forks()
+        follow_threads()
+        follow_programs()
 
     def after_fork(self, in_child: bool) -> None:
         self._is_fork |= in_child
@@ -58,6 +64,8 @@ class Performer(ForkAware):
             except Interrupted:
                 pass
         self._end(run, value, error)
+        if run.programs and (ended := _end_programs(run)):
+            ended.result()
 
     async def aperform(self, run: Run) -> None:
         value = error = None
@@ -74,6 +82,8 @@ class Performer(ForkAware):
             error = raised
         run.runner = None
         self._end(run, value, error)
+        if run.programs and (ended := _end_programs(run)):
+            await asyncio.wrap_future(ended)
 
     def must_record_start(self, run: Run) -> bool:
         notes = run.notes
@@ -145,7 +155,7 @@ class Performer(ForkAware):
         return self._wait_for(run, value) if type(value) is CoroutineType else value  # a decorator hid an `async def`
 
     def _wait_for(self, run: Run, awaitable: Awaitable[Any]) -> Any:
-        future = self._on_loop(awaitable)
+        future = self._on_loop(run, awaitable)
         run.on_cancel(future.cancel)
         return future.result()
 
@@ -195,6 +205,14 @@ class Performer(ForkAware):
                     step = steps.send(outcome)
         except StopIteration as end:
             return end.value
+
+
+def _end_programs(run: Run) -> Future[None] | None:
+    """A job that was forced to stop is not over until its programs are, so that no retry overlaps them."""
+    if not (run.is_forced and run.programs):
+        return None
+    run.programs.end()
+    return run.programs.ended
 
 
 def _end_span(run: Run) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from duly.client import checks, codec
 from duly.client.codec import plain_data
+from duly.client.current import ResultWait
 from duly.client.definition import Definition
 from duly.client.errors import storable
 from duly.client.plan import Cause
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from duly.client.link import Link
     from duly.worker.baton import Baton
     from duly.worker.holder import Holder
+    from duly.worker.programs import Programs
+    from duly.worker.waits import Wait
 
 Stop: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
 
@@ -80,6 +83,11 @@ class Run(Struct, eq=False):
     completed: bool = False  # inside the handler's transaction, which may yet roll back
     end_span: Callable[[], None] | None = None
     baton: "Baton | None" = None
+    has_slot: bool = True  # once it has started
+    excused: float = 0.0  # seconds that its neighbours have taken from it, which its timeout does not count
+    waits: "set[Wait] | None" = None  # for the results of other jobs; None until its first
+    programs: "Programs | None" = None
+    is_forced: bool = False  # to stop, by its timeout or the end of the grace
 
     @property
     def link(self) -> "Link":
@@ -166,6 +174,14 @@ class Run(Struct, eq=False):
 
     async def acomplete(self, transaction: object, result: Any = None) -> None:
         await self.holder.core.link.arun(self.holder.complete(self, transaction, result), transaction)
+
+    def begin_wait(self, id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait | None:
+        """This is what a handle calls before it waits for the result of job `id`."""
+        return self.holder.waits.begin(self, id, blocks_for, wake) if self.holder.waits else None
+
+    def wake_waits(self) -> None:
+        for wait in list(self.waits or ()):
+            wait.wake()
 
     def follow(self, move: Move, stamp: int) -> None:
         """Catch up with a write of this worker's, after which the job is still running."""

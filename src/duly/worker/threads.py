@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from duly.store.threads import Bell
+from duly.worker.job_threads import JobThread
 from duly.worker.run import Run
 
 
@@ -15,10 +16,11 @@ class Threads:
     at once, and quick ones stay on one or two, with no fight for the GIL.
     """
 
-    def __init__(self, perform: Callable[[Run], None]) -> None:
+    def __init__(self, perform: Callable[[Run], None], listed: set[JobThread]) -> None:
         self.inbox: deque[Run] = deque()
         """A thread that is about to come back for more may append to this without waking another."""
         self._perform = perform
+        self._listed = listed
         self._idle: list[tuple[Bell, threading.Thread]] = []
         self._waking = False
         self._closed = False
@@ -45,6 +47,7 @@ class Threads:
 
     def _serve(self) -> None:
         inbox, perform, bell = self.inbox, self._perform, Bell()
+        self._listed.add(this := JobThread())
         while True:
             self._waking = False
             while inbox:
@@ -54,7 +57,9 @@ class Threads:
                     break
                 if inbox and not self._waking:
                     self._wake_one()
+                this.run = run
                 perform(run)
+                this.run = None
                 del run  # or an idle thread would keep its last job's data
             self._idle.append((bell, threading.current_thread()))
             if self._closed:

@@ -1,0 +1,144 @@
+"""Keeps a process from starting, or claiming, more jobs that compute than it can serve."""
+
+import threading
+from collections.abc import Collection
+from time import monotonic
+from typing import Final, NamedTuple
+
+from duly.client.definition import Definition
+from duly.worker.run import Run
+
+_LEAST_USE: Final = 0.02  # seconds; a job that ends sooner is quick, whatever it does
+_MEMORY: Final = 2.0
+_IDLE_AFTER: Final = 0.02
+_JUDGED_AFTER: Final = 0.25
+_TRIAL_GAP: Final = 1.0
+
+
+class Usage(NamedTuple):
+    """What the jobs did in the last window of about 50 ms.
+
+    `used` gives each run's seconds of CPU or of the event loop, and `total` those of the whole process. `capacity` is
+    None unless jobs had to wait for each other. Then it is how many that compute the process can serve.
+    """
+
+    used: dict[Run, float]
+    total: float
+    capacity: int | None
+
+
+class Admission:
+    """A task is *heavy* while its jobs are seen to compute in a process whose jobs wait for each other.
+
+    A job of a heavy task is refused if enough compute already. It counts as computing from its admission until it is
+    seen not to. A refused job is handed back, and its queue is *crowded*: the worker claims from there only what it
+    could start.
+
+    Jobs that compute for hours must not shut out all others, and the next job of the same task may be a light one. So
+    while none of them ends, one more is admitted on trial, at ever longer intervals.
+
+    While the event loop is blocked, every `async def` job is refused. A crowded queue is then tried once a second, for
+    the `def` jobs in it.
+    """
+
+    def __init__(self) -> None:
+        self.is_selective = False
+        """While this is false, every job is admitted, and there is no need to ask."""
+        self.is_loop_blocked = False
+        self._heavy: dict[Definition, float] = {}  # with the time at which each is forgotten
+        self._was_crowded = self._is_refusing_loop = False
+        self.crowded: frozenset[str] = frozenset()
+        self._lock = threading.Lock()
+        self._capacity = 0
+        self._extra = 0  # it grows with each admitted job that turns out to be light
+        self._computing: set[Run] = set()
+        self._unjudged: dict[Run, tuple[float, float]] = {}  # when each started, and when it was last active
+        self._used: dict[Run, float] = {}
+        self._changed_at = 0.0
+
+    def admits(self, run: Run) -> bool:
+        """Decide whether a claimed job may start. One that has been admitted is admitted again."""
+        if self.is_loop_blocked and run.definition.is_async:
+            self.refuse(run)
+            return False
+        with self._lock:
+            if run.definition not in self._heavy:
+                self.crowded -= {run.queue}
+            elif run not in self._unjudged:
+                if not self._room():
+                    self.crowded |= {run.queue}
+                    self._was_crowded = True
+                    return False
+                self._changed_at = now = monotonic()
+                self._unjudged[run] = (now, now)
+            return True
+
+    def refuse(self, run: Run) -> None:
+        """Note that a job has been refused because the event loop is blocked."""
+        with self._lock:
+            self._changed_at, self._is_refusing_loop, self._was_crowded = monotonic(), True, True
+            self.crowded |= {run.queue}
+
+    def room(self) -> int:
+        """Return how many jobs to claim from the crowded queues."""
+        with self._lock:
+            return 0 if self._is_refusing_loop else self._room()
+
+    def has_news(self) -> bool:
+        """Whether the worker could claim jobs that it has been leaving."""
+        was_crowded, self._was_crowded = self._was_crowded, bool(self.crowded)
+        return bool(self.room()) if self.crowded else was_crowded
+
+    def note_emptied(self) -> None:
+        """The crowded queues have no more jobs ready."""
+        self.crowded = frozenset()
+
+    def note(self, active: Collection[Run], usage: Usage | None, is_loop_blocked: bool) -> None:
+        """Learn from one sample of the contention monitor."""
+        now = monotonic()
+        with self._lock:
+            if usage:
+                self._judge(usage, now)
+            self.is_loop_blocked, self.is_selective = is_loop_blocked, is_loop_blocked or bool(self._heavy)
+            if self._is_refusing_loop and (not is_loop_blocked or now > self._changed_at + _TRIAL_GAP):
+                self.crowded, self._is_refusing_loop = frozenset(), False
+            if not self.is_selective:
+                self.crowded, self._extra = frozenset(), 0
+            for run, (started, was_active) in list(self._unjudged.items()):
+                if not run.started and not run.cause and not run.settled:
+                    self._unjudged[run] = (now, now)
+                elif (
+                    run.ended or now > started + _JUDGED_AFTER or (now > was_active + _IDLE_AFTER and run not in active)
+                ):
+                    del self._unjudged[run]
+                    self._extra += bool(run.started) and self._used.get(run, 0.0) < _LEAST_USE / 4
+                elif run in active:
+                    self._unjudged[run] = (started, now)
+
+    def _room(self) -> int:
+        computing = sum([not run.ended for run in self._computing])
+        unjudged = sum([not (run.ended or run.cause) for run in self._unjudged])
+        room = max(self._capacity - computing, self._extra) - unjudged
+        excess = max(computing - self._capacity, 0)
+        is_trial_due = not unjudged and monotonic() > self._changed_at + _TRIAL_GAP * (1 + excess)
+        return max(room, int(is_trial_due))
+
+    def _judge(self, usage: Usage, now: float) -> None:
+        """A job computes if it gets a share like that of the busiest, or of an equal split of the process's time."""
+        if any(run.ended for run in self._computing):
+            self._changed_at = now
+        self._used = {run: used for run, used in self._used.items() if not run.ended}
+        for run, used in usage.used.items():
+            self._used[run] = self._used.get(run, 0.0) + used
+        computing = set()
+        if usage.capacity and usage.used:
+            self._capacity = usage.capacity
+            least = max(*usage.used.values(), usage.total / len(usage.used)) / 4
+            computing = {run for run, used in usage.used.items() if used >= least and self._used[run] >= _LEAST_USE}
+        for run in computing:
+            self._heavy[run.definition] = now + _MEMORY
+            if run not in self._computing:
+                self._extra, self._changed_at = 0, now
+            self._unjudged.pop(run, None)
+        self._computing = computing
+        self._heavy = {task: until for task, until in self._heavy.items() if until > now}

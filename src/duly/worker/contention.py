@@ -1,0 +1,187 @@
+"""Measures how the jobs of one process hold each other up: at the GIL, on the cores and on the event loop.
+
+Python does not say how long a thread has waited for the GIL. But the monitor's own thread has to wait for it too, so
+how late it wakes is the measure. Each thread's CPU clock tells whether it was waiting as well, and who made it wait.
+"""
+
+import os
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from math import inf
+from time import monotonic, process_time, thread_time
+from typing import Final
+
+from duly.model.clock import SECOND
+from duly.store.threads import Bell, start_thread
+from duly.worker.admission import Usage
+from duly.worker.holder import Holder
+from duly.worker.loop import Loop
+from duly.worker.loop_lag import LoopLag
+from duly.worker.run import Run
+from duly.worker.thread_clocks import ThreadClock
+
+_LONG_PAUSE: Final = 0.025
+_SHORT_PAUSE: Final = 0.001
+_WINDOW: Final = 0.05
+_LINGER: Final = 1.0
+_BLOCKED_AFTER: Final = 0.1
+_FULL: Final = 0.85  # of the cores
+_GIL_CAPACITY: Final = 2  # one would leave the GIL unused while the next job is claimed
+
+
+class _Window:
+    def __init__(self) -> None:
+        self.used: dict[Run, float] = defaultdict(float)
+        self.elapsed = self.cpu = self.late = self.lag = 0.0
+
+
+class ContentionMonitor:
+    """The monitor adds to each run's `excused` the time that its neighbours took from it.
+
+    It samples while the worker has jobs, and quickly only while long ones compete. After each sample it calls
+    `on_sample` with the seconds since the last, the runs that were active, and at the end of a window their usage.
+    """
+
+    def __init__(
+        self,
+        holder: Holder,
+        loop: Loop,
+        on_loop: Collection[Run],
+        on_sample: Callable[[float, Collection[Run], Usage | None], None],
+    ) -> None:
+        self.lag = LoopLag(loop)
+        self.is_loop_blocked = False
+        """Whether one step of one task has had the loop for so long that no job should be started there."""
+        self._holder = holder
+        self._on_loop = on_loop
+        self._on_sample = on_sample
+        self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._lock = threading.Lock()
+        self._bell = Bell()
+        self._thread: threading.Thread | None = None
+        self._clock: ThreadClock | None = None
+        self._closed = False
+        self._due = inf
+        self._sampled = self._cpu = self._task_since = 0.0
+        self._task: object = None
+        self._seen: Collection[Run] = ()
+        self._window = _Window()
+        self._cores_are_full = self._is_contended = False
+
+    def wake(self) -> None:
+        """Start sampling, if the monitor is idle. Call this before jobs start."""
+        if self._due == inf:
+            with self._lock:
+                self._sampled, self._cpu = monotonic(), process_time()
+                self._due = self._sampled + _LONG_PAUSE
+            self._thread = self._thread or start_thread("contention", self._run)
+            self._bell.ring()
+
+    def excused(self, run: Run) -> float:
+        """Return the seconds that a run's timeout does not count. After a stall, the caller may be first awake."""
+        with self._lock:
+            if monotonic() > self._due + _LONG_PAUSE:
+                self._sample()
+        return run.excused
+
+    def close(self) -> None:
+        self._closed = True
+        if self._thread:
+            self._bell.ring()
+            self._thread.join()
+
+    def _run(self) -> None:
+        self._clock, busy_at = ThreadClock(), monotonic()
+        while not self._closed:
+            if self._bell.wait(None if self._due == inf else self._due - monotonic()):
+                continue
+            with self._lock:
+                self._sample()
+                if self._holder.runs or self._holder.lost:
+                    busy_at = self._sampled
+                elif self._sampled > busy_at + _LINGER:
+                    due, self._due = self._due, inf
+                    if self._holder.runs:  # they came just before, so `wake` did nothing
+                        self._due = due
+            if self._on_loop:
+                self.lag.probe()
+
+    def _sample(self) -> None:
+        now, cpu, began = monotonic(), process_time(), thread_time()
+        elapsed, total = max(now - self._sampled, 1e-6), cpu - self._cpu
+        late = min(max(now - self._due, 0.0), elapsed)
+        waiter = self._clock.advance() if self._clock else 0.0
+
+        def waited(own: float) -> float:
+            """Return how long a job that used `own` seconds of CPU has waited for others, at the GIL or for a core."""
+            # A thread that waits for the GIL wakes every few milliseconds, like the monitor's. A blocked one does not.
+            awake = min(1.0, 2 * own / waiter) if waiter else float(own > 0)
+            seconds = late * awake * (1 - own / max(total, own, elapsed / 10))
+            if self._cores_are_full and own < total / self._cores / 2:
+                seconds = max(seconds, own * (len(used) / self._cores - 1))
+            return max(0.0, min(seconds, elapsed - own))
+
+        used: dict[Run, float] = defaultdict(float)
+        for thread in list(self._holder.threads):
+            if (run := thread.run) and not run.ended and (own := thread.clock.advance()):
+                used[run] += own
+        instant = self._holder.core.link.clock()
+        for run, own in used.items():
+            run.excused += min(waited(own), max(0, instant - run.started) / SECOND) if run.started else 0.0
+        lag = max(self.lag.since(self._sampled, now), late) if self._on_loop else 0.0
+        self._sample_loop(now, lag, total, used, waited)
+
+        # The time before a run was first seen may be that of the jobs before it on its thread.
+        lasting = {run: own for run, own in used.items() if run in self._seen}
+        usage = self._add_to_window(elapsed, total, late, lag, lasting)
+        self._on_sample(elapsed, used, usage)
+        is_close = used and (self._is_contended or (lasting and max(late, lag) > sys.getswitchinterval() / 2))
+        pause = max(_SHORT_PAUSE if is_close else _LONG_PAUSE, 10 * (thread_time() - began))
+        if self._clock:
+            self._clock.advance()
+        self._seen, self._sampled, self._cpu, self._due = used, now, cpu, monotonic() + pause
+
+    def _sample_loop(
+        self, now: float, lag: float, total: float, used: dict[Run, float], waited: Callable[[float], float]
+    ) -> None:
+        """The job that has the loop is charged with the lag, and the others are excused."""
+        own = self.lag.clock.advance() if self.lag.clock else 0.0
+        task, current = self.lag.current() if lag else (None, None)
+        if task is not self._task:
+            self._task, self._task_since = task, now
+        self.is_loop_blocked = min(self.lag.unanswered_for, now - self._task_since) > _BLOCKED_AFTER
+        if lag < _SHORT_PAUSE:
+            return
+        if current and current not in used:
+            current.excused += (seconds := waited(own))
+            used[current] = lag - seconds
+        # Between two steps no task is current. Then the jobs that keep moving share the blame for the loop's CPU.
+        share = 1.0 if task else 1 - own / max(total, own, lag / 10) / self.lag.moving
+        instant = self._holder.core.link.clock()
+        since = instant - round(lag * SECOND)
+        timed = [run for run in list(self._on_loop) if run.started and run not in used and run.timeout > 0]
+        self.lag.excuse([run for run in timed if run.started <= since], lag * share)
+        for run in timed:
+            if run.started > since:
+                self.lag.excuse([run], max(0, instant - run.started) / SECOND * share)
+
+    def _add_to_window(
+        self, elapsed: float, cpu: float, late: float, lag: float, used: dict[Run, float]
+    ) -> Usage | None:
+        window = self._window
+        window.elapsed += elapsed
+        window.cpu += cpu
+        window.late += late
+        window.lag += lag
+        for run, own in used.items():
+            window.used[run] += own
+        if window.elapsed < _WINDOW:
+            return None
+        self._window = _Window()
+        self._cores_are_full = window.cpu > _FULL * self._cores * window.elapsed
+        self._is_contended = max(window.late, window.lag) > window.elapsed / 3
+        if self._cores_are_full:
+            return Usage(window.used, window.cpu, max(self._cores, _GIL_CAPACITY))
+        return Usage(window.used, window.cpu, _GIL_CAPACITY if self._is_contended else None)
