@@ -14,7 +14,6 @@ from duly.model.errors import InvalidOption, StoreError
 if TYPE_CHECKING:
     from duly.app import App
 
-_URL: Final = re.compile(r"\s*['\"]?[a-z][a-z0-9+]*://", re.IGNORECASE)
 _APP: Final = re.compile(r"[\w./~-]+:[^\W\d]\w*|[\w./~-]+\.py")
 _FIRST_WORD: Final = "duly.first_word"
 
@@ -70,7 +69,9 @@ class AppCommand(click.Command):
 
 
 def is_url(word: str) -> bool:
-    return _URL.match(word) is not None
+    from duly.store import urls  # `--help` loads nothing heavy
+
+    return urls.is_url(word)
 
 
 def names_target(word: str) -> bool:

@@ -97,7 +97,7 @@ def _use_supervisors_store(core: Core, orders: Orders) -> None:
     """The app may choose its URL anew at each import, and a relative path in it depends on the folder."""
     if (core.link.url, core.link.namespace, core.link.folder) != (orders.url, orders.namespace, orders.folder):
         with chdir(orders.folder) if os.path.isdir(orders.folder) else nullcontext():
-            core.link = Link(orders.url, orders.namespace)
+            core.link = Link(orders.url, orders.namespace, callbacks=core.link.callbacks)
 
 
 def main() -> None:
