@@ -29,6 +29,15 @@ def original(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
 
 
+def popen_class() -> Any:
+    """A `subprocess.Popen` that works on any of duly's threads. gevent's own fails on a native one but the first."""
+    subprocess = import_module("subprocess")
+    if is_patched() or not is_patched("subprocess"):
+        return subprocess.Popen
+    vars(subprocess)["_fork_exec"] = original("subprocess", "_fork_exec")  # gevent clears it
+    return original("subprocess", "Popen")
+
+
 def start_native_thread(target: Callable[[], object]) -> None:
     """Start a thread of the operating system, whether or not gevent has patched the process.
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from duly.client.folder import current_folder
-from duly.store.green import original
+from duly.store.green import popen_class
 
 
 class Launch:
@@ -38,5 +38,5 @@ class Launch:
 
 def start_program(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
     """Start a program in a session of its own, so that a signal to this process's group misses it and its children."""
-    popen: type[subprocess.Popen[bytes]] = original("subprocess", "Popen")  # gevent's fails on a native thread
+    popen: type[subprocess.Popen[bytes]] = popen_class()
     return popen(command, start_new_session=True, **options)
