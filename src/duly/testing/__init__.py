@@ -168,7 +168,8 @@ def testing(core: Core, url: str | None, now: datetime | None, raises: bool, kin
         jobs = kind(core, system_clock() if now is None else checks.instant("now", now), stack, raises)
         real, private = core.link, f"sqlite:///{quote(folder)}/jobs.db?synchronous=normal"
         clock = partial(getattr, jobs, "instant")
-        core.link = PrivateLink(private, real, clock) if url is None else Link(url, real.namespace, clock)
+        callbacks = real.callbacks if url == real.url else None
+        core.link = PrivateLink(private, real, clock) if url is None else Link(url, real.namespace, clock, callbacks)
         stack.callback(setattr, core, "link", real)
         stack.callback(core.link.close)
         yield jobs

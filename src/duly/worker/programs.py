@@ -31,6 +31,7 @@ from duly.worker.run import Run, stopping
 
 _VARIABLE: Final = "DULY_ATTEMPT"
 _SCRIPT: Final = str(Path(__file__).with_name("end_programs.py"))
+_SQLITE_WRITER: Final = "duly.store.sqlite.writer"
 _PRUNE_AT: Final = 256
 _ARGUMENTS_BEFORE_ENV: Final = 11  # of Popen.__init__, with self
 
@@ -158,8 +159,12 @@ def _options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _popen(run: Run, original: Callable[..., None], /, *args: Any, **options: Any) -> None:
-    call_for(None, original, *args, **(_options(run, options) if len(args) <= _ARGUMENTS_BEFORE_ENV else options))
-    _record(run, args[0].pid)
+    """A handler's enqueue may start SQLite's writer process, which serves every job."""
+    is_shared = len(args) > 1 and isinstance(args[1], list) and _SQLITE_WRITER in args[1]
+    is_marked = not is_shared and len(args) <= _ARGUMENTS_BEFORE_ENV
+    call_for(None, original, *args, **(_options(run, options) if is_marked else options))
+    if not is_shared:
+        _record(run, args[0].pid)
 
 
 async def _on_uvloop(run: Run, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
