@@ -191,7 +191,8 @@ class Pump(ForkAware):
         def is_cause(ticket: Ticket) -> bool:
             if isinstance(error, NotDurable):
                 return ticket.request.durable
-            return not isinstance(error, StoreFull) or inserts_jobs(ticket.unsent)
+            # An exchange that went in parts may have stored some writes, so only reads are safe to send again.
+            return not isinstance(error, StoreFull) or bool(ticket.unsent)
 
         causes = list(filter(is_cause, tickets))
         if 0 < len(causes) < len(tickets):
