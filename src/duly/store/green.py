@@ -5,7 +5,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _subscribers: list[Callable[[Any], None]] = []
 with suppress(ImportError):  # gevent needs this package, and announces there what it patches
@@ -29,13 +32,15 @@ def original(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def popen_class() -> Any:
-    """A `subprocess.Popen` that works on any of duly's threads. gevent's own fails on a native one but the first."""
-    subprocess = import_module("subprocess")
-    if is_patched() or not is_patched("subprocess"):
-        return subprocess.Popen
-    vars(subprocess)["_fork_exec"] = original("subprocess", "_fork_exec")  # gevent clears it
-    return original("subprocess", "Popen")
+def start_program(command: list[str], **options: Any) -> "Popen[bytes]":
+    """Start one of duly's own processes, in a new session so that a signal to this process's group misses it.
+
+    gevent's `Popen` will not do: it runs the fork hooks, which wait for any exchange, and it fails on a native thread.
+    """
+    if is_patched("subprocess"):
+        vars(sys.modules["subprocess"])["_fork_exec"] = original("subprocess", "_fork_exec")  # gevent clears it
+    process: Popen[bytes] = original("subprocess", "Popen")(command, start_new_session=True, **options)
+    return process
 
 
 def start_native_thread(target: Callable[[], object]) -> None:

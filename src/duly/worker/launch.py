@@ -4,10 +4,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from duly.client.folder import current_folder
-from duly.store.green import popen_class
+from duly.store.green import start_program
 
 
 class Launch:
@@ -34,9 +33,3 @@ class Launch:
             cwd=self.folder if os.path.isdir(self.folder) else None,
             env=self._environment,
         )
-
-
-def start_program(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
-    """Start a program in a session of its own, so that a signal to this process's group misses it and its children."""
-    popen: type[subprocess.Popen[bytes]] = popen_class()
-    return popen(command, start_new_session=True, **options)

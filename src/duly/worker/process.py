@@ -16,9 +16,10 @@ from msgspec import json
 from duly.client.core import Core
 from duly.client.events import log
 from duly.client.naming import module_name
+from duly.store.green import start_program
 from duly.worker import timed
 from duly.worker.blame import Blame
-from duly.worker.launch import Launch, start_program
+from duly.worker.launch import Launch
 from duly.worker.leases import beat_of, new_worker
 from duly.worker.orders import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, Load, Orders
 from duly.worker.settings import Settings

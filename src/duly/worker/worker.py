@@ -27,6 +27,7 @@ from duly.worker.slots import Slots
 from duly.worker.stopping import stop
 from duly.worker.stragglers import hold_until_ended
 from duly.worker.streams import flush_each_line, open_missing_streams
+from duly.worker.stuck import stuck_after, stuck_record
 
 _FOREVER: Final = float("inf")
 _TIME_TO_UNWIND: Final = 1.0
@@ -176,6 +177,8 @@ class Worker:
         if now >= self._beat_at:
             self._beat_at = now + beat_of(self._core.lease)
             self._engine.rounds.begin()
+            if self._slots.loop_blocked_for > stuck_after(lease := self._core.lease):
+                self._engine.desk.start(write(stuck_record(self.info.id, "its event loop is blocked", lease)))
         return self._engine.step()
 
     def _wait(self, until: float = _FOREVER) -> None:
