@@ -13,6 +13,7 @@ import pytest
 import duly
 from duly.features.workflow import marks, replay
 from duly.features.workflow.cache import Executions
+from duly.features.workflow.history import StepRecord
 from support.flows import Shop
 
 
@@ -190,6 +191,18 @@ def test_a_new_optional_field_stalls_no_run_but_a_changed_value_does(deploy, mon
     app, jobs, _ = release(new_fields)
     jobs.drain()
     assert app.get(id).state == "done"
+
+
+def test_a_mark_of_format_1_fits_a_model_that_has_gained_fields():
+    order = make_dataclass("Order", [("number", int), ("gift", bool, False), ("note", str, ""), ("tip", int, 0)])
+
+    def handler(order): ...
+
+    handler.__annotations__ = {"order": order}
+    reserve = duly.App().task(name="reserve")(handler)
+    stored = StepRecord("run", 0, "reserve", "e5f400b610a694bb7687be04bac42134")  # of Order(number=17, note="")
+    assert marks.matches(reserve.bind(order(17)), stored)
+    assert not marks.matches(reserve.bind(order(17, note="urgent")), stored)
 
 
 @dataclass

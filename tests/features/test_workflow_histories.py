@@ -11,7 +11,7 @@ from duly.features.workflow.cache import Executions
 from duly.model.writes import Check
 from support.flows import Shop, assert_nothing_is_left
 
-KINDS = ["plain", "saga", "saga", "started", "all", "optional", "sleep", "wait", "shared", "child"]
+KINDS = ["plain", "saga", "saga", "started", "all", "optional", "sleep", "wait", "shared", "common", "child"]
 SAGAS = ("saga", "started", "all")
 KEEPERS = ("workflow play 1", "signal")
 
@@ -61,6 +61,8 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
                     await flow.run(shop.do.bind(name))
             elif kind == "shared":
                 await flow.run(shop.do.using(key="shared", delay=detail).bind("shared"))
+            elif kind == "common":
+                await shop.saga(flow, "common", key="common", until=3600, delay=detail)
             elif kind == "sleep":
                 await flow.sleep(detail)
             elif kind == "wait":
@@ -83,6 +85,8 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
         for kind, name, _ in plan:
             if kind in SAGAS:
                 assert effects[name] == (job.state == "done"), (name, job)
+            elif kind == "common":
+                assert effects["common"] == 1 or job.state != "done", job
             elif kind == "plain":
                 assert effects[name] == 1 or (effects[name] == 0 and job.state != "done")
 
@@ -95,7 +99,9 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
 
     shop._note = count
     for _ in range(25):
-        shop.broken = set(dice.sample(names, 4)) | {f"-{name}" for name in dice.sample(names, 8)}
+        shop.broken = set(dice.sample([*names, "common"], 4)) | {
+            f"-{name}" for name in dice.sample([*names, "common"], 8)
+        }
         for _ in range(dice.randint(0, 2)):
             dice.choice([app.cancel, app.retry, app.retry])(dice.choice(handles).id)
         if dice.random() < 0.2:
@@ -104,6 +110,7 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
             go.send("k")
         jobs.advance(dice.choice([0, 0.5, 1]))
         assert all(effects[name] in (0, 1) for plan in plans for kind, name, _ in plan if kind in SAGAS)
+        assert effects["common"] in (0, 1)
     shop.broken = set()
     jobs.advance(200)
     for job in list(app.jobs(task="undo", state="dead")):

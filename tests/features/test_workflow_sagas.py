@@ -249,6 +249,22 @@ def test_a_cancel_leaves_the_jobs_of_others_alone_and_does_not_undo_them(app, jo
 
 
 @pytest.mark.stores("sqlite")
+def test_a_cancel_by_label_spares_the_undos_that_it_gives_rise_to(app, jobs, shop, order, monkeypatch):
+    def work_meanwhile(count):
+        jobs.drain()
+
+    monkeypatch.setattr("duly.client.search._FEW", 1)  # as for a label with thousands of jobs, which are found in pages
+    order.using(label="sale").enqueue(100)
+    jobs.drain()
+    app.pause("default")
+    shop.do.using(label="sale").enqueue("never")
+    assert app.inspect.cancel_all(label="sale", progress=work_meanwhile) == 2
+    app.resume("default")
+    jobs.drain()
+    assert shop.log == ["plain", "a", "b", "-b", "-a"]
+
+
+@pytest.mark.stores("sqlite")
 def test_a_history_of_many_pages_is_cancelled_undone_resumed_and_deleted(app, jobs, shop):
     @app.workflow
     async def wide(flow: duly.Flow) -> int:
