@@ -65,6 +65,14 @@ def test_the_last_run_cancels_or_undoes_it_and_retries_do_it_again_once(app, job
     assert_nothing_is_left(app, jobs)
 
 
+def test_many_runs_join_one_job_without_waiting_for_their_claims_to_lapse(app, jobs, shop, deploy):
+    runs = app.enqueue_many([deploy.bind("region", 0)] * 50)
+    jobs.advance(1)
+    assert len({app.steps(run.id)[0].job for run in runs}) == 1
+    jobs.advance(9)
+    assert (app.counts(task=deploy.name)["done"], shop.log.count("image")) == (50, 1)
+
+
 def test_a_run_that_is_retried_needs_the_work_again(app, jobs, shop, deploy):
     east, west = start(jobs, deploy, "east", "west")
     jobs.advance(20)

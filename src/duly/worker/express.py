@@ -110,7 +110,7 @@ class Express:
         """The key of the first resting keeper that watches for this ending, or ""."""
         for write in ending:
             rest = self._resting.get(write.key) if type(write) is Post else None
-            if rest and ((job := rest.early.watch.job) == ANY_JOB or job == _name_of(ending[0])):
+            if rest and ((job := rest.early.watch.job) == ANY_JOB or job == name_of(ending[0])):
                 return rest.record.key
         return ""
 
@@ -137,7 +137,7 @@ class Express:
         except Exception:  # the usual turn will meet it again, and log it
             return None
         change = (*writes, *turn.change())
-        names = [_name_of(write) for write in change if type(write) is not Post]
+        names = [name_of(write) for write in change if type(write) is not Post]
         return (turn, change) if len(set(names)) == len(names) else None
 
     def _commit_early(
@@ -156,7 +156,8 @@ class Express:
         return key in self._contested
 
 
-def _name_of(write: Write) -> str:
+def name_of(write: Write) -> str:
+    """The id of the job, or the key of the record, that a write names."""
     if isinstance(write, (Move, Remove)):
         return write.job.id
     return write.id if isinstance(write, Insert) else write.key

@@ -1,5 +1,6 @@
 """Gives claimed keepers their turns."""
 
+from collections import deque
 from typing import Final
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from duly.model.reads import Messages
 from duly.model.rows import Inbox, Record
 from duly.model.writes import Check, Refusal, Write
 from duly.store.procedures import Procedure, Request, read, write
-from duly.worker.express import Express
+from duly.worker.express import Express, name_of
 from duly.worker.leases import WorkerInfo
 from duly.worker.relay import Relay
 from duly.worker.reports import Reports
@@ -22,6 +23,7 @@ from duly.worker.slow_code import SlowCodeMonitor
 
 _KEEPERS_PER_CLAIM: Final = 1000
 _MOST_TRIES: Final = 20
+_TRIES_SIDE_BY_SIDE: Final = 2
 _ENDINGS: Final[dict[str, Cause]] = {"job.done": "done", "job.dead": "dead", "job.cancelled": "cancel"}
 
 
@@ -35,6 +37,7 @@ class Turns:
         self._committing = False
         self._aside = Aside()
         self._next: dict[str, tuple[Inbox, int] | None] = {}  # for each keeper whose turn is under way
+        self._contending: dict[str, deque[Procedure[None]]] = {}
         self.express = Express(core, relay, self._report, self._next, by_hand, self._runner)
 
     @property
@@ -53,12 +56,11 @@ class Turns:
         if not under_way:
             while claimed := self._next[key]:
                 self._next[key] = None
-                yield from self._take(*claimed, crowd)
+                yield from self._take(*claimed, crowd, [])
             del self._next[key]
 
-    def _take(self, inbox: Inbox, now: int, crowd: int) -> Procedure[None]:
+    def _take(self, inbox: Inbox, now: int, crowd: int, refused: list[tuple[Write, Refusal]]) -> Procedure[None]:
         """A keeper that fails stays claimed for a few seconds; then its messages are delivered again."""
-        refused: list[tuple[Write, Refusal]] = []
         while len(refused) < _MOST_TRIES:
             turn = Turn(inbox, now, refused, self._aside, crowd=max(crowd, len(self._next)), runner=self._runner)
             try:
@@ -89,6 +91,22 @@ class Turns:
                     self._report(turn)
                 return
             refused.append((change[refusal.write], refusal))
+            if len(refused) == _TRIES_SIDE_BY_SIDE:
+                yield from self._one_at_a_time(name_of(change[refusal.write]), self._take(inbox, now, crowd, refused))
+                return
+
+    def _one_at_a_time(self, name: str, tries: Procedure[None]) -> Procedure[None]:
+        """Run a turn's further tries after those of other turns that were refused for the same job or record.
+
+        Hundreds of workflows may want to write to one shared job. Side by side, only one would succeed in each round.
+        """
+        if name in self._contending:
+            return self._contending[name].append(tries)
+        waiting = self._contending[name] = deque([tries])
+        while waiting:
+            yield from waiting.popleft()
+        del self._contending[name]
+        return None
 
     def _report(self, turn: Turn) -> None:
         for action in turn.afterwards:

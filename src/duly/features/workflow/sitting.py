@@ -38,8 +38,6 @@ from duly.model.rows import Row, State
 from duly.model.writes import Move, Post, Refusal, Write, writes_of
 from duly.store.procedures import Procedure
 
-__all__ = ["PARENT", "RUN", "Sitting", "is_exclusive", "permits_in"]
-
 _OUTER_PERMITS: Final = "parents' permits"
 _LONGEST_STRIDE: Final = 1024
 _FIRST_CHECK: Final = SECOND
@@ -144,7 +142,7 @@ class Sitting:
         if self.run.exclusive and (notes.features or (definition and is_lasting(definition))):
             self.check_for_deadlock_soon()
         if step and unique.FEATURE in notes.features:
-            notes.features[unique.FEATURE]["shared"] = True
+            unique.mark_of(notes)["shared"] = True
         notes.features[STEP], notes.features[PARENT], notes.trace = [address], self.id, self.run.trace
         if step and step.undo:
             notes.features[UNDOABLE] = True
