@@ -45,8 +45,8 @@ class Config:
         alias: str | None = self.options.get("database")
         if alias or not self.options.get("url"):
             return alias or DEFAULT_DB_ALIAS
-        scheme, place = self.url[:6].lower(), _place_of(self.url)
-        alike = [each for each in connections if connections[each].vendor.startswith(scheme) and has_url(each)]
+        place = _place_of(self.url)
+        alike = [each for each in connections if connections[each].vendor.startswith(place[:6]) and has_url(each)]
         return next((each for each in alike if _place_of(url_of(each)) == place), None)
 
 

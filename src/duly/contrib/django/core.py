@@ -20,6 +20,7 @@ class ProjectCore(Core):
 
     def follow(self, config: Config, namespace: str) -> None:
         """From now on the settings choose the link. None is made yet, since tests may have no real database."""
+        self._callbacks = self.link.callbacks
         self._config = config
         self._namespace = namespace
         self._making = threading.Lock()
@@ -44,12 +45,14 @@ class ProjectCore(Core):
         elif isinstance(link, ProjectLink):
             self._given = link
         else:
-            self._given = ProjectLink(self._config, link.url, link.namespace, link.test_clock)
+            self._given = ProjectLink(self._config, link.url, link.namespace, link.test_clock, link.callbacks)
 
     def _make_real(self) -> ProjectLink:
         assert self._config is not None
         with self._making:
-            self._real = self._real or ProjectLink(self._config, self._config.url, self._namespace)
+            self._real = self._real or ProjectLink(
+                self._config, self._config.url, self._namespace, None, self._callbacks
+            )
         return self._real
 
     def _make_private(self, url: str) -> ProjectLink:

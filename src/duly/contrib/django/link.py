@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from duly.client.link import Link
+from duly.client.link import Callbacks, Link
 from duly.contrib.django.config import Config
 from duly.contrib.django.outbox.outage import Outage
 from duly.contrib.django.outbox.table import OutboxTable
@@ -21,8 +21,15 @@ T = TypeVar("T")
 
 
 class ProjectLink(Link):
-    def __init__(self, config: Config, url: str, namespace: str, test_clock: Clock | None = None) -> None:
-        super().__init__(url, namespace, test_clock)
+    def __init__(
+        self,
+        config: Config,
+        url: str,
+        namespace: str,
+        test_clock: Clock | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        super().__init__(url, namespace, test_clock, callbacks)
         self._config = config
         self._pending: list[AfterCommit] = []
         self.outage = Outage()
