@@ -50,6 +50,7 @@ from support.waiting import wait_until
 
 holders = [each.enqueue("first") for each in (export, aexport)]
 wait_until(lambda: len(stage.lines("first")) == 2)
+hurried = quick.using(timeout=0.7).enqueue()  # it waits for longer than that
 waiters = [each.enqueue("second") for each in (export, aexport)]
 cancelled = aexport.enqueue("never")
 stage.hold("waited")
@@ -59,8 +60,11 @@ wait_until(lambda: app.get(cancelled.id).state == "cancelled")
 stage.release("first")
 wait_until(lambda: len(stage.lines("second")) == 2)  # so no connection has been lost to the cancelled job
 stage.release("second")
-for job in holders + waiters:
+for job in [*holders, hurried, *waiters]:
     job.result(20)
+
+parents = [parent.enqueue() for _ in range(2)]
+assert "PoolTimeout" in [each.result(20) for each in parents]  # their children could only have waited for ever
 """
 
 

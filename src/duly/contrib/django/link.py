@@ -76,7 +76,7 @@ class ProjectLink(Link):
     def call_beside_lock(self, request: Request) -> Answer:
         """A write that went round the holder of SQLite's lock would wait for ever."""
         connection = self.lock_holder()
-        return self.call_through(connection, request) if connection else self.pump.call(request)
+        return self.call_through(connection, request) if connection else self._call(request)
 
     def call_unless_down(self, request: Request) -> Answer:
         """For jobs that can wait in the outbox: it fails at once if the store was down a moment ago."""

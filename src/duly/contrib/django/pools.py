@@ -6,19 +6,20 @@ That pool is sized for requests: by default it has 4 connections, and gives up o
 import logging
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Final
-from weakref import WeakSet
+from time import monotonic
+from typing import Any, Final, cast
 
 from django.db import connections
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from duly.client.current import CurrentJob, current_job
+from duly.client.current import current_job
 from duly.store.threads import Bell, start_thread
+from duly.worker.run import Run
 
 _log: Final = logging.getLogger("duly.django")
 _NO_LIMIT: Final = 100_000
 _INSTANT: Final = 0.001
-_POLL: Final = 0.1
+_POLL: Final = 0.05
 
 
 def fit_pool_to_jobs(alias: str) -> None:
@@ -33,50 +34,59 @@ def fit_pool_to_jobs(alias: str) -> None:
 
 
 class _Lender:
-    """Stands in for a pool's two methods. A job waits for as long as other connections are out, and so may return."""
+    """Stands in for a pool's two methods. A job waits for as long as some connection can be expected back."""
 
     def __init__(self, pool: ConnectionPool[Any], alias: str) -> None:
         self._get, self._put = pool.getconn, pool.putconn
         self._alias = alias
-        self._lent: WeakSet[Any] = WeakSet()
+        self._lent: dict[Any, Run | None] = {}  # each with the job that has it
         self._has_warned = False
 
     def getconn(self, timeout: float | None = None) -> Any:
-        if (job := current_job.get(None)) is None:
-            return self._take(timeout)
+        if (job := cast("Run | None", current_job.get(None))) is None or job.ended:
+            return self._take(None, timeout)
         with suppress(PoolTimeout):
-            return self._take(_INSTANT)
+            return self._take(job, _INSTANT)
         return self._wait(job)
 
     def putconn(self, conn: Any) -> None:
-        self._lent.discard(conn)
+        self._lent.pop(conn, None)
         self._put(conn)
 
-    def _take(self, timeout: float | None) -> Any:
-        self._lent.add(taken := self._get(timeout))
+    def _take(self, job: Run | None, timeout: float | None) -> Any:
+        taken = self._get(timeout)
+        self._lent[taken] = job
         return taken
 
-    def _wait(self, job: CurrentJob) -> Any:
+    def _expects_one_back(self, waiter: Run) -> bool:
+        """A job that has ended has leaked its connection, and one that waits for a result may be waiting for this."""
+        holders = list(self._lent.values())
+        return any(job is None or not (job is waiter or job.ended or job.waits) for job in holders)
+
+    def _wait(self, job: Run) -> Any:
         """Another thread stands in the pool's queue, which would lose a connection to a waiter that is interrupted."""
-        outcome, arrived, was_cancelled = Future[Any](), Bell(), job.cancelled
+        outcome, arrived, was_cancelled, since = Future[Any](), Bell(), job.cancelled, monotonic()
         outcome.add_done_callback(lambda _: arrived.ring())
         try:
-            start_thread("pool", lambda: self._fetch(outcome))
+            start_thread("pool", lambda: self._fetch(job, outcome))
             while not arrived.wait(_POLL):
                 if job.cancelled and not was_cancelled:
                     raise PoolTimeout("the job was stopped while it waited for a connection")
+                waited, since = monotonic() - since, monotonic()
+                if not job.cancelled and self._expects_one_back(job):
+                    job.excused += waited  # its timeout does not count the time that its neighbours take
             return outcome.result()
         except BaseException:
             if not outcome.cancel() and not outcome.exception():
                 self.putconn(outcome.result())
             raise
 
-    def _fetch(self, outcome: Future[Any]) -> None:
+    def _fetch(self, job: Run, outcome: Future[Any]) -> None:
         while not outcome.cancelled():
             try:
-                taken = self._take(None)
+                taken = self._take(job, None)
             except Exception as error:
-                if isinstance(error, PoolTimeout) and self._lent:
+                if isinstance(error, PoolTimeout) and self._expects_one_back(job):
                     self._warn()
                     continue
                 if outcome.set_running_or_notify_cancel():

@@ -51,7 +51,8 @@ class JobQueries:
 
     def _stop(self, run: "Run") -> None:
         """A handler that does not end then has its transactions rolled back, each second, so that it holds no lock."""
-        while self._run and not run.ended and not _is_forced(run):
+        # A `def` handler whose job is cancelled is only told so, until its time or the worker's grace is up.
+        while self._run and not (run.ended or run.is_forced or run.definition.is_async):
             time.sleep(_POLL)
         self._for_each(_cancel)
         while self._run:
@@ -92,11 +93,6 @@ def _watch(connection: BaseDatabaseWrapper, **_: object) -> None:
     wrappers = connection.execute_wrappers
     if connection.vendor in ("postgresql", "sqlite") and not any(type(each) is _Watcher for each in wrappers):
         wrappers.insert(0, _Watcher(connection))  # `execute_wrapper()` takes the last one off as it ends
-
-
-def _is_forced(run: "Run") -> bool:
-    """A `def` handler whose job is cancelled is only told so, until its time or the worker's grace is up."""
-    return run.definition.is_async or run.interrupted or run.stop in ("timeout", "shutdown")
 
 
 def _attempt(action: Callable[[BaseDatabaseWrapper], None], connection: BaseDatabaseWrapper) -> None:

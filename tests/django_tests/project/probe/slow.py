@@ -6,8 +6,10 @@ from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 from shop.models import Order
 
+import duly
 from duly.contrib.django import app
 from probe.tasks import stage
+from support.waiting import wait_until
 
 ENDLESS = {
     "postgresql": "select pg_sleep(90)",
@@ -59,3 +61,19 @@ def export(gate: str) -> None:
 @app.task(retry=0)
 async def aexport(gate: str) -> None:
     await sync_to_async(hold_a_connection)(gate)
+
+
+@app.task(retry=0)
+def quick() -> None:
+    Order.objects.count()
+
+
+@app.task(retry=0)
+def parent() -> str | None:
+    Order.objects.count()
+    stage.note("parent", to="parents")
+    wait_until(lambda: len(stage.lines("parents")) == 2)
+    try:
+        return quick.enqueue().result()
+    except duly.JobFailed as error:
+        return "PoolTimeout" if "couldn't get a connection" in error.message else error.type
