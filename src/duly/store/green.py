@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -37,8 +38,9 @@ def start_program(command: list[str], **options: Any) -> "Popen[bytes]":
 
     gevent's `Popen` will not do: it runs the fork hooks, which wait for any exchange, and it fails on a native thread.
     """
-    if is_patched("subprocess"):
-        vars(sys.modules["subprocess"])["_fork_exec"] = original("subprocess", "_fork_exec")  # gevent clears it
+    if is_patched("subprocess"):  # the original needs these two as they were, and nothing else there uses them now
+        plain_os = SimpleNamespace(**{name: original("os", name) for name in vars(import_module("os"))})
+        vars(sys.modules["subprocess"]).update(os=plain_os, _fork_exec=original("subprocess", "_fork_exec"))
     process: Popen[bytes] = original("subprocess", "Popen")(command, start_new_session=True, **options)
     return process
 
