@@ -3,9 +3,9 @@
 A store that does its work inside this process must not hold a lock that other processes need while that can happen.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import get_ident
 from typing import Final
 
 from duly.store.green import is_patched
@@ -25,7 +25,7 @@ class LocalWorkers(ForkAware):
     @contextmanager
     def registered(self, has_jobs_to_run: Callable[[], bool]) -> Iterator[None]:
         """A worker's own thread stays inside this block while it works."""
-        self._by_thread[thread := get_ident()] = has_jobs_to_run
+        self._by_thread[thread := threading.get_ident()] = has_jobs_to_run
         try:
             yield
         finally:
@@ -35,7 +35,7 @@ class LocalWorkers(ForkAware):
         """Only the thread of a process's one worker can know that no handler will start during its next exchange."""
         if not (by_thread := self._by_thread) or is_patched():  # under gevent, no greenlet runs during an exchange
             return False
-        has_jobs_to_run = by_thread.get(get_ident())
+        has_jobs_to_run = by_thread.get(threading.get_ident())
         return has_jobs_to_run is None or len(by_thread) > 1 or has_jobs_to_run()
 
     def after_fork(self, in_child: bool) -> None:

@@ -1,8 +1,8 @@
 """Says what happened to which job, in the log and as events. A log line's text holds none of a job's data."""
 
 import logging
+import queue
 import threading
-from queue import SimpleQueue
 from types import TracebackType
 from typing import Any, Final
 
@@ -36,7 +36,7 @@ class Reports:
         self.ledger = ledger
         self._events = events
         self._inline = inline
-        self._undelivered: SimpleQueue[Event | None] = SimpleQueue()
+        self._undelivered: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 

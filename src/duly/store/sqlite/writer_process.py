@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from duly.model.clock import system_clock
 from duly.model.errors import StoreUnavailable
 from duly.store.contract import Connection, Exchange, Reply
+from duly.store.green import start_program
 from duly.store.sqlite import writer
 
 _TIME_TO_START: Final = 20.0
@@ -97,12 +98,11 @@ class WriterProcess(Connection):
         folders = [str(Path(writer.__file__).parents[3]), *filter(os.path.isabs, map(str, sys.path))]
         with theirs:
             try:
-                process = subprocess.Popen(
+                process = start_program(
                     [sys.executable, "-S", "-P", "-m", writer.__name__, *self._arguments],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
-                    start_new_session=True,  # Ctrl-C is for the worker, which needs its writer until it has stopped
                 )
             except BaseException:
                 ours.close()
