@@ -191,9 +191,7 @@ class Fusing:
     def _bury(self, member: Member, reason: Reason, error: BaseException) -> None:
         turn, text, task = self._turn, describe(error), self._batching.definition.name
         job, notes = member.job, member.notes
-        shown = (
-            None if reason == "SCHEMA_MISMATCH" else error
-        )  # a validator's or a step's message may quote the payload
+        shown = None if reason == "SCHEMA_MISMATCH" else error  # a validator's message may quote the arguments
         log.error("member %s of %s cannot be fused: %s", job.id, task, locate(error), exc_info=shown)
         notes.reason = reason
         notes.record(Failure(notes.attempts, reason, text, ended=turn.now))
