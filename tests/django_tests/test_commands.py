@@ -100,3 +100,13 @@ with app.testing() as jobs:
 def test_schedules_follow_the_time_zone_and_results_name_their_alias_and_keep_their_times_in_order(shop):
     shop.configure("TIME_ZONE = 'Asia/Tokyo'", "TASKS['second'] = TASKS['default']")
     shop.shell(ALIASES)
+
+
+def test_the_logging_setting_does_not_silence_the_worker(shop):
+    shop.configure("LOGGING = {'version': 1}")  # by default, that disables every logger that exists
+    shop.run("manage.py", "migrate")
+    shop.shell("from probe.tasks import fail; fail.enqueue()")
+    log = shop.run("manage.py", "duly_worker", "--burst")
+    assert " is serving " in log
+    assert "of probe.tasks.fail is dead" in log
+    assert 'raise KeyError("tea")' in log

@@ -18,7 +18,7 @@ class AmbientTransaction(Protocol):
         """Whether this is one of the framework's own connections."""
 
     def enqueue(self, calls: Sequence[Call[R]]) -> "Procedure[list[Handle[R]]]":
-        """Stands in for `enqueue`, and sees that `store_jobs` is run, now or after a commit."""
+        """Stands in for `store_jobs`, and sees that the jobs are stored, now or after a commit."""
 
     def send(self, change: Change, transaction: object) -> Procedure[None]:
         """The same for a change with no guards, such as a signal. `transaction` is what `within` was given, or None."""
