@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from duly.client import checks
 from duly.client.link import Link
-from duly.model.reads import ALL_QUEUES, Counts, Places, RecordsByPrefix
+from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
 from duly.store.procedures import Procedure, read
 
@@ -49,6 +49,13 @@ def places(state: State, prefix: str = "", limit: int | None = None) -> Procedur
         if len(page) < size:
             break
     return found
+
+
+def polled_lane(state: State, place: str, limit: int) -> Procedure[list[Row]]:
+    """The head of a lane, less any job that leaves it meanwhile. Reading by id lets large jobs be cached."""
+    ids = [job.id for job in (yield from read(JobsInLane(state, place, limit, notes=False)))]
+    jobs = (yield from read(JobsById(ids))) if ids else []
+    return sorted([job for job in jobs if (job.state, job.place) == (state, place)], key=lambda job: job.cursor)
 
 
 def _size(found: Sized, limit: int | None) -> int:

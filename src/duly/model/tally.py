@@ -1,7 +1,6 @@
 """Sums of how runs ended and how long they took. Tallies add up, so any number of workers can share one."""
 
-from bisect import bisect_right
-from itertools import pairwise
+from bisect import bisect_left, bisect_right
 from operator import add
 from typing import Final, TypeAlias
 
@@ -22,8 +21,13 @@ class Histogram(Struct, array_like=True, gc=False):
     def observe(self, durations: list[int]) -> None:
         """One below zero, which only clocks that disagree can give, counts as zero."""
         durations = sorted(durations)
-        cuts = [0, *(bisect_right(durations, bound) for bound in _BOUNDS), len(durations)]
-        self.add(Histogram(sum(durations[bisect_right(durations, 0) :]), [b - a for a, b in pairwise(cuts)]))
+        self.total += sum(durations[bisect_right(durations, 0) :])
+        start = 0
+        while start < len(durations):  # a step for each bucket that gets any: among many queues, that is often one
+            bucket = bisect_left(_BOUNDS, durations[start])
+            end = bisect_right(durations, _BOUNDS[bucket]) if bucket < len(_BOUNDS) else len(durations)
+            self.buckets[bucket] += end - start
+            start = end
 
     def add(self, other: "Histogram") -> None:
         self.total += other.total

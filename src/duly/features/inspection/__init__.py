@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, Unpack
 
-from duly.client import checks
+from duly.client import checks, looking
 from duly.client.core import Core
 from duly.client.filters import Cursor, Filters, JobFilters
 from duly.client.job import Job, job_of
@@ -13,8 +13,6 @@ from duly.features.inspection import bulk, dead, limits, pages, scene
 from duly.features.inspection.details import details
 from duly.features.inspection.shapes import DeadGroup, JobDetails, LimitInfo, Page, QueueInfo, UnknownJobs, Wait
 from duly.features.limits.rules import declared_sizes
-from duly.model.reads import JobsInLane
-from duly.store.procedures import read
 
 __all__ = ["DeadGroup", "Inspector", "JobDetails", "LimitInfo", "Page", "QueueInfo", "UnknownJobs", "Wait"]
 
@@ -57,8 +55,8 @@ class Inspector:
 
     def running(self, worker: str, limit: int = 100) -> list[Job]:
         """The jobs that a worker has claimed."""
-        lane = JobsInLane("running", checks.name("a worker's id", worker), checks.integer("limit", limit, 1, 10_000))
-        return [job_of(row) for row in self._core.link.run(read(lane))]
+        worker, limit = checks.name("a worker's id", worker), checks.integer("limit", limit, 1, 10_000)
+        return [job_of(row) for row in self._core.link.run(looking.polled_lane("running", worker, limit))]
 
     def limits(self) -> list[LimitInfo]:
         """The limits that are in use, and those that this app declares. By name."""

@@ -53,7 +53,8 @@ def overview(visit: Visit) -> Response:
 
 def queue(visit: Visit) -> Response:
     name = visit.text("name")
-    found = [each for each in visit.app.inspect.queues() if each.name == name]
+    [seen] = visit.read(scene.survey([name] if name else []))
+    found = [each for each in visit.read(scene.queues(seen))[0] if each.name == name]
     if not found:
         raise HTTPException(404, "That queue holds no job and is not paused, so the store knows nothing of it.")
     try:
