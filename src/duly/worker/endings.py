@@ -9,6 +9,7 @@ from duly.model.notes import Error, Failure, Notes
 from duly.model.rows import Row
 from duly.model.writes import Change
 from duly.worker.run import Run, Verdict
+from duly.worker.signals import is_from_stop_signal
 
 CRASHES_TO_RUN_ALONE: Final = 2
 CRASHES_TO_DIE: Final = 5
@@ -29,6 +30,8 @@ def after_run(core: Core, run: Run) -> tuple[Cause, Change]:
         return _cancel(core, job, notes)
     if notes.overdue or notes.reason:
         return _after_failure(core, job, notes)
+    if run.verdict and run.holder.is_stopping and not run.stop and is_from_stop_signal(run.verdict.exception):
+        run.verdict, run.stop = None, "shutdown"  # the signal that stops this worker has ended its program
     if run.verdict:
         record_failure(notes, run, run.verdict)
         return _after_failure(core, job, notes)

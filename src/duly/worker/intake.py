@@ -36,7 +36,7 @@ def take_in(
         if definition is None or definition.remote or notes.version > definition.version or notes.reason:
             elsewhere = UNKNOWN
         else:
-            elsewhere = ALONE if notes.crashes >= CRASHES_TO_RUN_ALONE and not alone else ""
+            elsewhere = ALONE if (notes.crashes >= CRASHES_TO_RUN_ALONE or notes.alone) and not alone else ""
         if notes.features and relay.must_return(job, notes, not elsewhere, now):
             elsewhere = _ITS_OWN_LINE
         if elsewhere or definition is None:

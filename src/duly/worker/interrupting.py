@@ -14,6 +14,7 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, Final
 
+from duly.store.green import raise_in_greenlet
 from duly.store.threads import start_thread
 from duly.worker.run import Run, stopping
 from duly.worker.safe_points import follows_safe_point, is_doubtful, is_unsafe
@@ -89,7 +90,8 @@ class _Interruption:
                     return False
             if self.is_wanted:
                 self.run.interrupted = True
-                send(target, error)
+                if not raise_in_greenlet(self._thread, Interrupted, lambda: self.run.runner == self._thread):
+                    send(target, error)
             self._monitor(None)
             self._position = None
             return True

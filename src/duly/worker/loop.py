@@ -9,6 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from duly.store.green_loops import cooperative_loop
+
 
 class Loop:
     def __init__(self, given: asyncio.AbstractEventLoop | None) -> None:
@@ -21,7 +23,8 @@ class Loop:
         if self._loop is None:
             with self._starting:
                 if self._loop is None:
-                    loop = import_module("uvloop" if find_spec("uvloop") else "asyncio").new_event_loop()
+                    loop = cooperative_loop()
+                    loop = loop or import_module("uvloop" if find_spec("uvloop") else "asyncio").new_event_loop()
                     self._thread = threading.Thread(target=self._run, args=[loop], name="duly-loop", daemon=True)
                     self._thread.start()
                     self._loop = loop

@@ -1,9 +1,9 @@
 """Runs one job's handler, and leaves the outcome on its run. Nothing that a handler raises gets past here."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from threading import get_ident
 from types import CoroutineType
 from typing import Any
 
@@ -12,8 +12,9 @@ from duly.client.current import current_job
 from duly.client.errors import why_unstorable
 from duly.client.middleware import Steps, around
 from duly.client.retry import Snooze
+from duly.store.green import forget_other_greenlets
 from duly.store.threads import Bell, ForkAware
-from duly.worker import verdicts
+from duly.worker import timed, verdicts
 from duly.worker.exiting import end_fork
 from duly.worker.holder import Holder
 from duly.worker.interrupting import Interrupted, absorb_interrupt
@@ -42,6 +43,8 @@ class Performer(ForkAware):
 
     def after_fork(self, in_child: bool) -> None:
         self._is_fork |= in_child
+        if in_child:
+            forget_other_greenlets()
 
     def perform(self, run: Run) -> None:
         value = error = None
@@ -49,7 +52,7 @@ class Performer(ForkAware):
             if not self._begin(run):
                 return
             try:
-                run.runner = get_ident()
+                run.runner = threading.get_ident()  # by attribute, since gevent may replace it
                 if run.stop is None or not run.cancelled:  # asking notes that the handler is skipped
                     chained = self._hooks.middleware or run.definition.middleware
                     value = self._through_middleware(run) if chained else self._call(run)
@@ -74,10 +77,9 @@ class Performer(ForkAware):
                 return
             run.runner = asyncio.current_task()
             if run.stop is None:
-                if self._hooks.middleware or run.definition.middleware:
-                    value = await self._athrough_middleware(run)
-                else:
-                    value = await run.definition.signature.call(run.arguments)
+                chained = self._hooks.middleware or run.definition.middleware
+                handler = self._athrough_middleware(run) if chained else run.definition.signature.call(run.arguments)
+                value = await (timed.table.follow(run, handler) if run.timeout > 0 else handler)
         except BaseException as raised:
             error = raised
         run.runner = None

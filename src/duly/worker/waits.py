@@ -2,9 +2,9 @@
 
 import asyncio
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable
-from threading import get_ident
 from time import monotonic
 from typing import Final, TypeVar
 
@@ -49,7 +49,7 @@ class Wait:
             if run.stop is None or run.ended or (run.definition.is_async and asyncio._get_running_loop()):
                 return has_result and self._waits.may_resume(self)
             # This is the interruption. A second would land in the handler's clean-up.
-            run.interrupted |= run.runner == get_ident() and run.is_forced
+            run.interrupted |= run.runner == threading.get_ident() and run.is_forced
         raise Interrupted
 
     def end(self) -> None:
