@@ -14,6 +14,7 @@ from duly.store.batch import Batch, Ticket
 from duly.store.partial_reads import READS_PER_EXCHANGE
 from duly.store.procedures import Request, read, together, write
 from duly.store.sender import Sender
+from support.redis_servers import ask
 from support.sender import claim, ids, ids_of, insert, move
 from support.traffic import Traffic
 
@@ -154,6 +155,19 @@ def test_large_changes_that_time_out_apply_once(link, lost):
         assert ids_of(reply.jobs) == ids(100)
         assert {job.stamp for job in link.run(read(JobsInLane("ready", "large", 100)))} == {sender.stamp}
     assert (list(reply.refusals), reply.reads[0][0].count) == ([20], 20)
+
+
+@pytest.mark.stores("redis")
+def test_batches_all_run_although_redis_will_not_deliver_their_members_at_once(own_server, project):
+    ask(own_server, "CONFIG", "SET", "client-output-buffer-limit", "normal 3mb 0 0")
+    shop = project.module("""
+        @app.batch(size=2, window=60)
+        def gather(key: int, parts: list[str]) -> None:
+            note(f"{key} {sum(map(len, parts))}")
+    """)
+    shop.app.enqueue_many(shop.gather.bind(key, "x" * 200 * KIB) for key in range(50) for _ in range(2))
+    project.work()
+    assert set(project.wait_for_lines(50, timeout=60)) == {f"{key} {400 * KIB}" for key in range(50)}
 
 
 def test_a_large_value_is_not_read_again_until_it_changes(link):
