@@ -17,7 +17,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from duly.store.gil import local_workers
-from duly.worker import loop, stopping
+from duly.worker import interrupting, loop
 
 _ABOVE_THE_DRIVERS = re.compile(r"duly\.(?!store\.(sqlite|redis|postgres))")
 
@@ -154,7 +154,7 @@ def work_for(seconds):
     strand = getcurrent()
     strand.interruption = interrupted = Event()
     if interrupted.wait(seconds):
-        raise stopping.Interrupted
+        raise interrupting.Interrupted
 
 
 def _interrupt(run, ident):
@@ -182,7 +182,7 @@ def running_on(given, seed):
         id(threading): SimpleNamespace(**threads, current_thread=lambda: getcurrent().thread, TIMEOUT_MAX=inf),
         id(time): SimpleNamespace(**times, time_ns=lambda: given.clock() * 1000),
         id(futures.Future): Future,
-        id(stopping._interrupt): _interrupt,
+        id(interrupting.interrupt): _interrupt,
         id(threading.get_ident): _get_ident,
         **{id(getattr(time, name)): stand_in for name, stand_in in times.items()},
     }
