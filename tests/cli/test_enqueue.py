@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 
@@ -130,3 +131,28 @@ def test_a_taken_key_gives_the_first_job_and_a_dry_run_stores_none(cli, shop):
     [first], [second] = (cli.json("enqueue", "add", "a=1", "--key", "k") for _ in range(2))
     assert (first["created"], second["created"], second["id"]) == (True, False, first["id"])
     assert counts(shop.app) == {"ready": 1}
+
+
+def test_a_number_keeps_its_digits_for_a_decimal(cli, shop, project):
+    prices = ["19.90", "20.00", "12345678901234567.89"]
+    lines = "".join(f'{{"to": "é", "price": {price}}}\n' for price in prices)
+    arrived = []
+
+    @shop.app.task(name="pay")
+    def pay(to: str, price: Decimal) -> None:
+        arrived.append(str(price))
+
+    cli("enqueue", "pay", "-", input=lines)
+    cli("enqueue", "pay", "to=a", "price:=0.10")
+    shop.app.work(burst=True, concurrency=1, queues=["default"])
+    assert arrived == [*prices, "0.10"]
+    without_the_app = cli("enqueue", project.url, "send", "-", "--dry-run", input=lines).stdout
+    assert [line.partition('"price": ')[2].partition("}")[0] for line in without_the_app.splitlines()] == prices
+    assert without_the_app.isascii()
+
+
+def test_the_version_must_be_given_once_the_task_is_past_the_first(cli, shop):
+    shop.app.task(lambda: None, name="later", version=2)
+    assert "version is missing" in cli("enqueue", "later", code=2).stderr
+    [job] = cli.json("enqueue", "later", "--version", 2)
+    assert shop.app.get(job["id"]).version == 2

@@ -14,9 +14,10 @@ from duly.client.values.errors import Unstorable, explain, misfit
 from duly.client.values.forms import form_of
 from duly.client.values.hints import NO_HINT, Hint, Json, Text, Written, has_hints, masked, pack, unpack
 from duly.client.values.models import Model
-from duly.client.values.numbers import fit_numbers
+from duly.client.values.received import accept
 from duly.client.values.scalars import Scalar
-from duly.client.values.text import to_text
+from duly.client.values.structure import is_deeper
+from duly.client.values.text import Unparsed, to_text
 from duly.client.values.unannotated import OwnClass
 from duly.model.errors import InvalidValue
 
@@ -38,8 +39,6 @@ T = TypeVar("T")
 
 MAX_DEPTH: Final = 100
 DECODE_ERRORS: Final = (Exception,)  # decoding runs the user's validators, which may raise anything
-_NOT_STRUCTURE: Final = bytes(set(range(256)) - set(b'"[]{}'))
-_AS_BRACKETS: Final = bytes.maketrans(b"{}", b"[]")
 
 
 class Shape:
@@ -82,6 +81,8 @@ class Shape:
 
     def _write(self, value: object, exact: bool) -> Written:
         form = self.form
+        if type(value) is Unparsed:
+            return Raw(accept(form, value.text)), NO_HINT
         try:
             data, hint = form.write(value)
             if not (form.is_open or isinstance(form, Model) or (form.is_simple and type(data) is Raw)):
@@ -89,8 +90,7 @@ class Shape:
             return data, hint
         except Unstorable:
             if not exact and (text := _as_json(value)) is not None:
-                form.read_back(text := fit_numbers(form, text))
-                return Raw(text), NO_HINT
+                return Raw(accept(form, text)), NO_HINT
             if exact and self._lenient:
                 with suppress(Unstorable):
                     data, hint = form_of(Any).write(value)
@@ -155,7 +155,7 @@ def store(data: Json, hint: Hint, limit: int) -> bytes:
 
 def checked_text(text: bytes, limit: int) -> bytes:
     """Raises `InvalidValue` for JSON that is too deep or too large."""
-    if len(text) > 2 * MAX_DEPTH and _is_too_deep(text):
+    if len(text) > 2 * MAX_DEPTH and is_deeper(text, MAX_DEPTH):
         raise InvalidValue(f"it nests more than {MAX_DEPTH} levels deep. Flatten it.")
     if len(text) > limit:
         raise _too_large(text, limit)
@@ -167,17 +167,6 @@ def _too_large(stored: bytes, limit: int) -> InvalidValue:
         f"it takes {len(stored):,} bytes, over the limit of {limit:,}. Store the data elsewhere and pass its "
         "address, or raise App(max_size=...)."
     )
-
-
-def _is_too_deep(text: bytes) -> bool:
-    # `replace` counts by `memchr`, which on long text is eight times as fast as `count`.
-    if len(text) - len(text.replace(b"[", b"", MAX_DEPTH + 1).replace(b"{", b"", MAX_DEPTH + 1)) <= MAX_DEPTH:
-        return False
-    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NOT_STRUCTURE)
-    brackets = b"".join(structure.split(b'"')[::2])
-    for _ in range(MAX_DEPTH):
-        brackets = brackets.replace(b"[]", b"")  # each pass peels the innermost level
-    return bool(brackets)
 
 
 def _with_clear_errors(write: Callable[..., T], *arguments: Any) -> T:

@@ -67,6 +67,8 @@ class _Carrier:
         for node in _nodes(self._before):
             if isinstance(node.data, str | dict | list | WrittenFloat):
                 node = node._replace(hint=replace(node.hint, unset=False, key=None))
+                if node.hint.zone:  # which a model restores in any case
+                    node = node._replace(hint=replace(node.hint, restore=False))
                 earlier = found.setdefault(content := _content(node), node)
                 found[content] = node if earlier and earlier.hint == node.hint else None
         return found

@@ -18,6 +18,13 @@ class WrittenFloat(float):
     text: str
 
 
+class Unparsed:
+    """JSON from another program that would take too much memory as plain data."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+
+
 def parse_float(text: str) -> float:
     """For a JSON parser's hook."""
     if not math.isfinite(number := float(text)):

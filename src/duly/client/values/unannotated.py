@@ -22,7 +22,7 @@ from duly.client.values.errors import NotFinite, Unstorable
 from duly.client.values.form import Form
 from duly.client.values.hints import NO_HINT, Hint, Text, Written
 from duly.client.values.subclasses import as_base, as_subclass, find_loaded, name_of
-from duly.client.values.text import WrittenFloat, to_text
+from duly.client.values.text import Unparsed, WrittenFloat, to_text
 
 _OWN_JSON: Final = frozenset({str, int, bool, type(None)})
 _SCALARS: Final = (str, int, float, bool)
@@ -63,6 +63,8 @@ class Unannotated(Form):
             if not math.isfinite(value):
                 raise NotFinite
             return value, NO_HINT
+        if cls is Unparsed:
+            return Raw(value.text), NO_HINT
         base = next((each for each in cls.__mro__ if each in self._forms), None)
         if base is None or base in _SCALARS:
             return self._write_scalar(value) if type(as_base(value)) in _SCALARS else self._write_other(value)

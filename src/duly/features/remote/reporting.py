@@ -5,11 +5,12 @@ from typing import TypeVar
 
 from msgspec import UNSET, Raw
 
-from duly.client.codec import DECODE_ERRORS, encode, explain
+from duly.client.codec import DECODE_ERRORS, Shape, encode, explain, plain_data, store
 from duly.client.core import Core
 from duly.client.errors import LONGEST_TRACEBACK, storable
 from duly.client.plan import Cause
 from duly.client.steering import rewritten
+from duly.client.values.received import unparsed
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
 from duly.features.remote.shapes import Done, Failed, Held, Progressed, Receipt, Snoozed
 from duly.model.notes import Error, Notes, Progress, decode_notes
@@ -38,7 +39,7 @@ class Clerk:
 
     def progress(self, news: Sequence[Progressed]) -> Procedure[list[Receipt]]:
         """A state that cannot be stored raises before anything is written."""
-        states = {id(each): Raw(encode(each.state, self.core.max_size)) for each in news if each.state is not UNSET}
+        states = {id(each): self._stored(plain_data("state"), each.state) for each in news if each.state is not UNSET}
         return _for_each(news, lambda each, job, now: self._annotate(each, job, states.get(id(each))))
 
     def end(self, run: Run) -> Procedure[Receipt | Row | None]:
@@ -80,7 +81,7 @@ class Clerk:
             run.verdict = verdicts.of_timeout(run, None)
         elif isinstance(outcome, Done):
             try:
-                run.result = self._stored_result(run, outcome.result)
+                run.result = self._stored(run.definition.signature.result, outcome.result)
             except DECODE_ERRORS as error:
                 run.result_error = storable(f"cannot store the result of {run.task}: {explain(error)}")
         elif isinstance(outcome, Failed):
@@ -92,10 +93,10 @@ class Clerk:
         else:
             run.stop = "shutdown"
 
-    def _stored_result(self, run: Run, result: object) -> Raw:
-        stored = encode(result, self.core.max_size)
-        run.definition.signature.result.decode(stored)
-        return Raw(stored)
+    def _stored(self, shape: Shape, value: object) -> Raw:
+        limit = self.core.max_size
+        received = unparsed(value if isinstance(value, Raw) else encode(value, limit))
+        return Raw(store(*shape.write(received), limit))
 
     def _annotate(self, news: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
         while job and is_under_way(job, notes := decode_notes(job.notes), int(news.token, 16)):

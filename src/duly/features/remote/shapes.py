@@ -1,7 +1,7 @@
 """What remote workers say and are told. The HTTP API reads and writes these very types."""
 
 from datetime import datetime
-from typing import Annotated, Any, Final, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias
 
 from msgspec import UNSET, Meta, Raw, Struct
 
@@ -13,6 +13,11 @@ _A_YEAR: Final = 365 * 24 * 3600
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
 Version: TypeAlias = Annotated[int, Meta(ge=1, le=2**31)]
+
+if TYPE_CHECKING:
+    AnyValue: TypeAlias = Any
+else:
+    AnyValue = Raw  # Python passes any value, and a request's JSON is left unparsed
 
 
 class Strict(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,7 +69,7 @@ class Held(Strict, frozen=True):
 class Done(Held, frozen=True):
     """An attempt that has succeeded."""
 
-    result: Any = None
+    result: AnyValue = None
 
 
 class RemoteError(Strict, frozen=True):
@@ -93,7 +98,7 @@ class Progressed(Held, frozen=True):
 
     fraction: Annotated[float, Meta(ge=0, le=1)] | None = None
     message: str = ""
-    state: Any = UNSET
+    state: AnyValue = UNSET
 
 
 class Receipt(Struct, frozen=True):

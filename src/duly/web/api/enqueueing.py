@@ -1,22 +1,33 @@
 """A job as a request describes it, and the call that it makes."""
 
 from datetime import datetime
+from hashlib import sha256
 from typing import Annotated, Any, Final, Literal, TypeAlias
 
-from msgspec import Meta
+from msgspec import DecodeError, Meta, Raw, ValidationError, json
+from msgspec.structs import replace
 
 from duly.client.call import Call
 from duly.client.codec import DECODE_ERRORS
 from duly.client.core import Core
 from duly.client.described import call_described
-from duly.client.values.text import to_text
-from duly.features.remote.shapes import Name, Strict, Version
+from duly.client.values.containers import read_object
+from duly.client.values.received import unparsed
+from duly.client.values.structure import count_commas, is_dense, most_items
+from duly.client.values.text import Unparsed, parse, to_text
+from duly.features.fusion.members import OPTION as BATCH
+from duly.features.limits.rules import OPTION as LIMIT
+from duly.features.remote.shapes import AnyValue, Name, Strict, Version
 from duly.model.errors import InvalidOption, InvalidValue
+from duly.model.notes import NOTHING
 from duly.model.rows import MAX_PRIORITY
-from duly.web.api.problems import invalid, path_in
+from duly.web.api.problems import Refused, invalid, path_in, too_large
 
 Seconds: TypeAlias = Annotated[float, Meta(ge=0, description="Seconds.")]
 Instant: TypeAlias = Annotated[datetime, Meta(tz=True, description="With a time zone, as in 2030-01-31T09:00:00Z.")]
+Object: TypeAlias = Annotated[AnyValue, Meta(extra_json_schema={"type": ["object", "null"]})]
+
+_MOST_ARGUMENTS: Final = 10_000
 
 
 class NewJob(Strict, frozen=True):
@@ -26,7 +37,7 @@ class NewJob(Strict, frozen=True):
     """
 
     task: Name
-    arguments: dict[str, Any] | None = None
+    arguments: Object = None
     version: Version | None = None
     queue: Name | None = None
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
@@ -35,7 +46,7 @@ class NewJob(Strict, frozen=True):
     at: Instant | None = None
     deadline: Instant | Seconds | None = None
     label: Name | None = None
-    meta: dict[str, Any] | None = None
+    meta: Object = None
     tenant: Name | None = None
     key: str | None = None
     on_conflict: Literal["keep", "raise", "replace", "debounce"] | None = None
@@ -49,20 +60,72 @@ OPTIONS: Final = NewJob.__struct_fields__[3:]
 
 def call_of(core: Core, job: NewJob, path: str) -> Call[Any]:
     """`path` is where the job stands in the request."""
+    for field in ("arguments", "meta"):
+        if bytes(memoryview(getattr(job, field) or NOTHING)[:1]) not in (b"{", b"n"):
+            raise invalid("Expected `object | null`.", f"{path}.{field}")
     given = {option: value for option in OPTIONS if (value := getattr(job, option)) is not None}
+    given["meta"] = parsed(job.meta, f"{path}.meta")
+    is_parsed = not is_dense(job.arguments or NOTHING)
+    arguments = parsed(job.arguments, f"{path}.arguments") if is_parsed else _unparsed_arguments(core, job)
     try:
-        return call_described(core, job.task, job.arguments, given | {"version": job.version}, {})
+        return call_described(core, job.task, arguments, given | {"version": job.version}, {})
     except InvalidValue as error:
-        raise invalid(str(error), f"{path}.arguments{_bad_argument(core, job)}") from None
+        raise invalid(str(error), f"{path}.arguments{_bad_argument(core, job) if is_parsed else ''}") from None
     except InvalidOption as error:
         raise invalid(str(error), path + _bad_option(job, given, str(error))) from None
+
+
+def parsed(text: Raw | None, path: str) -> Any:
+    """A value that the server must have as plain data."""
+    if text is None:
+        return None
+    if is_dense(text):
+        raise _too_dense(f"`{path}`", text)
+    try:
+        return parse(text)
+    except ValidationError:
+        raise invalid("a number is too large. Write it as a string.", path) from None
+    except (DecodeError, RecursionError):
+        raise Refused(400, "bad_request", f"`{path}` nests too deeply, or has a string that is not text.") from None
+
+
+def identity_of(jobs: list[NewJob]) -> bytes:
+    """What tells a copy of a request from another request, however the keys of its objects are ordered."""
+
+    def reduced(text: Raw | None) -> Any:
+        if text is not None and is_dense(text):
+            return sha256(memoryview(text)).hexdigest()
+        return text and json.decode(text)
+
+    def encoded(job: NewJob) -> bytes:
+        values = {"arguments": reduced(job.arguments), "meta": reduced(job.meta)}
+        return json.encode(replace(job, version=job.version or 1, **values), order="sorted")
+
+    return b"[%b]" % b",".join(map(encoded, jobs))
+
+
+def _unparsed_arguments(core: Core, job: NewJob) -> dict[str, Unparsed]:
+    definition = core.tasks.get(job.task)
+    extra = definition.options.extra if definition else {}
+    if ("unique" in extra and job.key is None) or BATCH in extra or any(limit.by for limit in extra.get(LIMIT, ())):
+        raise _too_dense(f"{job.task} has keys that are made from its arguments, but `arguments`", job.arguments)
+    if count_commas(job.arguments, 1) >= _MOST_ARGUMENTS:
+        raise too_large(f"a job can have at most {_MOST_ARGUMENTS:,} arguments. Put them in one object.")
+    return {name: unparsed(text) for name, text in read_object(job.arguments).items()}
+
+
+def _too_dense(subject: str, text: Raw) -> Refused:
+    return too_large(
+        f"{subject} has over {most_items(len(text)):,} items, which is more than the server reads in JSON of that "
+        "size. Send fewer, or store the data elsewhere and pass its address."
+    )
 
 
 def _bad_argument(core: Core, job: NewJob) -> str:
     definition = core.tasks.get(job.task)
     try:
         if definition and definition.version == (job.version or 1):
-            definition.signature.load(to_text(job.arguments or {}))
+            definition.signature.load(to_text(parse(job.arguments or NOTHING) or {}))
     except DECODE_ERRORS as error:
         return path_in(error)
     return ""

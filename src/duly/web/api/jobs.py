@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated, Any, Final
+from typing import Annotated, Final
 
 from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict
@@ -13,12 +13,12 @@ from duly.client.steering import clean_id, find, find_last_heir
 from duly.client.values.text import to_text
 from duly.features.inspection import Page
 from duly.features.remote import Enqueued
-from duly.features.remote.shapes import MOST_JOBS, Name, Strict
+from duly.features.remote.shapes import MOST_JOBS, AnyValue, Name, Strict
 from duly.model.errors import InvalidOption, InvalidValue, JobCancelled, JobFailed, JobNotFound, ResultTimeout
 from duly.model.notes import NOTHING, decode_notes
 from duly.model.rows import Row, State
 from duly.store.procedures import Procedure
-from duly.web.api.enqueueing import NewJob, call_of
+from duly.web.api.enqueueing import NewJob, call_of, identity_of, parsed
 from duly.web.api.operations import Operations, Visit
 from duly.web.api.problems import Refused, invalid, path_in
 from duly.worker.leases import WorkerInfo
@@ -80,7 +80,7 @@ class Steered(Struct):
 
 class SignalToSend(Strict, frozen=True):
     key: Annotated[str, Meta(min_length=1)]
-    value: Any = None
+    value: AnyValue = None
 
 
 class Workers(Struct):
@@ -91,7 +91,7 @@ class Nothing(Struct):
     pass
 
 
-@operations.add("POST", "/jobs", _ENQUEUEING, takes_key=True)
+@operations.add("POST", "/jobs", _ENQUEUEING, takes_key=True, most_items=0)
 async def enqueue(visit: Visit, body: NewJob) -> Enqueued:
     """Enqueue a job."""
     return (await _enqueue(visit, [body], "$"))[0]
@@ -148,13 +148,14 @@ async def list_workers(visit: Visit) -> Workers:
     return Workers(await asyncio.to_thread(visit.app.workers))
 
 
-@operations.add("POST", "/signals/{name:path}", {404: "The server's app declares no such signal."})
+@operations.add("POST", "/signals/{name:path}", {404: "The server's app declares no such signal."}, most_items=0)
 async def send_signal(visit: Visit, name: str, body: SignalToSend) -> Nothing:
     """Send a signal to the workflow that waits for it under this key, now or later."""
     if (signal := visit.app.signals.get(name)) is None:
         raise Refused(404, "not_found", "this server's app declares no such signal. Add it with app.signal(...).")
+    text = await visit.compute(lambda: to_text(parsed(body.value, "$.value")))
     try:
-        value = await visit.compute(lambda: signal.shape.decode(to_text(body.value)))
+        value = await visit.compute(signal.shape.decode, text)
     except DECODE_ERRORS as error:
         raise invalid(str(signal.shape.misfit(error)), "$.value" + path_in(error)) from None
     try:
@@ -169,7 +170,7 @@ async def _enqueue(visit: Visit, jobs: list[NewJob], path: str) -> list[Enqueued
     if key is not None and not 0 < len(key) <= _LONGEST_KEY:
         raise invalid(f"an idempotency key has 1 to {_LONGEST_KEY} characters. A UUID will do.", "Idempotency-Key")
     calls = await visit.compute(lambda: [call_of(core, job, path.format(index)) for index, job in enumerate(jobs)])
-    request = await visit.compute(json.encode, jobs, order="sorted", enc_hook=float) if key else b""
+    request = await visit.compute(identity_of, jobs) if key else b""
     answers = await visit.call(remote.send, remote.asend, calls, key, request)
     visit.status = 201 if any(answer.created for answer in answers) else 200
     return answers

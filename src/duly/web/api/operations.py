@@ -15,6 +15,7 @@ Handler: TypeAlias = Callable[..., Coroutine[Any, Any, Any]]
 Method: TypeAlias = Literal["GET", "POST"]
 
 _WORTH_A_THREAD = 32 * 1024
+_MOST_ITEMS = 20_000
 
 
 class Gone(Exception):
@@ -67,16 +68,24 @@ class Operation:
     """The handler takes the visit, and by name the parameters of its path, a `body` and a `query`.
 
     `statuses` describes those that are particular to it. With `takes_key`, it heeds an Idempotency-Key header.
+    `most_items` bounds the lists and objects of its body, apart from values of any shape. It is 0 if it has none.
     """
 
     def __init__(
-        self, method: Method, path: str, handler: Handler, statuses: Mapping[int, str] = {}, takes_key: bool = False
+        self,
+        method: Method,
+        path: str,
+        handler: Handler,
+        statuses: Mapping[int, str] = {},
+        takes_key: bool = False,
+        most_items: int = _MOST_ITEMS,
     ) -> None:
         self.method = method
         self.path = path
         self.handler = handler
         self.statuses = statuses
         self.takes_key = takes_key
+        self.most_items = most_items
         hints = get_type_hints(handler)
         self.body: Any = hints.get("body")
         self.query: Any = hints.get("query")
@@ -85,6 +94,11 @@ class Operation:
 
 class Operations(list[Operation]):
     def add(
-        self, method: Method, path: str, statuses: Mapping[int, str] = {}, takes_key: bool = False
+        self,
+        method: Method,
+        path: str,
+        statuses: Mapping[int, str] = {},
+        takes_key: bool = False,
+        most_items: int = _MOST_ITEMS,
     ) -> Callable[[Handler], None]:
-        return lambda handler: self.append(Operation(method, path, handler, statuses, takes_key))
+        return lambda handler: self.append(Operation(method, path, handler, statuses, takes_key, most_items))

@@ -63,6 +63,10 @@ def invalid(message: str, path: str) -> Refused:
     return Refused(422, "invalid", message, path)
 
 
+def too_large(message: str) -> Refused:
+    return Refused(413, "too_large", message)
+
+
 def path_in(error: Exception) -> str:
     """Where msgspec found a fault, below the value that it was reading: as in `.jobs[2].priority`."""
     text, place = str(error), _PLACE.search(str(error))

@@ -1,8 +1,9 @@
 """Serves the operations of one path: reads and checks the request, and writes the reply or the error."""
 
+from codecs import iterdecode
+from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cache
 from typing import Any
 
 import msgspec
@@ -12,11 +13,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from duly.app import App
-from duly.client.values.text import parse_float
+from duly.client.values.structure import count_commas
 from duly.web.api.operations import Gone, Operation, Visit
-from duly.web.api.problems import Refused, invalid, misfit, refusal_of
+from duly.web.api.problems import Refused, invalid, misfit, refusal_of, too_large
 
 _JSON = "application/json"
+_LEVELS_OF_A_REQUEST = 3
+_CHUNK = 64 * 1024
 
 
 class Resource:
@@ -45,7 +48,7 @@ class Resource:
             raise invalid("this call takes no query parameters.", next(iter(request.query_params), ""))
         visit = Visit(self._app, request, await self._read(request))
         if operation.body:
-            arguments["body"] = await visit.compute(_decode, visit.body, operation.body)
+            arguments["body"] = await visit.compute(_decode, visit.body, operation)
         elif visit.body.strip() not in (b"", b"{}"):
             raise invalid("this call takes no body.", "$")
         actor = request.scope.get("duly.actor") if operation.method != "GET" else None
@@ -76,17 +79,19 @@ class Resource:
     def _check_size(self, size: float) -> None:
         if size > self._max_body:
             advice = "Send fewer jobs in a call, or store large data elsewhere and pass its address."
-            raise Refused(413, "too_large", f"the body is over the limit of {self._max_body:,} bytes. {advice}")
+            raise too_large(f"the body is over the limit of {self._max_body:,} bytes. {advice}")
 
 
-@cache
-def _decoder(kind: Any) -> "json.Decoder[Any]":
-    return json.Decoder(kind, float_hook=parse_float)
-
-
-def _decode(body: bytes, kind: Any) -> Any:
+def _decode(body: bytes, operation: Operation) -> Any:
+    """Arguments, results and other values of any shape are left as JSON."""
+    most = operation.most_items
+    # msgspec checks the length of a list only once it has made all of it.
+    if most and len(body) > 2 * most and count_commas(body, _LEVELS_OF_A_REQUEST) > most:
+        raise too_large("the body has more items than this call takes. Send fewer at a time.")
     try:
-        return _decoder(kind).decode(body)
+        if not body.isascii():  # msgspec does not look into the strings that it leaves as JSON
+            deque(iterdecode((body[at : at + _CHUNK] for at in range(0, len(body), _CHUNK)), "utf-8"), 0)
+        return json.decode(body, type=operation.body)
     except msgspec.ValidationError as error:
         raise misfit(error) from None
     except UnicodeError:

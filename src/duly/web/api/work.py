@@ -83,7 +83,7 @@ async def claim(visit: Visit, body: Claim) -> Claimed:
     return Claimed(jobs, beat_of(visit.app.core.lease))
 
 
-@operations.add("POST", "/work/renew")
+@operations.add("POST", "/work/renew", most_items=220_000)
 async def renew(visit: Visit, body: Renewal) -> Renewed:
     """Keep jobs for one more lease, and hear which are cancelled, timed out or lost."""
     remote = visit.app.remote
