@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from socket import socket
     from subprocess import Popen
 
 _subscribers: list[Callable[[Any], None]] = []
@@ -43,6 +44,11 @@ def start_program(command: list[str], **options: Any) -> "Popen[bytes]":
         vars(sys.modules["subprocess"]).update(os=plain_os, _fork_exec=original("subprocess", "_fork_exec"))
     process: Popen[bytes] = original("subprocess", "Popen")(command, start_new_session=True, **options)
     return process
+
+
+def for_any_thread(made: "socket") -> "socket":
+    """The same socket, fit to be shared. One of gevent's belongs to the native thread that made it."""
+    return original("socket", "socket")(fileno=made.detach()) if is_patched_except_threads() else made
 
 
 def start_native_thread(target: Callable[[], object]) -> None:
