@@ -127,3 +127,23 @@ def test_ctrl_z_suspends_the_children_too(project, shop):
     project.release()
     worker.signal_group(signal.SIGCONT)
     handle.result(20)
+
+
+def test_a_job_is_handed_back_if_the_signal_goes_to_its_program_too(project, shop):
+    handle = shop.convert.enqueue()
+    worker = project.worker()
+    project.wait_for_lines(1)
+    worker.signal_all(signal.SIGTERM)
+    assert worker.wait() == 0
+    job = shop.app.get(handle.id)
+    assert (job.state, job.history) == ("ready", [])
+
+
+def test_ctrl_c_spares_the_programs_of_a_worker_with_no_supervisor(project, shop):
+    shop.convert.enqueue()
+    worker = project.work()
+    project.wait_for_lines(1)
+    worker.signal_group(signal.SIGINT)
+    worker.wait_for_log("is stopping")
+    project.release()
+    assert (worker.wait(), counts(shop.app)) == (0, {"done": 1})
