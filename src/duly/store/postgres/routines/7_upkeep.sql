@@ -80,8 +80,8 @@ begin
 end $$;
 
 -- Folds the tallies, forgets old senders, and answers bells that no worker has. It then rests for fifty times as long
--- as it took, so it stays cheap when an old snapshot keeps these tables from being vacuumed. The time that the tallies
--- themselves needed earns no rest, or they would pile up.
+-- as it took, so it stays cheap when an old snapshot keeps these tables from being vacuumed. The time that a great many
+-- tallies needed earns no rest, or they would pile up.
 create or replace function $ns.tidy() returns boolean language plpgsql set enable_hashagg = on as $$
 declare
     began bigint := extract(epoch from clock_timestamp()) * 1000000;
@@ -97,7 +97,7 @@ begin
         return false;
     end if;
 
-    needed := 100 * $ns.fold_tallies();
+    needed := 100 * greatest(0, $ns.fold_tallies() - 1000);
 
     delete from $ns.receipts where ctid = any(array(
         select ctid from $ns.receipts where seen < now() - interval '2 hours' for update skip locked

@@ -163,6 +163,9 @@ begin
         if lanes is not null then
             return query select * from $ns.claim_jobs(lanes, wanted, holder, now, new_stamp + 1, budget);
             get diagnostics claim_rows = row_count;
+            if claim_rows > 64 and number % 8 = 0 then  -- jobs of many queues leave tallies faster than heartbeats fold
+                untidy := true;
+            end if;
         end if;
         -- With no change and no job claimed, there is nothing that a crash must not undo: a keeper's turn is fenced by
         -- its claim's stamp, and the rest is done again. So this commit need not wait for the disk, or for a standby.
