@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from duly.model.clock import system_clock
 from duly.model.errors import StoreUnavailable
 from duly.store.contract import Connection, Exchange, Reply
-from duly.store.green import start_program
+from duly.store.green import for_any_thread, start_program
 from duly.store.sqlite import writer
 
 _TIME_TO_START: Final = 20.0
@@ -93,7 +93,7 @@ class WriterProcess(Connection):
             self._child[1].close()
 
     def _start(self) -> None:
-        ours, theirs = socket.socketpair()
+        ours, theirs = map(for_any_thread, socket.socketpair())
         ours.setblocking(False)
         folders = [str(Path(writer.__file__).parents[3]), *filter(os.path.isabs, map(str, sys.path))]
         with theirs:
