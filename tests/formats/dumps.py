@@ -45,6 +45,8 @@ class RedisDump:
 
     def restore(self, text):
         with self._client as client:
+            for key in client.scan_iter(f"duly:{{{NAMESPACE}}}:*"):  # from an earlier test
+                client.delete(key)
             for line in text.splitlines():
                 client.execute_command(*json.loads(line))
 
@@ -73,7 +75,8 @@ class PostgresDump:
         return re.sub(r"(?m)^(--.*|\\(un)?restrict .*|SET transaction_timeout.*|)\n", "", text)
 
     def restore(self, text):
-        self._run("psql", "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", input=text)
+        clear = f"SET client_min_messages = warning;\nDROP SCHEMA IF EXISTS duly_{NAMESPACE} CASCADE;\n"
+        self._run("psql", "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", input=clear + text)
 
     def _run(self, program, *arguments, input=None):
         command = [Path(PostgresServer.program()).resolve().with_name(program), *arguments, self._url]

@@ -125,7 +125,8 @@ class MidFlight:
             assert not any(app.counts()[state] for state in ("scheduled", "held", "ready", "running"))
 
     def job(self, label):
-        (job,) = self.app.jobs(label=label)
+        """A workflow's steps have its label too."""
+        (job,) = [job for job in self.app.jobs(label=label) if not self.app.inspect.job(job.id).parent]
         return self.app.handle(job.id)
 
     def _check_runs(self):

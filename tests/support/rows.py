@@ -28,8 +28,8 @@ def watch_changes(app):
 def record_keys(app):
     """All but the history's, which every job adds to. One of those that would never expire does count.
 
-    Nor do workers' repertoires, which expire, or the index of dead jobs.
+    Nor do workers' repertoires and readings of the clock, which expire, or the index of dead jobs.
     """
     records = app.core.link.run(looking.records(""))
-    records = [record for record in records if not record.key.startswith(("repertoire ", graves.PREFIX))]
+    records = [record for record in records if not record.key.startswith(("repertoire ", "clock:", graves.PREFIX))]
     return [record.key for record in records if not record.key.startswith("history:") or record.expires == NEVER]

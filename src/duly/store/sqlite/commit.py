@@ -32,6 +32,7 @@ from duly.store.sqlite.sql import Sql, as_json
 
 LARGEST_INLINE_BODY: Final = 1024
 MOST_UNCOUNTED: Final = 256
+_LARGEST_LISTED_NOTES: Final = 64 * 1024  # an update from a list of rows copies each value several times
 _EMPTY: Final = bytearray()  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes
 _JOB_ID: Final = attrgetter("job.id")
 _RECORD_WRITES: Final = frozenset({Put, Delete, Check, Add})
@@ -162,11 +163,15 @@ class Commit(Struct, gc=False):
         now, counts = self.now, self.counts
         values: list[object] = []
         bodies: dict[str, bytes] = {}
+        large_notes: list[tuple[bytes, str]] = []
         for move in sorted(moves, key=_JOB_ID):  # the order of the table's pages, so that each is fetched once
             job, state, due = move.job, move.state, resolve(move.due, now)
             rank = move.rank if move.rank != ARRIVAL else self._arrival(move)
             position = due if state in ORDERED_BY_DUE else rank
-            values += (job.id, job.stamp, state, move.place, position, rank, due, bytearray(move.notes))
+            if len(notes := move.notes) > _LARGEST_LISTED_NOTES:
+                large_notes.append((notes, job.id))
+                notes = b""
+            values += (job.id, job.stamp, state, move.place, position, rank, due, bytearray(notes))
             old, new = (job.queue, job.task, job.state), (job.queue, job.task, state)
             counts[old] = counts.get(old, 0) - 1
             counts[new] = counts.get(new, 0) + 1
@@ -174,7 +179,11 @@ class Commit(Struct, gc=False):
                 bodies[job.id] = move.body
         if bodies:
             self._replace_bodies(bodies)
-        return self.sql.run_rows("move_jobs", 8, values, self.stamp) == len(moves)
+        if self.sql.run_rows("move_jobs", 8, values, self.stamp) != len(moves):
+            return False
+        for row in large_notes:
+            self.sql.run("set_notes", row)
+        return True
 
     def _replace_bodies(self, bodies: dict[str, bytes]) -> None:
         large = {id: body for id, body in bodies.items() if len(body) > LARGEST_INLINE_BODY}

@@ -12,6 +12,9 @@ SET stamp = ?, state = column3, place = column4, position = column5, rank = colu
 FROM (VALUES $values)
 WHERE id = column1 AND stamp = column2
 
+-- name: set_notes
+UPDATE OR IGNORE $ns_jobs SET notes = ? WHERE id = ?
+
 -- name: delete_jobs
 DELETE FROM $ns_jobs
 WHERE rowid IN (SELECT jobs.rowid FROM json_each(?) CROSS JOIN $ns_jobs AS jobs ON jobs.id = key AND stamp = value)

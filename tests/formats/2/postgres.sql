@@ -1,0 +1,1857 @@
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE SCHEMA duly_stored;
+CREATE TYPE duly_stored.reply AS (
+	id text,
+	queue text,
+	task text,
+	state text,
+	place text,
+	rank bigint,
+	due bigint,
+	stamp bigint,
+	label text,
+	tenant text,
+	notes bytea,
+	body bytea,
+	part integer,
+	change integer,
+	write integer
+);
+CREATE TYPE duly_stored.state AS ENUM (
+    'scheduled',
+    'held',
+    'ready',
+    'running',
+    'done',
+    'dead',
+    'cancelled'
+);
+CREATE FUNCTION duly_stored.ack_messages(lines text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    keys text[];
+begin
+    keys := array(
+        select key from duly_stored.keepers where key = any(array(select key from duly_stored.acks(lines))) order by key for update
+    );
+    delete from duly_stored.messages m using (select key, unnest(messages) as id from duly_stored.acks(lines)) a
+    where m.id between a.id and a.id and m.key is not distinct from a.key;
+    return duly_stored.reschedule(keys, true);
+end $$;
+CREATE FUNCTION duly_stored.acks(lines text) RETURNS TABLE(key text, messages bigint[])
+    LANGUAGE sql STABLE
+    AS $$
+    select c[2], string_to_array(c[3], ',')::bigint[] from duly_stored.cells(lines)
+$$;
+CREATE FUNCTION duly_stored.announce(work text, results text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if pg_notification_queue_usage() > 0.9 then
+        raise notice 'the notification queue is full' using errcode = 'DU002';
+        return true;
+    end if;
+    perform pg_notify('duly_stored.work', payload) from string_to_table(work, E'\r') payload
+    union all
+    select pg_notify('duly_stored.results', payload) from string_to_table(results, E'\r') payload;
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.answer_bells(kinds text[]) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    kind_now text;
+    keys text[];
+begin
+    for kind_now in select k from unnest(kinds) k where (select true from duly_stored.bells where kind = k limit 1) loop
+        -- Only the holder of this lock adds keepers of the kind, so the insert meets no other.
+        continue when not pg_try_advisory_xact_lock(hashtextextended('duly_stored bells ' || kind_now, 0));
+        with rung as (
+            select key, array_agg(ctid) as bells
+            from (select ctid, key from duly_stored.bells where kind = kind_now limit 20000) b group by key
+        ), seen as materialized (
+            select key, bells, (select true from duly_stored.keepers where key = rung.key) as known from rung
+        ), mine as materialized (
+            select * from seen
+            where known is null or (select true from duly_stored.keepers where key = seen.key for update skip locked)
+        ), added as (
+            insert into duly_stored.keepers select 9007199254740991, 0, key, kind_now from mine where known is null
+        ), answered as (
+            delete from duly_stored.bells where ctid = any(array(select unnest(bells) from mine))
+        )
+        select array_agg(key) into keys from mine;
+        perform duly_stored.reschedule(keys, false);
+    end loop;
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.busy_changes(inserts text, moves text, edits text, acks text) RETURNS duly_stored.reply[]
+    LANGUAGE plpgsql
+    AS $$
+declare
+    busy integer[];
+begin
+    begin
+        busy := array(
+            select m.change from duly_stored.moves(moves) m
+            where (select true from duly_stored.all_jobs where id = m.id limit 1)
+                and (select true from duly_stored.jobs where id = m.id for update skip locked) is null
+                and (select true from duly_stored.finished where id = m.id for update skip locked) is null
+            union all
+            select c[1]::integer from duly_stored.cells(acks)
+            where (select true from duly_stored.keepers where key = c[2])
+                and (select true from duly_stored.keepers where key = c[2] for update skip locked) is null
+        );
+        raise sqlstate 'DU001';  -- lets go of the rows, which would be locked out of order
+    exception when sqlstate 'DU001' then null;
+    end;
+    busy := busy || array(
+        select change from duly_stored.edits(edits) e
+        where (key in (select duly_stored.locked_names(array(select distinct key from duly_stored.edits(edits) d), false))) is true
+        union all
+        select change from duly_stored.inserts(inserts) i
+        where (id in (select duly_stored.locked_names(array(select id from duly_stored.inserts(inserts) d), true))) is true
+    );
+    return array(
+        select (null, null, null, null, null, null, null, null, null, null, null, null, -6, change, 0)::duly_stored.reply
+        from unnest(busy) change group by change
+    );
+end $$;
+CREATE FUNCTION duly_stored.cells(lines text) RETURNS TABLE(c text[])
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select string_to_array(unnest(string_to_array(lines collate "C", E'\n')), E'\t') offset 0
+$$;
+CREATE FUNCTION duly_stored.claim_jobs(lanes text, wanted integer, holder text, now bigint, new_stamp bigint, budget bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE plpgsql
+    SET enable_hashagg TO 'on'
+    AS $$
+declare
+    began timestamptz := clock_timestamp();
+    numbers integer[];
+    states duly_stored.state[];
+    places text[];
+    heads bigint[];
+    summary duly_stored.reply;
+begin
+    select array_agg(number - 1), array_agg(state), array_agg(place), array_agg(head)
+    into numbers, states, places, heads
+    from (
+        select l.number, l.state, l.place, first.pos as head
+        from (select row_number() over () as number, * from duly_stored.lanes(lanes)) l, lateral (
+            select pos from duly_stored.jobs
+            where state = l.state and place = l.place and pos >= l.floor
+                and (l.unless = '' or (select true from duly_stored.records where key = l.unless and expires > now) is null)
+            order by pos limit 1
+        ) first
+        limit wanted + 1
+    ) found;
+    summary.part := -9;
+    summary.due := extract(epoch from clock_timestamp() - began) * 1000000;
+    summary.rank := 0;
+    if numbers is not null then
+        return query
+        with picked as (
+            select l.number, l.state, j.ctid as address, row_number() over so_far as seat,
+                sum(j.size) over so_far - j.size as bytes_before
+            from unnest(numbers[:wanted], states[:wanted], places[:wanted], heads[:wanted])
+                l (number, state, place, head),
+            lateral (
+                select ctid, octet_length(notes) + octet_length(body) as size from duly_stored.jobs
+                where state = l.state and place = l.place and pos >= l.head
+                order by pos, id collate "POSIX"
+                limit (wanted - 1) / least(wanted, cardinality(numbers)) + 1 for update skip locked
+            ) j
+            window so_far as (rows unbounded preceding)
+            limit wanted
+        ), claimed as (
+            update duly_stored.jobs j set state = 'running', place = holder, stamp = new_stamp, seat = picked.seat
+            from picked where j.ctid = picked.address and picked.bytes_before < budget
+            returning j.id, j.queue, j.task, j.rank, j.due, j.label, j.tenant, j.notes, j.body, j.seat,
+                picked.number, picked.state as was
+        ), groups as (
+            select count(*) as jobs, number, was, queue, task,
+                string_agg(id, E'\t') as ids, string_agg(label, E'\t') as labels, string_agg(tenant, E'\t') as tenants,
+                string_agg(
+                    int4send(seat) || int8send(rank) || int8send(due)
+                        || int4send(length(notes)) || int4send(length(body)),
+                    ''
+                ) as figures,
+                string_agg(notes || body, '') as bytes
+            from claimed group by number, was, queue, task
+        ), tallied as (
+            insert into duly_stored.tallies
+            select -jobs, was, queue, task from groups union all select jobs, 'running', queue, task from groups
+        )
+        select ids, queue, task, null, null, null::bigint, null::bigint, null::bigint, labels, tenants, figures, bytes,
+            -1, number, null::integer
+        from groups;
+        -- From the tail, so as not to walk over the jobs just claimed.
+        select count(*) into summary.rank from unnest(states, places, heads) l (state, place, head)
+        where (
+            select true from duly_stored.jobs where state = l.state and place = l.place and pos >= l.head
+            order by pos desc limit 1
+        );
+    end if;
+    return next summary;
+end $$;
+CREATE FUNCTION duly_stored.claim_keepers(kinds text[], wanted integer, hold bigint, now bigint, new_stamp bigint, patience text, budget bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE plpgsql
+    AS $$
+declare
+    keys text[];
+    locked text[];
+begin
+    perform duly_stored.answer_bells(kinds);
+    keys := array(
+        select k.key from unnest(kinds) wanted_kind, lateral (
+            select key, due from duly_stored.keepers where kind = wanted_kind and due <= now and held_until <= now
+            order by due limit wanted for update skip locked
+        ) k
+        order by k.due, k.key limit wanted
+    );
+    if cardinality(keys) > 1 then
+        keys := array(
+            select k from (
+                select k, sum(size) over (rows unbounded preceding) - size as bytes_before
+                from unnest(keys) k, lateral (
+                    select coalesce(sum(octet_length(body)), 0)
+                        + coalesce((select octet_length(value) from duly_stored.records where key = k and expires > now), 0)
+                    from duly_stored.inbox(k, now, budget)
+                ) sizes (size)
+            ) sized
+            where bytes_before < budget
+        );
+    end if;
+    while cardinality(keys) > 0 loop
+        begin
+            perform set_config('lock_timeout', patience, true);
+            insert into duly_stored.records as r select new_stamp, 9007199254740991, 0, k, '' from unnest(keys) k
+            order by k collate "C"
+            on conflict (key) do update set stamp = new_stamp, expires = excluded.expires,
+                count = case when r.expires > now then r.count else 0 end,
+                value = case when r.expires > now then r.value else '' end;
+            perform set_config('lock_timeout', '2s', true);
+            exit;
+        exception when lock_not_available or deadlock_detected then
+            locked := array(select duly_stored.locked_names(keys, false));
+            perform set_config('lock_timeout', '2s', true);
+            keys := array(select k from unnest(keys) k where k <> all(locked));
+        end;
+    end loop;
+    if cardinality(keys) = 0 then
+        return;
+    end if;
+    return query
+    with held as (
+        update duly_stored.keepers k set held_until = now + hold from unnest(keys) taken where k.key between taken and taken
+        returning k.key, k.kind
+    )
+    select r.key, held.kind, null, null, null, r.count, r.expires, r.stamp, null, null, r.value, null::bytea,
+        -3, null::integer, null::integer
+    from held, lateral (select * from duly_stored.records where key = held.key limit 1) r;
+    return query
+    select k, null, null, null, null, m.id, m.due, null::bigint, null, null, null::bytea, m.body,
+        -4, null::integer, null::integer
+    from unnest(keys) k, duly_stored.inbox(k, now, budget) m;
+end $$;
+CREATE FUNCTION duly_stored.claimed_before(holder text, claim_stamp bigint, budget bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql STABLE
+    AS $$
+    select id, queue, task, state::text, place, rank, due, stamp, label, tenant,
+        case when fits then notes end, case when fits then body end,
+        case when fits then -10 else -12 end, null::integer, null::integer
+    from (
+        select *, coalesce(sum(octet_length(notes) + octet_length(body)) over earlier, 0) < budget as fits
+        from duly_stored.jobs where state = 'running' and place = holder and stamp = claim_stamp
+        window earlier as (order by seat rows between unbounded preceding and 1 preceding)
+    ) j
+    order by seat
+$$;
+CREATE FUNCTION duly_stored.edit_records(lines text, blob bytea, now bigint, new_stamp bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    created text[];
+begin
+    -- Locks every key, present or not, and in one order. A put that finds its key free, and may, is then complete.
+    with locked as (
+        insert into duly_stored.records (stamp, expires, count, key, value)
+        select distinct on (key collate "C")
+            case when verb = 'put' and expect <= 0 then new_stamp else 0 end, expires, 0, key, value
+        from duly_stored.edits(lines, blob, now)
+        order by key collate "C"
+        on conflict (key) do update set stamp = 0 where false
+        returning key, stamp
+    )
+    select array_agg(key) into created from locked where stamp <> 0;
+    if cardinality(created) = cardinality(string_to_array(lines, E'\n')) then
+        return true;
+    elsif created is not null then
+        select string_agg(line, E'\n') into lines from string_to_table(lines, E'\n') line
+        where split_part(line, E'\t', 3) not in (select unnest(created));
+    end if;
+    if exists (select from duly_stored.failed_edits(lines, now)) then
+        raise sqlstate 'DU001';
+    end if;
+    with e as (
+        select distinct on (key) key, verb, expires, value, sum(amount) over (partition by key) as amount
+        from duly_stored.edits(lines, blob, now) order by key, change, write
+    ), deleted as (
+        delete from duly_stored.records r using e
+        where r.key between e.key and e.key and (e.verb = 'delete' or e.verb = 'check' and r.stamp = 0)
+    )
+    update duly_stored.records r set
+        stamp = new_stamp,
+        count = case when e.verb = 'add' and r.stamp > 0 and r.expires > now then r.count else 0 end + e.amount,
+        value = case when e.verb = 'add' and r.stamp > 0 and r.expires > now then r.value else e.value end,
+        expires = case when e.verb = 'add' and r.stamp > 0 and r.expires > now then r.expires else e.expires end
+    from e where r.key between e.key and e.key and e.verb in ('put', 'add');
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.edits(lines text, blob bytea DEFAULT NULL::bytea, now bigint DEFAULT 0) RETURNS TABLE(change integer, write integer, key text, verb text, expect bigint, amount bigint, cap bigint, expires bigint, value bytea)
+    LANGUAGE sql STABLE
+    AS $$
+    select c[1]::integer, c[2]::integer, c[3], c[4], c[5]::bigint, c[6]::bigint, nullif(c[7], '')::bigint,
+        duly_stored.instant(c[8]::bigint, now), substr(blob, c[9]::integer, c[10]::integer)
+    from duly_stored.cells(lines) offset 0
+$$;
+CREATE FUNCTION duly_stored.end_stranded_sessions() RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    perform pg_terminate_backend(pid) from pg_stat_get_activity(null)
+    where state = 'active' and wait_event = 'ClientRead' and query_start < clock_timestamp() - interval '2 seconds'
+        and coalesce(backend_xmin, backend_xid) is not null  -- it has neither while a slow upload is under way
+        and starts_with(query, '/* duly_stored */') and datid = (select oid from pg_database where datname = current_database());
+    return true;
+exception when insufficient_privilege then
+    return false;
+end $$;
+CREATE FUNCTION duly_stored.exchange(sender_id text, number bigint, new_stamp bigint, clock bigint, patience text, inserts text, lowest_id text, moves text, edits text, posts text, acks text, arrival_count integer, blob bytea, prune integer, holder text, lanes text, wanted integer, kinds text, keepers integer, hold bigint, reads text, budget bigint, wake text) RETURNS SETOF duly_stored.reply
+    LANGUAGE plpgsql
+    SET lock_timeout TO '2s'
+    AS $$
+declare
+    now bigint := coalesce(clock, (date_part('epoch', clock_timestamp()) * 1000000)::bigint);
+    earlier duly_stored.receipts;
+    untidy boolean;
+    arrivals bigint[];
+    refused duly_stored.reply[];
+    newly_refused duly_stored.reply[];
+    fruitless integer;
+    ended text[];
+    summary duly_stored.reply;
+    claim_rows integer := 0;
+    done boolean;  -- an assignment calls a function without starting the executor, as PERFORM would
+begin
+    update duly_stored.receipts set sequence = number, seen = now(), refusals = null
+where sender = sender_id and era = number >> 8 and sequence < number;
+    if not found and sender_id is not null then
+        earlier := duly_stored.find_receipt(sender_id, number);
+        untidy := true;
+        if earlier.sequence is not null then
+            if earlier.sequence = number then
+                return query
+                select * from duly_stored.refusals_within(earlier.refusals, budget)
+                union all
+                select * from duly_stored.claimed_before(holder, new_stamp + 1, budget);
+            end if;
+            summary.part := -2;
+            summary.stamp := now;
+            summary.due := case when holder is not null then now end;
+            return next summary;
+            return query select * from duly_stored.read(reads::jsonb, now, budget);
+            return;
+        end if;
+    end if;
+    -- Guards nearly always hold, so everything is written at once. If one fails or meets a lock, that is undone, the
+    -- changes at fault are struck out, and the rest are written again.
+    while blob is not null loop
+        begin
+            done := set_config('lock_timeout', patience, true) is null;
+            if coalesce(moves, edits, posts, acks) is not null or arrival_count > 0 then
+                if edits is not null then
+                    done := duly_stored.edit_records(edits, blob, now, new_stamp);
+                end if;
+                if arrival_count > 0 then
+                    arrivals := array(select nextval('duly_stored.arrivals') from generate_series(1, arrival_count));
+                end if;
+                if moves is not null then
+                    ended := duly_stored.move_jobs(moves, blob, now, new_stamp, arrivals, sender_id is null);
+                end if;
+                if posts is not null then
+                    done := duly_stored.post_messages(posts, blob, now);
+                end if;
+                if acks is not null then
+                    done := duly_stored.ack_messages(acks);
+                end if;
+            end if;
+            if inserts is not null then
+                done := duly_stored.insert_jobs(inserts, lowest_id, blob, now, new_stamp, arrivals);
+            end if;
+            exit;
+        exception
+            when sqlstate 'DU001' or unique_violation then
+                newly_refused := duly_stored.failed_guards(inserts, moves, edits, now);
+            when lock_not_available or deadlock_detected then
+                if sender_id is null then
+                    raise;
+                end if;
+                newly_refused := duly_stored.busy_changes(inserts, moves, edits, acks);
+        end;
+        ended := null;
+        if cardinality(newly_refused) > 0 then
+            refused := refused || newly_refused;
+            inserts := duly_stored.groups_without(inserts, newly_refused);
+            moves := duly_stored.groups_without(moves, newly_refused);
+            edits := duly_stored.without(edits, newly_refused);
+            posts := duly_stored.without(posts, newly_refused);
+            acks := duly_stored.without(acks, newly_refused);
+        else  -- whatever was in the way has gone, or was no row
+            fruitless := coalesce(fruitless, 0) + 1;
+            if fruitless = 20 then
+                raise 'other transactions keep getting in the way' using errcode = 'serialization_failure';
+            elsif fruitless = 3 and sender_id is not null then
+                patience := '100ms';
+            end if;
+        end if;
+    end loop;
+    if num_nonnulls(refused, ended, prune, holder, reads, untidy) > 0 or sender_id is null then
+        done := set_config('lock_timeout', '2s', true) is null;
+        if refused is not null then
+            update duly_stored.receipts set refusals = refused where sender = sender_id and era = number >> 8;
+            return query select * from duly_stored.refusals_within(refused, case when sender_id is not null then budget end);
+        end if;
+        if sender_id is null then
+            done := duly_stored.announce(wake, array_to_string(ended, E'\r'));
+        elsif cardinality(ended) > 0 then
+            return query select r.* from unnest(ended) e, duly_stored.record_reply(e, null, null, null, null, -5) r;
+        end if;
+        if prune is not null then
+            summary.rank := duly_stored.prune(prune, now);
+        end if;
+        if holder is not null then
+            summary := duly_stored.promote(summary, now, new_stamp + 1);
+        end if;
+        if lanes is not null then
+            return query select * from duly_stored.claim_jobs(lanes, wanted, holder, now, new_stamp + 1, budget);
+            get diagnostics claim_rows = row_count;
+            if claim_rows > 64 and number % 8 = 0 then  -- jobs of many queues leave tallies faster than heartbeats fold
+                untidy := true;
+            end if;
+        end if;
+        -- With no change and no job claimed, there is nothing that a crash must not undo: a keeper's turn is fenced by
+        -- its claim's stamp, and the rest is done again. So this commit need not wait for the disk, or for a standby.
+        if sender_id is not null and claim_rows <= 1 and coalesce(inserts, moves, edits, posts, acks) is null then
+            done := set_config('synchronous_commit', 'off', true) is null;
+        end if;
+        if kinds is not null then
+            declare
+                kind_list text[] := string_to_array(kinds, E'\n');
+                next_keeper bigint := duly_stored.next_keeper(kind_list, now);
+            begin
+                if next_keeper <= now then
+                    return query
+                    select * from duly_stored.claim_keepers(kind_list, keepers, hold, now, new_stamp + 1, patience, budget);
+                    next_keeper := duly_stored.next_keeper(kind_list, now);
+                end if;
+                summary.due := least(summary.due, next_keeper);
+            end;
+        end if;
+        if reads is not null then
+            declare
+                asked jsonb := reads;
+            begin
+                if asked ? 'watch' then
+                    done := duly_stored.watch(array(select jsonb_array_elements_text(asked -> 'watch')), patience);
+                end if;
+                return query select * from duly_stored.read(asked, now, budget);
+            end;
+        end if;
+        if sender_id is not null and (untidy or prune is not null) then
+            done := duly_stored.tidy();
+        end if;
+    end if;
+    summary.part := -2;
+    summary.stamp := now;
+    return next summary;
+end $$;
+CREATE FUNCTION duly_stored.exchange_anywhere(sender_id text, number bigint, new_stamp bigint, clock bigint, patience text, inserts text, lowest_id text, moves text, edits text, posts text, acks text, arrival_count integer, blob bytea, prune integer, holder text, lanes text, wanted integer, kinds text, keepers integer, hold bigint, reads text, budget bigint, wake text) RETURNS SETOF duly_stored.reply
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_indexonlyscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    SET enable_hashagg TO 'off'
+    SET jit TO 'off'
+    SET lock_timeout TO '2s'
+    AS $$
+declare
+    now bigint := coalesce(clock, (date_part('epoch', clock_timestamp()) * 1000000)::bigint);
+    earlier duly_stored.receipts;
+    untidy boolean;
+    arrivals bigint[];
+    refused duly_stored.reply[];
+    newly_refused duly_stored.reply[];
+    fruitless integer;
+    ended text[];
+    summary duly_stored.reply;
+    claim_rows integer := 0;
+    done boolean;  -- an assignment calls a function without starting the executor, as PERFORM would
+begin
+    update duly_stored.receipts set sequence = number, seen = now(), refusals = null
+where sender = sender_id and era = number >> 8 and sequence < number;
+    if not found and sender_id is not null then
+        earlier := duly_stored.find_receipt(sender_id, number);
+        untidy := true;
+        if earlier.sequence is not null then
+            if earlier.sequence = number then
+                return query
+                select * from duly_stored.refusals_within(earlier.refusals, budget)
+                union all
+                select * from duly_stored.claimed_before(holder, new_stamp + 1, budget);
+            end if;
+            summary.part := -2;
+            summary.stamp := now;
+            summary.due := case when holder is not null then now end;
+            return next summary;
+            return query select * from duly_stored.read(reads::jsonb, now, budget);
+            return;
+        end if;
+    end if;
+    -- Guards nearly always hold, so everything is written at once. If one fails or meets a lock, that is undone, the
+    -- changes at fault are struck out, and the rest are written again.
+    while blob is not null loop
+        begin
+            done := set_config('lock_timeout', patience, true) is null;
+            if coalesce(moves, edits, posts, acks) is not null or arrival_count > 0 then
+                if edits is not null then
+                    done := duly_stored.edit_records(edits, blob, now, new_stamp);
+                end if;
+                if arrival_count > 0 then
+                    arrivals := array(select nextval('duly_stored.arrivals') from generate_series(1, arrival_count));
+                end if;
+                if moves is not null then
+                    ended := duly_stored.move_jobs(moves, blob, now, new_stamp, arrivals, sender_id is null);
+                end if;
+                if posts is not null then
+                    done := duly_stored.post_messages(posts, blob, now);
+                end if;
+                if acks is not null then
+                    done := duly_stored.ack_messages(acks);
+                end if;
+            end if;
+            if inserts is not null then
+                done := duly_stored.insert_jobs(inserts, lowest_id, blob, now, new_stamp, arrivals);
+            end if;
+            exit;
+        exception
+            when sqlstate 'DU001' or unique_violation then
+                newly_refused := duly_stored.failed_guards(inserts, moves, edits, now);
+            when lock_not_available or deadlock_detected then
+                if sender_id is null then
+                    raise;
+                end if;
+                newly_refused := duly_stored.busy_changes(inserts, moves, edits, acks);
+        end;
+        ended := null;
+        if cardinality(newly_refused) > 0 then
+            refused := refused || newly_refused;
+            inserts := duly_stored.groups_without(inserts, newly_refused);
+            moves := duly_stored.groups_without(moves, newly_refused);
+            edits := duly_stored.without(edits, newly_refused);
+            posts := duly_stored.without(posts, newly_refused);
+            acks := duly_stored.without(acks, newly_refused);
+        else  -- whatever was in the way has gone, or was no row
+            fruitless := coalesce(fruitless, 0) + 1;
+            if fruitless = 20 then
+                raise 'other transactions keep getting in the way' using errcode = 'serialization_failure';
+            elsif fruitless = 3 and sender_id is not null then
+                patience := '100ms';
+            end if;
+        end if;
+    end loop;
+    if num_nonnulls(refused, ended, prune, holder, reads, untidy) > 0 or sender_id is null then
+        done := set_config('lock_timeout', '2s', true) is null;
+        if refused is not null then
+            update duly_stored.receipts set refusals = refused where sender = sender_id and era = number >> 8;
+            return query select * from duly_stored.refusals_within(refused, case when sender_id is not null then budget end);
+        end if;
+        if sender_id is null then
+            done := duly_stored.announce(wake, array_to_string(ended, E'\r'));
+        elsif cardinality(ended) > 0 then
+            return query select r.* from unnest(ended) e, duly_stored.record_reply(e, null, null, null, null, -5) r;
+        end if;
+        if prune is not null then
+            summary.rank := duly_stored.prune(prune, now);
+        end if;
+        if holder is not null then
+            summary := duly_stored.promote(summary, now, new_stamp + 1);
+        end if;
+        if lanes is not null then
+            return query select * from duly_stored.claim_jobs(lanes, wanted, holder, now, new_stamp + 1, budget);
+            get diagnostics claim_rows = row_count;
+            if claim_rows > 64 and number % 8 = 0 then  -- jobs of many queues leave tallies faster than heartbeats fold
+                untidy := true;
+            end if;
+        end if;
+        -- With no change and no job claimed, there is nothing that a crash must not undo: a keeper's turn is fenced by
+        -- its claim's stamp, and the rest is done again. So this commit need not wait for the disk, or for a standby.
+        if sender_id is not null and claim_rows <= 1 and coalesce(inserts, moves, edits, posts, acks) is null then
+            done := set_config('synchronous_commit', 'off', true) is null;
+        end if;
+        if kinds is not null then
+            declare
+                kind_list text[] := string_to_array(kinds, E'\n');
+                next_keeper bigint := duly_stored.next_keeper(kind_list, now);
+            begin
+                if next_keeper <= now then
+                    return query
+                    select * from duly_stored.claim_keepers(kind_list, keepers, hold, now, new_stamp + 1, patience, budget);
+                    next_keeper := duly_stored.next_keeper(kind_list, now);
+                end if;
+                summary.due := least(summary.due, next_keeper);
+            end;
+        end if;
+        if reads is not null then
+            declare
+                asked jsonb := reads;
+            begin
+                if asked ? 'watch' then
+                    done := duly_stored.watch(array(select jsonb_array_elements_text(asked -> 'watch')), patience);
+                end if;
+                return query select * from duly_stored.read(asked, now, budget);
+            end;
+        end if;
+        if sender_id is not null and (untidy or prune is not null) then
+            done := duly_stored.tidy();
+        end if;
+    end if;
+    summary.part := -2;
+    summary.stamp := now;
+    return next summary;
+end $$;
+CREATE FUNCTION duly_stored.failed_edits(edits text, now bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql STABLE
+    AS $$
+    select r.key, null, null, null, null, r.count, r.expires, r.stamp, null, null, r.value, null::bytea,
+        -8, e.change, e.write
+    from duly_stored.edits(edits) e
+    left join lateral (select * from duly_stored.records where key = e.key and expires > now and stamp > 0 limit 1) r on true
+    where (e.expect <> -1 or e.cap is not null)
+        and (e.expect not in (-1, coalesce(r.stamp, 0)) or coalesce(r.count, 0)::numeric + e.amount > e.cap)
+$$;
+CREATE FUNCTION duly_stored.failed_guards(inserts text, moves text, edits text, now bigint) RETURNS duly_stored.reply[]
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return array(
+        select distinct on (change) failed::duly_stored.reply from (
+            select j.id, j.queue, j.task, j.state::text, j.place, j.rank, j.due, j.stamp, j.label, j.tenant, j.notes,
+                null::bytea as body, -7 as part, w.change, w.write
+            from (
+                select change, write, id, null as expect from duly_stored.inserts(inserts)
+                union all
+                select change, write, id, expect from duly_stored.moves(moves)
+            ) w
+            left join lateral (select * from duly_stored.all_jobs where id = w.id limit 1) j on true
+            where j.stamp is distinct from w.expect
+            union all
+            select * from duly_stored.failed_edits(edits, now) e
+        ) failed
+        order by change, write
+    );
+end $$;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE duly_stored.receipts (
+    era bigint NOT NULL,
+    sequence bigint NOT NULL,
+    seen timestamp with time zone NOT NULL,
+    sender text NOT NULL COLLATE pg_catalog."C",
+    refusals duly_stored.reply[]
+)
+WITH (fillfactor='50', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='2000');
+CREATE FUNCTION duly_stored.find_receipt(sender_id text, number bigint) RETURNS duly_stored.receipts
+    LANGUAGE plpgsql
+    AS $$
+declare
+    last duly_stored.receipts;
+begin
+    if current_setting('transaction_isolation') <> 'read committed' then  -- the next connection will allow for it
+        raise 'the default isolation level has changed' using errcode = 'serialization_failure';
+    end if;
+    perform pg_advisory_xact_lock(hashtextextended('duly_stored sender ' || sender_id, 0));
+    select * into last from duly_stored.receipts where sender = sender_id order by era desc limit 1 for update;
+    if last.sequence >= number then
+        return last;
+    end if;
+    delete from duly_stored.receipts where sender = sender_id and era = last.era;
+    insert into duly_stored.receipts values (number >> 8, number, now(), sender_id, null);
+    return null;
+end $$;
+CREATE FUNCTION duly_stored.fold_tallies() RETURNS bigint
+    LANGUAGE plpgsql
+    SET enable_hashagg TO 'on'
+    AS $$
+declare
+    folded bigint;
+begin
+    with old as (
+        delete from duly_stored.tallies where ctid = any(array(select ctid from duly_stored.tallies limit 30000)) returning *
+    ), sums as materialized (
+        select sum(jobs) as jobs, state, coalesce(queue, '') as queue, task from old
+        group by state, task, rollup (queue)
+    ), added as (
+        insert into duly_stored.counts as c select *, sha256(convert_to(task, 'UTF8')) from sums where jobs <> 0
+        on conflict (queue, task_digest, state) do update set jobs = c.jobs + excluded.jobs
+    ), lanes as materialized (
+        select state, queue, (select pos from duly_stored.finished where state = l.state and place = l.queue order by pos limit 1)
+        from (select distinct state, queue from sums where state >= 'done' and queue <> '') l
+    ), emptied as (
+        delete from duly_stored.prunable where ctid = any(array(
+            select (select ctid from duly_stored.prunable where state = l.state and place = l.queue) from lanes l
+            where pos is null
+        ))
+    ), scheduled as (
+        insert into duly_stored.prunable as p select pos, state, queue from lanes where pos is not null
+        on conflict (place, state) do update set due = excluded.due where p.due <> excluded.due
+    )
+    select count(*) into folded from old;
+    delete from duly_stored.counts where jobs = 0;
+    return folded;
+end $$;
+CREATE FUNCTION duly_stored.groups(groups text) RETURNS TABLE(jobs integer, was duly_stored.state, state duly_stored.state, place text, queue text, task text, lines text, whole text)
+    LANGUAGE sql STABLE
+    AS $$
+    select c[1]::integer, nullif(c[2], '')::duly_stored.state, nullif(c[3], '')::duly_stored.state, c[4], c[5], c[6],
+        split_part(g, E'\f', 2), g
+    from (
+        select string_to_array(split_part(g, E'\f', 1), E'\t') as c, g
+        from (select unnest(string_to_array(groups collate "C", E'\r')) as g) each_group offset 0
+    ) split
+$$;
+CREATE FUNCTION duly_stored.groups_without(groups text, refusals duly_stored.reply[]) RETURNS text
+    LANGUAGE plpgsql STABLE STRICT
+    AS $$
+begin
+    return string_agg(rebuilt, E'\r') from (
+        select format(E'%s\t%s\t%s\t%s\t%s\t%s\f', count(*), was, state, place, queue, task) || string_agg(line, E'\n')
+        from duly_stored.groups(groups) g, string_to_table(g.lines, E'\n') line
+        where split_part(line, E'\t', 1)::integer not in (select change from unnest(refusals))
+        group by was, state, place, queue, task
+    ) kept (rebuilt);
+end $$;
+CREATE FUNCTION duly_stored.inbox(keeper text, now bigint, budget bigint) RETURNS TABLE(id bigint, due bigint, body bytea)
+    LANGUAGE sql STABLE
+    AS $$
+    select id, due, body from (
+        select *, sum(octet_length(body)) over (rows unbounded preceding) - octet_length(body) as bytes_before
+        from (select id, due, body from duly_stored.messages where key = keeper and due <= now order by due, id + 0 limit 1000) m
+    ) sized
+    where bytes_before < budget
+$$;
+CREATE FUNCTION duly_stored.insert_alone(sender_id text, number bigint, new_stamp bigint, now bigint, id text, queue text, task text, state duly_stored.state, place text, rank bigint, due bigint, label text, tenant text, notes bytea, body bytea, key text, expires bigint, value bytea) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+#variable_conflict use_variable
+begin
+    if key is not null then  -- finding it taken only by writing would cost a wait for the disk
+        perform r.stamp from duly_stored.records r where r.key = key;
+        if found then
+            return null;
+        end if;
+    end if;
+    due := duly_stored.instant(due, now);
+    with receipt as (
+        update duly_stored.receipts set sequence = number, seen = now(), refusals = null
+where sender = sender_id and era = number >> 8 and sequence < number returning true
+    ), tallied as (
+        insert into duly_stored.tallies select 1, state, queue, task from receipt
+    )
+    insert into duly_stored.jobs (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, duly_stored.pos(state, rank, due), new_stamp, state, id, place, queue, task, label, tenant, notes, body from receipt;
+    if not found then
+        return null;
+    end if;
+    if key is not null then
+        insert into duly_stored.records (stamp, expires, count, key, value)
+values (new_stamp, duly_stored.instant(expires, now), 0, key, value);
+    end if;
+    perform f.stamp from duly_stored.finished f where f.id = id;
+    if found then
+        raise unique_violation;
+    end if;
+    return now;
+exception when unique_violation or lock_not_available then
+    return null;
+end $$;
+CREATE FUNCTION duly_stored.insert_alone_anywhere(sender_id text, number bigint, new_stamp bigint, now bigint, id text, queue text, task text, state duly_stored.state, place text, rank bigint, due bigint, label text, tenant text, notes bytea, body bytea, key text, expires bigint, value bytea) RETURNS bigint
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET lock_timeout TO '2ms'
+    AS $$
+#variable_conflict use_variable
+begin
+    if key is not null then  -- finding it taken only by writing would cost a wait for the disk
+        perform r.stamp from duly_stored.records r where r.key = key;
+        if found then
+            return null;
+        end if;
+    end if;
+    due := duly_stored.instant(due, now);
+    with receipt as (
+        update duly_stored.receipts set sequence = number, seen = now(), refusals = null
+where sender = sender_id and era = number >> 8 and sequence < number returning true
+    ), tallied as (
+        insert into duly_stored.tallies select 1, state, queue, task from receipt
+    )
+    insert into duly_stored.jobs (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, duly_stored.pos(state, rank, due), new_stamp, state, id, place, queue, task, label, tenant, notes, body from receipt;
+    if not found then
+        return null;
+    end if;
+    if key is not null then
+        insert into duly_stored.records (stamp, expires, count, key, value)
+values (new_stamp, duly_stored.instant(expires, now), 0, key, value);
+    end if;
+    perform f.stamp from duly_stored.finished f where f.id = id;
+    if found then
+        raise unique_violation;
+    end if;
+    return now;
+exception when unique_violation or lock_not_available then
+    return null;
+end $$;
+CREATE FUNCTION duly_stored.insert_jobs(groups text, lowest text, blob bytea, now bigint, new_stamp bigint, arrivals bigint[]) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    -- Even a job that is born finished passes through `jobs`, whose key decides a race for an id.
+    insert into duly_stored.jobs (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, duly_stored.pos(state, rank, due), new_stamp, state, id, place, queue, task, label, tenant, notes, body from duly_stored.inserts(groups, blob, now, arrivals);
+    insert into duly_stored.tallies select jobs, state, queue, task from duly_stored.groups(groups) g;
+    -- After the insert, to see a job that finished meanwhile. New ids are usually past every finished one.
+    perform from duly_stored.finished where id >= lowest limit 1;
+    if found or lowest is null then
+        if exists (select from duly_stored.finished where id = any(array(select id from duly_stored.inserts(groups)))) then
+            raise sqlstate 'DU001';
+        end if;
+        with born as (
+            delete from duly_stored.jobs where id = any(array(select id from duly_stored.inserts(groups) where state >= 'done'))
+            returning *
+        )
+        insert into duly_stored.finished table born;
+    end if;
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.insert_within(new_stamp bigint, clock bigint, id text, queue text, task text, state_name text, place text, rank bigint, due bigint, label text, tenant text, notes bytea, body bytea, key text, expires bigint, value bytea, wake text) RETURNS bigint
+    LANGUAGE plpgsql
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+#variable_conflict use_variable
+declare
+    now bigint := coalesce(clock, (date_part('epoch', clock_timestamp()) * 1000000)::bigint);
+    state duly_stored.state := state_name;
+begin
+    due := duly_stored.instant(due, now);
+    if key is not null then
+        insert into duly_stored.records (stamp, expires, count, key, value)
+values (new_stamp, duly_stored.instant(expires, now), 0, key, value) on conflict do nothing;
+        if not found then
+            return null;
+        end if;
+    end if;
+    insert into duly_stored.jobs (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, duly_stored.pos(state, rank, due), new_stamp, state, id, place, queue, task, label, tenant, notes, body where not exists (select from duly_stored.finished f where f.id = id) on conflict do nothing;
+    if found then
+        insert into duly_stored.tallies select 1, state, queue, task
+        where not exists (select from duly_stored.finished f where f.id = id);
+        if found then
+            return case when duly_stored.announce(wake, null) then now end;
+        end if;
+        delete from duly_stored.jobs j where j.id = id;  -- a job with this id finished while the insert waited for it
+    end if;
+    delete from duly_stored.records r where r.key = key;
+    return null;
+end $$;
+CREATE FUNCTION duly_stored.inserts(groups text, blob bytea DEFAULT NULL::bytea, now bigint DEFAULT 0, arrivals bigint[] DEFAULT NULL::bigint[]) RETURNS TABLE(change integer, write integer, id text, queue text, task text, state duly_stored.state, place text, rank bigint, due bigint, label text, tenant text, notes bytea, body bytea)
+    LANGUAGE sql STABLE
+    AS $$
+    select c[1]::integer, c[2]::integer, c[3], queue, task, state, place,
+        duly_stored.rank(c[4], arrivals), duly_stored.instant(c[5]::bigint, now), c[9], c[10],
+        substr(blob, c[6]::integer, c[7]::integer), substr(blob, c[6]::integer + c[7]::integer, c[8]::integer)
+    from (
+        select queue, task, state, place, string_to_array(unnest(string_to_array(lines, E'\n')), E'\t') as c
+        from (select * from duly_stored.groups(groups) offset 0) g
+    ) split
+    offset 0
+$$;
+CREATE FUNCTION duly_stored.instant(moment bigint, now bigint) RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select case when moment > 0 then moment else now - moment end
+$$;
+CREATE TABLE duly_stored.finished (
+    rank bigint NOT NULL,
+    due bigint NOT NULL,
+    pos bigint NOT NULL,
+    stamp bigint NOT NULL,
+    state duly_stored.state NOT NULL,
+    seat integer,
+    watched boolean DEFAULT false NOT NULL,
+    id text NOT NULL COLLATE pg_catalog."C",
+    place text NOT NULL COLLATE pg_catalog."C",
+    queue text NOT NULL COLLATE pg_catalog."C",
+    task text NOT NULL COLLATE pg_catalog."C",
+    label text NOT NULL COLLATE pg_catalog."C",
+    tenant text NOT NULL COLLATE pg_catalog."C",
+    notes bytea NOT NULL,
+    body bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.05', autovacuum_vacuum_cost_limit='2000');
+CREATE TABLE duly_stored.jobs (
+    rank bigint NOT NULL,
+    due bigint NOT NULL,
+    pos bigint NOT NULL,
+    stamp bigint NOT NULL,
+    state duly_stored.state NOT NULL,
+    seat integer,
+    watched boolean DEFAULT false NOT NULL,
+    id text NOT NULL COLLATE pg_catalog."C",
+    place text NOT NULL COLLATE pg_catalog."C",
+    queue text NOT NULL COLLATE pg_catalog."C",
+    task text NOT NULL COLLATE pg_catalog."C",
+    label text NOT NULL COLLATE pg_catalog."C",
+    tenant text NOT NULL COLLATE pg_catalog."C",
+    notes bytea NOT NULL,
+    body bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='10000', vacuum_index_cleanup='on', autovacuum_vacuum_cost_delay='0');
+CREATE VIEW duly_stored.all_jobs AS
+ SELECT jobs.rank,
+    jobs.due,
+    jobs.pos,
+    jobs.stamp,
+    jobs.state,
+    jobs.seat,
+    jobs.watched,
+    jobs.id,
+    jobs.place,
+    jobs.queue,
+    jobs.task,
+    jobs.label,
+    jobs.tenant,
+    jobs.notes,
+    jobs.body
+   FROM duly_stored.jobs
+UNION ALL
+ SELECT finished.rank,
+    finished.due,
+    finished.pos,
+    finished.stamp,
+    finished.state,
+    finished.seat,
+    finished.watched,
+    finished.id,
+    finished.place,
+    finished.queue,
+    finished.task,
+    finished.label,
+    finished.tenant,
+    finished.notes,
+    finished.body
+   FROM duly_stored.finished;
+CREATE FUNCTION duly_stored.job_read(j duly_stored.all_jobs, with_notes boolean, with_body boolean, part integer) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql STABLE
+    AS $$
+    select j.id, j.queue, j.task, j.state::text, j.place, j.rank, j.due, j.stamp, j.label, j.tenant,
+        case when with_notes then j.notes else '' end, case when with_body then j.body end,
+        part, null::integer, null::integer
+$$;
+CREATE FUNCTION duly_stored.job_reply(j duly_stored.all_jobs, with_body boolean, part integer) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql STABLE
+    AS $$
+    select j.id, j.queue, j.task, j.state::text, j.place, j.rank, j.due, j.stamp, j.label, j.tenant, j.notes,
+        case when with_body then j.body end, part, null::integer, null::integer
+$$;
+CREATE FUNCTION duly_stored.lanes(lines text) RETURNS TABLE(state duly_stored.state, place text, unless text, floor bigint)
+    LANGUAGE sql STABLE
+    AS $$
+    select c[1]::duly_stored.state, c[2], c[3], coalesce(nullif(c[4], '')::bigint, -9223372036854775808) from duly_stored.cells(lines)
+$$;
+CREATE FUNCTION duly_stored.locked_names(names text[], of_jobs boolean) RETURNS SETOF text
+    LANGUAGE plpgsql
+    AS $$
+declare
+    name text;
+    waits integer := 0;
+begin
+    perform set_config('lock_timeout', '1', true);
+    for name in select n from unnest(names) n order by random() loop
+        if waits = 200 then
+            return next name;
+            continue;
+        end if;
+        begin
+            if of_jobs then
+                insert into duly_stored.jobs values (0, 0, 0, 0, 'held', null, false, name, '', '', '', '', '', '', '')
+                on conflict do nothing;
+            else
+                insert into duly_stored.records values (0, 0, 0, name, '')
+                on conflict (key) do update set stamp = 0 where false;
+            end if;
+            raise sqlstate 'DU001';  -- undoes the test
+        exception
+            when sqlstate 'DU001' then null;
+            when lock_not_available then
+                waits := waits + 1;
+                return next name;
+        end;
+    end loop;
+end $$;
+CREATE FUNCTION duly_stored.move_jobs(groups text, blob bytea, now bigint, new_stamp bigint, arrivals bigint[], announce_all boolean) RETURNS text[]
+    LANGUAGE plpgsql
+    AS $$
+declare
+    unmoved bigint;
+    moved bigint;
+    going_on text;
+    ending text;
+    past text;
+    ended text[];
+begin
+    with g as (
+        select jobs, was, state, queue, task, whole from duly_stored.groups(groups) g
+    ), tallied as (
+        insert into duly_stored.tallies
+        select -jobs, was, queue, task from g where was is distinct from state or was >= 'done'
+        union all
+        select jobs, state, queue, task from g where was <> state or state >= 'done'  -- see `fold_tallies`
+    )
+    select sum(jobs),
+        string_agg(whole, E'\r') filter (where was < 'done' and state < 'done'),
+        string_agg(whole, E'\r') filter (where was < 'done' and (state < 'done') is not true),
+        string_agg(whole, E'\r') filter (where was >= 'done')
+    into unmoved, going_on, ending, past from g;
+    if going_on is not null then
+        update duly_stored.jobs j set
+            rank = m.rank, due = m.due, pos = duly_stored.pos(m.state, m.rank, m.due), stamp = new_stamp, state = m.state,
+            seat = null, place = m.place, notes = m.notes, body = coalesce(m.body, j.body)
+        from duly_stored.moves(going_on, blob, now, arrivals) m where j.id between m.id and m.id and j.stamp = m.expect;
+        get diagnostics moved = row_count;
+        unmoved := unmoved - moved;
+    end if;
+    if ending is not null then
+        with gone as (
+            delete from duly_stored.jobs j using duly_stored.moves(ending, blob, now, arrivals) m
+            where j.id between m.id and m.id and j.stamp = m.expect
+            returning m.rank, m.due, m.state, j.id, m.place, j.queue, j.task, j.label, j.tenant, m.notes, coalesce(m.body, j.body) as body, j.watched
+        ), kept as (
+            insert into duly_stored.finished (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, due, new_stamp, state, id, place, queue, task, label, tenant, notes, body from gone where state is not null
+        )
+        select unmoved - count(*), array_agg(id) filter (where watched or announce_all) into unmoved, ended from gone;
+    end if;
+    if past is not null then
+        with gone as (
+            delete from duly_stored.finished j using duly_stored.moves(past, blob, now, arrivals) m
+            where j.id between m.id and m.id and j.stamp = m.expect
+            returning m.rank, m.due, m.state, j.id, m.place, j.queue, j.task, j.label, j.tenant, m.notes, coalesce(m.body, j.body) as body
+        ), revived as (
+            insert into duly_stored.jobs (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, duly_stored.pos(state, rank, due), new_stamp, state, id, place, queue, task, label, tenant, notes, body from gone where state < 'done'
+        ), kept as (
+            insert into duly_stored.finished (rank, due, pos, stamp, state, id, place, queue, task, label, tenant, notes, body)
+select rank, due, due, new_stamp, state, id, place, queue, task, label, tenant, notes, body from gone where state >= 'done'
+        )
+        select unmoved - count(*) into unmoved from gone;
+    end if;
+    if unmoved > 0 then
+        raise sqlstate 'DU001';
+    end if;
+    return ended;
+end $$;
+CREATE FUNCTION duly_stored.moves(groups text, blob bytea DEFAULT NULL::bytea, now bigint DEFAULT 0, arrivals bigint[] DEFAULT NULL::bigint[]) RETURNS TABLE(change integer, write integer, id text, expect bigint, was duly_stored.state, state duly_stored.state, place text, rank bigint, due bigint, notes bytea, body bytea)
+    LANGUAGE sql STABLE
+    AS $$
+    select c[1]::integer, c[2]::integer, c[3], c[4]::bigint, was, state, place,
+        duly_stored.rank(c[5], arrivals), duly_stored.instant(c[6]::bigint, now), substr(blob, c[7]::integer, c[8]::integer),
+        case when c[9] <> '' then substr(blob, c[7]::integer + c[8]::integer, c[9]::integer) end
+    from (
+        select was, state, place, string_to_array(unnest(string_to_array(lines, E'\n')), E'\t') as c
+        from (select * from duly_stored.groups(groups) offset 0) g
+    ) split
+    offset 0
+$$;
+CREATE FUNCTION duly_stored.next_keeper(kinds text[], now bigint) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+begin
+    return (
+        select min(least(
+            free.due,
+            (
+                select min(greatest(due, held_until)) from duly_stored.keepers
+                where kind = k and due < coalesce(free.due, 9007199254740991)
+            ),
+            (select now from duly_stored.bells where kind = k limit 1)
+        ))
+        from unnest(kinds) k left join lateral (
+            select due from duly_stored.keepers where kind = k and held_until <= now order by due limit 1
+        ) free on true
+    );
+end $$;
+CREATE FUNCTION duly_stored.places(wanted duly_stored.state, start text, stop text) RETURNS TABLE(place text)
+    LANGUAGE sql STABLE
+    AS $$
+    with recursive walk (place) as (
+        (select place from duly_stored.all_jobs where state = wanted and place >= start and place < stop order by place limit 1)
+        union all
+        select next.place from walk, lateral (
+            select place from duly_stored.all_jobs where state = wanted and place > walk.place and place < stop
+            order by place limit 1
+        ) next
+    )
+    table walk
+$$;
+CREATE FUNCTION duly_stored.pos(state duly_stored.state, rank bigint, due bigint) RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select case when state in ('ready', 'running', 'held') then rank else due end
+$$;
+CREATE FUNCTION duly_stored.post_messages(lines text, blob bytea, now bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    with p as (
+        select * from duly_stored.posts(lines, blob, now)
+    ), posted as (
+        insert into duly_stored.messages (due, key, body) select due, key, body from p
+    )
+    insert into duly_stored.bells select distinct kind, key from p;
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.posts(lines text, blob bytea, now bigint) RETURNS TABLE(kind text, key text, due bigint, body bytea)
+    LANGUAGE sql STABLE
+    AS $$
+    select c[2], c[3], duly_stored.instant(c[4]::bigint, now), substr(blob, c[5]::integer, c[6]::integer) from duly_stored.cells(lines)
+$$;
+CREATE FUNCTION duly_stored.promote(summary duly_stored.reply, now bigint, new_stamp bigint) RETURNS duly_stored.reply
+    LANGUAGE plpgsql
+    AS $$
+declare
+    earliest bigint;
+begin
+    select pos into earliest from duly_stored.jobs where state = 'scheduled' and place = '' order by pos limit 1;
+    if earliest <= now then
+        with promoted as (
+            update duly_stored.jobs set state = 'ready', place = queue, pos = rank, stamp = new_stamp
+            where ctid = any(array(
+                select ctid from duly_stored.jobs where state = 'scheduled' and place = '' and pos between earliest and now
+                order by pos, id collate "POSIX" limit 1000 for update skip locked
+            ))
+            returning queue, task
+        ), tallied as (
+            insert into duly_stored.tallies
+            select sign * jobs, state, queue, task
+            from (select count(*) as jobs, queue, task from promoted group by queue, task) groups,
+                (values (-1, 'scheduled'::duly_stored.state), (1, 'ready')) side (sign, state)
+        )
+        select string_agg(distinct queue, E'\t') into summary.queue from promoted;
+        select pos into earliest from duly_stored.jobs where state = 'scheduled' and place = '' and pos >= earliest
+        order by pos limit 1;
+    end if;
+    summary.due := earliest;
+    return summary;
+end $$;
+CREATE FUNCTION duly_stored.prune(most integer, now bigint) RETURNS bigint
+    LANGUAGE plpgsql
+    SET enable_sort TO 'off'
+    SET enable_hashagg TO 'on'
+    AS $$
+declare
+    jobs_pruned bigint;
+    records_pruned bigint;
+begin
+    with pruned as (
+        delete from duly_stored.finished where ctid = any(array(
+            select old.ctid
+            from (
+                    select state, place from duly_stored.prunable where due <= now
+                    union all
+                    select distinct state, queue from duly_stored.tallies t
+                    where state >= 'done' and jobs > 0 and (
+                        select true from duly_stored.prunable where state = t.state and place = t.queue and due <= now
+                    ) is null
+                ) p,
+                lateral (
+                    select ctid from duly_stored.finished where state = p.state and place = p.place and pos <= now
+                    order by pos limit most for update skip locked
+                ) old
+            limit most
+        ))
+        returning state, queue, task
+    ), tallied as (
+        insert into duly_stored.tallies select -count(*), state, queue, task from pruned group by state, queue, task
+    )
+    select count(*) into jobs_pruned from pruned;
+    delete from duly_stored.records where ctid = any(array(
+        select ctid from duly_stored.records where expires <= now and expires < 9007199254740991
+        order by expires limit most for update skip locked
+    ));
+    get diagnostics records_pruned = row_count;
+    return jobs_pruned + records_pruned;
+end $$;
+CREATE FUNCTION duly_stored.rank(cell text, arrivals bigint[]) RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select case when ascii(cell) = 35 then arrivals[substr(cell, 2)::integer] else cell::bigint end
+$$;
+CREATE FUNCTION duly_stored.read(reads jsonb, now bigint, budget bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql STABLE
+    AS $$
+    with sized as materialized (
+        select r.*, coalesce(sum(
+            coalesce(octet_length(notes), 0) + coalesce(octet_length(body), 0)
+                + case when id is null and task is not null then 64 else 0 end  -- a count
+        ) over earlier, 0) < budget as fits
+        from duly_stored.read_all(reads, now) with ordinality r
+        window earlier as (order by part, ordinality rows between unbounded preceding and 1 preceding)
+    )
+    select id, queue, task, state, place, rank, due, stamp, label, tenant, notes, body, part, change, write
+    from sized where fits
+    union all (
+        select null, null, null, null, null, part, null, null, null, null, null, null, -11, null, null
+        from sized where not fits limit 1
+    )
+$$;
+CREATE FUNCTION duly_stored.read_all(reads jsonb, now bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE plpgsql STABLE
+    SET enable_sort TO 'off'
+    SET enable_hashagg TO 'on'
+    AS $$
+begin
+    if reads ? 'by_id' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'by_id') q (part integer, ids text[], bodies boolean, notes boolean),
+            lateral (select * from duly_stored.all_jobs where id = any(q.ids) offset 0) j,
+            duly_stored.job_read(j, q.notes, q.bodies, q.part) r;
+    end if;
+    if reads ? 'in_lane' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'in_lane') q (
+                part integer, state duly_stored.state, place text, most bigint, pos bigint, id text, bodies boolean, notes boolean
+            ),
+            lateral (
+                (
+                    select * from duly_stored.jobs
+                    where q.state < 'done' and state = q.state and place = q.place
+                        and (pos, id collate "POSIX") > (q.pos, q.id)
+                    order by pos, id collate "POSIX" limit q.most
+                ) union all (
+                    select * from duly_stored.finished
+                    where q.state >= 'done' and state = q.state and place = q.place
+                        and (pos, id collate "POSIX") > (q.pos, q.id)
+                    order by pos, id collate "POSIX" limit q.most
+                )
+            ) j,
+            duly_stored.job_read(j, q.notes, q.bodies, q.part) r;
+    end if;
+    if reads ? 'places' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'places')
+                q (part integer, state duly_stored.state, start text, stop text, most bigint),
+            lateral (select place from duly_stored.places(q.state, q.start, q.stop) limit q.most) p,
+            duly_stored.record_reply(p.place, null, null, null, null, q.part) r;
+    end if;
+    if reads ? 'by_key' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'by_key') q (part integer, keys text[], "values" boolean),
+            lateral (select * from duly_stored.records where key = any(q.keys) and expires > now offset 0) k,
+            duly_stored.record_reply(k.key, k.stamp, k.expires, k.count, case when q."values" then k.value else '' end, q.part) r;
+    end if;
+    if reads ? 'by_prefix' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'by_prefix') q (part integer, start text, stop text, most bigint),
+            lateral (
+                select * from duly_stored.records where key >= q.start and key < q.stop and expires > now
+                order by key limit q.most
+            ) k,
+            duly_stored.record_reply(k.key, k.stamp, k.expires, k.count, k.value, q.part) r;
+    end if;
+    if reads ? 'by_prefix_back' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'by_prefix_back')
+                q (part integer, start text, stop text, most bigint),
+            lateral (
+                select * from duly_stored.records where key >= q.start and key < q.stop and expires > now
+                order by key desc limit q.most
+            ) k,
+            duly_stored.record_reply(k.key, k.stamp, k.expires, k.count, k.value, q.part) r;
+    end if;
+    if reads ? 'search' then
+        return query
+        select j.id, null, null, j.state::text, j.place, j.pos, j.size::bigint, null::bigint, null, null,
+            null::bytea, null::bytea, q.part, j.fits::integer, j.is_last::integer
+        from jsonb_to_recordset(reads -> 'search') q (
+                part integer, walk text, state duly_stored.state, place text, pos bigint, id text, most bigint, budget bigint,
+                queue text, task text, label text, tenant text
+            ),
+            lateral (
+                select * from (
+                    select id, state, place, pos, octet_length(notes) as size,
+                        row_number() over (rows unbounded preceding) = q.budget as is_last,
+                        (q.state is null or state = q.state) and q.queue in ('', queue) and q.task in ('', task)
+                            and q.label in ('', label) and q.tenant in ('', tenant) as fits
+                    from duly_stored.walk(q.walk, q.state, q.place, q.pos, q.id, q.budget)
+                ) seen
+                where fits or is_last limit q.most
+            ) j;
+    end if;
+    if reads ? 'sizes' then
+        return query
+        select r.* from jsonb_to_recordset(reads -> 'sizes') q (part integer, lines text[], most bigint),
+            unnest(q.lines) line,
+            lateral (
+                select count(*) as jobs from (select from duly_stored.jobs where state = 'held' and place = line limit q.most) j
+            ) counted,
+            duly_stored.record_reply(null, null, null, counted.jobs, null, q.part) r;
+    end if;
+    if reads ? 'messages' then
+        -- A keeper has no row until its bell has been answered.
+        return query
+        select m.key,
+            coalesce(
+                (select kind from duly_stored.keepers where key = m.key),
+                (select jsonb_object_agg(key, kind) from duly_stored.bells) ->> m.key
+            ),
+            null, null, null, m.id, m.due, null::bigint, null, null, null::bytea, m.body,
+            q.part, null::integer, null::integer
+        from jsonb_to_recordset(reads -> 'messages') q (part integer, key text, due bigint, id bigint, most bigint),
+            lateral (
+                select * from duly_stored.messages where (key, due, id + 0) > (q.key, q.due, q.id)
+                order by key, due, id + 0 limit q.most
+            ) m;
+    end if;
+    if reads ? 'counts' then
+        return query
+        select null, t.queue, t.task, t.state::text, null, t.jobs, null::bigint, null::bigint, null, null,
+            null::bytea, null::bytea, q.part, null::integer, null::integer
+        from jsonb_to_recordset(reads -> 'counts') q (part integer, queues text[], after text[]), lateral (
+            select queue, task, state, sum(jobs)::bigint as jobs from (
+                select queue, task, state, jobs from duly_stored.counts where q.queues is null and queue > ''
+                union all
+                select queue, task, state, jobs from duly_stored.counts where queue = any(q.queues)
+                union all
+                select queue, task, state, jobs from duly_stored.tallies
+                where q.queues is null or queue in (select unnest(q.queues))
+                union all
+                select '', task, state, jobs from duly_stored.tallies where '' = any(q.queues)
+            ) parts
+            group by queue, task, state
+        ) t
+        where t.jobs <> 0 and (t.queue, t.task, t.state::text collate "C") > (q.after[1], q.after[2], q.after[3])
+        order by t.queue, t.task, t.state::text collate "C";
+    end if;
+end $$;
+CREATE FUNCTION duly_stored.record_reply(key text, stamp bigint, expires bigint, count bigint, value bytea, part integer) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select key, null, null, null, null, count, expires, stamp, null, null, value, null::bytea,
+        part, null::integer, null::integer
+$$;
+CREATE FUNCTION duly_stored.refusals_within(refusals duly_stored.reply[], budget bigint) RETURNS SETOF duly_stored.reply
+    LANGUAGE sql STABLE
+    AS $$
+    select id, queue, task, state, place, rank, due, stamp, label, tenant, case when fits then notes end, body,
+        case when fits then part else -6 end, change, write
+    from (
+        select *, coalesce(sum(octet_length(notes)) over earlier < budget, true) as fits from unnest(refusals)
+        window earlier as (rows between unbounded preceding and 1 preceding)
+    ) r
+$$;
+CREATE FUNCTION duly_stored.reschedule(keys text[], release boolean) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    with next as materialized (
+        select k as key, (select due from duly_stored.messages where key = k order by due limit 1) as due from unnest(keys) k
+    ), idle as (
+        delete from duly_stored.keepers k using next where k.key between next.key and next.key and next.due is null
+    )
+    update duly_stored.keepers k set due = next.due, held_until = case when release then 0 else k.held_until end
+    from next where k.key between next.key and next.key and next.due is not null and (release or k.due <> next.due);
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.tidy() RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_hashagg TO 'on'
+    AS $$
+declare
+    began bigint := extract(epoch from clock_timestamp()) * 1000000;
+    ended bigint;
+    needed bigint;  -- microseconds
+begin
+    -- The upper bound is for a clock that has been set back.
+    if (select last_value from duly_stored.next_tidy) between began and began + 600000000 then
+        return false;
+    end if;
+    perform duly_stored.end_stranded_sessions();  -- one of them may have the lock
+    if not pg_try_advisory_xact_lock(hashtextextended('duly_stored tidy', 0)) then
+        return false;
+    end if;
+    needed := 100 * greatest(0, duly_stored.fold_tallies() - 1000);
+    delete from duly_stored.receipts where ctid = any(array(
+        select ctid from duly_stored.receipts where seen < now() - interval '2 hours' for update skip locked
+    ));
+    perform duly_stored.answer_bells(array(select distinct kind from duly_stored.bells));
+    ended := extract(epoch from clock_timestamp()) * 1000000;
+    perform setval('duly_stored.next_tidy', ended + 50 * greatest(0, ended - began - needed));
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.walk(walk text, wanted duly_stored.state, spot text, past bigint, past_id text, most bigint) RETURNS SETOF duly_stored.all_jobs
+    LANGUAGE sql STABLE
+    AS $$
+    (
+        select * from duly_stored.all_jobs
+        where walk = 'lane' and state = wanted and place = spot and (pos, id collate "POSIX") > (past, past_id)
+        order by pos, id collate "POSIX" limit most
+    ) union all (
+        select * from duly_stored.all_jobs
+        where walk = 'lane back' and state = wanted and place = spot and (pos, id collate "POSIX") < (past, past_id)
+        order by pos desc, id collate "POSIX" desc limit most
+    ) union all (
+        select * from duly_stored.all_jobs
+        where walk = 'state' and state = wanted and (place, pos, id collate "POSIX") > (spot, past, past_id)
+        order by place, pos, id collate "POSIX" limit most
+    ) union all (
+        select * from duly_stored.all_jobs where walk = 'label' and label = spot and label <> '' and id collate "POSIX" > past_id
+        order by id collate "POSIX" limit most
+    ) union all (
+        select * from duly_stored.all_jobs
+        where walk = 'tenant' and tenant = spot and tenant <> '' and id collate "POSIX" > past_id
+        order by id collate "POSIX" limit most
+    )
+$$;
+CREATE FUNCTION duly_stored.watch(ids text[], patience text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    deadline timestamptz := clock_timestamp() + patience::interval;
+begin
+    loop
+        update duly_stored.jobs set watched = true
+        where ctid = any(array(select ctid from duly_stored.jobs where id = any(ids) and not watched for update skip locked));
+        ids := array(select id from duly_stored.jobs where id = any(ids) and not watched);
+        exit when cardinality(ids) = 0 or clock_timestamp() > deadline;
+        perform pg_sleep(0.001);
+    end loop;
+    return true;
+end $$;
+CREATE FUNCTION duly_stored.without(lines text, refusals duly_stored.reply[]) RETURNS text
+    LANGUAGE plpgsql STABLE STRICT
+    AS $$
+begin
+    return (
+        select string_agg(line, E'\n') from string_to_table(lines, E'\n') line
+        where split_part(line, E'\t', 1)::integer not in (select change from unnest(refusals))
+    );
+end $$;
+CREATE SEQUENCE duly_stored.arrivals
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+CREATE TABLE duly_stored.bells (
+    kind text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='2000', vacuum_index_cleanup='on');
+ALTER TABLE ONLY duly_stored.bells REPLICA IDENTITY FULL;
+CREATE TABLE duly_stored.counts (
+    jobs bigint NOT NULL,
+    state duly_stored.state NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C",
+    task text NOT NULL COLLATE pg_catalog."C",
+    task_digest bytea NOT NULL
+)
+WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.05');
+CREATE TABLE duly_stored.keepers (
+    due bigint NOT NULL,
+    held_until bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (fillfactor='70', autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='2000');
+CREATE TABLE duly_stored.messages (
+    id bigint NOT NULL,
+    due bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    body bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', autovacuum_vacuum_threshold='2000', vacuum_index_cleanup='on', autovacuum_vacuum_cost_delay='0');
+ALTER TABLE ONLY duly_stored.messages ALTER COLUMN body SET STORAGE EXTERNAL;
+ALTER TABLE duly_stored.messages ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME duly_stored.messages_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE TABLE duly_stored.migrations (
+    number integer NOT NULL,
+    applied timestamp with time zone DEFAULT now() NOT NULL
+);
+CREATE SEQUENCE duly_stored.next_tidy
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+CREATE TABLE duly_stored.prunable (
+    due bigint NOT NULL,
+    state duly_stored.state NOT NULL,
+    place text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0.05');
+CREATE TABLE duly_stored.records (
+    stamp bigint NOT NULL,
+    expires bigint NOT NULL,
+    count bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    value bytea NOT NULL
+)
+WITH (fillfactor='80', autovacuum_vacuum_scale_factor='0.05', autovacuum_vacuum_cost_limit='2000');
+ALTER TABLE ONLY duly_stored.records ALTER COLUMN value SET STORAGE EXTERNAL;
+CREATE TABLE duly_stored.tallies (
+    jobs bigint NOT NULL,
+    state duly_stored.state NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C",
+    task text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='2000');
+ALTER TABLE ONLY duly_stored.tallies REPLICA IDENTITY FULL;
+COPY duly_stored.bells (kind, key) FROM stdin;
+audit	~audit:head
+audit	~audit:head
+workflow flow 1	workflow:6dba8a1466ddfc740a0adbdb
+audit	~audit:head
+audit	~audit:head
+audit	~audit:head
+audit	~audit:head
+unique	unique 1abbb5cbdfdb92c069ec469b5e82c623
+audit	~audit:head
+audit	~audit:head
+forerunners	forerunners:1
+audit	~audit:head
+unique	unique 1abbb5cbdfdb92c069ec469b5e82c623
+signal	signal:84f4aa95719d6187e707651f53e557cf
+\.
+COPY duly_stored.counts (jobs, state, queue, task, task_digest) FROM stdin;
+1	ready	default	plain	\\xa116c9ed46d6207734a43317d30fd88f52ac8634c37d904bbf4e41d865f90475
+1	ready		plain	\\xa116c9ed46d6207734a43317d30fd88f52ac8634c37d904bbf4e41d865f90475
+\.
+COPY duly_stored.finished (rank, due, pos, stamp, state, seat, watched, id, place, queue, task, label, tenant, notes, body) FROM stdin;
+1930367182000005	9007199254740991	9007199254740991	1603552470033252879	done	\N	f	6dba8a1466dc5c740a0adbdb	default	default	unique	debounced x		\\x7b2266696e6973686564223a313933303336373136373030303030302c226d65726765645f696e746f223a22366462613861313436366463366337343061306164626462227d	\\x7b2276616c7565223a2278227d
+9	9007199254740991	9007199254740991	1966492979187844193	done	\N	f	6dba8a1466dd8c740a0adbdb	stopped	stopped	fused	member a		\\x7b2266696e6973686564223a313933303336373136373030303030302c226d65726765645f696e746f223a22366462613861313436366465346337343061306164626462222c2272616e6b223a313933303336373136373030303032347d	\\x7b2275736572223a22616461222c226974656d73223a2261227d
+10	9007199254740991	9007199254740991	1966492979187844193	done	\N	f	6dba8a1466dd9c740a0adbdb	stopped	stopped	fused	member b		\\x7b2266696e6973686564223a313933303336373136373030303030302c226d65726765645f696e746f223a22366462613861313436366465346337343061306164626462222c2272616e6b223a313933303336373136373030303032357d	\\x7b2275736572223a22616461222c226974656d73223a2262227d
+11	9007199254740991	9007199254740991	1966492979187844193	done	\N	f	6dba8a1466ddac740a0adbdb	stopped	stopped	fused	member c		\\x7b2266696e6973686564223a313933303336373136373030303030302c226d65726765645f696e746f223a22366462613861313436366465346337343061306164626462222c2272616e6b223a313933303336373136373030303032367d	\\x7b2275736572223a22616461222c226974656d73223a2263227d
+1930367167000000	1930453567000000	1930453567000000	1966492979187844195	done	\N	f	6dba8a1466dc0c740a0adbdb	default	default	plain	forgotten		\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c22726573756c74223a22444f4e45204245464f5245227d	\\x7b2276616c7565223a22646f6e65206265666f7265227d
+1930367167000002	9000333528885783	9000333528885783	1966492979187844209	dead	\N	f	6dba8a1466dc2c740a0adbdb	default	default	broken	broken		\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c226661696c75726573223a5b7b22617474656d7074223a312c22726561736f6e223a224641494c4544222c226572726f72223a7b2274797065223a22436f6e6e656374696f6e4572726f72222c226d657373616765223a22222c2274726163656261636b223a2254726163656261636b20286d6f737420726563656e742063616c6c206c617374293a5c6e436f6e6e656374696f6e4572726f725c6e222c2270617468223a226275696c74696e732e436f6e6e656374696f6e4572726f72227d2c22776f726b6572223a22686f73742d3734312d316566666661222c2273746172746564223a313933303336373136373030303030302c22656e646564223a313933303336373136373030303030307d5d2c22726561736f6e223a224641494c4544222c226772617665223a22363736636134643438663031643366633166663963313732643936613137227d	\\x7b2276616c7565223a2264656164227d
+1930367167000000	1930453567000000	1930453567000000	1966492979187844211	done	\N	f	6dba8a1466dd1c740a0adbdb	default	default	plain		acme	\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c22726573756c74223a2254454e414e542041222c2272616e6b223a313933303336373136373030303031372c226665617475726573223a7b226761746573223a5b225b5b5c2274656e616e745c222c5c226c696e65206f662074656e616e74205c5c5c2261636d655c5c5c2220696e205b5c5c5c2264656661756c745c5c5c225d5c222c66616c73652c302c302c5c2274656e616e74735c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2274656e616e742061227d
+1930367167000004	1930453567000000	1930453567000000	1966492979187844217	done	\N	f	6dba8a1466dc4c740a0adbdb	default	default	unique	lasting		\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c22726573756c74223a22444f4e452c205749544820495453204b45592054414b454e222c226665617475726573223a7b22756e69717565223a7b226b6579223a223032373963323230386663353364646466313534316230323863303834373136222c22756e74696c223a3530302e302c22686f6c6473223a747275657d7d7d	\\x7b2276616c7565223a22646f6e652c207769746820697473206b65792074616b656e227d
+1930367167000015	1930453567000000	1930453567000000	1966492979187844223	done	\N	f	6dba8a1466dcfc740a0adbdb	default	default	rated			\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c22726573756c74223a2241222c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e207374617274732070657220353073206f66207261746564205b616c6c5d5c222c66616c73652c35302e302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2261227d
+1930367167000039	1930453567000000	1930453567000000	1966492979187844251	done	\N	f	6dba8a1466de7c740a0adbdb	default	default	plain	waits		\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c22726573756c74223a2253544550204f46205741495453222c226665617475726573223a7b22706172656e74223a22366462613861313436366464656337343061306164626462222c22756e646f61626c65223a747275657d7d	\\x7b2276616c7565223a2273746570206f66207761697473227d
+1930367167000040	1930453567000000	1930453567000000	1966492979187844255	done	\N	f	6dba8a1466de8c740a0adbdb	default	default	plain	undoes		\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136373030303030302c22726573756c74223a2253544550204f4620554e444f4553222c226665617475726573223a7b22706172656e74223a22366462613861313436366464666337343061306164626462222c22756e646f61626c65223a747275657d7d	\\x7b2276616c7565223a2273746570206f6620756e646f6573227d
+1930367167000031	1930453569000000	1930453569000000	1603552470033252981	cancelled	\N	f	6dba8a1466ddfc740a0adbdb	default	default	flow	undoes		\\x7b2273746172746564223a313933303336373136373030303030302c2266696e6973686564223a313933303336373136393030303030302c226665617475726573223a7b22776f726b666c6f77223a66616c73657d7d	\\x7b226b6579223a22756e646f6573227d
+1930367174000000	9007199254740991	9007199254740991	1764553035187978739	done	\N	f	6dba8a164f240c41bd7ecc32	default	default	keyed	replaced		\\x7b2266696e6973686564223a313933303336373136393030303030302c226d65726765645f696e746f223a22366462613861313634663234316334316264376563633332227d	\\x7b2276616c7565223a227265706c61636564227d
+\.
+COPY duly_stored.jobs (rank, due, pos, stamp, state, seat, watched, id, place, queue, task, label, tenant, notes, body) FROM stdin;
+1930367207000001	1930367207000000	1930367207000000	1603552470033252865	scheduled	\N	f	6dba8a1466dc1c740a0adbdb		default	plain			\\x	\\x7b2276616c7565223a225a6fc3ab20e280a820f09f93a6205c725c6e5c7530303030227d
+1930367212000003	1930367212000000	1930367212000000	1603552470033252869	scheduled	\N	f	6dba8a1466dc3c740a0adbdb		default	unique	unique		\\x7b226665617475726573223a7b22756e69717565223a7b226b6579223a223639353663373436363563616536626231343564623431363538313838356237222c22686f6c6473223a747275657d7d7d	\\x7b2276616c7565223a226f6e6365227d
+1930367182000000	1930367182000000	1930367182000000	1603552470033252879	scheduled	\N	f	6dba8a1466dc6c740a0adbdb		default	unique	debounced y		\\x7b226665617475726573223a7b22756e69717565223a7b226b6579223a226561326236343238623539626435393431363634306630653231326362353765222c2273696e6365223a313933303336373136373030303030302c226166746572223a22366462613861313436366463356337343061306164626462222c22686f6c6473223a747275657d2c22666f726572756e6e657273223a5b22366462613861313436366463356337343061306164626462225d7d7d	\\x7b2276616c7565223a2279227d
+3	1930367167000000	3	1603552470033252883	held	\N	f	6dba8a1466dc9c740a0adbdb	limit on order of ordered [all]	default	ordered			\\x7b2272616e6b223a2d373037363833323038373734303938332c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2262227d
+4	1930367167000000	4	1603552470033252885	held	\N	f	6dba8a1466dcac740a0adbdb	limit on order of ordered [all]	default	ordered			\\x7b2272616e6b223a2d31363038343033313334323438313937342c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2263227d
+5	1930367167000000	5	1603552470033252887	held	\N	f	6dba8a1466dcbc740a0adbdb	limit on order of ordered [all]	default	ordered			\\x7b2272616e6b223a2d32353039313233303539373232323936352c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2264227d
+6	1930367167000000	6	1603552470033252889	held	\N	f	6dba8a1466dccc740a0adbdb	limit on order of ordered [all]	default	ordered			\\x7b2272616e6b223a2d33343039383432393835313936333935362c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2265227d
+7	1930367167000000	7	1603552470033252891	held	\N	f	6dba8a1466dcdc740a0adbdb	limit on order of ordered [all]	default	ordered			\\x7b2272616e6b223a2d34333130353632393130363730343934372c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2266227d
+8	1930367167000000	8	1603552470033252893	held	\N	f	6dba8a1466dcec740a0adbdb	limit on order of ordered [all]	default	ordered			\\x7b2272616e6b223a2d35323131323832383336313434353933382c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2267227d
+1930367167000018	1930367167000000	1930367167000018	1603552470033252903	held	\N	f	6dba8a1466dd2c740a0adbdb	limit on starts per 50s of rated [all]	default	rated			\\x7b226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e207374617274732070657220353073206f66207261746564205b616c6c5d5c222c66616c73652c35302e302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2262227d
+1930367167000020	1930367167000000	1930367167000020	1603552470033252907	held	\N	f	6dba8a1466dd4c740a0adbdb	line of tenant "acme" in ["default"]	default	plain		acme	\\x7b226665617475726573223a7b226761746573223a5b225b5b5c2274656e616e745c222c5c226c696e65206f662074656e616e74205c5c5c2261636d655c5c5c2220696e205b5c5c5c2264656661756c745c5c5c225d5c222c66616c73652c302c302c5c2274656e616e74735c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2274656e616e742062227d
+1930367167000021	1930367167000000	1930367167000021	1603552470033252909	held	\N	f	6dba8a1466dd5c740a0adbdb	limit on starts per 50s of rated [all]	default	rated			\\x7b226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e207374617274732070657220353073206f66207261746564205b616c6c5d5c222c66616c73652c35302e302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2263227d
+1930367167000023	1930367167000000	1930367167000023	1603552470033252913	held	\N	f	6dba8a1466dd7c740a0adbdb	line of tenant "acme" in ["default"]	default	plain		acme	\\x7b226665617475726573223a7b226761746573223a5b225b5b5c2274656e616e745c222c5c226c696e65206f662074656e616e74205c5c5c2261636d655c5c5c2220696e205b5c5c5c2264656661756c745c5c5c225d5c222c66616c73652c302c302c5c2274656e616e74735c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2274656e616e742063227d
+12	1930367167000000	12	1603552470033252925	held	\N	f	6dba8a1466ddbc740a0adbdb	batch of fused dc107a253b28460dbfc8cde843aa646e	stopped	fused	member d		\\x7b2272616e6b223a313933303336373136373030303032372c226665617475726573223a7b226d656d626572223a5b226463313037613235336232383436306462666338636465383433616136343665222c32362c32303030303030305d7d7d	\\x7b2275736572223a22616461222c226974656d73223a2264227d
+13	1930367167000000	13	1603552470033252927	held	\N	f	6dba8a1466ddcc740a0adbdb	batch of fused dc107a253b28460dbfc8cde843aa646e	stopped	fused	member e		\\x7b2272616e6b223a313933303336373136373030303032382c226665617475726573223a7b226d656d626572223a5b226463313037613235336232383436306462666338636465383433616136343665222c32362c32303030303030305d7d7d	\\x7b2275736572223a22616461222c226974656d73223a2265227d
+1930367167000029	1930367167000000	1930367167000029	1603552470033252929	ready	\N	f	6dba8a1466dddc740a0adbdb	stopped	stopped	urgent	urgent		\\x7b226665617475726573223a7b22646561646c696e65223a7b226174223a313933303336373137323030303030302c2273696e6365223a313933303336373136373030303030302c2262617365223a302c22757267656e6379223a5b226c696e656172222c302e352c39352c352e302c2264656164225d7d7d7d	\\x7b2276616c7565223a226d6973736564227d
+1930367197000037	1930367197000000	1930367197000000	1966492979187844219	scheduled	\N	f	6dba8a1466dc8c740a0adbdb		default	ordered			\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c226661696c75726573223a5b7b22617474656d7074223a312c22726561736f6e223a224641494c4544222c226572726f72223a7b2274797065223a22436f6e6e656374696f6e4572726f72222c226d657373616765223a22222c2274726163656261636b223a2254726163656261636b20286d6f737420726563656e742063616c6c206c617374293a5c6e436f6e6e656374696f6e4572726f725c6e222c2270617468223a226275696c74696e732e436f6e6e656374696f6e4572726f72227d2c22776f726b6572223a22686f73742d3734312d316566666661222c2273746172746564223a313933303336373136373030303030302c22656e646564223a313933303336373136373030303030307d5d2c226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e206f72646572206f66206f726465726564205b616c6c5d5c222c747275652c302c312c5c225c225d5d222c5b3138363436363338363736393032395d5d7d7d	\\x7b2276616c7565223a2261227d
+1930367167000019	1930367167000000	1930367167000019	1966492979187844229	held	\N	f	6dba8a1466dd3c740a0adbdb	breaker bank	default	guarded			\\x7b226665617475726573223a7b22627265616b6572223a5b2262616e6b222c305d2c226761746573223a5b225b5b5c22627265616b65725c222c5c22627265616b65722062616e6b5c222c66616c73652c302c302c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2262227d
+1930367167000022	1930367167000000	1930367167000022	1966492979187844235	held	\N	f	6dba8a1466dd6c740a0adbdb	breaker bank	default	guarded			\\x7b226665617475726573223a7b22627265616b6572223a5b2262616e6b222c305d2c226761746573223a5b225b5b5c22627265616b65725c222c5c22627265616b65722062616e6b5c222c66616c73652c302c302c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2263227d
+1930367167000030	1930367167000000	1930367167000030	1966492979187844239	held	\N	f	6dba8a1466ddec740a0adbdb	workflow flow	default	flow	waits		\\x7b2273746172746564223a313933303336373136373030303030302c22626567756e223a747275652c226665617475726573223a7b22776f726b666c6f77223a747275657d7d	\\x7b226b6579223a227761697473227d
+1930367167999685	1930367167999647	1930367167999685	1966492979187844271	held	\N	f	6dba8a1466dd0c740a0adbdb	breaker bank	default	guarded			\\x7b22617474656d707473223a312c2273746172746564223a313933303336373136373030303030302c226661696c75726573223a5b7b22617474656d7074223a312c22726561736f6e223a224641494c4544222c226572726f72223a7b2274797065223a22436f6e6e656374696f6e4572726f72222c226d657373616765223a22222c2274726163656261636b223a2254726163656261636b20286d6f737420726563656e742063616c6c206c617374293a5c6e436f6e6e656374696f6e4572726f725c6e222c2270617468223a226275696c74696e732e436f6e6e656374696f6e4572726f72227d2c22776f726b6572223a22686f73742d3734312d316566666661222c2273746172746564223a313933303336373136373030303030302c22656e646564223a313933303336373136373030303030307d5d2c226665617475726573223a7b22627265616b6572223a5b2262616e6b222c305d2c226761746573223a5b225b5b5c22627265616b65725c222c5c22627265616b65722062616e6b5c222c66616c73652c302c302c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2261227d
+1930367167000034	1930367167000000	1930367167000034	1603552470033252945	held	\N	f	6dba8a1466de2c740a0adbdb	limit on concurrency of single [all]	single	single			\\x7b226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e20636f6e63757272656e6379206f662073696e676c65205b616c6c5d5c222c66616c73652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2262227d
+1930367167000035	1930367167000000	1930367167000035	1603552470033252947	held	\N	f	6dba8a1466de3c740a0adbdb	limit on concurrency of single [all]	single	single			\\x7b226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e20636f6e63757272656e6379206f662073696e676c65205b616c6c5d5c222c66616c73652c302c312c5c225c225d5d222c5b5d5d7d7d	\\x7b2276616c7565223a2263227d
+1930367167000036	1930367167000000	1930367167000036	1966492979187844193	ready	\N	f	6dba8a1466de4c740a0adbdb	stopped	stopped	fused			\\x7b226d657461223a7b226d656d62657273223a5b22366462613861313436366464386337343061306164626462222c22366462613861313436366464396337343061306164626462222c22366462613861313436366464616337343061306164626462225d2c226b6579223a22616461222c22636f756e74223a337d2c226665617475726573223a7b226675736564223a7b226b6579223a226463313037613235336232383436306462666338636465383433616136343665222c2273697a6573223a5b32362c32362c32365d2c2273706c697473223a747275652c22726570656174735f61667465725f6372617368223a747275657d2c22666f726572756e6e657273223a5b22366462613861313436366464386337343061306164626462222c22366462613861313436366464396337343061306164626462222c22366462613861313436366464616337343061306164626462225d7d7d	\\x7b2275736572223a22616461222c226974656d73223a5b2261222c2262222c2263225d7d
+1930367167000033	1930367167000000	1930367167000033	12346	running	1	f	6dba8a1466de1c740a0adbdb	lost-worker	single	single			\\x7b226665617475726573223a7b226761746573223a5b225b5b5c226c696d69745c222c5c226c696d6974206f6e20636f6e63757272656e6379206f662073696e676c65205b616c6c5d5c222c66616c73652c302c312c5c225c225d5d222c5b3233343537383639333139363631355d5d7d7d	\\x7b2276616c7565223a2261227d
+-7076832085740992	1930367169000000	-7076832085740992	1603552470033252987	ready	\N	f	6dba8a164f240c740a0adbdb	stopped	stopped	plain			\\x	\\x7b2276616c7565223a227072696f726974792031227d
+-79134426123668927	1930367169000000	-79134426123668927	1603552470033252989	ready	\N	f	6dba8a164f241c740a0adbdb	stopped	stopped	plain			\\x	\\x7b2276616c7565223a227072696f726974792039227d
+15	1930367169000000	15	1764553035187978751	held	\N	f	6dba8a164f241c41bd7ecc32	unique 1abbb5cbdfdb92c069ec469b5e82c623	default	keyed	retried		\\x7b2272616e6b223a313933303336373136393030303030332c226665617475726573223a7b22756e69717565223a7b226b6579223a223161626262356362646664623932633036396563343639623565383263363233222c2273696e6365223a313933303336373136393030303030302c226166746572223a22366462613861313634663234306334316264376563633332227d2c22666f726572756e6e657273223a5b22366462613861313634663234306334316264376563633332225d7d7d	\\x7b2276616c7565223a2272657472696564227d
+\.
+COPY duly_stored.keepers (due, held_until, key, kind) FROM stdin;
+1930367567000000	0	cron for tick	cron
+1930367170750000	0	deadline:0	deadline
+1930367187000000	0	batch of fused dc107a253b28460dbfc8cde843aa646e	batch of fused
+1930367267000000	0	tenants	tenant
+1930367217000000	0	limit on starts per 50s of rated [all]	limit
+1930367177000000	0	workflow:6dba8a1466ddec740a0adbdb	workflow flow 1
+1930367177000000	0	workflow:6dba8a1466ddfc740a0adbdb	workflow flow 1
+1930367237000000	0	breaker bank	breaker
+\.
+COPY duly_stored.messages (id, due, key, body) FROM stdin;
+52	1930367170750000	deadline:0	\\x366462613861313436366464646337343061306164626462
+54	1930367567000000	cron for tick	\\x7469636b
+72	1930367187000000	batch of fused dc107a253b28460dbfc8cde843aa646e	\\x
+74	1930367267000000	tenants	\\x6c6f6f6b2061636d65
+80	1930367217000000	limit on starts per 50s of rated [all]	\\x6c65667420313033303933333332393534373334207374617274
+84	1930367237000000	breaker bank	\\x
+92	1930367177000000	workflow:6dba8a1466ddec740a0adbdb	\\x
+94	1930367177000000	workflow:6dba8a1466ddfc740a0adbdb	\\x
+96	1930367169250000	~audit:head	\\x5b22222c313933303336373136393030303030302c2271756575652e726573756d6564222c2270726f636573733a686f73742d373431222c22222c22222c7b227175657565223a2273696e676c65227d5d
+97	1930367169000000	workflow:6dba8a1466ddfc740a0adbdb	\\x73746f70205b5b5d2c7b227374617465223a2263616e63656c6c6564222c226174223a313933303336373136393030303030302c226a6f62223a22366462613861313436366464666337343061306164626462227d5d
+98	1930367169250000	~audit:head	\\x5b22366462613861313436366464666337343061306164626462222c313933303336373136393030303030302c226a6f622e63616e63656c6c6564222c2270726f636573733a686f73742d373431222c22666c6f77222c2264656661756c74222c6e756c6c5d
+99	1930367169250000	~audit:head	\\x5b22366462613861313634663234306337343061306164626462222c313933303336373136393030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2273746f70706564222c6e756c6c5d
+100	1930367169250000	~audit:head	\\x5b22366462613861313634663234316337343061306164626462222c313933303336373136393030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2273746f70706564222c6e756c6c5d
+101	1930367169250000	~audit:head	\\x5b22366462613861313634663234306334316264376563633332222c313933303336373136393030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226b65796564222c2264656661756c74222c6e756c6c5d
+102	1930367170000000	unique 1abbb5cbdfdb92c069ec469b5e82c623	\\x
+103	1930367169250000	~audit:head	\\x5b22366462613861313634663234316334316264376563633332222c313933303336373136393030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226b65796564222c2264656661756c74222c6e756c6c5d
+104	1930367169250000	~audit:head	\\x5b22366462613861313634663234306334316264376563633332222c313933303336373136393030303030302c226a6f622e6d6572676564222c2270726f636573733a686f73742d373431222c226b65796564222c2264656661756c74222c7b22696e746f223a22366462613861313634663234316334316264376563633332227d5d
+105	1930453569000000	forerunners:1	\\x36646261386131363466323431633431626437656363333220366462613861313634663234306334316264376563633332
+106	1930367169250000	~audit:head	\\x5b22366462613861313634663234316334316264376563633332222c313933303336373136393030303030302c226a6f622e63616e63656c6c6564222c2270726f636573733a686f73742d373431222c226b65796564222c2264656661756c74222c6e756c6c5d
+107	1930367169000000	unique 1abbb5cbdfdb92c069ec469b5e82c623	\\x
+108	1930367169250000	~audit:head	\\x5b22366462613861313634663234316334316264376563633332222c313933303336373136393030303030302c226a6f622e72657669766564222c2270726f636573733a686f73742d373431222c226b65796564222c2264656661756c74222c6e756c6c5d
+109	1930367169000000	signal:84f4aa95719d6187e707651f53e557cf	\\x5b2273656e74222c2273746f726564222c3630343830303030303030302c22366462613861313634663234346334316264376563633332222c66616c73655d
+\.
+COPY duly_stored.migrations (number, applied) FROM stdin;
+1	2027-01-04 19:54:30.530587+00
+2	2027-01-04 19:54:30.530587+00
+\.
+COPY duly_stored.prunable (due, state, place) FROM stdin;
+\.
+COPY duly_stored.receipts (era, sequence, seen, sender, refusals) FROM stdin;
+0	11	2027-01-04 19:54:31.03092+00	06508c3bec2264f88b745aca	\N
+0	57	2027-01-04 19:54:30.90923+00	33dbdcc222211c798d916eb8	\N
+0	1	2027-01-04 19:54:30.929589+00	000000000000000000000000	\N
+0	70	2027-01-04 19:54:30.96369+00	4dce5731f2424576c4142efe	\N
+\.
+COPY duly_stored.records (stamp, expires, count, key, value) FROM stdin;
+1603552470033252869	9007199254740991	0	unique:6956c74665cae6bb145db416581885b7	\\x366462613861313436366463336337343061306164626462
+1603552470033252871	1930367667000000	0	unique:0279c2208fc53dddf1541b028c084716	\\x366462613861313436366463346337343061306164626462
+1603552470033252879	9007199254740991	0	unique:ea2b6428b59bd59416640f0e212cb57e	\\x366462613861313436366463366337343061306164626462
+1603552470033252915	9007199254740991	0	tenant override vip	\\x7b226669656c6473223a7b2272617465223a6e756c6c7d7d
+1603552470033252917	9007199254740991	0	pause:stopped	\\x
+1603552470033252933	9007199254740991	0	schedule:tick	\\x7b2272756c65223a7b2274696d696e67223a7b226576657279223a3430303030303030307d2c227461736b223a227469636b222c2276657273696f6e223a312c22626f6479223a2265794a32595778315a534936496e52705932736966513d3d222c226d657461223a22626e567362413d3d227d2c226e657874223a313933303336373536373030303030302c22616c61726d223a313933303336373536373030303030307d
+1966492979187844187	1930370767000000	0	repertoire 96717db82cfbd8abde6cbcce76071d44	\\x7b2266696e64735f6d6f7265223a66616c73652c22717565756573223a5b2264656661756c74222c2273696e676c65222c2273746f70706564225d2c227461736b73223a7b2262726f6b656e223a312c22666c6f77223a312c226675736564223a312c2267756172646564223a312c226b65796564223a312c226f726465726564223a312c22706c61696e223a312c227261746564223a312c2273696e676c65223a312c227469636b223a312c22756e646f223a312c22756e69717565223a312c22757267656e74223a317d7d
+1966492979187844187	1930370767000000	0	repertoire of host-741-1efffa	\\x3936373137646238326366626438616264653663626363653736303731643434
+1966492979187844191	1930971967000000	0	signal:973c2bd6fe7d6e13a2fa8d7322743979:06dba8a1466de0c740a0adbdb	\\x226561726c7922
+1966492979187844191	9007199254740991	0	limit on concurrency of single [all]	\\x95cf0000d5591bae0b470101a673696e676c6581cf0000038e48fea252cd8000
+1966492979187844191	9007199254740991	0	limit on order of ordered [all]	\\x95cf0000a99716bef4850101a76f72646572656481cf000002d395b661f1cd0200
+1966492979187844193	9007199254740991	0	batch of fused dc107a253b28460dbfc8cde843aa646e	\\x5b322c313933303336373138373030303030302c305d
+1966492979187844199	9007199254740991	0	limit on starts per 50s of rated [all]	\\x95cf00005dc3497d4e6e0101a5726174656481cf000001900e065ae8cd4000
+1966492979187844251	9007199254740991	0	workflow:6dba8a1466ddec740a0adbdb	\\x7b2273746172746564223a313933303336373136373030303030302c22746f6b656e223a22303161306365306264353935222c227374657073223a322c2272656163686564223a322c226c6174657374223a313933303336373136373030303030307d
+1966492979187844209	9007199254740991	0	dead job 676ca4d48f01d3fc 1ff9c172d96a17 6dba8a1466dc2c740a0adbdb	\\x
+1966492979187844209	9007199254740991	1	dead group 676ca4d48f01d3fc	\\x
+1966492979187844255	9007199254740991	0	workflow:6dba8a1466ddfc740a0adbdb	\\x7b2273746172746564223a313933303336373136373030303030302c22746f6b656e223a22386333616639313236643662222c227374657073223a322c2272656163686564223a322c226c6174657374223a313933303336373136373030303030307d
+1966492979187844215	9007199254740991	0	tenant account acme	\\x95c00081ab5b2264656661756c74225d9300ce000aff50a09192cf0006dba8a1466dc001cf0006dba8a73c4ec0
+1966492979187844215	9007199254740991	0	tenants	\\x9281ab5b2264656661756c74225d9b0101c0000100810001cf0006dba8a1466dc0cb0000000000000000000003
+1764553035187978747	1930453200000000	0	history:day:1930366800	\\x7b2264656661756c74223a5b362c322c312c392c302c305d7d
+1966492979187844275	9007199254740991	0	breaker bank	\\x7b2273657269616c223a313933303336373136373030303030312c22706f736974696f6e223a226f70656e222c2273696e6365223a313933303336373136373030303030302c227465726d73223a5b312c33303030303030302c37303030303030302c312c66616c73655d2c226661696c75726573223a5b5d2c22616c61726d223a313933303336373233373030303030302c22706173736564223a302c2270726f626573223a7b7d2c226c6173745f7469636b6574223a307d
+1764553035187978747	1930370760000000	0	history:hour:1930367160	\\x7b2264656661756c74223a5b362c322c312c392c302c305d7d
+1764553035187978747	1933823169000000	0	history:totals	\\x7b2264656661756c745c74706c61696e223a5b313933303336373136392c5b7b22646f6e65223a347d2c5b302c5b342c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b342c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c7462726f6b656e223a5b313933303336373136392c5b7b2264656164223a317d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c74756e69717565223a5b313933303336373136392c5b7b22646f6e65223a317d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c746f726465726564223a5b313933303336373136392c5b7b227265747279223a317d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c747261746564223a5b313933303336373136392c5b7b22646f6e65223a317d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c7467756172646564223a5b313933303336373136392c5b7b227265747279223a317d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b312c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c74666c6f77223a5b313933303336373136392c5b7b2263616e63656c223a317d2c5b302c5b302c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b302c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d2c2264656661756c745c746b65796564223a5b313933303336373136392c5b7b2263616e63656c223a317d2c5b302c5b302c302c302c302c302c302c302c302c302c302c302c302c305d5d2c5b302c5b302c302c302c302c302c302c302c302c302c302c302c302c305d5d5d5d7d
+1966492979187844245	9007199254740991	0	step:6dba8a1466ddec740a0adbdb:00000000	\\x7b226b696e64223a2272756e222c22626567616e223a313933303336373136373030303030302c226e616d65223a22706c61696e222c226d61726b223a223836383261343163393334376162326230333230323364653532623234643635222c226a6f62223a22366462613861313436366465376337343061306164626462222c22756e646f223a7b227461736b223a22756e646f222c2276657273696f6e223a312c22626f6479223a7b2276616c7565223a227761697473227d2c227175657565223a2264656661756c74222c226c6162656c223a227761697473227d7d
+1603552470033252981	9007199254740991	0	step:6dba8a1466ddfc740a0adbdb:stop	\\x
+1966492979187844247	9007199254740991	0	step:6dba8a1466ddfc740a0adbdb:00000000	\\x7b226b696e64223a2272756e222c22626567616e223a313933303336373136373030303030302c226e616d65223a22706c61696e222c226d61726b223a223639646630333964316230343230323266613537616363633965633365363866222c226a6f62223a22366462613861313436366465386337343061306164626462222c22756e646f223a7b227461736b223a22756e646f222c2276657273696f6e223a312c22626f6479223a7b2276616c7565223a22756e646f6573227d2c227175657565223a2264656661756c74222c226c6162656c223a22756e646f6573227d7d
+1966492979187844251	9007199254740991	0	step:6dba8a1466ddec740a0adbdb:00000000:0	\\x7b227374617465223a22646f6e65222c226174223a313933303336373136373030303030302c226a6f62223a22366462613861313436366465376337343061306164626462222c22726573756c74223a2253544550204f46205741495453227d
+1966492979187844251	9007199254740991	0	step:6dba8a1466ddec740a0adbdb:00000001	\\x7b226b696e64223a22736c656570222c22626567616e223a313933303336373136373030303030302c22647565223a313933303336373137373030303030307d
+1966492979187844255	9007199254740991	0	step:6dba8a1466ddfc740a0adbdb:00000000:0	\\x7b227374617465223a22646f6e65222c226174223a313933303336373136373030303030302c226a6f62223a22366462613861313436366465386337343061306164626462222c22726573756c74223a2253544550204f4620554e444f4553227d
+1966492979187844255	9007199254740991	0	step:6dba8a1466ddfc740a0adbdb:00000001	\\x7b226b696e64223a22736c656570222c22626567616e223a313933303336373136373030303030302c22647565223a313933303336373137373030303030307d
+1966492979187844265	9007199254740991	0	~audit:block:ffffffffffffe	\\x303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030303030300a31206538616335643365205b22366462613861313436366463306337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a32206266363931353237205b22366462613861313436366463316337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a33203237653638386634205b22366462613861313436366463326337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2262726f6b656e222c2264656661756c74222c6e756c6c5d0a34206437376634323636205b22366462613861313436366463336337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22756e69717565222c2264656661756c74222c6e756c6c5d0a35203330626234343966205b22366462613861313436366463346337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22756e69717565222c2264656661756c74222c6e756c6c5d0a36203534383732393137205b22366462613861313436366463356337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22756e69717565222c2264656661756c74222c6e756c6c5d0a37206638633339663866205b22366462613861313436366463366337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22756e69717565222c2264656661756c74222c6e756c6c5d0a38203634616662623533205b22366462613861313436366463356337343061306164626462222c313933303336373136373030303030302c226a6f622e6d6572676564222c2270726f636573733a686f73742d373431222c22756e69717565222c2264656661756c74222c7b22696e746f223a22366462613861313436366463366337343061306164626462227d5d0a39203131316636393862205b22366462613861313436366463386337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3130206632313835656634205b22366462613861313436366463396337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3131203735313161323932205b22366462613861313436366463616337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3132203862363966643532205b22366462613861313436366463626337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3133203638366563613264205b22366462613861313436366463636337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3134206163653834343933205b22366462613861313436366463646337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3135203466656637336563205b22366462613861313436366463656337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c6e756c6c5d0a3136203262626664663632205b22366462613861313436366463666337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c227261746564222c2264656661756c74222c6e756c6c5d0a3137206531323432326536205b22366462613861313436366464306337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2267756172646564222c2264656661756c74222c6e756c6c5d0a3138203538616431336465205b22366462613861313436366464316337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3139203166363332326634205b22366462613861313436366464326337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c227261746564222c2264656661756c74222c6e756c6c5d0a3230203166356337643236205b22366462613861313436366464336337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2267756172646564222c2264656661756c74222c6e756c6c5d0a3231203862306337646532205b22366462613861313436366464346337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3232203633343864636661205b22366462613861313436366464356337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c227261746564222c2264656661756c74222c6e756c6c5d0a3233206336613539623237205b22366462613861313436366464366337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2267756172646564222c2264656661756c74222c6e756c6c5d0a3234203733343361356339205b22366462613861313436366464376337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3235203832616330386330205b22222c313933303336373136373030303030302c2274656e616e742e6f76657272696464656e222c2270726f636573733a686f73742d373431222c22222c22222c7b2274656e616e74223a22766970222c2274696572223a6e756c6c2c227465726d73223a7b2272617465223a6e756c6c7d7d5d0a3236206539376539653033205b22222c313933303336373136373030303030302c2271756575652e706175736564222c2270726f636573733a686f73742d373431222c22222c22222c7b227175657565223a2273746f70706564227d5d0a3237203830353131353135205b22366462613861313436366464386337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c6e756c6c5d0a3238206437393435643063205b22366462613861313436366464396337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c6e756c6c5d0a3239203533353163613464205b22366462613861313436366464616337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c6e756c6c5d0a3330206162316531323636205b22366462613861313436366464626337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c6e756c6c5d0a3331206663646235613766205b22366462613861313436366464636337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c6e756c6c5d0a3332203835643836333764205b22366462613861313436366464646337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22757267656e74222c2273746f70706564222c6e756c6c5d0a3333203364393837373638205b22222c313933303336373136373030303030302c227363686564756c652e6164646564222c2270726f636573733a686f73742d373431222c22222c22222c7b227363686564756c65223a227469636b222c227461736b223a227469636b227d5d0a3334203339383232343666205b22366462613861313436366464656337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22666c6f77222c2264656661756c74222c6e756c6c5d0a3335203134663436366232205b22366462613861313436366464666337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22666c6f77222c2264656661756c74222c6e756c6c5d0a3336203961303162316232205b22222c313933303336373136373030303030302c2271756575652e706175736564222c2270726f636573733a686f73742d373431222c22222c22222c7b227175657565223a2273696e676c65227d5d0a3337203061363636306631205b22366462613861313436366465316337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2273696e676c65222c2273696e676c65222c6e756c6c5d0a3338206632323962386461205b22366462613861313436366465326337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2273696e676c65222c2273696e676c65222c6e756c6c5d0a3339206135656366306333205b22366462613861313436366465336337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c2273696e676c65222c2273696e676c65222c6e756c6c5d0a3430206233623031346233205b22366462613861313436366465346337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c6e756c6c5d0a3431206661336166636337205b22366462613861313436366464386337343061306164626462222c313933303336373136373030303030302c226a6f622e6d6572676564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c7b22696e746f223a22366462613861313436366465346337343061306164626462227d5d0a3432203534656130656562205b22366462613861313436366464396337343061306164626462222c313933303336373136373030303030302c226a6f622e6d6572676564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c7b22696e746f223a22366462613861313436366465346337343061306164626462227d5d0a3433206366666439306238205b22366462613861313436366464616337343061306164626462222c313933303336373136373030303030302c226a6f622e6d6572676564222c2270726f636573733a686f73742d373431222c226675736564222c2273746f70706564222c7b22696e746f223a22366462613861313436366465346337343061306164626462227d5d0a3434203139386437663431205b22366462613861313436366463306337343061306164626462222c313933303336373136373030303030302c226a6f622e646f6e65222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3435203161656131633434205b22366462613861313436366463326337343061306164626462222c313933303336373136373030303030302c226a6f622e64656164222c2270726f636573733a686f73742d373431222c2262726f6b656e222c2264656661756c74222c7b22617474656d7074223a312c22726561736f6e223a224641494c4544222c226572726f72223a22436f6e6e656374696f6e4572726f72227d5d0a3436203731306263383039205b22366462613861313436366464316337343061306164626462222c313933303336373136373030303030302c226a6f622e646f6e65222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3437203935373763623735205b22366462613861313436366463346337343061306164626462222c313933303336373136373030303030302c226a6f622e646f6e65222c2270726f636573733a686f73742d373431222c22756e69717565222c2264656661756c74222c6e756c6c5d0a3438203163663963306536205b22366462613861313436366463386337343061306164626462222c313933303336373136373030303030302c226a6f622e7265747279696e67222c2270726f636573733a686f73742d373431222c226f726465726564222c2264656661756c74222c7b22617474656d7074223a312c22726561736f6e223a224641494c4544222c226572726f72223a22436f6e6e656374696f6e4572726f72227d5d0a3439206564336533623862205b22366462613861313436366463666337343061306164626462222c313933303336373136373030303030302c226a6f622e646f6e65222c2270726f636573733a686f73742d373431222c227261746564222c2264656661756c74222c6e756c6c5d0a3530203632643166353235205b22366462613861313436366464306337343061306164626462222c313933303336373136373030303030302c226a6f622e7265747279696e67222c2270726f636573733a686f73742d373431222c2267756172646564222c2264656661756c74222c7b22617474656d7074223a312c22726561736f6e223a224641494c4544222c226572726f72223a22436f6e6e656374696f6e4572726f72227d5d0a3531203137376663383431205b22366462613861313436366465376337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3532206238656437633434205b22366462613861313436366465386337343061306164626462222c313933303336373136373030303030302c226a6f622e656e717565756564222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3533203764663264303662205b22366462613861313436366465376337343061306164626462222c313933303336373136373030303030302c226a6f622e646f6e65222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d0a3534203964303762386663205b22366462613861313436366465386337343061306164626462222c313933303336373136373030303030302c226a6f622e646f6e65222c2270726f636573733a686f73742d373431222c22706c61696e222c2264656661756c74222c6e756c6c5d
+1966492979187844265	9007199254740991	0	~audit:jobs:6dba8a14:ffffffffffffe	\\x
+1966492979187844265	9007199254740991	0	~audit:head	\\x7b226c617374223a35342c2268617368223a2262626466656565663037373435303461663032333363386262386334393437343961356265343738353036353965646561623330313238376239396233333136222c226669727374223a312c227072756e655f6174223a313933303336373232373235303030307d
+\.
+COPY duly_stored.tallies (jobs, state, queue, task) FROM stdin;
+1	scheduled	default	plain
+1	ready	default	broken
+1	scheduled	default	unique
+1	ready	default	unique
+1	scheduled	default	unique
+1	held	default	unique
+-1	scheduled	default	unique
+-1	held	default	unique
+1	done	default	unique
+1	scheduled	default	unique
+1	held	default	ordered
+1	held	default	ordered
+1	held	default	ordered
+1	held	default	ordered
+1	held	default	ordered
+1	held	default	ordered
+1	held	default	ordered
+1	held	default	rated
+1	ready	default	guarded
+1	held	default	plain
+1	held	default	rated
+1	ready	default	guarded
+1	held	default	plain
+1	held	default	rated
+1	ready	default	guarded
+1	held	default	plain
+1	held	stopped	fused
+1	held	stopped	fused
+1	held	stopped	fused
+1	held	stopped	fused
+1	held	stopped	fused
+1	ready	stopped	urgent
+1	ready	default	flow
+1	ready	default	flow
+1	held	single	single
+1	held	single	single
+1	held	single	single
+-1	ready	default	plain
+1	running	default	plain
+-1	held	single	single
+-1	held	default	ordered
+1	ready	single	single
+1	ready	default	ordered
+-3	held	stopped	fused
+3	done	stopped	fused
+1	ready	stopped	fused
+-1	running	default	plain
+1	done	default	plain
+-1	ready	default	broken
+1	running	default	broken
+-1	held	default	rated
+1	ready	default	rated
+-1	held	default	plain
+1	ready	default	plain
+-1	running	default	broken
+1	dead	default	broken
+-1	ready	default	plain
+1	running	default	plain
+-1	running	default	plain
+1	done	default	plain
+-1	ready	default	unique
+1	running	default	unique
+-1	running	default	unique
+1	done	default	unique
+-1	ready	default	ordered
+1	running	default	ordered
+-1	running	default	ordered
+1	scheduled	default	ordered
+-1	ready	default	rated
+1	running	default	rated
+-1	running	default	rated
+1	done	default	rated
+-1	ready	default	guarded
+1	running	default	guarded
+-1	running	default	guarded
+1	scheduled	default	guarded
+-1	ready	default	guarded
+1	running	default	guarded
+-1	running	default	guarded
+1	held	default	guarded
+-1	ready	default	guarded
+1	running	default	guarded
+-1	running	default	guarded
+1	held	default	guarded
+-1	ready	default	flow
+1	running	default	flow
+-1	running	default	flow
+1	held	default	flow
+-1	ready	default	flow
+1	running	default	flow
+-1	running	default	flow
+1	held	default	flow
+1	ready	default	plain
+-1	ready	default	plain
+1	running	default	plain
+1	ready	default	plain
+-1	running	default	plain
+1	done	default	plain
+-1	ready	default	plain
+1	running	default	plain
+-1	running	default	plain
+1	done	default	plain
+-1	scheduled	default	guarded
+1	ready	default	guarded
+-1	ready	default	guarded
+1	running	default	guarded
+-1	running	default	guarded
+1	held	default	guarded
+-1	ready	single	single
+1	running	single	single
+-1	held	default	flow
+1	cancelled	default	flow
+1	ready	stopped	plain
+1	ready	stopped	plain
+1	scheduled	default	keyed
+1	held	default	keyed
+-1	scheduled	default	keyed
+-1	held	default	keyed
+1	done	default	keyed
+1	scheduled	default	keyed
+-1	scheduled	default	keyed
+1	cancelled	default	keyed
+-1	cancelled	default	keyed
+1	held	default	keyed
+\.
+SELECT pg_catalog.setval('duly_stored.arrivals', 15, true);
+SELECT pg_catalog.setval('duly_stored.messages_id_seq', 109, true);
+SELECT pg_catalog.setval('duly_stored.next_tidy', 1799092471157270, true);
+ALTER TABLE ONLY duly_stored.counts
+    ADD CONSTRAINT counts_pkey PRIMARY KEY (queue, task_digest, state);
+ALTER TABLE ONLY duly_stored.finished
+    ADD CONSTRAINT finished_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY duly_stored.jobs
+    ADD CONSTRAINT jobs_pkey PRIMARY KEY (id) WITH (fillfactor='48');
+ALTER TABLE ONLY duly_stored.keepers
+    ADD CONSTRAINT keepers_pkey PRIMARY KEY (key);
+ALTER TABLE ONLY duly_stored.messages
+    ADD CONSTRAINT messages_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY duly_stored.migrations
+    ADD CONSTRAINT migrations_pkey PRIMARY KEY (number);
+ALTER TABLE ONLY duly_stored.prunable
+    ADD CONSTRAINT prunable_pkey PRIMARY KEY (place, state);
+ALTER TABLE ONLY duly_stored.receipts
+    ADD CONSTRAINT receipts_pkey PRIMARY KEY (sender, era);
+ALTER TABLE ONLY duly_stored.records
+    ADD CONSTRAINT records_pkey PRIMARY KEY (key);
+CREATE INDEX bells_by_kind ON duly_stored.bells USING btree (kind);
+CREATE INDEX counts_of_none ON duly_stored.counts USING btree (state) WHERE (jobs = 0);
+CREATE INDEX finished_by_label ON duly_stored.finished USING btree (label, id COLLATE "POSIX") WHERE (label <> ''::text);
+CREATE INDEX finished_by_lane ON duly_stored.finished USING btree (state, place, pos, id COLLATE "POSIX") WITH (deduplicate_items=off);
+CREATE INDEX finished_by_tenant ON duly_stored.finished USING btree (tenant, id COLLATE "POSIX") WHERE (tenant <> ''::text);
+CREATE INDEX jobs_by_label ON duly_stored.jobs USING btree (label, id COLLATE "POSIX") WHERE (label <> ''::text);
+CREATE INDEX jobs_by_lane ON duly_stored.jobs USING btree (state, place, pos, id COLLATE "POSIX") WITH (deduplicate_items=off);
+CREATE INDEX jobs_by_tenant ON duly_stored.jobs USING btree (tenant, id COLLATE "POSIX") WHERE (tenant <> ''::text);
+CREATE INDEX keepers_by_due ON duly_stored.keepers USING btree (kind, due);
+CREATE INDEX messages_by_keeper ON duly_stored.messages USING btree (key, due, ((id + 0)));
+CREATE INDEX prunable_by_due ON duly_stored.prunable USING btree (due);
+CREATE INDEX records_by_expiry ON duly_stored.records USING btree (expires) WHERE (expires < '9007199254740991'::bigint);
