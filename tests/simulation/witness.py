@@ -57,6 +57,11 @@ class Job:
         return self.removed or self.state in FINISHED
 
     @property
+    def awaits_its_run(self):
+        """A step that was retried joins an ordered line only when its workflow lets it go on."""
+        return self.state == "held" and self.place.startswith("retried step of ")
+
+    @property
     def limits(self):
         """The most jobs that may run at once, for each limit that this one is under."""
         limits = {("shared", ""): SHARED} if self.task in ("mixed", "fragile", "hurried", "undo") else {}
@@ -162,7 +167,7 @@ class Witness:
         fell_due = (job.state, job.place, seen.state) == ("scheduled", "", "ready")
         current = job.notes == seen.notes and (fell_due or (job.state, job.place) == (seen.state, seen.place))
         require(current and not job.removed, "no stale write", f"{process.name} wrote to {job}, seen as {seen.state}")
-        was_over, was_running = job.is_over, job.state == "running"
+        was_over, was_running, awaited_its_run = job.is_over, job.state == "running", job.awaits_its_run
         if type(write) is Remove:
             job.removed = True
         else:
@@ -178,7 +183,7 @@ class Witness:
         if was_running and (job.removed or job.state != "running") and process is not job.holder:
             for run in self._under_way:
                 run.abandoned |= run.job is job
-        if was_over and not job.is_over:
+        if (was_over and not job.is_over) or (awaited_its_run and not job.awaits_its_run):
             job.arrival = next(self._arrivals)
         job.endings += job.is_over and not was_over
 
@@ -202,6 +207,7 @@ class Witness:
 
     def _check_order(self, job):
         line = [each for each in self.jobs.values() if each.task == "ordered" and not each.is_over]
+        line = [each for each in line if not each.awaits_its_run]
         head = min((each for each in line if each.arguments["account"] == job.arguments["account"]), key=_arrival)
         require(head is job, "order", f"{job} ran before {head}")
 
