@@ -24,17 +24,29 @@ from duly.worker.thread_clocks import ThreadClock
 
 _LONG_PAUSE: Final = 0.025
 _SHORT_PAUSE: Final = 0.001
+_REST: Final = 20  # times the cost of a sample, so that it stays small with any number of jobs
 _WINDOW: Final = 0.05
 _LINGER: Final = 1.0
 _BLOCKED_AFTER: Final = 0.1
 _FULL: Final = 0.85  # of the cores
+_PARALLEL: Final = 1.5  # cores; the jobs compute outside the GIL
+_COMPUTING: Final = 0.0005  # seconds of CPU between two samples
+_NOISE: Final = 5  # by this factor, the CPU time of two threads that wait for the GIL may differ
 _GIL_CAPACITY: Final = 2  # one would leave the GIL unused while the next job is claimed
 
 
 class _Window:
     def __init__(self) -> None:
         self.used: dict[Run, float] = defaultdict(float)
-        self.elapsed = self.cpu = self.late = self.lag = 0.0
+        self.elapsed = self.cpu = self.late = self.lag = self.queued = 0.0
+
+
+class _Account:
+    """The CPU time of one run, and that of the whole process when the run was first seen."""
+
+    def __init__(self, process_at_start: float) -> None:
+        self.process_at_start = process_at_start
+        self.own = 0.0
 
 
 class ContentionMonitor:
@@ -63,19 +75,20 @@ class ContentionMonitor:
         self._thread: threading.Thread | None = None
         self._clock: ThreadClock | None = None
         self._closed = False
-        self._due = inf
+        self._pause, self._due = _LONG_PAUSE, inf
         self._sampled = self._cpu = self._task_since = 0.0
         self._task: object = None
-        self._seen: Collection[Run] = ()
+        self._seen: set[Run] = set()
         self._window = _Window()
-        self._cores_are_full = self._is_contended = False
+        self._accounts: dict[Run, _Account] = {}
+        self._is_contended = False
 
     def wake(self) -> None:
         """Start sampling, if the monitor is idle. Call this before jobs start."""
         if self._due == inf:
             with self._lock:
                 self._sampled, self._cpu = monotonic(), process_time()
-                self._due = self._sampled + _LONG_PAUSE
+                self._pause, self._due = _LONG_PAUSE, self._sampled + _LONG_PAUSE
             self._thread = self._thread or start_thread("contention", self._run)
             self._bell.ring()
 
@@ -95,7 +108,7 @@ class ContentionMonitor:
     def _run(self) -> None:
         self._clock, busy_at = ThreadClock(), monotonic()
         while not self._closed:
-            if self._bell.wait(None if self._due == inf else self._due - monotonic()):
+            if self._bell.wait(None if self._due == inf else self._pause):
                 continue
             with self._lock:
                 self._sample()
@@ -115,33 +128,46 @@ class ContentionMonitor:
         waiter = self._clock.advance() if self._clock else 0.0
 
         def waited(own: float) -> float:
-            """Return how long a job that used `own` seconds of CPU has waited for others, at the GIL or for a core."""
+            """Return how long a job that used `own` seconds of CPU has waited for others to free the GIL."""
             # A thread that waits for the GIL wakes every few milliseconds, like the monitor's. A blocked one does not.
-            awake = min(1.0, 2 * own / waiter) if waiter else float(own > 0)
+            awake = min(1.0, _NOISE * own / waiter) if waiter else float(own > 0)
             seconds = late * awake * (1 - own / max(total, own, elapsed / 10))
-            if self._cores_are_full and own < total / self._cores / 2:
-                seconds = max(seconds, own * (len(used) / self._cores - 1))
             return max(0.0, min(seconds, elapsed - own))
 
-        used: dict[Run, float] = defaultdict(float)
-        for thread in list(self._holder.threads):
-            if (run := thread.run) and not run.ended and (own := thread.clock.advance()):
-                used[run] += own
-        instant = self._holder.core.link.clock()
-        for run, own in used.items():
-            run.excused += min(waited(own), max(0, instant - run.started) / SECOND) if run.started else 0.0
+        used = self._sample_threads(cpu, waited)
         lag = max(self.lag.since(self._sampled, now), late) if self._on_loop else 0.0
         self._sample_loop(now, lag, total, used, waited)
 
         # The time before a run was first seen may be that of the jobs before it on its thread.
         lasting = {run: own for run, own in used.items() if run in self._seen}
+        self._seen |= used.keys()
         usage = self._add_to_window(elapsed, total, late, lag, lasting)
         self._on_sample(elapsed, used, usage)
         is_close = used and (self._is_contended or (lasting and max(late, lag) > sys.getswitchinterval() / 2))
-        pause = max(_SHORT_PAUSE if is_close else _LONG_PAUSE, 10 * (thread_time() - began))
+        self._pause = max(_SHORT_PAUSE if is_close else _LONG_PAUSE, _REST * (thread_time() - began) - late)
         if self._clock:
             self._clock.advance()
-        self._seen, self._sampled, self._cpu, self._due = used, now, cpu, monotonic() + pause
+        self._sampled, self._cpu, self._due = now, cpu, now + self._pause  # a wait for the GIL in here is late too
+
+    def _sample_threads(self, cpu: float, waited: Callable[[float], float]) -> dict[Run, float]:
+        """Excuse the runs whose threads were active, and return the CPU time of each."""
+        used: dict[Run, float] = defaultdict(float)
+        queued: dict[Run, float] = {}
+        for thread in list(self._holder.threads):
+            if (run := thread.run) and run.started and not run.ended and (own := thread.clock.advance()):
+                used[run] += own
+                if own > _COMPUTING:
+                    queued[run] = max(queued.get(run, 0.0), thread.clock.advance_queued())
+        instant = self._holder.core.link.clock()
+        for run, own in used.items():
+            account = self._accounts.get(run) or self._accounts.setdefault(run, _Account(self._cpu))
+            account.own += own
+            # Of its wait for a core, the neighbours are to blame for their share of the process's CPU time.
+            for_core = queued.get(run, 0.0) * (1 - account.own / max(cpu - account.process_at_start, account.own))
+            self._window.queued += for_core if account.own > own else 0.0
+            most = (instant - run.started) / SECOND - account.own - run.excused
+            run.excused += max(0.0, min(waited(own) + for_core, most))
+        return used
 
     def _sample_loop(
         self, now: float, lag: float, total: float, used: dict[Run, float], waited: Callable[[float], float]
@@ -180,8 +206,11 @@ class ContentionMonitor:
         if window.elapsed < _WINDOW:
             return None
         self._window = _Window()
-        self._cores_are_full = window.cpu > _FULL * self._cores * window.elapsed
+        self._accounts = {run: account for run, account in self._accounts.items() if not run.ended}
+        self._seen = {run for run in self._seen if not run.ended}
         self._is_contended = max(window.late, window.lag) > window.elapsed / 3
-        if self._cores_are_full:
-            return Usage(window.used, window.cpu, max(self._cores, _GIL_CAPACITY))
-        return Usage(window.used, window.cpu, _GIL_CAPACITY if self._is_contended else None)
+        cores = window.cpu / window.elapsed
+        if self._is_contended and cores < _PARALLEL:
+            return Usage(window.used, window.cpu, _GIL_CAPACITY)
+        lacks_cores = self._is_contended or window.queued > window.elapsed or cores > _FULL * self._cores
+        return Usage(window.used, window.cpu, max(self._cores, _GIL_CAPACITY) if lacks_cores else None)

@@ -1,5 +1,7 @@
-"""Reads the CPU time of one thread from another."""
+"""Reads one thread's CPU time, and the time that it has waited for a core, from another thread."""
 
+import ctypes
+import os
 import sys
 import threading
 import time
@@ -10,6 +12,7 @@ from duly.store.green import is_patched
 
 _THREAD_BASIC_INFO: Final = 3
 _INFO_WORDS: Final = 10
+_system: Final = ctypes.PyDLL(None)  # its calls keep the GIL
 
 
 class ThreadClock:
@@ -20,7 +23,9 @@ class ThreadClock:
 
     def __init__(self) -> None:
         self._read = _reader()
-        self._last = 0.0
+        self._last = self._queued = 0.0
+        is_listed = sys.platform == "linux" and not is_patched()
+        self._schedstat = b"/proc/self/task/%d/schedstat" % threading.get_native_id() if is_listed else b""
         self.advance()
 
     def advance(self) -> float:
@@ -31,6 +36,17 @@ class ThreadClock:
         except OSError:  # the thread has ended
             return 0.0
         return self._last - before
+
+    def advance_queued(self) -> float:
+        """Return the seconds that the thread has waited for a core since the last call. Only Linux tells."""
+        if not self._schedstat or (file := _system.open(self._schedstat, os.O_RDONLY | os.O_CLOEXEC)) < 0:
+            return 0.0
+        text = ctypes.create_string_buffer(80)
+        _system.read(file, text, ctypes.c_size_t(len(text) - 1))
+        _system.close(file)
+        before, fields = self._queued, text.value.split()
+        self._queued = int(fields[1]) / 1e9 if len(fields) > 1 else before
+        return self._queued - before
 
 
 def _reader() -> Callable[[], float]:
@@ -46,14 +62,11 @@ def _reader() -> Callable[[], float]:
 
 def _mach_reader() -> Callable[[], float]:
     """macOS has no `pthread_getcpuclockid`. Its `thread_basic_info` begins with the user and the system time."""
-    import ctypes
-
-    system = ctypes.PyDLL(None)
-    port = system.pthread_mach_thread_np(ctypes.c_void_p(threading.get_ident()))
+    port = _system.pthread_mach_thread_np(ctypes.c_void_p(threading.get_ident()))
 
     def read() -> float:
         info, words = (ctypes.c_int * _INFO_WORDS)(), ctypes.c_uint(_INFO_WORDS)
-        system.thread_info(port, _THREAD_BASIC_INFO, info, ctypes.byref(words))
+        _system.thread_info(port, _THREAD_BASIC_INFO, info, ctypes.byref(words))
         return float(info[0] + info[2] + (info[1] + info[3]) / 1e6)
 
     return read
