@@ -1,5 +1,7 @@
 """A job is never failed for what its neighbours do, and a process starts no more jobs than it can serve."""
 
+import sys
+
 import pytest
 
 from support.jobs import counts, reasons, wait_for_state
@@ -52,6 +54,26 @@ def test_jobs_that_wait_and_then_all_compute_are_charged_only_their_own_time(pro
     """
     )
     shop.app.enqueue_many([shop.render.bind()] * 22 + [shop.render_on_a_thread.bind()] * 2)
+    assert project.work(burst=True).wait(60) == 0
+    assert counts(shop.app) == {"done": 24}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells how long a thread has waited for a core")
+def test_jobs_that_compute_outside_the_gil_are_not_charged_for_sharing_a_core(project):
+    shop = project.module("""
+        import hashlib
+
+        together = threading.Barrier(24)
+
+        @app.task(timeout=1, retry=0)
+        def digest():
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            together.wait()
+            end = time.thread_time() + 0.06
+            while time.thread_time() < end:
+                hashlib.pbkdf2_hmac("sha256", b"", b"", 20_000)
+    """)
+    shop.app.enqueue_many([shop.digest.bind()] * 24)
     assert project.work(burst=True).wait(60) == 0
     assert counts(shop.app) == {"done": 24}
 

@@ -65,6 +65,11 @@ class Holder:
         self.lapsed_at = 0
         """Nor may one that was claimed by this instant, when a renewal came late: another worker may have it now."""
 
+    @property
+    def is_only_waiting(self) -> bool:
+        """Whether every run that is not overdue waits for another job's result."""
+        return all(run.overdue or run in self.slotless for run in self.runs.values())
+
     def may_start(self, run: Run, now: int) -> bool:
         return not self.is_stopping and self.surely_holds(run, now)
 
