@@ -212,6 +212,8 @@ class Worker:
             if not self._step():
                 if all(run.overdue for run in holder.runs.values()) and not self._isolation.is_busy:
                     return
+                if self._deadline == _FOREVER and holder.overdue and holder.is_only_waiting:
+                    self.stop()  # they may be waiting for a stuck job, whose retry waits for this process to end
                 self._wait(deadline())
 
     def _abandon(self) -> None:
