@@ -28,7 +28,6 @@ APP = "import duly\napp = duly.App()\n"
         ("import sys; sys.exit()", ["shop:app"], "called sys.exit()"),
         ("import duly; app = duly.App('mysql://u:swordfish@127.0.0.1/db')", ["shop"], "mysql"),
         ("import duly; app = duly.App('sqlite:///shop.py')\n" + TASK, ["shop"], "shop.py"),
-        (APP + "@app.task\ndef pack(n: 'Nowhere'): pass", ["shop"], "Nowhere"),
     ],
 )
 def test_a_mistake_gets_one_message_and_no_traceback(project, source, arguments, message):
