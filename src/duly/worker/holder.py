@@ -206,6 +206,8 @@ class Holder:
         runs = [self.runs[id] for id in ids if id in self.runs]
         found = {row.id: row for row in (yield from read(JobsById([run.id for run in runs])))} if runs else {}
         for run in runs:
+            if not run.started and (row := found.get(run.id)) and row.stamp == run.row.stamp:
+                continue  # adopting it would drop what `hooks.screen` has noted
             if not run.cause and self.adopt(run, found.get(run.id)) and run.started and not run.notes.begun:
                 self.desk.start(self._annotate(run))
 
