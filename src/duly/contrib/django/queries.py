@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Final
 
@@ -34,6 +34,7 @@ class JobQueries:
     def __init__(self, run: "Run") -> None:
         self._run: Run | None = run
         self._watchers: set[_Watcher] = set()
+        self._cleaning_up: set[_Watcher] = set()
         self._lock = threading.Lock()
         _current.set(self)
 
@@ -42,6 +43,24 @@ class JobQueries:
         self._watchers.add(watcher)
         if is_first and (run := self._run) and not run.cancelled:
             run.on_cancel(lambda: start_thread("queries", lambda: self._stop(run)))
+
+    def before_query(self, watcher: "_Watcher") -> None:
+        """A query that begins after the handler was stopped is its clean-up, which the first cancel must not hit."""
+        if (run := self._run) and run.cancelled and (run.interrupted or run.definition.is_async):
+            with self._lock:
+                self._cleaning_up.add(watcher)
+
+    def after_error(self) -> None:
+        """Make a cancelled query the handler's interruption. If that came later, it would land in the clean-up."""
+        if (run := self._run) and run.is_forced and run.runner == threading.get_ident():
+            from duly.worker.interrupting import Interrupted, absorb_interrupt
+            from duly.worker.run import stopping
+
+            with stopping:
+                absorb_interrupt()
+                was_interrupted, run.interrupted = run.interrupted, True
+            if not was_interrupted:
+                raise Interrupted
 
     def release(self) -> None:
         """Call this before the connections pass to another job. It waits for a cancel that is on its way."""
@@ -54,7 +73,7 @@ class JobQueries:
         # A `def` handler whose job is cancelled is only told so, until its time or the worker's grace is up.
         while self._run and not (run.ended or run.is_forced or run.definition.is_async):
             time.sleep(_POLL)
-        self._for_each(_cancel)
+        self._for_each(_cancel, but=self._cleaning_up)
         while self._run:
             has_ended = run.ended
             time.sleep(_TIME_TO_UNWIND)
@@ -62,10 +81,10 @@ class JobQueries:
             if has_ended:
                 break
 
-    def _for_each(self, action: Callable[[BaseDatabaseWrapper], None]) -> None:
+    def _for_each(self, action: Callable[[BaseDatabaseWrapper], None], but: Container["_Watcher"] = ()) -> None:
         with self._lock:
             for watcher in list(self._watchers):
-                if watcher.user is self:
+                if watcher.user is self and watcher not in but:
                     _attempt(action, watcher.connection)
 
 
@@ -81,11 +100,16 @@ class _Watcher:
             self.user = user
             if user:
                 user.add(self)
+        if user is None:
+            return execute(*query)
+        user.before_query(self)
         try:
             return execute(*query)
-        except BaseException as error:
-            if user and not isinstance(error, Exception):  # the driver was interrupted, but the server was not
-                _attempt(_cancel, self.connection)
+        except Exception:
+            user.after_error()
+            raise
+        except BaseException:  # the driver was interrupted, but the server was not
+            _attempt(_cancel, self.connection)
             raise
 
 
