@@ -2,7 +2,7 @@
 
 import enum
 import threading
-from collections import Counter, OrderedDict, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import InitVar, dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -41,6 +41,10 @@ class Size(enum.StrEnum):
 
 class Colour(enum.Enum):
     RED = "red"
+
+
+class Planet(enum.Enum):
+    EARTH = (6371, 1.0)
 
 
 class Cents(int):
@@ -238,6 +242,10 @@ CASES = {
     "new type": (list[UserId | str], [ID, str(ID)]),
     "ordered dict": (OrderedDict[str, date], OrderedDict(a=EVE.date())),
     "bare containers": (BARE, [(1, {2}), frozenset({b"\xff"}), Counter("aab"), OrderedDict(a=()), Path("a")]),
+    "bare collections": (BARE, [deque([(1,)], 3), defaultdict(list, a=[1])]),
+    "deque": (deque[date], deque([EVE.date()])),
+    "enum of tuples": (dict[Planet, Planet | None], {Planet.EARTH: Planet.EARTH}),
+    "pydantic's datetime": (pydantic.AwareDatetime, EVE),
     "bare keys": (BARE, {1: 0, None: 0, 2.5: 0, (1, ID): 0, EVE.date(): 0, False: 0, "a": 0, Size.SMALL: 0}),
     "bare named tuple": (BARE, Row(1, EVE.date())),
     "subclasses": (BARE, [Markup("<b>"), Size.SMALL, Cents(2, "EUR")]),

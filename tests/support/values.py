@@ -25,7 +25,7 @@ def anatomy(value):
     elif isinstance(value, set | frozenset):
         return [cls, sorted(map(anatomy, value), key=repr)]
     elif isinstance(value, dict):
-        return [cls, sorted(map(anatomy, value.items()), key=repr)]
+        return [cls, getattr(value, "default_factory", None), sorted(map(anatomy, value.items()), key=repr)]
     elif isinstance(value, list | tuple):
         parts = value
     elif isinstance(value, datetime | time):

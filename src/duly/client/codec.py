@@ -64,6 +64,11 @@ class Shape:
 
     def dump(self, value: object, limit: int) -> bytes:
         """The stored form. Raises `InvalidValue`."""
+        try:
+            if self.form.is_simple and (text := self.form.if_whole(value)):
+                return checked_text(text, limit)
+        except RecursionError:  # `write` explains it
+            pass
         return store(*self.write(value), limit)
 
     def decode(self, stored: Text) -> Any:

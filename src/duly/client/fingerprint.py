@@ -1,5 +1,6 @@
 """Digests that are equal for equal arguments, in every process."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Set
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
@@ -67,7 +68,7 @@ def canonical(value: Any, pick: FieldPicker | None = None) -> object:
         return value
     if type(value) is float:
         return int(value) if value.is_integer() else value
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return [canonical(item, pick) for item in value]
     if isinstance(value, Mapping):
         pairs = [(canonical(key, pick), canonical(item, pick)) for key, item in value.items()]

@@ -1,5 +1,6 @@
 """The forms of lists, tuples, sets and dicts."""
 
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Annotated, Any, Final, get_args, get_origin
@@ -14,7 +15,8 @@ from duly.client.values.form import Form
 from duly.client.values.hints import NO_HINT, Hint, Text, Written, hint_of_parts
 from duly.client.values.text import decoder, to_text
 
-_COLLECTIONS: Final = (list, tuple, Set)
+_COLLECTIONS: Final = (list, tuple, Set, deque)
+_FACTORIES: Final = {cls.__name__: cls for cls in (list, set, dict, int, float, str, bool, Counter)}
 read_object: Final = json.Decoder(dict[str, Raw]).decode
 
 
@@ -82,6 +84,17 @@ class Collection(Container):
         return self.cls(items)
 
 
+class Deque(Collection):
+    is_native = False
+
+    def _write(self, value: Any) -> Written:
+        data, hint = super()._write(value)
+        return data, hint if getattr(value, "maxlen", None) is None else replace(hint, maxlen=value.maxlen)
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        return deque(super()._read(text, hint), hint.maxlen)
+
+
 class FixedTuple(Collection):
     """A tuple with a type for each item."""
 
@@ -147,12 +160,12 @@ class Dict(Container):
         return text.decode(), replace(hint, quoted=True, type=hint.type or ("json" if form.is_open else ""))
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        items = {}
+        items = self.cls()
         for name, part in self._split(text).items():
             part_hint = hint.part(name)
             key = self._read_key(name, part_hint.key or NO_HINT)
             items[key] = self._forms[1].read_part(part, part_hint, "[...]")
-        return items if self.cls is dict else self.cls(items)
+        return items
 
     def _read_key(self, name: str, hint: Hint) -> Any:
         form = self._forms[0]
@@ -166,6 +179,20 @@ class Dict(Container):
                 return form.read(second, hint)
             except ValueError:
                 raise error from None
+
+
+class DefaultDict(Dict):
+    """A factory that is no built-in type cannot be stored, so such a dict arrives without one."""
+
+    def _write(self, value: Any) -> Written:
+        data, hint = super()._write(value)
+        factory = getattr(value, "default_factory", None)
+        return data, replace(hint, factory=factory.__name__) if factory and factory in _FACTORIES.values() else hint
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        items = super()._read(text, hint)
+        items.default_factory = _FACTORIES.get(hint.factory)
+        return items
 
 
 class TypedDict(Form):

@@ -40,7 +40,7 @@ class Form:
         """Raises `Unstorable`."""
         if type(value) is self.unchecked:
             return value, NO_HINT
-        if self.is_simple and (text := self._if_whole(value)):
+        if self.is_simple and (text := self.if_whole(value)):
             return Raw(text), NO_HINT
         return self._write(value)
 
@@ -120,7 +120,8 @@ class Form:
     def has_open_part(self) -> bool:
         return any(form.is_open for form in self.walk())
 
-    def _if_whole(self, value: Any) -> bytes | None:
+    def if_whole(self, value: Any) -> bytes | None:
+        """The value's JSON, if that alone brings it back. Only for a form that `is_simple`."""
         assert self.native is not None
         try:
             text = to_text(value)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from collections import Counter, OrderedDict, abc
+from collections import Counter, OrderedDict, abc, defaultdict, deque
 from datetime import datetime, time
 from enum import Enum
 from types import NoneType
@@ -29,6 +29,7 @@ _MAPPINGS: Final[dict[Any, type]] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     OrderedDict: OrderedDict,
     Counter: Counter,
+    defaultdict: defaultdict,
 }
 
 _forms: dict[object, tuple[Any, Form]] = {}
@@ -59,8 +60,11 @@ def _new_form(annotation: Any) -> Form:
         return scalars.Scalar(whole, form_of, None)
     if cls in _COLLECTIONS:
         return containers.Collection(whole, form_of, _COLLECTIONS[cls], arguments or (Any,))
+    if cls is deque:
+        return containers.Deque(whole, form_of, deque, arguments or (Any,))
     if cls in _MAPPINGS:
-        form = containers.Dict(whole, form_of, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
+        kind = containers.DefaultDict if cls is defaultdict else containers.Dict
+        form = kind(whole, form_of, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
         form.is_native = form.cls is dict
         return form
     if cls is tuple:
@@ -72,7 +76,8 @@ def _new_form(annotation: Any) -> Form:
 
 def _form_of_class(cls: type, bare: Any, whole: Any) -> Form:
     if issubclass(cls, Enum):
-        return scalars.Scalar(whole, form_of, cls)
+        is_plain = any(all(isinstance(each.value, kind) for each in cls.__members__.values()) for kind in (str, int))
+        return (scalars.Scalar if is_plain else scalars.EnumByName)(whole, form_of, cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return containers.NamedTuple(bare, form_of, cls)
     if issubclass(cls, dict) and hasattr(cls, "__total__"):

@@ -30,6 +30,9 @@ class Hint(Struct, frozen=True, omit_defaults=True):
     offset_name: str = ""
     fold: int = 0
 
+    maxlen: int | None = None  # of a deque
+    factory: str = ""  # of a defaultdict
+
     parts: "dict[str, Hint]" = {}  # by key or by index
     each: "Hint | None" = None  # in place of `parts` that are all the same
     root: "Hint | None" = None  # of the one field of a root model, which has no JSON of its own
@@ -68,7 +71,7 @@ def hint_of_parts(parts: dict[str, Hint], count: int) -> Hint:
 
 
 def has_hints(stored: Text) -> bool:
-    return bytes(memoryview(stored)[: len(MARK)]) == MARK
+    return bytes(stored).startswith(MARK)
 
 
 def pack(text: bytes, hint: Hint) -> bytes:

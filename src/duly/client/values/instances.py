@@ -1,5 +1,6 @@
 """What an instance holds, and whether two values hold the same. Neither question needs an annotation."""
 
+from collections import deque
 from collections.abc import Iterable
 from datetime import datetime, time
 from decimal import Decimal
@@ -67,7 +68,7 @@ def same(one: Any, other: Any) -> bool:
         return False
     if cls in _PLAIN:
         return bool(one == other)
-    if isinstance(one, list | tuple):
+    if isinstance(one, list | tuple | deque):
         return len(one) == len(other) and all(map(same, one, other))
     if isinstance(one, dict):
         return len(one) == len(other) and all(map(same, one, other)) and all(map(same, one.values(), other.values()))

@@ -76,6 +76,26 @@ class Moment(Scalar):
         return in_zone(self.decode(text), hint)
 
 
+class EnumByName(Form):
+    """An enum whose values are not all strings or all ints. A member is stored by its name."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+
+    def _write(self, value: Any) -> Written:
+        if not isinstance(value, self.cls):
+            self.refuse(value)
+        return value.name, NO_HINT
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        if (member := self.cls.__members__.get(self.form_of(str).read(text))) is None:
+            raise ValidationError("Invalid enum value")
+        return member
+
+
 class ScalarSubclass(Form):
     """A subclass of `str`, `int` or `float` that is itself the annotation, such as `Markup` or `numpy.float32`."""
 
@@ -148,15 +168,17 @@ class PydanticType(Form):
             text = self._adapter.dump_json(value, round_trip=True, warnings=False)
         except ValueError:
             self.refuse(value)
-        if not _is_equal(value, arrived := self.read_back(text)):
+        hint = zone_hint(value) if isinstance(value, datetime) else NO_HINT  # as for `AwareDatetime`
+        if not same(value, arrived := self.read_back(text, hint)) and not _is_equal(value, arrived):
             raise Unstorable(f"is {kind_of(value)}, but its annotation would make it another {type(arrived).__name__}")
-        return Raw(text), NO_HINT
+        return Raw(text), hint
 
     def _read(self, text: Text, hint: Hint) -> Any:
         try:
-            return self._adapter.validate_json(bytes(text))
+            value = self._adapter.validate_json(bytes(text))
         except ValueError:  # whose text would show the data
             raise ValidationError(f"Invalid {self.name}") from None
+        return in_zone(value, hint) if isinstance(value, datetime) else value
 
 
 def _is_equal(given: Any, arrived: Any) -> bool:

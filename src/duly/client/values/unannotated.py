@@ -1,7 +1,7 @@
 """The form of a value that has no annotation. Its hint names its type, unless JSON has that type too."""
 
 import math
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -29,7 +29,7 @@ _SCALARS: Final = (str, int, float, bool)
 _NAMED: Final[dict[str, Any]] = {
     cls.__name__: cls
     for cls in (
-        *(*_SCALARS, tuple, set, frozenset, OrderedDict, Counter, bytes, bytearray, UUID, Decimal),
+        *(*_SCALARS, tuple, set, frozenset, deque, OrderedDict, defaultdict, Counter, bytes, bytearray, UUID, Decimal),
         *(datetime, date, time, timedelta, Path, PurePosixPath, PureWindowsPath),
     )
 }
@@ -47,8 +47,8 @@ class Unannotated(Form):
     @cached_property
     def _forms(self) -> dict[type, Form]:
         item = self._item_annotation()
-        generic: dict[Any, Any] = {cls: cls[item] for cls in (list, set, frozenset)}
-        generic |= {cls: cls[item, item] for cls in (dict, OrderedDict)}
+        generic: dict[Any, Any] = {cls: cls[item] for cls in (list, set, frozenset, deque)}
+        generic |= {cls: cls[item, item] for cls in (dict, OrderedDict, defaultdict)}
         generic |= {tuple: tuple[item, ...], Counter: Counter[item]}  # type: ignore[valid-type]
         return {cls: self.form_of(generic.get(cls, cls)) for cls in (list, dict, *_NAMED.values())}
 

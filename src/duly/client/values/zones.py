@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any, Final, TypeVar
-from zoneinfo import ZoneInfo
 
 from msgspec import ValidationError
 
@@ -39,6 +38,8 @@ def in_zone(moment: T, hint: Hint) -> T:
         return moment.replace(tzinfo=fixed, fold=hint.fold)
     if not hint.zone:
         return moment.replace(fold=hint.fold)
+    from zoneinfo import ZoneInfo  # it takes milliseconds to load
+
     try:
         zone = ZoneInfo(hint.zone)
     except (KeyError, ValueError, OSError):
@@ -52,12 +53,12 @@ def in_zone(moment: T, hint: Hint) -> T:
 
 
 def _key_of(zone: tzinfo) -> str | None:
-    if isinstance(zone, ZoneInfo):
-        return zone.key
+    if key := getattr(zone, "key", None):
+        return str(key)
     if zone.utcoffset(None) is not None:
         return None
-    named = getattr(zone, "key", None) or getattr(zone, "zone", None)  # the second is pytz's
-    key = str(named or getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]  # and this is dateutil's
+    named = getattr(zone, "zone", None) or getattr(zone, "_filename", "")  # pytz's, and dateutil's
+    key = str(named).rpartition("zoneinfo/")[2]
     return None if key.startswith("/") else key
 
 
