@@ -54,6 +54,10 @@ def total(amounts: list[Decimal]) -> Optional[Annotated[Decimal, Decimal(1)]]:
 async def double(flow: Flow, amount: Decimal) -> Decimal:
     return 2 * amount
 
+@app.lifespan
+def pool() -> Sequence[Decimal]:
+    yield
+
 class Terms(TypedDict):
     rate: Decimal
     until: NotRequired[date]

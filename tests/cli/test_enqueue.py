@@ -156,3 +156,10 @@ def test_the_version_must_be_given_once_the_task_is_past_the_first(cli, shop):
     assert "version is missing" in cli("enqueue", "later", code=2).stderr
     [job] = cli.json("enqueue", "later", "--version", 2)
     assert shop.app.get(job["id"]).version == 2
+
+
+def test_values_of_any_type_are_shown_as_plain_json(cli, shop):
+    rich = {(1, 2): Decimal("1.50")}
+    id = shop.app.send("other", {"rich": rich}, meta={"rich": rich}).id
+    for output in (cli("show", id), cli("show", id, "--json"), cli("jobs", "--json")):
+        assert '"[1,2]": "1.50"' in output.stdout and "duly:hints" not in output.stdout

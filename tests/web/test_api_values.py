@@ -1,6 +1,7 @@
 """Values through the HTTP API: their digits, their versions, and what large ones cost the server."""
 
 import json
+from collections import deque
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +10,7 @@ import httpx
 import psutil
 import pydantic
 import pytest
+from markupsafe import Markup
 
 import duly
 from support.values import BARE, echo_task
@@ -90,6 +92,13 @@ def test_a_job_is_shown_as_plain_json_without_its_secrets(app, jobs, operator):
     assert shown["arguments"]["x"] == shown["result"] == ["**********", ["1"]]
     page = operator.get(f"/jobs/{handle.id}").text
     assert "**********" in page and "hunter2" not in page and "duly:hints" not in page
+
+
+def test_meta_of_any_type_is_shown_as_plain_json(app, operator):
+    id = app.send("other", meta={"rich": {(1, 2): Markup("a"), None: deque([Path("b")])}}).id
+    [listed], shown = operator.get("/api/jobs").json()["jobs"], operator.get(f"/api/jobs/{id}").json()
+    assert listed["meta"] == shown["meta"] == {"rich": {"[1,2]": "a", "null": ["b"]}}
+    assert "[1,2]" in operator.get(f"/jobs/{id}").text
 
 
 def test_a_job_must_name_its_version_once_the_task_is_past_the_first(app, operator):

@@ -1,6 +1,5 @@
 """`duly enqueue`."""
 
-import re
 import sys
 from typing import IO, TYPE_CHECKING, Any, Final
 
@@ -8,7 +7,7 @@ import click
 
 from duly.cli.exits import NOT_DONE, CommandError, noting_how_far
 from duly.cli.inputs import ENCODING
-from duly.cli.output import as_json_text, json_option, print_json, remark
+from duly.cli.output import json_option, print_json, remark
 from duly.cli.target import AppCommand, require_store
 from duly.model.wording import counted
 
@@ -103,13 +102,9 @@ def _store(app: "App", calls: "list[Call[Any]]") -> "list[Handle[Any]]":
 
 
 def _describe(calls: "list[Call[Any]]") -> None:
-    import msgspec
-
     from duly.client import codec
 
     for call in calls:
         options = call.options
         where = {"version": options.version, "queue": options.queue, "priority": options.priority}
-        job = {"task": call.task, "arguments": codec.shown_json(call.body)} | where
-        line = msgspec.json.format(msgspec.json.encode(job), indent=0).decode()  # `print_json` would round numbers
-        click.echo(re.sub(r"[^\x00-\x7e]+", lambda found: as_json_text(found[0])[1:-1], line))
+        print_json({"task": call.task, "arguments": codec.shown_json(call.body)} | where)

@@ -33,6 +33,7 @@ __all__ = [
     "plain_json",
     "shown_json",
     "store",
+    "to_json",
 ]
 
 T = TypeVar("T")
@@ -141,13 +142,17 @@ def shown_json(stored: Text) -> Raw:
     return Raw(stored)
 
 
-def encode(value: object, limit: int) -> bytes:
-    """The plain JSON of a value, without its hints. Raises `InvalidValue`."""
+def to_json(value: object) -> bytes:
+    """The plain JSON of any value that can be stored, without its hints. Raises `InvalidValue`."""
     try:
-        text = _with_clear_errors(to_text, value)
+        return _with_clear_errors(to_text, value)
     except InvalidValue:  # it has a part that msgspec does not know
-        text = _with_clear_errors(to_text, Shape("value", OwnClass).write(value)[0])
-    return checked_text(text, limit)
+        return _with_clear_errors(to_text, Shape("value", OwnClass).write(value)[0])
+
+
+def encode(value: object, limit: int) -> bytes:
+    """`to_json`, within the limits on size and depth."""
+    return checked_text(to_json(value), limit)
 
 
 def store(data: Json, hint: Hint, limit: int) -> bytes:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from duly.client import checks
+from duly.client.callables import signature_of
 from duly.client.events import log
 from duly.model.errors import DulyError, InvalidOption
 from duly.store.threads import ForkAware
@@ -30,7 +31,7 @@ class Lifespan(ForkAware, Generic[T]):
             )
         self.name = name or f"the lifespan {getattr(function, '__name__', type(function).__name__)}"
         try:
-            inspect.signature(function).bind()
+            signature_of(function).bind()
         except TypeError:
             raise InvalidOption(f"{self.name} is called with no arguments. Let it need none.") from None
         self._function: Any = function

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from msgspec import json
 
+from duly.client.codec import to_json
 from duly.model.wording import UNITS, counted, relative
 
 _LONGEST_DATA: Final = 50_000
@@ -45,7 +46,7 @@ def instant(moment: datetime) -> str:
 
 
 def data(value: object) -> str:
-    text = json.format(json.encode(value), indent=2).decode()
+    text = json.format(to_json(value), indent=2).decode()
     if len(text) > _LONGEST_DATA:
         return f"{text[:_LONGEST_DATA]}\n\N{HORIZONTAL ELLIPSIS} and {len(text) - _LONGEST_DATA:,} more characters"
     return text

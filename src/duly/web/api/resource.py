@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from duly.app import App
+from duly.client.codec import to_json
 from duly.client.values.structure import count_commas
 from duly.web.api.operations import Gone, Operation, Visit
 from duly.web.api.problems import Refused, invalid, misfit, refusal_of, too_large
@@ -54,7 +55,7 @@ class Resource:
         actor = request.scope.get("duly.actor") if operation.method != "GET" else None
         async with self._app.audit.aacting_as(actor) if actor else nullcontext():
             reply = await operation.handler(visit, **arguments)
-        return Response(json.encode(reply), visit.status, None, _JSON)
+        return Response(to_json(reply), visit.status, None, _JSON)
 
     def _choose(self, method: str) -> Operation:
         if not self._operations:
