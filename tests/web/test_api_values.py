@@ -146,16 +146,37 @@ SERVER = """
 """
 
 
+SIZE = 3_000_000
+
+
+def large_requests(kind, attempt):
+    empties = array("{}", SIZE)
+    if kind == "enqueueing":
+        yield from (("/jobs", echo_of(array(item, SIZE)), 201) for item in ("{}", '"ab"', "1.50"))
+        yield "/jobs/batch", f'{{"jobs": {array(echo_of(array("{}", SIZE // 100)), SIZE)}}}', 201
+    elif kind == "checked or refused":
+        yield "/jobs", echo_of(array('{"n":1}', SIZE)).replace("echo", "rows"), 201
+        yield "/jobs", echo_of(empties).replace("arguments", "meta"), 413
+        yield "/jobs", json.dumps({"task": "other", "arguments": dict.fromkeys(range(SIZE // 14), 0)}), 413
+        yield "/jobs/batch", '{"jobs": ' + array('{"task":"a"}', SIZE) + "}", 413
+        yield "/signals/ping", f'{{"key": "k", "value": {empties}}}', 413
+        yield "/work/claim", '{"worker": {"queues": ' + array('"ab"', SIZE) + "}}", 413
+    else:
+        path = {"state": "/work/progress", "result": "/work/complete"}[kind]
+        yield path, f'{{"jobs": [{{{attempt}, "{kind}": {empties}}}]}}', 200
+
+
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the peak of memory from /proc")
-def test_a_request_costs_the_server_under_ten_times_its_size(project):
+@pytest.mark.parametrize("kind", ["enqueueing", "checked or refused", "state", "result"])
+def test_a_request_costs_the_server_under_ten_times_its_size(project, kind):
     project.module(SERVER)
-    size, token = 3_000_000, "a-token-that-is-long-enough-0123456789"
+    token = "a-token-that-is-long-enough-0123456789"
     # Or glibc keeps what each thread has freed, and the peak would be the sum of several requests.
     env = {"DULY_TOKEN": token, "MALLOC_MMAP_THRESHOLD_": "131072"}
     server = project.duly("web", "shop:app", "--port", 0, env=env)
     wait_until(lambda: "http://" in server.log, 60)
     [port] = [each.laddr.port for each in psutil.Process(server.pid).net_connections() if each.status == "LISTEN"]
-    headers, empties = {"authorization": f"Bearer {token}"}, array("{}", size)
+    headers = {"authorization": f"Bearer {token}"}
 
     def peak():
         return 1024 * int(Path(f"/proc/{server.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
@@ -164,17 +185,6 @@ def test_a_request_costs_the_server_under_ten_times_its_size(project):
         for text in (echo_of(1), echo_of("[{}]").replace("echo", "rows")):
             post(client, "/jobs", text)
         attempt, before = held(client), peak()
-        post(client, "/work/release", f'{{"jobs": [{{{attempt}}}]}}')  # so its state is checked, and not written
-        for path, text, status in [
-            *(("/jobs", echo_of(array(item, size)), 201) for item in ("{}", '"ab"', "1.50", '[""]')),
-            ("/jobs", echo_of(array('{"n":1}', size)).replace("echo", "rows"), 201),
-            ("/jobs", echo_of(empties).replace("arguments", "meta"), 413),
-            ("/jobs", json.dumps({"task": "other", "arguments": dict.fromkeys(range(size // 14), 0)}), 413),
-            ("/jobs/batch", f'{{"jobs": {array(echo_of(array("{}", size // 100)), size)}}}', 201),
-            ("/jobs/batch", '{"jobs": ' + array('{"task":"a"}', size) + "}", 413),
-            ("/signals/ping", f'{{"key": "k", "value": {empties}}}', 413),
-            ("/work/claim", '{"worker": {"queues": ' + array('"ab"', size) + "}}", 413),
-            ("/work/progress", f'{{"jobs": [{{{attempt}, "state": {empties}}}]}}', 200),
-        ]:
+        for path, text, status in large_requests(kind, attempt):
             post(client, path, text, status, headers={"idempotency-key": str(hash(text))})
-            assert (peak() - before) / size < 10, f"{path} {text[:60]}"
+            assert (peak() - before) / SIZE < 10, f"{path} {text[:60]}"

@@ -1,6 +1,5 @@
 """`duly show`."""
 
-import json
 from datetime import datetime
 from textwrap import indent
 from typing import TYPE_CHECKING
@@ -24,7 +23,10 @@ if TYPE_CHECKING:
 @json_option
 def show(app: "App", id: str, as_json: bool) -> None:
     """Show a job: its arguments, result and errors, and why it waits."""
+    from msgspec import json
     from msgspec.structs import asdict
+
+    from duly.client.codec import to_json
 
     if (details := app.inspect.job(id)) is None:
         raise CommandError(f"there is no job {id}. It was never stored here, was removed, or has outlived `keep`.")
@@ -40,7 +42,7 @@ def show(app: "App", id: str, as_json: bool) -> None:
     }
     for name, value in values.items():
         if value is not None or (name, job.state) == ("result", "done"):
-            text = value if name in details.cut else json.dumps(value, indent=2, ensure_ascii=False)
+            text = value if name in details.cut else json.format(to_json(value), indent=2).decode()
             _section(name.capitalize() + (" (cut short)" if name in details.cut else ""), plain_lines(text))
     if steps:
         rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)

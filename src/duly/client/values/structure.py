@@ -16,7 +16,7 @@ _BYTES_FOR_AN_ITEM: Final = 100
 
 def is_deeper(text: bytes, levels: int) -> bool:
     # `replace` counts by `memchr`, which on long text is eight times as fast as `count`.
-    if len(text) - len(text.replace(b"[", b"", levels + 1).replace(b"{", b"", levels + 1)) <= levels:
+    if 2 * len(text) - len(text.replace(b"[", b"", levels + 1)) - len(text.replace(b"{", b"", levels + 1)) <= levels:
         return False
     brackets = b"".join(chunk.replace(b",", b"") for chunk in _structure(text))
     for _ in range(levels):
