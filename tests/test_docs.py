@@ -23,6 +23,7 @@ WALKTHROUGHS = ("tutorial", "django")
 # Other programs' names, files and labels that look like duly's names.
 NOT_NAMES = re.compile(
     r"app\.(py|send_task|config|wsgi_app|request_context)|duly\.(db|sql|mjs|E\d+|task|attempt|outcome|contrib\.django.*)"
+    r"|duly\.(job|queue|view_job|change_job)"
 )
 on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
