@@ -50,8 +50,8 @@ def test_a_task_is_still_a_plain_function():
     [
         (["jobs.py"], ["jobs.py"], "jobs"),
         (["jobs.py"], ["{folder}/jobs.py"], "jobs"),
-        (["shop/jobs.py"], ["./shop/jobs.py"], "shop.jobs"),
-        (["shop/jobs.py", "shop/__init__.py"], ["{folder}/shop/jobs.py"], "shop.jobs"),
+        (["shop/jobs.py"], ["./shop/jobs.py"], "jobs"),
+        (["shop/jobs.py", "shop/__init__.py"], ["{folder}/shop/jobs.py"], "jobs"),
         (["shop/jobs.py", "shop/__init__.py"], ["-m", "shop.jobs"], "shop.jobs"),
     ],
 )
@@ -60,7 +60,7 @@ def test_a_task_has_one_name_whether_its_file_is_run_or_imported(tmp_path, files
     for file in files:
         (tmp_path / file).write_text("" if "__init__" in file else MODULE)
     assert python(tmp_path, *(part.format(folder=tmp_path) for part in command)) == f"{name}.greet"
-    assert python(tmp_path, "-c", f"import {name}") == f"{name}.greet"
+    assert python((tmp_path / files[0]).parents[name.count(".")], "-c", f"import {name}") == f"{name}.greet"
 
 
 def test_a_script_that_is_a_link_goes_by_the_name_of_the_link(tmp_path):

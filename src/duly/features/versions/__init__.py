@@ -5,13 +5,14 @@ from functools import partial
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.features.versions import aliases, batches, chain
+from duly.features.versions.scripts import ScriptNames
 
 __all__ = ["install"]
 
 
 def install(core: Core) -> None:
     core.hooks.task_options[aliases.OPTION] = aliases.checked
-    core.hooks.on_declare += [aliases.on_declare, _on_declare]
+    core.hooks.on_declare += [aliases.on_declare, _on_declare, ScriptNames(core).on_declare]
     core.hooks.on_worker += [partial(aliases.serve_batches, core), partial(chain.warn_of_missing_chains, core)]
     core.hooks.task_checks.append(chain.check)
 
