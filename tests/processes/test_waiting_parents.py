@@ -116,6 +116,34 @@ def test_a_parent_goes_on_though_the_job_in_its_slot_waits_for_a_lock_that_it_ho
     assert counts(shop.app) == {"done": 3}
 
 
+@only_sqlite
+def test_a_wait_that_is_in_line_for_a_slot_ends_when_its_job_begins_another(project):
+    shop = project.module(
+        SHOP
+        + """
+    @app.task
+    def sit():
+        release("sitting")
+        hold()
+
+    @app.task
+    async def two_branches():
+        async def later():
+            await ahold("sitting")
+            await asyncio.sleep(0.3)  # the first branch hears of its result, and has a second to wait for a slot
+            await never.enqueue().aresult()
+
+        branch = asyncio.create_task(later())
+        child, _ = app.enqueue_many([one.bind(), sit.bind()])
+        note(await child.aresult())
+        branch.cancel()
+    """
+    )
+    shop.two_branches.enqueue()
+    project.work(queues=["default"], concurrency=1)
+    assert project.wait_for_lines(1) == ["1"]
+
+
 def test_children_go_before_the_parents_that_have_not_started(project):
     shop = project.module(SHOP)
     shop.app.enqueue_many([shop.parent.bind()] * 200)
@@ -188,3 +216,23 @@ def test_blocking_the_loop_for_a_job_that_needs_the_loop_is_refused(project):
     project.work(concurrency=1)
     assert shop.blocking.enqueue(False).result(20) == 1
     assert "await handle.aresult()" in wait_for_state(shop.app, shop.blocking.enqueue(True), "dead").error.message
+
+
+@only_sqlite
+def test_a_parent_does_not_keep_alive_the_process_in_which_its_child_is_stuck(project):
+    shop = project.module("""
+        @app.task(timeout=0.1, retry=duly.Retry(1, base=0))
+        def child():
+            time.sleep(3600 * (duly.current().attempt == 1))
+
+        @app.task(retry=0)
+        def parent():
+            job = duly.current()
+            if job.state is None:
+                job.save(child.enqueue().id)
+            child.handle(job.state).result()
+    """)
+    handle = shop.parent.enqueue()
+    project.worker("--grace", 0.1)
+    handle.result(30)
+    assert reasons(shop.app, handle) == []

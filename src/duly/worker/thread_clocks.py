@@ -24,7 +24,7 @@ class ThreadClock:
     def __init__(self) -> None:
         self._read = _reader()
         self._last = self._queued = 0.0
-        is_listed = sys.platform == "linux" and not is_patched()
+        is_listed = sys.platform == "linux" and self._read is not float
         self._schedstat = b"/proc/self/task/%d/schedstat" % threading.get_native_id() if is_listed else b""
         self.advance()
 

@@ -113,7 +113,9 @@ class Waits:
             self._awaited[id] += 1
             self._unpromoted[wait] = None
             self._moved_at = monotonic()
-            self.resuming.pop(run, None)
+            if run in self.resuming:  # its wait that has a result needs no slot now
+                del self.resuming[run]
+                run.wake_waits()
             self._holder.slotless.add(run)
             if len(self._holder.slotless) >= self._concurrency and not self._is_promoting:
                 self._is_promoting = True
