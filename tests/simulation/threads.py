@@ -178,6 +178,7 @@ def running_on(given, seed):
     scheduler = given
     threads = {"Event": Event, "Lock": Lock, "RLock": RLock, "Thread": Thread, "get_ident": _get_ident}
     times = {"monotonic": given.monotonic, "perf_counter": given.monotonic, "sleep": given.sleep}
+    times |= {"process_time": float, "thread_time": float}  # simulated work uses no CPU
     stand_ins = {
         id(threading): SimpleNamespace(**threads, current_thread=lambda: getcurrent().thread, TIMEOUT_MAX=inf),
         id(time): SimpleNamespace(**times, time_ns=lambda: given.clock() * 1000),
