@@ -226,6 +226,7 @@ def test_a_timeout_that_strikes_while_a_lock_is_being_taken_leaves_it_free(proje
 
         @app.task
         def keep_the_lock():
+            hold("both run")  # the worker may import something to claim the other
             {take}
             release("taken")
             hold()
@@ -234,6 +235,7 @@ def test_a_timeout_that_strikes_while_a_lock_is_being_taken_leaves_it_free(proje
         @app.task(timeout=1, retry=0)
         def wait_for_it():
             try:
+                release("both run")
                 hold("taken")
                 {use}
                 hold("never")
