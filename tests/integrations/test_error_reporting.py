@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 import traceback
 
 import pytest
@@ -161,3 +162,33 @@ def test_what_a_job_binds_in_structlog_is_on_its_own_failure_and_on_no_other_job
     app.work(burst=True, concurrency=1)
     assert seen == [{}, {}]
     assert [each for each in logged if each] == [{"user": "ada"}, {"user": "bob"}]
+
+
+def test_a_timeout_in_a_blocking_call_is_logged_in_the_jobs_context(app, monkeypatch):
+    logged, released = [], threading.Event()
+
+    @app.task(timeout=0.1, retry=0)
+    def blocked():
+        structlog.contextvars.bind_contextvars(user="ada")
+        released.wait(20)
+
+    def note_context(record):
+        if record.exc_info:
+            logged.append(structlog.contextvars.get_contextvars())
+            released.set()
+
+    monkeypatch.setattr(logging.getLogger("duly"), "filters", [note_context])
+    blocked.enqueue()
+    app.work(burst=True)
+    assert logged == [{"user": "ada"}]
+
+
+def test_a_message_that_is_huge_or_not_text_is_cleaned_for_the_log(app, jobs, caplog):
+    @app.task(retry=0)
+    def fail():
+        raise ValueError("\udcff" + "x" * 10**6)
+
+    fail.enqueue()
+    jobs.drain()
+    assert caplog.records[0].exc_info[0] is ValueError
+    assert len(caplog.text.encode()) < 20_000

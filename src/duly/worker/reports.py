@@ -3,7 +3,6 @@
 import logging
 import queue
 import threading
-from types import TracebackType
 from typing import Any, Final
 
 from duly.client.errors import locate
@@ -69,7 +68,7 @@ class Reports:
             log_unstored_result(job.id, job.task)
         elif verdict and cause in ("retry", "dead"):
             context = verdict.context.copy()  # a stuck handler's report may still be running in the original
-            context.run(log.log, level, "job %s of %s %s", job.id, job.task, text, exc_info=_exc_info(verdict))
+            context.run(_log_failure, level, (job.id, job.task, text), verdict)
         else:
             log.log(level, "job %s of %s %s", job.id, job.task, text)
         self.about_job(name, job, **data)
@@ -106,7 +105,11 @@ def log_unstored_result(id: str, task: str) -> None:
     log.error("job %s of %s is done, but its result cannot be stored; reading the result says why", id, task)
 
 
-def _exc_info(verdict: Verdict) -> tuple[type[BaseException], BaseException, TracebackType | None] | None:
-    """A tuple, because `logging` passes over an exception that is false, as one with a `__len__` may be."""
-    error = verdict.exception
-    return None if error is None else (type(error), error, error.__traceback__)
+def _log_failure(level: int, arguments: tuple[str, ...], verdict: Verdict) -> None:
+    if log.isEnabledFor(level):
+        error = verdict.exception
+        exc_info = None if error is None else (type(error), error, error.__traceback__)
+        record = log.makeRecord(log.name, level, __file__, 0, "job %s of %s %s", arguments, exc_info)
+        if verdict.is_garbled:
+            record.exc_text = verdict.error.traceback.rstrip()
+        log.handle(record)

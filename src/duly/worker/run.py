@@ -48,6 +48,7 @@ class Verdict(Struct, frozen=True):
     retry_in: float | None = None
     exception: BaseException | None = None
     context: Context = field(default_factory=copy_context)
+    is_garbled: bool = False  # the exception's message is huge, or is not valid text, so a log gets `error`'s traceback
 
 
 class Run(Struct, eq=False):
@@ -69,6 +70,7 @@ class Run(Struct, eq=False):
     runner: "Task[None] | int | None" = None
     stop: Stop | None = None
     result: Raw = NOTHING
+    context: Context | None = None  # of a `def` handler, while it runs
     result_error: str = ""
     verdict: Verdict | None = None
     snooze: float | None = None

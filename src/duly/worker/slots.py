@@ -130,7 +130,9 @@ class Slots:
             if self._performer.must_record_start(run):
                 self._record_start(run)
                 return
-            self._context.copy().run(self._performer.perform, run)
+            run.context = self._context.copy()
+            run.context.run(self._performer.perform, run)
+            run.context = None  # it holds the run, and a cycle would wait for the collector
         if following := self._finish(run):
             (self._start if following.definition.is_async else self._threads.inbox.append)(following)
 

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from contextvars import copy_context
 from types import FrameType, TracebackType
 
 from duly.client.codec import explain
@@ -68,7 +69,8 @@ def of_timeout(run: Run, interruption: BaseException | None) -> Verdict:
     error.__traceback__ = interruption.__traceback__ if interruption else _traceback_to(frame)
     lines = traceback.format_tb(error.__traceback__)
     trace = storable("".join(["Traceback (most recent call last):\n", *lines, f"TimeoutError: {error}\n"]))
-    return Verdict("TIMEOUT", Error("TimeoutError", str(error), trace), "a timeout", _pause(run, error), error)
+    context = run.context.copy() if run.context else copy_context()  # the watchdog's thread may be the one asking
+    return Verdict("TIMEOUT", Error("TimeoutError", str(error), trace), "a timeout", _pause(run, error), error, context)
 
 
 def _traceback_to(frame: FrameType | None) -> TracebackType | None:
@@ -82,10 +84,11 @@ def _of_exception(reason: Reason, error: BaseException, retry_in: float | None) 
     """Reading an error runs its author's code, which may raise anything. Such an error is kept from the log."""
     try:
         text = describe(error)
+        is_garbled = text.message != str(error)
         error.__traceback__ = past_own_frames(error.__traceback__)
     except BaseException:
         return Verdict(reason, Error(type(error).__name__, "(it cannot be shown)"), locate(error), retry_in)
-    return Verdict(reason, text, locate(error), retry_in, error)
+    return Verdict(reason, text, locate(error), retry_in, error, is_garbled=is_garbled)
 
 
 def of_report(run: Run, error: Error, abort: bool) -> Verdict:
