@@ -1,6 +1,6 @@
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
@@ -196,7 +196,7 @@ REFUSED = [
     (Annotated[int, msgspec.Meta(ge=1)], 0, ">= 1"),
     (Customer, {"id": ID, "scores": {"secret": "secret"}}, "Invalid Customer: field `scores.*`"),
     (Picky, made_invalid(), "raised KeyError"),
-    (Iterable[int], [1], "such as list"),
+    (Iterator[int], [1], "such as list"),
     *((kind, value, "NaN or infinite") for kind in (BARE, float, float | None) for value in (math.nan, -math.inf)),
     (list[float], [1.0, math.inf], "NaN or infinite"),
     (Line, Line(math.nan), "NaN or infinite"),

@@ -43,7 +43,7 @@ DECODE_ERRORS: Final = (Exception,)  # decoding runs the user's validators, whic
 
 
 class Shape:
-    """One annotated value: a parameter, a result, or plain data. Raises `TypeError` if the annotation is no type.
+    """One annotated value: a parameter, a result, or plain data. Raises if the annotation is no type.
 
     `advice` says how to annotate it, with `{}` for the type. If it is `lenient`, a value that does not fit the
     annotation is stored as if there were none.
@@ -58,6 +58,7 @@ class Shape:
         for form in self.form.walk(enters=lambda form: not isinstance(form, Model)):
             if isinstance(form, Scalar):
                 _ = form.decode
+        _ = self.form.has_open_part  # it visits the fields of models too
         try:
             self.takes_none = self.decode(b"null") is None
         except DECODE_ERRORS:
@@ -114,7 +115,10 @@ class Shape:
             if error.path and "{}" in self._advice:
                 advice = f"Annotate `{self.label}` in full, with {kind} for that part."
             if any(form.annotation is Unresolved for form in self.form.walk()):
-                advice = f"If it has one, define or import {kind} at the top of the module, outside `if TYPE_CHECKING`."
+                advice = (
+                    "If it has one, define or import every name in it at the top of the module, outside "
+                    "`if TYPE_CHECKING`."
+                )
         return InvalidValue(f"`{self.label}{error.path}` {error.problem}. {advice}".strip())
 
 

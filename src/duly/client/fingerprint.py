@@ -57,8 +57,8 @@ def canonical_arguments(
 
 
 def _is_default(value: object, default: object) -> bool:
-    if isinstance(value, list) and isinstance(default, tuple):  # `tags: Sequence[str] = ()` arrives as a list
-        default = list(default)
+    if isinstance(value, list | tuple | deque) and isinstance(default, list | tuple):  # a key does not tell them apart
+        value, default = list(value), list(default)
     return value is default or (value == default and isinstance(value, bool) == isinstance(default, bool))
 
 

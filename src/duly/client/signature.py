@@ -16,7 +16,6 @@ from duly.client.codec import Shape
 from duly.client.parameters import CallArguments, Parameters
 from duly.client.values.containers import read_object
 from duly.client.values.errors import missing_field, unknown_field
-from duly.client.values.form import require_builtin
 from duly.client.values.hints import NO_HINT, Hint, has_hints, unpack
 from duly.client.values.text import decoder, to_text
 from duly.model.errors import InvalidOption, InvalidValue
@@ -56,7 +55,7 @@ class Signature:
             fields = [(name, form.annotation, _field(layout.defaults, name)) for name, form in forms.items()]
             self._decode = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
         self._is_simple = all(form.is_simple for form in forms.values())
-        self._has_open_part = any(form.has_open_part for form in forms.values())
+        self._type_checks = [(name, form.require_exact_types) for name, form in forms.items() if form.can_lose_type]
         self.is_flat = bool(self._decode) and not layout.defaults and all(form.unchecked for form in forms.values())
         """Whether each argument is an int, a str or a bool that has no default, and so has only one spelling."""
 
@@ -72,8 +71,8 @@ class Signature:
                     if value != getattr(arrived, name):
                         break
                 else:
-                    if self._has_open_part:
-                        require_builtin(arguments)
+                    for name, check in self._type_checks:
+                        check(arguments.get(name))
                     return codec.checked_text(body, limit)
             except InvalidValue:
                 raise
@@ -166,5 +165,5 @@ def _shape(
         if parameter.kind is Parameter.VAR_POSITIONAL:
             annotation = tuple[annotation, ...]  # type: ignore[valid-type]
         return Shape(label, annotation, advice, lenient)
-    except TypeError as error:
+    except Exception as error:  # it runs the code of the user's classes and their libraries
         raise InvalidOption(f"{task}: `{label}` cannot be stored by its annotation: {error}.") from None

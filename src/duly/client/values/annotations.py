@@ -4,11 +4,20 @@ import builtins
 import inspect
 import sys
 import typing
+from collections import abc
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
+
+# Linters move the imports of these under `if TYPE_CHECKING`.
+_STANDARD_NAMES: Final = {
+    **{name: getattr(abc, name) for name in ("Iterable", "Collection", "Sequence", "Set", "Mapping")},
+    **{name: getattr(abc, name) for name in ("MutableSequence", "MutableSet", "MutableMapping")},
+    **{name: getattr(typing, name) for name in ("Annotated", "Any", "Literal", "Optional", "Union")},
+    **{name: getattr(typing, name) for name in ("AbstractSet", "Dict", "FrozenSet", "List", "Tuple")},
+}
 
 
 class _UnresolvedType(type):
@@ -29,14 +38,14 @@ class Unresolved(metaclass=_UnresolvedType):
 
 
 class _Names(dict[str, Any]):
-    """The names in which an annotation is evaluated: these, then the module's, then the built-in ones."""
+    """The names in which an annotation is evaluated: these, then the module's, then the built-in and standard ones."""
 
     def __init__(self, module: Mapping[str, Any], local: Mapping[str, Any]) -> None:
         super().__init__(local)
         self._module = module
 
     def __missing__(self, name: str) -> Any:
-        return self._module.get(name, getattr(builtins, name, Unresolved))
+        return self._module.get(name, getattr(builtins, name, _STANDARD_NAMES.get(name, Unresolved)))
 
 
 def resolve(written: Any, module: Mapping[str, Any], local: Mapping[str, Any] = {}) -> Any:

@@ -1,7 +1,8 @@
 """The forms of lists, tuples, sets and dicts."""
 
-from collections import Counter, deque
+from collections import Counter, OrderedDict, abc, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Final, get_args, get_origin
 
@@ -13,18 +14,29 @@ from duly.client.values.annotations import annotations_of, bind_parameters, subs
 from duly.client.values.errors import Unstorable, missing_field
 from duly.client.values.form import Form
 from duly.client.values.hints import NO_HINT, Hint, Text, Written, hint_of_parts
+from duly.client.values.subclasses import find_loaded, name_of
 from duly.client.values.text import decoder, to_text
 
 _COLLECTIONS: Final = (list, tuple, Set, deque)
+_CONTAINERS: Final = {
+    cls.__name__: cls for cls in (list, tuple, set, frozenset, deque, dict, OrderedDict, Counter, defaultdict)
+}
 _FACTORIES: Final = {cls.__name__: cls for cls in (list, set, dict, int, float, str, bool, Counter)}
 read_object: Final = json.Decoder(dict[str, Raw]).decode
 
 
 class Container(Form):
+    """A value that is an instance of the annotation keeps its own type. Any other arrives as `cls`."""
+
     def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any, arguments: tuple[Any, ...]) -> None:
         super().__init__(annotation, form_of)
         self.cls = cls
         self._arguments = arguments
+        bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+        self._annotated_class = get_origin(bare) or bare
+        self.is_native = cls not in (deque, OrderedDict, Counter, defaultdict) and self._annotated_class is not Iterable
+        self.equality_suffices = self._annotated_class is not Set  # a set equals a frozenset
+        self.equals_other_types = cls in (dict, tuple)
 
     @cached_property
     def _forms(self) -> list[Form]:
@@ -38,6 +50,28 @@ class Container(Form):
     def name(self) -> str:
         """It tells `list[Cat]` from `list[Dog]`."""
         return f"{self.cls.__name__}[{', '.join(getattr(each, '__name__', '?') for each in self._arguments)}]"
+
+    def _with_type(self, value: Any, hint: Hint) -> Hint:
+        """The hint of the items, with what the reader needs to put them in the same kind of container."""
+        cls = type(value)
+        base = next((each for each in cls.__mro__ if _CONTAINERS.get(each.__name__) is each), None)
+        if base is None or not issubclass(base, self._annotated_class):
+            return hint
+        if base in (set, frozenset) and self._annotated_class is abc.Collection:
+            return hint  # stored unique keys count it as a list
+        if base is not self.cls:
+            hint = replace(hint, container=base.__name__)
+        if base is tuple and hasattr(cls, "_fields"):
+            return replace(hint, subclass=name_of(cls))
+        if base is deque and value.maxlen is not None:
+            return replace(hint, maxlen=value.maxlen)
+        if base is defaultdict and value.default_factory in _FACTORIES.values():
+            return replace(hint, factory=value.default_factory.__name__)
+        return hint
+
+    def _class_for(self, hint: Hint) -> Any:
+        cls = _CONTAINERS.get(hint.container or hint.type)
+        return cls if cls and issubclass(cls, self._annotated_class) else self.cls
 
     def _splitter(self, kind: Any) -> Callable[[Text], Any]:
         """Reads one level of the JSON, and checks any constraint on its length."""
@@ -72,27 +106,20 @@ class Collection(Container):
                 items.append(data)
         except Unstorable as error:
             raise error.below("[...]" if isinstance(value, Set) else f"[{len(items)}]") from None
-        return items, hint_of_parts(hints, len(items))
+        return items, self._with_type(value, hint_of_parts(hints, len(items)))
 
     def _read(self, text: Text, hint: Hint) -> Any:
         parts = self._split(text)
         if (forms := self._forms_for(len(parts))) is None:
             raise ValidationError(f"Expected `array` of length {len(self._forms)}, got {len(parts)}")
-        return self._make([forms[n].read_part(part, hint.part(n), f"[{n}]") for n, part in enumerate(parts)])
+        return self._make([forms[n].read_part(part, hint.part(n), f"[{n}]") for n, part in enumerate(parts)], hint)
 
-    def _make(self, items: list[Any]) -> Any:
-        return self.cls(items)
-
-
-class Deque(Collection):
-    is_native = False
-
-    def _write(self, value: Any) -> Written:
-        data, hint = super()._write(value)
-        return data, hint if getattr(value, "maxlen", None) is None else replace(hint, maxlen=value.maxlen)
-
-    def _read(self, text: Text, hint: Hint) -> Any:
-        return deque(super()._read(text, hint), hint.maxlen)
+    def _make(self, items: list[Any], hint: Hint) -> Any:
+        cls = self._class_for(hint)
+        if cls is tuple and hint.subclass and (named := find_loaded(hint.subclass)):
+            with suppress(TypeError):  # the class is no longer a tuple
+                return tuple.__new__(named, items)
+        return deque(items, hint.maxlen) if cls is deque else cls(items)
 
 
 class FixedTuple(Collection):
@@ -113,12 +140,12 @@ class NamedTuple(FixedTuple):
     def _forms_for(self, count: int) -> Sequence[Form] | None:
         return self._forms[:count] if 0 <= len(self._forms) - count <= len(self.cls._field_defaults) else None
 
-    def _make(self, items: list[Any]) -> Any:
+    def _make(self, items: list[Any], hint: Hint) -> Any:
         return self.cls(*items)
 
 
 class Dict(Container):
-    """Any number of values of one type, under keys of one type."""
+    """Any number of values of one type, under keys of one type. A `defaultdict` keeps only a built-in factory."""
 
     def forms_at(self, key: str | int) -> Iterable[Form]:
         return self._forms[1:] if isinstance(key, str) else ()
@@ -143,7 +170,7 @@ class Dict(Container):
                 raise error.below("[...]") from None
             if hint is not NO_HINT or key_hint is not NO_HINT:
                 hints[name] = hint if key_hint is NO_HINT else replace(hint, key=key_hint)
-        return items, hint_of_parts(hints, len(items))
+        return items, self._with_type(value, hint_of_parts(hints, len(items)))
 
     def _write_key(self, key: Any) -> tuple[str, Hint]:
         form = self._forms[0]
@@ -160,7 +187,8 @@ class Dict(Container):
         return text.decode(), replace(hint, quoted=True, type=hint.type or ("json" if form.is_open else ""))
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        items = self.cls()
+        cls = self._class_for(hint)
+        items = defaultdict(_FACTORIES.get(hint.factory)) if cls is defaultdict else cls()
         for name, part in self._split(text).items():
             part_hint = hint.part(name)
             key = self._read_key(name, part_hint.key or NO_HINT)
@@ -179,20 +207,6 @@ class Dict(Container):
                 return form.read(second, hint)
             except ValueError:
                 raise error from None
-
-
-class DefaultDict(Dict):
-    """A factory that is no built-in type cannot be stored, so such a dict arrives without one."""
-
-    def _write(self, value: Any) -> Written:
-        data, hint = super()._write(value)
-        factory = getattr(value, "default_factory", None)
-        return data, replace(hint, factory=factory.__name__) if factory and factory in _FACTORIES.values() else hint
-
-    def _read(self, text: Text, hint: Hint) -> Any:
-        items = super()._read(text, hint)
-        items.default_factory = _FACTORIES.get(hint.factory)
-        return items
 
 
 class TypedDict(Form):

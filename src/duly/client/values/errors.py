@@ -5,6 +5,7 @@ from typing import Final
 
 import msgspec
 
+from duly.client.checks import kind_of
 from duly.client.errors import locate
 
 _QUOTED_VALUE: Final = re.compile(r"(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$", re.DOTALL)
@@ -27,6 +28,11 @@ class Unstorable(Exception):
 class NotFinite(Unstorable):
     def __init__(self) -> None:
         super().__init__("is NaN or infinite, which JSON cannot hold. Pass None or a string")
+
+
+class Unsupported(Unstorable):
+    def __init__(self, value: object) -> None:
+        super().__init__(f"must be plain data, a dataclass or a model: {kind_of(value)} cannot be stored as JSON")
 
 
 def misfit(error: Exception) -> Unstorable:

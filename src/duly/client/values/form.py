@@ -1,15 +1,19 @@
 """The base of the forms. A form writes and reads the values of one annotation."""
 
+import gc
 import marshal
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, NoReturn
+from uuid import UUID
 
 from msgspec import Raw, ValidationError
 
 from duly.client.checks import kind_of
-from duly.client.values.errors import NotFinite, Unstorable, below, misfit
+from duly.client.values.errors import NotFinite, Unstorable, Unsupported, below, misfit
 from duly.client.values.hints import NO_HINT, Hint, Text, Written
 from duly.client.values.text import decoder, to_text
 
@@ -25,6 +29,8 @@ class Form:
     """Whether msgspec reads it as this form does, given that it reads the inner forms so."""
     equality_suffices = True
     """Whether a value that comes back equal has lost nothing, given that the same holds of its parts."""
+    equals_other_types = False
+    """Whether what it reads may equal a value whose own type has to be kept, as a dict equals a `Counter`."""
     is_open = False
     """Whether only the value says what it is."""
     unchecked: type | None = None
@@ -120,14 +126,37 @@ class Form:
     def has_open_part(self) -> bool:
         return any(form.is_open for form in self.walk())
 
+    @cached_property
+    def can_lose_type(self) -> bool:
+        return any(form.is_open or form.equals_other_types for form in self.walk())
+
+    def require_exact_types(self, value: Any) -> None:
+        """Raise `ValueError` if a part needs a hint to keep its type, although it would come back equal."""
+        if type(value) is self._sole_container:
+            return
+        try:
+            marshal.dumps(value, 2)  # it takes no subclass, and its later formats take longer
+        except ValueError:
+            if self.has_open_part or not _container_types(value) <= self._classes:
+                raise
+
+    @cached_property
+    def _sole_container(self) -> Any:
+        """Its class, if no part below it can lose its type."""
+        return None if any(form.can_lose_type for form in self.inner()) else self.cls
+
+    @cached_property
+    def _classes(self) -> set[type]:
+        return {dict, *(form.cls for form in self.walk())}
+
     def if_whole(self, value: Any) -> bytes | None:
         """The value's JSON, if that alone brings it back. Only for a form that `is_simple`."""
         assert self.native is not None
         try:
             text = to_text(value)
             if value == self.native(text):
-                if self.has_open_part:
-                    require_builtin(value)
+                if self.can_lose_type:
+                    self.require_exact_types(value)
                 return text
         except RecursionError:
             raise
@@ -144,10 +173,20 @@ class Form:
         except UnicodeError:
             raise
         except (TypeError, ValueError, OverflowError):
+            if self.cls in type(value).__mro__:
+                raise Unsupported(value) from None
             raise Unstorable(f"is {kind_of(value)}, which does not fit its annotation") from None
+        if self.cls not in (None, str) and isinstance(value, Decimal | date | time | timedelta | UUID):
+            # The reader would only complain of the string that JSON makes of it.
+            raise Unstorable(f"is {kind_of(value)}, but its annotation is {self.name}. Convert it, or change that")
         raise Unstorable(f"is {kind_of(value)}, but its annotation would make it {kind_of(self.read_back(text))}")
 
 
-def require_builtin(value: Any) -> None:
-    """Raise if any part is of a subclass, such as an enum that equals the number that it arrives as."""
-    marshal.dumps(value, 2)  # later versions of the format take longer, to track shared objects
+def _container_types(value: Any) -> set[type]:
+    """The types of all the containers in a value."""
+    found: set[type] = set()
+    level = [value]
+    while types := {cls for cls in set(map(type, level)) if issubclass(cls, dict | list | tuple | set | frozenset)}:
+        found |= types
+        level = gc.get_referents(*[part for part in level if type(part) in types])
+    return found

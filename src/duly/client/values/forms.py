@@ -13,6 +13,7 @@ import msgspec
 from duly.client.fields import is_model
 from duly.client.values import containers, records, scalars
 from duly.client.values.annotations import Unresolved, is_union, substitute
+from duly.client.values.bounds import Bounded, bounds_in
 from duly.client.values.form import Form
 from duly.client.values.models import Model
 from duly.client.values.subclasses import is_numpy_scalar
@@ -21,9 +22,10 @@ from duly.client.values.unions import Union
 
 _QUALIFIERS: Final = ("Final", "ClassVar", "Required", "NotRequired", "ReadOnly")
 _COLLECTIONS: Final[dict[Any, type]] = {
-    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection), list),
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
     **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
     frozenset: frozenset,
+    deque: deque,
 }
 _MAPPINGS: Final[dict[Any, type]] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
@@ -47,26 +49,33 @@ def form_of(annotation: Any) -> Form:
 
 
 def _new_form(annotation: Any) -> Form:
-    bare, constraints = _bare(annotation)
+    bare, metadata = _bare(annotation)
+    constraints = [each for each in metadata if isinstance(each, msgspec.Meta)]
     whole = Annotated[(bare, *constraints)] if constraints else bare
     cls, arguments = get_origin(bare) or bare, get_args(bare)
     if bare is OwnClass:
         return ByOwnClass(bare, form_of)
     if bare is Any or bare is Unresolved:
         return Unannotated(bare, form_of) if annotation is bare else form_of(bare)
+    if bounds := bounds_in(metadata):
+        if is_union(bare):
+            return Union(annotation, form_of, tuple(Annotated[(each, *metadata)] for each in arguments))
+        return form_of(bare) if bare is NoneType else Bounded(annotation, form_of, form_of(whole), bounds)
+    if cls is typing.Literal and any(isinstance(each, Enum) for each in arguments):
+        if len(arguments) > 1:
+            plain_first = sorted(
+                arguments, key=lambda each: isinstance(each, Enum)
+            )  # a member would take its value too
+            return Union(whole, form_of, tuple(cls[each] for each in plain_first))
+        return scalars.EnumMember(whole, form_of, arguments[0])
     if is_union(bare):
         return Union(whole, form_of, arguments)
     if not isinstance(cls, type):
         return scalars.Scalar(whole, form_of, None)
     if cls in _COLLECTIONS:
         return containers.Collection(whole, form_of, _COLLECTIONS[cls], arguments or (Any,))
-    if cls is deque:
-        return containers.Deque(whole, form_of, deque, arguments or (Any,))
     if cls in _MAPPINGS:
-        kind = containers.DefaultDict if cls is defaultdict else containers.Dict
-        form = kind(whole, form_of, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
-        form.is_native = form.cls is dict
-        return form
+        return containers.Dict(whole, form_of, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
     if cls is tuple:
         if bare in (tuple, typing.Tuple) or arguments[-1:] == (...,):  # noqa: UP006
             return containers.Collection(whole, form_of, tuple, arguments[:1] or (Any,))
@@ -102,12 +111,12 @@ def _form_of_class(cls: type, bare: Any, whole: Any) -> Form:
     return scalars.Scalar(whole, form_of, cls)
 
 
-def _bare(annotation: Any) -> tuple[Any, tuple[msgspec.Meta, ...]]:
-    """The type that is left of an annotation without aliases and qualifiers, and msgspec's constraints on it."""
+def _bare(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The type that is left of an annotation without aliases and qualifiers, and the metadata of `Annotated`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        bare, constraints = _bare(arguments[0])
-        return bare, (*constraints, *(each for each in arguments[1:] if isinstance(each, msgspec.Meta)))
+        bare, metadata = _bare(arguments[0])
+        return bare, (*metadata, *arguments[1:])
     if isinstance(annotation, typing.NewType):
         return _bare(annotation.__supertype__)
     if isinstance(annotation, TypeVar):

@@ -30,6 +30,7 @@ class Hint(Struct, frozen=True, omit_defaults=True):
     offset_name: str = ""
     fold: int = 0
 
+    container: str = ""  # where the annotation allows several, as `Mapping` does
     maxlen: int | None = None  # of a deque
     factory: str = ""  # of a defaultdict
 

@@ -33,10 +33,11 @@ class Model(Record):
     def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
         super().__init__(annotation, form_of, cls)
         self._is_root = cls.__pydantic_root_model__
+        self._generic = getattr(cls, "__pydantic_generic_metadata__", {})  # `BaseModel` itself has none
 
     @cached_property
     def fields(self) -> list[Field]:
-        if not self.cls.__pydantic_complete__:
+        if not self.cls.__pydantic_complete__ and self._generic:
             self.cls.model_rebuild(raise_errors=False)
         declared = self.cls.model_fields.items()
         return [Field(name, it.serialization_alias or name, self.form_of(it.annotation)) for name, it in declared]
@@ -51,7 +52,7 @@ class Model(Record):
         return 0 if self._is_root else sum(not self.forms_at(key) for key in read_object(text))
 
     def _write(self, value: Any) -> Written:
-        if type(value) is self.cls.__pydantic_generic_metadata__["origin"]:  # a `Box` for a `Box[int]`
+        if type(value) is self._generic.get("origin"):  # a `Box` for a `Box[int]`
             return self._write_instance(value)
         return super()._write(value)
 

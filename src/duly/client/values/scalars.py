@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from enum import Enum
 from functools import cached_property
 from typing import Any, Final, get_args
@@ -44,8 +44,19 @@ class Scalar(Form):
             text = to_text(base)
         except (TypeError, OverflowError):
             self.refuse(value)
-        arrived = self.read_back(text)
+        try:
+            arrived = self.read_back(text)
+        except Unstorable:
+            if type(base) is self.cls:
+                raise
+            if type(value) is self.cls:  # such as pandas' `Timestamp`
+                raise Unstorable(
+                    f"is {kind_of(value)}, which can arrive only as {kind_of(base)}. Annotate it so"
+                ) from None
+            self.refuse(base)
         if not same(value, arrived) and not _is_equal(value, arrived):
+            if isinstance(value, timedelta) and type(arrived) is timedelta:
+                raise _too_fine(value)
             if type(value) is type(arrived):
                 raise Unstorable(f"is {kind_of(value)} that would arrive with another value")
             self.refuse(base)
@@ -69,7 +80,7 @@ class Moment(Scalar):
             self.refuse(value)
         base: datetime | time = value if type(value) is self.cls else as_base(value)
         if base is not value and value.replace(tzinfo=None) != base.replace(tzinfo=None):
-            raise Unstorable(f"is {kind_of(value)} that is finer than a microsecond. Round it")
+            raise _too_fine(value)
         return base, zone_hint(base)
 
     def _read(self, text: Text, hint: Hint) -> Any:
@@ -94,6 +105,27 @@ class EnumByName(Form):
         if (member := self.cls.__members__.get(self.form_of(str).read(text))) is None:
             raise ValidationError("Invalid enum value")
         return member
+
+
+class EnumMember(Form):
+    """This is the form of a `Literal` that names one member of an enum, which msgspec cannot read by."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], member: Enum) -> None:
+        super().__init__(annotation, form_of)
+        self.cls, self._member = type(member), member
+        self.name = f"{self.cls.__name__}.{member.name}"
+
+    def _write(self, value: Any) -> Written:
+        data, hint = self.form_of(self.cls).write(value)
+        self.read_back(to_text(data), hint)
+        return data, hint
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        if self.form_of(self.cls).read(text, hint) is not self._member:
+            raise ValidationError("Invalid enum value")
+        return self._member
 
 
 class ScalarSubclass(Form):
@@ -179,6 +211,10 @@ class PydanticType(Form):
         except ValueError:  # whose text would show the data
             raise ValidationError(f"Invalid {self.name}") from None
         return in_zone(value, hint) if isinstance(value, datetime) else value
+
+
+def _too_fine(value: object) -> Unstorable:
+    return Unstorable(f"is {kind_of(value)} that is finer than a microsecond. Round it")
 
 
 def _is_equal(given: Any, arrived: Any) -> bool:

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, Final
 from uuid import UUID
 
+from duly.client.values.errors import Unstorable
 from duly.client.values.text import WrittenFloat
 
 _IMPORTED_AS_NEEDED: Final = ("numpy", "markupsafe", "django.utils.safestring")
@@ -47,7 +48,15 @@ def find_loaded(name: str) -> type | None:
 
 def is_numpy_scalar(cls: type) -> bool:
     numpy = sys.modules.get("numpy")
-    return numpy is not None and issubclass(cls, numpy.bool_ | numpy.integer | numpy.floating | numpy.str_)
+    if numpy is None or cls is numpy.timedelta64:  # which counts as an integer, but has a unit
+        return False
+    return issubclass(cls, numpy.bool_ | numpy.integer | numpy.floating | numpy.str_)
+
+
+def is_lazy_string(value: Any) -> bool:
+    """Whether it is one of Django's, as `gettext_lazy` and `reverse_lazy` return."""
+    django = sys.modules.get("django.utils.functional")
+    return django is not None and issubclass(type(value), django.Promise) and hasattr(value, "casefold")
 
 
 def as_base(value: Any) -> Any:
@@ -57,6 +66,8 @@ def as_base(value: Any) -> Any:
         return value
     if is_numpy_scalar(cls):
         return value.item()
+    if is_lazy_string(value):
+        value = str(value)
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int):
@@ -66,6 +77,8 @@ def as_base(value: Any) -> Any:
     if isinstance(value, bytes):
         return bytes(memoryview(value))
     if isinstance(value, datetime):
+        if value != value:
+            raise Unstorable("is NaT, which JSON cannot hold. Pass None")
         return datetime.combine(date(value.year, value.month, value.day), datetime.timetz(value))
     if isinstance(value, date):
         return date(value.year, value.month, value.day)

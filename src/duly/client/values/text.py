@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, Final
 
@@ -9,6 +10,16 @@ from msgspec import Raw, json
 
 from duly.client.checks import kind_of
 from duly.model.errors import InvalidValue
+
+STORED_AS_STRING: Final = {
+    "ZoneInfo": "zoneinfo",
+    **{f"IPv{version}{kind}": "ipaddress" for version in (4, 6) for kind in ("Address", "Network", "Interface")},
+}
+"""The classes that are made from their own `str`, each with its module, which is imported only when it is needed."""
+
+
+def is_stored_as_string(cls: type) -> bool:
+    return STORED_AS_STRING.get(cls.__name__) == cls.__module__
 
 
 class WrittenFloat(float):
@@ -39,7 +50,7 @@ def parse_float(text: str) -> float:
 def _encode_other(value: Any) -> Any:
     if type(value) is WrittenFloat:
         return Raw(value.text)
-    if isinstance(value, PurePath):
+    if isinstance(value, PurePath) or is_stored_as_string(type(value)):
         return str(value)
     raise TypeError(f"{kind_of(value)} cannot be stored as JSON")
 
@@ -49,6 +60,11 @@ def _decode_other(kind: Any, value: Any) -> Any:
         return value
     if isinstance(kind, type) and issubclass(kind, PurePath):
         return kind(value)
+    if isinstance(kind, type) and is_stored_as_string(kind):
+        with suppress(ValueError, KeyError, OSError):  # whose text would show the data
+            if type(value) is str:
+                return kind(value)
+        raise ValueError(f"Invalid {kind.__name__}")
     name = getattr(kind, "__qualname__", kind)
     raise TypeError(f"{name} is not a type that JSON can hold. Annotate it with a concrete one, such as list")
 

@@ -8,6 +8,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Final
 from uuid import UUID
@@ -18,11 +19,11 @@ from msgspec.structs import replace
 from duly.client.checks import kind_of
 from duly.client.fields import field_names, fields_of
 from duly.client.values.attributes import read_attributes, write_attributes
-from duly.client.values.errors import NotFinite, Unstorable
+from duly.client.values.errors import NotFinite, Unstorable, Unsupported
 from duly.client.values.form import Form
 from duly.client.values.hints import NO_HINT, Hint, Text, Written
-from duly.client.values.subclasses import as_base, as_subclass, find_loaded, name_of
-from duly.client.values.text import Unparsed, WrittenFloat, to_text
+from duly.client.values.subclasses import as_base, as_subclass, find_loaded, is_lazy_string, name_of
+from duly.client.values.text import STORED_AS_STRING, Unparsed, WrittenFloat, is_stored_as_string, to_text
 
 _OWN_JSON: Final = frozenset({str, int, bool, type(None)})
 _SCALARS: Final = (str, int, float, bool)
@@ -65,6 +66,10 @@ class Unannotated(Form):
             return value, NO_HINT
         if cls is Unparsed:
             return Raw(value.text), NO_HINT
+        if is_stored_as_string(cls):
+            return self.form_of(cls).write(value)[0], Hint(type=cls.__name__)
+        if is_lazy_string(value):
+            return self.write(str(value))
         base = next((each for each in cls.__mro__ if each in self._forms), None)
         if base is None or base in _SCALARS:
             return self._write_scalar(value) if type(as_base(value)) in _SCALARS else self._write_other(value)
@@ -73,7 +78,7 @@ class Unannotated(Form):
         data, hint = self._forms[base].write(value)
         if base is list or base is dict:
             return data, hint
-        return data, replace(hint, type=base.__name__, subclass=name_of(cls) if hasattr(cls, "_fields") else "")
+        return data, replace(hint, type=base.__name__)
 
     def _write_scalar(self, value: Any) -> Written:
         """A subclass arrives as itself where it is loaded, and elsewhere as the plain value that it equals."""
@@ -94,7 +99,7 @@ class Unannotated(Form):
         elif field_names(cls) is not None:
             plain = "a dict"
         else:
-            raise Unstorable(f"must be plain data, a dataclass or a model: {kind_of(value)} cannot be stored as JSON")
+            raise Unsupported(value)
         raise Unstorable(f"is {kind_of(value)} but has no annotation, so it would arrive as {plain}", cls.__name__)
 
     def _read(self, text: Text, hint: Hint) -> Any:
@@ -103,7 +108,9 @@ class Unannotated(Form):
             hint = replace(hint, open=False)
         if cls := _NAMED.get(hint.type):
             value = self._forms[cls].read(text, hint)
-            return self._as_subclass(value, hint) if hint.subclass else value
+            return self._as_subclass(value, hint) if hint.subclass and cls in _SCALARS else value
+        if module := STORED_AS_STRING.get(hint.type):
+            return self.form_of(getattr(import_module(module), hint.type)).read(text)
         if (hint.parts or hint.each) and (cls := {b"[": list, b"{": dict}.get(bytes(text)[:1])):
             return self._forms[cls].read(text, hint)
         return json.decode(text)
