@@ -225,3 +225,48 @@ def test_mistakes_are_refused_and_store_nothing(app, go):
         with pytest.raises(duly.DulyError, match=text):
             mistake()
     assert leftovers(app) == []
+
+
+@pytest.mark.parametrize("verb", ["cancel", "remove"])
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_stopped_run_leaves_the_signal_to_the_next(app, jobs, go, waiter, verb, depth):
+    @app.workflow
+    async def parent(flow: duly.Flow, depth: int) -> list[str]:
+        return await flow.run(parent.bind(depth - 1) if depth > 1 else waiter.bind("k"))
+
+    old = parent.enqueue(depth) if depth else waiter.enqueue("k")
+    jobs.advance(1)
+    assert getattr(app, verb)(old.id)
+    new = waiter.enqueue("k", timeout=60)
+    go.send("k", "paid")
+    jobs.advance(100)
+    assert new.result(0) == ["paid"]
+    assert_nothing_is_left(app, jobs)
+
+
+def test_a_run_that_is_cancelled_and_retried_at_once_gets_its_signal(app, jobs, go, waiter):
+    run = waiter.enqueue("k", timeout=60)
+    jobs.advance(1)
+    assert run.cancel()
+    assert app.retry(run.id)
+    go.send("k", "paid")
+    jobs.advance(100)
+    assert run.result(0) == ["paid"]
+
+
+def test_an_undo_of_a_cancelled_run_takes_signals(app, jobs, go, waiter):
+    work = app.task(lambda: None, name="work")
+
+    @app.workflow
+    async def saga(flow: duly.Flow) -> None:
+        await flow.run(work.bind(), undo=waiter.bind("k"))
+        await flow.sleep(DAY)
+
+    run = saga.enqueue()
+    jobs.advance(1)
+    run.cancel()
+    jobs.advance(1)
+    [undo] = app.jobs(state="held")
+    go.send("k", "refunded")
+    jobs.drain()
+    assert app.handle(undo.id).result(0) == ["refunded"]

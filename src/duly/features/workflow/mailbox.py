@@ -5,6 +5,7 @@ sent after it was enqueued, since an older one was meant for an earlier run. Sig
 time, so a run's share of the mailbox is everything past one record key.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 from msgspec import Struct, json
@@ -59,8 +60,11 @@ class Mailbox:
         self._unsaved.add(key)
         self._latest_expires = max(self._latest_expires, expires)
 
-    def take(self, run: str, at: int) -> Procedure[bytes | None]:
-        """Remove the oldest signal that `run` may take at the instant `at`, and return its value."""
+    def take(self, run: str, at: int, is_stopped: Callable[[str], Procedure[bool]]) -> Procedure[bytes | None]:
+        """Remove the oldest signal that `run` may take at the instant `at`, and return its value.
+
+        A stopped run takes none. Finding that out costs a read, so it is asked only if there is a signal.
+        """
         start = self._key_of((yield from self._since(run)))
         self.note_wait(run, at)
         if not self._read_from <= start <= self._read_to:
@@ -70,7 +74,7 @@ class Mailbox:
             if self._read_to >= min(key or self._last_stored, self._last_stored):
                 break
             yield from self._read_page()
-        if not key:
+        if not key or (yield from is_stopped(run)):
             return None
         signal = self._signals[key]
         signal.expires = _TAKEN

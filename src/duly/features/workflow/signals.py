@@ -1,5 +1,6 @@
 """Signals. Each name and key has a keeper that pairs them with waits, oldest first, so each is taken once."""
 
+from itertools import chain, islice
 from typing import Any, Final, Generic, TypeVar
 
 from msgspec import Raw, Struct, json
@@ -13,6 +14,7 @@ from duly.client.fingerprint import digest
 from duly.client.keepers import Turn
 from duly.features.workflow.history import Address, Outcome
 from duly.features.workflow.mailbox import Mailbox
+from duly.features.workflow.stopped import stopped_among
 from duly.model.clock import NEVER, SECOND, began_by
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import Letter
@@ -23,6 +25,7 @@ T = TypeVar("T")
 
 KIND: Final = "signal"
 _LARGEST_VALUE: Final = 64 * 1024
+_RUNS_PER_READ: Final = 200
 
 
 class _Sent(Struct, tag="sent", array_like=True):
@@ -110,6 +113,7 @@ def pair_up(turn: Turn) -> Procedure[None]:
     """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
 
     Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.
+    But the wait of a stopped run takes no signal. It only stays until that run's keeper withdraws it.
     """
     waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
     for wait in waits.values():
@@ -120,6 +124,17 @@ def pair_up(turn: Turn) -> Procedure[None]:
     events = [(each, _decode(each.body)) for each in turn.messages]
     mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting) for _, event in events))
     yield from mailbox.load()
+
+    arriving = [event.address for _, event in events if isinstance(event, Waiting)]
+    stopped: dict[str, bool] = {}
+
+    def is_stopped(run: str) -> Procedure[bool]:
+        if run not in stopped:
+            unknown = (address.flow for address in chain(waits, arriving) if address.flow not in stopped)
+            runs = {run, *islice(unknown, _RUNS_PER_READ)}
+            found = yield from stopped_among(runs)
+            stopped.update({each: each in found for each in runs})
+        return stopped[run]
 
     def end(address: Address, outcome: Outcome) -> None:
         waits.pop(address, None)
@@ -133,13 +148,15 @@ def pair_up(turn: Turn) -> Procedure[None]:
                 end(wait.address, Outcome("timeout", wait.until))
             soonest = min((wait.until for wait in waits.values()), default=NEVER)
         if isinstance(event, _Sent):
-            if waits:
-                end(next(iter(waits)), Outcome("done", at, result=event.value))
+            for address in waits:
+                if not (yield from is_stopped(address.flow)):
+                    end(address, Outcome("done", at, result=event.value))
+                    break
             else:
                 id = event.id or f"{at:013x}{each.id:016x}"
                 mailbox.keep(id, bytes(event.value), at + event.keep, event.carry_over)
         elif isinstance(event, Waiting):
-            if (value := (yield from mailbox.take(event.address.flow, at))) is not None:
+            if (value := (yield from mailbox.take(event.address.flow, at, is_stopped))) is not None:
                 end(event.address, Outcome("done", at, result=Raw(value)))
             else:
                 waits[event.address], event.since, soonest = event, at, min(soonest, event.until)
