@@ -7,8 +7,11 @@ import pytest
 
 import duly
 from duly.client.looking import records
+from duly.client.steering import find
+from duly.model.clock import SECOND
 from duly.model.reads import Counts
-from duly.store.procedures import read
+from duly.model.writes import Move
+from duly.store.procedures import read, write
 from support.jobs import counts
 from support.redis_servers import ask
 
@@ -141,3 +144,25 @@ def test_a_full_store_fails_no_call_that_shares_an_exchange_with_an_enqueue(own_
 
     fill_to(own_server, 2)
     assert [isinstance(each, duly.StoreFull) for each in asyncio.run(together())] == [True, False] * 10
+
+
+def test_what_a_running_job_may_read_goes_only_as_a_last_resort(own_server, app, jobs):
+    work = app.task(lambda text: None, name="work")
+    older = finish(jobs, [work] * 3)
+    app.pause("parents")
+    parent = work.using(queue="parents").enqueue("parent")
+    jobs.advance(0.01)
+    children = finish(jobs, [work] * 3)
+    jobs.instant += 5 * SECOND
+    row = app.core.link.run(find(parent.id))
+    assert not app.core.link.run(write(Move(row, "running", "a worker", row.rank, row.due, row.notes)))
+    fill_to(own_server, 2)
+    with pytest.raises(duly.StoreFull):
+        work.enqueue("new")
+    assert kept(app, older + children) == children
+
+    jobs.instant += 10 * SECOND
+    with pytest.raises(duly.StoreFull):
+        work.enqueue("new")
+    with pytest.raises(duly.JobNotFound, match="short of memory"):
+        app.handle(children[0]).result(0)

@@ -143,10 +143,17 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         if isinstance(finding := findings[0], StoreError):
             raise type(finding)(*finding.args)
         if finding is None:
-            why = "a hook vetoed it" if self.vetoed else "it was never stored, was removed, or has outlived `keep`"
-            raise JobNotFound(f"there is no job {self.id}: {why}.")
+            raise JobNotFound(f"there is no job {self.id}: {self._why_missing()}.")
         result: R_co = result_of(finding, self._definition or self._core.tasks.get(finding.task))
         return result
+
+    def _why_missing(self) -> str:
+        if self.vetoed:
+            return "a hook vetoed it"
+        why = "it was never stored, was removed, or has outlived `keep`"
+        if self._core.link.store.has_memory_limit:
+            why += ". If Redis is short of memory, finished jobs are also deleted early; raise maxmemory to keep them"
+        return why
 
 
 class _PlainWait:

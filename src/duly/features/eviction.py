@@ -1,6 +1,7 @@
 """Deletes finished jobs early when the store is short of memory, so that it need not refuse new ones."""
 
 import heapq
+from functools import partial
 from time import monotonic
 from typing import Final
 
@@ -12,6 +13,7 @@ from duly.features import merging
 from duly.features.unique import keys
 from duly.features.workflow.history import LINE, STALLED
 from duly.model.clock import NEVER, SECOND
+from duly.model.ids import created_at
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Row, State
@@ -23,6 +25,8 @@ _HIGH_WATER: Final = 0.9
 _NEARLY_FULL: Final = 0.97
 _YOUNG_TO_A_WORKER: Final = 60 * SECOND
 _YOUNG_WHEN_FULL: Final = SECOND  # long enough for a caller who waits for the result to read it
+_YOUNG_AS_A_LAST_RESORT: Final = 10 * SECOND  # the longest that one slow job makes the store refuse new ones
+_MOST_RUNNING: Final = 10_000  # in one worker
 _LONGEST_PASS: Final = 1.0
 _FIRST_BATCH: Final = 8  # batches double from here, so that few jobs go if they are large
 _LARGEST_BATCH: Final = 1000
@@ -32,15 +36,29 @@ _WARN_EVERY: Final = 600.0
 
 
 def install(core: Core) -> None:
-    core.link.callbacks.make_room = Evictor(core).make_room
+    core.link.callbacks.make_room = partial(_make_room, Evictor(core), Evictor(core, is_last_resort=True))
     core.hooks.on_worker.append(lambda: Evictor(core).keep_room)
 
 
-class Evictor:
-    """Removes done and cancelled jobs, in the order in which they would be pruned, unless something needs them."""
+def _make_room(usual: "Evictor", last_resort: "Evictor") -> Procedure[bool]:
+    """Answer a `StoreFull`. True if the write is worth another try."""
+    may_help = yield from usual.evict(_NEARLY_FULL, _YOUNG_WHEN_FULL)
+    if usual.fell_short_for_running_jobs:
+        return (yield from last_resort.evict(_NEARLY_FULL, _YOUNG_AS_A_LAST_RESORT)) or may_help
+    return may_help
 
-    def __init__(self, core: Core) -> None:
+
+class Evictor:
+    """Removes done and cancelled jobs, in the order in which they would be pruned, unless something needs them.
+
+    A job that is newer than a running one may be its child, whose result it has yet to read. Only an evictor that
+    `is_last_resort` removes those.
+    """
+
+    def __init__(self, core: Core, is_last_resort: bool = False) -> None:
         self._core = core
+        self._is_last_resort = is_last_resort
+        self.fell_short_for_running_jobs = False  # in the last pass
         self._after: tuple[int, str] | None = None  # where the last pass stopped, so that no spared job is read again
         self._warn_at = 0.0
 
@@ -48,21 +66,19 @@ class Evictor:
         """A worker's chore, which keeps the store under the high-water mark."""
         store = self._core.link.store
         if (store.memory_used or 0) > _HIGH_WATER and not store.is_also_a_cache:
-            yield from self._evict(_HIGH_WATER, _YOUNG_TO_A_WORKER)
+            yield from self.evict(_HIGH_WATER, _YOUNG_TO_A_WORKER)
 
-    def make_room(self) -> Procedure[bool]:
-        """Answer a `StoreFull`. True if the write is worth another try."""
-        return self._evict(_NEARLY_FULL, _YOUNG_WHEN_FULL)
-
-    def _evict(self, target: float, young: int) -> Procedure[bool]:
+    def evict(self, target: float, young: int) -> Procedure[bool]:
         """Remove jobs until the store is at `target`. False if there is none to remove, and none will be soon."""
         store, until, size = self._core.link.store, monotonic() + _LONGEST_PASS, _FIRST_BATCH
         in_workflows = bool((yield from places("held", LINE, 1)) or (yield from places("held", STALLED, 1)))
+        spared_from = NEVER if self._is_last_resort else (yield from _oldest_running())
+        self.fell_short_for_running_jobs = spared_from != NEVER
         jobs, may_help = _FinishedJobs(), self._after is not None
         yield from jobs.begin(self._after)
         while rows := (yield from jobs.take(size)):
             self._after, size = rows[-1].cursor, min(2 * size, _LARGEST_BATCH)
-            noted = [(row, decode_notes(row.notes)) for row in rows]
+            noted = [(row, decode_notes(row.notes)) for row in rows if created_at(row.id) < spared_from]
             unneeded = [(row, notes) for row, notes in noted if not _is_needed(notes, jobs.now, in_workflows)]
             may_help = may_help or bool(unneeded)
             removals = [self._removal(row, notes) for row, notes in unneeded if abs(jobs.now - notes.finished) > young]
@@ -71,6 +87,7 @@ class Evictor:
                 self._warn()
                 # A server that does not say how full it is loses a batch of each size.
                 if size == _LARGEST_BATCH if store.memory_used is None else store.memory_used <= target:
+                    self.fell_short_for_running_jobs = False
                     return True
             if monotonic() > until:
                 return may_help
@@ -89,6 +106,13 @@ class Evictor:
                 "maxmemory.",
                 self._core.link,
             )
+
+
+def _oldest_running() -> Procedure[int]:
+    """An instant before which no running job began, or NEVER. Not every start is recorded, so this goes by `due`."""
+    reads = [JobsInLane("running", worker, _MOST_RUNNING, notes=False) for worker in (yield from places("running"))]
+    lanes: list[list[Row]] = (yield Request(reads=reads)).reads if reads else []
+    return min((job.due for lane in lanes for job in lane), default=NEVER)
 
 
 def _is_needed(notes: Notes, now: int, in_workflows: bool) -> bool:
