@@ -190,3 +190,32 @@ def test_a_database_with_no_outbox_says_how_to_get_one(shop, on_postgres, redis_
     assert "private" not in log
     assert shop.run("manage.py", "duly_worker", "--burst").count("has no table duly_outbox") == 1
     assert shop.lines() == ["outside"]
+
+
+CANCELS = """
+import pytest
+from asgiref.sync import async_to_sync
+
+with transaction.atomic("other"):
+    with transaction.atomic():
+        unwritten = tell.enqueue("unwritten")
+        assert unwritten.cancel()
+with transaction.atomic():
+    plain, awaited, restored = tell.enqueue("plain"), tell.enqueue("awaited"), tell.enqueue("restored")
+    with pytest.raises(duly.JobNotFound, match="transaction that enqueued it is still open"):
+        plain.result(1)
+    assert [plain.cancel(), plain.cancel(), async_to_sync(awaited.acancel)()] == [True, False, True]
+    with transaction.atomic():
+        assert restored.cancel()
+        transaction.set_rollback(True)
+states = [app.get(each.id).state for each in (unwritten, plain, awaited, restored)]
+assert states == ["cancelled", "cancelled", "cancelled", "ready"], states
+assert restored.cancel()
+"""
+
+
+def test_a_job_can_be_cancelled_in_the_block_that_enqueued_it(shop, redis_server, namespace):
+    use(shop, redis_server.url, namespace=namespace)
+    shop.migrate()
+    shop.shell(IMPORTS + CANCELS)
+    assert rows_left(shop) == 0

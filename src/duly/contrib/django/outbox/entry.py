@@ -16,6 +16,7 @@ class Entry(Struct):
     id: str
     parcel: Parcel | None = None
     writes: PackedWrites = []
+    cancelled: bool = False
 
     @classmethod
     def decode(cls, payload: bytes | memoryview) -> Self:
@@ -33,6 +34,6 @@ class Entry(Struct):
 
     def deliver(self, delivery: Delivery) -> Procedure[Delivered]:
         if self.parcel:
-            return (yield from delivery.deliver(self.parcel))
+            return (yield from delivery.deliver(self.parcel, self.cancelled))
         refusal = yield from write((receipt(self.id), *unpack_writes(self.writes)))
         return Delivered(self.id, "stored before" if refusal else "stored")

@@ -10,6 +10,7 @@ from django.db import DatabaseError, connections, transaction
 from duly.client.checks import Duration
 from duly.client.handle import Handle, deadline_in, time_left
 from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.sweeping import sweep
 from duly.contrib.django.outbox.table import OutboxTable
 from duly.contrib.django.transactions import is_open
@@ -22,9 +23,14 @@ _PAUSE: Final = 0.5
 
 
 class OutboxHandle(Handle[R_co], kw_only=True):
-    """The handle of a job that was enqueued in a transaction. If the job was `left_in` a table, it sends it first."""
+    """The handle of a job that was enqueued in a transaction. If the job was `left_in` a table, it sends it first.
+
+    Until the commit it has the job's `uncommitted` entry, and the table, if any, that the entry was `written_to`.
+    """
 
     left_in: OutboxTable | None = None
+    uncommitted: Entry | None = None
+    written_to: OutboxTable | None = None
 
     def result(self, timeout: Duration | None = None) -> R_co:
         return super().result(self._wait_until_sent(deadline_in(timeout)))
@@ -35,12 +41,29 @@ class OutboxHandle(Handle[R_co], kw_only=True):
         return await super().aresult(timeout)
 
     def cancel(self) -> bool:
-        self._send()
-        return super().cancel()
+        return self._cancel_or_send() or super().cancel()
 
     async def acancel(self) -> bool:
-        await sync_to_async(self._send)()
-        return await super().acancel()
+        return await sync_to_async(self._cancel_or_send)() or await super().acancel()
+
+    def _cancel_or_send(self) -> bool:
+        """Mark an uncommitted job, so that it is stored as cancelled. False if the store must be asked instead."""
+        if not (entry := self.uncommitted):
+            self._send()
+            return False
+        table = self.written_to
+        current = table.find(self.id) if table else entry
+        if current is None or current.cancelled:
+            return False
+        entry.cancelled = True
+        if table:
+            table.update(entry)
+        return True
+
+    def _why_missing(self) -> str:
+        if self.uncommitted:
+            return "the transaction that enqueued it is still open, or has rolled back. Ask after the atomic() block"
+        return super()._why_missing()
 
     def _send(self) -> None:
         # Inside another transaction, the row's mark would not be seen by other senders.

@@ -36,7 +36,8 @@ def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[li
         handles.append(handle)
         if not planned.vetoed:
             planned.change()  # it puts the notes in the job
-            pending.append(Pending(Entry(handle.id, pack(planned, created_at(job.id))), handle, planned, context))
+            handle.uncommitted = Entry(handle.id, pack(planned, created_at(job.id)))
+            pending.append(Pending(handle.uncommitted, handle, planned, context))
             sent.append((handle, planned.job, planned))
     for admit in hooks.admit:
         with suppress(StoreUnavailable, StoreFull):  # the outbox is there to take jobs through such a time

@@ -54,6 +54,9 @@ class Shipment:
     def add(self, pending: Sequence[Pending]) -> None:
         if self._table:
             self._table.add([each.entry for each in pending])
+        for each in pending:
+            if each.handle:
+                each.handle.written_to = self._table
         self._pending += pending
 
     def send(self) -> None:
@@ -94,6 +97,9 @@ class Shipment:
             if table:  # a savepoint may have taken some back, or a sweeper sent them
                 committed = table.existing([each.entry.id for each in page])
                 page = [each for each in page if each.entry.id in committed]
+                for each in page:
+                    if each.entry.cancelled and (row := table.find(each.entry.id)):  # a savepoint may have undone that
+                        each.entry = row
             if page and not self._failure:
                 outcomes = self._deliver(page)
         except (StoreError, Error) as error:
@@ -125,7 +131,7 @@ class Shipment:
         self._left += page
         for each in page:
             if each.handle:
-                each.handle.left_in = self._table
+                each.handle.left_in, each.handle.uncommitted = self._table, None
             if not isinstance(self._failure, Error):  # or else nobody knows whether its row has committed
                 self._run_after_hooks(each)
 
@@ -134,6 +140,7 @@ class Shipment:
             self._refused.append((pending, outcome.error))
         if pending.handle and pending.entry.parcel:
             pending.handle.id, pending.handle.created = outcome.id, outcome.state != "not stored"
+            pending.handle.uncommitted = None
             if pending.handle.created:
                 self._run_after_hooks(pending)
             if outcome.state == "stored" and pending.context and self._core.events.observed:

@@ -65,6 +65,9 @@ class OutboxTable:
         payload = self._rows(id=id).values_list("payload", flat=True).first()
         return None if payload is None else Entry.decode(payload)
 
+    def update(self, entry: Entry) -> None:
+        self._rows(id=entry.id).update(payload=entry.encode())
+
     def existing(self, ids: Sequence[str]) -> set[str]:
         with connections[self.alias].cursor() as cursor:
             cursor.execute(f"SELECT id FROM duly_outbox WHERE {_id_is_among(ids)}", ids)
