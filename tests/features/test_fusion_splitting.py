@@ -38,6 +38,18 @@ def failed(members):
     return positions
 
 
+def test_retrying_a_member_retries_the_job_that_has_its_work(app, jobs):
+    service = Service(app, 3, bad=[1], retry=0)
+    members = service.enqueue(range(3))
+    jobs.advance(600)
+    poison = app.get(members[1].id)
+    assert (poison.state, app.get(poison.merged_into).state) == ("done", "dead")
+    service.bad.clear()
+    assert [app.retry(member.id) for member in members] == [False, True, False]
+    jobs.drain()
+    assert (failed(members), sorted(service.taken)) == (set(), [0, 1, 2])
+
+
 @pytest.mark.parametrize("error", [ValueError, duly.Abort])
 def test_a_poison_item_dies_alone_and_can_be_retried(app, jobs, error):
     events = []

@@ -101,8 +101,11 @@ def revival(core: Core, job: Row, notes: Notes) -> Change | None:
 
 
 def revive(core: Core, id: str) -> Procedure[bool]:
-    if job := (yield from steer(id, lambda job, notes: revival(core, job, notes))):
-        core.events.emit("job.revived", id=id, task=job.task, queue=job.queue)
+    """Retry a job, or the one that has taken over its work."""
+    if (heir := (yield from find_last_heir(id))) is None:
+        return False
+    if job := (yield from steer(heir.id, lambda job, notes: revival(core, job, notes))):
+        core.events.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
     return job is not None
 
 
