@@ -209,7 +209,7 @@ def test_the_doctor_names_the_ten_largest_groups_of_unknown_jobs_and_sums_up_the
 @pytest.mark.stores("sqlite")
 def test_the_doctor_finds_a_task_that_no_worker_could_start_with(app):
     @app.task
-    def broken(order: "Missing") -> None: ...  # noqa: F821
+    def broken(order: 17) -> None: ...
 
     assert [level for level, _ in warnings_of(app, "tasks")] == ["problem"]
 

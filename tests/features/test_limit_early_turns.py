@@ -83,7 +83,7 @@ def test_a_job_that_comes_straight_back_to_the_line_is_not_left_there(app, sent,
 @pytest.mark.parametrize("meets_a_lock", [False, True])
 def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, server, namespace, meets_a_lock):
     """A later turn may have written that stamp, which would then vouch for this one's outdated state."""
-    link, express = app.core.link, Express(app.core, Relay(None), print, claimed=(), by_hand=False)
+    link, express = app.core.link, Express(app.core, Relay(None), print, claimed=(), by_hand=False, runner=None)
     turn = Turn(Inbox("kind", Record("keeper", ABSENT, NEVER), []), 0, [])
     turn.state, turn.watch = b"state", Watch(ANY_JOB)
     link.run(write(Put("neighbour", b"")))

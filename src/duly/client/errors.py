@@ -59,6 +59,14 @@ def storable(text: str, longest: int = _LONGEST_MESSAGE) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def is_printable(error: BaseException) -> bool:
+    """Whether an error has a message that is valid text, and of a length that can be stored whole."""
+    try:
+        return storable(message := str(error)) == message
+    except Exception:
+        return False
+
+
 def why_unstorable(fault: BaseException) -> str:
     """The text that is kept in place of a result whose encoding raised `fault`."""
     if isinstance(fault, InvalidValue):

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from asyncio import Task
 
 log: Final = logging.getLogger("duly")
+ALREADY_REPORTED: Final = "duly_already_reported"
+"""The attribute of a log record whose error has been logged before, so that an error tracker can pass it over."""
 
 
 class Event(Struct, frozen=True):

@@ -1,11 +1,12 @@
 """Reports jobs' failures to Sentry, if the program has initialised it. duly never imports the SDK itself."""
 
 import sys
+from functools import cache
 from typing import Any
 
 from duly.client.core import Core
 from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.events import ALREADY_REPORTED, log
 from duly.model.rows import Row
 
 
@@ -18,7 +19,18 @@ def _find_reporter() -> "SentryReporter | None":
         return None
     sdk = sys.modules["sentry_sdk"]
     is_active = hasattr(sdk, "is_initialized") and sdk.is_initialized()  # version 1 of the SDK lacks that function
-    return SentryReporter(sdk) if is_active else None
+    return _reporter_for(sdk) if is_active else None
+
+
+@cache
+def _reporter_for(sdk: Any) -> "SentryReporter":
+    sdk.get_global_scope().add_event_processor(_unless_already_reported)
+    return SentryReporter(sdk)
+
+
+def _unless_already_reported(event: object, hint: dict[str, Any]) -> object:
+    """Sentry's logging integration may make an event of each error in the log."""
+    return None if getattr(hint.get("log_record"), ALREADY_REPORTED, False) else event
 
 
 class SentryReporter:

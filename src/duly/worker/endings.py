@@ -30,7 +30,7 @@ def after_run(core: Core, run: Run) -> tuple[Cause, Change]:
         return _cancel(core, job, notes)
     if notes.overdue or notes.reason:
         return _after_failure(core, job, notes)
-    if run.verdict and run.holder.is_stopping and not run.stop and is_from_stop_signal(run.verdict.exception):
+    if run.verdict and not run.stop and is_from_stop_signal(run.verdict.exception) and run.holder.is_stopping:
         run.verdict, run.stop = None, "shutdown"  # the signal that stops this worker has ended its program
     if run.verdict:
         record_failure(notes, run, run.verdict)

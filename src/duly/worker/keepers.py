@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from duly.client.aside import Aside
 from duly.client.core import Core
 from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.events import ALREADY_REPORTED, log
 from duly.client.keepers import Turn
 from duly.client.plan import Cause
 from duly.model.reads import Messages
@@ -115,7 +115,8 @@ class Turns:
             if cause := _ENDINGS.get(name):
                 self._reports.count(data["queue"], data["task"], cause)
             if name == "job.dead":
-                log.error("job %s of %s is dead: %s", data["id"], data["task"], data["reason"])
+                extra = {ALREADY_REPORTED: data["reason"] in ("FAILED", "ABORTED")}
+                log.error("job %s of %s is dead: %s", data["id"], data["task"], data["reason"], extra=extra)
             self._reports.emit(name, **data)
 
 

@@ -7,7 +7,7 @@ from types import FrameType, TracebackType
 
 from duly.client.codec import explain
 from duly.client.core import Core
-from duly.client.errors import describe, locate, past_own_frames, storable
+from duly.client.errors import describe, is_printable, locate, past_own_frames, storable
 from duly.client.retry import Abort, Snooze, leaves_of, pause_after
 from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Reason
@@ -84,7 +84,7 @@ def _of_exception(reason: Reason, error: BaseException, retry_in: float | None) 
     """Reading an error runs its author's code, which may raise anything. Such an error is kept from the log."""
     try:
         text = describe(error)
-        is_garbled = text.message != str(error)
+        is_garbled = not is_printable(error)
         error.__traceback__ = past_own_frames(error.__traceback__)
     except BaseException:
         return Verdict(reason, Error(type(error).__name__, "(it cannot be shown)"), locate(error), retry_in)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from duly.client.codec import explain
 from duly.client.definition import Definition
 from duly.client.errors import describe, locate, storable
-from duly.client.events import log
+from duly.client.events import ALREADY_REPORTED, log
 from duly.client.retry import Abort
 from duly.client.steering import rewritten
 from duly.features.workflow import fanout, signals
@@ -61,10 +61,11 @@ def run_code(
 
 
 def _report_failure(sitting: Sitting, definition: Definition, execution: Execution, error: BaseException) -> None:
-    # A failed step has been reported already, with its own stack.
-    if (reporter := sitting.core.hooks.error_reporter()) and sitting.job and not execution.fatal_steps():
+    is_from_step = bool(execution.fatal_steps())  # which has been reported already, with its own stack
+    if (reporter := sitting.core.hooks.error_reporter()) and sitting.job and not is_from_step:
         reporter.report(sitting.job, error, is_final=True)
-    log.error("workflow %s of %s failed with %s", sitting.id, definition.name, locate(error), exc_info=error)
+    text, extra = "workflow %s of %s failed with %s", {ALREADY_REPORTED: is_from_step}
+    log.error(text, sitting.id, definition.name, locate(error), exc_info=error, extra=extra)
 
 
 def _begin(sitting: Sitting, definition: Definition) -> Execution | None:
