@@ -135,7 +135,10 @@ def test_a_cancelled_follower_leaves_the_permit_to_the_rest(app, jobs, line, whi
         wait_until(lambda: worker._engine.holder.runs[id].cancelled)
         line.finish()
     number = [handle.id for handle in line.handles].index(id)
-    assert line.ran == [each for each in EVERY if each != number or which == 0]
+    if which == 0:  # the followers go back to the line, where the keeper may pass them before they arrive
+        assert sorted(line.ran) == EVERY
+    else:
+        assert line.ran == [each for each in EVERY if each != number]
     assert counts(app) == {"done": JOBS - 1, "cancelled": 1}
     assert is_tidy(app, jobs)
 
