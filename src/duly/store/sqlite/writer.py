@@ -1,49 +1,26 @@
-"""The program of a writer process, which makes a worker's exchanges while its handlers run. See `delegating.py`.
+"""The program of a writer process, which makes a worker's exchanges while its handlers run. See `delegating.py`."""
 
-Exchanges and replies are pickled. They hold only duly's own structs, and pass through a private socket pair.
-"""
-
-import pickle
+import gc
 import signal
 import socket
 import sys
 from contextlib import closing, suppress
-from struct import Struct
-from typing import Any, Final
+from typing import Final
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from duly.model.clock import SECOND
 from duly.model.reads import JobsInLane
+from duly.model.rows import Row
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
+from duly.store.sqlite.channel import GREETING, packed, receive, send
 from duly.store.sqlite.connection import SqliteConnection
 from duly.store.sqlite.reads import answer
 
-GREETING: Final = b"+"
-_LENGTH: Final = Struct(">Q")
 _RECEIPTS_LAST: Final = 3600 * SECOND
 _EVERY_JOB: Final = 2**31
-
-
-def send(channel: socket.socket, value: object) -> None:
-    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    channel.sendall(_LENGTH.pack(len(data)) + data)
-
-
-def receive(channel: socket.socket) -> Any:
-    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
-    return pickle.loads(_read(channel, length))
-
-
-def _read(channel: socket.socket, size: int) -> bytearray:
-    data = bytearray(size)
-    missing = memoryview(data)
-    while missing:
-        if not (count := channel.recv_into(missing, 0, socket.MSG_WAITALL)):
-            raise EOFError
-        missing = missing[count:]
-    return data
 
 
 class _WriterConnection(SqliteConnection):
@@ -75,6 +52,7 @@ def main() -> None:
     """Serve until the worker closes its end. A service manager's signals are for the worker, which then does that."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
+    gc.freeze()  # so that collections pass over the modules
     channel = socket.socket(fileno=sys.stdin.fileno())
     channel.setblocking(True)
     with closing(_WriterConnection(*sys.argv[1:])) as connection, suppress(EOFError, ConnectionError):
@@ -84,6 +62,7 @@ def main() -> None:
             reply: Reply | Exception
             try:
                 reply = connection.exchange(exchange)
+                reply = replace(reply, jobs=packed(reply.jobs, Row))
             except Exception as error:
                 reply = error
             send(channel, reply)

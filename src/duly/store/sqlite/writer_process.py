@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from duly.model.clock import system_clock
 from duly.model.errors import StoreUnavailable
+from duly.model.writes import Move
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.green import for_any_thread, start_program
-from duly.store.sqlite import writer
+from duly.store.sqlite.channel import GREETING, packed, receive, send
 
 _TIME_TO_START: Final = 20.0
 _TIME_TO_EXIT: Final = 1.0
@@ -62,8 +63,9 @@ class WriterProcess(Connection):
             assert self._child is not None
             try:
                 # This process's clock counts, in case a test has patched it.
-                writer.send(self._child[1], replace(exchange, now=exchange.now or system_clock()))
-                answer: Reply | Exception = writer.receive(self._child[1])
+                now = exchange.now or system_clock()
+                send(self._child[1], replace(exchange, changes=packed(exchange.changes, Move), now=now))
+                answer: Reply | Exception = receive(self._child[1])
             except BaseException as error:
                 self.close()
                 if isinstance(error, OSError | EOFError):
@@ -95,11 +97,11 @@ class WriterProcess(Connection):
     def _start(self) -> None:
         ours, theirs = map(for_any_thread, socket.socketpair())
         ours.setblocking(False)
-        folders = [str(Path(writer.__file__).parents[3]), *filter(os.path.isabs, map(str, sys.path))]
+        folders = [str(Path(__file__).parents[3]), *filter(os.path.isabs, map(str, sys.path))]
         with theirs:
             try:
                 process = start_program(
-                    [sys.executable, "-S", "-P", "-m", writer.__name__, *self._arguments],
+                    [sys.executable, "-S", "-P", "-m", "duly.store.sqlite.writer", *self._arguments],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
@@ -111,7 +113,7 @@ class WriterProcess(Connection):
 
     def _listen_for_greeting(self, channel: socket.socket) -> None:
         with suppress(BlockingIOError):
-            if channel.recv(1) != writer.GREETING:
+            if channel.recv(1) != GREETING:
                 raise ChildProcessError("it ended at once")
             channel.setblocking(True)
             self._has_answered = True

@@ -1,0 +1,62 @@
+"""Sends exchanges and replies between a worker and its writer process, over a private socket pair.
+
+They are pickled, and hold only duly's own structs.
+"""
+
+import pickle
+import socket
+from collections.abc import Sequence
+from struct import Struct
+from typing import Any, Final
+
+from msgspec import msgpack
+
+from duly.model.rows import Row
+from duly.model.writes import Move
+
+GREETING: Final = b"+"
+_LENGTH: Final = Struct(">Q")
+_WORTH_PACKING: Final = 8
+_DECODERS: Final[dict[type, msgpack.Decoder[Any]]] = {
+    Move: msgpack.Decoder(list[Move]),
+    Row: msgpack.Decoder(list[Row]),
+}
+
+
+def send(channel: socket.socket, value: object) -> None:
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    channel.sendall(_LENGTH.pack(len(data)) + data)
+
+
+def receive(channel: socket.socket) -> Any:
+    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
+    return pickle.loads(_read(channel, length))
+
+
+def packed(items: Sequence[Any], kind: type) -> Any:
+    """What to send in place of `items`. If they are all of this kind, msgspec is five times as fast as pickle."""
+    return _Packed(kind, items) if len(items) > _WORTH_PACKING and set(map(type, items)) == {kind} else items
+
+
+class _Packed:
+    """A list of structs that is pickled as MessagePack, and arrives as the list."""
+
+    def __init__(self, kind: type, items: Sequence[Any]) -> None:
+        self._arguments = kind, msgpack.encode(items)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, self._arguments
+
+
+def _unpack(kind: type, data: bytes) -> Any:
+    return _DECODERS[kind].decode(data)
+
+
+def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    missing = memoryview(data)
+    while missing:
+        if not (count := channel.recv_into(missing, 0, socket.MSG_WAITALL)):
+            raise EOFError
+        missing = missing[count:]
+    return data
