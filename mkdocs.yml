@@ -68,6 +68,7 @@ nav:
   - Extending: [plugins.md, events.md, chaos.md]
   - Inside: [architecture.md, performance.md, proof.md]
   - Reference:
+      - glossary.md
       - reference/app.md
       - reference/jobs.md
       - reference/features.md
