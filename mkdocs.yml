@@ -64,9 +64,9 @@ nav:
   - Work that lasts: [workflows.md, versions.md]
   - Frameworks: [django.md, fastapi.md, flask.md, sqlalchemy.md, http.md]
   - Stores: [sqlite.md, redis.md, postgres.md, offline.md, moving.md]
-  - Operating: [deploying.md, dashboard.md, cli.md, steering.md, logging.md, metrics.md, tracing.md, audit.md]
+  - Operating: [deploying.md, dashboard.md, cli.md, managing-jobs.md, logging.md, metrics.md, tracing.md, audit.md]
   - Extending: [plugins.md, events.md, chaos.md]
-  - Inside: [architecture.md, performance.md, proof.md]
+  - Inside: [architecture.md, performance.md, reliability-tests.md]
   - Reference:
       - glossary.md
       - reference/app.md
