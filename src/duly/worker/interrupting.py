@@ -5,7 +5,6 @@ was made to give up the GIL first runs on to the next such point, which may be a
 the exception itself, from a `sys.monitoring` callback, and is only sent one if it stays blocked in a call.
 """
 
-import ctypes
 import sys
 import time
 from collections import Counter
@@ -74,6 +73,8 @@ class _Interruption:
 
     def attempt(self) -> bool:
         """Return whether there is nothing more to do."""
+        import ctypes  # most workers never need it
+
         send = ctypes.pythonapi.PyThreadState_SetAsyncExc
         target, error = ctypes.c_ulong(self._thread), ctypes.py_object(Interrupted)
         with stopping:

@@ -13,7 +13,6 @@ from duly.store.threads import start_thread
 from duly.worker.launch import Launch
 from duly.worker.loading import target_of
 from duly.worker.settings import Settings
-from duly.worker.supervisor import Supervisor
 
 _MOST_PROCESSES: Final = 4
 
@@ -54,6 +53,8 @@ class Isolation:
 
     def add_process(self) -> None:
         """One more for each second that jobs go on waiting."""
+        from duly.worker.supervisor import Supervisor  # most workers never need it
+
         if self._workers and monotonic() < self._next_start:
             return
         target = (self._target or target_of(self._core)) if self._loadable else None

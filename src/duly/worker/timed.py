@@ -6,7 +6,6 @@ The supervisor reads it when C code holds the child's GIL, and the child can nei
 import mmap
 import os
 import struct
-import tempfile
 import threading
 import types
 from collections.abc import Awaitable, Generator
@@ -39,6 +38,8 @@ def create(concurrency: int) -> int:
     if memory_file := getattr(os, "memfd_create", None):  # a container may have no folder to write to
         descriptor: int = memory_file("duly")
     else:
+        import tempfile  # it is slow to load
+
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, _ROW.size * (concurrency + _SPARE_ROWS))
