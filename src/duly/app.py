@@ -293,7 +293,7 @@ class App(HasCore):
         self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25, burst: bool = False
     ) -> None:
         """Be a worker until SIGTERM or Ctrl-C, or with `burst` until nothing is due or running."""
-        from duly.worker.foreground import run_until_signalled
+        from duly.worker.launch.foreground import run_until_signalled
         from duly.worker.settings import checked_settings
         from duly.worker.worker import Worker
 
@@ -303,7 +303,7 @@ class App(HasCore):
         self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25
     ) -> "AbstractAsyncContextManager[WorkerInfo]":
         """Be a worker for the length of an `async with` block. Async handlers run on the current event loop."""
-        from duly.worker.embedded import embedded
+        from duly.worker.launch.embedded import embedded
         from duly.worker.settings import checked_settings
 
         return embedded(self.core, checked_settings(queues, concurrency, grace, burst=False))

@@ -16,7 +16,7 @@ import pydantic
 import pytest
 
 import duly
-from duly.client.fingerprint import canonical_arguments, digest
+from duly.client.serialization.fingerprint import canonical_arguments, digest
 from duly.features.unique.options import key_of
 from support.values import BARE, echo_task
 

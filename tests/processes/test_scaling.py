@@ -17,7 +17,10 @@ CPU = """
         note(to="looks")
         return 0.0 if stage.is_released("no cpu") and not stage.is_released("cpu") else 8.0
     if sys.argv[1:2] == ["worker"]:
-        from duly.worker import cpu, process, scaling, supervisor
+        from duly.worker.supervisor import cpu
+        from duly.worker.supervisor import scaling
+        from duly.worker.supervisor import child_process
+        from duly.worker.supervisor import supervisor
         cpu.Cpu.spare = spare
         process.TICK = supervisor.TICK = 0.1
         scaling._GROW_AFTER = 0.2

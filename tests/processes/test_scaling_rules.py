@@ -5,10 +5,10 @@ import os
 import pytest
 
 import duly
-from duly.worker import cpu, memory
-from duly.worker.orders import Load
-from duly.worker.scaling import Scaler
-from duly.worker.sizes import Sizes, checked_sizes
+from duly.worker.supervisor import cpu, memory
+from duly.worker.supervisor.process_limits import Sizes, checked_sizes
+from duly.worker.supervisor.protocol import Load
+from duly.worker.supervisor.scaling import Scaler
 
 SLOTS = 10
 

@@ -17,7 +17,8 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from duly.store.gil import local_workers
-from duly.worker import interrupting, loop
+from duly.worker.execution import event_loop
+from duly.worker.timeouts import thread_interrupts
 
 _ABOVE_THE_DRIVERS = re.compile(r"duly\.(?!store\.(sqlite|redis|postgres))")
 
@@ -154,7 +155,7 @@ def work_for(seconds):
     strand = getcurrent()
     strand.interruption = interrupted = Event()
     if interrupted.wait(seconds):
-        raise interrupting.Interrupted
+        raise thread_interrupts.Interrupted
 
 
 def _interrupt(run, ident):
@@ -183,7 +184,7 @@ def running_on(given, seed):
         id(threading): SimpleNamespace(**threads, current_thread=lambda: getcurrent().thread, TIMEOUT_MAX=inf),
         id(time): SimpleNamespace(**times, time_ns=lambda: given.clock() * 1000),
         id(futures.Future): Future,
-        id(interrupting.interrupt): _interrupt,
+        id(thread_interrupts.interrupt): _interrupt,
         id(threading.get_ident): _get_ident,
         **{id(getattr(time, name)): stand_in for name, stand_in in times.items()},
     }
@@ -192,7 +193,9 @@ def running_on(given, seed):
         stack.callback(_strands.clear)
         stack.enter_context(patch.object(local_workers, "may_run_handlers", lambda: False))  # no real process helps
         stack.enter_context(patch.object(os, "urandom", random.Random(seed).randbytes))
-        stack.enter_context(patch.object(loop, "import_module", lambda _: SimpleNamespace(new_event_loop=EventLoop)))
+        stack.enter_context(
+            patch.object(event_loop, "import_module", lambda _: SimpleNamespace(new_event_loop=EventLoop))
+        )
         for module in [vars(module) for name, module in sys.modules.items() if _ABOVE_THE_DRIVERS.match(name)]:
             for key, value in [pair for pair in module.items() if id(pair[1]) in stand_ins]:
                 module[key] = stand_ins[id(value)]

@@ -102,7 +102,7 @@ def _store(app: "App", calls: "list[Call[Any]]") -> "list[Handle[Any]]":
 
 
 def _describe(calls: "list[Call[Any]]") -> None:
-    from duly.client import codec
+    from duly.client.serialization import codec
 
     for call in calls:
         options = call.options

@@ -58,7 +58,7 @@ def as_json_text(value: object) -> str:
     """One line of ASCII, which no terminal or locale can misread."""
     import msgspec
 
-    from duly.client.codec import to_json
+    from duly.client.serialization.codec import to_json
 
     line = msgspec.json.format(to_json(value), indent=0).decode()
     return re.sub(r"[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], line)

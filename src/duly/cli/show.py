@@ -26,7 +26,7 @@ def show(app: "App", id: str, as_json: bool) -> None:
     from msgspec import json
     from msgspec.structs import asdict
 
-    from duly.client.codec import to_json
+    from duly.client.serialization.codec import to_json
 
     if (details := app.inspect.job(id)) is None:
         raise CommandError(f"there is no job {id}. It was never stored here, was removed, or has outlived `keep`.")

@@ -93,7 +93,7 @@ def open_app(target: str | None, url: str | None, namespace: str | None = None) 
 
 def _load(target: str, namespace: str | None) -> "App":
     from duly.app import App
-    from duly.worker.loading import load_app
+    from duly.worker.launch.loading import load_app
 
     refuse_url(target)
     if target.endswith((".db", ".sqlite", ".sqlite3")) and os.path.isfile(target):

@@ -31,7 +31,7 @@ def web(app: "App", host: str, port: int, read_only: bool) -> None:
 
     from duly.web import Token, create
     from duly.web.server import serve
-    from duly.worker.logs import log_to_stderr
+    from duly.worker.launch.logs import log_to_stderr
 
     given = os.environ.get("DULY_TOKEN", "").strip()
     secret = given or secrets.token_urlsafe(32)

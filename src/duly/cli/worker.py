@@ -53,16 +53,16 @@ def worker(
     import logging
 
     from duly.client.looking import counts
-    from duly.worker.exiting import exit_soon
-    from duly.worker.foreground import run_until_signalled
-    from duly.worker.launch import Launch
-    from duly.worker.loading import load_core
-    from duly.worker.logs import log_to_stderr
+    from duly.worker.launch.environment import Launch
+    from duly.worker.launch.exiting import exit_soon
+    from duly.worker.launch.foreground import run_until_signalled
+    from duly.worker.launch.loading import load_core
+    from duly.worker.launch.logs import log_to_stderr
+    from duly.worker.launch.signals import Trap
+    from duly.worker.launch.streams import flush_each_line, open_missing_streams
     from duly.worker.settings import checked_settings
-    from duly.worker.signals import Trap
-    from duly.worker.sizes import checked_sizes
-    from duly.worker.streams import flush_each_line, open_missing_streams
-    from duly.worker.supervisor import Supervisor
+    from duly.worker.supervisor.process_limits import checked_sizes
+    from duly.worker.supervisor.supervisor import Supervisor
 
     settings = checked_settings(queues, concurrency, grace, burst)
     sizes = checked_sizes(processes, retire_after, max_memory)

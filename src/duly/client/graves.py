@@ -8,7 +8,7 @@ A dead job is never pruned, so its `due` is free to say when it died. Its lane a
 
 from typing import Final
 
-from duly.client.fingerprint import digest
+from duly.client.serialization.fingerprint import digest
 from duly.model.clock import NEVER
 from duly.model.notes import Notes
 from duly.model.rows import Row, Spot

@@ -7,13 +7,14 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from duly.client import checks, codec, steering
+from duly.client import checks, steering
 from duly.client.checks import Duration
-from duly.client.codec import DECODE_ERRORS, explain
 from duly.client.core import Core
 from duly.client.current import ResultWait, acting_job
 from duly.client.definition import Definition
 from duly.client.results import Finding
+from duly.client.serialization import codec
+from duly.client.serialization.codec import DECODE_ERRORS, explain
 from duly.model.errors import (
     InvalidValue,
     JobCancelled,

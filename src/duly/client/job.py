@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from duly.client import codec
+from duly.client.serialization import codec
 from duly.model.clock import to_datetime
 from duly.model.ids import created_at
 from duly.model.notes import Error, Failure, Progress, Reason, decode_notes, own_rank

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any, Final
 
-from duly.client.values.text import parse_float
+from duly.client.serialization.json_text import parse_float
 from duly.model.errors import InvalidValue
 
 _GAP: Final = re.compile("[ \t\r\n\ufeff]*")  # files that were joined have a byte-order mark between them

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.codec import plain_data
+from duly.client.serialization.codec import plain_data
 from duly.model.clock import NOW, When, after
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.notes import NOTHING, Notes, Trace, encode_notes

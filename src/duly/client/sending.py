@@ -5,11 +5,11 @@ from typing import Any, Final, TypeVar
 
 from duly.client import checks
 from duly.client.call import Call
-from duly.client.codec import plain_data
 from duly.client.core import Core
 from duly.client.enqueue import enqueue
 from duly.client.handle import Handle
 from duly.client.options import Check, Options
+from duly.client.serialization.codec import plain_data
 from duly.model.errors import DulyError, InvalidOption, InvalidValue
 from duly.store.procedures import Procedure
 

@@ -55,7 +55,7 @@ class _DjangoScopes:
 def duly_app(request: pytest.FixtureRequest) -> "App":
     """The app that the setting `duly_app` names, or else the one in the test's module. Override this to make one."""
     from duly.app import App
-    from duly.worker.loading import load_app
+    from duly.worker.launch.loading import load_app
 
     if target := request.config.getini("duly_app"):
         app = load_app(target)

@@ -11,22 +11,23 @@ from tempfile import TemporaryDirectory
 from typing import Any, ParamSpec
 from urllib.parse import quote
 
-from duly.client import checks, codec, looking
+from duly.client import checks, looking
 from duly.client.checks import Duration
-from duly.client.codec import DECODE_ERRORS
 from duly.client.core import Core
 from duly.client.job import Job, job_of
 from duly.client.link import Link
 from duly.client.rehearsal import PrivateLink
+from duly.client.serialization import codec
+from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.steering import find
 from duly.client.task import Producer
 from duly.model.clock import SECOND, system_clock, to_datetime
 from duly.model.errors import DulyError
 from duly.model.rows import FINISHED, Row
 from duly.testing.stepping import SteppedWorker
-from duly.worker.lifespans import Lifespans
-from duly.worker.loop import Loop
-from duly.worker.perform import Performer
+from duly.worker.execution.event_loop import Loop
+from duly.worker.execution.handler_runner import Performer
+from duly.worker.execution.lifespans import Lifespans
 from duly.worker.run import Run
 
 P = ParamSpec("P")

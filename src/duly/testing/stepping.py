@@ -10,11 +10,11 @@ from duly.client.events import Event
 from duly.model.errors import JobFailed
 from duly.store.procedures import write
 from duly.worker.engine import Engine
+from duly.worker.execution.handler_runner import Performer
 from duly.worker.leases import new_worker, resignation
-from duly.worker.perform import Performer
 from duly.worker.run import Run
 from duly.worker.settings import Settings
-from duly.worker.watchdog import Watchdog
+from duly.worker.timeouts.watchdog import Watchdog
 
 _MOST_RUNS: Final = 100_000
 _FAILURES: Final = ("job.retrying", "job.dead", "workflow.stalled")

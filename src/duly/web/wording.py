@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from msgspec import json
 
-from duly.client.codec import to_json
+from duly.client.serialization.codec import to_json
 from duly.model.wording import UNITS, counted, relative
 
 _LONGEST_DATA: Final = 50_000

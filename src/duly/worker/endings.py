@@ -8,8 +8,8 @@ from duly.model.clock import after
 from duly.model.notes import Error, Failure, Notes
 from duly.model.rows import Row
 from duly.model.writes import Change
+from duly.worker.launch.signals import is_from_stop_signal
 from duly.worker.run import Run, Verdict
-from duly.worker.signals import is_from_stop_signal
 
 CRASHES_TO_RUN_ALONE: Final = 2
 CRASHES_TO_DIE: Final = 5

@@ -20,18 +20,18 @@ from duly.model.writes import Change, Move, Refusal, writes_of
 from duly.store.procedures import Procedure, Request, read, write
 from duly.store.threads import Bell
 from duly.worker import verdicts
-from duly.worker.admission import Admission
 from duly.worker.baton import commit_apart
+from duly.worker.contention.admission import Admission
 from duly.worker.desk import Desk
 from duly.worker.endings import after_run, record_failure
-from duly.worker.job_threads import JobThread
+from duly.worker.execution.job_threads import JobThread
 from duly.worker.ledger import Ledger, due_since
 from duly.worker.reports import Reports
 from duly.worker.run import Run
-from duly.worker.stopping import stop
+from duly.worker.timeouts.interrupts import stop
 
 if TYPE_CHECKING:
-    from duly.worker.waits import Waits
+    from duly.worker.execution.result_waits import Waits
 
 
 class Holder:

@@ -10,7 +10,7 @@ from typing import Final
 from msgspec import Struct, json
 
 from duly.client.core import Core
-from duly.client.fingerprint import digest
+from duly.client.serialization.fingerprint import digest
 from duly.model.clock import SECOND, after
 from duly.model.reads import RecordsByKey
 from duly.model.rows import FINISHED, Count

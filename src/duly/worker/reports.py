@@ -11,8 +11,8 @@ from duly.client.plan import Cause
 from duly.model.notes import Notes
 from duly.model.rows import Row
 from duly.store.threads import start_thread
+from duly.worker.launch.logs import keep_enabled
 from duly.worker.ledger import Ledger
-from duly.worker.logs import keep_enabled
 from duly.worker.run import Verdict
 
 _MOST_UNDELIVERED: Final = 10_000

@@ -15,8 +15,8 @@ from duly.store.procedures import Procedure, Request, read
 from duly.worker.contact import Contact
 from duly.worker.holder import Holder
 from duly.worker.lane_finder import LaneFinder
+from duly.worker.launch.logs import keep_enabled
 from duly.worker.leases import WorkerInfo, renewal
-from duly.worker.logs import keep_enabled
 from duly.worker.recovery import Strays, lapsed_holders, recover
 from duly.worker.repertoire import Herald
 from duly.worker.set_back import SetBackMonitor

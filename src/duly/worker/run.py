@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from duly.client import checks, codec
-from duly.client.codec import plain_data
+from duly.client import checks
 from duly.client.current import ResultWait
 from duly.client.definition import Definition
 from duly.client.errors import storable
 from duly.client.plan import Cause
+from duly.client.serialization import codec
+from duly.client.serialization.codec import plain_data
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Notes, Progress, Reason, decode_notes
@@ -26,9 +27,9 @@ if TYPE_CHECKING:
 
     from duly.client.link import Link
     from duly.worker.baton import Baton
+    from duly.worker.execution.result_waits import Wait
     from duly.worker.holder import Holder
-    from duly.worker.programs import Programs
-    from duly.worker.waits import Wait
+    from duly.worker.timeouts.programs import Programs
 
 Stop: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
 

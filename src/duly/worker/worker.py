@@ -14,20 +14,20 @@ from duly.store.gil import local_workers
 from duly.store.green import refusing_patches
 from duly.store.listening import Listening
 from duly.store.procedures import write
-from duly.worker import debugger
 from duly.worker.engine import Engine
-from duly.worker.isolation import Isolation
-from duly.worker.launch import Launch
+from duly.worker.execution import debugger
+from duly.worker.execution.lifespans import Lifespans
+from duly.worker.execution.slots import Slots
+from duly.worker.launch.environment import Launch
+from duly.worker.launch.streams import flush_each_line, open_missing_streams
 from duly.worker.leases import WorkerInfo, beat_of, new_worker, resignation
-from duly.worker.lifespans import Lifespans
 from duly.worker.run import Run
 from duly.worker.seal import refuse_if_sealed
 from duly.worker.settings import Settings
-from duly.worker.slots import Slots
-from duly.worker.stopping import stop
 from duly.worker.stragglers import hold_until_ended
-from duly.worker.streams import flush_each_line, open_missing_streams
 from duly.worker.stuck import stuck_after, stuck_record
+from duly.worker.supervisor.isolation import Isolation
+from duly.worker.timeouts.interrupts import stop
 
 _FOREVER: Final = float("inf")
 _TIME_TO_UNWIND: Final = 1.0

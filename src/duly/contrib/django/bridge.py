@@ -15,10 +15,10 @@ from django.tasks.base import Task
 from django.utils import timezone
 from msgspec import Struct, convert, to_builtins
 
-from duly.client import codec
 from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.definition import Definition
+from duly.client.serialization import codec
 from duly.client.task import Producer
 from duly.model.errors import InvalidValue
 

@@ -9,8 +9,8 @@ from django.conf import settings
 from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
 from django.utils import timezone
 
-from duly.client import codec
 from duly.client.job import job_of
+from duly.client.serialization import codec
 from duly.contrib.django.bridge import Bridge, particulars_of
 from duly.model.clock import to_datetime
 from duly.model.ids import created_at

@@ -11,10 +11,10 @@ from django.tasks.base import Task, TaskContext, TaskError, TaskResultStatus
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
-from duly.client.callables import mark_stand_in, signature_of
 from duly.client.current import current
 from duly.client.errors import describe, why_unstorable
 from duly.client.retry import Snooze
+from duly.client.tasks.callables import mark_stand_in, signature_of
 from duly.contrib.django.bridge import Bridge, as_stored
 from duly.contrib.django.results import CANCELLED, amend, moment, result_of, unstorable
 from duly.model.errors import InvalidValue

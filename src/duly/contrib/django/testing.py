@@ -15,7 +15,7 @@ from duly.contrib.django.bridge import as_stored
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.wiring import project_app
 from duly.testing import Jobs
-from duly.worker.perform import Performer
+from duly.worker.execution.handler_runner import Performer
 from duly.worker.run import Run
 
 P = ParamSpec("P")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
 
-from duly.client import checks, codec
+from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.codec import plain_data
 from duly.client.events import Events, L, log
 from duly.client.inheritance import current_tenant
 from duly.client.retry import Retry
+from duly.client.serialization import codec
+from duly.client.serialization.codec import plain_data
 from duly.client.task import Producer
 from duly.features.buffer import exiting
 from duly.features.buffer.contents import Contents

@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Final
 
-from duly.client import codec
+from duly.client.serialization import codec
 from duly.features.buffer.item import Item
 from duly.model.clock import to_datetime, to_instant
 from duly.model.errors import StoreError, StoreUnavailable

@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import count
 from typing import Final
 
-from duly.client.codec import DECODE_ERRORS
 from duly.client.definition import Definition
-from duly.client.fingerprint import canonical, digest
+from duly.client.serialization.codec import DECODE_ERRORS
+from duly.client.serialization.fingerprint import canonical, digest
 
 _MOST_REMEMBERED: Final = 200_000
 

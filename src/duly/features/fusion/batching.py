@@ -8,10 +8,10 @@ from inspect import Parameter
 from sys import maxsize
 from typing import Any, Final, cast
 
-from duly.client.callables import annotation_in, mark_stand_in, signature_of
 from duly.client.definition import Definition
-from duly.client.signature import Signature
-from duly.client.values.annotations import Unresolved
+from duly.client.serialization.introspection.annotations import Unresolved
+from duly.client.tasks.callables import annotation_in, mark_stand_in, signature_of
+from duly.client.tasks.signature import Signature
 from duly.model.errors import InvalidOption
 
 _COLLECTIONS: Final = (list, tuple, set, frozenset, abc.Sequence, abc.Collection, abc.MutableSequence, abc.Set)

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Raw, Struct, json
 
-from duly.client import codec
 from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.enqueue import new_job, plan
@@ -15,6 +14,7 @@ from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.options import Options
 from duly.client.plan import Enqueuing
+from duly.client.serialization import codec
 from duly.client.tracing import LINKS
 from duly.features.deadline.waiting import stop_if_late
 from duly.features.fusion.batching import Batching

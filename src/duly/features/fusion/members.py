@@ -4,8 +4,8 @@ from typing import Final, NamedTuple
 
 from duly.client.call import Call
 from duly.client.definition import Definition
-from duly.client.fingerprint import canonical, digest
 from duly.client.plan import Enqueuing, Moving, hold_by_arrival
+from duly.client.serialization.fingerprint import canonical, digest
 from duly.features.deadline.waiting import release_by
 from duly.features.fusion.batching import Batching
 from duly.model.clock import NEVER

@@ -4,9 +4,10 @@ from typing import Any, Final
 
 from msgspec import json
 
-from duly.client import codec, steering
+from duly.client import steering
 from duly.client.core import Core
 from duly.client.job import job_of
+from duly.client.serialization import codec
 from duly.features.inspection.shapes import JobDetails
 from duly.features.inspection.waiting import why_waiting
 from duly.features.workflow.history import PARENT, RUN

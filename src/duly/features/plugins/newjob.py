@@ -8,12 +8,12 @@ from typing import Any, Unpack
 from msgspec import Raw
 from msgspec.structs import replace
 
-from duly.client import codec
 from duly.client.call import Call
-from duly.client.codec import plain_data
 from duly.client.core import Core
 from duly.client.options import JobOptions
-from duly.client.signature import Signature
+from duly.client.serialization import codec
+from duly.client.serialization.codec import plain_data
+from duly.client.tasks.signature import Signature
 from duly.features.fusion.members import OPTION as BATCH
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING

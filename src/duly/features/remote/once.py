@@ -8,8 +8,8 @@ from msgspec import Struct
 from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.enqueue import enqueue
-from duly.client.fingerprint import digest
 from duly.client.plan import Enqueuing
+from duly.client.serialization.fingerprint import digest
 from duly.model.clock import after
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey

@@ -5,12 +5,12 @@ from typing import TypeVar
 
 from msgspec import UNSET, Raw
 
-from duly.client.codec import DECODE_ERRORS, Shape, encode, explain, plain_data, store
 from duly.client.core import Core
 from duly.client.errors import LONGEST_TRACEBACK, storable
 from duly.client.plan import Cause
+from duly.client.serialization.codec import DECODE_ERRORS, Shape, encode, explain, plain_data, store
+from duly.client.serialization.external_json import unparsed
 from duly.client.steering import rewritten
-from duly.client.values.received import unparsed
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
 from duly.features.remote.shapes import Done, Failed, Held, Progressed, Receipt, Snoozed
 from duly.model.notes import Error, Notes, Progress, decode_notes

@@ -12,8 +12,8 @@ from typing import Final
 from msgspec import json
 
 from duly.client.definition import Definition
-from duly.client.fingerprint import digest
 from duly.client.keepers import Turn
+from duly.client.serialization.fingerprint import digest
 from duly.features.gates import Gate, Gates, Line, is_lasting
 from duly.model.rows import Row
 from duly.model.writes import Insert, Post

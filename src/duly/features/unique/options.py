@@ -3,11 +3,12 @@
 from datetime import timedelta
 from typing import Final
 
-from duly.client import checks, codec
+from duly.client import checks
 from duly.client.call import Call
-from duly.client.fingerprint import canonical_arguments, digest
 from duly.client.options import Check
 from duly.client.sending import DependentCheck
+from duly.client.serialization import codec
+from duly.client.serialization.fingerprint import canonical_arguments, digest
 from duly.features.unique.keys import Mark
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidOption

@@ -5,11 +5,11 @@ from sys import maxsize
 
 from msgspec import Raw, json
 
-from duly.client import codec
 from duly.client.current import current_job
 from duly.client.definition import Definition
-from duly.client.values.containers import read_object
-from duly.client.values.hints import NO_HINT, Hint, unpack
+from duly.client.serialization import codec
+from duly.client.serialization.hints import NO_HINT, Hint, unpack
+from duly.client.serialization.serializers.containers import read_object
 from duly.features.fusion.batching import Batching
 from duly.features.fusion.members import FUSED, OPTION
 from duly.features.versions.chain import upgrade

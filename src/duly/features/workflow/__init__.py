@@ -7,12 +7,12 @@ from typing import Any, Concatenate, Final, ParamSpec, TypeVar, Unpack, overload
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.codec import Shape
 from duly.client.core import Core
 from duly.client.definition import Definition, check_task_options
 from duly.client.hooks import Chore
 from duly.client.keepers import Turn
 from duly.client.looking import places
+from duly.client.serialization.codec import Shape
 from duly.client.steering import clean_id
 from duly.features.options import TaskOptions
 from duly.features.workflow import fanout, hooks, retrying, signals

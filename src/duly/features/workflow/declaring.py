@@ -7,10 +7,10 @@ from inspect import Parameter
 from typing import Any, Concatenate, Final, ParamSpec, Protocol, TypeVar
 
 from duly.client import checks
-from duly.client.callables import mark_stand_in, signature_of
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.task import Producer
+from duly.client.tasks.callables import mark_stand_in, signature_of
 from duly.features.gates import mark_lasting
 from duly.features.workflow.flow import Flow
 from duly.model.errors import InvalidOption

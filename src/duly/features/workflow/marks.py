@@ -5,7 +5,7 @@ from itertools import combinations, islice
 from typing import Any, Final, TypeAlias
 
 from duly.client.call import Call
-from duly.client.fingerprint import FieldPicker, canonical_arguments, digest
+from duly.client.serialization.fingerprint import FieldPicker, canonical_arguments, digest
 from duly.features.workflow.history import StepRecord
 
 Fields: TypeAlias = dict[str, list[str]]

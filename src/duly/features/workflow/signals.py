@@ -7,11 +7,11 @@ from msgspec import Raw, Struct, json
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.codec import Shape
 from duly.client.core import Core
 from duly.client.enqueue import check_transaction
-from duly.client.fingerprint import digest
 from duly.client.keepers import Turn
+from duly.client.serialization.codec import Shape
+from duly.client.serialization.fingerprint import digest
 from duly.features.workflow.history import Address, Outcome
 from duly.features.workflow.mailbox import Mailbox
 from duly.features.workflow.stopped import stopped_among

@@ -8,13 +8,13 @@ from msgspec import DecodeError, Meta, Raw, ValidationError, json
 from msgspec.structs import replace
 
 from duly.client.call import Call
-from duly.client.codec import DECODE_ERRORS
 from duly.client.core import Core
 from duly.client.described import call_described
-from duly.client.values.containers import read_object
-from duly.client.values.received import unparsed
-from duly.client.values.structure import count_commas, is_dense, most_items
-from duly.client.values.text import Unparsed, parse, to_text
+from duly.client.serialization.codec import DECODE_ERRORS
+from duly.client.serialization.external_json import unparsed
+from duly.client.serialization.json_size import count_commas, is_dense, most_items
+from duly.client.serialization.json_text import Unparsed, parse, to_text
+from duly.client.serialization.serializers.containers import read_object
 from duly.features.fusion.members import OPTION as BATCH
 from duly.features.limits.rules import OPTION as LIMIT
 from duly.features.remote.shapes import AnyValue, Name, Strict, Version

@@ -7,9 +7,9 @@ from typing import Final
 
 from msgspec import Struct, ValidationError
 
-from duly.client.codec import explain
 from duly.client.errors import locate
 from duly.client.events import log
+from duly.client.serialization.codec import explain
 from duly.features.backpressure import QueueFull
 from duly.features.offline import OfflineFull
 from duly.features.remote import KeyReused

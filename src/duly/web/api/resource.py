@@ -13,8 +13,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from duly.app import App
-from duly.client.codec import to_json
-from duly.client.values.structure import count_commas
+from duly.client.serialization.codec import to_json
+from duly.client.serialization.json_size import count_commas
 from duly.web.api.operations import Gone, Operation, Visit
 from duly.web.api.problems import Refused, invalid, misfit, refusal_of, too_large
 

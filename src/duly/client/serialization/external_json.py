@@ -1,0 +1,80 @@
+"""JSON from another program. What is too dense to parse at once is stored as it came, and checked in slices."""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from msgspec import DecodeError, Raw, ValidationError, json
+
+from duly.client.serialization.errors import misfit
+from duly.client.serialization.hints import Text
+from duly.client.serialization.json_size import is_dense
+from duly.client.serialization.json_text import Unparsed
+from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.containers import Collection
+from duly.client.serialization.serializers.numbers import fit_numbers
+
+_SLICE: Final = 16 * 1024
+_MOST_TRIES: Final = 500
+_FIRST_INDEX: Final = re.compile(r"(?<=`\$\[)\d+")
+_check_syntax: Final = json.Decoder(Raw).decode
+
+
+def unparsed(text: Text) -> Unparsed:
+    """Its spaces go, so that it can never begin with the mark of hints."""
+    return Unparsed(json.format(text, indent=-1))
+
+
+def accept(form: Form, text: bytes) -> Text:
+    """The JSON to store, with its numbers fitted. Raises `Unstorable` if it is found not to fit the form.
+
+    Of dense JSON, only the items of a list are checked. The rest is left to whoever reads it.
+    """
+    if not is_dense(text):
+        form.read_back(fitted := fit_numbers(form, text))
+        return fitted
+    members = [member for member in form.alternatives() if member.cls is not type(None)]
+    if len(members) != 1 or type(members[0]) is not Collection:
+        return text
+    [item] = members[0].inner()
+    if item.is_open and text.startswith(b"["):
+        return text
+    if not text.startswith(b"["):
+        form.read_back(b"{}")
+    form = form.form_of(list[item.annotation])  # type: ignore[name-defined]
+    accepted, count = bytearray(), 0
+    for piece in _slices(text):
+        if not is_dense(piece):
+            try:
+                count += len(form.read(piece := bytes(fit_numbers(form, piece))))
+            except ValidationError as error:
+                said = _FIRST_INDEX.sub(lambda index: str(count + int(index[0])), str(error), 1)  # noqa: B023
+                raise misfit(ValidationError(said)) from None
+            except Exception as error:
+                raise misfit(error) from None
+        accepted += (b"," if accepted else b"[") + piece[1:-1]
+    accepted += b"]"
+    return Raw(accepted)
+
+
+def _slices(text: bytes) -> Iterator[bytes]:
+    """Shorter arrays that together have the items of a long one."""
+    start = 1
+    while start < len(text):
+        end = _end_of_slice(text, start)
+        yield b"[%b]" % text[start:end]
+        start = end + 1
+
+
+def _end_of_slice(text: bytes, start: int) -> int:
+    """A comma stands between two items if what comes before it is valid JSON."""
+    end = start + _SLICE
+    for _ in range(_MOST_TRIES):
+        if (end := text.find(b",", end + 1)) < 0 or end - start > 8 * _SLICE:
+            break
+        try:
+            _check_syntax(b"[%b]" % text[start:end])
+        except DecodeError:
+            continue
+        return end
+    return len(text) - 1

@@ -1,0 +1,107 @@
+"""What an instance holds, and whether two values hold the same. Neither question needs an annotation."""
+
+from collections import deque
+from collections.abc import Iterable
+from datetime import datetime, time
+from decimal import Decimal
+from functools import cache
+from types import MemberDescriptorType
+from typing import Any, Final
+
+from duly.client.serialization.errors import Unstorable
+from duly.client.serialization.introspection.fields import field_names
+from duly.client.serialization.time_zones import zone_hint
+
+ABSENT: Final[Any] = object()
+_PLAIN: Final = frozenset({str, int, bool, float, type(None)})
+_CACHED_HASH: Final = "_attrs_cached_hash"
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """What an instance holds beside its fields: private attributes, cached properties, and whatever was assigned."""
+    cls: type = type(instance)
+    fields, slots = _layout(cls)
+    own = getattr(instance, "__dict__", {})
+    found = {} if own.keys() <= fields else {n: v for n, v in own.items() if n not in fields and n[:2] != "__"}
+    for slot in slots:
+        try:
+            value = slot.__get__(instance)  # `getattr` would make attrs compute a cached property
+        except AttributeError:
+            continue
+        if slot.__name__ != "__pydantic_private__":
+            found[slot.__name__] = value
+        elif value:
+            found |= value
+    if _CACHED_HASH in found:  # hashes differ between processes
+        found[_CACHED_HASH] = None
+    return found
+
+
+def set_attribute(instance: Any, name: str, value: Any) -> None:
+    """Assign it without validation, even if the instance is frozen."""
+    if name in getattr(type(instance), "__private_attributes__", ()):
+        instance.__pydantic_private__[name] = value
+    elif name in getattr(instance, "__struct_fields__", ()):
+        from msgspec.structs import force_setattr
+
+        force_setattr(instance, name, value)
+    elif hasattr(instance, "__struct_fields__"):
+        vars(instance)[name] = value
+    else:
+        object.__setattr__(instance, name, value)
+
+
+@cache
+def _layout(cls: type) -> tuple[frozenset[str], tuple[MemberDescriptorType, ...]]:
+    """The names of a class's fields, and its other slots."""
+    fields = frozenset(field_names(cls) or ())
+    declared = (slot for base in cls.__mro__ if "__slots__" in vars(base) for slot in vars(base).values())
+    slots = [slot for slot in declared if isinstance(slot, MemberDescriptorType) and slot.__name__ not in fields]
+    return fields, tuple(s for s in slots if s.__name__[:2] != "__" or s.__name__ == "__pydantic_private__")
+
+
+def same(one: Any, other: Any) -> bool:
+    """`==`, and also all that `==` lets pass: types, zones, digits, and every field and attribute of a record."""
+    cls: type = type(one)
+    other_cls: type = type(other)
+    if cls is not other_cls:
+        return False
+    if cls in _PLAIN:
+        return bool(one == other)
+    if isinstance(one, list | tuple | deque):
+        return len(one) == len(other) and all(map(same, one, other))
+    if isinstance(one, dict):
+        return len(one) == len(other) and all(map(same, one, other)) and all(map(same, one.values(), other.values()))
+    if (fields := field_names(cls)) is not None:
+        return _same_record(one, other, fields)
+    try:
+        if isinstance(one, set | frozenset):
+            twins = {member: member for member in other}
+            return len(one) == len(other) and all(same(member, twins.get(member, ABSENT)) for member in one)
+        if isinstance(one, datetime | time):
+            return one.isoformat() == other.isoformat() and zone_hint(one) == zone_hint(other)
+        if isinstance(one, Decimal):
+            return str(one) == str(other)
+        if one is not other and compares_by_identity(one) and hasattr(one, "__dict__"):
+            return same(vars(one), vars(other))
+        return one is other or bool(one == other)
+    except (Unstorable, RecursionError, TypeError, ValueError):
+        return False
+
+
+def compares_by_identity(value: object) -> bool:
+    return type(value).__eq__ is object.__eq__ and not callable(value)
+
+
+def _same_record(one: Any, other: Any, fields: Iterable[str]) -> bool:
+    for name in fields:
+        first, second = getattr(one, name, ABSENT), getattr(other, name, ABSENT)
+        if first is not second and not same(first, second):
+            return False
+    if hasattr(one, "__pydantic_fields_set__") and not (
+        one.__pydantic_fields_set__ == other.__pydantic_fields_set__
+        and same(one.__pydantic_extra__, other.__pydantic_extra__)
+    ):
+        return False
+    attributes = attributes_of(one)
+    return not attributes or same(attributes, attributes_of(other))

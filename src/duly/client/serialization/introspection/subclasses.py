@@ -1,0 +1,99 @@
+"""Subclasses of the annotated type: how a hint names them, and how a reader finds them.
+
+A hint can never make duly import a module of its choice, or call anything but the constructor of a fitting class.
+"""
+
+import sys
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from importlib import import_module
+from typing import Any, Final
+from uuid import UUID
+
+from duly.client.serialization.errors import Unstorable
+from duly.client.serialization.json_text import WrittenFloat
+
+_IMPORTED_AS_NEEDED: Final = ("numpy", "markupsafe", "django.utils.safestring")
+
+
+def name_of(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def find_subclass(base: type, name: str) -> type | None:
+    """`base` or one of its subclasses. A script's classes have another module in the worker, so that may differ."""
+    qualname, found, waiting = name.rpartition(":")[2], [], [base]
+    while waiting:
+        cls = waiting.pop()
+        waiting += type.__subclasses__(cls)  # the newest comes first: `slots=True` replaces a class by a copy
+        if cls.__qualname__ == qualname:
+            found.append(cls)
+    exact = [cls for cls in found if name_of(cls) == name]
+    return exact[0] if exact else found[0] if len({cls.__module__ for cls in found}) == 1 else None
+
+
+def find_loaded(name: str) -> type | None:
+    """A class at the top of a module that this process has imported."""
+    module, _, qualname = name.partition(":")
+    if module in _IMPORTED_AS_NEEDED and module not in sys.modules:
+        with suppress(ImportError):
+            import_module(module)
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found if isinstance(found, type) else None
+
+
+def is_numpy_scalar(cls: type) -> bool:
+    numpy = sys.modules.get("numpy")
+    if numpy is None or cls is numpy.timedelta64:  # which counts as an integer, but has a unit
+        return False
+    return issubclass(cls, numpy.bool_ | numpy.integer | numpy.floating | numpy.str_)
+
+
+def is_lazy_string(value: Any) -> bool:
+    """Whether it is one of Django's, as `gettext_lazy` and `reverse_lazy` return."""
+    django = sys.modules.get("django.utils.functional")
+    return django is not None and issubclass(type(value), django.Promise) and hasattr(value, "casefold")
+
+
+def as_base(value: Any) -> Any:
+    """An instance of a scalar's subclass as one of the scalar type itself. Any other value stays as it is."""
+    cls = type(value)
+    if cls.__module__ == "builtins" or cls is WrittenFloat:
+        return value
+    if is_numpy_scalar(cls):
+        return value.item()
+    if is_lazy_string(value):
+        value = str(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int.__int__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if isinstance(value, bytes):
+        return bytes(memoryview(value))
+    if isinstance(value, datetime):
+        if value != value:
+            raise Unstorable("is NaT, which JSON cannot hold. Pass None")
+        return datetime.combine(date(value.year, value.month, value.day), datetime.timetz(value))
+    if isinstance(value, date):
+        return date(value.year, value.month, value.day)
+    if isinstance(value, time):
+        return time(value.hour, value.minute, value.second, value.microsecond, value.tzinfo, fold=value.fold)
+    if isinstance(value, timedelta):
+        return timedelta.__add__(timedelta(), value)
+    if isinstance(value, UUID):
+        return UUID(int=value.int)
+    return Decimal(value) if isinstance(value, Decimal) else value
+
+
+def as_subclass(cls: Any, value: Any) -> Any:
+    """The reverse of `as_base`. The subclass's own constructor is not run, since it has already made this value."""
+    if is_numpy_scalar(cls) or issubclass(cls, Enum):
+        return cls(value)
+    base: Any = type(value)
+    return base.__new__(cls, value)

@@ -1,0 +1,243 @@
+"""The forms of dataclasses, attrs classes and msgspec structs, and what they share with pydantic models."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec import NODEFAULT, UNSET, Raw, ValidationError, json
+from msgspec.structs import replace
+
+from duly.client.checks import kind_of
+from duly.client.serialization.errors import Unstorable, missing_field, unknown_field
+from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
+from duly.client.serialization.introspection.annotations import annotations_of, bind_parameters, substitute
+from duly.client.serialization.introspection.instances import ABSENT, attributes_of, same, set_attribute
+from duly.client.serialization.introspection.subclasses import find_subclass, name_of
+from duly.client.serialization.json_text import to_text
+from duly.client.serialization.serializers.attributes import read_attributes, write_attributes
+from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.containers import read_object
+
+
+class Field(NamedTuple):
+    name: str
+    key: str  # in the JSON
+    form: Form
+
+
+class Record(Form):
+    """A class with named fields. An instance of a subclass arrives as that subclass."""
+
+    equality_suffices = False  # `==` may leave fields out, and never looks at other attributes
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        types, bound = annotations_of(self.cls), bind_parameters(self.annotation)
+        return [Field(name, key, self.form_of(substitute(types.get(name, Any), bound))) for name, key in self._keys()]
+
+    def _keys(self) -> Iterable[tuple[str, str]]:
+        """Each field's name, and its key in the JSON."""
+        raise NotImplementedError
+
+    def inner(self) -> Iterable[Form]:
+        return [field.form for field in self.fields]
+
+    def forms_at(self, key: str | int) -> Iterable[Form]:
+        return [field.form for field in self.fields if field.key == str(key)]
+
+    def distance(self, text: Text) -> int:
+        return len(read_object(text).keys() - {field.key for field in self.fields})
+
+    def _write(self, value: Any) -> Written:
+        if type(value) is self.cls:
+            return self._write_instance(value)
+        if not isinstance(value, self.cls):
+            self.refuse(value)
+        if find_subclass(self.cls, name := name_of(type(value))) is not type(value):
+            raise Unstorable(f"is {kind_of(value)}, but another subclass of {self.name} has that name. Rename one")
+        data, hint = self.form_of(type(value)).write(value)
+        return data, replace(hint, subclass=name)
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        cls = self.cls
+        if hint.subclass and not hint.type:
+            if (cls := find_subclass(self.cls, hint.subclass)) is None:
+                raise ValidationError(f"{hint.subclass} is no subclass of {self.name} here. Import its module")
+        elif hint.member and hint.member != self.name:  # a migration step has made it
+            cls = find_subclass(self.cls, hint.member) or cls
+        form = self if cls is self.cls else self.form_of(cls)
+        assert isinstance(form, Record)
+        instance = form._read_instance(text, hint)
+        read_attributes(instance, hint, self.form_of)
+        return instance
+
+    def _write_instance(self, value: Any) -> Written:
+        raise NotImplementedError
+
+    def _read_instance(self, text: Text, hint: Hint) -> Any:
+        raise NotImplementedError
+
+
+class Dataclass(Record):
+    """It is made as msgspec makes it: its fields are assigned, without `__init__`, and then `__post_init__` runs."""
+
+    def _keys(self) -> Iterable[tuple[str, str]]:
+        return [(field.name, field.name) for field in dataclasses.fields(self.cls)]
+
+    @cached_property
+    def _post_init(self) -> Callable[[Any], None] | None:
+        """None also if it takes an `InitVar`, which the instance has not kept. What it assigned is stored instead."""
+        takes_more = any(each._field_type.name == "_FIELD_INITVAR" for each in self.cls.__dataclass_fields__.values())
+        return None if takes_more else getattr(self.cls, "__post_init__", None)
+
+    def _write_instance(self, value: Any) -> Written:
+        data, hints = {}, {}
+        for name, key, form in self.fields:
+            item = getattr(value, name, ABSENT)
+            if type(item) is form.unchecked:
+                data[key] = item
+            elif item is ABSENT:
+                hints[key] = Hint(unset=True)
+            elif item is not UNSET:
+                try:
+                    data[key], hint = form.write(item)
+                except Unstorable as error:
+                    raise error.below(f".{name}") from None
+                if hint is not NO_HINT:
+                    hints[key] = hint
+        laid_out = self._lay_out(value, data, hints)
+        if not (self._post_init or attributes_of(value)):
+            return laid_out, Hint(parts=hints) if hints else NO_HINT
+        trial = self.read_back(text := to_text(laid_out), Hint(parts=hints) if hints else NO_HINT)
+        for name, key, _ in self.fields if self._post_init else ():
+            if key in data and not same(getattr(value, name), getattr(trial, name, ABSENT)):
+                hints[key] = replace(hints.get(key, NO_HINT), restore=True)
+        attributes = write_attributes(value, trial, self.form_of)
+        return Raw(text), Hint(parts=hints, attributes=attributes) if hints or attributes else NO_HINT
+
+    def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
+        return data
+
+    def _split(self, text: Text) -> dict[str, Raw]:
+        return read_object(text)
+
+    def _read_instance(self, text: Text, hint: Hint) -> Any:
+        parts = self._split(text)
+        present = [field for field in self.fields if field.key in parts]
+        values = {name: form.read_part(parts[key], hint.part(key), f".{key}") for name, key, form in present}
+        try:
+            instance = self._make(values, hint)
+        except (ValueError, TypeError) as error:  # as msgspec reports a validator's
+            raise ValidationError(str(error)) from None
+        for name, key, form in present:
+            if hint.part(key).restore:  # it is read again, since it may have been changed in place
+                set_attribute(instance, name, form.read(parts[key], hint.part(key)))
+        return instance
+
+    def _make(self, values: dict[str, Any], hint: Hint) -> Any:
+        instance = object.__new__(self.cls)
+        for name, key, _ in self.fields:
+            if name in values:
+                object.__setattr__(instance, name, values[name])
+            elif not hint.part(key).unset:
+                object.__setattr__(instance, name, self._default(name, instance))
+        if self._post_init:
+            self._post_init(instance)
+        return instance
+
+    def _default(self, name: str, instance: Any) -> Any:
+        field = self.cls.__dataclass_fields__[name]
+        if field.default_factory is not dataclasses.MISSING:
+            return field.default_factory()
+        if field.default is dataclasses.MISSING:
+            raise missing_field(name)
+        return field.default
+
+
+class AttrsClass(Dataclass):
+    """Its validators run, and its converters do not: they have already made these values."""
+
+    def _keys(self) -> Iterable[tuple[str, str]]:
+        return [(field.name, field.name) for field in self.cls.__attrs_attrs__]
+
+    @cached_property
+    def _post_init(self) -> Callable[[Any], None] | None:
+        validated = [field for field in self.cls.__attrs_attrs__ if field.validator]
+        own = getattr(self.cls, "__attrs_post_init__", None)
+
+        def finish(instance: Any) -> None:
+            for field in validated:
+                if hasattr(instance, field.name):
+                    field.validator(instance, field, getattr(instance, field.name))
+            if own:
+                own(instance)
+
+        return finish if validated or own else None
+
+    def _default(self, name: str, instance: Any) -> Any:
+        from attr import NOTHING
+
+        default = getattr(self.cls.__attrs_attrs__, name).default
+        if default is NOTHING:
+            raise missing_field(name)
+        if not hasattr(default, "takes_self"):
+            return default
+        return default.factory(instance) if default.takes_self else default.factory()
+
+
+class Struct(Dataclass):
+    """It has the JSON that its own options ask for: renamed keys, a tag, an array, or no defaults."""
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+        super().__init__(annotation, form_of, cls)
+        self._config = config = cls.__struct_config__
+        self._tag = {} if config.tag is None else {"0" if config.array_like else config.tag_field: config.tag}
+        defaults = zip(reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False)
+        self._defaults = {name: default for name, default in defaults if default is not NODEFAULT}
+
+    def _keys(self) -> Iterable[tuple[str, str]]:
+        if self._config.array_like:
+            return [(name, str(index)) for index, name in enumerate(self.cls.__struct_fields__, len(self._tag))]
+        return zip(self.cls.__struct_fields__, self.cls.__struct_encode_fields__, strict=True)
+
+    @cached_property
+    def _post_init(self) -> Callable[[Any], None] | None:
+        return getattr(self.cls, "__post_init__", None)
+
+    def distance(self, text: Text) -> int:
+        return len(self._split(text).keys() - {field.key for field in self.fields})
+
+    def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
+        if self._config.array_like:
+            return [*self._tag.values(), *data.values()]
+        for name, key, _ in self.fields if self._config.omit_defaults else ():
+            item, default = getattr(value, name), self._defaults.get(name, ABSENT)
+            is_empty = type(item) in (list, set, dict) and type(item) is getattr(default, "factory", None) and not item
+            if (item is default or is_empty) and not self._post_init:
+                data.pop(key, None)
+                hints.pop(key, None)
+        return self._tag | data
+
+    def _split(self, text: Text) -> dict[str, Raw]:
+        if self._config.array_like:
+            parts = {str(index): part for index, part in enumerate(json.decode(text, type=list[Raw]))}
+        else:
+            parts = read_object(text)
+        for key, tag in self._tag.items():
+            if key in parts and json.decode(parts.pop(key)) != tag:
+                raise ValidationError(f"Invalid value - at `$.{key}`")
+        if self._config.forbid_unknown_fields:
+            for key in parts.keys() - {field.key for field in self.fields}:
+                raise unknown_field(key)
+        return parts
+
+    def _make(self, values: dict[str, Any], hint: Hint) -> Any:
+        for name, key, _ in self.fields:
+            if name not in values and name not in self._defaults:
+                raise missing_field(key)
+        return self.cls(**values)

@@ -1,0 +1,224 @@
+"""The forms of values that have no parts."""
+
+import math
+from collections.abc import Callable, Iterable
+from datetime import datetime, time, timedelta
+from enum import Enum
+from functools import cached_property
+from typing import Any, Final, get_args
+
+from msgspec import Raw, ValidationError
+from msgspec.structs import replace
+
+from duly.client.checks import kind_of
+from duly.client.serialization.errors import NotFinite, Unstorable
+from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
+from duly.client.serialization.introspection.instances import same
+from duly.client.serialization.introspection.subclasses import as_base, as_subclass
+from duly.client.serialization.json_text import decoder, to_text
+from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.time_zones import in_zone, zone_hint
+
+_OWN_JSON: Final = (int, str, bool, type(None))
+
+
+class Scalar(Form):
+    """A type that msgspec writes and reads. The annotation may convert a value, as long as the two are equal."""
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+        self.unchecked = cls if annotation is cls and cls in _OWN_JSON else None
+        self.equality_suffices = cls is not Raw  # which could hold anything, even the mark of hints
+
+    @cached_property
+    def decode(self) -> Callable[[Text], Any]:
+        """Raises `TypeError` for an annotation that is no type."""
+        return decoder(self.annotation)
+
+    def _write(self, value: Any) -> Written:
+        base = value if isinstance(value, Enum) else as_base(value)
+        if isinstance(base, float) and not math.isfinite(base):
+            raise NotFinite
+        try:
+            text = to_text(base)
+        except (TypeError, OverflowError):
+            self.refuse(value)
+        try:
+            arrived = self.read_back(text)
+        except Unstorable:
+            if type(base) is self.cls:
+                raise
+            if type(value) is self.cls:  # such as pandas' `Timestamp`
+                raise Unstorable(
+                    f"is {kind_of(value)}, which can arrive only as {kind_of(base)}. Annotate it so"
+                ) from None
+            self.refuse(base)
+        if not same(value, arrived) and not _is_equal(value, arrived):
+            if isinstance(value, timedelta) and type(arrived) is timedelta:
+                raise _too_fine(value)
+            if type(value) is type(arrived):
+                raise Unstorable(f"is {kind_of(value)} that would arrive with another value")
+            self.refuse(base)
+        if self.cls is str and hasattr(value, "__html__"):  # as a plain string, a template would escape it again
+            return self.form_of(Any).write(value)
+        return Raw(text), NO_HINT
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        return self.decode(text)
+
+
+class Moment(Scalar):
+    """A `datetime` or a `time`, whose `==` ignores the zone."""
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+        super().__init__(annotation, form_of, cls)
+        self.equality_suffices = False
+
+    def _write(self, value: Any) -> Written:
+        if not isinstance(value, self.cls):
+            self.refuse(value)
+        base: datetime | time = value if type(value) is self.cls else as_base(value)
+        if base is not value and value.replace(tzinfo=None) != base.replace(tzinfo=None):
+            raise _too_fine(value)
+        return base, zone_hint(base)
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        return in_zone(self.decode(text), hint)
+
+
+class EnumByName(Form):
+    """An enum whose values are not all strings or all ints. A member is stored by its name."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+
+    def _write(self, value: Any) -> Written:
+        if not isinstance(value, self.cls):
+            self.refuse(value)
+        return value.name, NO_HINT
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        if (member := self.cls.__members__.get(self.form_of(str).read(text))) is None:
+            raise ValidationError("Invalid enum value")
+        return member
+
+
+class EnumMember(Form):
+    """This is the form of a `Literal` that names one member of an enum, which msgspec cannot read by."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], member: Enum) -> None:
+        super().__init__(annotation, form_of)
+        self.cls, self._member = type(member), member
+        self.name = f"{self.cls.__name__}.{member.name}"
+
+    def _write(self, value: Any) -> Written:
+        data, hint = self.form_of(self.cls).write(value)
+        self.read_back(to_text(data), hint)
+        return data, hint
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        if self.form_of(self.cls).read(text, hint) is not self._member:
+            raise ValidationError("Invalid enum value")
+        return self._member
+
+
+class ScalarSubclass(Form):
+    """A subclass of `str`, `int` or `float` that is itself the annotation, such as `Markup` or `numpy.float32`."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: type, base: type) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+        self._base = form_of(base)
+
+    def _write(self, value: Any) -> Written:
+        if not isinstance(value, self.cls):  # to convert it could mark a string as safe
+            self.refuse(value)
+        return self.form_of(Any).write(value)
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        if hint.subclass and isinstance(value := self.form_of(Any).read(text, hint), self.cls):
+            return value
+        value = self._base.read(text)
+        return as_subclass(self.cls, value) if hint.subclass else self.cls(value)
+
+
+class Secret(Form):
+    """One of pydantic's secrets. What it guards is stored, and is masked wherever people look at jobs."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: type) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+        names = {base.__name__ for base in cls.__mro__}
+        generic = (
+            *get_args(annotation),
+            *(arg for base in getattr(cls, "__orig_bases__", ()) for arg in get_args(base)),
+        )
+        self._guarded = form_of(
+            str if "SecretStr" in names else bytes if "SecretBytes" in names else (*generic, Any)[0]
+        )
+
+    def inner(self) -> Iterable[Form]:
+        return (self._guarded,)
+
+    def _write(self, value: Any) -> Written:
+        if not isinstance(value, self.cls):
+            self.refuse(value)
+        data, hint = self._guarded.write(value.get_secret_value())
+        return data, replace(hint, secret=True)
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        return self.cls(self._guarded.read(text, hint))
+
+
+class PydanticType(Form):
+    """A class that tells pydantic how to write and read it, such as `HttpUrl`."""
+
+    is_native = False
+
+    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: type) -> None:
+        super().__init__(annotation, form_of)
+        self.cls = cls
+
+    @cached_property
+    def _adapter(self) -> Any:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.annotation)
+
+    def _write(self, value: Any) -> Written:
+        try:
+            text = self._adapter.dump_json(value, round_trip=True, warnings=False)
+        except ValueError:
+            self.refuse(value)
+        hint = zone_hint(value) if isinstance(value, datetime) else NO_HINT  # as for `AwareDatetime`
+        if not same(value, arrived := self.read_back(text, hint)) and not _is_equal(value, arrived):
+            raise Unstorable(f"is {kind_of(value)}, but its annotation would make it another {type(arrived).__name__}")
+        return Raw(text), hint
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        try:
+            value = self._adapter.validate_json(bytes(text))
+        except ValueError:  # whose text would show the data
+            raise ValidationError(f"Invalid {self.name}") from None
+        return in_zone(value, hint) if isinstance(value, datetime) else value
+
+
+def _too_fine(value: object) -> Unstorable:
+    return Unstorable(f"is {kind_of(value)} that is finer than a microsecond. Round it")
+
+
+def _is_equal(given: Any, arrived: Any) -> bool:
+    try:
+        return bool(given == arrived)
+    except Exception:  # a signalling NaN, or an array
+        return False

@@ -1,0 +1,1 @@
+"""Declares tasks and calls them. Read `task.py` first, then `definition.py`."""

@@ -1,0 +1,169 @@
+"""A handler's arguments and its result, as they are stored. Arguments are kept by name."""
+
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from inspect import Parameter
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from duly.client.serialization import codec
+from duly.client.serialization.codec import Shape
+from duly.client.serialization.errors import missing_field, unknown_field
+from duly.client.serialization.hints import NO_HINT, Hint, has_hints, unpack
+from duly.client.serialization.json_text import decoder, to_text
+from duly.client.serialization.serializers.containers import read_object
+from duly.client.tasks.callables import Wrapping, annotation_in, signature_of, takes_keywords, wrapping_of
+from duly.client.tasks.parameters import CallArguments, Parameters
+from duly.model.errors import InvalidOption, InvalidValue
+
+
+class Signature:
+    """Checks and stores the arguments of a call, reads them back, and calls the handler with them."""
+
+    def __init__(self, function: Callable[..., Any], task: str) -> None:
+        try:
+            signature = signature_of(function)
+        except ValueError:
+            raise InvalidOption(f"{task} has no signature that can be read. Wrap it in a `def` of your own.") from None
+        wrapping = wrapping_of(function)
+        self._function = function
+        self._is_opaque = wrapping is Wrapping.OPAQUE
+        self._layout = layout = Parameters(signature, takes_keywords(function))
+        self.parameters: Mapping[str, Parameter] = dict(signature.parameters)
+        self.replays_calls = wrapping is not Wrapping.NONE
+        """Whether a decorator could tell how an argument was passed, so that this is stored too."""
+        self.name_arguments: Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]] = layout.name
+        """Takes the positional and the keyword arguments of a call, and gives what `dump` takes."""
+        if self.replays_calls:
+            guess = partial(layout.name_by_guess, fits=self._fits)
+            self.name_arguments = guess if self._is_opaque else layout.name_as_called
+        self._is_called_by_name = not (self.replays_calls or layout.by_position_only)
+
+        shape = partial(_shape, function, task, lenient=wrapping in (Wrapping.NAMED, Wrapping.OPAQUE))
+        self._shapes = {name: shape(it) for name, it in self.parameters.items() if it.kind is not it.VAR_KEYWORD}
+        self._others = next((shape(it) for it in self.parameters.values() if it.kind is it.VAR_KEYWORD), None)
+        self.result = shape(Parameter("result", Parameter.KEYWORD_ONLY, annotation=signature.return_annotation), True)
+
+        forms = {name: each.form for name, each in self._shapes.items()}
+        self._decode = None
+        """msgspec's reader of all the arguments at once, if it can read them."""
+        if not (self.replays_calls or self._others) and all(form.native for form in forms.values()):
+            fields = [(name, form.annotation, _field(layout.defaults, name)) for name, form in forms.items()]
+            self._decode = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
+        self._is_simple = all(form.is_simple for form in forms.values())
+        self._type_checks = [(name, form.require_exact_types) for name, form in forms.items() if form.can_lose_type]
+        self.is_flat = bool(self._decode) and not layout.defaults and all(form.unchecked for form in forms.values())
+        """Whether each argument is an int, a str or a bool that has no default, and so has only one spelling."""
+
+    def shape_of(self, name: str) -> Shape | None:
+        return self._shapes.get(name, self._others)
+
+    def dump(self, arguments: dict[str, Any], limit: int, exact: bool = True) -> bytes:
+        """Unless `exact`, a value may also be given as its JSON. Raises `InvalidValue`."""
+        if self._is_simple and self._decode:
+            try:
+                arrived = self._decode(body := to_text(arguments))
+                for name, value in arguments.items():
+                    if value != getattr(arrived, name):
+                        break
+                else:
+                    for name, check in self._type_checks:
+                        check(arguments.get(name))
+                    return codec.checked_text(body, limit)
+            except InvalidValue:
+                raise
+            except Exception:  # one argument needs a hint or is wrong, which shows below
+                pass
+        positional = None
+        if isinstance(arguments, CallArguments):
+            positional, arguments = arguments.positional, self._layout.given(arguments)
+        data, hints = {}, {}
+        for name, value in arguments.items():
+            if shape := self.shape_of(name):
+                data[name], hint = shape.write(value, exact)
+            elif self._is_opaque and exact:  # it may be for the decorator
+                data[name], hint = Shape(name).write(value)
+                hint = replace(hint, open=True)
+            else:
+                listed = self._layout.listed
+                raise InvalidValue(f"it has no parameter {name!r}. {listed}; options for a job go in .using(...).")
+            if hint is not NO_HINT:
+                hints[name] = hint
+        if missing := self._missing(data):
+            raise InvalidValue(f"missing `{missing}`. {self._layout.listed}.")
+        return codec.store(data, Hint(parts=hints, positional=positional) if hints or positional else NO_HINT, limit)
+
+    def load(self, body: bytes) -> dict[str, Any]:
+        """Every argument by name, defaults too. Raises one of `DECODE_ERRORS`."""
+        if self._decode:
+            try:
+                return asdict(self._decode(body))
+            except msgspec.ValidationError:
+                if not has_hints(body):
+                    raise
+        text, hint = unpack(body)
+        given = {}
+        for name, part in read_object(text).items():
+            own = hint.part(name)
+            if (shape := self.shape_of(name)) is None and not (self._is_opaque and own.open):
+                raise unknown_field(name)
+            given[name] = (shape or self.result).form.read_part(part, own, f".{name}")
+        if missing := self._missing(given):
+            raise missing_field(missing)
+        defaults = self._layout.defaults
+        arguments = {name: defaults.get(name) for name in self._shapes if name in given or name in defaults} | given
+        if self.replays_calls:
+            arguments = CallArguments(arguments)
+            arguments.positional, arguments.omitted = hint.positional, frozenset(defaults.keys() - given.keys())
+        return arguments
+
+    def call(self, arguments: dict[str, Any]) -> Any:
+        """Call the handler with what `load` gave."""
+        if self._is_called_by_name:
+            return self._function(**arguments)
+        args, kwargs = self.split(arguments)
+        return self._function(*args, **kwargs)
+
+    def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """What `load` gave, as the positional and the keyword arguments of the call."""
+        return self._layout.split(arguments)
+
+    def _missing(self, arguments: Mapping[str, Any]) -> str | None:
+        """The first required argument that is absent, unless a decorator could supply it."""
+        for name in () if self._is_opaque else self._layout.required:
+            if name not in arguments:
+                return name
+        return None
+
+    def _fits(self, name: str, value: Any) -> bool | None:
+        if (shape := self._shapes.get(name)) is None or shape.form.is_open:
+            return None
+        with suppress(InvalidValue):
+            return not shape.write(value)[1].open or hasattr(value, "__html__")
+        return False
+
+
+def _field(defaults: Mapping[str, Any], name: str) -> Any:
+    if name not in defaults:
+        return msgspec.field()
+    default = defaults[name]
+    return msgspec.field(default_factory=lambda: default)
+
+
+def _shape(
+    function: Callable[..., Any], task: str, parameter: Parameter, is_result: bool = False, *, lenient: bool
+) -> Shape:
+    label, annotation = parameter.name, annotation_in(function, parameter.annotation)
+    advice = "Annotate the result, as in `-> {}`." if is_result else f"Annotate it, as in `{label}: {{}}`."
+    try:
+        if parameter.default is None and annotation is not Any:
+            annotation = typing.Optional[annotation]  # noqa: UP045
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            annotation = tuple[annotation, ...]  # type: ignore[valid-type]
+        return Shape(label, annotation, advice, lenient)
+    except Exception as error:  # it runs the code of the user's classes and their libraries
+        raise InvalidOption(f"{task}: `{label}` cannot be stored by its annotation: {error}.") from None

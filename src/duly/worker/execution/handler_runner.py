@@ -1,0 +1,235 @@
+"""Runs one job's handler, and leaves the outcome on its run. Nothing that a handler raises gets past here."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from types import CoroutineType
+from typing import Any
+
+from duly.client import checks
+from duly.client.current import current_job
+from duly.client.errors import why_unstorable
+from duly.client.middleware import Steps, around
+from duly.client.retry import Snooze
+from duly.store.green import forget_other_greenlets
+from duly.store.threads import Bell, ForkAware
+from duly.worker import verdicts
+from duly.worker.execution.job_threads import follow_threads
+from duly.worker.holder import Holder
+from duly.worker.launch.exiting import end_fork
+from duly.worker.run import Run
+from duly.worker.timeouts import timeout_table
+from duly.worker.timeouts.programs import follow_programs
+from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
+from duly.worker.timeouts.watchdog import Watchdog
+
+
+class Performer(ForkAware):
+    """Call `perform` or `aperform` in a context of the job's own, once its start is recorded if it must be."""
+
+    def __init__(
+        self, holder: Holder, watchdog: Watchdog, on_loop: Callable[[Run, Awaitable[Any]], Future[Any]]
+    ) -> None:
+        self._holder = holder
+        self._core = holder.core
+        self._hooks = holder.core.hooks
+        self._clock = holder.core.link.clock
+        self._watchdog = watchdog
+        self._on_loop = on_loop
+        self._is_fork = False
+        self.watch_forks()
+        follow_threads()
+        follow_programs()
+
+    def after_fork(self, in_child: bool) -> None:
+        self._is_fork |= in_child
+        if in_child:
+            forget_other_greenlets()
+
+    def perform(self, run: Run) -> None:
+        value = error = None
+        try:
+            if not self._begin(run):
+                return
+            try:
+                run.runner = threading.get_ident()  # by attribute, since gevent may replace it
+                if run.stop is None or not run.cancelled:  # asking notes that the handler is skipped
+                    chained = self._hooks.middleware or run.definition.middleware
+                    value = self._through_middleware(run) if chained else self._call(run)
+            finally:
+                run.runner = None
+        except BaseException as raised:
+            error = raised
+        if run.stop is not None:
+            try:
+                run.runner = None
+                absorb_interrupt()
+            except Interrupted:
+                pass
+        self._end(run, value, error)
+        if run.programs and (ended := _end_programs(run)):
+            ended.result()
+
+    async def aperform(self, run: Run) -> None:
+        value = error = None
+        try:
+            if not self._begin(run):
+                return
+            run.runner = asyncio.current_task()
+            if run.stop is None:
+                chained = self._hooks.middleware or run.definition.middleware
+                handler = self._athrough_middleware(run) if chained else run.definition.signature.call(run.arguments)
+                value = await (timeout_table.table.follow(run, handler) if run.timeout > 0 else handler)
+        except BaseException as raised:
+            error = raised
+        run.runner = None
+        self._end(run, value, error)
+        if run.programs and (ended := _end_programs(run)):
+            await asyncio.wrap_future(ended)
+
+    def must_record_start(self, run: Run) -> bool:
+        notes = run.notes
+        if run.is_recorded:
+            return False
+        if run.definition.fragile or notes.crashes or self._hooks.plans_every_start:
+            return True
+        return bool((notes.features or run.definition.options.extra) and self._hooks.for_start(run.definition, notes))
+
+    def _begin(self, run: Run) -> bool:
+        """False if the handler is not to run. A run that has not `started` is handed back."""
+        now, definition = self._clock(), run.definition
+        if not self._holder.may_start(run, now) or run.stop:
+            return False
+        run.started = now
+        current_job.set(run)
+        if reporter := self._hooks.error_reporter():
+            reporter.begin(run.row, run.attempt)
+        if self._hooks.tracer:
+            run.end_span = self._hooks.tracer.begin(run)
+        try:
+            body: bytes = run.row.body  # type: ignore[assignment]
+            if definition.upgrade and run.notes.version != definition.version:
+                body = definition.upgrade(body, run.notes.version)
+            run.arguments = definition.signature.load(body)
+        except Exception as error:
+            run.verdict, run.ended = verdicts.of_bad_arguments(run, error), now
+            verdicts.report(self._core, run.row, run.verdict)
+            if run.end_span:
+                _end_span(run)
+            return False
+        if (timeout := run.notes.timeout or definition.timeout) > 0:
+            self._watchdog.watch(run, timeout)
+        if self._core.events.observed:
+            self._holder.reports.about_job("job.started", run.row, attempt=run.attempt)
+        return True
+
+    def _end(self, run: Run, value: object, error: BaseException | None) -> None:
+        if self._is_fork:
+            end_fork(error)
+        run.ended = self._clock()
+        if run.notes.timeout or run.definition.timeout:
+            self._watchdog.forget(run)
+        if run.stop is not None and (error is not None or run.definition.is_async):
+            run.may_know_of_stop = True
+        if (run.stop is not None and not run.has_returned) or not run.started:
+            if run.stop == "timeout":
+                run.verdict = run.verdict or verdicts.of_timeout(run, error)
+        elif error is None:
+            try:
+                if value is not None or not run.definition.signature.result.takes_none:
+                    run.result = run.stored_result(value)
+            except BaseException as fault:
+                run.result_error = why_unstorable(fault)
+        elif isinstance(error := verdicts.unwrapped(error), Snooze):
+            try:
+                run.snooze = checks.duration("Snooze's delay", error.delay)
+            except Exception as fault:
+                run.verdict = verdicts.of_error(run, fault)
+        else:
+            run.verdict = verdicts.of_error(run, error)
+        if run.verdict and not run.overdue:
+            verdicts.report(self._core, run.row, run.verdict)
+        if run.end_span:
+            _end_span(run)
+
+    def _call(self, run: Run) -> Any:
+        value = run.definition.signature.call(run.arguments)
+        return self._wait_for(run, value) if type(value) is CoroutineType else value  # a decorator hid an `async def`
+
+    def _wait_for(self, run: Run, awaitable: Awaitable[Any]) -> Any:
+        future = self._on_loop(run, awaitable)
+        run.on_cancel(future.cancel)
+        return future.result()
+
+    def _steps(self, run: Run) -> Steps:
+        has_begun = False
+
+        def handler() -> Steps:
+            """The lease may have lapsed during middleware. A worker that is only stopping lets the run go on."""
+            nonlocal has_begun
+            if not has_begun and not self._holder.surely_holds(run, self._clock()):
+                run.stop = run.stop or "shutdown"
+                raise Interrupted
+            has_begun = True
+            return (yield)
+
+        return around([*self._hooks.middleware, *run.definition.middleware], run, handler)
+
+    def _through_middleware(self, run: Run) -> Any:
+        steps = self._steps(run)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    if step is None:
+                        outcome = self._call(run)
+                    else:
+                        outcome = self._wait_for(run, step) if isinstance(step, Awaitable) else _pause(run, step)
+                except BaseException as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(outcome)
+        except StopIteration as end:
+            return end.value
+
+    async def _athrough_middleware(self, run: Run) -> Any:
+        steps = self._steps(run)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    if step is None:
+                        step = run.definition.signature.call(run.arguments)
+                    outcome = await (step if isinstance(step, Awaitable) else asyncio.sleep(_seconds(step)))
+                except BaseException as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(outcome)
+        except StopIteration as end:
+            return end.value
+
+
+def _end_programs(run: Run) -> Future[None] | None:
+    """A job that was forced to stop is not over until its programs are, so that no retry overlaps them."""
+    if not (run.is_forced and run.programs):
+        return None
+    run.programs.end()
+    return run.programs.ended
+
+
+def _end_span(run: Run) -> None:
+    end, run.end_span = run.end_span, None  # it holds the run, and a cycle would wait for the collector
+    if end:
+        end()
+
+
+def _seconds(step: object) -> float:
+    return checks.duration("what middleware yields, unless it is nothing or an awaitable,", step)
+
+
+def _pause(run: Run, step: object) -> Any:
+    bell = Bell()
+    run.on_cancel(bell.ring)
+    if bell.wait(_seconds(step)):
+        raise Interrupted

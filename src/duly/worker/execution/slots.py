@@ -1,0 +1,201 @@
+"""Lets claimed jobs start in order, at most `concurrency` at once, on threads or on the event loop."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any
+
+from duly.model.clock import NEVER
+from duly.worker.contention.admission import Usage
+from duly.worker.contention.monitor import ContentionMonitor
+from duly.worker.execution.event_loop import Loop
+from duly.worker.execution.handler_runner import Performer
+from duly.worker.execution.result_waits import Waits
+from duly.worker.execution.thread_pool import Threads
+from duly.worker.holder import Holder
+from duly.worker.prefetch import take_stale
+from duly.worker.run import Run, stopping
+from duly.worker.timeouts.watchdog import Watchdog
+
+
+class Slots:
+    """A run that ends passes its slot straight to the next that waits, so a busy worker takes no lock."""
+
+    def __init__(
+        self, holder: Holder, concurrency: int, loop: asyncio.AbstractEventLoop | None, stuck: Callable[[Run], None]
+    ) -> None:
+        self.waiting: deque[Run] = deque()
+        self._admission = holder.admission
+        self._holder = holder
+        self._free = concurrency  # below 0 while jobs that have stopped waiting for a result exceed it
+        self._lock = threading.Lock()
+        self._context = copy_context()
+        self.loop = Loop(loop)
+        self._for_loop: deque[Run] = deque()
+        self._for_tasks: deque[Run] = deque()  # each has a task that has yet to begin
+        self._loop_called = False
+        self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
+        self._threads = Threads(self._on_thread, holder.threads)
+        self._waits = holder.waits = Waits(holder, concurrency, lambda: self._fill(1), self._take)
+        self._monitor = ContentionMonitor(holder, self.loop, self._tasks, self._on_sample)
+        self._watchdog = Watchdog(self._overdue, stuck, self._monitor.excused)
+        self._performer = Performer(holder, self._watchdog, self._submit_to_loop)
+
+    @property
+    def loop_blocked_for(self) -> float:
+        """For how many seconds the event loop has not turned, while it has jobs."""
+        return self._monitor.lag.unanswered_for
+
+    def offer(self, runs: list[Run]) -> None:
+        self._monitor.wake()
+        if self._admission.is_selective:
+            claimed, runs = runs, []
+            for run in claimed:
+                (runs if self._admission.admits(run) else self._holder.finished).append(run)
+        self.waiting += runs
+        self._fill(0)
+
+    def take_back(self, claimed_before: int) -> list[Run]:
+        return take_stale(self.waiting, claimed_before)
+
+    def close(self) -> None:
+        self._watchdog.close()
+        self._monitor.close()
+        self._threads.close()
+        self.loop.close()
+
+    def _fill(self, freed: int) -> None:
+        starting = []
+        with self._lock:
+            self._free += freed
+        if self._waits.resuming:
+            self._waits.resume()
+        with self._lock:
+            try:
+                while self._free > 0:
+                    starting.append(self.waiting.popleft())
+                    self._free -= 1
+            except IndexError:
+                pass
+        for run in starting:
+            self._start(run)
+
+    def _take(self, in_any_case: bool) -> bool:
+        with self._lock:
+            is_taken = in_any_case or self._free > 0
+            self._free -= is_taken
+        return is_taken
+
+    def _start(self, run: Run) -> None:
+        if not run.definition.is_async:
+            return self._threads.submit(run)
+        self._for_loop.append(run)
+        if not self._loop_called:
+            self._loop_called = True
+            self.loop.call(self._start_tasks)
+        return None
+
+    def _start_tasks(self) -> None:
+        self._loop_called = False
+        with suppress(IndexError):
+            while True:
+                self._start_task(self._for_loop.popleft())
+
+    def _start_task(self, run: Run) -> None:
+        """A task takes its run only as it begins. Until then the run can be handed back, should the loop be blocked."""
+        self._for_tasks.append(run)
+        self.loop.get().create_task(self._on_loop(), context=self._context.copy())
+
+    async def _on_loop(self) -> None:
+        try:
+            run = self._for_tasks.popleft()
+        except IndexError:
+            return
+        if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
+            if self._performer.must_record_start(run):
+                self._record_start(run)
+                return
+            self._tasks[run] = asyncio.current_task()
+            await self._performer.aperform(run)
+            del self._tasks[run]
+        if following := self._finish(run):
+            (self._start_task if following.definition.is_async else self._start)(following)
+
+    def _on_thread(self, run: Run) -> None:
+        if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
+            if self._performer.must_record_start(run):
+                self._record_start(run)
+                return
+            run.context = self._context.copy()
+            run.context.run(self._performer.perform, run)
+            run.context = None  # it holds the run, and a cycle would wait for the collector
+        if following := self._finish(run):
+            (self._start if following.definition.is_async else self._threads.inbox.append)(following)
+
+    def _submit_to_loop(self, run: Run, awaitable: Awaitable[Any]) -> Future[Any]:
+        """For a `def` handler that has a coroutine to wait for."""
+        future = self._tasks[run] = self.loop.submit(awaitable)
+        future.add_done_callback(lambda _: self._tasks.pop(run, None))
+        return future
+
+    def _refuses(self, run: Run) -> bool:
+        return self._waits.postpones(run) or not self._admission.admits(run)
+
+    def _record_start(self, run: Run) -> None:
+        """The run keeps its slot meanwhile, but no thread or task: to wake one for each costs more than the write."""
+
+        def go_on(recorded: Future[bool]) -> None:
+            run.is_recorded = not recorded.exception() and recorded.result()
+            if following := run if run.is_recorded else self._finish(run):
+                self._start(following)
+
+        self._holder.desk.submit(self._holder.start(run)).add_done_callback(go_on)
+
+    def _finish(self, run: Run) -> Run | None:
+        """The run that takes over the slot."""
+        holder = self._holder
+        if run.baton and (follower := run.baton.pass_on(run)):
+            self.waiting.append(follower)
+        if run.stop is not None or run.waits is not None:
+            self._waits.forget(run)
+        holder.finished.append(run)
+        holder.bell.ring()
+        if not run.has_slot or self._free < 0 or self._waits.resuming:
+            self._fill(int(run.has_slot))
+            return None
+        try:
+            return self.waiting.popleft()
+        except IndexError:
+            self._fill(1)
+            return None
+
+    def _overdue(self, run: Run) -> None:
+        with stopping:
+            if run.ended:
+                return
+            run.overdue = True
+            self._waits.forget(run)
+            freed, run.has_slot = int(run.has_slot), False
+        self._holder.note_overdue(run)
+        self._fill(freed)
+
+    def _on_sample(self, elapsed: float, active: Collection[Run], usage: Usage | None) -> None:
+        """For the contention monitor's thread."""
+        admission = self._admission
+        admission.note(active, usage, self._monitor.is_loop_blocked)
+        if admission.is_loop_blocked:
+            for unstarted in (self._for_tasks, self._for_loop):
+                for run in take_stale(unstarted, NEVER):
+                    admission.refuse(run)
+                    if following := self._finish(run):
+                        self._start(following)
+        if self._waits.resuming:
+            for run in list(self._waits.resuming):
+                run.excused += elapsed
+            self._waits.resume()
+        if admission.has_news():
+            self._holder.bell.ring()

@@ -1,0 +1,31 @@
+"""Runs a worker or a supervisor as a program's main business, where signals stop it."""
+
+import signal
+import threading
+from contextlib import closing
+from math import inf
+from time import monotonic
+from typing import Final
+
+from duly.worker.launch.signals import Trap, stop_signals
+from duly.worker.supervisor.isolation import Stoppable
+
+_ECHO: Final = 0.05  # a wrapper such as `timeout` signals its child and its group, so one signal comes twice
+
+
+def run_until_signalled(worker: Stoppable) -> None:
+    """The first signal stops it within its grace, and a second at once."""
+    if threading.current_thread() is not threading.main_thread():
+        return worker.run()
+    first, first_at = 0, inf
+
+    def handle(number: int) -> None:
+        nonlocal first, first_at
+        if not first:
+            first, first_at = number, monotonic()
+            worker.stop()
+        elif number != signal.SIGHUP and (number != first or monotonic() > first_at + _ECHO):
+            worker.stop(0)  # not for SIGHUP, which a closing terminal and its shell both send, as systemd may
+
+    with closing(Trap(handle, *stop_signals())):
+        return worker.run()

@@ -1,0 +1,129 @@
+"""The main program of a supervised worker process: `python -m duly.worker.supervisor.child SOCKET TABLE INPUT`."""
+
+import faulthandler
+import os
+import socket
+import sys
+import time
+from contextlib import chdir, closing, nullcontext, suppress
+from importlib import import_module
+from typing import BinaryIO
+
+from msgspec import json
+
+from duly.client.core import Core
+from duly.client.link import Link
+from duly.model.errors import DulyError
+from duly.store.green import start_native_thread
+from duly.store.threads import start_thread
+from duly.worker.execution import debugger
+from duly.worker.launch import signals
+from duly.worker.launch.environment import Launch
+from duly.worker.launch.exiting import exit_soon
+from duly.worker.launch.loading import load_core
+from duly.worker.launch.logs import log_to_stderr
+from duly.worker.launch.signals import Trap, stop_signals
+from duly.worker.launch.streams import survive_lost_output
+from duly.worker.supervisor.protocol import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, TIME_TO_EXIT, Load, Orders
+from duly.worker.timeouts import timeout_table
+from duly.worker.worker import Worker
+
+
+class _Supervised:
+    """It takes orders from the start, so that it ends with its supervisor even if importing the app never returns."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
+        self._worker: Worker | None = None
+        self.has_started = False
+
+    def run(self) -> None:
+        incoming = self._line.makefile("rb")
+        if not (first := incoming.readline()).endswith(b"\n"):
+            return
+        orders = json.decode(first, type=Orders)
+        start_native_thread(lambda: self._obey(incoming, orders.settings.grace))
+        launch = Launch()
+        sys.path[:] = orders.path
+        core = load_core(orders.target)
+        for module in orders.modules:
+            import_module(module)
+        _use_supervisors_store(core, orders)
+        log_to_stderr(orders.log_level)
+        if orders.max_memory:
+            from duly.worker.supervisor.memory import check_fresh_process
+
+            check_fresh_process(orders.max_memory, orders.is_first)
+        worker = Worker(core, orders.settings, None, orders.info, lambda: self.say(RETIRING), orders.target, launch)
+        self._worker = worker
+        self._trap = Trap(lambda _: worker.stop(), *stop_signals())  # only the supervisor counts signals
+
+        def prepared() -> None:  # a process that ends before this has failed to start, which is not a crash
+            self.say(LOADED)
+            start_thread("pulse", lambda: self._pulse(worker, orders.pulse))
+
+        def started() -> None:
+            self.has_started = True
+
+        with closing(core.link):
+            worker.run(started, prepared)
+        self.say(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
+
+    def say(self, word: bytes) -> None:
+        with suppress(OSError):
+            self._line.sendall(word)
+
+    def _pulse(self, worker: Worker, gap: float) -> None:
+        while True:
+            began, used = time.monotonic(), time.process_time()
+            time.sleep(gap)
+            cpu = (time.process_time() - used) / (time.monotonic() - began)
+            self.say(json.encode(Load(worker.jobs_in_hand, cpu, worker.is_throttled, worker.stalled_for)) + b"\n")
+
+    def _obey(self, incoming: BinaryIO, grace: float) -> None:
+        with suppress(OSError):
+            for order in incoming:
+                self._stop(float(order))
+        # The supervisor is gone, so nothing else would kill this process. This timer does not need the GIL.
+        faulthandler.dump_traceback_later(min(grace, 1e6) + TIME_TO_EXIT, exit=True, file=2)
+        self._stop(grace)
+
+    def _stop(self, grace: float) -> None:
+        if self._worker:
+            self._worker.stop(grace)
+        else:  # it holds no job yet
+            os._exit(0)
+
+
+def _use_supervisors_store(core: Core, orders: Orders) -> None:
+    """The app may choose its URL anew at each import, and a relative path in it depends on the folder."""
+    if (core.link.url, core.link.namespace, core.link.folder) != (orders.url, orders.namespace, orders.folder):
+        with chdir(orders.folder) if os.path.isdir(orders.folder) else nullcontext():
+            core.link = Link(orders.url, orders.namespace, callbacks=core.link.callbacks)
+
+
+def main() -> None:
+    line_descriptor, table, terminal = map(int, sys.argv[1:])
+    line = socket.socket(fileno=line_descriptor)
+    line.setblocking(True)  # whatever default timeout either process has
+    for descriptor in (line_descriptor, terminal):
+        os.set_inheritable(descriptor, False)
+    signals.has_own_session = True
+    timeout_table.table.open(table)
+    debugger.read_input_from(terminal)
+    survive_lost_output()
+    process, code = _Supervised(line), 1
+    try:
+        process.run()
+        code = 0
+    except DulyError as error:
+        process.say(REFUSED)
+        sys.exit(f"Error: {error}")
+    finally:
+        if code and not process.has_started:
+            process.say(REFUSED)
+        exit_soon(code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""What a supervisor tells the store of a child: that it is alive, that it is stuck, or that it has ended."""
+
+import threading
+from contextlib import suppress
+from typing import Final
+
+from duly.client.core import Core
+from duly.client.errors import locate
+from duly.client.events import log
+from duly.model.errors import StoreError
+from duly.model.reads import JobsInLane
+from duly.store.procedures import read, write
+from duly.worker.endings import after_crash
+from duly.worker.leases import renewal
+from duly.worker.recovery import dismiss
+from duly.worker.stuck import stuck_after, stuck_record
+from duly.worker.supervisor.child_process import Child
+from duly.worker.supervisor.held_gil import find_blame
+
+_MOST_JOBS_TO_CHECK: Final = 2  # it only matters whether there are several
+
+
+def vouch_for(core: Core, child: Child) -> None:
+    """The child's heartbeat stops while C code holds its GIL, so its supervisor renews the lease as well."""
+    if not child.has_loaded or child.is_frozen:
+        return
+    limit = stuck_after(core.lease)
+    with suppress(StoreError):  # the child reports outages
+        # This only reads, and comes first: on SQLite, the child may have stalled with the write lock in its hand.
+        if child.silence > limit and _kill_if_overdue(core, child, child.silence - limit):
+            return
+        if core.lease:
+            core.link.run(write(renewal(child.info, core.lease)))
+        if child.silence > limit:
+            core.link.run(write(stuck_record(child.info.id, "a handler lets no other code run", core.lease)))
+        elif child.load and child.load.stalled > limit:
+            core.link.run(write(stuck_record(child.info.id, "the thread that claims jobs is blocked", core.lease)))
+
+
+def _kill_if_overdue(core: Core, child: Child, stalled: float) -> bool:
+    """No timeout can strike in a process whose GIL is held, so the whole process has to go."""
+    if not (overdue := [attempt for attempt in child.timed_attempts() if attempt.timeout < stalled]):
+        return False
+    held = core.link.run(read(JobsInLane("running", child.info.id, _MOST_JOBS_TO_CHECK)))
+    if (blame := find_blame(child.info.pid, overdue, held)) is None or child.has_news:
+        return False
+    job = (blame.culprits or overdue)[0].job.decode(errors="replace")
+    log.error("C code holds worker %s past the timeout of job %s; killing it", child.info.id, job)
+    child.kill(blame)
+    return True
+
+
+def report_end(core: Core, child: Child, stopping: threading.Event) -> None:
+    """With leases off, nobody else will ever do this; so an outage is waited out."""
+    while child.has_loaded:
+        try:
+            return core.link.run(dismiss(core, child.info.id, child.blame.plan if child.blame else after_crash))
+        except StoreError:
+            if core.lease or stopping.wait(1):
+                return None
+        except Exception as error:
+            return log.error("taking back the jobs of worker %s raised %s", child.info.id, locate(error))
+    return None

@@ -1,0 +1,89 @@
+"""Finds the job that holds a child's GIL past its timeout, and plans what becomes of each job once it is killed."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Final, NamedTuple, cast
+
+from duly.client.core import Core
+from duly.client.plan import Cause
+from duly.model.notes import Notes
+from duly.model.rows import Row
+from duly.model.writes import Change
+from duly.worker import verdicts
+from duly.worker.endings import after_crash, record_failure
+from duly.worker.run import Run
+from duly.worker.timeouts.timeout_table import TimedAttempt
+
+_SAMPLE: Final = 0.5
+_COMPUTING: Final = 0.03  # CPU seconds in a sample. Waiting for the GIL takes far less.
+
+
+class Blame(NamedTuple):
+    """Why a supervisor has killed its child. With neither field set, it was only for outlasting its grace."""
+
+    culprits: Sequence[TimedAttempt] = ()
+    is_unsure: bool = False  # any of its jobs may have held the GIL
+
+    def plan(self, core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
+        """A culprit has timed out, and the others are handed back. Whatever may do it again runs alone from now on."""
+        culprit = next((each for each in self.culprits if each.job == job.id.encode()), None)
+        notes.alone = notes.alone or self.is_unsure or culprit is not None
+        if culprit and not notes.overdue:
+            _record_timeout(core, job, notes, culprit)
+        if culprit or notes.cancel or notes.overdue or notes.reason or notes.fragile:
+            return after_crash(core, job, notes)
+        notes.begun = False
+        return "interrupt", core.move(job, notes, "interrupt", "ready")
+
+
+def find_blame(pid: int, overdue: Sequence[TimedAttempt], held: Sequence[Row]) -> Blame | None:
+    """None if the GIL is held by a job that is within its timeout or has none. `held` is all of the child's jobs."""
+    computing, blocked = _sample_threads(pid)
+    suspects = [each for each in overdue if each.thread in (computing or blocked)]
+    if computing and not suspects:
+        return None
+    if len(held) == 1:
+        return Blame(overdue)
+    culprits = [each for each in suspects if not each.shares_thread]
+    return Blame(culprits) if culprits and (computing or len(culprits) == 1) else Blame(is_unsure=True)
+
+
+def _sample_threads(pid: int) -> tuple[set[int], set[int]]:
+    """The threads that compute, and those that stay in one blocking call. Both are empty if the system will not tell.
+
+    A thread that waits for the GIL is neither: it wakes every few milliseconds to ask again.
+    """
+    before = _thread_counters(pid)
+    time.sleep(_SAMPLE)
+    computing, blocked = set(), set()
+    for thread, (cpu, sleeps) in _thread_counters(pid).items():
+        if thread in before:
+            used, has_woken = cpu - before[thread][0], sleeps != before[thread][1]
+            if used > (_COMPUTING if has_woken else 0):
+                computing.add(thread)
+            elif not has_woken:
+                blocked.add(thread)
+    return computing, blocked
+
+
+def _thread_counters(pid: int) -> dict[int, tuple[float, int]]:
+    """Each thread's CPU time, and how often it has gone to sleep."""
+    import psutil  # type: ignore[import-untyped,unused-ignore]
+
+    counters = {}
+    with suppress(psutil.Error):
+        for thread in psutil.Process(pid).threads() if psutil.LINUX else ():
+            sleeps = psutil.Process(thread.id).num_ctx_switches().voluntary
+            counters[thread.id] = thread.user_time + thread.system_time, sleeps
+    return counters
+
+
+def _record_timeout(core: Core, job: Row, notes: Notes, attempt: TimedAttempt) -> None:
+    """A task that only the child knew has no retry policy here, so its job counts a crash instead."""
+    find = core.hooks.find_task
+    if definition := core.tasks.get(job.task) or (find and find(job.task)):
+        run = Run(job, notes, definition, cast(Any, None), attempt.started, notes.attempts + 1)
+        run.started, run.ended = attempt.started, core.link.clock()
+        record_failure(notes, run, verdicts.of_timeout(run, None))
+        notes.started, notes.overdue = attempt.started, True

@@ -1,0 +1,89 @@
+"""Gives jobs that have crashed twice a process of their own, so that they take no neighbours with them."""
+
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Final, Protocol
+
+from duly.client.core import Core
+from duly.client.errors import locate
+from duly.client.events import log
+from duly.model.errors import DulyError
+from duly.store.threads import start_thread
+from duly.worker.launch.environment import Launch
+from duly.worker.launch.loading import target_of
+from duly.worker.settings import Settings
+
+_MOST_PROCESSES: Final = 4
+
+
+class Stoppable(Protocol):
+    def run(self) -> None: ...
+
+    def stop(self, grace: float | None = None) -> None: ...
+
+
+class Isolation:
+    """Where no other process can load the app, such jobs run in this one, but never two at a time."""
+
+    def __init__(
+        self,
+        core: Core,
+        settings: Settings,
+        target: str | None,
+        launch: Launch,
+        ended: Callable[[], None],
+        in_process: Callable[[Settings], Stoppable],
+    ) -> None:
+        self._core = core
+        self._settings = Settings(settings.queues, 1, settings.grace, burst=True, alone=True)
+        self._most = min(settings.concurrency, _MOST_PROCESSES)
+        self._target = target
+        self._launch = launch
+        self._loadable = True
+        self._ended = ended
+        self._in_process = in_process
+        self._workers: dict[Stoppable, threading.Thread] = {}
+        self._lock = threading.Lock()
+        self._next_start = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._workers)
+
+    def add_process(self) -> None:
+        """One more for each second that jobs go on waiting."""
+        from duly.worker.supervisor.supervisor import Supervisor  # most workers never need it
+
+        if self._workers and monotonic() < self._next_start:
+            return
+        target = (self._target or target_of(self._core)) if self._loadable else None
+        if len(self._workers) < (self._most if target else 1):
+            self._next_start = monotonic() + 1
+            worker = (
+                Supervisor(self._core, target, self._launch, self._settings)
+                if target
+                else self._in_process(self._settings)
+            )
+            with self._lock:
+                self._workers[worker] = start_thread("isolation", lambda: self._run(worker))
+
+    def stop(self, grace: float) -> None:
+        for worker in list(self._workers):
+            worker.stop(max(grace, 0))
+
+    def close(self) -> None:
+        self.stop(0)
+        for thread in list(self._workers.values()):
+            thread.join()
+
+    def _run(self, worker: Stoppable) -> None:
+        try:
+            worker.run()
+        except DulyError as error:
+            log.error("cannot start a process for jobs that have crashed (%s); they will run here", locate(error))
+            self._loadable = False
+        finally:
+            with self._lock:
+                del self._workers[worker]
+            self._ended()

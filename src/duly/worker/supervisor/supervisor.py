@@ -1,0 +1,231 @@
+"""Keeps the right number of worker processes running."""
+
+import signal
+import threading
+from time import monotonic
+from typing import TYPE_CHECKING, Final
+
+from duly.client.core import Core
+from duly.client.errors import locate
+from duly.client.events import log
+from duly.model.errors import DulyError, StoreError
+from duly.store.threads import Bell, start_thread
+from duly.worker.launch.environment import Launch
+from duly.worker.leases import beat_of
+from duly.worker.settings import Settings
+from duly.worker.supervisor.child_leases import report_end, vouch_for
+from duly.worker.supervisor.child_process import TICK, Child
+from duly.worker.supervisor.held_gil import Blame
+from duly.worker.supervisor.process_limits import Sizes, in_megabytes
+from duly.worker.supervisor.protocol import TIME_TO_EXIT
+from duly.worker.supervisor.scaling import Scaler, backlog
+
+if TYPE_CHECKING:
+    from duly.worker.supervisor.memory import Growth
+
+_ONE: Final = Sizes()
+_SHORTEST_LIFE: Final = 0.2
+_LONGEST_PAUSE: Final = 10.0
+
+
+class Supervisor:
+    """Each child has a thread that minds it. The thread that calls `run` only passes on the order to stop."""
+
+    def __init__(self, core: Core, target: str, launch: Launch, settings: Settings, sizes: Sizes = _ONE) -> None:
+        self._core = core
+        self._target = target
+        self._launch = launch
+        self._settings = settings
+        self._sizes = sizes
+        self._growth: Growth | None = None
+        if sizes.max_memory:
+            from duly.worker.supervisor import memory  # only those who use psutil wait for its import
+
+            self._growth = memory.Growth(sizes.max_memory)
+        self._bell = Bell()
+        self._lock = threading.RLock()
+        self._children: set[Child] = set()
+        self._minders = 0
+        self._stopping = threading.Event()
+        self._deadline: float | None = None
+        self._has_worked = False
+        self._must_suspend = False
+        self._failure: DulyError | None = None
+
+    def stop(self, grace: float | None = None) -> None:
+        """Safe from any thread, and from a signal handler."""
+        deadline = monotonic() + (self._settings.grace if grace is None else grace)
+        if self._deadline is None or deadline < self._deadline - 0.1:
+            self._deadline = deadline
+            self._bell.ring()
+
+    def suspend(self) -> None:
+        """Do what Ctrl-Z asks, to the children too, which the terminal does not reach. Safe from a signal handler."""
+        self._must_suspend = True
+        self._bell.ring()
+
+    def run(self) -> None:
+        for _ in range(self._sizes.least):
+            self._add_minder()
+        scaler = start_thread("scaler", self._scale) if self._sizes.least < self._sizes.most else None
+        told = None
+        while self._minders:
+            if self._must_suspend:
+                self._suspend()
+            if (deadline := self._deadline) is None:
+                self._bell.wait(1)  # a signal that lands on another thread does not end the wait
+                continue
+            with self._lock:
+                self._stopping.set()
+                children = list(self._children)
+            for child in children:
+                if deadline != told:
+                    child.stop(max(deadline - monotonic(), 0))
+                if monotonic() > deadline + TIME_TO_EXIT:
+                    child.kill(Blame())
+            told = deadline
+            self._bell.wait(0.1)
+        self._stopping.set()
+        if scaler:
+            scaler.join()
+        if self._failure:
+            raise self._failure
+
+    def _suspend(self) -> None:
+        with self._lock:
+            for child in self._children:
+                child.suspend()
+            signal.raise_signal(signal.SIGSTOP)
+            self._must_suspend = False
+            for child in self._children:
+                child.resume()
+
+    def _add_minder(self, predecessor: Child | None = None) -> None:
+        with self._lock:
+            self._minders += 1
+        start_thread("minder", lambda: self._keep_one_running(predecessor))
+
+    def _keep_one_running(self, predecessor: Child | None) -> None:
+        pause = 0.0
+        try:
+            while not self._stopping.wait(pause) and (child := self._spawn()):
+                try:
+                    code = self._mind(child, predecessor)
+                finally:
+                    with self._lock:
+                        self._children.discard(child)
+                    child.close()
+                self._has_worked |= child.has_loaded
+                report_end(self._core, child, self._stopping)
+                if child.is_leaving or self._deadline is not None or (child.has_finished and self._settings.burst):
+                    return
+                if not self._has_worked:
+                    raise DulyError(f"a worker process could not start (exit code {code}); its error is above.")
+                log.error("worker %s ended with exit code %d; starting another", child.info.id, code)
+                healthy = child.has_loaded and monotonic() - child.began > _SHORTEST_LIFE
+                pause = 0.0 if healthy else min(pause * 2 or 0.05, _LONGEST_PAUSE)
+        except BaseException as error:  # whatever ends this thread must not look like a clean stop
+            self._failure = _as_failure(error)
+            self.stop()
+        finally:
+            with self._lock:
+                self._minders -= 1
+            self._bell.ring()
+
+    def _spawn(self) -> Child | None:
+        """A machine that is short of memory or processes is no reason to stop those that are working."""
+        while True:
+            with self._lock:
+                if self._stopping.is_set():
+                    return None
+                try:
+                    child = Child(
+                        self._core, self._target, self._settings, self._sizes, self._launch, not self._has_worked
+                    )
+                except OSError as error:
+                    if not (self._has_worked and self._children):
+                        raise
+                    log.error("cannot start a process (%s); trying again in %d s", error, _LONGEST_PAUSE)
+                else:
+                    self._children.add(child)
+                    return child
+            self._stopping.wait(_LONGEST_PAUSE)
+
+    def _mind(self, child: Child, predecessor: Child | None) -> int:
+        beat = beat_of(self._core.lease)
+        beat_at = monotonic() + beat
+        while (code := child.wait(max(beat_at - monotonic(), 0))) is None:
+            if predecessor and child.has_loaded:
+                predecessor.retire()
+                predecessor = None
+            if child.is_retiring:
+                self._replace(child)
+            elif self._growth and child.load:
+                self._weigh(child, self._growth)
+            if monotonic() >= beat_at:
+                vouch_for(self._core, child)
+                beat_at = monotonic() + beat
+        return code
+
+    def _replace(self, child: Child) -> None:
+        with self._lock:
+            if not child.is_leaving:
+                child.is_leaving = self._has_worked = True
+                self._add_minder(child)
+
+    def _may_retire(self, child: Child) -> bool:
+        """Long jobs can keep retired children for hours, so their number is bounded too."""
+        leaving = sum(each.is_leaving for each in self._children)
+        return not child.is_leaving and leaving < self._sizes.most and self._deadline is None
+
+    def _weigh(self, child: Child, growth: "Growth") -> None:
+        with self._lock:
+            if not (size := self._may_retire(child) and growth.excess(child.info.pid, child.began)):
+                return
+            sizes = in_megabytes(size), in_megabytes(growth.limit)
+            log.warning("worker %s has grown to %s, over --max-memory %s; replacing it", child.info.id, *sizes)
+            self._replace(child)
+        self._core.events.emit("worker.outgrown", worker=child.info.id, memory=size, limit=growth.limit)
+
+    def _scale(self) -> None:
+        from duly.worker.supervisor.cpu import Cpu
+
+        scaler, cpu = Scaler(self._sizes, self._settings.concurrency), Cpu()
+        while not self._stopping.wait(TICK):
+            try:
+                waiting = self._core.link.run(backlog(self._core, self._settings.queues))
+            except StoreError:  # the children report outages
+                scaler.forget()
+                continue
+            if resized := self._resize(scaler, waiting, cpu.spare()):
+                self._core.events.emit("worker.scaled", processes=resized[1], previous=resized[0], backlog=waiting)
+
+    def _resize(self, scaler: Scaler, waiting: int, spare: float) -> tuple[int, int] | None:
+        """The number of processes before and after, if that has changed."""
+        with self._lock:
+            loads = {child: child.load for child in self._children if child.load and not child.is_leaving}
+            staying = sum(not child.is_leaving for child in self._children)
+            if not loads or len(loads) < staying or len(self._children) < self._minders:  # one is starting or ending
+                scaler.forget()
+                return None
+            change = scaler.decide(monotonic(), list(loads.values()), waiting, spare)
+            idlest = min(loads, key=lambda child: (loads[child].jobs, child.began))
+            if change > 0 and self._deadline is None:
+                log.info("%d jobs are waiting; going up to %d processes", waiting, staying + 1)
+                self._has_worked = True
+                self._add_minder()
+            elif change < 0 and self._may_retire(idlest):
+                log.info("retiring worker %s; going down to %d processes", idlest.info.id, staying - 1)
+                idlest.is_leaving = True
+                idlest.retire()
+            else:
+                return None
+            return staying, staying + change
+
+
+def _as_failure(error: BaseException) -> DulyError:
+    if isinstance(error, DulyError):
+        return error
+    if isinstance(error, OSError):
+        return DulyError(f"cannot start a process: {error}.")
+    return DulyError(f"the supervisor failed with {locate(error)}.")

@@ -1,0 +1,202 @@
+"""Records which programs each job starts, so that a timeout can end them and no others.
+
+The system does not say which thread or task started a process. So the standard library's ways to start one are wrapped.
+They change nothing for code that runs outside a job.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
+from functools import cache, wraps
+from importlib import import_module
+from importlib.util import find_spec
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any, Final
+from weakref import WeakKeyDictionary
+
+from msgspec import json
+
+from duly.client.errors import locate
+from duly.client.events import log
+from duly.store.threads import start_thread
+from duly.worker.execution.job_threads import acting_run, call_for, is_left_behind
+from duly.worker.launch import signals
+from duly.worker.run import Run, stopping
+from duly.worker.timeouts.thread_interrupts import Interrupted
+
+_VARIABLE: Final = "DULY_ATTEMPT"
+_SCRIPT: Final = str(Path(__file__).with_name("end_programs.py"))
+_SQLITE_WRITER: Final = "duly.store.sqlite.writer"
+_PRUNE_AT: Final = 256
+_ARGUMENTS_BEFORE_ENV: Final = 11  # of Popen.__init__, with self
+
+_pools: WeakKeyDictionary[ProcessPoolExecutor, "Programs"] = WeakKeyDictionary()
+"""The process pools that a job has made, and that no other job has used."""
+
+
+class Programs:
+    """The programs of one attempt: the processes that it started, and whatever has its mark in the environment.
+
+    The mark finds a descendant whose parent has gone, such as a command that a shell left in the background.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.ended: Future[None] | None = None
+        """Done once the programs of the last call of `end` have gone."""
+        self._job = run.id
+        self._since = time.time()
+        self._mark = os.urandom(8).hex()
+        self._is_marking = False
+        self._started: dict[int, float] = {}
+        self._prune_at = _PRUNE_AT
+
+    def mark(self) -> str:
+        """Return the value for the environment of a program that is about to start."""
+        self._is_marking = True
+        return self._mark
+
+    def add(self, pid: int) -> None:
+        self._started[pid] = time.time()
+        if len(self._started) >= self._prune_at:
+            for old in list(self._started):
+                try:
+                    os.kill(old, 0)
+                except OSError:
+                    self._started.pop(old, None)
+            self._prune_at = 2 * len(self._started) + _PRUNE_AT
+
+    def end(self) -> None:
+        """Begin to end the programs so far. Those that a handler starts afterwards, to clean up, are left to run."""
+        with stopping:
+            started, mark = self._started, self._mark if self._is_marking else ""
+            self._started, self._mark, self._is_marking = {}, os.urandom(8).hex(), False
+            for pool in [pool for pool, owner in list(_pools.items()) if owner is self]:
+                started |= dict.fromkeys(list(pool._processes or ()), time.time())
+                del _pools[pool]
+            if started or mark:
+                before, self.ended = self.ended, (ended := Future[None]())
+                ended.set_running_or_notify_cancel()
+                order = json.encode([os.getpid(), list(started.items()), _VARIABLE, mark, self._since])
+                start_thread("end-programs", lambda: self._run_script(order, before, ended))
+
+    def _run_script(self, order: bytes, before: Future[None] | None, ended: Future[None]) -> None:
+        """The search takes thousands of system calls, and here each would have to wait for the GIL."""
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        try:
+            command = [sys.executable, "-P", _SCRIPT]
+            call_for(None, subprocess.run, command, input=order, env=env, start_new_session=True, check=True)
+        except Exception as error:
+            log.error("ending the programs of job %s raised %s", self._job, locate(error))
+        finally:
+            if before:
+                before.result()
+            ended.set_result(None)
+
+
+@cache
+def follow_programs() -> None:
+    """From now on, record the programs that jobs start."""
+    _wrap(subprocess.Popen, "__init__", _popen)
+    _wrap(BaseProcess, "start", _process)
+    _wrap(ProcessPoolExecutor, "__init__", _make_pool)
+    _wrap(ProcessPoolExecutor, "submit", _use_pool)
+    for name in ("fork", "posix_spawn", "posix_spawnp"):
+        _wrap(os, name, _spawn)
+    system = os.system
+    _wrap(os, "system", _system)
+    for module in list(sys.modules.values()):  # from os import system
+        with suppress(AttributeError):  # the lookup does not make a lazy module load
+            names = object.__getattribute__(module, "__dict__")
+            if names.get("system") is system and names.get("__name__") != "posix":
+                names["system"] = os.system
+    if find_spec("uvloop"):  # asyncio's own loop uses Popen
+        for name in ("subprocess_exec", "subprocess_shell"):
+            _wrap(import_module("uvloop").Loop, name, _on_uvloop)
+
+
+def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
+    """Within a job, call `around` in its place, with the run and the original before the arguments."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        run = acting_run()
+        if run is None:
+            return original(*args, **kwargs)
+        if is_left_behind(run):  # its last program has been ended, and it has gone on to the next
+            raise Interrupted
+        return around(run, original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def _programs_of(run: Run) -> Programs:
+    if run.programs is None:
+        programs = Programs(run)
+        run.programs = run.programs or programs  # another thread may have been quicker
+    return run.programs
+
+
+def _record(run: Run, pid: int) -> None:
+    (programs := _programs_of(run)).add(pid)
+    if is_left_behind(run):  # the job was stopped while this one was starting
+        programs.end()
+
+
+def _options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
+    """Add the mark. With no supervisor, also keep the program from the signals that stop the worker, such as Ctrl-C."""
+    env = options.get("env")
+    options = options | {"env": {**(os.environ if env is None else env), _VARIABLE: _programs_of(run).mark()}}
+    is_placed = options.keys() & {"start_new_session", "process_group", "preexec_fn"}
+    if not (is_placed or signals.has_own_session or run.holder.core.link.test_clock):
+        options["start_new_session"] = True
+    return options
+
+
+def _popen(run: Run, original: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    """A handler's enqueue may start SQLite's writer process, which serves every job."""
+    is_shared = len(args) > 1 and isinstance(args[1], list) and _SQLITE_WRITER in args[1]
+    is_marked = not is_shared and len(args) <= _ARGUMENTS_BEFORE_ENV
+    call_for(None, original, *args, **(_options(run, options) if is_marked else options))
+    if not is_shared:
+        _record(run, args[0].pid)
+
+
+async def _on_uvloop(run: Run, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    transport, protocol = await original(*args, **_options(run, options))
+    _record(run, transport.get_pid())
+    return transport, protocol
+
+
+def _process(run: Run, original: Callable[..., None], process: BaseProcess) -> None:
+    """A fork server or a resource tracker that this starts serves all jobs, and is not recorded."""
+    call_for(None, original, process)
+    if process.pid:
+        _record(run, process.pid)
+
+
+def _make_pool(run: Run, original: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    call_for(None, original, *args, **options)
+    _pools[args[0]] = _programs_of(run)
+
+
+def _use_pool(run: Run, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """A pool starts its processes at first use. To end one of them would fail the calls of every job that shares it."""
+    if _pools.get(args[0]) is not run.programs:
+        _pools.pop(args[0], None)
+    return call_for(None, original, *args, **options)
+
+
+def _spawn(run: Run, original: Callable[..., int], /, *args: Any, **options: Any) -> int:
+    if pid := original(*args, **options):
+        _record(run, pid)
+    return pid
+
+
+def _system(run: Run, original: Callable[..., int], command: Any) -> int:
+    return original(f"export {_VARIABLE}={_programs_of(run).mark()}; {os.fsdecode(command)}")

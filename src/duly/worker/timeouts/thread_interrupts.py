@@ -1,0 +1,137 @@
+"""Raises `Interrupted` in a handler's thread, at a point where that leaves no lock held.
+
+Up to Python 3.12, an asynchronous exception is raised at the point where the thread stands. From 3.13 on, a thread that
+was made to give up the GIL first runs on to the next such point, which may be an unsafe one. So there the thread raises
+the exception itself, from a `sys.monitoring` callback, and is only sent one if it stays blocked in a call.
+"""
+
+import sys
+import time
+from collections import Counter
+from functools import cache
+from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any, Final
+
+from duly.store.green import raise_in_greenlet
+from duly.store.threads import start_thread
+from duly.worker.run import Run, stopping
+from duly.worker.timeouts.safe_points import follows_safe_point, is_doubtful, is_unsafe
+
+_PAUSE: Final = 0.005
+_LONGEST_DOUBT: Final = 0.1
+_LOOKS_UNTIL_BLOCKED: Final = 20
+_UNRESERVED_TOOLS: Final = (4, 3)
+
+_monitoring: Any = getattr(sys, "monitoring", None)
+_pending: dict[int, "_Interruption"] = {}
+_monitored: Counter[CodeType] = Counter()
+
+
+class Interrupted(BaseException):
+    """Raised in a `def` handler whose time is up. Like KeyboardInterrupt, `except Exception` lets it through."""
+
+
+def interrupt(run: Run, thread: int) -> None:
+    """Interrupt a run when its thread next runs Python code. If that would do harm, wait for a better moment."""
+    interruption = _Interruption(run, thread)
+
+    def keep_trying() -> None:
+        while not interruption.attempt():
+            time.sleep(_PAUSE)
+
+    if not interruption.attempt():
+        start_thread("interrupt", keep_trying)
+
+
+def absorb_interrupt() -> None:
+    """Call this where `Interrupted` is still caught: one that is on its way lands here."""
+    with stopping:
+        pass
+    _landing()
+
+
+def _landing() -> None:
+    """Entering a function makes Python look for pending exceptions."""
+
+
+class _Interruption:
+    def __init__(self, run: Run, thread: int) -> None:
+        self.run = run
+        self._thread = thread
+        self._patient_until = time.monotonic() + _LONGEST_DOUBT
+        self._code: CodeType | None = None
+        self._position: tuple[FrameType, int] | None = None
+        self._looks = 0  # in a row that found the thread there
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.run.runner == self._thread and not self.run.interrupted
+
+    def must_wait(self, frame: FrameType) -> bool:
+        return is_unsafe(frame) or (time.monotonic() < self._patient_until and is_doubtful(frame))
+
+    def attempt(self) -> bool:
+        """Return whether there is nothing more to do."""
+        import ctypes  # most workers never need it
+
+        send = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        target, error = ctypes.c_ulong(self._thread), ctypes.py_object(Interrupted)
+        with stopping:
+            if self.is_wanted and (position := self._find()):
+                self._looks = self._looks + 1 if position == self._position else 1
+                self._position = position
+                if self.must_wait(position[0]):
+                    self._monitor(None)
+                    return False
+                if self._looks < _LOOKS_UNTIL_BLOCKED and _tool():
+                    self._monitor(position[0].f_code)
+                    return False
+                if self._find() != position:  # it has run meanwhile
+                    return False
+            if self.is_wanted:
+                self.run.interrupted = True
+                if not raise_in_greenlet(self._thread, Interrupted, lambda: self.run.runner == self._thread):
+                    send(target, error)
+            self._monitor(None)
+            self._position = None
+            return True
+
+    def _find(self) -> tuple[FrameType, int] | None:
+        frame = sys._current_frames().get(self._thread)
+        return (frame, frame.f_lasti) if frame else None
+
+    def _monitor(self, code: CodeType | None) -> None:
+        """Monitored code is slow for every thread, so this is only the function that the thread is in."""
+        old, self._code = self._code, code
+        if code:
+            _pending[self._thread] = self
+            _monitored[code] += 1
+            _monitoring.set_local_events(_tool(), code, _monitoring.events.INSTRUCTION)
+        elif _pending.get(self._thread) is self:
+            del _pending[self._thread]
+        if old:
+            _monitored[old] -= 1
+            if not _monitored[old]:
+                del _monitored[old]
+                _monitoring.set_local_events(_tool(), old, 0)
+
+
+@cache
+def _tool() -> int | None:
+    """Return duly's id in `sys.monitoring`; None where it needs none, or other tools have taken them all."""
+    for tool in _UNRESERVED_TOOLS if sys.version_info >= (3, 13) else ():
+        if _monitoring.get_tool(tool) is None:
+            _monitoring.use_tool_id(tool, "duly")
+            _monitoring.register_callback(tool, _monitoring.events.INSTRUCTION, _before_instruction)
+            return tool
+    return None
+
+
+def _before_instruction(code: CodeType, offset: int) -> None:
+    interruption = _pending.get(get_ident())
+    if not interruption or not follows_safe_point(code, offset) or stopping._is_owned():  # type: ignore[attr-defined]
+        return
+    if not interruption.must_wait(sys._getframe(1)) and interruption.is_wanted:
+        interruption.run.interrupted = True
+        raise Interrupted

@@ -1,0 +1,97 @@
+"""Keeps timeouts, on a thread of its own so that neither a blocked loop nor an outage can delay them."""
+
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Final, NamedTuple
+
+from duly.store.threads import Bell, start_thread
+from duly.worker.execution.debugger import is_debugged
+from duly.worker.run import Run
+from duly.worker.timeouts import timeout_table
+from duly.worker.timeouts.interrupts import stop
+
+_TIME_TO_STOP: Final = 0.25
+_TIME_TO_GIVE_UP: Final = 2.0
+_SHORTEST_DELAY: Final = 0.01
+
+
+class _Alarm(NamedTuple):
+    due: float
+    stage: int = 0
+    excused: float = 0.0  # as of when it was set
+
+
+class Watchdog:
+    """The watchdog stops a run at its timeout. If the run goes on, it is `overdue` shortly after, and later `stuck`.
+
+    `excused` gives the seconds so far that do not count against a run, because its neighbours took them.
+    """
+
+    def __init__(
+        self,
+        overdue: Callable[[Run], None],
+        stuck: Callable[[Run], None],
+        excused: Callable[[Run], float] = lambda run: 0.0,
+    ) -> None:
+        self._excused = excused
+        self._stages: list[tuple[Callable[[Run], None], float]] = [
+            (lambda run: stop(run, "timeout"), _TIME_TO_STOP),
+            (overdue, _TIME_TO_GIVE_UP),
+            (stuck, float("inf")),
+        ]
+        self._alarms: dict[Run, _Alarm] = {}
+        self._earliest = float("inf")
+        self._lock = threading.Lock()
+        self._bell = Bell()
+        self._thread: threading.Thread | None = None
+        self._closed = False
+
+    def watch(self, run: Run, timeout: float) -> None:
+        """Call this on the thread that runs the handler."""
+        timeout_table.table.add(run, timeout)
+        due = monotonic() + timeout
+        with self._lock:
+            self._alarms[run] = _Alarm(due)
+            if due < self._earliest:
+                self._earliest = due
+                self._thread = self._thread or start_thread("watchdog", self._run)
+                self._bell.ring()
+
+    def forget(self, run: Run) -> None:
+        timeout_table.table.remove(run)
+        with self._lock:
+            self._alarms.pop(run, None)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._thread:
+            self._bell.ring()
+            self._thread.join()
+
+    def _run(self) -> None:
+        while not self._closed:
+            with self._lock:
+                now = monotonic()
+                ringing = [(run, alarm) for run, alarm in self._alarms.items() if alarm.due <= now]
+            for run, alarm in ringing:
+                self._ring(run, alarm)
+            with self._lock:
+                self._earliest = min((alarm.due for alarm in self._alarms.values()), default=float("inf"))
+            self._bell.wait(self._earliest - monotonic())
+
+    def _ring(self, run: Run, alarm: _Alarm) -> None:
+        if is_debugged(run):
+            self.forget(run)
+            return
+        excused = self._excused(run)
+        action, pause = self._stages[alarm.stage]
+        is_delayed = (delay := excused - alarm.excused) > _SHORTEST_DELAY and alarm.due + delay > monotonic()
+        with self._lock:
+            if self._alarms.get(run) is not alarm:
+                return
+            if is_delayed:
+                self._alarms[run] = _Alarm(alarm.due + delay, alarm.stage, excused)
+                return
+            self._alarms[run] = _Alarm(monotonic() + pause, alarm.stage + 1, excused)
+        action(run)
