@@ -7,7 +7,7 @@ from workloads.inspection import worst_times
 
 import duly.web
 from duly.store.procedures import write
-from duly.worker.leases import new_worker, renewal
+from duly.worker.leases import lease_renewal, new_worker
 
 
 def give_a_past(app, url):
@@ -20,7 +20,7 @@ def give_a_past(app, url):
     for number in range(100):
         app.schedules.add(f"schedule {number}", "0 2 * * *", task.bind())
     for _ in range(20):
-        app.core.link.run(write(renewal(new_worker(None, 32), None)))
+        app.core.link.run(write(lease_renewal(new_worker(None, 32), None)))
 
 
 def pages(app, state):

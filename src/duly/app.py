@@ -220,10 +220,12 @@ class App(HasCore):
 
     def dismiss(self, worker: str) -> None:
         """Take back the jobs of a worker that you know has ended. With `lease=None`, nothing else does."""
-        from duly.worker.recovery import dismiss
+        from duly.worker.maintenance.recovery import recover_ended_worker
 
         worker = checks.name("a worker's id", worker)
-        self.core.link.run(witnessed(self.core, dismiss(self.core, worker), "worker.dismissed", worker=worker))
+        self.core.link.run(
+            witnessed(self.core, recover_ended_worker(self.core, worker), "worker.dismissed", worker=worker)
+        )
 
     def paused(self) -> list[str]:
         """The queues that are paused."""

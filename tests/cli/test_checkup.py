@@ -15,7 +15,7 @@ from duly.client.steering import find
 from duly.model.clock import SECOND, system_clock
 from duly.model.writes import Move
 from duly.store.procedures import write
-from duly.worker.leases import new_worker, renewal
+from duly.worker.leases import lease_renewal, new_worker
 from support.postgres import Database
 from support.waiting import wait_until
 
@@ -181,7 +181,7 @@ def test_the_doctor_finds_what_is_late_open_or_lost(app, jobs):
     app.schedules.pause("resting")
     _, lost = tick.enqueue(), app.core.link.run(find(tick.enqueue().id))
     app.core.link.run(write(Move(lost, "running", "gone-1", lost.rank, lost.due, lost.notes)))
-    app.core.link.run(write(renewal(new_worker(["default"], 1), None)))
+    app.core.link.run(write(lease_renewal(new_worker(["default"], 1), None)))
     assert warnings_of(app, "backlog") == []
     jobs.instant += 3600 * SECOND
     assert warnings_of(app, "schedules") == [

@@ -6,11 +6,11 @@ import duly
 from duly.client.looking import records
 from duly.client.steering import find
 from duly.features.history import charts
-from duly.features.remote.shapes import Done, Failed, RemoteError, RemoteWorker
+from duly.features.remote.types import Done, Failed, RemoteError, RemoteWorker
 from duly.model.tally import Histogram
 from duly.model.writes import Put
 from duly.store.procedures import write
-from duly.worker import ledger
+from duly.worker.completion import stats
 from support.aftermath import callers_transaction
 from support.waiting import wait_until
 
@@ -161,7 +161,7 @@ def test_a_wrong_span_is_refused(app):
 
 def test_writers_that_meet_lose_nothing(app, jobs):
     def begun(jobs_done):
-        book = ledger.Ledger(app.core)
+        book = stats.StatsBuffer(app.core)
         for _ in range(jobs_done):
             book.count("default", "task", "done")
         writing = book.write()
@@ -200,9 +200,9 @@ def test_workers_add_up_and_write_as_they_stop(project):
 def test_a_worker_writes_while_it_lives_and_not_while_it_is_idle(project):
     shop = project.module("pack = app.task(lambda: None, name='pack')", lease=0.4)
     worker = project.script("""
-        from duly.worker import ledger
+        from duly.worker.completion import stats
         from shop import app
-        ledger._GAP = 0.05
+        stats._GAP = 0.05
         app.work()
     """)
     shop.pack.enqueue()
@@ -220,9 +220,9 @@ def test_a_worker_writes_while_it_lives_and_not_while_it_is_idle(project):
 
 @on_sqlite
 def test_a_process_that_is_no_worker_writes_by_itself(app, monkeypatch):
-    monkeypatch.setattr(ledger, "_GAP", 0.01)
+    monkeypatch.setattr(stats, "_GAP", 0.01)
     row = app.core.link.run(find(app.send("elsewhere").id))
-    shared = ledger.SharedLedger(app.core)
+    shared = stats.SharedStatsBuffer(app.core)
     for done in (1, 2):
         shared.note(row, "done", row.due + 1_000_000, row.due + 3_000_000)
         wait_until(lambda done=done: totals(app) == (done, 0, 0))

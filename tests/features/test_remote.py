@@ -13,7 +13,7 @@ from duly.model.writes import Delete, Put
 from duly.store.contract import Claim, Lane
 from duly.store.procedures import write
 from duly.store.sender import Sender
-from duly.worker.seal import SEAL_KEY
+from duly.worker.maintenance.seal import SEAL_KEY
 from support.waiting import wait_until
 
 NODE = RemoteWorker("node-1", ["default"], {"resize": 1}, concurrency=4, host="box", pid=7)
@@ -290,7 +290,7 @@ def test_a_timeout_is_recorded_while_the_worker_runs_on_and_the_retry_waits(bris
 
 
 def test_each_waiting_claim_is_woken_by_the_store(app, url, namespace, monkeypatch):
-    monkeypatch.setattr("duly.features.remote.claiming.beat_of", lambda lease: 600)  # so no timer can do it
+    monkeypatch.setattr("duly.features.remote.long_poll.heartbeat_interval", lambda lease: 600)  # so no timer can do it
     workers = [RemoteWorker(f"node-{n}", ["default"], {"resize": 1}) for n in range(5)]
     with ThreadPoolExecutor(5) as threads, duly.App(url, namespace=namespace) as producer:
         claims = [threads.submit(app.remote.claim, worker, 1, 30) for worker in workers]
@@ -421,8 +421,8 @@ def test_a_schedule_fires_with_no_python_worker(brisk):
 
 @sqlite_only
 def test_without_leases_a_job_comes_back_only_once_its_worker_leaves_it_out(url, monkeypatch):
-    monkeypatch.setattr("duly.features.remote.warden._TIME_TO_NAME_A_JOB", 0.01)
-    monkeypatch.setattr("duly.features.remote.slotless.beat_of", lambda lease: 0.02)
+    monkeypatch.setattr("duly.features.remote.monitor._TIME_TO_NAME_A_JOB", 0.01)
+    monkeypatch.setattr("duly.features.remote.slotless.heartbeat_interval", lambda lease: 0.02)
     with duly.App(url, lease=None) as app:
         silent, unheard = app.send("resize"), app.send("resize")
         app.remote.claim(OTHER)

@@ -9,9 +9,9 @@ from duly.client import steering
 from duly.model.notes import Notes, encode_notes
 from duly.model.writes import Move
 from duly.store.procedures import write
-from duly.worker.lanes import ALONE, line_for
-from duly.worker.leases import new_worker, renewal
-from duly.worker.repertoire import Herald
+from duly.worker.claiming.lanes import ALONE, line_for
+from duly.worker.leases import lease_renewal, new_worker
+from duly.worker.maintenance.capabilities import CapabilityPublisher
 from support.waiting import wait_until
 
 on_one_store = pytest.mark.stores("sqlite")
@@ -36,8 +36,8 @@ def why(app, jobs):
 def join(app, queues=None):
     """A worker with the app's present tasks that stays alive, and claims nothing."""
     worker = new_worker(queues, 4)
-    app.core.link.run(Herald(app.core, worker.id).publish())
-    app.core.link.run(write(renewal(worker, None)))
+    app.core.link.run(CapabilityPublisher(app.core, worker.id).publish())
+    app.core.link.run(write(lease_renewal(worker, None)))
 
 
 def put(app, id, state, place, notes=None):

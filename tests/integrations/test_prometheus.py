@@ -64,9 +64,9 @@ def test_counters_add_up_over_workers_and_outlast_them_and_their_jobs(project):
     for done in (50, 100):
         shop.app.enqueue_many(shop.pack.bind() for _ in range(50))
         worker = project.script("""
-            from duly.worker import ledger
+            from duly.worker.completion import stats
             from shop import app
-            ledger._GAP = 0
+            stats._GAP = 0
             app.work()
         """)
         wait_until(lambda done=done: scrape(shop.app)("duly_outcomes_total", outcome="done") == done)

@@ -14,7 +14,7 @@ from duly.model.clock import SECOND, after, system_clock
 from duly.model.reads import Messages
 from duly.model.writes import Post
 from duly.store.procedures import read, write
-from duly.worker.set_back import SetBackMonitor
+from duly.worker.maintenance.clock_set_back import SetBackMonitor
 from support.waiting import wait_until
 
 CLOCK = """

@@ -67,7 +67,7 @@ def test_an_idle_worker_reads_nothing_about_queues_that_have_no_work(app, task, 
 
 @pytest.mark.parametrize("delay", [None, 0.2])
 def test_a_job_starts_at_once_in_a_queue_that_the_worker_has_forgotten(app, task, ran, delay, monkeypatch):
-    monkeypatch.setattr("duly.worker.lane_finder.LaneFinder._has_earned_listing", lambda self: not ran)
+    monkeypatch.setattr("duly.worker.claiming.lane_finder.LaneFinder._has_earned_listing", lambda self: not ran)
     fill(app, task, MANY)
 
     def story():

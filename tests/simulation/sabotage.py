@@ -8,12 +8,14 @@ from duly.features.limits.permits import Permits
 from duly.features.unique import enqueueing, moves
 from duly.features.unique.keys import taking
 from duly.model.writes import ANY
-from duly.worker import baton, holder, rounds
+from duly.worker import claimed_jobs
+from duly.worker.maintenance import maintenance
+from duly.worker.permits import local_permit
 
 
 def fencing():
     """A worker goes on writing to a job that has gone to another."""
-    return patch.object(holder.Holder, "_is_mine", lambda self, run, job: job.state == "running")
+    return patch.object(claimed_jobs.ClaimedJobs, "_is_mine", lambda self, run, job: job.state == "running")
 
 
 def recovery():
@@ -23,7 +25,7 @@ def recovery():
         return []
         yield
 
-    return patch.object(rounds, "lapsed_holders", nobody)
+    return patch.object(maintenance, "lost_workers", nobody)
 
 
 def keepers_claim():
@@ -45,7 +47,7 @@ def permits():
 
 def relaying():
     """A job gives its permit back as it ends, although it has passed that on."""
-    return patch.object(baton.Baton, "part_with", lambda self, run: None)
+    return patch.object(local_permit.LocalPermit, "part_with", lambda self, run: None)
 
 
 def taking_a_key():

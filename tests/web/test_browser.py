@@ -12,7 +12,7 @@ from duly.client import interleaving, search
 from duly.features.inspection import pages
 from duly.store.procedures import write
 from duly.web.pages import jobs as job_pages
-from duly.worker.leases import new_worker, renewal
+from duly.worker.leases import lease_renewal, new_worker
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -139,7 +139,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(url, dashboard, page):
         jobs.drain()
         app.pause(MARKUP)
         ids.append(call.using(key=MARKUP).enqueue(MARKUP, False).id)
-        app.core.link.run(write(renewal(new_worker([MARKUP], 1), None)))
+        app.core.link.run(write(lease_renewal(new_worker([MARKUP], 1), None)))
 
         page.set_viewport_size({"width": 360, "height": 700})
         paths = ["/", "/jobs", "/dead", "/workers", "/schedules", "/limits", "/tenants", "/audit"]

@@ -8,7 +8,7 @@ import duly
 from duly.store.procedures import write
 from duly.web import wording
 from duly.web.pages import bulk, concerns
-from duly.worker.leases import new_worker, renewal
+from duly.worker.leases import lease_renewal, new_worker
 from support.waiting import wait_until
 
 on_sqlite = pytest.mark.stores("sqlite")
@@ -194,7 +194,7 @@ def test_the_overview_finds_a_late_schedule_behind_hundreds(app, jobs, operator,
     for number in range(210):
         app.schedules.add(f"yearly {number}", task.bind(), every=365 * 86400)
     app.schedules.add("zealous", task.bind(), every=60)
-    app.core.link.run(write(renewal(new_worker(None, 1), None)))
+    app.core.link.run(write(lease_renewal(new_worker(None, 1), None)))
     jobs.instant += 600 * 10**6
     assert re.search("The schedule zealous is .* late", text_of(operator.get("/")))
     monkeypatch.setattr(concerns, "_MOST_SCHEDULES", 100)

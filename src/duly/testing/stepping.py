@@ -11,7 +11,7 @@ from duly.model.errors import JobFailed
 from duly.store.procedures import write
 from duly.worker.engine import Engine
 from duly.worker.execution.handler_runner import Performer
-from duly.worker.leases import new_worker, resignation
+from duly.worker.leases import lease_removal, new_worker
 from duly.worker.run import Run
 from duly.worker.settings import Settings
 from duly.worker.timeouts.watchdog import Watchdog
@@ -29,7 +29,7 @@ class _OneAtATime:
     def offer(self, runs: list[Run]) -> None:
         self.waiting += runs
 
-    def take_back(self, claimed_before: int) -> list[Run]:
+    def take_stale(self, claimed_before: int) -> list[Run]:
         return []
 
 
@@ -64,7 +64,7 @@ class SteppedWorker:
         self._engine = Engine(core, Settings(concurrency=1), self._info, lambda error: False, by_hand=True)
         self._engine.slots = self._slots = _OneAtATime()
         self._watchdog = Watchdog(lambda run: None, lambda run: None)
-        self._performer = _Witness(self._engine.holder, self._watchdog, lambda run, awaitable: on_loop(awaitable))
+        self._performer = _Witness(self._engine.claimed_jobs, self._watchdog, lambda run, awaitable: on_loop(awaitable))
         for name in _FAILURES if raises else ():
             core.events.on(name, self._performer.hear)
 
@@ -73,7 +73,7 @@ class SteppedWorker:
         return self._engine.next_due
 
     def make_rounds(self) -> None:
-        self._engine.rounds.begin()
+        self._engine.maintenance.begin()
 
     def due_runs(self) -> Iterator[tuple[Performer, Run]]:
         """Until nothing is due at this instant. The caller performs each before it asks for the next."""
@@ -81,21 +81,21 @@ class SteppedWorker:
         while True:
             drained = engine.is_drained()
             if performer.failure:
-                engine.desk.call(engine.holder.settle(waiting))
+                engine.session.call(engine.claimed_jobs.store_outcomes(waiting))
                 raise performer.exception_of(performer.failure)
             if drained:
                 return
             if waiting:
                 run = waiting.popleft()
-                if not performer.must_record_start(run) or engine.desk.call(engine.holder.start(run)):
+                if not performer.must_record_start(run) or engine.session.call(engine.claimed_jobs.start(run)):
                     yield performer, run
-                engine.holder.finished.append(run)
+                engine.claimed_jobs.finished.append(run)
                 if (runs := runs + 1) > _MOST_RUNS:
                     raise AssertionError(f"jobs keep coming with no time passing; the last was of {run.task}.")
 
     def close(self) -> None:
         self._core.events.off(self._performer.hear)
         self._watchdog.close()
-        self._engine.desk.close()
-        self._core.link.run(self._engine.ledger.write())
-        self._core.link.run(write(resignation(self._info.id)))
+        self._engine.session.close()
+        self._core.link.run(self._engine.stats.write())
+        self._core.link.run(write(lease_removal(self._info.id)))

@@ -15,54 +15,59 @@ from duly.store.batch import JOBS_WORD, KEEPER_WORD
 from duly.store.contract import ANYTHING, Claim, Lane
 from duly.store.procedures import Procedure
 from duly.store.threads import Bell
-from duly.worker.contact import Contact
-from duly.worker.desk import Desk
-from duly.worker.holder import Holder
-from duly.worker.intake import take_in
-from duly.worker.keepers import Turns
-from duly.worker.lane_finder import LaneFinder
-from duly.worker.lanes import LINES_WORD, Lanes
+from duly.worker.claimed_jobs import ClaimedJobs
+from duly.worker.claiming.dispatch import dispatch_jobs
+from duly.worker.claiming.lane_finder import LaneFinder
+from duly.worker.claiming.lanes import LINES_NOTIFICATION, Lanes
+from duly.worker.claiming.prefetch import LONGEST_WAIT, Prefetch
+from duly.worker.completion.reporter import JobReporter
+from duly.worker.completion.stats import StatsBuffer
+from duly.worker.keepers.turns import KeeperRunner
 from duly.worker.leases import WorkerInfo
-from duly.worker.ledger import Ledger
-from duly.worker.prefetch import LONGEST_WAIT, Prefetch
-from duly.worker.relay import Relay
-from duly.worker.reports import Reports
-from duly.worker.rounds import Rounds
+from duly.worker.maintenance.maintenance import Maintenance
+from duly.worker.maintenance.store_health import StoreHealth
+from duly.worker.permits.handoff import PermitHandoff
 from duly.worker.run import Run
 from duly.worker.settings import Settings
+from duly.worker.store_session import StoreSession
 
 _PROGRESS_GAP: Final = 0.2
-_SURVEY_GAP: Final = 0.02
+_REFRESH_GAP: Final = 0.02
 _WORTH_HALVING: Final = 256
 _TIME_FOR_QUICK_JOBS: Final = 0.0005
 
 
-class Starter(Protocol):
+class RunQueue(Protocol):
     waiting: deque[Run]
 
     def offer(self, runs: list[Run]) -> None: ...
 
-    def take_back(self, claimed_before: int) -> list[Run]: ...
+    def take_stale(self, claimed_before: int) -> list[Run]: ...
 
 
 class Engine:
     """One thread at a time calls `step`. With `by_hand`, that is a test's, and nothing is prefetched or put off."""
 
-    slots: Starter
+    slots: RunQueue
 
     def __init__(
-        self, core: Core, settings: Settings, info: WorkerInfo, persist: Callable[[StoreError], bool], by_hand: bool
+        self,
+        core: Core,
+        settings: Settings,
+        info: WorkerInfo,
+        should_retry: Callable[[StoreError], bool],
+        by_hand: bool,
     ) -> None:
         lease = None if by_hand else core.lease
-        self.bell = Bell()
-        self.desk = Desk(core.link, self.bell, persist, by_hand)
-        self.ledger = Ledger(core)
-        self.reports = Reports(core.events, by_hand, self.ledger)
-        self.holder = Holder(info.id, core, self.desk, self.bell, self.reports, self.ledger)
-        self.contact = Contact(lease, core.link.store.description)
+        self.wakeup = Bell()
+        self.session = StoreSession(core.link, self.wakeup, should_retry, by_hand)
+        self.stats = StatsBuffer(core)
+        self.reporter = JobReporter(core.events, by_hand, self.stats)
+        self.claimed_jobs = ClaimedJobs(info.id, core, self.session, self.wakeup, self.reporter, self.stats)
+        self.store_health = StoreHealth(lease, core.link.store.description)
         self.lanes = Lanes()
         self.finder = LaneFinder(core, self.lanes, settings.queues, settings.alone)
-        self.rounds = Rounds(self.holder, info, lease, self.finder, self.contact)
+        self.maintenance = Maintenance(self.claimed_jobs, info, lease, self.finder, self.store_health)
         self.next_due = NEVER
         """By the store's clock, when a scheduled job or a keeper is next due."""
         self.may_find_jobs = True
@@ -70,48 +75,48 @@ class Engine:
         self._settings = settings
         self._by_hand = by_hand
         self._prefetch = None if by_hand or settings.alone else Prefetch()
-        self._relay = Relay(core.hooks.tickets if self._prefetch else None)
-        self._turns = Turns(core, self.reports, self._relay, by_hand, info)
-        self._words: set[str] = set()
+        self._handoff = PermitHandoff(core.hooks.tickets if self._prefetch else None)
+        self._turns = KeeperRunner(core, self.reporter, self._handoff, by_hand, info)
+        self._notifications: set[str] = set()
         self._finds = 0  # claims that found something
         self._had_room = self._is_avoiding = self._claims_crowded = False
         self._lanes_seen = 0  # by the last claim that avoided crowded queues
-        self._wants_survey = False
-        self._due_at = self._looked_at = self._progress_at = self._survey_at = 0.0
+        self._wants_refresh = False
+        self._due_at = self._looked_at = self._progress_at = self._refresh_at = 0.0
 
-    def hear(self, words: list[str]) -> None:
+    def hear(self, notifications: list[str]) -> None:
         """For the listener's thread."""
-        self._words.update(words)
-        self.bell.ring()
+        self._notifications.update(notifications)
+        self.wakeup.ring()
 
     def step(self) -> bool:
         """Make an exchange, if there is a reason to. False if there was none."""
-        holder, desk, now = self.holder, self.desk, self._core.link.clock()
-        if self._words:
+        claimed_jobs, session, now = self.claimed_jobs, self.session, self._core.link.clock()
+        if self._notifications:
             self._heed_words()
-        if finished := holder.collect():
-            for runs in self._relay.note(finished, now):
-                desk.start(self._turns.express.settle(holder, runs))
+        if finished := claimed_jobs.collect():
+            for runs in self._handoff.note(finished, now):
+                session.start(self._turns.inline.store_outcomes(claimed_jobs, runs))
             if self._prefetch:
                 self._prefetch.note(finished, now)
-        if self.slots.waiting or self._relay.followers:
-            before = NEVER if holder.is_stopping else now - LONGEST_WAIT
-            if stale := self._relay.take_back(before) + self.slots.take_back(before):
-                desk.start(holder.settle(stale))
-        if holder.progressed and (self._by_hand or monotonic() >= self._progress_at):
+        if self.slots.waiting or self._handoff.standby:
+            before = NEVER if claimed_jobs.is_stopping else now - LONGEST_WAIT
+            if stale := self._handoff.take_stale(before) + self.slots.take_stale(before):
+                session.start(claimed_jobs.store_outcomes(stale))
+        if claimed_jobs.progressed and (self._by_hand or monotonic() >= self._progress_at):
             self._progress_at = monotonic() + _PROGRESS_GAP
-            holder.store_progress()
-        if self._wants_survey and monotonic() >= self._survey_at and self.rounds.survey():
-            self._wants_survey, self._survey_at = False, monotonic() + _SURVEY_GAP
-        claim = None if holder.is_stopping else self._claim(now)
+            claimed_jobs.store_progress()
+        if self._wants_refresh and monotonic() >= self._refresh_at and self.maintenance.refresh():
+            self._wants_refresh, self._refresh_at = False, monotonic() + _REFRESH_GAP
+        claim = None if claimed_jobs.is_stopping else self._claim(now)
         self._had_room = claim is not None and claim.limit > 0
         is_due = monotonic() >= self._due_at
         may_find = claim and (is_due or (claim.limit and self.may_find_jobs))
-        if not (may_find or desk.has_work):
+        if not (may_find or session.has_work):
             return False
-        if is_due or self._by_hand or not desk.only_reads:
+        if is_due or self._by_hand or not session.only_reads:
             self._exchange(claim)
-        elif claim and may_find and not desk.has_work:
+        elif claim and may_find and not session.has_work:
             self._claim_jobs_alone(claim)
         else:  # a keeper's turn reads several times over, and a claim would make a write of each
             self._exchange(claim if may_find else None)
@@ -120,54 +125,63 @@ class Engine:
     def is_drained(self) -> bool:
         """Step until a job is in hand (False), or a fresh look at every queue and keeper has found nothing."""
         looked = None
-        while not self.holder.runs or self.holder.finished or (self._by_hand and not self.desk.is_clear):
+        while not self.claimed_jobs.runs or self.claimed_jobs.finished or (self._by_hand and not self.session.is_clear):
             if self.step():
                 continue
             if looked == self._finds:
-                return self.desk.is_clear and self._had_room and self._looked_at > self.holder.postponed_until
-            looked, self._wants_survey, self._survey_at, self.may_find_jobs = self._finds, True, 0.0, True
+                return self.session.is_clear and self._had_room and self._looked_at > self.claimed_jobs.postponed_until
+            looked, self._wants_refresh, self._refresh_at, self.may_find_jobs = self._finds, True, 0.0, True
             self._due_at, self._looked_at = 0.0, monotonic()
             self.finder.demand_listing()
         return False
 
     def next_step(self) -> float:
         """When, by `monotonic`, `step` will have something to do even if the bell stays silent."""
-        moments = [self.desk.next_retry()]
-        if not self.holder.is_stopping:
+        moments = [self.session.next_retry()]
+        if not self.claimed_jobs.is_stopping:
             moments.append(self._due_at)
-        if self.slots.waiting or self._relay.followers or self.reports.is_behind:
+        if self.slots.waiting or self._handoff.standby or self.reporter.is_behind:
             moments.append(monotonic() + LONGEST_WAIT / SECOND / 2)
-        if self.holder.progressed:
+        if self.claimed_jobs.progressed:
             moments.append(self._progress_at)
-        if self._wants_survey:
-            moments.append(self._survey_at)
+        if self._wants_refresh:
+            moments.append(self._refresh_at)
         return min(moments)
 
     def _claim(self, now: int) -> Claim:
-        holder = self.holder
+        claimed_jobs = self.claimed_jobs
         slots = self._settings.concurrency
         share = self._core.hooks.throttle(self.lanes.queues) if self._core.hooks.throttle else 1.0
-        room = max(1, round(slots * share)) - len(holder.runs) + self._relay.followers + len(holder.slotless)
-        if holder.overdue:
-            room += sum(not run.cause for run in holder.overdue)
-        if holder.lost:
-            room -= sum(not run.overdue for run in holder.lost)
+        room = (
+            max(1, round(slots * share))
+            - len(claimed_jobs.runs)
+            + self._handoff.standby
+            + len(claimed_jobs.awaiting_results)
+        )
+        if claimed_jobs.overdue:
+            room += sum(not run.cause for run in claimed_jobs.overdue)
+        if claimed_jobs.lost:
+            room -= sum(not run.overdue for run in claimed_jobs.lost)
         # With many parents waiting, what is claimed ahead would start before the jobs that they wait for.
-        ahead = self._prefetch.size(now) if self._prefetch and share >= 1 and len(holder.slotless) < slots else 0
-        if line := self._relay.wanted(self.lanes.queues, ahead, now):
+        ahead = (
+            self._prefetch.size(now)
+            if self._prefetch and share >= 1 and len(claimed_jobs.awaiting_results) < slots
+            else 0
+        )
+        if line := self._handoff.wanted(self.lanes.queues, ahead, now):
             room = min(room + ahead, 2 * line[1])
         elif ahead:  # a large window comes in halves, so that the store works on one while handlers run the other
             room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
-        limit = 0 if room < 0 or self.reports.is_behind else room
+        limit = 0 if room < 0 or self.reporter.is_behind else room
         lanes = [*self.lanes.upcoming(limit), line[0]] if line else self.lanes.upcoming(limit)
-        if holder.admission.crowded or self._is_avoiding:
+        if claimed_jobs.admission.crowded or self._is_avoiding:
             lanes, limit = self._avoid_crowding(lanes, limit)
         kinds = () if self._settings.alone else list(self._core.hooks.keepers)
-        return Claim(holder.id, lanes, limit, kinds, self._turns.room if kinds else 0)
+        return Claim(claimed_jobs.worker_id, lanes, limit, kinds, self._turns.room if kinds else 0)
 
     def _avoid_crowding(self, lanes: list[Lane], limit: int) -> tuple[list[Lane], int]:
         """Claim from the crowded queues as many jobs as could start, if any could. Otherwise claim from the others."""
-        admission = self.holder.admission
+        admission = self.claimed_jobs.admission
         crowded = {PAUSE_KEY + queue: queue for queue in admission.crowded}
         spare = admission.room() if crowded else 0
         self._is_avoiding, self._claims_crowded = bool(crowded), bool(spare)
@@ -179,44 +193,46 @@ class Engine:
         return others, limit if others else 0
 
     def _exchange(self, claim: Claim | None) -> None:
-        reply, answered = self.desk.exchange(claim, self._take, after_turns=self._relay.is_claiming)
-        self.contact.answered(reply.now)
+        reply, answered = self.session.exchange(claim, self._take, after_turns=self._handoff.is_claiming)
+        self.store_health.answered(reply.now)
         self._finds += bool(reply.jobs or reply.keepers)
         if claim:
             self.lanes.note_claim(claim, reply)
             self.finder.note_claimed(len(reply.jobs))
             if reply.promoted:
-                self._wants_survey |= any([*map(self.finder.hear, reply.promoted)])
-                self.desk.start(self.finder.announce(reply.promoted))
+                self._wants_refresh |= any([*map(self.finder.hear, reply.promoted)])
+                self.session.start(self.finder.announce(reply.promoted))
             self.next_due = reply.next_due
             more = reply.next_due <= reply.now
             self.may_find_jobs = more or not claim.limit or self._claims_crowded
             if self._claims_crowded and claim.limit and not reply.jobs:
-                self.holder.admission.note_emptied()
+                self.claimed_jobs.admission.note_emptied()
             # With jobs left over, the store cannot also say when a keeper is due; so look again soon in any case.
             pause = 0.05 if more and reply.jobs else (reply.next_due - reply.now) / SECOND
             self._due_at = inf if self._by_hand and not more else monotonic() + pause  # a test's clock stands still
         for inbox in reply.keepers:
-            self.desk.start(self._turns.take(inbox, reply.now, len(reply.keepers)))
-        watches = self._turns.express.watches
-        self.desk.deliver(answered)
-        if not self._by_hand and self.ledger.is_due(at_once=self.holder.is_stopping):
-            self.desk.start(self.ledger.write())
+            self.session.start(self._turns.take(inbox, reply.now, len(reply.keepers)))
+        watches = self._turns.inline.watches
+        self.session.deliver(answered)
+        if not self._by_hand and self.stats.is_due(at_once=self.claimed_jobs.is_stopping):
+            self.session.start(self.stats.write())
         left_keepers = claim and claim.kinds and not claim.keepers
         if left_keepers and reply.next_due <= reply.now:
             self._due_at = 0.0
-        is_awaited = left_keepers or self._turns.express.watches > watches
-        if reply.jobs and is_awaited and self._prefetch and not self.desk.has_work:
+        is_awaited = left_keepers or self._turns.inline.watches > watches
+        if reply.jobs and is_awaited and self._prefetch and not self.session.has_work:
             self._wait_for_quick_jobs()
         self.may_find_jobs |= len(self.lanes) > self._lanes_seen if self._is_avoiding else self.lanes.has_untried
 
     def _take(self, jobs: list[Row]) -> None:
-        take_in(self.holder, self._relay, jobs, self._settings.alone, self._core.link.clock(), self._offer)
+        dispatch_jobs(
+            self.claimed_jobs, self._handoff, jobs, self._settings.alone, self._core.link.clock(), self._offer
+        )
 
     def _offer(self, runs: list[Run]) -> None:
         screen = self._core.hooks.screen
         if screen and (screening := screen([run.notes for run in runs if run.notes.features])):
-            self.desk.start(self._offer_after(screening, runs))
+            self.session.start(self._offer_after(screening, runs))
         else:
             self.slots.offer(runs)
 
@@ -232,26 +248,30 @@ class Engine:
 
     def _wait_for_quick_jobs(self) -> None:
         """A keeper has just let these jobs go. If they end at once, its next turn can hear of them too."""
-        holder, until = self.holder, monotonic() + _TIME_FOR_QUICK_JOBS
-        while len(holder.finished) < len(holder.runs) and self.bell.wait(until - monotonic()) and monotonic() < until:
+        claimed_jobs, until = self.claimed_jobs, monotonic() + _TIME_FOR_QUICK_JOBS
+        while (
+            len(claimed_jobs.finished) < len(claimed_jobs.runs)
+            and self.wakeup.wait(until - monotonic())
+            and monotonic() < until
+        ):
             pass
 
     def _heed_words(self) -> None:
         stopped = []
-        for word in [self._words.pop() for _ in range(len(self._words))]:
-            if word.startswith(JOBS_WORD):
+        for notification in [self._notifications.pop() for _ in range(len(self._notifications))]:
+            if notification.startswith(JOBS_WORD):
                 self.may_find_jobs = True
-                self._wants_survey |= self.finder.hear(word.removeprefix(JOBS_WORD))
-            elif word.startswith(KEEPER_WORD):
-                if word.removeprefix(KEEPER_WORD) in self._core.hooks.keepers:
+                self._wants_refresh |= self.finder.hear(notification.removeprefix(JOBS_WORD))
+            elif notification.startswith(KEEPER_WORD):
+                if notification.removeprefix(KEEPER_WORD) in self._core.hooks.keepers:
                     self._due_at = 0.0
-            elif word.startswith(STOP_WORD):
-                stopped.append(word.removeprefix(STOP_WORD))
-            elif word in (LINES_WORD, ANYTHING):
-                self.may_find_jobs = self._wants_survey = True
+            elif notification.startswith(STOP_WORD):
+                stopped.append(notification.removeprefix(STOP_WORD))
+            elif notification in (LINES_NOTIFICATION, ANYTHING):
+                self.may_find_jobs = self._wants_refresh = True
                 self._due_at = 0.0
         if stopped:
-            self.desk.start(self.holder.check(stopped))
-            unstarted = [run.notes for run in self.holder.runs.values() if run.notes.features and not run.started]
+            self.session.start(self.claimed_jobs.check(stopped))
+            unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
             if (screen := self._core.hooks.screen) and (screening := screen(unstarted)):
-                self.desk.start(screening)  # they may be steps of a workflow that has just been cancelled
+                self.session.start(screening)  # they may be steps of a workflow that has just been cancelled

@@ -45,21 +45,21 @@ def new_worker(queues: Sequence[str] | None, concurrency: int, pid: int | None =
     return WorkerInfo(id, host, pid, list(queues) if queues else None, concurrency, datetime.now(UTC))
 
 
-def beat_of(lease: float | None) -> float:
+def heartbeat_interval(lease: float | None) -> float:
     return min(lease / 4, _LONGEST_BEAT) if lease else _LONGEST_BEAT
 
 
-def runnable(tasks: Mapping[str, Definition]) -> dict[str, int]:
+def runnable_versions(tasks: Mapping[str, Definition]) -> dict[str, int]:
     """The versions of those tasks that are not left to remote workers."""
     declared = dict(tasks)  # a handler may meanwhile import a module that declares more
     return {name: definition.version for name, definition in declared.items() if not definition.remote}
 
 
-def renewal(worker: WorkerInfo, lease: float | None) -> Put:
+def lease_renewal(worker: WorkerInfo, lease: float | None) -> Put:
     return Put(LEASE_KEY + worker.id, json.encode(worker), expires=after(lease) if lease else NEVER)
 
 
-def resignation(id: str) -> Delete:
+def lease_removal(id: str) -> Delete:
     return Delete(LEASE_KEY + id)
 
 

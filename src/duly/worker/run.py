@@ -26,18 +26,18 @@ if TYPE_CHECKING:
     from asyncio import Task
 
     from duly.client.link import Link
-    from duly.worker.baton import Baton
+    from duly.worker.claimed_jobs import ClaimedJobs
     from duly.worker.execution.result_waits import Wait
-    from duly.worker.holder import Holder
+    from duly.worker.permits.local_permit import LocalPermit
     from duly.worker.timeouts.programs import Programs
 
-Stop: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
+StopReason: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
 
-stopping: Final = threading.RLock()
+stop_lock: Final = threading.RLock()
 """Held while a run is being stopped, or given a callback."""
 
 
-class Verdict(Struct, frozen=True):
+class AttemptFailure(Struct, frozen=True):
     """A failed attempt. `retry_in` is None if it was the last. `where` is what a log line may say of the error.
 
     `exception` goes with the log record, which is written in `context`: the context variables that the job had set.
@@ -62,30 +62,30 @@ class Run(Struct, eq=False):
     row: Row
     notes: Notes
     definition: Definition
-    holder: "Holder"
-    claimed: int
+    owner: "ClaimedJobs"
+    claimed_at: int
     attempt: int
     started: int = 0
     ended: int = 0
     arguments: dict[str, Any] = None  # type: ignore[assignment]  # set before any handler can look
     runner: "Task[None] | int | None" = None
-    stop: Stop | None = None
+    stop: StopReason | None = None
     result: Raw = NOTHING
     context: Context | None = None  # of a `def` handler, while it runs
     result_error: str = ""
-    verdict: Verdict | None = None
+    failure: AttemptFailure | None = None
     snooze: float | None = None
     reported: Progress | None = None
     callbacks: tuple[Callable[[], object], ...] = ()
-    is_recorded: bool = False  # its start
+    is_start_recorded: bool = False  # its start
     interrupted: bool = False
     may_know_of_stop: bool = False  # the handler has been told of a stop, or has asked to be
     overdue: bool = False  # it has ignored its timeout, and no longer counts as a slot
     cause: Cause | None = None  # of the ending that is on its way to the store, or there
-    settled: bool = False
+    is_closed: bool = False
     completed: bool = False  # inside the handler's transaction, which may yet roll back
     end_span: Callable[[], None] | None = None
-    baton: "Baton | None" = None
+    permit: "LocalPermit | None" = None
     has_slot: bool = True  # once it has started
     excused: float = 0.0  # seconds that its neighbours have taken from it, which its timeout does not count
     waits: "set[Wait] | None" = None  # for the results of other jobs; None until its first
@@ -95,7 +95,7 @@ class Run(Struct, eq=False):
     @property
     def link(self) -> "Link":
         """The link to the store that has the job."""
-        return self.holder.core.link
+        return self.owner.core.link
 
     def __repr__(self) -> str:
         return f"<job {self.id} of {self.task}, attempt {self.attempt}>"
@@ -145,7 +145,7 @@ class Run(Struct, eq=False):
     @property
     def has_returned(self) -> bool:
         """Whether the handler got to its end, and not because it gave up at a stop."""
-        if not (self.started and self.ended) or self.verdict or self.snooze is not None:
+        if not (self.started and self.ended) or self.failure or self.snooze is not None:
             return False
         return self.stop is None or (self.stop == "cancel" and not self.may_know_of_stop)
 
@@ -155,7 +155,7 @@ class Run(Struct, eq=False):
         return self.notes.timeout or self.definition.timeout
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
-        with stopping:
+        with stop_lock:
             self.may_know_of_stop = True
             if self.stop is None:
                 self.callbacks += (callback,)
@@ -164,23 +164,23 @@ class Run(Struct, eq=False):
 
     def progress(self, fraction: float, message: str = "") -> None:
         self.reported = Progress(checks.fraction("progress", fraction), storable(str(message), 1000))
-        self.holder.note_progress(self)
+        self.owner.note_progress(self)
 
     def save(self, state: Any) -> None:
-        self.holder.desk.call(self.holder.save(self, self._stored_state(state)))
+        self.owner.session.call(self.owner.save(self, self._stored_state(state)))
 
     async def asave(self, state: Any) -> None:
-        await self.holder.desk.acall(self.holder.save(self, self._stored_state(state)))
+        await self.owner.session.acall(self.owner.save(self, self._stored_state(state)))
 
     def complete(self, transaction: object, result: Any = None) -> None:
-        self.holder.core.link.run(self.holder.complete(self, transaction, result), transaction)
+        self.owner.core.link.run(self.owner.complete(self, transaction, result), transaction)
 
     async def acomplete(self, transaction: object, result: Any = None) -> None:
-        await self.holder.core.link.arun(self.holder.complete(self, transaction, result), transaction)
+        await self.owner.core.link.arun(self.owner.complete(self, transaction, result), transaction)
 
     def begin_wait(self, id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait | None:
         """This is what a handle calls before it waits for the result of job `id`."""
-        return self.holder.waits.begin(self, id, blocks_for, wake) if self.holder.waits else None
+        return self.owner.waits.begin(self, id, blocks_for, wake) if self.owner.waits else None
 
     def wake_waits(self) -> None:
         for wait in list(self.waits or ()):
@@ -192,12 +192,12 @@ class Run(Struct, eq=False):
 
     def stored_result(self, result: Any) -> Raw:
         try:
-            return Raw(self.definition.signature.result.dump(result, self.holder.core.max_size))
+            return Raw(self.definition.signature.result.dump(result, self.owner.core.max_size))
         except InvalidValue as error:
             raise InvalidValue(f"cannot store the result of {self.task}: {error}") from None
 
     def _stored_state(self, state: Any) -> Raw:
         try:
-            return Raw(plain_data("state").dump(state, self.holder.core.max_size))
+            return Raw(plain_data("state").dump(state, self.owner.core.max_size))
         except InvalidValue as error:
             raise InvalidValue(f"cannot save the state of job {self.id}: {error}") from None

@@ -20,12 +20,12 @@ from duly.worker.execution.lifespans import Lifespans
 from duly.worker.execution.slots import Slots
 from duly.worker.launch.environment import Launch
 from duly.worker.launch.streams import flush_each_line, open_missing_streams
-from duly.worker.leases import WorkerInfo, beat_of, new_worker, resignation
+from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_removal, new_worker
+from duly.worker.maintenance.seal import refuse_if_sealed
+from duly.worker.maintenance.stuck_handlers import hold_until_ended
+from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
 from duly.worker.run import Run
-from duly.worker.seal import refuse_if_sealed
 from duly.worker.settings import Settings
-from duly.worker.stragglers import hold_until_ended
-from duly.worker.stuck import stuck_after, stuck_record
 from duly.worker.supervisor.isolation import Isolation
 from duly.worker.timeouts.interrupts import stop
 
@@ -57,10 +57,10 @@ class Worker:
         self._core = core
         self._settings = settings
         self._retire = retire
-        self._engine = Engine(core, settings, self.info, self._persist, by_hand=False)
-        self._engine.slots = self._slots = Slots(self._engine.holder, settings.concurrency, loop, self._stuck)
+        self._engine = Engine(core, settings, self.info, self._should_retry, by_hand=False)
+        self._engine.slots = self._slots = Slots(self._engine.claimed_jobs, settings.concurrency, loop, self._stuck)
         self._isolation = Isolation(
-            core, settings, target, launch or Launch(), self._engine.bell.ring, self._in_process
+            core, settings, target, launch or Launch(), self._engine.wakeup.ring, self._in_process
         )
         self._asked_to_stop = False
         self._interrupted = False
@@ -72,7 +72,7 @@ class Worker:
 
     @property
     def jobs_in_hand(self) -> int:
-        return len(self._engine.holder.runs)
+        return len(self._engine.claimed_jobs.runs)
 
     @property
     def is_throttled(self) -> bool:
@@ -89,8 +89,8 @@ class Worker:
         if self._asked_to_stop and not grace:
             self._unwind = _TIME_TO_UNWIND / 10
         self._deadline = min(self._deadline, monotonic() + grace)
-        self._asked_to_stop = self._engine.holder.is_stopping = True
-        self._engine.bell.ring()
+        self._asked_to_stop = self._engine.claimed_jobs.is_stopping = True
+        self._engine.wakeup.ring()
 
     def run(self, started: Callable[[], None] = lambda: None, prepared: Callable[[], None] = lambda: None) -> None:
         """Work on this thread until stopped.
@@ -109,18 +109,18 @@ class Worker:
             except _StoppedEarly:
                 return
             finally:
-                for close in (engine.reports.close, engine.desk.close, self._abandon):
+                for close in (engine.reporter.close, engine.session.close, self._abandon):
                     stack.callback(close)
             stack.enter_context(local_workers.registered(self._has_jobs_to_run))
             self._active_at = monotonic()
             prepared()
             try:
-                engine.desk.start(refuse_if_sealed())
-                engine.desk.deliver(engine.desk.exchange(None)[1])
+                engine.session.start(refuse_if_sealed())
+                engine.session.deliver(engine.session.exchange(None)[1])
                 self._step()
                 stack.callback(Listening(self._core.link.store, "work", engine.hear).stop)
                 log.info("worker %s is serving %s", self.info.id, self._core.link.store.description)
-                engine.reports.emit("worker.started", worker=self.info.id)
+                engine.reporter.emit("worker.started", worker=self.info.id)
                 started()
                 self._serve()
                 self._wind_down()
@@ -130,11 +130,11 @@ class Worker:
                 log.error("worker %s stopped without reaching the store; its jobs will run again", self.info.id)
             else:
                 log.info("worker %s has stopped", self.info.id)
-            engine.reports.emit("worker.stopped", worker=self.info.id)
+            engine.reporter.emit("worker.stopped", worker=self.info.id)
 
     def _has_jobs_to_run(self) -> bool:
-        holder = self._engine.holder
-        return len(holder.runs) > len(holder.finished) or bool(holder.lost or holder.overdue)
+        claimed_jobs = self._engine.claimed_jobs
+        return len(claimed_jobs.runs) > len(claimed_jobs.finished) or bool(claimed_jobs.lost or claimed_jobs.overdue)
 
     def _on_loop(self, hook: Awaitable[object]) -> None:
         """A start-up gives way to a stop. A shut-down has a time limit, as a handler may be blocking the loop."""
@@ -158,15 +158,15 @@ class Worker:
         while not self._asked_to_stop:
             if self._step():
                 pass
-            elif not settings.burst or engine.holder.runs:
+            elif not settings.burst or engine.claimed_jobs.runs:
                 self._wait()
             else:
                 isolating = self._isolation.is_busy
                 if engine.is_drained():
-                    elsewhere = engine.rounds.running or engine.finder.suspects_wait or isolating
+                    elsewhere = engine.maintenance.running or engine.finder.suspects_wait or isolating
                     if settings.alone or not elsewhere:
                         return
-                if not engine.holder.runs:
+                if not engine.claimed_jobs.runs:
                     self._wait(monotonic() + _BURST_POLL)
             if engine.finder.suspects_wait:
                 engine.finder.suspects_wait = False
@@ -175,49 +175,51 @@ class Worker:
     def _step(self) -> bool:
         self._active_at = now = monotonic()
         if now >= self._beat_at:
-            self._beat_at = now + beat_of(self._core.lease)
-            self._engine.rounds.begin()
+            self._beat_at = now + heartbeat_interval(self._core.lease)
+            self._engine.maintenance.begin()
             if self._slots.loop_blocked_for > stuck_after(lease := self._core.lease):
-                self._engine.desk.start(write(stuck_record(self.info.id, "its event loop is blocked", lease)))
+                self._engine.session.start(write(stuck_record(self.info.id, "its event loop is blocked", lease)))
         return self._engine.step()
 
     def _wait(self, until: float = _FOREVER) -> None:
-        self._engine.bell.wait(min(until, self._beat_at, self._engine.next_step()) - monotonic())
+        self._engine.wakeup.wait(min(until, self._beat_at, self._engine.next_step()) - monotonic())
 
     def _wind_down(self) -> None:
-        engine, holder = self._engine, self._engine.holder
-        holder.is_stopping = True
-        log.info("worker %s is stopping, with %d jobs in hand", self.info.id, len(holder.runs))
+        engine, claimed_jobs = self._engine, self._engine.claimed_jobs
+        claimed_jobs.is_stopping = True
+        log.info("worker %s is stopping, with %d jobs in hand", self.info.id, len(claimed_jobs.runs))
         self._work_until(lambda: self._deadline)
         self._deadline = min(self._deadline, monotonic())
         self._interrupt()
         self._work_until(lambda: self._deadline + self._unwind)
-        engine.desk.start(holder.settle(holder.collect()))
-        for run in holder.runs.values():  # a handler may have ended with its outcome still unwritten
+        engine.session.start(claimed_jobs.store_outcomes(claimed_jobs.collect()))
+        for run in claimed_jobs.runs.values():  # a handler may have ended with its outcome still unwritten
             run.stop = run.stop or "shutdown"
         # The job of a stuck handler stays held. A supervisor takes it back once this process has ended.
-        engine.desk.start(holder.settle([run for run in holder.runs.values() if not run.overdue]))
-        if not (stuck := list(holder.runs.values())):
-            engine.desk.start(write(resignation(self.info.id)))
-        while not engine.desk.is_clear and monotonic() < self._deadline + self._unwind + _TIME_TO_HAND_BACK:
-            engine.step() or engine.bell.wait(_BURST_POLL)
+        engine.session.start(
+            claimed_jobs.store_outcomes([run for run in claimed_jobs.runs.values() if not run.overdue])
+        )
+        if not (stuck := list(claimed_jobs.runs.values())):
+            engine.session.start(write(lease_removal(self.info.id)))
+        while not engine.session.is_clear and monotonic() < self._deadline + self._unwind + _TIME_TO_HAND_BACK:
+            engine.step() or engine.wakeup.wait(_BURST_POLL)
         if stuck and not self._retire:
             hold_until_ended(self._core, self.info, stuck)
 
     def _work_until(self, deadline: Callable[[], float]) -> None:
         """Or until nothing is left but handlers that are stuck."""
-        holder = self._engine.holder
+        claimed_jobs = self._engine.claimed_jobs
         while monotonic() < deadline():
             self._isolation.stop(self._deadline - monotonic())
             if not self._step():
-                if all(run.overdue for run in holder.runs.values()) and not self._isolation.is_busy:
+                if all(run.overdue for run in claimed_jobs.runs.values()) and not self._isolation.is_busy:
                     return
-                if self._deadline == _FOREVER and holder.overdue and holder.is_only_waiting:
+                if self._deadline == _FOREVER and claimed_jobs.overdue and claimed_jobs.is_only_waiting:
                     self.stop()  # they may be waiting for a stuck job, whose retry waits for this process to end
                 self._wait(deadline())
 
     def _abandon(self) -> None:
-        self._engine.holder.is_stopping = True
+        self._engine.claimed_jobs.is_stopping = True
         self._interrupt()
         self._isolation.close()
 
@@ -225,22 +227,22 @@ class Worker:
         """Only once, so that a handler which is cleaning up is left to it."""
         if not self._interrupted:
             self._interrupted = True
-            for run in list(self._engine.holder.runs.values()):
+            for run in list(self._engine.claimed_jobs.runs.values()):
                 self.has_cut_jobs_short |= bool(run.started and not run.ended)
                 stop(run, "shutdown")
 
-    def _persist(self, error: StoreError) -> bool:
+    def _should_retry(self, error: StoreError) -> bool:
         """Wait for a store for ever, unless the very first answer is a refusal, or the time to stop has passed."""
         engine = self._engine
-        if not engine.contact.was_made and not isinstance(error, StoreUnavailable | StoreFull):
+        if not engine.store_health.was_made and not isinstance(error, StoreUnavailable | StoreFull):
             return False
-        engine.contact.failed(error)
+        engine.store_health.failed(error)
         self._active_at = monotonic()
         if self._asked_to_stop:
             self._isolation.stop(self._deadline - monotonic())
         if monotonic() >= self._deadline:
             self._interrupt()
-        if self._asked_to_stop and not engine.holder.runs and not engine.holder.settling:
+        if self._asked_to_stop and not engine.claimed_jobs.runs and not engine.claimed_jobs.storing:
             return False
         return monotonic() < self._deadline + self._unwind + _TIME_TO_HAND_BACK
 

@@ -28,7 +28,7 @@ def prepare_connections(core: Core) -> None:
 
 def tidy_connections(job: CurrentJob) -> Steps:
     run = cast("Run", job)
-    if run.holder.core.link.test_clock:  # the connections are the test's own
+    if run.owner.core.link.test_clock:  # the connections are the test's own
         yield
     elif run.definition.is_async:
         yield from _with_own_thread(JobQueries(run))

@@ -53,10 +53,10 @@ class JobQueries:
     def after_error(self) -> None:
         """Make a cancelled query the handler's interruption. If that came later, it would land in the clean-up."""
         if (run := self._run) and run.is_forced and run.runner == threading.get_ident():
-            from duly.worker.run import stopping
+            from duly.worker.run import stop_lock
             from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
 
-            with stopping:
+            with stop_lock:
                 absorb_interrupt()
                 was_interrupted, run.interrupted = run.interrupted, True
             if not was_interrupted:

@@ -48,7 +48,7 @@ class _Attempt:
 
     def fail(self, error: BaseException) -> bool:
         """False if the job is to run again, and so has not finished."""
-        from duly.worker.verdicts import is_abort, timeout_error, unwrapped
+        from duly.worker.completion.failures import is_abort, timeout_error, unwrapped
 
         run, error = self._run, unwrapped(error)
         if run.stop == "timeout":
@@ -66,7 +66,7 @@ class _Attempt:
         return True
 
     def _finish(self, status: TaskResultStatus, **fields: object) -> None:
-        finished = max(self._run.holder.core.link.clock(), created_at(self._run.id))
+        finished = max(self._run.owner.core.link.clock(), created_at(self._run.id))
         amend(self.result, status=status, finished_at=moment(finished), **fields)
 
 

@@ -120,9 +120,9 @@ class OpenTelemetry:
         context.detach(token)
         if not span.is_recording():
             return
-        if verdict := run.verdict:
+        if failure := run.failure:
             conventions.mark_failed(
-                span, verdict.error, f"{verdict.reason}, with {verdict.where}", self._error_messages
+                span, failure.error, f"{failure.reason}, with {failure.where}", self._error_messages
             )
         span.set_attribute(conventions.OUTCOME, _outcome(run))
         span.end()
@@ -153,6 +153,6 @@ def _carrying(calls: Sequence[Call[R]], carried: Trace) -> list[Call[R]]:
 def _outcome(run: Run) -> str:
     if run.stop == "cancel" or run.notes.cancel:
         return "cancelled"
-    if run.verdict:
-        return "dead" if run.verdict.retry_in is None else "retried"
+    if run.failure:
+        return "dead" if run.failure.retry_in is None else "retried"
     return "interrupted" if run.stop else "done" if run.snooze is None else "snoozed"

@@ -24,7 +24,7 @@ class Checkup:
 
     def stuck_workers(self) -> dict[str, str]:
         """The workers that hold a lease but have stood still for 10 s: the cause for each, by the worker's id."""
-        from duly.worker.stuck import stuck_workers
+        from duly.worker.maintenance.stuck_workers import stuck_workers
 
         return self._core.link.run(stuck_workers())
 

@@ -13,7 +13,7 @@ from duly.store.procedures import Procedure
 
 if TYPE_CHECKING:
     from duly.model.tally import Tallies
-    from duly.worker.ledger import SharedLedger
+    from duly.worker.completion.stats import SharedStatsBuffer
 
 Span: TypeAlias = Literal["hour", "day"]
 
@@ -41,7 +41,7 @@ class History:
         self._core = core
         core.hooks.store_tallies = self._store_tallies
         core.hooks.count_cancelled = self._count_cancelled
-        self._ledger: SharedLedger | None = None
+        self._ledger: SharedStatsBuffer | None = None
 
     def series(self, span: Span = "hour", queue: str | None = None) -> list[Point]:
         """Every point of one queue, or of all together, oldest first. The last is still filling."""
@@ -64,10 +64,10 @@ class History:
             self._ledger.write()
 
     def _count_cancelled(self, jobs: Sequence[Row]) -> None:
-        from duly.worker.ledger import SharedLedger
+        from duly.worker.completion.stats import SharedStatsBuffer
 
         if waiting := [job for job in jobs if job.state not in FINISHED]:
-            self._ledger = self._ledger or SharedLedger(self._core)
+            self._ledger = self._ledger or SharedStatsBuffer(self._core)
             self._ledger.count(waiting, "cancel")
 
     def _store_tallies(self, tallies: "Tallies") -> Procedure[None]:

@@ -11,9 +11,9 @@ from duly.model.clock import to_datetime
 from duly.model.reads import Counts, JobsById, LineSizes, SearchLane, Sieve
 from duly.model.rows import STATES, Count, State
 from duly.store.procedures import Procedure, Request, read, together
-from duly.worker.lanes import UNKNOWN, read_line
+from duly.worker.claiming.lanes import UNKNOWN, read_line
 from duly.worker.leases import live_workers
-from duly.worker.repertoire import Fleet, fleet_of
+from duly.worker.maintenance.capabilities import LiveWorkers, group_workers
 
 _MOST_COUNTED: Final = 100_000
 _MOST_LINES: Final = 2000
@@ -22,11 +22,11 @@ _MOST_LINES: Final = 2000
 class Scene(Struct):
     counts: list[Count]
     paused: list[str]
-    fleet: Fleet
+    fleet: LiveWorkers
 
     @property
     def queue_names(self) -> list[str]:
-        served = [queue for crew in self.fleet.crews for queue in crew.queues or ()]
+        served = [queue for crew in self.fleet.groups for queue in crew.queues or ()]
         return sorted({*[count.queue for count in self.counts], *self.paused, *served})
 
     def obstacle(self, queue: str, task: str, version: int, is_parked: bool) -> Wait | None:
@@ -36,7 +36,7 @@ class Scene(Struct):
 
     def lack(self, queue: str, task: str, version: int, is_parked: bool = False) -> Wait | None:
         """Why no live worker can run such a job."""
-        if not (crews := self.fleet.crews):
+        if not (crews := self.fleet.groups):
             return Wait("no_worker", "No worker is running. Start one with `duly worker`.")
         serving = [crew for crew in crews if crew.serves(queue)]
         if any(crew.knows(task, version, is_parked) for crew in serving):
@@ -44,7 +44,7 @@ class Scene(Struct):
         if any(crew.knows(task, version, is_parked) for crew in crews):
             cause = f"No live worker that knows {task} serves the queue {queue}."
             return Wait("unserved_queue", f"{cause} Start one that does, or add the queue to --queues.", queue)
-        if newest := max(crew.repertoire.tasks.get(task, 0) if crew.repertoire else 0 for crew in crews):
+        if newest := max(crew.capabilities.tasks.get(task, 0) if crew.capabilities else 0 for crew in crews):
             cause = f"It needs version {version} of {task}, and live workers know only up to version {newest}."
             return Wait("unknown_version", f"{cause} Deploy the newer code to a worker.", task)
         cause = f"No live worker knows the task {task}."
@@ -57,7 +57,7 @@ def survey(only: list[str] | None = None) -> Procedure[Scene]:
     """With `only`, it counts the jobs of just those queues."""
     looks: list[Procedure[list[Any]]] = [read(Counts(only)), steering.paused(), live_workers()]
     counts, paused, workers = yield from together(looks)
-    return Scene(counts, paused, (yield from fleet_of(workers, counts)))
+    return Scene(counts, paused, (yield from group_workers(workers, counts)))
 
 
 def queues(scene: Scene | None = None) -> Procedure[list[QueueInfo]]:

@@ -19,7 +19,7 @@ from duly.model.clock import to_datetime
 from duly.model.notes import Notes
 from duly.model.rows import FINISHED, Row
 from duly.store.procedures import Procedure
-from duly.worker.lanes import ALONE, UNKNOWN
+from duly.worker.claiming.lanes import ALONE, UNKNOWN
 
 _TO_RUN_NOW: Final = "Retry it to run it now."
 
@@ -33,7 +33,7 @@ def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
         return _lost_worker(scene, job)
     obstacle = scene.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN))
     if is_waiting(job):  # its keeper needs a worker that knows it, in any queue, paused or not
-        is_known = any(crew.knows(job.task, notes.version) for crew in scene.fleet.crews)
+        is_known = any(crew.knows(job.task, notes.version) for crew in scene.fleet.groups)
         wait = yield from flows.awaited(core, job, notes)
         return _followed_by(wait, None if is_known else scene.lack(job.queue, job.task, notes.version))
     if job.state == "scheduled" and job.due > core.link.clock():
@@ -49,9 +49,9 @@ def _followed_by(first: Wait, second: Wait | None) -> Wait:
 
 
 def _lost_worker(scene: Scene, job: Row) -> Wait | None:
-    if any(worker.id == job.place for crew in scene.fleet.crews for worker in crew.workers):
+    if any(worker.id == job.place for crew in scene.fleet.groups for worker in crew.workers):
         return None
-    fix = "Another will soon take the job back." if scene.fleet.crews else "Start a worker to take the job back."
+    fix = "Another will soon take the job back." if scene.fleet.groups else "Start a worker to take the job back."
     return Wait("lost_worker", f"Its worker, {job.place}, has stopped answering. {fix}", job.place)
 
 

@@ -64,7 +64,7 @@ def result_of(job: CurrentJob, returned: object) -> Steps:
     if run.definition.is_async:
         return (yield returned)
     if job.cancelled:  # the worker would cancel whatever this job gave it to await
-        return run.holder.core.events.side_loop.run(returned)
+        return run.owner.core.events.side_loop.run(returned)
     result, context = yield _with_context(returned)
     for variable, value in context.items():
         variable.set(value)
@@ -85,15 +85,15 @@ def veto(job: CurrentJob, hook: str) -> Generator[Any, Any, NoReturn]:
         return notes
 
     yield from amend(job, vetoed)
-    run.holder.reports.about_job("job.vetoed", run.row, hook=hook)
+    run.owner.reporter.about_job("job.vetoed", run.row, hook=hook)
     raise Vetoed(message)
 
 
 def amend(job: CurrentJob, edit: Callable[[Notes], Notes], body: bytes | None = None) -> Steps:
     """Store new notes for a running job, and a new body if one is given, waiting out an outage."""
     run = run_of(job)
-    desk = run.holder.desk
-    writing = run.holder.rewrite(run, lambda: replace(rewritten(run.row, edit(run.notes)), body=body))
+    desk = run.owner.session
+    writing = run.owner.rewrite(run, lambda: replace(rewritten(run.row, edit(run.notes)), body=body))
     if not ((yield desk.acall(writing)) if run.definition.is_async else desk.call(writing)):
         raise LeaseLost(f"this attempt no longer holds job {job.id}.")
 

@@ -9,12 +9,13 @@ from duly.client import checks
 from duly.client.call import Call
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.features.remote import leasing, once
-from duly.features.remote.attempts import HOLDER
-from duly.features.remote.claiming import Claims
+from duly.features.remote import leases, once
+from duly.features.remote.attempts import REMOTE_PREFIX
+from duly.features.remote.long_poll import LongPoller
 from duly.features.remote.once import Enqueued, KeyReused
-from duly.features.remote.reporting import Clerk
-from duly.features.remote.shapes import (
+from duly.features.remote.recorder import OutcomeRecorder
+from duly.features.remote.slotless import SlotlessWorker
+from duly.features.remote.types import (
     MOST_JOBS,
     ClaimedJob,
     Done,
@@ -27,10 +28,9 @@ from duly.features.remote.shapes import (
     Snoozed,
     Stop,
 )
-from duly.features.remote.slotless import SlotlessWorker
 from duly.store.procedures import Procedure
 from duly.store.threads import ForkAware
-from duly.worker.recovery import dismiss
+from duly.worker.maintenance.recovery import recover_ended_worker
 
 __all__ = [
     "ClaimedJob",
@@ -49,20 +49,20 @@ __all__ = [
 ]
 
 
-class _Office:
+class _RemoteRuntime:
     """The threads and connections for one store. Under a test's clock, the test gives keepers their turns."""
 
     def __init__(self, core: Core) -> None:
         self.link = core.link
-        self.clerk = Clerk(core)
-        self.claims = Claims(self.clerk)
-        self._slotless = None if core.link.test_clock else SlotlessWorker(self.clerk, self.claims.waiters.hear)
+        self.recorder = OutcomeRecorder(core)
+        self.claims = LongPoller(self.recorder)
+        self._slotless = None if core.link.test_clock else SlotlessWorker(self.recorder, self.claims.waiters.hear)
 
     def close(self) -> None:
         if self._slotless:
             self._slotless.stop()
         self.claims.close()
-        self.clerk.close()
+        self.recorder.close()
 
 
 class RemoteWork(ForkAware):
@@ -72,7 +72,7 @@ class RemoteWork(ForkAware):
     keepers their turns, takes back the jobs of lost workers, and prunes.
     """
 
-    _office: _Office | None
+    _runtime: _RemoteRuntime | None
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -106,35 +106,35 @@ class RemoteWork(ForkAware):
 
     def report(self, outcomes: Sequence[Held]) -> list[Receipt]:
         """End attempts: each is `Done`, `Failed` or `Snoozed`, or a plain `Held` to hand its job back."""
-        return self._core.link.run(self._open().clerk.report(outcomes))
+        return self._core.link.run(self._open().recorder.report(outcomes))
 
     async def areport(self, outcomes: Sequence[Held]) -> list[Receipt]:
         """`report`, for async code."""
-        return await self._core.link.arun(self._open().clerk.report(outcomes))
+        return await self._core.link.arun(self._open().recorder.report(outcomes))
 
     def progress(self, news: Sequence[Progressed]) -> list[Receipt]:
         """Store how far attempts have come, and the state that they save."""
-        return self._core.link.run(self._open().clerk.progress(news))
+        return self._core.link.run(self._open().recorder.progress(news))
 
     async def aprogress(self, news: Sequence[Progressed]) -> list[Receipt]:
         """`progress`, for async code."""
-        return await self._core.link.arun(self._open().clerk.progress(news))
+        return await self._core.link.arun(self._open().recorder.progress(news))
 
     def leave(self, worker: str) -> None:
         """End the lease of the worker with this id. Jobs that it still holds count as lost with it."""
-        self._core.link.run(dismiss(self._core, HOLDER + checks.name("a worker's id", worker)))
+        self._core.link.run(recover_ended_worker(self._core, REMOTE_PREFIX + checks.name("a worker's id", worker)))
 
     def close(self) -> None:
         with self._lock:
-            office, self._office = self._office, None
-        if office:
+            runtime, self._runtime = self._runtime, None
+        if runtime:
             atexit.unregister(self.close)
-            office.close()
+            runtime.close()
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._lock = threading.RLock()
-            self._office = None
+            self._runtime = None
 
     def _send(self, calls: Sequence[Call[Any]], key: str | None, request: bytes) -> Procedure[list[Enqueued]]:
         return once.send(self._core, calls) if key is None else once.send_once(self._core, calls, key, request)
@@ -145,13 +145,13 @@ class RemoteWork(ForkAware):
 
     def _renew(self, worker: RemoteWorker, jobs: Sequence[Held]) -> Procedure[list[Stop]]:
         self._open()  # after a restart, a busy worker makes no other call
-        return leasing.renew(self._core, worker, jobs)
+        return leases.renew(self._core, worker, jobs)
 
-    def _open(self) -> _Office:
+    def _open(self) -> _RemoteRuntime:
         with self._lock:
-            if self._office and self._office.link is not self._core.link:  # `app.testing()` has begun or ended
+            if self._runtime and self._runtime.link is not self._core.link:  # `app.testing()` has begun or ended
                 self.close()
-            if self._office is None:
-                self._office = _Office(self._core)
+            if self._runtime is None:
+                self._runtime = _RemoteRuntime(self._core)
                 atexit.register(self.close)
-            return self._office
+            return self._runtime

@@ -6,14 +6,14 @@ from typing import Any, Final
 
 from duly.client.core import Core
 from duly.client.definition import Definition
-from duly.features.remote.shapes import Held
+from duly.features.remote.types import Held
 from duly.model.clock import SECOND
 from duly.model.notes import Notes
 from duly.model.reads import JobsById
 from duly.model.rows import Row
 from duly.worker.run import Run
 
-HOLDER: Final = "remote:"
+REMOTE_PREFIX: Final = "remote:"
 _NO_HOLDER: Final[Any] = None  # the worker's pure parts never ask a run that has ended for its holder
 
 
@@ -33,7 +33,7 @@ def jobs_of(attempts: Sequence[Held]) -> JobsById:
 
 def is_under_way(job: Row, notes: Notes, token: int) -> bool:
     """A cancel or a report of progress changes the job's stamp, so it is the token that tells attempts apart."""
-    return job.state == "running" and job.place.startswith(HOLDER) and notes.begun and notes.token == token
+    return job.state == "running" and job.place.startswith(REMOTE_PREFIX) and notes.begun and notes.token == token
 
 
 def run_of(core: Core, job: Row, notes: Notes, now: int) -> Run:

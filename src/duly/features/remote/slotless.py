@@ -9,8 +9,8 @@ from typing import Final
 
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.features.remote.reporting import Clerk
-from duly.features.remote.warden import Warden
+from duly.features.remote.monitor import RemoteJobMonitor
+from duly.features.remote.recorder import OutcomeRecorder
 from duly.model.errors import StoreError
 from duly.store.batch import KEEPER_WORD
 from duly.store.contract import ANYTHING
@@ -18,9 +18,9 @@ from duly.store.listening import Listening
 from duly.store.procedures import Procedure, write
 from duly.store.threads import Bell, start_thread
 from duly.worker.engine import Engine
-from duly.worker.leases import beat_of, new_worker, resignation
+from duly.worker.leases import heartbeat_interval, lease_removal, new_worker
+from duly.worker.maintenance.seal import refuse_if_sealed
 from duly.worker.run import Run
-from duly.worker.seal import refuse_if_sealed
 from duly.worker.settings import Settings
 
 _PAUSE_AFTER_A_FAULT: Final = 5.0
@@ -34,25 +34,25 @@ class _NoSlots:
     def offer(self, runs: list[Run]) -> None:
         raise AssertionError("a worker with no queues claims no jobs")
 
-    def take_back(self, claimed_before: int) -> list[Run]:
+    def take_stale(self, claimed_before: int) -> list[Run]:
         return []
 
 
 class SlotlessWorker:
     """It passes on every word that it hears from the store."""
 
-    def __init__(self, clerk: Clerk, hear: Callable[[list[str]], None]) -> None:
-        self._core = clerk.core
-        self._clerk = clerk
+    def __init__(self, recorder: OutcomeRecorder, hear: Callable[[list[str]], None]) -> None:
+        self._core = recorder.core
+        self._recorder = recorder
         self._pass_on = hear
         self._stopped = threading.Event()
-        self._bell = Bell()
+        self._wakeup = Bell()
         self._is_patrolling = False
         self._thread = start_thread("slotless", self._run)
 
     def stop(self) -> None:
         self._stopped.set()
-        self._bell.ring()
+        self._wakeup.ring()
         self._thread.join(_TIME_TO_STOP)
 
     def _run(self) -> None:
@@ -61,7 +61,7 @@ class SlotlessWorker:
                 with ExitStack() as stack:
                     self._serve(stack)
             except StoreError:  # the store is sealed, or away while this is starting or stopping
-                self._stopped.wait(beat_of(self._core.lease))
+                self._stopped.wait(heartbeat_interval(self._core.lease))
             except Exception as error:
                 log.error("the upkeep for remote workers raised %s, and will begin again", locate(error))
                 self._stopped.wait(_PAUSE_AFTER_A_FAULT)
@@ -69,36 +69,42 @@ class SlotlessWorker:
     def _serve(self, stack: ExitStack) -> None:
         core, info = self._core, new_worker(None, 0)
         core.link.run(refuse_if_sealed())
-        engine = self._engine = Engine(core, Settings(queues=[], concurrency=1), info, self._persist, by_hand=False)
-        engine.slots, self._bell, self._is_patrolling = _NoSlots(), engine.bell, False
-        stack.callback(engine.reports.close)
-        stack.callback(engine.desk.close)
+        engine = self._engine = Engine(
+            core, Settings(queues=[], concurrency=1), info, self._should_retry, by_hand=False
+        )
+        engine.slots, self._wakeup, self._is_patrolling = _NoSlots(), engine.wakeup, False
+        stack.callback(engine.reporter.close)
+        stack.callback(engine.session.close)
         stack.callback(Listening(core.link.store, "work", self._hear).stop)
-        warden, beat_at = Warden(self._clerk, engine.reports, engine.contact), 0.0
+        monitor, beat_at = RemoteJobMonitor(self._recorder, engine.reporter, engine.store_health), 0.0
         while not self._stopped.is_set():
             if (now := monotonic()) >= beat_at:
-                beat_at = now + beat_of(core.lease)
-                engine.rounds.begin()
+                beat_at = now + heartbeat_interval(core.lease)
+                engine.maintenance.begin()
                 if not self._is_patrolling:
-                    engine.desk.start(self._patrol(warden))
+                    engine.session.start(self._patrol(monitor))
             if not engine.step():
-                engine.bell.wait(min(beat_at, engine.next_step()) - monotonic())
-        engine.holder.is_stopping = True
-        engine.desk.start(write(resignation(info.id)))
+                engine.wakeup.wait(min(beat_at, engine.next_step()) - monotonic())
+        engine.claimed_jobs.is_stopping = True
+        engine.session.start(write(lease_removal(info.id)))
         while engine.step():
             pass
 
-    def _patrol(self, warden: Warden) -> Procedure[None]:
+    def _patrol(self, monitor: RemoteJobMonitor) -> Procedure[None]:
         self._is_patrolling = True
         yield from refuse_if_sealed()  # a worker with no slots does not keep a move from beginning
-        yield from self._core.link.large_values.around(warden.patrol())
+        yield from self._core.link.large_values.around(monitor.patrol())
         self._is_patrolling = False
 
-    def _hear(self, words: list[str]) -> None:
-        self._pass_on(words)
-        if mine := [word for word in words if word == ANYTHING or word.startswith(KEEPER_WORD)]:
+    def _hear(self, notifications: list[str]) -> None:
+        self._pass_on(notifications)
+        if mine := [
+            notification
+            for notification in notifications
+            if notification == ANYTHING or notification.startswith(KEEPER_WORD)
+        ]:
             self._engine.hear(mine)
 
-    def _persist(self, error: StoreError) -> bool:
-        self._engine.contact.failed(error)
+    def _should_retry(self, error: StoreError) -> bool:
+        self._engine.store_health.failed(error)
         return not self._stopped.is_set()

@@ -6,18 +6,18 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from duly.features.remote.shapes import RemoteWorker
+from duly.features.remote.types import RemoteWorker
 from duly.store.batch import JOBS_WORD
 from duly.store.contract import ANYTHING
-from duly.worker.lanes import LINES_WORD
+from duly.worker.claiming.lanes import LINES_NOTIFICATION
 
 Wants: TypeAlias = tuple[frozenset[str], frozenset[tuple[str, int]]]
 
 
 def wants_of(worker: RemoteWorker) -> Wants:
     """The words that may mean a job for it, and its tasks."""
-    words = frozenset([ANYTHING, LINES_WORD, *(JOBS_WORD + queue for queue in worker.queues)])
-    return words, frozenset(worker.tasks.items())
+    notifications = frozenset([ANYTHING, LINES_NOTIFICATION, *(JOBS_WORD + queue for queue in worker.queues)])
+    return notifications, frozenset(worker.tasks.items())
 
 
 class Waiter:
@@ -51,10 +51,10 @@ class Waiters:
                 elif was_first:
                     _ring_first(row)
 
-    def hear(self, words: list[str]) -> None:
+    def hear(self, notifications: list[str]) -> None:
         with self._lock:
             for (wanted, _), row in list(self._rows.items()):
-                if row and not wanted.isdisjoint(words):
+                if row and not wanted.isdisjoint(notifications):
                     _ring_first(row)
 
 

@@ -12,7 +12,7 @@ from duly.model.clock import SECOND
 from duly.model.reads import Counts, RecordsByKey
 from duly.model.writes import Post
 from duly.store.procedures import Procedure, Request, read, together
-from duly.worker.repertoire import live_fleet
+from duly.worker.maintenance.capabilities import group_live_workers
 
 SEAT: Final = "tenant seat "
 
@@ -62,7 +62,7 @@ def survey(pools: Collection[str]) -> Procedure[dict[str, int]]:
     """The slots of each pool."""
     looks: list[Procedure[Any]] = [read(Counts([queue_of(pool) for pool in pools])), paused()]
     counts, stopped = yield from together(looks)
-    fleet = yield from live_fleet(counts)
+    fleet = yield from group_live_workers(counts)
     slots = {}
     for pool in pools:
         queue = queue_of(pool)

@@ -16,8 +16,8 @@ from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Messages,
 from duly.model.rows import STATES, Letter, Record, Row, State
 from duly.store.procedures import Request, read
 from duly.worker.leases import LEASE_KEY
-from duly.worker.repertoire import PREFIX as REPERTOIRE
-from duly.worker.set_back import CLOCK_KEY
+from duly.worker.maintenance.capabilities import CAPABILITIES_KEY
+from duly.worker.maintenance.clock_set_back import CLOCK_KEY
 
 Page: TypeAlias = list[Row] | list[Record] | list[Letter]
 
@@ -25,7 +25,7 @@ OVER: Final[tuple[State, ...]] = ("done", "cancelled")
 UNFINISHED: Final[tuple[State, ...]] = tuple(state for state in STATES if state not in OVER)
 
 # What describes a store and its workers, and not its jobs.
-_STAYS: Final = (LEASE_KEY, CLOCK_KEY, REPERTOIRE, ALIVE_KEY, PRESSURE_KEY, "transfer:", HISTORY, AUDIT)
+_STAYS: Final = (LEASE_KEY, CLOCK_KEY, CAPABILITIES_KEY, ALIVE_KEY, PRESSURE_KEY, "transfer:", HISTORY, AUDIT)
 _LAST_CHARACTER: Final = "\U0010ffff"
 _ID: Final = re.compile(rb"(?<![0-9a-f])[0-9a-f]{24}(?![0-9a-f])")
 _FIRST_PAGE: Final = 4

@@ -13,7 +13,7 @@ from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.writes import ABSENT, Delete, Insert, Put, Write
 from duly.store.procedures import Request, read
 from duly.worker.leases import LEASE_KEY
-from duly.worker.seal import SEAL_KEY
+from duly.worker.maintenance.seal import SEAL_KEY
 
 Phase: TypeAlias = Literal[
     # Of a source:

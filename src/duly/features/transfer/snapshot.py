@@ -18,9 +18,9 @@ from duly.model.notes import decode_notes
 from duly.model.rows import Letter, Record, Row
 from duly.model.writes import ARRIVAL, Add, Insert, Post, Put
 from duly.store.procedures import Request
+from duly.worker.completion.reporter import JobReporter
 from duly.worker.leases import live_workers
-from duly.worker.recovery import recover
-from duly.worker.reports import Reports
+from duly.worker.maintenance.recovery import recover_worker
 
 _HIGHEST_ARRIVAL: Final = 2**44
 _MAY_EXPIRE: Final = 24 * 3600 * SECOND
@@ -42,7 +42,7 @@ class Snapshot:
         self._finished = finished
         refuse_workers(link)
         for holder in link.run(places("running")):
-            link.run(recover(core, Reports(core.events, True), holder, lambda: True))
+            link.run(recover_worker(core, JobReporter(core.events, True), holder, lambda: True))
         self.jobs = scanning.count_jobs(link, finished)
         self.last_message = 0
         self._horizon = link.pump.call(Request()).now + _MAY_EXPIRE

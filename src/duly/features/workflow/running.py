@@ -23,7 +23,7 @@ from duly.model.clock import SECOND
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Failure, Notes, Reason
 from duly.store.procedures import Procedure
-from duly.worker.reports import log_unstored_result
+from duly.worker.completion.reporter import log_unstored_result
 
 _TRY_STALLED_EVERY: Final = 60 * SECOND
 _MISMATCH: Final = "WorkflowMismatch"

@@ -17,7 +17,7 @@ from duly.client.serialization.json_text import Unparsed, parse, to_text
 from duly.client.serialization.serializers.containers import read_object
 from duly.features.fusion.members import OPTION as BATCH
 from duly.features.limits.rules import OPTION as LIMIT
-from duly.features.remote.shapes import AnyValue, Name, Strict, Version
+from duly.features.remote.types import AnyValue, Name, Strict, Version
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.notes import NOTHING
 from duly.model.rows import MAX_PRIORITY

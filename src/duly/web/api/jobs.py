@@ -13,7 +13,7 @@ from duly.client.serialization.json_text import to_text
 from duly.client.steering import clean_id, find, find_last_heir
 from duly.features.inspection import Page
 from duly.features.remote import Enqueued
-from duly.features.remote.shapes import MOST_JOBS, AnyValue, Name, Strict
+from duly.features.remote.types import MOST_JOBS, AnyValue, Name, Strict
 from duly.model.errors import InvalidOption, InvalidValue, JobCancelled, JobFailed, JobNotFound, ResultTimeout
 from duly.model.notes import NOTHING, decode_notes
 from duly.model.rows import Row, State

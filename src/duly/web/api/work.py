@@ -7,10 +7,10 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from duly.features.remote import ClaimedJob, Done, Failed, Held, Progressed, Receipt, RemoteWorker, Snoozed, Stop
-from duly.features.remote.shapes import MOST_JOBS, Name, Strict
+from duly.features.remote.types import MOST_JOBS, Name, Strict
 from duly.web.api.jobs import LONGEST_WAIT, Nothing
 from duly.web.api.operations import Operations, Visit
-from duly.worker.leases import beat_of
+from duly.worker.leases import heartbeat_interval
 
 _NOT_TOO_MANY: Final = Meta(max_length=MOST_JOBS)
 
@@ -80,14 +80,16 @@ async def claim(visit: Visit, body: Claim) -> Claimed:
         remote.aclaim(body.worker, body.limit, body.wait),
         lambda jobs: remote.areport([Held(job.id, job.token) for job in jobs]),
     )
-    return Claimed(jobs, beat_of(visit.app.core.lease))
+    return Claimed(jobs, heartbeat_interval(visit.app.core.lease))
 
 
 @operations.add("POST", "/work/renew", most_items=220_000)
 async def renew(visit: Visit, body: Renewal) -> Renewed:
     """Keep jobs for one more lease, and hear which are cancelled, timed out or lost."""
     remote = visit.app.remote
-    return Renewed(await visit.call(remote.renew, remote.arenew, body.worker, body.jobs), beat_of(visit.app.core.lease))
+    return Renewed(
+        await visit.call(remote.renew, remote.arenew, body.worker, body.jobs), heartbeat_interval(visit.app.core.lease)
+    )
 
 
 @operations.add("POST", "/work/complete")

@@ -105,7 +105,7 @@ class Admission:
             if not self.is_selective:
                 self.crowded, self._extra = frozenset(), 0
             for run, (started, was_active) in list(self._unjudged.items()):
-                if not run.started and not run.cause and not run.settled:
+                if not run.started and not run.cause and not run.is_closed:
                     self._unjudged[run] = (now, now)
                 elif (
                     run.ended or now > started + _JUDGED_AFTER or (now > was_active + _IDLE_AFTER and run not in active)

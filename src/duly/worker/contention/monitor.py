@@ -15,11 +15,11 @@ from typing import Final
 
 from duly.model.clock import SECOND
 from duly.store.threads import Bell, start_thread
+from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.contention.admission import Usage
 from duly.worker.contention.loop_lag import LoopLag
 from duly.worker.contention.thread_clocks import ThreadClock
 from duly.worker.execution.event_loop import Loop
-from duly.worker.holder import Holder
 from duly.worker.run import Run
 
 _LONG_PAUSE: Final = 0.025
@@ -58,7 +58,7 @@ class ContentionMonitor:
 
     def __init__(
         self,
-        holder: Holder,
+        claimed_jobs: ClaimedJobs,
         loop: Loop,
         on_loop: Collection[Run],
         on_sample: Callable[[float, Collection[Run], Usage | None], None],
@@ -66,7 +66,7 @@ class ContentionMonitor:
         self.lag = LoopLag(loop)
         self.is_loop_blocked = False
         """Whether one step of one task has had the loop for so long that no job should be started there."""
-        self._holder = holder
+        self._claimed_jobs = claimed_jobs
         self._on_loop = on_loop
         self._on_sample = on_sample
         self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -112,11 +112,11 @@ class ContentionMonitor:
                 continue
             with self._lock:
                 self._sample()
-                if self._holder.runs or self._holder.lost:
+                if self._claimed_jobs.runs or self._claimed_jobs.lost:
                     busy_at = self._sampled
                 elif self._sampled > busy_at + _LINGER:
                     due, self._due = self._due, inf
-                    if self._holder.runs:  # they came just before, so `wake` did nothing
+                    if self._claimed_jobs.runs:  # they came just before, so `wake` did nothing
                         self._due = due
             if self._on_loop:
                 self.lag.probe()
@@ -153,12 +153,12 @@ class ContentionMonitor:
         """Excuse the runs whose threads were active, and return the CPU time of each."""
         used: dict[Run, float] = defaultdict(float)
         queued: dict[Run, float] = {}
-        for thread in list(self._holder.threads):
+        for thread in list(self._claimed_jobs.threads):
             if (run := thread.run) and run.started and not run.ended and (own := thread.clock.advance()):
                 used[run] += own
                 if own > _COMPUTING:
                     queued[run] = max(queued.get(run, 0.0), thread.clock.advance_queued())
-        instant = self._holder.core.link.clock()
+        instant = self._claimed_jobs.core.link.clock()
         for run, own in used.items():
             account = self._accounts.get(run) or self._accounts.setdefault(run, _Account(self._cpu))
             account.own += own
@@ -185,7 +185,7 @@ class ContentionMonitor:
             used[current] = lag - seconds
         # Between two steps no task is current. Then the jobs that keep moving share the blame for the loop's CPU.
         share = 1.0 if task else 1 - own / max(total, own, lag / 10) / self.lag.moving
-        instant = self._holder.core.link.clock()
+        instant = self._claimed_jobs.core.link.clock()
         since = instant - round(lag * SECOND)
         timed = [run for run in list(self._on_loop) if run.started and run not in used and run.timeout > 0]
         self.lag.excuse([run for run in timed if run.started <= since], lag * share)

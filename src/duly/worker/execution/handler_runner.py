@@ -14,9 +14,9 @@ from duly.client.middleware import Steps, around
 from duly.client.retry import Snooze
 from duly.store.green import forget_other_greenlets
 from duly.store.threads import Bell, ForkAware
-from duly.worker import verdicts
+from duly.worker.claimed_jobs import ClaimedJobs
+from duly.worker.completion import failures
 from duly.worker.execution.job_threads import follow_threads
-from duly.worker.holder import Holder
 from duly.worker.launch.exiting import end_fork
 from duly.worker.run import Run
 from duly.worker.timeouts import timeout_table
@@ -29,12 +29,12 @@ class Performer(ForkAware):
     """Call `perform` or `aperform` in a context of the job's own, once its start is recorded if it must be."""
 
     def __init__(
-        self, holder: Holder, watchdog: Watchdog, on_loop: Callable[[Run, Awaitable[Any]], Future[Any]]
+        self, claimed_jobs: ClaimedJobs, watchdog: Watchdog, on_loop: Callable[[Run, Awaitable[Any]], Future[Any]]
     ) -> None:
-        self._holder = holder
-        self._core = holder.core
-        self._hooks = holder.core.hooks
-        self._clock = holder.core.link.clock
+        self._claimed_jobs = claimed_jobs
+        self._core = claimed_jobs.core
+        self._hooks = claimed_jobs.core.hooks
+        self._clock = claimed_jobs.core.link.clock
         self._watchdog = watchdog
         self._on_loop = on_loop
         self._is_fork = False
@@ -90,7 +90,7 @@ class Performer(ForkAware):
 
     def must_record_start(self, run: Run) -> bool:
         notes = run.notes
-        if run.is_recorded:
+        if run.is_start_recorded:
             return False
         if run.definition.fragile or notes.crashes or self._hooks.plans_every_start:
             return True
@@ -99,7 +99,7 @@ class Performer(ForkAware):
     def _begin(self, run: Run) -> bool:
         """False if the handler is not to run. A run that has not `started` is handed back."""
         now, definition = self._clock(), run.definition
-        if not self._holder.may_start(run, now) or run.stop:
+        if not self._claimed_jobs.may_start(run, now) or run.stop:
             return False
         run.started = now
         current_job.set(run)
@@ -113,15 +113,15 @@ class Performer(ForkAware):
                 body = definition.upgrade(body, run.notes.version)
             run.arguments = definition.signature.load(body)
         except Exception as error:
-            run.verdict, run.ended = verdicts.of_bad_arguments(run, error), now
-            verdicts.report(self._core, run.row, run.verdict)
+            run.failure, run.ended = failures.from_bad_arguments(run, error), now
+            failures.report_to_tracker(self._core, run.row, run.failure)
             if run.end_span:
                 _end_span(run)
             return False
         if (timeout := run.notes.timeout or definition.timeout) > 0:
             self._watchdog.watch(run, timeout)
         if self._core.events.observed:
-            self._holder.reports.about_job("job.started", run.row, attempt=run.attempt)
+            self._claimed_jobs.reporter.about_job("job.started", run.row, attempt=run.attempt)
         return True
 
     def _end(self, run: Run, value: object, error: BaseException | None) -> None:
@@ -134,22 +134,22 @@ class Performer(ForkAware):
             run.may_know_of_stop = True
         if (run.stop is not None and not run.has_returned) or not run.started:
             if run.stop == "timeout":
-                run.verdict = run.verdict or verdicts.of_timeout(run, error)
+                run.failure = run.failure or failures.from_timeout(run, error)
         elif error is None:
             try:
                 if value is not None or not run.definition.signature.result.takes_none:
                     run.result = run.stored_result(value)
             except BaseException as fault:
                 run.result_error = why_unstorable(fault)
-        elif isinstance(error := verdicts.unwrapped(error), Snooze):
+        elif isinstance(error := failures.unwrapped(error), Snooze):
             try:
                 run.snooze = checks.duration("Snooze's delay", error.delay)
             except Exception as fault:
-                run.verdict = verdicts.of_error(run, fault)
+                run.failure = failures.from_error(run, fault)
         else:
-            run.verdict = verdicts.of_error(run, error)
-        if run.verdict and not run.overdue:
-            verdicts.report(self._core, run.row, run.verdict)
+            run.failure = failures.from_error(run, error)
+        if run.failure and not run.overdue:
+            failures.report_to_tracker(self._core, run.row, run.failure)
         if run.end_span:
             _end_span(run)
 
@@ -168,7 +168,7 @@ class Performer(ForkAware):
         def handler() -> Steps:
             """The lease may have lapsed during middleware. A worker that is only stopping lets the run go on."""
             nonlocal has_begun
-            if not has_begun and not self._holder.surely_holds(run, self._clock()):
+            if not has_begun and not self._claimed_jobs.surely_holds(run, self._clock()):
                 run.stop = run.stop or "shutdown"
                 raise Interrupted
             has_begun = True

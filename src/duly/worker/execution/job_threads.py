@@ -77,7 +77,7 @@ def follow_threads() -> None:
 
 
 def _help(run: Run, function: Callable[[], Any]) -> Any:
-    thread, threads = JobThread(run), run.holder.threads
+    thread, threads = JobThread(run), run.owner.threads
     threads.add(thread)
     try:
         return call_for(run, function)

@@ -19,8 +19,8 @@ from duly.model.reads import JobsById
 from duly.model.rows import rank_of, split_rank
 from duly.model.writes import Change
 from duly.store.procedures import Procedure, Request, read
-from duly.worker.holder import Holder
-from duly.worker.run import Run, stopping
+from duly.worker.claimed_jobs import ClaimedJobs
+from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
 
 K = TypeVar("K")
@@ -44,7 +44,7 @@ class Wait:
 
     def is_over(self, has_result: bool) -> bool:
         run = self.run
-        with stopping:
+        with stop_lock:
             absorb_interrupt()
             if run.stop is None or run.ended or (run.definition.is_async and asyncio._get_running_loop()):
                 return has_result and self._waits.may_resume(self)
@@ -53,7 +53,7 @@ class Wait:
         raise Interrupted
 
     def end(self) -> None:
-        with stopping:
+        with stop_lock:
             absorb_interrupt()
             self._waits.end(self)
 
@@ -68,18 +68,18 @@ class Waits:
     jobs that they wait for go to the front of their queues. And past a fixed number, further jobs of the waiting tasks
     are postponed, unless they are awaited themselves.
 
-    `stopping` guards all of this, so that no timeout can interrupt a handler's thread halfway through.
+    `stop_lock` guards all of this, so that no timeout can interrupt a handler's thread halfway through.
     """
 
     def __init__(
-        self, holder: Holder, concurrency: int, free: Callable[[], None], take: Callable[[bool], bool]
+        self, claimed_jobs: ClaimedJobs, concurrency: int, free: Callable[[], None], take: Callable[[bool], bool]
     ) -> None:
         """`free` gives a slot back. `take` takes one if there is one, or in any case if it is given True."""
         self.resuming: dict[Run, None] = {}
         """The runs that wait for a slot, in order."""
         self.tasks: Counter[Definition] = Counter()
         """How many runs of each task are waiting."""
-        self._holder = holder
+        self._claimed_jobs = claimed_jobs
         self._concurrency = concurrency
         self._free = free
         self._take = take
@@ -99,14 +99,14 @@ class Waits:
                 f"cannot wait for job {id} with result() in an `async def` handler: that blocks the event loop, which "
                 f"{awaited.name} needs. Write `await handle.aresult()`."
             )
-        with stopping:
+        with stop_lock:
             absorb_interrupt()
             is_first, waits = run.waits is None, run.waits or set()
             run.waits = waits
             if run.ended or run.overdue:
                 return None
             if is_first and run.notes.features:
-                self._holder.desk.submit(self._tell_features(run))
+                self._claimed_jobs.session.submit(self._tell_features(run))
             if not waits:
                 self.tasks[run.definition] += 1
             waits.add(wait := Wait(self, run, id, wake))
@@ -116,14 +116,14 @@ class Waits:
             if run in self.resuming:  # its wait that has a result needs no slot now
                 del self.resuming[run]
                 run.wake_waits()
-            self._holder.slotless.add(run)
-            if len(self._holder.slotless) >= self._concurrency and not self._is_promoting:
+            self._claimed_jobs.awaiting_results.add(run)
+            if len(self._claimed_jobs.awaiting_results) >= self._concurrency and not self._is_promoting:
                 self._is_promoting = True
-                self._holder.desk.submit(self._promote())
+                self._claimed_jobs.session.submit(self._promote())
             if run.has_slot:
                 run.has_slot = False
                 self._free()
-        self._holder.bell.ring()
+        self._claimed_jobs.wakeup.ring()
         return wait
 
     def may_resume(self, wait: Wait) -> bool:
@@ -134,7 +134,7 @@ class Waits:
         if not self.resuming:
             self._resumed_at = monotonic()
         self.resuming[run] = None
-        self._holder.slotless.discard(run)
+        self._claimed_jobs.awaiting_results.discard(run)
         self.resume()
         return run.has_slot
 
@@ -149,20 +149,20 @@ class Waits:
         if not run.waits:
             _subtract(self.tasks, run.definition)
             self.resuming.pop(run, None)
-            self._holder.slotless.discard(run)
+            self._claimed_jobs.awaiting_results.discard(run)
             if not (run.has_slot or run.ended or run.overdue):
                 run.has_slot = self._take(True)
 
     def forget(self, run: Run) -> None:
         """For a run that has ended or is overdue. A thread or task that it has left behind may still be waiting."""
-        with stopping:
+        with stop_lock:
             for wait in list(run.waits or ()):
                 self.end(wait)
                 wait.wake()
 
     def resume(self) -> None:
         """Give the free slots to the runs that have their results."""
-        with stopping:
+        with stop_lock:
             while self.resuming and self._take(monotonic() > self._resumed_at + _LONGEST_QUEUEING):
                 del self.resuming[run := next(iter(self.resuming))]
                 run.has_slot, self._resumed_at = True, monotonic()
@@ -170,7 +170,7 @@ class Waits:
 
     def postpones(self, run: Run) -> bool:
         """Decide whether a job is to start later, because too many like it are waiting. If so, set its delay."""
-        with stopping:
+        with stop_lock:
             is_async = run.definition.is_async
             if run.definition not in self.tasks or run.id in self._awaited:
                 return False
@@ -178,15 +178,15 @@ class Waits:
             if waiting < max(_MOST_COROUTINES if is_async else _MOST_THREADS, self._concurrency):
                 return False
             # They come back one by one, and the later the longer nothing has changed here.
-            now, holder = monotonic(), self._holder
+            now, claimed_jobs = monotonic(), self._claimed_jobs
             pause = min(max(now - self._moved_at, _POSTPONE_LEAST), _POSTPONE_MOST)
-            holder.postponed_until = max(holder.postponed_until + _POSTPONE_GAP, now + pause)
-            run.snooze = holder.postponed_until - now
+            claimed_jobs.postponed_until = max(claimed_jobs.postponed_until + _POSTPONE_GAP, now + pause)
+            run.snooze = claimed_jobs.postponed_until - now
             return True
 
     def _promote(self) -> Procedure[None]:
         """Move the awaited jobs ahead of all that came after their parents, within their own priority."""
-        with stopping:
+        with stop_lock:
             parents, self._unpromoted = {wait.id: wait.run for wait in self._unpromoted}, {}
             self._is_promoting = False
         moves: list[Change] = []
@@ -203,12 +203,12 @@ class Waits:
         def plan() -> Change:
             notes = replace(run.notes)
             moving = Moving("start", rewritten(run.row, notes), notes, run.definition)
-            for hook in self._holder.core.hooks.on_wait:
+            for hook in self._claimed_jobs.core.hooks.on_wait:
                 hook(moving)
             return moving.change()
 
         if type(change := plan()) is tuple and len(change) > 1:
-            yield from self._holder.rewrite(run, plan)
+            yield from self._claimed_jobs.rewrite(run, plan)
 
 
 def _subtract(counter: Counter[K], key: K) -> None:

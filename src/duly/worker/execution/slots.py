@@ -10,15 +10,15 @@ from contextvars import copy_context
 from typing import Any
 
 from duly.model.clock import NEVER
+from duly.worker.claimed_jobs import ClaimedJobs
+from duly.worker.claiming.prefetch import take_stale
 from duly.worker.contention.admission import Usage
 from duly.worker.contention.monitor import ContentionMonitor
 from duly.worker.execution.event_loop import Loop
 from duly.worker.execution.handler_runner import Performer
 from duly.worker.execution.result_waits import Waits
 from duly.worker.execution.thread_pool import Threads
-from duly.worker.holder import Holder
-from duly.worker.prefetch import take_stale
-from duly.worker.run import Run, stopping
+from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.watchdog import Watchdog
 
 
@@ -26,11 +26,15 @@ class Slots:
     """A run that ends passes its slot straight to the next that waits, so a busy worker takes no lock."""
 
     def __init__(
-        self, holder: Holder, concurrency: int, loop: asyncio.AbstractEventLoop | None, stuck: Callable[[Run], None]
+        self,
+        claimed_jobs: ClaimedJobs,
+        concurrency: int,
+        loop: asyncio.AbstractEventLoop | None,
+        stuck: Callable[[Run], None],
     ) -> None:
         self.waiting: deque[Run] = deque()
-        self._admission = holder.admission
-        self._holder = holder
+        self._admission = claimed_jobs.admission
+        self._claimed_jobs = claimed_jobs
         self._free = concurrency  # below 0 while jobs that have stopped waiting for a result exceed it
         self._lock = threading.Lock()
         self._context = copy_context()
@@ -39,11 +43,11 @@ class Slots:
         self._for_tasks: deque[Run] = deque()  # each has a task that has yet to begin
         self._loop_called = False
         self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
-        self._threads = Threads(self._on_thread, holder.threads)
-        self._waits = holder.waits = Waits(holder, concurrency, lambda: self._fill(1), self._take)
-        self._monitor = ContentionMonitor(holder, self.loop, self._tasks, self._on_sample)
+        self._threads = Threads(self._on_thread, claimed_jobs.threads)
+        self._waits = claimed_jobs.waits = Waits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
+        self._monitor = ContentionMonitor(claimed_jobs, self.loop, self._tasks, self._on_sample)
         self._watchdog = Watchdog(self._overdue, stuck, self._monitor.excused)
-        self._performer = Performer(holder, self._watchdog, self._submit_to_loop)
+        self._performer = Performer(claimed_jobs, self._watchdog, self._submit_to_loop)
 
     @property
     def loop_blocked_for(self) -> float:
@@ -55,11 +59,11 @@ class Slots:
         if self._admission.is_selective:
             claimed, runs = runs, []
             for run in claimed:
-                (runs if self._admission.admits(run) else self._holder.finished).append(run)
+                (runs if self._admission.admits(run) else self._claimed_jobs.finished).append(run)
         self.waiting += runs
         self._fill(0)
 
-    def take_back(self, claimed_before: int) -> list[Run]:
+    def take_stale(self, claimed_before: int) -> list[Run]:
         return take_stale(self.waiting, claimed_before)
 
     def close(self) -> None:
@@ -149,21 +153,21 @@ class Slots:
         """The run keeps its slot meanwhile, but no thread or task: to wake one for each costs more than the write."""
 
         def go_on(recorded: Future[bool]) -> None:
-            run.is_recorded = not recorded.exception() and recorded.result()
-            if following := run if run.is_recorded else self._finish(run):
+            run.is_start_recorded = not recorded.exception() and recorded.result()
+            if following := run if run.is_start_recorded else self._finish(run):
                 self._start(following)
 
-        self._holder.desk.submit(self._holder.start(run)).add_done_callback(go_on)
+        self._claimed_jobs.session.submit(self._claimed_jobs.start(run)).add_done_callback(go_on)
 
     def _finish(self, run: Run) -> Run | None:
         """The run that takes over the slot."""
-        holder = self._holder
-        if run.baton and (follower := run.baton.pass_on(run)):
-            self.waiting.append(follower)
+        claimed_jobs = self._claimed_jobs
+        if run.permit and (standby_run := run.permit.pass_on(run)):
+            self.waiting.append(standby_run)
         if run.stop is not None or run.waits is not None:
             self._waits.forget(run)
-        holder.finished.append(run)
-        holder.bell.ring()
+        claimed_jobs.finished.append(run)
+        claimed_jobs.wakeup.ring()
         if not run.has_slot or self._free < 0 or self._waits.resuming:
             self._fill(int(run.has_slot))
             return None
@@ -174,13 +178,13 @@ class Slots:
             return None
 
     def _overdue(self, run: Run) -> None:
-        with stopping:
+        with stop_lock:
             if run.ended:
                 return
             run.overdue = True
             self._waits.forget(run)
             freed, run.has_slot = int(run.has_slot), False
-        self._holder.note_overdue(run)
+        self._claimed_jobs.note_overdue(run)
         self._fill(freed)
 
     def _on_sample(self, elapsed: float, active: Collection[Run], usage: Usage | None) -> None:
@@ -198,4 +202,4 @@ class Slots:
                 run.excused += elapsed
             self._waits.resume()
         if admission.has_news():
-            self._holder.bell.ring()
+            self._claimed_jobs.wakeup.ring()

@@ -10,10 +10,10 @@ from duly.client.events import log
 from duly.model.errors import StoreError
 from duly.model.reads import JobsInLane
 from duly.store.procedures import read, write
-from duly.worker.endings import after_crash
-from duly.worker.leases import renewal
-from duly.worker.recovery import dismiss
-from duly.worker.stuck import stuck_after, stuck_record
+from duly.worker.completion.outcomes import plan_recovery
+from duly.worker.leases import lease_renewal
+from duly.worker.maintenance.recovery import recover_ended_worker
+from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
 from duly.worker.supervisor.child_process import Child
 from duly.worker.supervisor.held_gil import find_blame
 
@@ -30,7 +30,7 @@ def vouch_for(core: Core, child: Child) -> None:
         if child.silence > limit and _kill_if_overdue(core, child, child.silence - limit):
             return
         if core.lease:
-            core.link.run(write(renewal(child.info, core.lease)))
+            core.link.run(write(lease_renewal(child.info, core.lease)))
         if child.silence > limit:
             core.link.run(write(stuck_record(child.info.id, "a handler lets no other code run", core.lease)))
         elif child.load and child.load.stalled > limit:
@@ -54,7 +54,9 @@ def report_end(core: Core, child: Child, stopping: threading.Event) -> None:
     """With leases off, nobody else will ever do this; so an outage is waited out."""
     while child.has_loaded:
         try:
-            return core.link.run(dismiss(core, child.info.id, child.blame.plan if child.blame else after_crash))
+            return core.link.run(
+                recover_ended_worker(core, child.info.id, child.blame.plan if child.blame else plan_recovery)
+            )
         except StoreError:
             if core.lease or stopping.wait(1):
                 return None

@@ -18,7 +18,7 @@ from duly.client.events import log
 from duly.client.naming import module_name
 from duly.store.green import start_program
 from duly.worker.launch.environment import Launch
-from duly.worker.leases import beat_of, new_worker
+from duly.worker.leases import heartbeat_interval, new_worker
 from duly.worker.settings import Settings
 from duly.worker.supervisor.held_gil import Blame
 from duly.worker.supervisor.process_limits import Sizes
@@ -64,7 +64,7 @@ class Child:
         link, level = core.link, log.getEffectiveLevel()
         # The URL may hold a password, so it goes over the socket, where `ps` does not show it.
         app = target, list(dict.fromkeys(modules)), launch.import_path(), link.url, link.namespace, link.folder
-        pulse = min(beat_of(core.lease), TICK if sizes.least < sizes.most or sizes.max_memory else inf)
+        pulse = min(heartbeat_interval(core.lease), TICK if sizes.least < sizes.most or sizes.max_memory else inf)
         self._say(json.encode(Orders(*app, settings, self.info, level, pulse, sizes.max_memory, is_first)))
 
     @property

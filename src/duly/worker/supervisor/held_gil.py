@@ -10,8 +10,8 @@ from duly.client.plan import Cause
 from duly.model.notes import Notes
 from duly.model.rows import Row
 from duly.model.writes import Change
-from duly.worker import verdicts
-from duly.worker.endings import after_crash, record_failure
+from duly.worker.completion import failures
+from duly.worker.completion.outcomes import plan_recovery, record_failure
 from duly.worker.run import Run
 from duly.worker.timeouts.timeout_table import TimedAttempt
 
@@ -32,7 +32,7 @@ class Blame(NamedTuple):
         if culprit and not notes.overdue:
             _record_timeout(core, job, notes, culprit)
         if culprit or notes.cancel or notes.overdue or notes.reason or notes.fragile:
-            return after_crash(core, job, notes)
+            return plan_recovery(core, job, notes)
         notes.begun = False
         return "interrupt", core.move(job, notes, "interrupt", "ready")
 
@@ -85,5 +85,5 @@ def _record_timeout(core: Core, job: Row, notes: Notes, attempt: TimedAttempt) -
     if definition := core.tasks.get(job.task) or (find and find(job.task)):
         run = Run(job, notes, definition, cast(Any, None), attempt.started, notes.attempts + 1)
         run.started, run.ended = attempt.started, core.link.clock()
-        record_failure(notes, run, verdicts.of_timeout(run, None))
+        record_failure(notes, run, failures.from_timeout(run, None))
         notes.started, notes.overdue = attempt.started, True

@@ -10,8 +10,8 @@ from duly.client.steering import paused
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import Count
 from duly.store.procedures import Procedure, Request, together
-from duly.worker.lanes import UNKNOWN, read_line
-from duly.worker.leases import runnable
+from duly.worker.claiming.lanes import UNKNOWN, read_line
+from duly.worker.leases import runnable_versions
 from duly.worker.supervisor.process_limits import Sizes
 from duly.worker.supervisor.protocol import Load
 
@@ -30,7 +30,7 @@ def backlog(core: Core, queues: Sequence[str] | None) -> Procedure[int]:
     lines, pauses = yield from together(looks)
     stopped = set(pauses).intersection(queues or pauses)
     served, held_back = (yield Request(reads=[Counts(list(queues or [ALL_QUEUES])), Counts(list(stopped))])).reads
-    tasks = runnable(core.tasks)
+    tasks = runnable_versions(core.tasks)
 
     def ready(counts: list[Count]) -> int:
         return sum(count.jobs for count in counts if count.state == "ready" and count.task in tasks)

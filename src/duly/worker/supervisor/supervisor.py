@@ -11,7 +11,7 @@ from duly.client.events import log
 from duly.model.errors import DulyError, StoreError
 from duly.store.threads import Bell, start_thread
 from duly.worker.launch.environment import Launch
-from duly.worker.leases import beat_of
+from duly.worker.leases import heartbeat_interval
 from duly.worker.settings import Settings
 from duly.worker.supervisor.child_leases import report_end, vouch_for
 from duly.worker.supervisor.child_process import TICK, Child
@@ -152,7 +152,7 @@ class Supervisor:
             self._stopping.wait(_LONGEST_PAUSE)
 
     def _mind(self, child: Child, predecessor: Child | None) -> int:
-        beat = beat_of(self._core.lease)
+        beat = heartbeat_interval(self._core.lease)
         beat_at = monotonic() + beat
         while (code := child.wait(max(beat_at - monotonic(), 0))) is None:
             if predecessor and child.has_loaded:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.store.threads import start_thread
-from duly.worker.run import Run, Stop, stopping
+from duly.worker.run import Run, StopReason, stop_lock
 from duly.worker.timeouts.thread_interrupts import interrupt
 
 
-def stop(run: Run, why: Stop) -> None:
+def stop(run: Run, why: StopReason) -> None:
     """An async handler is cancelled, and a thread is told. If time is up, a thread is interrupted and programs end."""
     forced = why in ("timeout", "shutdown")
-    with stopping:
+    with stop_lock:
         if run.ended:
             return
         first, run.stop = run.stop is None, run.stop or why

@@ -26,7 +26,7 @@ from duly.client.events import log
 from duly.store.threads import start_thread
 from duly.worker.execution.job_threads import acting_run, call_for, is_left_behind
 from duly.worker.launch import signals
-from duly.worker.run import Run, stopping
+from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.thread_interrupts import Interrupted
 
 _VARIABLE: Final = "DULY_ATTEMPT"
@@ -72,7 +72,7 @@ class Programs:
 
     def end(self) -> None:
         """Begin to end the programs so far. Those that a handler starts afterwards, to clean up, are left to run."""
-        with stopping:
+        with stop_lock:
             started, mark = self._started, self._mark if self._is_marking else ""
             self._started, self._mark, self._is_marking = {}, os.urandom(8).hex(), False
             for pool in [pool for pool, owner in list(_pools.items()) if owner is self]:
@@ -153,7 +153,7 @@ def _options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
     env = options.get("env")
     options = options | {"env": {**(os.environ if env is None else env), _VARIABLE: _programs_of(run).mark()}}
     is_placed = options.keys() & {"start_new_session", "process_group", "preexec_fn"}
-    if not (is_placed or signals.has_own_session or run.holder.core.link.test_clock):
+    if not (is_placed or signals.has_own_session or run.owner.core.link.test_clock):
         options["start_new_session"] = True
     return options
 

@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from duly.store.green import raise_in_greenlet
 from duly.store.threads import start_thread
-from duly.worker.run import Run, stopping
+from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.safe_points import follows_safe_point, is_doubtful, is_unsafe
 
 _PAUSE: Final = 0.005
@@ -46,7 +46,7 @@ def interrupt(run: Run, thread: int) -> None:
 
 def absorb_interrupt() -> None:
     """Call this where `Interrupted` is still caught: one that is on its way lands here."""
-    with stopping:
+    with stop_lock:
         pass
     _landing()
 
@@ -77,7 +77,7 @@ class _Interruption:
 
         send = ctypes.pythonapi.PyThreadState_SetAsyncExc
         target, error = ctypes.c_ulong(self._thread), ctypes.py_object(Interrupted)
-        with stopping:
+        with stop_lock:
             if self.is_wanted and (position := self._find()):
                 self._looks = self._looks + 1 if position == self._position else 1
                 self._position = position
@@ -130,7 +130,7 @@ def _tool() -> int | None:
 
 def _before_instruction(code: CodeType, offset: int) -> None:
     interruption = _pending.get(get_ident())
-    if not interruption or not follows_safe_point(code, offset) or stopping._is_owned():  # type: ignore[attr-defined]
+    if not interruption or not follows_safe_point(code, offset) or stop_lock._is_owned():  # type: ignore[attr-defined]
         return
     if not interruption.must_wait(sys._getframe(1)) and interruption.is_wanted:
         interruption.run.interrupted = True

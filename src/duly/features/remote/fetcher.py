@@ -1,0 +1,128 @@
+"""Takes jobs from the store for remote workers. Claims that want the same jobs and come together share an exchange.
+
+The store gives a claim's jobs to one holder. Each then passes to its own worker with the write that starts it.
+"""
+
+import random
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import monotonic
+from typing import Final, NamedTuple
+
+from duly.client.steering import PAUSE_KEY
+from duly.features.remote.attempts import REMOTE_PREFIX
+from duly.features.remote.recorder import OutcomeRecorder
+from duly.features.remote.starter import AttemptStarter
+from duly.features.remote.types import ClaimedJob, Held, RemoteWorker
+from duly.features.remote.waiters import Wants, wants_of
+from duly.model.clock import SECOND
+from duly.model.errors import StoreUnavailable
+from duly.model.reads import Places
+from duly.model.rows import Row
+from duly.model.writes import Put
+from duly.store.batch import Batch
+from duly.store.contract import Claim, Lane, Reply
+from duly.store.procedures import together
+from duly.store.pump import PATIENCE
+from duly.store.sender import Sender
+from duly.worker.claiming.lanes import UNKNOWN, read_line
+
+_THREADS: Final = 4
+_MOST_LINES: Final = 10_000
+_MOST_AT_ONCE: Final = 2000
+
+
+class FetchResult(NamedTuple):
+    jobs: list[ClaimedJob]
+    pause: float  # until it is worth another try
+
+
+class _FetchRequest(NamedTuple):
+    worker: RemoteWorker
+    limit: int
+    lease: Put
+    catch: Future[FetchResult]
+
+
+class Fetcher:
+    def __init__(self, recorder: OutcomeRecorder) -> None:
+        self._recorder = recorder
+        self._link = recorder.core.link
+        self._sender = Sender(self._link.store, self._link.test_clock)
+        self._sending = threading.Lock()
+        self._ordering = threading.Lock()
+        self._orders: dict[Wants, list[_FetchRequest]] = {}
+        self._threads = ThreadPoolExecutor(_THREADS, "duly-claims")
+        self._lines: dict[str, tuple[str, str, int]] = {}  # as the last claim saw them: only a hint
+
+    def fetch(self, worker: RemoteWorker, limit: int, lease: Put) -> Future[FetchResult]:
+        order, wants = _FetchRequest(worker, limit, lease, Future()), wants_of(worker)
+        with self._ordering:
+            if wants not in self._orders:
+                self._threads.submit(self._serve, wants)
+            self._orders.setdefault(wants, []).append(order)
+        return order.catch
+
+    def abandon(self, catch: Future[FetchResult]) -> None:
+        """If the store is already answering, the jobs go straight back."""
+        if not catch.cancel():
+            self._threads.submit(self._hand_back, catch)
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self._sender.close()
+
+    def _hand_back(self, catch: Future[FetchResult]) -> None:
+        self._link.run(self._recorder.report([Held(job.id, job.token) for job in catch.result().jobs]))
+
+    def _serve(self, wants: Wants) -> None:
+        orders: list[_FetchRequest] = []
+        try:
+            with self._sending:
+                with self._ordering:
+                    orders = [order for order in self._orders.pop(wants) if order.catch.set_running_or_notify_cancel()]
+                if not orders:
+                    return
+                starter = AttemptStarter(self._recorder, orders[0].worker)
+                lanes = self._lanes(orders[0].worker, starter.versions)
+                reply = self._claim(orders, lanes)
+            has_new_lanes = not set(lanes).issuperset(self._lanes(orders[0].worker, starter.versions))
+            pause = 0 if has_new_lanes else max(0, reply.next_due - reply.now) / SECOND
+            shares = list(zip(orders, _deal(reply.jobs, [order.limit for order in orders]), strict=True))
+            starts = [starter.start(REMOTE_PREFIX + order.worker.id, share, reply.now) for order, share in shares]
+            for (order, share), jobs in zip(shares, self._link.run(together(starts)), strict=True):
+                order.catch.set_result(FetchResult(jobs, 0 if share else pause))
+        except Exception as error:
+            for order in orders:
+                order.catch.set_exception(error)
+
+    def _claim(self, orders: list[_FetchRequest], lanes: list[Lane]) -> Reply:
+        limit, until = min(sum(order.limit for order in orders), _MOST_AT_ONCE), monotonic() + PATIENCE
+        claim = Claim(
+            REMOTE_PREFIX + orders[0].worker.id, random.sample(lanes, len(lanes)), limit
+        )  # no lane starves another
+        leases = {order.lease.key: order.lease for order in orders}
+        batch = Batch([*leases.values()], [Places("held", UNKNOWN, _MOST_LINES)])
+        reply = self._sender.exchange(
+            batch, lambda error: isinstance(error, StoreUnavailable) and monotonic() < until, claim
+        )
+        self._lines = {line: self._lines.get(line) or read_line(line) for line in reply.reads[0]}
+        return reply
+
+    def _lanes(self, worker: RemoteWorker, versions: dict[str, int]) -> list[Lane]:
+        """Its queues, and the lines in which other workers have left jobs that it can run."""
+        queues = set(worker.queues)
+        lanes = [Lane("ready", queue, PAUSE_KEY + queue) for queue in queues]
+        for line, (queue, task, version) in self._lines.items():
+            if queue in queues and version <= versions.get(task, 0):
+                lanes.append(Lane("held", line, PAUSE_KEY + queue))
+        return lanes
+
+
+def _deal(jobs: list[Row], limits: list[int]) -> list[list[Row]]:
+    """One to each in turn, so that a few jobs are spread over the workers."""
+    turns = sorted((turn, index) for index, limit in enumerate(limits) for turn in range(min(limit, len(jobs))))
+    shares: list[list[Row]] = [[] for _ in limits]
+    for job, (_, index) in zip(jobs, turns, strict=False):
+        shares[index].append(job)
+    return shares

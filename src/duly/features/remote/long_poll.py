@@ -1,0 +1,58 @@
+"""A claim that waits until there is something to take."""
+
+import asyncio
+from concurrent import futures
+from concurrent.futures import Future
+from functools import partial
+from time import monotonic
+from typing import Any, Final
+
+from duly.features.remote.fetcher import Fetcher, FetchResult
+from duly.features.remote.leases import next_lease
+from duly.features.remote.recorder import OutcomeRecorder
+from duly.features.remote.types import ClaimedJob, RemoteWorker
+from duly.features.remote.waiters import Waiters
+from duly.store.procedures import Procedure, together, wait
+from duly.worker.leases import heartbeat_interval
+from duly.worker.maintenance.seal import refuse_if_sealed
+
+_TIME_TO_SORT: Final = 1.0  # beyond its wait, a claim may spend this on jobs that turn out to be for others
+
+
+class LongPoller:
+    def __init__(self, recorder: OutcomeRecorder) -> None:
+        self.waiters = Waiters()
+        self._core = recorder.core
+        self._fetcher = Fetcher(recorder)
+
+    def claim(self, worker: RemoteWorker, limit: int, patience: float) -> Procedure[list[ClaimedJob]]:
+        """It also looks at each heartbeat, which keeps the worker's lease and makes up for a word that was lost."""
+        deadline = monotonic() + patience
+        with self.waiters.joined(worker) as waiter:
+            while True:
+                rung = waiter.rung = Future()
+                looks: list[Procedure[Any]] = [next_lease(self._core, worker), refuse_if_sealed()]
+                lease, _ = yield from together(looks)
+                catch = self._fetcher.fetch(worker, limit, lease)
+                jobs, pause = yield from wait(catch.result, partial(self._await, catch))
+                left = deadline - monotonic()
+                if jobs or left <= (0 if pause else -_TIME_TO_SORT):
+                    return jobs
+                if pause:
+                    yield from _until(rung, min(pause, left, heartbeat_interval(self._core.lease)))
+
+    def close(self) -> None:
+        self._fetcher.close()
+
+    async def _await(self, catch: Future[FetchResult]) -> FetchResult:
+        try:
+            return await asyncio.wrap_future(catch)
+        except asyncio.CancelledError:
+            self._fetcher.abandon(catch)
+            raise
+
+
+def _until(rung: Future[None], timeout: float) -> Procedure[object]:
+    return wait(
+        lambda: futures.wait([rung], timeout), lambda: asyncio.wait([asyncio.wrap_future(rung)], timeout=timeout)
+    )

@@ -1,0 +1,94 @@
+"""Watches the jobs of remote workers that are alive: for timeouts, and for jobs that their worker does not have."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from msgspec import json
+
+from duly.client.events import log
+from duly.client.looking import places
+from duly.client.steering import rewritten
+from duly.features.remote.attempts import REMOTE_PREFIX, is_late, run_of
+from duly.features.remote.leases import RENEWED_JOBS_KEY, RenewedJobs
+from duly.features.remote.recorder import OutcomeRecorder
+from duly.model.clock import SECOND
+from duly.model.notes import decode_notes
+from duly.model.reads import JobsById, JobsInLane, RecordsByKey
+from duly.model.rows import Row
+from duly.store.procedures import Procedure, Request, read, together, write
+from duly.worker.completion import failures
+from duly.worker.completion.outcomes import record_failure
+from duly.worker.completion.reporter import JobReporter
+from duly.worker.leases import leases_of
+from duly.worker.maintenance.recovery import recover_jobs
+from duly.worker.maintenance.store_health import StoreHealth
+from duly.worker.run import Run
+
+_PAGE: Final = 500
+_TIME_TO_NAME_A_JOB: Final = 10.0  # where there are no leases
+
+
+class RemoteJobMonitor:
+    def __init__(self, recorder: OutcomeRecorder, reporter: JobReporter, store_health: StoreHealth) -> None:
+        self._core = recorder.core
+        self._recorder = recorder
+        self._reporter = reporter
+        self._store_health = store_health
+        self._grace = round((self._core.lease or _TIME_TO_NAME_A_JOB) * SECOND)
+        self._unstarted: set[tuple[str, int]] = set()
+
+    def patrol(self) -> Procedure[None]:
+        seen, self._unstarted = self._unstarted, set()
+        yield from together(
+            [self._visit(worker_id, seen) for worker_id in (yield from places("running", REMOTE_PREFIX))]
+        )
+
+    def _visit(self, worker_id: str, seen: set[tuple[str, int]]) -> Procedure[None]:
+        after = None
+        while True:
+            # By id, the notes of a job that has not changed need not be read again.
+            listed = yield from read(JobsInLane("running", worker_id, _PAGE, after, notes=False))
+            reads = [
+                JobsById([job.id for job in listed]),
+                RecordsByKey([RENEWED_JOBS_KEY + worker_id]),
+                leases_of([worker_id]),
+            ]
+            answer = yield Request(reads=reads)  # type: ignore[arg-type]
+            found, rolls, lease = answer.reads
+            jobs = [job for job in found if (job.state, job.place) == ("running", worker_id)]
+            runs = [run_of(self._core, job, decode_notes(job.notes), answer.now) for job in jobs]
+            roll = json.decode(rolls[0].value, type=RenewedJobs) if rolls else RenewedJobs(0, set())
+            # The jobs of a worker with no lease are left to the recovery that every worker does.
+            strays = list(self._strays(runs, roll, answer.now, seen)) if lease else []
+            if strays and (taken := (yield from recover_jobs(self._core, self._reporter, strays))):
+                log.warning("worker %s has not renewed %d of its jobs; took them back", worker_id, taken)
+            elif lease:
+                yield from together([self._time_out(run) for run in runs if _has_just_timed_out(run)])
+            if len(listed) < _PAGE:
+                return
+            after = listed[-1].cursor
+
+    def _strays(self, runs: list[Run], roll: RenewedJobs, now: int, seen: set[tuple[str, int]]) -> Iterator[Row]:
+        """One that has no start was claimed by a server that then failed; but at one look, it may only be starting."""
+        may_judge = self._store_health.may_judge or not self._core.lease
+        started_before = (now if self._core.lease else roll.at) - self._grace
+        for run in runs:
+            if not run.started:
+                self._unstarted.add(mark := (run.id, run.row.stamp))
+                if mark in seen:
+                    yield run.row
+            elif may_judge and run.started < started_before and run.id not in roll.jobs:
+                yield run.row
+
+    def _time_out(self, run: Run) -> Procedure[object]:
+        """The timeout is recorded now. Whatever must not overlap the attempt waits until its worker lets go of it."""
+        failure = run.failure = failures.from_timeout(run, None)
+        if failure.retry_in is None and not run.notes.features:
+            return self._recorder.end(run)
+        run.notes.overdue = True
+        record_failure(run.notes, run, failure)
+        return write(rewritten(run.row, run.notes))
+
+
+def _has_just_timed_out(run: Run) -> bool:
+    return bool(run.started) and not run.notes.overdue and not run.notes.cancel and is_late(run)

@@ -1,0 +1,128 @@
+"""Stores what remote workers report. Each write is fenced by the attempt's token, and then by the job's stamp."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec import UNSET, Raw
+
+from duly.client.core import Core
+from duly.client.errors import LONGEST_TRACEBACK, storable
+from duly.client.plan import Cause
+from duly.client.serialization.codec import DECODE_ERRORS, Shape, encode, explain, plain_data, store
+from duly.client.serialization.external_json import unparsed
+from duly.client.steering import rewritten
+from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
+from duly.features.remote.types import Done, Failed, Held, Progressed, Receipt, Snoozed
+from duly.model.notes import Error, Notes, Progress, decode_notes
+from duly.model.rows import Row
+from duly.model.writes import Move, writes_of
+from duly.store.procedures import Procedure, Request, together, write
+from duly.worker.completion import failures
+from duly.worker.completion.outcomes import plan_outcome
+from duly.worker.completion.reporter import JobReporter
+from duly.worker.completion.stats import SharedStatsBuffer
+from duly.worker.run import AttemptFailure, Run
+
+H = TypeVar("H", bound=Held)
+
+
+class OutcomeRecorder:
+    """Any thread may use it."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.reporter = JobReporter(core.events, inline=core.link.test_clock is not None)
+        self._stats = SharedStatsBuffer(core)
+
+    def report(self, outcomes: Sequence[Held]) -> Procedure[list[Receipt]]:
+        return _for_each(outcomes, self._settle)
+
+    def progress(self, news: Sequence[Progressed]) -> Procedure[list[Receipt]]:
+        """A state that cannot be stored raises before anything is written."""
+        states = {id(each): self._stored(plain_data("state"), each.state) for each in news if each.state is not UNSET}
+        return _for_each(news, lambda each, job, now: self._annotate(each, job, states.get(id(each))))
+
+    def end(self, run: Run) -> Procedure[Receipt | Row | None]:
+        """A receipt; or, if the job has been written to meanwhile, what stands there now."""
+        cause, change = plan_outcome(self.core, run)
+        if refusal := (yield from write(change)):
+            return refusal.job
+        self.record(cause, run.row, run.notes, run.failure, run.started, run.ended)
+        move = writes_of(change)[0]
+        return Receipt(run.id, True, move.state if isinstance(move, Move) else None)
+
+    def record(
+        self,
+        cause: Cause,
+        job: Row,
+        notes: Notes,
+        failure: AttemptFailure | None = None,
+        started: int = 0,
+        ended: int = 0,
+    ) -> None:
+        self._stats.note(job, cause, started, ended)
+        if cause != "done" or notes.result_error or self.reporter.wants_successes:
+            self.reporter.tell(cause, job, notes, failure)
+
+    def close(self) -> None:
+        self._stats.write()
+        self.reporter.close()
+
+    def _settle(self, outcome: Held, job: Row | None, now: int) -> Procedure[Receipt]:
+        token = int(outcome.token, 16)
+        while job:
+            notes = decode_notes(job.notes)
+            if not is_under_way(job, notes, token):
+                return Receipt(job.id, notes.token == -token != 0, job.state)
+            run = run_of(self.core, job, notes, now)
+            notes.token = -token  # so that the same report, sent again, is known for what it is
+            self._judge(run, outcome)
+            if isinstance(found := (yield from self.end(run)), Receipt):
+                return found
+            job = found
+        return Receipt(outcome.id, False, None)
+
+    def _judge(self, run: Run, outcome: Held) -> None:
+        if is_late(run):
+            run.failure = failures.from_timeout(run, None)
+        elif isinstance(outcome, Done):
+            try:
+                run.result = self._stored(run.definition.signature.result, outcome.result)
+            except DECODE_ERRORS as error:
+                run.result_error = storable(f"cannot store the result of {run.task}: {explain(error)}")
+        elif isinstance(outcome, Failed):
+            said = outcome.error
+            text = Error(said.type, storable(said.message), storable(said.traceback, LONGEST_TRACEBACK))
+            run.failure = failures.from_remote_error(run, text, outcome.abort)
+        elif isinstance(outcome, Snoozed):
+            run.snooze = outcome.delay
+        else:
+            run.stop = "shutdown"
+
+    def _stored(self, shape: Shape, value: object) -> Raw:
+        limit = self.core.max_size
+        received = unparsed(value if isinstance(value, Raw) else encode(value, limit))
+        return Raw(store(*shape.write(received), limit))
+
+    def _annotate(self, news: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
+        while job and is_under_way(job, notes := decode_notes(job.notes), int(news.token, 16)):
+            if news.fraction is not None:
+                notes.progress = Progress(news.fraction, storable(news.message, 1000))
+            notes.state = notes.state if state is None else state
+            if (refusal := (yield from write(rewritten(job, notes)))) is None:
+                if news.fraction is not None:
+                    self.reporter.about_job("job.progress", job, progress=notes.progress)
+                return Receipt(job.id, True, job.state)
+            job = refusal.job
+        return Receipt(news.id, False, job.state if job else None)
+
+
+def _for_each(
+    attempts: Sequence[H], act: Callable[[H, Row | None, int], Procedure[Receipt]]
+) -> Procedure[list[Receipt]]:
+    """One exchange reads all the jobs, and one more writes to them."""
+    if not attempts:
+        return []
+    answer = yield Request(reads=[jobs_of(attempts)])
+    jobs = {job.id: job for job in answer.reads[0]}
+    return (yield from together(act(attempt, jobs.get(attempt.id), answer.now) for attempt in attempts))

@@ -1,0 +1,107 @@
+"""Turns claimed rows into attempts. The start is stored before a worker hears of the job."""
+
+from msgspec import json
+from msgspec.structs import replace
+
+from duly.client.definition import Definition
+from duly.client.plan import Moving
+from duly.client.serialization import codec
+from duly.client.serialization.codec import encode
+from duly.features.remote.attempts import definition_for, run_of
+from duly.features.remote.leases import versions_of
+from duly.features.remote.recorder import OutcomeRecorder
+from duly.features.remote.types import ClaimedJob, Receipt, RemoteWorker
+from duly.features.workflow.hooks import is_workflow
+from duly.model.clock import to_datetime
+from duly.model.errors import InvalidValue
+from duly.model.notes import Notes, decode_notes
+from duly.model.rows import Row
+from duly.model.writes import Move
+from duly.store.procedures import Procedure, together, write
+from duly.worker.claiming.dispatch import send_to_line
+from duly.worker.claiming.lanes import UNKNOWN
+from duly.worker.completion import failures
+
+
+class AttemptStarter:
+    """For any worker that has the same tasks as this one."""
+
+    def __init__(self, recorder: OutcomeRecorder, worker: RemoteWorker) -> None:
+        self.versions = versions_of(recorder.core, worker)
+        self._core = recorder.core
+        self._recorder = recorder
+        self._worker = worker
+
+    def start(self, worker_id: str, jobs: list[Row], now: int) -> Procedure[list[ClaimedJob]]:
+        """Those that the worker is to run. The others are sent on: to a line, a gate or a keeper."""
+        return list(filter(None, (yield from together(self._start(worker_id, job, now) for job in jobs))))
+
+    def _start(self, worker_id: str, job: Row, now: int) -> Procedure[ClaimedJob | None]:
+        while isinstance(found := (yield from self._try(worker_id, job, decode_notes(job.notes), now)), Row):
+            if (found.state, found.place) != ("running", job.place) or decode_notes(found.notes).begun:
+                return None  # it has been taken back, and perhaps claimed anew
+            job = replace(found, body=job.body)
+        return found
+
+    def _try(self, worker_id: str, job: Row, notes: Notes, now: int) -> Procedure[ClaimedJob | Row | None]:
+        """A row is what someone else has meanwhile made of the job."""
+        definition = definition_for(self._core, job)
+        # A workflow's start hands it to its keeper, so this server can begin one with no Python worker.
+        newest = definition.version if is_workflow(definition, notes) else self.versions.get(job.task, 0)
+        if notes.version > newest or notes.cancel or notes.reason:
+            yield from send_to_line(self._core, job, UNKNOWN, self._recorder.record)
+            return None
+        notes.started, notes.begun, notes.fragile, notes.token = now, True, definition.fragile, job.stamp
+        moving = Moving("start", Move(job, "running", worker_id, job.rank, job.due, b""), notes, definition)
+        self._core.hooks.plan(moving)
+        claimed = None
+        if moving.move.state == "running":
+            try:
+                claimed = self._describe(job, notes, definition, newest)
+            except Exception as error:
+                return (yield from self._reject(job, error, now))
+        if refusal := (yield from write(moving.change())):
+            return refusal.job
+        if claimed and self._core.events.observed:
+            self._recorder.reporter.about_job("job.started", job, attempt=claimed.attempt)
+        return claimed
+
+    def _reject(self, job: Row, error: Exception, now: int) -> Procedure[Row | None]:
+        run = run_of(self._core, job, decode_notes(job.notes), now)
+        run.failure = failures.from_bad_arguments(run, error)
+        found = yield from self._recorder.end(run)
+        return None if isinstance(found, Receipt) else found
+
+    def _describe(self, job: Row, notes: Notes, definition: Definition, newest: int) -> ClaimedJob:
+        body, version = job.body or b"", notes.version
+        if job.task in self._core.tasks and version <= definition.version <= newest:
+            body, version = self._current_arguments(definition, body, version), definition.version
+        else:
+            json.decode(codec.plain_json(body), type=dict)  # a damaged one would garble the reply for all the others
+        timeout = notes.timeout or definition.timeout
+        return ClaimedJob(
+            id=job.id,
+            token=f"{notes.token:x}",
+            task=job.task if job.task in self._worker.tasks else definition.name,
+            version=version,
+            arguments=codec.plain_json(body),
+            queue=job.queue,
+            attempt=notes.attempts + 1,
+            crashes=notes.crashes,
+            timeout=timeout if timeout > 0 else None,
+            state=codec.plain_json(notes.state),
+            meta=codec.plain_json(notes.meta),
+            label=job.label or None,
+            tenant=job.tenant or None,
+            scheduled_for=to_datetime(notes.scheduled_for) if notes.scheduled_for else None,
+            trace=notes.trace,
+        )
+
+    def _current_arguments(self, definition: Definition, body: bytes, version: int) -> bytes:
+        """Migrated, checked, and with the signature's defaults."""
+        body = definition.current_body(body, version)
+        arguments = definition.signature.load(body)
+        try:
+            return encode(arguments, self._core.max_size)
+        except InvalidValue:  # a default that JSON cannot hold, such as a sentinel
+            return body

@@ -1,0 +1,149 @@
+"""Finds the lanes that have jobs for a worker, without reading about every queue.
+
+A notification names the queue that has got a job, so only that queue is looked up. Notifications can be lost, so the
+lanes that have jobs are also listed with each heartbeat, or less often if there are very many.
+"""
+
+from collections.abc import Collection, Iterable
+from math import inf
+from time import monotonic
+from typing import Any, Final
+
+from duly.client.core import Core
+from duly.client.looking import places
+from duly.client.steering import paused
+from duly.model.reads import ALL_QUEUES, Counts, Places
+from duly.model.rows import FINISHED, Count
+from duly.store.batch import JOBS_WORD
+from duly.store.procedures import Procedure, Request, read, together
+from duly.worker.claiming.lanes import ALONE, FEW_LANES, UNKNOWN, Lanes, line_lane, read_line, ready_lane
+from duly.worker.leases import runnable_versions
+
+_QUEUES_PER_READ: Final = 1000
+_LANES_LISTED_FREELY: Final = 200
+_LANES_LISTED_PER_SECOND: Final = 500
+
+
+class LaneFinder:
+    """Keeps a worker's `Lanes` up to date.
+
+    A worker that was given no `queues` serves those that its tasks name, and any other that has jobs of its tasks.
+    With `alone`, it serves only the lines of jobs that need a process of their own.
+    """
+
+    def __init__(self, core: Core, lanes: Lanes, queues: Collection[str] | None, alone: bool) -> None:
+        self._core = core
+        self._lanes = lanes
+        self._chosen = None if queues is None else set(queues)
+        self._alone = alone
+        self._tasks = runnable_versions(core.tasks)
+        self._named = self._named_queues()
+        self._heard: dict[str, None] = {}
+        self._wants_listing = False
+        self._waiting = self._waiting_when_listed = 0
+        self._unearned: float = 0  # lanes that the last listing read, less the jobs that were claimed since
+        self._listed_at = 0.0
+        self.running = 0
+        """At the last survey: running jobs that this worker could run."""
+        self.suspects_wait = False
+        """At the last listing: whether a job that this worker could run waits for a process of its own."""
+        self._add_queues(sorted(self._named))
+
+    def hear(self, queue: str) -> bool:
+        """Note that a queue has got a job. Returns whether a survey must tell if that is a job for this worker."""
+        if queue in self._lanes.queues or self._alone:
+            return False
+        if queue in self._named:
+            self._add_queues([queue], urgent=True)
+        elif self._chosen is None:
+            self._heard[queue] = None
+            return True
+        return False
+
+    def note_claimed(self, jobs: int) -> None:
+        self._unearned -= jobs
+
+    def announce(self, promoted: list[str]) -> Procedure[None]:
+        """Tell the other workers of jobs that have come due in queues which they may not know of."""
+        declared = {definition.options.queue for definition in list(self._core.tasks.values())}
+        if notifications := [JOBS_WORD + queue for queue in promoted if queue not in declared]:
+            yield Request(wake=notifications)
+
+    def demand_listing(self) -> None:
+        """Make the next listing happen, whatever it costs."""
+        self._unearned = -inf
+
+    def refresh(self) -> Procedure[None]:
+        """Look up the totals, the queues that were heard of, and those that may have no more jobs."""
+        self._wants_listing = True
+        heard, self._heard = list(self._heard), {}
+        unnamed = self._lanes.queues - self._named if len(self._lanes) <= FEW_LANES else set()
+        scope = [ALL_QUEUES] if self._chosen is None else list(self._chosen)
+        totals, counts = (yield Request(reads=[Counts(scope), Counts([*heard, *unnamed])])).reads
+        if find := self._core.hooks.find_task:
+            for name in {count.task for count in totals if count.state not in FINISHED} - self._core.tasks.keys():
+                find(name)
+        self._tasks, self._named = runnable_versions(self._core.tasks), self._named_queues()
+        mine = [count for count in totals if count.task in self._tasks]
+        self.running = sum(count.jobs for count in mine if count.state == "running")
+        self._waiting = sum(count.jobs for count in mine if count.state in ("ready", "held"))
+        busy = self._busy_queues(counts)
+        self._lanes.forget(map(ready_lane, unnamed - busy - self._named))
+        self._add_queues([queue for queue in heard if queue in busy], urgent=True)
+        if len(self._named) <= FEW_LANES:
+            self._add_queues(sorted(self._named))
+
+    def list_lanes(self) -> Procedure[None]:
+        """Read the names of all lanes that have jobs, if a survey has begun since the last time and that is earned."""
+        while self._wants_listing and self._has_earned_listing():
+            self._wants_listing, self._unearned = False, 0
+            looks: list[Procedure[Any]] = [self._list_queues(), places("held", UNKNOWN), places("held", ALONE)]
+            queues, unknown, alone = yield from together(looks)
+            self._follow_lines(unknown + alone, (yield from paused()) if alone else [])
+            self._unearned += queues + len(unknown) + len(alone)
+            self._waiting_when_listed, self._listed_at = self._waiting, monotonic()
+
+    def _has_earned_listing(self) -> bool:
+        """A listing is paid for by time, or by jobs that come or go. So it adds a fixed cost to each job at most."""
+        earned = (monotonic() - self._listed_at) * _LANES_LISTED_PER_SECOND
+        return self._unearned <= _LANES_LISTED_FREELY + earned + abs(self._waiting - self._waiting_when_listed)
+
+    def _list_queues(self) -> Procedure[int]:
+        """Returns how many have ready jobs."""
+        if self._alone or (self._chosen is not None and len(self._chosen) <= FEW_LANES):
+            return 0
+        total, after = 0, None
+        while True:
+            page: list[str] = yield from read(Places("ready", "", _QUEUES_PER_READ, after))
+            new = [queue for queue in page if queue not in self._lanes.queues]
+            busy = self._busy_queues((yield from read(Counts(new)))) if new and self._chosen is None else set()
+            self._add_queues([queue for queue in new if queue in busy or queue in self._named])
+            total += len(page)
+            if len(page) < _QUEUES_PER_READ:
+                return total
+            after = page[-1]
+
+    def _follow_lines(self, lines: list[str], stopped: list[str]) -> None:
+        self.suspects_wait, listed = False, set(lines)
+        self._lanes.forget(
+            [lane for lane in self._lanes.upcoming() if lane.state == "held" and lane.place not in listed]
+        )
+        for line in lines:
+            queue, task, version = read_line(line)
+            if (self._chosen is None or queue in self._chosen) and version <= self._tasks.get(task, 0):
+                if line.startswith(ALONE) == self._alone:
+                    self._lanes.add(line_lane(line, queue), urgent=True)
+                elif not self._alone and queue not in stopped:
+                    self.suspects_wait = True
+
+    def _named_queues(self) -> set[str]:
+        if self._chosen is not None:
+            return self._chosen
+        return {self._core.tasks[task].options.queue for task in self._tasks}
+
+    def _busy_queues(self, counts: list[Count]) -> set[str]:
+        return {count.queue for count in counts if count.task in self._tasks and count.state not in FINISHED}
+
+    def _add_queues(self, queues: Iterable[str], urgent: bool = False) -> None:
+        for queue in () if self._alone else queues:
+            self._lanes.add(ready_lane(queue), urgent)

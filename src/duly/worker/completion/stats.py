@@ -1,0 +1,144 @@
+"""Adds up the endings that have been stored, and hands the sums to the history now and then."""
+
+import atexit
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
+from typing import Final
+
+from duly.client.core import Core
+from duly.client.errors import locate
+from duly.client.events import log
+from duly.client.plan import Cause
+from duly.model.errors import StoreError
+from duly.model.notes import Notes, decode_notes, own_rank
+from duly.model.rows import Row, split_rank
+from duly.model.tally import MINUTE, Tallies, Tally
+from duly.store.procedures import Procedure
+from duly.store.threads import ForkAware
+
+_GAP: Final = 4.0
+_MOST_UNSUMMED: Final = 2000
+
+
+def due_since(job: Row, notes: Notes) -> int:
+    """Being held or handed back resets `due`, but the rank still tells. A job with no notes has been neither."""
+    rank = own_rank(job, notes)
+    return rank if 0 < rank <= job.due else min(job.due, split_rank(rank)[1])  # with no priority, a rank is an instant
+
+
+class StatsBuffer:
+    """For one thread. Times are kept in lists and summed in bulk, which costs a job a fraction of a microsecond."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._times: defaultdict[tuple[str, str, Cause], list[int]] = defaultdict(list)
+        self._unsummed = 0
+        self._minute = 0
+        self._tallies: Tallies = defaultdict(Tally)
+        self._since: float | None = None
+        self._is_writing = False
+
+    def open(self, runs: int) -> defaultdict[tuple[str, str, Cause], list[int]]:
+        """Where to put, by queue, task and cause, how long each of so many runs waited and then how long it ran."""
+        now = self._core.link.clock()
+        if self._unsummed > _MOST_UNSUMMED or not 0 <= now - self._minute < MINUTE:
+            self._sum()
+            self._minute = now - now % MINUTE
+        self._unsummed += runs
+        self._since = self._since or monotonic()
+        return self._times
+
+    def note(self, job: Row, cause: Cause, started: int, ended: int) -> None:
+        """`job` is the row as it was claimed."""
+        self.open(1)[job.queue, job.task, cause] += (started - due_since(job, decode_notes(job.notes)), ended - started)
+
+    def count(self, queue: str, task: str, cause: Cause) -> None:
+        """An ending that has no times."""
+        self.open(0)
+        self._tallies[self._minute, queue, task].count(cause, 1)
+
+    def is_due(self, at_once: bool) -> bool:
+        return self._since is not None and not self._is_writing and (at_once or monotonic() - self._since > _GAP)
+
+    def write(self) -> Procedure[None]:
+        return self._write(self._take())
+
+    def _take(self) -> Tallies:
+        self._sum()
+        tallies, self._tallies, self._since = self._tallies, defaultdict(Tally), None
+        return tallies
+
+    def _write(self, tallies: Tallies) -> Procedure[None]:
+        """Sums that may or may not have been stored are dropped: nothing is ever counted twice."""
+        self._is_writing = True
+        try:
+            if tallies and (store_tallies := self._core.hooks.store_tallies):
+                yield from store_tallies(tallies)
+        except StoreError as error:
+            log.warning("some counts are missing from the history: %s", error)
+        except Exception as error:
+            log.error("writing the history raised %s", locate(error))
+        self._is_writing = False
+
+    def _sum(self) -> None:
+        for (queue, task, cause), times in self._times.items():
+            tally = self._tallies[self._minute, queue, task]
+            tally.count(cause, len(times) // 2)
+            tally.waited.observe(times[::2])
+            tally.ran.observe(times[1::2])
+        self._times.clear()
+        self._unsummed = 0
+
+
+class SharedStatsBuffer(ForkAware):
+    """For a process that stores endings without being a worker. Any thread may call it, and none waits for the store.
+
+    Under a test's clock it writes at once.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.after_fork(in_child=True)
+        self.watch_forks()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:  # what has gathered is the parent's to write
+            self._stats = StatsBuffer(self._core)
+            self._lock = threading.RLock()  # a signal's handler may cancel a job
+            self._timer: threading.Timer | None = None
+
+    def note(self, job: Row, cause: Cause, started: int = 0, ended: int = 0) -> None:
+        if not started:
+            return self.count([job], cause)
+        with self._writing_later():
+            return self._stats.note(job, cause, started, ended)
+
+    def count(self, jobs: Sequence[Row], cause: Cause) -> None:
+        """Endings that have no times."""
+        with self._writing_later():
+            for job in jobs:
+                self._stats.count(job.queue, job.task, cause)
+
+    @contextmanager
+    def _writing_later(self) -> Iterator[None]:
+        with self._lock:
+            yield
+            if not (self._core.link.test_clock or (self._timer and self._timer.is_alive())):
+                self._timer = threading.Timer(_GAP, self.write)
+                self._timer.name, self._timer.daemon = "duly-ledger", True
+                self._timer.start()
+                atexit.register(self.write)
+        if self._core.link.test_clock:
+            self.write()
+
+    def write(self) -> None:
+        """Store what has gathered. This blocks."""
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+                atexit.unregister(self.write)
+            self._timer, writing = None, self._stats.write()
+        self._core.link.run(writing)

@@ -1,0 +1,1 @@
+"""Runs the keepers that a worker has claimed. Read `turns.py` first."""

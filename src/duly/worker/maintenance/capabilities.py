@@ -1,0 +1,105 @@
+"""What each worker can run, published so that a process with no tasks can tell why a job waits.
+
+Workers with the same code share one record, named by its digest. Each worker points at it from a record of its own,
+so a heartbeat carries none of this.
+"""
+
+from collections.abc import Iterable
+from typing import Final
+
+from msgspec import Struct, json
+
+from duly.client.core import Core
+from duly.client.serialization.fingerprint import digest
+from duly.model.clock import SECOND, after
+from duly.model.reads import RecordsByKey
+from duly.model.rows import FINISHED, Count
+from duly.model.writes import Put
+from duly.store.procedures import Procedure, Request, read
+from duly.worker.leases import WorkerInfo, live_workers, runnable_versions
+
+CAPABILITIES_KEY: Final = "repertoire "
+_OWN: Final = CAPABILITIES_KEY + "of "
+_REPEAT: Final = 60 * SECOND
+_KEEP: Final = 3600
+
+
+class Capabilities(Struct):
+    tasks: dict[str, int]  # the newest version of each, by name and by alias
+    queues: set[str]  # those that the tasks name
+    finds_more: bool = False  # it may load other tasks when their jobs come
+
+
+class CapabilityPublisher:
+    def __init__(self, core: Core, worker: str) -> None:
+        self._core = core
+        self._worker = worker
+        self._tasks = -1
+        self._at = 0
+
+    def publish(self) -> Procedure[None]:
+        tasks, now = dict(self._core.tasks), self._core.link.clock()
+        if len(tasks) == self._tasks and 0 <= now - self._at < _REPEAT:
+            return
+        versions, finds_more = runnable_versions(tasks), bool(self._core.hooks.find_task)
+        queues = {tasks[name].options.queue for name in versions}
+        stored = json.encode(Capabilities(versions, queues, finds_more), order="sorted")
+        name, expires = digest(stored), after(_KEEP)
+        yield Request(
+            [
+                Put(CAPABILITIES_KEY + name, stored, expires=expires),
+                Put(_OWN + self._worker, name.encode(), expires=expires),
+            ]
+        )
+        self._tasks, self._at = len(tasks), now
+
+
+class WorkerGroup(Struct):
+    """Workers that can run the same jobs. Until their repertoire is known, they count as knowing every task."""
+
+    workers: list[WorkerInfo]
+    capabilities: Capabilities | None
+    queues: set[str] | None  # None: every queue
+
+    def serves(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
+
+    def knows(self, task: str, version: int, is_parked: bool = False) -> bool:
+        """A job `is_parked` once a worker has failed to find its task."""
+        if (known := self.capabilities) is None:
+            return True
+        return known.tasks[task] >= version if task in known.tasks else known.finds_more and not is_parked
+
+
+class LiveWorkers(Struct):
+    groups: list[WorkerGroup]
+
+    def serving(self, queue: str) -> list[WorkerInfo]:
+        return [worker for crew in self.groups if crew.serves(queue) for worker in crew.workers]
+
+
+def group_live_workers(counts: Iterable[Count]) -> Procedure[LiveWorkers]:
+    return (yield from group_workers((yield from live_workers()), counts))
+
+
+def group_workers(workers: list[WorkerInfo], counts: Iterable[Count]) -> Procedure[LiveWorkers]:
+    """A worker that was given no queues serves those that its tasks name, and any other that has jobs of them."""
+    if not workers:
+        return LiveWorkers([])
+    pointers = yield from read(RecordsByKey([_OWN + worker.id for worker in workers]))
+    keys = {record.key.removeprefix(_OWN): CAPABILITIES_KEY + record.value.decode() for record in pointers}
+    shared = yield from read(RecordsByKey(list(set(keys.values()))))
+    repertoires = {record.key: json.decode(record.value, type=Capabilities) for record in shared}
+    unfinished = {(count.queue, count.task) for count in counts if count.state not in FINISHED}
+    groups: dict[tuple[str, ...], WorkerGroup] = {}
+    for worker in workers:
+        key = keys.get(worker.id, "")
+        if worker.remote:  # it says what it can run with each claim
+            repertoires[key := worker.id] = Capabilities(worker.tasks, set())
+        if (likeness := (key, *(worker.queues or ()))) not in groups:
+            known, queues = repertoires.get(key), set(worker.queues) if worker.queues else None
+            if known and queues is None:
+                queues = known.queues | {queue for queue, task in unfinished if task in known.tasks}
+            groups[likeness] = WorkerGroup([], known, queues)
+        groups[likeness].workers.append(worker)
+    return LiveWorkers(list(groups.values()))

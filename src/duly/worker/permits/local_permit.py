@@ -1,0 +1,91 @@
+"""A permit that passes from job to job inside one worker, without waiting for the store.
+
+All along, its ticket is in the stored notes of one job that this worker holds. So no keeper gives the permit out again,
+and if the worker is lost, it is recovered with that job. When that job's ending is stored while the permit is still in
+use, the same change writes the ticket into the notes of the job that has the permit by then.
+"""
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from duly.client.keepers import NO_TICKET, Tickets
+from duly.client.steering import rewritten
+from duly.model.writes import Change, Move, Refusal, writes_of
+from duly.store.procedures import Procedure, Request
+from duly.worker.run import Run
+
+if TYPE_CHECKING:
+    from duly.worker.claimed_jobs import ClaimedJobs
+
+
+class LocalPermit(Struct, eq=False):
+    """`followers` wait for a permit of `line`. `runner` has this one; once that is None, nobody gets it again."""
+
+    line: str
+    tickets: Tickets
+    standby: deque[Run]
+    runner: Run | None
+    is_dropped: bool = False  # while followers were waiting for it
+
+    def pass_on(self, run: Run) -> Run | None:
+        """For the slot that has finished with `run`, before it says so. Gives the follower that may now start."""
+        try:
+            standby_run = self.standby.popleft()
+        except IndexError:
+            self.runner = None
+            return None
+        # Judged after the follower is chosen, so that it is no newer than the lease which is found to hold.
+        claimed_jobs = run.owner
+        has_ended_here = run.started and not (run.stop or run.completed or run.is_closed)
+        if has_ended_here and claimed_jobs.may_start(run, claimed_jobs.core.link.clock()):
+            standby_run.permit, self.runner = self, standby_run
+            return standby_run
+        self.standby.appendleft(standby_run)
+        self.runner, self.is_dropped = None, True
+        return None
+
+    def part_with(self, run: Run) -> "PermitTransfer | None":
+        """Before the ending of `run` is planned: if its ticket is to stay in this worker, take that off its notes."""
+        next_run = self.runner
+        if next_run is run:
+            self.runner = None
+        elif next_run and (permit_id := self.tickets.read(run.notes)[1]):
+            self.tickets.write(run.notes, NO_TICKET)
+            return PermitTransfer(self, run, next_run, permit_id)
+        return None
+
+
+class PermitTransfer(NamedTuple):
+    permit: LocalPermit
+    run: Run
+    next_run: Run
+    permit_id: int
+
+    def move(self) -> Move:
+        notes = replace(self.next_run.notes)
+        self.permit.tickets.write(notes, self.permit_id)
+        return rewritten(self.next_run.row, notes)
+
+
+def commit_apart(
+    claimed_jobs: "ClaimedJobs", endings: list[Change], transfers: dict[int, PermitTransfer]
+) -> Procedure[dict[int, Refusal]]:
+    """Each ending by itself, with the bequest at its index. If an heir has changed, that one is to be planned anew."""
+    moves = {index: transfer.move() for index, transfer in transfers.items()}
+    for index, move in moves.items():
+        endings[index] = (move, *writes_of(endings[index]))
+    answer = yield Request(endings)
+    refusals = dict(answer.refusals)
+    for index, (permit, run, next_run, _) in transfers.items():
+        refusal = refusals.get(index)
+        if refusal is None:
+            if not (next_run.cause or answer.in_parts):  # otherwise, its next write finds out
+                next_run.follow(moves[index], answer.stamp)
+        elif refusal.write == 0:
+            refusals[index] = Refusal(job=run.row)
+            if not next_run.cause and not claimed_jobs.adopt(next_run, refusal.job) and permit.runner is next_run:
+                permit.runner = None
+    return refusals
