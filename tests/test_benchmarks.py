@@ -31,4 +31,4 @@ def test_the_matrix_lists_the_widest_gap_first_and_flags_a_rate_that_falls(tmp_p
 def test_every_workload_has_a_place_for_its_figures():
     places = re.findall(r"<!-- figures: (\w+) -->", (ROOT / "docs" / "performance.md").read_text())
     workloads = [path.stem for path in (ROOT / "benchmarks" / "workloads").glob("*.py")]
-    assert sorted(places) == sorted([*workloads, "peers", "contestants", "matrix"])
+    assert sorted(places) == sorted([*workloads, "peers", "entries", "matrix"])

@@ -14,7 +14,7 @@ def cells(results):
                 yield store, case, way, usual, tenfold
 
 
-def _yardstick(results, store, case, way):
+def _baseline(results, store, case, way):
     """The name and rate of what this cell is compared with, at ten times the size."""
     name, worth = ("plain", 1) if way == "dashboard" else CASES[case].against
     if case == "plain":  # distance should cost little where calls are batched, and an interface little over `enqueue`
@@ -33,7 +33,7 @@ def gaps(results, limit=None):
     found = [
         (yardstick[1] / tenfold, case, way, store, usual, tenfold, yardstick[0])
         for store, case, way, usual, tenfold in cells(results)
-        if case in CASES and (yardstick := _yardstick(results, store, case, way))
+        if case in CASES and (yardstick := _baseline(results, store, case, way))
     ]
     rows = [
         [f"{distance:.1f}", case, way, store, number(usual), number(tenfold), against]

@@ -9,7 +9,7 @@ from choices import add_choice, positive
 from peers.chart import draw
 from peers.entries import GROUPS, WORKLOADS
 from peers.install import Unavailable, command_for
-from peers.report import comparison, contestants, machine
+from peers.report import comparison, entries_table, machine
 from peers.trials import Failed, Trial, emptied
 from stores import store
 from tables import DOCS, save
@@ -64,6 +64,6 @@ def run(options):
     print(text)
     if options.save and not failures:
         save("peers", text)
-        save("contestants", contestants())
+        save("entries", entries_table())
         (DOCS / "speed.svg").write_text(draw(results))
     return bool(failures)

@@ -37,7 +37,7 @@ def comparison(figures):
     return "\n\n".join(tables)
 
 
-def contestants():
+def entries_table():
     rows = [
         [
             title,

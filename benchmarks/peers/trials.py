@@ -15,7 +15,7 @@ from peers.install import command_for
 
 import duly
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _METHOD = {"batch": 1000, "passes": [0.2, 0.5], "gap": 0.02, "steps": 10}  # the first pass warms up
 _WARM_UP, _TIMED = 40, 60
 
@@ -55,48 +55,48 @@ class Trial:
 
     def figure(self):
         if self._workload in ("psyqueue", "steps"):
-            return self._play(self._workload, 5000 if self._workload == "psyqueue" else 300)
+            return self._run_role(self._workload, 5000 if self._workload == "psyqueue" else 300)
         if self._workload == "latency":
             return self._latency()
         return self._drain() if self._workload.startswith("drain") else self._enqueue()
 
     def _enqueue(self):
-        report = self._play("enqueue", 0)
+        report = self._run_role("enqueue", 0)
         self._expect(report["sent"])
         return report["rate"]
 
     def _drain(self):
         jobs = self._entry.backlog
-        self._play("load", jobs)
+        self._run_role("load", jobs)
         self._expect(jobs)
         if self._url.startswith("postgres"):
             query(self._url, "analyze")
-        with self._playing("work", jobs) as answer:
+        with self._role_process("work", jobs) as answer:
             started = answer()
             self._expect(0)
         return jobs / (max(started) - min(started))
 
     def _latency(self):
-        self._play("load", 0)  # makes the schema
-        with self._playing("work", _WARM_UP + _TIMED) as answer:
-            sent = self._play("trickle", _WARM_UP + _TIMED)
+        self._run_role("load", 0)  # makes the schema
+        with self._role_process("work", _WARM_UP + _TIMED) as answer:
+            sent = self._run_role("trickle", _WARM_UP + _TIMED)
             waits = [start - call for call, start in zip(sent, answer(), strict=True)]
             self._expect(0)
         return 1000 * median(waits[_WARM_UP:])
 
-    def _play(self, role, jobs):
-        with self._playing(role, jobs) as answer:
+    def _run_role(self, role, jobs):
+        with self._role_process(role, jobs) as answer:
             return answer()
 
     @contextmanager
-    def _playing(self, role, jobs):
+    def _role_process(self, role, jobs):
         entry = self._entry
         trial = {"adapter": entry.adapter, "settings": entry.settings, "url": self._url, "role": role, "jobs": jobs}
         trial |= {"workload": self._workload, "producers": 100 if self._workload == "concurrent" else 1, **_METHOD}
         command = [*command_for(entry.adapter), json.dumps(trial)]
 
         def answer():
-            if select.select([child.stdout], [], [], _PATIENCE)[0] and (line := child.stdout.readline()):
+            if select.select([child.stdout], [], [], _TIMEOUT)[0] and (line := child.stdout.readline()):
                 return json.loads(line)
             log.seek(0)
             raise Failed(f"its {role} role gave no answer.\n{log.read()[-1500:]}")

@@ -10,7 +10,7 @@ from duly.store.procedures import write
 from duly.worker.leases import lease_renewal, new_worker
 
 
-def give_a_past(app, url):
+def add_history(app, url):
     """An hour of history for 20 queues, 100 schedules, and 20 workers that know no task."""
     task = app.task(name="past")(lambda: None)
     with app.testing(url, now=datetime.now(UTC) - timedelta(hours=1)) as jobs:
@@ -47,4 +47,4 @@ def visits(app, state):
 
 
 def measure(bench):
-    return worst_times(bench, visits, give_a_past)
+    return worst_times(bench, visits, add_history)

@@ -22,7 +22,7 @@ TENANTS = duly.Tenants({"free": duly.Tier()})
 _JOBS_PER_COMMIT = 3900
 
 
-def stock(app, shape, jobs):
+def fill_store(app, shape, jobs):
     """Written straight to the store: 200 queues, 1,000 tenants, one label for half, and three jobs of a rare task."""
     link, state = app.core.link, shape.split()[0]
     for start in range(0, jobs, _JOBS_PER_COMMIT):
@@ -55,7 +55,7 @@ def fill(url, shape, jobs, prepare):
     with duly.App(url, tenants=TENANTS) as app:
         if prepare:
             prepare(app, url)
-        stock(app, shape, jobs)
+        fill_store(app, shape, jobs)
 
 
 def worst_times(bench, calls, prepare=None):
@@ -108,7 +108,7 @@ def measure(bench):
 
 def bulk_rates(bench):
     with bench.app() as app:
-        stock(app, "dead", bench.size(100_000))
+        fill_store(app, "dead", bench.size(100_000))
         for name in ("retry_all", "cancel_all", "remove_all"):
             with bench.stopwatch() as seconds:
                 jobs = getattr(app.inspect, name)()

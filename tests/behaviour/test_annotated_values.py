@@ -16,7 +16,7 @@ import pytest
 from django.utils.functional import lazystr
 
 import duly
-from support.values import BARE, anatomy, echo_task
+from support.values import BARE, comparable, echo_task
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -95,14 +95,14 @@ def test_an_instance_of_the_annotation_arrives_as_it_was_sent(app, jobs, annotat
     echo.__annotations__ = {} if annotation is BARE else {"x": annotation, "return": annotation}
     handle = app.task(echo, name="echo").enqueue(value)
     jobs.drain()
-    assert anatomy(handle.result(0)) == anatomy(value)
+    assert comparable(handle.result(0)) == comparable(value)
 
 
 @pytest.mark.parametrize("annotation", [BARE, str, str | None])
 def test_a_lazy_string_arrives_as_a_string(app, jobs, annotation):
     handle = echo_task(app, annotation).enqueue(lazystr("hello"))
     jobs.drain()
-    assert anatomy(handle.result(0)) == anatomy("hello")
+    assert comparable(handle.result(0)) == comparable("hello")
 
 
 def test_an_enum_member_is_the_tag_of_json_from_outside(app, jobs):

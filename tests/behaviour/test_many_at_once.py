@@ -3,8 +3,8 @@
 import duly
 from duly.client.joining import commit_joined
 from duly.model.writes import Ack, Insert, Post
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 from support.rows import watch_changes
 from support.sender import insert
 

@@ -25,7 +25,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretBytes, SecretStr
 from pydantic.alias_generators import to_camel
 
 import duly
-from support.values import BARE, anatomy, echo_task
+from support.values import BARE, comparable, echo_task
 
 T = TypeVar("T")
 ID = UUID(int=7)
@@ -302,32 +302,32 @@ def round_trip():
 @pytest.mark.parametrize("case", CASES)
 def test_a_value_arrives_as_it_was_sent(round_trip, case):
     annotation, value = CASES[case]
-    before = anatomy(value)
-    assert anatomy(round_trip(annotation, value)) == before == anatomy(value)
+    before = comparable(value)
+    assert comparable(round_trip(annotation, value)) == before == comparable(value)
 
 
 def test_every_store_keeps_every_case(app, jobs):
     handles = {case: echo_task(app, kind, case).enqueue(value) for case, (kind, value) in CASES.items()}
     jobs.drain()
     for case, handle in handles.items():
-        assert anatomy(handle.result(0)) == anatomy(CASES[case][1]), case
+        assert comparable(handle.result(0)) == comparable(CASES[case][1]), case
 
 
 def test_an_annotation_turns_a_subclass_into_the_plain_type(round_trip):
     sent = numpy.mean([1.0, 2.0]), numpy.int64(3), numpy.True_, Size.SMALL, Cents(2, "EUR")
-    assert anatomy(round_trip(tuple[float, int, bool, str, int], sent)) == anatomy((1.5, 3, True, "s", 200))
+    assert comparable(round_trip(tuple[float, int, bool, str, int], sent)) == comparable((1.5, 3, True, "s", 200))
 
 
 def test_a_subclass_that_the_worker_does_not_have_arrives_as_the_value_that_it_equals(round_trip):
     class Local(str):
         pass
 
-    assert anatomy(round_trip(BARE, Local("a"))) == anatomy("a")
+    assert comparable(round_trip(BARE, Local("a"))) == comparable("a")
 
 
 def test_the_zone_of_dateutil_arrives_as_that_of_the_standard_library(round_trip):
     tz = pytest.importorskip("dateutil.tz")
-    assert anatomy(round_trip(datetime, EVE.replace(tzinfo=tz.gettz("Europe/Berlin")))) == anatomy(EVE)
+    assert comparable(round_trip(datetime, EVE.replace(tzinfo=tz.gettz("Europe/Berlin")))) == comparable(EVE)
     here = datetime(2030, 1, 1, tzinfo=tz.tzlocal())
     assert round_trip(datetime, here) == here
 
@@ -404,10 +404,10 @@ seeded = settings(
 @seeded
 @given(unannotated)
 def test_any_unannotated_value_arrives_as_it_was_sent(round_trip, value):
-    assert anatomy(round_trip(BARE, value)) == anatomy(value)
+    assert comparable(round_trip(BARE, value)) == comparable(value)
 
 
 @seeded
 @given(records)
 def test_any_record_arrives_as_it_was_sent(round_trip, value):
-    assert anatomy(round_trip(Account | Line | Invoice | Parcel | Renamed | Packed, value)) == anatomy(value)
+    assert comparable(round_trip(Account | Line | Invoice | Parcel | Renamed | Packed, value)) == comparable(value)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from duly.store.urls import open_store
-from support.hearing import Ear
+from support.notifications import NotificationCollector
 from support.sender import Sender
 
 
@@ -30,5 +30,5 @@ def sender(connect):
 def listen(url, namespace):
     with ExitStack() as stack:
         yield lambda channel, namespace=namespace: stack.enter_context(
-            Ear(open_store(url, namespace).listener(channel))
+            NotificationCollector(open_store(url, namespace).listener(channel))
         )

@@ -222,7 +222,7 @@ def test_a_watch_that_races_the_ending_sees_it_or_hears_of_it(crowd, sender, lis
         (seen,), applied = together(crowd[:2], compete)
         assert applied == [True]
         if seen.state != "done":
-            results.hears(job.id)
+            results.wait_for(job.id)
 
 
 @pytest.mark.stores("redis", "postgres")

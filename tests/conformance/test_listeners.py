@@ -22,7 +22,7 @@ def hear_out(sender, results):
     """Announce one more id and wait for it, so that whatever was announced before has been heard."""
     (last,) = sender.apply(insert(999), reads=[JobsById(ids(999), watch=True)]).reads[0]
     sender.apply(Remove(last))
-    results.hears(last.id)
+    results.wait_for(last.id)
     results.words.remove(last.id)
 
 
@@ -57,12 +57,12 @@ def test_an_interrupt_may_come_after_the_close(listener):
 
 
 def test_every_listener_hears_each_word_each_time(sender, listen):
-    ears = [listen("work"), listen("work")]
+    collectors = [listen("work"), listen("work")]
     for changes in ([insert(1)], [], [Check("missing", 5)]):
         sender.exchange(*changes, wake=["mail", "reports"])
-        for ear in ears:
-            ear.hears("mail", "reports")
-            ear.words.clear()
+        for collector in collectors:
+            collector.wait_for("mail", "reports")
+            collector.words.clear()
 
 
 def test_words_that_come_between_two_waits_are_not_lost(store, sender):
@@ -87,7 +87,7 @@ def test_words_are_any_text(sender, listen):
     work = listen("work")
     words = [*awkward.NAMES, awkward.longest_name(0)]
     sender.apply(wake=words)
-    work.hears(*words)
+    work.wait_for(*words)
     assert work.words - {ANYTHING} == set(words) - {ANYTHING}
 
 
@@ -95,7 +95,7 @@ def test_a_flood_of_words_is_heard_or_owned_up_to(sender, listen):
     work = listen("work")
     words = [awkward.longest_name(seed) for seed in range(200)]
     sender.apply(wake=words)
-    work.hears_or_is_told_it_missed(*words)
+    work.wait_for_or_gap(*words)
 
 
 @pytest.mark.parametrize("ending", [*sorted(FINISHED), "removed"])
@@ -105,7 +105,7 @@ def test_a_watched_job_is_announced_when_it_ends(sender, connect, listen, ending
     (watched,) = connect().read(JobsById([job.id], bodies=True, watch=True))
     assert watched == sender.job(1) == job
     sender.apply(Remove(job) if ending == "removed" else move(job, ending))
-    results.hears(job.id)
+    results.wait_for(job.id)
 
 
 def test_a_watch_lasts_through_moves_and_claims_none_of_which_is_announced(sender, listen):
@@ -119,7 +119,7 @@ def test_a_watch_lasts_through_moves_and_claims_none_of_which_is_announced(sende
     hear_out(sender, results)
     assert job.id not in results.words
     sender.apply(move(claimed, "done"))
-    results.hears(job.id)
+    results.wait_for(job.id)
 
 
 def test_a_job_that_nobody_watches_ends_in_silence(sender, listen):
@@ -134,7 +134,7 @@ def test_a_flood_of_endings_is_heard_or_owned_up_to(sender, listen):
     watched = ids(*range(3000))
     jobs = sender.apply(*map(insert, range(3000)), reads=[JobsById(watched, watch=True)]).reads[0]
     sender.apply(*(move(job, "done") for job in jobs))
-    results.hears_or_is_told_it_missed(*watched)
+    results.wait_for_or_gap(*watched)
 
 
 def test_the_channels_are_apart(sender, listen):
@@ -142,6 +142,6 @@ def test_the_channels_are_apart(sender, listen):
     sender.apply(wake=["first"])
     hear_out(sender, results)
     sender.apply(wake=["last"])
-    work.hears("last")
+    work.wait_for("last")
     assert "first" not in results.words
     assert job_id(999) not in work.words

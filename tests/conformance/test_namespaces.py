@@ -36,9 +36,9 @@ def test_words_stay_in_their_namespace(connect, listen, namespace):
     for number, sender in enumerate([connect(namespace=f"{namespace}x"), connect()]):
         (job,) = sender.apply(insert(number), reads=[JobsById(ids(number), watch=True)]).reads[0]
         sender.apply(move(job, "done"), wake=[job.id])
-    for ear in (work, results):
-        ear.hears(*ids(1))
-        assert ear.words.isdisjoint(ids(0))
+    for collector in (work, results):
+        collector.wait_for(*ids(1))
+        assert collector.words.isdisjoint(ids(0))
 
 
 def test_the_longest_namespaces_differ_by_their_last_letter(connect, listen, namespace):
@@ -46,7 +46,7 @@ def test_the_longest_namespaces_differ_by_their_last_letter(connect, listen, nam
         longest = namespace.ljust(39, "_") + last
         work = listen("work", longest)
         connect(namespace=longest).apply(insert(1), wake=["mail"])
-        work.hears("mail")
+        work.wait_for("mail")
 
 
 def test_a_namespace_may_be_a_word_that_a_database_keeps_for_itself(connect):

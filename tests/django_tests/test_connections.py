@@ -28,7 +28,7 @@ def test_so_does_a_cancelled_job_at_the_end_of_the_grace(shop, on_postgres):
         from probe.slow import *
         from support.waiting import wait_until
         job = in_a_query.enqueue()
-        wait_until(stage.lines)
+        wait_until(files.lines)
         assert job.cancel()
     """)
     assert shop.lines("cleanups") == []
@@ -49,17 +49,17 @@ from probe.slow import *
 from support.waiting import wait_until
 
 holders = [each.enqueue("first") for each in (export, aexport)]
-wait_until(lambda: len(stage.lines("first")) == 2)
+wait_until(lambda: len(files.lines("first")) == 2)
 hurried = quick.using(timeout=0.7).enqueue()  # it waits for longer than that
 waiters = [each.enqueue("second") for each in (export, aexport)]
 cancelled = aexport.enqueue("never")
-stage.hold("waited")
-assert stage.lines("second") == []
+files.hold("waited")
+assert files.lines("second") == []
 cancelled.cancel()
 wait_until(lambda: app.get(cancelled.id).state == "cancelled")
-stage.release("first")
-wait_until(lambda: len(stage.lines("second")) == 2)  # so no connection has been lost to the cancelled job
-stage.release("second")
+files.release("first")
+wait_until(lambda: len(files.lines("second")) == 2)  # so no connection has been lost to the cancelled job
+files.release("second")
 for job in [*holders, hurried, *waiters]:
     job.result(20)
 

@@ -87,11 +87,11 @@ from asgiref.sync import async_to_sync
 
 with transaction.atomic():
     tell.using(key="held", delay=600).enqueue("holder")
-stage.note("connected", to="steps")
-stage.hold("down")
+files.note("connected", to="steps")
+files.hold("down")
 
 with transaction.atomic():
-    transaction.on_commit(lambda: stage.note("callback", to="steps"))
+    transaction.on_commit(lambda: files.note("callback", to="steps"))
     first, result = tell.enqueue("private"), tell_once.enqueue("once")
     tell_once.enqueue("once")
     async_to_sync(tell.aenqueue)("async")
@@ -103,8 +103,8 @@ began = time.monotonic()
 with transaction.atomic():
     last = tell.enqueue("later")
 assert time.monotonic() - began < 3, "it has waited for the store again"
-stage.note("committed", to="steps")
-stage.hold("swept")
+files.note("committed", to="steps")
+files.hold("swept")
 
 assert [each.result(30) for each in (first, members[0], flow, last)] == ["private", 3, "paid 4", "later"]
 assert app.get(refused.id).error.type.endswith("DuplicateJob")

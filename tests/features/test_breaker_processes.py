@@ -11,7 +11,7 @@ def test_a_deep_backlog_stops_in_every_worker(project):
         bank = duly.Breaker("bank", failures=5, reset=3600)
 
         def call_bank():
-            if not stage.is_released():
+            if not files.is_released():
                 note("failed")
                 raise ConnectionError
 

@@ -8,8 +8,8 @@ import pytest
 
 import duly
 from duly import Breaker, Limit, Rate
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 
 
 class Service:

@@ -10,12 +10,12 @@ from support.processes import Project
 PREAMBLE = """
 import asyncio, multiprocessing, os, signal, sys, threading
 import duly
-from support.stage import Stage
+from support.shared_files import Stage
 stage = Stage(".")
 
 def send(items):
     for item in items:
-        stage.note(item.data)
+        files.note(item.data)
 """
 PATHS = pytest.mark.parametrize("path", [None, "events.db"])
 
@@ -52,7 +52,7 @@ def test_a_signal_handler_may_close_the_buffer(project, path):
         buffer = duly.Buffer(send, size=None, path={path!r})
         signal.signal(signal.SIGTERM, lambda *_: (buffer.close(), os._exit(0)))
         buffer.add("a")
-        stage.note("up", to="state")
+        files.note("up", to="state")
         while True:
             len(buffer)
     """
@@ -65,14 +65,14 @@ def test_items_survive_a_kill_until_their_send_has_succeeded(project):
     source = """
         def send_two_batches(items):
             if items[0].data == 4:
-                stage.hold("added")
+                files.hold("added")
                 os.kill(os.getpid(), signal.SIGKILL)
 
         buffer = duly.Buffer(send_two_batches, size=2, path="events.db")
         for number in range(9):
             buffer.add(number)
-        stage.release("added")
-        stage.hold()
+        files.release("added")
+        files.hold()
     """
     assert start(project, source).wait() == -9
     assert start(project, 'duly.Buffer(send, path="events.db")').wait() == 0
@@ -83,8 +83,8 @@ def test_a_buffer_adopts_the_items_of_a_neighbour_only_once_that_is_dead(project
     sent = []
     with duly.Buffer(sent.extend, path=project.folder / "events.db") as buffer:
         source = """
-            stage.note(duly.Buffer(send, interval=None, path="events.db").add("theirs"))
-            stage.hold()
+            files.note(duly.Buffer(send, interval=None, path="events.db").add("theirs"))
+            files.hold()
         """
         neighbour = start(project, source)
         ids = project.wait_for_lines(1)

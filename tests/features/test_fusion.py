@@ -12,7 +12,7 @@ import pytest
 import duly
 from duly.client.steering import steer
 from duly.model.writes import Move
-from support.aftermath import callers_transaction, leftovers
+from support.leftovers import callers_transaction, leftovers
 
 
 @dataclass

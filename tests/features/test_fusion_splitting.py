@@ -5,8 +5,8 @@ import random
 import pytest
 
 import duly
-from support.aftermath import leftovers
 from support.flows import DAY, assert_nothing_is_left
+from support.leftovers import leftovers
 
 
 class Service:

@@ -11,7 +11,7 @@ from duly.model.tally import Histogram
 from duly.model.writes import Put
 from duly.store.procedures import write
 from duly.worker.completion import stats
-from support.aftermath import callers_transaction
+from support.leftovers import callers_transaction
 from support.waiting import wait_until
 
 NOON = datetime(2030, 5, 6, 12, tzinfo=UTC)

@@ -6,8 +6,8 @@ import pytest
 
 import duly
 from duly import Limit, Rate
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 
 
 class Version:

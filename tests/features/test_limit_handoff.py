@@ -18,8 +18,8 @@ from duly.model.writes import Move
 from duly.worker.claiming.prefetch import LONGEST_WAIT
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
-from support.aftermath import callers_transaction, leftovers
 from support.jobs import counts, wait_for_state
+from support.leftovers import callers_transaction, leftovers
 from support.rows import watch_changes
 from support.waiting import wait_until
 

@@ -18,8 +18,8 @@ from duly.worker.keepers.inline.turns import InlineTurns
 from duly.worker.permits.handoff import PermitHandoff
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 from support.postgres import Database
 from support.rows import watch_changes
 

@@ -9,8 +9,8 @@ import duly
 from duly import Limit, Rate
 from duly.model.writes import Post
 from duly.store.procedures import Request
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 
 
 @pytest.fixture

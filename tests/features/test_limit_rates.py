@@ -6,7 +6,7 @@ import pytest
 
 import duly
 from duly import Limit, Rate
-from support.aftermath import leftovers
+from support.leftovers import leftovers
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 
 import duly
 from duly import Limit, Rate
-from support.aftermath import callers_transaction, leftovers
 from support.jobs import counts
+from support.leftovers import callers_transaction, leftovers
 
 PATIENT = duly.Retry(1, base=10, jitter=0)
 

@@ -7,8 +7,8 @@ import pytest
 import duly
 from duly.model.writes import Post, Put
 from duly.store.procedures import write
-from support.aftermath import callers_transaction, leftovers
 from support.flows import DAY, assert_nothing_is_left
+from support.leftovers import callers_transaction, leftovers
 
 
 @pytest.fixture

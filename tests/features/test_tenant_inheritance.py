@@ -8,7 +8,7 @@ import pytest
 
 import duly
 from duly import Rate, Tenants, Tier
-from support.aftermath import callers_transaction
+from support.leftovers import callers_transaction
 
 TIERS = {"open": Tier(), "capped": Tier(enqueue_rate=Rate(3, per=60))}
 

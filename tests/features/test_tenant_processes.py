@@ -5,8 +5,8 @@ import threading
 import pytest
 
 import duly
-from support.aftermath import leftovers
 from support.jobs import counts, wait_for_state
+from support.leftovers import leftovers
 from support.waiting import wait_until
 
 APP = """
@@ -130,7 +130,7 @@ def test_tenants_breakers_limits_and_priorities_hold_while_workers_are_killed(pr
         note("began", key, change, tenant, os.getpid())
         time.sleep(0.002)
         note("ended", key, change, tenant, os.getpid())
-        if change >= 3 and not stage.is_released():
+        if change >= 3 and not files.is_released():
             raise ConnectionError
     """,
     )

@@ -8,8 +8,8 @@ import pytest
 
 import duly
 from duly import Rate, Tenants, Tier
-from support.aftermath import callers_transaction, leftovers
 from support.jobs import counts
+from support.leftovers import callers_transaction, leftovers
 
 TENANTS = Tenants({"free": Tier(enqueue_rate=Rate(5, per=60)), "pro": Tier()}, tier_of={"big": "pro"}.get)
 

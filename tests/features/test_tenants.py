@@ -9,8 +9,8 @@ import pytest
 
 import duly
 from duly import Limit, Rate, Tenants, Tier
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 
 TIERS = {"free": Tier(), "pro": Tier(weight=3), "capped": Tier(concurrency=1), "slow": Tier(rate=Rate(2, per=10))}
 

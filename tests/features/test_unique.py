@@ -13,7 +13,7 @@ import duly
 from duly.client.enqueue import enqueue, new_job, plan
 from duly.client.steering import steer
 from duly.model.writes import Move
-from support.aftermath import callers_transaction, leftovers
+from support.leftovers import callers_transaction, leftovers
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import duly
-from support.aftermath import leftovers
+from support.leftovers import leftovers
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,6 +1,6 @@
 """Unique jobs among real processes, some of which are killed."""
 
-from support.aftermath import leftovers
+from support.leftovers import leftovers
 from support.waiting import wait_until
 
 

@@ -17,7 +17,7 @@ import pytest
 import duly
 from duly.client import steering
 from duly.features.remote import RemoteWorker
-from support.values import BARE, anatomy, echo_task
+from support.values import BARE, comparable, echo_task
 
 EVE = datetime(2030, 3, 30, 9, tzinfo=ZoneInfo("Europe/Berlin"))
 RICH = {"pair": (1, Decimal("19.90")), "ids": {UUID(int=7)}, "at": EVE, 3: b"\xff"}
@@ -53,7 +53,7 @@ def test_meta_saved_state_and_a_result_read_by_id(app, jobs):
     handle = resume.using(meta={"rich": RICH}).enqueue(RICH)
     jobs.advance(1)
     seen += [app.get(handle.id).meta["rich"], app.handle(handle.id).result(0)]
-    assert anatomy(seen) == anatomy([RICH] * 5)
+    assert comparable(seen) == comparable([RICH] * 5)
 
 
 @sqlite_only
@@ -72,7 +72,7 @@ def test_a_process_without_the_task_sends_types_too(app, jobs):
         return [bare, at, id, sizes]
 
     jobs.drain()
-    assert anatomy(handle.result(0)) == anatomy([RICH, EVE, UUID(int=7), [1, 2]])
+    assert comparable(handle.result(0)) == comparable([RICH, EVE, UUID(int=7), [1, 2]])
 
 
 def test_the_members_of_a_batch(app, jobs):
@@ -85,7 +85,7 @@ def test_the_members_of_a_batch(app, jobs):
     for patch in (PATCH, Patch(email=None)):
         update.enqueue((1, EVE), patch)
     jobs.drain()
-    assert anatomy(seen) == anatomy([[(1, EVE), [PATCH, Patch(email=None)]]])
+    assert comparable(seen) == comparable([[(1, EVE), [PATCH, Patch(email=None)]]])
 
 
 def test_steps_undoing_and_signals_of_a_workflow(app, jobs):
@@ -102,7 +102,7 @@ def test_steps_undoing_and_signals_of_a_workflow(app, jobs):
     jobs.drain()
     changed.send("k", PATCH)
     jobs.drain()
-    assert anatomy(seen) == anatomy([RICH, PATCH, RICH])
+    assert comparable(seen) == comparable([RICH, PATCH, RICH])
 
 
 @sqlite_only
@@ -121,7 +121,7 @@ def test_a_schedule_and_a_plugin_that_edits_a_job(app, jobs):
     app.use(Stamp())
     app.schedules.add("often", take.using(meta={"rich": RICH}).bind(PATCH, 0), every=60)
     jobs.advance(60)
-    assert anatomy(seen) == anatomy([[PATCH, 1, {"rich": RICH, "stamp": EVE}]])
+    assert comparable(seen) == comparable([[PATCH, 1, {"rich": RICH, "stamp": EVE}]])
 
 
 def test_an_export_file(app, jobs):
@@ -132,7 +132,7 @@ def test_an_export_file(app, jobs):
     app.transfer.load(io.BytesIO(file.getvalue()))
     handle = echo_task(app, tuple[Patch, Any]).handle(id)
     jobs.drain()
-    assert anatomy(handle.result(0)) == anatomy((PATCH, RICH))
+    assert comparable(handle.result(0)) == comparable((PATCH, RICH))
 
 
 def test_the_file_of_a_buffer(tmp_path):
@@ -146,7 +146,7 @@ def test_the_file_of_a_buffer(tmp_path):
         buffer.add(RICH)
     with duly.Buffer(sent.extend, **options) as buffer:
         buffer.flush()
-    assert anatomy([item.data for item in sent]) == anatomy([RICH])
+    assert comparable([item.data for item in sent]) == comparable([RICH])
 
 
 def test_the_offline_file(tmp_path):
@@ -157,10 +157,10 @@ def test_the_offline_file(tmp_path):
         with closing(sqlite3.connect(tmp_path / "jobs.db")) as outage:
             outage.execute("BEGIN EXCLUSIVE")
             handle = echo.enqueue(RICH)
-            assert anatomy([job.arguments for job in app.offline.jobs()]) == anatomy([{"x": RICH}])
+            assert comparable([job.arguments for job in app.offline.jobs()]) == comparable([{"x": RICH}])
         app.offline.push()
         app.work(burst=True)
-        assert anatomy(handle.result(10)) == anatomy(RICH)
+        assert comparable(handle.result(10)) == comparable(RICH)
 
 
 @pytest.mark.parametrize("knows_the_task", [True, False])
@@ -191,7 +191,7 @@ def test_data_that_looks_like_the_stored_form_stays_plain_data(app, jobs):
     handles = [echo.using(meta={"m": each}).enqueue(each) for each in lookalikes]
     handles += [app.send("echo", {"x": each}) for each in lookalikes]
     jobs.drain()
-    assert anatomy([handle.result(0) for handle in handles]) == anatomy(lookalikes * 2)
+    assert comparable([handle.result(0) for handle in handles]) == comparable(lookalikes * 2)
 
 
 # Migration steps
@@ -216,7 +216,7 @@ def migrated(app, jobs, url, namespace):
 
         jobs.drain()
         task.handle(id).result(0)
-        return anatomy(seen[0])
+        return comparable(seen[0])
 
     return migrated
 
@@ -231,7 +231,7 @@ def test_a_step_gets_unannotated_values_as_they_were_sent(migrated):
 
     sent = {"euros": Decimal("0.10"), "rich": RICH}
     got = migrated(lambda euros, rich: None, sent, lambda total, rest: None, to_cents, add_fee)
-    assert got == anatomy({"total": Decimal("11.00"), "rest": RICH})
+    assert got == comparable({"total": Decimal("11.00"), "rest": RICH})
 
 
 class Change(pydantic.BaseModel):
@@ -255,7 +255,7 @@ def test_what_a_step_only_moves_keeps_what_its_json_leaves_out(migrated):
 
     got = migrated(old, {"patch": PATCH, "due": EVE, "moved": EVE}, new, rename, dict)
     change = Change(name="Ada", password="hunter2", at=EVE, source="step")
-    assert got == anatomy({"change": change, "due": [EVE], "moved": datetime(2031, 1, 1, tzinfo=UTC)})
+    assert got == comparable({"change": change, "due": [EVE], "moved": datetime(2031, 1, 1, tzinfo=UTC)})
 
 
 @dataclass
@@ -268,7 +268,7 @@ def test_what_a_step_makes_arrives_whole(migrated):
     def new(patch: Patch, gift: Patch | Gift, at: datetime, bare, names: dict[str, int]) -> None: ...
 
     made = {"patch": PATCH, "gift": Gift(EVE), "at": EVE, "bare": RICH, "names": {1: 2}}
-    assert migrated(lambda: None, {}, new, lambda _: made, dict) == anatomy(made | {"names": {"1": 2}})
+    assert migrated(lambda: None, {}, new, lambda _: made, dict) == comparable(made | {"names": {"1": 2}})
 
 
 @sqlite_only
@@ -289,7 +289,7 @@ def test_a_fused_job_is_migrated_member_by_member_with_its_values_whole(app, job
 
     update.migrate(from_version=1)(lambda arguments: {"key": arguments["key"], "changes": arguments["patches"]})
     jobs.advance(60)
-    assert anatomy(seen) == anatomy([[(1,), [PATCH, Patch()]]])
+    assert comparable(seen) == comparable([[(1,), [PATCH, Patch()]]])
 
 
 @sqlite_only

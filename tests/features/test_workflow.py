@@ -8,8 +8,8 @@ import pytest
 
 import duly
 from duly.client.looking import records
-from support.aftermath import leftovers
 from support.flows import DAY, Shop, assert_nothing_is_left
+from support.leftovers import leftovers
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 import duly
 from duly.model.reads import RecordsByKey
 from duly.store.procedures import read
-from support.aftermath import leftovers
 from support.jobs import wait_for_state
+from support.leftovers import leftovers
 from support.waiting import wait_until
 
 # A killed worker's keepers stay claimed for five seconds, so tests that kill take that long.

@@ -5,8 +5,8 @@ import pytest
 import duly
 from duly.client.steering import find
 from duly.model.notes import decode_notes
-from support.aftermath import leftovers
 from support.flows import DAY, Shop, assert_nothing_is_left
+from support.leftovers import leftovers
 from support.waiting import wait_until
 
 WAYS = ["run", "step", "run step", "step run", "run drain step", "step drain run", "all", "group", "step all"]

@@ -3,8 +3,8 @@
 import pytest
 
 import duly
-from support.aftermath import leftovers
 from support.flows import DAY, Shop, assert_nothing_is_left
+from support.leftovers import leftovers
 
 
 @pytest.fixture

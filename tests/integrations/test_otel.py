@@ -14,8 +14,8 @@ import duly
 import duly.web
 from duly.client.steering import find
 from duly.contrib import otel
-from support.aftermath import callers_transaction
 from support.flows import Shop
+from support.leftovers import callers_transaction
 from support.rows import damage
 
 on_sqlite = pytest.mark.stores("sqlite")

@@ -32,7 +32,7 @@ SHOP = """
     @app.task(retry=0)
     def pay(n, stop=""):
         def pause(at):
-            if at == stop and not stage.is_released("later runs"):
+            if at == stop and not files.is_released("later runs"):
                 note(os.getpid(), to="paused")
                 hold(str(os.getpid()))
 

@@ -18,7 +18,7 @@ SHOP = """
             sum(range(10_000))
 
     def burn_until(gate):
-        while not stage.is_released(gate):
+        while not files.is_released(gate):
             burn(0.05)
 
     @app.task(retry=0)

@@ -15,7 +15,7 @@ sqlite = pytest.mark.stores("sqlite")
 CPU = """
     def spare(self):
         note(to="looks")
-        return 0.0 if stage.is_released("no cpu") and not stage.is_released("cpu") else 8.0
+        return 0.0 if files.is_released("no cpu") and not files.is_released("cpu") else 8.0
     if sys.argv[1:2] == ["worker"]:
         from duly.worker.supervisor import cpu
         from duly.worker.supervisor import scaling
@@ -153,7 +153,7 @@ def test_a_process_that_has_grown_is_replaced_and_finishes_its_job(project):
 
 @sqlite
 def test_a_grown_process_works_on_until_its_replacement_can_start(project):
-    shop = project.module(GROW + "\n    assert not lines() or stage.is_released('mended')")
+    shop = project.module(GROW + "\n    assert not lines() or files.is_released('mended')")
     worker = project.worker("--max-memory", "140m")
     shop.grow.enqueue()
     grown = int(project.wait_for_lines(1)[0])

@@ -52,7 +52,7 @@ SHOP = """
     @app.task(timeout=0.2, retry=once_more)
     def stubborn():
         with alone():
-            while not stage.is_released():
+            while not files.is_released():
                 try:
                     hold()
                 except BaseException:

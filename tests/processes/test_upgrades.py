@@ -24,7 +24,7 @@ PRODUCER = """
     import itertools
     from shop import *
     for number in itertools.count():
-        if stage.is_released("enough"):
+        if files.is_released("enough"):
             break
         names = [f"{os.getpid()}-{number}-{n}" for n in range(20)]
         try:

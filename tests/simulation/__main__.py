@@ -13,8 +13,8 @@ from hashlib import sha256
 from importlib import import_module
 
 import duly
+from simulation.run import simulate
 from simulation.sabotage import SABOTAGES
-from simulation.world import simulate
 
 
 def load_duly():

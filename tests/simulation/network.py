@@ -17,19 +17,19 @@ LEASE = 3
 
 
 class Network:
-    def __init__(self, scheduler, dice, witness, counts):
-        self.calm = False
+    def __init__(self, scheduler, rng, observer, counts):
+        self.is_healthy = False
         self._scheduler = scheduler
-        self._dice = dice
-        self._witness = witness
+        self._rng = rng
+        self._observer = observer
         self._counts = counts
         self._down_until = 0.0
-        self._ears = []
+        self._listeners = []
         self._connections = []
-        self._latency = dice.choice([0.0002, 0.002, 0.02])
+        self._latency = rng.choice([0.0002, 0.002, 0.02])
         # Each seed has its own mix, and lacks some faults altogether: one that is rare is not drowned by the others.
         most = {self._lose: 0.05, self._kill: 0.01, self._freeze: 0.01, self._stall: 0.02, self._outage: 0.002}
-        self._faults = [(fault, chance * dice.choice([0, 0.3, 1, 2])) for fault, chance in most.items()]
+        self._faults = [(fault, chance * rng.choice([0, 0.3, 1, 2])) for fault, chance in most.items()]
 
     def connect(self, url, namespace, clock):
         """A process's link. On SQLite all share one connection, which saves preparing each statement again."""
@@ -42,7 +42,7 @@ class Network:
             return SimpleNamespace(exchange=self._connections[-1].exchange, close=lambda: None)
 
         store.connection, store.interceptor = connection, self._carry
-        store.listener = lambda channel: _Ear(self._ears)
+        store.listener = lambda channel: _SimulatedListener(self._listeners)
         with patch.object(link, "open_store", lambda *address: store):
             return link.Link(url, namespace, clock)
 
@@ -54,24 +54,24 @@ class Network:
         self._counts["exchanges"] += 1
         self._travel("request")
         reply = send(replace(exchange, now=self._scheduler.clock(), wake=()))
-        self._witness.see(getcurrent().process, exchange, reply)
-        for ear in self._ears if exchange.wake else ():
-            if self.calm or self._dice.random() > 0.05:
-                ear.tell(exchange.wake)
+        self._observer.observe(getcurrent().process, exchange, reply)
+        for listener in self._listeners if exchange.wake else ():
+            if self.is_healthy or self._rng.random() > 0.05:
+                listener.notify(exchange.wake)
         self._travel("reply")
         return reply
 
     def _travel(self, leg):
-        self._scheduler.sleep(self._latency * self._dice.random())
+        self._scheduler.sleep(self._latency * self._rng.random())
         if self._scheduler.seconds < self._down_until:
             raise StoreUnavailable("the store is down.")
-        for fault, chance in () if self.calm else self._faults:
-            if self._dice.random() < chance:
+        for fault, chance in () if self.is_healthy else self._faults:
+            if self._rng.random() < chance:
                 fault(leg)
 
     def _lose(self, leg):
         self._counts["lost requests" if leg == "request" else "lost replies"] += 1
-        self._scheduler.sleep(self._dice.choice([0, 0, 0, 0.1, 3]) * self._dice.random())
+        self._scheduler.sleep(self._rng.choice([0, 0, 0, 0.1, 3]) * self._rng.random())
         raise StoreUnavailable("the connection was cut.")
 
     def _kill(self, leg):
@@ -82,41 +82,41 @@ class Network:
     def _freeze(self, leg):
         """For long enough that its lease lapses, and often for longer than a claim on a keeper."""
         self._counts["pauses past the lease"] += 1
-        getcurrent().process.frozen_until = self._scheduler.seconds + LEASE * self._dice.uniform(1, 3)
+        getcurrent().process.frozen_until = self._scheduler.seconds + LEASE * self._rng.uniform(1, 3)
         self._scheduler.sleep(0)
 
     def _stall(self, leg):
         self._counts["slow exchanges"] += 1
-        self._scheduler.sleep(self._dice.random() * 0.5)
+        self._scheduler.sleep(self._rng.random() * 0.5)
 
     def _outage(self, leg):
         self._counts["outages"] += 1
-        self._down_until = self._scheduler.seconds + self._dice.uniform(0.1, 2 * LEASE)
+        self._down_until = self._scheduler.seconds + self._rng.uniform(0.1, 2 * LEASE)
         raise StoreUnavailable("the store is down.")
 
 
-class _Ear(Listener):
+class _SimulatedListener(Listener):
     """A store's own listener blocks on a socket, which the scheduler cannot see."""
 
-    def __init__(self, ears):
-        self._words, self._heard, self._interrupted = [ANYTHING], Event(), False
-        self._heard.set()
-        ears.append(self)
+    def __init__(self, listeners):
+        self._notifications, self._notified, self._interrupted = [ANYTHING], Event(), False
+        self._notified.set()
+        listeners.append(self)
 
-    def tell(self, words):
-        self._words += words
-        self._heard.set()
+    def notify(self, notifications):
+        self._notifications += notifications
+        self._notified.set()
 
     def wait(self):
         if not self._interrupted:
-            self._heard.wait()
-        self._heard.clear()
-        words, self._words = self._words, []
-        return words
+            self._notified.wait()
+        self._notified.clear()
+        notifications, self._notifications = self._notifications, []
+        return notifications
 
     def interrupt(self):
         self._interrupted = True
-        self._heard.set()
+        self._notified.set()
 
     def close(self):
         pass

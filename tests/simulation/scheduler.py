@@ -18,7 +18,7 @@ class Process:
         self.frozen_until = 0.0
 
 
-class Strand(greenlet):
+class SimulatedThread(greenlet):
     """One thread of a process."""
 
     def __init__(self, process, target, parent):
@@ -29,13 +29,13 @@ class Strand(greenlet):
 
 
 class Scheduler:
-    def __init__(self, dice):
+    def __init__(self, rng):
         self.seconds = 1.0
-        self._dice = dice
+        self._rng = rng
         self._alarms = []
         self._numbers = count()
-        self._strands = []
-        self._hub = getcurrent()
+        self._threads = []
+        self._main_greenlet = getcurrent()
         self._closed = False
 
     def clock(self):
@@ -45,29 +45,29 @@ class Scheduler:
         return self.seconds
 
     def spawn(self, target, process=None):
-        strand = Strand(process or getcurrent().process, target, self._hub)
-        self._strands.append(strand)
-        self.wake(strand)
-        return strand
+        thread = SimulatedThread(process or getcurrent().process, target, self._main_greenlet)
+        self._threads.append(thread)
+        self.wake(thread)
+        return thread
 
-    def wake(self, strand, delay=0.0):
+    def wake(self, thread, delay=0.0):
         """Even with no delay a few microseconds pass, which is what shuffles threads that are ready together."""
-        strand.alarm = next(self._numbers)
+        thread.alarm = next(self._numbers)
         if delay < inf:
-            heappush(self._alarms, (self.seconds + delay + self._dice.random() * 2e-5, strand.alarm, strand))
+            heappush(self._alarms, (self.seconds + delay + self._rng.random() * 2e-5, thread.alarm, thread))
 
     def sleep(self, seconds):
         """Until the time has passed, or another thread calls `wake`."""
         if self._closed:
             raise GreenletExit
-        strand = getcurrent()
-        self.wake(strand, max(seconds, 0))
-        self._hub.switch()
+        thread = getcurrent()
+        self.wake(thread, max(seconds, 0))
+        self._main_greenlet.switch()
 
     def run(self, main):
         """Until `main` returns. An exception in any thread comes out here."""
-        strand = self.spawn(main, Process("main"))
-        while not strand.dead:
+        thread = self.spawn(main, Process("main"))
+        while not thread.dead:
             due, alarm, following = heappop(self._alarms)
             if alarm != following.alarm or following.process.killed or following.dead:
                 continue
@@ -80,9 +80,9 @@ class Scheduler:
     def close(self):
         """Unwinds the threads that were killed, or are still waiting."""
         self._closed = True
-        for strand in self._strands:
-            if strand:
+        for thread in self._threads:
+            if thread:
                 try:  # noqa: SIM105
-                    strand.throw()
+                    thread.throw()
                 except Exception:  # a killed process never runs its clean-up, which may find anything half done
                     pass

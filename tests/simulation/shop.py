@@ -16,7 +16,7 @@ TICK = 1
 
 
 class Shop:
-    def __init__(self, url, namespace, clock, connect, dice, witness, audit):
+    def __init__(self, url, namespace, clock, connect, rng, observer, audit):
         tiers = {"free": duly.Tier(concurrency=FREE_TIER), "pro": duly.Tier(weight=3)}
         tenants = duly.Tenants(tiers, tier_of=lambda tenant: tenant.partition("-")[0])
         self.app = app = duly.App(url, namespace=namespace, lease=LEASE, keep=KEEP, tenants=tenants, audit=audit)
@@ -25,41 +25,41 @@ class Shop:
         shared = duly.Limit(concurrency=SHARED, name="shared")
 
         def length():
-            if duly.current().task == "brisk" and dice.random() < 0.9:
-                return dice.choice([0, 0.01]) * dice.random()
-            return dice.choice([0, 0.001, 0.05, 0.4, 1.5]) * dice.random()
+            if duly.current().task == "brisk" and rng.random() < 0.9:
+                return rng.choice([0, 0.01]) * rng.random()
+            return rng.choice([0, 0.001, 0.05, 0.4, 1.5]) * rng.random()
 
-        def meet_fate(number):
+        def return_or_raise(number):
             """A run returns a number that no other has, so that a stored result names the run that made it."""
-            fate = dice.random()
-            if fate < 0.15:
+            chance = rng.random()
+            if chance < 0.15:
                 raise OSError("flaky")
-            if fate < 0.18:
+            if chance < 0.18:
                 raise duly.Abort("hopeless")
-            if fate < 0.23:
+            if chance < 0.23:
                 raise duly.Snooze(0.3)
             return number
 
         def handle(items=(), is_poisoned=False):
-            with witness.running(duly.current(), items) as number:
+            with observer.running(duly.current(), items) as number:
                 work_for(length())
                 if is_poisoned:
                     raise ValueError("poison")
-                if dice.random() < 0.1:
+                if rng.random() < 0.1:
                     duly.current().progress(0.5)
                     duly.current().save({"part": number})
-                return meet_fate(number)
+                return return_or_raise(number)
 
         def declare(name, **options):
             def handler(token: str, account: str = "", key: str = "") -> int:
                 return handle()
 
             async def async_handler(token: str, account: str = "", key: str = "") -> int:
-                with witness.running(duly.current(), ()) as number:
+                with observer.running(duly.current(), ()) as number:
                     await asyncio.sleep(length())
-                    return meet_fate(number)
+                    return return_or_raise(number)
 
-            setattr(self, name, app.task(dice.choice([handler, async_handler]), name=name, retry=retry, **options))
+            setattr(self, name, app.task(rng.choice([handler, async_handler]), name=name, retry=retry, **options))
 
         declare("plain", timeout=1)
         declare("fragile", on_crash="dead", limit=shared, queue="other")

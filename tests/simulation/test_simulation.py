@@ -21,7 +21,8 @@ def test_every_promise_holds(first):
     ran = simulate("--first", first, "--seeds", _AT_ONCE)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert all(
-        counted in ran.stdout for counted in (f"{_AT_ONCE} seeds", "followers", "kills", "lost replies", "pauses past")
+        counted in ran.stdout
+        for counted in (f"{_AT_ONCE} seeds", "standby_claims", "kills", "lost replies", "pauses past")
     )
 
 

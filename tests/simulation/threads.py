@@ -35,8 +35,8 @@ class Event:
 
     def set(self):
         self._set = True
-        for strand in self._waiting:
-            scheduler.wake(strand)
+        for thread in self._waiting:
+            scheduler.wake(thread)
 
     def clear(self):
         self._set = False
@@ -44,11 +44,11 @@ class Event:
     def wait(self, timeout=None):
         until = inf if timeout is None else scheduler.seconds + timeout
         while not self._set and scheduler.seconds < until:
-            self._waiting.append(strand := getcurrent())
+            self._waiting.append(thread := getcurrent())
             try:
                 scheduler.sleep(until - scheduler.seconds)
             finally:
-                self._waiting.remove(strand)
+                self._waiting.remove(thread)
         return self._set
 
 
@@ -152,24 +152,24 @@ class EventLoop(asyncio.BaseEventLoop):
 
 def work_for(seconds):
     """What a handler calls to take time. Like Python code on a real thread, it can be interrupted."""
-    strand = getcurrent()
-    strand.interruption = interrupted = Event()
+    thread = getcurrent()
+    thread.interruption = interrupted = Event()
     if interrupted.wait(seconds):
         raise thread_interrupts.Interrupted
 
 
 def _interrupt(run, ident):
-    if not run.interrupted and (interruption := _strands[ident].interruption):
+    if not run.interrupted and (interruption := _threads[ident].interruption):
         run.interrupted = True
         interruption.set()
 
 
 def _get_ident():
-    _strands[id(getcurrent())] = getcurrent()
+    _threads[id(getcurrent())] = getcurrent()
     return id(getcurrent())
 
 
-_strands = {}
+_threads = {}
 
 
 @contextmanager
@@ -180,24 +180,24 @@ def running_on(given, seed):
     threads = {"Event": Event, "Lock": Lock, "RLock": RLock, "Thread": Thread, "get_ident": _get_ident}
     times = {"monotonic": given.monotonic, "perf_counter": given.monotonic, "sleep": given.sleep}
     times |= {"process_time": float, "thread_time": float}  # simulated work uses no CPU
-    stand_ins = {
+    replacements = {
         id(threading): SimpleNamespace(**threads, current_thread=lambda: getcurrent().thread, TIMEOUT_MAX=inf),
         id(time): SimpleNamespace(**times, time_ns=lambda: given.clock() * 1000),
         id(futures.Future): Future,
         id(thread_interrupts.interrupt): _interrupt,
         id(threading.get_ident): _get_ident,
-        **{id(getattr(time, name)): stand_in for name, stand_in in times.items()},
+        **{id(getattr(time, name)): replacement for name, replacement in times.items()},
     }
     random.seed(seed)
     with ExitStack() as stack:
-        stack.callback(_strands.clear)
+        stack.callback(_threads.clear)
         stack.enter_context(patch.object(local_workers, "may_run_handlers", lambda: False))  # no real process helps
         stack.enter_context(patch.object(os, "urandom", random.Random(seed).randbytes))
         stack.enter_context(
             patch.object(event_loop, "import_module", lambda _: SimpleNamespace(new_event_loop=EventLoop))
         )
         for module in [vars(module) for name, module in sys.modules.items() if _ABOVE_THE_DRIVERS.match(name)]:
-            for key, value in [pair for pair in module.items() if id(pair[1]) in stand_ins]:
-                module[key] = stand_ins[id(value)]
+            for key, value in [pair for pair in module.items() if id(pair[1]) in replacements]:
+                module[key] = replacements[id(value)]
                 stack.callback(module.__setitem__, key, value)
         yield

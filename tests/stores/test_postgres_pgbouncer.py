@@ -5,7 +5,7 @@ import pytest
 
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.contract import ANYTHING
-from support.hearing import Ear
+from support.notifications import NotificationCollector
 from support.pgbouncer import PgBouncer, pgbouncer  # noqa: F401
 from support.postgres import Database
 from support.sender import claim, ids, ids_of, insert, move
@@ -55,10 +55,13 @@ def test_a_listener_finds_that_it_cannot_listen_and_polls(db):
 
 
 def test_a_listener_listens_in_session_mode(db, postgres_server):
-    with PgBouncer(postgres_server, pool_mode="session") as pooler, Ear(db.store(pooler.url).listener("work")) as ear:
+    with (
+        PgBouncer(postgres_server, pool_mode="session") as pooler,
+        NotificationCollector(db.store(pooler.url).listener("work")) as collector,
+    ):
         db.sender().apply(wake=["mail"])
-        ear.hears("mail")
-        assert ear.words == {"mail"}
+        collector.wait_for("mail")
+        assert collector.words == {"mail"}
 
 
 def test_a_transaction_through_the_pooler_is_one_on_the_same_database(db, postgres_server):

@@ -8,7 +8,7 @@ from duly.model.reads import JobsById, JobsInLane, Places, RecordsByKey, Records
 from duly.model.writes import Add, Post, Put
 from duly.store.contract import Claim, Lane
 from duly.store.postgres import floors
-from support.hearing import Ear
+from support.notifications import NotificationCollector
 from support.sender import START, acknowledge, ids, ids_of, insert, move, tagged
 from support.waiting import wait_until
 
@@ -124,22 +124,22 @@ def test_a_burst_of_words_is_merged_and_its_last_is_sent(db, monkeypatch):
     monkeypatch.setattr("duly.store.postgres.announcer._LONGEST_INTERVAL", 0.1)
     sender, counter = db.sender(), db.connect(autocommit=True)
     counter.execute(f'listen "{db.schema}.work"')
-    with Ear(db.store().listener("work")) as ear:
+    with NotificationCollector(db.store().listener("work")) as collector:
         for number in range(100):
             sender.apply(wake=[f"word {number}"])
-        ear.hears(*(f"word {number}" for number in range(100)))
+        collector.wait_for(*(f"word {number}" for number in range(100)))
     assert 2 <= len(list(counter.notifies(timeout=0.1))) < 50
 
 
 def test_closing_sends_the_last_word_and_leaves_no_thread(db, monkeypatch):
     monkeypatch.setattr("duly.store.postgres.announcer._SHORTEST_INTERVAL", 1000)
     sender = db.sender()
-    with Ear(db.store().listener("work")) as ear:
+    with NotificationCollector(db.store().listener("work")) as collector:
         before = set(threading.enumerate())
         sender.apply(wake=["first"])
-        ear.hears("first")
+        collector.wait_for("first")
         sender.apply(wake=["last"])
         assert set(threading.enumerate()) - before
         sender.close()
         assert not set(threading.enumerate()) - before
-        ear.hears("last")
+        collector.wait_for("last")

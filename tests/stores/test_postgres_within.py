@@ -12,7 +12,7 @@ from psycopg.rows import dict_row, scalar_row
 from duly.model.errors import InvalidOption
 from duly.model.reads import JobsById
 from duly.model.writes import ABSENT, Add, Post, Put, Refusal
-from support.hearing import Ear
+from support.notifications import NotificationCollector
 from support.sender import acknowledge, bodies_of, claim, ids, ids_of, insert, job_id, keys_of, move
 from support.waiting import wait_until
 
@@ -140,12 +140,12 @@ def test_a_refusal_leaves_the_transaction_usable_and_locks_nothing(db, sender, w
 def test_a_lone_job_is_refused_if_its_id_has_finished_and_else_announced(db, sender, within):
     sender.apply(insert(1))
     sender.apply(move(*sender.take("mail"), "done"))
-    with Ear(db.store().listener("work")) as work:
+    with NotificationCollector(db.store().listener("work")) as work:
         caller = db.connect()
         assert within(caller, insert(1)).refusals == {0: sender.refusal(insert(1))}
         assert within(caller, insert(2), wake=["inside"]).refusals == {}
         caller.commit()
-        work.hears("inside")
+        work.wait_for("inside")
     assert sender.lane("ready", "mail") == ids(2)
     assert sender.counts() == {("mail", "send", "done"): 1, ("mail", "send", "ready"): 1}
 
@@ -228,12 +228,15 @@ def test_a_conflict_that_the_snapshot_hides_is_a_serialization_failure(db, sende
 def test_words_wait_for_the_commit(db, sender, within):
     sender.apply(insert(1))
     (running,) = sender.take("mail")
-    with Ear(db.store().listener("work")) as work, Ear(db.store().listener("results")) as results:
+    with (
+        NotificationCollector(db.store().listener("work")) as work,
+        NotificationCollector(db.store().listener("results")) as results,
+    ):
         caller = db.connect()
         within(caller, move(running, "done"), wake=["inside"])
         sender.apply(wake=["outside"], reads=[JobsById(ids(1), watch=True)])
-        work.hears("outside")
+        work.wait_for("outside")
         assert (work.words, results.words) == ({"outside"}, set())
         caller.commit()
-        work.hears("inside")
-        results.hears(job_id(1))
+        work.wait_for("inside")
+        results.wait_for(job_id(1))

@@ -16,10 +16,10 @@ def test_any_node_leads_to_the_namespace_and_a_move_of_its_slot_is_waited_out(cl
             clients.sender(f"redis://{HOST}:{source.port}/1").apply()
 
         sender, idle = clients.sender(cluster.third.url), clients.sender(source.url)
-        ear = clients.patient_ear(cluster.third.url)
+        collector = clients.patient_ear(cluster.third.url)
         sender.apply(insert(1, label="a"), insert(2), Put("key", b""), Post("kind", "keeper", b""), wake=["mail"])
         (job,) = idle.take("mail", limit=1)
-        wait_until(lambda: "mail" in ear.words)
+        wait_until(lambda: "mail" in collector.words)
 
         ask(target, "CLUSTER", "SETSLOT", cluster.slot, "IMPORTING", cluster.id_of(source))
         ask(source, "CLUSTER", "SETSLOT", cluster.slot, "MIGRATING", cluster.id_of(target))
@@ -36,18 +36,18 @@ def test_any_node_leads_to_the_namespace_and_a_move_of_its_slot_is_waited_out(cl
         assert ids_of(idle.take("mail", "new")) == ids(2, 3)  # follows MOVED on an open connection, with no error
         assert keys_of(idle.inboxes("kind")) == ["keeper"]
         assert ask(source, "DBSIZE") == 0
-        ear.hears_again_from(sender)
+        collector.wait_until_listening_again(sender)
 
 
 def test_a_failover_is_followed_even_when_the_url_names_the_dead_node(clients, namespace):
     with Cluster(f"{{{namespace}}}", replica=True) as cluster:
-        sender, ear = clients.sender(cluster.owner.url), clients.patient_ear(cluster.owner.url)
+        sender, collector = clients.sender(cluster.owner.url), clients.patient_ear(cluster.owner.url)
         sender.apply(insert(1), insert(2))
         (job,) = deliver(clients.sender(f"{cluster.replica.url}?replicas=1"), claim=claim("mail", limit=1)).jobs
 
         cluster.owner.kill()
         deliver(sender, move(job, "done"), insert(3))
-        ear.hears_again_from(sender)
+        collector.wait_until_listening_again(sender)
         assert ask(cluster.replica, "ROLE")[0] == "master"
         assert sender.lane("done", "mail") == ids(1)
         assert sender.lane("ready", "mail") == ids(2, 3)

@@ -14,14 +14,14 @@ from support.waiting import wait_until
 def test_senders_and_listeners_follow_a_failover(clients, fate):
     with primary_and_replica() as (primary, replica), Sentinel(primary) as sentinel:
         sentinel.hurry()
-        confirmed, ear = clients.sender(f"{sentinel.url}?replicas=1"), clients.patient_ear(sentinel.url)
+        confirmed, collector = clients.sender(f"{sentinel.url}?replicas=1"), clients.patient_ear(sentinel.url)
         sender = clients.sender(sentinel.url)
         sender.apply(insert(1), insert(2))
         (job,) = deliver(confirmed, claim=claim("mail", limit=1)).jobs
 
         primary.process.send_signal(fate)
         deliver(sender, move(job, "done"), insert(3))
-        ear.hears_again_from(sender)
+        collector.wait_until_listening_again(sender)
 
         survivor = clients.sender(replica.url)
         assert survivor.connection.exchange(confirmed.last).jobs == []  # its receipt was replicated, so no second claim
@@ -33,12 +33,12 @@ def test_a_primary_that_was_replaced_is_left_though_it_still_takes_writes(client
     with primary_and_replica() as (primary, replica), Sentinel(primary) as sentinel:
         sentinel.hurry()
         ask(sentinel, "SENTINEL", "DEBUG", "publish-period", 60_000)  # it demotes the old primary after four of these
-        sender, ear = clients.sender(sentinel.url), clients.patient_ear(sentinel.url)
+        sender, collector = clients.sender(sentinel.url), clients.patient_ear(sentinel.url)
         sender.apply()
         ask(sentinel, "SENTINEL", "FAILOVER", "jobs")
         wait_until(lambda: sentinel.primary_port == replica.port)
 
-        ear.hears_again_from(sender)
+        collector.wait_until_listening_again(sender)
         deliver(sender, insert(1))
         assert ask(primary, "ROLE")[0] == "master"
         assert clients.sender(replica.url).lane("ready", "mail") == ids(1)

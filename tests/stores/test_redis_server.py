@@ -173,9 +173,9 @@ def test_a_demoted_server_is_an_outage_to_senders_and_listeners(clients):
 
 def test_a_listener_notices_a_connection_that_died_silently(clients, server, sender):
     with Proxy(server) as proxy:
-        ear = clients.patient_ear(proxy.url)
+        collector = clients.patient_ear(proxy.url)
         proxy.silence()
-        ear.hears_again_from(sender)
+        collector.wait_until_listening_again(sender)
 
 
 def test_a_write_is_not_confirmed_until_the_replicas_asked_for_have_it(clients):

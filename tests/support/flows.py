@@ -1,7 +1,7 @@
 """Tasks for workflows to run, which note what they do and fail on demand."""
 
 import duly
-from support.aftermath import leftovers
+from support.leftovers import leftovers
 
 DAY = 24 * 3600
 

@@ -25,15 +25,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
-from support.stage import Stage
+from support.shared_files import SharedFiles
 from support.waiting import wait_until
 
 _PREAMBLE = """\
 import asyncio, os, signal, sys, threading, time
 import duly
-from support.stage import Stage
-stage = Stage({folder!r})
-note, lines, hold, ahold, release = stage.note, stage.lines, stage.hold, stage.ahold, stage.release
+from support.shared_files import SharedFiles
+files = SharedFiles({folder!r})
+note, lines, hold, ahold, release = files.note, files.lines, files.hold, files.ahold, files.release
 app = duly.App({url!r}, **{options!r})
 """
 # It leads the group and waits for the test's end of a pipe to close, so the group ends even if pytest is killed.
@@ -175,7 +175,7 @@ def _no_writes(url):
         yield
 
 
-class Project(Stage):
+class Project(SharedFiles):
     """A folder of modules, and the processes that run there. Leaving it ends them, and prints their logs."""
 
     def __init__(self, folder, url, namespace, quiet=False):

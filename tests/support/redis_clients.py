@@ -24,7 +24,7 @@ class Clients(ExitStack):
         return self.enter_context(closing(open_store(url, self._namespace).listener("work")))
 
     def patient_ear(self, url):
-        return self.enter_context(closing(PatientEar(self.listener(url))))
+        return self.enter_context(closing(ReconnectingCollector(self.listener(url))))
 
 
 @pytest.fixture(name="clients")
@@ -34,7 +34,7 @@ def clients_fixture(redis_server, namespace):
         yield clients
 
 
-class PatientEar:
+class ReconnectingCollector:
     """Listens through outages, as a worker does. `words` has what it heard, in order."""
 
     def __init__(self, listener):
@@ -50,7 +50,7 @@ class PatientEar:
         self._listener.interrupt()
         self._thread.join()
 
-    def hears_again_from(self, sender):
+    def wait_until_listening_again(self, sender):
         """Waits until it has owned up to a gap and hears a new word."""
 
         def heard():

@@ -12,7 +12,7 @@ import pydantic
 BARE = Parameter.empty
 
 
-def anatomy(value):
+def comparable(value):
     """Nested lists that are equal only for values with the same types, zones, digits, fields and attributes."""
     cls = type(value)
     if isinstance(value, pydantic.BaseModel):
@@ -23,9 +23,9 @@ def anatomy(value):
         names = [*getattr(cls, "__slots__", ()), *getattr(value, "__dict__", ())]
         parts = [{name: getattr(value, name, "absent") for name in sorted(names) if not name.startswith("__")}]
     elif isinstance(value, set | frozenset):
-        return [cls, sorted(map(anatomy, value), key=repr)]
+        return [cls, sorted(map(comparable, value), key=repr)]
     elif isinstance(value, dict):
-        return [cls, getattr(value, "default_factory", None), sorted(map(anatomy, value.items()), key=repr)]
+        return [cls, getattr(value, "default_factory", None), sorted(map(comparable, value.items()), key=repr)]
     elif isinstance(value, list | tuple):
         parts = value
     elif isinstance(value, datetime | time):
@@ -34,7 +34,7 @@ def anatomy(value):
         parts = [value.get_secret_value()]
     else:
         return [cls, repr(value), None if isinstance(value, Enum) else getattr(value, "__dict__", None)]
-    return [cls, *map(anatomy, parts)]
+    return [cls, *map(comparable, parts)]
 
 
 def echo_task(app, annotation, name="echo", **options):

@@ -21,9 +21,9 @@ options = vars(parser.parse_args())
 failed = False
 for kind in options.pop("stores"):
     folder = Path(tempfile.mkdtemp(prefix=f"duly-torture-{kind}-"))
-    run = Run(kind, folder, **options).carry_out()
+    run = Run(kind, folder, **options).execute()
     print(*run.report, sep="\n", flush=True)
-    if run.breaches:
+    if run.violations:
         failed = True
         print(f"  The evidence and the logs are in {folder}")
     else:

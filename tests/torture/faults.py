@@ -9,10 +9,10 @@ from typing import NamedTuple
 from duly.store.postgres.wire import SILENCE
 from support.waiting import wait_until
 from torture import mix
-from torture.fleet import PATIENCE
+from torture.fleet import TIMEOUT
 
 
-class Strike(NamedTuple):
+class InjectedFault(NamedTuple):
     fault: str
     began: float
     ended: float
@@ -22,22 +22,22 @@ class Strike(NamedTuple):
 class Faults:
     def __init__(self, fleet, store, random):
         self._fleet, self._store, self._random = fleet, store, random
-        self._deck = [self.child_killed, self.supervisor_killed, self.worker_killed, self.producer_killed]
-        self._deck += [self.worker_frozen, self.store_away]
+        self._faults = [self.child_killed, self.supervisor_killed, self.worker_killed, self.producer_killed]
+        self._faults += [self.worker_frozen, self.store_away]
         if store.proxy:
-            self._deck += [self.connections_cut, self.replies_lost, self.connections_silenced]
+            self._faults += [self.connections_cut, self.replies_lost, self.connections_silenced]
 
     def shuffled(self):
         """One of each."""
-        return self._random.sample(self._deck, len(self._deck))
+        return self._random.sample(self._faults, len(self._faults))
 
-    def strike(self, fault):
+    def inject(self, fault):
         began = time.monotonic()
         victims = fault()
-        return Strike(fault.__name__.replace("_", " "), began, time.monotonic(), frozenset(victims))
+        return InjectedFault(fault.__name__.replace("_", " "), began, time.monotonic(), frozenset(victims))
 
     def child_killed(self):
-        worker = self._random.choice(self._fleet.mortals)
+        worker = self._random.choice(self._fleet.killable)
         child = self._fleet.at_work(worker, "handler")
         victims = worker.children  # with any processes that the child runs for crashed jobs
         os.kill(child, signal.SIGKILL)
@@ -46,12 +46,12 @@ class Faults:
     def supervisor_killed(self):
         def kill(worker):
             worker.signal(signal.SIGKILL)
-            wait_until(lambda: not worker.pids, PATIENCE, "the children of a killed supervisor to end")
+            wait_until(lambda: not worker.pids, TIMEOUT, "the children of a killed supervisor to end")
 
-        return self._replace(self._fleet.mortals, "handler", kill, self._fleet.start_worker)
+        return self._replace(self._fleet.killable, "handler", kill, self._fleet.start_worker)
 
     def worker_killed(self):
-        return self._replace(self._fleet.mortals, "handler", lambda worker: worker.kill(), self._fleet.start_worker)
+        return self._replace(self._fleet.killable, "handler", lambda worker: worker.kill(), self._fleet.start_worker)
 
     def producer_killed(self):
         return self._replace(self._fleet.producers, "producer", lambda each: each.kill(), self._fleet.start_producer)

@@ -4,9 +4,9 @@ import sys
 
 from duly.worker.supervisor.memory import memory_of
 from support.waiting import wait_until
-from torture import evidence
+from torture import event_log
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Fleet:
@@ -17,13 +17,13 @@ class Fleet:
         self._backlog = backlog
         self._env = {"DULY_URL": project.url}
         self.started = []
-        self.elder, *self.mortals = [self.start_worker().ready() for _ in range(3)]
-        self._elders_child = self.elder.children[0]
+        self.survivor, *self.killable = [self.start_worker().ready() for _ in range(3)]
+        self._survivors_child = self.survivor.children[0]
         self.producers = [self.start_producer() for _ in range(2)]
 
     @property
     def workers(self):
-        return [self.elder, *self.mortals]
+        return [self.survivor, *self.killable]
 
     def start_worker(self):
         self.started.append(self._project.worker(app="torture.workload:app", env=self._env))
@@ -36,18 +36,18 @@ class Fleet:
     def at_work(self, process, role):
         """The first process of its group that has testified, once there is one."""
 
-        def witnesses():
-            return [pid for pid in process.pids if evidence.has_testified(self._project.folder, role, pid)]
+        def with_a_log():
+            return [pid for pid in process.pids if event_log.has_logged(self._project.folder, role, pid)]
 
-        return wait_until(witnesses, PATIENCE, f"a {role} of process {process.pid} to get to work")[0]
+        return wait_until(with_a_log, TIMEOUT, f"a {role} of process {process.pid} to get to work")[0]
 
     def memory(self):
-        return {"worker": memory_of(self._elders_child), "supervisor": memory_of(self.elder.pid)}
+        return {"worker": memory_of(self._survivors_child), "supervisor": memory_of(self.survivor.pid)}
 
     def stop_producing(self):
         self._project.release("enough")
-        assert [producer.wait(PATIENCE) for producer in self.producers] == [0, 0], "a producer failed"
+        assert [producer.wait(TIMEOUT) for producer in self.producers] == [0, 0], "a producer failed"
 
     def stop_working(self):
-        assert self._elders_child in self.elder.children, "a worker process ended though nothing killed it"
+        assert self._survivors_child in self.survivor.children, "a worker process ended though nothing killed it"
         assert [worker.ready().stop() for worker in self.workers] == [0, 0, 0], "a worker failed"

@@ -20,7 +20,7 @@ SHARES = {
     "step": 6,  # three to a workflow
 }
 KINDS = [kind for kind, share in SHARES.items() for _ in range(share)]
-PARCEL = len(KINDS)
+ROUND_SIZE = len(KINDS)
 _PER_PRODUCER = 10**10
 
 
@@ -28,19 +28,19 @@ def first_number(producer):
     return producer * _PER_PRODUCER
 
 
-def parcel_of(number):
-    return number - number % PARCEL
+def round_of(number):
+    return number - number % ROUND_SIZE
 
 
 def kind_of(number):
-    return KINDS[number % PARCEL]
+    return KINDS[number % ROUND_SIZE]
 
 
-def line_of(number):
+def order_key_of(number):
     """An ordered job's key. Each has one producer, so its order is that of the numbers."""
     return f"{number // _PER_PRODUCER} {number % 10}"
 
 
 def step_of(number):
     """0 and 1 run side by side, and 2 after both."""
-    return (number % PARCEL - KINDS.index("step")) % 3
+    return (number % ROUND_SIZE - KINDS.index("step")) % 3

@@ -8,14 +8,14 @@ from contextlib import suppress
 from itertools import count
 
 import duly
-from support.stage import Stage
+from support.shared_files import SharedFiles
 from torture import mix, workload
-from torture.evidence import testify
+from torture.event_log import log_event
 from torture.workload import app
 
 
-def keyed(number, is_twin):
-    return workload.unique.using(key=str(number), until=mix.KEY_LASTS).bind(number, is_twin)
+def keyed(number, is_duplicate):
+    return workload.unique.using(key=str(number), until=mix.KEY_LASTS).bind(number, is_duplicate)
 
 
 CALLS = {
@@ -24,26 +24,26 @@ CALLS = {
     "flaky": workload.flaky.bind,
     "doomed": workload.doomed.bind,
     "delayed": workload.plain.using(delay=mix.DELAY).bind,
-    "unique": lambda number: keyed(number, is_twin=False),
+    "unique": lambda number: keyed(number, is_duplicate=False),
     "limited": workload.limited.bind,
-    "ordered": lambda number: workload.ordered.bind(mix.line_of(number), number),
+    "ordered": lambda number: workload.ordered.bind(mix.order_key_of(number), number),
     "fused": lambda number: workload.fused.bind(number % 3, number),
 }
 
 
-def offer(parcel):
+def offer(first):
     """A parcel that meets an error is never offered again: its jobs may have been stored, or not."""
     numbers = defaultdict(list)
-    for number, kind in enumerate(mix.KINDS, parcel):
+    for number, kind in enumerate(mix.KINDS, first):
         numbers[kind].append(number)
     calls = [call(number) for kind, call in CALLS.items() for number in numbers[kind]]
     calls += [workload.chain.bind(number) for number in numbers["step"][::3]]
-    testify("producer", "offered", parcel)
+    log_event("producer", "offered", first)
     app.enqueue_many(calls)
     for number in numbers["lone"]:
         workload.plain.enqueue(number)
-    testify("producer", "accepted", parcel)
-    app.enqueue_many(keyed(number, is_twin=True) for number in numbers["unique"])
+    log_event("producer", "accepted", first)
+    app.enqueue_many(keyed(number, is_duplicate=True) for number in numbers["unique"])
 
 
 def backlog():
@@ -52,11 +52,11 @@ def backlog():
 
 
 def main(most):
-    parcels = count(mix.first_number(os.getpid()), mix.PARCEL)
-    while not Stage(".").is_released("enough"):
+    rounds = count(mix.first_number(os.getpid()), mix.ROUND_SIZE)
+    while not SharedFiles(".").is_released("enough"):
         with suppress(duly.StoreUnavailable):
             if backlog() < most:
-                offer(next(parcels))
+                offer(next(rounds))
             else:
                 time.sleep(0.03)
 

@@ -6,19 +6,19 @@ from collections import Counter
 from random import Random
 
 import duly
-from support.aftermath import leftovers
 from support.jobs import counts
+from support.leftovers import leftovers
 from support.logs import unexpected_tracebacks
 from support.processes import Project
 from support.rows import record_keys
 from support.waiting import wait_until
-from torture import evidence, mix
+from torture import event_log, mix
+from torture.analysis import MIB, Analysis, early_and_late, has_grown
 from torture.faults import Faults
-from torture.fleet import PATIENCE, Fleet
+from torture.fleet import TIMEOUT, Fleet
 from torture.stores import STORES
-from torture.verdict import MIB, Verdict, has_grown, levels
 
-FEWEST_TO_JUDGE_LEVELS = 500_000
+FEWEST_JOBS_TO_JUDGE_GROWTH = 500_000
 _TROUBLE = re.compile(r"^\S.*(?: raised | has lost the outcomes).*$", re.MULTILINE)
 
 
@@ -29,12 +29,12 @@ class Run:
         self._kind, self._folder = kind, folder
         self._jobs, self._calm, self._backlog = jobs, calm, backlog
         self._seed = seed
-        self._samples, self._strikes = [], []
+        self._samples, self._injected_faults = [], []
         self._dead = None
-        self.breaches = []
+        self.violations = []
         self.report = []
 
-    def carry_out(self):
+    def execute(self):
         began = time.monotonic()
         with (
             STORES[self._kind](self._folder) as store,
@@ -46,32 +46,32 @@ class Run:
                 self._torture(fleet, store)
                 self._drain(fleet, store, app)
             except AssertionError as error:
-                self.breaches.append(f"the run was cut short, with jobs still waiting: {error}")
+                self.violations.append(f"the run was cut short, with jobs still waiting: {error}")
             log = "\n".join(each.log for each in fleet.started)
-            self.breaches += sorted({*_TROUBLE.findall(log), *unexpected_tracebacks(log)})[:10]
+            self.violations += sorted({*_TROUBLE.findall(log), *unexpected_tracebacks(log)})[:10]
         self.report.append(f"{self._kind}, seed {self._seed}, {time.monotonic() - began:.0f} s")
         self._judge()
         return self
 
     def _accepted(self):
-        return mix.PARCEL * sum(entry.event == "accepted" for entry in evidence.entries(self._folder, "producer"))
+        return mix.ROUND_SIZE * sum(entry.event == "accepted" for entry in event_log.entries(self._folder, "producer"))
 
     def _torture(self, fleet, store):
         random = Random(self._seed)
         faults = Faults(fleet, store, random)
         while self._accepted() < self._jobs:
-            is_first_round = not self._strikes
+            is_first_round = not self._injected_faults
             for fault in faults.shuffled():
                 self._let_work(fleet, store, random.uniform(0.5, 1.5) * self._calm)
                 if self._accepted() >= self._jobs and not is_first_round:
                     break
-                self._strikes.append(faults.strike(fault))
+                self._injected_faults.append(faults.inject(fault))
         self._let_work(fleet, store, 0)
 
     def _let_work(self, fleet, store, seconds):
         """Until jobs flow again, so that each fault finds the fleet busy, and for that much longer."""
         before = self._accepted()
-        wait_until(lambda: self._accepted() >= before + 2 * mix.PARCEL, PATIENCE, "jobs to flow")
+        wait_until(lambda: self._accepted() >= before + 2 * mix.ROUND_SIZE, TIMEOUT, "jobs to flow")
         until = time.monotonic() + seconds
         while True:
             self._samples.append(fleet.memory() | {"store": store.size()})
@@ -82,9 +82,9 @@ class Run:
     def _drain(self, fleet, store, app):
         def emptied(look):
             try:
-                wait_until(lambda: not look(), PATIENCE)
+                wait_until(lambda: not look(), TIMEOUT)
             except AssertionError:
-                self.breaches.append(f"left in the store: {look()[:10]}")
+                self.violations.append(f"left in the store: {look()[:10]}")
 
         fleet.stop_producing()
         emptied(lambda: [*(counts(app) | {"dead": 0}).items() - {("dead", 0)}])
@@ -95,20 +95,24 @@ class Run:
         emptied(lambda: leftovers(app))
 
     def _judge(self):
-        verdict = Verdict(*(evidence.entries(self._folder, role) for role in ("producer", "handler")), self._strikes)
-        for promise, numbers in verdict.breaches.items():
+        analysis = Analysis(
+            *(event_log.entries(self._folder, role) for role in ("producer", "handler")), self._injected_faults
+        )
+        for promise, numbers in analysis.violations.items():
             examples = ", ".join(f"{number} ({mix.kind_of(number)})" for number in numbers[:3])
-            self.breaches.append(f"{len(numbers):,} jobs {promise}, such as {examples}")
-        if self._dead not in (None, {("doomed", "FAILED"): verdict.doomed}):
-            self.breaches.append(f"only the {verdict.doomed:,} doomed jobs should be dead, not {dict(self._dead)}")
+            self.violations.append(f"{len(numbers):,} jobs {promise}, such as {examples}")
+        if self._dead not in (None, {("doomed", "FAILED"): analysis.doomed}):
+            self.violations.append(f"only the {analysis.doomed:,} doomed jobs should be dead, not {dict(self._dead)}")
         self.report += [
-            f"  {verdict.accepted:,} jobs accepted, {verdict.in_doubt:,} in doubt, {len(verdict.ran):,} ran",
-            f"  {verdict.retried:,} retried, {verdict.doomed:,} dead as planned",
+            f"  {analysis.accepted:,} jobs accepted, {analysis.in_doubt:,} in doubt, {len(analysis.ran):,} ran",
+            f"  {analysis.retried:,} retried, {analysis.doomed:,} dead as planned",
         ]
-        for fault, times in sorted(Counter(strike.fault for strike in self._strikes).items()):
-            self.report.append(f"  {fault}: {times} times, {verdict.repeats[fault]:,} repeated runs")
-        for gauge, (early, late) in levels(self._samples).items() if len(self._samples) > 1 else ():
-            self.report.append(f"  {gauge}: {early / MIB:.1f} MiB early, {late / MIB:.1f} MiB late")
-            if verdict.accepted >= FEWEST_TO_JUDGE_LEVELS and has_grown(early, late):
-                self.breaches.append(f"the {gauge} has grown")
-        self.report += [f"  BREACH: {breach}" for breach in self.breaches] or ["  nothing lost, and nothing left"]
+        for fault, times in sorted(Counter(each.fault for each in self._injected_faults).items()):
+            self.report.append(f"  {fault}: {times} times, {analysis.repeats[fault]:,} repeated runs")
+        for metric, (early, late) in early_and_late(self._samples).items() if len(self._samples) > 1 else ():
+            self.report.append(f"  {metric}: {early / MIB:.1f} MiB early, {late / MIB:.1f} MiB late")
+            if analysis.accepted >= FEWEST_JOBS_TO_JUDGE_GROWTH and has_grown(early, late):
+                self.violations.append(f"the {metric} has grown")
+        self.report += [f"  VIOLATION: {violation}" for violation in self.violations] or [
+            "  nothing lost, and nothing left"
+        ]

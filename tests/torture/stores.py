@@ -32,7 +32,7 @@ class Sqlite(ExitStack):
             return _filled(connection, ["duly_jobs", "duly_bodies", "duly_messages", "duly_inboxes"])
 
 
-class Served(ExitStack):
+class ServerStore(ExitStack):
     """Producers and workers reach the server through a proxy."""
 
     def __init__(self, server):
@@ -48,7 +48,7 @@ class Served(ExitStack):
         self._server.start()
 
 
-class Redis(Served):
+class Redis(ServerStore):
     mid_request = b"torture.workload"
     _LASTING = frozenset({"meta", "senders", "records", "record-keys", "expiries"})
 
@@ -67,7 +67,7 @@ class Redis(Served):
             return [key for key in client.scan_iter() if key.rpartition(":")[2] not in self._LASTING]
 
 
-class Postgres(Served):
+class Postgres(ServerStore):
     mid_request = DESCRIBE
 
     def __init__(self, folder):

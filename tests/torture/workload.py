@@ -5,19 +5,19 @@ from time import monotonic
 
 import duly
 from torture import mix
-from torture.evidence import testify
+from torture.event_log import log_event
 
 app = duly.App(lease=mix.LEASE, keep=mix.KEEP)
 SOON = duly.Retry(1, base=0.05)
 
 
 def ran(number, began=None):
-    testify("handler", "ran", number, began)
+    log_event("handler", "ran", number, began)
 
 
 def fail_at_first(number):
     if duly.current().attempt == 1:
-        testify("handler", "failed", number)
+        log_event("handler", "failed", number)
         raise ConnectionError
 
 
@@ -47,8 +47,8 @@ def doomed(number: int) -> None:
 
 
 @app.task(retry=0)
-def unique(number: int, is_twin: bool) -> None:
-    testify("handler", "twin" if is_twin else "ran", number)
+def unique(number: int, is_duplicate: bool) -> None:
+    log_event("handler", "duplicate" if is_duplicate else "ran", number)
 
 
 @app.task(retry=0, priority=1, limit=duly.Limit(concurrency=mix.LIMIT))

@@ -8,7 +8,7 @@ from shop.models import Order
 
 import duly
 from duly.contrib.django import app
-from probe.tasks import stage
+from probe.tasks import files
 from support.waiting import wait_until
 
 ENDLESS = {
@@ -21,10 +21,10 @@ def lock_and(wait):
     try:
         with transaction.atomic():
             Order.objects.filter(item="locked").update(email="undone@example.com")
-            stage.note("locked")
+            files.note("locked")
             wait()
     finally:
-        stage.note(Order.objects.count(), to="cleanups")
+        files.note(Order.objects.count(), to="cleanups")
 
 
 def query():
@@ -49,8 +49,8 @@ def in_a_c_call() -> None:
 
 def hold_a_connection(gate):
     Order.objects.count()
-    stage.note(gate, to=gate)
-    stage.hold(gate)
+    files.note(gate, to=gate)
+    files.hold(gate)
 
 
 @app.task(retry=0)
@@ -71,8 +71,8 @@ def quick() -> None:
 @app.task(retry=0)
 def parent() -> str | None:
     Order.objects.count()
-    stage.note("parent", to="parents")
-    wait_until(lambda: len(stage.lines("parents")) == 2)
+    files.note("parent", to="parents")
+    wait_until(lambda: len(files.lines("parents")) == 2)
     try:
         return quick.enqueue().result()
     except duly.JobFailed as error:

@@ -13,9 +13,9 @@ from shop.models import Order
 
 import duly
 from duly.contrib.django import app, options
-from support.stage import Stage
+from support.shared_files import SharedFiles
 
-stage = Stage(Path(settings.BASE_DIR))
+files = SharedFiles(Path(settings.BASE_DIR))
 mark = ContextVar("mark", default=None)
 paid = app.signal("paid", str)
 
@@ -26,7 +26,7 @@ class Declined(Exception):
 
 @receiver([task_started, task_finished])
 def hear(sender, task_result, **_):
-    stage.note(task_result.id, sender.__name__, task_result.status, len(task_result.errors), to="signals")
+    files.note(task_result.id, sender.__name__, task_result.status, len(task_result.errors), to="signals")
 
 
 @task
@@ -136,11 +136,11 @@ async def checkout(flow: duly.Flow, key: str) -> str:
 
 @app.task
 def tell(word: str) -> str:
-    stage.note(word)
+    files.note(word)
     return word
 
 
 @task
 @options(unique=True)
 def tell_once(word):
-    stage.note(word)
+    files.note(word)

@@ -42,9 +42,9 @@ class Job:
     notes: bytes = field(repr=False)
     arrival: int
     claims: int = 0
-    holder: object = field(default=None, repr=False)  # the process that claimed it last
+    claimed_by: object = field(default=None, repr=False)  # a process
     started: bool = False  # under that claim
-    endings: int = 0
+    times_ended: int = 0
     removed: bool = False
     was_split: bool = False
 
@@ -84,13 +84,13 @@ class Run:
     abandoned: bool = False  # its job was taken from its worker, which nothing can stop from going on
 
 
-class Witness:
+class Observer:
     def __init__(self, scheduler, trace=None):
         self.jobs = {}
         self.runs = []
         self.accepted = set()
-        self.followers = 0
-        self.steered = set()
+        self.standby_claims = 0
+        self.ended_by_operator = set()
         self.retried = Counter()
         self.digest = sha256()
         self.violation = None
@@ -101,20 +101,20 @@ class Witness:
         self._under_way = []
         self._starts = []
 
-    def see(self, process, exchange, reply):
+    def observe(self, process, exchange, reply):
         if exchange.sequence <= self._seen[exchange.sender]:  # a resend, which must have written nothing
             return
         self._seen[exchange.sender] = exchange.sequence
-        with self.noting():
+        with self.keeping_violations():
             applied = [change for index, change in enumerate(exchange.changes) if index not in reply.refusals]
             for write in [write for change in applied for write in writes_of(change)]:
-                self._say(process, write)
+                self._record(process, write)
                 if type(write) is Insert:
                     self._insert(write)
                 elif type(write) in (Move, Remove):
                     self._move(process, write)
             for row in reply.jobs:
-                self._say(process, f"claims {row.id}")
+                self._record(process, f"claims {row.id}")
                 self._claim(process, self.jobs[row.id], row.place)
             if applied or reply.jobs:
                 self._check_keys()
@@ -122,11 +122,11 @@ class Witness:
     @contextmanager
     def running(self, current, items):
         job, process = self.jobs[current.id], getcurrent().process
-        holds = job.state == "running" and job.holder is process and not job.removed
+        holds = job.state == "running" and job.claimed_by is process and not job.removed
         self.runs.append(run := Run(job, job.claims, process, list(items)))
         self._under_way.append(run)
-        self._say(process, f"runs {job.id} as {len(self.runs) - 1}")
-        with self.noting():
+        self._record(process, f"runs {job.id} as {len(self.runs) - 1}")
+        with self.keeping_violations():
             require(holds, "no stale start", f"{process.name} began {job}, which it had lost")
             self._check_limits([each.job for each in self._under_way if not (each.abandoned or each.process.killed)])
             if job.task == "ordered":
@@ -138,14 +138,14 @@ class Witness:
             self._under_way.remove(run)
 
     @contextmanager
-    def noting(self):
+    def keeping_violations(self):
         """duly would catch an exception raised here, so it is kept for the main thread."""
         try:
             yield
         except Exception as violation:
             self.violation = self.violation or violation
 
-    def _say(self, process, what):
+    def _record(self, process, what):
         line = f"{self._scheduler.seconds:.6f} {process.name}"
         self.digest.update(f"{line} {type(what).__name__}".encode())
         if self._trace and not self.violation:
@@ -154,12 +154,12 @@ class Witness:
     def _insert(self, new):
         require(new.id not in self.jobs, "ends once", f"job {new.id} was stored twice")
         fields = new.id, new.task, new.tenant, json.decode(new.body), new.state, new.place, new.notes
-        self.jobs[new.id] = Job(*fields, next(self._arrivals), endings=int(new.state in FINISHED))
+        self.jobs[new.id] = Job(*fields, next(self._arrivals), times_ended=int(new.state in FINISHED))
 
-    def _claim(self, process, job, holder):
+    def _claim(self, process, job, worker_id):
         require(not job.is_over and job.state != "running", "ends once", f"{job} was claimed")
-        self.followers += job.state == "held" and job.task == "brisk"
-        job.state, job.place, job.holder, job.started = "running", holder, process, False
+        self.standby_claims += job.state == "held" and job.task == "brisk"
+        job.state, job.place, job.claimed_by, job.started = "running", worker_id, process, False
         job.claims += 1
 
     def _move(self, process, write):
@@ -173,24 +173,24 @@ class Witness:
         else:
             if write.state == "done" and job.state != "done":
                 self._check_result(process, job, decode_notes(write.notes))
-            if write.state == "running" and job.task == "rated" and process is job.holder:
+            if write.state == "running" and job.task == "rated" and process is job.claimed_by:
                 self._note_start(job, decode_notes(write.notes))
             if job.state == "done" and write.state != "done":  # only a member may be, as its batch is split
                 require(batch := self.jobs.get(decode_notes(job.notes).merged_into), "ends once", f"{job} came back")
                 require(write.state == "held" and batch.place.endswith("-failed"), "ends once", f"{job} came back")
-                batch.was_split, job.endings, was_over = True, job.endings - 1, False
+                batch.was_split, job.times_ended, was_over = True, job.times_ended - 1, False
             job.state, job.place, job.notes = write.state, write.place, write.notes
-        if was_running and (job.removed or job.state != "running") and process is not job.holder:
+        if was_running and (job.removed or job.state != "running") and process is not job.claimed_by:
             for run in self._under_way:
                 run.abandoned |= run.job is job
         if (was_over and not job.is_over) or (awaited_its_run and not job.awaits_its_run):
             job.arrival = next(self._arrivals)
-        job.endings += job.is_over and not was_over
+        job.times_ended += job.is_over and not was_over
 
     def _check_result(self, process, job, notes):
         if not notes.merged_into and job.task not in ("saga", "child"):
             run = self.runs[json.decode(notes.result)]
-            holds = job.state == "running" and job.holder is process and run.claim == job.claims
+            holds = job.state == "running" and job.claimed_by is process and run.claim == job.claims
             require(run.job is job and run.succeeded and holds, "no stale write", f"{job} got the result of {run}")
 
     def _note_start(self, job, notes):
@@ -214,8 +214,8 @@ class Witness:
     def _check_keys(self):
         """A replacement waits in its key's line, and one that is retried may run without its key."""
         keyed = [job for job in self.jobs.values() if job.task == "mixed" and not job.is_over]
-        holders = [job for job in keyed if not job.place.startswith("unique ") and job.id not in self.retried]
-        for key, jobs in Counter((job.tenant, job.arguments["key"]) for job in holders).items():
+        owners = [job for job in keyed if not job.place.startswith("unique ") and job.id not in self.retried]
+        for key, jobs in Counter((job.tenant, job.arguments["key"]) for job in owners).items():
             require(jobs == 1 or "/" in key[1], "unique", f"{jobs} jobs hold the key {key}")
 
 

@@ -8,44 +8,44 @@ from contextlib import ExitStack, suppress
 import duly
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
-from simulation.customers import Customers
+from simulation.actions import RandomActions
+from simulation.final_checks import check_final_state
 from simulation.network import Network
+from simulation.observer import Observer, require
 from simulation.scheduler import Process, Scheduler
 from simulation.shop import TICK, Shop
 from simulation.threads import running_on
-from simulation.verdict import judge
-from simulation.witness import Witness, require
-from support.aftermath import leftovers
+from support.leftovers import leftovers
 
-_STORMS = (2, 3, 3, 4, 8)
-_LONGEST_CALM = 300
+_SECONDS_OF_FAULTS = (2, 3, 3, 4, 8)
+_SECONDS_TO_FINISH = 300
 _LONGER_THAN_A_CLAIM = 6
 _LONGER_THAN_ANYTHING_IS_KEPT = 400 * 24 * 3600
 
 
 def simulate(seed, url, namespace, trace=None):
     """Raises `Violation`, or returns what was counted and a digest of all that happened."""
-    dice = random.Random(seed)
-    scheduler = Scheduler(dice)
+    rng = random.Random(seed)
+    scheduler = Scheduler(rng)
     with running_on(scheduler, seed), ExitStack() as stack:
-        world = World(scheduler, dice, url, namespace, stack, trace)
+        simulation = Simulation(scheduler, rng, url, namespace, stack, trace)
         stack.callback(scheduler.close)
-        scheduler.run(world.unfold)
-        return world.counts, world.witness.digest.hexdigest()
+        scheduler.run(simulation.run)
+        return simulation.counts, simulation.observer.digest.hexdigest()
 
 
-class World(logging.Handler):
-    def __init__(self, scheduler, dice, url, namespace, stack, trace):
+class Simulation(logging.Handler):
+    def __init__(self, scheduler, rng, url, namespace, stack, trace):
         super().__init__()
         self.counts = Counter()
-        self.witness = Witness(scheduler, trace)
+        self.observer = Observer(scheduler, trace)
         self._scheduler = scheduler
-        self._dice = dice
+        self._rng = rng
         self._address = url, namespace
-        self._network = Network(scheduler, dice, self.witness, self.counts)
+        self._network = Network(scheduler, rng, self.observer, self.counts)
         stack.callback(self._network.close)
-        self._customers = Customers(dice, self.witness, scheduler)
-        self._audit = dice.random() < 0.25
+        self._actions = RandomActions(rng, self.observer, scheduler)
+        self._audit = rng.random() < 0.25
         self._workers = {}
         self._working = True
         logging.getLogger("duly").addHandler(self)
@@ -54,27 +54,29 @@ class World(logging.Handler):
     def emit(self, record):
         """duly survives an error in a hook or a keeper, and logs it. Here that is a fault of its own."""
         if " raised " in record.msg:
-            with self.witness.noting():
+            with self.observer.keeping_violations():
                 require(False, "no internal error", record.getMessage())
 
-    def unfold(self):
-        self._network.calm = True
+    def run(self):
+        self._network.is_healthy = True
         shop = self._shop()
         shop.app.schedules.add("tick", shop.tick.bind(), every=TICK, missed="all", overlap=True)
-        self._network.calm = False
-        crews = [self._spawn("crew", self._keep_a_worker) for _ in range(self._dice.randint(2, 3))]
-        producers = [self._spawn("crew", self._keep_a_producer) for _ in range(2)]
-        self._scheduler.sleep(self._dice.choice(_STORMS))
-        self._network.calm = True
-        self._wait(lambda: all(strand.dead for strand in producers) and self._ticks() > 1)
+        self._network.is_healthy = False
+        supervisors = [self._spawn("supervisor", self._keep_a_worker) for _ in range(self._rng.randint(2, 3))]
+        producers = [self._spawn("supervisor", self._keep_a_producer) for _ in range(2)]
+        self._scheduler.sleep(self._rng.choice(_SECONDS_OF_FAULTS))
+        self._network.is_healthy = True
+        self._wait(lambda: all(thread.dead for thread in producers) and self._ticks() > 1)
         self._wait(lambda: _lets_work_end(shop.app))
         self._wait(lambda: not self._unfinished())
         self._working = False
-        self._wait(lambda: all(strand.dead for strand in crews))
+        self._wait(lambda: all(thread.dead for thread in supervisors))
         self._finish_undoing(shop)
-        judge(self.witness)
-        self._sweep(shop)
-        self.counts.update(jobs=len(self.witness.jobs), runs=len(self.witness.runs), followers=self.witness.followers)
+        check_final_state(self.observer)
+        self._check_nothing_is_left(shop)
+        self.counts.update(
+            jobs=len(self.observer.jobs), runs=len(self.observer.runs), standby_claims=self.observer.standby_claims
+        )
 
     def _finish_undoing(self, shop):
         """A cancelled workflow is undone in the background, perhaps once a lost worker's claim on it has lapsed."""
@@ -84,29 +86,31 @@ class World(logging.Handler):
             self._wait(lambda: True)
             if not self._unfinished():
                 return
-            require(self._scheduler.seconds < _LONGEST_CALM, "ends once", f"these never ended: {self._unfinished()}")
+            require(
+                self._scheduler.seconds < _SECONDS_TO_FINISH, "ends once", f"these never ended: {self._unfinished()}"
+            )
             self._scheduler.sleep(1)
 
     def _ticks(self):
-        return sum(job.task == "tick" for job in self.witness.jobs.values())
+        return sum(job.task == "tick" for job in self.observer.jobs.values())
 
     def _unfinished(self):
-        return [job for job in self.witness.jobs.values() if not job.is_over]
+        return [job for job in self.observer.jobs.values() if not job.is_over]
 
     def _wait(self, condition):
-        deadline = self._scheduler.seconds + _LONGEST_CALM
-        while not self.witness.violation and not condition():
+        deadline = self._scheduler.seconds + _SECONDS_TO_FINISH
+        while not self.observer.violation and not condition():
             require(self._scheduler.seconds < deadline, "ends once", f"these never ended: {self._unfinished()}")
             self._scheduler.sleep(0.25)
-        if self.witness.violation:
-            raise self.witness.violation
+        if self.observer.violation:
+            raise self.observer.violation
 
     def _spawn(self, kind, target):
-        self.counts[f"{kind} processes"] += kind != "crew"
+        self.counts[f"{kind} processes"] += kind != "supervisor"
         return self._scheduler.spawn(target, Process(f"{kind}-{self.counts[f'{kind} processes']}"))
 
     def _shop(self):
-        return Shop(*self._address, self._scheduler.clock, self._network.connect, self._dice, self.witness, self._audit)
+        return Shop(*self._address, self._scheduler.clock, self._network.connect, self._rng, self.observer, self._audit)
 
     def _keep_a_worker(self):
         """As a supervisor or an orchestrator would: replace one that has ended, and now and then deploy."""
@@ -114,32 +118,32 @@ class World(logging.Handler):
             workers = []
 
             def work(workers=workers):
-                workers.append(Worker(self._shop().app.core, Settings(concurrency=self._dice.choice([1, 2, 4]))))
+                workers.append(Worker(self._shop().app.core, Settings(concurrency=self._rng.choice([1, 2, 4]))))
                 workers[0].run()
 
-            strand = self._spawn("worker", work)
-            while not strand.dead and not strand.process.killed:
+            thread = self._spawn("worker", work)
+            while not thread.dead and not thread.process.killed:
                 self._scheduler.sleep(0.25)
-                if not self._working or (not self._network.calm and self._dice.random() < 0.01):
+                if not self._working or (not self._network.is_healthy and self._rng.random() < 0.01):
                     self.counts["graceful stops"] += self._working
                     for worker in workers:
-                        worker.stop(self._dice.choice([0, 0.5, 5]))
-            strand.process.killed = True
-            self._scheduler.sleep(self._dice.random())
+                        worker.stop(self._rng.choice([0, 0.5, 5]))
+            thread.process.killed = True
+            self._scheduler.sleep(self._rng.random())
 
     def _keep_a_producer(self):
         def produce():
             shop = self._shop()
-            while not self._network.calm:
-                self._customers.act(shop)
-                self._scheduler.sleep(self._dice.expovariate(2) * self._dice.choice([0, 1, 1]))
+            while not self._network.is_healthy:
+                self._actions.act(shop)
+                self._scheduler.sleep(self._rng.expovariate(2) * self._rng.choice([0, 1, 1]))
 
-        while not self._network.calm:
-            strand = self._spawn("producer", produce)
-            while not strand.dead and not strand.process.killed:
+        while not self._network.is_healthy:
+            thread = self._spawn("producer", produce)
+            while not thread.dead and not thread.process.killed:
                 self._scheduler.sleep(0.25)
 
-    def _sweep(self, shop):
+    def _check_nothing_is_left(self, shop):
         """Dead jobs stay until someone removes them, and so does the audit log. All else must go by itself."""
         app = shop.app
         app.breakers.reset("bank")  # one that is not closed is remembered until a probe has passed

@@ -5,21 +5,21 @@ from statistics import median
 
 from torture import mix
 
-UNSETTLED = 4
+OUTCOME_DELAY = 4
 """Seconds for which the outcome of a run may be on its way: a silent connection is replaced after 3."""
-THAWING = 1
+RESUME_DELAY = 1
 MIB = 2**20
 
 
-class Verdict:
+class Analysis:
     """`breaches` has, for each broken promise, the numbers of the jobs that show it."""
 
-    def __init__(self, produced, handled, strikes):
-        self._strikes = strikes
+    def __init__(self, produced, handled, injected_faults):
+        self._injected_faults = injected_faults
         self._offered = {entry.number: entry.began for entry in produced if entry.event == "offered"}
-        parcels = {entry.number for entry in produced if entry.event == "accepted"}
-        self.accepted, self.in_doubt = len(parcels) * mix.PARCEL, (len(self._offered) - len(parcels)) * mix.PARCEL
-        self._runs = {"ran": defaultdict(list), "failed": defaultdict(list), "twin": defaultdict(list)}
+        rounds = {entry.number for entry in produced if entry.event == "accepted"}
+        self.accepted, self.in_doubt = len(rounds) * mix.ROUND_SIZE, (len(self._offered) - len(rounds)) * mix.ROUND_SIZE
+        self._runs = {"ran": defaultdict(list), "failed": defaultdict(list), "duplicate": defaultdict(list)}
         for entry in handled:
             self._runs[entry.event][entry.number].append(entry)
         self.ran = dict(self._runs["ran"])
@@ -29,51 +29,55 @@ class Verdict:
         self.retried, self.doomed = len(self._runs["failed"]), len(self._by_kind["doomed"])
         self.repeats = Counter()
         checks = {
-            "accepted and never ran": (n for p in parcels for n in range(p, p + mix.PARCEL) if n not in self.ran),
-            "ran and were never offered": (n for n in self.ran if mix.parcel_of(n) not in self._offered),
+            "accepted and never ran": (n for p in rounds for n in range(p, p + mix.ROUND_SIZE) if n not in self.ran),
+            "ran and were never offered": (n for n in self.ran if mix.round_of(n) not in self._offered),
             "ran again with no fault to explain it": self._unexplained_repeats(),
             "ran before they were due": self._early(),
-            "ran twice under one key": self._twins(),
+            "ran twice under one key": self._duplicates(),
             "ran out of order": self._out_of_order(),
             "ran over their limit": self._over_the_limit(),
-            "ran before an earlier step of their workflow": self._steps_out_of_turn(),
+            "ran before an earlier step of their workflow": self._steps_out_of_order(),
         }
-        self.breaches = {promise: found for promise, numbers in checks.items() if (found := sorted(numbers))}
+        self.violations = {promise: found for promise, numbers in checks.items() if (found := sorted(numbers))}
 
-    def _excuse(self, run):
+    def _explaining_fault(self, run):
         """The fault that struck this run's process as it ran. One that struck few processes is the likelier cause."""
-        near = [each for each in self._strikes if each.began - UNSETTLED <= run.began <= each.ended + THAWING]
+        near = [
+            each
+            for each in self._injected_faults
+            if each.began - OUTCOME_DELAY <= run.began <= each.ended + RESUME_DELAY
+        ]
         near = [each for each in near if run.pid in each.victims]
-        return min(near, key=lambda strike: len(strike.victims)).fault if near else None
+        return min(near, key=lambda injected: len(injected.victims)).fault if near else None
 
     def _unexplained_repeats(self):
         """Of the runs of one attempt, all but one need an excuse."""
         for by_number in self._runs.values():
             for number, runs in by_number.items():
                 if len(runs) > 1:
-                    excuses = list(filter(None, map(self._excuse, runs)))[: len(runs) - 1]
-                    self.repeats.update(excuses)
-                    if len(excuses) < len(runs) - 1:
+                    faults = list(filter(None, map(self._explaining_fault, runs)))[: len(runs) - 1]
+                    self.repeats.update(faults)
+                    if len(faults) < len(runs) - 1:
                         yield number
 
     def _seconds_after_offer(self, run):
-        return run.began - self._offered.get(mix.parcel_of(run.number), 0)
+        return run.began - self._offered.get(mix.round_of(run.number), 0)
 
     def _early(self):
         return (n for n in self._by_kind["delayed"] if self._seconds_after_offer(self.ran[n][0]) < mix.DELAY)
 
-    def _twins(self):
+    def _duplicates(self):
         """An outage can hold a twin back until the key has run out."""
-        return (n for n, runs in self._runs["twin"].items() if self._seconds_after_offer(runs[0]) < mix.KEY_LASTS)
+        return (n for n, runs in self._runs["duplicate"].items() if self._seconds_after_offer(runs[0]) < mix.KEY_LASTS)
 
     def _out_of_order(self):
         """A thawed worker may be inside a handler whose job has since run elsewhere. Only that may come late."""
         latest = {}
         for run in sorted(run for number in self._by_kind["ordered"] for run in self.ran[number]):
-            line = mix.line_of(run.number)
-            if run.number >= latest.get(line, 0):
-                latest[line] = run.number
-            elif run is self.ran[run.number][0] or not self._excuse(run):
+            key = mix.order_key_of(run.number)
+            if run.number >= latest.get(key, 0):
+                latest[key] = run.number
+            elif run is self.ran[run.number][0] or not self._explaining_fault(run):
                 yield run.number
 
     def _over_the_limit(self):
@@ -84,7 +88,7 @@ class Verdict:
             if len(ends) > mix.LIMIT:
                 yield run.number
 
-    def _steps_out_of_turn(self):
+    def _steps_out_of_order(self):
         for number in self._by_kind["step"]:
             if mix.step_of(number) == 2:
                 earlier = [self.ran.get(number - back) for back in (1, 2)]
@@ -92,11 +96,11 @@ class Verdict:
                     yield number
 
 
-def levels(samples):
+def early_and_late(samples):
     """For each gauge, its median in the second quarter of the run and in the last. The first is the warm-up."""
     quarter = max(len(samples) // 4, 1)
     parts = samples[quarter : 2 * quarter], samples[-quarter:]
-    return {gauge: [median(sample[gauge] for sample in part) for part in parts] for gauge in samples[0]}
+    return {metric: [median(sample[metric] for sample in part) for part in parts] for metric in samples[0]}
 
 
 def has_grown(early, late):

@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     pid: int
 
 
-def testify(role, event, number, began=None):
+def log_event(role, event, number, began=None):
     """The line is with the kernel when this returns."""
     now = monotonic()
     os.write(_file(role), f"{began or now:.6f} {now:.6f} {event} {number}\n".encode())
@@ -28,7 +28,7 @@ def _file(role):
     return os.open(f"{role}-{os.getpid()}.lines", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
-def has_testified(folder, role, pid):
+def has_logged(folder, role, pid):
     return Path(folder, f"{role}-{pid}.lines").exists()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 _PAUSE = 0.01
 
 
-class Stage:
+class SharedFiles:
     def __init__(self, folder):
         self.folder = Path(folder)
 

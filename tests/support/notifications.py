@@ -6,7 +6,7 @@ from duly.store.contract import ANYTHING
 from support.waiting import wait_until
 
 
-class Ear:
+class NotificationCollector:
     """A context manager that is listening once entered. `words` has all that it heard since then."""
 
     def __init__(self, listener):
@@ -26,10 +26,10 @@ class Ear:
         self.listener.close()
         self._raise_error()
 
-    def hears(self, *words):
+    def wait_for(self, *words):
         self._wait_for(words, lambda: self.words.issuperset(words))
 
-    def hears_or_is_told_it_missed(self, *words):
+    def wait_for_or_gap(self, *words):
         self._wait_for(words, lambda: ANYTHING in self.words or self.words.issuperset(words))
 
     def _wait_for(self, words, heard):
