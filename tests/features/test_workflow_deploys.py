@@ -11,8 +11,8 @@ import pydantic
 import pytest
 
 import duly
-from duly.features.workflow import marks, replay
-from duly.features.workflow.cache import Executions
+from duly.features.workflow import fingerprints, replay
+from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.history import StepRecord
 from support.flows import Shop
 
@@ -179,10 +179,10 @@ def test_a_new_optional_field_stalls_no_run_but_a_changed_value_does(deploy, mon
         return shop.app, jobs, workflow
 
     _, jobs, workflow = release([])
-    id, mark_of = workflow.enqueue().id, marks.mark_of
+    id, fingerprint_of = workflow.enqueue().id, fingerprints.fingerprint_of
     with monkeypatch.context() as patch:
         if stored_format == 1:  # the same digest, without the list of fields
-            patch.setattr(marks, "mark_of", lambda call: (mark_of(call)[0], None))
+            patch.setattr(fingerprints, "fingerprint_of", lambda call: (fingerprint_of(call)[0], None))
         jobs.drain()
     new_fields = [("coupon", str | None, None), ("gift", bool, False)]
     app, jobs, _ = release(new_fields, number=18)
@@ -201,8 +201,8 @@ def test_a_mark_of_format_1_fits_a_model_that_has_gained_fields():
     handler.__annotations__ = {"order": order}
     reserve = duly.App().task(name="reserve")(handler)
     stored = StepRecord("run", 0, "reserve", "e5f400b610a694bb7687be04bac42134")  # of Order(number=17, note="")
-    assert marks.matches(reserve.bind(order(17)), stored)
-    assert not marks.matches(reserve.bind(order(17, note="urgent")), stored)
+    assert fingerprints.matches(reserve.bind(order(17)), stored)
+    assert not fingerprints.matches(reserve.bind(order(17, note="urgent")), stored)
 
 
 @dataclass
@@ -273,7 +273,7 @@ def test_the_finally_block_of_a_dropped_coroutine_starts_nothing(deploy):
     handle = workflow.enqueue()
     for _ in range(9):
         jobs.advance(1)
-    shop.app.workflow.__self__._executions = Executions()  # as at the end of a process: nobody closes it
+    shop.app.workflow.__self__._executions = ExecutionCache()  # as at the end of a process: nobody closes it
     gc.collect()
     assert shop.log == []
     jobs.advance(1)
@@ -304,9 +304,9 @@ def test_turns_that_run_out_of_time_still_come_to_an_end(deploy, monkeypatch, ca
         await flow.sleep(10)
         return results
 
-    monkeypatch.setattr(replay, "PATIENCE", 1e-4)
+    monkeypatch.setattr(replay, "TIME_BUDGET", 1e-4)
     if not cached:
-        monkeypatch.setattr(Executions, "keep", lambda *_: None)
+        monkeypatch.setattr(ExecutionCache, "put", lambda *_: None)
     shop, jobs, workflow = deploy(body)
     handle = workflow.enqueue()
     jobs.advance(5)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 import duly
-from duly.features.workflow.cache import Executions
+from duly.features.workflow.cache import ExecutionCache
 from duly.model.writes import Check
 from support.flows import Shop, assert_nothing_is_left
 
@@ -72,8 +72,8 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
                 # A finished child is not undone with its parent, so its own steps have no undo here.
                 await flow.run(play.bind([["optional" if k in SAGAS else k, n, d] for k, n, d in detail]))
 
-    keep = Executions.keep
-    monkeypatch.setattr(Executions, "keep", lambda *args: keep(*args) if dice.random() < 0.7 else None)
+    keep = ExecutionCache.put
+    monkeypatch.setattr(ExecutionCache, "put", lambda *args: keep(*args) if dice.random() < 0.7 else None)
     app.core.hooks.keepers |= {kind: unreliable(app.core.hooks.keepers[kind], dice) for kind in KEEPERS}
     plans = [random_plan(dice, str(number)) for number in range(8)]
     names = [name for plan in plans for name in names_in(plan, KINDS)]

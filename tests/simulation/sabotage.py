@@ -6,7 +6,7 @@ from duly.client.keepers import Turn
 from duly.features.cron import firing
 from duly.features.limits.permits import Permits
 from duly.features.unique import enqueueing, moves
-from duly.features.unique.keys import taking
+from duly.features.unique.keys import take_key
 from duly.model.writes import ANY
 from duly.worker import claimed_jobs
 from duly.worker.maintenance import maintenance
@@ -52,7 +52,7 @@ def relaying():
 
 def taking_a_key():
     """A unique job takes its key without looking whether another has it."""
-    return patch.object(enqueueing, "taking", lambda mark, id, expect: taking(mark, id, ANY))
+    return patch.object(enqueueing, "take_key", lambda mark, id, expect: take_key(mark, id, ANY))
 
 
 def freeing_a_key():

@@ -11,7 +11,7 @@ from duly.client.looking import places
 from duly.client.steering import cancellation
 from duly.features import merging
 from duly.features.unique import keys
-from duly.features.workflow.history import LINE, STALLED
+from duly.features.workflow.history import STALLED_LINE, WAITING_LINE
 from duly.model.clock import NEVER, SECOND
 from duly.model.ids import created_at
 from duly.model.notes import Notes, decode_notes
@@ -71,7 +71,9 @@ class Evictor:
     def evict(self, target: float, young: int) -> Procedure[bool]:
         """Remove jobs until the store is at `target`. False if there is none to remove, and none will be soon."""
         store, until, size = self._core.link.store, monotonic() + _LONGEST_PASS, _FIRST_BATCH
-        in_workflows = bool((yield from places("held", LINE, 1)) or (yield from places("held", STALLED, 1)))
+        in_workflows = bool(
+            (yield from places("held", WAITING_LINE, 1)) or (yield from places("held", STALLED_LINE, 1))
+        )
         spared_from = NEVER if self._is_last_resort else (yield from _oldest_running())
         self.fell_short_for_running_jobs = spared_from != NEVER
         jobs, may_help = _FinishedJobs(), self._after is not None
@@ -120,9 +122,9 @@ def _is_needed(notes: Notes, now: int, in_workflows: bool) -> bool:
     is_shared = keys.FEATURE in notes.features or merging.merged_ids(notes)
     if is_shared and in_workflows:
         return True
-    durations = [*notes.features.get(keys.INHERITED, {}).values()]
+    durations = [*notes.features.get(keys.MEMBER_KEYS, {}).values()]
     if keys.FEATURE in notes.features:
-        durations.append(keys.duration_of(keys.mark_of(notes)) or 0)
+        durations.append(keys.duration_of(keys.note_of(notes)) or 0)
     return any(duration and now < notes.finished + duration * SECOND for duration in durations)
 
 

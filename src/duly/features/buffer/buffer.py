@@ -17,11 +17,11 @@ from duly.client.retry import Retry
 from duly.client.serialization import codec
 from duly.client.serialization.codec import plain_data
 from duly.client.task import Producer
-from duly.features.buffer import exiting
+from duly.features.buffer import exit_hooks
 from duly.features.buffer.contents import Contents
-from duly.features.buffer.flusher import Flush, Flusher
+from duly.features.buffer.flusher import Flusher, FlushRequest
 from duly.features.buffer.item import Data, Item
-from duly.features.buffer.sending import checked_send
+from duly.features.buffer.sender import checked_send
 from duly.features.buffer.settings import BufferOptions, Settings, WhenFull, checked
 from duly.model.clock import system_clock
 from duly.model.errors import DulyError, InvalidOption, InvalidValue
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _LARGEST_STORED_ITEM: Final = 256 * 2**20
-_PATIENCE_AT_EXIT: Final = 10.0
+_TIMEOUT_AT_EXIT: Final = 10.0
 _now: Final = datetime.now
 
 
@@ -67,18 +67,18 @@ class Buffer(ForkAware, Generic[Data]):
         self._send = checked_send(send)
         self._events = Events(system_clock)
         self._journal = _journal_at(path, fsync)
-        self._closing: Flush | None = None
+        self._closing: FlushRequest | None = None
         self._begin(settings)
-        exiting.watch_exit()
+        exit_hooks.watch_exit()
         self.watch_forks()
         self._flusher.adopt()
         if self._contents.waiting:
-            self._rouse()
+            self._wake()
 
     def _begin(self, settings: Settings) -> None:
         self._contents = Contents(self._journal)
         self._flusher = Flusher(self._send, settings, self._contents, self._events)
-        self._mark = Ids(system_clock).next()[0]
+        self._id_prefix = Ids(system_clock).next()[0]
         self._numbers = count(10**11)  # all of one length, so that ids sort in the order of their adds
         self._evicted, self._warn_at = 0, 0.0
 
@@ -92,7 +92,7 @@ class Buffer(ForkAware, Generic[Data]):
         with flusher.lock:
             if len(waiting) + len(contents.sending) >= flusher.settings.capacity or self._closing:
                 evicted = self._make_room()
-            id = f"{self._mark}{next(self._numbers)}"
+            id = f"{self._id_prefix}{next(self._numbers)}"
             item = Item(id, data, _now(UTC))
             if journal:
                 if flusher.thread is None:
@@ -103,9 +103,9 @@ class Buffer(ForkAware, Generic[Data]):
             waiting[id] = item
             if (held := len(waiting)) == 1 and not evicted:
                 contents.since = monotonic()
-                self._rouse()
+                self._wake()
             elif held == flusher.settings.size or flusher.thread is None:
-                self._rouse()
+                self._wake()
         if evicted:
             if monotonic() >= self._warn_at:
                 self._warn_of_evictions()
@@ -143,7 +143,7 @@ class Buffer(ForkAware, Generic[Data]):
         """Put one item that was set aside, or all, back at the front with their retries restored. Says how many."""
         with self._flusher.lock:
             self._check_open()
-            self._rouse()
+            self._wake()
             return self._contents.put_back(id)
 
     def configure(self, **options: Unpack[BufferOptions]) -> None:
@@ -153,7 +153,7 @@ class Buffer(ForkAware, Generic[Data]):
             flusher.settings = replace(flusher.settings, **changes)
             flusher.changed.notify_all()
             if flusher.thread:
-                flusher.rouse()
+                flusher.wake()
 
     def on(self, pattern: str) -> Callable[[L], L]:
         """Call a function with each event whose name fits, as in `@buffer.on("buffer.*")`."""
@@ -161,7 +161,7 @@ class Buffer(ForkAware, Generic[Data]):
 
     def flush(self, timeout: Duration | None = None) -> int:
         """Send what is waiting, even during a back-off, and say how many items went. A failure raises nothing."""
-        return self._ask("manual", checks.duration_or_none("timeout", timeout))
+        return self._request_flush("manual", checks.duration_or_none("timeout", timeout))
 
     async def aflush(self, timeout: Duration | None = None) -> int:
         """`flush`, for async code."""
@@ -169,11 +169,11 @@ class Buffer(ForkAware, Generic[Data]):
 
     def close(self, timeout: Duration | None = None) -> None:
         """Take no more items, and send the rest. What cannot be sent stays in the file, or else in `failed()`."""
-        self._ask("close", checks.duration_or_none("timeout", timeout))
-        if not self._flusher.is_calling:
+        self._request_flush("close", checks.duration_or_none("timeout", timeout))
+        if not self._flusher.is_current_thread:
             self._events.side_loop.close()
-        exiting.to_flush.discard(self._flush_at_exit)
-        exiting.to_close.discard(self._close_at_exit)
+        exit_hooks.to_flush.discard(self._flush_at_exit)
+        exit_hooks.to_close.discard(self._close_at_exit)
 
     async def aclose(self, timeout: Duration | None = None) -> None:
         """`close`, for async code."""
@@ -214,24 +214,24 @@ class Buffer(ForkAware, Generic[Data]):
         if self._journal:
             self._journal.close()
         if self._closing:
-            self._closing = Flush("close")
+            self._closing = FlushRequest("close")
             self._closing.done = True
         return self._begin(self._flusher.settings)
 
-    def _rouse(self) -> None:
+    def _wake(self) -> None:
         if self._flusher.thread is None:
-            exiting.to_flush.add(self._flush_at_exit)
-            exiting.to_close.add(self._close_at_exit)
-        self._flusher.rouse()
+            exit_hooks.to_flush.add(self._flush_at_exit)
+            exit_hooks.to_close.add(self._close_at_exit)
+        self._flusher.wake()
 
-    def _ask(self, trigger: str, timeout: float | None) -> int:
+    def _request_flush(self, trigger: str, timeout: float | None) -> int:
         flusher = self._flusher
         with flusher.lock:
             if (request := self._closing) is None:
-                request = Flush(trigger)
+                request = FlushRequest(trigger)
                 if flusher.thread or (self._journal and trigger == "manual"):
                     flusher.requests.append(request)
-                    self._rouse()
+                    self._wake()
                 else:
                     request.done = True
                     if self._journal:
@@ -240,17 +240,17 @@ class Buffer(ForkAware, Generic[Data]):
                     self._closing = request
                     flusher.changed.notify_all()
             # Waiting on the condition lets go of the lock, even for a signal handler that has interrupted `add`.
-            in_time = flusher.is_calling or flusher.changed.wait_for(lambda: request.done, timeout)
+            in_time = flusher.is_current_thread or flusher.changed.wait_for(lambda: request.done, timeout)
         self._warn_of_evictions()
         if not in_time:
             log.error("buffer waited %g s for a send (%s); %d items are unsent", timeout, trigger, len(self))
         return request.sent if request.trigger == trigger else 0
 
     def _flush_at_exit(self) -> None:
-        self._ask("exit", _PATIENCE_AT_EXIT)
+        self._request_flush("exit", _TIMEOUT_AT_EXIT)
 
     def _close_at_exit(self) -> None:
-        self.close(_PATIENCE_AT_EXIT)
+        self.close(_TIMEOUT_AT_EXIT)
 
     def _check_open(self) -> None:
         if self._closing:
@@ -263,8 +263,8 @@ class Buffer(ForkAware, Generic[Data]):
         def may_go_on() -> bool:
             return len(contents) < flusher.settings.capacity or self._closing is not None
 
-        if not flusher.is_calling:
-            flusher.changed.wait_for(may_go_on, flusher.head_start())
+        if not flusher.is_current_thread:
+            flusher.changed.wait_for(may_go_on, flusher.time_to_wait_for_room())
             flusher.changed.wait_for(lambda: may_go_on() or flusher.settings.when_full != "block")
         self._check_open()
         if may_go_on():

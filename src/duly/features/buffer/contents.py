@@ -31,12 +31,12 @@ class Contents:
         return len(self.waiting) + len(self.sending)
 
     def remove(self, id: str) -> Item | None:
-        holder = self.waiting if id in self.waiting else self.failed
-        if self.journal and id in holder:
+        items = self.waiting if id in self.waiting else self.failed
+        if self.journal and id in items:
             self.journal.forget([id])
-        if id in holder:
+        if id in items:
             self.tenants.pop(id, None)
-        return holder.pop(id, None)
+        return items.pop(id, None)
 
     def clear(self) -> int:
         ids = [*self.waiting, *self.failed, *(item.id for item in self.sending)]
@@ -52,7 +52,7 @@ class Contents:
         ids = [*self.failed] if id is None else [id] if id in self.failed else []
         if self.journal and ids:
             self.journal.put_back(ids)
-        self._lead_with([replace(self.failed.pop(id), retries=0) for id in ids])
+        self._put_in_front([replace(self.failed.pop(id), retries=0) for id in ids])
         return len(ids)
 
     def adopt(self) -> int:
@@ -60,7 +60,7 @@ class Contents:
         while self.journal and (found := self.journal.adopt()):
             self.failed |= {item.id: item for item, failed, _ in found if failed}
             self.tenants |= {item.id: tenant for item, _, tenant in found if tenant}
-            self._lead_with([item for item, failed, _ in found if not failed])
+            self._put_in_front([item for item, failed, _ in found if not failed])
             adopted += len(found)
         return adopted
 
@@ -86,11 +86,11 @@ class Contents:
         items, self.sending = [replace(item, retries=item.retries + 1) for item in self.sending], []
         spent = {item.id: item for item in items if len(self.failed) < capacity and not may_retry(item.retries)}
         self.failed |= spent
-        self._lead_with([item for item in items if item.id not in spent])
+        self._put_in_front([item for item in items if item.id not in spent])
         if self.journal:
             self.journal.count_retry([item.id for item in items], list(spent))
 
-    def _lead_with(self, items: Sequence[Item]) -> None:
+    def _put_in_front(self, items: Sequence[Item]) -> None:
         if not self.waiting:
             self.since = monotonic()
         for item in reversed(items):

@@ -16,7 +16,7 @@ from duly.features.backpressure import QueueFull
 from duly.features.bisection import Bisection
 from duly.features.buffer.contents import Contents
 from duly.features.buffer.item import Item
-from duly.features.buffer.sending import Send, Sending
+from duly.features.buffer.sender import Send, Sender
 from duly.features.buffer.settings import Settings
 from duly.features.tenants import RateLimited
 from duly.model.errors import StoreError
@@ -25,11 +25,11 @@ from duly.store.threads import Bell, start_thread
 _FOREVER: Final = float("inf")
 _ADOPTION_GAP: Final = 5.0
 _PAUSES_AT_CLOSE: Final = (0.1, 0.2, 0.4)
-_HEAD_START: Final = 0.05
-_NO_ITEMS_FAULT: Final = (StoreError, QueueFull, RateLimited)  # so smaller batches would fail too
+_WAIT_FOR_ROOM: Final = 0.05
+_ERRORS_NOT_FROM_ITEMS: Final = (StoreError, QueueFull, RateLimited)  # so smaller batches would fail too
 
 
-class Flush:
+class FlushRequest:
     """A request to send all that is waiting. Its `trigger` is "manual", "exit" or "close"."""
 
     def __init__(self, trigger: str) -> None:
@@ -45,38 +45,38 @@ class Flusher:
         self.settings = settings
         self.lock = threading.RLock()  # re-entrant, so that a signal handler may close the buffer
         self.changed = threading.Condition(self.lock)
-        self.requests: list[Flush] = []
+        self.requests: list[FlushRequest] = []
         self.thread: threading.Thread | None = None
-        self._sending = Sending(send)
+        self._sender = Sender(send)
         self._contents = contents
         self._events = events
-        self._bell = Bell()
+        self._wakeup = Bell()
         self._failures = 0
         self._is_likely_down = False
         self._retry_at = self._adopt_at = 0.0
         self._began: float | None = None
 
     @property
-    def is_calling(self) -> bool:
+    def is_current_thread(self) -> bool:
         """Whether this is the flusher's own thread, which must not wait for itself."""
         return self.thread is threading.current_thread()
 
-    def rouse(self) -> None:
+    def wake(self) -> None:
         if self.thread is None:
             self.thread = start_thread("buffer", self._run)
-        self._bell.ring()
+        self._wakeup.ring()
 
-    def head_start(self) -> float:
+    def time_to_wait_for_room(self) -> float:
         """How long a full buffer should wait for room: a tight loop of adds can fill it before this thread has run."""
         if self._failures or len(self._contents) < (self.settings.size or _FOREVER):
             return 0.0
-        return _HEAD_START if self._began is None else self._began + _HEAD_START - monotonic()
+        return _WAIT_FOR_ROOM if self._began is None else self._began + _WAIT_FOR_ROOM - monotonic()
 
     def adopt(self) -> None:
         with self.lock:
             adopted = self._contents.adopt()
         if adopted:
-            self._bell.ring()
+            self._wakeup.ring()
             log.info("buffer took over %d items that an earlier one had left in its file", adopted)
 
     def _run(self) -> None:
@@ -99,7 +99,7 @@ class Flusher:
             elif due <= monotonic():
                 self._send(trigger)
             else:
-                self._bell.wait(min(due, self._adopt_at if contents.journal else _FOREVER) - monotonic())
+                self._wakeup.wait(min(due, self._adopt_at if contents.journal else _FOREVER) - monotonic())
 
     def _next(self) -> tuple[str, float]:
         """Why the next batch will go, and when."""
@@ -112,7 +112,7 @@ class Flusher:
             return "size", self._retry_at
         return "interval", max(self._retry_at, self._contents.since + (settings.interval or _FOREVER))
 
-    def _flush(self, request: Flush, is_last_try: bool = False) -> None:
+    def _flush(self, request: FlushRequest, is_last_try: bool = False) -> None:
         """It ends at the first batch that must wait for a retry. Items that come meanwhile do not prolong it."""
         left = len(self._contents.waiting)
         while left > 0:
@@ -122,7 +122,7 @@ class Flusher:
                 return
             left -= taken
 
-    def _close(self, request: Flush) -> None:
+    def _close(self, request: FlushRequest) -> None:
         contents = self._contents
         self._flush(request)
         pauses = () if contents.journal else _PAUSES_AT_CLOSE[: self.settings.retries.times]
@@ -142,11 +142,11 @@ class Flusher:
         elif unsent:
             log.error("buffer closed with %d items unsent; they are only in failed() now", unsent)
         try:
-            self._sending.close()
+            self._sender.close()
         finally:
             self._finish(request)
 
-    def _finish(self, request: Flush) -> None:
+    def _finish(self, request: FlushRequest) -> None:
         with self.lock:
             request.done = True
             self.changed.notify_all()
@@ -158,7 +158,7 @@ class Flusher:
             items = contents.take(self.settings.size or len(contents.waiting))
             if not (count := len(items)):
                 return 0, 0, 0
-            groups = self._sending.groups(items, contents.tenants)
+            groups = self._sender.groups(items, contents.tenants)
             self._began = began = monotonic()
         sent, error = 0, None
 
@@ -171,7 +171,7 @@ class Flusher:
                 continue
             error = failure
             is_spent = not may_retry(max(item.retries for item in group) + 1, error)
-            if is_spent and len(group) > 1 and not isinstance(error, _NO_ITEMS_FAULT):
+            if is_spent and len(group) > 1 and not isinstance(error, _ERRORS_NOT_FROM_ITEMS):
                 sent += self._send_in_parts(group, tenant)
         error, duration = error if sent < count else None, monotonic() - began
         with self._recording():
@@ -212,7 +212,7 @@ class Flusher:
         return sent
 
     def _try(self, items: list[Item], tenant: str) -> BaseException | None:
-        if (error := self._sending.attempt(items, tenant)) is None:
+        if (error := self._sender.attempt(items, tenant)) is None:
             self._is_likely_down = False
             with self._recording():
                 self._contents.sent(items)

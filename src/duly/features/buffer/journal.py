@@ -108,9 +108,9 @@ class Journal:
             if self._opened is None:
                 self._open()
             else:
-                self._turn.acquire()
+                self._write_lock.acquire()
             rows = self._execute(self._statements[statement], parameters).fetchall()
-            self._turn.release()
+            self._write_lock.release()
             return rows
         except BaseException as error:
             self.disconnect()
@@ -123,8 +123,8 @@ class Journal:
         self._opened = opened = ExitStack()
         connection = sqlite3.connect(self._path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
         self._execute = opened.enter_context(closing(connection)).cursor().execute
-        self._turn = opened.enter_context(closing(LockFile(self._path)))
-        self._turn.acquire()
+        self._write_lock = opened.enter_context(closing(LockFile(self._path)))
+        self._write_lock.acquire()
         for pragma in self._pragmas:
             self._execute(f"PRAGMA {pragma}").fetchall()
         self._execute(self._statements["create"])

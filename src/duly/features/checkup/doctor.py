@@ -10,7 +10,7 @@ from duly.features.breakers.circuit import PREFIX, circuit_in
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.listing import listing, overdue
 from duly.features.inspection import Inspector, QueueInfo
-from duly.features.workflow.history import STALLED
+from duly.features.workflow.history import STALLED_LINE
 from duly.model.clock import SECOND, to_datetime, to_instant
 from duly.model.errors import InvalidOption, StoreUnavailable
 from duly.model.notes import decode_notes
@@ -144,7 +144,7 @@ def _breakers(core: Core) -> Iterator[Finding]:
 
 def _stalled_workflows() -> Procedure[list[Finding]]:
     findings = []
-    for line in (yield from looking.places("held", STALLED)):
+    for line in (yield from looking.places("held", STALLED_LINE)):
         reads = LineSizes([line], _MOST_COUNTED), JobsInLane("held", line, 1)
         (count,), jobs = (yield Request(reads=reads)).reads
         for job in jobs:

@@ -12,7 +12,7 @@ from duly.client.keepers import Turn
 from duly.client.plan import Moving
 from duly.client.steering import find
 from duly.features.cron.stored import KIND, Stored, reminder
-from duly.features.unique.enqueueing import past_stale_key
+from duly.features.unique.enqueueing import call_for_stale_key
 from duly.model.clock import SECOND, to_datetime
 from duly.model.ids import derived_id
 from duly.model.notes import decode_notes
@@ -73,7 +73,7 @@ class Firing:
         """Whether it made a job."""
         turn = self._turn
         for target, refused in {_target(write): (write, refusal) for write, refusal in turn.refused}.items():
-            if call := (yield from past_stale_key(self._call, *refused)):
+            if call := (yield from call_for_stale_key(self._call, *refused)):
                 self._call = call
             else:
                 self._taken.add(target)

@@ -7,9 +7,9 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.plan import Enqueuing, Moving
-from duly.features.deadline.keeper import keep_deadlines
+from duly.features.deadline.keeper import run_turn
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, to_plain, urgency_of
-from duly.features.deadline.timing import next_look
+from duly.features.deadline.timing import next_check
 from duly.features.deadline.urgency import check_urgency
 from duly.model.clock import NOW, When, after, resolve
 from duly.model.notes import Notes
@@ -20,10 +20,10 @@ def install(core: Core) -> None:
     hooks = core.hooks
     hooks.task_options["urgency"] = check_urgency
     hooks.job_options["deadline"] = _check_deadline
-    hooks.keepers[FEATURE] = partial(keep_deadlines, core)
-    hooks.on_enqueue(partial(_enqueued, core), ["deadline"])
-    hooks.on_start(_starting_late, partial(_is_late, core))
-    hooks.on_move(partial(_moved, core), FEATURE)
+    hooks.keepers[FEATURE] = partial(run_turn, core)
+    hooks.on_enqueue(partial(_on_enqueue, core), ["deadline"])
+    hooks.on_start(_on_late_start, partial(_is_late, core))
+    hooks.on_move(partial(_on_move, core), FEATURE)
 
 
 def _check_deadline(option: str, value: object) -> When:
@@ -32,14 +32,14 @@ def _check_deadline(option: str, value: object) -> When:
     return after(checks.duration(f"{option}, unless it is a datetime with a time zone,", value))
 
 
-def _enqueued(core: Core, enqueuing: Enqueuing) -> None:
+def _on_enqueue(core: Core, enqueuing: Enqueuing) -> None:
     call, now = enqueuing.call, core.link.clock()
     deadline = Deadline(at=resolve(call.options.extra["deadline"], now), since=now, base=call.options.priority)
     if urgency := call.options.extra.get("urgency"):
         deadline["urgency"] = to_plain(urgency)
     enqueuing.notes.features[FEATURE] = deadline
     # A producer that does not have the task cannot know its urgency, so a worker takes a look at once.
-    due = call.definition and next_look(deadline, urgency_of(call.definition, deadline), deadline["base"], now)
+    due = call.definition and next_check(deadline, urgency_of(call.definition, deadline), deadline["base"], now)
     enqueuing.add(reminder(enqueuing.job.id, due or NOW))
 
 
@@ -50,7 +50,7 @@ def _is_late(core: Core, definition: Definition, notes: Notes) -> bool:
     return not deadline.get("missed") or urgency_of(definition, deadline).on_miss == "dead"
 
 
-def _starting_late(moving: Moving) -> None:
+def _on_late_start(moving: Moving) -> None:
     """The keeper has not come to this job in time. It still does the rest, so that other features hear of a death."""
     job, notes = moving.job, moving.notes
     deadline: Deadline = notes.features[FEATURE]
@@ -60,11 +60,11 @@ def _starting_late(moving: Moving) -> None:
         moving.writes.append(reminder(job.id))
     else:
         notes.features = notes.features | {FEATURE: {**deadline, "missed": True}}  # the run's own must stay as they are
-        news = STARTED_LATE + f"{job.task}\n{job.queue}\n{deadline['at']}".encode()
-        moving.writes.append(reminder(job.id, news=news))
+        details = STARTED_LATE + f"{job.task}\n{job.queue}\n{deadline['at']}".encode()
+        moving.writes.append(reminder(job.id, details=details))
 
 
-def _moved(core: Core, moving: Moving) -> None:
+def _on_move(core: Core, moving: Moving) -> None:
     if moving.move.state in FINISHED:
         return
     job, notes = moving.job, moving.notes

@@ -11,7 +11,7 @@ from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.steering import rewritten
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, urgency_of
-from duly.features.deadline.timing import fraction_left, next_look, rested_at
+from duly.features.deadline.timing import earliest_boost, fraction_left, next_check
 from duly.model.clock import SECOND, to_datetime
 from duly.model.notes import Error, Failure, Notes, decode_notes, own_rank, set_rank
 from duly.model.reads import JobsById
@@ -19,18 +19,18 @@ from duly.model.rows import FINISHED, Row, rank_of, split_rank
 from duly.store.procedures import Procedure, read, together
 
 _MISSED: Final = Error("DeadlineMissed", "the job was still waiting at its deadline")
-_PATIENCE: Final = 2.0  # with an urgency function: well within a keeper's claim
+_FUNCTION_TIMEOUT: Final = 2.0  # with an urgency function: well within a keeper's claim
 
 _Job = tuple[Row, Notes]
 
 
-def keep_deadlines(core: Core, turn: Turn) -> Procedure[None]:
+def run_turn(core: Core, turn: Turn) -> Procedure[None]:
     del turn.messages[turn.portion(len(turn.messages)) :]
     ids: dict[str, None] = {}
     for message in turn.messages:
-        id, started_late, news = message.body.partition(STARTED_LATE)
+        id, started_late, details = message.body.partition(STARTED_LATE)
         if started_late:
-            task, queue, at = news.decode().split("\n")
+            task, queue, at = details.decode().split("\n")
             turn.emit("job.deadline_missed", id=id.decode(), task=task, queue=queue, deadline=to_datetime(int(at)))
         else:
             ids[id.decode()] = None
@@ -41,7 +41,7 @@ def keep_deadlines(core: Core, turn: Turn) -> Procedure[None]:
     ]
     answers = yield from _ask_functions(core, turn, jobs)
     for job, notes in jobs:
-        _look_at(core, turn, job, notes, answers)
+        _check_job(core, turn, job, notes, answers)
 
 
 def _ask_functions(core: Core, turn: Turn, jobs: list[_Job]) -> Procedure[dict[str, int]]:
@@ -51,7 +51,7 @@ def _ask_functions(core: Core, turn: Turn, jobs: list[_Job]) -> Procedure[dict[s
         urgency = urgency_of(core.tasks.get(job.task), notes.features[FEATURE])
         if not _has_started(job, notes) and callable(urgency.curve):
             by_task.setdefault(job.task, []).append((job, notes))
-    asking = (turn.aside(task, _answers(core, some, turn.now), _PATIENCE) for task, some in by_task.items())
+    asking = (turn.aside(task, _answers(core, some, turn.now), _FUNCTION_TIMEOUT) for task, some in by_task.items())
     answers: dict[str, int] = {}
     for (task, some), given in zip(by_task.items(), (yield from together(asking)), strict=True):
         answers.update(given)
@@ -73,14 +73,14 @@ def _answers(core: Core, jobs: list[_Job], now: int) -> Iterator[tuple[str, int]
         yield job.id, priority
 
 
-def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, int]) -> None:
+def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, int]) -> None:
     deadline: Deadline = notes.features[FEATURE]
     urgency = urgency_of(core.tasks.get(job.task), deadline)
     overdue = turn.now >= deadline["at"]
     priority, instant, lifo = split_rank(own_rank(job, notes))
     if _has_started(job, notes):  # if it comes back after its deadline, the hook for that move says so
         if not overdue:
-            turn.add(reminder(job.id, next_look(deadline, urgency, priority, turn.now)))
+            turn.add(reminder(job.id, next_check(deadline, urgency, priority, turn.now)))
         return
     if (overdue and urgency.on_miss == "dead") or (job.state, job.place) == ("held", TOO_LATE):
         _end(core, turn, job, notes)
@@ -89,7 +89,7 @@ def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, 
         wanted = answers.get(job.id, priority)
     else:
         wanted = urgency.priority(fraction_left(deadline, turn.now), deadline["base"])
-    boosts = wanted > priority and turn.now >= rested_at(deadline, urgency)
+    boosts = wanted > priority and turn.now >= earliest_boost(deadline, urgency)
     misses = overdue and not deadline.get("missed")
     rank = job.rank
     if boosts:
@@ -103,9 +103,9 @@ def _look_at(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, 
     if boosts or misses:
         turn.add(replace(rewritten(job, notes), rank=rank))
     if not overdue:
-        turn.add(reminder(job.id, next_look(deadline, urgency, priority, turn.now)))
+        turn.add(reminder(job.id, next_check(deadline, urgency, priority, turn.now)))
     elif wanted > priority:
-        turn.add(reminder(job.id, rested_at(deadline, urgency)))
+        turn.add(reminder(job.id, earliest_boost(deadline, urgency)))
 
 
 def _has_started(job: Row, notes: Notes) -> bool:

@@ -27,9 +27,9 @@ class Deadline(TypedDict):
     missed: NotRequired[bool]  # whoever sets this sees to the event
 
 
-def reminder(id: str, due: When = NOW, news: bytes = b"") -> Post:
+def reminder(id: str, due: When = NOW, details: bytes = b"") -> Post:
     body = id.encode()
-    return Post(FEATURE, f"{FEATURE}:{crc32(body) % _KEEPERS}", body + news, due)
+    return Post(FEATURE, f"{FEATURE}:{crc32(body) % _KEEPERS}", body + details, due)
 
 
 def urgency_of(definition: Definition | None, deadline: Deadline) -> Urgency:

@@ -13,12 +13,12 @@ def fraction_left(deadline: Deadline, now: int) -> float:
     return max(deadline["at"] - now, 0) / max(deadline["at"] - deadline["since"], 1)
 
 
-def rested_at(deadline: Deadline, urgency: Urgency) -> int:
+def earliest_boost(deadline: Deadline, urgency: Urgency) -> int:
     """The first instant at which its priority may be rewritten again."""
     return deadline["boosted"] + round(urgency.interval * SECOND) if "boosted" in deadline else 0
 
 
-def next_look(deadline: Deadline, urgency: Urgency, priority: int, now: int) -> int:
+def next_check(deadline: Deadline, urgency: Urgency, priority: int, now: int) -> int:
     """When its priority can next rise, or else its deadline."""
     at, span, interval = deadline["at"], deadline["at"] - deadline["since"], round(urgency.interval * SECOND)
     rises = at - round(span * urgency.rises_under(priority, deadline["base"])) + _JUST_AFTER
@@ -26,5 +26,5 @@ def next_look(deadline: Deadline, urgency: Urgency, priority: int, now: int) -> 
         # A first boost right at the threshold would be tiny, and would use up an interval that may be the only one.
         window = round(span * urgency.threshold)
         rises = max(rises, at - window + min(interval, window // 2))
-    moment = max(rises, rested_at(deadline, urgency))
+    moment = max(rises, earliest_boost(deadline, urgency))
     return min(moment if moment > now else now + interval, at)

@@ -11,8 +11,8 @@ from duly.client.core import Core
 from duly.client.definition import check_task_options
 from duly.features import merging
 from duly.features.fusion import failures, members
-from duly.features.fusion.batching import Batching, check_handler
-from duly.features.fusion.strays import Rescue
+from duly.features.fusion.orphans import OrphanRecovery
+from duly.features.fusion.spec import BatchSpec, check_handler
 from duly.features.fusion.task import BatchTask
 from duly.features.options import TaskOptions
 from duly.model.clock import SECOND
@@ -38,10 +38,10 @@ class Fusion:
     def __init__(self, core: Core) -> None:
         self._core = core
         core.hooks.on_enqueue(members.on_enqueue, [members.OPTION])
-        core.hooks.on_start(members.on_start, members.is_stray)
+        core.hooks.on_start(members.on_start, members.is_unsorted_member)
         core.hooks.on_move(members.on_move, members.MEMBER)
         core.hooks.on_move(partial(failures.on_move, core), members.FUSED)
-        core.hooks.on_worker.append(partial(Rescue, core))
+        core.hooks.on_worker.append(partial(OrphanRecovery, core))
         merging.install(core)
 
     @overload
@@ -71,7 +71,7 @@ class Fusion:
         takes the key from an item, and `fuse` merges the items into what the handler takes in place of their list.
         A batch that fails for good is run again in parts until the members at fault stand alone, unless `split=False`.
         """
-        from duly.features.fusion.keeper import keep  # most apps have no batch task
+        from duly.features.fusion.keeper import run_turn  # most apps have no batch task
 
         core = self._core
         size, window, by, fuse = (options.pop(name, None) for name in _OWN_OPTIONS)
@@ -87,10 +87,10 @@ class Fusion:
         def decorate(function: Callable[..., Any]) -> BatchTask[..., Any, Any]:
             check_handler(function, by is not None)
             definition = core.declare(function, options)
-            batching = Batching(definition, size, window, by, fuse, splits)
-            definition.options = definition.options.changed(extra=definition.options.extra | {members.OPTION: batching})
-            core.hooks.keepers[members.kind_of(definition.name)] = partial(keep, core, batching)
-            return BatchTask(core, batching)
+            spec = BatchSpec(definition, size, window, by, fuse, splits)
+            definition.options = definition.options.changed(extra=definition.options.extra | {members.OPTION: spec})
+            core.hooks.keepers[members.kind_of(definition.name)] = partial(run_turn, core, spec)
+            return BatchTask(core, spec)
 
         return decorate
 

@@ -4,7 +4,7 @@ from typing import Final, Literal, NotRequired, TypedDict
 
 from duly.client.core import Core
 from duly.client.plan import Moving
-from duly.features.fusion.members import FUSED, LOOK, OPTION, kind_of, line_of
+from duly.features.fusion.members import CHECK, FUSED, OPTION, kind_of, line_of
 from duly.features.gates import take_place
 from duly.features.merging import merged_ids
 from duly.model.clock import NOW, When, after, resolve
@@ -58,13 +58,13 @@ def on_move(core: Core, moving: Moving) -> None:
         if part:  # its split has gone on without it
             notes.features = notes.features | {FUSED: {name: it for name, it in note.items() if name != "part"}}
     elif _must_split(moving, note):
-        moving.writes.append(_call_keeper(job.task, split, _pause(core, moving, part)))
+        moving.writes.append(_wake_keeper(job.task, split, _pause(core, moving, part)))
         moving.cause, notes.reason, notes.finished = "retry", None, 0
         move.state, move.place, move.due = "held", line_of(job.task, split + FAILED), NOW
     elif part and moving.ends:
         if part["has_borrowed_place"]:
             take_place(notes)
-        moving.writes.append(_call_keeper(job.task, split, NOW))
+        moving.writes.append(_wake_keeper(job.task, split, NOW))
 
 
 def _must_split(moving: Moving, note: FusedNote) -> bool:
@@ -89,5 +89,5 @@ def _pause(core: Core, moving: Moving, part: Part | None) -> When:
     return pause
 
 
-def _call_keeper(task: str, split: str, due: When) -> Post:
-    return Post(kind_of(task), line_of(task, split + UNTRIED), LOOK, due)
+def _wake_keeper(task: str, split: str, due: When) -> Post:
+    return Post(kind_of(task), line_of(task, split + UNTRIED), CHECK, due)

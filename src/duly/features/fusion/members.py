@@ -6,8 +6,8 @@ from duly.client.call import Call
 from duly.client.definition import Definition
 from duly.client.plan import Enqueuing, Moving, hold_by_arrival
 from duly.client.serialization.fingerprint import canonical, digest
-from duly.features.deadline.waiting import release_by
-from duly.features.fusion.batching import Batching
+from duly.features.deadline.held_jobs import release_by
+from duly.features.fusion.spec import BatchSpec
 from duly.model.clock import NEVER
 from duly.model.ids import created_at
 from duly.model.notes import Notes
@@ -22,7 +22,7 @@ UNSORTED: Final = "0"
 
 # What a keeper is told. Any other message is the id of a delayed member that has fallen due.
 ARRIVED: Final = b"+"  # a line for each member, with an instant after it if the member has a deadline
-LOOK: Final = b""
+CHECK: Final = b""
 
 
 class Membership(NamedTuple):
@@ -45,17 +45,17 @@ def line_of(task: str, key: str) -> str:
 
 def on_enqueue(enqueuing: Enqueuing) -> None:
     call, job = enqueuing.call, enqueuing.job
-    batching: Batching = call.options.extra[OPTION]
-    if call.options.version != batching.definition.version:
+    spec: BatchSpec = call.options.extra[OPTION]
+    if call.options.version != spec.definition.version:
         return  # a worker that knows its version will find its key
-    if call.definition is not batching.members:  # it was sent by name, and later hooks must read it as a member
-        enqueuing.call = Call(call.task, call.options, call.body, batching.members, call.core, call.transaction)
-    key = key_of(job, batching.read(call.body, call.options.version)[0])
-    enqueuing.notes.features[MEMBER] = (key, len(call.body), batching.window)
+    if call.definition is not spec.members:  # it was sent by name, and later hooks must read it as a member
+        enqueuing.call = Call(call.task, call.options, call.body, spec.members, call.core, call.transaction)
+    key = key_of(job, spec.read(call.body, call.options.version)[0])
+    enqueuing.notes.features[MEMBER] = (key, len(call.body), spec.window)
     enqueuing.add(_join(job, job, key, enqueuing.notes))
 
 
-def is_stray(definition: Definition, notes: Notes) -> bool:
+def is_unsorted_member(definition: Definition, notes: Notes) -> bool:
     """Whether this is a member from a process that did not know the task, and so stored it as a plain job."""
     return OPTION in definition.options.extra and FUSED not in notes.features
 

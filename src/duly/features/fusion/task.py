@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Final, Generic, ParamSpec, TypeVar
 
 from duly.client.core import Core
 from duly.client.task import Producer
-from duly.features.fusion.batching import Batching
 from duly.features.fusion.members import OPTION
+from duly.features.fusion.spec import BatchSpec
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,11 +18,11 @@ _FOR_MEMBERS: Final = (OPTION, "unique", "urgency")  # the task's other options,
 class BatchTask(Producer[P, R], Generic[P, R, Handler]):
     """Each `enqueue` stores one member. Calling the task runs its handler here and now, on a whole batch."""
 
-    def __init__(self, core: Core, batching: Batching) -> None:
-        options = batching.definition.options
+    def __init__(self, core: Core, spec: BatchSpec) -> None:
+        options = spec.definition.options
         extra = {name: value for name, value in options.extra.items() if name in _FOR_MEMBERS}
-        super().__init__(core, batching.members, options.changed(extra=extra))
-        update_wrapper(self, batching.definition.function, updated=())  # type: ignore[arg-type]
+        super().__init__(core, spec.members, options.changed(extra=extra))
+        update_wrapper(self, spec.definition.function, updated=())  # type: ignore[arg-type]
 
     if TYPE_CHECKING:
         __call__: Handler

@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.filters import Filters
 from duly.client.joining import commit_joined
 from duly.client.search import Finder
-from duly.features.workflow.history import STEP, addresses_in
+from duly.features.workflow.history import STEP_NOTE, addresses_in
 from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import STATES, Row, State
@@ -80,7 +80,7 @@ def act_on_all(
 
 def _is_undo(row: Row) -> bool:
     """An undo has its workflow's label, so a cancel by label would otherwise end the undos that it gives rise to."""
-    return any(address.is_undo for address in addresses_in(decode_notes(row.notes), STEP))
+    return any(address.is_undo for address in addresses_in(decode_notes(row.notes), STEP_NOTE))
 
 
 def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int, list[str]]]:

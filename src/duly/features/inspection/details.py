@@ -10,7 +10,7 @@ from duly.client.job import job_of
 from duly.client.serialization import codec
 from duly.features.inspection.shapes import JobDetails
 from duly.features.inspection.waiting import why_waiting
-from duly.features.workflow.history import PARENT, RUN
+from duly.features.workflow.history import PARENT_NOTE, RUN_NOTE
 from duly.model.notes import decode_notes
 from duly.store.procedures import Procedure
 
@@ -38,8 +38,8 @@ def details(core: Core, id: str) -> Procedure[JobDetails | None]:
     return JobDetails(
         job=job_of(row),
         waiting=(yield from why_waiting(core, row, notes)),
-        is_workflow=RUN in notes.features or bool(definition and RUN in definition.options.extra),
-        parent=notes.features.get(PARENT),
+        is_workflow=RUN_NOTE in notes.features or bool(definition and RUN_NOTE in definition.options.extra),
+        parent=notes.features.get(PARENT_NOTE),
         cut=cut,
         **values,
     )

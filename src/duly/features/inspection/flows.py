@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from duly.client.core import Core
 from duly.features.inspection.shapes import Wait
-from duly.features.workflow.history import KEEPER, STALLED, History, RunState, StepRecord, decode_state
+from duly.features.workflow.history import KEEPER_PREFIX, STALLED_LINE, History, RunState, StepRecord, decode_state
 from duly.model.clock import NEVER, to_datetime
 from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey
@@ -17,11 +17,11 @@ _MOST_JOBS: Final = 5
 
 
 def awaited(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
-    if job.place.startswith(STALLED):
+    if job.place.startswith(STALLED_LINE):
         detail = f": {notes.failures[-1].error.message}" if notes.failures else "."
         cause = f"Its code no longer matches the steps that it has taken{detail}"
         return Wait("stalled", f"{cause} Deploy code that does, or cancel it.", job.task)
-    records = yield from read(RecordsByKey([KEEPER + job.id]))
+    records = yield from read(RecordsByKey([KEEPER_PREFIX + job.id]))
     run = decode_state(records[0].value) if records and records[0].value else RunState(0)
     if run.undoing:
         return Wait("step", f"It has failed, and is undoing its steps with job {run.undoing}.", jobs=[run.undoing])

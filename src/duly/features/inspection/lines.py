@@ -90,7 +90,7 @@ def in_batch(job: Row, notes: Notes) -> Procedure[Wait]:
 
 
 def behind_key(job: Row) -> Procedure[Wait]:
-    holder = (yield from _value(keys.RECORD + job.place.removeprefix(keys.LINE))).decode()
+    holder = (yield from _value(keys.KEY_RECORD + job.place.removeprefix(keys.LINE))).decode()
     if holder in ("", job.id):
         return Wait("unique", "Its unique key is free, and a worker is about to hand it on.")
     cause = f"Job {holder} has its unique key."

@@ -13,7 +13,7 @@ from duly.features.inspection.scene import Scene, survey
 from duly.features.inspection.shapes import Wait
 from duly.features.tenants import lines as tenant_lines
 from duly.features.unique import keys
-from duly.features.workflow import fanout, retrying
+from duly.features.workflow import fanout, retries
 from duly.features.workflow.history import is_waiting
 from duly.model.clock import to_datetime
 from duly.model.notes import Notes
@@ -88,8 +88,8 @@ def _in_line(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
         what = "was stuck" if notes.alone else f"was lost {notes.crashes} times"
         cause = f"Its worker {what} while holding it, so it waits for a process of its own."
         return Wait("alone", f"{cause} A worker will start one; its errors may show why.")
-    if line.startswith(retrying.LINE):
-        run = line.removeprefix(retrying.LINE)
+    if line.startswith(retries.LINE):
+        run = line.removeprefix(retries.LINE)
         return Wait("step", f"It has been retried, and runs when its workflow, job {run}, comes to it.", jobs=[run])
     if line == fanout.LINE:
         return Wait("line", "Its workflow has been cancelled, and is about to cancel it too.", line)

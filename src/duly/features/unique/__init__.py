@@ -4,9 +4,9 @@ from functools import partial
 
 from duly.client.core import Core
 from duly.features import merging
-from duly.features.unique import moves, succession
+from duly.features.unique import moves, resolution
 from duly.features.unique.enqueueing import DuplicateJob, on_enqueue, with_key
-from duly.features.unique.keys import FEATURE, INHERITED, KIND
+from duly.features.unique.keys import FEATURE, KIND, MEMBER_KEYS
 from duly.features.unique.options import JOB_OPTIONS, check_unique
 
 __all__ = ["DuplicateJob", "install", "install_at_start"]
@@ -19,9 +19,9 @@ def install(core: Core) -> None:
     hooks.on_enqueue(partial(on_enqueue, core), ("unique", *JOB_OPTIONS))
     hooks.add_shortcut(with_key, ("unique", "key"))
     hooks.on_move(moves.on_move, FEATURE)
-    hooks.on_move(moves.on_heirs_move, INHERITED)
+    hooks.on_move(moves.on_fused_job_move, MEMBER_KEYS)
     merging.install(core)
-    hooks.keepers[KIND] = partial(succession.keep, core)
+    hooks.keepers[KIND] = partial(resolution.run_turn, core)
 
 
 def install_at_start(core: Core) -> None:

@@ -10,10 +10,20 @@ from duly.client.call import Call, with_option
 from duly.client.core import Core
 from duly.client.enqueue import new_job, plan
 from duly.client.plan import Enqueuing, hold_by_arrival
-from duly.features.unique.keys import FEATURE, LINE, QUEUED, RECORD, VOID, Mark, mark_of, nudge, taking
-from duly.features.unique.options import first_mark, key_of
-from duly.features.unique.sharing import SHARED, keep_for_good
-from duly.features.unique.succession import Succession, survey
+from duly.features.unique.keys import (
+    FEATURE,
+    KEY_RECORD,
+    LINE,
+    QUEUED_RECORD,
+    VOID_RECORD,
+    UniqueNote,
+    note_of,
+    take_key,
+    wake_keeper,
+)
+from duly.features.unique.options import key_of, new_note
+from duly.features.unique.resolution import KeyResolution, key_reads
+from duly.features.unique.shared_jobs import SHARED_RECORD, protect_from_workflows
 from duly.model.clock import NEVER, NOW, after, resolve
 from duly.model.errors import DulyError, StoreError, StoreUnavailable
 from duly.model.notes import Notes, encode_notes
@@ -26,9 +36,9 @@ _REPLACING: Final = ("replace", "debounce")
 _FOLLOWS: Final = "unique follows"  # these two are options of a call that is planned again after a conflict
 _EXPECTS: Final = "unique expects"
 _BY_KEEPER: Final = "unique by keeper"
-_KEEPER_STEPS_IN: Final = after(1)
+_KEEPER_DELAY: Final = after(1)
 _MOST_LOST_RACES: Final = 3
-_HOLDERS_NOTES: Final = encode_notes(Notes(features={FEATURE: Mark(key="%b", holds=True)}))
+_OWNER_NOTES: Final = encode_notes(Notes(features={FEATURE: UniqueNote(key="%b", holds=True)}))
 
 
 class DuplicateJob(DulyError):
@@ -46,18 +56,18 @@ class DuplicateJob(DulyError):
 def on_enqueue(core: Core, enqueuing: Enqueuing) -> None:
     call, job = enqueuing.call, enqueuing.job
     extra = call.options.extra
-    mark = enqueuing.notes.features[FEATURE] = first_mark(call)
+    note = enqueuing.notes.features[FEATURE] = new_note(call)
     if extra.get("on_conflict") not in _REPLACING:
-        enqueuing.add(taking(mark, job.id, extra.get(_EXPECTS, ABSENT)), partial(_yield, core, call, job.id))
+        enqueuing.add(take_key(note, job.id, extra.get(_EXPECTS, ABSENT)), partial(_keep_owner, core, call, job.id))
         return
-    now = mark["since"] = core.link.clock()
+    now = note["since"] = core.link.clock()
     if _FOLLOWS in extra:
-        _join_line(enqueuing, mark)
+        _join_line(enqueuing, note)
         return
-    if job.state == "scheduled" and "longest" in mark and resolve(job.due, now) > now + mark["longest"]:
-        job.due = -mark["longest"]
-    enqueuing.add(taking(mark, job.id, extra.get(_EXPECTS, ABSENT)), partial(_replace, core, call, job.id))
-    enqueuing.add(Check(QUEUED + mark["key"], ABSENT), partial(_replace, core, call, job.id))
+    if job.state == "scheduled" and "longest" in note and resolve(job.due, now) > now + note["longest"]:
+        job.due = -note["longest"]
+    enqueuing.add(take_key(note, job.id, extra.get(_EXPECTS, ABSENT)), partial(_replace, core, call, job.id))
+    enqueuing.add(Check(QUEUED_RECORD + note["key"], ABSENT), partial(_replace, core, call, job.id))
 
 
 def with_key(call: Call[object], job: Insert) -> Change | None:
@@ -65,24 +75,24 @@ def with_key(call: Call[object], job: Insert) -> Change | None:
     if job.notes:
         return None
     key = key_of(call)
-    job.notes = _HOLDERS_NOTES % key.encode()
-    return job, Put(RECORD + key, job.id.encode(), ABSENT)
+    job.notes = _OWNER_NOTES % key.encode()
+    return job, Put(KEY_RECORD + key, job.id.encode(), ABSENT)
 
 
-def _join_line(enqueuing: Enqueuing, mark: Mark) -> None:
+def _join_line(enqueuing: Enqueuing, note: UniqueNote) -> None:
     call = enqueuing.call
-    mark["due"], mark["after"] = call.options.due, call.options.extra[_FOLLOWS]
-    hold_by_arrival(enqueuing.job, enqueuing.notes, LINE + mark["key"])
-    caller_settles = call.transaction is None and _BY_KEEPER not in call.options.extra
-    enqueuing.add(nudge(mark["key"], _KEEPER_STEPS_IN if caller_settles else NOW))
+    note["due"], note["after"] = call.options.due, call.options.extra[_FOLLOWS]
+    hold_by_arrival(enqueuing.job, enqueuing.notes, LINE + note["key"])
+    caller_resolves = call.transaction is None and _BY_KEEPER not in call.options.extra
+    enqueuing.add(wake_keeper(note["key"], _KEEPER_DELAY if caller_resolves else NOW))
     if call.transaction is None:
-        enqueuing.add(Put(QUEUED + mark["key"], b""))
+        enqueuing.add(Put(QUEUED_RECORD + note["key"], b""))
 
 
-def _yield(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedure[str]:
+def _keep_owner(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedure[str]:
     """Give way to the key's holder, unless the key turns out to be free."""
     record = refusal.record
-    while record is None or (holder := (yield from _rely_on_holder(call, record))) is None:
+    while record is None or (owner := (yield from _rely_on_owner(call, record))) is None:
         planned = _plan_again(core, call, id, _EXPECTS, record.stamp if record else ABSENT)
         change = planned.change()
         if (refused := (yield from write(change))) is None:
@@ -90,22 +100,22 @@ def _yield(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedu
         if type(change[refused.write]) is not Put or refused.write not in planned.fallbacks:
             raise _refused(id)
         record = refused.record
-    return holder
+    return owner
 
 
-def _rely_on_holder(call: Call[object], record: Record) -> Procedure[str | None]:
+def _rely_on_owner(call: Call[object], record: Record) -> Procedure[str | None]:
     """The key's holder, if it has one. No workflow may cancel or undo that job once another caller has its handle."""
     while True:
-        looks: list[Procedure[Any]] = [_holder_of(record), read(RecordsByKey([SHARED + record.value.decode()]))]
-        holder, shares = yield from together(looks)
-        _check_may_share(call, holder)
-        if holder is None or not shares or (yield from keep_for_good(shares[0])):
-            return cast(str | None, holder)
+        looks: list[Procedure[Any]] = [_owner_of(record), read(RecordsByKey([SHARED_RECORD + record.value.decode()]))]
+        owner, shares = yield from together(looks)
+        _check_may_share(call, owner)
+        if owner is None or not shares or (yield from protect_from_workflows(shares[0])):
+            return cast(str | None, owner)
 
 
-def _check_may_share(call: Call[object], holder: str | None) -> None:
-    if holder and call.options.extra.get("on_conflict") == "raise":
-        raise DuplicateJob(call.task, holder)
+def _check_may_share(call: Call[object], owner: str | None) -> None:
+    if owner and call.options.extra.get("on_conflict") == "raise":
+        raise DuplicateJob(call.task, owner)
 
 
 def resolve_conflict(call: Call[object], refusal: Refusal) -> Procedure[Call[object] | str]:
@@ -113,34 +123,34 @@ def resolve_conflict(call: Call[object], refusal: Refusal) -> Procedure[Call[obj
     record = refusal.record
     if record and call.options.extra.get("on_conflict") in _REPLACING:
         return with_option(with_option(call, _FOLLOWS, record.value.decode()), _BY_KEEPER, True)
-    _check_may_share(call, holder := (yield from _holder_of(record)) if record else None)
-    return holder or with_option(call, _EXPECTS, record.stamp if record else ABSENT)
+    _check_may_share(call, owner := (yield from _owner_of(record)) if record else None)
+    return owner or with_option(call, _EXPECTS, record.stamp if record else ABSENT)
 
 
-def holder_of_key(notes: Notes) -> Procedure[str | None]:
+def owner_of_key(notes: Notes) -> Procedure[str | None]:
     """The job that now holds the key of the job with these notes, which may be that job itself."""
-    records = (yield from read(RecordsByKey([RECORD + mark_of(notes)["key"]]))) if FEATURE in notes.features else []
-    return (yield from _holder_of(records[0])) if records else None
+    records = (yield from read(RecordsByKey([KEY_RECORD + note_of(notes)["key"]]))) if FEATURE in notes.features else []
+    return (yield from _owner_of(records[0])) if records else None
 
 
-def past_stale_key(call: Call[object], write: Write, refusal: Refusal) -> Procedure[Call[object] | None]:
+def call_for_stale_key(call: Call[object], write: Write, refusal: Refusal) -> Procedure[Call[object] | None]:
     """For a keeper whose job was refused: the call to try instead, if what stood in its way is a key that is free."""
     record = refusal.record
-    if type(write) is not Put or not write.key.startswith(RECORD) or (record and (yield from _holder_of(record))):
+    if type(write) is not Put or not write.key.startswith(KEY_RECORD) or (record and (yield from _owner_of(record))):
         return None
     return with_option(call, _EXPECTS, record.stamp if record else ABSENT)
 
 
-def _holder_of(record: Record) -> Procedure[str | None]:
+def _owner_of(record: Record) -> Procedure[str | None]:
     """A record can outlast its job: on its way to a successor, for a duration, or if the job's notes were damaged."""
     id = record.value.decode()
     if record.expires != NEVER:
-        stands = not (yield from read(RecordsByKey([VOID + id])))
+        stands = not (yield from read(RecordsByKey([VOID_RECORD + id])))
     else:
         stands = any(job.state not in FINISHED for job in (yield from read(JobsById([id]))))
     if stands:
         return id
-    line: list[Row] = yield from read(JobsInLane("held", LINE + record.key.removeprefix(RECORD), 1))
+    line: list[Row] = yield from read(JobsInLane("held", LINE + record.key.removeprefix(KEY_RECORD), 1))
     return line[0].id if line else None
 
 
@@ -150,11 +160,11 @@ def _replace(core: Core, call: Call[object], id: str, refusal: Refusal) -> Proce
     A call within a transaction leaves it to the keeper, and so locks no row that a worker needs.
     """
     assert refusal.record is not None
-    holder = refusal.record.value.decode()
-    planned = _plan_again(core, call, id, _FOLLOWS, holder)
+    owner = refusal.record.value.decode()
+    planned = _plan_again(core, call, id, _FOLLOWS, owner)
     line = planned.job.place
     key = line.removeprefix(LINE)
-    reads = [*survey(key, 2), JobsById([id, holder] if holder else [id])]
+    reads = [*key_reads(key, 2), JobsById([id, owner] if owner else [id])]
     answer = yield Request([planned.change()], reads if call.transaction is None else [])
     if answer.refusals:
         raise _refused(id)
@@ -164,24 +174,24 @@ def _replace(core: Core, call: Call[object], id: str, refusal: Refusal) -> Proce
         _, waiting, jobs = answer.reads
         mine = next((row for row in jobs if row.id == id and row.place == line), None)
         if [row.id for row in waiting] == [id]:
-            yield from _settle(core, key, answer)
+            yield from _resolve_line(core, key, answer)
         elif mine and not (yield from read(JobsInLane("held", line, 1, mine.cursor))):
-            yield from _settle(core, key)
+            yield from _resolve_line(core, key)
     return id
 
 
-def _settle(core: Core, key: str, seen: Answer | None = None) -> Procedure[None]:
+def _resolve_line(core: Core, key: str, seen: Answer | None = None) -> Procedure[None]:
     lost = 0
     while lost < _MOST_LOST_RACES:
-        succession = Succession(core, key)
-        yield from succession.plan(seen)
+        resolution = KeyResolution(core, key)
+        yield from resolution.plan(seen)
         seen = None
-        if succession.writes and (yield from write(tuple(succession.writes))):
+        if resolution.writes and (yield from write(tuple(resolution.writes))):
             lost += 1
             continue
-        for data in succession.replaced:
+        for data in resolution.replaced:
             core.events.emit("job.replaced", **data)
-        if not succession.more:
+        if not resolution.more:
             return
 
 

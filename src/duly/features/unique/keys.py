@@ -14,16 +14,16 @@ from duly.model.writes import Post, Put
 FEATURE: Final = "unique"
 KIND: Final = "unique"
 LINE: Final = "unique "
-RECORD: Final = "unique:"
-QUEUED: Final = "unique queued:"
+KEY_RECORD: Final = "unique:"
+QUEUED_RECORD: Final = "unique queued:"
 """With a key: replacements wait in its line, so a later one must join them even if the key has come free."""
-VOID: Final = "unique void:"
+VOID_RECORD: Final = "unique void:"
 """With a job's id: the job did not succeed, so a key that it took for a duration counts as free."""
-INHERITED: Final = "unique members"
+MEMBER_KEYS: Final = "unique members"
 """In a fused job's notes: for each member that took a key for a duration, that duration."""
 
 
-class Mark(TypedDict, total=False):
+class UniqueNote(TypedDict, total=False):
     key: Required[str]  # a digest, which covers the task and the tenant too
     until: Literal["started"] | float
     holds: bool
@@ -36,26 +36,26 @@ class Mark(TypedDict, total=False):
     after: str  # the holder that it found; absent if it found the key free
 
 
-def mark_of(notes: Notes) -> Mark:
-    mark: Mark = notes.features[FEATURE]
-    return mark
+def note_of(notes: Notes) -> UniqueNote:
+    note: UniqueNote = notes.features[FEATURE]
+    return note
 
 
-def duration_of(mark: Mark) -> float | None:
-    until = mark.get("until")
+def duration_of(note: UniqueNote) -> float | None:
+    until = note.get("until")
     return None if isinstance(until, str) else until
 
 
-def records_start(mark: Mark) -> bool:
-    return "since" in mark or mark.get("until") == "started"
+def records_start(note: UniqueNote) -> bool:
+    return "since" in note or note.get("until") == "started"
 
 
-def taking(mark: Mark, id: str, expect: int) -> Put:
-    mark["holds"] = True
-    duration = duration_of(mark) if "until" in mark else None
-    return Put(RECORD + mark["key"], id.encode(), expect, NEVER if duration is None else after(duration))
+def take_key(note: UniqueNote, id: str, expect: int) -> Put:
+    note["holds"] = True
+    duration = duration_of(note) if "until" in note else None
+    return Put(KEY_RECORD + note["key"], id.encode(), expect, NEVER if duration is None else after(duration))
 
 
-def nudge(key: str, due: When = 0) -> Post:
+def wake_keeper(key: str, due: When = 0) -> Post:
     """Has a worker look at the key's line."""
     return Post(KIND, LINE + key, b"", due)

@@ -4,15 +4,15 @@ from duly.client.definition import Definition
 from duly.client.plan import Moving, hold_by_arrival
 from duly.features.unique.keys import (
     FEATURE,
-    INHERITED,
+    KEY_RECORD,
     LINE,
-    RECORD,
-    VOID,
-    Mark,
+    MEMBER_KEYS,
+    VOID_RECORD,
+    UniqueNote,
     duration_of,
-    mark_of,
-    nudge,
+    note_of,
     records_start,
+    wake_keeper,
 )
 from duly.model.clock import after
 from duly.model.notes import Notes
@@ -21,68 +21,68 @@ from duly.model.writes import Delete, Put
 
 
 def must_record_start(definition: Definition, notes: Notes) -> bool:
-    return FEATURE in notes.features and "holds" in (mark := mark_of(notes)) and records_start(mark)
+    return FEATURE in notes.features and "holds" in (note := note_of(notes)) and records_start(note)
 
 
 def on_start(moving: Moving) -> None:
-    notes, mark = moving.notes, mark_of(moving.notes).copy()
-    if moving.move.state == "running" and mark.get("until") == "started":
-        notes.features = notes.features | {FEATURE: mark}  # the worker keeps the old ones until this commits
-        _free(moving, mark)
+    notes, note = moving.notes, note_of(moving.notes).copy()
+    if moving.move.state == "running" and note.get("until") == "started":
+        notes.features = notes.features | {FEATURE: note}  # the worker keeps the old ones until this commits
+        _free(moving, note)
 
 
 def on_move(moving: Moving) -> None:
-    mark = mark_of(moving.notes)
-    duration = duration_of(mark) if "holds" in mark else None
+    note = note_of(moving.notes)
+    duration = duration_of(note) if "holds" in note else None
     if moving.ends:
-        mark.pop("due", None)
-        if mark.pop("followed", False):
-            moving.writes.append(nudge(mark["key"]))
+        note.pop("due", None)
+        if note.pop("followed", False):
+            moving.writes.append(wake_keeper(note["key"]))
             if duration is None:  # the record stays for the keeper to pass on, so no later call can slip in between
-                mark.pop("holds", None)
+                note.pop("holds", None)
         elif duration is None:
-            _free(moving, mark)
+            _free(moving, note)
     if duration is not None:
-        _settle_durations(moving, {moving.job.id: duration})
+        _update_timed_keys(moving, {moving.job.id: duration})
     elif moving.cause == "revive" and moving.job.state != "scheduled":  # a step is held first, for its workflow
-        _ask_for_key(moving, mark)
+        _ask_for_key(moving, note)
 
 
-def bequeath(id: str, notes: Notes, heirs_notes: Notes) -> None:
+def pass_key_duration(id: str, notes: Notes, target_notes: Notes) -> None:
     """A member that is fused is done, but whether its work succeeds is up to its heir."""
-    if FEATURE in notes.features and "holds" in (mark := mark_of(notes)) and (duration := duration_of(mark)):
-        heirs_notes.features.setdefault(INHERITED, {})[id] = duration
+    if FEATURE in notes.features and "holds" in (note := note_of(notes)) and (duration := duration_of(note)):
+        target_notes.features.setdefault(MEMBER_KEYS, {})[id] = duration
 
 
-def on_heirs_move(moving: Moving) -> None:
-    _settle_durations(moving, moving.notes.features[INHERITED])
+def on_fused_job_move(moving: Moving) -> None:
+    _update_timed_keys(moving, moving.notes.features[MEMBER_KEYS])
 
 
-def _settle_durations(moving: Moving, durations: dict[str, float]) -> None:
+def _update_timed_keys(moving: Moving, durations: dict[str, float]) -> None:
     if moving.cause in ("dead", "cancel", "remove"):
         moving.writes += [_void(id, duration) for id, duration in durations.items()]
     elif moving.cause == "done" and moving.move.due <= 0:  # a repeat gets this job's handle, and needs its result
         moving.move.due = min(moving.move.due, after(max(durations.values())))
     elif moving.cause == "revive" and moving.job.state in FINISHED:
-        moving.writes += [Delete(VOID + id) for id in durations]
+        moving.writes += [Delete(VOID_RECORD + id) for id in durations]
 
 
 def free_after_undo(id: str, notes: Notes) -> list[Put]:
     """The writes that free a key which a job took for a duration, because the job's work no longer stands."""
-    duration = duration_of(mark_of(notes)) if FEATURE in notes.features else None
+    duration = duration_of(note_of(notes)) if FEATURE in notes.features else None
     return [] if duration is None else [_void(id, duration)]
 
 
 def _void(id: str, duration: float) -> Put:
-    return Put(VOID + id, b"", expires=after(duration))
+    return Put(VOID_RECORD + id, b"", expires=after(duration))
 
 
-def _free(moving: Moving, mark: Mark) -> None:
-    if mark.pop("holds", False):
-        moving.writes.append(Delete(RECORD + mark["key"]))
+def _free(moving: Moving, note: UniqueNote) -> None:
+    if note.pop("holds", False):
+        moving.writes.append(Delete(KEY_RECORD + note["key"]))
 
 
-def _ask_for_key(moving: Moving, mark: Mark) -> None:
+def _ask_for_key(moving: Moving, note: UniqueNote) -> None:
     """Another job may have taken it meanwhile, which only the keeper can see."""
-    hold_by_arrival(moving.move, moving.notes, LINE + mark["key"])
-    moving.writes.append(nudge(mark["key"]))
+    hold_by_arrival(moving.move, moving.notes, LINE + note["key"])
+    moving.writes.append(wake_keeper(note["key"]))

@@ -9,7 +9,7 @@ from duly.client.options import Check
 from duly.client.sending import DependentCheck
 from duly.client.serialization import codec
 from duly.client.serialization.fingerprint import canonical_arguments, digest
-from duly.features.unique.keys import Mark
+from duly.features.unique.keys import UniqueNote
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidOption
 
@@ -60,15 +60,15 @@ JOB_OPTIONS: Final[dict[str, Check]] = {
 }
 
 
-def first_mark(call: Call[object]) -> Mark:
+def new_note(call: Call[object]) -> UniqueNote:
     _check_together(call)
     extra = call.options.extra
-    mark: Mark = {"key": key_of(call)}
+    note: UniqueNote = {"key": key_of(call)}
     if (until := extra.get("until", "finished")) != "finished":
-        mark["until"] = until
+        note["until"] = until
     if "max_wait" in extra:
-        mark["longest"] = round(extra["max_wait"] * SECOND)
-    return mark
+        note["longest"] = round(extra["max_wait"] * SECOND)
+    return note
 
 
 def key_of(call: Call[object]) -> str:

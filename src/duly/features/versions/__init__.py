@@ -4,17 +4,20 @@ from functools import partial
 
 from duly.client.core import Core
 from duly.client.definition import Definition
-from duly.features.versions import aliases, batches, chain
-from duly.features.versions.scripts import ScriptNames
+from duly.features.versions import aliases, fused_jobs, migrations
+from duly.features.versions.script_names import ScriptNames
 
 __all__ = ["install"]
 
 
 def install(core: Core) -> None:
-    core.hooks.task_options[aliases.OPTION] = aliases.checked
+    core.hooks.task_options[aliases.OPTION] = aliases.check_aliases
     core.hooks.on_declare += [aliases.on_declare, _on_declare, ScriptNames(core).on_declare]
-    core.hooks.on_worker += [partial(aliases.serve_batches, core), partial(chain.warn_of_missing_chains, core)]
-    core.hooks.task_checks.append(chain.check)
+    core.hooks.on_worker += [
+        partial(aliases.add_batch_keepers, core),
+        partial(migrations.warn_of_missing_migrations, core),
+    ]
+    core.hooks.task_checks.append(migrations.check)
 
 
 def _on_declare(definition: Definition) -> None:
@@ -25,6 +28,6 @@ def _on_declare(definition: Definition) -> None:
 def _upgrade(definition: Definition, body: bytes, version: int) -> bytes:
     if not (definition.migrations or definition.fused_migrations) and version >= definition.min_version:
         return body  # its version was raised only to keep new jobs from old workers
-    if batching := batches.fused_by(definition):
-        return batches.upgrade_fused(batching, body, version)
-    return chain.upgrade(definition, definition.migrations, body, version)
+    if spec := fused_jobs.spec_if_fused(definition):
+        return fused_jobs.upgrade_fused(spec, body, version)
+    return migrations.upgrade(definition, definition.migrations, body, version)

@@ -11,7 +11,7 @@ from duly.model.errors import InvalidOption
 OPTION = "aliases"
 
 
-def checked(option: str, value: object) -> tuple[str, ...]:
+def check_aliases(option: str, value: object) -> tuple[str, ...]:
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise InvalidOption(f'{option} must be a list of names, as in {option}=["mail.send_old"].')
     return tuple(checks.name("an alias", alias) for alias in value)
@@ -25,7 +25,7 @@ def on_declare(definition: Definition) -> None:
         definition.options = definition.options.changed(extra=extra)
 
 
-def serve_batches(core: Core) -> None:
+def add_batch_keepers(core: Core) -> None:
     """Members wait for a keeper that is named after the task as it was called then."""
     keepers = core.hooks.keepers
     for name, definition in core.tasks.items():

@@ -15,13 +15,20 @@ from duly.client.looking import places
 from duly.client.serialization.codec import Shape
 from duly.client.steering import clean_id
 from duly.features.options import TaskOptions
-from duly.features.workflow import fanout, hooks, retrying, signals
-from duly.features.workflow.cache import Executions
-from duly.features.workflow.declaring import Workflow, WorkflowDecorator, call_workflow, check_options, stand_in_for
+from duly.features.workflow import fanout, hooks, retries, signals
+from duly.features.workflow.cache import ExecutionCache
+from duly.features.workflow.declaration import Workflow, WorkflowDecorator, call_workflow, check_options, stand_in_for
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
-from duly.features.workflow.history import FAILED_STEP, KEEPER, RUN, STALLED, STEP, kind_of
-from duly.features.workflow.listing import StepInfo, steps_of
+from duly.features.workflow.history import (
+    FAILED_STEP_NOTE,
+    KEEPER_PREFIX,
+    RUN_NOTE,
+    STALLED_LINE,
+    STEP_NOTE,
+    keeper_kind,
+)
 from duly.features.workflow.signals import Signal
+from duly.features.workflow.step_info import StepInfo, steps_of
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidOption
 from duly.model.notes import decode_notes
@@ -43,15 +50,15 @@ class Workflows:
     def __init__(self, core: Core) -> None:
         self._core = core
         core.hooks.unrepeatable.append(signals.is_unrepeatable)
-        self._executions = Executions()
+        self._executions = ExecutionCache()
         self.signals: dict[str, Signal[Any]] = {}
         """Those that are declared, by name."""
-        core.hooks.on_start(hooks.hand_over, hooks.is_workflow)
+        core.hooks.on_start(hooks.hand_to_keeper, hooks.is_workflow)
         core.hooks.on_start(fanout.hold_if_stopped, hooks.must_record_start)
-        core.hooks.on_move(partial(hooks.tell_keeper, core), RUN)
-        core.hooks.on_move(partial(hooks.report, core), STEP)
-        core.hooks.on_move(retrying.on_failed_step_move, FAILED_STEP)
-        core.hooks.screen = fanout.screen
+        core.hooks.on_move(partial(hooks.on_run_move, core), RUN_NOTE)
+        core.hooks.on_move(partial(hooks.on_step_move, core), STEP_NOTE)
+        core.hooks.on_move(retries.on_failed_step_move, FAILED_STEP_NOTE)
+        core.hooks.screen = fanout.check_claimed
         core.hooks.on_worker.append(self._on_worker)
 
     @overload
@@ -70,12 +77,12 @@ class Workflows:
         definition = core.declare(stand_in_for(function), options)
         call = partial(call_workflow, function, definition)
         workflow: Workflow[..., Any] = Workflow(core, definition)  # first: its jobs need not carry the mark below
-        definition.options = definition.options.changed(extra=definition.options.extra | {RUN: call})
+        definition.options = definition.options.changed(extra=definition.options.extra | {RUN_NOTE: call})
         definition.needs_slot = False
         for name in (definition.name, *definition.aliases):
             for version in range(1, definition.version + 1):
-                core.hooks.keepers[kind_of(name, version)] = partial(self._keep, definition)
-        core.hooks.keepers[signals.KIND] = signals.pair_up
+                core.hooks.keepers[keeper_kind(name, version)] = partial(self._run_turn, definition)
+        core.hooks.keepers[signals.KIND] = signals.run_turn
         return workflow
 
     @overload
@@ -105,33 +112,33 @@ class Workflows:
         """
         return self._core.link.run(steps_of(self._core, clean_id(id), after, limit))
 
-    def _keep(self, definition: Definition, turn: Turn) -> Procedure[None]:
-        from duly.features.workflow.keeper import keep  # it needs asyncio, which producers need not load
+    def _run_turn(self, definition: Definition, turn: Turn) -> Procedure[None]:
+        from duly.features.workflow.keeper import run_turn  # it needs asyncio, which producers need not load
 
-        return keep(self._core, definition, self._executions, turn)
+        return run_turn(self._core, definition, self._executions, turn)
 
     def _on_worker(self) -> Chore | None:
         if signals.KIND not in self._core.hooks.keepers:
             return None
-        self._executions.tidy(NEVER)
+        self._executions.drop_expired(NEVER)
         is_new = True
 
-        def chore() -> Procedure[None]:
+        def maintain() -> Procedure[None]:
             nonlocal is_new
-            self._executions.tidy(self._core.link.clock())
+            self._executions.drop_expired(self._core.link.clock())
             if is_new:
                 is_new = False
                 yield from self._wake_stalled()
 
-        return chore
+        return maintain
 
     def _wake_stalled(self) -> Procedure[None]:
         """This worker may have the code that they wait for."""
-        for line in (yield from places("held", STALLED)):
+        for line in (yield from places("held", STALLED_LINE)):
             after = None
-            while line.removeprefix(STALLED) in self._core.tasks:
+            while line.removeprefix(STALLED_LINE) in self._core.tasks:
                 if not (jobs := (yield from read(JobsInLane("held", line, _PAGE, after)))):
                     break
-                kinds = [kind_of(job.task, decode_notes(job.notes).version) for job in jobs]
-                yield Request([Post(kind, KEEPER + job.id, b"") for kind, job in zip(kinds, jobs, strict=True)])
+                kinds = [keeper_kind(job.task, decode_notes(job.notes).version) for job in jobs]
+                yield Request([Post(kind, KEEPER_PREFIX + job.id, b"") for kind, job in zip(kinds, jobs, strict=True)])
                 after = jobs[-1].cursor

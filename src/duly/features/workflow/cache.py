@@ -12,44 +12,44 @@ if TYPE_CHECKING:
 _LONG_HISTORY: Final = 100
 
 
-class _Shelf(NamedTuple):
-    room: int
+class _CacheLevel(NamedTuple):
+    capacity: int
     lifetime: int
-    kept: "OrderedDict[str, tuple[Execution, int]]"
+    entries: "OrderedDict[str, tuple[Execution, int]]"
 
 
-class Executions:
+class ExecutionCache:
     """Shared by the workers of one app. Long histories have their own shelf, where short ones cannot displace them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._shelves = _Shelf(5000, 60 * SECOND, OrderedDict()), _Shelf(500, 3600 * SECOND, OrderedDict())
+        self._levels = _CacheLevel(5000, 60 * SECOND, OrderedDict()), _CacheLevel(500, 3600 * SECOND, OrderedDict())
 
     def take(self, id: str) -> "Execution | None":
         """It is the caller's alone, to `keep` or to close."""
         with self._lock:
             return self._take(id)
 
-    def keep(self, id: str, execution: "Execution", now: int) -> None:
-        shelf = self._shelves[len(execution.flow.steps) >= _LONG_HISTORY]
+    def put(self, id: str, execution: "Execution", now: int) -> None:
+        level = self._levels[len(execution.flow.steps) >= _LONG_HISTORY]
         with self._lock:
             dropped = self._take(id)
-            shelf.kept[id] = execution, now
-            if len(shelf.kept) > shelf.room:
-                dropped = shelf.kept.popitem(last=False)[1][0]
+            level.entries[id] = execution, now
+            if len(level.entries) > level.capacity:
+                dropped = level.entries.popitem(last=False)[1][0]
         if dropped:
             dropped.close()
 
-    def tidy(self, now: int) -> None:
+    def drop_expired(self, now: int) -> None:
         dropped = []
         with self._lock:
-            for _, lifetime, kept in self._shelves:
-                while kept and next(iter(kept.values()))[1] < now - lifetime:
-                    dropped.append(kept.popitem(last=False)[1][0])
+            for _, lifetime, entries in self._levels:
+                while entries and next(iter(entries.values()))[1] < now - lifetime:
+                    dropped.append(entries.popitem(last=False)[1][0])
         for execution in dropped:
             execution.close()
 
     def _take(self, id: str) -> "Execution | None":
-        short, long = self._shelves
-        found = short.kept.pop(id, None) or long.kept.pop(id, None)
+        short, long = self._levels
+        found = short.entries.pop(id, None) or long.entries.pop(id, None)
         return found[0] if found else None

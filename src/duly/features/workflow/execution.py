@@ -32,7 +32,7 @@ class _NoLoop:
         """Kept here too, since the workflow's own `except` may swallow it."""
 
     def __getattr__(self, name: str) -> NoReturn:
-        self.misuse = self.misuse or _foreign(self._flow)
+        self.misuse = self.misuse or _foreign_await(self._flow)
         raise self.misuse
 
 
@@ -45,32 +45,32 @@ class Execution:
     """
 
     def __init__(
-        self, flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]], life: tuple[int, int], permits: list[str]
+        self, flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]], generation: tuple[int, int], permits: list[str]
     ) -> None:
         self.flow = flow
         self.job: Row | None = None
-        self.life = life
+        self.generation = generation
         self.permits = permits
         self.outer_runs: list[str] = []
-        self.agreed = self.offered = self.noted = self.noting = 0
-        self.token = ""
-        self.presumed = b""
+        self.committed_steps = self.pending_steps = self.committed_failures = self.pending_failures = 0
+        self.turn_id = ""
+        self.unconfirmed_message = b""
         """The news of the last turn, if that was an early one. Unless it committed, that may be untrue."""
         self._resumed = 0
         self.awaited: Step[Any] | None = None
-        self.in_vain: Step[Any] | None = None
+        self.known_unfinished: Step[Any] | None = None
         """The step whose outcome the last turn looked for, and did not find."""
         self.result: Any = None
         self.error: BaseException | None = None
         self.context = Context()
         self._loop = _NoLoop(flow)
-        self._coroutine = _whole(flow, body)
+        self._coroutine = _run_and_await_steps(flow, body)
 
     def advance(self) -> None:
         """Run until the code awaits a step that has not ended here, or ends. Raises `Mismatch`."""
         self.awaited, flow, outer = None, self.flow, asyncio._get_running_loop()
         asyncio._set_running_loop(self._loop)  # type: ignore[arg-type]
-        flow.is_driven, is_foreign = True, False
+        flow.is_advancing, is_foreign = True, False
         try:
             awaited = self.context.run(self._coroutine.send, None)
         except StopIteration as end:
@@ -81,10 +81,10 @@ class Execution:
             self.awaited = awaited
             is_foreign = not isinstance(awaited, Step) or flow.steps[awaited.index : awaited.index + 1] != [awaited]
         finally:
-            flow.is_driven = False
+            flow.is_advancing = False
             asyncio._set_running_loop(outer)
         if is_foreign or self._loop.misuse:
-            raise self._loop.misuse or _foreign(flow)
+            raise self._loop.misuse or _foreign_await(flow)
 
     def resume(self, step: Step[Any], outcome: Outcome) -> None:
         """End the step that the code awaits, and `advance`."""
@@ -93,9 +93,9 @@ class Execution:
             try:
                 result = step.decode(outcome.result)
             except DECODE_ERRORS as error:
-                misfit = f"the stored result of step {step.index + 1} ({step.record}) does not fit its annotation"
-                raise Mismatch(misfit, explain(error)) from None
-        step.ending = (outcome.at, result, _error_of(step, outcome))
+                mismatch = f"the stored result of step {step.index + 1} ({step.record}) does not fit its annotation"
+                raise Mismatch(mismatch, explain(error)) from None
+        step.ended = (outcome.at, result, _error_of(step, outcome))
         self._resumed += 1
         self.advance()
 
@@ -105,7 +105,7 @@ class Execution:
         return len(self.flow.steps) - self._resumed > 1
 
     @property
-    def lone_job(self) -> str:
+    def sole_awaited_job(self) -> str:
         """The job of the step that the code awaits, if every other step has ended."""
         step = self.awaited
         return step.record.job if step and step.record and self._resumed == len(self.flow.steps) - 1 else ""
@@ -119,19 +119,19 @@ class Execution:
                 chain.add(id(error))
                 errors += filter(None, (error.__cause__, error.__context__))
                 errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        return [step for step in self.flow.failures if step.ending and id(step.ending[2]) in chain] if chain else []
+        return [step for step in self.flow.failures if step.ended and id(step.ended[2]) in chain] if chain else []
 
     def close(self) -> None:
         with suppress(BaseException):
             self.context.run(self._coroutine.close)
 
 
-async def _whole(flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+async def _run_and_await_steps(flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     """No job that a workflow has started outlives it, and none fails unseen."""
     result = await body()
     for step in flow.steps:
-        if step.kind == "run" and not (step.excused and step.ending):
-            with suppress(*([DulyError] if step.excused else [])):
+        if step.kind == "run" and not (step.is_error_handled and step.ended):
+            with suppress(*([DulyError] if step.is_error_handled else [])):
                 await step
     return result
 
@@ -158,7 +158,7 @@ def _error_of(step: Step[Any], outcome: Outcome) -> DulyError | None:
     return WaitTimeout(f"{which} timed out.") if outcome.state == "timeout" else None
 
 
-def _foreign(flow: Flow) -> Mismatch:
+def _foreign_await(flow: Flow) -> Mismatch:
     step = flow.steps[-1] if flow.steps else None
     last = f"after step {step.index + 1} ({StepRecord(step.kind, 0, step.name)})" if step else "before step 1"
     return Mismatch(

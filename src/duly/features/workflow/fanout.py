@@ -18,32 +18,32 @@ from duly.model.rows import Row
 from duly.model.writes import Change
 from duly.store.procedures import Procedure, read
 
-FEATURE: Final = "fan-out"
+FANOUT_NOTE: Final = "fan-out"
 """In a step's notes: the runs whose cancel stops it. A worker empties the list when it finds one of them stopped."""
 LINE: Final = "step of a cancelled workflow"
 
 
 def outer_runs(notes: Notes) -> list[str]:
     """The runs whose cancel also stops this run's steps. A run with a key has none, since others may need it."""
-    return [] if unique.FEATURE in notes.features else notes.features.get(FEATURE, [])
+    return [] if unique.FEATURE in notes.features else notes.features.get(FANOUT_NOTE, [])
 
 
-def screen(claimed: list[Notes]) -> Procedure[None] | None:
+def check_claimed(claimed: list[Notes]) -> Procedure[None] | None:
     """The hook for newly claimed jobs. It costs one read for a whole claim, and none unless that has such steps."""
-    steps = [notes for notes in claimed if notes.features.get(FEATURE)]
+    steps = [notes for notes in claimed if notes.features.get(FANOUT_NOTE)]
     return _mark_stopped(steps) if steps else None
 
 
 def _mark_stopped(steps: list[Notes]) -> Procedure[None]:
-    runs = {History(run).stop_key: run for run in {run for notes in steps for run in notes.features[FEATURE]}}
+    runs = {History(run).stop_key: run for run in {run for notes in steps for run in notes.features[FANOUT_NOTE]}}
     if stopped := {runs[record.key] for record in (yield from read(RecordsByKey(list(runs))))}:
         for notes in steps:
-            if not stopped.isdisjoint(notes.features[FEATURE]):
-                notes.features[FEATURE] = []
+            if not stopped.isdisjoint(notes.features[FANOUT_NOTE]):
+                notes.features[FANOUT_NOTE] = []
 
 
 def is_stopped(notes: Notes) -> bool:
-    return notes.features.get(FEATURE) == []
+    return notes.features.get(FANOUT_NOTE) == []
 
 
 def hold_if_stopped(moving: Moving) -> None:
@@ -53,7 +53,7 @@ def hold_if_stopped(moving: Moving) -> None:
         moving.call_off_start()
 
 
-def spare(core: Core, job: Row, notes: Notes) -> Change:
+def exempt(core: Core, job: Row, notes: Notes) -> Change:
     """Let a step of a stopped run go on, because others need it. Its new stamp refuses a hold that is on its way."""
-    notes.features.pop(FEATURE, None)
+    notes.features.pop(FANOUT_NOTE, None)
     return core.move(job, notes, "release", "ready") if job.place == LINE else rewritten(job, notes)

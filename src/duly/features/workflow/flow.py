@@ -10,7 +10,7 @@ from duly.client import checks
 from duly.client.call import Call
 from duly.client.checks import Duration
 from duly.client.options import Options
-from duly.features.workflow.history import Kind, StepRecord
+from duly.features.workflow.history import StepKind, StepRecord
 from duly.features.workflow.signals import Signal
 from duly.model.clock import NOW, When, after, to_datetime
 from duly.model.errors import DulyError, InvalidOption
@@ -20,7 +20,7 @@ from duly.model.rows import Row, split_rank
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
-_MOST_EXITS: Final = 100
+_MOST_FORCED_EXITS: Final = 100
 _NO_OPTIONS: Final = Options()
 
 
@@ -31,9 +31,21 @@ class WaitTimeout(DulyError, TimeoutError):
 class Step(Generic[R_co]):
     """Something that a workflow has begun. Awaiting it gives its result or raises its error, any number of times."""
 
-    __slots__ = ("_flow", "call", "decode", "due", "ending", "excused", "index", "kind", "name", "record", "undo")
+    __slots__ = (
+        "_flow",
+        "call",
+        "decode",
+        "due",
+        "ended",
+        "index",
+        "is_error_handled",
+        "kind",
+        "name",
+        "record",
+        "undo",
+    )
 
-    def __init__(self, flow: "Flow", kind: Kind, name: str, decode: Callable[[Any], Any] | None, due: When) -> None:
+    def __init__(self, flow: "Flow", kind: StepKind, name: str, decode: Callable[[Any], Any] | None, due: When) -> None:
         self._flow = flow
         self.index = len(flow.steps)
         self.kind = kind
@@ -43,23 +55,23 @@ class Step(Generic[R_co]):
         self.call: Call[Any] | str | None = None  # or a signal's key
         self.undo: Call[Any] | None = None
         self.record: StepRecord | None = None
-        self.ending: tuple[int, Any, DulyError | None] | None = None
-        self.excused = False  # its failure need not fail the workflow, because the code has seen it or another
+        self.ended: tuple[int, Any, DulyError | None] | None = None
+        self.is_error_handled = False  # its failure need not fail the workflow, because the code has seen it or another
         flow.steps.append(self)
 
     def __await__(self) -> Generator[Any, None, R_co]:
         flow = self._flow
-        if self.ending is None:
-            if not flow.is_driven and flow.exits < _MOST_EXITS:
+        if self.ended is None:
+            if not flow.is_advancing and flow.forced_exits < _MOST_FORCED_EXITS:
                 # The coroutine is being thrown away, and a `finally` block has got here. The count is for a loop
                 # around a bare `except`, which would otherwise never let go of the thread.
-                flow.exits += 1
+                flow.forced_exits += 1
                 raise GeneratorExit
             yield self
-        assert self.ending is not None
-        at, result, error = self.ending
-        self.excused = True
-        flow.instant = max(flow.instant, at)
+        assert self.ended is not None
+        at, result, error = self.ended
+        self.is_error_handled = True
+        flow.latest_end = max(flow.latest_end, at)
         if error:
             flow.failures.append(self)
             raise error
@@ -83,16 +95,16 @@ class Flow:
         self.tenant = job.tenant or None
         own = {"priority": split_rank(own_rank(job, notes))[0], "label": job.label, "meta": notes.meta}
         self._inherited = {name: value for name, value in own.items() if value != getattr(_NO_OPTIONS, name)}
-        self.instant = started
+        self.latest_end = started
         self.steps: list[Step[Any]] = []
         self.failures: list[Step[Any]] = []
-        self.is_driven = False
-        self.exits = 0
+        self.is_advancing = False
+        self.forced_exits = 0
         self._core = core
 
     def now(self) -> datetime:
         """When the latest step that has been awaited ended, or the run began. It is the same in every replay."""
-        return to_datetime(self.instant)
+        return to_datetime(self.latest_end)
 
     def start(self, call: Call[R], *, undo: Call[Any] | None = None) -> Step[R]:
         """Begin a task or a child workflow, to be awaited later. If this workflow fails afterwards, `undo` is run."""
@@ -116,7 +128,7 @@ class Flow:
         """Run calls and started steps side by side. Raises the error of the first listed that fails."""
         steps = [each if isinstance(each, Step) else self.start(each) for each in calls]
         for step in steps:
-            step.excused = True
+            step.is_error_handled = True
         return [await step for step in steps]
 
     def sleep(self, until: Duration | datetime) -> Step[None]:
@@ -129,7 +141,7 @@ class Flow:
         """The value of the oldest signal with this key that no other wait has taken. Raises `TimeoutError`."""
         if not isinstance(signal, Signal):
             raise InvalidOption('flow.wait takes a signal, as made by app.signal("activated", str).')
-        keeper = signal.keeper_of(key)
+        keeper = signal.keeper_key(key)
         due = NOW if timeout is None else min(after(checks.duration("timeout", timeout)), -1)
         step: Step[R] = Step(self, "wait", signal.name, signal.shape.decode, due)
         step.call = keeper

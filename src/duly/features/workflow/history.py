@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, field, json
 
 from duly.model.notes import NOTHING, Error, Notes, Reason, Trace
 from duly.model.reads import RecordsByKey
@@ -11,43 +11,43 @@ from duly.model.rows import Record, Row
 from duly.model.writes import Post, Put, Write
 from duly.store.procedures import Procedure, read
 
-KEEPER: Final = "workflow:"
-LINE: Final = "workflow "
-STALLED: Final = "stalled workflow "
-NEWS: Final = b"news "
-STOP: Final = b"stop "
-RETRIED: Final = b"retried "
+KEEPER_PREFIX: Final = "workflow:"
+WAITING_LINE: Final = "workflow "
+STALLED_LINE: Final = "stalled workflow "
+OUTCOME_MESSAGE: Final = b"news "
+STOP_MESSAGE: Final = b"stop "
+RETRIED_MESSAGE: Final = b"retried "
 """With an outcome's key and a job's id: that job had failed, and has since been retried, or is now done."""
-FIND_DEADLOCK: Final = b"deadlock"
-LARGEST_ENCLOSURE: Final = 1024
+DEADLOCK_MESSAGE: Final = b"deadlock"
+LARGEST_IN_MESSAGE: Final = 1024
 
-RUN: Final = "workflow"
+RUN_NOTE: Final = "workflow"
 """In a workflow job's notes: true from its start until its keeper has ended it, or has been told of its end."""
-PARENT: Final = "parent"
-"""In a step's notes: the workflow that made it. Unlike `STEP`, it stays once the step has reported."""
-STEP: Final = "step"
+PARENT_NOTE: Final = "parent"
+"""In a step's notes: the workflow that made it. Unlike `STEP_NOTE`, it stays once the step has reported."""
+STEP_NOTE: Final = "step"
 """In any job's notes: the addresses that wait for its outcome."""
-FAILED_STEP: Final = "failed step"
+FAILED_STEP_NOTE: Final = "failed step"
 """In any job's notes: the addresses to which it has reported a failure. They hear if it is retried."""
-UNDOABLE: Final = "undoable"
+UNDOABLE_NOTE: Final = "undoable"
 """In the notes of a step that has an undo. Its start is recorded, so that a crash cannot hide that it ran."""
 
-Kind: TypeAlias = Literal["run", "sleep", "wait"]
+StepKind: TypeAlias = Literal["run", "sleep", "wait"]
 Phase: TypeAlias = Literal["running", "cancelling", "settling", "undoing", "stuck", "over", "rewinding"]
 
 
-def kind_of(task: str, version: int) -> str:
+def keeper_kind(task: str, version: int) -> str:
     """Of the keeper. A worker claims only those of tasks and versions that it knows."""
-    return f"{LINE}{task} {version}"
+    return f"{WAITING_LINE}{task} {version}"
 
 
 def task_of(kind: str) -> str:
-    return kind.removeprefix(LINE).rpartition(" ")[0]
+    return kind.removeprefix(WAITING_LINE).rpartition(" ")[0]
 
 
 def is_waiting(job: Row | None) -> bool:
     """Whether the job is in its keeper's hands."""
-    return job is not None and job.state == "held" and job.place in (LINE + job.task, STALLED + job.task)
+    return job is not None and job.state == "held" and job.place in (WAITING_LINE + job.task, STALLED_LINE + job.task)
 
 
 class Undo(Struct, omit_defaults=True, gc=False):
@@ -72,10 +72,10 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     `job` is the job that was made for the step, or the one that held its key.
     """
 
-    kind: Kind
+    kind: StepKind
     began: int
     name: str = ""
-    mark: str = ""
+    fingerprint: str = field(default="", name="mark")
     version: int = 1
     epoch: int = 0
     job: str = ""
@@ -127,18 +127,18 @@ class Address(NamedTuple):
     def deliver(self, outcome: Outcome) -> list[Write]:
         """A small result, which can never change, also goes in the message. That spares the keeper a read."""
         stored = json.encode(outcome)
-        enclosed = stored if outcome.state == "done" and len(stored) <= LARGEST_ENCLOSURE else b""
-        return [Put(self.key, stored), self.tell(b"%b%b %b" % (NEWS, self.key.encode(), enclosed))]
+        enclosed = stored if outcome.state == "done" and len(stored) <= LARGEST_IN_MESSAGE else b""
+        return [Put(self.key, stored), self.message(b"%b%b %b" % (OUTCOME_MESSAGE, self.key.encode(), enclosed))]
 
-    def tell(self, body: bytes) -> Post:
-        return Post(self.kind, KEEPER + self.flow, body)
+    def message(self, body: bytes) -> Post:
+        return Post(self.kind, KEEPER_PREFIX + self.flow, body)
 
     @property
     def is_undo(self) -> bool:
         return self.key.endswith("u")
 
 
-def index_in(outcome_key: str) -> int:
+def step_index(outcome_key: str) -> int:
     """The index of the step that an outcome's key belongs to."""
     return int(outcome_key.split(":")[2], 16)
 
@@ -156,11 +156,11 @@ def set_addresses(notes: Notes, feature: str, addresses: Iterable[Address]) -> N
 
 def is_only_for(run: str, notes: Notes) -> bool:
     """Whether this run made the job, and no other run waits for it or has failed on it."""
-    addresses = addresses_in(notes, STEP) + addresses_in(notes, FAILED_STEP)
-    return notes.features.get(PARENT) == run and all(address.flow == run for address in addresses)
+    addresses = addresses_in(notes, STEP_NOTE) + addresses_in(notes, FAILED_STEP_NOTE)
+    return notes.features.get(PARENT_NOTE) == run and all(address.flow == run for address in addresses)
 
 
-class Owed(Struct, array_like=True):
+class PendingNotice(Struct, array_like=True):
     """What the parents of a cancelled run are to hear, once it has undone its steps."""
 
     addresses: list[Address]
@@ -170,19 +170,19 @@ class Owed(Struct, array_like=True):
 class RunState(Struct, omit_defaults=True):
     started: int
     phase: Phase = "running"
-    token: str = ""  # new at each turn, so that a worker can tell whether the last turn was its own
+    turn_id: str = field(default="", name="token")
     epoch: int = 0
     steps: int = 0  # no step is recorded at this index or past it
     reached: int = 0  # how many steps the code has made in this epoch
-    loose_from: int | None = None  # from this index on, steps of earlier epochs give way to different ones
+    replaceable_from: int | None = field(default=None, name="loose_from")
     stalled: bool = False
     pauses: int = 0  # turns in a row that ran out of time in a replay
-    stride: int = 0  # the most steps with keys that a turn may make, since one met a key that was taken
+    keyed_step_limit: int = field(default=0, name="stride")
     cursor: int = 0  # of a phase that goes through the steps
     undoing: str = ""  # the job that undoes the step before the cursor
     failure: Error | None = None  # to end the job with, after the undoing
     reason: Reason = "FAILED"
-    owed: list[Owed] = []
+    pending_notices: list[PendingNotice] = field(default_factory=list, name="owed")
     reminder: int = 0  # when a message that is already posted will come
     latest: int = 0  # the greatest time that a turn has seen
     wakes: dict[int, int] = {}  # by index, when each sleep ends that began again after the clock was set back
@@ -192,10 +192,10 @@ class RunState(Struct, omit_defaults=True):
     exclusive: bool = False  # it has a key or a permit, so other jobs may wait for it
     check_at: int = 0  # when it next looks for a deadlock
     check_gap: int = 0  # the time from its last look to that one
-    settled: int = 0  # such a look has found every step before this index ended
+    ended_below: int = field(default=0, name="settled")
 
     @property
-    def life(self) -> tuple[int, int]:
+    def generation(self) -> tuple[int, int]:
         """A coroutine is of use only while this stays the same."""
         return self.started, self.epoch
 
@@ -243,7 +243,7 @@ class History:
         outcome = self._outcomes.get(self.outcome_key(index, step))
         return outcome.job if outcome and outcome.state == "follows" else ""
 
-    def hear(self, news: Iterable[bytes]) -> list[str]:
+    def add_from_messages(self, news: Iterable[bytes]) -> list[str]:
         """Learn the outcomes that these messages enclose, and give the keys of the others."""
         unread = {}
         for body in news:
@@ -254,7 +254,7 @@ class History:
                 unread[key.decode()] = True
         return list(unread)
 
-    def learn(self, records: Iterable[Record]) -> dict[str, Outcome]:
+    def add_from_records(self, records: Iterable[Record]) -> dict[str, Outcome]:
         outcomes = {record.key: _decode_outcome(record.value) for record in records}
         self._outcomes |= outcomes
         return outcomes
@@ -285,4 +285,4 @@ class History:
         wanted = [self.outcome_key(index, step) for index, step in steps if step.kind != "sleep"]
         wanted += [self.outcome_key(index, step, undo=True) for index, step in steps if undos and step.undo]
         if wanted:
-            self.learn((yield from read(RecordsByKey(wanted))))
+            self.add_from_records((yield from read(RecordsByKey(wanted))))

@@ -9,76 +9,80 @@ from duly.features.gates import end_turn
 from duly.features.merging import is_dissolved
 from duly.features.workflow import fanout, results
 from duly.features.workflow.history import (
-    KEEPER,
-    LINE,
-    PARENT,
-    RUN,
-    STEP,
-    STOP,
-    UNDOABLE,
+    KEEPER_PREFIX,
+    PARENT_NOTE,
+    RUN_NOTE,
+    STEP_NOTE,
+    STOP_MESSAGE,
+    UNDOABLE_NOTE,
+    WAITING_LINE,
     Address,
     History,
     Outcome,
-    Owed,
+    PendingNotice,
     addresses_in,
-    kind_of,
+    keeper_kind,
     outcome_of,
     set_addresses,
 )
-from duly.features.workflow.retrying import note_failure
+from duly.features.workflow.retries import note_failure
 from duly.model.clock import NEVER, NOW
 from duly.model.notes import Notes
 from duly.model.writes import Post, Put
 
 
 def is_workflow(definition: Definition, notes: Notes) -> bool:
-    return RUN in definition.options.extra
+    return RUN_NOTE in definition.options.extra
 
 
 def must_record_start(definition: Definition, notes: Notes) -> bool:
-    return UNDOABLE in notes.features or fanout.is_stopped(notes)
+    return UNDOABLE_NOTE in notes.features or fanout.is_stopped(notes)
 
 
-def hand_over(moving: Moving) -> None:
+def hand_to_keeper(moving: Moving) -> None:
     """It has come through its queue, delay and limits like any job, and keeps its permits until it ends."""
     move, notes = moving.move, moving.notes
     if move.state == "running":
-        move.state, move.place, move.due = "held", LINE + moving.job.task, NOW
-        notes.features = notes.features | {RUN: True}
+        move.state, move.place, move.due = "held", WAITING_LINE + moving.job.task, NOW
+        notes.features = notes.features | {RUN_NOTE: True}
         end_turn(moving)
         moving.writes.append(_to_keeper(moving, b""))
 
 
-def tell_keeper(core: Core, moving: Moving) -> None:
+def on_run_move(core: Core, moving: Moving) -> None:
     """If something else ends the job, its parents hear only after its keeper has undone its steps."""
     notes = moving.notes
-    if moving.ends and notes.features[RUN]:
+    if moving.ends and notes.features[RUN_NOTE]:
         outcome = _outcome(core, moving)
-        owed = Owed(_take_addresses(notes, outcome), outcome)
-        notes.features, notes.begun = notes.features | {RUN: False}, False
-        moving.writes.append(_to_keeper(moving, STOP + json.encode(owed)))
+        notice = PendingNotice(_take_addresses(notes, outcome), outcome)
+        notes.features, notes.begun = notes.features | {RUN_NOTE: False}, False
+        moving.writes.append(_to_keeper(moving, STOP_MESSAGE + json.encode(notice)))
         moving.writes.append(Put(History(moving.job.id).stop_key, b""))
-        if moving.cause == "cancel" and PARENT in notes.features and any(not to.is_undo for to in owed.addresses):
+        if (
+            moving.cause == "cancel"
+            and PARENT_NOTE in notes.features
+            and any(not to.is_undo for to in notice.addresses)
+        ):
             moving.move.due = NEVER  # a retry of its parent needs its history. The parent lets it go in the end
     elif moving.cause in ("remove", "cancel") or notes.merged_into:
         moving.writes.append(_to_keeper(moving, b""))
 
 
-def report(core: Core, moving: Moving) -> None:
+def on_step_move(core: Core, moving: Moving) -> None:
     notes = moving.notes
-    if moving.ends and STEP in notes.features:
+    if moving.ends and STEP_NOTE in notes.features:
         # A batch that is split up is gone when its steps look for it, so they go back to their own members.
         outcome = Outcome("follows", 0, moving.job.id) if is_dissolved(notes) else _outcome(core, moving)
-        moving.writes += results.deliver(_take_addresses(notes, outcome), outcome, is_own=PARENT in notes.features)
+        moving.writes += results.deliver(_take_addresses(notes, outcome), outcome, is_own=PARENT_NOTE in notes.features)
     elif moving.cause == "remove":  # a failed undo, for which a history may have been kept
-        moving.writes += [address.tell(b"") for address in addresses_in(notes, STEP)]
+        moving.writes += [address.message(b"") for address in addresses_in(notes, STEP_NOTE)]
 
 
 def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
     """A step reports once, or retrying its job would rewrite history. An undo reports until it succeeds."""
-    addresses = addresses_in(notes, STEP)
-    set_addresses(notes, STEP, [address for address in addresses if address.is_undo])
-    notes.features.pop(fanout.FEATURE, None)
+    addresses = addresses_in(notes, STEP_NOTE)
+    set_addresses(notes, STEP_NOTE, [address for address in addresses if address.is_undo])
+    notes.features.pop(fanout.FANOUT_NOTE, None)
     if outcome.state in ("dead", "cancelled"):
         note_failure(notes, addresses)
     return addresses
@@ -87,8 +91,10 @@ def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
 def _outcome(core: Core, moving: Moving) -> Outcome:
     job, notes = moving.job, moving.notes
     state = "removed" if moving.cause == "remove" else moving.move.state
-    return outcome_of(job.id, state, notes, core.link.clock(), ran=notes.started != 0 and RUN not in notes.features)
+    return outcome_of(
+        job.id, state, notes, core.link.clock(), ran=notes.started != 0 and RUN_NOTE not in notes.features
+    )
 
 
 def _to_keeper(moving: Moving, body: bytes) -> Post:
-    return Post(kind_of(moving.job.task, moving.notes.version), KEEPER + moving.job.id, body)
+    return Post(keeper_kind(moving.job.task, moving.notes.version), KEEPER_PREFIX + moving.job.id, body)

@@ -12,7 +12,7 @@ from msgspec import Struct, json
 
 from duly.client.keepers import Turn
 from duly.client.steering import find
-from duly.features.workflow.history import PARENT
+from duly.features.workflow.history import PARENT_NOTE
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import RecordsByKey, RecordsByPrefix
@@ -120,6 +120,6 @@ def _oldest_ancestor(run: str, after: str) -> Procedure[str]:
 
     A signal for a child workflow can be sent as soon as its parent is enqueued.
     """
-    while (job := (yield from find(run))) and (parent := decode_notes(job.notes).features.get(PARENT, "")) > after:
+    while (job := (yield from find(run))) and (parent := decode_notes(job.notes).features.get(PARENT_NOTE, "")) > after:
         run = parent
     return run

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from duly.client.call import Call
 from duly.client.errors import locate
-from duly.features.workflow import marks, retrying, signals
+from duly.features.workflow import fingerprints, retries, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Step
 from duly.features.workflow.history import Outcome, StepRecord, Undo
 from duly.features.workflow.results import ResultReader
-from duly.features.workflow.sitting import Sitting
+from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER, began_by, resolve
 from duly.model.writes import Put
 from duly.store.procedures import Procedure
 
 # Hundreds of keepers may share a worker's thread, and each must commit before its claim lapses. So a turn that has
 # lasted this many seconds does the least that it can, and leaves the rest to the next.
-PATIENCE = 0.25
+TIME_BUDGET = 0.25
 _FEWEST_STEPS: Final = 16
 _MOST_STEPS: Final = 1000
 _MOST_BYTES: Final = 8 * 2**20
@@ -36,87 +36,95 @@ class _OutOfTime(Exception):
 class Replay:
     """`is_current` says that the last turn was this execution's, and so that only this turn's news is new to it."""
 
-    def __init__(self, sitting: Sitting, execution: Execution, is_current: bool) -> None:
-        self._sitting = sitting
+    def __init__(self, workflow: WorkflowTurn, execution: Execution, is_current: bool) -> None:
+        self._workflow = workflow
         self._execution = execution
         self._page = _FIRST_PAGE
         self._results = ResultReader()
-        self._looked_for = range(0)
-        self._known_to_wait = execution.in_vain if is_current else None
-        execution.in_vain = None
+        self._outcomes_read = range(0)
+        self._known_unfinished = execution.known_unfinished if is_current else None
+        execution.known_unfinished = None
         if is_current:
-            execution.agreed, execution.noted = execution.offered, execution.noting
-        execution.noting = execution.noted
+            execution.committed_steps, execution.committed_failures = (
+                execution.pending_steps,
+                execution.pending_failures,
+            )
+        execution.pending_failures = execution.committed_failures
 
     def catch_up(self) -> Procedure[bool]:
         """Whether the code has ended, with nothing left to record. Raises `Mismatch`."""
-        sitting, execution, run = self._sitting, self._execution, self._sitting.run
+        workflow, execution, run = self._workflow, self._execution, self._workflow.run
         try:
-            while (is_level := (yield from self._agree())) and (step := execution.awaited):
-                if (outcome := self._outcome(step) or (yield from self._look_for(step))) is None:
-                    execution.in_vain = step
+            while (is_reconciled := (yield from self._reconcile())) and (step := execution.awaited):
+                if (outcome := self._outcome(step) or (yield from self._read_outcome(step))) is None:
+                    execution.known_unfinished = step
                     break
                 if outcome.result_apart:
                     outcome = yield from self._results.fill_in(outcome)
-                sitting.turn.run_inline(partial(execution.resume, step, outcome))
+                workflow.turn.run_inline(partial(execution.resume, step, outcome))
         except _OutOfTime:
             # The next turn gets twice as long, so the replay ends even if the coroutine is never found in the cache.
             run.pauses += 1
-            sitting.call_again()
+            workflow.schedule_turn()
             return False
         run.pauses = 0
-        ended = execution.awaited is None and (is_level or execution.error is not None)
+        ended = execution.awaited is None and (is_reconciled or execution.error is not None)
         if ended and (index := len(execution.flow.steps)) < run.reached:
-            yield from sitting.history.load(range(index, index + 1))
+            yield from workflow.history.load(range(index, index + 1))
             how = f"raises {locate(execution.error)}" if execution.error else "returns"
-            raise Mismatch(f"step {index + 1} was {sitting.history.steps[index]}, but the code now {how} before it.")
-        self._note_caught()
+            raise Mismatch(f"step {index + 1} was {workflow.history.steps[index]}, but the code now {how} before it.")
+        self._record_caught()
         return ended
 
     def _outcome(self, step: Step[Any]) -> Outcome | None:
         assert step.record is not None
         if step.kind == "sleep":
             return Outcome("done", step.record.due) if self._has_slept(step, step.record) else None
-        return self._sitting.history.outcome(step.index, step.record)
+        return self._workflow.history.outcome(step.index, step.record)
 
     def _has_slept(self, step: Step[Any], record: StepRecord) -> bool:
         """A sleep of some length begins again if the clock is set back to before it began. Its record never changes."""
-        sitting, run, now = self._sitting, self._sitting.run, self._sitting.turn.now
+        workflow, run, now = self._workflow, self._workflow.run, self._workflow.turn.now
         if step.due <= 0 and began_by(record.began, now) != record.began and step.index not in run.wakes:
             if record.due <= run.latest:
                 return True
             run.wakes[step.index] = now + record.due - record.began
-            sitting.call_again(run.wakes[step.index])
+            workflow.schedule_turn(run.wakes[step.index])
         if min(record.due, run.wakes.get(step.index, NEVER)) <= now:
             return True
         if now < record.due <= run.latest:  # its message may have come before the clock was set back
-            sitting.call_again(record.due)
+            workflow.schedule_turn(record.due)
         return False
 
-    def _look_for(self, step: Step[Any]) -> Procedure[Outcome | None]:
-        history, index = self._sitting.history, step.index
-        if step.kind == "sleep" or step is self._known_to_wait or index in history.steps or index in self._looked_for:
+    def _read_outcome(self, step: Step[Any]) -> Procedure[Outcome | None]:
+        history, index = self._workflow.history, step.index
+        if (
+            step.kind == "sleep"
+            or step is self._known_unfinished
+            or index in history.steps
+            or index in self._outcomes_read
+        ):
             return None
-        self._looked_for = self._next_page(index)
-        steps = self._execution.flow.steps[index : self._looked_for.stop]
+        self._outcomes_read = self._next_page(index)
+        steps = self._execution.flow.steps[index : self._outcomes_read.stop]
         yield from history.load_outcomes([(each.index, each.record) for each in steps if each.record])
         return self._outcome(step)
 
     def _next_page(self, index: int) -> range:
-        sitting, size = self._sitting, self._page
-        if size > _FIRST_PAGE and monotonic() > sitting.began + PATIENCE * 2**sitting.run.pauses:
+        workflow, size = self._workflow, self._page
+        if size > _FIRST_PAGE and monotonic() > workflow.began + TIME_BUDGET * 2**workflow.run.pauses:
             raise _OutOfTime
         self._page = min(size * 4, _LAST_PAGE)
-        return range(index, min(index + size, sitting.run.steps))
+        return range(index, min(index + size, workflow.run.steps))
 
-    def _agree(self) -> Procedure[bool]:
+    def _reconcile(self) -> Procedure[bool]:
         """Check the code's steps against the history, and record those that are new. False if any was.
 
         If the code has failed, what it had yet to begin is not begun.
         """
-        sitting, execution, run = self._sitting, self._execution, self._sitting.run
-        steps, history, room = execution.flow.steps, sitting.history, _MOST_BYTES
-        index = execution.offered = execution.agreed
+        workflow, execution, run = self._workflow, self._execution, self._workflow.run
+        steps, history, bytes_left = execution.flow.steps, workflow.history, _MOST_BYTES
+        index = execution.pending_steps = execution.committed_steps
         made, awaits_new = 0, False
         while index < len(steps):
             step = steps[index]
@@ -126,84 +134,92 @@ class Replay:
                 yield from history.load(self._next_page(index))
             if (record := history.steps.get(index)) and not record.retry and self._fits(step, record):
                 step.record = record
-                execution.agreed += not made
-            elif execution.error or room <= 0 or self._has_made_enough(made) or not (yield from self._record(step)):
+                execution.committed_steps += not made
+            elif (
+                execution.error or bytes_left <= 0 or self._has_made_enough(made) or not (yield from self._record(step))
+            ):
                 break
             else:
                 made += 1
                 awaits_new |= step is execution.awaited
-                room -= len(step.call.body) if isinstance(step.call, Call) else 0
-            index = execution.offered = index + 1
+                bytes_left -= len(step.call.body) if isinstance(step.call, Call) else 0
+            index = execution.pending_steps = index + 1
         run.steps, run.reached = max(run.steps, index), max(run.reached, index)
         if made and (index < len(steps) or not awaits_new):  # an older step that it awaits may have ended already
-            sitting.call_again()
+            workflow.schedule_turn()
         return not made and index == len(steps)
 
     def _has_made_enough(self, made: int) -> bool:
-        return made >= _FEWEST_STEPS and (made >= _MOST_STEPS or monotonic() > self._sitting.began + PATIENCE)
+        return made >= _FEWEST_STEPS and (made >= _MOST_STEPS or monotonic() > self._workflow.began + TIME_BUDGET)
 
     def _fits(self, step: Step[Any], record: StepRecord) -> bool:
         """False for a step from before a resumption that the code now does otherwise. Any other misfit raises."""
-        run = self._sitting.run
-        if not (misfit := self._misfit(step, record)):
+        run = self._workflow.run
+        if not (mismatch := self._difference(step, record)):
             return True
-        if record.epoch < run.epoch and run.loose_from is not None and step.index >= run.loose_from:
+        if record.epoch < run.epoch and run.replaceable_from is not None and step.index >= run.replaceable_from:
             return False
-        raise Mismatch(f"step {step.index + 1} was {record}, but {misfit}.")
+        raise Mismatch(f"step {step.index + 1} was {record}, but {mismatch}.")
 
-    def _misfit(self, step: Step[Any], record: StepRecord) -> str:
+    def _difference(self, step: Step[Any], record: StepRecord) -> str:
         """How the code's step differs from the recorded one, or "" if it does not."""
-        tasks = self._sitting.core.tasks
+        tasks = self._workflow.core.tasks
         renamed = step.kind == "run" and record.name in tasks and tasks[record.name] is tasks.get(step.name)
         if record.kind != step.kind or (record.name != step.name and not renamed):
             return f"the code now has {replace(record, kind=step.kind, name=step.name)}"
-        if record.version == _version_of(step) and not marks.matches(step.call, record):
+        if record.version == _version_of(step) and not fingerprints.matches(step.call, record):
             return f"the code now gives it {'another key' if step.kind == 'wait' else 'other arguments'}"
         return ""
 
     def _record(self, step: Step[Any]) -> Procedure[bool]:
-        sitting, turn, execution = self._sitting, self._sitting.turn, self._execution
-        mark, fields = marks.mark_of(step.call)
-        record = StepRecord(step.kind, turn.now, step.name, mark, _version_of(step), sitting.run.epoch, fields=fields)
-        key, earlier = sitting.history.outcome_key(step.index, record), sitting.history.steps.get(step.index)
+        workflow, turn, execution = self._workflow, self._workflow.turn, self._execution
+        fingerprint, fields = fingerprints.fingerprint_of(step.call)
+        record = StepRecord(
+            step.kind, turn.now, step.name, fingerprint, _version_of(step), workflow.run.epoch, fields=fields
+        )
+        key, earlier = workflow.history.outcome_key(step.index, record), workflow.history.steps.get(step.index)
         if isinstance(step.call, Call):
             record.undo = self._stored(step.undo) if step.undo else None
-            is_same = earlier is not None and earlier.retry and not self._misfit(step, earlier)
-            if earlier and is_same and (yield from retrying.take_up(sitting, step.index, earlier, record)):
+            is_same = earlier is not None and earlier.retry and not self._difference(step, earlier)
+            if earlier and is_same and (yield from retries.reuse_step(workflow, step.index, earlier, record)):
                 earlier = None
             else:
-                runs = [sitting.id, *execution.outer_runs] if execution.is_fanning_out else execution.outer_runs
-                if not (yield from sitting.enqueue(step.call, key, execution.permits, record, runs)):
+                runs = [workflow.id, *execution.outer_runs] if execution.is_fanning_out else execution.outer_runs
+                if not (yield from workflow.enqueue(step.call, key, execution.permits, record, runs)):
                     return False
         elif step.call:
             record.due = resolve(step.due, turn.now) if step.due else NEVER
-            turn.add(signals.message(step.call, signals.Waiting(sitting.address(key), record.due)))
+            turn.add(signals.message(step.call, signals.Waiting(workflow.address(key), record.due)))
         else:
             record.due = resolve(step.due, turn.now)
-            sitting.call_again(record.due)
+            workflow.schedule_turn(record.due)
         if earlier and earlier.job:
-            yield from retrying.supersede(sitting, step.index, earlier, record)
+            yield from retries.supersede(workflow, step.index, earlier, record)
         step.record = record
-        turn.add(Put(sitting.history.step_key(step.index), json.encode(record)))
+        turn.add(Put(workflow.history.step_key(step.index), json.encode(record)))
         return True
 
-    def _note_caught(self) -> None:
+    def _record_caught(self) -> None:
         """Mark the failed steps that the code has got past, so that a resumption does not run them again."""
         execution = self._execution
         if not (failures := execution.flow.failures):
             return
-        marks = {step.index: True for step in failures[execution.noted :] if step.record and not step.record.caught}
-        marks |= {step.index: False for step in execution.fatal_steps()}
-        execution.noting = len(failures)
-        for index, caught in marks.items():
+        changes = {
+            step.index: True
+            for step in failures[execution.committed_failures :]
+            if step.record and not step.record.caught
+        }
+        changes |= {step.index: False for step in execution.fatal_steps()}
+        execution.pending_failures = len(failures)
+        for index, caught in changes.items():
             record = execution.flow.steps[index].record
             assert record is not None
-            self._sitting.turn.add(
-                Put(self._sitting.history.step_key(index), json.encode(replace(record, caught=caught)))
+            self._workflow.turn.add(
+                Put(self._workflow.history.step_key(index), json.encode(replace(record, caught=caught)))
             )
 
     def _stored(self, call: Call[Any]) -> Undo:
-        it, names = call.options, self._sitting.core.hooks.job_options
+        it, names = call.options, self._workflow.core.hooks.job_options
         extra = {name: value for name, value in it.extra.items() if name in names}
         return Undo(
             call.task,

@@ -10,7 +10,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from duly.client.keepers import Turn
-from duly.features.workflow.history import LARGEST_ENCLOSURE, Address, History, Outcome
+from duly.features.workflow.history import LARGEST_IN_MESSAGE, Address, History, Outcome
 from duly.model.notes import NOTHING
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
@@ -24,7 +24,7 @@ _IN_HISTORY: Final = "result:"
 def deliver(addresses: list[Address], outcome: Outcome, is_own: bool = False) -> list[Write]:
     """The writes that give one job's outcome to steps. `is_own` says that a step made the job for itself."""
     writes: list[Write] = []
-    if len(outcome.result) > LARGEST_ENCLOSURE and addresses and not (is_own and len(addresses) == 1):
+    if len(outcome.result) > LARGEST_IN_MESSAGE and addresses and not (is_own and len(addresses) == 1):
         writes.append(Put(_RESULT + outcome.job, bytes(outcome.result)))
         for run in dict.fromkeys(address.flow for address in addresses):
             writes += [Put(_use_key(outcome.job, run), b""), Put(History(run).prefix + _IN_HISTORY + outcome.job, b"")]
@@ -45,7 +45,7 @@ class ResultReader:
         return replace(outcome, result=self._result)
 
 
-def let_go(turn: Turn, run: str, deleted: list[Record]) -> Procedure[None]:
+def release(turn: Turn, run: str, deleted: list[Record]) -> Procedure[None]:
     """Give up the results that these records of a run's history refer to.
 
     The guards decide between runs that do this at once, and a run that takes a result up always writes it again.

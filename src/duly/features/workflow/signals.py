@@ -14,7 +14,7 @@ from duly.client.serialization.codec import Shape
 from duly.client.serialization.fingerprint import digest
 from duly.features.workflow.history import Address, Outcome
 from duly.features.workflow.mailbox import Mailbox
-from duly.features.workflow.stopped import stopped_among
+from duly.features.workflow.stopped_runs import stopped_among
 from duly.model.clock import NEVER, SECOND, began_by
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import Letter
@@ -70,24 +70,24 @@ class Signal(Generic[T]):
 
     def send(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
         """When this returns, the signal is stored."""
-        self._core.link.run(self._sending(key, value), self._transaction)
+        self._core.link.run(self._send(key, value), self._transaction)
 
     async def asend(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
         """`send`, for async code."""
-        await self._core.link.arun(self._sending(key, value), self._transaction)
+        await self._core.link.arun(self._send(key, value), self._transaction)
 
     def within(self, transaction: object) -> "Signal[T]":
         """Send through the caller's connection, so that the signal counts only if the caller's rows commit."""
         check_transaction(self._core, transaction)
         return Signal(self._core, self.name, self.shape, self._keep, self._carry_over, transaction)
 
-    def keeper_of(self, key: object) -> str:
+    def keeper_key(self, key: object) -> str:
         """Keys are often private, so only a digest is stored."""
         if not isinstance(key, str) or not key:
             raise InvalidOption(f"the key of the signal {self.name} must be a string that is not empty.")
         return f"{KIND}:{digest(self.name, key.encode(errors='surrogatepass'))}"
 
-    def _sending(self, key: str, value: T) -> Procedure[Any]:
+    def _send(self, key: str, value: T) -> Procedure[Any]:
         try:
             stored = self.shape.dump(value, self._core.max_size)
         except InvalidValue as error:
@@ -96,7 +96,7 @@ class Signal(Generic[T]):
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
         sent = _Sent(Raw(stored), keep, self._core.link.ids.next()[0], self._carry_over)
-        change, ambient = message(self.keeper_of(key), sent), self._core.hooks.ambient
+        change, ambient = message(self.keeper_key(key), sent), self._core.hooks.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 
 
@@ -104,12 +104,12 @@ def message(keeper: str, what: _Sent | Waiting | Withdrawn | None, due: int = 0)
     return Post(KIND, keeper, json.encode(what), due)
 
 
-def is_unrepeatable(letter: Letter) -> bool:
+def is_unrepeatable(addressed: Letter) -> bool:
     """Only a signal keeper's messages to itself may come twice."""
-    return letter.kind == KIND and letter.body != b"null"
+    return addressed.kind == KIND and addressed.body != b"null"
 
 
-def pair_up(turn: Turn) -> Procedure[None]:
+def run_turn(turn: Turn) -> Procedure[None]:
     """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
 
     Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.

@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import Struct
 
 from duly.features.history import Point
-from duly.features.workflow.listing import StepInfo
+from duly.features.workflow.step_info import StepInfo
 from duly.web.wording import compact, duration, number
 
 _TIME_STEPS: Final = (60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)

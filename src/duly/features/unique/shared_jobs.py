@@ -14,11 +14,11 @@ from duly.model.rows import Record
 from duly.model.writes import Delete, Post, Put, Write
 from duly.store.procedures import Procedure, read, write
 
-SHARED: Final = "unique shared:"
-"""With a job's id: the key of its `Share`."""
+SHARED_RECORD: Final = "unique shared:"
+"""With a job's id: the key of its `SharedJob`."""
 
 
-class Share(Struct, omit_defaults=True):
+class SharedJob(Struct, omit_defaults=True):
     """The users of one job. A user is a step, written as its run's id, a colon and its index."""
 
     active: list[str] = []
@@ -33,81 +33,81 @@ class Share(Struct, omit_defaults=True):
         return not (self.closer or self.undone)
 
 
-_decode: Final = json.Decoder(Share).decode
+_decode: Final = json.Decoder(SharedJob).decode
 
 
 def user_of(run: str, index: int) -> str:
     return f"{run}:{index}"
 
 
-def first_share(job: str, user: str) -> Put:
-    return Put(SHARED + job, json.encode(Share([user])))
+def start_sharing(job: str, user: str) -> Put:
+    return Put(SHARED_RECORD + job, json.encode(SharedJob([user])))
 
 
-def keep_for_good(record: Record) -> Procedure[bool]:
+def protect_from_workflows(record: Record) -> Procedure[bool]:
     """Make a job safe from workflows, for a caller that is not a step. False if the record has changed meanwhile."""
     return not _decode(record.value).is_open or not (yield from write(Delete(record.key, record.stamp)))
 
 
-def end_shares_unless_one_runs(jobs: list[str]) -> Procedure[list[Write]]:
+def protect_unless_one_run(jobs: list[str]) -> Procedure[list[Write]]:
     """The writes for jobs that replace one another. Their work is safe from workflows, unless one run asked for all."""
-    records: list[Record] = yield from read(RecordsByKey([SHARED + job for job in jobs]))
+    records: list[Record] = yield from read(RecordsByKey([SHARED_RECORD + job for job in jobs]))
     runs = {user.partition(":")[0] for record in records for user in _decode(record.value).active}
     is_one_runs = len(records) == len(jobs) and len(runs) <= 1
     return [] if is_one_runs else [Delete(record.key, record.stamp) for record in records]
 
 
-class Shares:
+class SharedJobs:
     """The shares that one turn of a keeper has read. Its edits come out of `writes`, guarded by what was read."""
 
     def __init__(self) -> None:
         self._records: dict[str, Record] = {}
-        self._shares: dict[str, Share | None] = {}
+        self._jobs: dict[str, SharedJob | None] = {}
         self._to_wake: set[tuple[str, str]] = set()
 
     def load(self, jobs: Iterable[str]) -> Procedure[None]:
-        if unread := {job for job in jobs if job not in self._shares}:
-            records: list[Record] = yield from read(RecordsByKey([SHARED + job for job in unread]))
-            found = {record.key.removeprefix(SHARED): record for record in records}
+        if unread := {job for job in jobs if job not in self._jobs}:
+            records: list[Record] = yield from read(RecordsByKey([SHARED_RECORD + job for job in unread]))
+            found = {record.key.removeprefix(SHARED_RECORD): record for record in records}
             self._records |= found
-            self._shares |= {job: _decode(found[job].value) if job in found else None for job in unread}
+            self._jobs |= {job: _decode(found[job].value) if job in found else None for job in unread}
 
-    def get(self, job: str) -> Share | None:
-        return self._shares[job]
+    def get(self, job: str) -> SharedJob | None:
+        return self._jobs[job]
 
     def join(self, job: str, user: str) -> None:
-        if (share := self._shares[job]) and user not in share.active:
-            share.active.append(user)
-            share.released = [each for each in share.released if each != user]
+        if (shared := self._jobs[job]) and user not in shared.active:
+            shared.active.append(user)
+            shared.released = [each for each in shared.released if each != user]
 
     def release(self, job: str, user: str) -> bool:
         """Give up a user's need. True if it was the last, and so may cancel or undo the job until it calls `close`."""
-        if (share := self._shares[job]) is None:
+        if (shared := self._jobs[job]) is None:
             return False
-        if user in share.active:
-            share.active.remove(user)
-            share.released.append(user)
-            share.closer = "" if share.active else user
-        return share.closer == user
+        if user in shared.active:
+            shared.active.remove(user)
+            shared.released.append(user)
+            shared.closer = "" if shared.active else user
+        return shared.closer == user
 
     def close(self, job: str, user: str) -> None:
-        if (share := self._shares[job]) and share.closer == user:
-            self._to_wake.update(share.waiting)
-            share.closer, share.waiting = "", []
+        if (shared := self._jobs[job]) and shared.closer == user:
+            self._to_wake.update(shared.waiting)
+            shared.closer, shared.waiting = "", []
 
     def forget(self, job: str, user: str) -> None:
         """Remove a user for good. If it never gave up its need, the work has been used, and must never be undone."""
         self.close(job, user)
-        if share := self._shares[job]:
-            share.released = [each for each in share.released if each != user]
-            if user in share.active or not (share.active or share.released):
-                self._shares[job] = None
+        if shared := self._jobs[job]:
+            shared.released = [each for each in shared.released if each != user]
+            if user in shared.active or not (shared.active or shared.released):
+                self._jobs[job] = None
 
     def writes(self) -> list[Write]:
         writes: list[Write] = [Post(kind, key, b"") for kind, key in sorted(self._to_wake)]
         for job, record in self._records.items():
-            if (share := self._shares[job]) is None:
+            if (shared := self._jobs[job]) is None:
                 writes.append(Delete(record.key, record.stamp))
-            elif (value := json.encode(share)) != record.value:
+            elif (value := json.encode(shared)) != record.value:
                 writes.append(Put(record.key, value, record.stamp))
         return writes

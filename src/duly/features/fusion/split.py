@@ -16,12 +16,12 @@ from duly.client.plan import Enqueuing
 from duly.client.steering import find
 from duly.features import merging
 from duly.features.bisection import Bisection
-from duly.features.fusion.batching import Batching
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_of, part_of
-from duly.features.fusion.fusing import Fusing, Member, members_in
-from duly.features.fusion.members import FUSED, LOOK, MEMBER, Membership
+from duly.features.fusion.fuser import Fuser, Member, members_in
+from duly.features.fusion.members import CHECK, FUSED, MEMBER, Membership
+from duly.features.fusion.spec import BatchSpec
 from duly.features.gates import BORROWED_PLACE, Place, gates_held, is_ordered, take_place
-from duly.features.unique.keys import INHERITED
+from duly.features.unique.keys import MEMBER_KEYS
 from duly.model.clock import NOW, SECOND, When
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
@@ -35,7 +35,7 @@ _WAIT_FOR_NEWER_WORKER: Final = 30 * SECOND
 _GOLDEN_RATIO: Final = 1.618  # its multiples spread evenly between whole numbers
 
 
-class _State(Struct, omit_defaults=True):
+class _SplitState(Struct, omit_defaults=True):
     """It has a guarded record of its own, so that it commits even if a slow `fuse` outlasts the keeper's claim."""
 
     awaited: str = ""  # the fused job that is under way
@@ -49,21 +49,21 @@ class _State(Struct, omit_defaults=True):
     rank: int = 0  # in that line, if it had not
 
 
-class Split:
+class SplitTurn:
     """One turn of a split's keeper."""
 
-    def __init__(self, core: Core, batching: Batching, turn: Turn) -> None:
+    def __init__(self, core: Core, spec: BatchSpec, turn: Turn) -> None:
         self._core = core
-        self._batching = batching
+        self._spec = spec
         self._turn = turn
         self._name = turn.key.removesuffix(UNTRIED)
         self._id = self._name.rpartition(" ")[2]
-        self._state = _State(awaited=self._id)
+        self._state = _SplitState(awaited=self._id)
 
     def run(self) -> Procedure[None]:
         turn, key, stamp = self._turn, self._turn.key + _STATE, ABSENT
         for record in (yield from read(RecordsByKey([key]))):
-            self._state, stamp = json.decode(record.value, type=_State), record.stamp
+            self._state, stamp = json.decode(record.value, type=_SplitState), record.stamp
         state = self._state
         if not (state.awaited and (yield from self._check_awaited())) and not (yield from self._send_next()):
             turn.writes += [Delete(key, stamp), *([state.place.give_back()] if state.place else [])]
@@ -93,7 +93,7 @@ class Split:
         assert note is not None
         members: dict[str, Row] = {member.id: member for member in (yield from read(JobsById(ids)))}
         state.awaited, state.place = "", take_place(notes) or state.place
-        self._call_again()
+        self._schedule_turn()
         if len(members) < len(ids):  # only the fused job still has the items of members that were removed
             notes.features[FUSED], notes.reason = True, failure.reason
             turn.add(core.move(job, notes, "dead", "dead"))
@@ -109,17 +109,17 @@ class Split:
         line = self._name + (SUSPECTS if has_failed and len(ids) == 1 else UNTRIED)
         for id, size in zip(ids, note["sizes"], strict=True):
             own = decode_notes(members[id].notes)
-            own.features[MEMBER] = Membership(note["key"], size, self._batching.window)
+            own.features[MEMBER] = Membership(note["key"], size, self._spec.window)
             turn.add(merging.unmerge(core, members[id], own, line))
-        notes.features.pop(INHERITED, None)  # the members keep their keys
+        notes.features.pop(MEMBER_KEYS, None)  # the members keep their keys
         turn.add(merging.dissolve(core, job, notes))
         return turn.emit("job.split", id=job.id, task=job.task, queue=job.queue, members=ids, reason=failure.reason)
 
     def _send_next(self) -> Procedure[bool]:
         """Fuse the next part. False if no member is left."""
         state, search = self._state, self._state.search
-        if state.version > self._batching.definition.version:
-            self._call_again(self._turn.now + _WAIT_FOR_NEWER_WORKER)
+        if state.version > self._spec.definition.version:
+            self._schedule_turn(self._turn.now + _WAIT_FOR_NEWER_WORKER)
             return True
         if not state.count:
             return False
@@ -166,17 +166,17 @@ class Split:
                 planned.job.rank = state.rank
 
         options = {BORROWED_PLACE: state.place} if state.place else {}
-        yield from Fusing(self._core, self._batching, self._turn, mark, options).fuse([members])
+        yield from Fuser(self._core, self._spec, self._turn, mark, options).fuse([members])
         if not state.awaited:
-            self._call_again()
+            self._schedule_turn()
 
-    def _call_again(self, due: When = NOW) -> None:
-        self._turn.add(Post(self._turn.kind, self._turn.key, LOOK, due))
+    def _schedule_turn(self, due: When = NOW) -> None:
+        self._turn.add(Post(self._turn.kind, self._turn.key, CHECK, due))
 
 
 def abandon(line: str) -> Procedure[None]:
     """End the split that this line belongs to, if it does, because its task is no longer a batch task."""
     key = line.rpartition("-")[0] + UNTRIED + _STATE
     for record in (yield from read(RecordsByKey([key]))):
-        place = json.decode(record.value, type=_State).place
+        place = json.decode(record.value, type=_SplitState).place
         yield from write((Delete(key, record.stamp), *([place.give_back()] if place else [])))

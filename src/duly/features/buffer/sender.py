@@ -27,7 +27,7 @@ def checked_send(send: Any) -> Send | Producer[Any, Any]:
     return send  # type: ignore[no-any-return]
 
 
-class Sending:
+class Sender:
     """All async sends share one event loop, so that a client which one of them opens can serve the next."""
 
     def __init__(self, send: Send | Producer[Any, Any]) -> None:

@@ -33,10 +33,10 @@ def install(core: Core) -> None:
         core.hooks.on_move(_on_move, _FEATURE)
 
 
-def merge(core: Core, job: Row, notes: Notes, heir: str, heirs_notes: Notes) -> Change:
+def merge(core: Core, job: Row, notes: Notes, target: str, target_notes: Notes) -> Change:
     """Ends the job. The same commit must store `heirs_notes`, which this edits."""
-    notes.merged_into = heir
-    heirs_notes.features.setdefault(_FEATURE, []).append(job.id)
+    notes.merged_into = target
+    target_notes.features.setdefault(_FEATURE, []).append(job.id)
     change = core.move(job, notes, "done", "done")
     move = writes_of(change)[0]
     assert isinstance(move, Move)
@@ -74,27 +74,27 @@ def _on_move(moving: Moving) -> None:
         moving.writes += _reminders(moving.job.id, moving.notes, moving.move.due)
 
 
-def _reminders(heir: str, notes: Notes, due: When) -> list[Post]:
-    ids, key = notes.features.get(_FEATURE, ()), f"{_FEATURE}:{crc32(heir.encode()) % _KEEPERS}"
+def _reminders(target: str, notes: Notes, due: When) -> list[Post]:
+    ids, key = notes.features.get(_FEATURE, ()), f"{_FEATURE}:{crc32(target.encode()) % _KEEPERS}"
     return [
-        Post(_FEATURE, key, " ".join([heir, *ids[start : start + _IDS_PER_MESSAGE]]).encode(), due)
+        Post(_FEATURE, key, " ".join([target, *ids[start : start + _IDS_PER_MESSAGE]]).encode(), due)
         for start in range(0, len(ids), _IDS_PER_MESSAGE)
     ]
 
 
 def _prune(turn: Turn) -> Procedure[None]:
-    families: list[list[str]] = []
+    groups: list[list[str]] = []
     count = 0
-    while count < _IDS_PER_TURN and len(families) < len(turn.messages):
-        families.append(turn.messages[len(families)].body.decode().split())
-        count += len(families[-1])
-    del turn.messages[len(families) :]
-    jobs = {job.id: job for job in (yield from read(JobsById([id for family in families for id in family])))}
-    for heir, *ids in families:
-        if heir in jobs and not (jobs[heir].state in FINISHED and jobs[heir].due <= turn.now):
+    while count < _IDS_PER_TURN and len(groups) < len(turn.messages):
+        groups.append(turn.messages[len(groups)].body.decode().split())
+        count += len(groups[-1])
+    del turn.messages[len(groups) :]
+    jobs = {job.id: job for job in (yield from read(JobsById([id for group in groups for id in group])))}
+    for target, *ids in groups:
+        if target in jobs and not (jobs[target].state in FINISHED and jobs[target].due <= turn.now):
             # If it has been retried, it will leave word again. If a later hook made it stay longer, ask again then.
-            if jobs[heir].state in FINISHED and pruned_at(jobs[heir]) != NEVER:
-                turn.add(Post(turn.kind, turn.key, " ".join([heir, *ids]).encode(), jobs[heir].due))
+            if jobs[target].state in FINISHED and pruned_at(jobs[target]) != NEVER:
+                turn.add(Post(turn.kind, turn.key, " ".join([target, *ids]).encode(), jobs[target].due))
             continue
         for id in ids:
             if job := jobs.pop(id, None):

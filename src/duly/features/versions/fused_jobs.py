@@ -10,37 +10,37 @@ from duly.client.definition import Definition
 from duly.client.serialization import codec
 from duly.client.serialization.hints import NO_HINT, Hint, unpack
 from duly.client.serialization.serializers.containers import read_object
-from duly.features.fusion.batching import Batching
 from duly.features.fusion.members import FUSED, OPTION
-from duly.features.versions.chain import upgrade
+from duly.features.fusion.spec import BatchSpec
+from duly.features.versions.migrations import upgrade
 from duly.model.errors import InvalidValue
 
 
-def fused_by(definition: Definition) -> Batching | None:
+def spec_if_fused(definition: Definition) -> BatchSpec | None:
     """None unless a fused job is about to run. Members are read before there is any current job."""
     job = current_job.get(None)
     is_fused = job and FUSED in job.features and job.task in (definition.name, *definition.aliases)
     return definition.options.extra.get(OPTION) if is_fused else None
 
 
-def upgrade_fused(batching: Batching, body: bytes, version: int) -> bytes:
-    definition = batching.definition
+def upgrade_fused(spec: BatchSpec, body: bytes, version: int) -> bytes:
+    definition = spec.definition
     if any(start >= version for start in definition.fused_migrations):
         return upgrade(definition, definition.fused_migrations, body, version)
-    if batching.fuse:
+    if spec.fuse:
         raise InvalidValue(
             f"version {version} has merged its members, so they cannot be migrated one by one. Add a step with "
             f"@task.migrate(from_version={version}, fused=True), then retry the job."
         )
-    bodies = _members_of(body, with_key=not batching.by)
+    bodies = _members_of(body, with_key=not spec.by)
     upgraded = (upgrade(definition, definition.migrations, member, version) for member in bodies)
-    members = [batching.read(member, definition.version) for member in upgraded]
+    members = [spec.read(member, definition.version) for member in upgraded]
     if any(key != members[0][0] for key, _ in members):
         raise InvalidValue(
             "its members no longer have the same key. Add a step for the whole job with "
             f"@task.migrate(from_version={version}, fused=True), then retry it."
         )
-    return batching.fused(members[0][0], [item for _, item in members])
+    return spec.fused(members[0][0], [item for _, item in members])
 
 
 def _members_of(body: bytes, with_key: bool) -> Iterator[bytes]:

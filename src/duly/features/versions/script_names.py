@@ -39,7 +39,7 @@ class ScriptNames:
         keepers = self._core.hooks.keepers
         kinds = {members.kind_of(alias): members.kind_of(definition.name)}
         for version in range(1, definition.version + 1):
-            kinds[history.kind_of(alias, version)] = history.kind_of(definition.name, version)
+            kinds[history.keeper_kind(alias, version)] = history.keeper_kind(definition.name, version)
         keepers.update({new: keepers[old] for new, old in kinds.items() if old in keepers})
         definition.aliases += (alias,)
         self._core.tasks[alias] = definition

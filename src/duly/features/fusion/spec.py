@@ -21,7 +21,7 @@ _BRACKETS: Final = len("[]")
 Function = Callable[[Any], Any]
 
 
-class Batching:
+class BatchSpec:
     """The handler's last parameter takes the items, and those before it are the key."""
 
     def __init__(
@@ -125,25 +125,25 @@ class _MemberSignature(Signature):
 
 
 class _MemberDefinition(Definition):
-    def __init__(self, batching: Batching) -> None:
-        self._batching = batching
+    def __init__(self, spec: BatchSpec) -> None:
+        self._spec = spec
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._batching.definition, name)
+        return getattr(self._spec.definition, name)
 
     @cached_property
     def signature(self) -> Signature:
-        return self._batching.member_signature()
+        return self._spec.member_signature()
 
 
 class _TaskSignature:
     """The handler's, except that what is sent by the task's name is a member."""
 
-    def __init__(self, batching: Batching) -> None:
-        self._batching = batching
+    def __init__(self, spec: BatchSpec) -> None:
+        self._spec = spec
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._batching.handler_signature, name)
+        return getattr(self._spec.handler_signature, name)
 
     def dump(self, arguments: dict[str, Any], limit: int, exact: bool = True) -> bytes:
-        return self._batching.members.signature.dump(arguments, limit, exact)
+        return self._spec.members.signature.dump(arguments, limit, exact)

@@ -14,10 +14,19 @@ from duly.client.graves import pruned_at
 from duly.client.options import Options
 from duly.client.steering import cancellation, find, stop_words
 from duly.features.unique.moves import free_after_undo
-from duly.features.unique.sharing import user_of
+from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import fanout, signals
-from duly.features.workflow.history import RUN, STEP, Outcome, StepRecord, Undo, addresses_in, outcome_of, task_of
-from duly.features.workflow.sitting import Sitting, permits_in
+from duly.features.workflow.history import (
+    RUN_NOTE,
+    STEP_NOTE,
+    Outcome,
+    StepRecord,
+    Undo,
+    addresses_in,
+    outcome_of,
+    task_of,
+)
+from duly.features.workflow.turn import WorkflowTurn, permits_in
 from duly.model.clock import NEVER
 from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
@@ -28,141 +37,141 @@ from duly.store.procedures import Procedure, read
 _PAGE: Final = 256
 
 
-def cancel_steps(sitting: Sitting) -> Procedure[None]:
+def cancel_steps(workflow: WorkflowTurn) -> Procedure[None]:
     """From the last step back, where workers are least likely to be. A job that moves meanwhile spoils the turn."""
-    run, history, turn = sitting.run, sitting.history, sitting.turn
+    run, history, turn = workflow.run, workflow.history, workflow.turn
     page = range(max(run.cursor - turn.portion(_PAGE), 0), run.cursor)
     steps = [pair for pair in (yield from history.load(page)) if history.is_open(*pair)]
     ids = [step.job for _, step in steps if step.job]
-    yield from sitting.shares.load(step.job for _, step in steps if step.shared)
+    yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(ids)))} if ids else {}
     yield from history.load_outcomes(steps)  # again, so that they are no older than the jobs
     steps = [pair for pair in steps if history.is_open(*pair)]
-    unwanted = {step.job for index, step in steps if _give_up(sitting, index, step, jobs.get(step.job))}
+    unwanted = {step.job for index, step in steps if _give_up(workflow, index, step, jobs.get(step.job))}
     for index, step in steps:
-        address, job = sitting.address(history.outcome_key(index, step)), jobs.get(step.job)
+        address, job = workflow.address(history.outcome_key(index, step)), jobs.get(step.job)
         given_up = Outcome("cancelled", turn.now, history.job_of(index, step))
         if step.kind == "wait":
-            turn.add(signals.message(step.mark, signals.Withdrawn(address)))
+            turn.add(signals.message(step.fingerprint, signals.Withdrawn(address)))
         elif step.job not in unwanted:
             turn.writes += address.deliver(given_up)
-            if job and job.state not in FINISHED and sitting.is_first_write_to(job):
-                turn.add(fanout.spare(sitting.core, job, decode_notes(job.notes)))
+            if job and job.state not in FINISHED and workflow.is_first_write_to(job):
+                turn.add(fanout.exempt(workflow.core, job, decode_notes(job.notes)))
         elif job and job.state not in FINISHED:
-            _cancel(sitting, step, job)
+            _cancel(workflow, step, job)
         elif history.followed(index, step):
             if not step.undo:  # that job is not this workflow's to cancel, and is waited for only to be undone
                 turn.writes += address.deliver(given_up)
-        elif job and RUN not in (notes := decode_notes(job.notes)).features:
+        elif job and RUN_NOTE not in (notes := decode_notes(job.notes)).features:
             # Its notes were damaged. A child workflow, though, reports once it has undone its own steps.
             turn.writes += address.deliver(outcome_of(job.id, job.state, notes, turn.now))
-    return sitting.enter("cancelling", page.start) if page.start else sitting.enter("settling")
+    return workflow.enter("cancelling", page.start) if page.start else workflow.enter("settling")
 
 
-def _give_up(sitting: Sitting, index: int, step: StepRecord, job: Row | None = None) -> bool:
+def _give_up(workflow: WorkflowTurn, index: int, step: StepRecord, job: Row | None = None) -> bool:
     """Drop the run's need for a step's work. True if nobody else needs it, so that it may be cancelled or undone."""
     if step.shared:
-        return sitting.shares.release(step.job, user_of(sitting.id, index))
+        return workflow.shared_jobs.release(step.job, user_of(workflow.id, index))
     # A step that was stored in format 1 has no share, but the job's notes show who else waits for it.
-    return not job or all(address.flow == sitting.id for address in addresses_in(decode_notes(job.notes), STEP))
+    return not job or all(address.flow == workflow.id for address in addresses_in(decode_notes(job.notes), STEP_NOTE))
 
 
-def _cancel(sitting: Sitting, step: StepRecord, job: Row) -> None:
-    if job.state == "running" and step.undo and sitting.run.failure:
+def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
+    if job.state == "running" and step.undo and workflow.run.failure:
         return  # it is left to finish, so that its undo meets whole work
-    if not sitting.is_first_write_to(job):
+    if not workflow.is_first_write_to(job):
         return
-    sitting.turn.add(cancellation(sitting.core, job, decode_notes(job.notes)) or ())
-    sitting.turn.wake += stop_words(job)
+    workflow.turn.add(cancellation(workflow.core, job, decode_notes(job.notes)) or ())
+    workflow.turn.wake += stop_words(job)
     if job.state != "running":
-        sitting.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
+        workflow.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
 
 
-def await_steps(sitting: Sitting) -> Procedure[None]:
-    run = sitting.run
+def await_steps(workflow: WorkflowTurn) -> Procedure[None]:
+    run = workflow.run
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
-    for index, step in (yield from sitting.history.load(page)):
-        if sitting.history.is_open(index, step):
+    for index, step in (yield from workflow.history.load(page)):
+        if workflow.history.is_open(index, step):
             run.cursor = index
             return None
-    return sitting.enter("settling", page.stop) if page.stop < run.steps else sitting.enter("undoing", run.steps)
+    return workflow.enter("settling", page.stop) if page.stop < run.steps else workflow.enter("undoing", run.steps)
 
 
-def undo_steps(sitting: Sitting) -> Procedure[None]:
+def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
     """One at a time, from the last step to the first. An undo that fails stops the rest, which keeps their order."""
-    run, history = sitting.run, sitting.history
+    run, history = workflow.run, workflow.history
     page = range(run.cursor - 1, max(run.cursor - 1 - (2 if run.undoing else _PAGE), -1), -1)
     steps = yield from history.load(page, undos=True)
-    yield from sitting.shares.load(step.job for _, step in steps if step.shared)
+    yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
     for index, step in steps:
         outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
         has_worked = outcome is not None and (outcome.state == "done" or outcome.ran)
         is_undone = undone is not None and undone.state == "done"
         if is_undone:
             run.undoing = ""
-        if not (_give_up(sitting, index, step) and step.undo and has_worked) or is_undone:
+        if not (_give_up(workflow, index, step) and step.undo and has_worked) or is_undone:
             if step.shared:
-                sitting.shares.close(step.job, user_of(sitting.id, index))
+                workflow.shared_jobs.close(step.job, user_of(workflow.id, index))
             continue
         run.cursor = index + 1
         if undone:
-            return _get_stuck(sitting, index, step, undone)
+            return _report_failed_undo(workflow, index, step, undone)
         if not run.undoing:
-            if step.shared and (share := sitting.shares.get(step.job)):
-                share.undone = True
+            if step.shared and (shared := workflow.shared_jobs.get(step.job)):
+                shared.undone = True
                 if job := (yield from find(step.job)):
-                    sitting.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
+                    workflow.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
             key = history.outcome_key(index, step, undo=True)
-            permits = permits_in(sitting.notes()) if sitting.job else []
-            run.undoing = (yield from sitting.enqueue(_call_of(sitting.core, step.undo), key, permits)) or ""
+            permits = permits_in(workflow.notes()) if workflow.job else []
+            run.undoing = (yield from workflow.enqueue(_call_of(workflow.core, step.undo), key, permits)) or ""
         return None
     if page.stop >= 0:
-        return sitting.enter("undoing", page.stop + 1)
-    if run.failure and sitting.holds_job:
-        sitting.fail(run.reason, run.failure)
+        return workflow.enter("undoing", page.stop + 1)
+    if run.failure and workflow.holds_job:
+        workflow.fail(run.reason, run.failure)
     run.failure = None
-    return sitting.enter("over")
+    return workflow.enter("over")
 
 
-def retry_undo(sitting: Sitting) -> Procedure[None]:
+def retry_undo(workflow: WorkflowTurn) -> Procedure[None]:
     """It goes on when the undo's own job has been retried and is done. A retry of the workflow retries that job."""
-    run, history = sitting.run, sitting.history
+    run, history = workflow.run, workflow.history
     ((index, step),) = yield from history.load(range(run.cursor - 1, run.cursor))
     records: list[Record] = yield from read(RecordsByKey([history.outcome_key(index, step, undo=True)]))
-    (undone,) = history.learn(records).values()
+    (undone,) = history.add_from_records(records).values()
     job = yield from find(undone.job)
     if undone.state in ("done", "follows"):
-        sitting.enter("undoing", run.cursor)
-    elif sitting.holds_job:
+        workflow.enter("undoing", run.cursor)
+    elif workflow.holds_job:
         if job is None:
             run.undoing = ""
-            sitting.turn.add(Delete(records[0].key, records[0].stamp))
+            workflow.turn.add(Delete(records[0].key, records[0].stamp))
         else:
-            sitting.follow(sitting.address(records[0].key), job.id, revive=True)
-        sitting.enter("undoing", run.cursor)
-    elif (wanted_until := max(_kept_until(job), _kept_until(sitting.job))) <= sitting.turn.now:
-        sitting.enter("over")
+            workflow.follow(workflow.address(records[0].key), job.id, revive=True)
+        workflow.enter("undoing", run.cursor)
+    elif (wanted_until := max(_kept_until(job), _kept_until(workflow.job))) <= workflow.turn.now:
+        workflow.enter("over")
     elif wanted_until != NEVER:
-        sitting.remind_at(wanted_until)
+        workflow.remind_at(wanted_until)
 
 
 def _kept_until(job: Row | None) -> int:
     return 0 if job is None else pruned_at(job) if job.state in FINISHED else NEVER
 
 
-def _get_stuck(sitting: Sitting, index: int, step: StepRecord, undone: Outcome) -> None:
-    run, task = sitting.run, step.undo.task if step.undo else ""
+def _report_failed_undo(workflow: WorkflowTurn, index: int, step: StepRecord, undone: Outcome) -> None:
+    run, task = workflow.run, step.undo.task if step.undo else ""
     text = f"the undo of step {index + 1} ({step}), job {undone.job} of {task}, is {undone.state}"
-    log.error("workflow %s is only partly undone: %s", sitting.id, text)
-    sitting.turn.emit(
-        "workflow.undo_failed", id=sitting.id, task=task_of(sitting.turn.kind), step=index + 1, undo=undone.job
+    log.error("workflow %s is only partly undone: %s", workflow.id, text)
+    workflow.turn.emit(
+        "workflow.undo_failed", id=workflow.id, task=task_of(workflow.turn.kind), step=index + 1, undo=undone.job
     )
-    if sitting.holds_job:
+    if workflow.holds_job:
         cause = f" It was being undone because of {run.failure}" if run.failure else ""
         trace = undone.error.traceback if undone.error else ""
-        sitting.fail("FAILED", Error("UndoFailed", f"{text}. Retry that job to go on undoing.{cause}", trace))
+        workflow.fail("FAILED", Error("UndoFailed", f"{text}. Retry that job to go on undoing.{cause}", trace))
     run.failure = None
-    sitting.enter("stuck", run.cursor)
+    workflow.enter("stuck", run.cursor)
 
 
 def _call_of(core: Core, undo: Undo) -> Call[Any]:

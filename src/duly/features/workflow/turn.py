@@ -14,22 +14,22 @@ from duly.client.steering import find
 from duly.features.gates import gates_held, is_lasting, name_in, noted
 from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict
-from duly.features.unique.sharing import Shares, first_share, user_of
+from duly.features.unique.shared_jobs import SharedJobs, start_sharing, user_of
 from duly.features.workflow import fanout
 from duly.features.workflow.history import (
-    KEEPER,
-    PARENT,
-    RUN,
-    STEP,
-    UNDOABLE,
+    KEEPER_PREFIX,
+    PARENT_NOTE,
+    RUN_NOTE,
+    STEP_NOTE,
+    UNDOABLE_NOTE,
     Address,
     History,
     Outcome,
     Phase,
     RunState,
     StepRecord,
-    index_in,
     is_waiting,
+    step_index,
 )
 from duly.model.clock import NOW, SECOND, When, resolve
 from duly.model.errors import InvalidOption
@@ -38,23 +38,23 @@ from duly.model.rows import Row, State
 from duly.model.writes import Move, Post, Refusal, Write, writes_of
 from duly.store.procedures import Procedure
 
-_OUTER_PERMITS: Final = "parents' permits"
-_LONGEST_STRIDE: Final = 1024
-_FIRST_CHECK: Final = SECOND
+_PARENTS_PERMITS_NOTE: Final = "parents' permits"
+_MOST_KEYED_STEPS: Final = 1024
+_FIRST_DEADLOCK_CHECK: Final = SECOND
 
 
-class Sitting:
+class WorkflowTurn:
     """A turn that only goes on with a live coroutine does not read the `job`, unless it calls `confirm_job`."""
 
     def __init__(self, core: Core, turn: Turn, run: RunState, job: Row | None, history: History, began: float) -> None:
         self.core = core
         self.turn = turn
-        self.id = turn.key.removeprefix(KEEPER)
+        self.id = turn.key.removeprefix(KEEPER_PREFIX)
         self.run = run
         self.job = job
         self.history = history
         self.began = began
-        self.shares = Shares()
+        self.shared_jobs = SharedJobs()
         self._keys_taken: set[str] = set()
         self._steps_with_keys = 0
 
@@ -69,18 +69,18 @@ class Sitting:
     def address(self, key: str) -> Address:
         return Address(self.turn.kind, self.id, key)
 
-    def call_again(self, due: When = NOW) -> None:
+    def schedule_turn(self, due: When = NOW) -> None:
         self.turn.add(Post(self.turn.kind, self.turn.key, b"", due))
 
     def remind_at(self, instant: int) -> None:
         if self.run.reminder != instant:
             self.run.reminder = instant
-            self.call_again(instant)
+            self.schedule_turn(instant)
 
     def enter(self, phase: Phase, cursor: int = 0) -> None:
         """A turn does one phase's work, because its reads do not see its own writes."""
         self.run.phase, self.run.cursor = phase, cursor
-        self.call_again()
+        self.schedule_turn()
 
     def enqueue(
         self, call: Call[Any], key: str, permits: list[str], step: StepRecord | None = None, runs: Sequence[str] = ()
@@ -91,7 +91,7 @@ class Sitting:
         `runs` are those whose cancel must stop the job at once.
         """
         turn, address, job = self.turn, self.address(key), new_job(self.core, call)
-        user = user_of(self.id, index_in(key)) if step else ""
+        user = user_of(self.id, step_index(key)) if step else ""
         if job.tenant and (charge := self.core.hooks.charge) and (until := (yield from charge(turn, job))):
             self.remind_at(until)
             return None
@@ -113,7 +113,7 @@ class Sitting:
                 id, is_shared = instead.job.id, has_key
                 self._store(instead, address, permits, step, runs)
                 if has_key and user:
-                    turn.add(first_share(id, user))
+                    turn.add(start_sharing(id, user))
         except Exception as error:
             is_shared = False
             turn.writes += address.deliver(Outcome("dead", turn.now, id, reason="FAILED", error=describe(error)))
@@ -128,26 +128,26 @@ class Sitting:
 
     def check_for_deadlock_soon(self) -> None:
         """Call this for a step that may have to wait for a permit or for another run."""
-        run, soon = self.run, self.turn.now + _FIRST_CHECK
+        run, soon = self.run, self.turn.now + _FIRST_DEADLOCK_CHECK
         if run.exclusive and not 0 < run.check_at <= soon:
-            run.check_at, run.check_gap = soon, _FIRST_CHECK
-            self.call_again(soon)
+            run.check_at, run.check_gap = soon, _FIRST_DEADLOCK_CHECK
+            self.schedule_turn(soon)
 
     def _store(
         self, planned: Enqueuing, address: Address, permits: list[str], step: StepRecord | None, runs: Sequence[str]
     ) -> None:
         job, notes, definition = planned.job, planned.notes, planned.call.definition
         if permits:
-            _heed_permits(planned, permits)
+            _check_permits(planned, permits)
         if self.run.exclusive and (notes.features or (definition and is_lasting(definition))):
             self.check_for_deadlock_soon()
         if step and unique.FEATURE in notes.features:
-            unique.mark_of(notes)["shared"] = True
-        notes.features[STEP], notes.features[PARENT], notes.trace = [address], self.id, self.run.trace
+            unique.note_of(notes)["shared"] = True
+        notes.features[STEP_NOTE], notes.features[PARENT_NOTE], notes.trace = [address], self.id, self.run.trace
         if step and step.undo:
-            notes.features[UNDOABLE] = True
+            notes.features[UNDOABLE_NOTE] = True
         if runs:
-            notes.features[fanout.FEATURE] = list(runs)
+            notes.features[fanout.FANOUT_NOTE] = list(runs)
         self.turn.add(planned.change())
         if self.core.events.observed:
             self.turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
@@ -156,25 +156,29 @@ class Sitting:
         """The plan to commit, the id of a job to follow, or None to wait, now that a guard has failed in this turn."""
         for write, refusal in reversed(self.turn.refused):
             if fallback := planned.fallbacks.get(keys.get(_key_of(write), 0)):
-                is_for_key = _key_of(write).startswith((unique.RECORD, unique.QUEUED))
-                return (yield from self._meet_holder(planned.call, refusal, user) if is_for_key else fallback(refusal))
+                is_for_key = _key_of(write).startswith((unique.KEY_RECORD, unique.QUEUED_RECORD))
+                return (
+                    yield from self._resolve_key_conflict(planned.call, refusal, user)
+                    if is_for_key
+                    else fallback(refusal)
+                )
         return planned
 
-    def _meet_holder(self, call: Call[Any], refusal: Refusal, user: str) -> Procedure[Enqueuing | str | None]:
+    def _resolve_key_conflict(self, call: Call[Any], refusal: Refusal, user: str) -> Procedure[Enqueuing | str | None]:
         """The share is read first, so that its guard fails if the holder is given up while this looks at it."""
         last = refusal.record.value.decode() if refusal.record else ""
-        yield from self.shares.load([last])
-        if (share := self.shares.get(last)) and share.closer and user:  # or its undo could undo this step's work
-            share.waiting = list(dict.fromkeys([*share.waiting, (self.turn.kind, self.turn.key)]))
+        yield from self.shared_jobs.load([last])
+        if (shared := self.shared_jobs.get(last)) and shared.closer and user:  # or its undo could undo this step's work
+            shared.waiting = list(dict.fromkeys([*shared.waiting, (self.turn.kind, self.turn.key)]))
             return None
-        if not isinstance(holder := (yield from resolve_conflict(call, refusal)), str):
-            return plan(self.core, holder, new_job(self.core, holder))
-        if holder == self.id:
+        if not isinstance(owner := (yield from resolve_conflict(call, refusal)), str):
+            return plan(self.core, owner, new_job(self.core, owner))
+        if owner == self.id:
             raise InvalidOption(f"{call.task} has the key of its workflow, which would wait for itself.")
         if user:
-            yield from self.shares.load([holder])
-            self.shares.join(holder, user)
-        return holder
+            yield from self.shared_jobs.load([owner])
+            self.shared_jobs.join(owner, user)
+        return owner
 
     def is_first_write_to(self, job: Row) -> bool:
         """One change may name a job only once, and several steps may have the same job."""
@@ -186,14 +190,14 @@ class Sitting:
         """One change may name a record once. A key that is taken spoils a whole turn, so turns then start small."""
         run = self.run
         if not self._steps_with_keys:
-            run.stride = 1 if self.turn.refused else run.stride * 2 % _LONGEST_STRIDE
-        elif self._steps_with_keys == run.stride or not self._keys_taken.isdisjoint(keys):
+            run.keyed_step_limit = 1 if self.turn.refused else run.keyed_step_limit * 2 % _MOST_KEYED_STEPS
+        elif self._steps_with_keys == run.keyed_step_limit or not self._keys_taken.isdisjoint(keys):
             return False
         self._steps_with_keys += 1
         self._keys_taken |= keys
         return True
 
-    def announce_start(self) -> None:
+    def report_start(self) -> None:
         if self.core.events.observed and (job := self.job):
             self.turn.emit("job.started", id=job.id, task=job.task, queue=job.queue, attempt=self.notes().attempts + 1)
         if (tracer := self.core.hooks.tracer) and self.job and (begun := tracer.begin_workflow(self.job, self.notes())):
@@ -209,7 +213,7 @@ class Sitting:
         job = self.job
         assert job is not None
         notes.attempts += 1
-        notes.features[RUN] = notes.begun = False
+        notes.features[RUN_NOTE] = notes.begun = False
         if notes.reason:
             change = self.core.move(job, notes, "dead", "dead")
             failure = {"reason": notes.reason, "error": notes.failures[-1].error}
@@ -222,7 +226,7 @@ class Sitting:
         assert isinstance(move, Move)
         self.trace_end(notes, move.state)
         if self.run.holds_retried:
-            self.call_again()
+            self.schedule_turn()
         if move.due <= 0:  # the history goes when the job does
             self.remind_at(resolve(move.due, self.turn.now))
 
@@ -239,7 +243,7 @@ class Sitting:
 
 def permits_in(notes: Notes) -> list[str]:
     """The keys of the limits at which a workflow and its parents have permits."""
-    return [*gates_held(notes), *notes.features.get(_OUTER_PERMITS, ())]
+    return [*gates_held(notes), *notes.features.get(_PARENTS_PERMITS_NOTE, ())]
 
 
 def is_exclusive(notes: Notes) -> bool:
@@ -247,7 +251,7 @@ def is_exclusive(notes: Notes) -> bool:
     return unique.FEATURE in notes.features or bool(gates_held(notes))
 
 
-def _heed_permits(step: Enqueuing, permits: list[str]) -> None:
+def _check_permits(step: Enqueuing, permits: list[str]) -> None:
     for gate in noted(step.notes)[0]:
         if permits.count(gate.key) >= max(gate.terms, 1):
             raise InvalidOption(
@@ -255,7 +259,7 @@ def _heed_permits(step: Enqueuing, permits: list[str]) -> None:
                 "its workflow or a parent holds a permit. Give that limit to the workflow or to its steps, not both."
             )
     if step.call.definition and is_lasting(step.call.definition):
-        step.notes.features[_OUTER_PERMITS] = permits
+        step.notes.features[_PARENTS_PERMITS_NOTE] = permits
 
 
 def _key_of(write: Write) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.features.workflow.history import KEEPER, History, Kind, decode_state
+from duly.features.workflow.history import KEEPER_PREFIX, History, StepKind, decode_state
 from duly.model.clock import to_datetime
 from duly.model.notes import Error
 from duly.model.reads import RecordsByKey
@@ -20,7 +20,7 @@ class StepInfo(Struct, frozen=True):
     """`name` is the task or the signal. `undone` is the state of the undo's job, once that has ended."""
 
     number: int
-    kind: Kind
+    kind: StepKind
     name: str
     state: Literal["waiting", "done", "dead", "cancelled", "removed", "timeout"]
     job: str | None
@@ -32,7 +32,7 @@ class StepInfo(Struct, frozen=True):
 
 
 def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> Procedure[list[StepInfo]]:
-    records = yield from read(RecordsByKey([KEEPER + id]))
+    records = yield from read(RecordsByKey([KEEPER_PREFIX + id]))
     count = decode_state(records[0].value).steps if records and records[0].value else 0
     after = checks.integer("after", after, 0)
     if limit is not None:

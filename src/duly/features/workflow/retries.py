@@ -14,28 +14,28 @@ from duly.client.events import log
 from duly.client.plan import Moving
 from duly.client.steering import find, revival, rewritten
 from duly.features.merging import merged_ids
-from duly.features.unique.enqueueing import holder_of_key
+from duly.features.unique.enqueueing import owner_of_key
 from duly.features.unique.moves import free_after_undo
-from duly.features.unique.sharing import user_of
+from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import results
 from duly.features.workflow.history import (
-    FAILED_STEP,
-    KEEPER,
-    PARENT,
-    RETRIED,
-    RUN,
-    STEP,
+    FAILED_STEP_NOTE,
+    KEEPER_PREFIX,
+    PARENT_NOTE,
+    RETRIED_MESSAGE,
+    RUN_NOTE,
+    STEP_NOTE,
     Address,
     Outcome,
     StepRecord,
     addresses_in,
-    index_in,
     is_only_for,
-    kind_of,
+    keeper_kind,
     outcome_of,
     set_addresses,
+    step_index,
 )
-from duly.features.workflow.sitting import Sitting
+from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER, NOW
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane
@@ -53,7 +53,7 @@ _PAGE: Final = 256
 def note_failure(notes: Notes, addresses: list[Address]) -> None:
     """Remember in a failed job's notes which steps have failed with it."""
     steps = [address for address in addresses if not address.is_undo]
-    set_addresses(notes, FAILED_STEP, [*addresses_in(notes, FAILED_STEP), *steps])
+    set_addresses(notes, FAILED_STEP_NOTE, [*addresses_in(notes, FAILED_STEP_NOTE), *steps])
 
 
 def is_held(job: Row) -> bool:
@@ -63,18 +63,18 @@ def is_held(job: Row) -> bool:
 def on_failed_step_move(moving: Moving) -> None:
     """The hook that holds a step's job when someone retries it, and tells its runs if it is done all the same."""
     job, move, notes = moving.job, moving.move, moving.notes
-    addresses = addresses_in(notes, FAILED_STEP)
-    is_for_runs_only = PARENT in notes.features or 0 < len(merged_ids(notes)) <= len(addresses)
-    is_retried = moving.cause == "revive" and job.state in ("dead", "cancelled") and STEP not in notes.features
+    addresses = addresses_in(notes, FAILED_STEP_NOTE)
+    is_for_runs_only = PARENT_NOTE in notes.features or 0 < len(merged_ids(notes)) <= len(addresses)
+    is_retried = moving.cause == "revive" and job.state in ("dead", "cancelled") and STEP_NOTE not in notes.features
     if is_retried and is_for_runs_only and addresses:
         move.rank, notes.rank = own_rank(move, notes), None
         move.state, move.place, move.due = "held", LINE + addresses[0].flow, NOW
         notes.features = notes.features | {_WAS_DEAD: job.state == "dead" and decode_notes(job.notes).reason}
     elif moving.ends and move.state == "done":
-        set_addresses(notes, FAILED_STEP, [])
+        set_addresses(notes, FAILED_STEP_NOTE, [])
     else:
         return
-    moving.writes += [address.tell(RETRIED + f"{address.key} {job.id}".encode()) for address in addresses]
+    moving.writes += [address.message(RETRIED_MESSAGE + f"{address.key} {job.id}".encode()) for address in addresses]
 
 
 def restart(core: Core, job: Row, notes: Notes) -> Change:
@@ -83,14 +83,14 @@ def restart(core: Core, job: Row, notes: Notes) -> Change:
     return revival(core, job, notes) or core.move(job, notes, "revive", "ready")
 
 
-def heed_retried(sitting: Sitting) -> Procedure[None]:
+def handle_retried(workflow: WorkflowTurn) -> Procedure[None]:
     """The turn for messages about jobs of failed steps, which someone has retried."""
-    turn, history = sitting.turn, sitting.history
-    messages = [message for message in turn.messages if message.body.startswith(RETRIED)]
+    turn, history = workflow.turn, workflow.history
+    messages = [message for message in turn.messages if message.body.startswith(RETRIED_MESSAGE)]
     later = {message.id for message in messages[turn.portion(_PAGE) :]}
     turn.messages = [message for message in turn.messages if message.id not in later]
-    words = [message.body.decode().split() for message in messages if message.id not in later]
-    pairs = sorted({(index_in(key), id) for _, key, id in words})
+    parts = [message.body.decode().split() for message in messages if message.id not in later]
+    pairs = sorted({(step_index(key), id) for _, key, id in parts})
     steps = dict((yield from history.load([index for index, _ in pairs])))
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list({id for _, id in pairs}))))}
     for id, job in jobs.items():
@@ -99,174 +99,176 @@ def heed_retried(sitting: Sitting) -> Procedure[None]:
             for index, each in pairs
             if each == id and (step := steps.get(index)) and _has_failed_with(history.outcome(index, step), id)
         ]
-        if job.state == "done" and sitting.job:
-            _note_completed(sitting, job, failed)
+        if job.state == "done" and workflow.job:
+            _note_completed(workflow, job, failed)
         elif is_held(job):
-            is_taken_up = any(history.followed(index, steps[index]) == id for index, _ in pairs if index in steps)
-            _heed_held(sitting, job, failed, is_taken_up)
+            is_reused = any(history.followed(index, steps[index]) == id for index, _ in pairs if index in steps)
+            _handle_held(workflow, job, failed, is_reused)
 
 
 def _has_failed_with(outcome: Outcome | None, job: str) -> bool:
     return outcome is not None and outcome.job == job and outcome.state != "done" and not outcome.completed
 
 
-def _heed_held(sitting: Sitting, job: Row, failed: list[tuple[int, StepRecord]], is_taken_up: bool) -> None:
-    run, state = sitting.run, sitting.job.state if sitting.job else None
+def _handle_held(workflow: WorkflowTurn, job: Row, failed: list[tuple[int, StepRecord]], is_reused: bool) -> None:
+    run, state = workflow.run, workflow.job.state if workflow.job else None
     needed = [(index, step) for index, step in failed if not step.caught]
     run.holds_retried = True
-    if is_taken_up:
+    if is_reused:
         return
     if state is None or (failed and not needed):  # no run will come to it, so it runs by itself
-        _run_alone(sitting, job)
+        _run_alone(workflow, job)
     elif not needed or state in ("done", "cancelled"):
-        _refuse(sitting, job)
+        _cancel_unneeded(workflow, job)
     elif run.phase == "running":
         for index, step in needed:
             if not step.retry:  # the code has not come to this failure yet, and now never will
-                sitting.follow(sitting.address(sitting.history.outcome_key(index, step)), job.id, revive=True)
-                run.epoch, run.settled = run.epoch + 1, 0  # a coroutine in some cache may have seen it
+                workflow.follow(workflow.address(workflow.history.outcome_key(index, step)), job.id, revive=True)
+                run.epoch, run.ended_below = run.epoch + 1, 0  # a coroutine in some cache may have seen it
     elif run.failure or state == "dead":
         run.resumes = True
 
 
-def _note_completed(sitting: Sitting, job: Row, steps: list[tuple[int, StepRecord]]) -> None:
+def _note_completed(workflow: WorkflowTurn, job: Row, steps: list[tuple[int, StepRecord]]) -> None:
     """Keep the result of a job that is done after its step failed. The job may be gone when the run is retried."""
-    history, done = sitting.history, outcome_of(job.id, "done", decode_notes(job.notes), sitting.turn.now)
+    history, done = workflow.history, outcome_of(job.id, "done", decode_notes(job.notes), workflow.turn.now)
     if steps and done.state == "done" and not done.error and (failure := history.outcome(*steps[0])):
-        addresses = [sitting.address(history.outcome_key(index, step)) for index, step in steps]
-        sitting.turn.writes += results.deliver(
+        addresses = [workflow.address(history.outcome_key(index, step)) for index, step in steps]
+        workflow.turn.writes += results.deliver(
             addresses, replace(failure, result=done.result, completed=True, ran=True)
         )
 
 
-def resume_or_clear_line(sitting: Sitting) -> Procedure[None]:
+def resume_or_clear_line(workflow: WorkflowTurn) -> Procedure[None]:
     """The turn of a run that has ended while retried jobs may wait in its line."""
-    run, turn, job = sitting.run, sitting.turn, sitting.job
+    run, turn, job = workflow.run, workflow.turn, workflow.job
     resumes, run.resumes = run.resumes, False
-    sitting.call_again()
+    workflow.schedule_turn()
     if resumes and job and job.state == "dead":
-        turn.add(restart(sitting.core, job, sitting.notes()))
+        turn.add(restart(workflow.core, job, workflow.notes()))
         turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
         return
-    line: list[Row] = yield from read(JobsInLane("held", LINE + sitting.id, turn.portion(_PAGE)))
+    line: list[Row] = yield from read(JobsInLane("held", LINE + workflow.id, turn.portion(_PAGE)))
     run.holds_retried = bool(line)
     for held in line:
         notes = decode_notes(held.notes)
         if job and job.state == "dead" and (reason := notes.features.pop(_WAS_DEAD, None)):
-            turn.add(sitting.core.move(held, replace(notes, reason=reason), "dead", "dead"))  # the run failed before it
+            turn.add(
+                workflow.core.move(held, replace(notes, reason=reason), "dead", "dead")
+            )  # the run failed before it
         else:
-            _refuse(sitting, held) if job else _run_alone(sitting, held)
+            _cancel_unneeded(workflow, held) if job else _run_alone(workflow, held)
 
 
-def _run_alone(sitting: Sitting, job: Row) -> None:
-    sitting.turn.add(restart(sitting.core, job, decode_notes(job.notes)))
+def _run_alone(workflow: WorkflowTurn, job: Row) -> None:
+    workflow.turn.add(restart(workflow.core, job, decode_notes(job.notes)))
 
 
-def _refuse(sitting: Sitting, job: Row) -> None:
+def _cancel_unneeded(workflow: WorkflowTurn, job: Row) -> None:
     """Cancel a dead or retried job that its run has no use for. A retried one runs if it is another run's too."""
     notes = decode_notes(job.notes)
-    if is_only_for(sitting.id, notes):
+    if is_only_for(workflow.id, notes):
         notes.features.pop(_WAS_DEAD, None)
         notes.reason, notes.finished = None, 0
-        sitting.turn.add(sitting.core.move(job, notes, "cancel", "cancelled"))
-        sitting.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
+        workflow.turn.add(workflow.core.move(job, notes, "cancel", "cancelled"))
+        workflow.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
         if is_held(job):
             text = "job %s of %s is not retried: its workflow %s is cancelled, or has done without it"
-            sitting.turn.afterwards.append(lambda: log.warning(text, job.id, job.task, sitting.id))
+            workflow.turn.afterwards.append(lambda: log.warning(text, job.id, job.task, workflow.id))
     elif is_held(job):
-        _run_alone(sitting, job)
+        _run_alone(workflow, job)
 
 
-def rewind(sitting: Sitting) -> Procedure[None]:
+def rewind(workflow: WorkflowTurn) -> Procedure[None]:
     """The phase that prepares a retried run. Steps stand if they are done and not undone, or if they were caught.
 
-    Any other is marked for `take_up` if its job is of use, and is otherwise forgotten.
+    Any other is marked for `reuse_step` if its job is of use, and is otherwise forgotten.
     """
-    run, history, turn = sitting.run, sitting.history, sitting.turn
+    run, history, turn = workflow.run, workflow.history, workflow.turn
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
-    steps = [pair for pair in (yield from history.load(page, undos=True)) if not _stands(sitting, *pair)]
+    steps = [pair for pair in (yield from history.load(page, undos=True)) if not _is_kept(workflow, *pair)]
     undos = {index: undone.job for index, step in steps if (undone := history.outcome(index, step, undo=True))}
     ids = {*undos.values(), *(id for pair in steps for id in (pair[1].job, history.job_of(*pair)) if id)}
-    yield from sitting.shares.load(step.job for _, step in steps if step.shared)
+    yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list(ids))))} if ids else {}
     for index, step in steps:
         outcome, job = history.outcome(index, step), jobs.get(history.job_of(index, step))
-        run.loose_from = index if run.loose_from is None else min(run.loose_from, index)
+        run.replaceable_from = index if run.replaceable_from is None else min(run.replaceable_from, index)
         run.reached = min(run.reached, index)
-        if index not in undos and outcome and (outcome.state == "done" or outcome.completed or _can_go_on(job)):
+        if index not in undos and outcome and (outcome.state == "done" or outcome.completed or _can_resume(job)):
             turn.add(Put(history.step_key(index), json.encode(replace(step, retry=True))))
             continue
         keys = history.step_key(index), history.outcome_key(index, step), history.outcome_key(index, step, True)
         turn.writes += map(Delete, keys)
         if step.shared:
-            sitting.shares.forget(step.job, user_of(sitting.id, index))
+            workflow.shared_jobs.forget(step.job, user_of(workflow.id, index))
         for ended in filter(None, map(jobs.get, (step.job, undos[index]) if index in undos else ())):
             turn.writes += free_after_undo(ended.id, decode_notes(ended.notes))  # or their keys would skip the new ones
     if page.stop < run.steps:
-        return sitting.enter("rewinding", page.stop)
-    run.epoch, run.settled, run.resumes = run.epoch + 1, 0, False
+        return workflow.enter("rewinding", page.stop)
+    run.epoch, run.ended_below, run.resumes = run.epoch + 1, 0, False
     turn.add(Delete(history.stop_key))
-    sitting.announce_start()
-    return sitting.enter("running")
+    workflow.report_start()
+    return workflow.enter("running")
 
 
-def _stands(sitting: Sitting, index: int, step: StepRecord) -> bool:
+def _is_kept(workflow: WorkflowTurn, index: int, step: StepRecord) -> bool:
     """A shared step does not, though it is done: the run has given it up, and another may have undone it."""
-    outcome, undone = sitting.history.outcome(index, step), sitting.history.outcome(index, step, undo=True)
+    outcome, undone = workflow.history.outcome(index, step), workflow.history.outcome(index, step, undo=True)
     is_done = outcome is not None and outcome.state == "done"
     return not undone and (step.kind == "sleep" or step.caught or (is_done and not step.shared))
 
 
-def _can_go_on(job: Row | None) -> bool:
+def _can_resume(job: Row | None) -> bool:
     """A cancelled task has nothing to go on from, so its step gets a new job, with its delay."""
-    return job is not None and (job.state != "cancelled" or RUN in decode_notes(job.notes).features)
+    return job is not None and (job.state != "cancelled" or RUN_NOTE in decode_notes(job.notes).features)
 
 
-def take_up(sitting: Sitting, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[bool]:
+def reuse_step(workflow: WorkflowTurn, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[bool]:
     """Give a step of a retried run the result or the job that it had before. False if it needs a new job."""
-    history, outcome = sitting.history, sitting.history.outcome(index, earlier)
+    history, outcome = workflow.history, workflow.history.outcome(index, earlier)
     assert outcome is not None
     has_result = outcome.state == "done" or outcome.completed
     if not has_result and earlier.version != step.version:
         return False
     if earlier.shared:
-        yield from sitting.shares.load([earlier.job])
-        if (share := sitting.shares.get(earlier.job)) and not share.is_open:
+        yield from workflow.shared_jobs.load([earlier.job])
+        if (shared := workflow.shared_jobs.get(earlier.job)) and not shared.is_open:
             return False
     if not has_result:
-        if not _can_go_on(job := (yield from find(outcome.job))):
+        if not _can_resume(job := (yield from find(outcome.job))):
             return False
         assert job is not None
-        if job.state != "done" and (yield from holder_of_key(decode_notes(job.notes))) not in (None, job.id):
+        if job.state != "done" and (yield from owner_of_key(decode_notes(job.notes))) not in (None, job.id):
             return False  # another job has taken its key, and does the work
     step.job, step.shared = earlier.job, earlier.shared
     if step.shared:
-        sitting.shares.join(step.job, user_of(sitting.id, index))
-    address = sitting.address(history.outcome_key(index, step))
-    sitting.turn.add(Delete(history.outcome_key(index, earlier)))
+        workflow.shared_jobs.join(step.job, user_of(workflow.id, index))
+    address = workflow.address(history.outcome_key(index, step))
+    workflow.turn.add(Delete(history.outcome_key(index, earlier)))
     if has_result:
-        done = outcome if outcome.state == "done" else Outcome("done", sitting.turn.now, outcome.job, outcome.result)
-        sitting.turn.writes += address.deliver(replace(done, result_apart=outcome.result_apart))
+        done = outcome if outcome.state == "done" else Outcome("done", workflow.turn.now, outcome.job, outcome.result)
+        workflow.turn.writes += address.deliver(replace(done, result_apart=outcome.result_apart))
     else:
-        sitting.follow(address, outcome.job, revive=True)
+        workflow.follow(address, outcome.job, revive=True)
     return True
 
 
-def supersede(sitting: Sitting, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[None]:
+def supersede(workflow: WorkflowTurn, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[None]:
     """Retire the job of a step that a retried run now does another way, so that no later retry runs both."""
     if step.job == earlier.job:
         return
     if earlier.shared:
-        yield from sitting.shares.load([earlier.job])
-        sitting.shares.forget(earlier.job, user_of(sitting.id, index))
-    job = yield from find(sitting.history.job_of(index, earlier))
-    if job and (job.state == "dead" or is_held(job)) and sitting.is_first_write_to(job):
-        _refuse(sitting, job)
+        yield from workflow.shared_jobs.load([earlier.job])
+        workflow.shared_jobs.forget(earlier.job, user_of(workflow.id, index))
+    job = yield from find(workflow.history.job_of(index, earlier))
+    if job and (job.state == "dead" or is_held(job)) and workflow.is_first_write_to(job):
+        _cancel_unneeded(workflow, job)
 
 
-def let_go(sitting: Sitting, job: Row) -> None:
+def allow_pruning(workflow: WorkflowTurn, job: Row) -> None:
     """Let a cancelled child workflow be pruned, which was kept for a retry of the run whose history is now deleted."""
     notes = decode_notes(job.notes)
-    if job.state == "cancelled" and job.due == NEVER and RUN in notes.features:
-        sitting.turn.add(replace(rewritten(job, notes), due=sitting.core.retention_of(job.task)))
-        sitting.turn.add(Post(kind_of(job.task, notes.version), KEEPER + job.id, b""))
+    if job.state == "cancelled" and job.due == NEVER and RUN_NOTE in notes.features:
+        workflow.turn.add(replace(rewritten(job, notes), due=workflow.core.retention_of(job.task)))
+        workflow.turn.add(Post(keeper_kind(job.task, notes.version), KEEPER_PREFIX + job.id, b""))

@@ -3,60 +3,60 @@
 from collections import defaultdict
 
 from duly.client.steering import find_last_heir, rewritten
-from duly.features.workflow import fanout, results, retrying
+from duly.features.workflow import fanout, results, retries
 from duly.features.workflow.history import (
-    FAILED_STEP,
-    STEP,
+    FAILED_STEP_NOTE,
+    STEP_NOTE,
     Address,
     Outcome,
     addresses_in,
-    index_in,
     outcome_of,
     set_addresses,
+    step_index,
 )
-from duly.features.workflow.sitting import Sitting
+from duly.features.workflow.turn import WorkflowTurn
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
 from duly.store.procedures import Procedure, read, together
 
 
-def follow(sitting: Sitting, following: dict[str, Outcome]) -> Procedure[None]:
+def follow(workflow: WorkflowTurn, following: dict[str, Outcome]) -> Procedure[None]:
     """Ask each job to report to its steps, or report for it if it has ended. `following` is by outcome key."""
-    turn, by_job = sitting.turn, defaultdict(list)
+    turn, by_job = workflow.turn, defaultdict(list)
     for key, outcome in following.items():
-        by_job[outcome.job].append(sitting.address(key))
+        by_job[outcome.job].append(workflow.address(key))
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list(by_job))))}
     for id, job in jobs.items():
-        _attach(sitting, job, by_job[id], any(following[address.key].revive for address in by_job[id]))
+        _attach(workflow, job, by_job[id], any(following[address.key].revive for address in by_job[id]))
     if lost := [(id, address) for id in by_job if id not in jobs for address in by_job[id]]:
         # A batch that has been split is gone, but its members are not, and they lead to the new batches.
-        steps = dict((yield from sitting.history.load([index_in(address.key) for _, address in lost])))
+        steps = dict((yield from workflow.history.load([step_index(address.key) for _, address in lost])))
         firsts = [
-            sitting.run.undoing if to.is_undo else getattr(steps.get(index_in(to.key)), "job", "") for _, to in lost
+            workflow.run.undoing if to.is_undo else getattr(steps.get(step_index(to.key)), "job", "") for _, to in lost
         ]
         for (id, address), last in zip(lost, (yield from together(map(find_last_heir, firsts))), strict=True):
             outcome = Outcome("follows", turn.now, last.id) if last else Outcome("removed", turn.now, id)
             turn.writes += address.deliver(outcome)
 
 
-def _attach(sitting: Sitting, job: Row, addresses: list[Address], revive: bool) -> None:
-    core, turn, notes = sitting.core, sitting.turn, decode_notes(job.notes)
+def _attach(workflow: WorkflowTurn, job: Row, addresses: list[Address], revive: bool) -> None:
+    core, turn, notes = workflow.core, workflow.turn, decode_notes(job.notes)
     has_failed = job.state in ("dead", "cancelled")
-    is_wanted = sitting.run.phase == "running" or any(address.is_undo for address in addresses)
+    is_wanted = workflow.run.phase == "running" or any(address.is_undo for address in addresses)
     if job.state in FINISHED and not (has_failed and revive and is_wanted):
         turn.writes += results.deliver(addresses, outcome_of(job.id, job.state, notes, turn.now, bool(notes.started)))
         if has_failed:
-            retrying.note_failure(notes, addresses)
+            retries.note_failure(notes, addresses)
             turn.add(rewritten(job, notes))
         return
-    steps = {(address.flow, index_in(address.key)) for address in addresses}
-    failed = addresses_in(notes, FAILED_STEP)
-    set_addresses(notes, FAILED_STEP, [each for each in failed if (each.flow, index_in(each.key)) not in steps])
-    set_addresses(notes, STEP, [*addresses_in(notes, STEP), *addresses])
-    if has_failed or retrying.is_held(job):
-        turn.add(retrying.restart(core, job, notes))
+    steps = {(address.flow, step_index(address.key)) for address in addresses}
+    failed = addresses_in(notes, FAILED_STEP_NOTE)
+    set_addresses(notes, FAILED_STEP_NOTE, [each for each in failed if (each.flow, step_index(each.key)) not in steps])
+    set_addresses(notes, STEP_NOTE, [*addresses_in(notes, STEP_NOTE), *addresses])
+    if has_failed or retries.is_held(job):
+        turn.add(retries.restart(core, job, notes))
         if has_failed:
             turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
     else:
-        turn.add(fanout.spare(core, job, notes) if job.place == fanout.LINE else rewritten(job, notes))
+        turn.add(fanout.exempt(core, job, notes) if job.place == fanout.LINE else rewritten(job, notes))

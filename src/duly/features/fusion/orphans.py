@@ -9,8 +9,8 @@ from duly.client.core import Core
 from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.steering import rewritten
-from duly.features.fusion.batching import Batching
 from duly.features.fusion.members import ARRIVED, MEMBER, OPTION, arrival, key_of, kind_of, line_of, membership_of
+from duly.features.fusion.spec import BatchSpec
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane, Places
@@ -25,7 +25,7 @@ _BETWEEN_SEARCHES: Final = 30 * SECOND
 _GRACE: Final = 60 * SECOND  # in a deploy that adds @app.batch, the workers that have it come first
 
 
-def sort(batching: Batching, turn: Turn) -> Procedure[None]:
+def sort_members(spec: BatchSpec, turn: Turn) -> Procedure[None]:
     """The turn of the line whose members have no key yet."""
     line: list[Row] = yield from read(JobsInLane("held", turn.key, _PAGE))
     ids, weight = [], 0
@@ -35,19 +35,19 @@ def sort(batching: Batching, turn: Turn) -> Procedure[None]:
             weight += membership_of(decode_notes(job.notes)).size
     if ids:
         jobs = [job for job in (yield from read(JobsById(ids, bodies=True))) if job.place == turn.key]
-        for change in (yield from turn.aside(batching.definition.name, _sorted(batching, jobs))):
+        for change in (yield from turn.aside(spec.definition.name, _sorted(spec, jobs))):
             turn.add(change)
     if len(line) == _PAGE or len(ids) < len(line):
         turn.add(Post(turn.kind, turn.key, ARRIVED))
 
 
-def _sorted(batching: Batching, jobs: list[Row]) -> Iterator[Change]:
+def _sorted(spec: BatchSpec, jobs: list[Row]) -> Iterator[Change]:
     for job in jobs:
         notes = decode_notes(job.notes)
         key = job.id  # alone in a line, whose keeper will record what is wrong with it, or wait for its version
         try:
-            if notes.version <= batching.definition.version:
-                key = key_of(job, batching.read(job.body or b"", notes.version)[0])
+            if notes.version <= spec.definition.version:
+                key = key_of(job, spec.read(job.body or b"", notes.version)[0])
         except BaseException:
             pass
         notes.features[MEMBER] = membership_of(notes)._replace(key=key)
@@ -55,7 +55,7 @@ def _sorted(batching: Batching, jobs: list[Row]) -> Iterator[Change]:
         yield replace(rewritten(job, notes), place=line), arrival(job.task, line, notes)
 
 
-class Rescue:
+class OrphanRecovery:
     """A worker's chore: members of a task that is no longer a batch task go on as plain jobs."""
 
     def __init__(self, core: Core) -> None:
@@ -83,7 +83,7 @@ class Rescue:
                 return
 
     def _release(self, state: State, line: str, version: int) -> Procedure[None]:
-        from duly.features.fusion.splitting import abandon  # it imports worker code, which producers need not load
+        from duly.features.fusion.split import abandon  # it imports worker code, which producers need not load
 
         while True:
             answer = yield Request(reads=[JobsInLane(state, line, _PAGE)])

@@ -34,7 +34,7 @@ def check(definition: Definition) -> None:
         )
 
 
-def warn_of_missing_chains(core: Core) -> None:
+def warn_of_missing_migrations(core: Core) -> None:
     for name, definition in core.tasks.items():
         if name == definition.name and not definition.migrations and definition.min_version < definition.version:
             text = "%s is at version %d with no migration steps, so older jobs that fit it will run unchanged"

@@ -16,12 +16,12 @@ from duly.client.options import Options
 from duly.client.plan import Enqueuing
 from duly.client.serialization import codec
 from duly.client.tracing import LINKS
-from duly.features.deadline.waiting import stop_if_late
-from duly.features.fusion.batching import Batching
+from duly.features.deadline.held_jobs import stop_if_late
 from duly.features.fusion.failures import FusedNote
 from duly.features.fusion.members import FUSED, MEMBER, OPTION, key_of, membership_of
+from duly.features.fusion.spec import BatchSpec
 from duly.features.merging import merge
-from duly.features.unique.moves import bequeath
+from duly.features.unique.moves import pass_key_duration
 from duly.model.errors import InvalidValue
 from duly.model.notes import Failure, Notes, Reason, decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane
@@ -42,7 +42,7 @@ def members_in(line: str, limit: int, after: tuple[int, str] | None = None) -> P
     return [Member(job, decode_notes(job.notes)) for job in (yield from read(JobsInLane("held", line, limit, after)))]
 
 
-class Fusing:
+class Fuser:
     """Makes the fused jobs of one keeper's turn. A member that cannot be fused dies alone, and the line moves on.
 
     A split passes `mark_part`, which edits the plan of its next part, and more `options` for that job. Only one job is
@@ -52,13 +52,13 @@ class Fusing:
     def __init__(
         self,
         core: Core,
-        batching: Batching,
+        spec: BatchSpec,
         turn: Turn,
         mark_part: Callable[[Enqueuing], None] | None = None,
         options: Mapping[str, Any] = {},
     ) -> None:
         self._core = core
-        self._batching = batching
+        self._spec = spec
         self._turn = turn
         self._mark_part = mark_part
         self._more_options = options
@@ -69,9 +69,9 @@ class Fusing:
         rows = {job.id: job for job in (yield from read(JobsById([each.job.id for each in members], bodies=True)))}
         for member in members:  # one that has changed between the two reads fails its guard, and the turn starts over
             member.body = rows[member.job.id].body or b"" if member.job.id in rows else b""
-        batching, definition = self._batching, self._batching.definition
+        spec, definition = self._spec, self._spec.definition
         # Another of the task's options may hold a function too, as a limit's `by` does.
-        if batching.fuse or definition.options.extra.keys() != {OPTION} or self._keys_may_differ(members):
+        if spec.fuse or definition.options.extra.keys() != {OPTION} or self._keys_may_differ(members):
             yield from self._turn.aside(definition.name, map(self._fuse, batches))
         else:
             for batch in batches:
@@ -79,25 +79,25 @@ class Fusing:
 
     def _keys_may_differ(self, members: list[Member]) -> bool:
         """A migration, or a `by` that a deploy has changed, can give a member another key than its line's."""
-        version = self._batching.definition.version
-        return self._batching.by is not None or any(member.notes.version != version for member in members)
+        version = self._spec.definition.version
+        return self._spec.by is not None or any(member.notes.version != version for member in members)
 
     def _fuse(self, members: list[Member]) -> None:
         by_key: dict[str, list[Member]] = {}
         keys_may_differ = self._keys_may_differ(members)
         for member in members:
-            if too_late := stop_if_late(member.job, member.notes, self._batching.definition, self._turn.now):
+            if too_late := stop_if_late(member.job, member.notes, self._spec.definition, self._turn.now):
                 self._turn.add(too_late)
                 continue
             try:
                 if member.notes.reason:
                     raise InvalidValue("this member's stored notes are damaged")
-                member.key, member.item = self._batching.read(member.body, member.notes.version)
+                member.key, member.item = self._spec.read(member.body, member.notes.version)
                 by_key.setdefault(key_of(member.job, member.key) if keys_may_differ else "", []).append(member)
             except BaseException as error:
-                misfit = InvalidValue(f"its stored arguments do not fit {member.job.task}: {_explain(error)}")
-                misfit.__cause__ = error
-                self._bury(member, "SCHEMA_MISMATCH", misfit)
+                mismatch = InvalidValue(f"its stored arguments do not fit {member.job.task}: {_explain(error)}")
+                mismatch.__cause__ = error
+                self._fail_member(member, "SCHEMA_MISMATCH", mismatch)
         for alike in by_key.values():
             if not self._is_done:
                 self._send(alike)
@@ -108,7 +108,7 @@ class Fusing:
             planned, about = self._plan(members)
         except BaseException as error:
             if len(members) == 1:
-                self._bury(members[0], "FAILED", error)
+                self._fail_member(members[0], "FAILED", error)
                 return
         else:
             self._store(members, planned, about)
@@ -119,8 +119,8 @@ class Fusing:
 
     def _plan(self, members: list[Member]) -> tuple[Enqueuing, dict[str, Any]]:
         """The fused job, and what its `meta` says of the batch. This runs the user's code, so it may raise anything."""
-        core, definition, key = self._core, self._batching.definition, members[0].key
-        body = self._batching.fused(key, [member.item for member in members])
+        core, definition, key = self._core, self._spec.definition, members[0].key
+        body = self._spec.fused(key, [member.item for member in members])
         if len(body) > core.max_size:
             raise InvalidValue(
                 f"even as a batch of one it takes {len(body):,} bytes, over the limit of {core.max_size:,}. Store "
@@ -145,8 +145,8 @@ class Fusing:
         planned.notes.features[FUSED] = FusedNote(
             key=membership_of(members[0].notes).key,
             sizes=[len(member.body) for member in members],
-            splits=self._batching.splits,
-            repeats_after_crash=not self._batching.definition.fragile,
+            splits=self._spec.splits,
+            repeats_after_crash=not self._spec.definition.fragile,
         )
         if self._mark_part:
             self._mark_part(planned)
@@ -154,20 +154,20 @@ class Fusing:
         _link_traces(members, planned.notes)
         if "deadline" in planned.notes.features and _earliest_deadline(members).get("missed"):
             planned.notes.features["deadline"]["missed"] = True  # it has been told of once
-        endings = []
+        merges = []
         for member in members:
             notes = member.notes
             notes.features.pop(MEMBER, None)
             if notes.features:
-                bequeath(member.job.id, notes, planned.notes)
-            endings.append(merge(core, member.job, notes, job.id, planned.notes))
-        for change in (planned.change(), *endings):
+                pass_key_duration(member.job.id, notes, planned.notes)
+            merges.append(merge(core, member.job, notes, job.id, planned.notes))
+        for change in (planned.change(), *merges):
             turn.add(change)
         turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
         return turn.emit("job.fused", id=job.id, task=job.task, queue=job.queue, **about)
 
     def _options(self, members: list[Member], about: dict[str, Any]) -> Options:
-        definition, first = self._batching.definition, members[0].job
+        definition, first = self._spec.definition, members[0].job
         extra = {name: value for name, value in definition.options.extra.items() if name not in (OPTION, "unique")}
         if deadline := _earliest_deadline(members):
             extra["deadline"] = deadline["at"]
@@ -185,11 +185,11 @@ class Fusing:
         given = {member.notes.timeout for member in members}
         if given == {None}:
             return None
-        timeouts = [timeout or self._batching.definition.timeout for timeout in given]
+        timeouts = [timeout or self._spec.definition.timeout for timeout in given]
         return max(timeouts) if min(timeouts) > 0 else -1.0  # none is the longest
 
-    def _bury(self, member: Member, reason: Reason, error: BaseException) -> None:
-        turn, text, task = self._turn, describe(error), self._batching.definition.name
+    def _fail_member(self, member: Member, reason: Reason, error: BaseException) -> None:
+        turn, text, task = self._turn, describe(error), self._spec.definition.name
         job, notes = member.job, member.notes
         shown = None if reason == "SCHEMA_MISMATCH" else error  # a validator's message may quote the arguments
         log.error("member %s of %s cannot be fused: %s", job.id, task, locate(error), exc_info=shown)

@@ -22,17 +22,17 @@ class _Arguments:
         signature = call.definition.signature
         self._values, self._parameters = signature.load(call.body), signature.parameters
         self._fields: dict[str, dict[str, None]] = {}
-        self.mark = self._digest(self._note)
+        self.fingerprint = self._digest(self._record_fields)
 
     @property
     def fields(self) -> Fields:
         """Every field of the records among the arguments, in the order of their declaration."""
         return {kind: list(names) for kind, names in self._fields.items()}
 
-    def mark_with_only(self, fields: Fields) -> str:
+    def fingerprint_with_only(self, fields: Fields) -> str:
         return self._digest(lambda record, names: [n for n in names if n in fields.get(type(record).__name__, ())])
 
-    def _note(self, record: Any, names: list[str]) -> list[str]:
+    def _record_fields(self, record: Any, names: list[str]) -> list[str]:
         self._fields.setdefault(type(record).__name__, {}).update(dict.fromkeys(names))
         return names
 
@@ -40,27 +40,30 @@ class _Arguments:
         return digest(canonical_arguments(self._values, self._parameters, pick))
 
 
-def mark_of(call: Call[Any] | str | None) -> tuple[str, Fields | None]:
+def fingerprint_of(call: Call[Any] | str | None) -> tuple[str, Fields | None]:
     """The mark of a call or of a signal's key, and the fields of records that it covers."""
     if not isinstance(call, Call):
         return call or "", None
     arguments = _Arguments(call)
-    return arguments.mark, arguments.fields or None
+    return arguments.fingerprint, arguments.fields or None
 
 
 def matches(call: Call[Any] | str | None, record: StepRecord) -> bool:
     """Whether a call has the recorded arguments. Fields that a record's class has gained since then do not count."""
     if not isinstance(call, Call):
-        return (call or "") == record.mark
-    if (arguments := _Arguments(call)).mark == record.mark:
+        return (call or "") == record.fingerprint
+    if (arguments := _Arguments(call)).fingerprint == record.fingerprint:
         return True
     if record.fields is not None:
-        return arguments.mark_with_only(record.fields) == record.mark
+        return arguments.fingerprint_with_only(record.fields) == record.fingerprint
     guesses = max(_FEWEST_GUESSES, min(_MOST_GUESSES, _BYTES_FOR_GUESSES // len(call.body)))
-    return any(arguments.mark_with_only(each) == record.mark for each in islice(_earlier(arguments.fields), guesses))
+    return any(
+        arguments.fingerprint_with_only(each) == record.fingerprint
+        for each in islice(_guess_earlier_fields(arguments.fields), guesses)
+    )
 
 
-def _earlier(fields: Fields) -> Iterator[Fields]:
+def _guess_earlier_fields(fields: Fields) -> Iterator[Fields]:
     """Guesses at the fields that the classes once had, likeliest first, for a step of format 1, which lists none."""
     for kind, names in fields.items():
         for length in reversed(range(len(names))):

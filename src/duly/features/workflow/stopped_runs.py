@@ -1,7 +1,7 @@
 """Finds the runs that have been cancelled or removed, which their own keepers may not have heard yet."""
 
 from duly.features.unique import keys as unique
-from duly.features.workflow.history import STEP, History, addresses_in
+from duly.features.workflow.history import STEP_NOTE, History, addresses_in
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.store.procedures import Procedure, Request
@@ -16,7 +16,7 @@ def stopped_among(runs: set[str]) -> Procedure[set[str]]:
     parents = {}
     for job in jobs:
         notes = decode_notes(job.notes)
-        addresses = addresses_in(notes, STEP)
+        addresses = addresses_in(notes, STEP_NOTE)
         # An undo outlasts its parent's cancel, and so may a run with a key, since others can need it.
         if len(addresses) == 1 and not addresses[0].is_undo and unique.FEATURE not in notes.features:
             parents[job.id] = addresses[0].flow

@@ -1,0 +1,166 @@
+"""Decides among the jobs that wait in a key's line. The key's keeper does this, and so may a producer."""
+
+from typing import Any, Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from duly.client.core import Core
+from duly.client.keepers import Turn
+from duly.client.steering import find, rewritten
+from duly.features.merging import merge
+from duly.features.unique.keys import (
+    FEATURE,
+    KEY_RECORD,
+    LINE,
+    QUEUED_RECORD,
+    UniqueNote,
+    note_of,
+    records_start,
+    take_key,
+    wake_keeper,
+)
+from duly.features.unique.shared_jobs import protect_unless_one_run
+from duly.model.clock import NEVER, NOW, resolve
+from duly.model.notes import Notes, decode_notes, own_rank
+from duly.model.reads import JobsInLane, Read, RecordsByKey
+from duly.model.rows import FINISHED, Record, Row, rank_of, split_rank
+from duly.model.writes import ABSENT, Change, Delete, Write, writes_of
+from duly.store.procedures import Answer, Procedure, Request
+
+_JOBS_AT_ONCE: Final = 500
+
+
+class _Job(Struct, gc=False):
+    row: Row
+    notes: Notes
+    note: UniqueNote
+
+
+def key_reads(key: str, jobs: int) -> list[Read]:
+    """The key's records, and the head of its line."""
+    return [RecordsByKey([KEY_RECORD + key, QUEUED_RECORD + key]), JobsInLane("held", LINE + key, jobs)]
+
+
+class KeyResolution:
+    """Plans one change, every write of which is guarded. `replaced` has the data of the events that follow it."""
+
+    def __init__(self, core: Core, key: str) -> None:
+        self._core = core
+        self._key = key
+        self._now = 0
+        self._target_waits = False
+        self._merged: dict[str, UniqueNote] = {}  # the jobs that replace or are replaced, by id
+        self.writes: list[Write] = []
+        self.replaced: list[dict[str, Any]] = []
+        self.more = False
+
+    def plan(self, seen: Answer | None = None) -> Procedure[None]:
+        """`seen` is an answer to `key_reads` that has the whole line, and then jobs among which the holder may be."""
+        answer = seen or (yield Request(reads=key_reads(self._key, _JOBS_AT_ONCE)))
+        keys = KEY_RECORD + self._key, QUEUED_RECORD + self._key
+        found: list[Record] = answer.reads[0]
+        waiting = [self._job(row) for row in answer.reads[1]]
+        self._now, self.more = answer.now, len(waiting) == _JOBS_AT_ONCE
+        if (records := [record for record in found if record.key == keys[0]]) or waiting:
+            yield from self._decide(records, waiting, seen.reads[2] if seen else [])
+        if not (self.more or self._target_waits):
+            self.writes += [Delete(record.key, record.stamp) for record in found if record.key == keys[1]]
+
+    def _decide(self, records: list[Record], waiting: list[_Job], known: list[Row]) -> Procedure[None]:
+        row = None
+        if records:
+            id = records[0].value.decode()
+            row = next((row for row in known if row.id == id), None) or (yield from find(id))
+        owner = self._job(row) if row and row.state not in FINISHED else None
+        owner = owner if owner and "holds" in owner.note else None
+        stamp = records[0].stamp if records else ABSENT
+        successors = [job for job in waiting if "due" in job.note]
+        retried = [job for job in waiting if "due" not in job.note]
+        if successors:
+            self._replace_owner(owner, successors, stamp)
+            if any("shared" in note for note in self._merged.values()):
+                self.writes += yield from protect_unless_one_run(list(self._merged))
+        elif retried and not owner:
+            self._add(take_key(retried[0].note, retried[0].row.id, stamp))
+        elif not owner and records[0].expires == NEVER:  # the successor that it was left for has been cancelled
+            self._add(Delete(records[0].key, stamp))
+        for job in retried:  # someone has asked for it to be run again, so it runs, with its key or without
+            self._release(job, own_rank(job.row, job.notes), NOW)
+
+    def _replace_owner(self, owner: _Job | None, successors: list[_Job], stamp: int) -> None:
+        *older, target = successors
+        if owner and not _has_begun(owner) and _is_newer(owner, target):
+            for job in successors:
+                self._merge(job, owner)
+            self._add(rewritten(owner.row, owner.notes))
+            return
+        for job in older:
+            self._merge(job, target)
+        if owner and _has_begun(owner):
+            if not owner.note.get("followed"):
+                owner.note["followed"] = True
+                self._add(rewritten(owner.row, owner.notes))
+        elif not self.more:
+            if owner:
+                self._merge(owner, target)
+            self._add(take_key(target.note, target.row.id, stamp))
+            self._release(target, *self._timing(target))
+            return
+        self._target_waits = True
+        if older:
+            self._add(rewritten(target.row, target.notes))
+
+    def _merge(self, job: _Job, target: _Job) -> None:
+        row, notes = job.row, job.notes
+        self._merged |= {row.id: job.note, target.row.id: target.note}
+        if "since" in job.note and not notes.started:
+            target.note["since"] = min(target.note["since"], job.note["since"])
+        notes.features.pop(FEATURE, None)  # so that its end frees nothing
+        self._add(merge(self._core, row, notes, target.row.id, target.notes))
+        self.replaced.append({"id": row.id, "task": row.task, "queue": row.queue, "by": target.row.id})
+
+    def _timing(self, target: _Job) -> tuple[int, int]:
+        """Its rank and when it is due. One with no delay takes its forerunner's turn, or a busy key would never run."""
+        priority, _, lifo = split_rank(own_rank(target.row, target.notes))
+        since, asked = target.note["since"], target.note.pop("due")
+        due = resolve(asked, target.row.due)
+        if "longest" in target.note:
+            due = min(due, since + target.note["longest"])
+        return rank_of(priority, due if asked or lifo else since, lifo), due
+
+    def _release(self, job: _Job, rank: int, due: int) -> None:
+        job.notes.rank = None
+        row = replace(job.row, rank=rank)
+        self._add(self._core.move(row, job.notes, "release", "scheduled" if due > self._now else "ready", due))
+
+    def _job(self, row: Row) -> _Job:
+        notes = decode_notes(row.notes)
+        return _Job(row, notes, note_of(notes) if FEATURE in notes.features else UniqueNote(key=self._key))
+
+    def _add(self, change: Change) -> None:
+        self.writes += writes_of(change)
+
+
+def _has_begun(job: _Job) -> bool:
+    """A job that is claimed may have begun, unless its start would have been recorded."""
+    if job.row.state != "running":
+        return job.notes.begun  # a workflow waits held between its steps
+    return job.notes.begun or job.notes.cancel is not None or not records_start(job.note)
+
+
+def _is_newer(owner: _Job, successor: _Job) -> bool:
+    """Whether the holder is a later replacement, which found the key free while the successor was still on its way."""
+    found_it_free = "since" in owner.note and "after" not in owner.note
+    return found_it_free and successor.note["after"] != owner.row.id and owner.row.id > successor.row.id
+
+
+def run_turn(core: Core, turn: Turn) -> Procedure[None]:
+    key = turn.key.removeprefix(LINE)
+    resolution = KeyResolution(core, key)
+    yield from resolution.plan()
+    turn.writes += resolution.writes
+    for data in resolution.replaced:
+        turn.emit("job.replaced", **data)
+    if resolution.more:
+        turn.add(wake_keeper(key))

@@ -1,0 +1,139 @@
+"""The phase in which a workflow's code runs, and the ways out of it."""
+
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Final
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from duly.client.definition import Definition
+from duly.client.errors import describe, locate, storable
+from duly.client.events import ALREADY_REPORTED, log
+from duly.client.retry import Abort
+from duly.client.serialization.codec import explain
+from duly.client.steering import rewritten
+from duly.features.workflow import fanout, signals
+from duly.features.workflow.execution import Execution, Mismatch
+from duly.features.workflow.flow import Flow
+from duly.features.workflow.history import RUN_NOTE, STALLED_LINE, WAITING_LINE
+from duly.features.workflow.replay import Replay
+from duly.features.workflow.turn import WorkflowTurn, is_exclusive, permits_in
+from duly.model.clock import SECOND
+from duly.model.errors import InvalidValue
+from duly.model.notes import NOTHING, Error, Failure, Notes, Reason
+from duly.store.procedures import Procedure
+from duly.worker.completion.reporter import log_unstored_result
+
+_TRY_STALLED_EVERY: Final = 60 * SECOND
+_MISMATCH: Final = "WorkflowMismatch"
+
+
+def run_code(
+    workflow: WorkflowTurn, definition: Definition, execution: Execution | None, is_current: bool
+) -> Procedure[Execution | None]:
+    """Gives the execution, if it has more to do."""
+    try:
+        if execution is None:
+            if (execution := _begin(workflow, definition)) is None:
+                return None
+            workflow.turn.run_inline(execution.advance)
+        if job := workflow.job:  # a turn that writes to the job, as `_unstall` does, leaves this one out of date
+            execution.job = None if workflow.run.stalled else replace(job, body=None)
+        if not (yield from Replay(workflow, execution, is_current).catch_up()):
+            if not workflow.run.pauses:
+                _unstall(workflow)
+            return execution
+    except Mismatch as mismatch:
+        if (yield from workflow.confirm_job()):
+            _stall(workflow, mismatch)
+        return None
+    if execution.error is None:  # if the job has changed, its stamp refuses the ending, and the next try reads it
+        workflow.job = workflow.job or execution.job
+    if not (yield from workflow.confirm_job()):
+        return None  # a message about that is on its way
+    if error := execution.error:
+        workflow.turn.afterwards.append(partial(_report_failure, workflow, definition, execution, error))
+        _begin_compensation(workflow, "ABORTED" if isinstance(error, Abort) else "FAILED", describe(error))
+    else:
+        _finish(workflow, definition, execution)
+    return None
+
+
+def _report_failure(workflow: WorkflowTurn, definition: Definition, execution: Execution, error: BaseException) -> None:
+    is_from_step = bool(execution.fatal_steps())  # which has been reported already, with its own stack
+    if (reporter := workflow.core.hooks.error_reporter()) and workflow.job and not is_from_step:
+        reporter.report(workflow.job, error, is_final=True)
+    text, extra = "workflow %s of %s failed with %s", {ALREADY_REPORTED: is_from_step}
+    log.error(text, workflow.id, definition.name, locate(error), exc_info=error, extra=extra)
+
+
+def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
+    assert workflow.job is not None
+    notes = workflow.notes()
+    version, body = notes.version, workflow.job.body or b""
+    try:
+        body = definition.current_body(body, version)
+        arguments = definition.signature.load(body)
+    except Exception as error:
+        mismatch = Mismatch(f"its stored arguments do not fit {definition.name}", explain(error))
+        if workflow.run.steps:
+            raise mismatch from None
+        workflow.run.phase = "over"
+        workflow.fail("SCHEMA_MISMATCH", Error("InvalidValue", str(mismatch)))
+        return None
+    flow = Flow(workflow.job, notes, workflow.run.started, workflow.core)
+    bound: Callable[..., Coroutine[Any, Any, Any]] = definition.options.extra[RUN_NOTE]
+    execution = Execution(flow, partial(bound, flow, arguments), workflow.run.generation, permits_in(notes))
+    execution.outer_runs, workflow.run.exclusive = fanout.outer_runs(notes), is_exclusive(notes)
+    if tracer := workflow.core.hooks.tracer:
+        execution.context.run(tracer.mute)
+    return execution
+
+
+def _finish(workflow: WorkflowTurn, definition: Definition, execution: Execution) -> None:
+    result, result_error = NOTHING, ""
+    try:
+        result = Raw(definition.signature.result.dump(execution.result, workflow.core.max_size))
+    except InvalidValue as error:
+        result_error = storable(f"cannot store the result of {definition.name}: {error}")
+        workflow.turn.afterwards.append(partial(log_unstored_result, workflow.id, definition.name))
+    for step in execution.flow.steps:
+        if step.kind == "wait" and step.record and step.ended is None:
+            address = workflow.address(workflow.history.outcome_key(step.index, step.record))
+            workflow.turn.add(signals.message(step.record.fingerprint, signals.Withdrawn(address)))
+    workflow.run.phase = "over"
+    return workflow.end(replace(_notes_without_mismatches(workflow), result=result, result_error=result_error))
+
+
+def _begin_compensation(workflow: WorkflowTurn, reason: Reason, error: Error) -> None:
+    _unstall(workflow)
+    workflow.run.reason, workflow.run.failure = reason, error
+    workflow.enter("cancelling", workflow.run.steps)
+
+
+def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
+    """It waits where a deploy will find it. Nothing is undone, since the fault is the code's and not the run's."""
+    job, notes, now = workflow.job, workflow.notes(), workflow.turn.now
+    assert job is not None
+    error = Error(_MISMATCH, str(mismatch))
+    workflow.run.stalled, workflow.run.pauses = True, 0
+    if not now < workflow.run.reminder <= now + _TRY_STALLED_EVERY:
+        workflow.remind_at(now + _TRY_STALLED_EVERY)
+    if job.place != STALLED_LINE + job.task or not notes.failures or notes.failures[-1].error != error:
+        notes.record(Failure(notes.attempts + 1, "SCHEMA_MISMATCH", error, "", notes.started, now))
+        workflow.turn.add(replace(rewritten(job, notes), place=STALLED_LINE + job.task))
+        workflow.turn.emit("workflow.stalled", id=job.id, task=job.task, queue=job.queue, error=error)
+        log.error("workflow %s of %s has stalled until its code is mended: %s", job.id, job.task, mismatch.summary)
+
+
+def _unstall(workflow: WorkflowTurn) -> None:
+    if workflow.run.stalled and (job := workflow.job):
+        workflow.run.stalled = False
+        workflow.turn.add(replace(rewritten(job, _notes_without_mismatches(workflow)), place=WAITING_LINE + job.task))
+
+
+def _notes_without_mismatches(workflow: WorkflowTurn) -> Notes:
+    notes = workflow.notes()
+    notes.failures = [failure for failure in notes.failures if failure.error.type != _MISMATCH]
+    return notes
