@@ -82,7 +82,7 @@ class Trial:
         from django.db import connections, transaction
 
         from duly.contrib.django.config import Config
-        from duly.contrib.django.wiring import ProjectApp
+        from duly.contrib.django.project_app import ProjectApp
 
         if not settings.configured:
             settings.configure()

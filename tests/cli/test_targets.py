@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import duly
-from duly.cli.inputs import STATES
+from duly.cli.options import STATES
 from duly.model import rows
 
 sqlite_only = pytest.mark.stores("sqlite")

@@ -14,7 +14,7 @@ import duly
 import duly.web
 from duly.client.options import JobOptions
 from duly.features.audit import recording
-from duly.web.api.enqueueing import OPTIONS
+from duly.web.api.new_job import OPTIONS
 
 TOKEN = "a-token-that-is-long-enough-0123456789"
 WORKER = {"id": "node-1", "queues": ["default"], "tasks": {"resize": 1}}

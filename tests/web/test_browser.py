@@ -172,7 +172,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
 def test_a_long_search_goes_on_by_itself_until_the_page_is_full(app, page, monkeypatch):
     for module, name, value in [(interleaving, "BUDGET", 20), (pages, "_SMALL_STORE", 0), (pages, "_PATIENCE", 0)]:
         monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(job_pages, "_SCRIPTS_PATIENCE", 0)
+    monkeypatch.setattr(job_pages, "_CONTINUED_SEARCH_SECONDS", 0)
     common, rare = (app.task(name=name)(lambda: None) for name in ("common", "rare"))
     ids = [handle.id for handle in app.enqueue_many((common if n % 6 else rare).bind() for n in range(1, 361))][5::6]
 

@@ -6,8 +6,8 @@ import pytest
 
 import duly
 from duly.store.procedures import write
-from duly.web import wording
-from duly.web.pages import bulk, concerns
+from duly.web import formatting
+from duly.web.pages import alerts, bulk
 from duly.worker.leases import lease_renewal, new_worker
 from support.waiting import wait_until
 
@@ -144,7 +144,7 @@ def test_removal_asks_first(app, operator):
 @on_sqlite
 @pytest.mark.parametrize("is_stopped", [False, True])
 def test_a_long_action_shows_its_progress_and_can_be_stopped(app, operator, monkeypatch, is_stopped):
-    monkeypatch.setattr(bulk, "PATIENCE", 0)
+    monkeypatch.setattr(bulk, "REPORT_INTERVAL", 0)
     task, go_on = app.task(name="plain")(lambda: None), threading.Event()
     app.enqueue_many(task.bind() for _ in range(2500))
     app.on("job.cancelled")(lambda event: go_on.wait(20))
@@ -183,9 +183,9 @@ def test_a_store_that_is_down_gives_a_clear_page_until_it_is_back(own_server, op
 
 
 def test_durations_and_numbers_read_well():
-    shown = [wording.duration(seconds) for seconds in (0, 0.0042, 0.25, 0.9999, 9.97, 59.6, 3605, 90_000)]
+    shown = [formatting.duration(seconds) for seconds in (0, 0.0042, 0.25, 0.9999, 9.97, 59.6, 3605, 90_000)]
     assert shown == ["0 s", "4.2 ms", "250 ms", "1 s", "10 s", "1 min", "1 h", "1 d 1 h"]
-    assert [wording.compact(value) for value in (0, 999, 1234, 999_999)] == ["0", "999", "1.23k", "1M"]
+    assert [formatting.compact(value) for value in (0, 999, 1234, 999_999)] == ["0", "999", "1.23k", "1M"]
 
 
 @on_sqlite
@@ -197,7 +197,7 @@ def test_the_overview_finds_a_late_schedule_behind_hundreds(app, jobs, operator,
     app.core.link.run(write(lease_renewal(new_worker(None, 1), None)))
     jobs.instant += 600 * 10**6
     assert re.search("The schedule zealous is .* late", text_of(operator.get("/")))
-    monkeypatch.setattr(concerns, "_MOST_SCHEDULES", 100)
+    monkeypatch.setattr(alerts, "_MOST_SCHEDULES", 100)
     assert "Only the first 100 schedules were checked" in text_of(operator.get("/"))
 
 

@@ -5,7 +5,7 @@ from typing import Final
 
 import click
 
-from duly.cli.exits import EndsCleanly
+from duly.cli.exits import ErrorHandlingGroup
 from duly.cli.output import suggestion
 
 _COMMANDS: Final = {
@@ -18,12 +18,12 @@ _COMMANDS: Final = {
     "workers": "status:workers",
     "schedules": "schedules:schedules",
     "enqueue": "enqueue:enqueue",
-    "retry": "steering:retry",
-    "cancel": "steering:cancel",
-    "remove": "steering:remove",
-    "pause": "steering:pause",
-    "resume": "steering:resume",
-    "dismiss": "steering:dismiss",
+    "retry": "control:retry",
+    "cancel": "control:cancel",
+    "remove": "control:remove",
+    "pause": "control:pause",
+    "resume": "control:resume",
+    "dismiss": "control:dismiss",
     "health": "checkup:health",
     "doctor": "checkup:doctor",
     "migrate": "checkup:migrate",
@@ -34,7 +34,7 @@ _COMMANDS: Final = {
 }
 
 
-class _Commands(EndsCleanly):
+class _LazyGroup(ErrorHandlingGroup):
     """Loads only the command that is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -50,7 +50,7 @@ class _Commands(EndsCleanly):
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="duly")
 def main() -> None:
     """A background job queue on SQLite, Redis or PostgreSQL.

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Final
 import click
 
 from duly.cli.exits import NOT_DONE
-from duly.cli.inputs import job_id
-from duly.cli.output import as_json_text, json_option, print_json, print_table, progress, remark, say
+from duly.cli.options import job_id
+from duly.cli.output import as_json_text, json_option, print_json, print_line, print_note, print_table, progress
 from duly.cli.target import AppCommand
 
 if TYPE_CHECKING:
@@ -41,9 +41,9 @@ def list_(app: "App", job: str | None, limit: int, everything: bool, before: int
             print_table(["ENTRY", "TIME (UTC)", "ACTION", "ACTOR", "JOB", "DETAILS"], map(_row, some))
         last = some[-1]
     if last is None:
-        remark("No entries." if job or before else _NO_LOG)
+        print_note("No entries." if job or before else _NO_LOG)
     elif next(entries, None):
-        remark(f"There are more. Add --before {last.number}, or --all.")
+        print_note(f"There are more. Add --before {last.number}, or --all.")
 
 
 @audit.command(cls=AppCommand)
@@ -58,13 +58,15 @@ def verify(app: "App", head: str | None, as_json: bool) -> None:
         print_json(report)
     elif not absent:
         for problem in report.problems:
-            say(f"{problem.kind.upper()}: {problem.text}.")
+            print_line(f"{problem.kind.upper()}: {problem.text}.")
         if report.ok:
-            say(f"Entries {report.first} to {report.last} are intact." if report.last else "Nothing is chained yet.")
-            say(f"Head: {report.head}")
-        say(f"Entries waiting to be chained: {report.waiting:,}")
+            print_line(
+                f"Entries {report.first} to {report.last} are intact." if report.last else "Nothing is chained yet."
+            )
+            print_line(f"Head: {report.head}")
+        print_line(f"Entries waiting to be chained: {report.waiting:,}")
     if absent:
-        remark(_NO_LOG)
+        print_note(_NO_LOG)
     if absent or not report.ok:
         click.get_current_context().exit(NOT_DONE)
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Final
 import click
 
 from duly.cli.exits import NOT_DONE, CommandError
-from duly.cli.output import json_option, plain, print_json, say
-from duly.cli.target import AppCommand, require_store, where
+from duly.cli.output import escape, json_option, print_json, print_line
+from duly.cli.target import AppCommand, require_store, store_address
 from duly.model.errors import StoreError
 from duly.model.wording import counted
 
@@ -34,8 +34,8 @@ def migrate(app: "App", sql: bool, since: int | None, grant: tuple[str, ...], as
     if as_json:
         return print_json({"before": before, "after": after})
     if before == after:
-        return say(f"{where(app)} is up to date, in format {after}.")
-    return say(f"{'Migrated' if before else 'Made'} {where(app)}. It is in format {after}.")
+        return print_line(f"{store_address(app)} is up to date, in format {after}.")
+    return print_line(f"{'Migrated' if before else 'Made'} {store_address(app)}. It is in format {after}.")
 
 
 @click.command(cls=AppCommand, creates=True)  # it makes that check itself, to end with a probe's exit code
@@ -46,23 +46,23 @@ def health(app: "App", worker: bool, as_json: bool) -> None:
     try:
         require_store(app)
         app.checkup.health()
-        trouble = _trouble_with_workers(app) if worker else None
+        problem = _worker_problem(app) if worker else None
     except StoreError as error:
-        trouble = str(error)
+        problem = str(error)
     if as_json:
-        print_json({"healthy": trouble is None, "error": trouble})
-    elif trouble is None:
-        say("ok")
-    if trouble is not None:
-        raise CommandError(trouble)
+        print_json({"healthy": problem is None, "error": problem})
+    elif problem is None:
+        print_line("ok")
+    if problem is not None:
+        raise CommandError(problem)
 
 
-def _trouble_with_workers(app: "App") -> str | None:
+def _worker_problem(app: "App") -> str | None:
     import socket
 
     host = socket.gethostname()
     if not (here := {each.id for each in app.workers() if each.host == host}):
-        return f"no worker on {host} has a lease in {where(app)}."
+        return f"no worker on {host} has a lease in {store_address(app)}."
     stuck = [f"worker {id} is stuck: {cause}." for id, cause in app.checkup.stuck_workers().items() if id in here]
     return " ".join(stuck) or None
 
@@ -77,7 +77,7 @@ def doctor(app: "App", strict: bool, as_json: bool) -> None:
     if as_json:
         print_json(findings)
     else:
-        say(where(app))
+        print_line(store_address(app))
         click.echo()
         width = max(len(each.check) for each in findings) + 2
         room = max(shutil.get_terminal_size((10_000, 0)).columns - 9 - width, 30)
@@ -86,7 +86,7 @@ def doctor(app: "App", strict: bool, as_json: bool) -> None:
             lines = [
                 line
                 for text in texts
-                for line in textwrap.wrap(plain(text), room, break_long_words=False, break_on_hyphens=False)
+                for line in textwrap.wrap(escape(text), room, break_long_words=False, break_on_hyphens=False)
             ]
             lead = click.style(f"{each.level:9}", fg=_COLOURS[each.level]) + each.check.ljust(width)
             click.echo(lead + f"\n{' ' * (9 + width)}".join(lines))

@@ -5,9 +5,9 @@ from typing import IO, TYPE_CHECKING, Any, Final
 
 import click
 
-from duly.cli.exits import NOT_DONE, CommandError, noting_how_far
-from duly.cli.inputs import ENCODING
-from duly.cli.output import json_option, print_json, remark
+from duly.cli.exits import NOT_DONE, CommandError, job_progress
+from duly.cli.options import ENCODING
+from duly.cli.output import json_option, print_json, print_note
 from duly.cli.target import AppCommand, require_store
 from duly.model.wording import counted
 
@@ -57,7 +57,7 @@ def enqueue(
 
     With no TASK, each object in the file has "task", "arguments" and any options. If any job is wrong, none is stored.
     """
-    from duly.cli.calls import Calls
+    from duly.cli.call_parser import CallParser
 
     if task == "-" and not arguments:
         task, file = None, sys.stdin.buffer
@@ -65,15 +65,15 @@ def enqueue(
         arguments, file = (), sys.stdin.buffer
     if file is not None and arguments:
         raise click.UsageError("give the arguments in the command or in --file, not both.")
-    maker = Calls(app.core, task, {name: value for name, value in options.items() if value is not None})
+    parser = CallParser(app.core, task, {name: value for name, value in options.items() if value is not None})
     if file is not None:
-        calls = maker.from_file(file, encoding)
+        calls = parser.from_file(file, encoding)
     elif task is not None:
-        calls = [maker.from_words(arguments)]
+        calls = [parser.from_arguments(arguments)]
     else:
         raise click.UsageError("name a task, or give --file.")
     if not calls:
-        remark("The file holds no jobs.")
+        print_note("The file holds no jobs.")
     if dry_run:
         return _describe(calls)
     if not app.core.tasks:
@@ -86,7 +86,7 @@ def enqueue(
     vetoed, created = sum(each.vetoed for each in handles), sum(each.created for each in handles)
     if calls and not as_json and (file is not None or not created):
         taken = len(handles) - created - vetoed
-        remark(f"Enqueued {counted(created, 'job')}." + (f" The keys of {taken:,} were taken." if taken else ""))
+        print_note(f"Enqueued {counted(created, 'job')}." + (f" The keys of {taken:,} were taken." if taken else ""))
     if vetoed:
         raise CommandError(f"the app's plugins turned away {counted(vetoed, 'job')}.", NOT_DONE)
     return None
@@ -94,7 +94,7 @@ def enqueue(
 
 def _store(app: "App", calls: "list[Call[Any]]") -> "list[Handle[Any]]":
     handles: list[Handle[Any]] = []
-    with noting_how_far("Enqueueing", len(calls), "enqueued") as advance:
+    with job_progress("Enqueueing", len(calls), "enqueued") as advance:
         for start in range(0, len(calls), _CALLS_AT_ONCE):
             handles += (stored := app.enqueue_many(calls[start : start + _CALLS_AT_ONCE]))
             advance(len(stored))

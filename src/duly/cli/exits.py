@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import click
 
-from duly.cli.output import plain_lines, progress
+from duly.cli.output import escape_lines, progress
 from duly.model.errors import DulyError, InvalidOption, InvalidValue, StoreError
 from duly.model.wording import counted
 
@@ -27,7 +27,7 @@ class CommandError(click.ClickException):
 
 
 @contextmanager
-def noting_how_far(doing: str, total: int | None, done: str) -> Iterator[Callable[[int], None]]:
+def job_progress(doing: str, total: int | None, done: str) -> Iterator[Callable[[int], None]]:
     """A progress bar for work on jobs. If that is cut short, its error says how many were `done`."""
     so_far = 0
 
@@ -45,7 +45,7 @@ def noting_how_far(doing: str, total: int | None, done: str) -> Iterator[Callabl
         raise
 
 
-class EndsCleanly(click.Group):
+class ErrorHandlingGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -53,11 +53,11 @@ class EndsCleanly(click.Group):
             return super().invoke(ctx)
         except DulyError as error:
             message = " ".join([str(error), *getattr(error, "__notes__", ())])
-            raise CommandError(_fit_to_show(message, ctx), _code_of(error)) from None
+            raise CommandError(_redact(message, ctx), _code_of(error)) from None
         except click.UsageError as error:
-            raise click.UsageError(_fit_to_show(error.format_message(), ctx), error.ctx) from None
+            raise click.UsageError(_redact(error.format_message(), ctx), error.ctx) from None
         except click.ClickException as error:
-            raise CommandError(_fit_to_show(error.format_message(), ctx), error.exit_code) from None
+            raise CommandError(_redact(error.format_message(), ctx), error.exit_code) from None
         except KeyboardInterrupt as interrupt:
             click.echo("\n".join(["\nInterrupted.", *getattr(interrupt, "__notes__", ())]), err=True)
             ctx.exit(INTERRUPTED)
@@ -65,10 +65,12 @@ class EndsCleanly(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
             ctx.exit(PIPE_CLOSED)
         except OSError as error:
-            raise CommandError(_fit_to_show(str(error), ctx)) from None
+            raise CommandError(_redact(str(error), ctx)) from None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["duly.urls"] = [word.split("://", 1)[-1] for word in args if "://" in word or "password=" in word]
+        ctx.meta["duly.urls"] = [
+            argument.split("://", 1)[-1] for argument in args if "://" in argument or "password=" in argument
+        ]
         return super().parse_args(ctx, args)
 
 
@@ -78,11 +80,11 @@ def _code_of(error: DulyError) -> int:
     return STORE_FAILED if isinstance(error, StoreError) else NOT_DONE
 
 
-def _fit_to_show(message: str, ctx: click.Context) -> str:
+def _redact(message: str, ctx: click.Context) -> str:
     """A URL that was typed in the wrong place is quoted back like any other word, so its password has to go."""
     store = ctx.meta.get("duly.store", "")
     for rest in ctx.meta["duly.urls"]:
         if ("@" in rest or "password" in rest) and not store.endswith(f"://{rest}"):
             for form in (rest, rest.lower(), repr(rest)[1:-1], rest.replace("//", "/")):
                 message = message.replace(form, "...")
-    return plain_lines(message)
+    return escape_lines(message)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from duly.cli.inputs import filter_options
-from duly.cli.output import Styled, as_json_text, json_option, print_json, print_table, progress, remark, say
+from duly.cli.options import filter_options
+from duly.cli.output import Styled, as_json_text, json_option, print_json, print_line, print_note, print_table, progress
 from duly.cli.target import AppCommand
 from duly.model.wording import relative
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from duly.client.job import Job
 
 _PAGE: Final = 500
-_PATIENCE: Final = 0.5
+_SEARCH_SECONDS: Final = 0.5
 _COLOURS: Final = {"running": "cyan", "done": "green", "dead": "red", "held": "yellow"}
 
 
@@ -52,9 +52,9 @@ def jobs(app: "App", limit: int, every: bool, ids: bool, as_json: bool, **filter
     if as_json:
         click.echo("]" if listed else "[]")
     elif not listed and not ids:
-        say("No job matches.")
+        print_line("No job matches.")
     if has_more:
-        remark(f"These are the first {limit:,}. For more, give --limit or --all.")
+        print_note(f"These are the first {limit:,}. For more, give --limit or --all.")
 
 
 def _pages(app: "App", limit: int | None, filters: dict[str, Any]) -> "Iterator[list[Job]]":
@@ -68,7 +68,7 @@ def _pages(app: "App", limit: int | None, filters: dict[str, Any]) -> "Iterator[
             with progress("Searching", page.total and min(page.total, size)) as advance:
                 advance(len(found))
                 while page.next and len(found) < size:
-                    page = app.inspect.page(size - len(found), page.next, patience=_PATIENCE, **filters)
+                    page = app.inspect.page(size - len(found), page.next, patience=_SEARCH_SECONDS, **filters)
                     found = found + page.jobs
                     advance(len(page.jobs))
                     if after is None and len(found) == page.total:
@@ -100,8 +100,8 @@ def dead(app: "App", limit: int, as_json: bool) -> None:
     if as_json:
         return print_json(groups)
     if not groups:
-        return say("No job is dead.")
+        return print_line("No job is dead.")
     rows = ([g.key, g.jobs, g.task, g.example, _headline(g.error)] for g in groups)
     print_table(["GROUP", "JOBS", "TASK", "EXAMPLE", "ERROR"], rows, cut=True)
     click.echo(err=True)
-    return remark("Give --error GROUP to `duly jobs`, `duly retry` or `duly remove`.")
+    return print_note("Give --error GROUP to `duly jobs`, `duly retry` or `duly remove`.")

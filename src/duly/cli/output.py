@@ -31,23 +31,23 @@ class Styled(str):
         return styled
 
 
-def plain(text: str) -> str:
+def escape(text: str) -> str:
     """One line that cannot command a terminal: what could is written as an escape, such as \\x1b."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def plain_lines(text: str) -> str:
-    return "\n".join(plain(line.expandtabs(4)) for line in text.split("\n"))
+def escape_lines(text: str) -> str:
+    return "\n".join(escape(line.expandtabs(4)) for line in text.split("\n"))
 
 
-def say(text: str) -> None:
+def print_line(text: str) -> None:
     """One line of the result."""
-    click.echo(plain(text))
+    click.echo(escape(text))
 
 
-def remark(text: str) -> None:
+def print_note(text: str) -> None:
     """One line that is no part of the result."""
-    click.echo(plain(text), err=True)
+    click.echo(escape(text), err=True)
 
 
 def print_json(value: object) -> None:
@@ -65,10 +65,10 @@ def as_json_text(value: object) -> str:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool = False) -> None:
-    click.echo(table(headers, rows, cut=cut))
+    click.echo(format_table(headers, rows, cut=cut))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool = False) -> str:
+def format_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool = False) -> str:
     """A line for each row, with numbers to the right. With `cut`, the last column is cut to fit a terminal.
 
     No other is ever cut, so that ids and names can be copied whole.
@@ -103,7 +103,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return relative(value)
-    return "-" if value is None else f"{value:,}" if type(value) is int else plain(str(value))
+    return "-" if value is None else f"{value:,}" if type(value) is int else escape(str(value))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -130,5 +130,5 @@ def progress(doing: str, total: int | None = None, *, hidden: bool = False) -> I
     with bars.Progress(
         *columns, bars.TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(plain(doing), total=total)
+        task = bar.add_task(escape(doing), total=total)
         yield lambda done: bar.advance(task, done)

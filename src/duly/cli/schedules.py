@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from duly.cli.exits import CommandError
-from duly.cli.output import json_option, print_json, print_table, say, suggestion
+from duly.cli.output import json_option, print_json, print_line, print_table, suggestion
 from duly.cli.target import AppCommand, names_target
 from duly.model.wording import UNITS
 
@@ -36,7 +36,7 @@ def list_(app: "App", as_json: bool) -> None:
     if as_json:
         return print_json(found)
     if not found:
-        return say("There are no schedules.")
+        return print_line("There are no schedules.")
     rows = ([s.name, s.task, _timing(s), s.last_run, s.next_run or "paused", s.last_job] for s in found)
     return print_table(["SCHEDULE", "TASK", "WHEN", "LAST", "NEXT", "LAST JOB"], rows)
 
@@ -48,7 +48,7 @@ def pause(app: "App", name: str, as_json: bool) -> None:
     """Keep a schedule from firing."""
     if not app.schedules.pause(name):
         raise _missing(app, name)
-    return print_json({"name": name, "paused": True}) if as_json else say(f"Paused {name}.")
+    return print_json({"name": name, "paused": True}) if as_json else print_line(f"Paused {name}.")
 
 
 @schedules.command(cls=AppCommand)
@@ -58,7 +58,7 @@ def resume(app: "App", name: str, as_json: bool) -> None:
     """Let it fire again. What it missed is not made up for."""
     if not app.schedules.resume(name):
         raise _missing(app, name)
-    return print_json({"name": name, "paused": False}) if as_json else say(f"Resumed {name}.")
+    return print_json({"name": name, "paused": False}) if as_json else print_line(f"Resumed {name}.")
 
 
 @schedules.command(cls=AppCommand)
@@ -69,7 +69,7 @@ def run(app: "App", name: str, as_json: bool) -> None:
     if name not in {each.name for each in app.schedules.list()}:
         raise _missing(app, name)
     id = app.schedules.run_now(name).id
-    return print_json({"id": id}) if as_json else say(id)
+    return print_json({"id": id}) if as_json else print_line(id)
 
 
 def _timing(schedule: "Schedule") -> str:

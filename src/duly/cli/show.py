@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from duly.cli.exits import CommandError
-from duly.cli.inputs import job_id
 from duly.cli.jobs import styled_state
-from duly.cli.output import json_option, plain, plain_lines, print_json, print_table, table
+from duly.cli.options import job_id
+from duly.cli.output import escape, escape_lines, format_table, json_option, print_json, print_table
 from duly.cli.target import AppCommand
 from duly.model.wording import relative
 
@@ -43,17 +43,17 @@ def show(app: "App", id: str, as_json: bool) -> None:
     for name, value in values.items():
         if value is not None or (name, job.state) == ("result", "done"):
             text = value if name in details.cut else json.format(to_json(value), indent=2).decode()
-            _section(name.capitalize() + (" (cut short)" if name in details.cut else ""), plain_lines(text))
+            _section(name.capitalize() + (" (cut short)" if name in details.cut else ""), escape_lines(text))
     if steps:
         rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)
-        _section("Steps", table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
+        _section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
     for attempt in job.history:
         about = filter(None, [attempt.reason, _moment(attempt.ended_at), attempt.worker and f"on {attempt.worker}"])
         trace = attempt.error.traceback.rstrip()
         has_message = bool(trace) and attempt.error.message.strip() in trace
         _section(
             f"Attempt {attempt.number}: {', '.join(about)}",
-            plain_lines(trace if has_message else f"{trace}\n{attempt.error}".lstrip()),
+            escape_lines(trace if has_message else f"{trace}\n{attempt.error}".lstrip()),
         )
     return None
 
@@ -89,4 +89,4 @@ def _moment(moment: datetime | None) -> str | None:
 
 
 def _section(title: str, body: str) -> None:
-    click.echo(f"\n{click.style(plain(title), bold=True)}\n{indent(body, '  ')}")
+    click.echo(f"\n{click.style(escape(title), bold=True)}\n{indent(body, '  ')}")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from duly.cli.inputs import STATES
-from duly.cli.output import json_option, plain, print_json, print_table, say, table
-from duly.cli.target import AppCommand, where
+from duly.cli.options import STATES
+from duly.cli.output import escape, format_table, json_option, print_json, print_line, print_table
+from duly.cli.target import AppCommand, store_address
 from duly.model.errors import StoreUnavailable
 from duly.model.wording import counted, span
 
@@ -30,9 +30,9 @@ def status(app: "App", watch: bool, interval: float, as_json: bool) -> None:
     if watch:
         _watch(app, interval, as_json)
     elif as_json:
-        print_json(_figures(app))
+        print_json(_status_json(app))
     else:
-        click.echo(_report(app))
+        click.echo(_status_text(app))
 
 
 def _watch(app: "App", interval: float, as_json: bool) -> None:
@@ -40,9 +40,9 @@ def _watch(app: "App", interval: float, as_json: bool) -> None:
         while True:
             now = datetime.now().astimezone()
             try:
-                shown = _figures(app) if as_json else _report(app)
+                shown = _status_json(app) if as_json else _status_text(app)
             except StoreUnavailable as error:  # watching matters most during an outage
-                shown = {"error": str(error)} if as_json else plain(f"Error: {error}")
+                shown = {"error": str(error)} if as_json else escape(f"Error: {error}")
             if isinstance(shown, dict):
                 print_json({"at": now.astimezone(UTC)} | shown)
             elif sys.stdout.isatty():
@@ -62,7 +62,7 @@ def _redraw(text: str) -> None:
     click.echo(home + "".join(f"{line}{clear_line}\n" for line in lines) + clear_below, nl=False)
 
 
-def _figures(app: "App") -> dict[str, object]:
+def _status_json(app: "App") -> dict[str, object]:
     queues, link = app.inspect.queues(), app.core.link
     about = {"store": link.store.description, "namespace": link.namespace}
     return about | {"workers": len(app.workers()), "counts": _totals(queues), "queues": queues}
@@ -72,9 +72,9 @@ def _totals(queues: "list[QueueInfo]") -> dict[str, int]:
     return {state: sum(queue.counts[state] for queue in queues) for state in STATES}
 
 
-def _report(app: "App") -> str:
+def _status_text(app: "App") -> str:
     queues, workers = app.inspect.queues(), app.workers()
-    head = plain(f"{where(app)}: {counted(len(workers), 'worker')}")
+    head = escape(f"{store_address(app)}: {counted(len(workers), 'worker')}")
     if not queues:
         return f"{head}\n\nIt has no jobs."
     now, totals = datetime.now(UTC), _totals(queues)
@@ -92,11 +92,11 @@ def _report(app: "App") -> str:
         rows.append(["(all)", *(totals[state] for state in states), "", len(workers)])
     hints = []
     if unserved := [queue.name for queue in queues if queue.counts["ready"] and not queue.workers]:
-        hints.append(plain(f"No worker serves {', '.join(unserved)}. Start one with `duly worker`."))
+        hints.append(escape(f"No worker serves {', '.join(unserved)}. Start one with `duly worker`."))
     if totals["dead"]:
         hints.append("`duly dead` shows the dead jobs by error.")
     headers = ["QUEUE", *map(str.upper, states), "OLDEST", "WORKERS"]
-    return "\n\n".join(filter(None, [head, table(headers, rows), "\n".join(hints)]))
+    return "\n\n".join(filter(None, [head, format_table(headers, rows), "\n".join(hints)]))
 
 
 @click.command(cls=AppCommand)
@@ -111,7 +111,7 @@ def workers(app: "App", as_json: bool) -> None:
     if as_json:
         return print_json([asdict(each) | {"running": running} for each, running in found])
     if not found:
-        return say("No worker is up.")
+        return print_line("No worker is up.")
     rows = []
     for each, running in found:
         tasks = ", ".join(f"{jobs} {task}" for task, jobs in Counter(job.task for job in running).most_common())

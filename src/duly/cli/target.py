@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from duly.app import App
 
 _APP: Final = re.compile(r"[\w./~-]+:[^\W\d]\w*|[\w./~-]+\.py")
-_FIRST_WORD: Final = "duly.first_word"
+_TARGET_ARGUMENT: Final = "duly.target"
 
 
 class AppCommand(click.Command):
@@ -42,24 +42,24 @@ class AppCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options: list[click.Parameter] = [each for each in self.params if isinstance(each, click.Option)]
-        given, words, _ = click.Command(None, params=options).make_parser(ctx).parse_args(list(args))
+        given, positionals, _ = click.Command(None, params=options).make_parser(ctx).parse_args(list(args))
         named = any(isinstance(given.get(option), str) for option in ("_app", "_url"))
         has_arguments = len(options) < len(self.params)
-        if words and not named and (not has_arguments or names_target(words[0])):
-            ctx.meta[_FIRST_WORD] = words[0]
-            args.remove(words[0])
+        if positionals and not named and (not has_arguments or names_target(positionals[0])):
+            ctx.meta[_TARGET_ARGUMENT] = positionals[0]
+            args.remove(positionals[0])
         try:
             return super().parse_args(ctx, args)
         except click.MissingParameter as error:
-            if _FIRST_WORD in ctx.meta and not is_url(words[0]):
-                hint = f"{words[0]} was taken for the app. If it is not, name the app first."
+            if _TARGET_ARGUMENT in ctx.meta and not is_url(positionals[0]):
+                hint = f"{positionals[0]} was taken for the app. If it is not, name the app first."
                 raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
         target, url, namespace = (ctx.params.pop(name) for name in ("_app", "_url", "_namespace"))
-        if (word := ctx.meta.get(_FIRST_WORD)) is not None:
-            target, url = (None, word) if is_url(word) else (word, None)
+        if (argument := ctx.meta.get(_TARGET_ARGUMENT)) is not None:
+            target, url = (None, argument) if is_url(argument) else (argument, None)
         assert self.callback is not None
         with open_app(target, url, namespace) as app, app.audit.acting_as(f"cli:{_user()}"):
             ctx.meta["duly.store"] = app.core.link.store.description
@@ -68,14 +68,14 @@ class AppCommand(click.Command):
             return ctx.invoke(self.callback, app, **ctx.params)
 
 
-def is_url(word: str) -> bool:
+def is_url(argument: str) -> bool:
     from duly.store import urls  # `--help` loads nothing heavy
 
-    return urls.is_url(word)
+    return urls.is_url(argument)
 
 
-def names_target(word: str) -> bool:
-    return is_url(word) or _APP.fullmatch(word) is not None
+def names_target(argument: str) -> bool:
+    return is_url(argument) or _APP.fullmatch(argument) is not None
 
 
 def open_app(target: str | None, url: str | None, namespace: str | None = None) -> "App":
@@ -114,12 +114,12 @@ def refuse_url(target: str) -> None:
 def require_store(app: "App") -> None:
     if not app.checkup.format():
         raise StoreError(
-            f"there is no store at {where(app)}. Name your app (as in shop.jobs:app, or with $DULY_APP), or check the "
-            "URL and --namespace. A new store is made by its first job, its first worker, or `duly migrate`."
+            f"there is no store at {store_address(app)}. Name your app (as in shop.jobs:app, or with $DULY_APP), or "
+            "check the URL and --namespace. A new store is made by its first job, its first worker, or `duly migrate`."
         )
 
 
-def where(app: "App") -> str:
+def store_address(app: "App") -> str:
     """The store's address and namespace, with no password."""
     return str(app.core.link)
 

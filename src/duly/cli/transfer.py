@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Final
 
 import click
 
-from duly.cli.inputs import ENCODING
-from duly.cli.output import json_option, print_json, progress, remark, say
+from duly.cli.options import ENCODING
+from duly.cli.output import json_option, print_json, print_line, print_note, progress
 from duly.cli.target import AppCommand, is_url
 from duly.model.wording import counted
 
@@ -54,7 +54,7 @@ def export(
         moved = app.transfer.move(to, to_namespace, finished=finished, replace=replace, copy=copy, progress=progress)
         _report("Copied" if copy else "Moved", moved, as_json)
         if moved.left:
-            remark(f"Meanwhile the old store got {counted(moved.left, 'job')} more. Run those with a worker on it.")
+            print_note(f"Meanwhile the old store got {counted(moved.left, 'job')} more. Run those with a worker on it.")
         return
     if to_namespace is not None or copy or replace:
         raise click.UsageError("--to-namespace, --copy and --replace go with --to URL.")
@@ -67,8 +67,8 @@ def export(
     elif as_json or (file is None and sys.stdout.isatty()):
         raise click.UsageError("name a file to write, as in `duly export jobs.jsonl`, or a store with --to URL.")
     else:
-        remark(_summary("Exported", app.transfer.dump(sys.stdout.buffer, finished=finished, progress=progress)))
-    remark("The jobs are still here too. If they are imported, start workers on only one of the two stores.")
+        print_note(_summary("Exported", app.transfer.dump(sys.stdout.buffer, finished=finished, progress=progress)))
+    print_note("The jobs are still here too. If they are imported, start workers on only one of the two stores.")
 
 
 @click.command("import", cls=AppCommand, creates=True)
@@ -88,7 +88,7 @@ def import_(app: "App", file: str | None, replace: bool, encoding: str | None, a
     with click.open_file(file or "-", "rb") as source:
         moved = app.transfer.load(source, name, encoding=encoding, replace=replace, progress=progress)
     if moved.already and not as_json:
-        say("This export has been imported here before, so nothing was done. To go back to it, add --replace.")
+        print_line("This export has been imported here before, so nothing was done. To go back to it, add --replace.")
     else:
         _report("Imported", moved, as_json)
 
@@ -99,14 +99,14 @@ def unseal(app: "App") -> None:
 
     What it had imported is deleted, and workers can start again.
     """
-    say("Unsealed." if app.transfer.unseal() else "This store is not sealed.")
+    print_line("Unsealed." if app.transfer.unseal() else "This store is not sealed.")
 
 
 def _report(verb: str, moved: "Moved", as_json: bool) -> None:
     if as_json:
         print_json(moved)
     else:
-        say(_summary(verb, moved))
+        print_line(_summary(verb, moved))
 
 
 def _summary(verb: str, moved: "Moved") -> str:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from duly.cli.exits import CommandError
-from duly.cli.output import remark
-from duly.cli.target import AppCommand, where
+from duly.cli.output import print_note
+from duly.cli.target import AppCommand, store_address
 
 if TYPE_CHECKING:
     import socket
@@ -42,8 +42,8 @@ def web(app: "App", host: str, port: int, read_only: bool) -> None:
         address = ipaddress.ip_address(bound)
         shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
         if not address.is_loopback:
-            remark("Other machines can connect, and the token travels unencrypted: put an HTTPS proxy in front.")
-        remark(f"Serving {where(app)}{', read-only' if read_only else ''}. Ctrl-C stops it.")
+            print_note("Other machines can connect, and the token travels unencrypted: put an HTTPS proxy in front.")
+        print_note(f"Serving {store_address(app)}{', read-only' if read_only else ''}. Ctrl-C stops it.")
         ending = " (sign in with $DULY_TOKEN)" if given else f"?{urlencode({'token': secret})}"
         click.echo(f"http://{shown}:{port}/{ending}")
         serve(site, listener)

@@ -70,7 +70,7 @@ def worker(
     open_missing_streams()
     flush_each_line()
     if reload:
-        from duly.cli.reloading import Reloader
+        from duly.cli.reloader import Reloader
 
         if burst:
             raise click.UsageError("give --reload or --burst, not both.")

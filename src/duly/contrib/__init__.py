@@ -1,1 +1,1 @@
-"""Integrations with other libraries. Each imports its library, so nothing here is loaded unless asked for."""
+"""This package integrates duly with other libraries. Each module imports its library, and is loaded only on demand."""

@@ -43,14 +43,14 @@ class Duly:
         self._flask = flask
 
     def _require_flask(self) -> Iterator[None]:
-        self._choose()
+        self._current_flask()
         yield
 
     def _in_context(self, job: CurrentJob) -> Steps:
-        with self._choose().app_context():
+        with self._current_flask().app_context():
             yield
 
-    def _choose(self) -> Flask:
+    def _current_flask(self) -> Flask:
         if has_app_context() and current_app.extensions.get("duly") is self:
             return current_app
         if self._flask is None:

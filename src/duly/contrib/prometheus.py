@@ -27,7 +27,7 @@ except ModuleNotFoundError:
 __all__ = ["Collector", "exposition"]
 
 _OTHER: Final = "(other)"
-_LIMITS: Final = [*map(str, BOUNDS), "+Inf"]
+_BUCKET_LABELS: Final = [*map(str, BOUNDS), "+Inf"]
 _OUTCOMES: Final = {
     "done": ("done",),
     "retried": ("retry",),
@@ -72,10 +72,10 @@ class Collector(BaseCollector):
     def _metrics(self, queues: list[QueueInfo], totals: dict[tuple[str, str], Tally], workers: int) -> Iterator[Metric]:
         yield self._up(True)
         yield GaugeMetricFamily(f"{self._prefix}_workers", "Live worker processes.", workers)
-        yield from self._of_queues(queues, {queue for queue, _ in totals})
-        yield from self._of_runs(totals)
+        yield from self._queue_metrics(queues, {queue for queue, _ in totals})
+        yield from self._run_metrics(totals)
 
-    def _of_queues(self, queues: list[QueueInfo], established: set[str]) -> list[Metric]:
+    def _queue_metrics(self, queues: list[QueueInfo], established: set[str]) -> list[Metric]:
         """Queues that have totals come first, so that a flood of new names does not push them out."""
         groups = defaultdict(list)
         for place, queue in enumerate(sorted(queues, key=lambda queue: (queue.name not in established, queue.name))):
@@ -102,7 +102,7 @@ class Collector(BaseCollector):
             workers.add_metric([name], min(queue.workers for queue in group))
         return [jobs, age, paused, workers]
 
-    def _of_runs(self, totals: dict[tuple[str, str], Tally]) -> list[Metric]:
+    def _run_metrics(self, totals: dict[tuple[str, str], Tally]) -> list[Metric]:
         prefix, labels = self._prefix, ["queue", "task"]
         outcomes = CounterMetricFamily(f"{prefix}_outcomes", "How jobs' runs have ended.", labels=[*labels, "outcome"])
         waited = HistogramMetricFamily(f"{prefix}_wait_seconds", "From being due to starting.", labels=labels)
@@ -112,7 +112,7 @@ class Collector(BaseCollector):
             for outcome, causes in _OUTCOMES.items():
                 outcomes.add_metric([*names, outcome], sum(tally.endings.get(cause, 0) for cause in causes))
             for family, times in ((waited, tally.waited), (ran, tally.ran)):
-                buckets = list(zip(_LIMITS, accumulate(times.buckets), strict=True))
+                buckets = list(zip(_BUCKET_LABELS, accumulate(times.buckets), strict=True))
                 family.add_metric(names, buckets, times.total / SECOND)
         return [outcomes, waited, ran]
 

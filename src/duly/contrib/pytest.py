@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 runs_with_django = False
 """Whether pytest-django is in use. It sets Django up, and tests are collected, before Django knows of any test."""
 
-own_stores: Callable[[], AbstractContextManager[None]] = nullcontext
+isolated_stores: Callable[[], AbstractContextManager[None]] = nullcontext
 """`duly.contrib.django` sets this to a block whose jobs are gone after it."""
 
 
@@ -37,7 +37,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _stores_for_each(scope: Literal["module", "class", "function"]) -> object:
     @pytest.fixture(scope=scope, autouse=True, name=f"_duly_{scope}_stores")
     def stores(self: object) -> Iterator[None]:
-        with own_stores():
+        with isolated_stores():
             yield
 
     return stores

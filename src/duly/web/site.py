@@ -17,8 +17,8 @@ from duly.app import App
 from duly.model.errors import DulyError, InvalidOption, StoreError
 from duly.web import api, pages
 from duly.web.auth import Auth, checked_auth
-from duly.web.guard import Guard
-from duly.web.refusals import on_error
+from duly.web.error_responses import on_error
+from duly.web.request_checks import RequestChecks
 
 _log = logging.getLogger("duly.web")
 
@@ -53,7 +53,7 @@ def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
             Mount("/api", Router(api.routes(app, read_only=read_only), redirect_slashes=False)),
             *pages.routes(app, read_only=read_only),
         ],
-        middleware=[Middleware(Guard, checked_auth(auth))],
+        middleware=[Middleware(RequestChecks, checked_auth(auth))],
         exception_handlers={HTTPException: on_error, DulyError: on_error, Exception: on_error},
     )
     site.router.redirect_slashes = False  # it would build an address from the Host header

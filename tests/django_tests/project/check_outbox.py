@@ -17,7 +17,7 @@ from probe.tasks import add, double, tell
 
 import duly
 from duly.contrib.django.models import OutboxEntry
-from duly.contrib.django.outbox.sweeping import sweep
+from duly.contrib.django.outbox.sweeper import sweep
 from duly.contrib.django.outbox.table import OutboxTable
 from duly.model.reads import RecordsByPrefix
 from duly.store.procedures import read

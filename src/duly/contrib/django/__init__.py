@@ -13,9 +13,9 @@ if not (find_spec("django") and find_spec("django.tasks")):
     )
 
 from duly.contrib.django.backend import Backend
-from duly.contrib.django.declaring import options
-from duly.contrib.django.site import dashboard
-from duly.contrib.django.wiring import ProjectApp, project_app
+from duly.contrib.django.django_tasks.registry import options
+from duly.contrib.django.project_app import ProjectApp, project_app
+from duly.contrib.django.views import dashboard
 
 __all__ = ["Backend", "app", "dashboard", "options"]
 

@@ -8,8 +8,8 @@ from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
 from duly.contrib.django.checks import check_store
-from duly.contrib.django.isolation import is_testing, isolate_every_app
-from duly.contrib.django.wiring import project_app
+from duly.contrib.django.project_app import project_app
+from duly.contrib.django.testing.isolation import is_testing, isolate_every_app
 
 
 class DulyConfig(AppConfig):
@@ -30,7 +30,7 @@ class DulyConfig(AppConfig):
 def _create_tables(using: str, verbosity: int = 1, **details: Any) -> None:
     """A store elsewhere is left to its first use, so that `migrate` does not depend on it."""
     app = project_app()
-    if is_testing() or using != app.config.home:
+    if is_testing() or using != app.config.store_alias:
         return
     before, after = app.checkup.migrate()
     if before != after and verbosity and (stdout := details.get("stdout")):

@@ -11,9 +11,9 @@ from django.tasks.signals import task_enqueued
 
 from duly.client.enqueue import enqueue
 from duly.client.steering import find_last_heir
+from duly.contrib.django.django_tasks.results import new_result, result_of, set_fields, set_id
 from duly.contrib.django.outbox.handle import find_unsent
-from duly.contrib.django.results import amend, identify, new_result, result_of
-from duly.contrib.django.wiring import project_app
+from duly.contrib.django.project_app import project_app
 from duly.model.notes import decode_notes
 from duly.model.rows import Row
 
@@ -37,7 +37,7 @@ class Backend(BaseTaskBackend):
             task = task.using(backend=self.alias)
         app, result = project_app(), new_result(task, args, kwargs)
         call = app.django_tasks.declare(task).call_of(task, result.args, result.kwargs)
-        identify(result, app.core.link.run(enqueue(app.core, (call,)))[0].id)
+        set_id(result, app.core.link.run(enqueue(app.core, (call,)))[0].id)
         task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -46,17 +46,17 @@ class Backend(BaseTaskBackend):
         link, id = app.core.link, str(result_id)
 
         def stored() -> Row | None:
-            return link.run(find_last_heir(id, bodies=True), link.open_home())
+            return link.run(find_last_heir(id, bodies=True), link.store_transaction())
 
         row = stored() or find_unsent(app.core, id) or stored()  # it may have been sent between the first two
         if row is None:
             raise TaskResultDoesNotExist(result_id)
         try:
-            bridge = app.django_tasks.load(row.task)
+            converter = app.django_tasks.load(row.task)
         except ImportError as error:
             raise TaskResultDoesNotExist(f"job {id} is of {row.task}, which cannot be imported.") from error
-        if bridge is None:
+        if converter is None:
             raise TaskResultDoesNotExist(f"job {id} is of {row.task}, which is not a task of django.tasks.")
-        result = result_of(bridge, row, decode_notes(row.notes), self.alias)
-        amend(result, id=id)
+        result = result_of(converter, row, decode_notes(row.notes), self.alias)
+        set_fields(result, id=id)
         return result

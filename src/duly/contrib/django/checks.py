@@ -4,27 +4,30 @@ from django.core.checks import CheckMessage, Error
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
-from duly.contrib.django.isolation import is_testing
-from duly.contrib.django.wiring import project_app
+from duly.contrib.django.project_app import project_app
+from duly.contrib.django.testing.isolation import is_testing
 from duly.model.errors import InvalidOption
 
 
 def check_store(**_: object) -> list[CheckMessage]:
     try:
         app = project_app()
-        home = app.config.home
+        store_alias = app.config.store_alias
         app.core.link  # noqa: B018 - making it checks the URL
     except (ImproperlyConfigured, InvalidOption) as error:
         return [Error(str(error), id="duly.E001")]
-    if home is None or is_testing() or connections[home].vendor != "sqlite":
+    if store_alias is None or is_testing() or connections[store_alias].vendor != "sqlite":
         return []
-    if str(connections[home].settings_dict["OPTIONS"].get("transaction_mode")).upper() in ("IMMEDIATE", "EXCLUSIVE"):
+    if str(connections[store_alias].settings_dict["OPTIONS"].get("transaction_mode")).upper() in (
+        "IMMEDIATE",
+        "EXCLUSIVE",
+    ):
         return []
     return [
         Error(
-            f"duly keeps its jobs in the SQLite database {home!r}, whose transactions are deferred. One that reads "
-            'and then writes would fail with "database is locked" whenever a worker commits in between.',
-            f'Set "OPTIONS": {{"transaction_mode": "IMMEDIATE", "timeout": 20}} in DATABASES[{home!r}].',
+            f"duly keeps its jobs in the SQLite database {store_alias!r}, whose transactions are deferred. One that "
+            'reads and then writes would fail with "database is locked" whenever a worker commits in between.',
+            f'Set "OPTIONS": {{"transaction_mode": "IMMEDIATE", "timeout": 20}} in DATABASES[{store_alias!r}].',
             id="duly.E002",
         )
     ]

@@ -13,11 +13,11 @@ from django.utils.module_loading import import_string
 
 from duly.app import App
 from duly.client import checks
-from duly.contrib.django.address import has_url, url_of
+from duly.contrib.django.database_url import has_url, url_of
 from duly.store.urls import open_store
 
-_OF_THE_APP: Final = signature(App).parameters.keys() - {"url"}
-_OWN: Final = {"url", "database", "task_defaults"}
+_APP_OPTIONS: Final = signature(App).parameters.keys() - {"url"}
+_BACKEND_OPTIONS: Final = {"url", "database", "task_defaults"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Config:
 
     @property
     def app_options(self) -> dict[str, Any]:
-        return {name: value for name, value in self.options.items() if name in _OF_THE_APP}
+        return {name: value for name, value in self.options.items() if name in _APP_OPTIONS}
 
     @property
     def task_defaults(self) -> Mapping[str, Any]:
@@ -40,34 +40,36 @@ class Config:
         return self.options.get("url") or url_of(self.options.get("database") or DEFAULT_DB_ALIAS)
 
     @cached_property
-    def home(self) -> str | None:
+    def store_alias(self) -> str | None:
         """The alias of the database that has the jobs, if one of the project's does."""
         alias: str | None = self.options.get("database")
         if alias or not self.options.get("url"):
             return alias or DEFAULT_DB_ALIAS
-        place = _place_of(self.url)
+        place = _describe_store(self.url)
         alike = [each for each in connections if connections[each].vendor.startswith(place[:6]) and has_url(each)]
-        return next((each for each in alike if _place_of(url_of(each)) == place), None)
+        return next((each for each in alike if _describe_store(url_of(each)) == place), None)
 
 
 def read_config() -> Config:
     entries: Mapping[str, Any] = settings.TASKS
-    backends = [alias for alias, entry in entries.items() if _is_ours(entry["BACKEND"])]
+    backends = [alias for alias, entry in entries.items() if _is_duly_backend(entry["BACKEND"])]
     options, *others = [given for alias in backends if (given := entries[alias].get("OPTIONS"))] or [{}]
     if any(each != options for each in others):
         raise ImproperlyConfigured(
             "a project has one duly store, but two entries of TASKS give it different OPTIONS. Keep those of one."
         )
-    for name in options.keys() - _OF_THE_APP - _OWN:
-        raise ImproperlyConfigured(str(checks.unknown_option(name, "OPTIONS in TASKS", [*_OWN, *_OF_THE_APP])))
+    for name in options.keys() - _APP_OPTIONS - _BACKEND_OPTIONS:
+        raise ImproperlyConfigured(
+            str(checks.unknown_option(name, "OPTIONS in TASKS", [*_BACKEND_OPTIONS, *_APP_OPTIONS]))
+        )
     if (alias := options.get("database")) and alias not in connections:
         raise ImproperlyConfigured(f"OPTIONS in TASKS names the database {alias!r}, which is not in DATABASES.")
     return Config(options, backends)
 
 
-def _is_ours(path: str) -> bool:
+def _is_duly_backend(path: str) -> bool:
     return not path.startswith("django.") and getattr(import_string(path), "stores_in_duly", False)
 
 
-def _place_of(url: str) -> str:
+def _describe_store(url: str) -> str:
     return open_store(url, "duly").description

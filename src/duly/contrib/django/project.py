@@ -7,7 +7,7 @@ import django
 from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 
-from duly.contrib.django.wiring import project_app
+from duly.contrib.django.project_app import project_app
 from duly.model.errors import InvalidOption
 
 if not settings.configured and not os.environ.get(ENVIRONMENT_VARIABLE):

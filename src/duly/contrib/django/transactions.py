@@ -50,7 +50,7 @@ class AfterCommit:
         for connection, callback in self._awaited.items():
             on_commit(connection, callback)
 
-    def catch_up(self) -> bool:
+    def emulate_commits(self) -> bool:
         """For a `TestCase`, where the end of the outermost `atomic()` stands for the commit. False if it is over."""
         if self._was_rolled_back():
             return False

@@ -20,7 +20,7 @@ _TASK: Final = "duly.task"
 _ATTEMPT: Final = "duly.attempt"
 
 
-def of_operation(name: str, kind: str) -> Attributes:
+def operation_attributes(name: str, kind: str) -> Attributes:
     """The system goes under both its names: the conventions have renamed it, and backends read one or the other."""
     return {
         "messaging.system": "duly",
@@ -30,9 +30,9 @@ def of_operation(name: str, kind: str) -> Attributes:
     }
 
 
-def of_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
+def describe_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
     """The span's name and attributes. A queue or a task is named only if all the calls share it."""
-    attributes = of_operation("send", "send")
+    attributes = operation_attributes("send", "send")
     for key, names in ((QUEUE, {call.options.queue for call in calls}), (_TASK, {call.task for call in calls})):
         if len(names) == 1:
             attributes[key] = names.pop()
@@ -41,18 +41,18 @@ def of_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
     return f"send {attributes[QUEUE]}" if QUEUE in attributes else "send", attributes
 
 
-def of_job(operation: str, job: Row, attempt: int) -> tuple[str, Attributes]:
+def describe_job(operation: str, job: Row, attempt: int) -> tuple[str, Attributes]:
     """The span's name and attributes."""
-    name, shared = _of_any_job(operation, job.queue, job.task)
+    name, shared = _describe_task(operation, job.queue, job.task)
     attributes = shared.copy()
     attributes[JOB], attributes[_ATTEMPT] = job.id, attempt
     return name, attributes
 
 
 @lru_cache(1024)
-def _of_any_job(operation: str, queue: str, task: str) -> tuple[str, Attributes]:
+def _describe_task(operation: str, queue: str, task: str) -> tuple[str, Attributes]:
     about = {QUEUE: queue, JOB: "", _TASK: task, _ATTEMPT: 0}  # with every key, so that a copy need not grow
-    return f"{operation} {queue}", of_operation(operation, "process") | about
+    return f"{operation} {queue}", operation_attributes(operation, "process") | about
 
 
 def mark_failed(span: Span, error: Error, summary: str, with_message: bool) -> None:

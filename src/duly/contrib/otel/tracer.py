@@ -29,7 +29,7 @@ _CONSUMER: Final = SpanKind.CONSUMER
 _NOT_SAMPLED: Final = NonRecordingSpan(SpanContext(trace_id=1, span_id=1, is_remote=False))
 
 
-def _harmless(function: Callable[P, R]) -> Callable[P, R | None]:
+def _never_raises(function: Callable[P, R]) -> Callable[P, R | None]:
     """Samplers, processors and propagators are other people's code."""
 
     @wraps(function)
@@ -47,38 +47,38 @@ class OpenTelemetry:
     def __init__(self, tracer: trace.Tracer, error_messages: bool) -> None:
         self._tracer = tracer
         self._error_messages = error_messages
-        self._last_read: tuple[Trace | None, Context, Sequence[Link]] = (None, Context(), ())
+        self._last_extracted: tuple[Trace | None, Context, Sequence[Link]] = (None, Context(), ())
         """Jobs that were sent together come together, so the last job's parent and links are often the next one's."""
 
     def send(self, calls: Sequence[Call[R]], enqueue: "Enqueue[R]") -> Procedure[list[Handle[R]]]:
         span, carried = self._begin_send(calls) or (trace.INVALID_SPAN, {})
         try:
-            handles = yield from enqueue(_carrying(calls, carried))
+            handles = yield from enqueue(_with_trace(calls, carried))
         except BaseException as error:
             self._end_send(span, (), error)
             raise
         self._end_send(span, handles, None)
         return handles
 
-    @_harmless
+    @_never_raises
     def begin(self, run: Run) -> Callable[[], None] | None:
         """A span that records nothing needs no end: the context that it is attached to goes with the run."""
-        span, parent = self._consume("process", run.row, run.notes, run.attempt)
+        span, parent = self._start_consumer_span("process", run.row, run.notes, run.attempt)
         token = context.attach(trace.set_span_in_context(span, parent))
         return partial(self._end, run, span, token) if span.is_recording() else None
 
-    @_harmless
+    @_never_raises
     def begin_workflow(self, job: Row, notes: Notes) -> tuple[Trace, Callable[[], None]]:
         """A span that never ends is never exported, so a turn that is taken again leaves no double."""
-        span, parent = self._consume("start", job, notes, notes.attempts + 1)
-        return _written(span, parent), _harmless(span.end)
+        span, parent = self._start_consumer_span("start", job, notes, notes.attempts + 1)
+        return _inject(span, parent), _never_raises(span.end)
 
-    @_harmless
+    @_never_raises
     def end_workflow(self, job: Row, notes: Notes, state: State, carried: Trace) -> None:
         """No process sees a whole workflow, so its span is made afterwards."""
-        name, attributes = conventions.of_job("process", job, notes.attempts + (state == "cancelled"))
+        name, attributes = conventions.describe_job("process", job, notes.attempts + (state == "cancelled"))
         attributes[conventions.OUTCOME] = state
-        parent, began = _read(carried), notes.started * _NANOSECONDS or None
+        parent, began = _extract(carried), notes.started * _NANOSECONDS or None
         span = self._tracer.start_span(name, parent, _CONSUMER, attributes, start_time=began)
         if state == "dead":
             error = notes.failures[-1].error
@@ -88,13 +88,13 @@ class OpenTelemetry:
     def mute(self) -> None:
         context.attach(trace.set_span_in_context(_NOT_SAMPLED))
 
-    @_harmless
+    @_never_raises
     def _begin_send(self, calls: Sequence[Call[Any]]) -> tuple[Span, Trace]:
-        name, attributes = conventions.of_calls(calls)
+        name, attributes = conventions.describe_calls(calls)
         span = self._tracer.start_span(name, None, SpanKind.PRODUCER, attributes)
-        return span, _written(span, None)
+        return span, _inject(span, None)
 
-    @_harmless
+    @_never_raises
     def _end_send(self, span: Span, handles: Sequence[Handle[Any]], error: BaseException | None) -> None:
         if isinstance(error, Exception):
             conventions.mark_failed(span, describe(error), locate(error), self._error_messages)
@@ -102,20 +102,20 @@ class OpenTelemetry:
             span.set_attribute(conventions.JOB, handles[0].id)
         span.end()
 
-    def _consume(self, operation: str, job: Row, notes: Notes, attempt: int) -> tuple[Span, Context]:
+    def _start_consumer_span(self, operation: str, job: Row, notes: Notes, attempt: int) -> tuple[Span, Context]:
         """Its parent is what the job carries and nothing else: not a span that happens to be open in the worker."""
-        name, attributes = conventions.of_job(operation, job, attempt)
-        carried, parent, links = self._last_read
+        name, attributes = conventions.describe_job(operation, job, attempt)
+        carried, parent, links = self._last_extracted
         if notes.trace != carried:
-            parent = _read(notes.trace)
+            parent = _extract(notes.trace)
             links = _links(parent, None)
-            self._last_read = notes.trace, parent, links
+            self._last_extracted = notes.trace, parent, links
         if notes.features and (sources := notes.features.get(LINKS)):
             attributes[conventions.BATCH] = len(sources)
-            links = [link for id, each in sources.items() for link in _links(_read(each), {conventions.JOB: id})]
+            links = [link for id, each in sources.items() for link in _links(_extract(each), {conventions.JOB: id})]
         return self._tracer.start_span(name, parent, _CONSUMER, attributes, links), parent
 
-    @_harmless
+    @_never_raises
     def _end(self, run: Run, span: Span, token: Any) -> None:
         context.detach(token)
         if not span.is_recording():
@@ -128,11 +128,11 @@ class OpenTelemetry:
         span.end()
 
 
-def _read(carried: Trace | None) -> Context:
+def _extract(carried: Trace | None) -> Context:
     return propagate.extract(carried or {}, Context())
 
 
-def _written(span: Span, parent: Context | None) -> Trace:
+def _inject(span: Span, parent: Context | None) -> Trace:
     carried: Trace = {}
     propagate.inject(carried, trace.set_span_in_context(span, parent))
     return carried
@@ -143,7 +143,7 @@ def _links(source: Context, attributes: conventions.Attributes | None) -> tuple[
     return (Link(linked, attributes),) if linked.is_valid else ()
 
 
-def _carrying(calls: Sequence[Call[R]], carried: Trace) -> list[Call[R]]:
+def _with_trace(calls: Sequence[Call[R]], carried: Trace) -> list[Call[R]]:
     """Calls of one task share their options, and so the work of changing them."""
     distinct = {id(call.options): call.options for call in calls}
     changed: dict[int, Options] = {key: options.changed(trace=carried) for key, options in distinct.items()}

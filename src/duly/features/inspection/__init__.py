@@ -9,9 +9,9 @@ from duly.client.filters import Cursor, Filters, JobFilters
 from duly.client.job import Job, job_of
 from duly.client.steering import clean_id
 from duly.client.witness import witnessed
-from duly.features.inspection import bulk, dead, limits, pages, scene
-from duly.features.inspection.details import details
-from duly.features.inspection.shapes import DeadGroup, JobDetails, LimitInfo, Page, QueueInfo, UnknownJobs, Wait
+from duly.features.inspection import bulk, dead, limits, pages, queue_snapshot
+from duly.features.inspection.details import job_details
+from duly.features.inspection.types import DeadGroup, JobDetails, LimitInfo, Page, QueueInfo, UnknownJobs, Wait
 from duly.features.limits.rules import declared_sizes
 
 __all__ = ["DeadGroup", "Inspector", "JobDetails", "LimitInfo", "Page", "QueueInfo", "UnknownJobs", "Wait"]
@@ -27,7 +27,7 @@ class Inspector:
 
     def queues(self) -> list[QueueInfo]:
         """Each queue that has jobs, is paused or has a worker. By name."""
-        return self._core.link.run(scene.queues())
+        return self._core.link.run(queue_snapshot.queues())
 
     def page(
         self,
@@ -47,11 +47,11 @@ class Inspector:
 
     def job(self, id: str) -> JobDetails | None:
         """A job with its data, and why it is waiting. None if there is no such job."""
-        return self._core.link.run(details(self._core, clean_id(id)))
+        return self._core.link.run(job_details(self._core, clean_id(id)))
 
     def dead_groups(self, limit: int = 100) -> list[DeadGroup]:
         """The largest groups of dead jobs, largest first."""
-        return self._core.link.run(dead.dead_groups(checks.integer("limit", limit, 1)))
+        return self._core.link.run(dead.largest_groups(checks.integer("limit", limit, 1)))
 
     def running(self, worker: str, limit: int = 100) -> list[Job]:
         """The jobs that a worker has claimed."""
@@ -64,7 +64,7 @@ class Inspector:
 
     def unknown(self) -> list[UnknownJobs]:
         """The waiting jobs that no live worker both knows and serves, most numerous first."""
-        return self._core.link.run(scene.unknown())
+        return self._core.link.run(queue_snapshot.unknown())
 
     def retry_all(self, *, progress: Progress | None = None, **filters: Unpack[JobFilters]) -> int:
         """`app.retry` for each dead job that fits, or with `state` each cancelled or scheduled one. Gives how many.
@@ -84,11 +84,11 @@ class Inspector:
     def count_for(self, action: Literal["retry", "cancel", "remove"], **filters: Unpack[JobFilters]) -> int | None:
         """How many jobs `retry_all`, `cancel_all` or `remove_all` would take now. None if only a search could tell."""
         chosen = bulk.BY_VERB[checks.choice("action", action, bulk.BY_VERB)]
-        return self._core.link.run(bulk.count(chosen, Filters.of(chosen.scope(filters))))
+        return self._core.link.run(bulk.count(chosen, Filters.of(chosen.effective_filters(filters))))
 
     def _act(self, action: bulk.Action, progress: Progress | None, given: JobFilters) -> int:
-        core, named = self._core, action.scope(given)
+        core, named = self._core, action.effective_filters(given)
         acting = bulk.act_on_all(core, action, Filters.of(named), progress)
         done = core.link.run(witnessed(core, acting, f"jobs.{action.name}", **named))
-        core.link.run(dead.sweep())
+        core.link.run(dead.prune_empty_groups())
         return done

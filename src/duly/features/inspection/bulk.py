@@ -27,11 +27,11 @@ class Action(NamedTuple):
     event: str
     states: tuple[State, ...]
     plan: Callable[[Core, Row, Notes], Change | None]
-    usual_state: State | None = None
+    default_state: State | None = None
 
-    def scope(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def effective_filters(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The filters that are given, with the state that is meant if they name none."""
-        filters = {**given, "state": self.usual_state if given.get("state") is None else given["state"]}
+        filters = {**given, "state": self.default_state if given.get("state") is None else given["state"]}
         return {name: value for name, value in filters.items() if value is not None}
 
     def states_within(self, filters: Filters) -> list[State]:
@@ -42,7 +42,7 @@ class Action(NamedTuple):
 
 
 RETRY: Final = Action(
-    "retry_all", "retried", "job.revived", ("scheduled", "dead", "cancelled"), steering.revival, usual_state="dead"
+    "retry_all", "retried", "job.revived", ("scheduled", "dead", "cancelled"), steering.revival, default_state="dead"
 )
 CANCEL: Final = Action("cancel_all", "cancelled", "job.cancelled", STATES[:4], steering.cancellation)
 REMOVE: Final = Action("remove_all", "removed", "job.removed", STATES, partial(steering.cancellation, remove=True))

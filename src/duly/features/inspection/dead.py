@@ -3,7 +3,7 @@
 from typing import Final
 
 from duly.client import graves, looking
-from duly.features.inspection.shapes import DeadGroup
+from duly.features.inspection.types import DeadGroup
 from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByPrefix
 from duly.model.rows import Record, Row
@@ -16,11 +16,11 @@ _MOST_REPAIRS: Final = 5
 _NO_ERROR: Final = Error("Unknown", "no error was recorded")
 
 
-def dead_groups(limit: int) -> Procedure[list[DeadGroup]]:
+def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
     """A job whose notes were damaged leaves its group without a word. That is put right once it is the example."""
     groups: list[DeadGroup] = []
     for _ in range(_MOST_REPAIRS):
-        counters = sorted((yield from sweep()), key=lambda counter: -counter.count)[:limit]
+        counters = sorted((yield from prune_empty_groups()), key=lambda counter: -counter.count)[:limit]
         sizes = {counter.key.removeprefix(graves.GROUP): counter.count for counter in counters}
         newest = (yield Request(reads=[RecordsByPrefix(graves.plot_of(key), 1, reverse=True) for key in sizes])).reads
         entries: dict[str, Record] = {key: found[0] for key, found in zip(sizes, newest, strict=True) if found}
@@ -39,7 +39,7 @@ def dead_groups(limit: int) -> Procedure[list[DeadGroup]]:
     return groups
 
 
-def sweep() -> Procedure[list[Record]]:
+def prune_empty_groups() -> Procedure[list[Record]]:
     """Delete the counters of groups that have emptied, and give the others."""
     counters = yield from looking.records(graves.GROUP, limit=_MOST_GROUPS)
     if empty := [Delete(counter.key, counter.stamp) for counter in counters if not counter.count]:

@@ -8,8 +8,8 @@ from duly.client import steering
 from duly.client.core import Core
 from duly.client.job import job_of
 from duly.client.serialization import codec
-from duly.features.inspection.shapes import JobDetails
-from duly.features.inspection.waiting import why_waiting
+from duly.features.inspection.types import JobDetails
+from duly.features.inspection.waits import why_waiting
 from duly.features.workflow.history import PARENT_NOTE, RUN_NOTE
 from duly.model.notes import decode_notes
 from duly.store.procedures import Procedure
@@ -18,7 +18,7 @@ _LARGEST_VALUE: Final = 256 * 1024
 _EXCERPT: Final = 4096
 
 
-def details(core: Core, id: str) -> Procedure[JobDetails | None]:
+def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
     if (row := (yield from steering.find(id, bodies=True))) is None:
         return None
     notes = decode_notes(row.notes)

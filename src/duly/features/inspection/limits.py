@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
 from duly.features.gates import key_of, name_in
-from duly.features.inspection.shapes import LimitInfo
+from duly.features.inspection.types import LimitInfo
 from duly.features.limits.permits import decode_stock
 from duly.features.limits.rules import KIND
 from duly.model.reads import LineSizes, Places, RecordsByPrefix
@@ -20,18 +20,18 @@ _MOST_KEYS: Final = 4000
 _MOST_JOBS: Final = 50_000
 
 
-class Terms(NamedTuple):
+class ParsedName(NamedTuple):
     kind: Literal["concurrency", "rate", "order"]
     per: float | None
     by: str | None
     scope: str  # the task, or the limit's own name
 
 
-def terms_of(name: str) -> Terms:
+def parse_name(name: str) -> ParsedName:
     match = _NAME.fullmatch(name)
     assert match is not None
     kind, per, by, scope = match.groups()
-    return Terms(
+    return ParsedName(
         "rate" if per else "order" if kind == "order" else "concurrency", (per and float(per)) or None, by, scope
     )
 
@@ -40,7 +40,7 @@ def limits(declared: dict[str, int]) -> Procedure[list[LimitInfo]]:
     """The limits share one budget of keys and one of jobs to count."""
     stored = yield from together([_names(in_lines=True), _names(in_lines=False)])
     names = sorted({*declared, *stored[0], *stored[1]})
-    keyed = sum(bool(terms_of(name).by) for name in names)
+    keyed = sum(bool(parse_name(name).by) for name in names)
     most_keys, most_jobs = _MOST_KEYS // max(keyed, 1) + 2, _MOST_JOBS // max(len(names), 1) + 100
     return (yield from together(_describe(name, declared.get(name, 0), most_keys, most_jobs) for name in names))
 
@@ -69,7 +69,7 @@ def _describe(name: str, size: int, most_keys: int, most_jobs: int) -> Procedure
     stocks = [decode_stock(record.value) for record in records if record.value]
     most_each = max(most_jobs // max(len(lines), 1), 10)
     sizes = yield from read(LineSizes(lines, most_each))
-    terms = terms_of(name)
+    terms = parse_name(name)
     return LimitInfo(
         name=name.removeprefix(PREFIX),
         kind=terms.kind,

@@ -6,18 +6,18 @@ from typing import Final
 from duly.client.filters import Cursor, Filters
 from duly.client.job import job_of
 from duly.client.search import Finder
-from duly.features.inspection.shapes import Page
+from duly.features.inspection.types import Page
 from duly.model.rows import Row, State
 from duly.store.procedures import Procedure
 
 _STATES: Final[tuple[State, ...]] = ("running", "ready", "held", "scheduled", "dead", "done", "cancelled")
-_PATIENCE: Final = 0.06
+_SEARCH_SECONDS: Final = 0.06
 _MOST_BYTES: Final = 4 * 2**20
 _SMALL_STORE: Final = 5000
 
 
-def page(filters: Filters, limit: int, after: Cursor | None, patience: float | None) -> Procedure[Page]:
-    deadline = time.monotonic() + (_PATIENCE if patience is None else patience)
+def page(filters: Filters, limit: int, after: Cursor | None, timeout: float | None) -> Procedure[Page]:
+    deadline = time.monotonic() + (_SEARCH_SECONDS if timeout is None else timeout)
     finder = Finder(filters, _STATES, newest_first=True)
     yield from finder.begin(after)
     rows: list[Row] = []

@@ -8,10 +8,10 @@ from starlette.routing import BaseRoute, Route
 from duly.app import App
 from duly.client import checks
 from duly.web.api import jobs, work
-from duly.web.api.operations import Operation, Visit
+from duly.web.api.operations import Operation, RequestContext
 from duly.web.api.resource import Resource
 
-_ROOM_BESIDE_A_JOB = 2**20
+_BODY_HEADROOM = 2**20
 _OPERATIONS = [*jobs.operations, *work.operations]
 
 
@@ -22,7 +22,7 @@ def _document() -> Raw:
     return Raw(json.encode(document(_OPERATIONS)))
 
 
-async def _describe(visit: Visit) -> Raw:
+async def _describe(context: RequestContext) -> Raw:
     return _document()
 
 
@@ -31,7 +31,7 @@ def routes(app: App, *, read_only: bool, max_body: int | None = None) -> list[Ba
 
     `max_body` is in bytes, and defaults to 1 MiB more than the app's `max_size`.
     """
-    limit = app.core.max_size + _ROOM_BESIDE_A_JOB if max_body is None else checks.integer("max_body", max_body, 1)
+    limit = app.core.max_size + _BODY_HEADROOM if max_body is None else checks.integer("max_body", max_body, 1)
     by_path: dict[str, list[Operation]] = {}
     for operation in [*_OPERATIONS, Operation("GET", "/openapi.json", _describe)]:
         by_path.setdefault(operation.path, []).append(operation)

@@ -18,16 +18,16 @@ from duly.model.errors import InvalidOption, InvalidValue, JobCancelled, JobFail
 from duly.model.notes import NOTHING, decode_notes
 from duly.model.rows import Row, State
 from duly.store.procedures import Procedure
-from duly.web.api.enqueueing import NewJob, call_of, identity_of, parsed
-from duly.web.api.operations import Operations, Visit
-from duly.web.api.problems import Refused, invalid, path_in
+from duly.web.api.new_job import NewJob, call_of, parse_value, request_fingerprint
+from duly.web.api.operations import Operations, RequestContext
+from duly.web.api.problems import ApiError, invalid, path_in
 from duly.worker.leases import WorkerInfo
 
 LONGEST_WAIT: Final = 60
 _LONGEST_KEY: Final = 255
-_PATIENCE: Final = 10
+_SEARCH_SECONDS: Final = 10
 _NO_JOB: Final = {404: "There is no such job."}
-_ENQUEUEING: Final = {
+_ENQUEUE_STATUSES: Final = {
     200: "No new job was stored: the request was sent before, or a unique key is taken.",
     201: "Stored.",
     409: 'A unique key is taken, and `on_conflict` is "raise".',
@@ -47,16 +47,16 @@ class EnqueuedJobs(Struct):
     jobs: list[Enqueued]
 
 
-class Patience(Strict, frozen=True):
+class WaitQuery(Strict, frozen=True):
     wait: Annotated[float, Meta(ge=0, le=LONGEST_WAIT, description="Seconds to wait for the job to finish.")] = 0
 
 
-class Scope(Strict, frozen=True):
+class CountQuery(Strict, frozen=True):
     queue: Name | None = None
     task: Name | None = None
 
 
-class Search(Scope, frozen=True):
+class ListQuery(CountQuery, frozen=True):
     state: State | None = None
     tenant: Name | None = None
     label: Name | None = None
@@ -91,105 +91,105 @@ class Nothing(Struct):
     pass
 
 
-@operations.add("POST", "/jobs", _ENQUEUEING, takes_key=True, most_items=0)
-async def enqueue(visit: Visit, body: NewJob) -> Enqueued:
+@operations.add("POST", "/jobs", _ENQUEUE_STATUSES, takes_key=True, most_items=0)
+async def enqueue(context: RequestContext, body: NewJob) -> Enqueued:
     """Enqueue a job."""
-    return (await _enqueue(visit, [body], "$"))[0]
+    return (await _enqueue(context, [body], "$"))[0]
 
 
-@operations.add("POST", "/jobs/batch", _ENQUEUEING, takes_key=True)
-async def enqueue_many(visit: Visit, body: NewJobs) -> EnqueuedJobs:
+@operations.add("POST", "/jobs/batch", _ENQUEUE_STATUSES, takes_key=True)
+async def enqueue_many(context: RequestContext, body: NewJobs) -> EnqueuedJobs:
     """Enqueue many jobs. If any is invalid, none is stored."""
-    return EnqueuedJobs(await _enqueue(visit, body.jobs, "$.jobs[{}]"))
+    return EnqueuedJobs(await _enqueue(context, body.jobs, "$.jobs[{}]"))
 
 
 @operations.add("GET", "/jobs")
-async def list_jobs(visit: Visit, query: Search) -> Page:
+async def list_jobs(context: RequestContext, query: ListQuery) -> Page:
     """List jobs, a page at a time. A search that takes over 10 s gives what it has found, and a `next`."""
     try:
-        return await asyncio.to_thread(lambda: visit.app.inspect.page(patience=_PATIENCE, **asdict(query)))
+        return await asyncio.to_thread(lambda: context.app.inspect.page(patience=_SEARCH_SECONDS, **asdict(query)))
     except InvalidOption as error:
         subject = str(error).split()[0]
         raise invalid(str(error), subject if subject in query.__struct_fields__ else "after") from None
 
 
 @operations.add("GET", "/jobs/{id}", _NO_JOB)
-async def get_job(visit: Visit, id: str, query: Patience) -> JobWithData:
+async def get_job(context: RequestContext, id: str, query: WaitQuery) -> JobWithData:
     """Look up a job, or the one that it was merged into. With `wait`, the reply comes once it has finished."""
     if query.wait:
         with suppress(JobFailed, JobCancelled, ResultTimeout, InvalidValue):
-            await visit.while_connected(visit.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
-    job = await _found(visit, find_last_heir(clean_id(id), bodies=True))
+            await context.while_connected(context.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
+    job = await _job_or_404(context, find_last_heir(clean_id(id), bodies=True))
     result = shown_json(decode_notes(job.notes).result)
-    return JobWithData(**asdict(job_of(job)), arguments=_if_whole(job.body), result=result)
+    return JobWithData(**asdict(job_of(job)), arguments=_arguments_json(job.body), result=result)
 
 
 @operations.add("POST", "/jobs/{id}/cancel", _NO_JOB)
-async def cancel_job(visit: Visit, id: str) -> Steered:
+async def cancel_job(context: RequestContext, id: str) -> Steered:
     """Cancel a job. One that is running is cancelled once its worker has stopped it."""
-    return await _steered(visit, id, await visit.app.acancel(id))
+    return await _control_reply(context, id, await context.app.acancel(id))
 
 
 @operations.add("POST", "/jobs/{id}/retry", _NO_JOB)
-async def retry_job(visit: Visit, id: str) -> Steered:
+async def retry_job(context: RequestContext, id: str) -> Steered:
     """Run a dead or cancelled job again, with its retries restored, or a scheduled one now."""
-    return await _steered(visit, id, await asyncio.to_thread(visit.app.retry, id))
+    return await _control_reply(context, id, await asyncio.to_thread(context.app.retry, id))
 
 
 @operations.add("GET", "/counts")
-async def count_jobs(visit: Visit, query: Scope) -> dict[State, int]:
+async def count_jobs(context: RequestContext, query: CountQuery) -> dict[State, int]:
     """Count the jobs in each state."""
-    return await asyncio.to_thread(visit.app.counts, queue=query.queue, task=query.task)
+    return await asyncio.to_thread(context.app.counts, queue=query.queue, task=query.task)
 
 
 @operations.add("GET", "/workers")
-async def list_workers(visit: Visit) -> Workers:
+async def list_workers(context: RequestContext) -> Workers:
     """List the live workers."""
-    return Workers(await asyncio.to_thread(visit.app.workers))
+    return Workers(await asyncio.to_thread(context.app.workers))
 
 
 @operations.add("POST", "/signals/{name:path}", {404: "The server's app declares no such signal."}, most_items=0)
-async def send_signal(visit: Visit, name: str, body: SignalToSend) -> Nothing:
+async def send_signal(context: RequestContext, name: str, body: SignalToSend) -> Nothing:
     """Send a signal to the workflow that waits for it under this key, now or later."""
-    if (signal := visit.app.signals.get(name)) is None:
-        raise Refused(404, "not_found", "this server's app declares no such signal. Add it with app.signal(...).")
-    text = await visit.compute(lambda: to_text(parsed(body.value, "$.value")))
+    if (signal := context.app.signals.get(name)) is None:
+        raise ApiError(404, "not_found", "this server's app declares no such signal. Add it with app.signal(...).")
+    text = await context.compute(lambda: to_text(parse_value(body.value, "$.value")))
     try:
-        value = await visit.compute(signal.shape.decode, text)
+        value = await context.compute(signal.shape.decode, text)
     except DECODE_ERRORS as error:
         raise invalid(str(signal.shape.misfit(error)), "$.value" + path_in(error)) from None
     try:
-        await visit.call(signal.send, signal.asend, body.key, value)
+        await context.call(signal.send, signal.asend, body.key, value)
     except InvalidValue as error:
         raise invalid(str(error), "$.value") from None
     return Nothing()
 
 
-async def _enqueue(visit: Visit, jobs: list[NewJob], path: str) -> list[Enqueued]:
-    core, remote, key = visit.app.core, visit.app.remote, visit.request.headers.get("idempotency-key")
+async def _enqueue(context: RequestContext, jobs: list[NewJob], path: str) -> list[Enqueued]:
+    core, remote, key = context.app.core, context.app.remote, context.request.headers.get("idempotency-key")
     if key is not None and not 0 < len(key) <= _LONGEST_KEY:
         raise invalid(f"an idempotency key has 1 to {_LONGEST_KEY} characters. A UUID will do.", "Idempotency-Key")
-    calls = await visit.compute(lambda: [call_of(core, job, path.format(index)) for index, job in enumerate(jobs)])
-    request = await visit.compute(identity_of, jobs) if key else b""
-    answers = await visit.call(remote.send, remote.asend, calls, key, request)
-    visit.status = 201 if any(answer.created for answer in answers) else 200
+    calls = await context.compute(lambda: [call_of(core, job, path.format(index)) for index, job in enumerate(jobs)])
+    request = await context.compute(request_fingerprint, jobs) if key else b""
+    answers = await context.call(remote.send, remote.asend, calls, key, request)
+    context.status = 201 if any(answer.created for answer in answers) else 200
     return answers
 
 
-async def _found(visit: Visit, finding: Procedure[Row | None]) -> Row:
-    if job := await visit.app.core.link.arun(finding):
+async def _job_or_404(context: RequestContext, finding: Procedure[Row | None]) -> Row:
+    if job := await context.app.core.link.arun(finding):
         return job
     raise JobNotFound("there is no such job: it was never stored, was removed, or has outlived `keep`.")
 
 
-async def _steered(visit: Visit, id: str, changed: bool) -> Steered:
+async def _control_reply(context: RequestContext, id: str, changed: bool) -> Steered:
     if not changed:
-        return Steered(False, (await _found(visit, find(clean_id(id)))).state)
-    job = await visit.app.aget(id)
+        return Steered(False, (await _job_or_404(context, find(clean_id(id)))).state)
+    job = await context.app.aget(id)
     return Steered(True, job.state if job else None)
 
 
-def _if_whole(body: bytes | None) -> Raw:
+def _arguments_json(body: bytes | None) -> Raw:
     """A body that is damaged would garble the reply."""
     try:
         return json.decode(shown_json(body or b"null"), type=Raw)

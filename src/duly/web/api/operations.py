@@ -14,15 +14,15 @@ T = TypeVar("T")
 Handler: TypeAlias = Callable[..., Coroutine[Any, Any, Any]]
 Method: TypeAlias = Literal["GET", "POST"]
 
-_WORTH_A_THREAD = 32 * 1024
+_LARGE_BODY_BYTES = 32 * 1024
 _MOST_ITEMS = 20_000
 
 
-class Gone(Exception):
+class ClientDisconnected(Exception):
     """The client has hung up."""
 
 
-class Visit:
+class RequestContext:
     """One request."""
 
     def __init__(self, app: App, request: Request, body: bytes) -> None:
@@ -34,7 +34,7 @@ class Visit:
     @property
     def is_large(self) -> bool:
         """Whether to work on its body would hold up the event loop."""
-        return len(self.body) > _WORTH_A_THREAD
+        return len(self.body) > _LARGE_BODY_BYTES
 
     async def compute(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.to_thread(work, *args, **kwargs) if self.is_large else work(*args, **kwargs)
@@ -47,19 +47,19 @@ class Visit:
 
     async def while_connected(self, waiting: Coroutine[Any, Any, T], undo: Callable[[T], Awaitable[object]]) -> T:
         """If the client hangs up, this is cancelled; or undone, if it has just ended."""
-        work, hang_up = asyncio.create_task(waiting), asyncio.ensure_future(self._hang_up())
+        work, disconnect = asyncio.create_task(waiting), asyncio.ensure_future(self._wait_for_disconnect())
         try:
-            await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
-            if not hang_up.done():
+            await asyncio.wait([work, disconnect], return_when=asyncio.FIRST_COMPLETED)
+            if not disconnect.done():
                 return work.result()
             if work.done():
                 await undo(work.result())
-            raise Gone
+            raise ClientDisconnected
         finally:
             work.cancel()
-            hang_up.cancel()
+            disconnect.cancel()
 
-    async def _hang_up(self) -> None:
+    async def _wait_for_disconnect(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
 

@@ -17,9 +17,9 @@ from duly.features.tenants import RateLimited
 from duly.features.unique import DuplicateJob
 from duly.model.errors import InvalidOption, InvalidValue, JobNotFound, StoreError, StoreFull
 
-_PLACE: Final = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
+_LOCATION: Final = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
 _FIELD: Final = re.compile(r"Object (?:missing required|contains unknown) field `(.*)`", re.DOTALL)
-_KINDS: Final[list[tuple[type[Exception], int, str]]] = [
+_STATUS_OF_ERRORS: Final[list[tuple[type[Exception], int, str]]] = [
     (InvalidOption, 422, "invalid"),
     (InvalidValue, 422, "invalid"),
     (KeyReused, 422, "key_reused"),
@@ -50,7 +50,7 @@ class Problem(Struct):
     error: Cause
 
 
-class Refused(Exception):
+class ApiError(Exception):
     def __init__(
         self, status: int, code: str, message: str, path: str | None = None, headers: Mapping[str, str] = {}
     ) -> None:
@@ -59,34 +59,34 @@ class Refused(Exception):
         self.headers = headers
 
 
-def invalid(message: str, path: str) -> Refused:
-    return Refused(422, "invalid", message, path)
+def invalid(message: str, path: str) -> ApiError:
+    return ApiError(422, "invalid", message, path)
 
 
-def too_large(message: str) -> Refused:
-    return Refused(413, "too_large", message)
+def too_large(message: str) -> ApiError:
+    return ApiError(413, "too_large", message)
 
 
 def path_in(error: Exception) -> str:
     """Where msgspec found a fault, below the value that it was reading: as in `.jobs[2].priority`."""
-    text, place = str(error), _PLACE.search(str(error))
-    field = _FIELD.fullmatch(_PLACE.sub("", text))
-    return (place[1] if place else "") + (f".{field[1]}" if field else "")
+    text, location = str(error), _LOCATION.search(str(error))
+    field = _FIELD.fullmatch(_LOCATION.sub("", text))
+    return (location[1] if location else "") + (f".{field[1]}" if field else "")
 
 
-def misfit(error: ValidationError, root: str = "$") -> Refused:
-    return invalid(f"{_PLACE.sub('', explain(error))}.", (root + path_in(error)).lstrip("."))
+def validation_failed(error: ValidationError, root: str = "$") -> ApiError:
+    return invalid(f"{_LOCATION.sub('', explain(error))}.", (root + path_in(error)).lstrip("."))
 
 
-def refusal_of(error: Exception) -> Refused:
-    if isinstance(error, Refused):
+def to_api_error(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
         return error
-    for kind, status, code in _KINDS:
+    for kind, status, code in _STATUS_OF_ERRORS:
         if isinstance(error, kind):
             pause = max(1, ceil(error.retry_after)) if isinstance(error, RateLimited) else 1
             headers = {"retry-after": str(pause)} if status in (429, 503) else {}
-            refused = Refused(status, code, str(error), headers=headers)
-            refused.problem.error.id = error.id if isinstance(error, DuplicateJob) else None
-            return refused
+            api_error = ApiError(status, code, str(error), headers=headers)
+            api_error.problem.error.id = error.id if isinstance(error, DuplicateJob) else None
+            return api_error
     log.error("a call of the HTTP API raised %s", locate(error))
-    return Refused(500, "internal_server_error", f"the server raised {type(error).__name__}. Its log says where.")
+    return ApiError(500, "internal_server_error", f"the server raised {type(error).__name__}. Its log says where.")

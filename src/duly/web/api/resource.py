@@ -15,11 +15,11 @@ from starlette.types import Receive, Scope, Send
 from duly.app import App
 from duly.client.serialization.codec import to_json
 from duly.client.serialization.json_size import count_commas
-from duly.web.api.operations import Gone, Operation, Visit
-from duly.web.api.problems import Refused, invalid, misfit, refusal_of, too_large
+from duly.web.api.operations import ClientDisconnected, Operation, RequestContext
+from duly.web.api.problems import ApiError, invalid, to_api_error, too_large, validation_failed
 
 _JSON = "application/json"
-_LEVELS_OF_A_REQUEST = 3
+_REQUEST_DEPTH = 3
 _CHUNK = 64 * 1024
 
 
@@ -33,11 +33,11 @@ class Resource:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._respond(Request(scope, receive))
-        except (Gone, ClientDisconnect):
+        except (ClientDisconnected, ClientDisconnect):
             return
         except Exception as error:
-            refused = refusal_of(error)
-            response = Response(json.encode(refused.problem), refused.status, refused.headers, _JSON)
+            api_error = to_api_error(error)
+            response = Response(json.encode(api_error.problem), api_error.status, api_error.headers, _JSON)
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
@@ -47,24 +47,24 @@ class Resource:
             arguments["query"] = _query(request, operation.query)
         elif request.scope["query_string"]:
             raise invalid("this call takes no query parameters.", next(iter(request.query_params), ""))
-        visit = Visit(self._app, request, await self._read(request))
+        context = RequestContext(self._app, request, await self._read(request))
         if operation.body:
-            arguments["body"] = await visit.compute(_decode, visit.body, operation)
-        elif visit.body.strip() not in (b"", b"{}"):
+            arguments["body"] = await context.compute(_decode, context.body, operation)
+        elif context.body.strip() not in (b"", b"{}"):
             raise invalid("this call takes no body.", "$")
         actor = request.scope.get("duly.actor") if operation.method != "GET" else None
         async with self._app.audit.aacting_as(actor) if actor else nullcontext():
-            reply = await operation.handler(visit, **arguments)
-        return Response(to_json(reply), visit.status, None, _JSON)
+            reply = await operation.handler(context, **arguments)
+        return Response(to_json(reply), context.status, None, _JSON)
 
     def _choose(self, method: str) -> Operation:
         if not self._operations:
-            raise Refused(404, "not_found", "the API has no such path. GET openapi.json lists those that it has.")
+            raise ApiError(404, "not_found", "the API has no such path. GET openapi.json lists those that it has.")
         if (operation := self._operations.get(method)) is None:
             allowed = ", ".join(self._operations)
-            raise Refused(405, "method_not_allowed", f"this path takes {allowed}.", headers={"allow": allowed})
+            raise ApiError(405, "method_not_allowed", f"this path takes {allowed}.", headers={"allow": allowed})
         if self._read_only and method != "GET":
-            raise Refused(403, "read_only", "this server is read-only, so nothing was changed.")
+            raise ApiError(403, "read_only", "this server is read-only, so nothing was changed.")
         return operation
 
     async def _read(self, request: Request) -> bytes:
@@ -87,20 +87,20 @@ def _decode(body: bytes, operation: Operation) -> Any:
     """Arguments, results and other values of any shape are left as JSON."""
     most = operation.most_items
     # msgspec checks the length of a list only once it has made all of it.
-    if most and len(body) > 2 * most and count_commas(body, _LEVELS_OF_A_REQUEST) > most:
+    if most and len(body) > 2 * most and count_commas(body, _REQUEST_DEPTH) > most:
         raise too_large("the body has more items than this call takes. Send fewer at a time.")
     try:
         if not body.isascii():  # msgspec does not look into the strings that it leaves as JSON
             deque(iterdecode((body[at : at + _CHUNK] for at in range(0, len(body), _CHUNK)), "utf-8"), 0)
         return json.decode(body, type=operation.body)
     except msgspec.ValidationError as error:
-        raise misfit(error) from None
+        raise validation_failed(error) from None
     except UnicodeError:
-        raise Refused(400, "bad_request", "the body is not UTF-8.") from None
+        raise ApiError(400, "bad_request", "the body is not UTF-8.") from None
     except RecursionError:
-        raise Refused(400, "bad_request", "the body nests too deeply.") from None
+        raise ApiError(400, "bad_request", "the body nests too deeply.") from None
     except msgspec.DecodeError as error:
-        raise Refused(400, "bad_request", f"the body must be a JSON object. {error}.") from None
+        raise ApiError(400, "bad_request", f"the body must be a JSON object. {error}.") from None
 
 
 def _query(request: Request, kind: Any) -> Any:
@@ -111,4 +111,4 @@ def _query(request: Request, kind: Any) -> Any:
     try:
         return msgspec.convert(dict(given), kind, strict=False)
     except msgspec.ValidationError as error:
-        raise misfit(error, root="") from None
+        raise validation_failed(error, root="") from None

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from duly.features.remote import ClaimedJob, Done, Failed, Held, Progressed, Receipt, RemoteWorker, Snoozed, Stop
 from duly.features.remote.types import MOST_JOBS, Name, Strict
 from duly.web.api.jobs import LONGEST_WAIT, Nothing
-from duly.web.api.operations import Operations, Visit
+from duly.web.api.operations import Operations, RequestContext
 from duly.worker.leases import heartbeat_interval
 
 _NOT_TOO_MANY: Final = Meta(max_length=MOST_JOBS)
@@ -73,62 +73,63 @@ class Leaving(Strict, frozen=True):
 
 
 @operations.add("POST", "/work/claim")
-async def claim(visit: Visit, body: Claim) -> Claimed:
+async def claim(context: RequestContext, body: Claim) -> Claimed:
     """Take jobs to run, as soon as there is one. They are the worker's for one lease."""
-    remote = visit.app.remote
-    jobs = await visit.while_connected(
+    remote = context.app.remote
+    jobs = await context.while_connected(
         remote.aclaim(body.worker, body.limit, body.wait),
         lambda jobs: remote.areport([Held(job.id, job.token) for job in jobs]),
     )
-    return Claimed(jobs, heartbeat_interval(visit.app.core.lease))
+    return Claimed(jobs, heartbeat_interval(context.app.core.lease))
 
 
 @operations.add("POST", "/work/renew", most_items=220_000)
-async def renew(visit: Visit, body: Renewal) -> Renewed:
+async def renew(context: RequestContext, body: Renewal) -> Renewed:
     """Keep jobs for one more lease, and hear which are cancelled, timed out or lost."""
-    remote = visit.app.remote
+    remote = context.app.remote
     return Renewed(
-        await visit.call(remote.renew, remote.arenew, body.worker, body.jobs), heartbeat_interval(visit.app.core.lease)
+        await context.call(remote.renew, remote.arenew, body.worker, body.jobs),
+        heartbeat_interval(context.app.core.lease),
     )
 
 
 @operations.add("POST", "/work/complete")
-async def complete(visit: Visit, body: Completions) -> Receipts:
+async def complete(context: RequestContext, body: Completions) -> Receipts:
     """Store the results of jobs."""
-    return await _report(visit, body.jobs)
+    return await _report(context, body.jobs)
 
 
 @operations.add("POST", "/work/fail")
-async def fail(visit: Visit, body: Failures) -> Receipts:
+async def fail(context: RequestContext, body: Failures) -> Receipts:
     """Store failures. Each job is retried as its task says; three times, if the server's app does not have the task."""
-    return await _report(visit, body.jobs)
+    return await _report(context, body.jobs)
 
 
 @operations.add("POST", "/work/snooze")
-async def snooze(visit: Visit, body: Snoozes) -> Receipts:
+async def snooze(context: RequestContext, body: Snoozes) -> Receipts:
     """Have jobs run again later, with no attempt used."""
-    return await _report(visit, body.jobs)
+    return await _report(context, body.jobs)
 
 
 @operations.add("POST", "/work/release")
-async def release(visit: Visit, body: Releases) -> Receipts:
+async def release(context: RequestContext, body: Releases) -> Receipts:
     """Hand jobs back, as a worker does when it stops. They keep their places, and use no attempt."""
-    return await _report(visit, body.jobs)
+    return await _report(context, body.jobs)
 
 
 @operations.add("POST", "/work/progress")
-async def progress(visit: Visit, body: Progresses) -> Receipts:
+async def progress(context: RequestContext, body: Progresses) -> Receipts:
     """Store how far jobs have come, and the state that their next runs should start from."""
-    remote = visit.app.remote
-    return Receipts(await visit.call(remote.progress, remote.aprogress, body.jobs))
+    remote = context.app.remote
+    return Receipts(await context.call(remote.progress, remote.aprogress, body.jobs))
 
 
 @operations.add("POST", "/work/leave")
-async def leave(visit: Visit, body: Leaving) -> Nothing:
+async def leave(context: RequestContext, body: Leaving) -> Nothing:
     """End a worker's lease. Jobs that it still holds count as lost with it."""
-    await asyncio.to_thread(visit.app.remote.leave, body.id)
+    await asyncio.to_thread(context.app.remote.leave, body.id)
     return Nothing()
 
 
-async def _report(visit: Visit, outcomes: Sequence[Held]) -> Receipts:
-    return Receipts(await visit.call(visit.app.remote.report, visit.app.remote.areport, outcomes))
+async def _report(context: RequestContext, outcomes: Sequence[Held]) -> Receipts:
+    return Receipts(await context.call(context.app.remote.report, context.app.remote.areport, outcomes))

@@ -12,12 +12,12 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.web.addresses import form_of
 from duly.web.pages import actions, bulk, jobs, lists, overview
-from duly.web.pages.visit import Visit
-from duly.web.rendering import ASSET_NAMES, asset
+from duly.web.pages.context import PageContext
+from duly.web.renderer import ASSET_NAMES, asset
+from duly.web.urls import read_form
 
-_PAGES: Final[dict[str, Callable[[Visit], Response]]] = {
+_PAGES: Final[dict[str, Callable[[PageContext], Response]]] = {
     "/": overview.overview,
     "/queue": overview.queue,
     "/jobs": jobs.jobs,
@@ -34,14 +34,14 @@ _PAGES: Final[dict[str, Callable[[Visit], Response]]] = {
 
 
 def routes(app: App, *, read_only: bool) -> list[BaseRoute]:
-    def show(page: Callable[[Visit], Response], request: Request) -> Response:
-        return page(Visit(app, request, read_only))
+    def show(page: Callable[[PageContext], Response], request: Request) -> Response:
+        return page(PageContext(app, request, read_only))
 
     async def change(request: Request) -> Response:
         if read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
-        form: ImmutableMultiDict[str, Any] = ImmutableMultiDict(await form_of(request))
-        return await run_in_threadpool(actions.perform, Visit(app, request, read_only), form)
+        form: ImmutableMultiDict[str, Any] = ImmutableMultiDict(await read_form(request))
+        return await run_in_threadpool(actions.perform, PageContext(app, request, read_only), form)
 
     return [
         *(Route(path, partial(show, page)) for path, page in _PAGES.items()),

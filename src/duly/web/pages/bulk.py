@@ -18,14 +18,14 @@ from duly.model.errors import DulyError, StoreError
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Put
 from duly.store.procedures import read, write
-from duly.web.addresses import go_back
-from duly.web.pages.visit import Visit
+from duly.web.pages.context import PageContext
+from duly.web.urls import redirect_back
 
-PATIENCE = 1.0  # seconds that a request waits for the action, and between reports of its progress
+REPORT_INTERVAL = 1.0  # seconds that a request waits for the action, and between reports of its progress
 _KEY: Final = "web:bulk:"
 _STOP_KEY: Final = "web:stop:"
-_KEPT: Final = 3600
-_SILENCE: Final = 60 * SECOND
+_KEEP_SECONDS: Final = 3600
+_SILENT_AFTER: Final = 60 * SECOND
 _log = logging.getLogger("duly.web")
 
 
@@ -51,16 +51,16 @@ class BulkAction:
         self._app = app
         self._report = Report(self.id, verb, filters, total, back)
         self._failure: Exception | None = None
-        self._told_at: float | None = None
-        self._telling = threading.Lock()
+        self._reported_at: float | None = None
+        self._report_lock = threading.Lock()
 
     def start(self, actor: str) -> int | None:
         """How many jobs it changed, or None if it is still at work."""
         thread = threading.Thread(target=self._work, args=[actor], name="duly-bulk", daemon=True)
         thread.start()
-        thread.join(PATIENCE)
+        thread.join(REPORT_INTERVAL)
         if thread.is_alive():
-            self._tell()
+            self._store_report()
             return None
         if self._failure:
             raise self._failure
@@ -80,38 +80,38 @@ class BulkAction:
             self._failure = error
             report.error = str(error) if isinstance(error, DulyError) else "See the server's log."
             report.state = "failed"
-        if self._told_at is not None:
-            self._tell()
+        if self._reported_at is not None:
+            self._store_report()
 
     def _advance(self, jobs: int) -> None:
         self._report.done += jobs
-        if self._told_at is not None and time.monotonic() - self._told_at >= PATIENCE:
-            self._tell()
+        if self._reported_at is not None and time.monotonic() - self._reported_at >= REPORT_INTERVAL:
+            self._store_report()
             if self._app.core.link.run(read(RecordsByKey([_STOP_KEY + self.id]))):
                 raise _Stopped
 
-    def _tell(self) -> None:
+    def _store_report(self) -> None:
         link = self._app.core.link
-        with self._telling, suppress(StoreError):  # a full store takes no report, and a removal is what it needs
-            self._told_at, self._report.at = time.monotonic(), link.clock()
-            link.run(write(Put(_KEY + self.id, json.encode(self._report), expires=after(_KEPT))))
+        with self._report_lock, suppress(StoreError):  # a full store takes no report, and a removal is what it needs
+            self._reported_at, self._report.at = time.monotonic(), link.clock()
+            link.run(write(Put(_KEY + self.id, json.encode(self._report), expires=after(_KEEP_SECONDS))))
 
 
 def reports(app: App) -> list[Report]:
     found = [json.decode(record.value, type=Report) for record in app.core.link.run(records(_KEY))]
     for report in found:
-        if report.state == "running" and app.core.link.clock() - report.at > _SILENCE:
+        if report.state == "running" and app.core.link.clock() - report.at > _SILENT_AFTER:
             report.state = "silent"
     return found
 
 
 def stop(app: App, id: str) -> None:
-    app.core.link.run(write(Put(_STOP_KEY + _find(app, id).id, b"", expires=after(_KEPT))))
+    app.core.link.run(write(Put(_STOP_KEY + _find(app, id).id, b"", expires=after(_KEEP_SECONDS))))
 
 
-def progress(visit: Visit) -> Response:
-    report = _find(visit.app, visit.request.path_params["id"])
-    return visit.show("bulk", report=report, back=go_back(visit.request, report.back).headers["location"])
+def progress(context: PageContext) -> Response:
+    report = _find(context.app, context.request.path_params["id"])
+    return context.render("bulk", report=report, back=redirect_back(context.request, report.back).headers["location"])
 
 
 def _find(app: App, id: str) -> Report:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from duly.features.history import Point
 from duly.features.workflow.step_info import StepInfo
-from duly.web.wording import compact, duration, number
+from duly.web.formatting import compact, duration, number
 
 _TIME_STEPS: Final = (60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
@@ -29,7 +29,7 @@ def failures(point: Point) -> int:
     return point.failed + point.dead
 
 
-def ends(points: Sequence[Point]) -> Chart:
+def attempts_chart(points: Sequence[Point]) -> Chart:
     most = max(point.done + failures(point) for point in points)
     top = 2 * _round_up(max(most, 2) / 2)
     series = [
@@ -43,7 +43,7 @@ def ends(points: Sequence[Point]) -> Chart:
     return Chart(title, series, [compact(top), compact(top / 2), "0"], hints, not most)
 
 
-def times(points: Sequence[Point]) -> Chart:
+def mean_time_chart(points: Sequence[Point]) -> Chart:
     waits, runs = [point.mean_wait for point in points], [point.mean_run for point in points]
     most = max(value or 0 for value in [*waits, *runs])
     half = max(most, 0.002) / 2
@@ -93,11 +93,11 @@ def _bars(spans: Sequence[tuple[float, float]], top: float) -> str:
 def _line(values: Sequence[float | None], top: float) -> str:
     """It breaks where nothing ran. A lone value shows as a dot."""
     width = 100 / len(values)
-    spots = [
+    coordinates = [
         "" if value is None else f"{(index + 0.5) * width:.2f} {100 - 100 * value / top:.1f}"
         for index, value in enumerate(values)
     ]
-    return "".join(f"M{'L'.join(run)}h0" for is_drawn, run in groupby(spots, bool) if is_drawn)
+    return "".join(f"M{'L'.join(run)}h0" for is_drawn, run in groupby(coordinates, bool) if is_drawn)
 
 
 def _hints(points: Sequence[Point], describe: Callable[[Point], str]) -> list[str]:

@@ -5,43 +5,43 @@ from typing import Final
 from starlette.responses import Response
 
 from duly.model.errors import InvalidOption
-from duly.web.pages.concerns import LATE
-from duly.web.pages.visit import PAGE_SIZE, Visit
+from duly.web.pages.alerts import SCHEDULE_LATE_AFTER
+from duly.web.pages.context import PAGE_SIZE, PageContext
 
 _WORKERS_PER_PAGE: Final = 20
 _JOBS_PER_WORKER: Final = 10
 _COUNTED: Final = 1000  # a tenant's waiting jobs are counted one by one
 
 
-def workers(visit: Visit) -> Response:
-    everyone, start = sorted(visit.app.workers(), key=lambda worker: worker.id), visit.number("start")
+def workers(context: PageContext) -> Response:
+    everyone, start = sorted(context.app.workers(), key=lambda worker: worker.id), context.number("start")
     shown = everyone[start : start + _WORKERS_PER_PAGE]
-    rows = [(worker, visit.app.inspect.running(worker.id, limit=_JOBS_PER_WORKER + 1)) for worker in shown]
-    return visit.show(
+    rows = [(worker, context.app.inspect.running(worker.id, limit=_JOBS_PER_WORKER + 1)) for worker in shown]
+    return context.render(
         "workers", workers=everyone, rows=rows, start=start, step=_WORKERS_PER_PAGE, most=_JOBS_PER_WORKER
     )
 
 
-def schedules(visit: Visit) -> Response:
-    found = visit.app.schedules.list(after=visit.text("after"), limit=PAGE_SIZE + 1)
-    last_jobs = {each.name: visit.app.get(each.last_job) for each in found if each.last_job}
-    return visit.show("schedules", schedules=found, last_jobs=last_jobs, late=LATE)
+def schedules(context: PageContext) -> Response:
+    found = context.app.schedules.list(after=context.text("after"), limit=PAGE_SIZE + 1)
+    last_jobs = {each.name: context.app.get(each.last_job) for each in found if each.last_job}
+    return context.render("schedules", schedules=found, last_jobs=last_jobs, late=SCHEDULE_LATE_AFTER)
 
 
-def limits(visit: Visit) -> Response:
-    breakers = visit.app.breakers.list(after=visit.text("after"), limit=PAGE_SIZE + 1)
-    return visit.show("limits", limits=visit.app.inspect.limits(), breakers=breakers)
+def limits(context: PageContext) -> Response:
+    breakers = context.app.breakers.list(after=context.text("after"), limit=PAGE_SIZE + 1)
+    return context.render("limits", limits=context.app.inspect.limits(), breakers=breakers)
 
 
-def tenants(visit: Visit) -> Response:
+def tenants(context: PageContext) -> Response:
     try:
-        tiers = visit.app.tenants.tiers()
+        tiers = context.app.tenants.tiers()
     except InvalidOption:  # this app has none
-        return visit.show("tenants", tiers={}, tenants=[])
-    found = visit.app.tenants.list(after=visit.text("after"), limit=PAGE_SIZE + 1, count_to=_COUNTED)
-    return visit.show("tenants", tiers=tiers, tenants=found, counted=_COUNTED)
+        return context.render("tenants", tiers={}, tenants=[])
+    found = context.app.tenants.list(after=context.text("after"), limit=PAGE_SIZE + 1, count_to=_COUNTED)
+    return context.render("tenants", tiers=tiers, tenants=found, counted=_COUNTED)
 
 
-def audit(visit: Visit) -> Response:
-    job, after = visit.text("job") or None, visit.text("after") or None
-    return visit.show("audit", page=visit.app.audit.entries(PAGE_SIZE, after, job=job), job=job, after=after)
+def audit(context: PageContext) -> Response:
+    job, after = context.text("job") or None, context.text("after") or None
+    return context.render("audit", page=context.app.audit.entries(PAGE_SIZE, after, job=job), job=job, after=after)

@@ -10,11 +10,11 @@ from starlette.responses import Response
 
 from duly.features.history import Point
 from duly.features.history.charts import read_chart
-from duly.features.inspection import scene
+from duly.features.inspection import queue_snapshot
 from duly.model.errors import InvalidOption
 from duly.web.pages import charts
-from duly.web.pages.concerns import OLD, concerns, of_schedules, of_tasks
-from duly.web.pages.visit import PAGE_SIZE, Visit
+from duly.web.pages.alerts import QUEUE_BEHIND_AFTER, all_alerts, schedule_alerts, unknown_task_alerts
+from duly.web.pages.context import PAGE_SIZE, PageContext
 
 
 class Summary(Struct, frozen=True):
@@ -26,53 +26,62 @@ class Summary(Struct, frozen=True):
     rate: float
 
 
-def overview(visit: Visit) -> Response:
-    start = visit.number("start")
-    seen, chart = visit.survey(read_chart(_span(visit), visit.app.core.link.clock()))
-    workers = [worker for crew in seen.fleet.crews for worker in crew.workers]
+def overview(context: PageContext) -> Response:
+    start = context.number("start")
+    snapshot, chart = context.read_with_snapshot(read_chart(_span(context), context.app.core.link.clock()))
+    workers = [worker for crew in snapshot.fleet.crews for worker in crew.workers]
     # With no worker, every job is stuck and every schedule is late, and for that one reason.
-    queues, *troubles = visit.read(
-        scene.queues(seen), *([of_tasks(visit, seen), of_schedules(visit)] if workers else [])
+    queues, *more_alerts = context.read(
+        queue_snapshot.queues(snapshot),
+        *([unknown_task_alerts(context, snapshot), schedule_alerts(context)] if workers else []),
     )
     series = chart.by_queue()
     rows = []
     for each in queues[start : start + PAGE_SIZE]:
         points = series.get(each.name, [])
-        rows.append((each, _summary(points, visit.now), charts.sparkline(points)))
-    return visit.show(
+        rows.append((each, _summary(points, context.now), charts.sparkline(points)))
+    return context.render(
         "overview",
-        concerns=concerns(visit, queues, len(workers), troubles),
+        alerts=all_alerts(context, queues, len(workers), more_alerts),
         workers=workers,
         rows=rows,
         start=start,
         queues=len(queues),
         oldest=min((each.oldest_due for each in queues if each.oldest_due and not each.paused), default=None),
-        **_history(visit, chart.series(None)),
+        **_history(context, chart.series(None)),
     )
 
 
-def queue(visit: Visit) -> Response:
-    name = visit.text("name")
-    [seen] = visit.read(scene.survey([name] if name else []))
-    found = [each for each in visit.read(scene.queues(seen))[0] if each.name == name]
+def queue(context: PageContext) -> Response:
+    name = context.text("name")
+    [snapshot] = context.read(queue_snapshot.read_snapshot([name] if name else []))
+    found = [each for each in context.read(queue_snapshot.queues(snapshot))[0] if each.name == name]
     if not found:
         raise HTTPException(404, "That queue holds no job and is not paused, so the store knows nothing of it.")
     try:
-        pressure = visit.app.backpressure.status(name)
+        pressure = context.app.backpressure.status(name)
     except InvalidOption:  # it has no backpressure
         pressure = None
-    return visit.show(
-        "queue", queue=found[0], pressure=pressure, **_history(visit, visit.app.history.series(_span(visit), name))
+    return context.render(
+        "queue",
+        queue=found[0],
+        pressure=pressure,
+        **_history(context, context.app.history.series(_span(context), name)),
     )
 
 
-def _span(visit: Visit) -> Literal["hour", "day"]:
-    return "day" if visit.text("span") == "day" else "hour"
+def _span(context: PageContext) -> Literal["hour", "day"]:
+    return "day" if context.text("span") == "day" else "hour"
 
 
-def _history(visit: Visit, points: list[Point]) -> dict[str, Any]:
-    summary = _summary(points, visit.now)
-    return {"span": _span(visit), "summary": summary, "old": OLD, "charts": [charts.ends(points), charts.times(points)]}
+def _history(context: PageContext, points: list[Point]) -> dict[str, Any]:
+    summary = _summary(points, context.now)
+    return {
+        "span": _span(context),
+        "summary": summary,
+        "old": QUEUE_BEHIND_AFTER,
+        "charts": [charts.attempts_chart(points), charts.mean_time_chart(points)],
+    }
 
 
 def _summary(points: Sequence[Point], now: datetime) -> Summary:

@@ -6,12 +6,12 @@ from functools import partial
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.outbox.sending import Pending, Shipment
+from duly.contrib.django.outbox.sender import PendingEntry, TransactionSender
 from duly.contrib.django.outbox.table import OutboxTable
 from duly.contrib.django.transactions import AfterCommit
 
 
-def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: Sequence[Pending]) -> None:
+def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: Sequence[PendingEntry]) -> None:
     """Send these once each of the connections has committed, and never if one rolls back.
 
     They are written to the database that commits last, as soon as all the others have committed. So a row that anyone
@@ -19,26 +19,26 @@ def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: S
     """
     link = core.link
     if link.test_clock:
-        shipment = Shipment(core, None)
-        shipment.add(pending)
-        link.after_test_commit(awaited, shipment.send_and_report)
+        sender = TransactionSender(core, None)
+        sender.add(pending)
+        link.after_test_commit(awaited, sender.send_and_report)
     elif len(awaited) == 1:
-        _shipment_of(core, awaited[0]).add(pending)
+        _sender_for(core, awaited[0]).add(pending)
     else:
         AfterCommit(awaited, partial(send_after, core, pending=pending), _first_on_commit, all_but=1)
 
 
-def _shipment_of(core: ProjectCore, connection: BaseDatabaseWrapper) -> Shipment:
+def _sender_for(core: ProjectCore, connection: BaseDatabaseWrapper) -> TransactionSender:
     """The one of this connection's transaction. Its callbacks belong to no savepoint, as it checks its rows itself."""
     for _, callback, *_ in connection.run_on_commit:
-        if type(shipment := getattr(callback, "__self__", None)) is Shipment:
-            return shipment
-    shipment = Shipment(core, OutboxTable(connection.alias, core.link.namespace))
-    _first_on_commit(connection, shipment.send)
-    connection.on_commit(shipment.report)
+        if type(sender := getattr(callback, "__self__", None)) is TransactionSender:
+            return sender
+    sender = TransactionSender(core, OutboxTable(connection.alias, core.link.namespace))
+    _first_on_commit(connection, sender.send)
+    connection.on_commit(sender.report)
     connection.run_on_commit[0][0].clear()
     connection.run_on_commit[-1][0].clear()
-    return shipment
+    return sender
 
 
 def _first_on_commit(connection: BaseDatabaseWrapper, callback: Callable[[], None]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 
 from duly.features.offline.delivery import Delivered, Delivery
 from duly.features.offline.parcel import PackedWrites, Parcel, unpack_writes
@@ -14,7 +14,7 @@ class Entry(Struct):
     """A planned job, or else the `writes` of a signal."""
 
     id: str
-    parcel: Parcel | None = None
+    planned_job: Parcel | None = field(default=None, name="parcel")
     writes: PackedWrites = []
     cancelled: bool = False
 
@@ -27,13 +27,13 @@ class Entry(Struct):
 
     @property
     def task(self) -> str:
-        return self.parcel.job.task if self.parcel else ""
+        return self.planned_job.job.task if self.planned_job else ""
 
     def __str__(self) -> str:
-        return f"job {self.id} of {self.task}" if self.parcel else "a signal"
+        return f"job {self.id} of {self.task}" if self.planned_job else "a signal"
 
     def deliver(self, delivery: Delivery) -> Procedure[Delivered]:
-        if self.parcel:
-            return (yield from delivery.deliver(self.parcel, self.cancelled))
+        if self.planned_job:
+            return (yield from delivery.deliver(self.planned_job, self.cancelled))
         refusal = yield from write((receipt(self.id), *unpack_writes(self.writes)))
         return Delivered(self.id, "stored before" if refusal else "stored")

@@ -11,7 +11,7 @@ from duly.client.checks import Duration
 from duly.client.handle import Handle, deadline_in, time_left
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.entry import Entry
-from duly.contrib.django.outbox.sweeping import sweep
+from duly.contrib.django.outbox.sweeper import sweep
 from duly.contrib.django.outbox.table import OutboxTable
 from duly.contrib.django.transactions import is_open
 from duly.model.errors import ResultTimeout, StoreFull, StoreUnavailable
@@ -95,8 +95,8 @@ def find_unsent(core: ProjectCore, id: str) -> Row | None:
             if not table.is_missing(error):
                 raise
             continue
-        if entry and entry.parcel:
-            job = entry.parcel.job
+        if entry and entry.planned_job:
+            job = entry.planned_job.job
             place = job.state, job.place, job.rank, job.due
             return Row(job.id, job.queue, job.task, *place, 0, job.label, job.tenant, job.notes, job.body)
     return None

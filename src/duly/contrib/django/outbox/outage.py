@@ -15,7 +15,7 @@ class Outage:
         self._until = 0.0
         self._message = ""
 
-    def note(self, error: StoreUnavailable) -> None:
+    def record(self, error: StoreUnavailable) -> None:
         self._until, self._message = monotonic() + _REMEMBERED, str(error)
 
     def raise_if_recent(self) -> None:

@@ -46,10 +46,12 @@ class OutboxTable:
         except DatabaseError as error:
             if not self.is_missing(error):
                 raise
-            raise DulyError(f"cannot enqueue {entries[0].task or 'a signal'} inside atomic(): {self.advice}") from None
+            raise DulyError(
+                f"cannot enqueue {entries[0].task or 'a signal'} inside atomic(): {self.missing_table_message}"
+            ) from None
 
     @property
-    def advice(self) -> str:
+    def missing_table_message(self) -> str:
         """What to say when the table is missing."""
         lack = f"the database {self.alias!r} has no table duly_outbox, where jobs wait between a commit and the store."
         migrate = f"`manage.py migrate --database {self.alias}`"

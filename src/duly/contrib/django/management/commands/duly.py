@@ -1,7 +1,7 @@
 """`manage.py duly`."""
 
-from duly.contrib.django.management.relay import Relay
+from duly.contrib.django.management.command_proxy import CommandProxy
 
 
-class Command(Relay):
+class Command(CommandProxy):
     help = "Run any `duly` command on this project's jobs."

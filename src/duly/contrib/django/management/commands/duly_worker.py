@@ -1,8 +1,8 @@
 """`manage.py duly_worker`."""
 
-from duly.contrib.django.management.relay import Relay
+from duly.contrib.django.management.command_proxy import CommandProxy
 
 
-class Command(Relay):
+class Command(CommandProxy):
     help = "Run this project's jobs. It takes the options of `duly worker`."
-    words = ("worker",)
+    leading_arguments = ("worker",)

@@ -1,0 +1,54 @@
+"""Options that several commands share."""
+
+import io
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from duly.model.rows import State
+
+F = TypeVar("F", bound=Callable[..., None])
+
+# As in model/rows.py, which takes too long to import for --help.
+STATES: "Final[tuple[State, ...]]" = ("scheduled", "held", "ready", "running", "done", "dead", "cancelled")
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ValueError(f"{name!r} is no text encoding. Write one such as cp1252 or latin-1.") from None
+    return name
+
+
+ENCODING: Final[Any] = _encoding
+
+
+def _not_empty(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value == "":  # an unset shell variable must not come to mean "every job"
+        raise click.BadParameter("it is empty.")
+    return value
+
+
+def filter_options(command: F) -> F:
+    """The filters of `app.inspect`. Each that is not given is None."""
+    helps = {
+        "error": "Only the dead jobs of this group, from `duly dead`.",
+        "label": "Only jobs with this label.",
+        "tenant": "Only this tenant's jobs.",
+        "task": "Only this task's jobs.",
+        "queue": "Only this queue's jobs.",
+    }
+    for name, text in helps.items():
+        metavar = "GROUP" if name == "error" else "NAME"
+        command = click.option(f"--{name}", metavar=metavar, callback=_not_empty, help=text)(command)
+    return click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only in this state.")(command)
+
+
+def job_id(argument: str) -> str:
+    if not re.fullmatch("[0-9a-f]{24}", id := argument.strip().lower()):
+        raise ValueError(f"{argument!r} is not a job's id, which is 24 hex digits. An app is written module:name.")
+    return id

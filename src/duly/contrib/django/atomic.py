@@ -1,0 +1,66 @@
+"""Makes new jobs follow the caller's `atomic()`: inside it where the store allows, and else through the outbox."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeVar
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from msgspec.structs import replace
+
+from duly.client.call import Call
+from duly.client.enqueue import store_jobs
+from duly.client.handle import Handle
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.commits import send_after
+from duly.contrib.django.outbox.planner import plan_change, plan_jobs
+from duly.contrib.django.transactions import atomic_connections, django_connection, is_atomic, is_open
+from duly.model.writes import Change
+from duly.store.procedures import Procedure, Request, drive, write
+
+R = TypeVar("R")
+
+
+class AmbientAtomic:
+    """Its procedures may block, since the project's link never runs one on an event loop for Django's connections."""
+
+    def __init__(self, core: ProjectCore) -> None:
+        self._core = core
+
+    def knows(self, transaction: object) -> bool:
+        return django_connection(transaction) is not None
+
+    def enqueue(self, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
+        core, link, given = self._core, self._core.link, calls[0].transaction
+        if given is not None and not self.knows(given):
+            return (yield from store_jobs(core, calls))
+        joined, awaited = self._route(given)
+        if joined or given is not None:
+            calls = [replace(call, transaction=joined and joined.connection) for call in calls]
+        if awaited:
+            handles, pending = drive(plan_jobs(core, calls), link.call_unless_down)
+            if pending:
+                send_after(core, awaited, pending)
+            return handles
+        return drive(store_jobs(core, calls), partial(link.call_through, joined) if joined else link.pump.call)
+
+    def send(self, change: Change, transaction: object) -> Procedure[None]:
+        if transaction is not None and not self.knows(transaction):
+            yield from write(change)
+            return
+        link, request = self._core.link, Request([change])
+        joined, awaited = self._route(transaction)
+        if joined:
+            link.call_through(joined, request)
+        elif awaited:
+            send_after(self._core, awaited, [plan_change(self._core, change)])
+        else:
+            link.pump.call(request)
+
+    def _route(self, given: object) -> tuple[BaseDatabaseWrapper | None, list[BaseDatabaseWrapper]]:
+        """The connection to write through, or else those whose commits to wait for."""
+        link = self._core.link
+        if named := django_connection(given):
+            if named.alias == link.store_alias and is_open(named):
+                return named, []
+            return None, [named] if is_atomic(named) else []
+        return (store_alias, []) if (store_alias := link.store_transaction()) else (None, atomic_connections())

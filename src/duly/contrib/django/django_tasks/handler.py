@@ -1,0 +1,116 @@
+"""Runs a Django task as duly's handler, with its context and its signals."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Any, cast
+
+from django.tasks.base import Task, TaskContext, TaskError, TaskResultStatus
+from django.tasks.signals import task_finished, task_started
+from django.utils.json import normalize_json
+
+from duly.client.current import current
+from duly.client.errors import describe, why_unstorable
+from duly.client.retry import Snooze
+from duly.client.tasks.callables import mark_stand_in, signature_of
+from duly.contrib.django.django_tasks.call_converter import CallConverter, as_stored
+from duly.contrib.django.django_tasks.results import (
+    CANCELLED,
+    result_of,
+    set_fields,
+    to_django_datetime,
+    unstorable_result_error,
+)
+from duly.model.errors import InvalidValue
+from duly.model.ids import created_at
+
+if TYPE_CHECKING:
+    from duly.worker.run import Run
+
+
+class _Attempt:
+    def __init__(self, converter: CallConverter) -> None:
+        self._run = run = cast("Run", current())
+        self.result = result_of(converter, run.row, run.notes)
+        self.sender = type(self.result.task.get_backend())
+        self.context = (TaskContext(task_result=self.result),) if converter.task.takes_context else ()
+
+    def succeed(self, returned: object) -> Any:
+        if self._run.stop:  # what it returns is set aside, so this is no success
+            raise InterruptedError
+        try:
+            value = as_stored(normalize_json(returned))
+            self._run.stored_result(value)  # one that is too large must fail before the signal tells of success
+        except Exception as error:  # the job is done all the same, so that a handler which has returned is not retried
+            why = f"cannot store the result of {self._run.task} as JSON: {error}"
+            self._run.result_error = why_unstorable(error if isinstance(error, InvalidValue) else InvalidValue(why))
+            self.result.errors.append(unstorable_result_error(self._run.result_error))
+            self._finish(TaskResultStatus.FAILED)
+            return None
+        self._finish(TaskResultStatus.SUCCESSFUL, _return_value=value)
+        return value
+
+    def fail(self, error: BaseException) -> bool:
+        """False if the job is to run again, and so has not finished."""
+        from duly.worker.completion.failures import is_abort, timeout_error, unwrapped
+
+        run, error = self._run, unwrapped(error)
+        if run.stop == "timeout":
+            error = timeout_error(run)
+        elif run.stop in ("shutdown", "lost") or (isinstance(error, Snooze) and not run.stop):
+            return False
+        if run.stop == "cancel":
+            self.result.errors.append(CANCELLED)
+        elif is_abort(error) or not run.definition.retry.allows(run.attempt - run.notes.forgiven, error):
+            text = describe(error)
+            self.result.errors.append(TaskError(exception_class_path=text.path, traceback=text.traceback))
+        else:
+            return False
+        self._finish(TaskResultStatus.FAILED)
+        return True
+
+    def _finish(self, status: TaskResultStatus, **fields: object) -> None:
+        finished = max(self._run.owner.core.link.clock(), created_at(self._run.id))
+        set_fields(self.result, status=status, finished_at=to_django_datetime(finished), **fields)
+
+
+def handler_of(task: Task[..., Any], converter: Callable[[], CallConverter]) -> Callable[..., Any]:
+    """A receiver's error is logged by Django, and never changes the job's outcome."""
+    function = task.func
+
+    def handler(*args: Any, **kwargs: Any) -> Any:
+        attempt = _Attempt(converter())
+        task_started.send_robust(attempt.sender, task_result=attempt.result)
+        try:
+            value = attempt.succeed(function(*attempt.context, *args, **kwargs))
+        except BaseException as error:
+            if attempt.fail(error):
+                task_finished.send_robust(attempt.sender, task_result=attempt.result)
+            raise
+        task_finished.send_robust(attempt.sender, task_result=attempt.result)
+        return value
+
+    async def ahandler(*args: Any, **kwargs: Any) -> Any:
+        attempt = _Attempt(converter())
+        await task_started.asend_robust(attempt.sender, task_result=attempt.result)
+        try:
+            value = attempt.succeed(await function(*attempt.context, *args, **kwargs))
+        except BaseException as error:
+            if attempt.fail(error):
+                await task_finished.asend_robust(attempt.sender, task_result=attempt.result)
+            raise
+        await task_finished.asend_robust(attempt.sender, task_result=attempt.result)
+        return value
+
+    chosen: Any = ahandler if inspect.iscoroutinefunction(function) else handler
+    update_wrapper(chosen, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+    mark_stand_in(chosen, _plain_signature(function, task.takes_context), function)
+    return cast("Callable[..., Any]", chosen)
+
+
+def _plain_signature(function: Callable[..., Any], takes_context: bool) -> inspect.Signature:
+    """Under django.tasks, arguments arrive as JSON whatever their annotations say."""
+    parameters = list(signature_of(function).parameters.values())[takes_context:]
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

@@ -1,0 +1,122 @@
+"""Gives each task of `django.tasks` a duly task of the same name."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
+from typing import Any, Final, TypeVar, Unpack
+
+from django.tasks.base import Task
+
+from duly.client.core import Core
+from duly.client.definition import Definition
+from duly.client.errors import locate
+from duly.client.plan import Moving
+from duly.contrib.django.config import Config
+from duly.contrib.django.django_tasks.call_converter import CallConverter
+from duly.contrib.django.django_tasks.handler import handler_of
+from duly.contrib.django.django_tasks.results import FEATURE, copy_task
+from duly.features.options import TaskOptions
+from duly.model.errors import InvalidOption
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_log: Final = logging.getLogger("duly.django")
+_OPTIONS: Final = "duly_options"
+_RESERVED_OPTIONS: Final = {
+    "name": "its name is its path",
+    "queue": "write @task(queue_name=...)",
+    "priority": "write @task(priority=...)",
+}
+
+
+def options(**given: Unpack[TaskOptions]) -> Callable[[F], F]:
+    """The options of `@app.task`, for a task of `django.tasks`. It goes under `@task`; other backends ignore it."""
+    _reject_reserved_options(given)
+
+    def mark(function: F) -> F:
+        if isinstance(function, Task):
+            raise InvalidOption("@options(...) goes under @task, not above it.")
+        setattr(function, _OPTIONS, given)
+        return function
+
+    return mark
+
+
+def _reject_reserved_options(given: Mapping[str, Any]) -> None:
+    for name in given.keys() & _RESERVED_OPTIONS:
+        raise InvalidOption(f"a task of django.tasks cannot be given {name}=: {_RESERVED_OPTIONS[name]}.")
+
+
+class DjangoTasks:
+    def __init__(self, core: Core, config: Config) -> None:
+        _reject_reserved_options(config.task_defaults)
+        self._core = core
+        self._config = config
+        self._converters: dict[str, CallConverter] = {}
+        self._missing: set[str] = set()
+        self._lock = threading.Lock()
+        core.hooks.find_task = self._find_once
+        core.hooks.on_move(self._record_worker)
+        # A result that is RUNNING must have its `started_at`, and a start hook has that stored first.
+        core.hooks.on_start(lambda moving: None, lambda definition, notes: FEATURE in definition.options.extra)
+
+    def declare(self, task: Task[..., Any]) -> CallConverter:
+        path = task.module_path
+        if (converter := self._converters.get(path)) and converter.task.func is task.func:
+            return converter
+        with self._lock:
+            if converter := self._converters.get(path):
+                if converter.task.func is task.func:
+                    return converter
+                del self._core.tasks[path]  # its module has been reloaded
+            if task.backend not in (ours := self._config.backends or [task.backend]):  # jobs come by .using(backend=)
+                task = copy_task(task, backend=ours[0])
+            own = {"name": path, "queue": task.queue_name, "priority": int(task.priority)}
+            given = {**self._config.task_defaults, **getattr(task.func, _OPTIONS, {}), **own}
+            definition = self._core.declare(handler_of(task, partial(self._converter_for, path)), given)
+            converter = self._converters[path] = CallConverter(self._core, task, definition, len(ours) > 1)
+            # Only now, so that the bridge's own options stay plain and its jobs meet no enqueue hook.
+            definition.options = definition.options.changed(extra={**definition.options.extra, FEATURE: True})
+        return converter
+
+    def load(self, path: str) -> CallConverter | None:
+        """The task at a stored path, if a real `Task` is there. Whatever its module raises is an `ImportError`."""
+        module, _, name = path.rpartition(".")
+        parts = path.split(".")
+        is_importable = module and all(map(str.isidentifier, parts)) and "__main__" not in parts
+        if is_importable and path not in self._converters and path not in self._core.tasks:
+            try:
+                found = vars(import_module(module)).get(name)
+                if issubclass(type(found), Task) and found and found.module_path == path:
+                    self.declare(found)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:  # a module may call sys.exit(), or let a CancelledError out
+                raise ImportError(locate(error)) from error
+        return self._converters.get(path)
+
+    def _converter_for(self, path: str) -> CallConverter:
+        with self._lock:  # a worker may claim a job while another thread is still declaring its task
+            return self._converters[path]
+
+    def _find_once(self, path: str) -> Definition | None:
+        """A job whose task cannot be imported waits for a worker that has it. This process does not try again."""
+        if path in self._missing:
+            return None
+        try:
+            converter = self.load(path)
+        except ImportError as error:
+            _log.warning("this worker cannot import the task %s: %s", path, error)
+            converter = None
+        if converter is None and path not in self._core.tasks:
+            self._missing.add(path)
+        return self._core.tasks.get(path)
+
+    def _record_worker(self, moving: Moving) -> None:
+        """duly itself names the worker only of an attempt that failed."""
+        if moving.cause == "done" and moving.job.state == "running" and moving.job.task in self._converters:
+            moving.notes.features[FEATURE] = moving.job.place

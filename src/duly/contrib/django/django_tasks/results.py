@@ -1,0 +1,114 @@
+"""A stored job as a `TaskResult`."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Final, ParamSpec, TypeVar
+
+from django.conf import settings
+from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
+from django.utils import timezone
+
+from duly.client.job import job_of
+from duly.client.serialization import codec
+from duly.contrib.django.django_tasks.call_converter import CallConverter, extras_in
+from duly.model.clock import to_datetime
+from duly.model.ids import created_at
+from duly.model.notes import Failure, Notes
+from duly.model.rows import Row, State
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+FEATURE: Final = "django"
+"""The notes under this name hold the id of the worker whose attempt succeeded."""
+
+CANCELLED: Final = TaskError(
+    exception_class_path="duly.JobCancelled", traceback="duly.JobCancelled: it was cancelled\n"
+)
+
+_STATUS: Final[dict[State, TaskResultStatus]] = {
+    "scheduled": TaskResultStatus.READY,
+    "held": TaskResultStatus.READY,
+    "ready": TaskResultStatus.READY,
+    "running": TaskResultStatus.RUNNING,
+    "done": TaskResultStatus.SUCCESSFUL,
+    "dead": TaskResultStatus.FAILED,
+    "cancelled": TaskResultStatus.FAILED,
+}
+
+
+def to_django_datetime(instant: int) -> datetime | None:
+    """Naive, in a project that has USE_TZ off."""
+    if not instant:
+        return None
+    return to_datetime(instant) if settings.USE_TZ else timezone.make_naive(to_datetime(instant))
+
+
+def set_fields(result: TaskResult[..., Any], **fields: object) -> None:
+    for name, value in fields.items():
+        object.__setattr__(result, name, value)
+
+
+def new_result(task: Task[P, R], args: Any, kwargs: Any) -> TaskResult[P, R]:
+    """It has no id yet. Making it normalizes the arguments, or raises as every backend does."""
+    return TaskResult(
+        task=task, id="", status=TaskResultStatus.READY, args=args, kwargs=kwargs, backend=task.backend, errors=[],
+        worker_ids=[], enqueued_at=None, started_at=None, last_attempted_at=None, finished_at=None,
+    )  # fmt: skip
+
+
+def set_id(result: TaskResult[..., Any], id: str) -> None:
+    set_fields(result, id=id, enqueued_at=to_django_datetime(created_at(id)))
+
+
+def result_of(converter: CallConverter, row: Row, notes: Notes, alias: str | None = None) -> TaskResult[..., Any]:
+    """`alias` is the backend to name if the job names none, as in a project where only one is duly's."""
+    job, task = job_of(row), converter.task
+    extras = extras_in(job.meta)
+    backend, run_after = extras.backend or alias or task.backend, extras.run_after
+    task = copy_task(task, queue_name=job.queue, priority=job.priority, backend=backend, run_after=run_after)
+    result = new_result(task, *converter.arguments_of(row.body or b"{}", extras))
+    set_id(result, row.id)
+    # A job that a worker has only claimed ahead has not started, and loses no attempt with that worker.
+    state = "ready" if row.state == "running" and not (notes.begun or notes.overdue) else row.state
+    failures = [each for each in notes.failures if each.started or each.reason != "WORKER_LOST"]
+    result.errors.extend(map(_error_of, failures))
+    if row.state == "cancelled":
+        result.errors.append(CANCELLED)
+    if has_no_result := row.state == "done" and notes.result_error:
+        result.errors.append(unstorable_result_error(notes.result_error))
+    last_worker = job.worker if state == "running" and not notes.overdue else None
+    workers = [*(each.worker for each in failures), last_worker or notes.features.get(FEATURE)]
+    result.worker_ids.extend(filter(None, workers))
+    # The instant in an id may be a little ahead of its clock, and the clocks of two machines differ.
+    enqueued = created_at(row.id)
+    starts = [max(at, enqueued) for at in (*(each.started for each in failures), notes.started) if at] or [0]
+    set_fields(
+        result,
+        status=TaskResultStatus.FAILED if has_no_result else _STATUS[state],
+        started_at=to_django_datetime(starts[0]),
+        last_attempted_at=to_django_datetime(starts[-1]),
+        finished_at=to_django_datetime(notes.finished and max(notes.finished, enqueued, starts[-1])),
+        _return_value=codec.decode(notes.result),
+    )
+    return result
+
+
+def copy_task(task: Task[P, R], **fields: object) -> Task[P, R]:
+    """Unlike `.using` this checks nothing, since the settings may have dropped a queue since its job was stored."""
+    copy = object.__new__(type(task))
+    for name in task.__dataclass_fields__:
+        object.__setattr__(copy, name, fields.get(name, getattr(task, name)))
+    return copy
+
+
+def unstorable_result_error(why: str) -> TaskError:
+    """The error of a task whose return value is not JSON, which every backend of Django's counts as a failure."""
+    return TaskError(exception_class_path="builtins.TypeError", traceback=f"TypeError: {why}\n")
+
+
+def _error_of(failure: Failure) -> TaskError:
+    error = failure.error
+    path = error.path or ("builtins.TimeoutError" if failure.reason == "TIMEOUT" else "duly.JobFailed")
+    return TaskError(exception_class_path=path, traceback=error.traceback or f"{error}\n")

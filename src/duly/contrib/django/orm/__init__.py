@@ -1,0 +1,1 @@
+"""This package looks after the ORM's connections in a worker. Read `connection_cleanup.py` first."""

@@ -1,0 +1,73 @@
+"""Treats the ORM's connections around a job as Django does around a request."""
+
+from typing import TYPE_CHECKING, cast
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django.db import connections
+
+from duly.client.core import Core
+from duly.client.current import CurrentJob
+from duly.client.middleware import Steps
+from duly.contrib.django.orm.query_cancellation import JobQueries, watch_queries
+
+if TYPE_CHECKING:
+    from duly.worker.run import Run
+
+
+def prepare_connections(core: Core) -> None:
+    """Called as a worker starts."""
+    if core.link.test_clock:
+        return
+    watch_queries()
+    for alias in connections:
+        if connections.settings[alias]["OPTIONS"].get("pool") and connections[alias].vendor == "postgresql":
+            from duly.contrib.django.orm.connection_pool import fit_pool_to_jobs
+
+            fit_pool_to_jobs(alias)
+
+
+def clean_up_connections(job: CurrentJob) -> Steps:
+    run = cast("Run", job)
+    if run.owner.core.link.test_clock:  # the connections are the test's own
+        yield
+    elif run.definition.is_async:
+        yield from _with_own_thread(JobQueries(run))
+    else:
+        _close_connections(only_old=True)
+        queries = JobQueries(run)
+        try:
+            yield
+        finally:
+            queries.release()
+            _close_connections(only_old=not run.cancelled)  # one that was interrupted may be in any state
+
+
+def _with_own_thread(queries: JobQueries) -> Steps:
+    """As under ASGI, a job's ORM calls get a thread of their own. On a shared one, a slow query would stall all."""
+
+    def finish() -> None:
+        queries.release()
+        _close_connections(only_old=False)
+
+    context = ThreadSensitiveContext()
+    yield context.__aenter__()  # type: ignore[no-untyped-call]
+    try:
+        yield
+    finally:
+        try:
+            if context in SyncToAsync.context_to_thread_executor:  # the thread exists, and is about to end
+                yield sync_to_async(finish)()
+        finally:
+            yield context.__aexit__(None, None, None)  # type: ignore[no-untyped-call]
+
+
+def _close_connections(only_old: bool) -> None:
+    for connection in connections.all(initialized_only=True):
+        connection.queries_log.clear()
+        if connection.in_atomic_block:  # a job has left it so, and Django would never open this one again
+            del connections[connection.alias]
+            connection.close()
+        elif only_old:
+            connection.close_if_unusable_or_obsolete()
+        else:
+            connection.close()

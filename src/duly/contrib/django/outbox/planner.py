@@ -1,0 +1,50 @@
+"""Plans jobs for the outbox at the call, so that hooks see the caller's context and can refuse before the commit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from typing import TypeVar
+
+from duly.client.call import Call
+from duly.client.enqueue import new_job, plan
+from duly.client.handle import Handle
+from duly.client.hooks import Sent
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.entry import Entry
+from duly.contrib.django.outbox.handle import OutboxHandle
+from duly.contrib.django.outbox.sender import PendingEntry
+from duly.features.offline.parcel import pack, pack_writes
+from duly.model.errors import StoreFull, StoreUnavailable
+from duly.model.ids import created_at
+from duly.model.writes import Change, writes_of
+from duly.store.procedures import Procedure
+
+R = TypeVar("R")
+
+
+def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[list[Handle[R]], list[PendingEntry]]]:
+    """A handle for each call, and an entry for each that no hook has vetoed."""
+    hooks, context = core.hooks, copy_context()
+    handles, pending = list[Handle[R]](), list[PendingEntry]()
+    sent: Sent = []
+    for call in calls:
+        job = new_job(core, call)
+        planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan(core, call, job)
+        handle: OutboxHandle[R] = OutboxHandle(
+            planned.job.id, core, call.definition, not planned.vetoed, planned.vetoed
+        )
+        handles.append(handle)
+        if not planned.vetoed:
+            planned.change()  # it puts the notes in the job
+            handle.uncommitted = Entry(handle.id, pack(planned, created_at(job.id)))
+            pending.append(PendingEntry(handle.uncommitted, handle, planned, context))
+            sent.append((handle, planned.job, planned))
+    for admit in hooks.admit:
+        with suppress(StoreUnavailable, StoreFull):  # the outbox is there to take jobs through such a time
+            yield from admit(calls, sent) or ()
+    return handles, pending
+
+
+def plan_change(core: ProjectCore, change: Change) -> PendingEntry:
+    id, now = core.link.ids.next()
+    return PendingEntry(Entry(id, writes=pack_writes(writes_of(change), now)))

@@ -1,0 +1,160 @@
+"""Sends a transaction's jobs from the process that made them, right after the commit."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, Final
+
+from django.db import Error
+from msgspec import Struct
+
+from duly.client.enqueue import run_after_hooks
+from duly.client.errors import locate
+from duly.client.plan import Enqueuing
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.entry import Entry
+from duly.contrib.django.outbox.handle import OutboxHandle
+from duly.contrib.django.outbox.sweeper import clear_swept, sweep
+from duly.contrib.django.outbox.table import ROWS_PER_PAGE, OutboxTable
+from duly.features.offline.delivery import Delivered, Delivery
+from duly.features.offline.receipts import discard_receipts
+from duly.model.errors import StoreError, StoreFull, StoreUnavailable
+from duly.store.procedures import drive, together
+
+_log: Final = logging.getLogger("duly.django")
+_MOST_NAMED: Final = 10
+
+
+class PendingEntry(Struct):
+    """An entry, and what its author keeps in memory until the commit. `context` is the caller's, as at the call."""
+
+    entry: Entry
+    handle: OutboxHandle[Any] | None = None
+    planned: Enqueuing | None = None
+    context: Context | None = None
+
+
+class TransactionSender:
+    """The entries of one transaction. In a test it has no `table`, and they are only in memory.
+
+    `send` raises no error of the store's, since Django would drop every callback behind it. `report` does that later.
+    """
+
+    def __init__(self, core: ProjectCore, table: OutboxTable | None) -> None:
+        self._core = core
+        self._link = core.link
+        self._table = table
+        self._pending: list[PendingEntry] = []
+        self._delivery = Delivery(core, caller_waits=True)
+        self._refused: list[tuple[PendingEntry, Exception]] = []
+        self._unsent: list[PendingEntry] = []
+        self._failure: Exception | None = None
+
+    def add(self, pending: Sequence[PendingEntry]) -> None:
+        if self._table:
+            self._table.add([each.entry for each in pending])
+        for each in pending:
+            if each.handle:
+                each.handle.written_to = self._table
+        self._pending += pending
+
+    def send(self) -> None:
+        if self._table and (locking := self._link.locking_connection()):
+            # The jobs could be stored only through that transaction, which may yet roll back.
+            if locking.in_atomic_block:
+                locking.on_commit(self.send_and_report)
+            return
+        self._pending.sort(key=lambda each: each.entry.id)
+        for start in range(0, len(self._pending), ROWS_PER_PAGE):
+            self._send_page(self._pending[start : start + ROWS_PER_PAGE])
+        if self._unsent:
+            why = self._failure if isinstance(self._failure, StoreError) else self._failure and locate(self._failure)
+            _log.warning("a worker will send what stays in the outbox (%s): %s", _describe(self._unsent), why)
+
+    def report(self) -> None:
+        """Raise what the caller must hear of. An outage is no such thing: its jobs are safe, and will be sent."""
+        error: Exception | None = self._failure
+        if self._refused:
+            error, named = self._refused[0][1], _describe([each for each, _ in self._refused])
+            error.add_note(f"Your transaction has committed, but storing this has failed: {named}.")
+        elif error and not self._table:
+            pass
+        elif isinstance(error, StoreError) and not isinstance(error, StoreUnavailable | StoreFull):
+            named = _describe(self._unsent)
+            error.add_note(f"Your transaction has committed. This waits in the outbox until that is mended: {named}.")
+        else:
+            return
+        raise error
+
+    def send_and_report(self) -> None:
+        self.send()
+        self.report()
+
+    def _send_page(self, page: Sequence[PendingEntry]) -> None:
+        table, outcomes = self._table, None
+        try:
+            if table:  # a savepoint may have taken some back, or a sweeper sent them
+                committed = table.existing([each.entry.id for each in page])
+                page = [each for each in page if each.entry.id in committed]
+                for each in page:
+                    if each.entry.cancelled and (row := table.find(each.entry.id)):  # a savepoint may have undone that
+                        each.entry = row
+            if page and not self._failure:
+                outcomes = self._deliver(page)
+        except (StoreError, Error) as error:
+            self._failure = error
+        if outcomes is None:
+            self._leave_to_sweeper(page)
+            return
+        if table:
+            with suppress(StoreError, Error):  # a sweeper will come, and the receipts will turn it away
+                self._clear(table, [each.entry.id for each in page])
+        for each, outcome in zip(page, outcomes, strict=True):
+            self._finish(each, outcome)
+
+    def _deliver(self, page: Sequence[PendingEntry]) -> list[Delivered]:
+        if self._table:
+            self._link.outage.raise_if_recent()
+            # A call that was left in the outbox must not come later, and replace one that is newer.
+            if tasks := {each.entry.task for each in page if _replaces(each.entry)}:
+                sweep(self._core, self._table, task__in=tasks, id__lt=page[0].entry.id)
+        return drive(together(each.entry.deliver(self._delivery) for each in page), self._link.call_unless_down)
+
+    def _clear(self, table: OutboxTable, ids: list[str]) -> None:
+        if table.delete(ids, unless_swept=True) == len(ids):
+            drive(discard_receipts(ids), self._link.call_unless_down)
+        else:
+            clear_swept(self._core, table, ids)
+
+    def _leave_to_sweeper(self, page: Sequence[PendingEntry]) -> None:
+        self._unsent += page
+        for each in page:
+            if each.handle:
+                each.handle.left_in, each.handle.uncommitted = self._table, None
+            if not isinstance(self._failure, Error):  # or else nobody knows whether its row has committed
+                self._run_after_hooks(each)
+
+    def _finish(self, pending: PendingEntry, outcome: Delivered) -> None:
+        if outcome.error:
+            self._refused.append((pending, outcome.error))
+        if pending.handle and pending.entry.planned_job:
+            pending.handle.id, pending.handle.created = outcome.id, outcome.state != "not stored"
+            pending.handle.uncommitted = None
+            if pending.handle.created:
+                self._run_after_hooks(pending)
+            if outcome.state == "stored" and pending.context and self._core.events.observed:
+                pending.context.run(pending.entry.planned_job.announce, self._core)
+
+    def _run_after_hooks(self, pending: PendingEntry) -> None:
+        if pending.context and pending.planned and pending.planned.afterwards:
+            pending.context.run(self._link.run, run_after_hooks(self._core, pending.planned))
+
+
+def _replaces(entry: Entry) -> bool:
+    return entry.planned_job is not None and entry.planned_job.extra.get("on_conflict") in ("replace", "debounce")
+
+
+def _describe(pending: Sequence[PendingEntry]) -> str:
+    more = f"; and {len(pending) - _MOST_NAMED:,} more" if len(pending) > _MOST_NAMED else ""
+    return "; ".join(str(each.entry) for each in pending[:_MOST_NAMED]) + more

@@ -1,0 +1,136 @@
+"""Sends the rows that their authors have left in the outbox."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from time import monotonic
+from typing import Final
+
+from django.db import DatabaseError, connections
+from msgspec import DecodeError
+
+from duly.client.errors import locate
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.outbox.entry import Entry
+from duly.contrib.django.outbox.table import OutboxTable
+from duly.features.offline.delivery import Delivery
+from duly.features.offline.receipts import discard_receipts
+from duly.model.clock import after
+from duly.model.errors import DulyError, StoreUnavailable
+from duly.store.procedures import together
+from duly.store.threads import start_thread
+
+_log: Final = logging.getLogger("duly.django")
+_INTERVAL: Final = 2.0
+_INTERVAL_WITH_NO_TABLE: Final = 30.0
+_WAIT_AT_START: Final = 10.0
+_WAIT_AT_END: Final = 1.0
+_RECEIPT_LIFETIME: Final = after(7 * 24 * 3600)  # the longest that a sender may be frozen with a row in hand
+
+
+def sweep(core: ProjectCore, table: OutboxTable, **where: object) -> int:
+    """Send the rows that fit `where`, in order, and say how many there were. Call it outside any transaction."""
+    link, delivery, last, count = core.link, Delivery(core), "", 0
+    while ids := table.page(last, **where):
+        last, entries = ids[-1], list(_decoded(core, table.mark_and_read(ids)))
+        if not entries:
+            continue
+        outcomes = link.run(together(entry.deliver(delivery) for entry in entries))
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            if entry.planned_job and outcome.state == "stored":
+                entry.planned_job.announce(core)
+        count += clear_swept(core, table, [entry.id for entry in entries])
+    return count
+
+
+def clear_swept(core: ProjectCore, table: OutboxTable, ids: list[str]) -> int:
+    """Delete rows that have been sent, and that someone else may still have in hand. Says how many were there."""
+    count = table.delete(ids)
+    with suppress(StoreUnavailable):  # they expire anyway, only later
+        core.link.run(discard_receipts(ids, _RECEIPT_LIFETIME))
+    return count
+
+
+def _decoded(core: ProjectCore, rows: list[tuple[str, bytes | memoryview]]) -> Iterator[Entry]:
+    for id, payload in rows:
+        try:
+            entry = Entry.decode(payload)
+        except DecodeError:
+            _log.error("row %s of duly_outbox is damaged, or was written by a newer duly. It stays there.", id)
+            continue
+        if entry.task and entry.task not in core.tasks and core.hooks.find_task:
+            core.hooks.find_task(entry.task)  # a job whose key is taken is planned again, from its task
+        yield entry
+
+
+def sweep_while_working(core: ProjectCore) -> Iterator[None]:
+    """The lifespan that runs a worker's sweepers. It waits for their first sweep, so that a burst has those jobs."""
+    from asyncio import _get_running_loop
+
+    stopping = threading.Event()
+    sweepers = [_Sweeper(core, table, stopping) for table in core.link.outbox_tables()]
+    threads = [start_thread("outbox", sweeper.run) for sweeper in sweepers]
+    may_block, deadline = not _get_running_loop(), monotonic() + _WAIT_AT_START
+    for sweeper in sweepers if may_block else ():
+        sweeper.has_swept.wait(deadline - monotonic())
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads if may_block else ():
+            thread.join(_WAIT_AT_END)
+
+
+class _Sweeper:
+    """A worker's thread for one database. After its first sweep it leaves new rows to their authors for an interval."""
+
+    def __init__(self, core: ProjectCore, table: OutboxTable, stopping: threading.Event) -> None:
+        self._core = core
+        self._table = table
+        self._stopping = stopping
+        self._last_seen: str | None = None
+        self._last_warning = ""
+        self.has_swept = threading.Event()
+
+    def run(self) -> None:
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            pause = self._try_to_sweep()
+            self.has_swept.set()
+        connections.close_all()
+
+    def _try_to_sweep(self) -> float:
+        """Gives the time until the next try."""
+        table = self._table
+        try:
+            self._sweep()
+            self._last_warning = ""
+        except StoreUnavailable:
+            pass  # the worker reports its store's outages
+        except Exception as error:
+            if isinstance(error, DatabaseError) and table.is_missing(error):
+                self._warn_once(table.missing_table_message)
+                return _INTERVAL_WITH_NO_TABLE
+            why = error if isinstance(error, DulyError) else locate(error)
+            self._warn_once(
+                f"cannot send the jobs in the outbox of the database {table.alias!r}, which stay there: {why}"
+            )
+        return _INTERVAL
+
+    def _sweep(self) -> None:
+        table, connection = self._table, connections[self._table.alias]
+        try:
+            if not connection.get_autocommit():
+                connection.set_autocommit(True)
+            earlier, self._last_seen = self._last_seen, table.last_id()
+            up_to = self._last_seen if earlier is None else earlier
+            if up_to and self._last_seen and (count := sweep(self._core, table, id__lte=up_to)):
+                _log.info("%d jobs that waited in the database %r are now in the store", count, table.alias)
+        finally:
+            connection.close_if_unusable_or_obsolete()
+
+    def _warn_once(self, message: str) -> None:
+        if message != self._last_warning:
+            _log.warning("%s", message)
+        self._last_warning = message

@@ -1,0 +1,113 @@
+"""A link to the store that knows of Django's connections."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from asgiref.sync import sync_to_async
+from django.db import DatabaseError, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from duly.client.link import Callbacks, Link
+from duly.contrib.django.config import Config
+from duly.contrib.django.outbox.outage import Outage
+from duly.contrib.django.outbox.table import OutboxTable
+from duly.contrib.django.transactions import AfterCommit, django_connection, is_atomic, is_open
+from duly.model.clock import Clock
+from duly.model.errors import InvalidOption, StoreError, StoreUnavailable
+from duly.store.procedures import Answer, Procedure, Request, drive
+
+T = TypeVar("T")
+
+
+class ProjectStoreClient(Link):
+    def __init__(
+        self,
+        config: Config,
+        url: str,
+        namespace: str,
+        test_clock: Clock | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        super().__init__(url, namespace, test_clock, callbacks)
+        self._config = config
+        self._test_commits: list[AfterCommit] = []
+        self.outage = Outage()
+        self.store_alias = None if test_clock else config.store_alias
+        """The alias of the database whose transactions can carry jobs. A test's store is in none."""
+
+    def run(self, procedure: Procedure[T], transaction: object = None) -> T:
+        if self._test_commits:
+            self.emulate_commits()
+        if transaction is None:
+            return drive(procedure, self.call_without_deadlock)
+        if connection := django_connection(transaction):
+            return drive(procedure, partial(self.call_through, connection))
+        return super().run(procedure, transaction)
+
+    def arun(self, procedure: Procedure[T], transaction: object = None) -> Awaitable[T]:
+        """On the thread where the async ORM runs, which alone can see a transaction that surrounds this call."""
+        if transaction is None or django_connection(transaction):
+            return sync_to_async(self.run)(procedure, transaction)
+        return super().arun(procedure, transaction)
+
+    def store_transaction(self) -> BaseDatabaseWrapper | None:
+        """This thread's connection to the jobs' database, if it is in a transaction."""
+        return connection if self.store_alias and is_open(connection := connections[self.store_alias]) else None
+
+    def call_through(self, connection: BaseDatabaseWrapper, request: Request) -> Answer:
+        if connection.alias != self.store_alias:
+            return self._emulate_transaction(connection, request)
+        if not is_open(connection):
+            return self.pump.call(request)
+        connection.validate_no_broken_transaction()
+        try:
+            with connection.wrap_database_errors:  # so that a serialization failure is the ORM's own error
+                return self._within(connection.connection).call(request)
+        except (StoreError, DatabaseError):
+            if connection.in_atomic_block:  # as after a failed query: the database may have undone the caller's rows
+                connection.set_rollback(True)
+            raise
+
+    def locking_connection(self) -> BaseDatabaseWrapper | None:
+        """This thread's connection, if its open transaction has the only write lock of a store on SQLite."""
+        return None if self.store.has_server else self.store_transaction()
+
+    def call_without_deadlock(self, request: Request) -> Answer:
+        """A write that went round the holder of SQLite's lock would wait for ever."""
+        connection = self.locking_connection()
+        return self.call_through(connection, request) if connection else self._call(request)
+
+    def call_unless_down(self, request: Request) -> Answer:
+        """For jobs that can wait in the outbox: it fails at once if the store was down a moment ago."""
+        self.outage.raise_if_recent()
+        try:
+            return self.call_without_deadlock(request)
+        except StoreUnavailable as error:
+            self.outage.record(error)
+            raise
+
+    def outbox_tables(self) -> list[OutboxTable]:
+        """Those in which jobs of this store may wait. A test's store has none."""
+        aliases = [] if self.test_clock else [alias for alias in connections if alias != self.store_alias]
+        return [table for alias in aliases if (table := OutboxTable(alias, self.namespace)).is_allowed]
+
+    def after_test_commit(self, awaited: list[BaseDatabaseWrapper], action: Callable[[], object]) -> None:
+        """It leaves Django's callbacks in their order, as `captureOnCommitCallbacks` needs."""
+        self._test_commits.append(AfterCommit(awaited, lambda _: action(), BaseDatabaseWrapper.on_commit))
+
+    def emulate_commits(self) -> None:
+        pending, self._test_commits = self._test_commits, []
+        self._test_commits[:0] = [each for each in pending if each.emulate_commits()]
+
+    def _emulate_transaction(self, connection: BaseDatabaseWrapper, request: Request) -> Answer:
+        """`complete` in a test, where the jobs are not in the database that has them in production."""
+        if connection.alias != self._config.store_alias:
+            raise InvalidOption(
+                f"the jobs are not kept in the database {connection.alias!r}, so nothing of theirs can commit with it. "
+                f"Leave `url` out of OPTIONS in TASKS to keep them there."
+            )
+        if not is_atomic(connection):
+            return self.pump.call(request)
+        self.after_test_commit([connection], partial(self.pump.call, request))
+        return Answer(self.clock(), 0, {}, [])

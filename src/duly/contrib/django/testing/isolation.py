@@ -1,0 +1,62 @@
+"""Tells a test run, and keeps every app in it away from its real store."""
+
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+from duly.client.core import Core
+from duly.client.link import Link
+from duly.client.rehearsal import PrivateLink
+from duly.contrib.django.testing.scopes import isolated_stores, private_client, scope_unittest_cases
+from duly.model.clock import system_clock
+
+
+def _started_as_test() -> bool:
+    """Modules are imported, and may enqueue or add a schedule, before a runner sets up its environment."""
+    if getattr(sys.modules.get("duly.contrib.pytest"), "runs_with_django", False):
+        return True
+    if sys.argv[1:2] != ["test"]:
+        return False
+    program = Path(sys.argv[0])
+    return program.stem in ("manage", "django-admin") or program.parts[-2:] == ("django", "__main__.py")
+
+
+_IS_TEST_RUN: Final = _started_as_test()
+
+
+def is_testing() -> bool:
+    """Every runner calls `setup_test_environment`, which sends no signal.
+
+    `mail.outbox` would be a more public sign, but the locmem backend also makes one outside tests.
+    """
+    if _IS_TEST_RUN:
+        return True
+    utils = sys.modules.get("django.test.utils")
+    return utils is not None and hasattr(getattr(utils, "_TestState", None), "saved_data")
+
+
+class _TestStoreClient(PrivateLink):
+    """The link that an app has in a test, unless `app.testing()` gives it another."""
+
+
+def _get_client(core: Core) -> Link:
+    link: Link = vars(core)["link"]
+    if link.test_clock or not is_testing():
+        return link
+    return private_client(link, link.url, lambda url: _TestStoreClient(url, link, system_clock))
+
+
+def _set_client(core: Core, link: Link) -> None:
+    """`app.testing()` puts back the link that it found."""
+    vars(core)["link"] = link.real if isinstance(link, _TestStoreClient) else link
+
+
+@cache
+def isolate_every_app() -> None:
+    """For each `duly.App()` that the project makes itself, as it may have done before Django started."""
+    Core.link = property(_get_client, _set_client)  # type: ignore[assignment]
+    if plugin := sys.modules.get("duly.contrib.pytest"):
+        plugin.isolated_stores = isolated_stores  # type: ignore[attr-defined]
+    if _IS_TEST_RUN or "django.test" in sys.modules:
+        scope_unittest_cases()

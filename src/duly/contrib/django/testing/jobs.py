@@ -1,0 +1,64 @@
+"""Runs handlers on the test's own thread, whose database connection alone can see the test's rows."""
+
+from collections.abc import Generator
+from contextvars import copy_context
+from typing import Any, ParamSpec, overload
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django.tasks.base import Task
+from django.utils.json import normalize_json
+
+from duly.client.checks import Duration
+from duly.client.job import Job
+from duly.client.task import Producer
+from duly.contrib.django.core import ProjectCore
+from duly.contrib.django.django_tasks.call_converter import as_stored
+from duly.contrib.django.project_app import project_app
+from duly.testing import Jobs
+from duly.worker.execution.handler_runner import Performer
+from duly.worker.run import Run
+
+P = ParamSpec("P")
+
+__tracebackhide__ = True
+
+
+class ProjectJobs(Jobs):
+    _core: ProjectCore
+
+    @overload
+    def assert_enqueued(self, task: Producer[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Job: ...
+    @overload
+    def assert_enqueued(self, task: "Task[..., Any]", /, *args: Any, **kwargs: Any) -> Job: ...
+    def assert_enqueued(self, task: Any, /, *args: Any, **kwargs: Any) -> Job:
+        """As `Jobs.assert_enqueued`, for a task of either kind."""
+        if isinstance(task, Task):
+            args, kwargs = as_stored(normalize_json((args, kwargs)))
+        return super().assert_enqueued(_producer_of(task), *args, **kwargs)
+
+    def assert_not_enqueued(self, task: "Producer[..., Any] | Task[..., Any]", /) -> None:
+        super().assert_not_enqueued(_producer_of(task))
+
+    def _runs(self, duration: Duration) -> Generator[tuple[Performer, Run], None, None]:
+        self._check_open()
+        self._core.link.emulate_commits()
+        return super()._runs(duration)
+
+    def _perform(self, performer: Performer, run: Run) -> None:
+        perform = super()._perform
+        if run.definition.is_async:  # its loop runs elsewhere, so that this thread is free to serve its ORM calls
+            self._off_loop(async_to_sync(sync_to_async(perform, thread_sensitive=False)), performer, run)
+        else:
+            perform(performer, run)
+        self._core.link.emulate_commits()
+
+    async def _aperform(self, performer: Performer, run: Run) -> None:
+        if run.definition.is_async:
+            await super()._aperform(performer, run)
+        else:
+            await sync_to_async(copy_context().run)(performer.perform, run)
+        self._core.link.emulate_commits()
+
+
+def _producer_of(task: "Producer[..., Any] | Task[..., Any]") -> Producer[..., Any]:
+    return project_app().django_tasks.declare(task).producer if isinstance(task, Task) else task

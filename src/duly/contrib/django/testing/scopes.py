@@ -1,0 +1,103 @@
+"""Gives each test stores of its own, so that its jobs go when it ends, as its rows do."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache, wraps
+from multiprocessing.util import Finalize
+from shutil import rmtree
+from tempfile import mkdtemp
+from typing import Any, Final, TypeVar, cast
+from urllib.parse import quote
+
+from duly.client.link import Link
+from duly.contrib.django.store_client import ProjectStoreClient
+
+L = TypeVar("L", bound=Link)
+
+_lock: Final = threading.RLock()
+
+
+class _Scope:
+    """The private stores of a test, a test class or a whole run. Each begins as a copy of the enclosing scope's."""
+
+    def __init__(self, outer: "_Scope | None") -> None:
+        self.outer = outer
+        self.process = os.getpid()
+        self.clients: dict[object, Link] = {}
+        self._files: dict[str, str] = {}
+        self._removals: list[Callable[[], object]] = []
+
+    def url_of(self, store: str) -> str:
+        if store not in self._files:
+            folder = mkdtemp(prefix="duly-")
+            # Unlike atexit, this also runs in the processes of `test --parallel`.
+            self._removals.append(Finalize(None, rmtree, (folder, True), exitpriority=0))
+            original, self._files[store] = self._file_of(store), f"{folder}/jobs.db"
+            if original:
+                with closing(sqlite3.connect(original)) as source, closing(sqlite3.connect(self._files[store])) as copy:
+                    source.backup(copy)
+        return f"sqlite:///{quote(self._files[store])}?synchronous=normal"
+
+    def close(self) -> None:
+        for link in self.clients.values():
+            link.close()
+        for remove in self._removals:
+            remove()
+
+    def _file_of(self, store: str) -> str | None:
+        return self._files.get(store) or (self.outer._file_of(store) if self.outer else None)
+
+
+_scopes: Final = [_Scope(None)]
+
+
+def private_client(owner: object, store: str, make: Callable[[str], L]) -> L:
+    """The owner's link to the present test's stand-in for a store. `make` is given its URL, the first time."""
+    with _lock:
+        scope_unittest_cases()  # for a runner that gave no sign of itself as Django started
+        if _scopes[-1].process != os.getpid():  # `test --parallel` has forked
+            _scopes.append(_Scope(_scopes[-1]))
+        scope = _scopes[-1]
+        if owner not in scope.clients:
+            scope.clients[owner] = make(scope.url_of(store))
+        return cast(L, scope.clients[owner])
+
+
+@contextmanager
+def isolated_stores() -> Iterator[None]:
+    """Whatever is stored inside this block is gone after it."""
+    for link in list(_scopes[-1].clients.values()):
+        if isinstance(link, ProjectStoreClient):
+            link.emulate_commits()  # the jobs of an `atomic()` in `setUpTestData` must be there to be copied
+    _scopes.append(scope := _Scope(_scopes[-1]))
+    try:
+        yield
+    finally:
+        _scopes.remove(scope)
+        scope.close()
+
+
+@cache
+def scope_unittest_cases() -> None:
+    """Neither unittest nor Django has a hook around each test, so their methods are wrapped."""
+    from unittest import TestCase
+
+    from django.test import SimpleTestCase
+
+    run, set_up_class = TestCase.run, vars(SimpleTestCase)["setUpClass"].__func__
+
+    @wraps(run)
+    def run_in_scope(self: TestCase, *args: Any, **kwargs: Any) -> Any:
+        with isolated_stores():
+            return run(self, *args, **kwargs)
+
+    @wraps(set_up_class)
+    def set_up_class_in_scope(cls: type[TestCase]) -> None:
+        cls.enterClassContext(isolated_stores())
+        set_up_class(cls)
+
+    TestCase.run = run_in_scope  # type: ignore[method-assign]
+    SimpleTestCase.setUpClass = classmethod(set_up_class_in_scope)  # type: ignore[method-assign,assignment]

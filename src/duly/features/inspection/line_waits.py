@@ -1,0 +1,102 @@
+"""Why a job is held in each kind of line."""
+
+from typing import Final
+
+from duly.features.breakers import circuit
+from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
+from duly.features.fusion.members import membership_of
+from duly.features.gates import gates_held, name_in, noted
+from duly.features.inspection import limits
+from duly.features.inspection.types import Wait
+from duly.features.limits.permits import Stock, decode_stock
+from duly.features.tenants.accounts import ACCOUNT, Account, account_in
+from duly.features.tenants.lines import split_line
+from duly.features.unique import keys
+from duly.model.clock import to_datetime
+from duly.model.notes import Notes, decode_notes
+from duly.model.reads import JobsById, JobsInLane, Messages, RecordsByKey, Search, SearchLane, SearchState, Sieve
+from duly.model.rows import Row
+from duly.store.procedures import Procedure, Request, read
+
+_MOST_BLOCKERS: Final = 5
+_CANDIDATES: Final = 500
+_SMALL_NOTES: Final = 16 * 1024
+
+
+def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
+    name = name_in(job.place)
+    terms, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
+    stock = decode_stock(stored) if (stored := (yield from _value(job.place))) else Stock(0)
+    size = stock.size or next((gate.terms for gate in noted(notes)[0] if gate.key == job.place), 0)
+    scope = f"{terms.scope}, for its value of `{terms.by}`," if terms.by else terms.scope
+    if terms.kind == "rate":
+        returns = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
+        cause = f"The rate limit of {scope} allows {size:,} per {terms.per:g} s, with {stock.out:,} used."
+        until = to_datetime(returns[0]) if returns else None
+        return Wait("rate", f"{cause} Raise the rate if the line keeps growing.", shown, until)
+    blockers = (yield from _jobs_with_permits(job)) if stock.out else []
+    if terms.kind == "order":
+        cause = f"Jobs of {scope} run in strict order, and an earlier one has not finished."
+        return Wait("order", f"{cause} It keeps its place through retries; cancel it to move on.", shown, jobs=blockers)
+    cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {stock.out:,} in use."
+    return Wait("concurrency", f"{cause} Wait for one to end, or raise the limit.", shown, jobs=blockers)
+
+
+def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
+    """A few of the jobs that have a permit. No index leads to them, so this looks only where they mostly are."""
+    sieve = Sieve() if " named " in job.place else Sieve(task=job.task)
+    searches: list[Search] = [
+        SearchState("running", sieve, _CANDIDATES, 4 * _CANDIDATES),
+        SearchLane("ready", job.queue, sieve, _CANDIDATES, 4 * _CANDIDATES),
+        SearchState("scheduled", sieve, _CANDIDATES, 4 * _CANDIDATES),
+        SearchState("held", sieve, _CANDIDATES, _CANDIDATES, (job.place, 2**63 - 1, "")),
+    ]
+    spots = [spot for found in (yield Request(reads=searches)).reads for spot in found]
+    rows = yield from read(JobsById([spot.id for spot in spots if spot.fits and 0 < spot.size < _SMALL_NOTES]))
+    return [row.id for row in rows if job.place in gates_held(decode_notes(row.notes))][:_MOST_BLOCKERS]
+
+
+def at_breaker(job: Row) -> Procedure[Wait]:
+    name, state = job.place.removeprefix(circuit.PREFIX), circuit.circuit_in((yield from _value(job.place)))
+    if state.position == "closed":
+        return Wait("breaker", f"The breaker {name} has closed, and is letting its jobs go.", name)
+    fix = "Reset the breaker if the fault is mended."
+    if state.position == "half_open":
+        return Wait("breaker", f"The breaker {name} is half open, and waits for its probes to succeed. {fix}", name)
+    until = to_datetime(state.since + state.terms.reset) if state.terms else None
+    return Wait("breaker", f"The breaker {name} is open after too many failures. {fix}", name, until)
+
+
+def in_tenants_line(job: Row) -> Procedure[Wait]:
+    tenant, pool = split_line(job.place)
+    account = account_in(stored) if (stored := (yield from _value(ACCOUNT + tenant))) else Account()
+    if (seat := account.seats.get(pool)) and not seat.key:
+        cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {account.out:,})."
+        until = to_datetime(account.alarm) if account.passed and account.alarm > account.passed[-1][0] else None
+        return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until)
+    cause = f"The tenant {tenant} is using its fair share of the queue {job.queue} (jobs let through: {account.out:,})."
+    return Wait("tenant", f"{cause} Add workers, or give the tenant more weight.", tenant)
+
+
+def in_batch(job: Row, notes: Notes) -> Procedure[Wait]:
+    if job.place.endswith(FAILED):
+        return Wait("fusion", "This batch has failed, and is about to be split into smaller ones.", job.task)
+    if job.place.endswith((UNTRIED, SUSPECTS)):
+        return Wait("fusion", "Its batch has failed, and is running again in parts, one at a time.", job.task)
+    first = (yield from read(JobsInLane("held", job.place, 1))) or [job]
+    until = to_datetime(first[0].due + membership_of(notes).window)
+    cause = f"It waits to be fused with other jobs of {job.task}."
+    return Wait("fusion", f"{cause} The batch goes when it is full, or when its window ends.", job.task, until)
+
+
+def behind_key(job: Row) -> Procedure[Wait]:
+    key_owner = (yield from _value(keys.KEY_RECORD + job.place.removeprefix(keys.LINE))).decode()
+    if key_owner in ("", job.id):
+        return Wait("unique", "Its unique key is free, and a worker is about to hand it on.")
+    cause = f"Job {key_owner} has its unique key."
+    return Wait("unique", f"{cause} It goes on once that job has been replaced, or has ended.", jobs=[key_owner])
+
+
+def _value(key: str) -> Procedure[bytes]:
+    records = yield from read(RecordsByKey([key]))
+    return records[0].value if records else b""

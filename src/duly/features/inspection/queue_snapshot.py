@@ -1,0 +1,111 @@
+"""The queues and the fleet, and what they mean for a job that is otherwise free to run."""
+
+from collections import defaultdict
+from typing import Any, Final
+
+from msgspec import Struct
+
+from duly.client import looking, steering
+from duly.features.inspection.types import QueueInfo, UnknownJobs, Wait
+from duly.model.clock import to_datetime
+from duly.model.reads import Counts, JobsById, LineSizes, SearchLane, Sieve
+from duly.model.rows import STATES, Count, State
+from duly.store.procedures import Procedure, Request, read, together
+from duly.worker.claiming.lanes import UNKNOWN, read_line
+from duly.worker.leases import live_workers
+from duly.worker.maintenance.capabilities import LiveWorkers, group_workers
+
+_MOST_COUNTED: Final = 100_000
+_MOST_LINES: Final = 2000
+
+
+class QueueSnapshot(Struct):
+    counts: list[Count]
+    paused: list[str]
+    fleet: LiveWorkers
+
+    @property
+    def queue_names(self) -> list[str]:
+        served = [queue for crew in self.fleet.groups for queue in crew.queues or ()]
+        return sorted({*[count.queue for count in self.counts], *self.paused, *served})
+
+    def obstacle(self, queue: str, task: str, version: int, is_held: bool) -> Wait | None:
+        if queue in self.paused:
+            return Wait("paused", f"The queue {queue} is paused. Resume it to let its jobs run.", queue)
+        return self.missing_worker(queue, task, version, is_held)
+
+    def missing_worker(self, queue: str, task: str, version: int, is_held: bool = False) -> Wait | None:
+        """Why no live worker can run such a job."""
+        if not (crews := self.fleet.groups):
+            return Wait("no_worker", "No worker is running. Start one with `duly worker`.")
+        serving = [crew for crew in crews if crew.serves(queue)]
+        if any(crew.knows(task, version, is_held) for crew in serving):
+            return None
+        if any(crew.knows(task, version, is_held) for crew in crews):
+            cause = f"No live worker that knows {task} serves the queue {queue}."
+            return Wait("unserved_queue", f"{cause} Start one that does, or add the queue to --queues.", queue)
+        if newest := max(crew.capabilities.tasks.get(task, 0) if crew.capabilities else 0 for crew in crews):
+            cause = f"It needs version {version} of {task}, and live workers know only up to version {newest}."
+            return Wait("unknown_version", f"{cause} Deploy the newer code to a worker.", task)
+        cause = f"No live worker knows the task {task}."
+        return Wait(
+            "unknown_task", f"{cause} Deploy its code, or if it was renamed, give the new task this alias.", task
+        )
+
+
+def read_snapshot(only: list[str] | None = None) -> Procedure[QueueSnapshot]:
+    """With `only`, it counts the jobs of just those queues."""
+    reads: list[Procedure[list[Any]]] = [read(Counts(only)), steering.paused(), live_workers()]
+    counts, paused, workers = yield from together(reads)
+    return QueueSnapshot(counts, paused, (yield from group_workers(workers, counts)))
+
+
+def queues(snapshot: QueueSnapshot | None = None) -> Procedure[list[QueueInfo]]:
+    snapshot = snapshot or (yield from read_snapshot())
+    counts: dict[str, dict[State, int]] = defaultdict(lambda: dict.fromkeys(STATES, 0))
+    for count in snapshot.counts:
+        counts[count.queue][count.state] += count.jobs
+    names = snapshot.queue_names
+    oldest = yield from _oldest_due([name for name in names if counts[name]["ready"]])
+    return [
+        QueueInfo(
+            name,
+            counts[name],
+            name in snapshot.paused,
+            to_datetime(oldest[name]) if name in oldest else None,
+            len(snapshot.fleet.serving(name)),
+        )
+        for name in names
+    ]
+
+
+def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
+    """A job that is starved by priority or LIFO lies toward the back, so both ends of each queue count."""
+    if not queues:
+        return {}
+    reads = [SearchLane("ready", queue, Sieve(), 1, 2, reverse=back) for queue in queues for back in (False, True)]
+    ids = [spot.id for spots in (yield Request(reads=reads)).reads for spot in spots]
+    rows = sorted((yield from read(JobsById(ids, notes=False))), key=lambda row: -row.due)
+    return {row.queue: row.due for row in rows if row.state == "ready"}
+
+
+def unknown(snapshot: QueueSnapshot | None = None) -> Procedure[list[UnknownJobs]]:
+    """Counts do not tell versions apart, so a job of too new a version shows once a worker has set it aside."""
+    snapshot = snapshot or (yield from read_snapshot())
+    jobs: dict[tuple[str, str], int] = defaultdict(int)
+    for count in snapshot.counts:
+        if count.state in ("scheduled", "held", "ready"):
+            jobs[count.queue, count.task] += count.jobs
+    found = {
+        (queue, task): UnknownJobs(task, None, queue, number, why)
+        for (queue, task), number in jobs.items()
+        if (why := snapshot.missing_worker(queue, task, 1))
+    }
+    too_new = {}
+    for line in (yield from looking.places("held", UNKNOWN, _MOST_LINES)):
+        queue, task, version = read_line(line)
+        if (queue, task) not in found and (why := snapshot.missing_worker(queue, task, version, is_held=True)):
+            too_new[line] = task, version, queue, why
+    sizes = yield from read(LineSizes(list(too_new), _MOST_COUNTED // max(len(too_new), 1)))
+    listed = [UnknownJobs(*each[:3], size, each[3]) for each, size in zip(too_new.values(), sizes, strict=True) if size]
+    return sorted([*found.values(), *listed], key=lambda each: (-each.jobs, each.task, each.queue))

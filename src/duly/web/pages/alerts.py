@@ -1,0 +1,120 @@
+"""What is wrong now, worst first, each with the way to mend it."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import chain
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from duly.features.cron.listing import overdue
+from duly.features.inspection import QueueInfo
+from duly.features.inspection.queue_snapshot import QueueSnapshot, unknown
+from duly.model.clock import to_instant
+from duly.model.wording import counted, relative
+from duly.store.procedures import Procedure
+from duly.web.formatting import duration
+from duly.web.pages import bulk
+from duly.web.pages.context import PageContext
+from duly.web.urls import relative_url
+
+QUEUE_BEHIND_AFTER: Final = timedelta(minutes=5)
+SCHEDULE_LATE_AFTER: Final = timedelta(minutes=1)
+_MOST_SCHEDULES: Final = 10_000  # what can be read in a small part of a page's time
+_LEVELS: Final = ("bad", "warn", "info")
+
+
+class Alert(Struct, frozen=True):
+    """`remedy` is a button: its label, its action, and the name that it acts on."""
+
+    level: Literal["bad", "warn", "info"]
+    title: str
+    detail: str
+    url: str
+    remedy: tuple[str, str, str] | None = None
+
+
+def all_alerts(context: PageContext, queues: list[QueueInfo], workers: int, more: list[list[Alert]]) -> list[Alert]:
+    found = [
+        *_worker_alerts(context, workers),
+        *_dead_job_alerts(context),
+        *chain(*more),
+        *_breaker_alerts(context),
+        *_bulk_action_alerts(context),
+    ]
+    found += [alert for queue in queues for alert in _queue_alerts(context, queue, workers)]
+    return sorted(found, key=lambda alert: _LEVELS.index(alert.level))
+
+
+def _worker_alerts(context: PageContext, workers: int) -> Iterator[Alert]:
+    if not workers:
+        waiting = sum(context.counts[state] for state in ("scheduled", "held", "ready", "running"))
+        detail = f"{counted(waiting, 'job')} cannot run until one starts." if waiting else "No job is waiting for one."
+        yield Alert(
+            "bad" if waiting else "warn", "No worker is running", detail, relative_url(context.request, "workers")
+        )
+
+
+def _dead_job_alerts(context: PageContext) -> Iterator[Alert]:
+    if dead := context.counts["dead"]:
+        largest = context.app.inspect.dead_groups(limit=1)
+        detail = "".join(f"{group.jobs:,} of {group.task}, with {group.error.type}." for group in largest)
+        yield Alert("bad", counted(dead, "dead job"), detail, relative_url(context.request, "dead"))
+
+
+def unknown_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Procedure[list[Alert]]:
+    found = []
+    for stuck in (yield from unknown(snapshot)):
+        title = f"No worker can run {counted(stuck.jobs, 'job')} of {stuck.task}"
+        page = relative_url(context.request, "jobs", task=stuck.task, queue=stuck.queue)
+        found.append(Alert("bad", title, stuck.why.text, page))
+    return found
+
+
+def _breaker_alerts(context: PageContext) -> Iterator[Alert]:
+    now = context.now
+    for breaker in context.app.breakers.list():
+        if breaker.state != "closed":
+            when = relative(breaker.probe_at, now) if breaker.probe_at and breaker.probe_at > now else "now"
+            title = f"The breaker {breaker.name} is {breaker.state.replace('_', ' ')}"
+            remedy = "Close now", "reset-breaker", breaker.name
+            detail = f"Its jobs are stopped. A few may try again {when}."
+            yield Alert(
+                "bad" if breaker.state == "open" else "warn",
+                title,
+                detail,
+                relative_url(context.request, "limits"),
+                remedy,
+            )
+
+
+def _queue_alerts(context: PageContext, queue: QueueInfo, workers: int) -> Iterator[Alert]:
+    page, ready = relative_url(context.request, "queue", name=queue.name), counted(queue.counts["ready"], "job")
+    if queue.paused:
+        remedy = "Resume", "resume", queue.name
+        yield Alert("warn", f"The queue {queue.name} is paused", f"It has {ready} ready to run.", page, remedy)
+    elif workers and queue.oldest_due and (age := context.now - queue.oldest_due) > QUEUE_BEHIND_AFTER:
+        detail = f"It has {ready} ready for {counted(queue.workers, 'worker')}."
+        yield Alert("warn", f"The queue {queue.name} is {duration(age)} behind", detail, page)
+
+
+def schedule_alerts(context: PageContext) -> Procedure[list[Alert]]:
+    now, page = context.now, relative_url(context.request, "schedules")
+    late, is_all = yield from overdue(to_instant(now - SCHEDULE_LATE_AFTER), _MOST_SCHEDULES)
+    found = []
+    if late:
+        name = min(late, key=late.__getitem__)
+        others = f" In all, {len(late):,} schedules are late." if len(late) > 1 else ""
+        title = f"The schedule {name} is {duration(now - late[name])} late"
+        found.append(Alert("warn", title, f"No worker that can fire it is up.{others}", page))
+    if not is_all:
+        title = f"Only the first {_MOST_SCHEDULES:,} schedules were checked"
+        found.append(Alert("info", title, "`duly doctor` checks them all.", page))
+    return found
+
+
+def _bulk_action_alerts(context: PageContext) -> Iterator[Alert]:
+    for report in bulk.reports(context.app):
+        if report.state == "running":
+            title, detail = f"An action to {report.verb} jobs is under way", f"{counted(report.done, 'job')} so far."
+            yield Alert("info", title, detail, relative_url(context.request, f"bulk/{report.id}"))

@@ -1,0 +1,72 @@
+"""What a page is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Final
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from duly.app import App
+from duly.client.looking import by_state
+from duly.features.inspection.queue_snapshot import read_snapshot
+from duly.model.clock import to_datetime
+from duly.model.rows import State
+from duly.store.procedures import Procedure, together
+from duly.web.pages.notices import notice_of
+from duly.web.renderer import render
+
+PAGE_SIZE: Final = 50
+_FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error")
+
+
+@dataclass
+class PageContext:
+    app: App
+    request: Request
+    read_only: bool
+
+    @cached_property
+    def counts(self) -> dict[State, int]:
+        return self.app.counts()
+
+    def read(self, *procedures: Procedure[Any]) -> list[Any]:
+        """Side by side, so that they share their round trips."""
+        return self.app.core.link.run(together(procedures))
+
+    def read_with_snapshot(self, *procedures: Procedure[Any]) -> list[Any]:
+        """`read`, with the scene first. The page's counts then come from that."""
+        found = self.read(read_snapshot(), *procedures)
+        self.counts = by_state(found[0].counts)
+        return found
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self.app.core.link.clock())
+
+    def text(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def number(self, name: str) -> int:
+        text = self.text(name)
+        return int(text) if text.isdecimal() and len(text) < 16 else 0
+
+    def render(self, template: str, /, **context: Any) -> Response:
+        link = self.app.core.link
+        return render(
+            self.request,
+            f"{template}.html",
+            totals=self.counts,
+            now=self.now,
+            read_only=self.read_only,
+            store=f"{link.namespace} at {link.store.description}",
+            notice=notice_of(self.text("did"), self.number("n")),
+            size=PAGE_SIZE,
+            **context,
+        )
+
+
+def filters_in(values: Mapping[str, str]) -> dict[str, Any]:
+    return {name: values[name] for name in _FILTERS if values.get(name)}

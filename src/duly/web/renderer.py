@@ -1,0 +1,53 @@
+"""Templates, and the two files that every page loads."""
+
+from base64 import b64encode
+from functools import partial
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any, Final
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import Response
+
+from duly.web import formatting
+from duly.web.urls import current_page, relative_url
+
+_MEDIA_TYPES: Final = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ASSETS: Final = {name: (files("duly.web") / "static" / name).read_bytes() for name in _MEDIA_TYPES}
+ASSET_NAMES: Final = tuple(_ASSETS)
+_VERSION: Final = sha256(b"".join(_ASSETS.values())).hexdigest()[:10]
+
+# The sign-in page carries the style sheet within it, since whoever sees that page may fetch nothing else.
+CONTENT_SECURITY_POLICY: Final = (
+    f"default-src 'none'; style-src 'self' 'sha256-{b64encode(sha256(_ASSETS['style.css']).digest()).decode()}'; "
+    "script-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+_templates = Environment(
+    loader=PackageLoader("duly.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= formatting.FILTERS
+_templates.globals |= {"style_sheet": Markup(_ASSETS["style.css"].decode()), "version": _VERSION}
+
+
+def render(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    page = _templates.get_template(template).render(
+        request=request,
+        status=status,
+        url=partial(relative_url, request),
+        **({"here": current_page(request)} | context),
+    )
+    return Response(page.encode(errors="backslashreplace"), status, media_type="text/html")
+
+
+def asset(name: str, request: Request) -> Response:
+    return Response(
+        _ASSETS[name], media_type=_MEDIA_TYPES[name], headers={"cache-control": "private, max-age=31536000"}
+    )

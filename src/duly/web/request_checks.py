@@ -1,0 +1,113 @@
+"""What every request passes first."""
+
+from typing import Final
+from urllib.parse import quote
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from duly.web.auth import Auth, Token, operator_of
+from duly.web.error_responses import error_response, sign_in_required, wants_json
+from duly.web.renderer import CONTENT_SECURITY_POLICY
+from duly.web.urls import current_page, path_below_mount, read_form, redirect, redirect_back
+
+_SAFE_METHODS: Final = ("GET", "HEAD", "OPTIONS")
+_HEADERS: Final = {
+    "content-security-policy": CONTENT_SECURITY_POLICY,
+    "cache-control": "no-store",
+    "referrer-policy": "same-origin",  # with no-referrer, a browser would send its forms with `Origin: null`
+    "x-content-type-options": "nosniff",
+}
+
+
+class RequestChecks:
+    def __init__(self, inner: ASGIApp, auth: Auth) -> None:
+        self._inner = inner
+        self._auth = auth
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._inner(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        scope["duly.path"] = path_below_mount(scope)
+        request = Request(scope, receive)
+        try:
+            response = await self._intercept(request)
+        except HTTPException as error:
+            response = error_response(request, error.status_code, error.detail)
+        return await (response or self._inner)(scope, receive, send_with_headers)
+
+    async def _intercept(self, request: Request) -> Response | None:
+        """None lets the request through."""
+        path = request.scope["duly.path"]
+        if path == "/healthz":
+            return None
+        if not path:
+            folder, query = quote(request.scope["path"].rpartition("/")[2]), _pop_query_string(request)
+            return RedirectResponse(f"./{folder}/{query and '?'}{query}", 307)
+        if request.method not in _SAFE_METHODS and _is_cross_site(request):
+            raise HTTPException(403, "This request came from another site, so nothing was changed.")
+        token = self._auth if isinstance(self._auth, Token) else None
+        if token and (response := await _handle_session(request, token)):
+            return response
+        if (operator := await operator_of(request, self._auth)) is None:
+            return sign_in_required(request, takes_token=bool(token))
+        request.scope["duly.actor"] = f"web:{operator}"
+        request.scope["duly.has_session"] = bool(token)
+        return None
+
+
+async def _handle_session(request: Request, token: Token) -> Response | None:
+    """Signs in, by the link or by the form, and signs out."""
+    path, response = request.scope["duly.path"], None
+    if request.method == "POST" and path == "/sign-out":
+        token.end_session(request, response := redirect(request))
+    elif request.method == "POST" and path == "/sign-in":
+        form = dict(await read_form(request))
+        return _sign_in(request, token, form.get("token", ""), form.get("back", ""))
+    elif "token" in request.query_params:
+        offered = request.query_params["token"]
+        back = request.query_params.get("back", "") if path == "/sign-in" else current_page(request)
+        _pop_query_string(request)
+        if request.method != "GET" or wants_json(request):
+            raise HTTPException(401, "Send the token as `Authorization: Bearer TOKEN`, not in the address.")
+        if path.count("/") > 1:  # a cookie that is set here would hold only for this folder
+            return redirect(request, "sign-in", token=offered, back=back)
+        return _sign_in(request, token, offered, back)
+    return response
+
+
+def _sign_in(request: Request, token: Token, offered: str, back: str) -> Response:
+    if not token.matches(offered):
+        return sign_in_required(request, takes_token=True, was_wrong=True, back=back)
+    token.start_session(request, response := redirect_back(request, back))
+    return response
+
+
+def _pop_query_string(request: Request) -> str:
+    """An ASGI server writes its access log from this same scope, so the token stays out of it."""
+    query: bytes = request.scope["query_string"]
+    request.scope["query_string"] = b""
+    return query.decode("latin-1")
+
+
+def _is_cross_site(request: Request) -> bool:
+    """A browser says where a request comes from, and no page can forge that. What sends neither header is a program."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    if "origin" not in headers:
+        return False
+    return headers["origin"].partition("://")[2] not in {headers.get("host"), headers.get("x-forwarded-host")} - {""}
