@@ -1,4 +1,4 @@
-"""Options that the commands share."""
+"""Command-line options that the benchmarks share."""
 
 from argparse import ArgumentTypeError
 

@@ -1,4 +1,4 @@
-"""What a workload gets: fresh apps on one store, and ways to time them.
+"""The tools that a workload is given: fresh apps on one store, and ways to time them.
 
 A workload is a file in workloads/ with `measure(bench)`, which yields `(what, figure, unit)`.
 """
@@ -16,6 +16,8 @@ def empty(number: int) -> None:
 
 
 class Bench:
+    """One store to measure on, and the factor by which to scale the number of jobs."""
+
     def __init__(self, kind, url, scale):
         self.kind = kind
         self.url = url
@@ -44,7 +46,7 @@ class Bench:
         return seconds()
 
     def calls_a_second(self, call, seconds=1.0):
-        """`call` gets a number that is new each time."""
+        """Return how many times a second `call` can be called. Each call gets a new number."""
         number = 0
         for length in (seconds / 5, seconds):  # the first pass warms up
             first, began = number, time.perf_counter()
@@ -69,7 +71,7 @@ class Bench:
         return jobs / seconds
 
     def drain_beside(self, what, prepare):
-        """The figures for what the things that `prepare(app)` stores cost a plain drain."""
+        """Yield the rate of a plain drain, with and without the things that `prepare(app)` stores."""
         rates = [(self.plain_drain_rate(), self.plain_drain_rate(prepare)) for _ in range(3)]
         plain, beside = map(median, zip(*rates, strict=True))
         yield "plain drain", plain, "jobs/s"

@@ -21,7 +21,7 @@ def main():
     name = parser.parse_args(sys.argv[1:2]).command
     command = import_module("features" if name == "features" else f"{name}.command")
     parser = argparse.ArgumentParser(prog=f"scripts/benchmark {name}", description=command.__doc__)
-    parser.add_argument("--save", action="store_true", help="write the figures into docs/performance.md")
+    parser.add_argument("--save", action="store_true", help="write the figures into the pages that show them")
     command.declare(parser)
     logging.disable(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped

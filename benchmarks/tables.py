@@ -1,14 +1,15 @@
-"""Figures as Markdown, and their places in docs/performance.md."""
+"""Formats figures as Markdown, and writes them into the pages that show them."""
 
 import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PAGE = DOCS / "performance.md"
+COMPARISON = DOCS / "performance.md"
+RESULTS = Path(__file__).with_name("RESULTS.md")
 
 
 def number(figure):
-    """To three digits, which is more than repeats."""
+    """Format a figure to three digits, which is more than repeats from run to run."""
     if figure is None:
         return "-"
     rounded = float(f"{figure:.3g}")
@@ -19,11 +20,11 @@ def table(heading, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
-def save(name, text):
+def save(name, text, page=RESULTS):
     """Replace what stands between `<!-- figures: NAME -->` and the next `<!-- end -->`."""
     opening = f"<!-- figures: {name} -->"
     place = re.compile(f"{re.escape(opening)}.*?<!-- end -->", re.DOTALL)
-    page, found = place.subn(lambda _: f"{opening}\n\n{text}\n\n<!-- end -->", PAGE.read_text())
+    saved, found = place.subn(lambda _: f"{opening}\n\n{text}\n\n<!-- end -->", page.read_text())
     if not found:
-        raise SystemExit(f"{PAGE} has no place for these figures. Add the lines {opening} and <!-- end -->.")
-    PAGE.write_text(page)
+        raise SystemExit(f"{page} has no place for these figures. Add the lines {opening} and <!-- end -->.")
+    page.write_text(saved)

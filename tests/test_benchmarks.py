@@ -29,6 +29,7 @@ def test_the_matrix_lists_the_widest_gap_first_and_flags_a_rate_that_falls(tmp_p
 
 
 def test_every_workload_has_a_place_for_its_figures():
-    places = re.findall(r"<!-- figures: (\w+) -->", (ROOT / "docs" / "performance.md").read_text())
+    pages = ROOT / "docs" / "performance.md", ROOT / "benchmarks" / "RESULTS.md"
+    places = re.findall(r"<!-- figures: (\w+) -->", "".join(page.read_text() for page in pages))
     workloads = [path.stem for path in (ROOT / "benchmarks" / "workloads").glob("*.py")]
     assert sorted(places) == sorted([*workloads, "peers", "entries", "matrix"])

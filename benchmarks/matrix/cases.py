@@ -19,6 +19,8 @@ def task(handler=empty, **options):
 
 @dataclass
 class Case:
+    """One row of the matrix."""
+
     declare: Callable = field(default_factory=task)
     arguments: Callable = lambda number: {"number": number}
     using: Callable = lambda number: {}

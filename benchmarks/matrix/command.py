@@ -36,7 +36,7 @@ def of_case(name, bench, ways):
 
 
 def of_workload(name, bench):
-    """Its rates, and its times turned into rates. A time for the whole of a growing input is not one of them."""
+    """Return a workload's rates, with its times turned into rates. Times for a whole growing input are left out."""
     found = [(what, figure, unit) for what, figure, unit in figures(name, bench) if "start" not in what or unit != "ms"]
     return {what: 1000 / n if unit == "ms" else n for what, n, unit in found if unit == "ms" or unit.endswith("/s")}
 

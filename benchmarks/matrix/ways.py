@@ -24,7 +24,7 @@ served = None
 
 
 class Trial:
-    """Each public method gives a rate, or None where the store does not have that interface.
+    """Times one case. Each public method returns a rate, or None where the store lacks that interface.
 
     HTTP, the command line and the dashboard are called in this process, so their figures have no socket and no
     start-up in them. The `http` workload has those.
@@ -110,12 +110,12 @@ class Trial:
         return jobs / seconds()
 
     def dashboard(self):
-        """The slowest of three pages."""
+        """Return the rate of the slowest of three pages."""
         job = self._app.inspect.page(limit=1).jobs[0]
         return min(self._requests("GET", path, bytes, _SECONDS / 5) for path in ("/", "/jobs", f"/jobs/{job.id}"))
 
     def drain(self):
-        """Everything that the other ways have enqueued. The time includes the worker's start and stop."""
+        """Run everything that the other ways have enqueued. The time includes the worker's start and stop."""
         jobs, seconds = next(self._numbers), self._bench.drain(self._app)
         counts = self._app.counts()
         assert not any(counts[state] for state in ("ready", "running", "scheduled", "held")), counts
@@ -140,7 +140,7 @@ class Trial:
         return json.encode(job, enc_hook=lambda model: model.model_dump())
 
     def _one_by_one(self, call, seconds=_SECONDS):
-        """By the median call, which a hiccup does not move. It stops before it has added much to the backlog."""
+        """Return the rate of the median call, which an outlier does not move. It adds little to the backlog."""
         times, until = [], time.perf_counter() + seconds
         while len(times) < 3 or (len(times) < self._size // 10 and time.perf_counter() < until):
             began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Who is compared on each store, in which version and with which settings."""
+"""The queues that are compared on each store, with their versions and settings."""
 
 from dataclasses import dataclass, field
 
@@ -25,6 +25,8 @@ WORKLOADS = {
 
 @dataclass(frozen=True)
 class Entry:
+    """One queue in the comparison."""
+
     name: str
     adapter: str
     workloads: str

@@ -1,4 +1,4 @@
-"""Each peer gets an environment of its own, outside the project, on first use."""
+"""Installs each peer on first use, in an environment of its own outside the project."""
 
 import os
 import shutil
@@ -14,12 +14,12 @@ HERE = Path(__file__).parent
 
 
 class Unavailable(Exception):
-    pass
+    """A peer cannot be installed on this machine."""
 
 
 @cache
 def command_for(adapter):
-    """What runs this adapter's roles."""
+    """Return the command that starts this adapter's child process."""
     if adapter == "duly":
         return [sys.executable, HERE / "child.py"]
     home, packages, uv = HOME / adapter, PACKAGES[adapter], Path(sys.executable).with_name("uv")

@@ -21,7 +21,7 @@ _WARM_UP, _TIMED = 40, 60
 
 
 class Failed(Exception):
-    pass
+    """A trial gave no answer, or the store shows that its work was not done."""
 
 
 def query(url, text):
@@ -36,7 +36,7 @@ def query(url, text):
 
 @contextmanager
 def emptied(url):
-    """The address of an empty store on this throw-away server."""
+    """Yield the URL of an empty store on this throw-away server."""
     if url.startswith("sqlite"):
         with TemporaryDirectory() as folder:
             yield f"sqlite:///{folder}/jobs.db"
@@ -50,6 +50,8 @@ def emptied(url):
 
 
 class Trial:
+    """One workload, measured on one queue in child processes."""
+
     def __init__(self, entry, workload, url):
         self._entry, self._workload, self._url = entry, workload, url
 

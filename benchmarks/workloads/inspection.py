@@ -1,4 +1,4 @@
-"""The slowest looks at a store of a million jobs, in each state in turn, and the rate of bulk changes."""
+"""The slowest queries on a store of a million jobs, in each state in turn, and the rate of bulk changes."""
 
 import time
 from collections import Counter
@@ -23,7 +23,7 @@ _JOBS_PER_COMMIT = 3900
 
 
 def fill_store(app, shape, jobs):
-    """Written straight to the store: 200 queues, 1,000 tenants, one label for half, and three jobs of a rare task."""
+    """Write jobs straight to the store: 200 queues, 1,000 tenants, one label for half, and a rare task's three."""
     link, state = app.core.link, shape.split()[0]
     for start in range(0, jobs, _JOBS_PER_COMMIT):
         changes, records, deaths = [], [], Counter()

@@ -1,4 +1,4 @@
-"""Jobs that take turns by tenant, on one worker process."""
+"""Jobs that are shared out by tenant, on one worker process."""
 
 import threading
 import time

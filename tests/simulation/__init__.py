@@ -1,1 +1,4 @@
-"""A seeded simulation of workers and producers on the real code and a real store. `scripts/simulate` runs it."""
+"""A seeded simulation of workers and producers, on the real code and a real store. `scripts/simulate` runs it.
+
+Start with `run.py`. `network.py` injects the faults, and `observer.py` and `final_checks.py` check the guarantees.
+"""

@@ -1,4 +1,4 @@
-"""What producers and operators do, at random."""
+"""The random actions of producers and operators."""
 
 from itertools import count
 
@@ -6,6 +6,8 @@ import duly
 
 
 class RandomActions:
+    """Enqueues, cancels, retries and pauses at random. Each seed draws its own mix of actions."""
+
     def __init__(self, rng, observer, scheduler):
         self._rng = rng
         self._observer = observer
@@ -18,7 +20,7 @@ class RandomActions:
         self._choices = [*rng.choices(enqueues, k=8), *rng.choices(controls, k=3), self._saga, self._cancel]
 
     def act(self, shop):
-        """If the store does not answer, a job may or may not have been stored, and the witness allows both."""
+        """Take one action. If the store does not answer, a job may or may not be stored: the observer allows both."""
         try:  # noqa: SIM105
             self._rng.choice(self._choices)(shop)
         except duly.StoreUnavailable:

@@ -1,4 +1,4 @@
-"""What must hold once the faults have stopped and all work is over."""
+"""Checks the guarantees that can only be judged once the faults have stopped and all jobs have finished."""
 
 from collections import defaultdict
 from itertools import pairwise
@@ -25,7 +25,7 @@ def _flow_of(observer, step):
 
 
 def _retries_of(observer, saga):
-    """A retry of one of its steps retries a workflow too."""
+    """Count a workflow's retries. A retry of one of its steps retries the workflow too."""
     family = [job for job in observer.jobs.values() if "/" in job.token and _flow_of(observer, job) is saga]
     return sum(observer.retried[job.id] for job in [saga, *family])
 

@@ -1,4 +1,4 @@
-"""Stands between each process and the store, and does to exchanges what networks and machines do."""
+"""Stands between each process and the store, and injects the faults of networks and machines into exchanges."""
 
 from math import inf
 from types import SimpleNamespace
@@ -17,6 +17,8 @@ LEASE = 3
 
 
 class Network:
+    """Carries exchanges and notifications. Unless `is_healthy`, it also loses them, and kills or freezes senders."""
+
     def __init__(self, scheduler, rng, observer, counts):
         self.is_healthy = False
         self._scheduler = scheduler
@@ -32,7 +34,7 @@ class Network:
         self._faults = [(fault, chance * rng.choice([0, 0.3, 1, 2])) for fault, chance in most.items()]
 
     def connect(self, url, namespace, clock):
-        """A process's link. On SQLite all share one connection, which saves preparing each statement again."""
+        """Return a process's store client. On SQLite all share one connection, so statements are prepared once."""
         store = open_store(url, namespace)
         own = store.connection
 
@@ -80,7 +82,7 @@ class Network:
         self._scheduler.sleep(inf)
 
     def _freeze(self, leg):
-        """For long enough that its lease lapses, and often for longer than a claim on a keeper."""
+        """Suspend the process until its lease has lapsed, and often its claims on keepers too."""
         self._counts["pauses past the lease"] += 1
         getcurrent().process.frozen_until = self._scheduler.seconds + LEASE * self._rng.uniform(1, 3)
         self._scheduler.sleep(0)
@@ -96,7 +98,7 @@ class Network:
 
 
 class _SimulatedListener(Listener):
-    """A store's own listener blocks on a socket, which the scheduler cannot see."""
+    """A listener that waits on the scheduler. A store's own blocks on a socket, which the scheduler cannot see."""
 
     def __init__(self, listeners):
         self._notifications, self._notified, self._interrupted = [ANYTHING], Event(), False

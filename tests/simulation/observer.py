@@ -1,6 +1,6 @@
-"""Keeps its own account of every job from the exchanges that the store took, and checks each write against it.
+"""Tracks every job from the exchanges that the store applied, and checks each write and run against that record.
 
-It goes by who wrote what and when, never by stamps, so it does not rest on the guard that it is there to check.
+The observer goes by who wrote what and when, never by stamps, so it does not rely on the guard that it checks.
 """
 
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ from simulation.shop import BRISK, FREE_TIER, RATE, SHARED
 
 
 class Violation(Exception):
-    """`rule` is the promise that was broken."""
+    """A broken guarantee, which `rule` names."""
 
     def __init__(self, rule, detail):
         super().__init__(f"{rule}: {detail}")
@@ -33,6 +33,8 @@ def require(holds, rule, detail):
 
 @dataclass(eq=False)
 class Job:
+    """The observer's own record of one job."""
+
     id: str
     task: str
     tenant: str
@@ -76,6 +78,8 @@ class Job:
 
 @dataclass(eq=False)
 class Run:
+    """One call of a handler."""
+
     job: Job
     claim: int
     process: object
@@ -85,6 +89,8 @@ class Run:
 
 
 class Observer:
+    """Sees every exchange and every run. It keeps the first violation, and a digest of all that happened."""
+
     def __init__(self, scheduler, trace=None):
         self.jobs = {}
         self.runs = []
@@ -139,7 +145,7 @@ class Observer:
 
     @contextmanager
     def keeping_violations(self):
-        """duly would catch an exception raised here, so it is kept for the main thread."""
+        """Keep an exception for the main thread to raise, since duly would catch it here."""
         try:
             yield
         except Exception as violation:

@@ -1,4 +1,4 @@
-"""One run: a storm of work and faults, a calm in which all must finish, and a look at what is left."""
+"""One run of the simulation: work under faults, then no faults until all jobs finish, then the final checks."""
 
 import logging
 import random
@@ -35,6 +35,8 @@ def simulate(seed, url, namespace, trace=None):
 
 
 class Simulation(logging.Handler):
+    """Starts the simulated workers and producers of one seed. As a log handler, it also notices duly's own errors."""
+
     def __init__(self, scheduler, rng, url, namespace, stack, trace):
         super().__init__()
         self.counts = Counter()
@@ -113,7 +115,7 @@ class Simulation(logging.Handler):
         return Shop(*self._address, self._scheduler.clock, self._network.connect, self._rng, self.observer, self._audit)
 
     def _keep_a_worker(self):
-        """As a supervisor or an orchestrator would: replace one that has ended, and now and then deploy."""
+        """Keep one worker running, as a supervisor would, and now and then stop it as a deploy would."""
         while self._working:
             workers = []
 
@@ -144,7 +146,7 @@ class Simulation(logging.Handler):
                 self._scheduler.sleep(0.25)
 
     def _check_nothing_is_left(self, shop):
-        """Dead jobs stay until someone removes them, and so does the audit log. All else must go by itself."""
+        """Remove the dead jobs, let time pass, and check that only the audit log remains in the store."""
         app = shop.app
         app.breakers.reset("bank")  # one that is not closed is remembered until a probe has passed
         for _ in range(3):  # a message that falls due can lead to one that is due later

@@ -10,7 +10,7 @@ _START = 1_900_000_000 * 1_000_000
 
 
 class Process:
-    """Threads that are frozen or killed together."""
+    """A simulated process: a group of threads that are frozen or killed together."""
 
     def __init__(self, name):
         self.name = name
@@ -19,7 +19,7 @@ class Process:
 
 
 class SimulatedThread(greenlet):
-    """One thread of a process."""
+    """One thread of a simulated process."""
 
     def __init__(self, process, target, parent):
         super().__init__(target, parent)
@@ -29,6 +29,8 @@ class SimulatedThread(greenlet):
 
 
 class Scheduler:
+    """Decides which simulated thread runs next, and keeps the simulated clock."""
+
     def __init__(self, rng):
         self.seconds = 1.0
         self._rng = rng
@@ -51,13 +53,13 @@ class Scheduler:
         return thread
 
     def wake(self, thread, delay=0.0):
-        """Even with no delay a few microseconds pass, which is what shuffles threads that are ready together."""
+        """Schedule a thread. A few random microseconds are added, which shuffles threads that are ready together."""
         thread.alarm = next(self._numbers)
         if delay < inf:
             heappush(self._alarms, (self.seconds + delay + self._rng.random() * 2e-5, thread.alarm, thread))
 
     def sleep(self, seconds):
-        """Until the time has passed, or another thread calls `wake`."""
+        """Suspend the current thread until the time has passed, or another thread calls `wake`."""
         if self._closed:
             raise GreenletExit
         thread = getcurrent()
@@ -65,7 +67,7 @@ class Scheduler:
         self._main_greenlet.switch()
 
     def run(self, main):
-        """Until `main` returns. An exception in any thread comes out here."""
+        """Run threads until `main` returns. An exception in any thread is raised here."""
         thread = self.spawn(main, Process("main"))
         while not thread.dead:
             due, alarm, following = heappop(self._alarms)

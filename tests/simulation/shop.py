@@ -1,4 +1,4 @@
-"""The program of every simulated process: tasks that mix the features, with handlers that the witness watches."""
+"""The app of every simulated process: tasks that mix the features, with handlers that report to the observer."""
 
 import asyncio
 from contextlib import suppress
@@ -16,6 +16,8 @@ TICK = 1
 
 
 class Shop:
+    """One process's copy of the app, with each task as an attribute."""
+
     def __init__(self, url, namespace, clock, connect, rng, observer, audit):
         tiers = {"free": duly.Tier(concurrency=FREE_TIER), "pro": duly.Tier(weight=3)}
         tenants = duly.Tenants(tiers, tier_of=lambda tenant: tenant.partition("-")[0])
@@ -66,7 +68,7 @@ class Shop:
         declare("ordered", limit=duly.Limit(ordered=True, by="account"), timeout=1)
         declare("rated", limit=duly.Limit(rate=RATE))
         declare("undo", limit=shared)
-        declare("brisk", limit=duly.Limit(concurrency=BRISK), timeout=1)  # quick enough for permits to be relayed
+        declare("brisk", limit=duly.Limit(concurrency=BRISK), timeout=1)  # quick enough for permit handoff
         declare(
             "mixed",
             limit=[duly.Limit(concurrency=1, by="account"), shared],

@@ -1,4 +1,4 @@
-"""Stand-ins for the locks, threads, clocks and entropy that duly uses, so that its own code runs on the scheduler."""
+"""Replacements for the locks, threads, clocks and entropy that duly uses, so that its code runs on the scheduler."""
 
 import asyncio
 import os
@@ -26,6 +26,8 @@ scheduler = None
 
 
 class Event:
+    """A `threading.Event` on the scheduler."""
+
     def __init__(self):
         self._set = False
         self._waiting = []
@@ -53,6 +55,8 @@ class Event:
 
 
 class Lock:
+    """A `threading.Lock` on the scheduler."""
+
     def __init__(self):
         self._free = Event()
         self._free.set()
@@ -76,6 +80,8 @@ class Lock:
 
 
 class RLock:
+    """A `threading.RLock` on the scheduler."""
+
     def __init__(self):
         self._lock, self._owner, self._depth = Lock(), None, 0
 
@@ -99,6 +105,8 @@ class RLock:
 
 
 class Thread:
+    """A `threading.Thread` on the scheduler."""
+
     def __init__(self, target, args=(), name=None, daemon=None):
         self._target, self._ended = partial(target, *args), Event()
         self.name = name or ""
@@ -118,6 +126,8 @@ class Thread:
 
 
 class Future(futures.Future):
+    """A `concurrent.futures.Future` that waits on the scheduler."""
+
     def result(self):
         ended = Event()
         self.add_done_callback(lambda future: ended.set())
@@ -126,7 +136,7 @@ class Future(futures.Future):
 
 
 class EventLoop(asyncio.BaseEventLoop):
-    """It is its own selector, and has no sockets to wait for."""
+    """An asyncio loop on the scheduler. It is its own selector, and has no sockets to wait for."""
 
     def __init__(self):
         super().__init__()
@@ -151,7 +161,7 @@ class EventLoop(asyncio.BaseEventLoop):
 
 
 def work_for(seconds):
-    """What a handler calls to take time. Like Python code on a real thread, it can be interrupted."""
+    """Take simulated time in a handler. Like Python code on a real thread, this can be interrupted."""
     thread = getcurrent()
     thread.interruption = interrupted = Event()
     if interrupted.wait(seconds):

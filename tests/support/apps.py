@@ -15,7 +15,7 @@ def app(url, namespace):
 
 @pytest.fixture
 def jobs(app, url):
-    """The same store, with a clock that the test moves and a worker that it drives."""
+    """The app's test mode on the same store: the test moves the clock and drives the worker."""
     with app.testing(url) as jobs:
         yield jobs
 

@@ -1,4 +1,4 @@
-"""Data that the contract allows and that a careless store would mangle."""
+"""Data that the store contract allows, and that a careless store would mangle."""
 
 import random
 
@@ -17,7 +17,7 @@ RANKS = [-(2**63), -(2**63) + 2, -(2**53) - 1, -(2**53), -10, -9, -1, 0, 9, 10, 
 
 
 def longest_name(seed):
-    """1,500 bytes that do not compress."""
+    """Return a name of 1,500 bytes that does not compress."""
     return "".join(map(chr, random.Random(seed).choices(range(0x4E00, 0x9FFF), k=500)))
 
 

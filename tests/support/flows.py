@@ -1,4 +1,4 @@
-"""Tasks for workflows to run, which note what they do and fail on demand."""
+"""Tasks for workflows to run, which record what they do and fail on demand."""
 
 import duly
 from support.leftovers import leftovers
@@ -7,7 +7,7 @@ DAY = 24 * 3600
 
 
 class Shop:
-    """`do` and `undo` add to `log`, and fail for the names in `broken` ("a" for do, "-a" for undo)."""
+    """An app with the tasks `do` and `undo`. Both add to `log`, and fail for names in `broken` ("a" or "-a")."""
 
     def __init__(self, app):
         self.app = app
@@ -37,7 +37,7 @@ class Shop:
 
 
 def assert_nothing_is_left(app, jobs):
-    """Once every job has been removed, and every timer has run out."""
+    """Remove every job, let every timer run out, and check that the store is empty."""
     for job in list(app.jobs()):
         app.remove(job.id)
     jobs.drain()

@@ -8,7 +8,7 @@ import duly
 
 
 def future_duly(folder, store_kind, migration="SELECT 1;\n"):
-    """Copies duly into a new folder, for PYTHONPATH. Its store is in format 9999."""
+    """Copy duly into `folder`, for use on PYTHONPATH. The copy's store is in format 9999."""
     package = Path(shutil.copytree(Path(duly.__file__).parent, folder / "duly"), "store", store_kind)
     if store_kind == "redis":
         layout = package / "layout.py"

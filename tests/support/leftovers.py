@@ -1,4 +1,4 @@
-"""What a test of a feature needs beside the app: a transaction of the caller's, and a look at what is left behind."""
+"""Helpers for tests of features: opening the caller's own transaction, and listing what is left in a store."""
 
 import sqlite3
 from contextlib import closing, contextmanager
@@ -10,7 +10,7 @@ from support.rows import record_keys
 
 @contextmanager
 def callers_transaction(url):
-    """It commits at the end of the block, unless that raises."""
+    """Yield a connection in a transaction, which commits at the end of the block unless that raises."""
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection, connection:
             connection.execute("begin immediate")
@@ -23,7 +23,7 @@ def callers_transaction(url):
 
 
 def leftovers(app):
-    """The records, unfinished jobs and keepers' messages in the store of an app that no worker serves."""
+    """Return the records, unfinished jobs and keepers' messages in a store. No worker may be running."""
     link = app.core.link
     found = record_keys(app)
     found += [job for job in app.jobs() if job.state not in ("done", "dead", "cancelled")]

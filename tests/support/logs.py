@@ -7,5 +7,5 @@ _JOB_FAILURE = re.compile(r"job \w+ of \S+ (is dead|failed, and will be tried ag
 
 
 def unexpected_tracebacks(log):
-    """The line before each traceback, unless that reports a job's failure or the traceback is part of a chain."""
+    """Return the line before each traceback, except for jobs' failures and for chained tracebacks."""
     return [line for line in _TRACEBACK.findall(f"(start)\n{log}") if line and not _JOB_FAILURE.search(line)]

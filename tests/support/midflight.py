@@ -17,6 +17,8 @@ TEXT = "Zoë \u2028 \U0001f4e6 \r\n\x00"
 
 
 class MidFlight:
+    """An app that uses every feature. `start` leaves their jobs half done, and `finish` runs and checks the rest."""
+
     def __init__(self, namespace):
         self.app = app = duly.App(
             namespace=namespace, tenants=duly.Tenants({"free": duly.Tier(rate=duly.Rate(1, per=100))})
@@ -125,7 +127,7 @@ class MidFlight:
             assert not any(app.counts()[state] for state in ("scheduled", "held", "ready", "running"))
 
     def job(self, label):
-        """A workflow's steps have its label too."""
+        """Return the handle of the job with this label, and not of a workflow step that inherited it."""
         (job,) = [job for job in self.app.jobs(label=label) if not self.app.inspect.job(job.id).parent]
         return self.app.handle(job.id)
 
@@ -148,7 +150,7 @@ class MidFlight:
         }, runs
 
     def _lose_a_worker(self, jobs):
-        """It claims the job that has a limit's only permit, and is never heard of again."""
+        """Claim the job that has a limit's only permit, as a worker that then disappears."""
         connection = self.app.core.link.store.connection()
         claim = Claim("lost-worker", [Lane("ready", "single")], 1)
         assert connection.exchange(Exchange("0" * 24, 1, 12345, claim=claim, now=jobs.instant)).jobs

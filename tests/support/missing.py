@@ -1,4 +1,4 @@
-"""What becomes of a test when a program that it needs is not installed."""
+"""Decides what happens to a test when a program that it needs is not installed."""
 
 import os
 
@@ -6,7 +6,7 @@ import pytest
 
 
 def skip_or_fail(reason):
-    """It fails if DULY_REQUIRE_SERVERS is 1, as in CI."""
+    """Skip the test, or fail it if DULY_REQUIRE_SERVERS is 1, as in CI."""
     __tracebackhide__ = True
     if os.environ.get("DULY_REQUIRE_SERVERS") == "1":
         pytest.fail(reason, pytrace=False)

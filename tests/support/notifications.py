@@ -1,4 +1,4 @@
-"""Collects what a store's listener hears, on a thread of its own."""
+"""Collects the notifications that a store's listener receives, on a thread of its own."""
 
 import threading
 
@@ -7,13 +7,13 @@ from support.waiting import wait_until
 
 
 class NotificationCollector:
-    """A context manager that is listening once entered. `words` has all that it heard since then."""
+    """A context manager that is listening once it is entered, and keeps every notification that it receives."""
 
     def __init__(self, listener):
         self.listener = listener
         self.words = set()
         self._error = None
-        self._thread = threading.Thread(target=self._listen, name="ear", daemon=True)
+        self._thread = threading.Thread(target=self._listen, name="collector", daemon=True)
 
     def __enter__(self):
         assert self.listener.wait() == [ANYTHING]
@@ -33,7 +33,7 @@ class NotificationCollector:
         self._wait_for(words, lambda: ANYTHING in self.words or self.words.issuperset(words))
 
     def _wait_for(self, words, heard):
-        wait_until(lambda: self._error or heard(), what=f"{len(words)} words such as {words[0][:50]!r}")
+        wait_until(lambda: self._error or heard(), what=f"{len(words)} notifications such as {words[0][:50]!r}")
         self._raise_error()
 
     def _raise_error(self):

@@ -1,4 +1,4 @@
-"""The store contract in plain Python, which tells what a real store must answer."""
+"""A model of the store contract in plain Python, which says what a real store must answer."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -28,7 +28,9 @@ from support.sender import spot_of
 
 
 @dataclass
-class _Letter:
+class _StoredMessage:
+    """A message that waits in a keeper's inbox."""
+
     due: int
     body: bytes
     id: int | None = None  # the store chooses it, and shows it on delivery
@@ -37,7 +39,7 @@ class _Letter:
 class Oracle:
     """Follows a store exchange by exchange. Where the contract leaves a choice, it checks the store's and adopts it.
 
-    Exchanges stay below the limits on one claim, and prune all that they can or nothing. Searches have no sieve, and
+    Exchanges stay below the limits on one claim, and prune all that they can or nothing. Searches have no filter, and
     never spend their budget.
     """
 
@@ -45,7 +47,7 @@ class Oracle:
         self.jobs = {}
         self.records = {}
         self._kinds = {}
-        self._letters = {}
+        self._messages = {}
         self._claimed_until = {}
         self._last_arrival = 0
 
@@ -118,9 +120,9 @@ class Oracle:
                 self.records.pop(key, None)
             case Post(key=key):
                 self._kinds[key] = write.kind
-                self._letters.setdefault(key, []).append(_Letter(resolve(write.due, self._now), write.body))
+                self._messages.setdefault(key, []).append(_StoredMessage(resolve(write.due, self._now), write.body))
             case Ack(key=key):
-                self._letters[key] = [letter for letter in self._letters[key] if letter.id not in write.messages]
+                self._messages[key] = [message for message in self._messages[key] if message.id not in write.messages]
                 del self._claimed_until[key]
 
     def _place(self, job, write):
@@ -155,9 +157,9 @@ class Oracle:
 
     def _claimable_from(self, claim):
         return {
-            key: max(min(letter.due for letter in letters), self._claimed_until.get(key, 0))
-            for key, letters in self._letters.items()
-            if letters and self._kinds[key] in claim.kinds
+            key: max(min(message.due for message in messages), self._claimed_until.get(key, 0))
+            for key, messages in self._messages.items()
+            if messages and self._kinds[key] in claim.kinds
         }
 
     def _check_keepers(self, claim, inboxes):
@@ -170,12 +172,12 @@ class Oracle:
             self.records[key] = replace(self.records.get(key) or Record(key, 0, 0), stamp=self._stamp, expires=NEVER)
             assert (inbox.kind, inbox.record) == (self._kinds[key], self.records[key])
 
-            due = sorted((letter for letter in self._letters[key] if letter.due <= self._now), key=lambda x: x.due)
-            for letter, message in zip(due, inbox.messages, strict=True):
-                assert (message.due, message.body) == (letter.due, letter.body)
-                assert letter.id in (None, message.id)
-                letter.id = message.id
-            known_ids = [letter.id for letter in self._letters[key] if letter.id is not None]
+            due = sorted((message for message in self._messages[key] if message.due <= self._now), key=lambda x: x.due)
+            for stored, message in zip(due, inbox.messages, strict=True):
+                assert (message.due, message.body) == (stored.due, stored.body)
+                assert stored.id in (None, message.id)
+                stored.id = message.id
+            known_ids = [message.id for message in self._messages[key] if message.id is not None]
             assert known_ids == sorted(set(known_ids))
 
     def _next_due(self, claim):

@@ -1,4 +1,4 @@
-"""A real PgBouncer before a PostgreSQL server.
+"""A real PgBouncer in front of a PostgreSQL server.
 
 A test file that wants the fixture imports it: `from support.pgbouncer import pgbouncer  # noqa: F401`.
 """
@@ -16,7 +16,7 @@ from support.servers import HOST, Server
 
 
 class PgBouncer(Server):
-    """A context manager. `settings` are PgBouncer's own: `PgBouncer(server, pool_mode="session")`."""
+    """A PgBouncer process, as a context manager. It takes PgBouncer's settings: `pool_mode="session"`."""
 
     package = "pgbouncer"
     stop_signal = signal.SIGTERM
@@ -32,7 +32,7 @@ class PgBouncer(Server):
 
     @classmethod
     def require(cls):
-        """Without the program the test is skipped, or fails if DULY_REQUIRE_SERVERS is 1."""
+        """Skip the test if PgBouncer is not installed, or fail it if DULY_REQUIRE_SERVERS is 1."""
         if cls.program() is None:
             skip_or_fail("pgbouncer is not installed. To test it too, run: sudo apt-get install pgbouncer")
 
@@ -63,7 +63,7 @@ class PgBouncer(Server):
 
 @pytest.fixture
 def pgbouncer(postgres_server):
-    """In transaction mode, before the shared server."""
+    """A PgBouncer in transaction mode, in front of the shared server."""
     PgBouncer.require()
     with PgBouncer(postgres_server) as pooler:
         yield pooler

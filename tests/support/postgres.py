@@ -1,4 +1,4 @@
-"""What the tests of the PostgreSQL store share."""
+"""Helpers for the tests of the PostgreSQL store."""
 
 import secrets
 from contextlib import ExitStack, closing

@@ -87,7 +87,7 @@ class Process:
 
     @property
     def children(self):
-        """Its other processes, but for those that only write to SQLite for one of them."""
+        """Its other processes, without SQLite's writer processes."""
         return [pid for pid in self.pids if pid != self.pid and not _is_writer(pid)]
 
     def wait_for_log(self, text, times=1):
@@ -101,21 +101,21 @@ class Process:
         return self
 
     def wait(self, timeout=20):
-        """The exit code."""
+        """Wait for the process to end, and return its exit code."""
         return self._process.wait(timeout)
 
     def signal(self, number):
-        """To this process alone, as a service manager or `kill` does."""
+        """Send a signal to this process alone, as a service manager or `kill` does."""
         _ = self.pids  # its children, while they can still be told by their parent
         self._process.send_signal(number)
 
     def signal_group(self, number):
-        """To its own group, as a terminal does."""
+        """Send a signal to its process group, as a terminal does."""
         _ = self.pids
         os.killpg(self._guard.pid, number)
 
     def signal_all(self, number):
-        """To every one of its processes, parents first, as systemd does by default."""
+        """Send a signal to every one of its processes, parents first, as systemd does by default."""
         _ = self.pids
         for group in [self._guard.pid, *sorted(self._groups - {self._guard.pid})]:
             with suppress(ProcessLookupError):
@@ -127,7 +127,7 @@ class Process:
         return self.wait()
 
     def freeze(self, only=None):
-        """Stop them all, or `only` these. On SQLite that is between two writes, or it would hold up everyone."""
+        """Suspend all its processes, or `only` these. On SQLite it does so between writes, to block nobody."""
         with _no_writes(self._url):
             for pid in only or ():
                 os.kill(pid, signal.SIGSTOP)
@@ -139,7 +139,7 @@ class Process:
         self.signal_all(signal.SIGCONT)
 
     def kill(self):
-        """SIGKILL them all, as the loss of a machine would."""
+        """SIGKILL all its processes, as the loss of a machine would."""
         self.signal_all(signal.SIGSTOP)  # or one could see another end, or start a child that nobody has seen
         self.signal_all(signal.SIGKILL)
         self._process.wait()

@@ -10,7 +10,9 @@ from support.servers import HOST
 
 
 @dataclass(eq=False)
-class _Link:
+class _Connection:
+    """One client's connection through the proxy."""
+
     client: asyncio.StreamWriter
     server: asyncio.StreamWriter
     silent: bool = False
@@ -25,10 +27,10 @@ class _Link:
 
 
 class Proxy:
-    """A context manager that stands before `server`, which has a `url` and a `port`. Any thread may steer it.
+    """A proxy in front of `server`, which has a `url` and a `port`. It is a context manager, and thread-safe.
 
     `delay` is the seconds that data takes each way. `bytes_passed` counts both ways, `connections` is how many clients
-    are connected, and `replies_dropped` is how often `drop_next_reply` has struck.
+    are connected, and `replies_dropped` is how often `drop_next_reply` has taken effect.
     """
 
     def __init__(self, server, delay=0.0):
@@ -60,14 +62,14 @@ class Proxy:
 
     def cut(self):
         """Close every connection. New ones get through."""
-        self._to_each_link(_Link.cut)
+        self._to_each_link(_Connection.cut)
 
     def silence(self):
-        """Discard all that passes over today's connections, even their closing. New ones get through."""
+        """Discard all that passes over the open connections, even their closing. New ones get through."""
         self._to_each_link(lambda link: setattr(link, "silent", True))
 
     def take_no_replies(self):
-        """Stop reading what the server sends on today's connections, and never tell it that they have closed."""
+        """Stop reading what the server sends on the open connections, and never tell it that they have closed."""
 
         def stall(link):
             link.server.transport.pause_reading()
@@ -108,7 +110,7 @@ class Proxy:
             try:
                 replies, server = await asyncio.open_connection(HOST, self._server.port)
                 client.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await self._relay(_Link(client, server), requests, replies)
+                await self._relay(_Connection(client, server), requests, replies)
             finally:
                 client.transport.abort()
 

@@ -13,6 +13,8 @@ from support.waiting import wait_until
 
 
 class Clients(ExitStack):
+    """Opens senders and listeners on a Redis store, and closes them when the test ends."""
+
     def __init__(self, namespace):
         super().__init__()
         self._namespace = namespace
@@ -35,7 +37,7 @@ def clients_fixture(redis_server, namespace):
 
 
 class ReconnectingCollector:
-    """Listens through outages, as a worker does. `words` has what it heard, in order."""
+    """Collects notifications in order, and listens again after an outage, as a worker does."""
 
     def __init__(self, listener):
         self.words = listener.wait()
@@ -51,7 +53,7 @@ class ReconnectingCollector:
         self._thread.join()
 
     def wait_until_listening_again(self, sender):
-        """Waits until it has owned up to a gap and hears a new word."""
+        """Wait until the collector has been told of a gap, and receives a new notification."""
 
         def heard():
             deliver(sender, wake=["again"])

@@ -42,7 +42,7 @@ def primary_and_replica(password=None):
 
 
 class Sentinel(RedisServer):
-    """Watches `primary` as the service "jobs", and decides alone."""
+    """A Redis Sentinel that watches `primary` as the service "jobs", with a quorum of one."""
 
     def __init__(self, primary, *lines):
         self._lines = [f"sentinel monitor jobs {HOST} {primary.port} 1", *lines]
@@ -71,7 +71,7 @@ class Sentinel(RedisServer):
 
 
 class Cluster:
-    """A context manager with three primaries. `owner` has the slot of `key`; `replica`, if asked for, follows it."""
+    """A Redis Cluster of three primaries. `owner` has the slot of `key`; `replica`, if asked for, follows it."""
 
     def __init__(self, key, replica=False):
         self._key = key

@@ -14,7 +14,7 @@ def damage(app, id, *, body=None, notes=None):
 
 
 def watch_changes(app):
-    """Every change that is sent from now on, as a tuple of writes."""
+    """Return a list that collects every change sent from now on, each as a tuple of writes."""
     sent = []
 
     def record(exchange, send):
@@ -26,9 +26,10 @@ def watch_changes(app):
 
 
 def record_keys(app):
-    """All but the history's, which every job adds to. One of those that would never expire does count.
+    """Return the keys of the records in the store, without those that may stay after all jobs are gone.
 
-    Nor do workers' repertoires and readings of the clock, which expire, or the index of dead jobs.
+    Those are the history, workers' capabilities and readings of the clock, which all expire, and the dead groups.
+    A history record that would never expire is returned.
     """
     records = app.core.link.run(looking.records(""))
     records = [record for record in records if not record.key.startswith(("repertoire ", "clock:", graves.PREFIX))]

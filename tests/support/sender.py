@@ -27,7 +27,7 @@ def ids_of(rows):
 
 
 def place_for(state, queue):
-    """Where a job of this queue usually stands in this state."""
+    """Return the usual place of a job of this queue in this state."""
     return queue if state in FINISHED else {"scheduled": "", "held": "line", "ready": queue, "running": "holder"}[state]
 
 
@@ -75,7 +75,7 @@ def keys_of(inboxes):
 
 
 class Sender:
-    """One connection, its numbering, and a clock that moves only when `now` is set. None is the store's own clock."""
+    """One connection to a store, with a clock that moves only when `now` is set. `now=None` uses the store's clock."""
 
     def __init__(self, store, now=START):
         self.connection = store.connection()
@@ -96,13 +96,13 @@ class Sender:
         return self.connection.exchange(self.prepare(*changes, **fields))
 
     def apply(self, *changes, **fields):
-        """An exchange in which nothing may be refused."""
+        """Make an exchange, and check that nothing in it is refused."""
         reply = self.exchange(*changes, **fields)
         assert reply.refusals == {}
         return reply
 
     def refusal(self, change):
-        """The refusal of a change that must not apply."""
+        """Send a change that must be refused, and return the refusal."""
         refusals = self.exchange(change).refusals
         assert list(refusals) == [0]
         return refusals[0]

@@ -16,18 +16,18 @@ HOST = "127.0.0.1"
 
 
 def reserve_port():
-    """A socket that holds a free port until it is closed.
+    """Return a socket that holds a free port until it is closed.
 
-    It never listens, so a server can bind beside it, while no other process is given the port, even between restarts.
+    The socket never listens, so a server can bind the port too, while no other process is given it between restarts.
     """
-    holder = socket.socket()
-    holder.bind((HOST, 0))
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    return holder
+    reservation = socket.socket()
+    reservation.bind((HOST, 0))
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return reservation
 
 
 class Server(ABC):
-    """A context manager. Its `port` and `folder` last from entry to exit, through any number of restarts."""
+    """A server process, as a context manager. Its `port` and `folder` stay the same through any number of restarts."""
 
     package: str
     """The Debian package that has its programs."""
@@ -115,7 +115,7 @@ def _living_processes():
 
 
 class RedisServer(Server):
-    """`options` go on the command line, after the defaults: `RedisServer("--maxmemory", "8mb")`."""
+    """A Redis server. `options` follow the defaults on its command line: `RedisServer("--maxmemory", "8mb")`."""
 
     package = "redis-server"
     stop_signal = signal.SIGTERM
@@ -148,7 +148,7 @@ class RedisServer(Server):
 
 
 class PostgresServer(Server):
-    """`settings` are the server's own, and override the defaults: `PostgresServer(max_connections=5)`."""
+    """A PostgreSQL server. `settings` override the defaults: `PostgresServer(max_connections=5)`."""
 
     package = "postgresql"
     stop_signal = signal.SIGINT
@@ -170,7 +170,7 @@ class PostgresServer(Server):
         return self.folder / "data"
 
     def _first_command(self):
-        """What makes the data folder. Like most real databases, it sorts text as a dictionary does, not by bytes."""
+        """Return the command that makes the data folder. Like most real databases, it sorts text by a locale."""
         text = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
         return "initdb", "-U", "postgres", "-A", "trust", *text
 

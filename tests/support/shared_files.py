@@ -1,4 +1,4 @@
-"""What handlers in other processes share with their test: files of lines, and gates that hold them."""
+"""Lets handlers in other processes talk to their test through files."""
 
 import asyncio
 import time
@@ -8,6 +8,8 @@ _PAUSE = 0.01
 
 
 class SharedFiles:
+    """A folder in which handlers append lines for the test to read, and wait until the test releases them."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
 
@@ -21,14 +23,14 @@ class SharedFiles:
         return file.read_text().split("\n")[:-1] if file.exists() else []
 
     def release(self, gate="gate"):
-        """Open a gate for good."""
+        """Let every handler that waits under this name go on, now and later."""
         (self.folder / f"{gate}.open").touch()
 
     def is_released(self, gate="gate"):
         return (self.folder / f"{gate}.open").exists()
 
     def hold(self, gate="gate"):
-        """Block until the gate is open. It runs Python code all along, so a worker can interrupt it."""
+        """Block until the name is released. This runs Python code all along, so a worker can interrupt it."""
         while not self.is_released(gate):
             time.sleep(_PAUSE)
 

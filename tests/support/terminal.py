@@ -11,6 +11,8 @@ _LOG_IN = "import os, sys; os.login_tty(os.open(sys.argv[1], os.O_RDWR)); os.exe
 
 
 class Terminal:
+    """A running `duly` command, with what it has shown on its terminal. Leaving the context hangs up."""
+
     def __init__(self, project, *arguments):
         self._keyboard, self._device = os.openpty()
         os.set_blocking(self._keyboard, False)

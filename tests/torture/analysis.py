@@ -1,4 +1,4 @@
-"""Judges a run from what its producers and handlers wrote, and from when each fault struck."""
+"""Checks a run's guarantees, from the events that its processes logged and the times of the faults."""
 
 from collections import Counter, defaultdict
 from statistics import median
@@ -12,7 +12,7 @@ MIB = 2**20
 
 
 class Analysis:
-    """`breaches` has, for each broken promise, the numbers of the jobs that show it."""
+    """The findings of one run. `violations` maps each broken guarantee to the numbers of the jobs that show it."""
 
     def __init__(self, produced, handled, injected_faults):
         self._injected_faults = injected_faults
@@ -41,7 +41,7 @@ class Analysis:
         self.violations = {promise: found for promise, numbers in checks.items() if (found := sorted(numbers))}
 
     def _explaining_fault(self, run):
-        """The fault that struck this run's process as it ran. One that struck few processes is the likelier cause."""
+        """Return the fault that hit this run's process as it ran. One with few victims is the likelier cause."""
         near = [
             each
             for each in self._injected_faults
@@ -51,7 +51,7 @@ class Analysis:
         return min(near, key=lambda injected: len(injected.victims)).fault if near else None
 
     def _unexplained_repeats(self):
-        """Of the runs of one attempt, all but one need an excuse."""
+        """Yield the jobs that ran an attempt more than once, with no fault to explain each repeat."""
         for by_number in self._runs.values():
             for number, runs in by_number.items():
                 if len(runs) > 1:
@@ -67,11 +67,11 @@ class Analysis:
         return (n for n in self._by_kind["delayed"] if self._seconds_after_offer(self.ran[n][0]) < mix.DELAY)
 
     def _duplicates(self):
-        """An outage can hold a twin back until the key has run out."""
+        """Yield the duplicates that ran while their key was taken. An outage can delay one past that."""
         return (n for n, runs in self._runs["duplicate"].items() if self._seconds_after_offer(runs[0]) < mix.KEY_LASTS)
 
     def _out_of_order(self):
-        """A thawed worker may be inside a handler whose job has since run elsewhere. Only that may come late."""
+        """Yield the ordered jobs that ran late, except for a repeat in a worker that was frozen in mid-run."""
         latest = {}
         for run in sorted(run for number in self._by_kind["ordered"] for run in self.ran[number]):
             key = mix.order_key_of(run.number)
@@ -81,7 +81,7 @@ class Analysis:
                 yield run.number
 
     def _over_the_limit(self):
-        """A job that ran again lost its permit in mid-run, so it is left out."""
+        """Yield the jobs that exceeded their limit. One that ran again lost its permit, and is left out."""
         ends = []
         for run in sorted(self.ran[number][0] for number in self._by_kind["limited"] if len(self.ran[number]) == 1):
             ends = [end for end in ends if end > run.began] + [run.ended]
@@ -97,7 +97,7 @@ class Analysis:
 
 
 def early_and_late(samples):
-    """For each gauge, its median in the second quarter of the run and in the last. The first is the warm-up."""
+    """Return each metric's median in the second quarter of the run and in the last. The first is the warm-up."""
     quarter = max(len(samples) // 4, 1)
     parts = samples[quarter : 2 * quarter], samples[-quarter:]
     return {metric: [median(sample[metric] for sample in part) for part in parts] for metric in samples[0]}

@@ -1,4 +1,4 @@
-"""What producers and handlers saw. Each process appends to a file of its own, so a kill can tear only its last line."""
+"""The log of what producers and handlers did. Each process has its own file, so a kill tears only the last line."""
 
 import os
 from functools import cache
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
-    """Times are the machine's monotonic clock, which all processes share."""
+    """One logged event. Times are from the machine's monotonic clock, which all processes share."""
 
     began: float
     ended: float
@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 
 def log_event(role, event, number, began=None):
-    """The line is with the kernel when this returns."""
+    """Append an event. The kernel has the line when this returns, so a kill cannot lose it."""
     now = monotonic()
     os.write(_file(role), f"{began or now:.6f} {now:.6f} {event} {number}\n".encode())
 

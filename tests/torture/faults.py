@@ -1,4 +1,4 @@
-"""The faults. Each returns once it is over, with the processes whose jobs it may have caused to run again."""
+"""The faults that the torture test injects."""
 
 import os
 import signal
@@ -13,6 +13,8 @@ from torture.fleet import TIMEOUT
 
 
 class InjectedFault(NamedTuple):
+    """One fault that was injected, with the processes whose jobs it may have caused to run again."""
+
     fault: str
     began: float
     ended: float
@@ -20,6 +22,8 @@ class InjectedFault(NamedTuple):
 
 
 class Faults:
+    """Injects faults. Each fault is a method that returns the affected processes once the fault is over."""
+
     def __init__(self, fleet, store, random):
         self._fleet, self._store, self._random = fleet, store, random
         self._faults = [self.child_killed, self.supervisor_killed, self.worker_killed, self.producer_killed]
@@ -28,7 +32,7 @@ class Faults:
             self._faults += [self.connections_cut, self.replies_lost, self.connections_silenced]
 
     def shuffled(self):
-        """One of each."""
+        """Return each fault once, in a random order."""
         return self._random.sample(self._faults, len(self._faults))
 
     def inject(self, fault):
@@ -84,7 +88,7 @@ class Faults:
         return []
 
     def connections_silenced(self):
-        """One of them in mid-request, which leaves the server waiting for the rest."""
+        """Silence every connection, and one in mid-request, which leaves the server waiting for the rest."""
         self._store.proxy.strand_next_request(b"torture.workload", before=self._store.mid_request)
         time.sleep(0.3)
         self._store.proxy.silence()
@@ -100,5 +104,5 @@ class Faults:
         return victims
 
     def _every_worker(self):
-        """For an outage that can outlast a lease."""
+        """Return all workers' processes, since an outage that outlasts a lease can affect any."""
         return [pid for worker in self._fleet.workers for pid in worker.pids]

@@ -10,7 +10,7 @@ TIMEOUT = 60
 
 
 class Fleet:
-    """The `elder` is a worker that is never killed, so that a leak has the whole run in which to show."""
+    """The running workers and producers. The `survivor` is never killed, so a leak has the whole run to show."""
 
     def __init__(self, project, backlog):
         self._project = project
@@ -34,7 +34,7 @@ class Fleet:
         return self.started[-1]
 
     def at_work(self, process, role):
-        """The first process of its group that has testified, once there is one."""
+        """Wait until a process of this group has logged an event, and return its pid."""
 
         def with_a_log():
             return [pid for pid in process.pids if event_log.has_logged(self._project.folder, role, pid)]

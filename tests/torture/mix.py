@@ -1,4 +1,4 @@
-"""The workload's shape. A job's number says what kind it is, and which producer offered it in which parcel."""
+"""The mix of jobs. Producers enqueue it in rounds, and a job's number gives its kind, its round and its producer."""
 
 LEASE = 2
 KEEP = 1
@@ -37,10 +37,10 @@ def kind_of(number):
 
 
 def order_key_of(number):
-    """An ordered job's key. Each has one producer, so its order is that of the numbers."""
+    """Return an ordered job's key. Each key has one producer, so its jobs must run in the order of their numbers."""
     return f"{number // _PER_PRODUCER} {number % 10}"
 
 
 def step_of(number):
-    """0 and 1 run side by side, and 2 after both."""
+    """Return which step of its workflow a job is. Steps 0 and 1 run side by side, and step 2 after both."""
     return (number % ROUND_SIZE - KINDS.index("step")) % 3

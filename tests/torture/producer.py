@@ -1,4 +1,4 @@
-"""Offers parcels of jobs until it is told to stop, and keeps the backlog under its one argument."""
+"""Enqueues rounds of jobs until it is told to stop. Its one argument is the largest backlog to allow."""
 
 import os
 import sys
@@ -32,7 +32,7 @@ CALLS = {
 
 
 def offer(first):
-    """A parcel that meets an error is never offered again: its jobs may have been stored, or not."""
+    """Enqueue one round. After an error it is never sent again, since its jobs may or may not have been stored."""
     numbers = defaultdict(list)
     for number, kind in enumerate(mix.KINDS, first):
         numbers[kind].append(number)

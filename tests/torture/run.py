@@ -1,4 +1,4 @@
-"""One run on one store: feed it, strike it, let it drain, and judge it."""
+"""One run on one store: enqueue jobs while injecting faults, let the queue drain, and check the guarantees."""
 
 import re
 import time
@@ -23,7 +23,7 @@ _TROUBLE = re.compile(r"^\S.*(?: raised | has lost the outcomes).*$", re.MULTILI
 
 
 class Run:
-    """It goes on until `jobs` are accepted and each fault has struck. `calm` is the mean pause between faults."""
+    """A run that goes on until `jobs` are accepted and each fault was injected. `calm` is the mean pause between."""
 
     def __init__(self, kind, folder, *, jobs, seed, calm, backlog):
         self._kind, self._folder = kind, folder
@@ -69,7 +69,7 @@ class Run:
         self._let_work(fleet, store, 0)
 
     def _let_work(self, fleet, store, seconds):
-        """Until jobs flow again, so that each fault finds the fleet busy, and for that much longer."""
+        """Wait until jobs flow again, so that each fault finds the fleet busy, and then for `seconds` more."""
         before = self._accepted()
         wait_until(lambda: self._accepted() >= before + 2 * mix.ROUND_SIZE, TIMEOUT, "jobs to flow")
         until = time.monotonic() + seconds

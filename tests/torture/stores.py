@@ -1,4 +1,4 @@
-"""Each store as the run sees it, through its own driver: how to take it away, how large it is, and what it holds."""
+"""Each store, reached through its own driver: how to make it unavailable, how large it is, and what it holds."""
 
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
@@ -9,6 +9,8 @@ from support.servers import PostgresServer, RedisServer
 
 
 class Sqlite(ExitStack):
+    """A SQLite file, which is unavailable while its write lock is held."""
+
     proxy = None
 
     def __init__(self, folder):
@@ -33,7 +35,7 @@ class Sqlite(ExitStack):
 
 
 class ServerStore(ExitStack):
-    """Producers and workers reach the server through a proxy."""
+    """A store on a server, which producers and workers reach through a proxy."""
 
     def __init__(self, server):
         super().__init__()
@@ -49,6 +51,8 @@ class ServerStore(ExitStack):
 
 
 class Redis(ServerStore):
+    """A Redis server that syncs every write."""
+
     mid_request = b"torture.workload"
     _LASTING = frozenset({"meta", "senders", "records", "record-keys", "expiries"})
 
@@ -68,6 +72,8 @@ class Redis(ServerStore):
 
 
 class Postgres(ServerStore):
+    """A PostgreSQL server that syncs every commit."""
+
     mid_request = DESCRIBE
 
     def __init__(self, folder):

@@ -1,4 +1,4 @@
-"""The short torture, and the proof that its verdict can go against duly."""
+"""A short torture run, and tests that its analysis does notice violations."""
 
 import pytest
 
@@ -24,7 +24,7 @@ def ran(number, at, pid=1, event="ran", seconds=0):
 
 
 def violations(*added, without=(), injected_faults=()):
-    """Of one parcel that was offered at second 100, and whose job n ran at second 110 + n."""
+    """Analyse one round that was enqueued at second 100, and whose job n ran at second 110 + n."""
     produced = [Entry(100, 100, event, 0, 9) for event in ("offered", "accepted")]
     handled = [ran(number, 110 + number) for number in range(mix.ROUND_SIZE) if number not in without]
     return Analysis(produced, sorted([*handled, *added]), injected_faults).violations

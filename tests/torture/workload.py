@@ -1,4 +1,4 @@
-"""The app that producers and workers load. Every handler testifies before it returns or raises."""
+"""The app that producers and workers load. Every handler logs an event before it returns or raises."""
 
 import asyncio
 from time import monotonic

@@ -1,4 +1,4 @@
-"""Workflows start directly, which is quicker than through one of its queues."""
+"""The adapter for DBOS. Workflows start directly, which is quicker than through one of its queues."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -1,3 +1,5 @@
+"""The adapter for duly."""
+
 import time
 from contextlib import asynccontextmanager
 from urllib.parse import urlencode

@@ -1,3 +1,5 @@
+"""The adapter for honker."""
+
 from contextlib import asynccontextmanager
 
 import honker

@@ -1,3 +1,5 @@
+"""The adapter for huey."""
+
 from contextlib import asynccontextmanager
 
 from huey import CySqliteHuey, PostgresHuey, RedisHuey, SqliteHuey

@@ -1,3 +1,5 @@
+"""The adapter for PgQueuer."""
+
 import json
 from contextlib import asynccontextmanager
 

@@ -1,3 +1,5 @@
+"""The adapter for Taskiq."""
+
 import asyncio
 from contextlib import asynccontextmanager
 
