@@ -10,7 +10,7 @@ from stores import store
 
 import duly
 from duly.client import graves
-from duly.features.tenants.lines import line_of
+from duly.features.tenants.lines import line_name
 from duly.model.clock import SECOND
 from duly.model.notes import Error, Failure, Notes, encode_notes
 from duly.model.rows import rank_of
@@ -35,7 +35,7 @@ def fill_store(app, shape, jobs):
             if shape == "held by key":
                 place = f"limit on concurrency by key of {task} [{number % 100_000:032x}]"
             elif shape == "held by tenant":
-                place = line_of(tenant, f'["{queue}"]')
+                place = line_name(tenant, f'["{queue}"]')
             elif state == "dead":
                 error = Error("ValueError", f"no {'abcdefghij'[number % 10]} in order {number}", "a frame\n" * 50)
                 notes = Notes(attempts=1, reason="FAILED", failures=[Failure(1, "FAILED", error)], finished=now)

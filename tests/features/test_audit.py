@@ -10,7 +10,7 @@ import pytest
 
 import duly
 from duly.client.looking import records
-from duly.features.audit import Audit, blocks, recording
+from duly.features.audit import Audit, blocks, recorder
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.writes import Delete, Put
 from duly.store import pump
@@ -346,7 +346,7 @@ def test_the_commands_and_an_operator_with_only_a_url(app, add, url, namespace):
 
 @pytest.mark.stores("redis")
 def test_an_outage_starts_no_log_in_a_store_that_has_none(own_server, monkeypatch):
-    monkeypatch.setattr(recording, "_ASK_AGAIN", 0)
+    monkeypatch.setattr(recorder, "_ASK_AGAIN", 0)
     monkeypatch.setattr(pump, "PATIENCE", 0.05)
     with duly.App(own_server.url) as tool, tool.audit.acting_as("cli:ada"):
         tool.audit.follow_store()

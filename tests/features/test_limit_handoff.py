@@ -10,7 +10,7 @@ import pytest
 
 import duly
 from duly.client.steering import STOP_WORD, find
-from duly.features.gates import noted
+from duly.features.gates import read_route
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
@@ -76,7 +76,7 @@ class Line:
         self.before_exchange(exchange)
         reply = send(exchange)
         self.exchanges.append(exchange)
-        ticketless = [job.id for job in reply.jobs if not noted(decode_notes(job.notes))[1]]
+        ticketless = [job.id for job in reply.jobs if not read_route(decode_notes(job.notes))[1]]
         if len(ticketless) >= 3 and not self.followers:
             self.followers = ticketless
         return reply
@@ -108,7 +108,7 @@ def test_a_slow_follower_keeps_the_permit_and_holds_up_no_outcome(app, jobs, lin
         wait_until(lambda: counts(app).get("done") == earlier)
         jobs.instant += 2 * LONGEST_WAIT
         wait_until(lambda: counts(app) == {"done": earlier, "running": 1, "held": JOBS - earlier - 1})
-        assert noted(decode_notes(app.core.link.run(find(line.followers[0])).notes))[1]
+        assert read_route(decode_notes(app.core.link.run(find(line.followers[0])).notes))[1]
         assert len(line.ran) == earlier + 1
         line.finish()
     assert line.ran == EVERY

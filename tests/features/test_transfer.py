@@ -9,7 +9,7 @@ from itertools import count, pairwise
 import pytest
 
 import duly
-from duly.features.transfer import TransferError, loading
+from duly.features.transfer import TransferError, loader
 from duly.model.errors import InvalidValue, StoreError, StoreUnavailable
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Add, Put
@@ -34,7 +34,7 @@ def other(other_url, namespace):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(loading, "_ITEMS_PER_COMMIT", 10)
+    monkeypatch.setattr(loader, "_ITEMS_PER_COMMIT", 10)
 
 
 def fill(app, jobs=25):

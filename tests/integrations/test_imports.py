@@ -6,8 +6,8 @@ FOR_OTHER_PROGRAMS = """
     duly.cli duly.contrib duly.testing duly.web duly.worker
     duly.client.search duly.store.caretaker duly.store.postgres duly.store.redis duly.store.sqlite.transaction
     duly.features.buffer duly.features.chaos duly.features.checkup duly.features.inspection duly.features.remote
-    duly.features.transfer duly.features.audit.keeper duly.features.backpressure.gauge duly.features.cron.releases
-    duly.features.fusion.keeper duly.features.history.charts duly.features.offline.spool duly.features.tenants.hub
+    duly.features.transfer duly.features.audit.keeper duly.features.backpressure.sampler duly.features.cron.sync
+    duly.features.fusion.keeper duly.features.history.charts duly.features.offline.spool duly.features.tenants.scheduler
     duly.features.workflow.keeper
 """
 

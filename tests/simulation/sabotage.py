@@ -62,14 +62,14 @@ def freeing_a_key():
 
 def firings():
     """A schedule that has fallen behind forgets all but its first firing."""
-    fire = firing.Firing._fire
+    fire = firing.FiringTurn._fire
 
     def forgetful(self):
         writes = fire(self)
         self._schedule.next = self._rule.timing.following(max(self._schedule.last, self._turn.now))
         return writes
 
-    return patch.object(firing.Firing, "_fire", forgetful)
+    return patch.object(firing.FiringTurn, "_fire", forgetful)
 
 
 _GUARDS = fencing, recovery, keepers_claim, permits, relaying, taking_a_key, freeing_a_key, firings

@@ -13,7 +13,7 @@ from openapi_spec_validator import validate
 import duly
 import duly.web
 from duly.client.options import JobOptions
-from duly.features.audit import recording
+from duly.features.audit import recorder
 from duly.web.api.new_job import OPTIONS
 
 TOKEN = "a-token-that-is-long-enough-0123456789"
@@ -320,7 +320,7 @@ def test_a_deep_value_that_does_not_fit_a_signal_is_refused(app, api):
 def test_asking_for_an_audit_log_never_blocks_the_event_loop(app, api, monkeypatch):
     """In an outage each such call would hold up every other request for seconds."""
     app.audit.follow_store()
-    monkeypatch.setattr(recording, "_ASK_AGAIN", 0)
+    monkeypatch.setattr(recorder, "_ASK_AGAIN", 0)
     with monkeypatch.context() as patch:
         patch.setattr(app.core.link, "run", lambda *_: pytest.fail("a blocking call"))
         assert api.post("/jobs/batch", {"jobs": [job(), job()]}).status_code == 201

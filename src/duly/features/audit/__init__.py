@@ -16,7 +16,7 @@ from duly.model.rows import Letter
 
 if TYPE_CHECKING:
     from duly.features.audit.reading import AuditPage
-    from duly.features.audit.recording import Recorder
+    from duly.features.audit.recorder import Recorder
     from duly.features.audit.verifying import AuditReport
 
 __all__ = ["Audit", "AuditLog"]
@@ -44,43 +44,43 @@ class AuditLog:
             raise InvalidOption(f"audit must be True, False or duly.Audit(keep=...); got {checks.kind_of(audit)}.")
         core.hooks.unrepeatable.append(_is_event)
         if audit:
-            from duly.features.audit import blocks, keeper, recording
+            from duly.features.audit import blocks, keeper, recorder
 
             keep = checks.duration_or_none("keep", (Audit() if audit is True else audit).keep)
             retention = None if keep is None else round(keep * SECOND)
-            core.hooks.keepers[blocks.KIND] = lambda turn: keeper.keep(retention, turn)
-            recording.Recorder(core, always=True)
+            core.hooks.keepers[blocks.KIND] = lambda turn: keeper.run_turn(retention, turn)
+            recorder.Recorder(core, always=True)
 
     @contextmanager
     def acting_as(self, actor: str) -> Iterator[None]:
         """Name the actor, such as "web:ada", of what this thread or async task does inside the block."""
-        from duly.features.audit import recording
+        from duly.features.audit import recorder
 
         if not isinstance(actor, str) or not actor.strip():
             raise InvalidOption(f'an actor is a name, such as "web:ada"; got {checks.kind_of(actor)}.')
-        token = recording.actor.set(actor[:_LONGEST_ACTOR].encode(errors="replace").decode())
+        token = recorder.actor.set(actor[:_LONGEST_ACTOR].encode(errors="replace").decode())
         try:
             yield
         finally:
-            recording.actor.reset(token)
+            recorder.actor.reset(token)
 
     @asynccontextmanager
     async def aacting_as(self, actor: str) -> AsyncIterator[None]:
         """The same, for an event loop. After `follow_store`, it asks the store first, so that nothing inside blocks."""
-        from duly.features.audit import recording
+        from duly.features.audit import recorder
 
         if self._follower:
             await self._core.link.arun(self._follower.ask())
-        token = recording.has_asked.set(True)
+        token = recorder.has_asked.set(True)
         try:
             with self.acting_as(actor):
                 yield
         finally:
-            recording.has_asked.reset(token)
+            recorder.has_asked.reset(token)
 
     def follow_store(self) -> None:
         """For operators' tools: record what is done inside `acting_as`, if the store has a log. This does no I/O."""
-        from duly.features.audit.recording import Recorder
+        from duly.features.audit.recorder import Recorder
 
         if self._core.hooks.witness is None:
             self._follower = Recorder(self._core, always=False)

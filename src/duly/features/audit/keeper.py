@@ -20,7 +20,7 @@ _PRUNED_PER_TURN: Final = 2000
 _MOST_RIVALS: Final = 3
 
 
-def keep(retention: int | None, turn: Turn) -> Procedure[None]:
+def run_turn(retention: int | None, turn: Turn) -> Procedure[None]:
     """Events fall due a moment after they are posted. A turn takes the younger ones too, so turns are few and full."""
     if room := MESSAGES_PER_INBOX - len(turn.messages):
         younger = yield from waiting(room, turn.messages[-1] if turn.messages else None)
@@ -42,7 +42,7 @@ def catch_up(turns: int) -> Procedure[None]:
             return
         heads = yield from blocks.head_record()
         turn = Turn(Inbox(KIND, heads[0] if heads else Record(HEAD, ABSENT, NEVER), []), NOW, [])
-        yield from keep(None, turn)
+        yield from run_turn(None, turn)
         if (yield from write(turn.change())):
             rivals += 1
         elif len(turn.messages) < MESSAGES_PER_INBOX:

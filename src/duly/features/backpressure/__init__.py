@@ -14,7 +14,7 @@ from duly.store.procedures import Procedure
 from duly.store.threads import ForkAware
 
 if TYPE_CHECKING:
-    from duly.features.backpressure.barometer import Barometer
+    from duly.features.backpressure.monitor import PressureMonitor
 
 __all__ = ["Backpressure", "Pressure", "Pressures", "QueueFull"]
 
@@ -27,7 +27,7 @@ class Pressures(ForkAware):
     def __init__(self, core: Core, queues: Mapping[str, Backpressure] | None) -> None:
         self._core = core
         self._queues = _checked(queues)
-        self._barometer: Barometer | None = None
+        self._monitor: PressureMonitor | None = None
         core.hooks.job_options[OPTION] = checks.duration
         if not self._queues:
             return
@@ -48,21 +48,21 @@ class Pressures(ForkAware):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._barometer = None
+            self._monitor = None
 
-    def _current(self) -> "Barometer":
-        if (barometer := self._barometer) is None or barometer.link is not self._core.link:
-            from duly.features.backpressure.barometer import Barometer
+    def _current(self) -> "PressureMonitor":
+        if (monitor := self._monitor) is None or monitor.link is not self._core.link:
+            from duly.features.backpressure.monitor import PressureMonitor
 
-            barometer = self._barometer = Barometer(self._core, self._queues)
-        return barometer
+            monitor = self._monitor = PressureMonitor(self._core, self._queues)
+        return monitor
 
     def _look(self, queue: str) -> Procedure[list[Pressure]]:
-        from duly.features.backpressure.gauge import look
+        from duly.features.backpressure.sampler import sample_queues
 
         if (queue := checks.name("queue", queue)) not in self._queues:
             raise InvalidOption(f"the queue {queue} has no thresholds. Give the app some, as in {_EXAMPLE}.")
-        return look(self._core, [self._current().gauges[queue]], self._core.events.deliver)
+        return sample_queues(self._core, [self._current().samplers[queue]], self._core.events.deliver)
 
     def _admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
         for _, job, _ in sent:

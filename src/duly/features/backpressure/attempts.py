@@ -17,7 +17,7 @@ _SLICES: Final = 10
 _MOST_COUNTERS: Final = 1000  # machines whose clocks differ keep different slices
 
 
-class Attempts:
+class AttemptCounter:
     def __init__(self, queue: str, window: float) -> None:
         self._prefix = f"attempts:{json.encode(queue).decode()}:"
         self._window = round(window * SECOND)

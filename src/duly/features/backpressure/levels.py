@@ -7,13 +7,13 @@ from msgspec import Struct
 from duly.features.backpressure.settings import Backpressure, Cause, Level
 from duly.model.clock import SECOND
 
-STEP: Final = 0.25
+SHARE_STEP: Final = 0.25
 _LEVELS: Final[tuple[Level, ...]] = ("normal", "warning", "critical")
-_SHARES: Final = (1.0, 0.5, STEP)
+_SHARES: Final = (1.0, 0.5, SHARE_STEP)
 _LONGEST_OVERLAP: Final = 5 * SECOND
 
 
-class Standing(Struct, frozen=True, omit_defaults=True):
+class SharedLevel(Struct, frozen=True, omit_defaults=True):
     """What the fleet agrees on. `met` says, for each cause, when its warning and critical thresholds were last met."""
 
     level: Level = "normal"
@@ -24,7 +24,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     judged: int = 0
 
 
-def judge(before: Standing, rules: Backpressure, depth: int, error_rate: float | None, now: int) -> Standing:
+def next_level(before: SharedLevel, rules: Backpressure, depth: int, error_rate: float | None, now: int) -> SharedLevel:
     """Gives `before` itself if there is nothing to store."""
     if 0 < before.judged - now < _LONGEST_OVERLAP:  # a later look has overtaken this one, which must not undo it
         now = before.judged
@@ -47,10 +47,10 @@ def judge(before: Standing, rules: Backpressure, depth: int, error_rate: float |
     if (lowered := min(ceiling, _SHARES[dips])) < share:
         share, stepped = lowered, now
     elif share < ceiling and not 0 <= now - stepped < cooldown:
-        share, stepped = share + STEP, now
+        share, stepped = share + SHARE_STEP, now
 
     fields = _LEVELS[heights[worst]], worst if met else None, share, stepped, met
-    return before if Standing(*fields, before.judged) == before else Standing(*fields, now)
+    return before if SharedLevel(*fields, before.judged) == before else SharedLevel(*fields, now)
 
 
 def _last_met(is_met: bool, last: int, cooldown: int, now: int) -> int:

@@ -13,10 +13,10 @@ from duly.client import checks, looking
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.witness import witnessed
-from duly.features.breakers import reporting
-from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, Position, circuit_in
-from duly.features.breakers.keeper import keep
-from duly.features.breakers.lookout import OPTION, Lookout
+from duly.features.breakers import hooks
+from duly.features.breakers.cache import OPTION, BreakerCache
+from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, Position, decode_circuit
+from duly.features.breakers.keeper import run_turn
 from duly.features.breakers.options import Breaker, check_breaker
 from duly.features.gates import Gates
 from duly.model.clock import to_datetime
@@ -43,13 +43,13 @@ class Breakers:
     def __init__(self, core: Core, gates: Gates) -> None:
         self._core = core
         self._gates = gates
-        self._lookout = lookout = Lookout(core)
+        self._cache = cache = BreakerCache(core)
         core.hooks.task_options[OPTION] = check_breaker
         core.hooks.on_declare.append(self._declare)
-        core.hooks.on_enqueue(reporting.on_enqueue, [OPTION])
-        core.hooks.on_move(partial(reporting.on_move, lookout), FEATURE)
-        core.hooks.on_worker.append(lambda: lookout.patrol if lookout.terms else None)
-        gates.add(KIND, None, partial(keep, gates, lookout))
+        core.hooks.on_enqueue(hooks.on_enqueue, [OPTION])
+        core.hooks.on_move(partial(hooks.on_move, cache), FEATURE)
+        core.hooks.on_worker.append(lambda: cache.patrol if cache.options else None)
+        gates.add(KIND, None, partial(run_turn, gates, cache))
 
     def get(self, name: str) -> BreakerInfo:
         """The state of the breaker with this name."""
@@ -66,37 +66,37 @@ class Breakers:
         """
         after, limit = looking.checked_span(after, limit)
         stored = self._core.link.run(looking.records(PREFIX, after, limit))
-        states = dict.fromkeys(self._lookout.terms, b"")
+        states = dict.fromkeys(self._cache.options, b"")
         states |= {record.key.removeprefix(PREFIX): record.value for record in stored if record.value}
-        return [self._info(name, circuit_in(states[name])) for name in sorted(states) if name > after][:limit]
+        return [self._info(name, decode_circuit(states[name])) for name in sorted(states) if name > after][:limit]
 
     def _declare(self, definition: Definition) -> None:
         if OPTION in definition.options.extra:
-            self._lookout.declare(definition)
+            self._cache.declare(definition)
             if self._gates.detour is None:
-                self._gates.detour = self._lookout.detour
-                self._core.hooks.on_start(reporting.on_start, reporting.is_unmarked)
+                self._gates.detour = self._cache.detour
+                self._core.hooks.on_start(hooks.on_start, hooks.is_unmarked)
 
     def _find(self, name: str) -> Procedure[tuple[str, Circuit]]:
         name = checks.name("a breaker's name", name)
-        circuit = (yield from self._lookout.refresh([name]))[name]
-        if not circuit.serial and name not in self._lookout.terms:
-            known = ", ".join(map(repr, sorted(self._lookout.terms))) or "none"
+        circuit = (yield from self._cache.refresh([name]))[name]
+        if not circuit.serial and name not in self._cache.options:
+            known = ", ".join(map(repr, sorted(self._cache.options))) or "none"
             raise InvalidOption(f"no breaker is named {name!r}. This app has: {known}.")
         return name, circuit
 
     def _reset(self, name: str) -> Procedure[None]:
         name, circuit = yield from self._find(name)
         was_closed = circuit.position == "closed"
-        circuit.turn_to("closed", self._core.link.clock())
+        circuit.switch_to("closed", self._core.link.clock())
         closing = write((Put(PREFIX + name, json.encode(circuit)), Post(KIND, PREFIX + name, b"")))
         yield from witnessed(self._core, closing, "breaker.reset", breaker=name)
-        self._lookout.learn(name, circuit)
+        self._cache.learn(name, circuit)
         if not was_closed:
             self._core.events.emit("breaker.closed", name=name)
 
     def _info(self, name: str, circuit: Circuit) -> BreakerInfo:
-        terms, failures = circuit.terms, circuit.recent_failures(self._core.link.clock())
-        probe_at = to_datetime(circuit.since + terms.reset) if terms and circuit.position == "open" else None
+        options, failures = circuit.options, circuit.recent_failures(self._core.link.clock())
+        probe_at = to_datetime(circuit.since + options.reset) if options and circuit.position == "open" else None
         since = to_datetime(circuit.since) if circuit.since else None
         return BreakerInfo(name, circuit.position, len(failures), since, probe_at)

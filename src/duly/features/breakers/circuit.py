@@ -2,7 +2,7 @@
 
 from typing import Final, Literal, Self, TypeAlias
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
 from duly.client import checks
 from duly.features.breakers.options import Breaker
@@ -19,7 +19,7 @@ Position: TypeAlias = Literal["closed", "open", "half_open"]
 _MOST_PROBES_REMEMBERED: Final = 1000
 
 
-class Terms(Struct, frozen=True, array_like=True):
+class StoredOptions(Struct, frozen=True, array_like=True):
     """A `Breaker`, in microseconds. They are stored, since a worker that lacks the task may get the keeper's turn."""
 
     failures: int
@@ -38,31 +38,31 @@ class Circuit(Struct):
     serial: int = 0  # rises with each change of position
     position: Position = "closed"
     since: int = 0
-    terms: Terms | None = None
+    options: StoredOptions | None = field(default=None, name="terms")
     failures: list[int] = []  # when they happened
     alarm: int = 0  # when the keeper's message to itself is due
     passed: int = 0  # probes that have succeeded
     probes: dict[int, int] = {}  # when each ticket that is out was given
-    last_ticket: int = 0
+    last_permit_id: int = field(default=0, name="last_ticket")
 
-    def turn_to(self, position: Position, now: int) -> None:
+    def switch_to(self, position: Position, now: int) -> None:
         self.serial, self.position, self.since = max(self.serial + 1, now), position, now
         self.failures, self.passed, self.probes = [], 0, {}
 
     def recent_failures(self, now: int) -> list[int]:
-        return [moment for moment in self.failures if self.terms and moment > now - self.terms.window]
+        return [moment for moment in self.failures if self.options and moment > now - self.options.window]
 
-    def awaited(self, terms: Terms, now: int) -> list[int]:
+    def awaited(self, options: StoredOptions, now: int) -> list[int]:
         """When each probe that is out will be overdue. One that is may still count, but another goes in its place."""
-        return [given + terms.reset for given in self.probes.values() if given + terms.reset > now]
+        return [given + options.reset for given in self.probes.values() if given + options.reset > now]
 
     def issue(self, now: int) -> int:
-        self.last_ticket = max(self.last_ticket + 1, self.serial)
-        self.probes[self.last_ticket] = now
+        self.last_permit_id = max(self.last_permit_id + 1, self.serial)
+        self.probes[self.last_permit_id] = now
         if len(self.probes) > _MOST_PROBES_REMEMBERED:
             del self.probes[min(self.probes)]
-        return self.last_ticket
+        return self.last_permit_id
 
 
-def circuit_in(stored: bytes) -> Circuit:
+def decode_circuit(stored: bytes) -> Circuit:
     return json.decode(stored, type=Circuit) if stored else Circuit()

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from duly.client import checks
 from duly.client.core import Core
+from duly.features.chaos.injector import ORDER, FaultInjector
 from duly.features.chaos.scenarios import Scenario
-from duly.features.chaos.striking import ORDER, Striking
 from duly.features.plugins import Plugin
 from duly.model.errors import InvalidOption
 
@@ -30,10 +30,10 @@ class Chaos(Plugin):
     def install(self, core: Core) -> None:
         if not self.enabled:
             return
-        if any(isinstance(getattr(each, "__self__", None), Striking) for each in core.hooks.middleware):
+        if any(isinstance(getattr(each, "__self__", None), FaultInjector) for each in core.hooks.middleware):
             raise InvalidOption("this app has a Chaos already. Give all the scenarios to one.")
-        striking = Striking(core, self.scenarios, self.seed)
-        core.hooks.on_worker.append(striking.on_worker)
-        core.hooks.on_enqueue(striking.on_enqueue)
-        core.hooks.on_start(striking.on_start)
-        core.hooks.middleware.append(striking.around)
+        injector = FaultInjector(core, self.scenarios, self.seed)
+        core.hooks.on_worker.append(injector.on_worker)
+        core.hooks.on_enqueue(injector.on_enqueue)
+        core.hooks.on_start(injector.on_start)
+        core.hooks.middleware.append(injector.around)

@@ -6,9 +6,9 @@ from typing import Final
 
 from duly.client import looking
 from duly.client.core import Core
-from duly.features.breakers.circuit import PREFIX, circuit_in
+from duly.features.breakers.circuit import PREFIX, decode_circuit
 from duly.features.cron.declarations import Declarations
-from duly.features.cron.listing import listing, overdue
+from duly.features.cron.listing import list_schedules, overdue
 from duly.features.inspection import Inspector, QueueInfo
 from duly.features.workflow.history import STALLED_LINE
 from duly.model.clock import SECOND, to_datetime, to_instant
@@ -126,7 +126,7 @@ def _queues(core: Core, queues: list[QueueInfo]) -> Iterator[Finding]:
 
 def _schedules(core: Core) -> Iterator[Finding]:
     now = core.link.clock()
-    schedules = core.link.run(listing(Declarations(core.tasks), now))
+    schedules = core.link.run(list_schedules(Declarations(core.tasks), now))
     if late := list(core.link.run(overdue(to_instant(to_datetime(now) - _LATE)))[0]):
         text = f"Over 10 minutes late: {_some(late)}."
         yield Finding("problem", "schedules", text, "Start a worker that has their tasks.")
@@ -137,7 +137,7 @@ def _schedules(core: Core) -> Iterator[Finding]:
 
 def _breakers(core: Core) -> Iterator[Finding]:
     stored = core.link.run(looking.records(PREFIX))
-    if tripped := [each.key.removeprefix(PREFIX) for each in stored if circuit_in(each.value).position != "closed"]:
+    if tripped := [each.key.removeprefix(PREFIX) for each in stored if decode_circuit(each.value).position != "closed"]:
         fix = "Mend the service that their jobs call. A breaker closes by itself once its probes succeed."
         yield Finding("warning", "breakers", f"Open, and holding jobs back: {_some(tripped)}.", fix)
 

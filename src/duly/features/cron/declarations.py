@@ -15,7 +15,7 @@ class Declarations:
         self._tasks = tasks
         self.rules: dict[str, Rule] = {}
         self._unnamed: dict[str, str] = {}  # the digest of each one's rule
-        self._release = ((0, 0), "")
+        self._code_version = ((0, 0), "")
 
     def add(self, name: str | None, rule: Rule) -> None:
         """To declare the very same schedule twice is to declare it once."""
@@ -33,12 +33,12 @@ class Declarations:
         return self._unnamed.get(name, "")
 
     @property
-    def release(self) -> str:
+    def code_version(self) -> str:
         """The same in each process that has these schedules and tasks. Empty if there are no schedules."""
         size = len(self.rules), len(self._tasks)
-        if self.rules and self._release[0] != size:
-            self._release = size, _digest([self.rules, sorted(self._tasks)])
-        return self._release[1]
+        if self.rules and self._code_version[0] != size:
+            self._code_version = size, _digest([self.rules, sorted(self._tasks)])
+        return self._code_version[1]
 
 
 def _digest(value: object) -> str:

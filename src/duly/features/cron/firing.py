@@ -11,7 +11,7 @@ from duly.client.events import log
 from duly.client.keepers import Turn
 from duly.client.plan import Moving
 from duly.client.steering import find
-from duly.features.cron.stored import KIND, Stored, reminder
+from duly.features.cron.stored import KIND, StoredSchedule, reminder
 from duly.features.unique.enqueueing import call_for_stale_key
 from duly.model.clock import SECOND, to_datetime
 from duly.model.ids import derived_id
@@ -26,10 +26,10 @@ _JOBS_PER_TURN: Final = 100
 _BYTES_PER_TURN: Final = 2**20
 
 
-class Firing:
+class FiringTurn:
     """One turn's work on a schedule that is due. It edits `schedule`, and leaves the jobs in `writes`."""
 
-    def __init__(self, core: Core, turn: Turn, name: str, schedule: Stored, call: Call[Any]) -> None:
+    def __init__(self, core: Core, turn: Turn, name: str, schedule: StoredSchedule, call: Call[Any]) -> None:
         self._core = core
         self._turn = turn
         self._name = name
@@ -45,8 +45,11 @@ class Firing:
         """Returns when to look again."""
         schedule, rule, now = self._schedule, self._rule, self._turn.now
         last = (yield from find(schedule.job)) if schedule.job and not rule.overlap else None
-        while last and (heir := decode_notes(last.notes).merged_into):
-            schedule.job, last = last.id, (yield from find(heir))  # not the heir: a batch is removed if it is split
+        while last and (merge_target := decode_notes(last.notes).merged_into):
+            schedule.job, last = (
+                last.id,
+                (yield from find(merge_target)),
+            )  # not the heir: a batch is removed if it is split
         busy = last is not None and last.state not in FINISHED
         latest = rule.timing.latest(schedule.next, now)
         stale = now - latest > _MERELY_LATE

@@ -11,8 +11,8 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.keepers import Turn
 from duly.features.cron.declarations import Declarations
-from duly.features.cron.firing import Firing
-from duly.features.cron.stored import KIND, Stored, decode, load, reminder, saving
+from duly.features.cron.firing import FiringTurn
+from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, load, reminder, writes_to_save
 from duly.model.clock import SECOND
 from duly.model.rows import Record
 from duly.model.writes import Put, Write
@@ -33,23 +33,23 @@ class ScheduleKeeper:
         record, _ = yield from load(name)
         if record is None:
             return
-        schedule, look_at, writes = decode(record.value), 0, list[Write]()
+        schedule, look_at, writes = decode_schedule(record.value), 0, list[Write]()
         if schedule.alarm <= turn.now:
             schedule.alarm = 0
         if schedule.passed_to == turn.kind:
             schedule.passed_to = ""
         if schedule.next <= turn.now and not schedule.paused:
             call = schedule.rule.call(self._core)
-            if call and (not schedule.release or self._declarations.rules.get(name) == schedule.rule):
-                firing = Firing(self._core, turn, name, schedule, call)
+            if call and (not schedule.code_version or self._declarations.rules.get(name) == schedule.rule):
+                firing = FiringTurn(self._core, turn, name, schedule, call)
                 look_at, writes, schedule.passed_to = (yield from firing.run()), firing.writes, ""
             else:
                 look_at, writes = turn.now + _ASK_AGAIN, _pass_on(name, schedule)
-        turn.add((*saving(name, record, schedule, look_at), *writes))
+        turn.add((*writes_to_save(name, record, schedule, look_at), *writes))
 
-    def serve(self, release: str, wanted: Iterable[Record]) -> Procedure[None]:
+    def serve(self, code_version: str, wanted: Iterable[Record]) -> Procedure[None]:
         """From now on, claim what others pass on for this release, and for the tasks that this app has."""
-        kinds = [f"{KIND} {release}"] if release else []
+        kinds = [f"{KIND} {code_version}"] if code_version else []
         for record in wanted:
             version, _, task = (needs := record.key.removeprefix(WANTED_KEY)).partition(" ")
             if task in self._core.tasks and self._core.tasks[task].version >= int(version):
@@ -59,10 +59,10 @@ class ScheduleKeeper:
             yield Request(wake=[KEEPER_WORD + kind for kind in new])
 
 
-def _pass_on(name: str, schedule: Stored) -> list[Write]:
+def _pass_on(name: str, schedule: StoredSchedule) -> list[Write]:
     """Each kind makes every claim a little dearer, so workers take up the kind of a task only once it is wanted."""
-    needs = schedule.release or f"{schedule.rule.version} {schedule.rule.task}"
-    writes: list[Write] = [] if schedule.release else [Put(WANTED_KEY + needs, b"", expires=-2 * _ASK_AGAIN)]
+    needs = schedule.code_version or f"{schedule.rule.version} {schedule.rule.task}"
+    writes: list[Write] = [] if schedule.code_version else [Put(WANTED_KEY + needs, b"", expires=-2 * _ASK_AGAIN)]
     if schedule.passed_to != (kind := f"{KIND} {needs}"):
         schedule.passed_to = kind
         writes.append(reminder(name, kind=kind))

@@ -7,7 +7,7 @@ from msgspec import Struct, json
 from duly.client.looking import checked_span, records
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.rule import Missed
-from duly.features.cron.stored import SCHEDULE_KEY, Stored, decode, made
+from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule
 from duly.model.clock import to_datetime
 from duly.store.procedures import Procedure
 
@@ -33,20 +33,20 @@ class Schedule(Struct, frozen=True):
     next_run: datetime | None
 
 
-def listing(
+def list_schedules(
     declarations: Declarations, now: int, after: str = "", limit: int | None = None
 ) -> Procedure[list[Schedule]]:
     """What the store has, and what this app declares that no worker has stored yet."""
     after, limit = checked_span(after, limit)
-    found: dict[str, Stored] = {}
+    found: dict[str, StoredSchedule] = {}
     while page := (yield from records(SCHEDULE_KEY, max(found, default=after), limit)):
-        found |= {record.key.removeprefix(SCHEDULE_KEY): decode(record.value) for record in page}
+        found |= {record.key.removeprefix(SCHEDULE_KEY): decode_schedule(record.value) for record in page}
         if limit is None or sum(not stored.dormant for stored in found.values()) >= limit:
             break
     for name, rule in declarations.rules.items():
         if name > after and (name not in found or found[name].dormant):
-            found[name] = made(found.get(name), rule, now)
-            found[name].release = declarations.release
+            found[name] = with_rule(found.get(name), rule, now)
+            found[name].code_version = declarations.code_version
     return [_shown(name, found[name]) for name in sorted(found) if not found[name].dormant][:limit]
 
 
@@ -71,7 +71,7 @@ def overdue(before: int, most: int | None = None) -> Procedure[tuple[dict[str, d
     return late, most is None or len(stored) <= most
 
 
-def _shown(name: str, stored: Stored) -> Schedule:
+def _shown(name: str, stored: StoredSchedule) -> Schedule:
     rule, timing = stored.rule, stored.rule.timing
     return Schedule(
         name=name,
@@ -81,7 +81,7 @@ def _shown(name: str, stored: Stored) -> Schedule:
         every=timedelta(microseconds=timing.every) if timing.every else None,
         missed=rule.missed,
         overlap=rule.overlap,
-        declared=bool(stored.release),
+        declared=bool(stored.code_version),
         paused=stored.paused,
         last_run=to_datetime(stored.last) if stored.last else None,
         last_job=stored.job or None,

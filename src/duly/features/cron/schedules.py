@@ -15,9 +15,9 @@ from duly.features.cron.declarations import Declarations
 from duly.features.cron.expression import Cron, InvalidSchedule
 from duly.features.cron.firing import wake_on_end
 from duly.features.cron.keeper import ScheduleKeeper
-from duly.features.cron.listing import Schedule, listing
+from duly.features.cron.listing import Schedule, list_schedules
 from duly.features.cron.rule import Rule, ScheduleOptions, checked_rule
-from duly.features.cron.stored import KIND, Stored, decode, edit, load, made
+from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, edit, load, with_rule
 from duly.store.procedures import Procedure
 
 Lead: TypeAlias = str | Cron | Call[Any] | None
@@ -102,16 +102,16 @@ class Schedules:
 
     def list(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
         """The schedules, with their last and next runs. By name: up to `limit` past `after`."""
-        return self._core.link.run(listing(self._declared, self._core.link.clock(), after, limit))
+        return self._core.link.run(list_schedules(self._declared, self._core.link.clock(), after, limit))
 
     async def alist(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
         """`list`, for async code."""
-        return await self._core.link.arun(listing(self._declared, self._core.link.clock(), after, limit))
+        return await self._core.link.arun(list_schedules(self._declared, self._core.link.clock(), after, limit))
 
     def _on_worker(self) -> Chore:
-        from duly.features.cron.releases import Releaser  # producers need not load it
+        from duly.features.cron.sync import ScheduleSync  # producers need not load it
 
-        return Releaser(self._core, self._declared, self._keeper)
+        return ScheduleSync(self._core, self._declared, self._keeper)
 
     def _rule(self, when: Lead, call: Call[Any] | None, options: ScheduleOptions) -> Rule:
         """A schedule that a job adds belongs to that job's tenant, unless its call names one."""
@@ -120,7 +120,7 @@ class Schedules:
         return checked_rule(self._core, lead, last, options, self.default_tz)
 
     def _add(self, name: str, rule: Rule) -> Procedure[bool]:
-        adding = edit(name := self._undeclared(name), lambda old, now: made(old, rule, now))
+        adding = edit(name := self._undeclared(name), lambda old, now: with_rule(old, rule, now))
         return witnessed(self._core, adding, "schedule.added", schedule=name, task=rule.task)
 
     def _remove(self, name: str) -> Procedure[bool]:
@@ -130,9 +130,9 @@ class Schedules:
     def _set_paused(self, name: str, paused: bool) -> Procedure[bool]:
         rule = self._declared.rules.get(name := _clean(name))
 
-        def editor(schedule: Stored | None, now: int) -> Stored | None:
+        def editor(schedule: StoredSchedule | None, now: int) -> StoredSchedule | None:
             if schedule is None:  # no worker has stored it yet, and the first to do so finds the pause
-                return Stored(rule, now, paused=paused, dormant=True) if rule else None
+                return StoredSchedule(rule, now, paused=paused, dormant=True) if rule else None
             if schedule.paused and not paused:
                 schedule.next = schedule.rule.timing.following(now, schedule.next)
             schedule.paused = paused
@@ -145,7 +145,7 @@ class Schedules:
         rule = self._declared.rules.get(name := _clean(name))
         if rule is None:
             record, _ = yield from load(name)
-            if record is None or (schedule := decode(record.value)).dormant:
+            if record is None or (schedule := decode_schedule(record.value)).dormant:
                 raise InvalidSchedule(f"there is no schedule named {name!r}. app.schedules.list() shows them all.")
             rule = schedule.rule
         if (call := rule.call(self._core)) is None:

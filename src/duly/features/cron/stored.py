@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
 from duly.features.cron.rule import Rule
 from duly.model.clock import NEVER, NOW, When, after
@@ -17,10 +17,10 @@ SCHEDULE_KEY: Final = "schedule:"
 _PAUSE_OUTLIVES_ITS_SCHEDULE: Final = after(30 * 24 * 3600)
 
 
-class Stored(Struct, omit_defaults=True):
+class StoredSchedule(Struct, omit_defaults=True):
     rule: Rule
     next: int
-    release: str = ""  # the code that declares it; none if it was added at run time
+    code_version: str = field(default="", name="release")  # the code that declares it; none if it was added at run time
     source: str = ""  # what its jobs' ids derive from, if not its name
     paused: bool = False
     dormant: bool = False  # no worker declares it, and only its pause is remembered
@@ -30,25 +30,29 @@ class Stored(Struct, omit_defaults=True):
     alarm: int = 0  # when its earliest message is due
     passed_to: str = ""  # the kind of keeper that has been asked to fire it
 
-    def remade(self, rule: Rule, now: int) -> "Stored":
+    def remade(self, rule: Rule, now: int) -> "StoredSchedule":
         """With another rule. It keeps its pause and its last job, and unless the timing changes, its next firing."""
         same = rule.timing == self.rule.timing and not self.dormant
         next = self.next if same else rule.timing.following(now)
-        return Stored(rule, next, paused=self.paused, last=self.last, job=self.job, owed=self.owed, alarm=self.alarm)
+        return StoredSchedule(
+            rule, next, paused=self.paused, last=self.last, job=self.job, owed=self.owed, alarm=self.alarm
+        )
 
 
-def made(old: Stored | None, rule: Rule, now: int) -> Stored:
-    return old.remade(rule, now) if old else Stored(rule, rule.timing.following(now))
+def with_rule(old: StoredSchedule | None, rule: Rule, now: int) -> StoredSchedule:
+    return old.remade(rule, now) if old else StoredSchedule(rule, rule.timing.following(now))
 
 
-decode: Final = json.Decoder(Stored).decode
+decode_schedule: Final = json.Decoder(StoredSchedule).decode
 
 
 def reminder(name: str, due: When = NOW, kind: str = KIND) -> Post:
     return Post(kind, f"{kind} for {name}", name.encode(), due)
 
 
-def saving(name: str, record: Record | None, schedule: Stored | None, look_at: int = 0) -> tuple[Write, ...]:
+def writes_to_save(
+    name: str, record: Record | None, schedule: StoredSchedule | None, look_at: int = 0
+) -> tuple[Write, ...]:
     """The change that replaces `record`, and sees to it that a keeper looks by `look_at`, or by the next firing."""
     key, stamp = SCHEDULE_KEY + name, record.stamp if record else ABSENT
     if schedule is None or (schedule.dormant and not schedule.paused):
@@ -66,12 +70,12 @@ def load(name: str) -> Procedure[tuple[Record | None, int]]:
     return answer.reads[0][0] if answer.reads[0] else None, answer.now
 
 
-def edit(name: str, editor: Callable[[Stored | None, int], Stored | None]) -> Procedure[bool]:
+def edit(name: str, editor: Callable[[StoredSchedule | None, int], StoredSchedule | None]) -> Procedure[bool]:
     """The editor takes the schedule and the time, and gives what is to stand. False if none did before or does now."""
     while True:
         record, now = yield from load(name)
-        schedule = editor(decode(record.value) if record else None, now)
+        schedule = editor(decode_schedule(record.value) if record else None, now)
         if record is None and schedule is None:
             return False
-        if (yield from write(saving(name, record, schedule))) is None:
+        if (yield from write(writes_to_save(name, record, schedule))) is None:
             return True

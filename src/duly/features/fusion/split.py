@@ -20,7 +20,7 @@ from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_
 from duly.features.fusion.fuser import Fuser, Member, members_in
 from duly.features.fusion.members import CHECK, FUSED, MEMBER, Membership
 from duly.features.fusion.spec import BatchSpec
-from duly.features.gates import BORROWED_PLACE, Place, gates_held, is_ordered, take_place
+from duly.features.gates import BORROWED_PLACE, PlaceInOrder, gates_held, is_ordered, take_place
 from duly.features.unique.keys import MEMBER_KEYS
 from duly.model.clock import NOW, SECOND, When
 from duly.model.notes import Notes, decode_notes
@@ -45,7 +45,7 @@ class _SplitState(Struct, omit_defaults=True):
     last_rank: int = 0
     has_crashed: bool = False
     is_ordered: bool = False
-    place: Place | None = None  # in an ordered line, if the batch had reached its head
+    place: PlaceInOrder | None = None  # in an ordered line, if the batch had reached its head
     rank: int = 0  # in that line, if it had not
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from duly.client.definition import Definition
 from duly.client.keepers import ANY_JOB, Early, Turn, Watch
-from duly.features.gates.gate import DUE, LEFT, SPENT, Gate, Route, name_in, note, note_tickets, noted
+from duly.features.gates.gate import DUE, LEFT, SPENT, Gate, Route, gate_name, read_route, write_permit_ids, write_route
 from duly.features.gates.routing import Gates
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane, Read
@@ -18,14 +18,14 @@ from duly.store.procedures import Procedure, Request
 _MOMENT: Final = 100_000
 
 
-class Waiting(Struct, gc=False):
+class WaitingJob(Struct, gc=False):
     """`gate` is None if the job no longer has to pass here: its task has dropped the gate, or its notes are damaged."""
 
     job: Row
     notes: Notes
     gate: Gate | None
     route: Route
-    tickets: list[int]
+    permit_ids: list[int]
 
 
 class Line:
@@ -39,7 +39,7 @@ class Line:
         self._turn = turn
         self._due: set[str] = set()
         self._called: set[str] = set()
-        self._name = name_in(turn.key)
+        self._name = gate_name(turn.key)
         self._applies = applies
         self.returned: dict[int, bytes] = {}
         """The tickets that have come back, each with the `Cause` of the move that gave it up."""
@@ -53,7 +53,7 @@ class Line:
                 elif len(words) == 2 and words[0] == DUE and words[1].isalnum():
                     self._due.add(words[1].decode())
 
-    def waiting(self, count: int) -> Procedure[list[Waiting]]:
+    def read_waiting(self, count: int) -> Procedure[list[WaitingJob]]:
         """The first `count` jobs of the line, and those that have just fallen due, in the order in which to take them.
 
         Give each to `admit`, `waive` or `hold`.
@@ -74,7 +74,7 @@ class Line:
             waiting.sort(key=_position)
         return waiting
 
-    def watch(self, last: Waiting, count: int) -> None:
+    def watch(self, last: WaitingJob, count: int) -> None:
         """Read the `count` jobs that follow the last to be admitted, for an early turn.
 
         If an urgent job could pass them, they keep only for a moment. Such a line is read from where it was left,
@@ -88,47 +88,47 @@ class Line:
             head.after = last.job.cursor
         turn.watch = Watch(ANY_JOB, head, _MOMENT)
 
-    def relay(self, last: Waiting) -> None:
+    def allow_handoff(self, last: WaitingJob) -> None:
         """Let the worker pass permits on by itself, if those who follow the last to be admitted are likely to fit."""
         if self.may_have_more and len(last.route) == 1 and last.route[0].is_broad:
             self._turn.relays_in = last.job.queue
 
-    def admit(self, waiting: Waiting, ticket: int) -> None:
+    def admit(self, waiting: WaitingJob, permit_id: int) -> None:
         """Send a job on to its next gate, or make it ready. The ticket, which is above 0, will come back once."""
-        note_tickets(waiting.notes, [*waiting.tickets, ticket])
+        write_permit_ids(waiting.notes, [*waiting.permit_ids, permit_id])
         self._move_on(waiting)
 
-    def waive(self, waiting: Waiting) -> None:
+    def waive(self, waiting: WaitingJob) -> None:
         """Send a job on with this gate struck from its route."""
-        note(waiting.notes, [gate for gate in waiting.route if gate.key != self._turn.key], waiting.tickets)
+        write_route(waiting.notes, [gate for gate in waiting.route if gate.key != self._turn.key], waiting.permit_ids)
         self._move_on(waiting)
 
-    def hold(self, waiting: Waiting) -> None:
+    def hold(self, waiting: WaitingJob) -> None:
         if waiting.job.state == "scheduled":
             self._move_on(waiting)
 
-    def recall(self, passed: Waiting, index: int) -> None:
+    def revoke(self, passed: WaitingJob, index: int) -> None:
         """Put a job that has not started back in the line of the gate at this index of its route."""
-        for gate, ticket in zip(passed.route[index:], passed.tickets[index:], strict=False):
-            if ticket != SPENT:
-                self._add(gate.departure(ticket, "release"))
-        note_tickets(passed.notes, passed.tickets[:index])
+        for gate, permit_id in zip(passed.route[index:], passed.permit_ids[index:], strict=False):
+            if permit_id != SPENT:
+                self._add(gate.return_message(permit_id, "release"))
+        write_permit_ids(passed.notes, passed.permit_ids[:index])
         self._move_on(passed)
 
     def call_again(self) -> None:
         self._add(Post(self._turn.kind, self._turn.key, b""))
 
-    def examine(self, job: Row) -> Waiting:
+    def examine(self, job: Row) -> WaitingJob:
         notes = decode_notes(job.notes)
-        route, tickets = noted(notes)
-        gate = route[len(tickets)] if len(tickets) < len(route) else None
+        route, permit_ids = read_route(notes)
+        gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
         definition = self._gates.core.tasks.get(job.task)
         if gate and definition and notes.version <= definition.version:
             applies = self._applies(definition) if self._applies else self._name in self._gates.names(definition)
             gate = gate if applies else None
-        return Waiting(job, notes, gate, route, tickets)
+        return WaitingJob(job, notes, gate, route, permit_ids)
 
-    def _read_ahead(self, early: Early, count: int) -> list[Waiting]:
+    def _read_ahead(self, early: Early, count: int) -> list[WaitingJob]:
         """Drops the turn if what was read may lack a job that should go now, such as one that is coming back."""
         read = early.watch.head
         assert read is not None
@@ -139,7 +139,7 @@ class Line:
             return []
         return [self.examine(job) for job in early.head[:count]]
 
-    def _move_on(self, waiting: Waiting) -> None:
+    def _move_on(self, waiting: WaitingJob) -> None:
         for write in writes_of(self._gates.core.move(waiting.job, waiting.notes, "release", "ready")):
             if type(write) is Post:
                 self._add(write)
@@ -155,7 +155,7 @@ class Line:
         self._turn.writes.append(post)
 
 
-def _position(waiting: Waiting) -> tuple[bool, int, str]:
+def _position(waiting: WaitingJob) -> tuple[bool, int, str]:
     job = waiting.job
     joins_the_end = job.state == "scheduled" and waiting.gate is not None and waiting.gate.ordered
     return joins_the_end, job.due if joins_the_end else job.rank, job.id

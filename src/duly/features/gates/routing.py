@@ -7,10 +7,20 @@ from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.keepers import Keeper, Turn
 from duly.client.plan import Cause, Enqueuing, Moving, hold_by_arrival
-from duly.features.gates.gate import DOOR, FEATURE, SPENT, Gate, Route, name_in, note, note_tickets, noted
-from duly.features.gates.lasting import end_turn
-from duly.features.gates.places import BORROWED_PLACE
-from duly.features.gates.tickets import SoleTicket
+from duly.features.gates.gate import (
+    ARRIVALS_PREFIX,
+    FEATURE,
+    SPENT,
+    Gate,
+    Route,
+    gate_name,
+    read_route,
+    write_permit_ids,
+    write_route,
+)
+from duly.features.gates.long_running import return_scheduler_permits
+from duly.features.gates.ordering import BORROWED_PLACE
+from duly.features.gates.permit_notes import SingleGatePermitNotes
 from duly.model.clock import NOW
 from duly.model.notes import Notes, own_rank
 from duly.model.rows import FINISHED, Row
@@ -18,7 +28,7 @@ from duly.model.writes import ARRIVAL, Insert, Move, Post
 from duly.store.procedures import Procedure
 
 
-class Source(Protocol):
+class GateSource(Protocol):
     """A feature that sets gates. Every job must meet any two gates in the same order, or jobs could deadlock."""
 
     def names(self, definition: Definition) -> Collection[str]:
@@ -38,20 +48,20 @@ class Gates:
         """How many jobs a gate lets through at a time, by its name, where this app's code fixes that."""
         self.detour: Callable[[Definition, Notes], Gate | None] | None = None
         """One more gate for a job that is about to start. It gives up every ticket but its place in an order."""
-        self._sources: list[Source] = []
+        self._sources: list[GateSource] = []
         self._names: dict[Definition, frozenset[str]] = {}
         core.hooks.on_enqueue(self._on_enqueue, options)
         core.hooks.on_start(self._on_start, self._has_business_at_start)
         core.hooks.on_move(_on_move, FEATURE)
-        core.hooks.on_wait.append(end_turn)
-        core.hooks.tickets = SoleTicket()
+        core.hooks.on_wait.append(return_scheduler_permits)
+        core.hooks.tickets = SingleGatePermitNotes()
 
-    def add(self, kind: str, source: Source | None, keeper: Keeper) -> None:
+    def add(self, kind: str, source: GateSource | None, keeper: Keeper) -> None:
         """Sources extend a route in the order of these calls."""
 
         def keep(turn: Turn) -> Procedure[None]:
-            if turn.key.startswith(DOOR):
-                turn.add(Post(kind, turn.key.removeprefix(DOOR), b""))
+            if turn.key.startswith(ARRIVALS_PREFIX):
+                turn.add(Post(kind, turn.key.removeprefix(ARRIVALS_PREFIX), b""))
             else:
                 yield from keeper(turn)
 
@@ -81,60 +91,60 @@ class Gates:
         definition, job, notes = enqueuing.call.definition, enqueuing.job, enqueuing.notes
         if route := self._route(definition, job, notes.version):
             place = enqueuing.call.options.extra.get(BORROWED_PLACE)
-            tickets = [place.ticket] if place and place.gate.key == route[0].key else []
-            note(notes, route, tickets)
-            if _is_bound_to_run(job) and len(tickets) < len(route):
-                enqueuing.add(_send_to(route[len(tickets)], job, job.id, notes))
+            permit_ids = [place.permit_id] if place and place.gate.key == route[0].key else []
+            write_route(notes, route, permit_ids)
+            if _is_bound_to_run(job) and len(permit_ids) < len(route):
+                enqueuing.add(_send_to(route[len(permit_ids)], job, job.id, notes))
 
     def _has_business_at_start(self, definition: Definition, notes: Notes) -> bool:
-        route, tickets = noted(notes)
+        route, permit_ids = read_route(notes)
         for gate in route:
             if gate.period:
                 return True
         if self.detour and self.detour(definition, notes):
             return True
-        return len(tickets) < len(route) or self._lacks(definition, route)
+        return len(permit_ids) < len(route) or self._lacks(definition, route)
 
     def _lacks(self, definition: Definition, route: Route) -> bool:
         names = self.names(definition)
-        return bool(names) and not names.issubset([name_in(gate.key) for gate in route])
+        return bool(names) and not names.issubset([gate_name(gate.key) for gate in route])
 
     def _on_start(self, moving: Moving) -> None:
         definition, move, notes = moving.definition, moving.move, moving.notes
         if move.state != "running" or definition is None:
             return
-        route, tickets = noted(notes)
+        route, permit_ids = read_route(notes)
         if self._lacks(definition, route):
             old, route = route, self._route(definition, moving.job, notes.version)
-            tickets = _give_back(moving, old, tickets, _common_start(old, route), "release")
+            permit_ids = _give_back(moving, old, permit_ids, _common_start(old, route), "release")
         if self.detour and (extra := self.detour(definition, notes)):
             keep = 1 if route and route[0].ordered else 0
-            tickets = _give_back(moving, route, tickets, keep, "release")
+            permit_ids = _give_back(moving, route, permit_ids, keep, "release")
             route = [*route[:keep], extra, *[gate for gate in route[keep:] if gate.key != extra.key]]
-        if len(tickets) < len(route):
+        if len(permit_ids) < len(route):
             moving.call_off_start()
-            moving.writes.append(_send_to(route[len(tickets)], move, moving.job.id, notes))
+            moving.writes.append(_send_to(route[len(permit_ids)], move, moving.job.id, notes))
         else:
-            passed = list(zip(route, tickets, strict=True))
-            moving.writes += [gate.departure(ticket, "start") for gate, ticket in passed if gate.period]
-            tickets = [SPENT if gate.period else ticket for gate, ticket in passed]
-        note(notes, route, tickets)
+            passed = list(zip(route, permit_ids, strict=True))
+            moving.writes += [gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.period]
+            permit_ids = [SPENT if gate.period else permit_id for gate, permit_id in passed]
+        write_route(notes, route, permit_ids)
 
 
 def _on_move(moving: Moving) -> None:
     move, notes = moving.move, moving.notes
     job, state = move.job, move.state
-    route, tickets = noted(notes)
+    route, permit_ids = read_route(notes)
     if state == "ready" and moving.cause in ("release", "interrupt"):
         # It keeps nothing past a gate that it must pass again: those who wait there may be waiting for it.
-        keep = tickets.index(SPENT) if SPENT in tickets else len(tickets)
+        keep = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
     elif state == "running":
         return
     else:
         keep = 1 if state not in FINISHED and route and route[0].ordered else 0
-    if keep < len(tickets):
-        note_tickets(notes, tickets := _give_back(moving, route, tickets, keep, moving.cause))
-    gate = route[len(tickets)] if len(tickets) < len(route) else None
+    if keep < len(permit_ids):
+        write_permit_ids(notes, permit_ids := _give_back(moving, route, permit_ids, keep, moving.cause))
+    gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
     in_order = gate and gate.ordered and job.state == "held" and job.place == gate.key
     if in_order and (move.state == "ready" or (move.state, move.place) == ("held", job.place)):
         move.state, move.place, move.rank = "held", job.place, job.rank  # it keeps its place in the order
@@ -144,10 +154,10 @@ def _on_move(moving: Moving) -> None:
         move.rank, notes.rank = notes.rank, None
     if gate and runs:
         moving.writes.append(_send_to(gate, move, job.id, notes))
-    if tickets and runs:
-        for index, ticket in enumerate(tickets):
-            if route[index].hub:
-                move.rank, notes.rank = ticket, move.rank
+    if permit_ids and runs:
+        for index, permit_id in enumerate(permit_ids):
+            if route[index].scheduler:
+                move.rank, notes.rank = permit_id, move.rank
 
 
 def _common_start(old: Route, new: Route) -> int:
@@ -155,11 +165,11 @@ def _common_start(old: Route, new: Route) -> int:
     return [*same, False].index(False)
 
 
-def _give_back(moving: Moving, route: Route, tickets: list[int], keep: int, cause: Cause) -> list[int]:
-    for index in range(keep, len(tickets)):
-        if tickets[index] != SPENT:
-            moving.writes.append(route[index].departure(tickets[index], cause))
-    return tickets[:keep]
+def _give_back(moving: Moving, route: Route, permit_ids: list[int], keep: int, cause: Cause) -> list[int]:
+    for index in range(keep, len(permit_ids)):
+        if permit_ids[index] != SPENT:
+            moving.writes.append(route[index].return_message(permit_ids[index], cause))
+    return permit_ids[:keep]
 
 
 def _is_bound_to_run(write: Insert | Move) -> bool:
@@ -170,10 +180,10 @@ def _is_bound_to_run(write: Insert | Move) -> bool:
 def _send_to(gate: Gate, write: Insert | Move, id: str, notes: Notes) -> Post:
     write.place = gate.key
     if write.state == "scheduled":
-        return gate.arrival_at(id, write.due)
+        return gate.due_message(id, write.due)
     if gate.ordered:
         hold_by_arrival(write, notes, gate.key)
     else:
         write.state, write.due = "held", NOW
         write.rank, notes.rank = own_rank(write, notes), None
-    return gate.arrival()
+    return gate.arrival_message()

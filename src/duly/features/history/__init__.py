@@ -71,7 +71,7 @@ class History:
             self._ledger.count(waiting, "cancel")
 
     def _store_tallies(self, tallies: "Tallies") -> Procedure[None]:
-        from duly.features.history import charts, editing, totals
+        from duly.features.history import charts, shared_records, totals
 
         now = self._core.link.clock()
-        return editing.commit([*charts.edits(tallies, now), totals.edit(tallies, now)])
+        return shared_records.commit([*charts.edits(tallies, now), totals.edit(tallies, now)])

@@ -11,7 +11,7 @@ from msgspec import json
 
 from duly.client import checks
 from duly.features.history import Point
-from duly.features.history.editing import OTHER, PREFIX, Edit, decoded
+from duly.features.history.shared_records import OTHER, PREFIX, Edit, decoded
 from duly.model.clock import SECOND, after, to_datetime
 from duly.model.reads import RecordsByKey
 from duly.model.tally import Tallies, Tally

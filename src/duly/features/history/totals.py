@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct, json
 
-from duly.features.history.editing import OTHER, PREFIX, Edit, decoded
+from duly.features.history.shared_records import OTHER, PREFIX, Edit, decoded
 from duly.model.clock import SECOND, after
 from duly.model.reads import RecordsByKey
 from duly.model.tally import Tallies, Tally

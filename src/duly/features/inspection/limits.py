@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
-from duly.features.gates import key_of, name_in
+from duly.features.gates import gate_key, gate_name
 from duly.features.inspection.types import LimitInfo
-from duly.features.limits.permits import decode_stock
+from duly.features.limits.permits import decode_permit_state
 from duly.features.limits.rules import KIND
 from duly.model.reads import LineSizes, Places, RecordsByPrefix
 from duly.store.procedures import Procedure, Request, read, together
@@ -55,7 +55,7 @@ def _names(in_lines: bool) -> Procedure[set[str]]:
             keys = yield from read(Places("held", PREFIX, 100, after))
         else:
             keys = [record.key for record in (yield from read(RecordsByPrefix(PREFIX, 100, after)))]
-        if not (found := [name_in(key) for key in keys]):
+        if not (found := [gate_name(key) for key in keys]):
             break
         names.update(found)
         after = found[-1] + _PAST_ANY_KEY
@@ -63,10 +63,10 @@ def _names(in_lines: bool) -> Procedure[set[str]]:
 
 
 def _describe(name: str, size: int, most_keys: int, most_jobs: int) -> Procedure[LimitInfo]:
-    prefix = key_of(name, "")[:-1]
+    prefix = gate_key(name, "")[:-1]
     answer = yield Request(reads=[Places("held", prefix, most_keys), RecordsByPrefix(prefix, most_keys)])
     lines, records = answer.reads
-    stocks = [decode_stock(record.value) for record in records if record.value]
+    stocks = [decode_permit_state(record.value) for record in records if record.value]
     most_each = max(most_jobs // max(len(lines), 1), 10)
     sizes = yield from read(LineSizes(lines, most_each))
     terms = parse_name(name)

@@ -5,12 +5,12 @@ from typing import Final
 from duly.features.breakers import circuit
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
 from duly.features.fusion.members import membership_of
-from duly.features.gates import gates_held, name_in, noted
+from duly.features.gates import gate_name, gates_held, read_route
 from duly.features.inspection import limits
 from duly.features.inspection.types import Wait
-from duly.features.limits.permits import Stock, decode_stock
-from duly.features.tenants.accounts import ACCOUNT, Account, account_in
+from duly.features.limits.permits import PermitState, decode_permit_state
 from duly.features.tenants.lines import split_line
+from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenant_state
 from duly.features.unique import keys
 from duly.model.clock import to_datetime
 from duly.model.notes import Notes, decode_notes
@@ -24,10 +24,10 @@ _SMALL_NOTES: Final = 16 * 1024
 
 
 def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
-    name = name_in(job.place)
+    name = gate_name(job.place)
     terms, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
-    stock = decode_stock(stored) if (stored := (yield from _value(job.place))) else Stock(0)
-    size = stock.size or next((gate.terms for gate in noted(notes)[0] if gate.key == job.place), 0)
+    stock = decode_permit_state(stored) if (stored := (yield from _value(job.place))) else PermitState(0)
+    size = stock.size or next((gate.size for gate in read_route(notes)[0] if gate.key == job.place), 0)
     scope = f"{terms.scope}, for its value of `{terms.by}`," if terms.by else terms.scope
     if terms.kind == "rate":
         returns = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
@@ -57,20 +57,20 @@ def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
 
 
 def at_breaker(job: Row) -> Procedure[Wait]:
-    name, state = job.place.removeprefix(circuit.PREFIX), circuit.circuit_in((yield from _value(job.place)))
+    name, state = job.place.removeprefix(circuit.PREFIX), circuit.decode_circuit((yield from _value(job.place)))
     if state.position == "closed":
         return Wait("breaker", f"The breaker {name} has closed, and is letting its jobs go.", name)
     fix = "Reset the breaker if the fault is mended."
     if state.position == "half_open":
         return Wait("breaker", f"The breaker {name} is half open, and waits for its probes to succeed. {fix}", name)
-    until = to_datetime(state.since + state.terms.reset) if state.terms else None
+    until = to_datetime(state.since + state.options.reset) if state.options else None
     return Wait("breaker", f"The breaker {name} is open after too many failures. {fix}", name, until)
 
 
 def in_tenants_line(job: Row) -> Procedure[Wait]:
     tenant, pool = split_line(job.place)
-    account = account_in(stored) if (stored := (yield from _value(ACCOUNT + tenant))) else Account()
-    if (seat := account.seats.get(pool)) and not seat.key:
+    account = decode_tenant_state(stored) if (stored := (yield from _value(STATE_PREFIX + tenant))) else TenantState()
+    if (seat := account.shares.get(pool)) and not seat.key:
         cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {account.out:,})."
         until = to_datetime(account.alarm) if account.passed and account.alarm > account.passed[-1][0] else None
         return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until)

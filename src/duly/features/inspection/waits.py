@@ -78,7 +78,7 @@ def _in_line(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
         return (yield from line_waits.at_limit(job, notes))
     if line.startswith(circuit.PREFIX):
         return (yield from line_waits.at_breaker(job))
-    if line.startswith(tenant_lines.LINE):
+    if line.startswith(tenant_lines.LINE_PREFIX):
         return (yield from line_waits.in_tenants_line(job))
     if line.startswith(members.kind_of(job.task)):
         return (yield from line_waits.in_batch(job, notes))

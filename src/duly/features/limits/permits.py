@@ -19,7 +19,7 @@ _PAGE: Final = 60
 _PAGES_AT_HAND: Final = 16
 
 
-class Stock(Struct, array_like=True):
+class PermitState(Struct, array_like=True):
     """A keeper's state. `size` is 0 until it is known, and `task` is that of the last job to come by."""
 
     last: int
@@ -29,7 +29,7 @@ class Stock(Struct, array_like=True):
     pages: dict[int, int] = {}
 
 
-decode_stock: Final = msgpack.Decoder(Stock).decode
+decode_permit_state: Final = msgpack.Decoder(PermitState).decode
 _encode: Final = msgpack.Encoder().encode
 
 
@@ -38,39 +38,41 @@ class Permits:
         self._turn = turn
         self._fetched: list[int] = []
         # A keeper that has been idle remembers nothing, so it starts far from any ticket that it gave before.
-        self.stock = decode_stock(turn.state) if turn.state else Stock(int.from_bytes(os.urandom(6)))
+        self.state = decode_permit_state(turn.state) if turn.state else PermitState(int.from_bytes(os.urandom(6)))
 
     @property
     def free(self) -> int:
-        return self.stock.size - self.stock.out
+        return self.state.size - self.state.out
 
-    def take_back(self, tickets: Collection[int]) -> Procedure[None]:
-        pages = self.stock.pages
-        if wanted := {self._key(page): page for page in {ticket // _PAGE for ticket in tickets} - pages.keys()}:
+    def take_back(self, permit_ids: Collection[int]) -> Procedure[None]:
+        pages = self.state.pages
+        if wanted := {
+            self._key(page): page for page in {permit_id // _PAGE for permit_id in permit_ids} - pages.keys()
+        }:
             for record in (yield from read(RecordsByKey(list(wanted)))):
                 pages[wanted[record.key]] = int(record.value)
                 self._fetched.append(wanted[record.key])
-        for ticket in tickets:
-            page, bit = divmod(ticket, _PAGE)
+        for permit_id in permit_ids:
+            page, bit = divmod(permit_id, _PAGE)
             if pages.get(page, 0) >> bit & 1:
                 pages[page] ^= 1 << bit
-                self.stock.out -= 1
+                self.state.out -= 1
 
     def issue(self) -> int:
-        stock = self.stock
-        stock.last += 1
-        stock.out += 1
-        page, bit = divmod(stock.last, _PAGE)
-        stock.pages[page] = stock.pages.get(page, 0) | 1 << bit
-        return stock.last
+        state = self.state
+        state.last += 1
+        state.out += 1
+        page, bit = divmod(state.last, _PAGE)
+        state.pages[page] = state.pages.get(page, 0) | 1 << bit
+        return state.last
 
     def save(self, even_if_idle: bool) -> None:
-        turn, stock = self._turn, self.stock
-        in_use = sorted([item for item in stock.pages.items() if item[1]])
-        stock.pages, older = dict(in_use[-_PAGES_AT_HAND:]), dict(in_use[:-_PAGES_AT_HAND])
+        turn, state = self._turn, self.state
+        in_use = sorted([item for item in state.pages.items() if item[1]])
+        state.pages, older = dict(in_use[-_PAGES_AT_HAND:]), dict(in_use[:-_PAGES_AT_HAND])
         turn.writes += [Put(self._key(page), b"%d" % bits) for page, bits in older.items()]
         turn.writes += [Delete(self._key(page)) for page in self._fetched if page not in older]
-        turn.state = _encode(stock) if stock.out or even_if_idle else b""
+        turn.state = _encode(state) if state.out or even_if_idle else b""
 
     def _key(self, page: int) -> str:
         return f"permits {page} of {self._turn.key}"

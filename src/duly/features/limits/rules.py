@@ -9,7 +9,7 @@ from duly.client import checks
 from duly.client.definition import Definition
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.callables import signature_of
-from duly.features.gates import Gate, is_lasting, key_of
+from duly.features.gates import Gate, gate_key, is_long_running
 from duly.features.limits.options import Limit
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import Row
@@ -30,7 +30,7 @@ class _Rule(NamedTuple):
         return not self.gate.ordered, not self.limit.by, bool(self.limit.name), self.gate.period, self.name
 
 
-class Rules:
+class LimitRules:
     def __init__(self, sizes: dict[str, int]) -> None:
         self.sizes = sizes
         """The number of permits, by the name of the gate."""
@@ -52,7 +52,7 @@ class Rules:
         if len({rule.name for rule in rules}) < len(rules):
             raise InvalidOption(f"{task} has two limits on the same thing. Keep the stricter, or give one a name=.")
         self._shared.update(shared)
-        self.sizes.update({rule.name: rule.gate.terms for rule in rules})
+        self.sizes.update({rule.name: rule.gate.size for rule in rules})
         self._by_task[task] = sorted(rules, key=lambda rule: rule.position)
 
     def names(self, definition: Definition) -> list[str]:
@@ -67,7 +67,7 @@ class Rules:
             if limit.by:
                 if (arguments := arguments or _arguments(definition, job.body or b"", version)) is None:
                     return
-                gate = replace(gate, key=key_of(name, _digest(arguments.get(limit.by))))
+                gate = replace(gate, key=gate_key(name, _digest(arguments.get(limit.by))))
             gates.append(gate)
         route += gates
 
@@ -75,7 +75,7 @@ class Rules:
 def declared_sizes(definitions: Iterable[Definition]) -> dict[str, int]:
     """The number of permits of each gate that these tasks set, by its name."""
     limits = [(limit, each.name) for each in definitions for limit in each.options.extra.get(OPTION, ())]
-    return {rule.name: rule.gate.terms for limit, task in limits for rule in _rules_of(limit, task)}
+    return {rule.name: rule.gate.size for limit, task in limits for rule in _rules_of(limit, task)}
 
 
 def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
@@ -85,11 +85,11 @@ def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
         scope = f"{f'by {limit.by} ' if limit.by else ''}of {task}"
     if limit.concurrency:
         name = f"{KIND} on {'order' if limit.ordered else 'concurrency'} {scope}"
-        yield _Rule(name, Gate(KIND, key_of(name), ordered=limit.ordered, terms=limit.concurrency), limit)
+        yield _Rule(name, Gate(KIND, gate_key(name), ordered=limit.ordered, size=limit.concurrency), limit)
     if limit.rate:
         period = checks.duration("per", limit.rate.per)
         name = f"{KIND} on starts per {period:.12g}s {scope}"
-        yield _Rule(name, Gate(KIND, key_of(name), period=period, terms=limit.rate.count), limit)
+        yield _Rule(name, Gate(KIND, gate_key(name), period=period, size=limit.rate.count), limit)
 
 
 def _check_shared(definition: Definition, limit: Limit, other: Definition, other_limit: Limit) -> None:
@@ -98,7 +98,7 @@ def _check_shared(definition: Definition, limit: Limit, other: Definition, other
             f"{definition.name} has {limit}, but {other.name} has {other_limit}. Limits that share a name must agree: "
             "make one Limit and give it to both, or change a name."
         )
-    if limit.concurrency and not (limit.by or limit.ordered) and is_lasting(definition) != is_lasting(other):
+    if limit.concurrency and not (limit.by or limit.ordered) and is_long_running(definition) != is_long_running(other):
         raise InvalidOption(
             f"{definition.name} and {other.name} cannot share the concurrency limit {limit.name!r}: a workflow keeps "
             "its permit while it waits for tasks, so they could wait for each other for ever. Give the limit to the "

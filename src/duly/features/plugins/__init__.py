@@ -8,11 +8,11 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.middleware import Middleware
-from duly.features.plugins.enqueueing import OPTION, Screen
+from duly.features.plugins.enqueue_hooks import OPTION, EnqueueHookRunner
 from duly.features.plugins.lifecycle import Lifecycle
-from duly.features.plugins.newjob import NewJob
+from duly.features.plugins.new_job import NewJob
 from duly.features.plugins.performing import Vetoed, perform
-from duly.features.plugins.plugin import Hooked, Outcome, Plugin, overrides
+from duly.features.plugins.plugin import Outcome, Plugin, PluginHooks, overrides
 from duly.model.errors import InvalidOption
 
 __all__ = ["NewJob", "Outcome", "Plugin", "Plugins", "Vetoed"]
@@ -25,13 +25,13 @@ class Plugins:
         self._core = core
         self._used: list[object] = []
         self._lifecycle = Lifecycle(core)
-        self._screen = Screen(core, self._lifecycle)
+        self._screen = EnqueueHookRunner(core, self._lifecycle)
         core.hooks.task_options[OPTION] = _check_plugins
         core.hooks.on_declare.append(self._declare)
 
     def use(self, plugin: P) -> P:
         """Add a `Plugin`, or a function that is named for its hook, to every task. The first added is the outermost."""
-        hooked = Hooked(plugin, "app.use")
+        hooked = PluginHooks(plugin, "app.use")
         if any(each is plugin for each in self._used):
             raise InvalidOption(f"this app already uses this {hooked.name}, whose hooks would run twice. Use it once.")
         if isinstance(plugin, Plugin):
@@ -48,7 +48,7 @@ class Plugins:
         for hooked in definition.options.extra.get(OPTION, ()):
             self._add(hooked, definition.name, definition.middleware)
 
-    def _add(self, plugin: Hooked, task: str | None, chain: list[Middleware]) -> None:
+    def _add(self, plugin: PluginHooks, task: str | None, chain: list[Middleware]) -> None:
         self._lifecycle.add(plugin)
         self._screen.add(plugin, task, chain)
         if plugin.before_perform or plugin.after_perform:
@@ -57,10 +57,10 @@ class Plugins:
             chain.append(plugin.middleware)
 
 
-def _check_plugins(option: str, value: object) -> tuple[Hooked, ...]:
+def _check_plugins(option: str, value: object) -> tuple[PluginHooks, ...]:
     if not isinstance(value, list | tuple):
         raise InvalidOption(f"{option} must be a list, as in {option}=[Audit()]; got {checks.kind_of(value)}.")
     for each in value:
         if isinstance(each, Plugin) and overrides(each, "install"):
             raise InvalidOption(f"{type(each).__name__} installs itself in the whole app. Give it to app.use.")
-    return tuple(Hooked(each, f"{option}=") for each in value)
+    return tuple(PluginHooks(each, f"{option}=") for each in value)

@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.client.lifespan import Lifespan
-from duly.features.plugins.plugin import Hooked
+from duly.features.plugins.plugin import PluginHooks
 from duly.store.threads import ForkAware
 
 _within: Final[ContextVar[object]] = ContextVar("duly.plugins.lifecycle", default=None)
@@ -18,7 +18,7 @@ _within: Final[ContextVar[object]] = ContextVar("duly.plugins.lifecycle", defaul
 class Lifecycle(ForkAware):
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._plugins: list[Hooked] = []
+        self._plugins: list[PluginHooks] = []
         self.after_fork(in_child=True)
         self.watch_forks()
 
@@ -32,7 +32,7 @@ class Lifecycle(ForkAware):
     def is_behind(self) -> bool:
         return self._started < len(self._plugins)
 
-    def add(self, plugin: Hooked) -> None:
+    def add(self, plugin: PluginHooks) -> None:
         if not (plugin.start or plugin.stop) or any(each.given is plugin.given for each in self._plugins):
             return
         if not self._plugins:

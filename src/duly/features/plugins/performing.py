@@ -13,7 +13,7 @@ from duly.client.events import log
 from duly.client.middleware import Steps
 from duly.client.retry import Abort, Snooze
 from duly.client.steering import rewritten
-from duly.features.plugins.plugin import Hooked, Outcome
+from duly.features.plugins.plugin import Outcome, PluginHooks
 from duly.model.errors import LeaseLost
 from duly.model.notes import Error, Failure, Notes
 
@@ -25,7 +25,7 @@ class Vetoed(Abort):
     """What outer middleware sees of a veto. The job ends as cancelled even if this is caught."""
 
 
-def perform(plugin: Hooked, job: CurrentJob) -> Steps:
+def perform(plugin: PluginHooks, job: CurrentJob) -> Steps:
     if plugin.before_perform and (yield from result_of(job, plugin.before_perform(job))) is False:
         yield from veto(job, plugin.title("before_perform"))
     began = perf_counter()
@@ -39,7 +39,7 @@ def perform(plugin: Hooked, job: CurrentJob) -> Steps:
     yield from _after(plugin, job, result, None, began)
 
 
-def _after(plugin: Hooked, job: CurrentJob, result: object, error: BaseException | None, began: float) -> Steps:
+def _after(plugin: PluginHooks, job: CurrentJob, result: object, error: BaseException | None, began: float) -> Steps:
     if plugin.after_perform is None:
         return
     status: Any = "done" if error is None else "snoozed" if isinstance(error, Snooze) else "failed"

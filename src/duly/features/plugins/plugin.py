@@ -9,7 +9,7 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.current import CurrentJob
 from duly.client.middleware import Steps, checked_middleware
-from duly.features.plugins.newjob import NewJob
+from duly.features.plugins.new_job import NewJob
 from duly.model.errors import InvalidOption
 
 HOOKS: Final = ("start", "stop", "before_enqueue", "after_enqueue", "before_perform", "middleware", "after_perform")
@@ -61,7 +61,7 @@ class Plugin:
         """Called after the handler, before its outcome is stored. Its error is only logged."""
 
 
-class Hooked:
+class PluginHooks:
     """The hooks that one plugin or function really has. The others are None, and cost nothing."""
 
     def __init__(self, given: object, where: str) -> None:

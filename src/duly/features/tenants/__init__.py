@@ -11,12 +11,19 @@ from duly.client.core import Core
 from duly.client.witness import witnessed
 from duly.features.gates import Gates
 from duly.features.limits import Rate
-from duly.features.tenants.directory import Directory
-from duly.features.tenants.lines import HUB, KIND, LOOK, REVIEW, Routes
+from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY, Routes
 from duly.features.tenants.listing import TenantInfo, describe
 from duly.features.tenants.options import Tenants, Tier
 from duly.features.tenants.quota import Quota, RateLimited
-from duly.features.tenants.terms import CAPPED, OVERRIDE, TIERS, Override, Tariff, tiers_in
+from duly.features.tenants.tier_cache import TierCache
+from duly.features.tenants.tier_table import (
+    CAPPED_PREFIX,
+    OVERRIDE_PREFIX,
+    TIERS_KEY,
+    Override,
+    TierTable,
+    decode_tiers,
+)
 from duly.model.errors import InvalidOption
 from duly.model.reads import RecordsByKey
 from duly.model.writes import ABSENT, Delete, Post, Put
@@ -44,13 +51,19 @@ class Tenancy:
             raise InvalidOption(
                 f"tenants must be a Tenants, such as duly.Tenants(tiers); got {checks.kind_of(tenants)}."
             )
-        from duly.features.tenants import hub, pools, threads  # most apps have no tenants
+        from duly.features.tenants import (
+            pools,
+            scheduler,  # most apps have no tenants
+            threads,
+        )
 
-        self._directory = Directory(core, tenants)
-        self._quota = Quota(core, self._directory, Tariff(tenants))
-        gates.add(KIND, Routes(), partial(hub.keep, gates, self._directory, Tariff(tenants), tenants.policy))
+        self._tier_cache = TierCache(core, tenants)
+        self._quota = Quota(core, self._tier_cache, TierTable(tenants))
+        gates.add(
+            KIND, Routes(), partial(scheduler.run_turn, gates, self._tier_cache, TierTable(tenants), tenants.policy)
+        )
         gates.route_tenants()
-        core.hooks.on_worker.append(pools.Surveyor)
+        core.hooks.on_worker.append(pools.CapacityWatcher)
         core.hooks.on_worker.append(threads.pass_tenants_to_threads)
         core.hooks.admit.append(self._quota.admit)
         core.hooks.charge = self._quota.charge_in_turn
@@ -58,8 +71,8 @@ class Tenancy:
     def tiers(self) -> dict[str, Tier]:
         """Those in force: the code's, under any that `set_tier` has stored."""
         declared = self._declared()
-        records = self._core.link.run(read(RecordsByKey([TIERS])))
-        return {**declared.tiers, **tiers_in(records[0].value if records else None)}
+        records = self._core.link.run(read(RecordsByKey([TIERS_KEY])))
+        return {**declared.tiers, **decode_tiers(records[0].value if records else None)}
 
     def set_tier(self, name: str, tier: Tier | None) -> None:
         """Add a tier, or replace one of the code's. None undoes that."""
@@ -79,9 +92,11 @@ class Tenancy:
         Tier(**fields)
         override = Override("" if tier is None else checks.choice("tier", tier, self.tiers()), to_builtins(fields))
         change = (
-            Put(OVERRIDE + tenant, json.encode(override)) if tier or fields else Delete(OVERRIDE + tenant),
-            Put(CAPPED + tenant, b"") if fields.get("enqueue_rate") else Delete(CAPPED + tenant),
-            Post(KIND, HUB, LOOK + tenant.encode()),
+            Put(OVERRIDE_PREFIX + tenant, json.encode(override))
+            if tier or fields
+            else Delete(OVERRIDE_PREFIX + tenant),
+            Put(CAPPED_PREFIX + tenant, b"") if fields.get("enqueue_rate") else Delete(CAPPED_PREFIX + tenant),
+            Post(KIND, SCHEDULER_KEY, CHECK_TENANT + tenant.encode()),
         )
         details = {"tenant": tenant, "tier": tier, "terms": to_builtins(fields)}
         self._core.link.run(witnessed(self._core, write(change), "tenant.overridden", **details))
@@ -98,8 +113,8 @@ class Tenancy:
     def _describe(
         self, only: str | None, count_to: int, after: str = "", limit: int | None = None
     ) -> Procedure[builtins.list[TenantInfo]]:
-        tariff = Tariff(self._declared())
-        return describe(self._directory, tariff, only, checks.integer("count_to", count_to, 0), after, limit)
+        tier_table = TierTable(self._declared())
+        return describe(self._tier_cache, tier_table, only, checks.integer("count_to", count_to, 0), after, limit)
 
     def _declared(self) -> Tenants:
         if self._tenants is None:
@@ -109,9 +124,9 @@ class Tenancy:
 
 def _set_tier(name: str, tier: Tier | None) -> Procedure[None]:
     while True:
-        records = yield from read(RecordsByKey([TIERS]))
+        records = yield from read(RecordsByKey([TIERS_KEY]))
         stored, stamp = (records[0].value, records[0].stamp) if records else (None, ABSENT)
-        tiers = {each: terms for each, terms in (tiers_in(stored) | {name: tier}).items() if terms}
-        record = Put(TIERS, json.encode(tiers), stamp) if tiers else Delete(TIERS, stamp)
-        if (yield from write((record, Post(KIND, HUB, REVIEW)))) is None:
+        tiers = {each: terms for each, terms in (decode_tiers(stored) | {name: tier}).items() if terms}
+        record = Put(TIERS_KEY, json.encode(tiers), stamp) if tiers else Delete(TIERS_KEY, stamp)
+        if (yield from write((record, Post(KIND, SCHEDULER_KEY, CHECK_ALL)))) is None:
             return

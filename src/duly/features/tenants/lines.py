@@ -14,28 +14,28 @@ from msgspec import json
 from duly.client.definition import Definition
 from duly.client.keepers import Turn
 from duly.client.serialization.fingerprint import digest
-from duly.features.gates import Gate, Gates, Line, is_lasting
+from duly.features.gates import Gate, Gates, Line, is_long_running
 from duly.model.rows import Row
 from duly.model.writes import Insert, Post
 from duly.store.procedures import Procedure
 
 KIND: Final = "tenant"
-HUB: Final = "tenants"
-LINE: Final = "line of tenant "
+SCHEDULER_KEY: Final = "tenants"
+LINE_PREFIX: Final = "line of tenant "
 
 # What the hub hears, besides the return of tickets.
 JOINED: Final = b"joined "  # a line
-LOOK: Final = b"look "  # at a tenant
-REVIEW: Final = b"review "  # every account past this key
-SURVEY: Final = b"survey"  # the workers and the paused queues
+CHECK_TENANT: Final = b"look "  # at a tenant
+CHECK_ALL: Final = b"review "  # every account past this key
+COUNT_SLOTS: Final = b"survey"  # the workers and the paused queues
 
 _CACHED: Final = 2**14
 _PARTS: Final = re.compile(r'("(?:[^"\\]|\\.)*") in ')
 
 
 @lru_cache(_CACHED)
-def line_of(tenant: str, pool: str) -> str:
-    return f"{LINE}{json.encode(tenant).decode()} in {pool}"
+def line_name(tenant: str, pool: str) -> str:
+    return f"{LINE_PREFIX}{json.encode(tenant).decode()} in {pool}"
 
 
 @lru_cache(_CACHED)
@@ -56,7 +56,7 @@ def has_limits_ahead(pool: str) -> bool:
 @lru_cache(_CACHED)
 def _gate(tenant: str, queue: str, limits: tuple[str, ...]) -> Gate:
     pool = json.encode([queue, digest(*limits)[:12]] if limits else [queue]).decode()
-    return Gate(KIND, line_of(tenant, pool), hub=HUB)
+    return Gate(KIND, line_name(tenant, pool), scheduler=SCHEDULER_KEY)
 
 
 class Routes:
@@ -73,7 +73,7 @@ class Routes:
             index = len(route)
             while index and route[index - 1].is_broad:
                 index -= 1
-                if definition and not route[index].period and is_lasting(definition):
+                if definition and not route[index].period and is_long_running(definition):
                     return
             route.insert(index, _gate(job.tenant, job.queue, tuple([gate.key for gate in route[index:]])))
 
@@ -82,8 +82,8 @@ def line_for(gates: Gates, turn: Turn) -> Line:
     return Line(gates, turn, lambda definition: True)
 
 
-def keep_line(gates: Gates, turn: Turn) -> Procedure[None]:
+def run_line_turn(gates: Gates, turn: Turn) -> Procedure[None]:
     line = line_for(gates, turn)
-    for waiting in (yield from line.waiting(0)):
+    for waiting in (yield from line.read_waiting(0)):
         line.hold(waiting)
-    turn.add(Post(KIND, HUB, JOINED + turn.key.encode()))
+    turn.add(Post(KIND, SCHEDULER_KEY, JOINED + turn.key.encode()))

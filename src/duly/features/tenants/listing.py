@@ -6,11 +6,11 @@ from typing import Final
 from msgspec import Struct, json
 
 from duly.client import looking
-from duly.features.tenants.accounts import ACCOUNT, Account, account_in
-from duly.features.tenants.directory import Directory
-from duly.features.tenants.lines import LINE, split_line
+from duly.features.tenants.lines import LINE_PREFIX, split_line
 from duly.features.tenants.options import Tier
-from duly.features.tenants.terms import OVERRIDE, TIERS, Tariff, override_in
+from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenant_state
+from duly.features.tenants.tier_cache import TierCache
+from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TIERS_KEY, TierTable, decode_override
 from duly.model.reads import LineSizes, Places, RecordsByKey
 from duly.store.procedures import Procedure, read, together
 
@@ -33,33 +33,40 @@ class TenantInfo(Struct, frozen=True):
 
 
 def describe(
-    directory: Directory, tariff: Tariff, only: str | None, count_to: int, after: str = "", limit: int | None = None
+    tier_cache: TierCache,
+    tier_table: TierTable,
+    only: str | None,
+    count_to: int,
+    after: str = "",
+    limit: int | None = None,
 ) -> Procedure[list[TenantInfo]]:
     names, infos = [only] if only else (yield from _names(*looking.checked_span(after, limit))), []
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
-        entries = {name: entry for name in page if (entry := directory.look_up(name))}
-        keys = [TIERS, *[prefix + name for name in page for prefix in (ACCOUNT, OVERRIDE)]]
+        entries = {name: entry for name in page if (entry := tier_cache.look_up(name))}
+        keys = [TIERS_KEY, *[prefix + name for name in page for prefix in (STATE_PREFIX, OVERRIDE_PREFIX)]]
         found = {record.key: record.value for record in (yield from read(RecordsByKey(keys)))}
         counts = yield from together(_count(name, count_to) for name in page)
-        tariff.update(found.get(TIERS))
-        directory.wait_for(entries.values())
+        tier_table.update(found.get(TIERS_KEY))
+        tier_cache.wait_for(entries.values())
         for name, waiting in zip(page, counts, strict=True):
-            account = account_in(found[ACCOUNT + name]) if ACCOUNT + name in found else Account()
+            state = decode_tenant_state(found[STATE_PREFIX + name]) if STATE_PREFIX + name in found else TenantState()
             answer = entries[name].tier if name in entries else None
-            terms = tariff.terms(account.tier if answer is None else answer, override_in(found.get(OVERRIDE + name)))
-            infos.append(TenantInfo(name, *terms, waiting, account.out))
+            terms = tier_table.terms(
+                state.tier if answer is None else answer, decode_override(found.get(OVERRIDE_PREFIX + name))
+            )
+            infos.append(TenantInfo(name, *terms, waiting, state.out))
     return infos
 
 
 def _names(after: str, limit: int | None) -> Procedure[list[str]]:
     """A tenant has no account until a worker has met its jobs, so the lines are looked at too."""
     names: set[str] = set()
-    for prefix in (ACCOUNT, OVERRIDE):
+    for prefix in (STATE_PREFIX, OVERRIDE_PREFIX):
         names.update(each.key.removeprefix(prefix) for each in (yield from looking.records(prefix, after, limit)))
     with_lines: set[str] = set()
-    past = f'{LINE}"{_SORTS_OTHERWISE.split(after)[0]}'
-    while lines := (yield from read(Places("held", LINE, _LINES_PER_PAGE, past))):
+    past = f'{LINE_PREFIX}"{_SORTS_OTHERWISE.split(after)[0]}'
+    while lines := (yield from read(Places("held", LINE_PREFIX, _LINES_PER_PAGE, past))):
         with_lines.update(name for line in lines if (name := split_line(line)[0]) > after)
         if len(lines) < _LINES_PER_PAGE or (limit and len(with_lines) > limit):
             break
@@ -68,7 +75,7 @@ def _names(after: str, limit: int | None) -> Procedure[list[str]]:
 
 
 def _lines_of(tenant: str) -> str:
-    return LINE + json.encode(tenant).decode()
+    return LINE_PREFIX + json.encode(tenant).decode()
 
 
 def _count(tenant: str, most: int) -> Procedure[int]:

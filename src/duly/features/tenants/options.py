@@ -11,7 +11,7 @@ from duly.client.checks import Duration
 from duly.features.limits import Rate
 from duly.model.errors import InvalidOption
 
-HEAVIEST: Final = 1000
+MAX_WEIGHT: Final = 1000
 
 
 class Tier(Struct, frozen=True, kw_only=True):
@@ -27,7 +27,7 @@ class Tier(Struct, frozen=True, kw_only=True):
     enqueue_rate: Rate | None = None
 
     def __post_init__(self) -> None:
-        checks.integer("weight", self.weight, 1, HEAVIEST)
+        checks.integer("weight", self.weight, 1, MAX_WEIGHT)
         if self.concurrency is not None:
             checks.integer("concurrency", self.concurrency, 1)
         for option, rate in (("rate", self.rate), ("enqueue_rate", self.enqueue_rate)):

@@ -7,14 +7,14 @@ from typing import Any, Final
 from msgspec import Struct, msgpack
 
 from duly.client.steering import paused
-from duly.features.tenants.lines import HUB, KIND, REVIEW, SURVEY, queue_of
+from duly.features.tenants.lines import CHECK_ALL, COUNT_SLOTS, KIND, SCHEDULER_KEY, queue_of
 from duly.model.clock import SECOND
 from duly.model.reads import Counts, RecordsByKey
 from duly.model.writes import Post
 from duly.store.procedures import Procedure, Request, read, together
 from duly.worker.maintenance.capabilities import group_live_workers
 
-SEAT: Final = "tenant seat "
+SHARE_PREFIX: Final = "tenant seat "
 
 _MOMENT: Final = SECOND // 5
 _MOST_AHEAD: Final = 2000
@@ -26,16 +26,16 @@ class Pool(Struct, array_like=True):
     most: int | None = None  # what the limits ahead of it can take
     out: int = 0
     lines: int = 0
-    seated: int = 0  # lines whose tenants are at no cap
+    eligible: int = 0  # lines whose tenants are at no cap
     clocks: dict[int, int] = {}  # for each level, the tag that was last served
     rank: int = 0  # the last that it gave
     pace: float = 0  # about the number of jobs that ended in the last moment
     paced_at: int = 0
-    recalled_at: int = 0
+    revoked_at: int = 0
 
     @property
     def prefix(self) -> str:
-        return f"{SEAT}{self.number:x} "
+        return f"{SHARE_PREFIX}{self.number:x} "
 
     @property
     def window(self) -> int:
@@ -49,16 +49,16 @@ class Pool(Struct, array_like=True):
         self.pace, self.paced_at = self.pace * exp(min(0, self.paced_at - now) / _MOMENT) + jobs, now
 
 
-class State(Struct, array_like=True):
+class SchedulerState(Struct, array_like=True):
     pools: dict[str, Pool] = {}
     serial: int = 0
 
 
-def state_in(stored: bytes) -> State:
-    return msgpack.decode(stored, type=State) if stored else State()
+def decode_scheduler_state(stored: bytes) -> SchedulerState:
+    return msgpack.decode(stored, type=SchedulerState) if stored else SchedulerState()
 
 
-def survey(pools: Collection[str]) -> Procedure[dict[str, int]]:
+def count_slots(pools: Collection[str]) -> Procedure[dict[str, int]]:
     """The slots of each pool."""
     looks: list[Procedure[Any]] = [read(Counts([queue_of(pool) for pool in pools])), paused()]
     counts, stopped = yield from together(looks)
@@ -70,7 +70,7 @@ def survey(pools: Collection[str]) -> Procedure[dict[str, int]]:
     return slots
 
 
-class Surveyor:
+class CapacityWatcher:
     """With each heartbeat, calls the hub if the fleet has changed, or jobs are out in a queue that nobody serves.
 
     The first also has it look at every tenant, since this worker's code may have new tiers.
@@ -81,13 +81,13 @@ class Surveyor:
 
     def __call__(self) -> Procedure[None]:
         words = []
-        for record in (yield from read(RecordsByKey([HUB]))):
-            if pools := state_in(record.value).pools:
-                slots = yield from survey(pools)
+        for record in (yield from read(RecordsByKey([SCHEDULER_KEY]))):
+            if pools := decode_scheduler_state(record.value).pools:
+                slots = yield from count_slots(pools)
                 if any(pool.slots != slots[name] or (pool.out and not pool.slots) for name, pool in pools.items()):
-                    words.append(SURVEY)
+                    words.append(COUNT_SLOTS)
                 if self._is_first:
-                    words.append(REVIEW)
+                    words.append(CHECK_ALL)
         if words:
-            yield Request([Post(KIND, HUB, word) for word in words])
+            yield Request([Post(KIND, SCHEDULER_KEY, word) for word in words])
         self._is_first = False

@@ -13,9 +13,16 @@ from duly.client.core import Core
 from duly.client.hooks import Sent
 from duly.client.keepers import Turn
 from duly.features.limits import Rate
-from duly.features.tenants.directory import Directory, Entry
 from duly.features.tenants.options import seconds_of
-from duly.features.tenants.terms import CAPPED, OVERRIDE, TIERS, Override, Tariff, override_in
+from duly.features.tenants.tier_cache import CachedTier, TierCache
+from duly.features.tenants.tier_table import (
+    CAPPED_PREFIX,
+    OVERRIDE_PREFIX,
+    TIERS_KEY,
+    Override,
+    TierTable,
+    decode_override,
+)
 from duly.model.clock import SECOND, SMALLEST_SET_BACK, after, resolve
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey, RecordsByPrefix
@@ -51,10 +58,10 @@ class _Allowance(NamedTuple):
 class Quota:
     """Charges new jobs to their tenants' enqueue rates."""
 
-    def __init__(self, core: Core, directory: Directory, tariff: Tariff) -> None:
+    def __init__(self, core: Core, tier_cache: TierCache, tier_table: TierTable) -> None:
         self._core = core
-        self._directory = directory
-        self._tariff = tariff
+        self._tier_cache = tier_cache
+        self._tier_table = tier_table
         self._link: object = None
         self._read_at = -inf
         self._has_overrides = False
@@ -106,7 +113,7 @@ class Quota:
     def _charge(self, tenants: Counter[str]) -> Procedure[None]:
         rates, awaited = yield from self._known_rates(list(tenants))
         if awaited:
-            yield from off_loop(lambda: self._directory.wait_for(awaited))
+            yield from off_loop(lambda: self._tier_cache.wait_for(awaited))
             rates, _ = yield from self._known_rates(list(tenants))
         for name, rate in rates.items():
             if tenants[name] > rate.count:
@@ -121,26 +128,28 @@ class Quota:
                 raise RateLimited(list(rates)[refusal.write], max(left, 0) / SECOND)
             yield from write(Delete(counter.key, counter.stamp))
 
-    def _known_rates(self, names: list[str]) -> Procedure[tuple[dict[str, Rate], list[Entry]]]:
+    def _known_rates(self, names: list[str]) -> Procedure[tuple[dict[str, Rate], list[CachedTier]]]:
         """The enqueue rates of those tenants that have one, and the answers of `tier_of` that are still awaited."""
-        tariff, link = self._tariff, self._core.link
+        tier_table, link = self._tier_table, self._core.link
         if link is not self._link or monotonic() - self._read_at > _OLDEST_TERMS:
             asked_at = monotonic()
-            tiers, capped = (yield Request(reads=[RecordsByKey([TIERS]), RecordsByPrefix(CAPPED, 1)])).reads
-            tariff.update(tiers[0].value if tiers else None)
+            tiers, capped = (yield Request(reads=[RecordsByKey([TIERS_KEY]), RecordsByPrefix(CAPPED_PREFIX, 1)])).reads
+            tier_table.update(tiers[0].value if tiers else None)
             self._has_overrides, self._overrides = bool(capped), {}
             self._link, self._read_at = link, asked_at
-        has_caps = any(tier.enqueue_rate for tier in tariff.tiers.values())
+        has_caps = any(tier.enqueue_rate for tier in tier_table.tiers.values())
         if not (has_caps or self._has_overrides):
             return {}, []
         overrides = self._overrides
         if missing := [name for name in names if name not in overrides]:
-            found = {r.key: r.value for r in (yield from read(RecordsByKey([OVERRIDE + name for name in missing])))}
-            overrides.update({name: override_in(found.get(OVERRIDE + name)) for name in missing})
-        entries = {name: entry for name in names if has_caps and (entry := self._directory.look_up(name))}
+            found = {
+                r.key: r.value for r in (yield from read(RecordsByKey([OVERRIDE_PREFIX + name for name in missing])))
+            }
+            overrides.update({name: decode_override(found.get(OVERRIDE_PREFIX + name)) for name in missing})
+        entries = {name: entry for name in names if has_caps and (entry := self._tier_cache.look_up(name))}
         awaited = [entry for entry in entries.values() if entry.is_awaited]
         answers = {name: entry.tier for name, entry in entries.items()}
-        terms = {name: tariff.terms(answers.get(name), overrides[name])[1] for name in names}
+        terms = {name: tier_table.terms(answers.get(name), overrides[name])[1] for name in names}
         return {name: tier.enqueue_rate for name, tier in terms.items() if tier.enqueue_rate}, awaited
 
 

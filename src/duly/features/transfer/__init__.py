@@ -7,9 +7,9 @@ from typing import IO, Final
 from duly.client.core import Core
 from duly.client.link import Link
 from duly.client.witness import entry
-from duly.features.audit.recording import Recorder
-from duly.features.transfer import exportfile, loading, moving
-from duly.features.transfer.lines import FORMAT, Header
+from duly.features.audit.recorder import Recorder
+from duly.features.transfer import direct, export_file, loader
+from duly.features.transfer.export_entries import FORMAT, Header
 from duly.features.transfer.outcome import Moved, Progress, TransferError, silently
 from duly.features.transfer.sealing import Seal, Taken
 from duly.features.transfer.snapshot import Snapshot
@@ -55,7 +55,7 @@ class Transfer:
         with closing(Link(url, link.namespace if namespace is None else namespace, link.test_clock)) as other:
             target = Core(other, core.lease, core.keep, core.max_size)
             Recorder(target, always=False)
-            return moving.Handover(core, target, progress).run(finished, replace, copy)
+            return direct.DirectTransfer(core, target, progress).run(finished, replace, copy)
 
     def dump(self, file: IO[bytes], *, finished: bool = False, progress: Progress = silently) -> Moved:
         """Write a copy as JSON Lines. If this raises, what it has written is no file that `load` accepts."""
@@ -63,7 +63,7 @@ class Transfer:
         if (seal := Seal(link)).found:
             raise seal.in_the_way()
         snapshot = Snapshot(core, finished)
-        writer = exportfile.Writer(file, Header(FORMAT, to_datetime(link.clock()), str(link), snapshot.jobs))
+        writer = export_file.Writer(file, Header(FORMAT, to_datetime(link.clock()), str(link), snapshot.jobs))
         with progress("Exporting", snapshot.jobs) as advance:
             for items in snapshot.items():
                 advance(writer.write(items))
@@ -85,7 +85,7 @@ class Transfer:
     ) -> Moved:
         """Store what `dump` wrote, once all of it has been checked. Call it again if it is cut short."""
         with TemporaryFile() as spool:
-            reader = exportfile.Reader(file, name, encoding, spool)
+            reader = export_file.Reader(file, name, encoding, spool)
             with progress("Checking", reader.header.jobs) as advance:
                 for jobs in reader.check():
                     advance(jobs)
@@ -93,22 +93,22 @@ class Transfer:
 
     def unseal(self) -> bool:
         """Give up a transfer that was cut short, and delete what it had imported here. False if there was none."""
-        return moving.unseal(self._core)
+        return direct.unseal(self._core)
 
-    def _store(self, reader: exportfile.Reader, discard: bool, progress: Progress) -> Moved:
+    def _store(self, reader: export_file.Reader, discard: bool, progress: Progress) -> Moved:
         link, receipt = self._core.link, _RECEIPT + reader.checksum
         seal = Seal(link)  # before the receipt: an import that finishes between the two reads then fences this one
         under_way = seal.found is not None and seal.found.token == reader.checksum
         if not (discard or under_way) and link.run(read(RecordsByKey([receipt]))):
             return Moved(already=True)
-        loading.prepare(seal, reader.checksum, _NOTICE, resume=True, discard=discard)
+        loader.prepare(seal, reader.checksum, _NOTICE, resume=True, discard=discard)
         try:
             with progress("Importing", reader.header.jobs) as advance:
-                loading.fill(seal, reader.items(), advance)
+                loader.fill(seal, reader.items(), advance)
         except Taken:
-            loading.give_up(seal)
+            loader.give_up(seal)
             raise
-        moved = seal.mark.moved
+        moved = seal.state.moved
         details = {"jobs": moved.jobs, "source": reader.header.source, "sha256": reader.checksum, "replace": discard}
         seal.lift([Put(receipt, b""), *entry(self._core, "store.imported", details)])
         return moved

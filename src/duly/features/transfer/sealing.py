@@ -27,7 +27,7 @@ Phase: TypeAlias = Literal[
 ]
 
 
-class Mark(Struct):
+class SealState(Struct):
     """`token` is a file's checksum, or is shared by both ends of a move."""
 
     token: str
@@ -54,30 +54,30 @@ class Seal:
     def __init__(self, link: Link) -> None:
         self.link = link
         records = link.run(read(RecordsByKey([SEAL_KEY])))
-        self.found = json.decode(records[0].value, type=Mark) if records else None
+        self.found = json.decode(records[0].value, type=SealState) if records else None
         self._stamp = records[0].stamp if records else ABSENT
 
     @property
-    def mark(self) -> Mark:
+    def state(self) -> SealState:
         assert self.found is not None
         return self.found
 
-    def set(self, mark: Mark, writes: Sequence[Write] = ()) -> None:
+    def set(self, state: SealState, writes: Sequence[Write] = ()) -> None:
         """The writes commit with the mark. Raises afterwards if a worker has slipped in."""
-        workers = self._commit(Put(SEAL_KEY, json.encode(mark), self._stamp), writes)
-        self.found = mark
+        workers = self._commit(Put(SEAL_KEY, json.encode(state), self._stamp), writes)
+        self.found = state
         if workers:
             refuse_workers(self.link)
 
     def update(self, writes: Sequence[Write] = (), **fields: Any) -> None:
-        self.set(replace(self.mark, **fields), writes)
+        self.set(replace(self.state, **fields), writes)
 
     def lift(self, writes: Sequence[Write] = ()) -> None:
         self._commit(Delete(SEAL_KEY, self._stamp), writes)
         self.found, self._stamp = None, ABSENT
 
     def in_the_way(self) -> TransferError:
-        return TransferError(f"{self.link} is sealed: {self.mark.notice}")
+        return TransferError(f"{self.link} is sealed: {self.state.notice}")
 
     def _commit(self, guard: Write, writes: Sequence[Write]) -> bool:
         change = (guard, *writes)

@@ -10,9 +10,9 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.link import Link
 from duly.client.looking import places
-from duly.features.transfer import scanning
+from duly.features.transfer import scanner
 from duly.features.transfer.outcome import Item, TransferError
-from duly.features.transfer.scanning import OVER, Page
+from duly.features.transfer.scanner import OVER, Page
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.rows import Letter, Record, Row
@@ -43,13 +43,13 @@ class Snapshot:
         refuse_workers(link)
         for holder in link.run(places("running")):
             link.run(recover_worker(core, JobReporter(core.events, True), holder, lambda: True))
-        self.jobs = scanning.count_jobs(link, finished)
+        self.jobs = scanner.count_jobs(link, finished)
         self.last_message = 0
         self._horizon = link.pump.call(Request()).now + _MAY_EXPIRE
         self._fingerprint = 0
 
     def items(self) -> Iterator[list[Item]]:
-        for page in scanning.everything(self._link, True, self._finished):
+        for page in scanner.everything(self._link, True, self._finished):
             self._fingerprint += self._fingerprint_of(page)
             items: list[Item] = []
             for each in page:
@@ -64,7 +64,7 @@ class Snapshot:
 
     def confirm(self) -> None:
         """Call this once `items` has been read to its end."""
-        again = sum(map(self._fingerprint_of, scanning.unfinished(self._link, bodies=False)))
+        again = sum(map(self._fingerprint_of, scanner.unfinished(self._link, bodies=False)))
         refuse_workers(self._link)
         if again != self._fingerprint:
             raise self.changed()

@@ -11,9 +11,9 @@ from typing import Final
 from msgspec import Struct
 
 from duly.client.steering import rewritten
-from duly.features.gates import Gate, name_in, noted
+from duly.features.gates import Gate, gate_name, read_route
 from duly.features.gates.gate import SPENT
-from duly.features.limits.permits import decode_stock
+from duly.features.limits.permits import decode_permit_state
 from duly.features.limits.rules import KIND as LIMIT
 from duly.features.unique import keys as unique
 from duly.features.workflow.history import (
@@ -109,7 +109,7 @@ class _WaitGraph:
         return []
 
     def _awaited_by(self, node: _Node) -> Procedure[list[str]]:
-        job, (route, permit_ids) = node.job, noted(node.notes)
+        job, (route, permit_ids) = node.job, read_route(node.notes)
         if is_waiting(job):
             node.needs = yield from self._open_steps(job.id)
         elif job.place.startswith(unique.LINE):
@@ -145,7 +145,9 @@ class _WaitGraph:
         keepers, owners = yield from together(
             [read(RecordsByKey([gate.key])), read(RecordsByPrefix(prefix, _MOST_JOBS))]
         )
-        self._sizes[gate.key] = (keepers and keepers[0].value and decode_stock(keepers[0].value).size) or gate.terms
+        self._sizes[gate.key] = (
+            keepers and keepers[0].value and decode_permit_state(keepers[0].value).size
+        ) or gate.size
         return [record.key.removeprefix(prefix) for record in owners]
 
     def _unseen_lines(self) -> list[str]:
@@ -240,7 +242,7 @@ def _fail_step(workflow: WorkflowTurn, awaited: _Node, error: Error) -> None:
 
 def _describe(node: _Node, awaited: _Node) -> str:
     if node.limit:
-        return f"waits for a permit of the {name_in(node.limit)}, held by {awaited}"
+        return f"waits for a permit of the {gate_name(node.limit)}, held by {awaited}"
     if is_waiting(node.job) and (awaited.notes.features.get(PARENT_NOTE) == node.job.id or not is_waiting(awaited.job)):
         return f"waits for its step, {awaited}"
     return f"waits for the holder of a unique key, {awaited}"
@@ -257,7 +259,9 @@ def _counts_permits(gate: Gate) -> bool:
 
 def _permits_of(notes: Notes) -> list[str]:
     return [
-        gate.key for gate, permit_id in zip(*noted(notes), strict=False) if permit_id != SPENT and _counts_permits(gate)
+        gate.key
+        for gate, permit_id in zip(*read_route(notes), strict=False)
+        if permit_id != SPENT and _counts_permits(gate)
     ]
 
 

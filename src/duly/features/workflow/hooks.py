@@ -5,7 +5,7 @@ from msgspec import json
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.plan import Moving
-from duly.features.gates import end_turn
+from duly.features.gates import return_scheduler_permits
 from duly.features.merging import is_dissolved
 from duly.features.workflow import fanout, results
 from duly.features.workflow.history import (
@@ -45,7 +45,7 @@ def hand_to_keeper(moving: Moving) -> None:
     if move.state == "running":
         move.state, move.place, move.due = "held", WAITING_LINE + moving.job.task, NOW
         notes.features = notes.features | {RUN_NOTE: True}
-        end_turn(moving)
+        return_scheduler_permits(moving)
         moving.writes.append(_to_keeper(moving, b""))
 
 

@@ -11,7 +11,7 @@ from duly.client.errors import describe
 from duly.client.keepers import Turn
 from duly.client.plan import Enqueuing
 from duly.client.steering import find
-from duly.features.gates import gates_held, is_lasting, name_in, noted
+from duly.features.gates import gate_name, gates_held, is_long_running, read_route
 from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict
 from duly.features.unique.shared_jobs import SharedJobs, start_sharing, user_of
@@ -139,7 +139,7 @@ class WorkflowTurn:
         job, notes, definition = planned.job, planned.notes, planned.call.definition
         if permits:
             _check_permits(planned, permits)
-        if self.run.exclusive and (notes.features or (definition and is_lasting(definition))):
+        if self.run.exclusive and (notes.features or (definition and is_long_running(definition))):
             self.check_for_deadlock_soon()
         if step and unique.FEATURE in notes.features:
             unique.note_of(notes)["shared"] = True
@@ -252,13 +252,13 @@ def is_exclusive(notes: Notes) -> bool:
 
 
 def _check_permits(step: Enqueuing, permits: list[str]) -> None:
-    for gate in noted(step.notes)[0]:
-        if permits.count(gate.key) >= max(gate.terms, 1):
+    for gate in read_route(step.notes)[0]:
+        if permits.count(gate.key) >= max(gate.size, 1):
             raise InvalidOption(
-                f"{step.call.task} cannot be a step here: it would wait for ever for the {name_in(gate.key)}, where "
+                f"{step.call.task} cannot be a step here: it would wait for ever for the {gate_name(gate.key)}, where "
                 "its workflow or a parent holds a permit. Give that limit to the workflow or to its steps, not both."
             )
-    if step.call.definition and is_lasting(step.call.definition):
+    if step.call.definition and is_long_running(step.call.definition):
         step.notes.features[_PARENTS_PERMITS_NOTE] = permits
 
 

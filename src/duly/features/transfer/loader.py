@@ -8,10 +8,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from duly.features.transfer import erasing, scanning
+from duly.features.transfer import deletion, scanner
 from duly.features.transfer.outcome import Item, Moved, TransferError
-from duly.features.transfer.scanning import OVER
-from duly.features.transfer.sealing import Mark, Seal
+from duly.features.transfer.scanner import OVER
+from duly.features.transfer.sealing import Seal, SealState
 from duly.features.transfer.snapshot import refuse_workers
 from duly.model.errors import DulyError
 from duly.model.reads import JobsById
@@ -28,11 +28,11 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
     link, found = seal.link, seal.found
     refuse_workers(link)
     link.pump.call(Request(durable=True))  # a store that would refuse the jobs does so before it is sealed or emptied
-    fresh = Mark(token, "filling", notice, Moved())
+    fresh = SealState(token, "filling", notice, Moved())
     if found is None:
-        if not discard and next(scanning.unfinished(link, bodies=False), None):
+        if not discard and next(scanner.unfinished(link, bodies=False), None):
             raise TransferError(
-                f"{link} is not empty: it has {scanning.count_jobs(link):,} unfinished jobs, or schedules, "
+                f"{link} is not empty: it has {scanner.count_jobs(link):,} unfinished jobs, or schedules, "
                 "pauses or other state. Use an empty store or namespace, or discard what it has with --replace."
             )
         seal.set(fresh)
@@ -44,22 +44,22 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
     elif not discard:
         undo(seal)
     if discard:
-        erasing.discard(seal, finished=True)
+        deletion.discard(seal, finished=True)
     seal.set(fresh)
 
 
 def undo(seal: Seal) -> None:
     """Discard an unfinished import, unless the store has been given anything else since it began."""
-    if (mark := seal.mark).phase != "undoing":
+    if (state := seal.state).phase != "undoing":
         has: Counter[type] = Counter()
-        for page in scanning.unfinished(seal.link, bodies=False):
+        for page in scanner.unfinished(seal.link, bodies=False):
             has[type(page[0])] += len(page)
-        if (has[Row], has[Letter]) != (mark.unfinished, mark.moved.messages) or has[Record] > mark.moved.records:
+        if (has[Row], has[Letter]) != (state.unfinished, state.moved.messages) or has[Record] > state.moved.records:
             raise TransferError(
                 f"{seal.link} has part of an import, and has been used since. If that was of a file, import the "
                 "same file again. Otherwise remove the new jobs, or discard everything there with --replace."
             )
-    erasing.discard(seal, finished=False)
+    deletion.discard(seal, finished=False)
 
 
 def give_up(seal: Seal) -> None:
@@ -70,13 +70,13 @@ def give_up(seal: Seal) -> None:
 
 
 def fill(seal: Seal, pages: Iterable[list[Item]], advance: Callable[[int], object]) -> None:
-    advance(seal.mark.moved.jobs)
-    for batch in _batches(islice(chain.from_iterable(pages), seal.mark.moved.items, None)):
-        jobs = (moved := replace(seal.mark.moved)).count(batch)
+    advance(seal.state.moved.jobs)
+    for batch in _batches(islice(chain.from_iterable(pages), seal.state.moved.items, None)):
+        jobs = (moved := replace(seal.state.moved)).count(batch)
         over = [item.id for item in batch if type(item) is Insert and item.state in OVER]
         if over and (there := {job.id for job in seal.link.run(read(JobsById(over)))}):
             batch = [item for item in batch if type(item) is not Insert or item.id not in there]
-        seal.update(batch, moved=moved, unfinished=seal.mark.unfinished + jobs - len(over))
+        seal.update(batch, moved=moved, unfinished=seal.state.unfinished + jobs - len(over))
         advance(jobs)
 
 

@@ -19,8 +19,8 @@ from duly.client.link import Link
 from duly.client.middleware import Steps
 from duly.client.plan import Enqueuing, Moving
 from duly.client.serialization import codec
-from duly.features.chaos.dice import Identities, draw
 from duly.features.chaos.interceptor import Interceptor
+from duly.features.chaos.randomness import Identities, draw
 from duly.features.chaos.scenarios import ChaosError, Crash, Duplicate, Fault, Kill, LostReply, Outage, Scenario, Slow
 from duly.model.notes import HISTORY_LENGTH, Notes
 
@@ -33,7 +33,7 @@ _FORESTALLS: Final[dict[type, tuple[type, ...]]] = {Kill: ORDER, Crash: (Crash, 
 _NEED_A_REAL_WORKER: Final = (Kill, Outage, LostReply)
 
 
-class Striking:
+class FaultInjector:
     def __init__(self, core: Core, scenarios: Sequence[Scenario], seed: int) -> None:
         self._core = core
         self._names = [type(scenario).__name__ for scenario in scenarios]

@@ -13,14 +13,14 @@ from duly.client.core import Core
 from duly.client.link import Link
 from duly.client.steering import find
 from duly.client.witness import entry
-from duly.features.transfer import erasing, loading, scanning
+from duly.features.transfer import deletion, loader, scanner
 from duly.features.transfer.outcome import Moved, Progress, TransferError
-from duly.features.transfer.sealing import Mark, Seal, Taken
+from duly.features.transfer.sealing import Seal, SealState, Taken
 from duly.features.transfer.snapshot import Snapshot, refuse_workers
 from duly.model.errors import DulyError
 
 
-class Handover:
+class DirectTransfer:
     def __init__(self, source: Core, target: Core, progress: Progress) -> None:
         self._cores = source, target
         self._progress = progress
@@ -32,25 +32,25 @@ class Handover:
         source = self._source
         if source.found and source.found.phase not in ("copying", "emptying", "emptied"):
             raise source.in_the_way()
-        if source.found is None and not next(scanning.everything(source.link, False, finished), None):
+        if source.found is None and not next(scanner.everything(source.link, False, finished), None):
             return Moved()
         if source.found is None or source.found.phase == "copying":
             target = self._copy(finished, discard)
         else:
             target, copy = Seal(self._target_link), False
-        ours = target.found is not None and target.found.token == source.mark.token
-        if source.mark.phase != "emptied":
-            if not ours or target.mark.phase != "full":
+        ours = target.found is not None and target.found.token == source.state.token
+        if source.state.phase != "emptied":
+            if not ours or target.state.phase != "full":
                 raise source.in_the_way()
             if not copy:
-                self._empty(target.mark)
-        moved = target.mark.moved if ours else source.mark.moved
+                self._empty(target.state)
+        moved = target.state.moved if ours else source.state.moved
         details = {"jobs": moved.jobs, "source": str(source.link), "target": str(target.link)}
         if ours:
             source_core, target_core = self._cores
             target.lift(entry(target_core, "store.imported", details) or entry(source_core, "store.imported", details))
         source.lift(entry(self._cores[0], "store.exported", details))
-        return replace(moved, left=0 if copy else scanning.count_jobs(source.link))
+        return replace(moved, left=0 if copy else scanner.count_jobs(source.link))
 
     def _copy(self, finished: bool, discard: bool) -> Seal:
         source = self._source
@@ -61,12 +61,12 @@ class Handover:
             "or `duly unseal` to give it up."
         )
         try:
-            source.set(Mark(token, "copying", notice, Moved(), finished=finished))
+            source.set(SealState(token, "copying", notice, Moved(), finished=finished))
             target = Seal(self._target_link)
             if target.found and (target.found.token, target.found.phase) == (token, "copying"):
                 raise TransferError(f"{source.link} and {target.link} are the same store.")
             snapshot = Snapshot(self._cores[0], finished)
-            loading.prepare(target, token, notice, resume=False, discard=discard)
+            loader.prepare(target, token, notice, resume=False, discard=discard)
             self._fill(target, snapshot)
         except DulyError as error:
             with suppress(DulyError):
@@ -79,21 +79,21 @@ class Handover:
     def _fill(self, target: Seal, snapshot: Snapshot) -> None:
         try:
             with self._progress("Copying", snapshot.jobs) as advance:
-                loading.fill(target, snapshot.items(), advance)
+                loader.fill(target, snapshot.items(), advance)
             with self._progress("Checking", None):
                 snapshot.confirm()
         except TransferError as error:
-            loading.give_up(target)
+            loader.give_up(target)
             if isinstance(error, Taken) and target.found is None and not target.link.run(find(error.id)):
                 raise snapshot.changed() from None  # the job had moved between lanes, and was read twice
             raise
 
-    def _empty(self, full: Mark) -> None:
+    def _empty(self, full: SealState) -> None:
         source = self._source
         notice = f"its jobs have been moved, {self._route}. Run the same `duly export --to` again to finish that."
         source.update(phase="emptying", notice=notice, moved=full.moved, last_message=full.last_message)
         with self._progress("Emptying the source", full.moved.jobs) as advance:
-            erasing.erase_copied(source, self._target_link, advance)
+            deletion.erase_copied(source, self._target_link, advance)
         source.update(phase="emptied")
 
 
@@ -104,6 +104,6 @@ def unseal(core: Core) -> bool:
     if seal.found.phase == "emptying":
         raise seal.in_the_way()
     if seal.found.phase in ("filling", "undoing"):
-        loading.undo(seal)
+        loader.undo(seal)
     seal.lift(entry(core, "store.unsealed", {}))
     return True

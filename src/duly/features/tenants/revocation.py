@@ -4,7 +4,7 @@ from typing import Final
 
 from duly.client.keepers import Turn
 from duly.features.gates import Line
-from duly.features.tenants.lines import HUB, KIND, queue_of, split_line
+from duly.features.tenants.lines import KIND, SCHEDULER_KEY, queue_of, split_line
 from duly.features.tenants.pools import Pool
 from duly.model.clock import SECOND
 from duly.model.reads import JobsInLane
@@ -15,20 +15,20 @@ _JOBS_PER_LOOK: Final = 1000
 _GAP: Final = SECOND // 2
 
 
-def recall_surplus(line: Line, pools: dict[str, Pool], turn: Turn) -> Procedure[None]:
+def revoke_surplus(line: Line, pools: dict[str, Pool], turn: Turn) -> Procedure[None]:
     """One pool in a turn. A look that finds nothing to take is not soon repeated: the surplus may all be running."""
     for name, pool in pools.items():
-        if pool.out > 2 * pool.window and not 0 <= turn.now - pool.recalled_at < _GAP:
+        if pool.out > 2 * pool.window and not 0 <= turn.now - pool.revoked_at < _GAP:
             ready = yield from read(JobsInLane("ready", queue_of(name), _JOBS_PER_LOOK))
             surplus = [
                 (passed, index)
                 for passed in map(line.examine, ready)
-                for index, gate in enumerate(passed.route[: len(passed.tickets)])
-                if gate.hub == HUB and split_line(gate.key)[1] == name
+                for index, gate in enumerate(passed.route[: len(passed.permit_ids)])
+                if gate.scheduler == SCHEDULER_KEY and split_line(gate.key)[1] == name
             ][pool.window :]
             for passed, index in surplus:
-                line.recall(passed, index)
+                line.revoke(passed, index)
             if not surplus:
-                pool.recalled_at = turn.now
-                turn.add(Post(KIND, HUB, b""))  # for the other pools
+                pool.revoked_at = turn.now
+                turn.add(Post(KIND, SCHEDULER_KEY, b""))  # for the other pools
             return

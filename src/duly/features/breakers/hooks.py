@@ -4,8 +4,8 @@ from msgspec import json
 
 from duly.client.definition import Definition
 from duly.client.plan import Enqueuing, Moving
+from duly.features.breakers.cache import OPTION, BreakerCache
 from duly.features.breakers.circuit import FAILED, FEATURE, KIND, PREFIX
-from duly.features.breakers.lookout import OPTION, Lookout
 from duly.model.notes import Notes
 from duly.model.writes import Post
 
@@ -24,11 +24,11 @@ def on_start(moving: Moving) -> None:
     moving.notes.features = {**moving.notes.features, FEATURE: (moving.definition.options.extra[OPTION].name, 0)}
 
 
-def on_move(lookout: Lookout, moving: Moving) -> None:
+def on_move(cache: BreakerCache, moving: Moving) -> None:
     notes = moving.notes
     if moving.cause not in ("retry", "dead") or moving.job.state != "running" or not notes.failures:
         return
     noted, serial = notes.features[FEATURE]
-    name = lookout.name_for(moving.definition) if moving.definition else noted
+    name = cache.name_for(moving.definition) if moving.definition else noted
     if name and notes.failures[-1].reason in ("FAILED", "TIMEOUT"):
-        moving.writes.append(Post(KIND, PREFIX + name, FAILED + json.encode((serial, lookout.terms.get(name)))))
+        moving.writes.append(Post(KIND, PREFIX + name, FAILED + json.encode((serial, cache.options.get(name)))))

@@ -11,7 +11,7 @@ from duly.client.current import CurrentJob
 from duly.client.definition import Definition
 from duly.client.middleware import Steps
 from duly.client.retry import Snooze
-from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, Terms, circuit_in
+from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, StoredOptions, decode_circuit
 from duly.features.breakers.options import Breaker
 from duly.features.gates import Gate
 from duly.model.clock import SECOND
@@ -27,22 +27,22 @@ _OLDEST_NEWS: Final = 0.1
 _TIME_FOR_KEEPER: Final = 0.25
 
 
-class _News:
-    def __init__(self, link: object, terms: Terms) -> None:
+class _CachedState:
+    def __init__(self, link: object, options: StoredOptions) -> None:
         self.link = link
         self.asked_at = -inf
         self.serial = 0
         self.bars_below = 0  # jobs that were let through at an earlier serial may not start
-        self.failures: deque[float] = deque(maxlen=terms.failures)  # in this process
+        self.failures: deque[float] = deque(maxlen=options.failures)  # in this process
         self.tripped_until = -inf
 
 
-class Lookout:
+class BreakerCache:
     def __init__(self, core: Core) -> None:
         self.breakers: dict[str, Breaker] = {}
-        self.terms: dict[str, Terms] = {}
+        self.options: dict[str, StoredOptions] = {}
         self._core = core
-        self._news: dict[str, _News] = {}
+        self._states: dict[str, _CachedState] = {}
 
     def declare(self, definition: Definition) -> None:
         breaker: Breaker = definition.options.extra[OPTION]
@@ -51,7 +51,7 @@ class Lookout:
                 f"{definition.name} has {breaker}, but another task has {first}. Breakers that share a name must "
                 "agree: make one Breaker and give it to both, or change a name."
             )
-        self.terms[breaker.name] = Terms.of(breaker)
+        self.options[breaker.name] = StoredOptions.of(breaker)
 
         def guard(job: CurrentJob) -> Steps:
             return self._guard(breaker.name, definition.is_async, job)
@@ -66,67 +66,67 @@ class Lookout:
         """In doubt a job goes to the line, where the keeper decides."""
         if (name := self.name_for(definition)) is None:
             return None
-        news = self._news_of(name)
-        if _serial(notes.features, name) < news.bars_below or monotonic() < news.tripped_until:
+        cached = self._state_of(name)
+        if _serial(notes.features, name) < cached.bars_below or monotonic() < cached.tripped_until:
             return Gate(KIND, PREFIX + name)
         return None
 
     def learn(self, name: str, circuit: Circuit, asked_at: float | None = None) -> None:
         asked_at = monotonic() if asked_at is None else asked_at
-        if name not in self.terms or asked_at < (news := self._news_of(name)).asked_at:
+        if name not in self.options or asked_at < (cached := self._state_of(name)).asked_at:
             return
-        if circuit.since and circuit.serial != news.serial:
-            news.failures.clear()
-            news.tripped_until = -inf
-        news.asked_at, news.serial = asked_at, circuit.serial
-        news.bars_below = 0 if circuit.position == "closed" else circuit.serial
+        if circuit.since and circuit.serial != cached.serial:
+            cached.failures.clear()
+            cached.tripped_until = -inf
+        cached.asked_at, cached.serial = asked_at, circuit.serial
+        cached.bars_below = 0 if circuit.position == "closed" else circuit.serial
 
     def refresh(self, names: list[str]) -> Procedure[dict[str, Circuit]]:
         asked_at = monotonic()
         found = {each.key: each.value for each in (yield from read(RecordsByKey([PREFIX + name for name in names])))}
-        circuits = {name: circuit_in(found.get(PREFIX + name, b"")) for name in names}
+        circuits = {name: decode_circuit(found.get(PREFIX + name, b"")) for name in names}
         for name, circuit in circuits.items():
             self.learn(name, circuit, asked_at)
         return circuits
 
     def patrol(self) -> Procedure[None]:
         """For each heartbeat. It calls the keepers whose terms this worker's code has changed."""
-        circuits = yield from self.refresh(list(self.terms))
-        if changed := [name for name, circuit in circuits.items() if circuit.terms not in (None, self.terms[name])]:
+        circuits = yield from self.refresh(list(self.options))
+        if changed := [name for name, circuit in circuits.items() if circuit.options not in (None, self.options[name])]:
             yield Request([Post(KIND, PREFIX + name, b"") for name in changed])
 
-    def _news_of(self, name: str) -> _News:
-        news, link = self._news.get(name), self._core.link
-        if news is None or news.link is not link:
-            news = self._news[name] = _News(link, self.terms[name])
-        return news
+    def _state_of(self, name: str) -> _CachedState:
+        cached, link = self._states.get(name), self._core.link
+        if cached is None or cached.link is not link:
+            cached = self._states[name] = _CachedState(link, self.options[name])
+        return cached
 
     def _guard(self, name: str, is_async: bool, job: CurrentJob) -> Steps:
         """This runs in the job's slot, where it may wait for the store."""
-        news, link = self._news_of(name), self._core.link
-        if monotonic() - news.asked_at > _OLDEST_NEWS:
+        cached, link = self._state_of(name), self._core.link
+        if monotonic() - cached.asked_at > _OLDEST_NEWS:
             with suppress(StoreError):
                 if is_async:
                     yield link.arun(self.refresh([name]))
                 else:
                     link.run(self.refresh([name]))
-            if _serial(job.features, name) < news.bars_below:
+            if _serial(job.features, name) < cached.bars_below:
                 raise Snooze
         try:
             yield
         except Exception as error:
             if not isinstance(error, DulyError) and not link.test_clock:
-                self._count(news, self.terms[name])
+                self._count(cached, self.options[name])
             raise
 
-    def _count(self, news: _News, terms: Terms) -> None:
+    def _count(self, cached: _CachedState, options: StoredOptions) -> None:
         """A worker that has seen enough by itself does not run through its prefetched jobs until the keeper hears."""
-        failures, now = news.failures, monotonic()
+        failures, now = cached.failures, monotonic()
         failures.append(now)
         with suppress(IndexError):  # another thread has cleared them
-            if len(failures) == terms.failures and now - failures[0] < terms.window / SECOND:
+            if len(failures) == options.failures and now - failures[0] < options.window / SECOND:
                 failures.clear()
-                news.tripped_until = now + _TIME_FOR_KEEPER
+                cached.tripped_until = now + _TIME_FOR_KEEPER
 
 
 def _serial(features: dict[str, tuple[str, int]], name: str) -> int:

@@ -15,12 +15,12 @@ from duly.model.clock import SECOND
 from duly.store.threads import ForkAware, start_thread
 
 _THREADS: Final = 4
-_PATIENCE: Final = 2.0
+_ANSWER_TIMEOUT: Final = 2.0
 _PAUSE_AFTER_ERROR: Final = 5 * SECOND
 _MOST_REMEMBERED: Final = 100_000
 
 
-class Entry:
+class CachedTier:
     """`tier` is the last answer: "" if that named no tier, and None if there has been none."""
 
     __slots__ = ("answered", "expires", "give_up_at", "tier")
@@ -28,7 +28,7 @@ class Entry:
     def __init__(self) -> None:
         self.tier: str | None = None
         self.expires = 0
-        self.give_up_at = monotonic() + _PATIENCE
+        self.give_up_at = monotonic() + _ANSWER_TIMEOUT
         self.answered: threading.Event | None = None  # while a question is open
 
     @property
@@ -37,7 +37,7 @@ class Entry:
         return not self.expires and monotonic() < self.give_up_at
 
 
-class Directory(ForkAware):
+class TierCache(ForkAware):
     def __init__(self, core: Core, tenants: Tenants) -> None:
         self._core = core
         self._tier_of = tenants.tier_of
@@ -49,11 +49,11 @@ class Directory(ForkAware):
         if in_child:
             self._lock = threading.Lock()
             self._link: object = None
-            self._entries: dict[str, Entry] = {}
-            self._questions: deque[tuple[str, Entry]] = deque()
+            self._entries: dict[str, CachedTier] = {}
+            self._questions: deque[tuple[str, CachedTier]] = deque()
             self._threads = 0
 
-    def look_up(self, tenant: str) -> Entry | None:
+    def look_up(self, tenant: str) -> CachedTier | None:
         """At once, with what is known so far; only a test waits for the answer. None if there is no `tier_of`."""
         if self._tier_of is None:
             return None
@@ -64,7 +64,7 @@ class Directory(ForkAware):
             if (entry := self._entries.get(tenant)) is None:
                 if len(self._entries) >= _MOST_REMEMBERED:
                     self._entries = dict(list(self._entries.items())[_MOST_REMEMBERED // 2 :])
-                entry = self._entries[tenant] = Entry()
+                entry = self._entries[tenant] = CachedTier()
             if entry.answered is None and entry.expires <= link.clock():
                 entry.answered = threading.Event()
                 self._questions.append((tenant, entry))
@@ -72,10 +72,10 @@ class Directory(ForkAware):
                     start_thread("tiers", self._serve)
                     self._threads += 1
         if link.test_clock and (answered := entry.answered):
-            answered.wait(_PATIENCE)
+            answered.wait(_ANSWER_TIMEOUT)
         return entry
 
-    def wait_for(self, entries: Iterable[Entry]) -> None:
+    def wait_for(self, entries: Iterable[CachedTier]) -> None:
         for entry in entries:
             if entry.is_awaited and (answered := entry.answered):
                 answered.wait(entry.give_up_at - monotonic())

@@ -8,29 +8,29 @@ from duly.client.core import Core
 from duly.client.events import Event
 from duly.client.hooks import Sent
 from duly.client.plan import Moving
-from duly.features.backpressure.door import Door
-from duly.features.backpressure.gauge import Gauge, look
-from duly.features.backpressure.levels import STEP
+from duly.features.backpressure.admission import AdmissionControl
+from duly.features.backpressure.levels import SHARE_STEP
+from duly.features.backpressure.sampler import QueueSampler, sample_queues
 from duly.features.backpressure.settings import OPTION, Backpressure
 from duly.model.errors import StoreUnavailable
 from duly.store.procedures import Procedure
 from duly.store.threads import start_thread
 
 
-class Barometer:
+class PressureMonitor:
     def __init__(self, core: Core, queues: Mapping[str, Backpressure]) -> None:
         self.link = core.link
-        self.gauges = {queue: Gauge(queue, rules) for queue, rules in queues.items()}
+        self.samplers = {queue: QueueSampler(queue, rules) for queue, rules in queues.items()}
         self._core = core
-        self._doors = {queue: Door(core, gauge) for queue, gauge in self.gauges.items()}
-        self._slowed = dict.fromkeys(queues, STEP)  # until the first look, which goes with a worker's first claim
+        self._controls = {queue: AdmissionControl(core, sampler) for queue, sampler in self.samplers.items()}
+        self._slowed = dict.fromkeys(queues, SHARE_STEP)  # until the first look, which goes with a worker's first claim
 
     def admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
-        doors, arriving = self._doors, dict[str, int]()
+        controls, arriving = self._controls, dict[str, int]()
         for _, job, _ in sent:
-            if job.queue in doors:
+            if job.queue in controls:
                 arriving[job.queue] = arriving.get(job.queue, 0) + 1
-        doubtful = {queue: jobs for queue, jobs in arriving.items() if not doors[queue].lets_in(jobs)}
+        doubtful = {queue: jobs for queue, jobs in arriving.items() if not controls[queue].lets_in(jobs)}
         return self._ask(doubtful, sent, calls[0].transaction) if doubtful else None
 
     def _ask(self, arriving: dict[str, int], sent: Sent, transaction: object) -> Procedure[None]:
@@ -41,9 +41,9 @@ class Barometer:
         try:
             for queue, jobs in arriving.items():
                 plans = [planned for _, job, planned in sent if job.queue == queue]
-                patience = min(planned.call.options.extra.get(OPTION, 0) if planned else 0 for planned in plans)
-                yield from self._doors[queue].wait_for_room(transaction, patience)
-                self._doors[queue].count(jobs)
+                timeout = min(planned.call.options.extra.get(OPTION, 0) if planned else 0 for planned in plans)
+                yield from self._controls[queue].wait_for_room(transaction, timeout)
+                self._controls[queue].count(jobs)
         except StoreUnavailable:
             if not may_be_kept:
                 raise
@@ -53,7 +53,7 @@ class Barometer:
         if (
             job.state == "running"
             and cause in ("done", "retry", "dead")
-            and (attempts := self.gauges[job.queue].attempts)
+            and (attempts := self.samplers[job.queue].attempts)
         ):
             attempts.note(job.id, moving.notes.attempts, cause != "done", self.link.clock())
 
@@ -65,7 +65,7 @@ class Barometer:
     def tend(self) -> Procedure[None]:
         """A worker's look. Listeners get a thread, since this one sends the heartbeats."""
         events, news = self._core.events, list[Event]()
-        pressures = yield from look(self._core, list(self.gauges.values()), news.append)
+        pressures = yield from sample_queues(self._core, list(self.samplers.values()), news.append)
         self._slowed = {pressure.queue: pressure.share for pressure in pressures if pressure.share < 1}
 
         def deliver() -> None:

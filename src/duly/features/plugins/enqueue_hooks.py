@@ -19,8 +19,8 @@ from duly.client.options import Options
 from duly.client.plan import Enqueuing
 from duly.features.plugins import performing
 from duly.features.plugins.lifecycle import Lifecycle
-from duly.features.plugins.newjob import NewJob, StoredJob
-from duly.features.plugins.plugin import Hooked
+from duly.features.plugins.new_job import NewJob, StoredJob
+from duly.features.plugins.plugin import PluginHooks
 from duly.model.notes import Notes, own_rank
 from duly.model.rows import split_rank
 from duly.model.writes import Insert
@@ -31,14 +31,14 @@ _SCREENED: Final = "screened"  # an option of a call, so that it lasts when the 
 _UNSCREENED: Final = "unscreened"  # in a job's notes
 
 
-class Screen:
+class EnqueueHookRunner:
     def __init__(self, core: Core, lifecycle: Lifecycle) -> None:
         self._core = core
         self._lifecycle = lifecycle
-        self._of_app: list[Hooked] = []
-        self._of_task: dict[str, list[Hooked]] = {}
+        self._of_app: list[PluginHooks] = []
+        self._of_task: dict[str, list[PluginHooks]] = {}
 
-    def add(self, plugin: Hooked, task: str | None, chain: list[Middleware]) -> None:
+    def add(self, plugin: PluginHooks, task: str | None, chain: list[Middleware]) -> None:
         hooks = self._core.hooks
         if plugin.start or plugin.stop or plugin.before_enqueue or plugin.after_enqueue:
             hooks.around_plan = self._plan
@@ -51,7 +51,7 @@ class Screen:
                     hooks.on_enqueue(self._mark, [OPTION] if task else ())
             plugins.append(plugin)
 
-    def _plugins_of(self, task: str) -> list[Hooked]:
+    def _plugins_of(self, task: str) -> list[PluginHooks]:
         return self._of_app + self._of_task[task] if task in self._of_task else self._of_app
 
     def _plan(self, call: Call[Any], job: Insert) -> Procedure[Enqueuing]:
@@ -115,7 +115,7 @@ class Screen:
                 yield from performing.result_of(job, _after(plugin, view))
 
 
-def _after(plugin: Hooked, job: NewJob) -> Awaitable[None] | None:
+def _after(plugin: PluginHooks, job: NewJob) -> Awaitable[None] | None:
     """The job is stored. Were the caller to hear of an error now, it might well enqueue the job again."""
 
     async def finish(rest: Awaitable[object]) -> None:

@@ -5,32 +5,34 @@ from typing import Any, Final
 
 from duly.client.definition import Definition
 from duly.client.plan import Moving
-from duly.features.gates.gate import FEATURE, SPENT, note, noted
+from duly.features.gates.gate import FEATURE, SPENT, read_route, write_route
 from duly.model.notes import Notes
 
 _MARK: Final = "__duly_lasts__"
 
 
-def mark_lasting(function: Callable[..., Any]) -> None:
+def mark_long_running(function: Callable[..., Any]) -> None:
     """Before it is declared as a task."""
     setattr(function, _MARK, True)
 
 
-def is_lasting(definition: Definition) -> bool:
+def is_long_running(definition: Definition) -> bool:
     return hasattr(definition.function, _MARK)
 
 
-def end_turn(moving: Moving) -> None:
+def return_scheduler_permits(moving: Moving) -> None:
     """A hub deals out slots, so such a job gives its ticket back as it starts."""
     if FEATURE not in moving.notes.features:
         return
-    route, tickets = noted(moving.notes)
-    passed = list(zip(route, tickets, strict=False))
-    if returns := [gate.departure(ticket, "start") for gate, ticket in passed if gate.hub and ticket != SPENT]:
+    route, permit_ids = read_route(moving.notes)
+    passed = list(zip(route, permit_ids, strict=False))
+    if returns := [
+        gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.scheduler and permit_id != SPENT
+    ]:
         moving.writes += returns
-        note(moving.notes, route, [SPENT if gate.hub else ticket for gate, ticket in passed])
+        write_route(moving.notes, route, [SPENT if gate.scheduler else permit_id for gate, permit_id in passed])
 
 
 def gates_held(notes: Notes) -> list[str]:
     """The keys of those whose tickets a job has."""
-    return [gate.key for gate, ticket in zip(*noted(notes), strict=False) if ticket != SPENT]
+    return [gate.key for gate, permit_id in zip(*read_route(notes), strict=False) if permit_id != SPENT]

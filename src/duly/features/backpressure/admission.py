@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 from msgspec import Struct
 
 from duly.client.core import Core
-from duly.features.backpressure.gauge import Gauge, describe, look
+from duly.features.backpressure.sampler import QueueSampler, describe, sample_queues
 from duly.features.backpressure.settings import Pressure, QueueFull
 from duly.model.clock import SECOND
 from duly.store.orm import has_begun
@@ -26,7 +26,7 @@ _PAUSE: Final = 0.1
 _WAIT_FOR_LOOK: Final = 1.0
 
 
-class _Sight(Struct, frozen=True):
+class _DepthSample(Struct, frozen=True):
     """What a look found. It serves until an instant, or until the door's count of jobs reaches `allowance`.
 
     Were no job to leave the queue, it would be full when that count reaches `full_at`.
@@ -43,30 +43,30 @@ class _Sight(Struct, frozen=True):
         return self.pressure.level == "critical"
 
 
-class Door:
-    def __init__(self, core: Core, gauge: Gauge) -> None:
+class AdmissionControl:
+    def __init__(self, core: Core, sampler: QueueSampler) -> None:
         self._core = core
-        self._gauge = gauge
+        self._sampler = sampler
         self._admitted = 0
-        self._sight: _Sight | None = None
+        self._sample: _DepthSample | None = None
         self._looking: Future[None] | None = None
 
     def lets_in(self, jobs: int) -> bool:
         """False if the store must be asked first."""
-        sight = self._sight
-        if sight and self._admitted < sight.allowance and sight.at <= self._core.link.clock() < sight.until:
+        sample = self._sample
+        if sample and self._admitted < sample.allowance and sample.at <= self._core.link.clock() < sample.until:
             self._admitted += jobs
             return True
         return False
 
-    def wait_for_room(self, transaction: object, patience: float) -> Procedure[None]:
+    def wait_for_room(self, transaction: object, timeout: float) -> Procedure[None]:
         """Returns once the queue is under its critical level."""
         link, began = self._core.link, time.monotonic()
         is_locked = not link.store.has_server and has_begun(transaction)
         while (pressure := (yield from self._pressure(transaction, is_locked))).level == "critical":
-            left = began + patience - time.monotonic()
+            left = began + timeout - time.monotonic()
             if left <= 0 or is_locked or link.test_clock:
-                raise _refusal(pressure, patience, is_locked)
+                raise _refusal(pressure, timeout, is_locked)
             pause = min(left, _PAUSE)
             yield from wait(partial(time.sleep, pause), partial(_sleep, pause))
 
@@ -76,14 +76,14 @@ class Door:
     def _pressure(self, transaction: object, is_locked: bool) -> Procedure[Pressure]:
         from concurrent.futures import Future
 
-        sight = self._sight
-        if sight and sight.is_full and sight.at <= self._core.link.clock() < sight.until:
-            return sight.pressure
+        sample = self._sample
+        if sample and sample.is_full and sample.at <= self._core.link.clock() < sample.until:
+            return sample.pressure
         # Coroutines share a look, however many there are. A thread makes its own: it may be the looker's loop.
         while (looking := self._looking) and (yield from wait(lambda: False, partial(_ends_soon, looking))):
-            earlier, sight = sight, self._sight
-            if sight and sight is not earlier and (sight.is_full or self._admitted < sight.full_at):
-                return sight.pressure
+            earlier, sample = sample, self._sample
+            if sample and sample is not earlier and (sample.is_full or self._admitted < sample.full_at):
+                return sample.pressure
         self._looking = looking = Future()
         looking.set_running_or_notify_cancel()
         try:
@@ -97,19 +97,19 @@ class Door:
         """A caller's transaction may roll back, so nothing is written through it. It is read through only if it has
         SQLite's lock, for which the app's own connection might be waiting.
         """
-        core, link, rules, admitted = self._core, self._core.link, self._gauge.rules, self._admitted
-        looking = look(core, [self._gauge], None if is_locked else core.events.deliver)
+        core, link, rules, admitted = self._core, self._core.link, self._sampler.rules, self._admitted
+        looking = sample_queues(core, [self._sampler], None if is_locked else core.events.deliver)
         if transaction is None or is_locked:
             [pressure] = yield from looking
         else:
             [pressure] = yield from wait(lambda: link.run(looking), lambda: link.arun(looking))
         now, room = link.clock(), (rules.critical_depth or inf) - pressure.depth
         if pressure.level == "critical":
-            self._sight = _Sight(pressure, now, now + _FRESH_WHEN_FULL, 0, 0)
+            self._sample = _DepthSample(pressure, now, now + _FRESH_WHEN_FULL, 0, 0)
         else:
             to_warning = rules.warning_depth - pressure.depth if rules.warning_depth else 0
             allowance = min(room / _PRODUCERS, _MOST_UNSEEN, to_warning if to_warning > 0 else inf)
-            self._sight = _Sight(pressure, now, now + _FRESH, admitted + allowance, admitted + room)
+            self._sample = _DepthSample(pressure, now, now + _FRESH, admitted + allowance, admitted + room)
         return pressure
 
 
@@ -123,13 +123,13 @@ async def _ends_soon(looking: "Future[None]") -> bool:
     return bool(done)
 
 
-def _refusal(pressure: Pressure, patience: float, is_locked: bool) -> QueueFull:
-    if not patience:
+def _refusal(pressure: Pressure, timeout: float, is_locked: bool) -> QueueFull:
+    if not timeout:
         advice = "Try again later, or wait with .using(wait_for_room=seconds)."
     elif is_locked:
         advice = "It cannot wait here, since no worker can make room while your transaction has SQLite's lock."
     else:
-        advice = f"No room came within {patience:g} s."
+        advice = f"No room came within {timeout:g} s."
     queue, cause = pressure.queue, pressure.cause or "depth"
     message = f"the queue {queue} is at its critical level, or cooling down from it, because of its {cause}"
     return QueueFull(f"{message}: {describe(pressure)}. {advice}", queue, cause, pressure.depth, pressure.error_rate)

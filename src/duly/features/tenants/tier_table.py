@@ -8,9 +8,9 @@ from duly.client.events import log
 from duly.features.limits import Rate
 from duly.features.tenants.options import Tenants, Tier
 
-TIERS: Final = "tenants' tiers"
-OVERRIDE: Final = "tenant override "
-CAPPED: Final = "tenant capped "
+TIERS_KEY: Final = "tenants' tiers"
+OVERRIDE_PREFIX: Final = "tenant override "
+CAPPED_PREFIX: Final = "tenant capped "
 """Marks each tenant whose override has an enqueue rate, so that producers need not look while there is none."""
 
 _MOST_WARNINGS: Final = 100
@@ -21,11 +21,11 @@ class Override(Struct, omit_defaults=True):
     fields: dict[str, Any] = {}
 
 
-def override_in(stored: bytes | None) -> Override | None:
+def decode_override(stored: bytes | None) -> Override | None:
     return json.decode(stored, type=Override) if stored else None
 
 
-def tiers_in(stored: bytes | None) -> dict[str, Tier]:
+def decode_tiers(stored: bytes | None) -> dict[str, Tier]:
     plain: dict[str, dict[str, Any]] = json.decode(stored) if stored else {}
     return {name: _tier_from(fields) for name, fields in plain.items()}
 
@@ -35,7 +35,7 @@ def _tier_from(fields: dict[str, Any]) -> Tier:
     return Tier(**fields | rates)
 
 
-class Tariff:
+class TierTable:
     """The tiers in force. One outlasts many turns, so that it warns only once of each unknown name."""
 
     def __init__(self, tenants: Tenants) -> None:
@@ -46,7 +46,7 @@ class Tariff:
 
     def update(self, stored: bytes | None) -> None:
         if stored != self._stored:
-            self.tiers, self._stored = {**self._tenants.tiers, **tiers_in(stored)}, stored
+            self.tiers, self._stored = {**self._tenants.tiers, **decode_tiers(stored)}, stored
 
     def terms(self, answer: str | None, override: Override | None) -> tuple[str, Tier]:
         """`answer` is that of `tier_of`."""

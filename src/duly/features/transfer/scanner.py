@@ -8,9 +8,9 @@ from typing import Any, Final, TypeAlias
 
 from duly.client.link import Link
 from duly.features.audit.blocks import PREFIX as AUDIT
-from duly.features.backpressure.gauge import PRESSURE_KEY
-from duly.features.cron.releases import ALIVE_KEY
-from duly.features.history.editing import PREFIX as HISTORY
+from duly.features.backpressure.sampler import PRESSURE_KEY
+from duly.features.cron.sync import ALIVE_KEY
+from duly.features.history.shared_records import PREFIX as HISTORY
 from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Messages, Places, Read, RecordsByPrefix
 from duly.model.rows import STATES, Letter, Record, Row, State

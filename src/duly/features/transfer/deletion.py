@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from duly.client.link import Link
-from duly.features.transfer import scanning
-from duly.features.transfer.scanning import Page
+from duly.features.transfer import scanner
+from duly.features.transfer.scanner import Page
 from duly.features.transfer.sealing import Seal
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.rows import Letter, Record, Row
@@ -17,15 +17,15 @@ from duly.store.procedures import Request, read
 def discard(seal: Seal, finished: bool) -> None:
     """Each page is fenced by the seal, so that nothing goes which a later import has stored."""
     seal.update(phase="undoing")
-    for page in scanning.everything(seal.link, False, finished):
+    for page in scanner.everything(seal.link, False, finished):
         seal.update(_deletions(page))
 
 
 def erase_copied(source: Seal, target: Link, advance: Callable[[int], object]) -> None:
     """Only what the target is seen to have goes, and only if it is unchanged since that look."""
-    link, mark = source.link, source.mark
-    for page in scanning.everything(link, False, mark.finished):
-        if copied := _copied(page, target, mark.last_message):
+    link, state = source.link, source.state
+    for page in scanner.everything(link, False, state.finished):
+        if copied := _copied(page, target, state.last_message):
             link.pump.call(Request(_deletions(copied)))
             advance(len(copied) if isinstance(copied[0], Row) else 0)
 

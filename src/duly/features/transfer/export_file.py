@@ -13,7 +13,7 @@ from typing import IO, Final
 from msgspec import json
 
 from duly.client.jsonfile import read_values
-from duly.features.transfer.lines import FORMAT, AnyLine, End, Header, ItemLine, JobLine, items_of, line_of
+from duly.features.transfer.export_entries import FORMAT, AnyEntry, End, Header, ItemEntry, JobEntry, entry_of, items_of
 from duly.features.transfer.outcome import Item, Moved
 from duly.model.errors import InvalidValue
 
@@ -21,8 +21,8 @@ _BEYOND_ASCII: Final = re.compile(rb"[\x80-\xff]+")
 _BYTES_PER_READ: Final = 2**18
 _LINES_PER_REPORT: Final = 1000
 _encoder: Final = json.Encoder()
-_decode_line: Final = json.Decoder(AnyLine).decode
-_decode_items: Final = json.Decoder(ItemLine).decode_lines
+_decode_line: Final = json.Decoder(AnyEntry).decode
+_decode_items: Final = json.Decoder(ItemEntry).decode_lines
 
 
 class Writer:
@@ -34,7 +34,7 @@ class Writer:
 
     def write(self, items: list[Item]) -> int:
         """Gives the number of jobs."""
-        text = _encoder.encode_lines(map(line_of, items))
+        text = _encoder.encode_lines(map(entry_of, items))
         self._checksum.update(text)
         self._file.write(_in_ascii(text))
         return self.moved.count(items)
@@ -64,7 +64,7 @@ class Reader:
             text = _encoder.encode(line) + b"\n"
             checksum.update(text)
             self._spool.write(text)
-            items, jobs = items + 1, jobs + (type(line) is JobLine)
+            items, jobs = items + 1, jobs + (type(line) is JobEntry)
             if jobs == _LINES_PER_REPORT:
                 yield jobs
                 jobs = 0
@@ -99,9 +99,9 @@ class Reader:
         assert isinstance(header, Header)
         return header
 
-    def _line(self, number: int, value: object) -> AnyLine:
+    def _line(self, number: int, value: object) -> AnyEntry:
         try:
-            line: AnyLine = _decode_line(_encoder.encode(value))  # `convert` would study the union each time
+            line: AnyEntry = _decode_line(_encoder.encode(value))  # `convert` would study the union each time
         except (ValueError, RecursionError):
             raise self._damaged(f"line {number} is not as duly wrote it") from None
         return line

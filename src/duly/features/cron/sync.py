@@ -16,7 +16,7 @@ from duly.client.events import log
 from duly.client.looking import records
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.keeper import WANTED_KEY, ScheduleKeeper
-from duly.features.cron.stored import SCHEDULE_KEY, Stored, decode, made, saving
+from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule, writes_to_save
 from duly.model.clock import SECOND
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
@@ -29,21 +29,21 @@ ALIVE_KEY: Final = "cron:alive:"
 _LIFE_WITHOUT_LEASES: Final = 10
 
 
-class Release(Struct, frozen=True):
+class CodeVersion(Struct, frozen=True):
     since: int  # when it last came alive
     tasks: frozenset[str]
     schedules: frozenset[str]
 
 
-class Survey(Struct, frozen=True):
+class VersionSnapshot(Struct, frozen=True):
     """`alive` may leave out this worker's own release."""
 
-    releases: dict[str, Release]
+    versions: dict[str, CodeVersion]
     stamps: dict[str, int]
     alive: set[str]
 
 
-class Releaser:
+class ScheduleSync:
     """One worker's part. It reads schedules only when the releases have changed."""
 
     def __init__(self, core: Core, declarations: Declarations, keeper: ScheduleKeeper) -> None:
@@ -52,17 +52,17 @@ class Releaser:
         self._keeper = keeper
         self._life = round((core.lease or _LIFE_WITHOUT_LEASES) * SECOND)
         self._since = self._now = self._trusts_from = 0
-        self._settled: Survey | None = None
+        self._synced: VersionSnapshot | None = None
 
     def __call__(self) -> Procedure[None]:
-        mine = self._declarations.release
-        survey = yield from self._survey(mine)
+        mine = self._declarations.code_version
+        snapshot = yield from self._read_versions(mine)
         if mine:
-            yield from self._renew(mine, survey)
-        while survey != self._settled and (mine or survey.releases):
-            survey = yield from self._settle(mine, survey)
+            yield from self._renew(mine, snapshot)
+        while snapshot != self._synced and (mine or snapshot.versions):
+            snapshot = yield from self._sync_schedules(mine, snapshot)
 
-    def _survey(self, mine: str) -> Procedure[Survey]:
+    def _read_versions(self, mine: str) -> Procedure[VersionSnapshot]:
         found = yield from records("cron:")
         yield from self._keeper.serve(mine, [record for record in found if record.key.startswith(WANTED_KEY)])
         stored = {r.key.removeprefix(_RELEASE_KEY): r for r in found if r.key.startswith(_RELEASE_KEY)}
@@ -76,67 +76,77 @@ class Releaser:
                 alive = set(stored)
             elif len(answer.reads[0]) < 2:  # this is the only worker, so there is no need to wait for a lapse
                 alive = set()
-        releases = {id: json.decode(record.value, type=Release) for id, record in stored.items()}
-        return Survey(releases, {id: record.stamp for id, record in stored.items()}, alive)
+        versions = {id: json.decode(record.value, type=CodeVersion) for id, record in stored.items()}
+        return VersionSnapshot(versions, {id: record.stamp for id, record in stored.items()}, alive)
 
-    def _renew(self, mine: str, survey: Survey) -> Procedure[None]:
+    def _renew(self, mine: str, snapshot: VersionSnapshot) -> Procedure[None]:
         """A worker that joins its release, or is back from an outage, does not make that release the latest."""
         writes: list[Write] = [Put(ALIVE_KEY + mine, b"", expires=-self._life)]
-        if mine in survey.releases and (self._since or mine in survey.alive):
-            self._since = survey.releases[mine].since
+        if mine in snapshot.versions and (self._since or mine in snapshot.alive):
+            self._since = snapshot.versions[mine].since
         else:
-            self._since = self._since or max([self._now, *(each.since + 1 for each in survey.releases.values())])
-            release = Release(self._since, frozenset(self._core.tasks), frozenset(self._declarations.rules))
-            writes.append(Put(_RELEASE_KEY + mine, json.encode(release)))
-            self._settled = None
+            self._since = self._since or max([self._now, *(each.since + 1 for each in snapshot.versions.values())])
+            code_version = CodeVersion(self._since, frozenset(self._core.tasks), frozenset(self._declarations.rules))
+            writes.append(Put(_RELEASE_KEY + mine, json.encode(code_version)))
+            self._synced = None
         yield Request([tuple(writes)])
 
-    def _settle(self, mine: str, survey: Survey) -> Procedure[Survey]:
+    def _sync_schedules(self, mine: str, snapshot: VersionSnapshot) -> Procedure[VersionSnapshot]:
         """Releases are read again after schedules, so that whoever wrote a schedule is among them."""
-        ended = set(self._ended(mine, survey))
-        names = set(self._declarations.rules).union(*(survey.releases[id].schedules for id in ended))
+        ended = set(self._ended(mine, snapshot))
+        names = set(self._declarations.rules).union(*(snapshot.versions[id].schedules for id in ended))
         found: list[Record] = (yield from read(RecordsByKey([SCHEDULE_KEY + name for name in names]))) if names else []
-        if (fresh := (yield from self._survey(mine))) != survey:
+        if (fresh := (yield from self._read_versions(mine))) != snapshot:
             return fresh
         by_key, changes = {record.key: record for record in found}, []
         for name in names:
             record = by_key.get(SCHEDULE_KEY + name)
-            if schedule := self._revised(name, decode(record.value) if record else None, mine, survey, ended):
-                changes.append(saving(name, record, schedule))
+            if schedule := self._revised(
+                name, decode_schedule(record.value) if record else None, mine, snapshot, ended
+            ):
+                changes.append(writes_to_save(name, record, schedule))
         if changes and (yield Request(changes)).refusals:
-            return survey
+            return snapshot
         if ended:
-            yield Request([(Delete(_RELEASE_KEY + id, survey.stamps[id]), Delete(ALIVE_KEY + id)) for id in ended])
-        self._settled = survey
-        return survey
+            yield Request([(Delete(_RELEASE_KEY + id, snapshot.stamps[id]), Delete(ALIVE_KEY + id)) for id in ended])
+        self._synced = snapshot
+        return snapshot
 
-    def _ended(self, mine: str, survey: Survey) -> Iterator[str]:
-        for id, release in survey.releases.items():
-            if id != mine and id not in survey.alive:
+    def _ended(self, mine: str, snapshot: VersionSnapshot) -> Iterator[str]:
+        for id, code_version in snapshot.versions.items():
+            if id != mine and id not in snapshot.alive:
                 tasks = set(self._core.tasks)
-                succeeds = release.tasks <= tasks or 2 * len(release.tasks & tasks) >= len(release.tasks | tasks)
-                if succeeds or release.schedules.issubset(self._declarations.rules):
+                succeeds = code_version.tasks <= tasks or 2 * len(code_version.tasks & tasks) >= len(
+                    code_version.tasks | tasks
+                )
+                if succeeds or code_version.schedules.issubset(self._declarations.rules):
                     yield id
 
-    def _revised(self, name: str, old: Stored | None, mine: str, survey: Survey, ended: set[str]) -> Stored | None:
+    def _revised(
+        self, name: str, old: StoredSchedule | None, mine: str, snapshot: VersionSnapshot, ended: set[str]
+    ) -> StoredSchedule | None:
         """None if it is to stay as it is."""
         rivals = [
-            (release.since, id)
-            for id, release in survey.releases.items()
-            if id != mine and id in survey.alive and name in release.schedules
+            (code_version.since, id)
+            for id, code_version in snapshot.versions.items()
+            if id != mine and id in snapshot.alive and name in code_version.schedules
         ]
         rule = self._declarations.rules.get(name)
         if rule is None:
-            if rivals or old is None or old.dormant or not old.release:
+            if rivals or old is None or old.dormant or not old.code_version:
                 return None
-            if old.release in survey.releases and old.release not in ended:  # another app has taken the name
+            if (
+                old.code_version in snapshot.versions and old.code_version not in ended
+            ):  # another app has taken the name
                 return None
             old.dormant = True
             return old
         if old and rivals and old.rule.task != rule.task:
             log.warning("workers disagree on the task of schedule %s; the code that started last prevails", name)
-        if any(rival > (self._since, mine) for rival in rivals) or (old and old.release == mine and not old.dormant):
+        if any(rival > (self._since, mine) for rival in rivals) or (
+            old and old.code_version == mine and not old.dormant
+        ):
             return None
-        schedule = made(old, rule, self._now)
-        schedule.release, schedule.source = mine, self._declarations.source_of(name)
+        schedule = with_rule(old, rule, self._now)
+        schedule.code_version, schedule.source = mine, self._declarations.source_of(name)
         return schedule

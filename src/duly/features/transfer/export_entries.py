@@ -20,18 +20,18 @@ class Binary(Struct, gc=False):
 Blob: TypeAlias = str | Binary
 
 
-class _Line(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+class _Entry(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     pass
 
 
-class Header(_Line, tag="duly export"):
+class Header(_Entry, tag="duly export"):
     format: int
     at: datetime
     source: str
     jobs: int  # about as many follow
 
 
-class JobLine(_Line, tag="job"):
+class JobEntry(_Entry, tag="job"):
     id: str
     queue: str
     task: str
@@ -45,51 +45,51 @@ class JobLine(_Line, tag="job"):
     tenant: str = ""
 
 
-class RecordLine(_Line, tag="record"):
+class RecordEntry(_Entry, tag="record"):
     key: str
     value: Blob = ""
     count: int = 0
     expires: int | None = None
 
 
-class MessageLine(_Line, tag="message"):
+class MessageEntry(_Entry, tag="message"):
     kind: str
     key: str
     due: int
     body: Blob = ""
 
 
-class End(_Line, tag="end"):
+class End(_Entry, tag="end"):
     items: int
     sha256: str
 
 
-ItemLine: TypeAlias = JobLine | RecordLine | MessageLine
-AnyLine: TypeAlias = Header | ItemLine | End
+ItemEntry: TypeAlias = JobEntry | RecordEntry | MessageEntry
+AnyEntry: TypeAlias = Header | ItemEntry | End
 
 
-def line_of(item: Item) -> ItemLine:
+def entry_of(item: Item) -> ItemEntry:
     if isinstance(item, Insert):
         rank, contents = None if item.rank == ARRIVAL else item.rank, (_blob(item.body), _blob(item.notes))
         assert item.state != "running"
         where = item.queue, item.task, item.state, item.place
-        return JobLine(item.id, *where, rank, item.due, *contents, item.label, item.tenant)
+        return JobEntry(item.id, *where, rank, item.due, *contents, item.label, item.tenant)
     if isinstance(item, Post):
-        return MessageLine(item.kind, item.key, item.due, _blob(item.body))
+        return MessageEntry(item.kind, item.key, item.due, _blob(item.body))
     expires = None if item.expires == NEVER else item.expires
     if isinstance(item, Put):
-        return RecordLine(item.key, _blob(item.value), expires=expires)
-    return RecordLine(item.key, count=item.amount, expires=expires)
+        return RecordEntry(item.key, _blob(item.value), expires=expires)
+    return RecordEntry(item.key, count=item.amount, expires=expires)
 
 
-def items_of(lines: Iterable[ItemLine]) -> list[Item]:
+def items_of(lines: Iterable[ItemEntry]) -> list[Item]:
     items: list[Item] = []
     for line in lines:
-        if isinstance(line, JobLine):
+        if isinstance(line, JobEntry):
             rank, contents = ARRIVAL if line.rank is None else line.rank, (_bytes(line.body), _bytes(line.notes))
             where = line.queue, line.task, line.state, line.place
             items.append(Insert(line.id, *where, rank, line.due, *contents, line.label, line.tenant))
-        elif isinstance(line, MessageLine):
+        elif isinstance(line, MessageEntry):
             items.append(Post(line.kind, line.key, _bytes(line.body), line.due))
         elif line.count:
             items.append(Add(line.key, line.count, expires=line.expires or NEVER))

@@ -2,34 +2,34 @@
 
 from typing import Final, NamedTuple
 
-from duly.features.gates.gate import SPENT, Gate, note_tickets, noted
+from duly.features.gates.gate import SPENT, Gate, read_route, write_permit_ids
 from duly.model.notes import Notes
 from duly.model.writes import Post
 
 BORROWED_PLACE: Final = "borrowed place"
-"""An option whose value is a `Place`. The new job has passed that gate already."""
+"""An option whose value is a `PlaceInOrder`. The new job has passed that gate already."""
 
 
-class Place(NamedTuple):
+class PlaceInOrder(NamedTuple):
     """A ticket for an ordered gate. No later job passes the gate until it is given back."""
 
     gate: Gate
-    ticket: int
+    permit_id: int
 
     def give_back(self) -> Post:
-        return self.gate.departure(self.ticket, "release")
+        return self.gate.return_message(self.permit_id, "release")
 
 
 def is_ordered(notes: Notes) -> bool:
     """Whether the job with these notes must pass an ordered gate."""
-    route = noted(notes)[0]
+    route = read_route(notes)[0]
     return bool(route) and route[0].ordered
 
 
-def take_place(notes: Notes) -> Place | None:
+def take_place(notes: Notes) -> PlaceInOrder | None:
     """Take the ticket for an ordered gate from a job that is ending, so that the caller gives it back instead."""
-    route, tickets = noted(notes)
-    if not (is_ordered(notes) and tickets and tickets[0] != SPENT):
+    route, permit_ids = read_route(notes)
+    if not (is_ordered(notes) and permit_ids and permit_ids[0] != SPENT):
         return None
-    note_tickets(notes, [SPENT, *tickets[1:]])
-    return Place(route[0], tickets[0])
+    write_permit_ids(notes, [SPENT, *permit_ids[1:]])
+    return PlaceInOrder(route[0], permit_ids[0])
