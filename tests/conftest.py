@@ -1,4 +1,7 @@
-"""Runs a test on every store: ask for `url` and `namespace`, or for a fixture that does."""
+"""Runs a test on every store: ask for `url` and `namespace`, or for a fixture that does.
+
+Without `--all`, each test runs on one store only, and tests marked `slow` are left out.
+"""
 
 import secrets
 
@@ -11,7 +14,12 @@ STORES = ("sqlite", *SERVERS)
 MISSING = "{kind} is not installed. To test it too, run: sudo apt-get install {package}"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run each test on every store, and the slow tests too")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: a long campaign or wait, which runs only with --all")
     config.addinivalue_line("markers", "stores(*kinds): run only on these of sqlite, redis and postgres")
 
 
@@ -23,7 +31,16 @@ def pytest_generate_tests(metafunc):
         if not marker.args or not set(marker.args) <= set(STORES):
             pytest.fail(f"the `stores` marker takes some of {STORES}; got {marker.args}", pytrace=False)
         kinds = [kind for kind in kinds if kind in marker.args]
+    tests_the_stores = "conformance" in metafunc.definition.path.parts
+    if not (metafunc.config.getoption("all") or tests_the_stores):
+        kinds = kinds[:1]
     metafunc.parametrize("store_kind", kinds, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -39,7 +56,7 @@ def _missing(kind):
 
 
 def _installed(kind):
-    """The server's class. Without its programs the test is skipped, or fails if DULY_REQUIRE_SERVERS is 1."""
+    """Return the server's class. Without its programs the test is skipped, or fails if DULY_REQUIRE_SERVERS is 1."""
     if SERVERS[kind].program() is None:
         skip_or_fail(_missing(kind))
     return SERVERS[kind]
