@@ -6,7 +6,7 @@ import httpx
 from workloads.inspection import worst_times
 
 import duly.web
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.worker.leases import lease_renewal, new_worker
 
 

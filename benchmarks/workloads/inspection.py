@@ -15,7 +15,7 @@ from duly.model.clock import SECOND
 from duly.model.notes import Error, Failure, Notes, encode_notes
 from duly.model.rows import rank_of
 from duly.model.writes import Add, Insert
-from duly.store.procedures import Request
+from duly.runtime.procedures import Request
 
 SHAPES = ("dead", "held by tenant", "held by key", "done", "ready", "scheduled")  # the slowest to fill first
 TENANTS = duly.Tenants({"free": duly.Tier()})
@@ -47,7 +47,7 @@ def fill_store(app, shape, jobs):
             label = "half" if number % 2 else ""
             job = Insert(id, queue, task, state, place, rank_of(0, now), due, b"{}", encode_notes(notes), label, tenant)
             changes.append(job)
-        link.pump.call(Request([*changes, *records, *(Add(*group) for group in deaths.items())]))
+        link.batcher.call(Request([*changes, *records, *(Add(*group) for group in deaths.items())]))
     app.send("common", queue="rare", label="half", tenant="tenant 1").cancel()
 
 

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, TraceIdRatioBased
 
 from duly.contrib import otel, prometheus
-from duly.model.tally import MINUTE, Tally
+from duly.model.stats import MINUTE, JobStats
 
 SAMPLERS = {"all": ALWAYS_ON, "1%": ParentBased(TraceIdRatioBased(0.01))}
 
@@ -101,7 +101,7 @@ def costs(bench, kind, handler, jobs):
 
 def reading(bench):
     """With 200 queues that have all been busy for a whole day. The number of workers leaves no mark on the records."""
-    tally = Tally({"done": 12_345, "retry": 12})
+    tally = JobStats({"done": 12_345, "retry": 12})
     for times in (tally.waited, tally.ran):
         times.observe([25_000] * 12_357)
     with bench.app() as app:

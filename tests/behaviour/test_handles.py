@@ -8,7 +8,7 @@ import pytest
 
 import duly
 from duly.client import results
-from duly.store.sender import Sender
+from duly.store.batching.sender import Sender
 from support.waiting import wait_until
 
 
@@ -62,7 +62,7 @@ def test_ten_thousand_waiting_handles_make_few_exchanges(app, day, monkeypatch):
     exchanges, send = [], Sender.send
 
     def counted(sender, *arguments):
-        if sender is app.core.link.pump._sender:
+        if sender is app.core.link.batcher._sender:
             exchanges.append(1)
         return send(sender, *arguments)
 

@@ -10,10 +10,10 @@ from msgspec import msgpack
 from duly.model.errors import StoreUnavailable
 from duly.model.reads import Counts, JobsById, JobsInLane, Messages, RecordsByKey, RecordsByPrefix
 from duly.model.writes import ABSENT, Add, Post, Put
-from duly.store.batch import Batch, Ticket
-from duly.store.partial_reads import READS_PER_EXCHANGE
-from duly.store.procedures import Request, read, together, write
-from duly.store.sender import Sender
+from duly.runtime.procedures import Request, read, together, write
+from duly.store.batching.batch import Batch, PendingRequest
+from duly.store.batching.partial_reads import READS_PER_EXCHANGE
+from duly.store.batching.sender import Sender
 from support.redis_servers import ask
 from support.sender import claim, ids, ids_of, insert, move
 from support.traffic import Traffic
@@ -39,7 +39,7 @@ def link(app):
         (insert(n, task=f"t{n}", body=bytes([n]) * 100), Put(KEYS[n], bytes([n]) * 100), Post("kind", "k", bytes(100)))
         for n in NUMBERS
     ]
-    link.pump.call(Request(changes))
+    link.batcher.call(Request(changes))
     return link
 
 
@@ -75,7 +75,7 @@ def test_a_procedure_gets_whole_answers_however_small_the_budget(link):
 
 def test_the_changes_of_a_request_apply_once_while_its_reads_go_on(link):
     allow(link, 250)
-    answer = link.pump.call(Request([Add("sum", 1), Put(KEYS[0], b"", ABSENT)], [READS[0], RecordsByKey(["sum"])]))
+    answer = link.batcher.call(Request([Add("sum", 1), Put(KEYS[0], b"", ABSENT)], [READS[0], RecordsByKey(["sum"])]))
     jobs, [counter] = answer.reads
     assert (len(jobs), counter.count, counter.stamp, list(answer.refusals)) == (15, 1, answer.stamp, [1])
 
@@ -83,7 +83,7 @@ def test_the_changes_of_a_request_apply_once_while_its_reads_go_on(link):
 def test_requests_that_fit_the_budget_are_each_read_at_one_instant(link):
     """Three of them ask for more than the budget together, and a counter rises after each exchange."""
     reads = [RecordsByKey(["sum"]), JobsInLane("ready", "mail", 3, bodies=True), RecordsByKey(["sum"])]
-    tickets = [Ticket(Request(reads=reads), ()) for _ in range(3)]
+    tickets = [PendingRequest(Request(reads=reads), ()) for _ in range(3)]
     with closing(Sender(link.store, None)) as sender:
         allow(link, 450)
         sender.queue += tickets
@@ -107,7 +107,7 @@ def test_a_job_that_moves_back_in_its_lane_meanwhile_is_given_once(link):
 def test_a_request_may_have_more_reads_than_an_exchange(link):
     reads = [RecordsByKey([KEYS[n % 20]]) for n in range(READS_PER_EXCHANGE + 30)]
     for changes in (), [Put("a", b""), Put("b", b"")]:  # the first has an exchange to itself
-        assert [[found.key] for [found] in link.pump.call(Request(changes, reads)).reads] == [r.keys for r in reads]
+        assert [[found.key] for [found] in link.batcher.call(Request(changes, reads)).reads] == [r.keys for r in reads]
 
 
 def limit_size(link, requests=float("inf"), replies=float("inf")):
@@ -122,7 +122,7 @@ def limit_size(link, requests=float("inf"), replies=float("inf")):
 
 
 def test_a_reply_that_does_not_get_through_is_asked_for_in_parts(link):
-    link.pump.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
+    link.batcher.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
     limit_size(link, replies=700 * KIB)
     jobs = link.run(read(JobsInLane("ready", "large", 100, bodies=True)))
     assert [job.body for job in jobs] == [bytes([n]) * 200 * KIB for n in range(100, 120)]
@@ -130,7 +130,7 @@ def test_a_reply_that_does_not_get_through_is_asked_for_in_parts(link):
 
 @pytest.mark.stores("redis", "postgres")
 def test_a_claim_whose_reply_does_not_get_through_still_gives_all_its_jobs(link):
-    link.pump.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
+    link.batcher.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
     limit_size(link, replies=700 * KIB)
     with closing(Sender(link.store, None)) as sender:
         jobs = sender.exchange(Batch(), lambda error: True, claim("large")).jobs
@@ -171,7 +171,9 @@ def test_batches_all_run_although_redis_will_not_deliver_their_members_at_once(o
 
 
 def test_a_large_value_is_not_read_again_until_it_changes(link):
-    link.pump.call(Request([insert(100, notes=bytes(50 * KIB), body=bytes(50 * KIB)), Put("large", bytes(50 * KIB))]))
+    link.batcher.call(
+        Request([insert(100, notes=bytes(50 * KIB), body=bytes(50 * KIB)), Put("large", bytes(50 * KIB))])
+    )
     reads = [JobsById(ids(1, 100), bodies=True), RecordsByKey([KEYS[0], "large"])]
 
     def look():
@@ -182,6 +184,6 @@ def test_a_large_value_is_not_read_again_until_it_changes(link):
     traffic = Traffic(link.store)
     assert [look(), look()] == [first, first]
     assert traffic.received < 2 * KIB
-    link.pump.call(Request([move(first[0][1], "dead", notes=b"new"), Put("large", bytes(60 * KIB))]))
+    link.batcher.call(Request([move(first[0][1], "dead", notes=b"new"), Put("large", bytes(60 * KIB))]))
     (_, job), (_, record) = look()
     assert (job.notes, len(job.body), len(record.value)) == (b"new", 50 * KIB, 60 * KIB)

@@ -16,7 +16,7 @@ def turns_in(changes):
 def test_joined_changes_are_cut_at_2000_jobs_and_a_refusal_keeps_its_index(app):
     """A worker with thousands of slots can have that many endings at once."""
     link = app.core.link
-    joining = [(insert(number), Post("kind", "key", b"line", joins=True)) for number in range(2010)]
+    joining = [(insert(number), Post("kind", "key", b"line", coalesces=True)) for number in range(2010)]
     assert link.run(commit_joined(joining[2005:2006])) == {}
     changes = watch_changes(app)
     assert list(link.run(commit_joined(joining))) == [2005]

@@ -14,7 +14,7 @@ import duly
 from duly.client.steering import find
 from duly.model.clock import SECOND, system_clock
 from duly.model.writes import Move
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.worker.leases import lease_renewal, new_worker
 from support.postgres import Database
 from support.waiting import wait_until
@@ -241,7 +241,7 @@ def test_the_doctor_finds_a_redis_that_is_nearly_full_or_never_syncs(own_server,
 @pytest.mark.stores("postgres")
 def test_the_doctor_finds_a_transaction_that_holds_vacuum_back(app, server, monkeypatch):
     app.checkup.migrate()
-    monkeypatch.setattr("duly.store.postgres.caretaker._OLD_SNAPSHOT", -1)
+    monkeypatch.setattr("duly.store.postgres.admin._OLD_SNAPSHOT", -1)
     with psycopg.connect(server.url) as idle:
         idle.execute("select pg_current_xact_id()")
         assert "keeps vacuum from" in warnings_of(app, "vacuum")[0][1]

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from duly.model.reads import Counts, JobsById, JobsInLane, Messages, Places, RecordsByKey, RecordsByPrefix
 from duly.model.writes import ABSENT, Post, Put
+from duly.store.batching.size_limits import was_withdrawn, withdrawal_of
 from duly.store.contract import BYTES_PER_COUNT
-from duly.store.shrinking import was_withdrawn, withdrawal_of
 from support.sender import acknowledge, bodies_of, claim, claim_keepers, ids, ids_of, insert, keys_of, move
 
 NUMBERS = range(1, 8)

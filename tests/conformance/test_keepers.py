@@ -84,7 +84,7 @@ def test_an_earlier_message_wakes_a_keeper_that_waits_for_a_later_one(sender):
 
 def test_a_keeper_stays_claimed_for_its_hold_and_then_its_old_holder_cannot_write(sender):
     sender.apply(Post("kind", "keeper", b"first"))
-    (lapsed,) = sender.inboxes("kind", hold=10)
+    (lapsed,) = sender.inboxes("kind", keeper_timeout=10)
     sender.apply(Post("kind", "keeper", b"second"))
     sender.now += 9
     assert sender.inboxes("kind") == []
@@ -179,7 +179,7 @@ def test_next_due_is_no_later_than_a_keeper_can_be_claimed(sender):
 
     assert next_due(Post("kind", "keeper", b"", -10), Post("kind", "keeper", b"", -500)) <= START + 10
     sender.now += 10
-    assert next_due(hold=100) <= START + 110
+    assert next_due(keeper_timeout=100) <= START + 110
     assert next_due() <= START + 110
     sender.now += 100
     (inbox,) = sender.inboxes("kind")

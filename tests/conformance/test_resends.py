@@ -92,7 +92,7 @@ def test_a_resend_of_a_claim_that_found_nothing_takes_nothing(sender, other):
 
 def test_keepers_of_a_lost_reply_stay_claimed_and_come_back_after_the_hold(sender, other):
     other.apply(Post("kind", "keeper", b"kept"))
-    inboxes = sender.inboxes("kind", hold=10)
+    inboxes = sender.inboxes("kind", keeper_timeout=10)
     assert resend(sender).keepers in ([], inboxes)
     assert other.inboxes("kind") == []
     other.now += 10

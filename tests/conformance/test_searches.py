@@ -3,12 +3,12 @@ from itertools import product
 import pytest
 from msgspec.structs import asdict
 
-from duly.model.reads import LineSizes, Messages, RecordsByPrefix, SearchLane, SearchState, SearchTag, Sieve
+from duly.model.reads import LineSizes, Messages, RecordsByPrefix, SearchFilter, SearchLane, SearchState, SearchTag
 from duly.model.writes import Ack, Post, Put
 from support import awkward
 from support.sender import START, acknowledge, ids, ids_of, insert
 
-ANY = Sieve()
+ANY = SearchFilter()
 
 
 def fitting(sender, read_after):
@@ -31,7 +31,9 @@ def test_every_search_finds_what_fits_in_order_whatever_its_limit_and_budget(sen
         for n in numbers
     ]
     sender.apply(*jobs)
-    for state, sieve, (limit, budget) in product(("held", "done"), (ANY, Sieve(task="u")), [(2, 99), (99, 3), (1, 1)]):
+    for state, sieve, (limit, budget) in product(
+        ("held", "done"), (ANY, SearchFilter(task="u")), [(2, 99), (99, 3), (1, 1)]
+    ):
         fit = [job for job in jobs if job.state == state and sieve.task in ("", job.task)]
         by_id = ids_of(fit)
         fit.sort(key=lambda job: (job.place, job.rank if job.state == "held" else job.due, job.id))
@@ -46,7 +48,7 @@ def test_every_search_finds_what_fits_in_order_whatever_its_limit_and_budget(sen
 
 def test_a_search_stops_at_its_budget_and_says_where(sender):
     sender.apply(*[insert(n, rank=n, notes=b"\0ab", task="rare" if n in (2, 9) else "common") for n in range(1, 10)])
-    hit, stop = sender.read(SearchLane("ready", "mail", Sieve(task="rare"), 10, 5))
+    hit, stop = sender.read(SearchLane("ready", "mail", SearchFilter(task="rare"), 10, 5))
     assert (hit.state, hit.place, hit.position, hit.size, hit.fits, hit.last) == ("ready", "mail", 2, 3, True, False)
     assert ([stop.id], stop.fits, stop.last) == (ids(5), False, True)
 
@@ -61,7 +63,7 @@ def test_running_jobs_can_be_searched(sender):
 def test_a_sieve_takes_names_as_they_are(sender, field):
     names = list(dict.fromkeys(["a", "a.", "a-", "aa", "%a", "[a]", "^a$", *awkward.NAMES]))
     sender.apply(*[insert(n, "held", **{field: name}) for n, name in enumerate(names, 1)])
-    reads = [SearchState("held", Sieve(**{field: name}), 99, 99) for name in names]
+    reads = [SearchState("held", SearchFilter(**{field: name}), 99, 99) for name in names]
     assert [ids_of(spots) for spots in sender.apply(reads=reads).reads] == [ids(n + 1) for n in range(len(names))]
 
 

@@ -13,8 +13,8 @@ from duly.client.looking import records
 from duly.features.audit import Audit, blocks, recorder
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.writes import Delete, Put
-from duly.store import pump
-from duly.store.procedures import Request
+from duly.runtime.procedures import Request
+from duly.store.batching import request_batcher
 from support.waiting import wait_until
 
 on_sqlite = pytest.mark.stores("sqlite")
@@ -47,7 +47,7 @@ def stored(app, prefix=blocks.PREFIX):
 
 
 def commit(app, *writes):
-    app.core.link.pump.call(Request(writes))
+    app.core.link.batcher.call(Request(writes))
 
 
 def problems(app, head=None):
@@ -347,7 +347,7 @@ def test_the_commands_and_an_operator_with_only_a_url(app, add, url, namespace):
 @pytest.mark.stores("redis")
 def test_an_outage_starts_no_log_in_a_store_that_has_none(own_server, monkeypatch):
     monkeypatch.setattr(recorder, "_ASK_AGAIN", 0)
-    monkeypatch.setattr(pump, "PATIENCE", 0.05)
+    monkeypatch.setattr(request_batcher, "RETRY_TIMEOUT", 0.05)
     with duly.App(own_server.url) as tool, tool.audit.acting_as("cli:ada"):
         tool.audit.follow_store()
         tool.pause("mail")
@@ -358,6 +358,6 @@ def test_an_outage_starts_no_log_in_a_store_that_has_none(own_server, monkeypatc
 @on_sqlite
 def test_a_record_that_duly_did_not_write_is_named(url):
     with duly.App(url, audit=True) as app:
-        app.core.link.pump.call(Request([Put("~audit:block:0zz", b"")]))
+        app.core.link.batcher.call(Request([Put("~audit:block:0zz", b"")]))
         with pytest.raises(duly.StoreError, match=r"tampered with.*0zz"):
             app.audit.verify()

@@ -151,7 +151,7 @@ def test_a_worker_takes_up_its_slots_in_steps_while_the_queue_stays_deep(project
 
 @pytest.mark.stores("redis")
 def test_an_outage_sends_jobs_to_the_offline_file_and_their_push_is_not_refused(own_server, project, monkeypatch):
-    monkeypatch.setattr("duly.store.pump.PATIENCE", 0.05)
+    monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.05)
     offline = f"offline=duly.Offline({str(project.folder / 'outbox.db')!r}, auto_sync=False),"
     shop = shop_with(project, "critical_depth=2", options=offline)
     own_server.kill()

@@ -45,7 +45,7 @@ app.core.hooks.on_enqueue(freeze_once)
 app.cron(tick.bind(), every=0.05, {EVERY_TICK})
 if os.environ.get("FREEZES"):  # its claims last half a second, so that the test need not wait for five
     from duly.worker import engine
-    engine.Claim = lambda *fields, Claim=engine.Claim, **more: Claim(*fields, **more, hold=500_000)
+    engine.Claim = lambda *fields, Claim=engine.Claim, **more: Claim(*fields, **more, keeper_timeout=500_000)
 """
     shop = project.module(TICK + source, lease=1)
     frozen = project.script("from shop import app\napp.work()", env={"FREEZES": "1"})

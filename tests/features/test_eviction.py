@@ -11,7 +11,7 @@ from duly.client.steering import find
 from duly.model.clock import SECOND
 from duly.model.reads import Counts
 from duly.model.writes import Move
-from duly.store.procedures import read, write
+from duly.runtime.procedures import read, write
 from support.jobs import counts
 from support.redis_servers import ask
 

@@ -7,9 +7,9 @@ from duly.client.looking import records
 from duly.client.steering import find
 from duly.features.history import charts
 from duly.features.remote.types import Done, Failed, RemoteError, RemoteWorker
-from duly.model.tally import Histogram
+from duly.model.stats import Histogram
 from duly.model.writes import Put
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.worker.completion import stats
 from support.leftovers import callers_transaction
 from support.waiting import wait_until
@@ -172,7 +172,7 @@ def test_writers_that_meet_lose_nothing(app, jobs):
             while True:
                 request = writing.send(call(request))
 
-    call = app.core.link.pump.call
+    call = app.core.link.batcher.call
     for total in (111, 222):  # at first there are no records, and then there are
         for writer in [begun(1), begun(10), begun(100)]:
             rest(*writer)

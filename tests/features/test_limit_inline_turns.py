@@ -13,7 +13,7 @@ from duly.features.gates import LEFT
 from duly.model.clock import NEVER
 from duly.model.rows import Inbox, Record
 from duly.model.writes import ABSENT, Insert, Move, Post, Put
-from duly.store.procedures import together, write
+from duly.runtime.procedures import together, write
 from duly.worker.keepers.inline.turns import InlineTurns
 from duly.worker.permits.handoff import PermitHandoff
 from duly.worker.settings import Settings

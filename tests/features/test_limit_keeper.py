@@ -8,7 +8,7 @@ import pytest
 import duly
 from duly import Limit, Rate
 from duly.model.writes import Post
-from duly.store.procedures import Request
+from duly.runtime.procedures import Request
 from support.jobs import counts
 from support.leftovers import leftovers
 

@@ -10,7 +10,7 @@ import pytest
 
 import duly
 from duly.model.reads import RecordsByPrefix
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 from support.proxy import Proxy
 from support.servers import SERVERS, RedisServer
 from support.waiting import wait_until
@@ -18,7 +18,7 @@ from support.waiting import wait_until
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("duly.store.pump.PATIENCE", 0.1)
+    monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.1)
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +219,7 @@ def test_a_first_try_that_was_stored_after_all_is_not_stored_again(store, make_a
         app = make_app(proxy.url)
         record, ran = recording(app)
         app.remove(record.using(key="k").enqueue(0).id)  # so that the server has its code for the next
-        monkeypatch.setattr("duly.store.pump.PATIENCE", 0)
+        monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0)
         proxy.drop_next_reply(b"record")
         handle = record.using(key="k").enqueue(1)
         assert (app.offline.count(), app.counts()["ready"]) == (1, 1)

@@ -6,9 +6,9 @@ import duly
 from support.waiting import wait_until
 
 SHOP = """
-    import duly.store.pump
+    from duly.store.batching import request_batcher
 
-    duly.store.pump.PATIENCE = float(os.environ.get("PATIENCE", duly.store.pump.PATIENCE))
+    request_batcher.RETRY_TIMEOUT = float(os.environ.get("PATIENCE", request_batcher.RETRY_TIMEOUT))
     offline = duly.Offline({outbox!r}, interval=0.05, auto_sync={auto_sync})
     app = duly.App({url!r}, namespace={namespace!r}, keep={keep}, offline=offline)
 

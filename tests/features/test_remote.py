@@ -10,9 +10,9 @@ from msgspec import json
 import duly
 from duly.features.remote import Done, Failed, Held, Progressed, RemoteError, RemoteWorker, Snoozed
 from duly.model.writes import Delete, Put
+from duly.runtime.procedures import write
+from duly.store.batching.sender import Sender
 from duly.store.contract import Claim, Lane
-from duly.store.procedures import write
-from duly.store.sender import Sender
 from duly.worker.maintenance.seal import SEAL_KEY
 from support.waiting import wait_until
 

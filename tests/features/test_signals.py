@@ -6,7 +6,7 @@ import pytest
 
 import duly
 from duly.model.writes import Post, Put
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from support.flows import DAY, assert_nothing_is_left
 from support.leftovers import callers_transaction, leftovers
 

@@ -13,8 +13,8 @@ from duly.features.transfer import TransferError, loader
 from duly.model.errors import InvalidValue, StoreError, StoreUnavailable
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Add, Put
-from duly.store.procedures import Request, read
-from duly.store.sender import Sender
+from duly.runtime.procedures import Request, read
+from duly.store.batching.sender import Sender
 from support.jobs import counts
 from support.midflight import MidFlight
 
@@ -124,7 +124,7 @@ def test_long_and_many_lines_keep_their_order(app, other, url):
 
 
 def test_counters_and_bytes_that_are_not_text_move(app, other):
-    other.core.link.pump.call(Request([Put("both", b"\xff\x00"), Add("both", 3), Add("sum", -7), Put("empty", b"")]))
+    other.core.link.batcher.call(Request([Put("both", b"\xff\x00"), Add("both", 3), Add("sum", -7), Put("empty", b"")]))
     load(app, dump(other))
     records = app.core.link.run(read(RecordsByKey(["both", "sum", "empty"])))
     found = {record.key: (record.value, record.count) for record in records}

@@ -494,8 +494,8 @@ def test_options_that_do_not_go_together_are_refused_before_anything_is_stored(a
 def test_a_replacement_whose_producer_died_in_line_does_not_run_after_a_later_one(app, jobs, work, ran):
     replacing = work.using(key="k", on_conflict="replace")
     replacing.enqueue(1)
-    dying, pump = enqueue(app.core, [replacing.bind(2)]), app.core.link.pump
-    pump.call(dying.send(pump.call(next(dying))))  # it meets the taken key, joins the line, and gets no further
+    dying, batcher = enqueue(app.core, [replacing.bind(2)]), app.core.link.batcher
+    batcher.call(dying.send(batcher.call(next(dying))))  # it meets the taken key, joins the line, and gets no further
     jobs.drain()
     replacing.enqueue(3)
     jobs.advance(60)

@@ -8,7 +8,7 @@ import duly
 from duly.client import steering
 from duly.model.notes import Notes, encode_notes
 from duly.model.writes import Move
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.worker.claiming.lanes import ALONE, line_for
 from duly.worker.leases import lease_renewal, new_worker
 from duly.worker.maintenance.capabilities import CapabilityPublisher

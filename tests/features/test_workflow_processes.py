@@ -9,7 +9,7 @@ import pytest
 
 import duly
 from duly.model.reads import RecordsByKey
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 from support.jobs import wait_for_state
 from support.leftovers import leftovers
 from support.waiting import wait_until

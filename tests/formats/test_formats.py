@@ -4,7 +4,7 @@ import pytest
 
 from duly.model.reads import Messages
 from duly.model.rows import STATES
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 from formats.dumps import DUMPS, FOLDER
 from formats.scene import Scene
 from support.jobs import counts

@@ -6,7 +6,7 @@ from duly.client.looking import rows
 from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import FINISHED
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 from formats.dumps import DUMPS, FOLDER
 from formats.scene import Scene
 from support.sender import Sender

@@ -9,7 +9,7 @@ import duly
 import duly.web
 from duly.contrib.prometheus import Collector, exposition
 from duly.features.history import totals
-from duly.store import pump
+from duly.store.batching import request_batcher
 from support.waiting import wait_until
 
 on_sqlite = pytest.mark.stores("sqlite")
@@ -108,7 +108,7 @@ def test_an_awkward_name_stays_one_label(app, jobs):
 
 
 def test_a_store_that_is_down_gives_only_a_zero_for_up(own_server, app, monkeypatch):
-    monkeypatch.setattr(pump, "PATIENCE", 0.1)
+    monkeypatch.setattr(request_batcher, "RETRY_TIMEOUT", 0.1)
     app.send("pack")
     own_server.stop()
     registry = CollectorRegistry(auto_describe=True)

@@ -13,7 +13,7 @@ import duly
 from duly.model.clock import SECOND, after, system_clock
 from duly.model.reads import Messages
 from duly.model.writes import Post
-from duly.store.procedures import read, write
+from duly.runtime.procedures import read, write
 from duly.worker.maintenance.clock_set_back import SetBackMonitor
 from support.waiting import wait_until
 

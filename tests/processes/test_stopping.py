@@ -171,7 +171,7 @@ def test_ctrl_c_inside_enqueue_leaves_the_app_usable(project):
         from shop import quick
 
         def interrupt(frame, event, called):  # Python runs signal handlers just after a C call returns
-            if event == "c_return" and called.__name__ == "acquire" and frame.f_code.co_filename.endswith("pump.py"):
+            if event == "c_return" and called.__name__ == "acquire" and frame.f_code.co_filename.endswith("batcher.py"):
                 raise KeyboardInterrupt
 
         quick.enqueue()

@@ -19,7 +19,7 @@ from simulation.sabotage import SABOTAGES
 
 def load_duly():
     """Only modules that are loaded by now get the scheduler's threads and clocks."""
-    for layer in ("store", "client", "worker", "features"):
+    for layer in ("runtime", "store", "client", "worker", "features"):
         for module in pkgutil.walk_packages([f"{duly.__path__[0]}/{layer}"], f"duly.{layer}."):
             import_module(module.name)
 

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from greenlet import getcurrent
 
-from duly.store.gil import local_workers
+from duly.runtime.gil import local_workers
 from duly.worker.execution import event_loop
 from duly.worker.timeouts import thread_interrupts
 

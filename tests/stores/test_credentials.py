@@ -59,7 +59,7 @@ def test_producers_and_a_workers_children_follow_a_rotation(own_server, rotate, 
 
 
 def test_a_stale_login_or_a_failing_function_is_an_outage_that_shows_no_secret(own_server, url, rotate, monkeypatch):
-    monkeypatch.setattr("duly.store.pump.PATIENCE", 0)
+    monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0)
     rotate("right")
     answers = [("ada", "hunter2"), KeyError("hunter2"), b"hunter2", ("ada", "right")]
 

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from formats.dumps import FOLDER, PostgresDump
-from formats.scene import NAMESPACE
 
 import duly
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.model.writes import ARRIVAL, Post, Put
+from formats.dumps import FOLDER, PostgresDump
+from formats.scene import NAMESPACE
 from support.future import future_duly
 from support.postgres import Database
 from support.sender import acknowledge, insert, move

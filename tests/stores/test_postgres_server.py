@@ -200,7 +200,7 @@ def test_a_name_cannot_pass_for_other_writes(db, field, separator):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    return lambda: monkeypatch.setattr("duly.store.postgres.wire.SILENCE", 0.2)
+    return lambda: monkeypatch.setattr("duly.store.postgres.wire.SILENCE_TIMEOUT", 0.2)
 
 
 @pytest.mark.parametrize("size", [1, 2**24], ids=["small", "large"])

@@ -7,7 +7,7 @@ import pytest
 from duly.model.reads import JobsById, JobsInLane, Places, RecordsByKey, RecordsByPrefix
 from duly.model.writes import Add, Post, Put
 from duly.store.contract import Claim, Lane
-from duly.store.postgres import floors
+from duly.store.postgres import claim_cursors
 from support.notifications import NotificationCollector
 from support.sender import START, acknowledge, ids, ids_of, insert, move, tagged
 from support.waiting import wait_until
@@ -94,9 +94,9 @@ def test_autovacuum_does_not_sleep_on_the_busiest_tables(db, table):
 @pytest.fixture
 def busy_worker(db, monkeypatch):
     """It has a floor in the lane "mail", which lasts, with jobs 3 to 5 above it and job 99 below."""
-    monkeypatch.setattr(floors, "_JOBS_IN_EXACT_ORDER", 0)
-    monkeypatch.setattr(floors, "_TIME_FOR_EACH_SEARCH", 1e9)
-    monkeypatch.setattr(floors, "_LONGEST", 1000)
+    monkeypatch.setattr(claim_cursors, "_JOBS_IN_EXACT_ORDER", 0)
+    monkeypatch.setattr(claim_cursors, "_TIME_FOR_EACH_SEARCH", 1e9)
+    monkeypatch.setattr(claim_cursors, "_LONGEST", 1000)
     worker = db.sender()
     worker.apply(*(insert(number, rank=number) for number in range(6)))
     worker.take("mail", limit=2)
@@ -114,14 +114,14 @@ def test_a_job_that_was_passed_over_is_found_once_the_lane_is_no_longer_busy(bus
 
 
 def test_a_job_that_was_passed_over_is_found_in_time_though_the_lane_stays_busy(busy_worker, monkeypatch):
-    later = floors.time.monotonic() + 1001
-    monkeypatch.setattr(floors, "time", type("Clock", (), {"monotonic": lambda: later}))
+    later = claim_cursors.time.monotonic() + 1001
+    monkeypatch.setattr(claim_cursors, "time", type("Clock", (), {"monotonic": lambda: later}))
     assert ids_of(busy_worker.take("mail", limit=1)) == ids(99)
 
 
 def test_a_burst_of_words_is_merged_and_its_last_is_sent(db, monkeypatch):
-    monkeypatch.setattr("duly.store.postgres.announcer._SHORTEST_INTERVAL", 0.1)
-    monkeypatch.setattr("duly.store.postgres.announcer._LONGEST_INTERVAL", 0.1)
+    monkeypatch.setattr("duly.store.postgres.notifier._SHORTEST_INTERVAL", 0.1)
+    monkeypatch.setattr("duly.store.postgres.notifier._LONGEST_INTERVAL", 0.1)
     sender, counter = db.sender(), db.connect(autocommit=True)
     counter.execute(f'listen "{db.schema}.work"')
     with NotificationCollector(db.store().listener("work")) as collector:
@@ -132,7 +132,7 @@ def test_a_burst_of_words_is_merged_and_its_last_is_sent(db, monkeypatch):
 
 
 def test_closing_sends_the_last_word_and_leaves_no_thread(db, monkeypatch):
-    monkeypatch.setattr("duly.store.postgres.announcer._SHORTEST_INTERVAL", 1000)
+    monkeypatch.setattr("duly.store.postgres.notifier._SHORTEST_INTERVAL", 1000)
     sender = db.sender()
     with NotificationCollector(db.store().listener("work")) as collector:
         before = set(threading.enumerate())

@@ -8,7 +8,7 @@ import pytest
 
 import duly
 from duly.model.reads import Counts
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 from support.jobs import counts
 from support.redis_servers import NO_DELAYS, ask, wait_for_sync
 from support.servers import HOST, RedisServer

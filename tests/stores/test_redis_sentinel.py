@@ -54,7 +54,7 @@ def test_sentinels_that_are_dead_or_silent_are_passed_over(clients):
 
 
 def test_work_goes_on_without_sentinels_until_the_connection_is_lost(clients, monkeypatch):
-    monkeypatch.setattr("duly.store.redis.primary._CONFIRM_EVERY", 0)
+    monkeypatch.setattr("duly.store.redis.transport.primary._CONFIRM_EVERY", 0)
     with RedisServer() as server, Sentinel(server) as sentinel:
         sender = clients.sender(sentinel.url)
         sender.apply(insert(1))

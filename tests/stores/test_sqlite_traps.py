@@ -36,8 +36,9 @@ def own(path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for module in ("pump", "sqlite.lockfile", "sqlite.connection"):
-        monkeypatch.setattr(f"duly.store.{module}.PATIENCE", 0.05)
+    monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.05)
+    for module in ("lockfile", "connection"):
+        monkeypatch.setattr(f"duly.store.sqlite.{module}.LOCK_TIMEOUT", 0.05)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Add, Put
 from duly.store.contract import Claim, Exchange, Lane
-from duly.store.sqlite.writer_process import WriterProcess
+from duly.store.sqlite.writer.process import WriterProcess
 from support.jobs import counts
 from support.waiting import wait_until
 

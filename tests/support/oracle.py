@@ -153,7 +153,7 @@ class Oracle:
                 self._rewrite(job, state="ready", place=job.queue)
         lanes = self._open_lanes(claim)
         heads = [job for jobs in lanes for job in jobs[: -(-claim.limit // len(lanes))]]
-        return [self._rewrite(job, state="running", place=claim.holder) for job in heads[: claim.limit]]
+        return [self._rewrite(job, state="running", place=claim.worker_id) for job in heads[: claim.limit]]
 
     def _claimable_from(self, claim):
         return {
@@ -168,7 +168,7 @@ class Oracle:
         for inbox in inboxes:
             key = inbox.record.key
             claimable.remove(key)
-            self._claimed_until[key] = self._now + claim.hold
+            self._claimed_until[key] = self._now + claim.keeper_timeout
             self.records[key] = replace(self.records.get(key) or Record(key, 0, 0), stamp=self._stamp, expires=NEVER)
             assert (inbox.kind, inbox.record) == (self._kinds[key], self.records[key])
 

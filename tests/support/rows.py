@@ -3,7 +3,7 @@
 from duly.client import graves, looking, steering
 from duly.model.clock import NEVER
 from duly.model.writes import Move, writes_of
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 
 
 def damage(app, id, *, body=None, notes=None):

@@ -4,8 +4,8 @@ import itertools
 import secrets
 
 from duly.model.clock import NOW
-from duly.model.reads import Counts, JobsById, JobsInLane, RecordsByKey, SearchTag, Sieve
-from duly.model.rows import FINISHED, Spot
+from duly.model.reads import Counts, JobsById, JobsInLane, RecordsByKey, SearchFilter, SearchTag
+from duly.model.rows import FINISHED, SearchHit
 from duly.model.writes import Ack, Delete, Insert, Move, Put
 from duly.store.contract import Claim, Exchange, Lane
 
@@ -43,11 +43,11 @@ def move(job, state, **fields):
 
 def tagged(tag, value, limit=10, after=""):
     """A search for every job that carries a tag, with more budget than it needs."""
-    return SearchTag(tag, value, None, Sieve(), limit, 100, after)
+    return SearchTag(tag, value, None, SearchFilter(), limit, 100, after)
 
 
 def spot_of(job):
-    return Spot(job.state, job.place, job.cursor[0], job.id, len(job.notes))
+    return SearchHit(job.state, job.place, job.cursor[0], job.id, len(job.notes))
 
 
 def claim(*lanes, limit=100, holder="holder"):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Container
 from typing import NamedTuple
 
-from duly.store.postgres.wire import SILENCE
+from duly.store.postgres.wire import SILENCE_TIMEOUT
 from support.waiting import wait_until
 from torture import mix
 from torture.fleet import TIMEOUT
@@ -92,7 +92,7 @@ class Faults:
         self._store.proxy.strand_next_request(b"torture.workload", before=self._store.mid_request)
         time.sleep(0.3)
         self._store.proxy.silence()
-        time.sleep(SILENCE)
+        time.sleep(SILENCE_TIMEOUT)
         return self._every_worker()
 
     def _replace(self, processes, role, end, start):

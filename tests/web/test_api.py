@@ -274,7 +274,7 @@ def test_a_fused_job_runs_remotely_and_its_members_lead_to_it(api, app, jobs):
 
 @pytest.mark.stores("redis")
 def test_a_store_that_is_away_gives_503_and_holds_up_no_other_request(own_server, app, api, monkeypatch):
-    monkeypatch.setattr("duly.store.pump.PATIENCE", 0.5)
+    monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.5)
     own_server.kill()
 
     async def ask():

@@ -10,7 +10,7 @@ import duly
 import duly.web
 from duly.client import interleaving, search
 from duly.features.inspection import pages
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.web.pages import jobs as job_pages
 from duly.worker.leases import lease_renewal, new_worker
 from support.waiting import wait_until

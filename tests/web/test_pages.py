@@ -5,7 +5,7 @@ from html import unescape
 import pytest
 
 import duly
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.web import formatting
 from duly.web.pages import alerts, bulk
 from duly.worker.leases import lease_renewal, new_worker

@@ -12,7 +12,7 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 from duly.client.events import log
-from duly.store.green import start_native_thread
+from duly.runtime.gevent_support import start_native_thread
 
 
 class Reloader:

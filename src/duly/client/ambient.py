@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from duly.client.call import Call
 from duly.model.writes import Change
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
     from duly.client.handle import Handle

@@ -8,8 +8,8 @@ from math import inf
 from time import monotonic
 from typing import Any, Final, TypeVar
 
-from duly.store.procedures import Procedure, Request
-from duly.store.threads import start_thread
+from duly.runtime.procedures import Procedure, Request
+from duly.runtime.threads import start_thread
 
 T = TypeVar("T")
 

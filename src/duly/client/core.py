@@ -73,7 +73,7 @@ class Core:
         if notes.features or hooks.plans_every_move or job.queue in hooks.by_queue or cause in _ALWAYS_PLANNED:
             moving = Moving(cause, move, notes, self.tasks.get(job.task))
             hooks.plan(moving)
-            if notes.grave and (move.state != "dead" or cause == "remove"):
+            if notes.dead_group and (move.state != "dead" or cause == "remove"):
                 moving.writes += graves.exhume(job.id, notes)
             elif move.state == "dead" and job.state != "dead" and cause != "remove":
                 moving.writes += graves.bury(job.id, job.task, notes)

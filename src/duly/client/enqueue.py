@@ -16,7 +16,7 @@ from duly.model.clock import resolve
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.rows import rank_of
 from duly.model.writes import Change, Insert, Refusal
-from duly.store.procedures import Procedure, Request, together
+from duly.runtime.procedures import Procedure, Request, together
 
 R = TypeVar("R")
 
@@ -65,7 +65,7 @@ def enqueue_now(core: Core, call: Call[R]) -> Handle[R]:
     if change is None:
         return link.run(store_jobs(core, (call,), iter((job,))))[0]
     handle: Handle[R] = Handle(job.id, core, call.definition, True)
-    if refusals := link.pump.call(Request((change,))).refusals:
+    if refusals := link.batcher.call(Request((change,))).refusals:
         link.run(_fall_back(handle, plan(core, call, job), refusals[0]))
     return handle
 

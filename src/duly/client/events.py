@@ -13,7 +13,7 @@ from duly.client import checks
 from duly.client.errors import locate
 from duly.client.sideloop import SideLoop
 from duly.model.clock import Clock, to_datetime
-from duly.store.procedures import Procedure, wait
+from duly.runtime.procedures import Procedure, wait
 
 if TYPE_CHECKING:
     from asyncio import Task

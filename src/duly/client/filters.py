@@ -10,8 +10,8 @@ from msgspec import Meta, Struct, json
 from duly.client import checks
 from duly.client.graves import KEY_LENGTH
 from duly.model.errors import InvalidOption
-from duly.model.reads import Sieve
-from duly.model.rows import STATES, Count, Spot, State
+from duly.model.reads import SearchFilter
+from duly.model.rows import STATES, Count, SearchHit, State
 
 _GROUP_KEY: Final = f"[0-9a-f]{{{KEY_LENGTH}}}"
 
@@ -29,7 +29,7 @@ class JobFilters(TypedDict, total=False):
 
 class Filters(Struct, frozen=True):
     state: State | None
-    sieve: Sieve
+    sieve: SearchFilter
     error: str
 
     @classmethod
@@ -40,7 +40,7 @@ class Filters(Struct, frozen=True):
         state = checks.choice("state", names.pop("state"), STATES) if "state" in names else None
         if (error := names.pop("error", "")) and not re.fullmatch(_GROUP_KEY, error):
             raise InvalidOption("error must be the key of a group of dead jobs, as app.inspect.dead_groups() gives.")
-        return cls(state, Sieve(**names), error)
+        return cls(state, SearchFilter(**names), error)
 
     @property
     def tag(self) -> tuple[Literal["label", "tenant"], str] | None:
@@ -67,10 +67,10 @@ class Cursor(Struct, frozen=True, array_like=True):
     position: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
     id: Annotated[str, Meta(pattern=r"^[0-9a-f]*\Z")] = ""
 
-    def key(self, at: "Spot | Cursor") -> tuple[str, int, str]:
+    def key(self, at: "SearchHit | Cursor") -> tuple[str, int, str]:
         return at.place if self.order == "place" else "", 0 if self.order == "id" else at.position, at.id
 
-    def moved_to(self, spot: Spot) -> "Cursor":
+    def moved_to(self, spot: SearchHit) -> "Cursor":
         return Cursor(self.state, self.order, *self.key(spot))
 
     def __str__(self) -> str:

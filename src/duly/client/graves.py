@@ -11,7 +11,7 @@ from typing import Final
 from duly.client.serialization.fingerprint import digest
 from duly.model.clock import NEVER
 from duly.model.notes import Notes
-from duly.model.rows import Row, Spot
+from duly.model.rows import Row, SearchHit
 from duly.model.writes import Add, Delete, Put, Write
 
 PREFIX: Final = "dead "
@@ -32,14 +32,14 @@ def record_of(key: str, due: int, id: str) -> str:
     return f"{plot_of(key)}{due:014x} {id}"
 
 
-def spot_of(record: str) -> Spot:
+def spot_of(record: str) -> SearchHit:
     due, id = record.split()[-2:]
-    return Spot("dead", "", int(due, 16), id, 0)
+    return SearchHit("dead", "", int(due, 16), id, 0)
 
 
 def key_of(notes: Notes) -> str:
     """Of the job's group. Empty if it is in none."""
-    return notes.grave[:KEY_LENGTH]
+    return notes.dead_group[:KEY_LENGTH]
 
 
 def due_of(notes: Notes) -> int:
@@ -56,13 +56,13 @@ def bury(id: str, task: str, notes: Notes) -> list[Write]:
     error = notes.failures[-1].error if notes.failures else None
     likeness = (error.type, _blurred(error.message)) if error else ()
     key, due = digest(task, notes.reason, *likeness)[:KEY_LENGTH], due_of(notes)
-    notes.grave = f"{key}{due:x}"
+    notes.dead_group = f"{key}{due:x}"
     return [Put(record_of(key, due, id), b""), Add(GROUP + key, 1)]
 
 
 def exhume(id: str, notes: Notes) -> list[Write]:
     """For a job that stops being dead. It edits the notes."""
-    key, due, notes.grave = key_of(notes), int(notes.grave[KEY_LENGTH:] or "0", 16), ""
+    key, due, notes.dead_group = key_of(notes), int(notes.dead_group[KEY_LENGTH:] or "0", 16), ""
     return [Delete(record_of(key, due, id)), Add(GROUP + key, -1)] if key else []
 
 

@@ -26,8 +26,8 @@ from duly.model.errors import (
 )
 from duly.model.notes import Error, decode_notes
 from duly.model.rows import FINISHED, Row
-from duly.store.procedures import Procedure
-from duly.store.threads import Bell
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import Wakeup
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -74,18 +74,18 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         return await self._core.link.arun(steering.cancel(self._core, self.id))
 
     def _wait(self, deadline: float | None) -> list[Finding]:
-        link, findings, bell = self._core.link, list[Finding](), Bell()
+        link, findings, wakeup = self._core.link, list[Finding](), Wakeup()
         link.run(self._peek(deadline, findings))
 
         def waiter(finding: Finding) -> None:
             findings.append(finding)
-            bell.ring()
+            wakeup.set()
 
         if not findings:
-            wait = _begin_wait(self.id, self._definition, bell.ring)
+            wait = _begin_wait(self.id, self._definition, wakeup.set)
             try:
                 link.results.add(self.id, waiter)
-                while not wait.is_over(bool(findings)) and bell.wait(time_left(deadline)):
+                while not wait.is_over(bool(findings)) and wakeup.wait(time_left(deadline)):
                     pass
             finally:
                 wait.end()

@@ -12,16 +12,16 @@ from duly.client.middleware import Middleware
 from duly.client.options import Check, Options
 from duly.client.plan import Enqueuing, Moving
 from duly.model.notes import Notes
-from duly.model.rows import Letter, Row
+from duly.model.rows import AddressedMessage, Row
 from duly.model.writes import Change, Insert, Write
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
     from duly.client.ambient import AmbientTransaction
     from duly.client.handle import Handle
     from duly.client.lifespan import Lifespan
     from duly.client.tracing import Tracer
-    from duly.model.tally import Tallies
+    from duly.model.stats import StatsByMinute
 
 EnqueueHook: TypeAlias = Callable[[Enqueuing], None]
 Shortcut: TypeAlias = Callable[[Call[Any], Insert], Change | None]
@@ -98,7 +98,7 @@ class Hooks:
         """Around every handler. The first is the outermost."""
         self.keepers: dict[str, Keeper] = {}
         """By the kind of message that each takes."""
-        self.unrepeatable: list[Callable[[Letter], bool]] = []
+        self.unrepeatable: list[Callable[[AddressedMessage], bool]] = []
         """Each picks out messages that must not come twice. After a clock is set back, any other message may."""
         self.tickets: Tickets | None = None
 
@@ -109,7 +109,7 @@ class Hooks:
         """Told of each enqueue, attempt and workflow, to make spans."""
         self.error_reporter: Callable[[], ErrorReporter | None] = lambda: None
         """Gives the reporter of an error tracker such as Sentry, if the program has set one up by now."""
-        self.store_tallies: Callable[[Tallies], Procedure[None]] | None = None
+        self.store_tallies: Callable[[StatsByMinute], Procedure[None]] | None = None
         """Stores the sums of endings that a worker has gathered."""
         self.count_cancelled: Callable[[Sequence[Row]], None] = lambda jobs: None
         """Told of jobs, as they were, that have been cancelled or removed with no worker's help."""

@@ -6,37 +6,37 @@ from typing import Final, TypeAlias
 from msgspec import Struct
 
 from duly.client.filters import Cursor
-from duly.model.reads import SearchLane, Sieve
-from duly.model.rows import Spot
-from duly.store.procedures import Procedure, Request
+from duly.model.reads import SearchFilter, SearchLane
+from duly.model.rows import SearchHit
+from duly.runtime.procedures import Procedure, Request
 
 BUDGET: Final = 4000
 """Jobs to look at in one exchange, which holds up everyone else on Redis."""
 
-Found: TypeAlias = tuple[list[Spot], Spot | None]
+Found: TypeAlias = tuple[list[SearchHit], SearchHit | None]
 """Jobs that fit, in order, and the point up to which there are no others. None: up to the end."""
 
 _LEAST_BUDGET: Final = 16
 
 
-def found_in(spots: list[Spot], limit: int) -> Found:
+def found_in(spots: list[SearchHit], limit: int) -> Found:
     has_more = len(spots) == limit or (spots and spots[-1].last)
     return [spot for spot in spots if spot.fits], spots[-1] if has_more else None
 
 
 class _Lane(Struct):
     size: int
-    reached: Spot | None = None
+    reached: SearchHit | None = None
 
 
 class Interleaving:
     """Reads a little of each lane, and then more of only those that could hold one of the next jobs."""
 
-    def __init__(self, sizes: Mapping[str, int], sieve: Sieve, reverse: bool) -> None:
+    def __init__(self, sizes: Mapping[str, int], sieve: SearchFilter, reverse: bool) -> None:
         self._lanes = {place: _Lane(size) for place, size in sizes.items()}
         self._sieve = sieve
         self._reverse = reverse
-        self._spots: list[Spot] = []
+        self._spots: list[SearchHit] = []
 
     def following(self, cursor: Cursor, limit: int) -> Procedure[Found]:
         if cursor.id:
@@ -71,9 +71,9 @@ class Interleaving:
                 del self._lanes[read.place]
         self._spots.sort(key=_key, reverse=self._reverse)
 
-    def _precedes(self, one: Spot | Cursor, other: Spot) -> bool:
+    def _precedes(self, one: SearchHit | Cursor, other: SearchHit) -> bool:
         return _key(one) > _key(other) if self._reverse else _key(one) < _key(other)
 
 
-def _key(at: Spot | Cursor) -> tuple[int, str]:
+def _key(at: SearchHit | Cursor) -> tuple[int, str]:
     return at.position, at.id

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any, Final
 
 from duly.model.writes import ARRIVAL, Change, Insert, Move, Post, Refusal, Write
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 
 _WORTH_JOINING: Final = 4
 _LINES_PER_MESSAGE: Final = 100  # a claim bounds an inbox by its messages, not by their size
@@ -40,7 +40,7 @@ def _commit_some(changes: list[Change]) -> Procedure[tuple[int, dict[int, Refusa
             continue
         job, posts = change[0], change[1:]
         for post in posts:
-            if type(post) is not Post or not post.joins:
+            if type(post) is not Post or not post.coalesces:
                 if getattr(job, "rank", 0) == ARRIVAL:  # set apart, it would jump its line
                     return len(changes), (yield Request(changes)).refusals
                 apart.append(index)

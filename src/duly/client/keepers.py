@@ -9,7 +9,7 @@ from duly.model.notes import Notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Inbox, Row
 from duly.model.writes import Ack, Add, Change, Check, Delete, Put, Refusal, Write, writes_of
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 ANY_JOB: Final = "*"
 LONGEST_WATCH: Final = SECOND

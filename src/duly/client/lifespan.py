@@ -10,7 +10,7 @@ from duly.client import checks
 from duly.client.events import log
 from duly.client.tasks.callables import signature_of
 from duly.model.errors import DulyError, InvalidOption
-from duly.store.threads import ForkAware
+from duly.runtime.threads import ForkAware
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Event, Future, Task

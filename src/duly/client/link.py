@@ -11,14 +11,14 @@ from duly.client.results import Results
 from duly.model.clock import Clock, system_clock
 from duly.model.errors import StoreError
 from duly.model.ids import Ids
+from duly.runtime.procedures import Answer, Procedure, Request, adrive, drive
+from duly.runtime.threads import ForkAware
+from duly.store.batching.large_values import LargeValueCache
+from duly.store.batching.request_batcher import RequestBatcher
 from duly.store.contract import Transaction
 from duly.store.credentials import Credentials
-from duly.store.large_values import LargeValueCache
-from duly.store.procedures import Answer, Procedure, Request, adrive, drive
-from duly.store.pump import Pump
-from duly.store.threads import ForkAware
+from duly.store.transactions.caller_transaction import CallerTransaction
 from duly.store.urls import open_store
-from duly.store.within import Within
 
 T = TypeVar("T")
 
@@ -45,9 +45,9 @@ class Link(ForkAware):
         self.clock = test_clock or system_clock
         self.large_values = LargeValueCache()
         self.store = open_store(url, namespace, self.callbacks.credentials)
-        self.pump = Pump(self.store, test_clock, self._is_in_job, self._make_room)
-        self._room_pump: Pump | None = None
-        self.results = Results(self.store, self.pump)
+        self.batcher = RequestBatcher(self.store, test_clock, self._is_in_job, self._make_room)
+        self._room_batcher: RequestBatcher | None = None
+        self.results = Results(self.store, self.batcher)
         self.ids = Ids(self.clock)
         self.watch_forks()
 
@@ -66,9 +66,9 @@ class Link(ForkAware):
 
     def close(self) -> None:
         self.results.close()
-        self.pump.close()
-        if self._room_pump:
-            self._room_pump.close()
+        self.batcher.close()
+        if self._room_batcher:
+            self._room_batcher.close()
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
@@ -76,13 +76,13 @@ class Link(ForkAware):
 
     def _call(self, request: Request) -> Answer:
         if request.changes:
-            return self.pump.call(request)
-        return drive(self.large_values.answer(request), self.pump.call)
+            return self.batcher.call(request)
+        return drive(self.large_values.answer(request), self.batcher.call)
 
     def _acall(self, request: Request) -> Awaitable[Answer]:
         if request.changes:
-            return self.pump.acall(request)
-        return adrive(self.large_values.answer(request), self.pump.acall)
+            return self.batcher.acall(request)
+        return adrive(self.large_values.answer(request), self.batcher.acall)
 
     def _is_in_job(self) -> bool:
         """Whether the caller is a handler that is running a job of this store."""
@@ -91,10 +91,10 @@ class Link(ForkAware):
     def _make_room(self) -> bool:
         if self.callbacks.make_room and self.store.has_memory_limit:
             # A pump of its own, because the refused exchange must stay the last of its sender until it is sent again.
-            self._room_pump = self._room_pump or Pump(self.store, self.test_clock)
+            self._room_batcher = self._room_batcher or RequestBatcher(self.store, self.test_clock)
             with suppress(StoreError):
-                return drive(self.callbacks.make_room(), self._room_pump.call)
+                return drive(self.callbacks.make_room(), self._room_batcher.call)
         return False
 
-    def _within(self, transaction: object) -> Within:
-        return Within(self.transaction_of(transaction), self.test_clock)
+    def _within(self, transaction: object) -> CallerTransaction:
+        return CallerTransaction(self.transaction_of(transaction), self.test_clock)

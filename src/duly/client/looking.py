@@ -7,7 +7,7 @@ from duly.client import checks
 from duly.client.link import Link
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 if TYPE_CHECKING:
     from duly.client.search import Finder

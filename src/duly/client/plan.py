@@ -11,7 +11,7 @@ from duly.model.clock import NOW
 from duly.model.notes import Notes, decode_notes, encode_notes, own_rank
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Change, Insert, Move, Refusal, Remove, Write
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 Cause: TypeAlias = Literal[
     "start",  # a handler is about to run
@@ -88,7 +88,7 @@ class Moving(Struct, eq=False):
     def call_off_start(self) -> None:
         """For a hook that sends a starting job elsewhere."""
         notes = self.notes
-        notes.started, notes.begun, notes.fragile = decode_notes(self.job.notes).started, False, False
+        notes.started, notes.begun, notes.at_most_once = decode_notes(self.job.notes).started, False, False
 
     def change(self) -> Change:
         self.move.notes = encode_notes(self.notes)

@@ -9,8 +9,8 @@ from duly.model.clock import Clock
 from duly.model.errors import InvalidOption
 from duly.model.writes import Insert
 from duly.store.contract import Exchange, Reply, Transaction
-from duly.store.libraries import kind_of
-from duly.store.orm import ORM_KINDS, OrmCaller, connection_of
+from duly.store.transactions.libraries import kind_of
+from duly.store.transactions.orm import ORM_KINDS, OrmCaller, connection_of
 
 _NEEDS_THE_DATABASE = (
     "this test keeps its jobs in a private store, which can follow a SQLAlchemy session but not a bare connection. "

@@ -8,11 +8,11 @@ from typing import Final, TypeAlias
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
+from duly.runtime.procedures import Request
+from duly.runtime.threads import ForkAware, Wakeup, start_thread
+from duly.store.batching.request_batcher import RequestBatcher
 from duly.store.contract import ANYTHING, Store
-from duly.store.listening import Listening
-from duly.store.procedures import Request
-from duly.store.pump import Pump
-from duly.store.threads import Bell, ForkAware, start_thread
+from duly.store.listener_thread import ListenerThread
 
 Finding: TypeAlias = Row | StoreError | None
 Waiter: TypeAlias = Callable[[Finding], None]
@@ -23,16 +23,16 @@ _IDS_PER_READ: Final = 1000
 
 
 class Results(ForkAware):
-    def __init__(self, store: Store, pump: Pump) -> None:
+    def __init__(self, store: Store, batcher: RequestBatcher) -> None:
         self._store = store
-        self._pump = pump
+        self._batcher = batcher
         self.after_fork(in_child=True)
         self.watch_forks()
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._lock = threading.Lock()
-            self._bell = Bell()
+            self._wakeup = Wakeup()
             self._thread: threading.Thread | None = None
             self._waiters: dict[str, list[Waiter]] = {}
             self._new: set[str] = set()
@@ -46,7 +46,7 @@ class Results(ForkAware):
             self._new.add(id)
             self._idle_from = monotonic() + _LINGER
             self._thread = self._thread or start_thread("results", self._run)
-        self._bell.ring()
+        self._wakeup.set()
 
     def discard(self, id: str, waiter: Waiter) -> None:
         with self._lock:
@@ -61,17 +61,17 @@ class Results(ForkAware):
         for id in ids:
             self._tell(id, StoreError("the app was closed while this result was awaited."))
         if thread:
-            self._bell.ring()
+            self._wakeup.set()
             thread.join(_LINGER)
 
     def _hear(self, words: list[str]) -> None:
         with self._lock:
             self._heard.update(word for word in words if word in self._waiters or word == ANYTHING)
         if self._heard:
-            self._bell.ring()
+            self._wakeup.set()
 
     def _run(self) -> None:
-        listening = Listening(self._store, "results", self._hear)
+        listening = ListenerThread(self._store, "results", self._hear)
         next_poll = monotonic() + _POLL
         while True:
             with self._lock:
@@ -85,7 +85,7 @@ class Results(ForkAware):
             self._look(list(new), watch=True)
             self._look(list(heard - new - {ANYTHING}), watch=False)
             self._look(list(polled - heard - new), watch=False, notes=False)  # they may be large, and seldom needed
-            self._bell.wait(next_poll - monotonic())
+            self._wakeup.wait(next_poll - monotonic())
         listening.stop()
 
     def _look(self, ids: list[str], watch: bool, notes: bool = True) -> None:
@@ -93,7 +93,7 @@ class Results(ForkAware):
             some = ids[start : start + _IDS_PER_READ]
             findings: dict[str, Finding]
             try:
-                rows: list[Row] = self._pump.call(Request(reads=[JobsById(some, watch=watch, notes=notes)])).reads[0]
+                rows: list[Row] = self._batcher.call(Request(reads=[JobsById(some, watch=watch, notes=notes)])).reads[0]
                 findings = dict.fromkeys(some) | {row.id: row for row in rows}
             except StoreUnavailable:
                 with self._lock:

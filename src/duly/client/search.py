@@ -16,12 +16,12 @@ from duly.model.reads import (
     Places,
     RecordsByKey,
     RecordsByPrefix,
+    SearchFilter,
     SearchState,
     SearchTag,
-    Sieve,
 )
-from duly.model.rows import FINISHED, Count, Row, Spot, State
-from duly.store.procedures import Procedure, Request, read
+from duly.model.rows import FINISHED, Count, Row, SearchHit, State
+from duly.runtime.procedures import Procedure, Request, read
 
 _FEW: Final = 3000
 """So many jobs of one tag can all be found at once, and sorted here."""
@@ -41,7 +41,7 @@ class Finder:
         self._states = states
         self._newest_first = newest_first
         self._counts: list[Count] = []
-        self._tagged: list[Spot] = []
+        self._tagged: list[SearchHit] = []
         self._has_all_tagged = False
         self._interleaving: Interleaving | None = None
         self.cursor: Cursor | None = None
@@ -59,7 +59,7 @@ class Finder:
         elif filters.error:
             counters = yield from read(RecordsByKey([graves.GROUP + filters.error]))
             self.at_most = sum(counter.count for counter in counters)
-            self.total = self.at_most if filters.sieve == Sieve() else None
+            self.total = self.at_most if filters.sieve == SearchFilter() else None
         elif filters.tag:
             spots = yield from read(SearchTag(*filters.tag, filters.state, filters.sieve, _FEW, _PROBE))
             self._tagged, reached = found_in(spots, _FEW)
@@ -158,5 +158,5 @@ class Finder:
         return {count.queue: sizes[count.queue] for count in counts if self._filters.may_fit(count)}
 
 
-def _fits(row: Row, sieve: Sieve) -> bool:
+def _fits(row: Row, sieve: SearchFilter) -> bool:
     return all(getattr(sieve, name) in ("", getattr(row, name)) for name in sieve.__struct_fields__)

@@ -11,7 +11,7 @@ from duly.client.handle import Handle
 from duly.client.options import Check, Options
 from duly.client.serialization.codec import plain_data
 from duly.model.errors import DulyError, InvalidOption, InvalidValue
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 R = TypeVar("R")
 

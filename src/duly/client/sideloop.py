@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Final, TypeVar
 
-from duly.store.procedures import Procedure, wait
-from duly.store.threads import ForkAware, start_thread
+from duly.runtime.procedures import Procedure, wait
+from duly.runtime.threads import ForkAware, start_thread
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -64,7 +64,7 @@ class SideLoop(ForkAware):
     def _start(self) -> "tuple[AbstractEventLoop, threading.Thread]":
         import asyncio
 
-        from duly.store.green_loops import cooperative_loop
+        from duly.runtime.gevent_loops import cooperative_loop
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:  # which cancels the tasks that are left

@@ -14,8 +14,8 @@ from duly.model.notes import NOTHING, Notes, decode_notes, encode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import Change, Delete, Move, Put
-from duly.store.batch import JOBS_WORD
-from duly.store.procedures import Procedure, Request, read, write
+from duly.runtime.procedures import Procedure, Request, read, write
+from duly.store.contract import JOBS_NOTIFICATION
 
 PAUSE_KEY: Final = "pause:"
 STOP_WORD: Final = "stop "
@@ -93,7 +93,7 @@ def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
 
 def revival(core: Core, job: Row, notes: Notes) -> Change | None:
     if job.state in ("dead", "cancelled"):
-        notes = replace(notes, forgiven=notes.attempts, crashes=0, reason=None, finished=0, result=NOTHING)
+        notes = replace(notes, attempts_before_retry=notes.attempts, crashes=0, reason=None, finished=0, result=NOTHING)
         notes.returned = False
     elif job.state != "scheduled":
         return None
@@ -114,7 +114,7 @@ def pause(queue: str) -> Procedure[None]:
 
 
 def resume(queue: str) -> Procedure[None]:
-    yield Request([Delete(PAUSE_KEY + queue)], wake=[JOBS_WORD + queue])
+    yield Request([Delete(PAUSE_KEY + queue)], wake=[JOBS_NOTIFICATION + queue])
 
 
 def paused() -> Procedure[list[str]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, Protocol, TypeAlias, TypeVar
 from duly.client.call import Call
 from duly.model.notes import Notes, Trace
 from duly.model.rows import Row, State
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
     from duly.client.handle import Handle

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from duly.client.core import Core
 from duly.model.errors import StoreError
 from duly.model.writes import Write, writes_of
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 T = TypeVar("T")
 

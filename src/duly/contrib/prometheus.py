@@ -12,7 +12,7 @@ from duly.features.history.totals import read_totals
 from duly.features.inspection import QueueInfo
 from duly.model.clock import SECOND, to_instant
 from duly.model.errors import InvalidOption, StoreError
-from duly.model.tally import BOUNDS, Tally
+from duly.model.stats import BOUNDS, JobStats
 
 try:
     from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
@@ -69,7 +69,9 @@ class Collector(BaseCollector):
     def _up(self, is_up: bool) -> Metric:
         return GaugeMetricFamily(f"{self._prefix}_up", "Whether the store answered this scrape.", is_up)
 
-    def _metrics(self, queues: list[QueueInfo], totals: dict[tuple[str, str], Tally], workers: int) -> Iterator[Metric]:
+    def _metrics(
+        self, queues: list[QueueInfo], totals: dict[tuple[str, str], JobStats], workers: int
+    ) -> Iterator[Metric]:
         yield self._up(True)
         yield GaugeMetricFamily(f"{self._prefix}_workers", "Live worker processes.", workers)
         yield from self._queue_metrics(queues, {queue for queue, _ in totals})
@@ -102,7 +104,7 @@ class Collector(BaseCollector):
             workers.add_metric([name], min(queue.workers for queue in group))
         return [jobs, age, paused, workers]
 
-    def _run_metrics(self, totals: dict[tuple[str, str], Tally]) -> list[Metric]:
+    def _run_metrics(self, totals: dict[tuple[str, str], JobStats]) -> list[Metric]:
         prefix, labels = self._prefix, ["queue", "task"]
         outcomes = CounterMetricFamily(f"{prefix}_outcomes", "How jobs' runs have ended.", labels=[*labels, "outcome"])
         waited = HistogramMetricFamily(f"{prefix}_wait_seconds", "From being due to starting.", labels=labels)
@@ -110,7 +112,7 @@ class Collector(BaseCollector):
         for (queue, task), tally in sorted(totals.items()):
             names = [queue or _OTHER, task or _OTHER]
             for outcome, causes in _OUTCOMES.items():
-                outcomes.add_metric([*names, outcome], sum(tally.endings.get(cause, 0) for cause in causes))
+                outcomes.add_metric([*names, outcome], sum(tally.outcomes.get(cause, 0) for cause in causes))
             for family, times in ((waited, tally.waited), (ran, tally.ran)):
                 buckets = list(zip(_BUCKET_LABELS, accumulate(times.buckets), strict=True))
                 family.add_metric(names, buckets, times.total / SECOND)

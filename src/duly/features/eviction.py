@@ -18,7 +18,7 @@ from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Row, State
 from duly.model.writes import Change, Remove
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _STATES: Final[tuple[State, ...]] = ("done", "cancelled")  # a dead job waits for a person
 _HIGH_WATER: Final = 0.9

@@ -15,7 +15,7 @@ from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import Change, Move, Post, Remove, writes_of
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 __all__ = ["dissolve", "install", "is_dissolved", "merge", "merged_ids", "unmerge"]
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Final, Literal, TypeAlias
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, field, json
 
 from duly.model.rows import Row
 from duly.model.writes import Insert, Move
@@ -62,11 +62,11 @@ class Notes(Struct, omit_defaults=True, gc=False):
     progress: Progress | None = None
     failures: list[Failure] = []
     reason: Reason | None = None
-    forgiven: int = 0  # attempts used before the last manual retry
+    attempts_before_retry: int = field(default=0, name="forgiven")  # used before the last manual retry
     crashes: int = 0
     alone: bool = False  # it may have held a worker's GIL past a timeout, so it runs in a process of its own
     begun: bool = False  # the run under way is known to have started
-    fragile: bool = False  # the run under way must not be repeated after a crash
+    at_most_once: bool = field(default=False, name="fragile")  # the run under way must not be repeated after a crash
     overdue: bool = False  # its timeout is recorded, and it waits for the handler to stop
     retry_in: float | None = None  # while overdue: the pause that follows, unless there is a reason
     cancel: Literal["keep", "remove"] | None = None  # asked of a running job
@@ -74,7 +74,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     scheduled_for: int = 0  # the firing that made this job
     merged_into: str = ""  # it is done in that another job has taken over its work, and its handle follows that one
     rank: int | None = None  # its own, while the row's is a number of arrival
-    grave: str = ""  # while dead: the key of its group
+    dead_group: str = field(default="", name="grave")  # while dead: the key of its group
     features: dict[str, Any] = {}  # each feature's own plain data, under its name
     trace: Trace | None = None  # of the enqueue
     token: int = 0  # of a remote worker's attempt; negated once that has reported how it ended

@@ -39,7 +39,7 @@ class JobsInLane(Struct, gc=False):
     notes: bool = True
 
 
-class Sieve(Struct, frozen=True, gc=False):
+class SearchFilter(Struct, frozen=True, gc=False):
     """The jobs that have all of these names. "" is any."""
 
     queue: str = ""
@@ -57,7 +57,7 @@ class SearchLane(Struct, gc=False):
 
     state: State
     place: str
-    sieve: Sieve
+    filter: SearchFilter
     limit: int
     budget: int
     after: tuple[int, str] | None = None
@@ -68,7 +68,7 @@ class SearchState(Struct, gc=False):
     """Like `SearchLane`, through every lane of a state in order of place. `after` is (place, position, id)."""
 
     state: State
-    sieve: Sieve
+    filter: SearchFilter
     limit: int
     budget: int
     after: tuple[str, int, str] | None = None
@@ -80,7 +80,7 @@ class SearchTag(Struct, gc=False):
     tag: Literal["label", "tenant"]
     value: str
     state: State | None
-    sieve: Sieve
+    filter: SearchFilter
     limit: int
     budget: int
     after: str = ""

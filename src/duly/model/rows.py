@@ -96,7 +96,7 @@ class Count(Struct, array_like=True, gc=False):
         return self.queue, self.task, self.state
 
 
-class Letter(Struct, array_like=True, gc=False):
+class AddressedMessage(Struct, array_like=True, gc=False):
     """A message, with the keeper that it is for."""
 
     kind: str
@@ -110,7 +110,7 @@ class Letter(Struct, array_like=True, gc=False):
         return self.key, self.due, self.id
 
 
-class Spot(Struct, array_like=True, gc=False):
+class SearchHit(Struct, array_like=True, gc=False):
     """Where a search met a job. `position` orders its lane, and `size` is that of its notes.
 
     The job at which a search spent its budget is `last`. It is the only one that is given though it may not `fit`.

@@ -91,7 +91,7 @@ class Post(Struct, gc=False):
     key: str
     body: bytes
     due: When = NOW
-    joins: bool = False
+    coalesces: bool = False
     wakes: bool = True
 
 

@@ -16,7 +16,7 @@ from duly.model.rows import Inbox, Row
 from duly.model.writes import Change, Refusal
 
 if TYPE_CHECKING:
-    from duly.store.caretaker import Caretaker
+    from duly.store.admin import StoreAdmin
 
 PROMOTIONS_PER_CLAIM: Final = 1000
 MESSAGES_PER_INBOX: Final = 1000
@@ -24,6 +24,12 @@ FULL_BUDGET: Final = 16 * 2**20
 BYTES_PER_COUNT: Final = 64
 
 Channel: TypeAlias = Literal["work", "results"]
+
+JOBS_NOTIFICATION: Final = "jobs "
+"""Followed by a queue's name, the notification that the queue has new jobs."""
+
+KEEPER_NOTIFICATION: Final = "keeper "
+"""Followed by a kind of keeper, the notification that such a keeper has a new message."""
 
 ANYTHING: Final = "*"
 """What a listener hears when it may have missed words."""
@@ -52,12 +58,12 @@ class Claim(Struct, gc=False):
        and messages do.
     """
 
-    holder: str
+    worker_id: str
     lanes: Sequence[Lane] = ()
     limit: int = 0
     kinds: Sequence[str] = ()
     keepers: int = 0
-    hold: int = 5 * SECOND
+    keeper_timeout: int = 5 * SECOND
 
 
 class Exchange(Struct, gc=False):
@@ -214,7 +220,7 @@ class Store(ABC):
     def listener(self, channel: Channel) -> Listener: ...
 
     @abstractmethod
-    def caretaker(self) -> "Caretaker":
+    def admin(self) -> "StoreAdmin":
         """Its module is imported only now, since most programs never ask."""
 
     @abstractmethod

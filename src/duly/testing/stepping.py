@@ -8,7 +8,7 @@ from typing import Any, Final
 from duly.client.core import Core
 from duly.client.events import Event
 from duly.model.errors import JobFailed
-from duly.store.procedures import write
+from duly.runtime.procedures import write
 from duly.worker.engine import Engine
 from duly.worker.execution.handler_runner import Performer
 from duly.worker.leases import lease_removal, new_worker

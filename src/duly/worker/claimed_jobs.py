@@ -17,8 +17,8 @@ from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import Row
 from duly.model.writes import Change, Move, Refusal, writes_of
-from duly.store.procedures import Procedure, Request, read, write
-from duly.store.threads import Bell
+from duly.runtime.procedures import Procedure, Request, read, write
+from duly.runtime.threads import Wakeup
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_outcome, record_failure
 from duly.worker.completion.reporter import JobReporter
@@ -36,7 +36,13 @@ if TYPE_CHECKING:
 
 class ClaimedJobs:
     def __init__(
-        self, worker_id: str, core: Core, session: StoreSession, wakeup: Bell, reporter: JobReporter, stats: StatsBuffer
+        self,
+        worker_id: str,
+        core: Core,
+        session: StoreSession,
+        wakeup: Wakeup,
+        reporter: JobReporter,
+        stats: StatsBuffer,
     ) -> None:
         self.worker_id = worker_id
         self.core = core
@@ -138,7 +144,7 @@ class ClaimedJobs:
         """Record that the handler is about to run. False if it must not."""
 
         def plan() -> Change:
-            notes = replace(run.notes, started=self.core.link.clock(), begun=True, fragile=run.definition.fragile)
+            notes = replace(run.notes, started=self.core.link.clock(), begun=True, at_most_once=run.definition.fragile)
             return self.core.move(run.row, notes, "start", "running", run.row.due, self.worker_id)
 
         if not self.may_start(run, self.core.link.clock()):
@@ -152,7 +158,7 @@ class ClaimedJobs:
     def note_progress(self, run: Run) -> None:
         if run not in self.progressed:
             self.progressed.add(run)
-            self.wakeup.ring()
+            self.wakeup.set()
 
     def store_progress(self) -> None:
         while self.progressed:

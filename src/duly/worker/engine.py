@@ -11,10 +11,9 @@ from duly.client.steering import PAUSE_KEY, STOP_WORD
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import StoreError
 from duly.model.rows import Row
-from duly.store.batch import JOBS_WORD, KEEPER_WORD
-from duly.store.contract import ANYTHING, Claim, Lane
-from duly.store.procedures import Procedure
-from duly.store.threads import Bell
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import Wakeup
+from duly.store.contract import ANYTHING, JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Claim, Lane
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.dispatch import dispatch_jobs
 from duly.worker.claiming.lane_finder import LaneFinder
@@ -59,7 +58,7 @@ class Engine:
         by_hand: bool,
     ) -> None:
         lease = None if by_hand else core.lease
-        self.wakeup = Bell()
+        self.wakeup = Wakeup()
         self.session = StoreSession(core.link, self.wakeup, should_retry, by_hand)
         self.stats = StatsBuffer(core)
         self.reporter = JobReporter(core.events, by_hand, self.stats)
@@ -87,7 +86,7 @@ class Engine:
     def hear(self, notifications: list[str]) -> None:
         """For the listener's thread."""
         self._notifications.update(notifications)
-        self.wakeup.ring()
+        self.wakeup.set()
 
     def step(self) -> bool:
         """Make an exchange, if there is a reason to. False if there was none."""
@@ -243,7 +242,7 @@ class Engine:
     def _claim_jobs_alone(self, claim: Claim) -> None:
         """A job that wakes an idle worker need not wait for a look at every kind of keeper."""
         next_due, due_at = self.next_due, self._due_at
-        self._exchange(Claim(claim.holder, claim.lanes, claim.limit))
+        self._exchange(Claim(claim.worker_id, claim.lanes, claim.limit))
         self.next_due, self._due_at = min(next_due, self.next_due), min(due_at, self._due_at)
 
     def _wait_for_quick_jobs(self) -> None:
@@ -259,11 +258,11 @@ class Engine:
     def _heed_words(self) -> None:
         stopped = []
         for notification in [self._notifications.pop() for _ in range(len(self._notifications))]:
-            if notification.startswith(JOBS_WORD):
+            if notification.startswith(JOBS_NOTIFICATION):
                 self.may_find_jobs = True
-                self._wants_refresh |= self.finder.hear(notification.removeprefix(JOBS_WORD))
-            elif notification.startswith(KEEPER_WORD):
-                if notification.removeprefix(KEEPER_WORD) in self._core.hooks.keepers:
+                self._wants_refresh |= self.finder.hear(notification.removeprefix(JOBS_NOTIFICATION))
+            elif notification.startswith(KEEPER_NOTIFICATION):
+                if notification.removeprefix(KEEPER_NOTIFICATION) in self._core.hooks.keepers:
                     self._due_at = 0.0
             elif notification.startswith(STOP_WORD):
                 stopped.append(notification.removeprefix(STOP_WORD))

@@ -14,7 +14,7 @@ from duly.model.clock import NEVER, after
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record
 from duly.model.writes import Delete, Put
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 LEASE_KEY: Final = "worker:"
 _LONGEST_BEAT: Final = 2.0

@@ -11,11 +11,11 @@ from typing import Any, Final, TypeVar
 from duly.client.link import Link
 from duly.model.errors import LeaseLost, StoreError
 from duly.model.rows import Row
-from duly.store.batch import Ticket
+from duly.runtime.procedures import Answer, Procedure
+from duly.runtime.threads import Wakeup
+from duly.store.batching.batch import PendingRequest
+from duly.store.batching.sender import Sender
 from duly.store.contract import Claim, Reply
-from duly.store.procedures import Answer, Procedure
-from duly.store.sender import Sender
-from duly.store.threads import Bell
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ _LONGEST_GATHERING: Final = 0.004
 class StoreSession:
     """`persist` says whether to try a failed exchange again. With `by_hand`, a caller serves the desk itself."""
 
-    def __init__(self, link: Link, wakeup: Bell, should_retry: Callable[[StoreError], bool], by_hand: bool) -> None:
+    def __init__(self, link: Link, wakeup: Wakeup, should_retry: Callable[[StoreError], bool], by_hand: bool) -> None:
         self._sender = Sender(link.store, link.test_clock)
         self._beside = Sender(link.store, link.test_clock, self._sender) if link.store.works_in_parallel else None
         self._thread = ThreadPoolExecutor(1, "duly-beside")
@@ -71,7 +71,7 @@ class StoreSession:
             self._inbox.append((procedure, future))
             while self._by_hand and not future.done():
                 self.deliver(self.exchange(None)[1])
-        self._wakeup.ring()
+        self._wakeup.set()
         return future
 
     def call(self, procedure: Procedure[T]) -> T:
@@ -82,7 +82,7 @@ class StoreSession:
 
     def exchange(
         self, claim: Claim | None, take: Callable[[list[Row]], None] = lambda jobs: None, after_turns: bool = False
-    ) -> tuple[Reply, list[Ticket]]:
+    ) -> tuple[Reply, list[PendingRequest]]:
         """`take` gets the claimed jobs as soon as they come, which may be before the outcomes are stored.
 
         With `after_turns`, a request that reads, as a keeper's early turn does, is not sent beside the claim.
@@ -97,7 +97,7 @@ class StoreSession:
                     return self._exchange_both(self._beside, pending, claim, take)
         return self._send(claim, take)
 
-    def _send(self, claim: Claim | None, take: Callable[[list[Row]], None]) -> tuple[Reply, list[Ticket]]:
+    def _send(self, claim: Claim | None, take: Callable[[list[Row]], None]) -> tuple[Reply, list[PendingRequest]]:
         if claim and self._sender.queue and self._sender.queue[0].partial:
             claim.keepers = 0  # the reads of those in hand do not fit one exchange, and more would only fill memory
         reply, answered = self._sender.send(self._sender.next_batch(), self._should_retry, claim)
@@ -106,8 +106,8 @@ class StoreSession:
         return reply, answered
 
     def _exchange_both(
-        self, beside: Sender, pending: Ticket, claim: Claim, take: Callable[[list[Row]], None]
-    ) -> tuple[Reply, list[Ticket]]:
+        self, beside: Sender, pending: PendingRequest, claim: Claim, take: Callable[[list[Row]], None]
+    ) -> tuple[Reply, list[PendingRequest]]:
         """Many outcomes go on a second connection, so that the server stores them while it makes the claim."""
         beside.queue.append(pending)
         batch = beside.next_batch()
@@ -121,11 +121,11 @@ class StoreSession:
         self._sender.blocked += beside.blocked
         beside.queue.clear()
         beside.blocked.clear()
-        if batch.words:  # the claim may have looked too early to see what they announce
+        if batch.notifications:  # the claim may have looked too early to see what they announce
             reply.next_due = min(reply.next_due, reply.now)
         return reply, answered
 
-    def deliver(self, answered: list[Ticket]) -> None:
+    def deliver(self, answered: list[PendingRequest]) -> None:
         callers = len(self._futures) - len(self._inbox)
         for pending in answered:
             self._advance(*pending.waiter, pending.answer)  # type: ignore[call-arg]
@@ -159,7 +159,7 @@ class StoreSession:
             self._futures.discard(future)
             future.set_result(end.value) if isinstance(end, StopIteration) else future.set_exception(end)
         else:
-            self._sender.queue.append(Ticket(request, request.changes, monotonic(), (procedure, future)))
+            self._sender.queue.append(PendingRequest(request, request.changes, monotonic(), (procedure, future)))
 
 
 def _stopped() -> LeaseLost:

@@ -10,10 +10,10 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.events import log
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
-from duly.store.gil import local_workers
-from duly.store.green import refusing_patches
-from duly.store.listening import Listening
-from duly.store.procedures import write
+from duly.runtime.gevent_support import refusing_patches
+from duly.runtime.gil import local_workers
+from duly.runtime.procedures import write
+from duly.store.listener_thread import ListenerThread
 from duly.worker.engine import Engine
 from duly.worker.execution import debugger
 from duly.worker.execution.lifespans import Lifespans
@@ -60,7 +60,7 @@ class Worker:
         self._engine = Engine(core, settings, self.info, self._should_retry, by_hand=False)
         self._engine.slots = self._slots = Slots(self._engine.claimed_jobs, settings.concurrency, loop, self._stuck)
         self._isolation = Isolation(
-            core, settings, target, launch or Launch(), self._engine.wakeup.ring, self._in_process
+            core, settings, target, launch or Launch(), self._engine.wakeup.set, self._in_process
         )
         self._asked_to_stop = False
         self._interrupted = False
@@ -90,7 +90,7 @@ class Worker:
             self._unwind = _TIME_TO_UNWIND / 10
         self._deadline = min(self._deadline, monotonic() + grace)
         self._asked_to_stop = self._engine.claimed_jobs.is_stopping = True
-        self._engine.wakeup.ring()
+        self._engine.wakeup.set()
 
     def run(self, started: Callable[[], None] = lambda: None, prepared: Callable[[], None] = lambda: None) -> None:
         """Work on this thread until stopped.
@@ -118,7 +118,7 @@ class Worker:
                 engine.session.start(refuse_if_sealed())
                 engine.session.deliver(engine.session.exchange(None)[1])
                 self._step()
-                stack.callback(Listening(self._core.link.store, "work", engine.hear).stop)
+                stack.callback(ListenerThread(self._core.link.store, "work", engine.hear).stop)
                 log.info("worker %s is serving %s", self.info.id, self._core.link.store.description)
                 engine.reporter.emit("worker.started", worker=self.info.id)
                 started()

@@ -20,7 +20,7 @@ from duly.contrib.django.models import OutboxEntry
 from duly.contrib.django.outbox.sweeper import sweep
 from duly.contrib.django.outbox.table import OutboxTable
 from duly.model.reads import RecordsByPrefix
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 
 READS_PAYLOADS = 'SELECT "duly_outbox"."id" AS "id", "duly_outbox"."payload"'
 heard = []

@@ -15,7 +15,7 @@ from duly.contrib.django.outbox.commits import send_after
 from duly.contrib.django.outbox.planner import plan_change, plan_jobs
 from duly.contrib.django.transactions import atomic_connections, django_connection, is_atomic, is_open
 from duly.model.writes import Change
-from duly.store.procedures import Procedure, Request, drive, write
+from duly.runtime.procedures import Procedure, Request, drive, write
 
 R = TypeVar("R")
 
@@ -41,7 +41,7 @@ class AmbientAtomic:
             if pending:
                 send_after(core, awaited, pending)
             return handles
-        return drive(store_jobs(core, calls), partial(link.call_through, joined) if joined else link.pump.call)
+        return drive(store_jobs(core, calls), partial(link.call_through, joined) if joined else link.batcher.call)
 
     def send(self, change: Change, transaction: object) -> Procedure[None]:
         if transaction is not None and not self.knows(transaction):
@@ -54,7 +54,7 @@ class AmbientAtomic:
         elif awaited:
             send_after(self._core, awaited, [plan_change(self._core, change)])
         else:
-            link.pump.call(request)
+            link.batcher.call(request)
 
     def _route(self, given: object) -> tuple[BaseDatabaseWrapper | None, list[BaseDatabaseWrapper]]:
         """The connection to write through, or else those whose commits to wait for."""

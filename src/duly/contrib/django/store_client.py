@@ -15,7 +15,7 @@ from duly.contrib.django.outbox.table import OutboxTable
 from duly.contrib.django.transactions import AfterCommit, django_connection, is_atomic, is_open
 from duly.model.clock import Clock
 from duly.model.errors import InvalidOption, StoreError, StoreUnavailable
-from duly.store.procedures import Answer, Procedure, Request, drive
+from duly.runtime.procedures import Answer, Procedure, Request, drive
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class ProjectStoreClient(Link):
         if connection.alias != self.store_alias:
             return self._emulate_transaction(connection, request)
         if not is_open(connection):
-            return self.pump.call(request)
+            return self.batcher.call(request)
         connection.validate_no_broken_transaction()
         try:
             with connection.wrap_database_errors:  # so that a serialization failure is the ORM's own error
@@ -108,6 +108,6 @@ class ProjectStoreClient(Link):
                 f"Leave `url` out of OPTIONS in TASKS to keep them there."
             )
         if not is_atomic(connection):
-            return self.pump.call(request)
-        self.after_test_commit([connection], partial(self.pump.call, request))
+            return self.batcher.call(request)
+        self.after_test_commit([connection], partial(self.batcher.call, request))
         return Answer(self.clock(), 0, {}, [])

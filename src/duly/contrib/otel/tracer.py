@@ -18,7 +18,7 @@ from duly.client.tracing import LINKS, Enqueue
 from duly.contrib.otel import conventions
 from duly.model.notes import Notes, Trace
 from duly.model.rows import Row, State
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 from duly.worker.run import Run
 
 P = ParamSpec("P")

@@ -12,7 +12,7 @@ from duly.client.core import Core
 from duly.client.steering import clean_id
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption
-from duly.model.rows import Letter
+from duly.model.rows import AddressedMessage
 
 if TYPE_CHECKING:
     from duly.features.audit.reading import AuditPage
@@ -109,7 +109,7 @@ class AuditLog:
         return verify(self._core.link, head, progress or (lambda entries: None))
 
 
-def _is_event(letter: Letter) -> bool:
+def _is_event(letter: AddressedMessage) -> bool:
     from duly.features.audit import blocks
 
     return letter.kind == blocks.KIND

@@ -16,8 +16,8 @@ from msgspec import Struct, json
 
 from duly.model.errors import StoreError
 from duly.model.reads import Messages, RecordsByKey
-from duly.model.rows import Letter, Message, Record
-from duly.store.procedures import Procedure, read
+from duly.model.rows import AddressedMessage, Message, Record
+from duly.runtime.procedures import Procedure, read
 
 KIND: Final = "audit"
 PREFIX: Final = "~audit:"  # it sorts late, so a read of this keeper's messages seldom runs on into others'
@@ -62,7 +62,7 @@ def head_in(stored: bytes) -> Head:
         raise StoreError(f"the head of the audit log, the record {HEAD}, is damaged.") from None
 
 
-def waiting(limit: int, after: Letter | Message | None = None) -> Procedure[list[Letter]]:
+def waiting(limit: int, after: AddressedMessage | Message | None = None) -> Procedure[list[AddressedMessage]]:
     """Messages that the keeper has yet to take, due or not."""
     letters = yield from read(Messages(limit, (HEAD, after.due, after.id) if after else (HEAD, 0, 0)))
     return [letter for letter in letters if letter.key == HEAD]

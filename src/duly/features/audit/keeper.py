@@ -12,8 +12,8 @@ from duly.model.clock import NEVER, NOW, SECOND
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import ABSENT, Delete, Post, Put
+from duly.runtime.procedures import Procedure, read, write
 from duly.store.contract import MESSAGES_PER_INBOX
-from duly.store.procedures import Procedure, read, write
 
 _PRUNE_EVERY: Final = 60 * SECOND
 _PRUNED_PER_TURN: Final = 2000

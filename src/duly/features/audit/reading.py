@@ -14,7 +14,7 @@ from duly.model.clock import NEVER, to_datetime
 from duly.model.errors import StoreError
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
-from duly.store.procedures import read
+from duly.runtime.procedures import read
 
 _LARGEST_PAGE: Final = 128
 

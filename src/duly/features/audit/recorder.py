@@ -15,8 +15,8 @@ from duly.model.clock import after
 from duly.model.errors import StoreError
 from duly.model.rows import Row
 from duly.model.writes import Insert, Post
-from duly.store.procedures import Procedure, together
-from duly.store.threads import ForkAware
+from duly.runtime.procedures import Procedure, together
+from duly.runtime.threads import ForkAware
 
 actor: Final[ContextVar[str]] = ContextVar("duly.actor", default="")
 has_asked: Final[ContextVar[bool]] = ContextVar("duly.has_asked", default=False)

@@ -10,8 +10,8 @@ from duly.client.hooks import Sent
 from duly.client.plan import Moving
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
-from duly.store.procedures import Procedure
-from duly.store.threads import ForkAware
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import ForkAware
 
 if TYPE_CHECKING:
     from duly.features.backpressure.monitor import PressureMonitor

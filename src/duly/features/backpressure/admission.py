@@ -12,8 +12,8 @@ from duly.client.core import Core
 from duly.features.backpressure.sampler import QueueSampler, describe, sample_queues
 from duly.features.backpressure.settings import Pressure, QueueFull
 from duly.model.clock import SECOND
-from duly.store.orm import has_begun
-from duly.store.procedures import Procedure, wait
+from duly.runtime.procedures import Procedure, wait
+from duly.store.transactions.orm import has_begun
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

@@ -13,8 +13,8 @@ from duly.features.backpressure.levels import SHARE_STEP
 from duly.features.backpressure.sampler import QueueSampler, sample_queues
 from duly.features.backpressure.settings import OPTION, Backpressure
 from duly.model.errors import StoreUnavailable
-from duly.store.procedures import Procedure
-from duly.store.threads import start_thread
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import start_thread
 
 
 class PressureMonitor:

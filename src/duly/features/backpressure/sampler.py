@@ -17,7 +17,7 @@ from duly.features.backpressure.settings import Backpressure, Pressure
 from duly.model.reads import Counts, Read, RecordsByKey
 from duly.model.rows import Record
 from duly.model.writes import ABSENT, Put
-from duly.store.procedures import Procedure, Request, write
+from duly.runtime.procedures import Procedure, Request, write
 
 Tell: TypeAlias = Callable[[Event], object]
 

@@ -22,7 +22,7 @@ from duly.features.gates import Gates
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidOption
 from duly.model.writes import Post, Put
-from duly.store.procedures import Procedure, write
+from duly.runtime.procedures import Procedure, write
 
 __all__ = ["Breaker", "BreakerInfo", "Breakers"]
 

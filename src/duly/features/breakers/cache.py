@@ -19,7 +19,7 @@ from duly.model.errors import DulyError, InvalidOption, StoreError
 from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 OPTION: Final = "breaker"
 

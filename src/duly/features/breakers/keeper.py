@@ -12,7 +12,7 @@ from duly.features.gates import Gates, Line, WaitingJob
 from duly.model.clock import began_by, to_datetime
 from duly.model.notes import Error, Failure
 from duly.model.writes import Post
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 _JOBS_PER_TURN: Final = 1000
 

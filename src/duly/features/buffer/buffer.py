@@ -26,7 +26,7 @@ from duly.features.buffer.settings import BufferOptions, Settings, WhenFull, che
 from duly.model.clock import system_clock
 from duly.model.errors import DulyError, InvalidOption, InvalidValue
 from duly.model.ids import Ids
-from duly.store.threads import ForkAware
+from duly.runtime.threads import ForkAware
 
 if TYPE_CHECKING:
     from duly.features.buffer.journal import Journal

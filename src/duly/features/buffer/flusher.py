@@ -20,7 +20,7 @@ from duly.features.buffer.sender import Send, Sender
 from duly.features.buffer.settings import Settings
 from duly.features.tenants import RateLimited
 from duly.model.errors import StoreError
-from duly.store.threads import Bell, start_thread
+from duly.runtime.threads import Wakeup, start_thread
 
 _FOREVER: Final = float("inf")
 _ADOPTION_GAP: Final = 5.0
@@ -50,7 +50,7 @@ class Flusher:
         self._sender = Sender(send)
         self._contents = contents
         self._events = events
-        self._wakeup = Bell()
+        self._wakeup = Wakeup()
         self._failures = 0
         self._is_likely_down = False
         self._retry_at = self._adopt_at = 0.0
@@ -64,7 +64,7 @@ class Flusher:
     def wake(self) -> None:
         if self.thread is None:
             self.thread = start_thread("buffer", self._run)
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def time_to_wait_for_room(self) -> float:
         """How long a full buffer should wait for room: a tight loop of adds can fill it before this thread has run."""
@@ -76,7 +76,7 @@ class Flusher:
         with self.lock:
             adopted = self._contents.adopt()
         if adopted:
-            self._wakeup.ring()
+            self._wakeup.set()
             log.info("buffer took over %d items that an earlier one had left in its file", adopted)
 
     def _run(self) -> None:

@@ -17,9 +17,9 @@ from duly.features.buffer.item import Item
 from duly.model.clock import to_datetime, to_instant
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.scripts import load_statements
+from duly.store.sqlite.exchange.sql import as_json
 from duly.store.sqlite.failures import translated
-from duly.store.sqlite.lockfile import PATIENCE, LockFile, lock_now, share_like
-from duly.store.sqlite.sql import as_json
+from duly.store.sqlite.lockfile import LOCK_TIMEOUT, LockFile, lock_now, share_like
 
 _PRAGMAS: Final = ("page_size = 1024", "journal_mode = WAL", "journal_size_limit = 4194304", "fullfsync = ON")
 
@@ -121,7 +121,7 @@ class Journal:
     def _open(self) -> None:
         """Returns with the turn to write taken."""
         self._opened = opened = ExitStack()
-        connection = sqlite3.connect(self._path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         self._execute = opened.enter_context(closing(connection)).cursor().execute
         self._write_lock = opened.enter_context(closing(LockFile(self._path)))
         self._write_lock.acquire()

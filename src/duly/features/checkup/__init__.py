@@ -6,8 +6,8 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Delete
+from duly.runtime.procedures import read, write
 from duly.store.caretaker import Finding
-from duly.store.procedures import read, write
 
 _NO_RECORD = "checkup:"
 
@@ -30,7 +30,7 @@ class Checkup:
 
     def format(self) -> int:
         """The number of the format that the store is in, or 0 if nothing has made it yet. This creates nothing."""
-        return self._core.link.store.caretaker().stored_format()
+        return self._core.link.store.admin().stored_format()
 
     def migrate(self) -> tuple[int, int]:
         """Make the store, or bring it up to date, and give its format before and after.
@@ -50,7 +50,7 @@ class Checkup:
         stored = self.format() if since is None else checks.integer("since", since, 0)
         roles = [grant] if isinstance(grant, str) else grant
         roles = None if roles is None else [checks.name("a role", role) for role in roles]
-        return self._core.link.store.caretaker().migration_sql(stored, roles)
+        return self._core.link.store.admin().migration_sql(stored, roles)
 
     def doctor(self) -> list[Finding]:
         """Check the store's settings, the clocks, and whether anything keeps jobs from running."""

@@ -15,8 +15,8 @@ from duly.model.clock import SECOND, to_datetime, to_instant
 from duly.model.errors import InvalidOption, StoreUnavailable
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane, LineSizes, RecordsByKey
+from duly.runtime.procedures import Procedure, Request
 from duly.store.caretaker import Finding
-from duly.store.procedures import Procedure, Request
 from duly.worker.leases import WorkerInfo, live_workers, without_lease
 
 _MOST_SKEW: Final = 1.0
@@ -27,7 +27,7 @@ _MOST_COUNTED: Final = 10_000
 
 
 def examine(core: Core) -> list[Finding]:
-    inspector, caretaker = Inspector(core), core.link.store.caretaker()
+    inspector, caretaker = Inspector(core), core.link.store.admin()
     try:
         queues = inspector.queues()
     except StoreUnavailable as error:  # its settings may say why. One that is out of reach raises again

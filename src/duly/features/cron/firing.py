@@ -18,7 +18,7 @@ from duly.model.ids import derived_id
 from duly.model.notes import decode_notes
 from duly.model.rows import FINISHED
 from duly.model.writes import Insert, Post, Write
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 _MERELY_LATE: Final = 15 * SECOND
 _WHILE_AN_HEIR_RUNS: Final = SECOND

@@ -16,8 +16,8 @@ from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, loa
 from duly.model.clock import SECOND
 from duly.model.rows import Record
 from duly.model.writes import Put, Write
-from duly.store.batch import KEEPER_WORD
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
+from duly.store.contract import KEEPER_NOTIFICATION
 
 WANTED_KEY: Final = "cron:wanted:"
 _ASK_AGAIN: Final = 60 * SECOND
@@ -56,7 +56,7 @@ class ScheduleKeeper:
                 kinds.append(f"{KIND} {needs}")
         if new := [kind for kind in kinds if kind not in self._core.hooks.keepers]:
             self._core.hooks.keepers.update(dict.fromkeys(new, self))
-            yield Request(wake=[KEEPER_WORD + kind for kind in new])
+            yield Request(wake=[KEEPER_NOTIFICATION + kind for kind in new])
 
 
 def _pass_on(name: str, schedule: StoredSchedule) -> list[Write]:

@@ -9,7 +9,7 @@ from duly.features.cron.declarations import Declarations
 from duly.features.cron.rule import Missed
 from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule
 from duly.model.clock import to_datetime
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 
 class Schedule(Struct, frozen=True):

@@ -18,7 +18,7 @@ from duly.features.cron.keeper import ScheduleKeeper
 from duly.features.cron.listing import Schedule, list_schedules
 from duly.features.cron.rule import Rule, ScheduleOptions, checked_rule
 from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, edit, load, with_rule
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 Lead: TypeAlias = str | Cron | Call[Any] | None
 """A cron expression, which the call follows. With `every=`, the call itself."""

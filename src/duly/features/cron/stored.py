@@ -10,7 +10,7 @@ from duly.model.clock import NEVER, NOW, When, after
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record
 from duly.model.writes import ABSENT, Delete, Post, Put, Write
-from duly.store.procedures import Procedure, Request, write
+from duly.runtime.procedures import Procedure, Request, write
 
 KIND: Final = "cron"
 SCHEDULE_KEY: Final = "schedule:"

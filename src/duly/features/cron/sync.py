@@ -21,7 +21,7 @@ from duly.model.clock import SECOND
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
 from duly.model.writes import Delete, Put, Write
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.leases import LEASE_KEY
 
 _RELEASE_KEY: Final = "cron:release:"

@@ -16,7 +16,7 @@ from duly.model.clock import SECOND, to_datetime
 from duly.model.notes import Error, Failure, Notes, decode_notes, own_rank, set_rank
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row, rank_of, split_rank
-from duly.store.procedures import Procedure, read, together
+from duly.runtime.procedures import Procedure, read, together
 
 _MISSED: Final = Error("DeadlineMissed", "the job was still waiting at its deadline")
 _FUNCTION_TIMEOUT: Final = 2.0  # with an urgency function: well within a keeper's claim

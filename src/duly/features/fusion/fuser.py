@@ -26,7 +26,7 @@ from duly.model.errors import InvalidValue
 from duly.model.notes import Failure, Notes, Reason, decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row, split_rank
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 
 class Member(Struct, gc=False):

@@ -18,7 +18,7 @@ from duly.model.clock import NOW, SECOND, SMALLEST_SET_BACK
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 # A worker may claim hundreds of keepers at once, so each takes only this much in a turn, or else one batch.
 _MEMBERS_PER_TURN: Final = 250

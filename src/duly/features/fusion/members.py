@@ -66,7 +66,7 @@ def on_start(moving: Moving) -> None:
     if move.state != "running" or moving.definition is None:
         return
     window = moving.definition.options.extra[OPTION].window
-    notes.started, notes.begun, notes.fragile = 0, False, False
+    notes.started, notes.begun, notes.at_most_once = 0, False, False
     notes.features = notes.features | {MEMBER: (UNSORTED, len(job.body or b""), window)}
     moving.writes.append(_join(job, move, UNSORTED, notes))
     move.rank = created_at(job.id) - NEVER  # many slots start these at once, so they do not arrive in order
@@ -95,4 +95,4 @@ def _join(job: Insert | Row, write: Insert | Move, key: str, notes: Notes) -> Po
 def arrival(task: str, line: str, notes: Notes) -> Post:
     """The message that tells a line's keeper of a new member."""
     latest = release_by(notes)
-    return Post(kind_of(task), line, ARRIVED if latest == NEVER else b"%b%d" % (ARRIVED, latest), joins=True)
+    return Post(kind_of(task), line, ARRIVED if latest == NEVER else b"%b%d" % (ARRIVED, latest), coalesces=True)

@@ -16,7 +16,7 @@ from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane, Places
 from duly.model.rows import Row, State
 from duly.model.writes import Change, Post
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _PAGE: Final = 250
 _BYTES_PER_TURN: Final = 2**20

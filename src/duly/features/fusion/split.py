@@ -27,7 +27,7 @@ from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ABSENT, Delete, Post, Put
-from duly.store.procedures import Procedure, read, write
+from duly.runtime.procedures import Procedure, read, write
 from duly.worker.completion.outcomes import CRASHES_TO_DIE, CRASHES_TO_RUN_ALONE
 
 _STATE: Final = " state"

@@ -40,7 +40,7 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
     def arrival_message(self) -> Post:
         """A ticket that comes back after a period cannot jump the inbox, so there arrivals knock at a door instead."""
-        return Post(self.kind, ARRIVALS_PREFIX + self.key if self.period else self.key, b"", joins=True)
+        return Post(self.kind, ARRIVALS_PREFIX + self.key if self.period else self.key, b"", coalesces=True)
 
     def due_message(self, id: str, due: When) -> Post:
         return Post(self.kind, self.key, b"%b %b" % (DUE, id.encode()), due)
@@ -50,8 +50,8 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
         due = after(self.period) if cause == "start" and self.period else AHEAD_OF_ARRIVALS
         body = b"%b %d %b" % (LEFT, permit_id, cause.encode())
         if self.scheduler:
-            return Post(self.kind, self.scheduler, b"%b %b" % (body, self.key.encode()), due, joins=True)
-        return Post(self.kind, self.key, body, due, joins=True)
+            return Post(self.kind, self.scheduler, b"%b %b" % (body, self.key.encode()), due, coalesces=True)
+        return Post(self.kind, self.key, body, due, coalesces=True)
 
 
 Route: TypeAlias = Sequence[Gate]

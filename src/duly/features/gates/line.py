@@ -13,7 +13,7 @@ from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane, Read
 from duly.model.rows import Row
 from duly.model.writes import Post, writes_of
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 
 _MOMENT: Final = 100_000
 

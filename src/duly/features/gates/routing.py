@@ -25,7 +25,7 @@ from duly.model.clock import NOW
 from duly.model.notes import Notes, own_rank
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Insert, Move, Post
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 
 class GateSource(Protocol):

@@ -9,10 +9,10 @@ from msgspec import Struct
 from duly.client import checks
 from duly.client.core import Core
 from duly.model.rows import FINISHED, Row
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
-    from duly.model.tally import Tallies
+    from duly.model.stats import StatsByMinute
     from duly.worker.completion.stats import SharedStatsBuffer
 
 Span: TypeAlias = Literal["hour", "day"]
@@ -70,7 +70,7 @@ class History:
             self._ledger = self._ledger or SharedStatsBuffer(self._core)
             self._ledger.count(waiting, "cancel")
 
-    def _store_tallies(self, tallies: "Tallies") -> Procedure[None]:
+    def _store_tallies(self, tallies: "StatsByMinute") -> Procedure[None]:
         from duly.features.history import charts, shared_records, totals
 
         now = self._core.link.clock()

@@ -14,8 +14,8 @@ from duly.features.history import Point
 from duly.features.history.shared_records import OTHER, PREFIX, Edit, decoded
 from duly.model.clock import SECOND, after, to_datetime
 from duly.model.reads import RecordsByKey
-from duly.model.tally import Tallies, Tally
-from duly.store.procedures import Procedure, read
+from duly.model.stats import JobStats, StatsByMinute
+from duly.runtime.procedures import Procedure, read
 
 MOST_QUEUES: Final = 1000
 _SPANS: Final = {"hour": (60, 60), "day": (1800, 48)}  # seconds to a point, and points
@@ -55,7 +55,7 @@ def read_chart(span: str, now: int) -> Procedure[Chart]:
     return Chart(seconds, [(to_datetime(start * SECOND), found.get(key, {})) for key, start in starts.items()])
 
 
-def edits(tallies: Tallies, now: int) -> Iterator[Edit]:
+def edits(tallies: StatsByMinute, now: int) -> Iterator[Edit]:
     for span, (seconds, points) in _SPANS.items():
         columns = defaultdict(list)
         for (minute, queue, _), tally in tallies.items():
@@ -73,8 +73,8 @@ def _added(new: list[tuple[str, Cell]], stored: bytes) -> bytes:
     return json.encode(cells)
 
 
-def _cell(tally: Tally) -> Cell:
-    done, failed, dead = (tally.endings.get(cause, 0) for cause in ("done", "retry", "dead"))
+def _cell(tally: JobStats) -> Cell:
+    done, failed, dead = (tally.outcomes.get(cause, 0) for cause in ("done", "retry", "dead"))
     return done, failed, dead, sum(tally.ran.buckets), tally.waited.total, tally.ran.total
 
 

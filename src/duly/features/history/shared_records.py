@@ -9,7 +9,7 @@ from duly.model.clock import When
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record
 from duly.model.writes import ABSENT, Put
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 T = TypeVar("T")
 

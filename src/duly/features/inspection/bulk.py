@@ -14,7 +14,7 @@ from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import STATES, Row, State
 from duly.model.writes import Change
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 
 _JOBS_PER_COMMIT: Final = 1000
 

@@ -8,7 +8,7 @@ from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByPrefix
 from duly.model.rows import Record, Row
 from duly.model.writes import Add, Change, Delete
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _MOST_GROUPS: Final = 10_000
 _MOST_SWEPT: Final = 1000

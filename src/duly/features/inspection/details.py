@@ -12,7 +12,7 @@ from duly.features.inspection.types import JobDetails
 from duly.features.inspection.waits import why_waiting
 from duly.features.workflow.history import PARENT_NOTE, RUN_NOTE
 from duly.model.notes import decode_notes
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 _LARGEST_VALUE: Final = 256 * 1024
 _EXCERPT: Final = 4096

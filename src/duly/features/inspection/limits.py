@@ -9,7 +9,7 @@ from duly.features.inspection.types import LimitInfo
 from duly.features.limits.permits import decode_permit_state
 from duly.features.limits.rules import KIND
 from duly.model.reads import LineSizes, Places, RecordsByPrefix
-from duly.store.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read, together
 
 PREFIX: Final = f"{KIND} on "
 

@@ -14,9 +14,9 @@ from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenan
 from duly.features.unique import keys
 from duly.model.clock import to_datetime
 from duly.model.notes import Notes, decode_notes
-from duly.model.reads import JobsById, JobsInLane, Messages, RecordsByKey, Search, SearchLane, SearchState, Sieve
+from duly.model.reads import JobsById, JobsInLane, Messages, RecordsByKey, Search, SearchFilter, SearchLane, SearchState
 from duly.model.rows import Row
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _MOST_BLOCKERS: Final = 5
 _CANDIDATES: Final = 500
@@ -44,7 +44,7 @@ def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
 
 def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
     """A few of the jobs that have a permit. No index leads to them, so this looks only where they mostly are."""
-    sieve = Sieve() if " named " in job.place else Sieve(task=job.task)
+    sieve = SearchFilter() if " named " in job.place else SearchFilter(task=job.task)
     searches: list[Search] = [
         SearchState("running", sieve, _CANDIDATES, 4 * _CANDIDATES),
         SearchLane("ready", job.queue, sieve, _CANDIDATES, 4 * _CANDIDATES),

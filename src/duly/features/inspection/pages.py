@@ -8,7 +8,7 @@ from duly.client.job import job_of
 from duly.client.search import Finder
 from duly.features.inspection.types import Page
 from duly.model.rows import Row, State
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 _STATES: Final[tuple[State, ...]] = ("running", "ready", "held", "scheduled", "dead", "done", "cancelled")
 _SEARCH_SECONDS: Final = 0.06

@@ -8,9 +8,9 @@ from msgspec import Struct
 from duly.client import looking, steering
 from duly.features.inspection.types import QueueInfo, UnknownJobs, Wait
 from duly.model.clock import to_datetime
-from duly.model.reads import Counts, JobsById, LineSizes, SearchLane, Sieve
+from duly.model.reads import Counts, JobsById, LineSizes, SearchFilter, SearchLane
 from duly.model.rows import STATES, Count, State
-from duly.store.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read, together
 from duly.worker.claiming.lanes import UNKNOWN, read_line
 from duly.worker.leases import live_workers
 from duly.worker.maintenance.capabilities import LiveWorkers, group_workers
@@ -83,7 +83,9 @@ def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
     """A job that is starved by priority or LIFO lies toward the back, so both ends of each queue count."""
     if not queues:
         return {}
-    reads = [SearchLane("ready", queue, Sieve(), 1, 2, reverse=back) for queue in queues for back in (False, True)]
+    reads = [
+        SearchLane("ready", queue, SearchFilter(), 1, 2, reverse=back) for queue in queues for back in (False, True)
+    ]
     ids = [spot.id for spots in (yield Request(reads=reads)).reads for spot in spots]
     rows = sorted((yield from read(JobsById(ids, notes=False))), key=lambda row: -row.due)
     return {row.queue: row.due for row in rows if row.state == "ready"}

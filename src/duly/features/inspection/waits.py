@@ -18,7 +18,7 @@ from duly.features.workflow.history import is_waiting
 from duly.model.clock import to_datetime
 from duly.model.notes import Notes
 from duly.model.rows import FINISHED, Row
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 from duly.worker.claiming.lanes import ALONE, UNKNOWN
 
 _TO_RUN_NOW: Final = "Retry it to run it now."

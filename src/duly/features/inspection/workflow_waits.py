@@ -10,7 +10,7 @@ from duly.model.clock import NEVER, to_datetime
 from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Row
-from duly.store.procedures import Procedure, read, together
+from duly.runtime.procedures import Procedure, read, together
 
 _STEPS_AT_EACH_END: Final = 500
 _MOST_JOBS: Final = 5

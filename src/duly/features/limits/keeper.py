@@ -12,7 +12,7 @@ from duly.features.limits.permits import Permits, PermitState, decode_permit_sta
 from duly.features.limits.rules import KIND, LimitRules
 from duly.model.reads import Places, RecordsByKey
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read, together
 
 _JOBS_PER_TURN: Final = 1000
 _LINES_PER_LOOK: Final = 200

@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 from duly.client.keepers import Turn
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Delete, Put
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 _PAGE: Final = 60
 _PAGES_AT_HAND: Final = 16

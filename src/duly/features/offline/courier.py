@@ -19,8 +19,8 @@ from duly.features.offline.spool import Spool
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.ids import created_at
 from duly.model.writes import Change
-from duly.store.procedures import Procedure, Request, off_loop
-from duly.store.threads import ForkAware
+from duly.runtime.procedures import Procedure, Request, off_loop
+from duly.runtime.threads import ForkAware
 
 
 class Courier(ForkAware):

@@ -20,7 +20,7 @@ from duly.model.ids import created_at
 from duly.model.notes import Failure, Notes
 from duly.model.rows import Record, State, rank_of
 from duly.model.writes import ABSENT, Change, Put, Refusal, Write
-from duly.store.procedures import Procedure, write
+from duly.runtime.procedures import Procedure, write
 
 
 class Delivered(Struct, frozen=True):

@@ -9,7 +9,7 @@ from duly.client.checks import Duration
 from duly.client.handle import Handle, deadline_in, time_left
 from duly.features.offline.spool import Spool
 from duly.model.errors import ResultTimeout
-from duly.store.procedures import Procedure, off_loop, wait
+from duly.runtime.procedures import Procedure, off_loop, wait
 
 _POLL: Final = 0.05
 

@@ -13,9 +13,9 @@ from duly.features.offline.receipts import discard_receipts
 from duly.features.offline.settings import Offline
 from duly.features.offline.spool import Spool
 from duly.model.errors import DulyError, StoreError, StoreUnavailable
-from duly.store.procedures import together
-from duly.store.pump import PATIENCE
-from duly.store.threads import Bell, ForkAware, start_thread
+from duly.runtime.procedures import together
+from duly.runtime.threads import ForkAware, Wakeup, start_thread
+from duly.store.batching.request_batcher import RETRY_TIMEOUT
 
 _POLL: Final = 0.01
 
@@ -33,7 +33,7 @@ class Pusher(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._starting = threading.Lock()
-            self._bell = Bell()
+            self._wakeup = Wakeup()
             self._thread: threading.Thread | None = None
 
     def push(self) -> int:
@@ -41,7 +41,7 @@ class Pusher(ForkAware):
         spool, head, deadline = self._spool, 0, 0.0
         while (pushed := self.try_to_push()) is None:
             if spool.head != head:
-                head, deadline = spool.head, time.monotonic() + 3 * PATIENCE
+                head, deadline = spool.head, time.monotonic() + 3 * RETRY_TIMEOUT
             if time.monotonic() > deadline and head:
                 raise StoreUnavailable(f"another process is pushing {spool.path}, and is not getting through.")
             time.sleep(_POLL)
@@ -68,17 +68,17 @@ class Pusher(ForkAware):
         if self._thread or not self._offline.auto_sync:
             return False
         with self._starting:
-            bell = self._bell
-            self._thread = self._thread or start_thread("offline", lambda: self._run(bell))
+            wakeup = self._wakeup
+            self._thread = self._thread or start_thread("offline", lambda: self._run(wakeup))
         return True
 
     def hurry(self) -> None:
-        self._bell.ring()
+        self._wakeup.set()
 
     def close(self) -> None:
         with self._starting:
-            thread, bell, self._thread, self._bell = self._thread, self._bell, None, Bell()
-        bell.ring()
+            thread, wakeup, self._thread, self._wakeup = self._thread, self._wakeup, None, Wakeup()
+        wakeup.set()
         if thread is threading.current_thread():  # a listener is closing the app
             return
         if thread:
@@ -88,10 +88,10 @@ class Pusher(ForkAware):
             if self._spool.head:
                 log.warning("jobs stay in %s, for the next process that uses it to push", self._spool.path)
 
-    def _run(self, bell: Bell) -> None:
-        while self._bell is bell:
-            bell.wait(self._offline.interval)
-            if self._bell is bell:
+    def _run(self, wakeup: Wakeup) -> None:
+        while self._wakeup is wakeup:
+            wakeup.wait(self._offline.interval)
+            if self._wakeup is wakeup:
                 self.push_quietly()
 
     def _push_all(self) -> int:

@@ -10,7 +10,7 @@ from typing import Final
 from duly.client.plan import Enqueuing
 from duly.model.clock import When, after
 from duly.model.writes import ABSENT, Delete, Put
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 
 RECEIPT: Final = "offline:"
 _RECEIPTS_LAST: Final = after(365 * 24 * 3600)  # only those that a killed sender leaves

@@ -18,9 +18,9 @@ from msgspec import DecodeError, Struct, msgpack
 from duly.features.offline.parcel import Parcel
 from duly.features.offline.settings import OfflineFull
 from duly.model.errors import DulyError, InvalidOption
+from duly.runtime.threads import ForkAware
 from duly.store.scripts import check_format, load_statements
 from duly.store.sqlite.lockfile import lock_now, share_like
-from duly.store.threads import ForkAware
 
 _FORMAT: Final = 1
 _PATIENCE: Final = 10.0

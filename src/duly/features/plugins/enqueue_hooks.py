@@ -24,7 +24,7 @@ from duly.features.plugins.plugin import PluginHooks
 from duly.model.notes import Notes, own_rank
 from duly.model.rows import split_rank
 from duly.model.writes import Insert
-from duly.store.procedures import Procedure, off_loop
+from duly.runtime.procedures import Procedure, off_loop
 
 OPTION: Final = "plugins"
 _SCREENED: Final = "screened"  # an option of a call, so that it lasts when the call is planned again

@@ -10,7 +10,7 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.client.lifespan import Lifespan
 from duly.features.plugins.plugin import PluginHooks
-from duly.store.threads import ForkAware
+from duly.runtime.threads import ForkAware
 
 _within: Final[ContextVar[object]] = ContextVar("duly.plugins.lifecycle", default=None)
 

@@ -28,8 +28,8 @@ from duly.features.remote.types import (
     Snoozed,
     Stop,
 )
-from duly.store.procedures import Procedure
-from duly.store.threads import ForkAware
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import ForkAware
 from duly.worker.maintenance.recovery import recover_ended_worker
 
 __all__ = [

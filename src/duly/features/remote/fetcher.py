@@ -20,11 +20,11 @@ from duly.model.errors import StoreUnavailable
 from duly.model.reads import Places
 from duly.model.rows import Row
 from duly.model.writes import Put
-from duly.store.batch import Batch
+from duly.runtime.procedures import together
+from duly.store.batching.batch import Batch
+from duly.store.batching.request_batcher import RETRY_TIMEOUT
+from duly.store.batching.sender import Sender
 from duly.store.contract import Claim, Lane, Reply
-from duly.store.procedures import together
-from duly.store.pump import PATIENCE
-from duly.store.sender import Sender
 from duly.worker.claiming.lanes import UNKNOWN, read_line
 
 _THREADS: Final = 4
@@ -97,7 +97,7 @@ class Fetcher:
                 order.catch.set_exception(error)
 
     def _claim(self, orders: list[_FetchRequest], lanes: list[Lane]) -> Reply:
-        limit, until = min(sum(order.limit for order in orders), _MOST_AT_ONCE), monotonic() + PATIENCE
+        limit, until = min(sum(order.limit for order in orders), _MOST_AT_ONCE), monotonic() + RETRY_TIMEOUT
         claim = Claim(
             REMOTE_PREFIX + orders[0].worker.id, random.sample(lanes, len(lanes)), limit
         )  # no lane starves another

@@ -15,7 +15,7 @@ from duly.model.clock import after, to_datetime
 from duly.model.notes import decode_notes
 from duly.model.rows import Record, Row
 from duly.model.writes import Put
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 from duly.worker.leases import WorkerInfo, lease_renewal, leases_of, worker_in
 
 RENEWED_JOBS_KEY: Final = "remote roll:"

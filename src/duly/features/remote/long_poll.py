@@ -12,7 +12,7 @@ from duly.features.remote.leases import next_lease
 from duly.features.remote.recorder import OutcomeRecorder
 from duly.features.remote.types import ClaimedJob, RemoteWorker
 from duly.features.remote.waiters import Waiters
-from duly.store.procedures import Procedure, together, wait
+from duly.runtime.procedures import Procedure, together, wait
 from duly.worker.leases import heartbeat_interval
 from duly.worker.maintenance.seal import refuse_if_sealed
 

@@ -15,7 +15,7 @@ from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, JobsInLane, RecordsByKey
 from duly.model.rows import Row
-from duly.store.procedures import Procedure, Request, read, together, write
+from duly.runtime.procedures import Procedure, Request, read, together, write
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import record_failure
 from duly.worker.completion.reporter import JobReporter

@@ -15,7 +15,7 @@ from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record
 from duly.model.writes import ABSENT, Put, Refusal
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 OPTION: Final = "sent once"
 _KEY: Final = "sent:"

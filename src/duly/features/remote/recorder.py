@@ -16,7 +16,7 @@ from duly.features.remote.types import Done, Failed, Held, Progressed, Receipt, 
 from duly.model.notes import Error, Notes, Progress, decode_notes
 from duly.model.rows import Row
 from duly.model.writes import Move, writes_of
-from duly.store.procedures import Procedure, Request, together, write
+from duly.runtime.procedures import Procedure, Request, together, write
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_outcome
 from duly.worker.completion.reporter import JobReporter

@@ -12,11 +12,10 @@ from duly.client.events import log
 from duly.features.remote.monitor import RemoteJobMonitor
 from duly.features.remote.recorder import OutcomeRecorder
 from duly.model.errors import StoreError
-from duly.store.batch import KEEPER_WORD
-from duly.store.contract import ANYTHING
-from duly.store.listening import Listening
-from duly.store.procedures import Procedure, write
-from duly.store.threads import Bell, start_thread
+from duly.runtime.procedures import Procedure, write
+from duly.runtime.threads import Wakeup, start_thread
+from duly.store.contract import ANYTHING, KEEPER_NOTIFICATION
+from duly.store.listener_thread import ListenerThread
 from duly.worker.engine import Engine
 from duly.worker.leases import heartbeat_interval, lease_removal, new_worker
 from duly.worker.maintenance.seal import refuse_if_sealed
@@ -46,13 +45,13 @@ class SlotlessWorker:
         self._recorder = recorder
         self._pass_on = hear
         self._stopped = threading.Event()
-        self._wakeup = Bell()
+        self._wakeup = Wakeup()
         self._is_patrolling = False
         self._thread = start_thread("slotless", self._run)
 
     def stop(self) -> None:
         self._stopped.set()
-        self._wakeup.ring()
+        self._wakeup.set()
         self._thread.join(_TIME_TO_STOP)
 
     def _run(self) -> None:
@@ -75,7 +74,7 @@ class SlotlessWorker:
         engine.slots, self._wakeup, self._is_patrolling = _NoSlots(), engine.wakeup, False
         stack.callback(engine.reporter.close)
         stack.callback(engine.session.close)
-        stack.callback(Listening(core.link.store, "work", self._hear).stop)
+        stack.callback(ListenerThread(core.link.store, "work", self._hear).stop)
         monitor, beat_at = RemoteJobMonitor(self._recorder, engine.reporter, engine.store_health), 0.0
         while not self._stopped.is_set():
             if (now := monotonic()) >= beat_at:
@@ -101,7 +100,7 @@ class SlotlessWorker:
         if mine := [
             notification
             for notification in notifications
-            if notification == ANYTHING or notification.startswith(KEEPER_WORD)
+            if notification == ANYTHING or notification.startswith(KEEPER_NOTIFICATION)
         ]:
             self._engine.hear(mine)
 

@@ -17,7 +17,7 @@ from duly.model.errors import InvalidValue
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import Row
 from duly.model.writes import Move
-from duly.store.procedures import Procedure, together, write
+from duly.runtime.procedures import Procedure, together, write
 from duly.worker.claiming.dispatch import send_to_line
 from duly.worker.claiming.lanes import UNKNOWN
 from duly.worker.completion import failures
@@ -51,7 +51,7 @@ class AttemptStarter:
         if notes.version > newest or notes.cancel or notes.reason:
             yield from send_to_line(self._core, job, UNKNOWN, self._recorder.record)
             return None
-        notes.started, notes.begun, notes.fragile, notes.token = now, True, definition.fragile, job.stamp
+        notes.started, notes.begun, notes.at_most_once, notes.token = now, True, definition.fragile, job.stamp
         moving = Moving("start", Move(job, "running", worker_id, job.rank, job.due, b""), notes, definition)
         self._core.hooks.plan(moving)
         claimed = None

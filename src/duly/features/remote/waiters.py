@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from duly.features.remote.types import RemoteWorker
-from duly.store.batch import JOBS_WORD
-from duly.store.contract import ANYTHING
+from duly.store.contract import ANYTHING, JOBS_NOTIFICATION
 from duly.worker.claiming.lanes import LINES_NOTIFICATION
 
 Wants: TypeAlias = tuple[frozenset[str], frozenset[tuple[str, int]]]
@@ -16,7 +15,7 @@ Wants: TypeAlias = tuple[frozenset[str], frozenset[tuple[str, int]]]
 
 def wants_of(worker: RemoteWorker) -> Wants:
     """The words that may mean a job for it, and its tasks."""
-    notifications = frozenset([ANYTHING, LINES_NOTIFICATION, *(JOBS_WORD + queue for queue in worker.queues)])
+    notifications = frozenset([ANYTHING, LINES_NOTIFICATION, *(JOBS_NOTIFICATION + queue for queue in worker.queues)])
     return notifications, frozenset(worker.tasks.items())
 
 

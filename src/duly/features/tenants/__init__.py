@@ -27,7 +27,7 @@ from duly.features.tenants.tier_table import (
 from duly.model.errors import InvalidOption
 from duly.model.reads import RecordsByKey
 from duly.model.writes import ABSENT, Delete, Post, Put
-from duly.store.procedures import Procedure, read, write
+from duly.runtime.procedures import Procedure, read, write
 
 __all__ = ["RateLimited", "Tenancy", "TenantInfo", "Tenants", "Tier"]
 

@@ -17,7 +17,7 @@ from duly.client.serialization.fingerprint import digest
 from duly.features.gates import Gate, Gates, Line, is_long_running
 from duly.model.rows import Row
 from duly.model.writes import Insert, Post
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 KIND: Final = "tenant"
 SCHEDULER_KEY: Final = "tenants"

@@ -12,7 +12,7 @@ from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenan
 from duly.features.tenants.tier_cache import TierCache
 from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TIERS_KEY, TierTable, decode_override
 from duly.model.reads import LineSizes, Places, RecordsByKey
-from duly.store.procedures import Procedure, read, together
+from duly.runtime.procedures import Procedure, read, together
 
 _SORTS_OTHERWISE: Final = re.compile(r'[ !"\\]')  # once the name is in quotes, as it is in a line's
 _LINES_PER_PAGE: Final = 1000

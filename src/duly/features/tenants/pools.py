@@ -11,7 +11,7 @@ from duly.features.tenants.lines import CHECK_ALL, COUNT_SLOTS, KIND, SCHEDULER_
 from duly.model.clock import SECOND
 from duly.model.reads import Counts, RecordsByKey
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read, together
 from duly.worker.maintenance.capabilities import group_live_workers
 
 SHARE_PREFIX: Final = "tenant seat "

@@ -28,7 +28,7 @@ from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
 from duly.model.writes import Add, Delete, Insert
-from duly.store.procedures import Procedure, Request, off_loop, read, wait, write
+from duly.runtime.procedures import Procedure, Request, off_loop, read, wait, write
 
 _COUNTER: Final = "tenant quota "
 _OLDEST_TERMS: Final = 1.0

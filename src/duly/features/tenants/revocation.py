@@ -9,7 +9,7 @@ from duly.features.tenants.pools import Pool
 from duly.model.clock import SECOND
 from duly.model.reads import JobsInLane
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 _JOBS_PER_LOOK: Final = 1000
 _GAP: Final = SECOND // 2

@@ -33,7 +33,7 @@ from duly.model.notes import own_rank
 from duly.model.reads import JobsInLane, RecordsByPrefix
 from duly.model.rows import Row, split_rank
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read, together
 
 _JOBS_PER_TURN: Final = 800  # fewer than an inbox holds, so that their return never crowds out other news
 _VISITS_PER_POOL: Final = 32

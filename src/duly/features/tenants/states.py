@@ -16,7 +16,7 @@ from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TIERS_KEY, TierTab
 from duly.model.clock import NEVER, SECOND, began_by
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Delete, Post, Put
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 STATE_PREFIX: Final = "tenant account "
 

@@ -12,7 +12,7 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.features.tenants.options import Tenants
 from duly.model.clock import SECOND
-from duly.store.threads import ForkAware, start_thread
+from duly.runtime.threads import ForkAware, start_thread
 
 _THREADS: Final = 4
 _ANSWER_TIMEOUT: Final = 2.0

@@ -16,7 +16,7 @@ from duly.features.transfer.snapshot import Snapshot
 from duly.model.clock import to_datetime
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Put
-from duly.store.procedures import read, write
+from duly.runtime.procedures import read, write
 
 __all__ = ["Moved", "Transfer", "TransferError"]
 

@@ -9,9 +9,9 @@ from duly.features.transfer import scanner
 from duly.features.transfer.scanner import Page
 from duly.features.transfer.sealing import Seal
 from duly.model.reads import JobsById, RecordsByKey
-from duly.model.rows import Letter, Record, Row
+from duly.model.rows import AddressedMessage, Record, Row
 from duly.model.writes import Ack, Delete, Remove, Write
-from duly.store.procedures import Request, read
+from duly.runtime.procedures import Request, read
 
 
 def discard(seal: Seal, finished: bool) -> None:
@@ -26,12 +26,12 @@ def erase_copied(source: Seal, target: Link, advance: Callable[[int], object]) -
     link, state = source.link, source.state
     for page in scanner.everything(link, False, state.finished):
         if copied := _copied(page, target, state.last_message):
-            link.pump.call(Request(_deletions(copied)))
+            link.batcher.call(Request(_deletions(copied)))
             advance(len(copied) if isinstance(copied[0], Row) else 0)
 
 
 def _copied(page: list[Any], target: Link, last_message: int) -> Page:
-    if not page or isinstance(page[0], Letter):
+    if not page or isinstance(page[0], AddressedMessage):
         return [letter for letter in page if letter.id <= last_message]
     if isinstance(page[0], Row):
         ids = {job.id for job in target.run(read(JobsById([job.id for job in page])))}

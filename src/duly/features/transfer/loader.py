@@ -15,9 +15,9 @@ from duly.features.transfer.sealing import Seal, SealState
 from duly.features.transfer.snapshot import refuse_workers
 from duly.model.errors import DulyError
 from duly.model.reads import JobsById
-from duly.model.rows import Letter, Record, Row
+from duly.model.rows import AddressedMessage, Record, Row
 from duly.model.writes import Insert, Post, Put
-from duly.store.procedures import Request, read
+from duly.runtime.procedures import Request, read
 
 _ITEMS_PER_COMMIT: Final = 2000
 _BYTES_PER_COMMIT: Final = 4 * 2**20
@@ -27,7 +27,9 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
     """Leave the target sealed, and either empty or, with `resume`, as far as this same import had come."""
     link, found = seal.link, seal.found
     refuse_workers(link)
-    link.pump.call(Request(durable=True))  # a store that would refuse the jobs does so before it is sealed or emptied
+    link.batcher.call(
+        Request(durable=True)
+    )  # a store that would refuse the jobs does so before it is sealed or emptied
     fresh = SealState(token, "filling", notice, Moved())
     if found is None:
         if not discard and next(scanner.unfinished(link, bodies=False), None):
@@ -54,7 +56,9 @@ def undo(seal: Seal) -> None:
         has: Counter[type] = Counter()
         for page in scanner.unfinished(seal.link, bodies=False):
             has[type(page[0])] += len(page)
-        if (has[Row], has[Letter]) != (state.unfinished, state.moved.messages) or has[Record] > state.moved.records:
+        if (has[Row], has[AddressedMessage]) != (state.unfinished, state.moved.messages) or has[
+            Record
+        ] > state.moved.records:
             raise TransferError(
                 f"{seal.link} has part of an import, and has been used since. If that was of a file, import the "
                 "same file again. Otherwise remove the new jobs, or discard everything there with --replace."

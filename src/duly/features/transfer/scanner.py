@@ -13,13 +13,13 @@ from duly.features.cron.sync import ALIVE_KEY
 from duly.features.history.shared_records import PREFIX as HISTORY
 from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Messages, Places, Read, RecordsByPrefix
-from duly.model.rows import STATES, Letter, Record, Row, State
-from duly.store.procedures import Request, read
+from duly.model.rows import STATES, AddressedMessage, Record, Row, State
+from duly.runtime.procedures import Request, read
 from duly.worker.leases import LEASE_KEY
 from duly.worker.maintenance.capabilities import CAPABILITIES_KEY
 from duly.worker.maintenance.clock_set_back import CLOCK_KEY
 
-Page: TypeAlias = list[Row] | list[Record] | list[Letter]
+Page: TypeAlias = list[Row] | list[Record] | list[AddressedMessage]
 
 OVER: Final[tuple[State, ...]] = ("done", "cancelled")
 UNFINISHED: Final[tuple[State, ...]] = tuple(state for state in STATES if state not in OVER)
@@ -88,8 +88,8 @@ def _records(link: Link) -> Iterator[list[Record]]:
         yield [record for record in page if not record.key.startswith(_STAYS)]
 
 
-def _letters(link: Link) -> Iterator[list[Letter]]:
-    def cursor(letter: Letter) -> tuple[str, int, int]:
+def _letters(link: Link) -> Iterator[list[AddressedMessage]]:
+    def cursor(letter: AddressedMessage) -> tuple[str, int, int]:
         return (letter.key, NEVER + 1, 0) if letter.key.startswith(_STAYS) else letter.cursor
 
     for page in _pages(link, Messages, None, cursor, lambda letter: len(letter.body)):
@@ -102,7 +102,7 @@ def _jobs(link: Link, states: tuple[State, ...], bodies: bool) -> Iterator[list[
         after = None
         while places := link.run(read(Places(state, "", _LANES_AT_ONCE, after))):
             lanes = [partial(JobsInLane, state, place, bodies=bodies) for place in places]
-            heads: list[list[Row]] = link.pump.call(Request(reads=[lane(_FIRST_PAGE) for lane in lanes])).reads
+            heads: list[list[Row]] = link.batcher.call(Request(reads=[lane(_FIRST_PAGE) for lane in lanes])).reads
             yield list(chain.from_iterable(heads))
             for lane, head in zip(lanes, heads, strict=True):
                 if len(head) == _FIRST_PAGE:

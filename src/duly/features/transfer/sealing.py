@@ -11,7 +11,7 @@ from duly.features.transfer.outcome import Moved, TransferError
 from duly.features.transfer.snapshot import refuse_workers
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.writes import ABSENT, Delete, Insert, Put, Write
-from duly.store.procedures import Request, read
+from duly.runtime.procedures import Request, read
 from duly.worker.leases import LEASE_KEY
 from duly.worker.maintenance.seal import SEAL_KEY
 
@@ -81,7 +81,7 @@ class Seal:
 
     def _commit(self, guard: Write, writes: Sequence[Write]) -> bool:
         change = (guard, *writes)
-        answer = self.link.pump.call(Request([change], [RecordsByPrefix(LEASE_KEY, 1)]))
+        answer = self.link.batcher.call(Request([change], [RecordsByPrefix(LEASE_KEY, 1)]))
         if refusal := answer.refusals.get(0):
             if refusal.write == 0:
                 raise TransferError(f"another export or import has taken over {self.link}. Let it finish.")

@@ -15,9 +15,9 @@ from duly.features.transfer.outcome import Item, TransferError
 from duly.features.transfer.scanner import OVER, Page
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
-from duly.model.rows import Letter, Record, Row
+from duly.model.rows import AddressedMessage, Record, Row
 from duly.model.writes import ARRIVAL, Add, Insert, Post, Put
-from duly.store.procedures import Request
+from duly.runtime.procedures import Request
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.leases import live_workers
 from duly.worker.maintenance.recovery import recover_worker
@@ -45,7 +45,7 @@ class Snapshot:
             link.run(recover_worker(core, JobReporter(core.events, True), holder, lambda: True))
         self.jobs = scanner.count_jobs(link, finished)
         self.last_message = 0
-        self._horizon = link.pump.call(Request()).now + _MAY_EXPIRE
+        self._horizon = link.batcher.call(Request()).now + _MAY_EXPIRE
         self._fingerprint = 0
 
     def items(self) -> Iterator[list[Item]]:
@@ -55,7 +55,7 @@ class Snapshot:
             for each in page:
                 if isinstance(each, Row):
                     items.append(self._insert(each))
-                elif isinstance(each, Letter):
+                elif isinstance(each, AddressedMessage):
                     self.last_message = max(self.last_message, each.id)
                     items.append(Post(each.kind, each.key, each.body, each.due))
                 else:
@@ -81,7 +81,7 @@ class Snapshot:
         for each in page:
             if isinstance(each, Row):
                 total += 0 if each.state in OVER else hash(f"{each.id} {each.stamp}")
-            elif isinstance(each, Letter):
+            elif isinstance(each, AddressedMessage):
                 total += hash(f"{each.key} {each.id}")
             elif each.expires > self._horizon:
                 total += hash(f"{each.key} {each.stamp} {each.count}")

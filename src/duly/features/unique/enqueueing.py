@@ -30,7 +30,7 @@ from duly.model.notes import Notes, encode_notes
 from duly.model.reads import JobsById, JobsInLane, RecordsByKey
 from duly.model.rows import FINISHED, Record, Row
 from duly.model.writes import ABSENT, Change, Check, Insert, Put, Refusal, Write
-from duly.store.procedures import Answer, Procedure, Request, read, together, write
+from duly.runtime.procedures import Answer, Procedure, Request, read, together, write
 
 _REPLACING: Final = ("replace", "debounce")
 _FOLLOWS: Final = "unique follows"  # these two are options of a call that is planned again after a conflict

@@ -26,7 +26,7 @@ from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.reads import JobsInLane, Read, RecordsByKey
 from duly.model.rows import FINISHED, Record, Row, rank_of, split_rank
 from duly.model.writes import ABSENT, Change, Delete, Write, writes_of
-from duly.store.procedures import Answer, Procedure, Request
+from duly.runtime.procedures import Answer, Procedure, Request
 
 _JOBS_AT_ONCE: Final = 500
 

@@ -12,7 +12,7 @@ from msgspec import Struct, json
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record
 from duly.model.writes import Delete, Post, Put, Write
-from duly.store.procedures import Procedure, read, write
+from duly.runtime.procedures import Procedure, read, write
 
 SHARED_RECORD: Final = "unique shared:"
 """With a job's id: the key of its `SharedJob`."""

@@ -34,7 +34,7 @@ from duly.model.errors import InvalidOption
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 __all__ = ["Flow", "Signal", "Step", "StepInfo", "WaitTimeout", "Workflow", "Workflows"]
 

@@ -32,7 +32,7 @@ from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.rows import FINISHED, Record, Row
 from duly.model.writes import Delete
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 _PAGE: Final = 256
 

@@ -38,7 +38,7 @@ from duly.model.notes import Error, Failure, Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane, RecordsByKey, RecordsByPrefix
 from duly.model.rows import Row
 from duly.model.writes import Post, Put
-from duly.store.procedures import Procedure, read, together
+from duly.runtime.procedures import Procedure, read, together
 
 _LONGEST_GAP: Final = 300 * SECOND
 _MOST_JOBS: Final = 3000

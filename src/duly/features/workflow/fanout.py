@@ -16,7 +16,7 @@ from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Row
 from duly.model.writes import Change
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 FANOUT_NOTE: Final = "fan-out"
 """In a step's notes: the runs whose cancel stops it. A worker empties the list when it finds one of them stopped."""

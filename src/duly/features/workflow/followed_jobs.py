@@ -18,7 +18,7 @@ from duly.features.workflow.turn import WorkflowTurn
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
-from duly.store.procedures import Procedure, read, together
+from duly.runtime.procedures import Procedure, read, together
 
 
 def follow(workflow: WorkflowTurn, following: dict[str, Outcome]) -> Procedure[None]:

@@ -9,7 +9,7 @@ from duly.model.notes import NOTHING, Error, Notes, Reason, Trace
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record, Row
 from duly.model.writes import Post, Put, Write
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 KEEPER_PREFIX: Final = "workflow:"
 WAITING_LINE: Final = "workflow "

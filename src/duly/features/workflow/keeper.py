@@ -36,7 +36,7 @@ from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, Read, RecordsByKey, RecordsByPrefix
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ABSENT, Check, Delete, Put, Remove
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _DELETED_PER_TURN: Final = 1000
 _MAY_HAVE_LAPSED: Final = 4 * SECOND  # a message this old may be one that another worker is still busy with

@@ -18,7 +18,7 @@ from duly.model.notes import decode_notes
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
 from duly.model.writes import Delete, Put
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _RUNS_ARE_REMEMBERED: Final = 28 * 24 * 3600 * SECOND
 _PAST_EVERY_ID: Final = "~"

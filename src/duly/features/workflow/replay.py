@@ -17,7 +17,7 @@ from duly.features.workflow.results import ResultReader
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER, began_by, resolve
 from duly.model.writes import Put
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 # Hundreds of keepers may share a worker's thread, and each must commit before its claim lapses. So a turn that has
 # lasted this many seconds does the least that it can, and leaves the rest to the next.

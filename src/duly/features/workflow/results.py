@@ -15,7 +15,7 @@ from duly.model.notes import NOTHING
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
 from duly.model.writes import Check, Delete, Put, Write
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 
 _RESULT: Final = "step result:"
 _IN_HISTORY: Final = "result:"

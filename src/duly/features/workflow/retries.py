@@ -41,7 +41,7 @@ from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row
 from duly.model.writes import Change, Delete, Post, Put
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 LINE: Final = "retried step of "
 """With a run's id: where jobs of its steps wait, once they have been retried, until the run reaches them."""

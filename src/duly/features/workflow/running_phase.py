@@ -22,7 +22,7 @@ from duly.features.workflow.turn import WorkflowTurn, is_exclusive, permits_in
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Failure, Notes, Reason
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 from duly.worker.completion.reporter import log_unstored_result
 
 _TRY_STALLED_EVERY: Final = 60 * SECOND

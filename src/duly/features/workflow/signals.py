@@ -17,9 +17,9 @@ from duly.features.workflow.mailbox import Mailbox
 from duly.features.workflow.stopped_runs import stopped_among
 from duly.model.clock import NEVER, SECOND, began_by
 from duly.model.errors import InvalidOption, InvalidValue
-from duly.model.rows import Letter
+from duly.model.rows import AddressedMessage
 from duly.model.writes import Post
-from duly.store.procedures import Procedure, write
+from duly.runtime.procedures import Procedure, write
 
 T = TypeVar("T")
 
@@ -104,7 +104,7 @@ def message(keeper: str, what: _Sent | Waiting | Withdrawn | None, due: int = 0)
     return Post(KIND, keeper, json.encode(what), due)
 
 
-def is_unrepeatable(addressed: Letter) -> bool:
+def is_unrepeatable(addressed: AddressedMessage) -> bool:
     """Only a signal keeper's messages to itself may come twice."""
     return addressed.kind == KIND and addressed.body != b"null"
 

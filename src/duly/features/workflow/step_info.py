@@ -11,7 +11,7 @@ from duly.features.workflow.history import KEEPER_PREFIX, History, StepKind, dec
 from duly.model.clock import to_datetime
 from duly.model.notes import Error
 from duly.model.reads import RecordsByKey
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 _PAGE = 500
 

@@ -4,7 +4,7 @@ from duly.features.unique import keys as unique
 from duly.features.workflow.history import STEP_NOTE, History, addresses_in
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, RecordsByKey
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 
 
 def stopped_among(runs: set[str]) -> Procedure[set[str]]:

@@ -36,7 +36,7 @@ from duly.model.errors import InvalidOption
 from duly.model.notes import Error, Failure, Notes, Reason, decode_notes
 from duly.model.rows import Row, State
 from duly.model.writes import Move, Post, Refusal, Write, writes_of
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 _PARENTS_PERMITS_NOTE: Final = "parents' permits"
 _MOST_KEYED_STEPS: Final = 1024

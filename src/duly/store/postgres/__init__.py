@@ -8,10 +8,10 @@ from duly.store.postgres.address import Address, parse_url
 from duly.store.postgres.connection import PostgresConnection
 from duly.store.postgres.listener import PostgresListener
 from duly.store.postgres.schema import Schema
-from duly.store.postgres.transaction import Home, transaction_of
+from duly.store.postgres.transaction import DatabaseIdentity, transaction_of
 
 if TYPE_CHECKING:
-    from duly.store.caretaker import Caretaker
+    from duly.store.admin import StoreAdmin
 
 
 class PostgresStore(Store):
@@ -21,7 +21,7 @@ class PostgresStore(Store):
         self.description = address.description
         self._address = address
         self._schema = Schema(namespace)
-        self._home = Home(address, self._schema)
+        self._database = DatabaseIdentity(address, self._schema)
 
     def connection(self) -> Connection:
         return PostgresConnection(self._address, self._schema)
@@ -29,13 +29,13 @@ class PostgresStore(Store):
     def listener(self, channel: Channel) -> Listener:
         return PostgresListener(self._address, self._schema, channel)
 
-    def caretaker(self) -> "Caretaker":
-        from duly.store.postgres.caretaker import PostgresCaretaker
+    def admin(self) -> "StoreAdmin":
+        from duly.store.postgres.admin import PostgresAdmin
 
-        return PostgresCaretaker(self._address, self._schema)
+        return PostgresAdmin(self._address, self._schema)
 
     def within(self, transaction: object) -> Transaction:
-        return transaction_of(transaction, self._home)
+        return transaction_of(transaction, self._database)
 
 
 def from_url(url: str, namespace: str, credentials: Credentials | None = None) -> Store:

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from duly.model.errors import InvalidOption
 from duly.store.credentials import Credentials
-from duly.store.postgres.dialects import FOREIGN_PARAMETERS, in_libpq_terms
+from duly.store.postgres.url_dialects import FOREIGN_PARAMETERS, in_libpq_terms
 
 _KEYWORDS: Final = frozenset(option.keyword.decode() for option in pq.Conninfo.get_defaults())
 _PARAMETERS: Final = _KEYWORDS | FOREIGN_PARAMETERS

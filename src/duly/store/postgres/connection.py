@@ -7,10 +7,10 @@ from typing import Final
 from duly.model.errors import StoreError
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.postgres.address import Address
-from duly.store.postgres.announcer import Announcer, pack_words
-from duly.store.postgres.floors import Floors
-from duly.store.postgres.replies import unpack
-from duly.store.postgres.requests import pack_lone_insert, pack_own
+from duly.store.postgres.claim_cursors import ClaimCursors
+from duly.store.postgres.encoding.replies import unpack
+from duly.store.postgres.encoding.requests import pack_own, pack_single_insert
+from duly.store.postgres.notifier import Notifier, pack_notifications
 from duly.store.postgres.schema import Schema
 from duly.store.postgres.wire import Wire
 
@@ -26,41 +26,41 @@ class PostgresConnection(Connection):
         self._address = address
         self._schema = schema
         self._lock = threading.Lock()  # shared with the announcer's thread
-        self._announcer = Announcer(self._lock, self._announce)
-        self._floors = Floors()
+        self._notifier = Notifier(self._lock, self._announce)
+        self._cursors = ClaimCursors()
         self._wire: Wire | None = None
         self._statements: dict[str, str] = {}
         self._begin = ""
         self._wary_until = 0.0
 
     def exchange(self, exchange: Exchange) -> Reply:
-        patience = _WARY if time.monotonic() < self._wary_until else _PATIENT
+        lock_timeout = _WARY if time.monotonic() < self._wary_until else _PATIENT
         with self._lock:
             try:
                 wire = self._wire or self._connect()
                 statements, wake, then = self._statements, exchange.wake, None
-                if wake and self._announcer.take_turn():
-                    wake, then = (), (statements["announce"], (pack_words(wake), None))
-                if lone := pack_lone_insert(exchange):
+                if wake and self._notifier.take_turn():
+                    wake, then = (), (statements["announce"], (pack_notifications(wake), None))
+                if lone := pack_single_insert(exchange):
                     [(now,)] = wire.run(statements["insert_alone"], lone, self._begin, then)
                     if now is not None:
-                        self._announcer.add(wake, ())
+                        self._notifier.add(wake, ())
                         return Reply(now)
-                values = pack_own(exchange, patience, self._floors.current())
+                values = pack_own(exchange, lock_timeout, self._cursors.current())
                 answer = unpack(wire.run(statements["exchange"], values, self._begin, then), exchange)
-                self._announcer.add(wake, answer.ended)
+                self._notifier.add(wake, answer.ended)
             except BaseException:
                 self._disconnect()
                 raise
         reply = answer.reply
         if exchange.claim is not None:
-            self._floors.learn(exchange.claim, answer)
+            self._cursors.learn(exchange.claim, answer)
         if reply.refusals and any(refusal.busy for refusal in reply.refusals.values()):
             self._wary_until = time.monotonic() + _WARY_SECONDS
         return reply
 
     def close(self) -> None:
-        self._announcer.join()
+        self._notifier.join()
         with self._lock:
             self._disconnect()
 

@@ -14,8 +14,8 @@ from psycopg.adapt import Loader
 from psycopg.rows import tuple_row
 
 from duly.model.errors import InvalidOption
-from duly.store.libraries import CLOSED, NEEDS_ASYNC_CALL, kind_of
 from duly.store.postgres.wire import Value
+from duly.store.transactions.libraries import CLOSED, NEEDS_ASYNC_CALL, kind_of
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Final
 
 from duly.store.contract import ANYTHING, Channel, Listener
-from duly.store.listening import Interrupted
+from duly.store.listener_thread import Interrupted
 from duly.store.postgres.address import Address
 from duly.store.postgres.schema import Schema
 from duly.store.postgres.wire import Wire
@@ -97,4 +97,4 @@ class PostgresListener(Listener):
 def _hear(wire: Wire) -> list[str]:
     while not (payloads := wire.notifications(_PING_AFTER)):
         wire.run("select")
-    return list(dict.fromkeys(word for payload in payloads for word in payload.split("\n")))
+    return list(dict.fromkeys(notification for payload in payloads for notification in payload.split("\n")))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from duly.model.errors import StoreError, StoreUnavailable
-from duly.store.postgres.wire import SILENCE, Wire
+from duly.store.postgres.wire import SILENCE_TIMEOUT, Wire
 from duly.store.scripts import load_script, load_statements, pending_migrations
 
 _FOLDER: Final = Path(__file__).parent
@@ -54,7 +54,7 @@ class Schema:
             is_new = pending[0][0] == 1
             for step in self._steps(pending):
                 # Rebuilding a table that has rows may be silent for a long time.
-                wire.run_script(step, SILENCE if is_new else _LONGEST_MIGRATION)
+                wire.run_script(step, SILENCE_TIMEOUT if is_new else _LONGEST_MIGRATION)
         wire.run("commit")
 
     def script(self, stored: int, where: str, last: list[str]) -> str:

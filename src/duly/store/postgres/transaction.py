@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Final
 from weakref import WeakSet
 
 from duly.model.errors import InvalidOption, StoreError
+from duly.runtime.procedures import Procedure, adrive, drive, no_store, wait
 from duly.store.contract import Exchange, Reply, Transaction
-from duly.store.libraries import class_name, kind_of
-from duly.store.orm import ORM_KINDS, OrmTransaction
 from duly.store.postgres.address import Address
-from duly.store.postgres.announcer import pack_words
 from duly.store.postgres.drivers import Driver, Rows, SqlAlchemy, driver_of
+from duly.store.postgres.encoding.replies import unpack
+from duly.store.postgres.encoding.requests import pack_single_insert, pack_within
 from duly.store.postgres.failures import statement_failure
-from duly.store.postgres.replies import unpack
-from duly.store.postgres.requests import pack_lone_insert, pack_within
+from duly.store.postgres.notifier import pack_notifications
 from duly.store.postgres.schema import Schema
 from duly.store.postgres.wire import Value, Wire
-from duly.store.procedures import Procedure, adrive, drive, no_store, wait
+from duly.store.transactions.libraries import class_name, kind_of
+from duly.store.transactions.orm import ORM_KINDS, OrmTransaction
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _FOR_THE_CALLER: Final = ("40001", "40P01")
 
 
-class Home:
+class DatabaseIdentity:
     """The store's database, and the callers' connections that are known to lead to it.
 
     A database is known by its name and the microsecond at which its server started. That takes no privilege and no
@@ -65,9 +65,9 @@ class Home:
 
 
 class PostgresTransaction(Transaction):
-    def __init__(self, driver: Driver, home: Home) -> None:
+    def __init__(self, driver: Driver, database: DatabaseIdentity) -> None:
         self._driver = driver
-        self._home = home
+        self._database = database
 
     def exchange(self, exchange: Exchange) -> Reply:
         return drive(self._exchange(exchange), no_store)
@@ -76,35 +76,35 @@ class PostgresTransaction(Transaction):
         return await adrive(self._exchange(exchange), no_store)
 
     def _exchange(self, exchange: Exchange) -> Procedure[Reply]:
-        driver, home = self._driver, self._home
-        if driver.session not in home.admitted:
-            admit = partial(home.admit, driver.session, (yield from self._run("identity", ()))[0][0])
+        driver, database = self._driver, self._database
+        if driver.session not in database.admitted:
+            admit = partial(database.admit, driver.session, (yield from self._run("identity", ()))[0][0])
             yield from wait(partial(driver.block_on, admit), partial(asyncio.to_thread, admit))
-        if lone := pack_lone_insert(exchange):
+        if lone := pack_single_insert(exchange):
             _, _, *job = lone  # a caller's transaction has no sender
-            [(now,)] = yield from self._run("insert_within", [*job, pack_words(exchange.wake)])
+            [(now,)] = yield from self._run("insert_within", [*job, pack_notifications(exchange.wake)])
             if now is not None:
                 return Reply(now)
         return unpack((yield from self._run("exchange", pack_within(exchange))), exchange).reply
 
     def _run(self, name: str, values: Sequence[Value]) -> Procedure[Rows]:
-        driver, statement = self._driver, self._home.schema.statements[name]
+        driver, statement = self._driver, self._database.schema.statements[name]
         try:
             return (yield from wait(partial(driver.run, statement, values), partial(driver.arun, statement, values)))
         except driver.errors as error:
             sqlstate, message = driver.explain(error)
             if sqlstate in _FOR_THE_CALLER:
                 raise
-            raise self._home.failure(sqlstate, message) from None
+            raise self._database.failure(sqlstate, message) from None
 
 
-def transaction_of(given: object, home: Home) -> Transaction:
-    where = home.address.description
+def transaction_of(given: object, database: DatabaseIdentity) -> Transaction:
+    where = database.address.description
     if kind_of(given) in ORM_KINDS:
-        return OrmTransaction(given, "postgresql", where, home.through_sqlalchemy)
+        return OrmTransaction(given, "postgresql", where, database.through_sqlalchemy)
     if (driver := driver_of(given)) is None:
         raise InvalidOption(
             f"the jobs are kept in {where}, so `within` takes a connection to that database from psycopg, psycopg2 or "
             f"asyncpg, or a SQLAlchemy session or connection; got a {class_name(given)}."
         )
-    return PostgresTransaction(driver, home)
+    return PostgresTransaction(driver, database)

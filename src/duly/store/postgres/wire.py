@@ -14,11 +14,11 @@ from psycopg.pq.abc import PGconn, PGresult
 
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.credentials import fetch_login
-from duly.store.listening import Interrupted
+from duly.store.listener_thread import Interrupted
 from duly.store.postgres.address import Address
 from duly.store.postgres.failures import FULL_QUEUE_FIX, connection_failure, statement_failure
 
-SILENCE: Final = 3.0
+SILENCE_TIMEOUT: Final = 3.0
 _TEXT: Final = 0
 _BINARY: Final = 1
 _FAILED: Final = pq.ExecStatus.FATAL_ERROR
@@ -55,7 +55,7 @@ class Wire:
         name = b"duly_%d" % len(self._prepared)
         try:
             self._pg.send_prepare(name, statement.encode())
-            self._results(SILENCE)
+            self._results(SILENCE_TIMEOUT)
         except psycopg.Error as error:
             raise self._lost(error) from None
         self._prepared[statement] = name
@@ -68,7 +68,7 @@ class Wire:
         try:
             if not (begin or then):
                 self._send(statement, values)
-                result = self._results(SILENCE)[0]
+                result = self._results(SILENCE_TIMEOUT)[0]
             else:
                 first = [(begin, ()), (statement, values), ("commit", ())] if begin else [(statement, values)]
                 transactions = [first, [then]] if then else [first]
@@ -77,7 +77,7 @@ class Wire:
                     for call in calls:
                         self._send(*call)
                     pg.pipeline_sync()
-                results = [self._results(SILENCE)[0] for calls in transactions for _ in range(len(calls) + 1)]
+                results = [self._results(SILENCE_TIMEOUT)[0] for calls in transactions for _ in range(len(calls) + 1)]
                 result = results[1 if begin else 0]
                 pg.exit_pipeline_mode()
         except psycopg.Error as error:
@@ -86,7 +86,7 @@ class Wire:
         self._last_statement = statement
         return self._loader.load_rows(0, result.ntuples, tuple)
 
-    def run_script(self, script: str, silence: float = SILENCE) -> None:
+    def run_script(self, script: str, silence: float = SILENCE_TIMEOUT) -> None:
         try:
             self._pg.send_query(script.encode())
             self._results(silence)
@@ -137,7 +137,7 @@ class Wire:
         for attempt in attempts:
             pg = pq.PGconn.connect_start(make_conninfo("", **attempt).encode())
             try:
-                self._shake_hands(pg, timeout if timeout > 0 else SILENCE)
+                self._shake_hands(pg, timeout if timeout > 0 else SILENCE_TIMEOUT)
                 return pg
             except BaseException as error:
                 pg.finish()

@@ -7,34 +7,34 @@ from duly.store.contract import Channel, Connection, Listener, Store, Transactio
 from duly.store.credentials import Credentials
 from duly.store.redis.address import parse_url
 from duly.store.redis.connection import RedisConnection
-from duly.store.redis.greeting import memory_used
-from duly.store.redis.listener import RedisListener
-from duly.store.redis.primary import Directory
+from duly.store.redis.transport.handshake import memory_used
+from duly.store.redis.transport.listener import RedisListener
+from duly.store.redis.transport.primary import NodeList
 
 if TYPE_CHECKING:
-    from duly.store.caretaker import Caretaker
+    from duly.store.admin import StoreAdmin
 
 
 class RedisStore(Store):
     has_memory_limit = True
 
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
-        self.description = str(directory.address)
+    def __init__(self, node_list: NodeList) -> None:
+        self._node_list = node_list
+        self.description = str(node_list.address)
 
     def connection(self) -> Connection:
-        return RedisConnection(self._directory, self._note_memory)
+        return RedisConnection(self._node_list, self._note_memory)
 
     def may_be_volatile(self) -> bool:
-        return self._directory.durability.is_pending
+        return self._node_list.durability.is_pending
 
     def listener(self, channel: Channel) -> Listener:
-        return RedisListener(self._directory, channel)
+        return RedisListener(self._node_list, channel)
 
-    def caretaker(self) -> "Caretaker":
-        from duly.store.redis.caretaker import RedisCaretaker
+    def admin(self) -> "StoreAdmin":
+        from duly.store.redis.admin import RedisAdmin
 
-        return RedisCaretaker(self._directory)
+        return RedisAdmin(self._node_list)
 
     def within(self, transaction: object) -> Transaction:
         raise InvalidOption(
@@ -48,4 +48,4 @@ class RedisStore(Store):
 
 
 def from_url(url: str, namespace: str, credentials: Credentials | None = None) -> Store:
-    return RedisStore(Directory(parse_url(url, credentials), namespace))
+    return RedisStore(NodeList(parse_url(url, credentials), namespace))

@@ -8,24 +8,24 @@ from hiredis import ReplyError
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.durability import NotDurable
+from duly.store.redis.encoding.reply import decode_reply
+from duly.store.redis.encoding.request import encode_exchange
 from duly.store.redis.failures import Moved, checked, code_of
-from duly.store.redis.greeting import read_info
-from duly.store.redis.primary import Directory, Primary
-from duly.store.redis.reply import decode_reply
-from duly.store.redis.request import encode_exchange
 from duly.store.redis.script import Script
-from duly.store.redis.wire import Wire
+from duly.store.redis.transport.handshake import read_info
+from duly.store.redis.transport.primary import NodeList, Primary
+from duly.store.redis.transport.wire import Wire
 
 _REPLICA_PATIENCE_MS: Final = 2000
 
 
 class RedisConnection(Connection):
-    def __init__(self, directory: Directory, note_memory: Callable[[dict[str, str]], None]) -> None:
+    def __init__(self, node_list: NodeList, note_memory: Callable[[dict[str, str]], None]) -> None:
         self._note_memory = note_memory
-        self._durability = directory.durability
-        self._primary = Primary(directory)
-        self._scripts = directory.scripts
-        self._replicas = directory.address.replicas
+        self._durability = node_list.durability
+        self._primary = Primary(node_list)
+        self._scripts = node_list.scripts
+        self._replicas = node_list.address.replicas
         self._in_step = True  # False while a reply may be on its way, however the call that asked for it ended
 
     def exchange(self, exchange: Exchange) -> Reply:

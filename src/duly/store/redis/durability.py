@@ -6,9 +6,9 @@ from typing import Final
 from duly.store.durability import NotDurable
 from duly.store.redis.address import Address
 from duly.store.redis.failures import checked
-from duly.store.redis.greeting import read_info
 from duly.store.redis.layout import key_prefix
-from duly.store.redis.wire import Wire
+from duly.store.redis.transport.handshake import read_info
+from duly.store.redis.transport.wire import Wire
 
 PASSED_FIELD: Final = "durable"
 """The field of the `meta` hash that says that the namespace has once passed the check."""

@@ -7,8 +7,8 @@ from string import Template
 from typing import Final, NamedTuple
 
 from duly.store.contract import BYTES_PER_COUNT, MESSAGES_PER_INBOX, PROMOTIONS_PER_CLAIM
+from duly.store.redis.encoding.request import JOB_WRITE
 from duly.store.redis.layout import FORMAT, key_prefix
-from duly.store.redis.request import JOB_WRITE
 from duly.store.scripts import load_script
 
 _FOLDER: Final = Path(__file__).with_name("lua")

@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl, unquote
 from duly.model.errors import InvalidOption, StoreError
 from duly.store.contract import Channel, Connection, Listener, Store, Transaction
 from duly.store.sqlite.connection import SqliteConnection
-from duly.store.sqlite.delegating import DelegatingConnection, SharedWriter
-from duly.store.sqlite.wakeups import SqliteListener
+from duly.store.sqlite.notifications import SqliteListener
+from duly.store.sqlite.writer.routing import RoutingConnection, SharedWriter
 
 if TYPE_CHECKING:
-    from duly.store.caretaker import Caretaker
+    from duly.store.admin import StoreAdmin
 
 
 class SqliteStore(Store):
@@ -28,15 +28,15 @@ class SqliteStore(Store):
     def connection(self) -> Connection:
         if sqlite3.sqlite_version_info < (3, 37):
             raise StoreError(f"duly needs SQLite 3.37 or later, and this Python has {sqlite3.sqlite_version}.")
-        return DelegatingConnection(SqliteConnection(self._database, self._namespace, self._synchronous), self._writer)
+        return RoutingConnection(SqliteConnection(self._database, self._namespace, self._synchronous), self._writer)
 
     def listener(self, channel: Channel) -> Listener:
         return SqliteListener(self._database, self._namespace, channel)
 
-    def caretaker(self) -> "Caretaker":
-        from duly.store.sqlite.caretaker import SqliteCaretaker
+    def admin(self) -> "StoreAdmin":
+        from duly.store.sqlite.admin import SqliteAdmin
 
-        return SqliteCaretaker(self._database, self._namespace, self._synchronous)
+        return SqliteAdmin(self._database, self._namespace, self._synchronous)
 
     def within(self, transaction: object) -> Transaction:
         from duly.store.sqlite.transaction import transaction_of

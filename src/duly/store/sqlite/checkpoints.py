@@ -12,8 +12,8 @@ import time
 from contextlib import closing, suppress
 from typing import Final
 
-from duly.store.sqlite.lockfile import PATIENCE, LockFile
-from duly.store.threads import ForkAware, start_thread
+from duly.runtime.threads import ForkAware, start_thread
+from duly.store.sqlite.lockfile import LOCK_TIMEOUT, LockFile
 
 LONGEST_LOG: Final = 8 * 2**20
 """SQLite cuts the log back to this many bytes when it starts over, so a longer one is due for a checkpoint."""
@@ -63,7 +63,7 @@ class _BackgroundCheckpoint(ForkAware):
             self._running,
             suppress(OSError, sqlite3.Error),
             closing(LockFile(database)) as lock,
-            closing(sqlite3.connect(database, timeout=PATIENCE, isolation_level=None)) as connection,
+            closing(sqlite3.connect(database, timeout=LOCK_TIMEOUT, isolation_level=None)) as connection,
         ):
             lock.acquire()
             checkpoint(connection, database)

@@ -10,14 +10,14 @@ from duly.model.clock import system_clock
 from duly.model.reads import JobsById
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.sqlite import checkpoints, schema
-from duly.store.sqlite.claims import claim_work, prune
-from duly.store.sqlite.commit import Commit
+from duly.store.sqlite.exchange.claims import claim_work, prune
+from duly.store.sqlite.exchange.commit import Commit
+from duly.store.sqlite.exchange.reads import answer, jobs_by_id
+from duly.store.sqlite.exchange.single_insert import insert_job, insert_with_record, lone_writes
+from duly.store.sqlite.exchange.sql import Sql, as_json
 from duly.store.sqlite.failures import translated
-from duly.store.sqlite.lockfile import PATIENCE, LockFile
-from duly.store.sqlite.lone import insert_job, insert_with_record, lone_writes
-from duly.store.sqlite.reads import answer, jobs_by_id
-from duly.store.sqlite.sql import Sql, as_json
-from duly.store.sqlite.wakeups import Announcer
+from duly.store.sqlite.lockfile import LOCK_TIMEOUT, LockFile
+from duly.store.sqlite.notifications import Notifier
 
 _PRAGMAS = (
     "page_size = 2048",  # a lone enqueue rewrites three pages, so small ones commit sooner
@@ -36,7 +36,7 @@ class SqliteConnection(Connection):
         self._namespace = namespace
         self._synchronous = synchronous
         self._opened: ExitStack | None = None
-        self._announcer = Announcer(database, namespace)
+        self._notifier = Notifier(database, namespace)
         # No request travels, so a receipt need not be stored: only this connection's own caller can repeat one.
         self._receipts: dict[str, tuple[int, Reply]] = {}
 
@@ -52,7 +52,7 @@ class SqliteConnection(Connection):
             else:
                 reply = Reply(exchange.now or system_clock())
             if exchange.wake and (roster := self._lock.roster()):
-                self._announcer.announce(roster, "work", exchange.wake)
+                self._notifier.announce(roster, "work", exchange.wake)
             if exchange.reads:
                 self._sql.execute("BEGIN")
                 reply.reads, reply.cut = answer(self._sql, exchange.reads, reply.now, exchange.budget)
@@ -109,7 +109,7 @@ class SqliteConnection(Connection):
             raise
         self._lock.release()
         if ended:
-            self._announcer.announce(self._lock.roster(), "results", ended)
+            self._notifier.announce(self._lock.roster(), "results", ended)
         return reply
 
     def _lock_for_writing(self) -> None:
@@ -145,12 +145,12 @@ class SqliteConnection(Connection):
     def _open(self) -> None:
         self._opened = opened = ExitStack()
         connection = sqlite3.connect(
-            self._database, timeout=PATIENCE, isolation_level=None, check_same_thread=False, cached_statements=256
+            self._database, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False, cached_statements=256
         )
         opened.enter_context(closing(connection))
         self._lock = opened.enter_context(closing(LockFile(self._database)))
         opened.callback(connection.rollback)  # before the lock goes
-        opened.callback(self._announcer.close)
+        opened.callback(self._notifier.close)
         self._sql = sql = Sql(connection, self._namespace)
         sql.execute(f"PRAGMA synchronous = {self._synchronous}")
         # A file that is in order is opened with reads alone, so that looking at it never waits for a writer.

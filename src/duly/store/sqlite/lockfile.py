@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-PATIENCE: Final = 2.0
+LOCK_TIMEOUT: Final = 2.0
 _LONGEST_NAP: Final = 0.001
 
 
@@ -31,7 +31,7 @@ class LockFile:
             try:
                 return self._lock()
             except BlockingIOError:
-                deadline = deadline or time.monotonic() + PATIENCE
+                deadline = deadline or time.monotonic() + LOCK_TIMEOUT
                 if time.monotonic() > deadline:
                     raise
             time.sleep(nap)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from duly.store.scripts import load_script, pending_migrations
-from duly.store.sqlite.sql import Sql
+from duly.store.sqlite.exchange.sql import Sql
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from duly.model.clock import system_clock
 from duly.model.errors import InvalidOption
 from duly.store.contract import Exchange, Reply, Transaction
-from duly.store.libraries import CLOSED, NEEDS_ASYNC_CALL, class_name, kind_of
-from duly.store.orm import ORM_KINDS, OrmTransaction
 from duly.store.scripts import pending_migrations
 from duly.store.sqlite import checkpoints, schema
-from duly.store.sqlite.commit import Commit
+from duly.store.sqlite.exchange.commit import Commit
+from duly.store.sqlite.exchange.reads import answer
+from duly.store.sqlite.exchange.single_insert import insert_job, lone_writes
+from duly.store.sqlite.exchange.sql import Sql
 from duly.store.sqlite.failures import translated
-from duly.store.sqlite.lone import insert_job, lone_writes
-from duly.store.sqlite.reads import answer
-from duly.store.sqlite.sql import Sql
+from duly.store.transactions.libraries import CLOSED, NEEDS_ASYNC_CALL, class_name, kind_of
+from duly.store.transactions.orm import ORM_KINDS, OrmTransaction
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

@@ -17,7 +17,7 @@ from duly.features.remote.types import MOST_JOBS, AnyValue, Name, Strict
 from duly.model.errors import InvalidOption, InvalidValue, JobCancelled, JobFailed, JobNotFound, ResultTimeout
 from duly.model.notes import NOTHING, decode_notes
 from duly.model.rows import Row, State
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 from duly.web.api.new_job import NewJob, call_of, parse_value, request_fingerprint
 from duly.web.api.operations import Operations, RequestContext
 from duly.web.api.problems import ApiError, invalid, path_in

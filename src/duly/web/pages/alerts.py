@@ -12,7 +12,7 @@ from duly.features.inspection import QueueInfo
 from duly.features.inspection.queue_snapshot import QueueSnapshot, unknown
 from duly.model.clock import to_instant
 from duly.model.wording import counted, relative
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 from duly.web.formatting import duration
 from duly.web.pages import bulk
 from duly.web.pages.context import PageContext

@@ -17,7 +17,7 @@ from duly.model.clock import SECOND, after
 from duly.model.errors import DulyError, StoreError
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Put
-from duly.store.procedures import read, write
+from duly.runtime.procedures import read, write
 from duly.web.pages.context import PageContext
 from duly.web.urls import redirect_back
 

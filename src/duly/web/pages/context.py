@@ -14,7 +14,7 @@ from duly.client.looking import by_state
 from duly.features.inspection.queue_snapshot import read_snapshot
 from duly.model.clock import to_datetime
 from duly.model.rows import State
-from duly.store.procedures import Procedure, together
+from duly.runtime.procedures import Procedure, together
 from duly.web.pages.notices import notice_of
 from duly.web.renderer import render
 

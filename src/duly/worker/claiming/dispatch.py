@@ -10,7 +10,7 @@ from duly.client.plan import Cause
 from duly.client.steering import rewritten
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import Row
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.lanes import ALONE, LINES_NOTIFICATION, UNKNOWN, line_for
 from duly.worker.completion.outcomes import CRASHES_TO_RUN_ALONE, plan_recovery

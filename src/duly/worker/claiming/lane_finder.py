@@ -14,8 +14,8 @@ from duly.client.looking import places
 from duly.client.steering import paused
 from duly.model.reads import ALL_QUEUES, Counts, Places
 from duly.model.rows import FINISHED, Count
-from duly.store.batch import JOBS_WORD
-from duly.store.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read, together
+from duly.store.contract import JOBS_NOTIFICATION
 from duly.worker.claiming.lanes import ALONE, FEW_LANES, UNKNOWN, Lanes, line_lane, read_line, ready_lane
 from duly.worker.leases import runnable_versions
 
@@ -66,7 +66,7 @@ class LaneFinder:
     def announce(self, promoted: list[str]) -> Procedure[None]:
         """Tell the other workers of jobs that have come due in queues which they may not know of."""
         declared = {definition.options.queue for definition in list(self._core.tasks.values())}
-        if notifications := [JOBS_WORD + queue for queue in promoted if queue not in declared]:
+        if notifications := [JOBS_NOTIFICATION + queue for queue in promoted if queue not in declared]:
             yield Request(wake=notifications)
 
     def demand_listing(self) -> None:

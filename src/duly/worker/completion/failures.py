@@ -100,7 +100,7 @@ def from_remote_error(run: Run, error: Error, abort: bool) -> AttemptFailure:
 
 
 def _retry_delay(run: Run, error: BaseException, of_any_class: bool = False) -> float | None:
-    retry, attempt = run.definition.retry, run.attempt - run.notes.forgiven
+    retry, attempt = run.definition.retry, run.attempt - run.notes.attempts_before_retry
     if not (attempt <= retry.times if of_any_class else retry.allows(attempt, error)):
         return None
     return pause_after(retry, attempt, error, run.task)

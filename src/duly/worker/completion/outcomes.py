@@ -18,8 +18,8 @@ _LOST: Final = Error("WorkerLost", "the worker that held this job stopped answer
 
 def plan_outcome(core: Core, run: Run) -> tuple[Cause, Change]:
     job, notes = run.row, run.notes
-    if notes.begun or notes.fragile:
-        notes.begun = notes.fragile = False
+    if notes.begun or notes.at_most_once:
+        notes.begun = notes.at_most_once = False
     if run.started:
         notes.started = run.started
         if run.reported:
@@ -48,8 +48,8 @@ def plan_outcome(core: Core, run: Run) -> tuple[Cause, Change]:
 
 def plan_recovery(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
     """A job that has crashed once records its starts, so a later crash counts only against one that was running."""
-    begun, fragile = notes.begun, notes.fragile
-    notes.begun = notes.fragile = False
+    begun, fragile = notes.begun, notes.at_most_once
+    notes.begun = notes.at_most_once = False
     if notes.cancel:
         return _cancel(core, job, notes)
     if notes.overdue or notes.reason:

@@ -10,7 +10,7 @@ from duly.client.events import Event, Events, log
 from duly.client.plan import Cause
 from duly.model.notes import Notes
 from duly.model.rows import Row
-from duly.store.threads import start_thread
+from duly.runtime.threads import start_thread
 from duly.worker.completion.stats import StatsBuffer
 from duly.worker.launch.logs import keep_enabled
 from duly.worker.run import AttemptFailure

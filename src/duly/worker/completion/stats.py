@@ -15,9 +15,9 @@ from duly.client.plan import Cause
 from duly.model.errors import StoreError
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.rows import Row, split_rank
-from duly.model.tally import MINUTE, Tallies, Tally
-from duly.store.procedures import Procedure
-from duly.store.threads import ForkAware
+from duly.model.stats import MINUTE, JobStats, StatsByMinute
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import ForkAware
 
 _GAP: Final = 4.0
 _MOST_UNSUMMED: Final = 2000
@@ -37,7 +37,7 @@ class StatsBuffer:
         self._times: defaultdict[tuple[str, str, Cause], list[int]] = defaultdict(list)
         self._unsummed = 0
         self._minute = 0
-        self._tallies: Tallies = defaultdict(Tally)
+        self._tallies: StatsByMinute = defaultdict(JobStats)
         self._since: float | None = None
         self._is_writing = False
 
@@ -66,12 +66,12 @@ class StatsBuffer:
     def write(self) -> Procedure[None]:
         return self._write(self._take())
 
-    def _take(self) -> Tallies:
+    def _take(self) -> StatsByMinute:
         self._sum()
-        tallies, self._tallies, self._since = self._tallies, defaultdict(Tally), None
+        tallies, self._tallies, self._since = self._tallies, defaultdict(JobStats), None
         return tallies
 
-    def _write(self, tallies: Tallies) -> Procedure[None]:
+    def _write(self, tallies: StatsByMinute) -> Procedure[None]:
         """Sums that may or may not have been stored are dropped: nothing is ever counted twice."""
         self._is_writing = True
         try:

@@ -14,7 +14,7 @@ from time import monotonic, process_time, thread_time
 from typing import Final
 
 from duly.model.clock import SECOND
-from duly.store.threads import Bell, start_thread
+from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.contention.admission import Usage
 from duly.worker.contention.loop_lag import LoopLag
@@ -71,7 +71,7 @@ class ContentionMonitor:
         self._on_sample = on_sample
         self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._lock = threading.Lock()
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._thread: threading.Thread | None = None
         self._clock: ThreadClock | None = None
         self._closed = False
@@ -90,7 +90,7 @@ class ContentionMonitor:
                 self._sampled, self._cpu = monotonic(), process_time()
                 self._pause, self._due = _LONG_PAUSE, self._sampled + _LONG_PAUSE
             self._thread = self._thread or start_thread("contention", self._run)
-            self._bell.ring()
+            self._wakeup.set()
 
     def excused(self, run: Run) -> float:
         """Return the seconds that a run's timeout does not count. After a stall, the caller may be first awake."""
@@ -102,13 +102,13 @@ class ContentionMonitor:
     def close(self) -> None:
         self._closed = True
         if self._thread:
-            self._bell.ring()
+            self._wakeup.set()
             self._thread.join()
 
     def _run(self) -> None:
         self._clock, busy_at = ThreadClock(), monotonic()
         while not self._closed:
-            if self._bell.wait(None if self._due == inf else self._pause):
+            if self._wakeup.wait(None if self._due == inf else self._pause):
                 continue
             with self._lock:
                 self._sample()

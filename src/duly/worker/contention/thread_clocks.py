@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Final
 
-from duly.store.green import is_patched
+from duly.runtime.gevent_support import is_patched
 
 _THREAD_BASIC_INFO: Final = 3
 _INFO_WORDS: Final = 10

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from duly.store.green_loops import cooperative_loop
+from duly.runtime.gevent_loops import cooperative_loop
 
 
 class Loop:

@@ -12,8 +12,8 @@ from duly.client.current import current_job
 from duly.client.errors import why_unstorable
 from duly.client.middleware import Steps, around
 from duly.client.retry import Snooze
-from duly.store.green import forget_other_greenlets
-from duly.store.threads import Bell, ForkAware
+from duly.runtime.gevent_support import forget_other_greenlets
+from duly.runtime.threads import ForkAware, Wakeup
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.completion import failures
 from duly.worker.execution.job_threads import follow_threads
@@ -229,7 +229,7 @@ def _seconds(step: object) -> float:
 
 
 def _pause(run: Run, step: object) -> Any:
-    bell = Bell()
-    run.on_cancel(bell.ring)
-    if bell.wait(_seconds(step)):
+    wakeup = Wakeup()
+    run.on_cancel(wakeup.set)
+    if wakeup.wait(_seconds(step)):
         raise Interrupted

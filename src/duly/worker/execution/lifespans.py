@@ -8,7 +8,7 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.client.lifespan import Lifespan
 from duly.model.errors import DulyError
-from duly.store.procedures import Procedure, adrive, drive, no_store, wait
+from duly.runtime.procedures import Procedure, adrive, drive, no_store, wait
 
 OnLoop: TypeAlias = Callable[[Coroutine[Any, Any, Any]], object]
 

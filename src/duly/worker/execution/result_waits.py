@@ -18,7 +18,7 @@ from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsById
 from duly.model.rows import rank_of, split_rank
 from duly.model.writes import Change
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
@@ -123,7 +123,7 @@ class Waits:
             if run.has_slot:
                 run.has_slot = False
                 self._free()
-        self._claimed_jobs.wakeup.ring()
+        self._claimed_jobs.wakeup.set()
         return wait
 
     def may_resume(self, wait: Wait) -> bool:

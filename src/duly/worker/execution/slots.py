@@ -167,7 +167,7 @@ class Slots:
         if run.stop is not None or run.waits is not None:
             self._waits.forget(run)
         claimed_jobs.finished.append(run)
-        claimed_jobs.wakeup.ring()
+        claimed_jobs.wakeup.set()
         if not run.has_slot or self._free < 0 or self._waits.resuming:
             self._fill(int(run.has_slot))
             return None
@@ -202,4 +202,4 @@ class Slots:
                 run.excused += elapsed
             self._waits.resume()
         if admission.has_news():
-            self._claimed_jobs.wakeup.ring()
+            self._claimed_jobs.wakeup.set()

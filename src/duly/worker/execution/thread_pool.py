@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from duly.store.threads import Bell
+from duly.runtime.threads import Wakeup
 from duly.worker.execution.job_threads import JobThread
 from duly.worker.run import Run
 
@@ -21,7 +21,7 @@ class Threads:
         """A thread that is about to come back for more may append to this without waking another."""
         self._perform = perform
         self._listed = listed
-        self._idle: list[tuple[Bell, threading.Thread]] = []
+        self._idle: list[tuple[Wakeup, threading.Thread]] = []
         self._waking = False
         self._closed = False
 
@@ -34,19 +34,19 @@ class Threads:
         """A thread that is still in a handler ends when that does."""
         self._closed = True
         while self._idle:
-            bell, thread = self._idle.pop()
-            bell.ring()
+            wakeup, thread = self._idle.pop()
+            wakeup.set()
             thread.join()
 
     def _wake_one(self) -> None:
         self._waking = True
         try:
-            self._idle.pop()[0].ring()
+            self._idle.pop()[0].set()
         except IndexError:
             threading.Thread(target=self._serve, name="duly-handler", daemon=True).start()
 
     def _serve(self) -> None:
-        inbox, perform, bell = self.inbox, self._perform, Bell()
+        inbox, perform, wakeup = self.inbox, self._perform, Wakeup()
         self._listed.add(this := JobThread())
         while True:
             self._waking = False
@@ -61,9 +61,9 @@ class Threads:
                 perform(run)
                 this.run = None
                 del run  # or an idle thread would keep its last job's data
-            self._idle.append((bell, threading.current_thread()))
+            self._idle.append((wakeup, threading.current_thread()))
             if self._closed:
                 return
-            bell.wait()
+            wakeup.wait()
             if self._closed:
                 return

@@ -12,8 +12,8 @@ from duly.client.keepers import Turn, busy_key
 from duly.model.clock import after
 from duly.model.errors import StoreError
 from duly.model.writes import Change, Put
-from duly.store.procedures import Request
-from duly.store.threads import start_thread
+from duly.runtime.procedures import Request
+from duly.runtime.threads import start_thread
 from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_renewal
 
 _BUSY_EXPIRES: Final = after(5)
@@ -62,4 +62,4 @@ class SlowCodeMonitor:
                     reported = turn
             last = turn
             with suppress(StoreError):  # the worker reports outages
-                self._core.link.pump.call(Request(changes))
+                self._core.link.batcher.call(Request(changes))

@@ -14,7 +14,7 @@ from duly.client.plan import Cause
 from duly.model.reads import Messages
 from duly.model.rows import Inbox, Record
 from duly.model.writes import Check, Refusal, Write
-from duly.store.procedures import Procedure, Request, read, write
+from duly.runtime.procedures import Procedure, Request, read, write
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.keepers.inline.turns import InlineTurns, name_of
 from duly.worker.keepers.slow_code import SlowCodeMonitor

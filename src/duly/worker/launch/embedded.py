@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.store.threads import start_thread
+from duly.runtime.threads import start_thread
 from duly.worker.leases import WorkerInfo
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker

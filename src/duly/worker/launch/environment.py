@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from duly.client.folder import current_folder
-from duly.store.green import start_program
+from duly.runtime.gevent_support import start_program
 
 
 class Launch:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from subprocess import CalledProcessError
 from typing import Final
 
-from duly.store.threads import ForkAware
+from duly.runtime.threads import ForkAware
 
 _LONGEST_CHAIN: Final = 20
 

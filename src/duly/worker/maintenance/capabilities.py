@@ -15,7 +15,7 @@ from duly.model.clock import SECOND, after
 from duly.model.reads import RecordsByKey
 from duly.model.rows import FINISHED, Count
 from duly.model.writes import Put
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.leases import WorkerInfo, live_workers, runnable_versions
 
 CAPABILITIES_KEY: Final = "repertoire "

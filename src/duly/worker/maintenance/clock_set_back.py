@@ -17,9 +17,9 @@ from duly.model.clock import SECOND, SMALLEST_SET_BACK, after
 from duly.model.ids import created_at
 from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsInLane, Messages, RecordsByKey
-from duly.model.rows import Letter, Row, split_rank
+from duly.model.rows import AddressedMessage, Row, split_rank
 from duly.model.writes import ABSENT, Ack, Change, Move, Post, Put
-from duly.store.procedures import Procedure, Request, read, write
+from duly.runtime.procedures import Procedure, Request, read, write
 from duly.worker.leases import LEASE_KEY
 
 CLOCK_KEY: Final = "clock:"
@@ -107,7 +107,7 @@ class SetBackMonitor:
             yield Request(copies)
 
 
-def _replace(letter: Letter, copy: Post) -> Procedure[None]:
+def _replace(letter: AddressedMessage, copy: Post) -> Procedure[None]:
     """A new stamp on the keeper's record refuses any turn, or any other worker, that has read the same message."""
     while True:
         reads = RecordsByKey([letter.key]), Messages(1, (letter.key, letter.due, letter.id - 1))

@@ -11,7 +11,7 @@ from duly.client.events import log
 from duly.client.hooks import Chore
 from duly.model.clock import NEVER, SECOND
 from duly.model.reads import JobsById
-from duly.store.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.lane_finder import LaneFinder
 from duly.worker.launch.logs import keep_enabled

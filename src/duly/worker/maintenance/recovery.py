@@ -11,7 +11,7 @@ from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row
 from duly.model.writes import Change
-from duly.store.procedures import Procedure, Request, read, write
+from duly.runtime.procedures import Procedure, Request, read, write
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_recovery

@@ -6,7 +6,7 @@ from msgspec import json
 
 from duly.model.errors import StoreError
 from duly.model.reads import RecordsByKey
-from duly.store.procedures import Procedure, read
+from duly.runtime.procedures import Procedure, read
 
 SEAL_KEY: Final = "transfer:seal"
 """Its value is a JSON object, whose "notice" says what is under way and how to finish it."""

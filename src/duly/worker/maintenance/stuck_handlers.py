@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from duly.client.core import Core
 from duly.model.errors import StoreError
-from duly.store.procedures import write
-from duly.store.threads import start_thread
+from duly.runtime.procedures import write
+from duly.runtime.threads import start_thread
 from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_renewal
 from duly.worker.maintenance.recovery import recover_ended_worker
 from duly.worker.run import Run

@@ -5,7 +5,7 @@ from typing import Final
 from duly.client.looking import records
 from duly.model.clock import after
 from duly.model.writes import Put
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 from duly.worker.leases import heartbeat_interval
 
 _KEY: Final = "stuck:"

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from duly.client.keepers import NO_TICKET, Tickets
 from duly.client.steering import rewritten
 from duly.model.writes import Change, Move, Refusal, writes_of
-from duly.store.procedures import Procedure, Request
+from duly.runtime.procedures import Procedure, Request
 from duly.worker.run import Run
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from msgspec import json
 from duly.client.core import Core
 from duly.client.link import Link
 from duly.model.errors import DulyError
-from duly.store.green import start_native_thread
-from duly.store.threads import start_thread
+from duly.runtime.gevent_support import start_native_thread
+from duly.runtime.threads import start_thread
 from duly.worker.execution import debugger
 from duly.worker.launch import signals
 from duly.worker.launch.environment import Launch

@@ -9,7 +9,7 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import StoreError
 from duly.model.reads import JobsInLane
-from duly.store.procedures import read, write
+from duly.runtime.procedures import read, write
 from duly.worker.completion.outcomes import plan_recovery
 from duly.worker.leases import lease_renewal
 from duly.worker.maintenance.recovery import recover_ended_worker

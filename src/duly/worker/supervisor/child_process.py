@@ -16,7 +16,7 @@ from msgspec import json
 from duly.client.core import Core
 from duly.client.events import log
 from duly.client.naming import module_name
-from duly.store.green import start_program
+from duly.runtime.gevent_support import start_program
 from duly.worker.launch.environment import Launch
 from duly.worker.leases import heartbeat_interval, new_worker
 from duly.worker.settings import Settings

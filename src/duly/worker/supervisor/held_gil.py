@@ -31,7 +31,7 @@ class Blame(NamedTuple):
         notes.alone = notes.alone or self.is_unsure or culprit is not None
         if culprit and not notes.overdue:
             _record_timeout(core, job, notes, culprit)
-        if culprit or notes.cancel or notes.overdue or notes.reason or notes.fragile:
+        if culprit or notes.cancel or notes.overdue or notes.reason or notes.at_most_once:
             return plan_recovery(core, job, notes)
         notes.begun = False
         return "interrupt", core.move(job, notes, "interrupt", "ready")

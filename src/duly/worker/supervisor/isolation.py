@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError
-from duly.store.threads import start_thread
+from duly.runtime.threads import start_thread
 from duly.worker.launch.environment import Launch
 from duly.worker.launch.loading import target_of
 from duly.worker.settings import Settings

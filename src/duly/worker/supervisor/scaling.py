@@ -9,7 +9,7 @@ from duly.client.looking import places
 from duly.client.steering import paused
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import Count
-from duly.store.procedures import Procedure, Request, together
+from duly.runtime.procedures import Procedure, Request, together
 from duly.worker.claiming.lanes import UNKNOWN, read_line
 from duly.worker.leases import runnable_versions
 from duly.worker.supervisor.process_limits import Sizes

@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError, StoreError
-from duly.store.threads import Bell, start_thread
+from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.launch.environment import Launch
 from duly.worker.leases import heartbeat_interval
 from duly.worker.settings import Settings
@@ -42,7 +42,7 @@ class Supervisor:
             from duly.worker.supervisor import memory  # only those who use psutil wait for its import
 
             self._growth = memory.Growth(sizes.max_memory)
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._lock = threading.RLock()
         self._children: set[Child] = set()
         self._minders = 0
@@ -57,12 +57,12 @@ class Supervisor:
         deadline = monotonic() + (self._settings.grace if grace is None else grace)
         if self._deadline is None or deadline < self._deadline - 0.1:
             self._deadline = deadline
-            self._bell.ring()
+            self._wakeup.set()
 
     def suspend(self) -> None:
         """Do what Ctrl-Z asks, to the children too, which the terminal does not reach. Safe from a signal handler."""
         self._must_suspend = True
-        self._bell.ring()
+        self._wakeup.set()
 
     def run(self) -> None:
         for _ in range(self._sizes.least):
@@ -73,7 +73,7 @@ class Supervisor:
             if self._must_suspend:
                 self._suspend()
             if (deadline := self._deadline) is None:
-                self._bell.wait(1)  # a signal that lands on another thread does not end the wait
+                self._wakeup.wait(1)  # a signal that lands on another thread does not end the wait
                 continue
             with self._lock:
                 self._stopping.set()
@@ -84,7 +84,7 @@ class Supervisor:
                 if monotonic() > deadline + TIME_TO_EXIT:
                     child.kill(Blame())
             told = deadline
-            self._bell.wait(0.1)
+            self._wakeup.wait(0.1)
         self._stopping.set()
         if scaler:
             scaler.join()
@@ -130,7 +130,7 @@ class Supervisor:
         finally:
             with self._lock:
                 self._minders -= 1
-            self._bell.ring()
+            self._wakeup.set()
 
     def _spawn(self) -> Child | None:
         """A machine that is short of memory or processes is no reason to stop those that are working."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.store.threads import start_thread
+from duly.runtime.threads import start_thread
 from duly.worker.run import Run, StopReason, stop_lock
 from duly.worker.timeouts.thread_interrupts import interrupt
 

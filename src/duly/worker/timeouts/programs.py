@@ -23,7 +23,7 @@ from msgspec import json
 
 from duly.client.errors import locate
 from duly.client.events import log
-from duly.store.threads import start_thread
+from duly.runtime.threads import start_thread
 from duly.worker.execution.job_threads import acting_run, call_for, is_left_behind
 from duly.worker.launch import signals
 from duly.worker.run import Run, stop_lock

@@ -13,8 +13,8 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, Final
 
-from duly.store.green import raise_in_greenlet
-from duly.store.threads import start_thread
+from duly.runtime.gevent_support import raise_in_greenlet
+from duly.runtime.threads import start_thread
 from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.safe_points import follows_safe_point, is_doubtful, is_unsafe
 

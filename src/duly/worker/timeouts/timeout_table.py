@@ -11,7 +11,7 @@ import types
 from collections.abc import Awaitable, Generator
 from typing import Any, Final, NamedTuple
 
-from duly.store.green import is_patched
+from duly.runtime.gevent_support import is_patched
 from duly.worker.run import Run
 
 _ROW: Final = struct.Struct("dqQ?63p")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Final, NamedTuple
 
-from duly.store.threads import Bell, start_thread
+from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.execution.debugger import is_debugged
 from duly.worker.run import Run
 from duly.worker.timeouts import timeout_table
@@ -43,7 +43,7 @@ class Watchdog:
         self._alarms: dict[Run, _Alarm] = {}
         self._earliest = float("inf")
         self._lock = threading.Lock()
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._thread: threading.Thread | None = None
         self._closed = False
 
@@ -56,7 +56,7 @@ class Watchdog:
             if due < self._earliest:
                 self._earliest = due
                 self._thread = self._thread or start_thread("watchdog", self._run)
-                self._bell.ring()
+                self._wakeup.set()
 
     def forget(self, run: Run) -> None:
         timeout_table.table.remove(run)
@@ -66,7 +66,7 @@ class Watchdog:
     def close(self) -> None:
         self._closed = True
         if self._thread:
-            self._bell.ring()
+            self._wakeup.set()
             self._thread.join()
 
     def _run(self) -> None:
@@ -78,7 +78,7 @@ class Watchdog:
                 self._ring(run, alarm)
             with self._lock:
                 self._earliest = min((alarm.due for alarm in self._alarms.values()), default=float("inf"))
-            self._bell.wait(self._earliest - monotonic())
+            self._wakeup.wait(self._earliest - monotonic())
 
     def _ring(self, run: Run, alarm: _Alarm) -> None:
         if is_debugged(run):

@@ -63,7 +63,7 @@ class _Attempt:
             return False
         if run.stop == "cancel":
             self.result.errors.append(CANCELLED)
-        elif is_abort(error) or not run.definition.retry.allows(run.attempt - run.notes.forgiven, error):
+        elif is_abort(error) or not run.definition.retry.allows(run.attempt - run.notes.attempts_before_retry, error):
             text = describe(error)
             self.result.errors.append(TaskError(exception_class_path=text.path, traceback=text.traceback))
         else:

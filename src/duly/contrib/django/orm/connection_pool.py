@@ -13,7 +13,7 @@ from django.db import connections
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from duly.client.current import current_job
-from duly.store.threads import Bell, start_thread
+from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.run import Run
 
 _log: Final = logging.getLogger("duly.django")
@@ -65,8 +65,8 @@ class _PoolWrapper:
 
     def _wait(self, job: Run) -> Any:
         """Another thread stands in the pool's queue, which would lose a connection to a waiter that is interrupted."""
-        future, arrived, was_cancelled, since = Future[Any](), Bell(), job.cancelled, monotonic()
-        future.add_done_callback(lambda _: arrived.ring())
+        future, arrived, was_cancelled, since = Future[Any](), Wakeup(), job.cancelled, monotonic()
+        future.add_done_callback(lambda _: arrived.set())
         try:
             start_thread("pool", lambda: self._fetch(job, future))
             while not arrived.wait(_POLL):

@@ -11,7 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
 from duly.client.errors import locate
-from duly.store.threads import start_thread
+from duly.runtime.threads import start_thread
 
 if TYPE_CHECKING:
     from duly.worker.run import Run

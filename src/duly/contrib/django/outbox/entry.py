@@ -7,7 +7,7 @@ from msgspec import Struct, field, msgpack
 from duly.features.offline.delivery import Delivered, Delivery
 from duly.features.offline.parcel import PackedWrites, Parcel, unpack_writes
 from duly.features.offline.receipts import receipt
-from duly.store.procedures import Procedure, write
+from duly.runtime.procedures import Procedure, write
 
 
 class Entry(Struct):

@@ -17,7 +17,7 @@ from duly.features.offline.parcel import pack, pack_writes
 from duly.model.errors import StoreFull, StoreUnavailable
 from duly.model.ids import created_at
 from duly.model.writes import Change, writes_of
-from duly.store.procedures import Procedure
+from duly.runtime.procedures import Procedure
 
 R = TypeVar("R")
 

@@ -20,7 +20,7 @@ from duly.contrib.django.outbox.table import ROWS_PER_PAGE, OutboxTable
 from duly.features.offline.delivery import Delivered, Delivery
 from duly.features.offline.receipts import discard_receipts
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
-from duly.store.procedures import drive, together
+from duly.runtime.procedures import drive, together
 
 _log: Final = logging.getLogger("duly.django")
 _MOST_NAMED: Final = 10

@@ -18,8 +18,8 @@ from duly.features.offline.delivery import Delivery
 from duly.features.offline.receipts import discard_receipts
 from duly.model.clock import after
 from duly.model.errors import DulyError, StoreUnavailable
-from duly.store.procedures import together
-from duly.store.threads import start_thread
+from duly.runtime.procedures import together
+from duly.runtime.threads import start_thread
 
 _log: Final = logging.getLogger("duly.django")
 _INTERVAL: Final = 2.0

@@ -12,7 +12,7 @@ from duly.client.keepers import ANY_JOB, LONGEST_WATCH, CodeRunner, Early, Turn
 from duly.model.clock import NEVER, NOW
 from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import Change, Insert, Move, Post, Refusal, Remove, Write, writes_of
-from duly.store.procedures import Answer, Procedure, Request, together
+from duly.runtime.procedures import Answer, Procedure, Request, together
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.permits.handoff import PermitHandoff
 from duly.worker.run import Run

@@ -1,0 +1,237 @@
+"""Packs waiting requests into one exchange, and deals its reply back out."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Final, Self
+
+from msgspec import Struct
+
+from duly.model.errors import StoreError
+from duly.model.reads import JobsById, Read
+from duly.model.rows import Row
+from duly.model.writes import Ack, Add, Change, Insert, Move, Post, Put, Refusal, Remove
+from duly.runtime.procedures import Answer, Request
+from duly.store.batching.partial_reads import READS_PER_EXCHANGE, PartialReads
+from duly.store.contract import JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Reply
+
+_ROOM: Final = 16 * 2**20
+_WRITE_COST: Final = _ROOM // 4000  # so that one figure bounds both the bytes and the writes of an exchange
+MAX_REQUESTS: Final = 2000
+_SUM: Final = "\0"  # marks a record that only takes plain sums, of which an exchange may hold many
+
+
+class PendingRequest(Struct, eq=False):
+    """A request on its way. It is finished once it has an `answer` or an `error`."""
+
+    request: Request
+    unsent: Sequence[Change]
+    since: float = 0.0
+    waiter: Any = None
+    refusals: dict[int, Refusal] = {}
+    busy: tuple[int, ...] = ()
+    indices: Sequence[int] | None = None  # of the unsent changes in the request; None until some have gone
+    retry_at: float = 0.0
+    partial: PartialReads | None = None  # once its changes are made, if its reads did not fit in the same exchange
+    written: Answer | None = None  # what that exchange said of the changes
+    answer: Answer | None = None
+    error: StoreError | None = None
+
+    @property
+    def reads(self) -> Sequence[Read]:
+        """Those that have yet to be answered."""
+        return self.partial.remaining if self.partial else self.request.reads
+
+    def result(self) -> Answer:
+        if self.answer is None:
+            assert self.error is not None
+            raise type(self.error)(*self.error.args)  # many callers may share one failure
+        return self.answer
+
+
+class Batch(Struct, gc=False):
+    changes: list[Change] = []
+    reads: list[Read] = []
+    notifications: set[str] = set()
+    prune: int = 0
+    durable: bool = False
+    _keys: set[str] = set()
+    _room: int = _ROOM
+    _by_id: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
+    _parts: list[tuple[PendingRequest, int, Sequence[int]]] = []
+    _queue: deque[PendingRequest] | None = None
+
+    def fill(
+        self, queue: deque[PendingRequest], most: int = MAX_REQUESTS, most_reads: int = READS_PER_EXCHANGE
+    ) -> Self:
+        """Take the longest run from the head of the queue that one exchange can carry.
+
+        Once it has `most_reads`, it takes only the changes of further tickets, whose reads wait for the next exchange.
+        """
+        self._queue = queue
+        while queue and len(self._parts) < most:
+            pending = queue[0]
+            taken = self.admit(pending.unsent)
+            if pending.request.durable and (taken or not pending.unsent):
+                self.durable = True
+            if taken < len(pending.unsent):
+                self.changes += pending.unsent[:taken]
+                self._parts.append((pending, taken, ()))
+                break
+            queue.popleft()
+            request = pending.request
+            self.changes += pending.unsent
+            asks = request.reads and len(self.reads) < most_reads
+            self._parts.append((pending, taken, self._ask(pending) if asks else ()))
+            if (request.wake or request.prune) and not pending.partial:
+                self.notifications.update(request.wake)
+                self.prune += request.prune
+        if self._by_id:
+            for options, (index, rows) in self._by_id.items():
+                self.reads[index] = JobsById(list(rows), *options)
+        return self
+
+    @property
+    def requests(self) -> list[PendingRequest]:
+        return [pending for pending, _, _ in self._parts]
+
+    @property
+    def wake(self) -> list[str]:
+        return [*self.notifications]
+
+    def admit(self, changes: Sequence[Change]) -> int:
+        """How many of these fit: up to one that names a job or a record a second time, or until the batch is full."""
+        keys, room, queue, taken = self._keys, self._room, None, 0
+        for change in changes:
+            if room <= 0:
+                break
+            write: Any
+            for write in change if type(change) is tuple else (change,):
+                kind = type(write)
+                room -= _WRITE_COST
+                if kind is Insert or kind is Move:
+                    job = write if kind is Insert else write.job
+                    key = job.id
+                    room -= len(write.notes) + len(write.body or b"")
+                    if job.queue is not queue and (write.state == "ready" or not write.place):
+                        queue = job.queue
+                        self.notifications.add(JOBS_NOTIFICATION + queue)
+                elif kind is Post:
+                    room -= len(write.body)
+                    if write.wakes:
+                        self.notifications.add(KEEPER_NOTIFICATION + write.kind)
+                    continue
+                elif kind is Ack:
+                    continue
+                elif kind is Remove:
+                    key = write.job.id
+                else:
+                    key = write.key
+                    if kind is Put:
+                        room -= len(write.value)
+                    elif kind is Add and write.cap is None:
+                        if _SUM + key in keys:
+                            continue
+                        keys.add(_SUM + key)
+                if key in keys and (taken or self._parts):
+                    return taken
+                keys.add(key)
+            taken += 1
+        self._room = room
+        return taken
+
+    def _ask(self, pending: PendingRequest) -> list[int]:
+        """Where the answers to its reads will be, for as many of them as the exchange has room for.
+
+        Reads of jobs by id become one, since every waiting handle makes its own. Those of a ticket that has been cut
+        stay apart, so that the budget goes to one ticket after another.
+        """
+        places = []
+        for what in pending.reads[: READS_PER_EXCHANGE - len(self.reads)]:
+            index = len(self.reads)
+            if isinstance(what, JobsById) and not pending.partial:
+                index, rows = self._by_id.setdefault((what.bodies, what.watch, what.notes), (index, {}))
+                rows.update(dict.fromkeys(what.ids))
+            if index == len(self.reads):
+                self.reads.append(what)
+            places.append(index)
+        return places
+
+    def _found(self, pending: PendingRequest, what: Read, index: int, reply: Reply) -> list[Any]:
+        if isinstance(what, JobsById) and not pending.partial:
+            return list(filter(None, map(self._by_id[what.bodies, what.watch, what.notes][1].get, what.ids)))
+        return reply.reads[index]
+
+    def _deal_reads(self, pending: PendingRequest, places: Sequence[int], reply: Reply) -> list[list[Any]] | None:
+        """The answers to all of a ticket's reads, or None if some are still to be made.
+
+        A ticket that had to share the budget starts its reads over, so that they see one instant if they can.
+        """
+        reads, cut = pending.reads, reply.cut
+        found = [self._found(pending, what, index, reply) for what, index in zip(reads, places, strict=False)]
+        whole = len(found) if cut is None else next((n for n, index in enumerate(places) if index >= cut), len(found))
+        if whole == len(reads) and not pending.partial:
+            return found
+        is_first = pending.partial and places and places[0] == 0
+        partial = pending.partial = pending.partial or PartialReads(reads)
+        if whole == len(reads) or is_first or len(self._parts) == 1:
+            partial.add(found[:whole], found[whole] if whole < len(found) and places[whole] == cut else [])
+        return None if partial.remaining else partial.answers
+
+    def distribute(self, reply: Reply, stamp: int) -> tuple[list[PendingRequest], list[PendingRequest]]:
+        """The tickets that are answered, and those that met a lock and now hold the changes to send again.
+
+        Those that still have reads to make go back to the head of the queue.
+        """
+        unread = []
+        answered, blocked, first = [], [], 0
+        if self._by_id:
+            for index, rows in self._by_id.values():
+                rows.update((row.id, row) for row in reply.reads[index])
+        for pending, taken, places in self._parts:
+            whole, in_parts = taken == len(pending.unsent), pending.indices is not None
+            if reply.refusals or not whole:
+                _note_refusals(pending, taken, reply.refusals, first)
+            first += taken
+            if not whole:
+                continue
+            if pending.busy:
+                pending.unsent = [pending.request.changes[index] for index in pending.busy]
+                pending.indices, pending.busy = pending.busy, ()
+                blocked.append(pending)
+                continue
+            answer = pending.written or Answer(reply.now, stamp, pending.refusals, [], reply.pruned, in_parts)
+            if pending.request.reads:
+                if (found := self._deal_reads(pending, places, reply)) is None:
+                    pending.unsent, pending.written, answer.in_parts = (), answer, True
+                    unread.append(pending)
+                    continue
+                answer.now, answer.reads = reply.now, found
+            pending.answer = answer
+            answered.append(pending)
+        if unread and self._queue is not None:
+            self._queue.extendleft(reversed(unread))
+        return answered, blocked
+
+
+def with_notifications(request: Request) -> Request:
+    """With all that is to be announced, for a request that has at most one change and an exchange to itself."""
+    job: Any = request.changes and request.changes[0]
+    if type(job) is tuple and len(job) == 2 and type(job[1]) is Put:
+        job = job[0]
+    if type(job) is Insert and job.state == "ready" and not request.wake:  # the usual enqueue, spared a batch
+        return Request(request.changes, request.reads, [JOBS_NOTIFICATION + job.queue], request.prune, request.durable)
+    batch = Batch(notifications={*request.wake})
+    batch.admit(request.changes)
+    return Request(request.changes, request.reads, batch.wake, request.prune, request.durable)
+
+
+def _note_refusals(pending: PendingRequest, taken: int, refusals: dict[int, Refusal], first: int) -> None:
+    indices = pending.indices or range(len(pending.unsent))
+    for position, index in enumerate(indices[:taken], first):
+        if (refusal := refusals.get(position)) is None:
+            continue
+        if refusal.busy:
+            pending.busy += (index,)
+        else:
+            pending.refusals[index] = refusal
+    pending.unsent, pending.indices = pending.unsent[taken:], indices[taken:]

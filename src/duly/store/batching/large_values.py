@@ -1,0 +1,147 @@
+"""Spares a process from reading a large job or record again and again while it is unchanged."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
+
+from msgspec.structs import replace
+
+from duly.model.errors import StoreError
+from duly.model.reads import JobsById, Read, RecordsByKey
+from duly.model.rows import Record, Row
+from duly.runtime.procedures import Answer, Procedure, Request
+from duly.runtime.threads import ForkAware
+
+T = TypeVar("T")
+
+_LARGE: Final = 4096
+_MOST_BYTES: Final = 128 * 2**20
+_SECONDS_KEPT: Final = 60
+
+_Key: TypeAlias = tuple[str, str]
+"""What was read (a record, a job, or a job with its body), and its key or id."""
+
+
+class _Entry(NamedTuple):
+    stamp: int
+    item: Row | Record | None  # None until it has been read twice with this stamp: most things are read only once
+    size: int
+    used_at: float
+
+
+class LargeValueCache(ForkAware):
+    """Keeps the large jobs and records that a process polls for by id or key. Any thread may use it.
+
+    The store is still asked each time, but only for their stamps, so an answer is never out of date.
+    """
+
+    def __init__(self) -> None:
+        self.after_fork(in_child=True)
+        self.watch_forks()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self._lock = threading.RLock()  # a signal's handler may read a job
+            self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the least recently used come first
+            self._size = 0
+
+    def around(self, procedure: Procedure[T]) -> Procedure[T]:
+        """The same procedure, with its requests going through this cache."""
+        resume: Callable[[Any], Request] = procedure.send
+        outcome: Answer | StoreError | None = None
+        while True:
+            try:
+                request = resume(outcome)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            try:
+                resume, outcome = procedure.send, (yield from self.answer(request))
+            except StoreError as error:
+                resume, outcome = procedure.throw, error
+
+    def answer(self, request: Request) -> Procedure[Answer]:
+        """If a kept value proves to have changed, all the reads are made again, so that they see one instant."""
+        if request.changes or not request.reads:
+            return (yield request)
+        kept = [self._kept_for(read) for read in request.reads] if self._entries else []
+        while any(kept):
+            pairs = [_split(read, items) for read, items in zip(request.reads, kept, strict=True)]
+            answer = yield replace(request, reads=[read for pair in pairs for read in pair])
+            lists, merged, is_current = iter(answer.reads), [], True
+            for items in kept:
+                merged.append(found := next(lists))
+                for bare in next(lists) if items else ():
+                    if (item := items[_name_of(bare)]).stamp == bare.stamp:
+                        found.append(replace(item))
+                    else:
+                        del items[_name_of(bare)]
+                        is_current = False
+            if is_current:
+                answer.reads = merged
+                break
+        else:
+            answer = yield request
+        for read, found in zip(request.reads, answer.reads, strict=True):
+            if kind := _kind_of(read):
+                for item in found:
+                    if (size := _size_of(item)) >= _LARGE or (
+                        self._entries and (kind, _name_of(item)) in self._entries
+                    ):
+                        self._note((kind, _name_of(item)), item, size)
+        return answer
+
+    def _kept_for(self, read: Read) -> dict[str, Any]:
+        if not (kind := _kind_of(read)):
+            return {}
+        with self._lock:
+            self._evict()
+            entries = [(name, self._entries.get((kind, name))) for name in _names_in(read)]
+        return {name: entry.item for name, entry in entries if entry and entry.item}
+
+    def _note(self, key: _Key, item: Row | Record, size: int) -> None:
+        with self._lock:
+            if old := self._entries.pop(key, None):
+                self._size -= old.size
+            if size >= _LARGE:
+                is_repeat = old and old.stamp == item.stamp
+                entry = _Entry(
+                    item.stamp, replace(item) if is_repeat else None, size if is_repeat else _LARGE, monotonic()
+                )
+                self._entries[key] = entry
+                self._size += entry.size
+                self._evict()
+
+    def _evict(self) -> None:
+        entries, long_ago = self._entries, monotonic() - _SECONDS_KEPT
+        while entries and (self._size > _MOST_BYTES or next(iter(entries.values())).used_at < long_ago):
+            self._size -= entries.popitem(last=False)[1].size
+
+
+def _kind_of(read: Read) -> str:
+    if type(read) is JobsById and read.notes:
+        return "job with body" if read.bodies else "job"
+    return "record" if type(read) is RecordsByKey and read.values else ""
+
+
+def _names_in(read: Any) -> list[str]:
+    return read.ids if type(read) is JobsById else read.keys
+
+
+def _name_of(item: Row | Record) -> str:
+    return item.id if isinstance(item, Row) else item.key
+
+
+def _size_of(item: Row | Record) -> int:
+    return len(item.notes) + len(item.body or b"") if isinstance(item, Row) else len(item.value)
+
+
+def _split(read: Read, kept: dict[str, Any]) -> list[Read]:
+    """A read of what is not kept, and then one of the stamps of what is."""
+    if not kept:
+        return [read]
+    others = [name for name in _names_in(read) if name not in kept]
+    if isinstance(read, JobsById):
+        return [replace(read, ids=others), replace(read, ids=list(kept), bodies=False, notes=False)]
+    return [RecordsByKey(others), RecordsByKey(list(kept), values=False)]

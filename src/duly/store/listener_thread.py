@@ -1,0 +1,46 @@
+"""Keeps a listener listening, on a thread of its own."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from time import monotonic
+from typing import Final
+
+from duly.model.errors import StoreError
+from duly.runtime.threads import start_thread
+from duly.store.contract import Channel, Store
+
+_LONGEST_PAUSE: Final = 1.0
+_SHORTEST_GAP: Final = 0.001
+
+
+class Interrupted(Exception):
+    """Ends a wait on a listener's wire, once the listener has been interrupted."""
+
+
+class ListenerThread:
+    def __init__(self, store: Store, channel: Channel, hear: Callable[[list[str]], None]) -> None:
+        self._listener = store.listener(channel)
+        self._hear = hear
+        self._stopped = threading.Event()
+        self._thread = start_thread(f"listen-{channel}", self._run)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._listener.interrupt()
+        self._thread.join(1)  # it may be waiting to connect; it then ends by itself
+
+    def _run(self) -> None:
+        pause = heard = 0.0
+        with closing(self._listener):
+            while not self._stopped.is_set():
+                try:
+                    notifications = self._listener.wait()
+                except StoreError:  # whoever listens also polls, and reports the outage
+                    pause = min(pause * 2 or 0.01, _LONGEST_PAUSE)
+                    self._stopped.wait(pause)
+                    continue
+                self._hear(notifications)
+                pause, before, heard = 0.0, heard, monotonic()
+                if heard - before < _SHORTEST_GAP / 4:  # in a flood, let words gather and leave the GIL alone
+                    self._stopped.wait(_SHORTEST_GAP)

@@ -1,0 +1,147 @@
+"""Unpacks the rows of the SQL function `exchange`.
+
+They all have a job's columns, then `part`, `change` and `write`. What is not a job borrows the columns of its types.
+"""
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+from msgspec import Struct
+
+from duly.model.clock import NEVER
+from duly.model.reads import (
+    Counts,
+    LineSizes,
+    Messages,
+    Places,
+    RecordsByKey,
+    RecordsByPrefix,
+    SearchLane,
+    SearchState,
+    SearchTag,
+)
+from duly.model.rows import AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit
+from duly.model.writes import Refusal
+from duly.store.contract import Exchange, Reply
+
+# What a row is. From 0 up, it answers the read with that index.
+_CLAIMED: Final = -1
+_SUMMARY: Final = -2
+_KEEPER: Final = -3
+_MESSAGE: Final = -4
+_ENDED: Final = -5
+_BUSY: Final = -6
+_REFUSED_BY_JOB: Final = -7
+_REFUSED_BY_RECORD: Final = -8
+_LANES: Final = -9
+_CLAIMED_BEFORE: Final = -10
+_CUT: Final = -11
+_LEFT_OUT: Final = -12
+
+_FIGURES: Final = struct.Struct(">iqqii")  # seat, rank, due, and the sizes of the notes and the body
+
+
+class Unpacked(Struct, gc=False):
+    """A reply, and what else the connection needs to know.
+
+    `ended` has the ids of watched jobs that ended. `last_ranks` has, by the index of a lane, the rank of the last job
+    claimed from it. `search_time` is how many microseconds it took to find the heads of the lanes.
+    """
+
+    reply: Reply
+    ended: list[str] = []
+    last_ranks: dict[int, int] = {}
+    search_time: int = 0
+    jobs_remain: bool = False
+
+
+def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
+    reply = Reply(0, reads=[[] for _ in exchange.reads])
+    answer = Unpacked(reply)
+    seated: dict[int, Row] = {}
+    inboxes: dict[str, Inbox] = {}
+    for row in rows:
+        id, queue, _, _, _, rank, due, stamp, _, _, _, body, part, change, write = row
+        if part == _CLAIMED:
+            rank = _seat_jobs(row, exchange, seated)
+            answer.last_ranks[change] = max(rank, answer.last_ranks.get(change, rank))
+        elif part == _SUMMARY:
+            reply.now, reply.pruned = stamp, rank or 0
+            reply.next_due = NEVER if due is None else min(due, NEVER)
+            if queue:
+                reply.promoted = queue.split("\t")
+        elif part >= 0:
+            reply.reads[part].append(_ITEMS.get(type(exchange.reads[part]), _job)(row))
+        elif part == _MESSAGE:
+            inboxes[id].messages.append(Message(rank, due, body))
+        elif part == _KEEPER:
+            inboxes[id] = Inbox(queue, _record(row), [])
+        elif part == _LANES:
+            answer.jobs_remain, answer.search_time = rank > 0, due
+        elif part == _CLAIMED_BEFORE:
+            reply.jobs.append(_job(row))
+        elif part == _LEFT_OUT:
+            reply.jobs_left_out.append(id)
+        elif part == _CUT:
+            reply.cut = rank
+        elif part == _ENDED:
+            answer.ended.append(id)
+        elif part == _BUSY:
+            reply.refusals[change] = Refusal(busy=True)
+        elif id is None:
+            reply.refusals[change] = Refusal(write)
+        elif part == _REFUSED_BY_JOB:
+            reply.refusals[change] = Refusal(write, job=_job(row))
+        elif part == _REFUSED_BY_RECORD:
+            reply.refusals[change] = Refusal(write, record=_record(row))
+    if seated:
+        reply.jobs = [seated[seat] for seat in sorted(seated)]
+    reply.keepers += inboxes.values()
+    if answer.jobs_remain:
+        reply.next_due = min(reply.next_due, reply.now)
+    return answer
+
+
+def _seat_jobs(row: tuple[Any, ...], exchange: Exchange, seated: dict[int, Row]) -> int:
+    """Unpack a group of claimed jobs, each under its seat in the claim. Returns the rank of the last."""
+    assert exchange.claim is not None
+    worker_id, stamp = exchange.claim.worker_id, exchange.stamp + 1
+    ids, queue, task, _, _, _, _, _, labels, tenants, figures, blob, *_ = row
+    end = rank = 0
+    for id, label, tenant, (seat, rank, due, notes_size, body_size) in zip(
+        ids.split("\t"), labels.split("\t"), tenants.split("\t"), _FIGURES.iter_unpack(figures), strict=True
+    ):
+        middle = end + notes_size
+        notes = blob[end:middle]
+        end = middle + body_size
+        seated[seat] = Row(
+            id, queue, task, "running", worker_id, rank, due, stamp, label, tenant, notes, blob[middle:end]
+        )
+    return rank
+
+
+def _record(row: tuple[Any, ...]) -> Record:
+    return Record(key=row[0], count=row[5], expires=row[6], stamp=row[7], value=row[10])
+
+
+def _job(row: tuple[Any, ...]) -> Row:
+    return Row(*row[:12])
+
+
+def _spot(row: tuple[Any, ...]) -> SearchHit:
+    return SearchHit(row[3], row[4], position=row[5], id=row[0], size=row[6], fits=row[13] == 1, last=row[14] == 1)
+
+
+# What a row is for each kind of read, if it is not a job.
+_ITEMS: Final[dict[type, Callable[[tuple[Any, ...]], object]]] = {
+    RecordsByKey: _record,
+    RecordsByPrefix: _record,
+    Places: lambda row: row[0],
+    Counts: lambda row: Count(queue=row[1], task=row[2], state=row[3], jobs=row[5]),
+    SearchLane: _spot,
+    SearchState: _spot,
+    SearchTag: _spot,
+    LineSizes: lambda row: row[5],
+    Messages: lambda row: AddressedMessage(kind=row[1], key=row[0], id=row[5], due=row[6], body=row[11]),
+}

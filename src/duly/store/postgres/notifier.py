@@ -1,0 +1,103 @@
+"""Sends words after their commit. NOTIFY takes a server-wide lock, so a burst of words is sent as a few."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final
+
+_SHORTEST_INTERVAL: Final = 0.001
+_LONGEST_INTERVAL: Final = 0.008
+_WORTH_MERGING: Final = 4
+_PAYLOAD_BYTES: Final = 7900  # NOTIFY refuses 8,000
+
+
+def pack_notifications(notifications: Iterable[str]) -> str | None:
+    """Payloads with line feeds between their words, and carriage returns between one payload and the next."""
+    payloads: list[list[str]] = []
+    room = 0
+    for notification in notifications:
+        size = len(notification.encode()) + 1
+        if size > room:
+            payloads.append([])
+            room = _PAYLOAD_BYTES
+        payloads[-1].append(notification)
+        room -= size
+    return "\r".join(map("\n".join, payloads)) if payloads else None
+
+
+class Notifier:
+    """Sends at once after a quiet spell, and otherwise once in each interval.
+
+    The interval grows only while it merges several exchanges' words, so it does not slow a caller who waits for each
+    result before enqueueing again.
+
+    In a burst the exchanges themselves do the sending. A thread stands by for the last words, and ends with the burst.
+    It is no daemon, so a program that enqueues and exits still wakes its workers. `send` says whether it succeeded,
+    and is called under `lock`, which those who call `add` and `flush` hold.
+    """
+
+    def __init__(self, lock: threading.Lock, send: Callable[[str | None, str | None], bool]) -> None:
+        self._lock = lock
+        self._send = send
+        self._work: set[str] = set()
+        self._results: set[str] = set()
+        self._merged = 0
+        self._interval = _SHORTEST_INTERVAL
+        self._quiet_at = 0.0
+        self._standing_by = False
+        self._thread: threading.Thread | None = None
+        self._closing = threading.Event()
+
+    def take_turn(self) -> bool:
+        """Whether it is quiet, so that the caller may send its words right behind their exchange."""
+        now = time.monotonic()
+        if now < self._quiet_at or self._work or self._results:
+            return False
+        self._interval = _SHORTEST_INTERVAL
+        self._quiet_at = now + self._interval
+        return True
+
+    def add(self, work: Sequence[str], results: Sequence[str]) -> None:
+        self._merged += bool(work or results)
+        self._work.update(work)
+        self._results.update(results)
+        if (self._work or self._results) and (time.monotonic() >= self._quiet_at or not self._stand_by()):
+            self.flush()
+
+    def flush(self) -> None:
+        if (self._work or self._results) and self._send(
+            pack_notifications(self._work), pack_notifications(self._results)
+        ):
+            self._work.clear()
+            self._results.clear()
+            worthwhile, self._merged = self._merged >= _WORTH_MERGING, 0
+            self._interval = min(2 * self._interval, _LONGEST_INTERVAL) if worthwhile else _SHORTEST_INTERVAL
+            self._quiet_at = time.monotonic() + self._interval
+
+    def join(self) -> None:
+        """End the thread. Call this without the lock."""
+        if self._thread is not None:
+            self._closing.set()
+            self._thread.join()
+            self._thread = None
+            self._closing.clear()
+
+    def _stand_by(self) -> bool:
+        if not self._standing_by:
+            if self._thread is not None:
+                self._thread.join()  # it has let go of the lock, and has nothing more to do
+            thread = threading.Thread(target=self._send_last_words, name="duly-announcer", daemon=False)
+            try:
+                thread.start()
+            except RuntimeError:  # the interpreter is shutting down
+                return False
+            self._thread, self._standing_by = thread, True
+        return True
+
+    def _send_last_words(self) -> None:
+        # A little after the interval ends, an exchange has either sent the words and begun another, or is not coming.
+        while (left := self._quiet_at + _SHORTEST_INTERVAL - time.monotonic()) > 0 and not self._closing.wait(left):
+            pass
+        with self._lock:
+            self.flush()
+            self._standing_by = False

@@ -1,0 +1,97 @@
+"""Hears a channel."""
+
+import socket
+import threading
+from time import monotonic
+from typing import Any, Final
+
+from duly.store.contract import ANYTHING, Channel, Listener
+from duly.store.listener_thread import Interrupted
+from duly.store.redis.failures import checked
+from duly.store.redis.layout import channel_name, key_prefix
+from duly.store.redis.transport.primary import NodeList, Primary
+from duly.store.redis.transport.wire import Command, Wire
+
+_PROBE_EVERY: Final = 3.0
+_MESSAGES_PER_WAIT: Final = 1000
+
+
+class RedisListener(Listener):
+    def __init__(self, node_list: NodeList, channel: Channel) -> None:
+        self._node_list = node_list
+        self._channel = channel_name(node_list.namespace, node_list.address.database, channel)
+        # A write that changes nothing. Unlike PING, it fails on a server that is no longer the primary.
+        self._probe = ("HDEL", f"{key_prefix(node_list.namespace)}:meta", "absent")
+        self._probe_at = 0.0
+        self._interrupted = False
+        self._lock = threading.RLock()  # keeps `interrupt` off a bell that is being closed, even in a signal handler
+        self._alarm: tuple[socket.socket, socket.socket] | None = None
+        self._primary: Primary | None = None
+        self._subscribed: Wire | None = None
+
+    def wait(self) -> list[str]:
+        with self._lock:
+            if self._primary is None and not self._interrupted:
+                self._alarm = socket.socketpair()
+                self._primary = Primary(self._node_list, alarm=self._alarm[0])
+            primary = self._primary
+        if primary is None or self._interrupted:
+            return []
+        try:
+            return self._listen(primary)
+        except BaseException as error:
+            primary.drop(error)
+            if isinstance(error, Interrupted):
+                return []
+            raise
+
+    def interrupt(self) -> None:
+        with self._lock:
+            already, self._interrupted = self._interrupted, True
+            if self._alarm is not None and not already:
+                self._alarm[1].send(b"!")
+
+    def close(self) -> None:
+        with self._lock:
+            primary, alarm, self._primary, self._alarm = self._primary, self._alarm, None, None
+        if primary is not None:
+            primary.close()
+        for end in alarm or ():
+            end.close()
+
+    def _listen(self, primary: Primary) -> list[str]:
+        notifications: dict[str, None] = {}
+        while not notifications:
+            wire = self._subscribed
+            if wire is None or not wire.is_open or monotonic() >= self._probe_at:
+                wire = primary.wire()
+                if wire is self._subscribed:
+                    self._ask(wire, self._probe, notifications)
+                else:
+                    self._subscribe(wire, notifications)
+                self._probe_at = monotonic() + _PROBE_EVERY
+            for _ in range(_MESSAGES_PER_WAIT):
+                reply = wire.receive_within(0 if notifications else max(0, self._probe_at - monotonic()))
+                if reply is None:
+                    break
+                _hear(checked(reply, wire.node), notifications)
+        return list(notifications)
+
+    def _subscribe(self, wire: Wire, notifications: dict[str, None]) -> None:
+        checked(wire.call(("HELLO", 3)), wire.node)  # the older protocol allows a subscriber no probe
+        notifications[ANYTHING] = None
+        self._ask(wire, ("SUBSCRIBE", self._channel), notifications)
+        self._subscribed = wire
+
+    def _ask(self, wire: Wire, command: Command, notifications: dict[str, None]) -> None:
+        wire.send(command)
+        while _hear(checked(wire.receive(), wire.node), notifications):
+            pass
+
+
+def _hear(reply: Any, notifications: dict[str, None]) -> bool:
+    """Adds the words of a reply, and says whether it was a message."""
+    is_message = isinstance(reply, list) and reply[0] == b"message"
+    if is_message:
+        notifications.update(dict.fromkeys(reply[2].decode(errors="replace").split("\n")))
+    return is_message

@@ -1,0 +1,250 @@
+"""Writes the changes of one exchange, with a fixed number of statements however many there are."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, Final
+
+from msgspec import Struct
+from msgspec.json import decode
+
+from duly.model.clock import resolve
+from duly.model.rows import FINISHED, ORDERED_BY_DUE, Record
+from duly.model.writes import (
+    ABSENT,
+    ANY,
+    ARRIVAL,
+    Ack,
+    Add,
+    Change,
+    Check,
+    Delete,
+    Insert,
+    Move,
+    Post,
+    Put,
+    Refusal,
+    Remove,
+    writes_of,
+)
+from duly.store.sqlite.exchange.guards import judge
+from duly.store.sqlite.exchange.reads import jobs_by_id, records_by_key
+from duly.store.sqlite.exchange.sql import Sql, as_json
+
+LARGEST_INLINE_BODY: Final = 1024
+MOST_UNCOUNTED: Final = 256
+_LARGEST_LISTED_NOTES: Final = 64 * 1024  # an update from a list of rows copies each value several times
+_EMPTY: Final = bytearray()  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes
+_JOB_ID: Final = attrgetter("job.id")
+_RECORD_WRITES: Final = frozenset({Put, Delete, Check, Add})
+
+
+def row_of(job: Insert, rank: int, stamp: int, now: int) -> tuple[object, ...]:
+    """For `insert_jobs`. A large body is left out."""
+    state, due = job.state, resolve(job.due, now)
+    return (
+        job.id, job.queue, job.task, state, state, job.place, due if state in ORDERED_BY_DUE else rank, rank, due,
+        stamp, job.label, job.tenant, None if len(job.body) > LARGEST_INLINE_BODY else bytearray(job.body),
+        bytearray(job.notes) if job.notes else _EMPTY,
+    )  # fmt: skip
+
+
+def _by_type(changes: Iterable[Change]) -> dict[type, list[Any]]:
+    groups: dict[type, list[Any]] = {}
+    for change in changes:
+        for write in change if type(change) is tuple else (change,):
+            kind = type(write)
+            if kind in groups:
+                groups[kind].append(write)
+            else:
+                groups[kind] = [write]
+    return groups
+
+
+class Commit(Struct, gc=False):
+    """The writes of one open transaction. `counts` gathers how the number of jobs changes, for `finish` to store."""
+
+    sql: Sql
+    stamp: int
+    now: int
+    counts: dict[tuple[str, str, str], int] = {}
+    moved: bool = False
+    removed_watched: list[str] = []
+    _many_uncounted: bool = False
+    _judged: bool = False
+    _records: dict[str, Record] = {}
+    _changes: Sequence[Change] = ()
+    _arrivals: dict[int, int] | None = None
+
+    def apply(self, changes: Sequence[Change], undo: Callable[[], None]) -> dict[int, Refusal]:
+        """Guards on jobs and new records nearly always hold, so the statements check them; a miss has them read."""
+        groups = _by_type(changes)
+        self.moved = Move in groups
+        if (
+            _RECORD_WRITES.isdisjoint(groups)
+            or not self._read_records(groups)
+            or not judge(changes, self._records, None)
+        ):
+            if self._write(changes, groups):
+                return {}
+            undo()
+            self.counts, self.removed_watched = {}, []
+        self._judged = True
+        self._read_records(groups)
+        ids = [write.id for write in groups.get(Insert, ())]
+        ids += [write.job.id for kind in (Move, Remove) for write in groups.get(kind, ())]
+        refusals = judge(changes, self._records, {row.id: row for row in jobs_by_id(self.sql, ids)})
+        passed = [change for index, change in enumerate(changes) if index not in refusals]
+        if not self._write(passed, _by_type(passed)):
+            raise ValueError("two writes in one exchange name the same job")
+        return refusals
+
+    def finish(self) -> None:
+        if self._many_uncounted:
+            self.sql.run("count_new_jobs")
+        values: list[object] = []
+        for key, jobs in self.counts.items():
+            if jobs or key[2] in FINISHED:  # a trigger must see every finished lane that has changed
+                values += (*key, jobs)
+        if values:
+            self.sql.run_rows("add_counts", 4, values)
+        self.counts.clear()
+
+    def delete_jobs(self, stamps: str) -> int:
+        """`stamps` is a JSON object by id. New jobs are counted before they go, and again as rowids come free."""
+        self.sql.run("count_new_jobs")
+        self.sql.run("delete_large_bodies", (stamps,))
+        deleted = self.sql.run("delete_jobs", (stamps,))
+        self.sql.run("count_new_jobs")
+        return deleted
+
+    def _read_records(self, groups: dict[type, list[Any]]) -> bool:
+        """Whether there were any to read."""
+        unread = (ANY,) if self._judged else (ANY, ABSENT)
+        keys = [put.key for put in groups.get(Put, ()) if put.expect not in unread]
+        keys += [write.key for kind in (Delete, Check) for write in groups.get(kind, ()) if write.expect != ANY]
+        keys += [add.key for add in groups.get(Add, ())]
+        if keys:
+            self._records = {record.key: record for record in records_by_key(self.sql, keys, self.now)}
+        return bool(keys)
+
+    def _write(self, changes: Sequence[Change], groups: dict[type, list[Any]]) -> bool:
+        """False if a job or a new record was not as its guard expects; the transaction must then be undone."""
+        self._changes = changes
+        self._arrivals = None
+        for kind, writes in groups.items():  # noqa: SIM110 - a generator costs a lone enqueue a microsecond
+            if _WRITERS[kind](self, writes) is False:
+                return False
+        return True
+
+    def _arrival(self, write: Insert | Move) -> int:
+        if self._arrivals is None:
+            writes = (write for change in self._changes for write in writes_of(change))
+            arriving = [id(write) for write in writes if isinstance(write, Insert | Move) and write.rank == ARRIVAL]
+            (last,) = self.sql.row("take_arrivals", (len(arriving),))
+            self._arrivals = {key: number for number, key in enumerate(arriving, last - len(arriving) + 1)}
+        return self._arrivals[id(write)]
+
+    def _insert(self, inserts: Sequence[Insert]) -> bool:
+        now, stamp = self.now, self.stamp
+        values: list[object] = []
+        large: list[object] = []
+        for job in inserts:
+            values += row_of(job, job.rank if job.rank != ARRIVAL else self._arrival(job), stamp, now)
+            if len(job.body) > LARGEST_INLINE_BODY:
+                large += (job.id, job.body)
+        if large:
+            self.sql.run_rows("set_large_bodies", 2, large)
+        if self.sql.run_rows("insert_jobs", 14, values) != len(inserts):
+            return False
+        self._many_uncounted = (self.sql.cursor.lastrowid or 0) % MOST_UNCOUNTED < len(inserts)
+        return True
+
+    def _move(self, moves: list[Move]) -> bool:
+        now, counts = self.now, self.counts
+        values: list[object] = []
+        bodies: dict[str, bytes] = {}
+        large_notes: list[tuple[bytes, str]] = []
+        for move in sorted(moves, key=_JOB_ID):  # the order of the table's pages, so that each is fetched once
+            job, state, due = move.job, move.state, resolve(move.due, now)
+            rank = move.rank if move.rank != ARRIVAL else self._arrival(move)
+            position = due if state in ORDERED_BY_DUE else rank
+            if len(notes := move.notes) > _LARGEST_LISTED_NOTES:
+                large_notes.append((notes, job.id))
+                notes = b""
+            values += (job.id, job.stamp, state, move.place, position, rank, due, bytearray(notes))
+            old, new = (job.queue, job.task, job.state), (job.queue, job.task, state)
+            counts[old] = counts.get(old, 0) - 1
+            counts[new] = counts.get(new, 0) + 1
+            if move.body is not None:
+                bodies[job.id] = move.body
+        if bodies:
+            self._replace_bodies(bodies)
+        if self.sql.run_rows("move_jobs", 8, values, self.stamp) != len(moves):
+            return False
+        for row in large_notes:
+            self.sql.run("set_notes", row)
+        return True
+
+    def _replace_bodies(self, bodies: dict[str, bytes]) -> None:
+        large = {id: body for id, body in bodies.items() if len(body) > LARGEST_INLINE_BODY}
+        self.sql.run("delete_large_bodies", (as_json(dict.fromkeys(bodies)),))
+        self.sql.run_rows("set_large_bodies", 2, [value for pair in large.items() for value in pair])
+        inline = [value for id, body in bodies.items() for value in (id, None if id in large else body)]
+        self.sql.run_rows("set_small_bodies", 2, inline)
+
+    def _remove(self, removes: list[Remove]) -> bool:
+        jobs = [remove.job for remove in removes]
+        self.removed_watched = decode(self.sql.row("watched_among", (as_json([job.id for job in jobs]),))[0])
+        for job in jobs:
+            key = (job.queue, job.task, job.state)
+            self.counts[key] = self.counts.get(key, 0) - 1
+        return self.delete_jobs(as_json({job.id: job.stamp for job in jobs})) == len(jobs)
+
+    def _put(self, puts: list[Put]) -> bool:
+        new: list[object] = []
+        others: list[object] = []
+        for put in puts:
+            values = new if put.expect == ABSENT and not self._judged else others
+            values += (put.key, self.stamp, resolve(put.expires, self.now), 0, bytearray(put.value))
+        if others:
+            self.sql.run_rows("put_records", 5, others)
+        return not new or self.sql.run_rows("put_new_records", 5, new) * 5 == len(new)
+
+    def _add(self, adds: list[Add]) -> None:
+        sums: dict[str, Record] = {}
+        for add in adds:
+            found = self._records.get(add.key) or Record(add.key, 0, resolve(add.expires, self.now))
+            sums.setdefault(add.key, found).count += add.amount
+        rows = ((key, self.stamp, record.expires, record.count, record.value) for key, record in sums.items())
+        self.sql.run_rows("put_records", 5, [value for row in rows for value in row])
+
+    def _delete(self, deletes: list[Delete]) -> None:
+        self.sql.run("delete_records", (as_json([delete.key for delete in deletes]),))
+
+    def _post(self, posts: list[Post]) -> None:
+        values: list[object] = []
+        earliest: dict[tuple[str, str], int] = {}
+        for post in posts:
+            due, keeper = resolve(post.due, self.now), (post.key, post.kind)
+            values += (post.key, due, post.body)
+            earliest[keeper] = min(due, earliest.get(keeper, due))
+        self.sql.run_rows("post_messages", 3, values)
+        self.sql.run_rows("ring_inboxes", 4, [v for keeper, due in earliest.items() for v in (*keeper, due, 0)])
+
+    def _ack(self, acks: list[Ack]) -> None:
+        self.sql.run("delete_messages", (as_json([id for ack in acks for id in ack.messages]),))
+        self.sql.run("delete_inboxes", (as_json([ack.key for ack in acks]),))
+        self.sql.run("reopen_inboxes", (as_json({ack.key: ack.kind for ack in acks}),))
+
+
+_WRITERS: Final[dict[type, Callable[[Commit, list[Any]], bool | None]]] = {
+    Insert: Commit._insert,
+    Move: Commit._move,
+    Remove: Commit._remove,
+    Put: Commit._put,
+    Add: Commit._add,
+    Delete: Commit._delete,
+    Check: lambda commit, checks: None,
+    Post: Commit._post,
+    Ack: Commit._ack,
+}

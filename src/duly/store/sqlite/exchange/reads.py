@@ -1,0 +1,253 @@
+"""Answers reads."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from operator import add, attrgetter
+from typing import Any, Final
+
+from msgspec.json import Decoder, decode
+
+from duly.model.reads import (
+    LANE_START,
+    Counts,
+    JobsById,
+    JobsInLane,
+    LineSizes,
+    Messages,
+    Places,
+    Read,
+    RecordsByKey,
+    RecordsByPrefix,
+    SearchLane,
+    SearchState,
+    SearchTag,
+)
+from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Message, Record, Row
+from duly.store.contract import BYTES_PER_COUNT
+from duly.store.sqlite.exchange.budget import ByteBudget
+from duly.store.sqlite.exchange.searches import search
+from duly.store.sqlite.exchange.sql import Sql, as_json
+
+PACKABLE: Final = 32 * 1024
+_ALWAYS_PACKABLE: Final = 128
+_PAST_ANY_NAME: Final = "\U0010ffff" * 2
+_JUST_AFTER: Final = "\x01"  # names hold no control characters
+
+_decode_rows = Decoder(list[Row]).decode
+_decode_records = Decoder(list[Record]).decode
+_decode_counts = Decoder(list[Count]).decode
+_decode_letters = Decoder(list[AddressedMessage]).decode
+_id_of = attrgetter("id")
+_by_due, _by_rank = attrgetter("due", "id"), attrgetter("rank", "id")
+
+
+def packable_within(budget: int, blobs: int) -> int:
+    """The size up to which blobs can be fetched along with their rows, before it is known which fit the budget."""
+    return min(max(budget // max(blobs, 1), _ALWAYS_PACKABLE), PACKABLE)
+
+
+def split(sizes: list[int], packed: bytes | None, packable: int) -> list[bytes]:
+    """Cut blobs that lie end to end. One that was too large to pack comes back empty."""
+    if not packed:
+        return [b""] * len(sizes)
+    end = 0
+    return [packed[end : (end := end + size)] if size <= packable else b"" for size in sizes]
+
+
+class FoundJobs:
+    """The answer of one `jobs_` statement."""
+
+    def __init__(
+        self, sql: Sql, statement: str, bodies: bool, notes: bool = True, packable: int = PACKABLE, **parameters: object
+    ) -> None:
+        self._sql, self._bodies, self._notes, self._packable = sql, bodies, notes, packable
+        heads, self._numbers, self._askers, notes_sizes, packed_notes, body_sizes, packed = sql.row(
+            statement, parameters | {"bodies": bodies, "notes": notes, "packable": packable}
+        )
+        self.rows = _decode_rows(heads)
+        self._notes_sizes: list[int] = decode(notes_sizes)
+        self._body_sizes: list[int] = decode(body_sizes)
+        self.size = sum(self._notes_sizes) + sum(self._body_sizes)
+        if packed_notes:
+            for row, blob in zip(self.rows, split(self._notes_sizes, packed_notes, packable), strict=True):
+                row.notes = blob
+        if bodies:
+            for row, blob in zip(self.rows, split(self._body_sizes, packed, packable), strict=True):
+                row.body = blob
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return dict(zip(map(_id_of, self.rows), map(add, self._notes_sizes, self._body_sizes), strict=True))
+
+    def sizes_of(self, rows: list[Row]) -> list[int]:
+        return [*map(self._sizes.__getitem__, map(_id_of, rows))]
+
+    @property
+    def numbers(self) -> list[int]:
+        """SQLite's rowid of each row."""
+        numbers: list[int] = decode(self._numbers)
+        return numbers
+
+    def by_lane(self, lanes: int) -> list[list[Row]]:
+        """The rows of each lane that was asked for, in the lane's order."""
+        found: list[list[Row]] = [[] for _ in range(lanes)]
+        for asker, row in zip(decode(self._askers), self.rows, strict=True):
+            found[asker].append(row)
+        for rows in filter(None, found):
+            rows.sort(key=_by_due if rows[0].state in ORDERED_BY_DUE else _by_rank)
+        return found
+
+    def whole(self, wanted: list[Row] | None = None) -> list[Row]:
+        """The rows, or those wanted, with the blobs that were too large to pack."""
+        wanted = self.rows if wanted is None else wanted
+        if max(self._notes_sizes + self._body_sizes, default=0) <= self._packable:
+            return wanted
+        chosen = set(map(id, wanted))  # two reads may each have a row for the same job
+        unpacked = [
+            (row, notes_size, body_size)
+            for row, notes_size, body_size in zip(self.rows, self._notes_sizes, self._body_sizes, strict=True)
+            if max(notes_size, body_size) > self._packable and id(row) in chosen
+        ]
+        if self._packable < PACKABLE:
+            asked = as_json([row.id for row, _, _ in unpacked])
+            full = {
+                row.id: row for row in FoundJobs(self._sql, "jobs_by_id", self._bodies, self._notes, ids=asked).whole()
+            }
+            for row, _, _ in unpacked:
+                row.notes, row.body = full[row.id].notes, full[row.id].body
+            return wanted
+        for row, notes_size, body_size in unpacked:
+            if notes_size > PACKABLE:
+                (row.notes,) = self._sql.row("notes_of", (row.id,))
+            if body_size > PACKABLE:
+                (row.body,) = self._sql.row("body_of", (row.id,))
+        return wanted
+
+
+def jobs_by_id(sql: Sql, ids: list[str], bodies: bool = False) -> list[Row]:
+    return FoundJobs(sql, "jobs_by_id", bodies, ids=as_json(ids)).whole()
+
+
+def records_by_key(sql: Sql, keys: list[str], now: int) -> list[Record]:
+    return _filled(sql, _find_records(sql, "records_by_key", PACKABLE, keys=as_json(keys), now=now))
+
+
+def _find_records(
+    sql: Sql, statement: str, packable: int, values: bool = True, **parameters: object
+) -> list[tuple[Record, int]]:
+    """Each record with the size of its value, which it lacks as yet if that is not packable."""
+    heads, listed, packed = sql.row(statement, parameters | {"packable": packable, "values": values})
+    records, sizes = _decode_records(heads), decode(listed)
+    for record, value in zip(records, split(sizes, packed, packable), strict=True):
+        record.value = value
+    return list(zip(records, sizes, strict=True))
+
+
+def _filled(sql: Sql, found: list[tuple[Record, int]]) -> list[Record]:
+    if small := {record.key: record for record, size in found if not record.value and 0 < size <= PACKABLE}:
+        for record, _ in _find_records(sql, "records_by_key", PACKABLE, keys=as_json(list(small)), now=0):
+            small[record.key].value = record.value
+    for record, size in found:
+        if size > PACKABLE:
+            (record.value,) = sql.row("value_of", (record.key,))
+    return [record for record, _ in found]
+
+
+def _records(sql: Sql, read: RecordsByKey | RecordsByPrefix, now: int, budget: ByteBudget) -> list[Record]:
+    if isinstance(read, RecordsByKey):
+        packable = packable_within(budget.left, len(read.keys))
+        found = _find_records(sql, "records_by_key", packable, read.values, keys=as_json(read.keys), now=now)
+    else:
+        statement, span = "records_by_prefix", _span(read.prefix, read.after)
+        if read.reverse:
+            end = min(read.after or _PAST_ANY_NAME, read.prefix + _PAST_ANY_NAME)
+            statement, span = "records_by_prefix_back", {"first": read.prefix, "end": end}
+        packable = packable_within(budget.left, read.limit)
+        found = _find_records(sql, statement, packable, True, limit=read.limit, now=now, **span)
+        found.sort(key=lambda each: each[0].key, reverse=read.reverse)
+    return _filled(sql, budget.take(found, [size for _, size in found]))
+
+
+def load_bodies(sql: Sql, messages: Sequence[Message | AddressedMessage], sizes: list[int]) -> None:
+    (packed,) = sql.row("message_bodies", (as_json([message.id for message in messages]),))
+    for message, body in zip(messages, split(sizes, packed, len(packed or b"")), strict=True):
+        message.body = body
+
+
+def _letters(sql: Sql, read: Messages, budget: ByteBudget) -> list[AddressedMessage]:
+    key, due, id = read.after or ("", 0, 0)
+    heads, listed = sql.row("letters", {"key": key, "due": due, "id": id, "limit": read.limit})
+    letters = budget.take(_decode_letters(heads), sizes := decode(listed))
+    load_bodies(sql, letters, sizes[: len(letters)])
+    return letters
+
+
+def _counts(sql: Sql, read: Counts, budget: ByteBudget) -> list[Count]:
+    asked = dict[str, object](zip(("queue", "task", "state"), read.after or ("", "", ""), strict=True))
+    asked |= {"queues": as_json(read.queues), "limit": budget.left // BYTES_PER_COUNT + 2}
+    counts = _decode_counts(sql.row("counts_of_all" if read.queues is None else "counts_of_some", asked)[0])
+    return budget.take(counts, [BYTES_PER_COUNT] * len(counts))
+
+
+def _span(prefix: str, after: str | None) -> dict[str, str]:
+    return {"first": prefix if after is None else max(prefix, after + _JUST_AFTER), "end": prefix + _PAST_ANY_NAME}
+
+
+def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[FoundJobs, list[Row]]]:
+    """The rows of each read of jobs, by its index. Like reads share a statement: many keepers ask for them at once."""
+    lanes: dict[tuple[int, bool, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
+    ids: dict[tuple[bool, bool], dict[int, list[str]]] = defaultdict(dict)
+    most = 0
+    for index, read in enumerate(reads):
+        if type(read) is JobsInLane:
+            lanes[read.limit, read.bodies, read.notes][index] = (read.state, read.place, *(read.after or LANE_START))
+            most += read.limit
+        elif type(read) is JobsById:
+            ids[read.bodies, read.notes][index] = read.ids
+            most += len(read.ids)
+    packable = packable_within(budget, 2 * most)
+    results: dict[int, tuple[FoundJobs, list[Row]]] = {}
+    for (limit, bodies, notes), asked in lanes.items():
+        found = FoundJobs(sql, "jobs_in_lanes", bodies, notes, packable, lanes=as_json([*asked.values()]), limit=limit)
+        results |= {index: (found, rows) for index, rows in zip(asked, found.by_lane(len(asked)), strict=True)}
+    for (bodies, notes), wanted in ids.items():
+        every = as_json([id for some in wanted.values() for id in some])
+        found = FoundJobs(sql, "jobs_by_id", bodies, notes, packable, ids=every)
+        jobs = {row.id: row for row in found.rows}
+        for index, some in wanted.items():
+            results[index] = found, [jobs[id] for id in dict.fromkeys(some) if id in jobs]
+    return results
+
+
+def answer(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> tuple[list[list[Any]], int | None]:
+    """The answers, and the index of the read at which the budget ran out."""
+    answers: list[list[Any]] = [[] for _ in reads]
+    budget, cut = ByteBudget(most_bytes), None
+    jobs, given = _find_jobs(sql, reads, most_bytes), defaultdict[FoundJobs, list[Row]](list)
+    for index, read in enumerate(reads):
+        match read:
+            case _ if budget.left <= 0:
+                budget.has_cut = True
+            case JobsInLane() | JobsById():
+                found, rows = jobs[index]
+                answers[index] = budget.take(rows, found.sizes_of(rows))
+                given[found] += answers[index]
+            case Places(state, prefix, limit, past):
+                answers[index] = decode(sql.row("places", {"state": state, "limit": limit, **_span(prefix, past)})[0])
+            case RecordsByKey() | RecordsByPrefix():
+                answers[index] = _records(sql, read, now, budget)
+            case Counts():
+                answers[index] = _counts(sql, read, budget)
+            case SearchLane() | SearchState() | SearchTag():
+                answers[index] = search(sql, read)
+            case LineSizes(lines, most):
+                answers[index] = decode(sql.row("line_sizes", {"lines": as_json(lines), "most": most})[0])
+            case Messages():
+                answers[index] = _letters(sql, read, budget)
+        if budget.has_cut:
+            cut = index
+            break
+    for found, rows in given.items():
+        found.whole(rows)
+    return answers, cut

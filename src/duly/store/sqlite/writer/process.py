@@ -1,0 +1,121 @@
+"""Starts the writer process, and sends it exchanges. `delegating.py` says why, and `writer.py` is its program."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from msgspec.structs import replace
+
+from duly.model.clock import system_clock
+from duly.model.errors import StoreUnavailable
+from duly.model.writes import Move
+from duly.runtime.gevent_support import for_any_thread, start_program
+from duly.store.contract import Connection, Exchange, Reply
+from duly.store.sqlite.writer.channel import GREETING, packed, receive, send
+
+_TIME_TO_START: Final = 20.0
+_TIME_TO_EXIT: Final = 1.0
+
+_log: Final = logging.getLogger("duly")
+
+
+class WriterProcess(Connection):
+    """A child process that makes exchanges for this one. Any thread may use it."""
+
+    def __init__(self, arguments: tuple[str, ...]) -> None:
+        self._arguments = arguments
+        self.is_unusable = bool(getattr(sys, "frozen", False))  # the executable of a frozen app is not Python
+        self._lock = threading.RLock()
+        self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._has_answered = False
+
+    def is_ready(self, may_start: bool) -> bool:
+        """Whether the process takes exchanges. This never waits for it to start."""
+        if self._has_answered or self.is_unusable:
+            return self._has_answered
+        with self._lock:
+            try:
+                if self._child is None and may_start:
+                    self._start()
+                if self._child and not self._has_answered:
+                    self._listen_for_greeting(self._child[1])
+            except OSError as error:
+                self.close()
+                self.is_unusable = True
+                text = "cannot start a process to write to SQLite (%s); a job that holds the GIL may hold up others"
+                _log.warning(text, error)
+            return self._has_answered
+
+    def exchange(self, exchange: Exchange) -> Reply:
+        with self._lock:
+            while not self.is_ready(may_start=True):
+                if self.is_unusable:
+                    self.is_unusable = False  # only a writer process can answer a resend, so it is tried again
+                    raise StoreUnavailable("the process that writes to SQLite for this worker cannot be started.")
+                time.sleep(0.005)
+            assert self._child is not None
+            try:
+                # This process's clock counts, in case a test has patched it.
+                now = exchange.now or system_clock()
+                send(self._child[1], replace(exchange, changes=packed(exchange.changes, Move), now=now))
+                answer: Reply | Exception = receive(self._child[1])
+            except BaseException as error:
+                self.close()
+                if isinstance(error, OSError | EOFError):
+                    raise StoreUnavailable("the process that writes to SQLite for this worker has ended.") from None
+                raise
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        """Wait until the process has ended, so that nothing it was sent can commit later."""
+        with self._lock:
+            child, self._child, self._has_answered = self._child, None, False
+            if child:
+                process, channel = child
+                channel.close()
+                try:
+                    process.wait(_TIME_TO_EXIT)
+                except subprocess.TimeoutExpired:
+                    process.kill()
+                    process.wait()
+
+    def disown(self) -> None:
+        """Let go of the process in a forked child. It is the parent's to use, and to wait for."""
+        if self._child:
+            self._child[0].returncode = 0
+            self._child[1].close()
+
+    def _start(self) -> None:
+        ours, theirs = map(for_any_thread, socket.socketpair())
+        ours.setblocking(False)
+        folders = [str(Path(__file__).parents[4]), *filter(os.path.isabs, map(str, sys.path))]
+        with theirs:
+            try:
+                process = start_program(
+                    [sys.executable, "-S", "-P", "-m", "duly.store.sqlite.writer", *self._arguments],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
+                )
+            except BaseException:
+                ours.close()
+                raise
+        self._child, self._start_by = (process, ours), time.monotonic() + _TIME_TO_START
+
+    def _listen_for_greeting(self, channel: socket.socket) -> None:
+        with suppress(BlockingIOError):
+            if channel.recv(1) != GREETING:
+                raise ChildProcessError("it ended at once")
+            channel.setblocking(True)
+            self._has_answered = True
+        if not self._has_answered and time.monotonic() > self._start_by:
+            raise TimeoutError("it does not answer")
