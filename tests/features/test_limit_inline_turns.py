@@ -85,7 +85,7 @@ def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, serve
     """A later turn may have written that stamp, which would then vouch for this one's outdated state."""
     link, express = (
         app.core.link,
-        InlineTurns(app.core, PermitHandoff(None), print, claimed=(), by_hand=False, runner=None),
+        InlineTurns(app.core, PermitHandoff(None), print, claimed=(), reads_ahead=True, runner=None),
     )
     turn = Turn(Inbox("kind", Record("keeper", ABSENT, NEVER), []), 0, [])
     turn.state, turn.watch = b"state", Watch(ANY_JOB)

@@ -12,6 +12,7 @@ from duly.runtime.procedures import write
 from duly.worker.engine import Engine
 from duly.worker.execution.handler_runner import Performer
 from duly.worker.leases import lease_removal, new_worker
+from duly.worker.mode import STEPPED
 from duly.worker.run import Run
 from duly.worker.settings import Settings
 from duly.worker.timeouts.watchdog import Watchdog
@@ -61,7 +62,7 @@ class SteppedWorker:
     def __init__(self, core: Core, on_loop: Callable[[Awaitable[Any]], Future[Any]], raises: bool) -> None:
         self._core = core
         self._info = new_worker(None, 1)
-        self._engine = Engine(core, Settings(concurrency=1), self._info, lambda error: False, by_hand=True)
+        self._engine = Engine(core, Settings(concurrency=1), self._info, lambda error: False, mode=STEPPED)
         self._engine.slots = self._slots = _OneAtATime()
         self._watchdog = Watchdog(lambda run: None, lambda run: None)
         self._performer = _Witness(self._engine.claimed_jobs, self._watchdog, lambda run, awaitable: on_loop(awaitable))

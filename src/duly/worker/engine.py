@@ -25,6 +25,7 @@ from duly.worker.keepers.turns import KeeperRunner
 from duly.worker.leases import WorkerInfo
 from duly.worker.maintenance.maintenance import Maintenance
 from duly.worker.maintenance.store_health import StoreHealth
+from duly.worker.mode import EngineMode
 from duly.worker.permits.handoff import PermitHandoff
 from duly.worker.run import Run
 from duly.worker.settings import Settings
@@ -45,7 +46,7 @@ class RunQueue(Protocol):
 
 
 class Engine:
-    """One thread at a time calls `step`. With `by_hand`, that is a test's, and nothing is prefetched or put off."""
+    """One thread at a time calls `step`."""
 
     slots: RunQueue
 
@@ -55,13 +56,13 @@ class Engine:
         settings: Settings,
         info: WorkerInfo,
         should_retry: Callable[[StoreError], bool],
-        by_hand: bool,
+        mode: EngineMode,
     ) -> None:
-        lease = None if by_hand else core.lease
+        lease = core.lease if mode.expiring_lease else None
         self.wakeup = Wakeup()
-        self.session = StoreSession(core.link, self.wakeup, should_retry, by_hand)
+        self.session = StoreSession(core.link, self.wakeup, should_retry, mode.own_thread)
         self.stats = StatsBuffer(core)
-        self.reporter = JobReporter(core.events, by_hand, self.stats)
+        self.reporter = JobReporter(core.events, not mode.event_thread, self.stats)
         self.claimed_jobs = ClaimedJobs(info.id, core, self.session, self.wakeup, self.reporter, self.stats)
         self.store_health = StoreHealth(lease, core.link.store.description)
         self.lanes = Lanes()
@@ -72,10 +73,10 @@ class Engine:
         self.may_find_jobs = True
         self._core = core
         self._settings = settings
-        self._by_hand = by_hand
-        self._prefetch = None if by_hand or settings.alone else Prefetch()
-        self._handoff = PermitHandoff(core.hooks.tickets if self._prefetch else None)
-        self._turns = KeeperRunner(core, self.reporter, self._handoff, by_hand, info)
+        self._mode = mode
+        self._prefetch = Prefetch() if mode.prefetch and not settings.alone else None
+        self._handoff = PermitHandoff(core.hooks.tickets if mode.permit_handoff and self._prefetch else None)
+        self._turns = KeeperRunner(core, self.reporter, self._handoff, mode, info)
         self._notifications: set[str] = set()
         self._finds = 0  # claims that found something
         self._had_room = self._is_avoiding = self._claims_crowded = False
@@ -102,7 +103,7 @@ class Engine:
             before = NEVER if claimed_jobs.is_stopping else now - LONGEST_WAIT
             if stale := self._handoff.take_stale(before) + self.slots.take_stale(before):
                 session.start(claimed_jobs.store_outcomes(stale))
-        if claimed_jobs.progressed and (self._by_hand or monotonic() >= self._progress_at):
+        if claimed_jobs.progressed and (not self._mode.paced_progress or monotonic() >= self._progress_at):
             self._progress_at = monotonic() + _PROGRESS_GAP
             claimed_jobs.store_progress()
         if self._wants_refresh and monotonic() >= self._refresh_at and self.maintenance.refresh():
@@ -113,7 +114,7 @@ class Engine:
         may_find = claim and (is_due or (claim.limit and self.may_find_jobs))
         if not (may_find or session.has_work):
             return False
-        if is_due or self._by_hand or not session.only_reads:
+        if is_due or not self._mode.partial_claims or not session.only_reads:
             self._exchange(claim)
         elif claim and may_find and not session.has_work:
             self._claim_jobs_alone(claim)
@@ -124,7 +125,11 @@ class Engine:
     def is_drained(self) -> bool:
         """Step until a job is in hand (False), or a fresh look at every queue and keeper has found nothing."""
         looked = None
-        while not self.claimed_jobs.runs or self.claimed_jobs.finished or (self._by_hand and not self.session.is_clear):
+        while (
+            not self.claimed_jobs.runs
+            or self.claimed_jobs.finished
+            or not (self._mode.own_thread or self.session.is_clear)
+        ):
             if self.step():
                 continue
             if looked == self._finds:
@@ -208,12 +213,12 @@ class Engine:
                 self.claimed_jobs.admission.note_emptied()
             # With jobs left over, the store cannot also say when a keeper is due; so look again soon in any case.
             pause = 0.05 if more and reply.jobs else (reply.next_due - reply.now) / SECOND
-            self._due_at = inf if self._by_hand and not more else monotonic() + pause  # a test's clock stands still
+            self._due_at = monotonic() + pause if more or self._mode.timers else inf
         for inbox in reply.keepers:
             self.session.start(self._turns.take(inbox, reply.now, len(reply.keepers)))
         watches = self._turns.inline.watches
         self.session.deliver(answered)
-        if not self._by_hand and self.stats.is_due(at_once=self.claimed_jobs.is_stopping):
+        if self._mode.periodic_stats and self.stats.is_due(at_once=self.claimed_jobs.is_stopping):
             self.session.start(self.stats.write())
         left_keepers = claim and claim.kinds and not claim.keepers
         if left_keepers and reply.next_due <= reply.now:

@@ -28,13 +28,15 @@ _LONGEST_GATHERING: Final = 0.004
 class StoreSession:
     """`persist` says whether to try a failed exchange again. With `by_hand`, a caller serves the desk itself."""
 
-    def __init__(self, link: Link, wakeup: Wakeup, should_retry: Callable[[StoreError], bool], by_hand: bool) -> None:
+    def __init__(
+        self, link: Link, wakeup: Wakeup, should_retry: Callable[[StoreError], bool], has_own_thread: bool
+    ) -> None:
         self._sender = Sender(link.store, link.test_clock)
         self._beside = Sender(link.store, link.test_clock, self._sender) if link.store.works_in_parallel else None
         self._thread = ThreadPoolExecutor(1, "duly-beside")
         self._wakeup = wakeup
         self._should_retry = should_retry
-        self._by_hand = by_hand
+        self._has_own_thread = has_own_thread
         self._inbox: deque[tuple[Procedure[Any], Future[Any]]] = deque()
         self._futures: set[Future[Any]] = set()
         self._lock = threading.RLock()
@@ -69,7 +71,7 @@ class StoreSession:
                 return future
             self._futures.add(future)
             self._inbox.append((procedure, future))
-            while self._by_hand and not future.done():
+            while not self._has_own_thread and not future.done():
                 self.deliver(self.exchange(None)[1])
         self._wakeup.set()
         return future
@@ -129,7 +131,7 @@ class StoreSession:
         callers = len(self._futures) - len(self._inbox)
         for pending in answered:
             self._advance(*pending.waiter, pending.answer)  # type: ignore[call-arg]
-        if callers >= _WORTH_GATHERING and not self._by_hand:
+        if callers >= _WORTH_GATHERING and self._has_own_thread:
             self._gather(callers)
 
     def _gather(self, callers: int) -> None:

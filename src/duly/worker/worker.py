@@ -24,6 +24,7 @@ from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_removal, ne
 from duly.worker.maintenance.seal import refuse_if_sealed
 from duly.worker.maintenance.stuck_handlers import hold_until_ended
 from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
+from duly.worker.mode import LIVE
 from duly.worker.run import Run
 from duly.worker.settings import Settings
 from duly.worker.supervisor.isolation import Isolation
@@ -57,7 +58,7 @@ class Worker:
         self._core = core
         self._settings = settings
         self._retire = retire
-        self._engine = Engine(core, settings, self.info, self._should_retry, by_hand=False)
+        self._engine = Engine(core, settings, self.info, self._should_retry, LIVE)
         self._engine.slots = self._slots = Slots(self._engine.claimed_jobs, settings.concurrency, loop, self._stuck)
         self._isolation = Isolation(
             core, settings, target, launch or Launch(), self._engine.wakeup.set, self._in_process

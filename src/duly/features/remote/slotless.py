@@ -19,6 +19,7 @@ from duly.store.listener_thread import ListenerThread
 from duly.worker.engine import Engine
 from duly.worker.leases import heartbeat_interval, lease_removal, new_worker
 from duly.worker.maintenance.seal import refuse_if_sealed
+from duly.worker.mode import LIVE
 from duly.worker.run import Run
 from duly.worker.settings import Settings
 
@@ -68,9 +69,7 @@ class SlotlessWorker:
     def _serve(self, stack: ExitStack) -> None:
         core, info = self._core, new_worker(None, 0)
         core.link.run(refuse_if_sealed())
-        engine = self._engine = Engine(
-            core, Settings(queues=[], concurrency=1), info, self._should_retry, by_hand=False
-        )
+        engine = self._engine = Engine(core, Settings(queues=[], concurrency=1), info, self._should_retry, LIVE)
         engine.slots, self._wakeup, self._is_patrolling = _NoSlots(), engine.wakeup, False
         stack.callback(engine.reporter.close)
         stack.callback(engine.session.close)

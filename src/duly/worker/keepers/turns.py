@@ -19,6 +19,7 @@ from duly.worker.completion.reporter import JobReporter
 from duly.worker.keepers.inline.turns import InlineTurns, name_of
 from duly.worker.keepers.slow_code import SlowCodeMonitor
 from duly.worker.leases import WorkerInfo
+from duly.worker.mode import EngineMode
 from duly.worker.permits.handoff import PermitHandoff
 
 _KEEPERS_PER_CLAIM: Final = 1000
@@ -29,16 +30,16 @@ _ENDINGS: Final[dict[str, Cause]] = {"job.done": "done", "job.dead": "dead", "jo
 
 class KeeperRunner:
     def __init__(
-        self, core: Core, reporter: JobReporter, handoff: PermitHandoff, by_hand: bool, worker: WorkerInfo | None = None
+        self, core: Core, reporter: JobReporter, handoff: PermitHandoff, mode: EngineMode, worker: WorkerInfo
     ) -> None:
-        self._runner = SlowCodeMonitor(core, worker).run if worker and not by_hand else None
+        self._runner = SlowCodeMonitor(core, worker).run if mode.slow_code_monitor else None
         self._core = core
         self._reporter = reporter
         self._committing = False
         self._aside = Aside()
         self._next: dict[str, tuple[Inbox, int] | None] = {}  # for each keeper whose turn is under way
         self._contending: dict[str, deque[Procedure[None]]] = {}
-        self.inline = InlineTurns(core, handoff, self._report, self._next, by_hand, self._runner)
+        self.inline = InlineTurns(core, handoff, self._report, self._next, mode.read_ahead, self._runner)
 
     @property
     def room(self) -> int:

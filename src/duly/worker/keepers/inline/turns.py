@@ -34,7 +34,7 @@ class _CachedKeeper(NamedTuple):
 class InlineTurns:
     """It takes no claim. Any claim gives the keeper's record a new stamp, which refuses the whole commit.
 
-    `claimed` has the keys of keepers that this worker has claimed. With `by_hand`, no line is read ahead.
+    `claimed` has the keys of keepers that this worker has claimed.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class InlineTurns:
         handoff: PermitHandoff,
         report: Callable[[Turn], None],
         claimed: Container[str],
-        by_hand: bool,
+        reads_ahead: bool,
         runner: CodeRunner | None,
     ) -> None:
         self._runner = runner
@@ -51,7 +51,7 @@ class InlineTurns:
         self._handoff = handoff
         self._report = report
         self._claimed = claimed
-        self._by_hand = by_hand
+        self._reads_ahead = reads_ahead
         self._resting: OrderedDict[str, _CachedKeeper] = OrderedDict()
         self._contested: set[str] = set()  # other workers claim these too often for an early turn to be worth a try
         self._contested_since = 0
@@ -61,7 +61,7 @@ class InlineTurns:
     def commit(self, turn: Turn, change: Change) -> Procedure[Refusal | None]:
         """Commit a change that has a turn in it, and remember what that watches for."""
         sent, watch = self._core.link.clock(), turn.watch
-        if watch and (not turn.state or (self._by_hand and watch.head) or self._is_contested(turn.key, sent)):
+        if watch and (not turn.state or (watch.head and not self._reads_ahead) or self._is_contested(turn.key, sent)):
             watch = None
         self._handoff.open(turn)
         answer: Answer = yield Request([change], [watch.head] if watch and watch.head else (), turn.wake)
