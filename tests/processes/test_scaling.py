@@ -21,8 +21,8 @@ CPU = """
         from duly.worker.supervisor import scaling
         from duly.worker.supervisor import child_process
         from duly.worker.supervisor import supervisor
-        cpu.Cpu.spare = spare
-        process.TICK = supervisor.TICK = 0.1
+        cpu.CpuMeter.spare = spare
+        child_process.TICK = supervisor.TICK = 0.1
         scaling._GROW_AFTER = 0.2
 
     @app.on("worker.scaled")

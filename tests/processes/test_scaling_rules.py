@@ -6,8 +6,8 @@ import pytest
 
 import duly
 from duly.worker.supervisor import cpu, memory
-from duly.worker.supervisor.process_limits import Sizes, checked_sizes
-from duly.worker.supervisor.protocol import Load
+from duly.worker.supervisor.process_limits import ProcessLimits, parse_limits
+from duly.worker.supervisor.protocol import ChildStatus
 from duly.worker.supervisor.scaling import Scaler
 
 SLOTS = 10
@@ -15,13 +15,13 @@ SLOTS = 10
 
 def simulate(demand, seconds, computes=False, cores=64):
     """`demand(t)` is in processes' worth of work. Gives each change as (time, processes)."""
-    scaler, count, waiting, changes = Scaler(Sizes(1, 8, 30), SLOTS), 1, 0.0, []
+    scaler, count, waiting, changes = Scaler(ProcessLimits(1, 8, 30), SLOTS), 1, 0.0, []
     for tick in range(seconds * 2):
         waiting += demand(tick / 2)
         done = min(waiting, count, cores if computes else count)
         waiting -= done
         each = done / count
-        load = Load(SLOTS if waiting else 1, each) if computes else Load(round(each * SLOTS), 0.01)
+        load = ChildStatus(SLOTS if waiting else 1, each) if computes else ChildStatus(round(each * SLOTS), 0.01)
         if change := scaler.decide(tick / 2, [load] * count, int(waiting * SLOTS), cores - load.cpu * count):
             changes.append((tick / 2, count := count + change))
     return changes
@@ -59,12 +59,12 @@ def test_a_load_that_comes_in_waves_stops_causing_changes():
 
 
 def test_workers_that_backpressure_has_slowed_get_no_company():
-    scaler = Scaler(Sizes(1, 8), SLOTS)
-    assert {scaler.decide(now, [Load(SLOTS, 0.1, is_throttled=True)], 10_000, 8) for now in range(60)} == {0}
+    scaler = Scaler(ProcessLimits(1, 8), SLOTS)
+    assert {scaler.decide(now, [ChildStatus(SLOTS, 0.1, is_throttled=True)], 10_000, 8) for now in range(60)} == {0}
 
 
 def test_processes_that_outgrow_the_limit_at_once_are_left_for_longer_each_time():
-    growth, pid, now = memory.Growth(2**20), os.getpid(), memory.monotonic
+    growth, pid, now = memory.MemoryLimit(2**20), os.getpid(), memory.monotonic
     for age in (0, 1, 2, 4, 8, 10):
         assert growth.excess(pid, now() - age) > 2**20
     assert growth.excess(pid, now()) is None
@@ -77,24 +77,24 @@ def test_processes_that_outgrow_the_limit_at_once_are_left_for_longer_each_time(
     [("500M", 500), ("500MB", 500), (" 500 mib ", 500), ("512Mi", 512), ("1.5g", 1536), (".5G", 512), ("2097152", 2)],
 )
 def test_sizes_are_read_as_people_write_them(text, megabytes):
-    assert checked_sizes("1", 30, text).max_memory == megabytes * 2**20
+    assert parse_limits("1", 30, text).max_memory == megabytes * 2**20
 
 
 @pytest.mark.parametrize("text", ["500", "", "0M", "-1G", "1,5G", "5X", "M", "nan", "1e9"])
 def test_a_bad_size_is_refused(text):
     with pytest.raises(duly.InvalidOption, match=r"--max-memory .* as in 500M"):
-        checked_sizes("1", 30, text)
+        parse_limits("1", 30, text)
 
 
 @pytest.mark.parametrize(("text", "span"), [("3", (3, 3)), ("1:8", (1, 8)), (" 2 : 2 ", (2, 2)), ("1-8", (1, 8))])
 def test_a_number_or_a_range_of_processes(text, span):
-    assert checked_sizes(text, 30, None) == Sizes(*span)
+    assert parse_limits(text, 30, None) == ProcessLimits(*span)
 
 
 @pytest.mark.parametrize("text", ["0", "0:8", "8:1", ":8", "1:", "1:2:3", "auto", "1.5", "1:99999"])
 def test_a_bad_range_is_refused(text):
     with pytest.raises(duly.InvalidOption, match=r"--processes .* as in 1:8"):
-        checked_sizes(text, 30, None)
+        parse_limits(text, 30, None)
 
 
 def version_2(group, quota):
@@ -130,6 +130,6 @@ def test_a_quota_counts(tmp_path, monkeypatch, membership, files, spare):
             (tmp_path / name).write_text(f"{text}".strip() + "\n")
 
     at(100)
-    meter = cpu.Cpu(tmp_path)
+    meter = cpu.CpuMeter(tmp_path)
     at(110)
     assert meter.spare() == pytest.approx(spare)

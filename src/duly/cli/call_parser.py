@@ -94,7 +94,7 @@ class CallParser:
             return text
         definition = self._core.tasks.get(task)
         if definition and definition.version == self._options.get("version", definition.version):
-            if (shape := definition.signature.shape_of(name)) is None:
+            if (shape := definition.signature.codec_for(name)) is None:
                 return text  # it is refused for its name
             fitting = []
             for each in (text, value):

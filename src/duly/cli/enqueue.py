@@ -107,4 +107,4 @@ def _describe(calls: "list[Call[Any]]") -> None:
     for call in calls:
         options = call.options
         where = {"version": options.version, "queue": options.queue, "priority": options.priority}
-        print_json({"task": call.task, "arguments": codec.shown_json(call.body)} | where)
+        print_json({"task": call.task, "arguments": codec.masked_json(call.body)} | where)

@@ -53,19 +53,19 @@ def worker(
     import logging
 
     from duly.client.looking import counts
-    from duly.worker.launch.environment import Launch
+    from duly.worker.launch.environment import LaunchEnvironment
     from duly.worker.launch.exiting import exit_soon
     from duly.worker.launch.foreground import run_until_signalled
     from duly.worker.launch.loading import load_core
     from duly.worker.launch.logs import log_to_stderr
-    from duly.worker.launch.signals import Trap
+    from duly.worker.launch.signals import SignalHandlers
     from duly.worker.launch.streams import flush_each_line, open_missing_streams
     from duly.worker.settings import checked_settings
-    from duly.worker.supervisor.process_limits import checked_sizes
+    from duly.worker.supervisor.process_limits import parse_limits
     from duly.worker.supervisor.supervisor import Supervisor
 
     settings = checked_settings(queues, concurrency, grace, burst)
-    sizes = checked_sizes(processes, retire_after, max_memory)
+    limits = parse_limits(processes, retire_after, max_memory)
     refuse_url(app)
     open_missing_streams()
     flush_each_line()
@@ -78,7 +78,7 @@ def worker(
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
         log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
         return run_until_signalled(Reloader(app, flags))
-    launch, code = Launch(), NOT_DONE
+    environment, code = LaunchEnvironment(), NOT_DONE
     try:
         core = load_core(app)
         if not core.tasks and not core.hooks.find_task:
@@ -88,8 +88,8 @@ def worker(
         with closing(core.link):
             with suppress(StoreUnavailable, StoreFull):  # those are waited out; any other refusal is said once, here
                 core.link.run(counts(None, None))
-            supervisor = Supervisor(core, app, launch, settings, sizes)
-            with closing(Trap(lambda _: supervisor.suspend(), signal.SIGTSTP)):
+            supervisor = Supervisor(core, app, environment, settings, limits)
+            with closing(SignalHandlers(lambda _: supervisor.suspend(), signal.SIGTSTP)):
                 run_until_signalled(supervisor)
         code = 0
     finally:

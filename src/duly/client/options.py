@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.serialization.codec import plain_data
+from duly.client.serialization.codec import untyped_codec
 from duly.model.clock import NOW, When, after
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.notes import NOTHING, Notes, Trace, encode_notes
@@ -101,7 +101,7 @@ def _check_meta(option: str, value: object) -> Raw:
     if not isinstance(value, Mapping):
         raise InvalidOption(f"{option} must be a dict; got a {type(value).__name__}.")
     try:
-        stored = plain_data("meta").dump(dict(value), sys.maxsize)
+        stored = untyped_codec("meta").dump(dict(value), sys.maxsize)
     except InvalidValue as error:
         raise InvalidOption(f"{option} cannot be stored: {error}") from None
     if len(stored) > _LARGEST_META:

@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.enqueue import enqueue
 from duly.client.handle import Handle
 from duly.client.options import Check, Options
-from duly.client.serialization.codec import plain_data
+from duly.client.serialization.codec import untyped_codec
 from duly.model.errors import DulyError, InvalidOption, InvalidValue
 from duly.runtime.procedures import Procedure
 
@@ -86,7 +86,7 @@ def call_by_name(core: Core, task: str, arguments: object, version: int | None, 
         if definition and definition.version == version:
             body = definition.signature.dump(dict(arguments), core.max_size, exact=False)
         else:
-            body = plain_data("arguments").dump(dict(arguments), core.max_size)
+            body = untyped_codec("arguments").dump(dict(arguments), core.max_size)
     except InvalidValue as error:
         raise InvalidValue(f"cannot enqueue {task}: {error}") from None
     return Call(task, options, body, definition, core)

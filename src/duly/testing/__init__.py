@@ -25,8 +25,8 @@ from duly.model.clock import SECOND, system_clock, to_datetime
 from duly.model.errors import DulyError
 from duly.model.rows import FINISHED, Row
 from duly.testing.stepping import SteppedWorker
-from duly.worker.execution.event_loop import Loop
-from duly.worker.execution.handler_runner import Performer
+from duly.worker.execution.event_loop import EventLoop
+from duly.worker.execution.handler_runner import HandlerRunner
 from duly.worker.execution.lifespans import Lifespans
 from duly.worker.run import Run
 
@@ -47,7 +47,7 @@ class Jobs:
         self.instant = now
         self.raises = raises
         self._core = core
-        self._loop = Loop(None)
+        self._loop = EventLoop(None)
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # one loop for all async handlers
         self._elsewhere = stack.enter_context(ThreadPoolExecutor(1))
         self._over = False
@@ -68,8 +68,8 @@ class Jobs:
         """Move the clock, stopping to run each job at the moment it falls due. Returns the number of runs."""
         count = 0
         with self._life(), closing(self._runs(duration)) as runs:
-            for performer, run in runs:
-                self._perform(performer, run)
+            for handler_runner, run in runs:
+                self._perform(handler_runner, run)
                 count += bool(run.started)
         return count
 
@@ -82,8 +82,8 @@ class Jobs:
         count = 0
         async with self._life():
             with closing(self._runs(duration)) as runs:
-                for performer, run in runs:
-                    await self._aperform(performer, run)
+                for handler_runner, run in runs:
+                    await self._aperform(handler_runner, run)
                     count += bool(run.started)
         return count
 
@@ -106,17 +106,17 @@ class Jobs:
         if found := [_shown(row) for row in self._unfinished() if row.task == task.name]:
             raise AssertionError(f"{task.name} is enqueued:{''.join(found[:_MOST_SHOWN])}")
 
-    def _perform(self, performer: Performer, run: Run) -> None:
+    def _perform(self, handler_runner: HandlerRunner, run: Run) -> None:
         if run.definition.is_async:
-            self._off_loop(self._runner.run, performer.aperform(run), context=copy_context())
+            self._off_loop(self._runner.run, handler_runner.arun(run), context=copy_context())
         else:
-            self._off_loop(copy_context().run, performer.perform, run)
+            self._off_loop(copy_context().run, handler_runner.run, run)
 
-    async def _aperform(self, performer: Performer, run: Run) -> None:
+    async def _aperform(self, handler_runner: HandlerRunner, run: Run) -> None:
         if run.definition.is_async:
-            await asyncio.create_task(performer.aperform(run))
+            await asyncio.create_task(handler_runner.arun(run))
         else:
-            await asyncio.wrap_future(self._elsewhere.submit(copy_context().run, performer.perform, run))
+            await asyncio.wrap_future(self._elsewhere.submit(copy_context().run, handler_runner.run, run))
 
     def _unfinished(self) -> Iterator[Row]:
         self._check_open()
@@ -141,7 +141,7 @@ class Jobs:
         else:
             action(*args, **kwargs)
 
-    def _runs(self, duration: Duration) -> Generator[tuple[Performer, Run], None, None]:
+    def _runs(self, duration: Duration) -> Generator[tuple[HandlerRunner, Run], None, None]:
         """Yields each run for the caller to perform."""
         until = self.instant + round(checks.duration("the time to advance", duration) * SECOND)
         with closing(SteppedWorker(self._core, self._loop.submit, self.raises)) as worker:
@@ -159,7 +159,7 @@ def _shown(row: Row) -> str:
 
 
 def _excerpt(body: bytes) -> str:
-    return bytes(codec.shown_json(body)).decode(errors="replace")[:500]
+    return bytes(codec.masked_json(body)).decode(errors="replace")[:500]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from duly.client.events import Event
 from duly.model.errors import JobFailed
 from duly.runtime.procedures import write
 from duly.worker.engine import Engine
-from duly.worker.execution.handler_runner import Performer
+from duly.worker.execution.handler_runner import HandlerRunner
 from duly.worker.leases import lease_removal, new_worker
 from duly.worker.mode import STEPPED
 from duly.worker.run import Run
@@ -34,7 +34,7 @@ class _OneAtATime:
         return []
 
 
-class _Witness(Performer):
+class _Witness(HandlerRunner):
     """Keeps what the last handler raised, and hears of each failure once it is stored."""
 
     raised: tuple[str, BaseException | None] = ("", None)
@@ -65,9 +65,11 @@ class SteppedWorker:
         self._engine = Engine(core, Settings(concurrency=1), self._info, lambda error: False, mode=STEPPED)
         self._engine.slots = self._slots = _OneAtATime()
         self._watchdog = Watchdog(lambda run: None, lambda run: None)
-        self._performer = _Witness(self._engine.claimed_jobs, self._watchdog, lambda run, awaitable: on_loop(awaitable))
+        self._handler_runner = _Witness(
+            self._engine.claimed_jobs, self._watchdog, lambda run, awaitable: on_loop(awaitable)
+        )
         for name in _FAILURES if raises else ():
-            core.events.on(name, self._performer.hear)
+            core.events.on(name, self._handler_runner.hear)
 
     @property
     def next_due(self) -> int:
@@ -76,26 +78,26 @@ class SteppedWorker:
     def make_rounds(self) -> None:
         self._engine.maintenance.begin()
 
-    def due_runs(self) -> Iterator[tuple[Performer, Run]]:
+    def due_runs(self) -> Iterator[tuple[HandlerRunner, Run]]:
         """Until nothing is due at this instant. The caller performs each before it asks for the next."""
-        engine, performer, waiting, runs = self._engine, self._performer, self._slots.waiting, 0
+        engine, handler_runner, waiting, runs = self._engine, self._handler_runner, self._slots.waiting, 0
         while True:
             drained = engine.is_drained()
-            if performer.failure:
+            if handler_runner.failure:
                 engine.session.call(engine.claimed_jobs.store_outcomes(waiting))
-                raise performer.exception_of(performer.failure)
+                raise handler_runner.exception_of(handler_runner.failure)
             if drained:
                 return
             if waiting:
                 run = waiting.popleft()
-                if not performer.must_record_start(run) or engine.session.call(engine.claimed_jobs.start(run)):
-                    yield performer, run
+                if not handler_runner.must_record_start(run) or engine.session.call(engine.claimed_jobs.start(run)):
+                    yield handler_runner, run
                 engine.claimed_jobs.finished.append(run)
                 if (runs := runs + 1) > _MOST_RUNS:
                     raise AssertionError(f"jobs keep coming with no time passing; the last was of {run.task}.")
 
     def close(self) -> None:
-        self._core.events.off(self._performer.hear)
+        self._core.events.off(self._handler_runner.hear)
         self._watchdog.close()
         self._engine.session.close()
         self._core.link.run(self._engine.stats.write())

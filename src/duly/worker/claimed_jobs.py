@@ -23,7 +23,7 @@ from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_outcome, record_failure
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer, due_since
-from duly.worker.contention.admission import Admission
+from duly.worker.contention.admission import CpuAdmission
 from duly.worker.execution.job_threads import JobThread
 from duly.worker.permits.local_permit import commit_apart
 from duly.worker.run import Run
@@ -31,7 +31,7 @@ from duly.worker.store_session import StoreSession
 from duly.worker.timeouts.interrupts import stop
 
 if TYPE_CHECKING:
-    from duly.worker.execution.result_waits import Waits
+    from duly.worker.execution.result_waits import ResultWaits
 
 
 class ClaimedJobs:
@@ -55,10 +55,10 @@ class ClaimedJobs:
         self.overdue: set[Run] = set()
         self.lost: set[Run] = set()
         """Their jobs have been taken away, but their handlers still run."""
-        self.admission = Admission()
+        self.admission = CpuAdmission()
         self.awaiting_results: set[Run] = set()
         """They wait for the results of other jobs, and need no slot meanwhile."""
-        self.waits: Waits | None = None
+        self.waits: ResultWaits | None = None
         """None if the worker has no slots to give up, as in a test."""
         self.postponed_until = 0.0
         """By `monotonic`, when the last job that this worker has postponed is due."""

@@ -15,7 +15,7 @@ from duly.client.definition import Definition
 from duly.client.errors import storable
 from duly.client.plan import Cause
 from duly.client.serialization import codec
-from duly.client.serialization.codec import plain_data
+from duly.client.serialization.codec import untyped_codec
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Notes, Progress, Reason, decode_notes
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 
     from duly.client.link import Link
     from duly.worker.claimed_jobs import ClaimedJobs
-    from duly.worker.execution.result_waits import Wait
+    from duly.worker.execution.result_waits import PendingWait
     from duly.worker.permits.local_permit import LocalPermit
-    from duly.worker.timeouts.programs import Programs
+    from duly.worker.timeouts.programs import JobPrograms
 
 StopReason: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
 
@@ -88,8 +88,8 @@ class Run(Struct, eq=False):
     permit: "LocalPermit | None" = None
     has_slot: bool = True  # once it has started
     excused: float = 0.0  # seconds that its neighbours have taken from it, which its timeout does not count
-    waits: "set[Wait] | None" = None  # for the results of other jobs; None until its first
-    programs: "Programs | None" = None
+    waits: "set[PendingWait] | None" = None  # for the results of other jobs; None until its first
+    programs: "JobPrograms | None" = None
     is_forced: bool = False  # to stop, by its timeout or the end of the grace
 
     @property
@@ -198,6 +198,6 @@ class Run(Struct, eq=False):
 
     def _stored_state(self, state: Any) -> Raw:
         try:
-            return Raw(plain_data("state").dump(state, self.owner.core.max_size))
+            return Raw(untyped_codec("state").dump(state, self.owner.core.max_size))
         except InvalidValue as error:
             raise InvalidValue(f"cannot save the state of job {self.id}: {error}") from None

@@ -18,7 +18,7 @@ from duly.worker.engine import Engine
 from duly.worker.execution import debugger
 from duly.worker.execution.lifespans import Lifespans
 from duly.worker.execution.slots import Slots
-from duly.worker.launch.environment import Launch
+from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.streams import flush_each_line, open_missing_streams
 from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_removal, new_worker
 from duly.worker.maintenance.seal import refuse_if_sealed
@@ -27,7 +27,7 @@ from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
 from duly.worker.mode import LIVE
 from duly.worker.run import Run
 from duly.worker.settings import Settings
-from duly.worker.supervisor.isolation import Isolation
+from duly.worker.supervisor.isolation import IsolatedWorkers
 from duly.worker.timeouts.interrupts import stop
 
 _FOREVER: Final = float("inf")
@@ -52,7 +52,7 @@ class Worker:
         info: WorkerInfo | None = None,
         retire: Callable[[], None] | None = None,
         target: str | None = None,
-        launch: Launch | None = None,
+        environment: LaunchEnvironment | None = None,
     ) -> None:
         self.info = info or new_worker(settings.queues, settings.concurrency)
         self._core = core
@@ -60,8 +60,8 @@ class Worker:
         self._retire = retire
         self._engine = Engine(core, settings, self.info, self._should_retry, LIVE)
         self._engine.slots = self._slots = Slots(self._engine.claimed_jobs, settings.concurrency, loop, self._stuck)
-        self._isolation = Isolation(
-            core, settings, target, launch or Launch(), self._engine.wakeup.set, self._in_process
+        self._isolation = IsolatedWorkers(
+            core, settings, target, environment or LaunchEnvironment(), self._engine.wakeup.set, self._in_process
         )
         self._asked_to_stop = False
         self._interrupted = False

@@ -9,31 +9,31 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from duly.client.serialization.errors import Unstorable, explain, misfit
-from duly.client.serialization.external_json import accept
+from duly.client.serialization.errors import Unstorable, explain, mismatch
+from duly.client.serialization.external_json import checked_json
 from duly.client.serialization.hints import NO_HINT, Hint, Json, Text, Written, has_hints, masked, pack, unpack
 from duly.client.serialization.introspection.annotations import Unresolved
 from duly.client.serialization.json_size import is_deeper
 from duly.client.serialization.json_text import Unparsed, to_text
-from duly.client.serialization.serializers.lookup import form_of
-from duly.client.serialization.serializers.pydantic_models import Model
-from duly.client.serialization.serializers.scalars import Scalar
-from duly.client.serialization.serializers.unannotated import OwnClass
+from duly.client.serialization.serializers.lookup import serializer_for
+from duly.client.serialization.serializers.pydantic_models import ModelSerializer
+from duly.client.serialization.serializers.scalars import ScalarSerializer
+from duly.client.serialization.serializers.untyped import OwnClass
 from duly.model.errors import InvalidValue
 
 __all__ = [
     "DECODE_ERRORS",
     "MAX_DEPTH",
-    "Shape",
+    "ValueCodec",
     "checked_text",
     "decode",
     "encode",
     "explain",
-    "plain_data",
+    "masked_json",
+    "pack_checked",
     "plain_json",
-    "shown_json",
-    "store",
     "to_json",
+    "untyped_codec",
 ]
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ MAX_DEPTH: Final = 100
 DECODE_ERRORS: Final = (Exception,)  # decoding runs the user's validators, which may raise anything
 
 
-class Shape:
+class ValueCodec:
     """One annotated value: a parameter, a result, or plain data. Raises if the annotation is no type.
 
     `advice` says how to annotate it, with `{}` for the type. If it is `lenient`, a value that does not fit the
@@ -52,13 +52,13 @@ class Shape:
     def __init__(self, label: str, annotation: Any = Any, advice: str = "", lenient: bool = False) -> None:
         self.label = label
         self.annotation = annotation
-        self.form = form_of(annotation)
+        self.serializer = serializer_for(annotation)
         self._advice = advice
         self._lenient = lenient
-        for form in self.form.walk(enters=lambda form: not isinstance(form, Model)):
-            if isinstance(form, Scalar):
-                _ = form.decode
-        _ = self.form.has_open_part  # it visits the fields of models too
+        for serializer in self.serializer.walk(enters=lambda serializer: not isinstance(serializer, ModelSerializer)):
+            if isinstance(serializer, ScalarSerializer):
+                _ = serializer.decode
+        _ = self.serializer.has_untyped_part  # it visits the fields of models too
         try:
             self.takes_none = self.decode(b"null") is None
         except DECODE_ERRORS:
@@ -67,46 +67,50 @@ class Shape:
     def dump(self, value: object, limit: int) -> bytes:
         """The stored form. Raises `InvalidValue`."""
         try:
-            if self.form.is_simple and (text := self.form.if_whole(value)):
+            if self.serializer.is_simple and (text := self.serializer.json_if_lossless(value)):
                 return checked_text(text, limit)
         except RecursionError:  # `write` explains it
             pass
-        return store(*self.write(value), limit)
+        return pack_checked(*self.write(value), limit)
 
     def decode(self, stored: Text) -> Any:
         """Raises one of `DECODE_ERRORS`."""
-        return self.form.read(*unpack(stored))
+        return self.serializer.read(*unpack(stored))
 
     def write(self, value: object, exact: bool = True) -> Written:
         """Unless `exact`, the value may also be given as its JSON: a UUID as a string, a dataclass as a dict."""
-        if type(value) is self.form.unchecked:
+        if type(value) is self.serializer.passthrough_type:
             return value, NO_HINT
         try:
-            return _with_clear_errors(self._write, value, exact)
+            return _translating_errors(self._write, value, exact)
         except Unstorable as error:
             raise self._refusal(error) from None
 
     def _write(self, value: object, exact: bool) -> Written:
-        form = self.form
+        serializer = self.serializer
         if type(value) is Unparsed:
-            return Raw(accept(form, value.text)), NO_HINT
+            return Raw(checked_json(serializer, value.text)), NO_HINT
         try:
-            data, hint = form.write(value)
-            if not (form.is_open or isinstance(form, Model) or (form.is_simple and type(data) is Raw)):
-                form.read_back(data := Raw(to_text(data)), hint)  # those three have checked all that there is
+            data, hint = serializer.write(value)
+            if not (
+                serializer.is_untyped
+                or isinstance(serializer, ModelSerializer)
+                or (serializer.is_simple and type(data) is Raw)
+            ):
+                serializer.read_back(data := Raw(to_text(data)), hint)  # those three have checked all that there is
             return data, hint
         except Unstorable:
             if not exact and (text := _as_json(value)) is not None:
-                return Raw(accept(form, text)), NO_HINT
+                return Raw(checked_json(serializer, text)), NO_HINT
             if exact and self._lenient:
                 with suppress(Unstorable):
-                    data, hint = form_of(Any).write(value)
+                    data, hint = serializer_for(Any).write(value)
                     return data, replace(hint, open=True)
             raise
 
-    def misfit(self, error: Exception) -> InvalidValue:
+    def mismatch(self, error: Exception) -> InvalidValue:
         """What to tell the sender of JSON for which `decode` has raised."""
-        return self._refusal(misfit(error))
+        return self._refusal(mismatch(error))
 
     def _refusal(self, error: Unstorable) -> InvalidValue:
         advice = ""
@@ -114,7 +118,7 @@ class Shape:
             advice = self._advice.format(kind)
             if error.path and "{}" in self._advice:
                 advice = f"Annotate `{self.label}` in full, with {kind} for that part."
-            if any(form.annotation is Unresolved for form in self.form.walk()):
+            if any(serializer.annotation is Unresolved for serializer in self.serializer.walk()):
                 advice = (
                     "If it has one, define or import every name in it at the top of the module, outside "
                     "`if TYPE_CHECKING`."
@@ -123,14 +127,14 @@ class Shape:
 
 
 @cache
-def plain_data(label: str) -> Shape:
+def untyped_codec(label: str) -> ValueCodec:
     """The shape of a value that can have no annotation."""
-    return Shape(label, Any, "Pass its fields or its value instead.")
+    return ValueCodec(label, Any, "Pass its fields or its value instead.")
 
 
 def decode(stored: Text | str) -> Any:
     """A stored value, for a reader that has no annotation for it. What was annotated comes as its JSON."""
-    return form_of(Any).read(*unpack(stored.encode() if isinstance(stored, str) else stored))
+    return serializer_for(Any).read(*unpack(stored.encode() if isinstance(stored, str) else stored))
 
 
 def plain_json(stored: Text) -> Raw:
@@ -138,7 +142,7 @@ def plain_json(stored: Text) -> Raw:
     return Raw(unpack(stored)[0])
 
 
-def shown_json(stored: Text) -> Raw:
+def masked_json(stored: Text) -> Raw:
     """A stored value as plain JSON with its secrets masked, for people to look at. A damaged one stays as it is."""
     if has_hints(stored):
         with suppress(ValueError, RecursionError):
@@ -149,9 +153,9 @@ def shown_json(stored: Text) -> Raw:
 def to_json(value: object) -> bytes:
     """The plain JSON of any value that can be stored, without its hints. Raises `InvalidValue`."""
     try:
-        return _with_clear_errors(to_text, value)
+        return _translating_errors(to_text, value)
     except InvalidValue:  # it has a part that msgspec does not know
-        return _with_clear_errors(to_text, Shape("value", OwnClass).write(value)[0])
+        return _translating_errors(to_text, ValueCodec("value", OwnClass).write(value)[0])
 
 
 def encode(value: object, limit: int) -> bytes:
@@ -159,9 +163,9 @@ def encode(value: object, limit: int) -> bytes:
     return checked_text(to_json(value), limit)
 
 
-def store(data: Json, hint: Hint, limit: int) -> bytes:
+def pack_checked(data: Json, hint: Hint, limit: int) -> bytes:
     """The stored form of what a shape has written. Raises `InvalidValue`."""
-    stored = pack(checked_text(_with_clear_errors(to_text, data), limit), hint)
+    stored = pack(checked_text(_translating_errors(to_text, data), limit), hint)
     if len(stored) > limit:
         raise _too_large(stored, limit)
     return stored
@@ -183,7 +187,7 @@ def _too_large(stored: bytes, limit: int) -> InvalidValue:
     )
 
 
-def _with_clear_errors(write: Callable[..., T], *arguments: Any) -> T:
+def _translating_errors(write: Callable[..., T], *arguments: Any) -> T:
     try:
         return write(*arguments)
     except RecursionError:

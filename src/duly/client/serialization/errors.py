@@ -20,7 +20,7 @@ class Unstorable(Exception):
         self.missing_annotation = missing_annotation
         self.path = ""
 
-    def below(self, step: str) -> "Unstorable":
+    def at_step(self, step: str) -> "Unstorable":
         self.path = step + self.path
         return self
 
@@ -35,11 +35,11 @@ class Unsupported(Unstorable):
         super().__init__(f"must be plain data, a dataclass or a model: {kind_of(value)} cannot be stored as JSON")
 
 
-def misfit(error: Exception) -> Unstorable:
+def mismatch(error: Exception) -> Unstorable:
     return Unstorable(f"does not fit its annotation: {explain(error)}")
 
 
-def below(error: msgspec.ValidationError, step: str) -> msgspec.ValidationError:
+def at_step(error: msgspec.ValidationError, step: str) -> msgspec.ValidationError:
     """A reader's error, as msgspec would word it if it had also read the container."""
     found = _PLACE.fullmatch(str(error))
     assert found is not None

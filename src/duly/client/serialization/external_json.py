@@ -6,12 +6,12 @@ from typing import Final
 
 from msgspec import DecodeError, Raw, ValidationError, json
 
-from duly.client.serialization.errors import misfit
+from duly.client.serialization.errors import mismatch
 from duly.client.serialization.hints import Text
 from duly.client.serialization.json_size import is_dense
 from duly.client.serialization.json_text import Unparsed
-from duly.client.serialization.serializers.base import Form
-from duly.client.serialization.serializers.containers import Collection
+from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.serializers.containers import CollectionSerializer
 from duly.client.serialization.serializers.numbers import fit_numbers
 
 _SLICE: Final = 16 * 1024
@@ -25,33 +25,33 @@ def unparsed(text: Text) -> Unparsed:
     return Unparsed(json.format(text, indent=-1))
 
 
-def accept(form: Form, text: bytes) -> Text:
+def checked_json(serializer: Serializer, text: bytes) -> Text:
     """The JSON to store, with its numbers fitted. Raises `Unstorable` if it is found not to fit the form.
 
     Of dense JSON, only the items of a list are checked. The rest is left to whoever reads it.
     """
     if not is_dense(text):
-        form.read_back(fitted := fit_numbers(form, text))
+        serializer.read_back(fitted := fit_numbers(serializer, text))
         return fitted
-    members = [member for member in form.alternatives() if member.cls is not type(None)]
-    if len(members) != 1 or type(members[0]) is not Collection:
+    members = [member for member in serializer.alternatives() if member.cls is not type(None)]
+    if len(members) != 1 or type(members[0]) is not CollectionSerializer:
         return text
-    [item] = members[0].inner()
-    if item.is_open and text.startswith(b"["):
+    [item] = members[0].children()
+    if item.is_untyped and text.startswith(b"["):
         return text
     if not text.startswith(b"["):
-        form.read_back(b"{}")
-    form = form.form_of(list[item.annotation])  # type: ignore[name-defined]
+        serializer.read_back(b"{}")
+    serializer = serializer.serializer_for(list[item.annotation])  # type: ignore[name-defined]
     accepted, count = bytearray(), 0
     for piece in _slices(text):
         if not is_dense(piece):
             try:
-                count += len(form.read(piece := bytes(fit_numbers(form, piece))))
+                count += len(serializer.read(piece := bytes(fit_numbers(serializer, piece))))
             except ValidationError as error:
                 said = _FIRST_INDEX.sub(lambda index: str(count + int(index[0])), str(error), 1)  # noqa: B023
-                raise misfit(ValidationError(said)) from None
+                raise mismatch(ValidationError(said)) from None
             except Exception as error:
-                raise misfit(error) from None
+                raise mismatch(error) from None
         accepted += (b"," if accepted else b"[") + piece[1:-1]
     accepted += b"]"
     return Raw(accepted)

@@ -33,7 +33,7 @@ class _Node(NamedTuple):
 def carry_hints(before: Written, after: Written) -> Written:
     """`after`, with what still holds of `before`. Both are parsed JSON."""
     old = _Node(*before)
-    return _Carrier(old).carry(old, _Node(*after))
+    return _HintMatcher(old).carry(old, _Node(*after))
 
 
 def has_types(hint: Hint) -> bool:
@@ -56,7 +56,7 @@ def as_if_annotated(hint: Hint) -> Hint:
     )
 
 
-class _Carrier:
+class _HintMatcher:
     def __init__(self, before: _Node) -> None:
         self._before = before
 

@@ -10,7 +10,7 @@ from typing import Any, Final
 from duly.client.serialization.introspection.annotations import resolve, written_signature
 from duly.model.errors import InvalidOption
 
-_STANDS_FOR: Final = "_duly_stands_for"
+_PROXY_FOR: Final = "_duly_stands_for"
 _VARIADIC: Final = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -37,21 +37,21 @@ def annotation_in(function: Callable[..., Any], written: Any) -> Any:
     return resolve(written, module, {each.__name__: each for each in getattr(function, "__type_params__", ())})
 
 
-def mark_stand_in(stand_in: Any, signature: inspect.Signature, function: Callable[..., Any] | None) -> None:
+def mark_proxy(proxy: Any, signature: inspect.Signature, function: Callable[..., Any] | None) -> None:
     """Mark a function of duly's own, which takes `signature` and hands its arguments on to the user's `function`.
 
     `function` is None if the arguments are only ever stored and read.
     """
-    vars(stand_in).update({"__signature__": signature, _STANDS_FOR: function})
+    vars(proxy).update({"__signature__": signature, _PROXY_FOR: function})
 
 
 def wrapping_of(function: Callable[..., Any]) -> Wrapping:
-    return _wrapping_of(getattr(function, _STANDS_FOR, function))
+    return _wrapping_of(getattr(function, _PROXY_FOR, function))
 
 
 def takes_keywords(function: Callable[..., Any]) -> bool:
     """False for a wrapper that takes only `*args`."""
-    function = getattr(function, _STANDS_FOR, function)
+    function = getattr(function, _PROXY_FOR, function)
     if _wrapping_of(function) is not Wrapping.OPAQUE or not inspect.isfunction(function):
         return True
     return bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS)
@@ -107,7 +107,7 @@ def unbound_method(function: Any) -> InvalidOption:
 
 def _first_of_method(function: Any) -> str | None:
     """The first parameter's name, if the function was defined in a class and is not bound."""
-    function = getattr(function, _STANDS_FOR, function)
+    function = getattr(function, _PROXY_FOR, function)
     if not callable(function):
         return None
     function = inspect.unwrap(function, stop=inspect.ismethod)

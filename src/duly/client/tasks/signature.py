@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from duly.client.serialization import codec
-from duly.client.serialization.codec import Shape
+from duly.client.serialization.codec import ValueCodec
 from duly.client.serialization.errors import missing_field, unknown_field
 from duly.client.serialization.hints import NO_HINT, Hint, has_hints, unpack
 from duly.client.serialization.json_text import decoder, to_text
@@ -43,24 +43,38 @@ class Signature:
             self.name_arguments = guess if self._is_opaque else layout.name_as_called
         self._is_called_by_name = not (self.replays_calls or layout.by_position_only)
 
-        shape = partial(_shape, function, task, lenient=wrapping in (Wrapping.NAMED, Wrapping.OPAQUE))
-        self._shapes = {name: shape(it) for name, it in self.parameters.items() if it.kind is not it.VAR_KEYWORD}
-        self._others = next((shape(it) for it in self.parameters.values() if it.kind is it.VAR_KEYWORD), None)
-        self.result = shape(Parameter("result", Parameter.KEYWORD_ONLY, annotation=signature.return_annotation), True)
+        value_codec = partial(_codec_of, function, task, lenient=wrapping in (Wrapping.NAMED, Wrapping.OPAQUE))
+        self._codecs = {name: value_codec(it) for name, it in self.parameters.items() if it.kind is not it.VAR_KEYWORD}
+        self._others = next((value_codec(it) for it in self.parameters.values() if it.kind is it.VAR_KEYWORD), None)
+        self.result = value_codec(
+            Parameter("result", Parameter.KEYWORD_ONLY, annotation=signature.return_annotation), True
+        )
 
-        forms = {name: each.form for name, each in self._shapes.items()}
+        serializers = {name: each.serializer for name, each in self._codecs.items()}
         self._decode = None
         """msgspec's reader of all the arguments at once, if it can read them."""
-        if not (self.replays_calls or self._others) and all(form.native for form in forms.values()):
-            fields = [(name, form.annotation, _field(layout.defaults, name)) for name, form in forms.items()]
+        if not (self.replays_calls or self._others) and all(
+            serializer.native_decode for serializer in serializers.values()
+        ):
+            fields = [
+                (name, serializer.annotation, _field(layout.defaults, name)) for name, serializer in serializers.items()
+            ]
             self._decode = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
-        self._is_simple = all(form.is_simple for form in forms.values())
-        self._type_checks = [(name, form.require_exact_types) for name, form in forms.items() if form.can_lose_type]
-        self.is_flat = bool(self._decode) and not layout.defaults and all(form.unchecked for form in forms.values())
+        self._is_simple = all(serializer.is_simple for serializer in serializers.values())
+        self._type_checks = [
+            (name, serializer.require_exact_types)
+            for name, serializer in serializers.items()
+            if serializer.can_lose_type
+        ]
+        self.is_flat = (
+            bool(self._decode)
+            and not layout.defaults
+            and all(serializer.passthrough_type for serializer in serializers.values())
+        )
         """Whether each argument is an int, a str or a bool that has no default, and so has only one spelling."""
 
-    def shape_of(self, name: str) -> Shape | None:
-        return self._shapes.get(name, self._others)
+    def codec_for(self, name: str) -> ValueCodec | None:
+        return self._codecs.get(name, self._others)
 
     def dump(self, arguments: dict[str, Any], limit: int, exact: bool = True) -> bytes:
         """Unless `exact`, a value may also be given as its JSON. Raises `InvalidValue`."""
@@ -83,10 +97,10 @@ class Signature:
             positional, arguments = arguments.positional, self._layout.given(arguments)
         data, hints = {}, {}
         for name, value in arguments.items():
-            if shape := self.shape_of(name):
-                data[name], hint = shape.write(value, exact)
+            if value_codec := self.codec_for(name):
+                data[name], hint = value_codec.write(value, exact)
             elif self._is_opaque and exact:  # it may be for the decorator
-                data[name], hint = Shape(name).write(value)
+                data[name], hint = ValueCodec(name).write(value)
                 hint = replace(hint, open=True)
             else:
                 listed = self._layout.listed
@@ -95,7 +109,9 @@ class Signature:
                 hints[name] = hint
         if missing := self._missing(data):
             raise InvalidValue(f"missing `{missing}`. {self._layout.listed}.")
-        return codec.store(data, Hint(parts=hints, positional=positional) if hints or positional else NO_HINT, limit)
+        return codec.pack_checked(
+            data, Hint(parts=hints, positional=positional) if hints or positional else NO_HINT, limit
+        )
 
     def load(self, body: bytes) -> dict[str, Any]:
         """Every argument by name, defaults too. Raises one of `DECODE_ERRORS`."""
@@ -109,13 +125,13 @@ class Signature:
         given = {}
         for name, part in read_object(text).items():
             own = hint.part(name)
-            if (shape := self.shape_of(name)) is None and not (self._is_opaque and own.open):
+            if (value_codec := self.codec_for(name)) is None and not (self._is_opaque and own.open):
                 raise unknown_field(name)
-            given[name] = (shape or self.result).form.read_part(part, own, f".{name}")
+            given[name] = (value_codec or self.result).serializer.read_part(part, own, f".{name}")
         if missing := self._missing(given):
             raise missing_field(missing)
         defaults = self._layout.defaults
-        arguments = {name: defaults.get(name) for name in self._shapes if name in given or name in defaults} | given
+        arguments = {name: defaults.get(name) for name in self._codecs if name in given or name in defaults} | given
         if self.replays_calls:
             arguments = CallArguments(arguments)
             arguments.positional, arguments.omitted = hint.positional, frozenset(defaults.keys() - given.keys())
@@ -140,10 +156,10 @@ class Signature:
         return None
 
     def _fits(self, name: str, value: Any) -> bool | None:
-        if (shape := self._shapes.get(name)) is None or shape.form.is_open:
+        if (value_codec := self._codecs.get(name)) is None or value_codec.serializer.is_untyped:
             return None
         with suppress(InvalidValue):
-            return not shape.write(value)[1].open or hasattr(value, "__html__")
+            return not value_codec.write(value)[1].open or hasattr(value, "__html__")
         return False
 
 
@@ -154,9 +170,9 @@ def _field(defaults: Mapping[str, Any], name: str) -> Any:
     return msgspec.field(default_factory=lambda: default)
 
 
-def _shape(
+def _codec_of(
     function: Callable[..., Any], task: str, parameter: Parameter, is_result: bool = False, *, lenient: bool
-) -> Shape:
+) -> ValueCodec:
     label, annotation = parameter.name, annotation_in(function, parameter.annotation)
     advice = "Annotate the result, as in `-> {}`." if is_result else f"Annotate it, as in `{label}: {{}}`."
     try:
@@ -164,6 +180,6 @@ def _shape(
             annotation = typing.Optional[annotation]  # noqa: UP045
         if parameter.kind is Parameter.VAR_POSITIONAL:
             annotation = tuple[annotation, ...]  # type: ignore[valid-type]
-        return Shape(label, annotation, advice, lenient)
+        return ValueCodec(label, annotation, advice, lenient)
     except Exception as error:  # it runs the code of the user's classes and their libraries
         raise InvalidOption(f"{task}: `{label}` cannot be stored by its annotation: {error}.") from None

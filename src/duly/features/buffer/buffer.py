@@ -15,7 +15,7 @@ from duly.client.events import Events, L, log
 from duly.client.inheritance import current_tenant
 from duly.client.retry import Retry
 from duly.client.serialization import codec
-from duly.client.serialization.codec import plain_data
+from duly.client.serialization.codec import untyped_codec
 from duly.client.task import Producer
 from duly.features.buffer import exit_hooks
 from duly.features.buffer.contents import Contents
@@ -304,7 +304,7 @@ def _journal_at(path: object, fsync: bool) -> "Journal | None":
 
 def _stored(data: object) -> bytes:
     try:
-        return plain_data("data").dump(data, _LARGEST_STORED_ITEM)
+        return untyped_codec("data").dump(data, _LARGEST_STORED_ITEM)
     except InvalidValue as error:
         raise InvalidValue(f"cannot add this item to a buffer that has a path: {error}") from None
 

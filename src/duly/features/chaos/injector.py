@@ -144,4 +144,4 @@ def _record(notes: Notes, identity: str, run: int, faults: list[Fault]) -> None:
     earlier = [fault for fault in _recorded(meta) if fault["run"] < run]
     if faults or earlier != _recorded(meta):
         meta[FEATURE] = (earlier + faults)[-HISTORY_LENGTH:]
-        notes.meta = Raw(codec.plain_data("meta").dump(meta, maxsize))
+        notes.meta = Raw(codec.untyped_codec("meta").dump(meta, maxsize))

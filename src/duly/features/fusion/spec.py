@@ -10,7 +10,7 @@ from typing import Any, Final, cast
 
 from duly.client.definition import Definition
 from duly.client.serialization.introspection.annotations import Unresolved
-from duly.client.tasks.callables import annotation_in, mark_stand_in, signature_of
+from duly.client.tasks.callables import annotation_in, mark_proxy, signature_of
 from duly.client.tasks.signature import Signature
 from duly.model.errors import InvalidOption
 
@@ -53,7 +53,7 @@ class BatchSpec:
 
         parameters = [item] if self.by else [*(each.replace(default=Parameter.empty) for each in key), item]
         vars(member).update(__wrapped__=function)
-        mark_stand_in(member, written.replace(parameters=parameters), None)
+        mark_proxy(member, written.replace(parameters=parameters), None)
         return _MemberSignature(member, self.definition.name)
 
     def read(self, body: bytes, version: int) -> tuple[list[Any], Any]:

@@ -25,7 +25,7 @@ def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
     values: dict[str, Any] = {}
     cut = []
     for field, stored in {"arguments": row.body or b"", "result": notes.result, "saved": notes.state}.items():
-        stored = codec.shown_json(stored)
+        stored = codec.masked_json(stored)
         try:
             if len(stored) <= _LARGEST_VALUE:
                 values[field] = json.decode(stored)

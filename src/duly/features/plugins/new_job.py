@@ -12,7 +12,7 @@ from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.options import JobOptions
 from duly.client.serialization import codec
-from duly.client.serialization.codec import plain_data
+from duly.client.serialization.codec import untyped_codec
 from duly.client.tasks.signature import Signature
 from duly.features.fusion.members import OPTION as BATCH
 from duly.model.errors import InvalidValue
@@ -79,7 +79,7 @@ class NewJob:
             self.set(meta=self.meta or None)
         if "arguments" in seen and self.arguments != self._load():
             try:
-                body = (self._signature() or plain_data("arguments")).dump(self.arguments, self._core.max_size)
+                body = (self._signature() or untyped_codec("arguments")).dump(self.arguments, self._core.max_size)
             except InvalidValue as error:
                 raise InvalidValue(f"cannot enqueue {self.task} as before_enqueue has left it: {error}") from None
             self._call = replace(self._call, body=body)
@@ -103,7 +103,7 @@ class StoredJob(NewJob):
         before = codec.decode(self._call.options.meta) or {}
         options["meta"] = {name: value for name, value in meta.items() if name not in before or before[name] != value}
         super().set(**options)  # only what is new counts against the limit
-        whole = self._call.options.changed(meta=Raw(plain_data("meta").dump(dict(meta), maxsize)))
+        whole = self._call.options.changed(meta=Raw(untyped_codec("meta").dump(dict(meta), maxsize)))
         self._call = replace(self._call, options=whole)
         return None
 

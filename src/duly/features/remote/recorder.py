@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw
 from duly.client.core import Core
 from duly.client.errors import LONGEST_TRACEBACK, storable
 from duly.client.plan import Cause
-from duly.client.serialization.codec import DECODE_ERRORS, Shape, encode, explain, plain_data, store
+from duly.client.serialization.codec import DECODE_ERRORS, ValueCodec, encode, explain, pack_checked, untyped_codec
 from duly.client.serialization.external_json import unparsed
 from duly.client.steering import rewritten
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
@@ -39,7 +39,9 @@ class OutcomeRecorder:
 
     def progress(self, news: Sequence[Progressed]) -> Procedure[list[Receipt]]:
         """A state that cannot be stored raises before anything is written."""
-        states = {id(each): self._stored(plain_data("state"), each.state) for each in news if each.state is not UNSET}
+        states = {
+            id(each): self._stored(untyped_codec("state"), each.state) for each in news if each.state is not UNSET
+        }
         return _for_each(news, lambda each, job, now: self._annotate(each, job, states.get(id(each))))
 
     def end(self, run: Run) -> Procedure[Receipt | Row | None]:
@@ -99,10 +101,10 @@ class OutcomeRecorder:
         else:
             run.stop = "shutdown"
 
-    def _stored(self, shape: Shape, value: object) -> Raw:
+    def _stored(self, shape: ValueCodec, value: object) -> Raw:
         limit = self.core.max_size
         received = unparsed(value if isinstance(value, Raw) else encode(value, limit))
-        return Raw(store(*shape.write(received), limit))
+        return Raw(pack_checked(*shape.write(received), limit))
 
     def _annotate(self, news: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
         while job and is_under_way(job, notes := decode_notes(job.notes), int(news.token, 16)):

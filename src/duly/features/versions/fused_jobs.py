@@ -51,4 +51,4 @@ def _members_of(body: bytes, with_key: bool) -> Iterator[bytes]:
     for index, item in enumerate(json.decode(items, type=list[Raw])):
         hints = {each: hint.part(each) for each in shared} | {name: hint.part(name).part(index)}
         parts = {each: part for each, part in hints.items() if part is not NO_HINT}
-        yield codec.store(shared | {name: item}, Hint(parts=parts), maxsize)
+        yield codec.pack_checked(shared | {name: item}, Hint(parts=parts), maxsize)

@@ -16,7 +16,7 @@ from duly.client.serialization.hints import NO_HINT, Hint, unpack
 from duly.client.serialization.json_text import parse, to_text
 from duly.client.serialization.migration import as_if_annotated, carry_hints, has_types
 from duly.client.serialization.serializers.containers import read_object
-from duly.client.serialization.serializers.unannotated import OwnClass
+from duly.client.serialization.serializers.untyped import OwnClass
 from duly.features.fusion.members import OPTION as BATCH
 from duly.model.errors import InvalidOption, InvalidValue
 
@@ -64,7 +64,7 @@ def _apply(definition: Definition, step: Migration, version: int, body: bytes) -
     if not isinstance(changed, Mapping):
         raise InvalidValue(f"{which} must return the arguments as a dict; got {checks.kind_of(changed)}.")
     try:
-        data, hint = codec.Shape("arguments", OwnClass).write(dict(changed))
+        data, hint = codec.ValueCodec("arguments", OwnClass).write(dict(changed))
         new_text = codec.encode(data, maxsize)
     except InvalidValue as error:
         raise InvalidValue(f"what {which} returned cannot be stored: {error}") from None
@@ -73,8 +73,8 @@ def _apply(definition: Definition, step: Migration, version: int, body: bytes) -
     parts = {}
     for name in read_object(new_text):
         # The next version's annotations are gone, so today's must say how it would have stored the argument.
-        shape = definition.signature.shape_of(name)
-        is_annotated = not (shape.form.has_open_part if shape else has_types(old_hint))
+        shape = definition.signature.codec_for(name)
+        is_annotated = not (shape.serializer.has_untyped_part if shape else has_types(old_hint))
         if (part := hint.part(name)) is not NO_HINT:
             parts[name] = as_if_annotated(part) if is_annotated and not has_types(old_hint.part(name)) else part
-    return codec.store(data, Hint(parts=parts, positional=hint.positional), maxsize)
+    return codec.pack_checked(data, Hint(parts=parts, positional=hint.positional), maxsize)

@@ -12,7 +12,7 @@ from duly.client.definition import Definition, check_task_options
 from duly.client.hooks import Chore
 from duly.client.keepers import Turn
 from duly.client.looking import places
-from duly.client.serialization.codec import Shape
+from duly.client.serialization.codec import ValueCodec
 from duly.client.steering import clean_id
 from duly.features.options import TaskOptions
 from duly.features.workflow import fanout, hooks, retries, signals
@@ -98,7 +98,7 @@ class Workflows:
         """
         name = checks.name("a signal's name", name)
         try:
-            shape = Shape("value", value, "Give the signal that type.")
+            shape = ValueCodec("value", value, "Give the signal that type.")
         except TypeError as error:
             raise InvalidOption(f"the signal {name} cannot carry that type: {error}.") from None
         carry_over = checks.choice("carry_over", carry_over, (False, True))

@@ -10,7 +10,7 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.definition import Definition
 from duly.client.task import Producer
-from duly.client.tasks.callables import mark_stand_in, signature_of
+from duly.client.tasks.callables import mark_proxy, signature_of
 from duly.features.gates import mark_long_running
 from duly.features.workflow.flow import Flow
 from duly.model.errors import InvalidOption
@@ -51,7 +51,7 @@ def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
     async def stand_in(*args: Any, **kwargs: Any) -> Any:
         raise InvalidOption(f"{function.__name__} is a workflow, so only its keeper can run it.")
 
-    mark_stand_in(update_wrapper(stand_in, function), stored, function)
+    mark_proxy(update_wrapper(stand_in, function), stored, function)
     mark_long_running(stand_in)
     return stand_in
 

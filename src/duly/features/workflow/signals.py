@@ -10,7 +10,7 @@ from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.enqueue import check_transaction
 from duly.client.keepers import Turn
-from duly.client.serialization.codec import Shape
+from duly.client.serialization.codec import ValueCodec
 from duly.client.serialization.fingerprint import digest
 from duly.features.workflow.history import Address, Outcome
 from duly.features.workflow.mailbox import Mailbox
@@ -56,7 +56,13 @@ class Signal(Generic[T]):
     """
 
     def __init__(
-        self, core: Core, name: str, shape: Shape, keep: Duration, carry_over: bool = False, transaction: object = None
+        self,
+        core: Core,
+        name: str,
+        shape: ValueCodec,
+        keep: Duration,
+        carry_over: bool = False,
+        transaction: object = None,
     ) -> None:
         self.name = name
         self.shape = shape

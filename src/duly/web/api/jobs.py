@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict
 
 from duly.client.job import Job, job_of
-from duly.client.serialization.codec import DECODE_ERRORS, shown_json
+from duly.client.serialization.codec import DECODE_ERRORS, masked_json
 from duly.client.serialization.json_text import to_text
 from duly.client.steering import clean_id, find, find_last_heir
 from duly.features.inspection import Page
@@ -120,7 +120,7 @@ async def get_job(context: RequestContext, id: str, query: WaitQuery) -> JobWith
         with suppress(JobFailed, JobCancelled, ResultTimeout, InvalidValue):
             await context.while_connected(context.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
     job = await _job_or_404(context, find_last_heir(clean_id(id), bodies=True))
-    result = shown_json(decode_notes(job.notes).result)
+    result = masked_json(decode_notes(job.notes).result)
     return JobWithData(**asdict(job_of(job)), arguments=_arguments_json(job.body), result=result)
 
 
@@ -157,7 +157,7 @@ async def send_signal(context: RequestContext, name: str, body: SignalToSend) ->
     try:
         value = await context.compute(signal.shape.decode, text)
     except DECODE_ERRORS as error:
-        raise invalid(str(signal.shape.misfit(error)), "$.value" + path_in(error)) from None
+        raise invalid(str(signal.shape.mismatch(error)), "$.value" + path_in(error)) from None
     try:
         await context.call(signal.send, signal.asend, body.key, value)
     except InvalidValue as error:
@@ -192,6 +192,6 @@ async def _control_reply(context: RequestContext, id: str, changed: bool) -> Ste
 def _arguments_json(body: bytes | None) -> Raw:
     """A body that is damaged would garble the reply."""
     try:
-        return json.decode(shown_json(body or b"null"), type=Raw)
+        return json.decode(masked_json(body or b"null"), type=Raw)
     except (ValueError, RecursionError):
         return NOTHING

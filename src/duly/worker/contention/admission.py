@@ -27,7 +27,7 @@ class Usage(NamedTuple):
     capacity: int | None
 
 
-class Admission:
+class CpuAdmission:
     """A task is *heavy* while its jobs are seen to compute in a process whose jobs wait for each other.
 
     A job of a heavy task is refused if enough compute already. It counts as computing from its admission until it is
@@ -84,7 +84,7 @@ class Admission:
         with self._lock:
             return 0 if self._is_refusing_loop else self._room()
 
-    def has_news(self) -> bool:
+    def has_new_room(self) -> bool:
         """Whether the worker could claim jobs that it has been leaving."""
         was_crowded, self._was_crowded = self._was_crowded, bool(self.crowded)
         return bool(self.room()) if self.crowded else was_crowded

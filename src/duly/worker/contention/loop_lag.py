@@ -10,7 +10,7 @@ from typing import Any, Final, cast
 
 from duly.client.current import current_job
 from duly.worker.contention.thread_clocks import ThreadClock
-from duly.worker.execution.event_loop import Loop
+from duly.worker.execution.event_loop import EventLoop
 from duly.worker.run import Run
 
 _REVIEW_GAP: Final = 0.1
@@ -24,7 +24,7 @@ class LoopLag:
     not moved by then.
     """
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: EventLoop) -> None:
         self.clock: ThreadClock | None = None
         """Of the loop's thread, once that has answered."""
         self.moving = 1

@@ -19,7 +19,7 @@ from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.contention.admission import Usage
 from duly.worker.contention.loop_lag import LoopLag
 from duly.worker.contention.thread_clocks import ThreadClock
-from duly.worker.execution.event_loop import Loop
+from duly.worker.execution.event_loop import EventLoop
 from duly.worker.run import Run
 
 _LONG_PAUSE: Final = 0.025
@@ -59,7 +59,7 @@ class ContentionMonitor:
     def __init__(
         self,
         claimed_jobs: ClaimedJobs,
-        loop: Loop,
+        loop: EventLoop,
         on_loop: Collection[Run],
         on_sample: Callable[[float, Collection[Run], Usage | None], None],
     ) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from duly.runtime.gevent_loops import cooperative_loop
 
 
-class Loop:
+class EventLoop:
     def __init__(self, given: asyncio.AbstractEventLoop | None) -> None:
         self._loop = given
         self._thread: threading.Thread | None = None

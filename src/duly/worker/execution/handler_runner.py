@@ -16,16 +16,16 @@ from duly.runtime.gevent_support import forget_other_greenlets
 from duly.runtime.threads import ForkAware, Wakeup
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.completion import failures
-from duly.worker.execution.job_threads import follow_threads
+from duly.worker.execution.job_threads import track_threads
 from duly.worker.launch.exiting import end_fork
 from duly.worker.run import Run
 from duly.worker.timeouts import timeout_table
-from duly.worker.timeouts.programs import follow_programs
+from duly.worker.timeouts.programs import track_programs
 from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
 from duly.worker.timeouts.watchdog import Watchdog
 
 
-class Performer(ForkAware):
+class HandlerRunner(ForkAware):
     """Call `perform` or `aperform` in a context of the job's own, once its start is recorded if it must be."""
 
     def __init__(
@@ -39,15 +39,15 @@ class Performer(ForkAware):
         self._on_loop = on_loop
         self._is_fork = False
         self.watch_forks()
-        follow_threads()
-        follow_programs()
+        track_threads()
+        track_programs()
 
     def after_fork(self, in_child: bool) -> None:
         self._is_fork |= in_child
         if in_child:
             forget_other_greenlets()
 
-    def perform(self, run: Run) -> None:
+    def run(self, run: Run) -> None:
         value = error = None
         try:
             if not self._begin(run):
@@ -71,7 +71,7 @@ class Performer(ForkAware):
         if run.programs and (ended := _end_programs(run)):
             ended.result()
 
-    async def aperform(self, run: Run) -> None:
+    async def arun(self, run: Run) -> None:
         value = error = None
         try:
             if not self._begin(run):

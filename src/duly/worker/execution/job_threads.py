@@ -27,7 +27,7 @@ def acting_run() -> Run | None:
     return cast("Run | None", acting_job())
 
 
-def is_left_behind(run: Run) -> bool:
+def is_abandoned_call(run: Run) -> bool:
     """Whether the calling code is a pool's call that began before `run` was forced to stop. Nothing interrupts that."""
     return run.is_forced and getattr(_this_thread, "is_early_call", False)
 
@@ -42,7 +42,7 @@ def call_for(run: Run | None, function: Callable[..., Any], /, *args: Any, **kwa
 
 
 @cache
-def follow_threads() -> None:
+def track_threads() -> None:
     """From now on, a thread that a job starts works for that job, and so does a call that it gives to a thread pool."""
     start = threading.Thread.start
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit

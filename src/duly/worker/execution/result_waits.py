@@ -33,10 +33,10 @@ _POSTPONE_LEAST: Final = 0.05
 _POSTPONE_MOST: Final = 5.0
 
 
-class Wait:
+class PendingWait:
     """One call of `result` or `aresult` by a job. It is the `ResultWait` that a handle sees."""
 
-    def __init__(self, waits: "Waits", run: Run, id: str, wake: Callable[[], object]) -> None:
+    def __init__(self, waits: "ResultWaits", run: Run, id: str, wake: Callable[[], object]) -> None:
         self.run = run
         self.id = id
         self.wake = wake
@@ -58,7 +58,7 @@ class Wait:
             self._waits.end(self)
 
 
-class Waits:
+class ResultWaits:
     """A run has no slot from the start of its first wait until the end of its last.
 
     With the result in hand, it is next in line for a slot. It takes one beyond `concurrency` if its wait ends in any
@@ -85,11 +85,11 @@ class Waits:
         self._take = take
         self._pid = os.getpid()
         self._awaited: Counter[str] = Counter()
-        self._unpromoted: dict[Wait, None] = {}
+        self._unpromoted: dict[PendingWait, None] = {}
         self._is_promoting = False
         self._moved_at = self._resumed_at = 0.0
 
-    def begin(self, run: Run, id: str, awaited: Definition | None, wake: Callable[[], object]) -> Wait | None:
+    def begin(self, run: Run, id: str, awaited: Definition | None, wake: Callable[[], object]) -> PendingWait | None:
         """Note that a run waits for job `id`. `awaited` is that job's task, if the wait blocks the caller's thread."""
         if os.getpid() != self._pid:
             return None
@@ -109,7 +109,7 @@ class Waits:
                 self._claimed_jobs.session.submit(self._tell_features(run))
             if not waits:
                 self.tasks[run.definition] += 1
-            waits.add(wait := Wait(self, run, id, wake))
+            waits.add(wait := PendingWait(self, run, id, wake))
             self._awaited[id] += 1
             self._unpromoted[wait] = None
             self._moved_at = monotonic()
@@ -126,7 +126,7 @@ class Waits:
         self._claimed_jobs.wakeup.set()
         return wait
 
-    def may_resume(self, wait: Wait) -> bool:
+    def may_resume(self, wait: PendingWait) -> bool:
         """For a wait that has its result. If this gives False, the wait is woken when its run has a slot."""
         run = wait.run
         if run.has_slot or run.ended or run.overdue or run.waits != {wait}:
@@ -138,7 +138,7 @@ class Waits:
         self.resume()
         return run.has_slot
 
-    def end(self, wait: Wait) -> None:
+    def end(self, wait: PendingWait) -> None:
         run = wait.run
         if not run.waits or wait not in run.waits:
             return

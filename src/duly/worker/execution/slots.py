@@ -14,10 +14,10 @@ from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.prefetch import take_stale
 from duly.worker.contention.admission import Usage
 from duly.worker.contention.monitor import ContentionMonitor
-from duly.worker.execution.event_loop import Loop
-from duly.worker.execution.handler_runner import Performer
-from duly.worker.execution.result_waits import Waits
-from duly.worker.execution.thread_pool import Threads
+from duly.worker.execution.event_loop import EventLoop
+from duly.worker.execution.handler_runner import HandlerRunner
+from duly.worker.execution.result_waits import ResultWaits
+from duly.worker.execution.thread_pool import ThreadPool
 from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.watchdog import Watchdog
 
@@ -38,16 +38,16 @@ class Slots:
         self._free = concurrency  # below 0 while jobs that have stopped waiting for a result exceed it
         self._lock = threading.Lock()
         self._context = copy_context()
-        self.loop = Loop(loop)
+        self.loop = EventLoop(loop)
         self._for_loop: deque[Run] = deque()
         self._for_tasks: deque[Run] = deque()  # each has a task that has yet to begin
         self._loop_called = False
         self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
-        self._threads = Threads(self._on_thread, claimed_jobs.threads)
-        self._waits = claimed_jobs.waits = Waits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
+        self._threads = ThreadPool(self._on_thread, claimed_jobs.threads)
+        self._waits = claimed_jobs.waits = ResultWaits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
         self._monitor = ContentionMonitor(claimed_jobs, self.loop, self._tasks, self._on_sample)
         self._watchdog = Watchdog(self._overdue, stuck, self._monitor.excused)
-        self._performer = Performer(claimed_jobs, self._watchdog, self._submit_to_loop)
+        self._handler_runner = HandlerRunner(claimed_jobs, self._watchdog, self._submit_to_loop)
 
     @property
     def loop_blocked_for(self) -> float:
@@ -120,22 +120,22 @@ class Slots:
         except IndexError:
             return
         if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
-            if self._performer.must_record_start(run):
+            if self._handler_runner.must_record_start(run):
                 self._record_start(run)
                 return
             self._tasks[run] = asyncio.current_task()
-            await self._performer.aperform(run)
+            await self._handler_runner.arun(run)
             del self._tasks[run]
         if following := self._finish(run):
             (self._start_task if following.definition.is_async else self._start)(following)
 
     def _on_thread(self, run: Run) -> None:
         if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
-            if self._performer.must_record_start(run):
+            if self._handler_runner.must_record_start(run):
                 self._record_start(run)
                 return
             run.context = self._context.copy()
-            run.context.run(self._performer.perform, run)
+            run.context.run(self._handler_runner.run, run)
             run.context = None  # it holds the run, and a cycle would wait for the collector
         if following := self._finish(run):
             (self._start if following.definition.is_async else self._threads.inbox.append)(following)
@@ -201,5 +201,5 @@ class Slots:
             for run in list(self._waits.resuming):
                 run.excused += elapsed
             self._waits.resume()
-        if admission.has_news():
+        if admission.has_new_room():
             self._claimed_jobs.wakeup.set()

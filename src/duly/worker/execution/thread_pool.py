@@ -9,7 +9,7 @@ from duly.worker.execution.job_threads import JobThread
 from duly.worker.run import Run
 
 
-class Threads:
+class ThreadPool:
     """Wakes one thread at a time, and each that finds more work wakes the next before it starts.
 
     That next one needs the GIL, which it gets as soon as a handler blocks. So jobs that block spread over many threads

@@ -9,7 +9,7 @@ from duly.client.folder import current_folder
 from duly.runtime.gevent_support import start_program
 
 
-class Launch:
+class LaunchEnvironment:
     """A launch remembers the folder and the environment as they are when it is made.
 
     The app or a job may change both later, and a new process must not depend on which jobs have run.
@@ -17,7 +17,7 @@ class Launch:
 
     def __init__(self) -> None:
         self.folder = current_folder()
-        self._environment = dict(os.environ)
+        self._variables = dict(os.environ)
 
     def import_path(self) -> list[str]:
         """`sys.path` as it is now, with no relative entry."""
@@ -31,5 +31,5 @@ class Launch:
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             cwd=self.folder if os.path.isdir(self.folder) else None,
-            env=self._environment,
+            env=self._variables,
         )

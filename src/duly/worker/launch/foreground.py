@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 from typing import Final
 
-from duly.worker.launch.signals import Trap, stop_signals
+from duly.worker.launch.signals import SignalHandlers, stop_signals
 from duly.worker.supervisor.isolation import Stoppable
 
 _ECHO: Final = 0.05  # a wrapper such as `timeout` signals its child and its group, so one signal comes twice
@@ -27,5 +27,5 @@ def run_until_signalled(worker: Stoppable) -> None:
         elif number != signal.SIGHUP and (number != first or monotonic() > first_at + _ECHO):
             worker.stop(0)  # not for SIGHUP, which a closing terminal and its shell both send, as systemd may
 
-    with closing(Trap(handle, *stop_signals())):
+    with closing(SignalHandlers(handle, *stop_signals())):
         return worker.run()

@@ -19,7 +19,7 @@ def stop_signals() -> list[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *hangup]
 
 
-class Trap(ForkAware):
+class SignalHandlers(ForkAware):
     """A trap calls `action` with the signal's number until it is closed.
 
     A fork gets the old handlers, or `terminate()` would miss.

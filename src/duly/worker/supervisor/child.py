@@ -18,69 +18,84 @@ from duly.runtime.gevent_support import start_native_thread
 from duly.runtime.threads import start_thread
 from duly.worker.execution import debugger
 from duly.worker.launch import signals
-from duly.worker.launch.environment import Launch
+from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.exiting import exit_soon
 from duly.worker.launch.loading import load_core
 from duly.worker.launch.logs import log_to_stderr
-from duly.worker.launch.signals import Trap, stop_signals
+from duly.worker.launch.signals import SignalHandlers, stop_signals
 from duly.worker.launch.streams import survive_lost_output
-from duly.worker.supervisor.protocol import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, TIME_TO_EXIT, Load, Orders
+from duly.worker.supervisor.protocol import (
+    FINISHED,
+    INTERRUPTED,
+    LOADED,
+    REFUSED,
+    RETIRING,
+    TIME_TO_EXIT,
+    ChildConfig,
+    ChildStatus,
+)
 from duly.worker.timeouts import timeout_table
 from duly.worker.worker import Worker
 
 
-class _Supervised:
+class _SupervisedWorker:
     """It takes orders from the start, so that it ends with its supervisor even if importing the app never returns."""
 
     def __init__(self, line: socket.socket) -> None:
-        self._line = line
+        self._socket = line
         self._worker: Worker | None = None
         self.has_started = False
 
     def run(self) -> None:
-        incoming = self._line.makefile("rb")
+        incoming = self._socket.makefile("rb")
         if not (first := incoming.readline()).endswith(b"\n"):
             return
-        orders = json.decode(first, type=Orders)
-        start_native_thread(lambda: self._obey(incoming, orders.settings.grace))
-        launch = Launch()
-        sys.path[:] = orders.path
-        core = load_core(orders.target)
-        for module in orders.modules:
+        config = json.decode(first, type=ChildConfig)
+        start_native_thread(lambda: self._read_stop_requests(incoming, config.settings.grace))
+        environment = LaunchEnvironment()
+        sys.path[:] = config.path
+        core = load_core(config.target)
+        for module in config.modules:
             import_module(module)
-        _use_supervisors_store(core, orders)
-        log_to_stderr(orders.log_level)
-        if orders.max_memory:
+        _use_supervisors_store(core, config)
+        log_to_stderr(config.log_level)
+        if config.max_memory:
             from duly.worker.supervisor.memory import check_fresh_process
 
-            check_fresh_process(orders.max_memory, orders.is_first)
-        worker = Worker(core, orders.settings, None, orders.info, lambda: self.say(RETIRING), orders.target, launch)
+            check_fresh_process(config.max_memory, config.is_first)
+        worker = Worker(
+            core, config.settings, None, config.info, lambda: self.send(RETIRING), config.target, environment
+        )
         self._worker = worker
-        self._trap = Trap(lambda _: worker.stop(), *stop_signals())  # only the supervisor counts signals
+        self._signal_handlers = SignalHandlers(
+            lambda _: worker.stop(), *stop_signals()
+        )  # only the supervisor counts signals
 
         def prepared() -> None:  # a process that ends before this has failed to start, which is not a crash
-            self.say(LOADED)
-            start_thread("pulse", lambda: self._pulse(worker, orders.pulse))
+            self.send(LOADED)
+            start_thread("pulse", lambda: self._report_status(worker, config.status_interval))
 
         def started() -> None:
             self.has_started = True
 
         with closing(core.link):
             worker.run(started, prepared)
-        self.say(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
+        self.send(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
 
-    def say(self, word: bytes) -> None:
+    def send(self, word: bytes) -> None:
         with suppress(OSError):
-            self._line.sendall(word)
+            self._socket.sendall(word)
 
-    def _pulse(self, worker: Worker, gap: float) -> None:
+    def _report_status(self, worker: Worker, gap: float) -> None:
         while True:
             began, used = time.monotonic(), time.process_time()
             time.sleep(gap)
             cpu = (time.process_time() - used) / (time.monotonic() - began)
-            self.say(json.encode(Load(worker.jobs_in_hand, cpu, worker.is_throttled, worker.stalled_for)) + b"\n")
+            self.send(
+                json.encode(ChildStatus(worker.jobs_in_hand, cpu, worker.is_throttled, worker.stalled_for)) + b"\n"
+            )
 
-    def _obey(self, incoming: BinaryIO, grace: float) -> None:
+    def _read_stop_requests(self, incoming: BinaryIO, grace: float) -> None:
         with suppress(OSError):
             for order in incoming:
                 self._stop(float(order))
@@ -95,11 +110,11 @@ class _Supervised:
             os._exit(0)
 
 
-def _use_supervisors_store(core: Core, orders: Orders) -> None:
+def _use_supervisors_store(core: Core, config: ChildConfig) -> None:
     """The app may choose its URL anew at each import, and a relative path in it depends on the folder."""
-    if (core.link.url, core.link.namespace, core.link.folder) != (orders.url, orders.namespace, orders.folder):
-        with chdir(orders.folder) if os.path.isdir(orders.folder) else nullcontext():
-            core.link = Link(orders.url, orders.namespace, callbacks=core.link.callbacks)
+    if (core.link.url, core.link.namespace, core.link.folder) != (config.url, config.namespace, config.folder):
+        with chdir(config.folder) if os.path.isdir(config.folder) else nullcontext():
+            core.link = Link(config.url, config.namespace, callbacks=core.link.callbacks)
 
 
 def main() -> None:
@@ -112,16 +127,16 @@ def main() -> None:
     timeout_table.table.open(table)
     debugger.read_input_from(terminal)
     survive_lost_output()
-    process, code = _Supervised(line), 1
+    process, code = _SupervisedWorker(line), 1
     try:
         process.run()
         code = 0
     except DulyError as error:
-        process.say(REFUSED)
+        process.send(REFUSED)
         sys.exit(f"Error: {error}")
     finally:
         if code and not process.has_started:
-            process.say(REFUSED)
+            process.send(REFUSED)
         exit_soon(code)
 
 

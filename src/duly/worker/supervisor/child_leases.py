@@ -14,13 +14,13 @@ from duly.worker.completion.outcomes import plan_recovery
 from duly.worker.leases import lease_renewal
 from duly.worker.maintenance.recovery import recover_ended_worker
 from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
-from duly.worker.supervisor.child_process import Child
-from duly.worker.supervisor.held_gil import find_blame
+from duly.worker.supervisor.child_process import ChildProcess
+from duly.worker.supervisor.held_gil import find_kill_reason
 
 _MOST_JOBS_TO_CHECK: Final = 2  # it only matters whether there are several
 
 
-def vouch_for(core: Core, child: Child) -> None:
+def renew_child_lease(core: Core, child: ChildProcess) -> None:
     """The child's heartbeat stops while C code holds its GIL, so its supervisor renews the lease as well."""
     if not child.has_loaded or child.is_frozen:
         return
@@ -33,29 +33,31 @@ def vouch_for(core: Core, child: Child) -> None:
             core.link.run(write(lease_renewal(child.info, core.lease)))
         if child.silence > limit:
             core.link.run(write(stuck_record(child.info.id, "a handler lets no other code run", core.lease)))
-        elif child.load and child.load.stalled > limit:
+        elif child.status and child.status.stalled_for > limit:
             core.link.run(write(stuck_record(child.info.id, "the thread that claims jobs is blocked", core.lease)))
 
 
-def _kill_if_overdue(core: Core, child: Child, stalled: float) -> bool:
+def _kill_if_overdue(core: Core, child: ChildProcess, stalled_for: float) -> bool:
     """No timeout can strike in a process whose GIL is held, so the whole process has to go."""
-    if not (overdue := [attempt for attempt in child.timed_attempts() if attempt.timeout < stalled]):
+    if not (overdue := [attempt for attempt in child.timed_attempts() if attempt.timeout < stalled_for]):
         return False
     held = core.link.run(read(JobsInLane("running", child.info.id, _MOST_JOBS_TO_CHECK)))
-    if (blame := find_blame(child.info.pid, overdue, held)) is None or child.has_news:
+    if (kill_reason := find_kill_reason(child.info.pid, overdue, held)) is None or child.has_unread_message:
         return False
-    job = (blame.culprits or overdue)[0].job.decode(errors="replace")
+    job = (kill_reason.timed_out or overdue)[0].job.decode(errors="replace")
     log.error("C code holds worker %s past the timeout of job %s; killing it", child.info.id, job)
-    child.kill(blame)
+    child.kill(kill_reason)
     return True
 
 
-def report_end(core: Core, child: Child, stopping: threading.Event) -> None:
+def recover_jobs_of(core: Core, child: ChildProcess, stopping: threading.Event) -> None:
     """With leases off, nobody else will ever do this; so an outage is waited out."""
     while child.has_loaded:
         try:
             return core.link.run(
-                recover_ended_worker(core, child.info.id, child.blame.plan if child.blame else plan_recovery)
+                recover_ended_worker(
+                    core, child.info.id, child.kill_reason.plan if child.kill_reason else plan_recovery
+                )
             )
         except StoreError:
             if core.lease or stopping.wait(1):

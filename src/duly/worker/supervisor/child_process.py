@@ -17,12 +17,12 @@ from duly.client.core import Core
 from duly.client.events import log
 from duly.client.naming import module_name
 from duly.runtime.gevent_support import start_program
-from duly.worker.launch.environment import Launch
+from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.leases import heartbeat_interval, new_worker
 from duly.worker.settings import Settings
-from duly.worker.supervisor.held_gil import Blame
-from duly.worker.supervisor.process_limits import Sizes
-from duly.worker.supervisor.protocol import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, Load, Orders
+from duly.worker.supervisor.held_gil import KillReason
+from duly.worker.supervisor.process_limits import ProcessLimits
+from duly.worker.supervisor.protocol import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, ChildConfig, ChildStatus
 from duly.worker.timeouts import timeout_table
 
 TICK: Final = 0.5  # how often children are measured, if their number or size is minded
@@ -31,41 +31,52 @@ _SILENCE_TO_GUARD: Final = 3.0
 _GUARD: Final = "import os, sys; os.read(0, 1) or os.killpg(int(sys.argv[1]), 9)"
 
 
-class Child:
+class ChildProcess:
     """It is spawned, not forked, so it shares no thread, lock or connection with its parent."""
 
     def __init__(
-        self, core: Core, target: str, settings: Settings, sizes: Sizes, launch: Launch, is_first: bool
+        self,
+        core: Core,
+        target: str,
+        settings: Settings,
+        limits: ProcessLimits,
+        environment: LaunchEnvironment,
+        is_first: bool,
     ) -> None:
         with ExitStack() as ours, ExitStack() as theirs:
-            self._line, line = socket.socketpair()
-            ours.enter_context(self._line).setblocking(True)
+            self._socket, line = socket.socketpair()
+            ours.enter_context(self._socket).setblocking(True)
             theirs.enter_context(line)
             self._table = timeout_table.create(settings.concurrency)
             ours.callback(os.close, self._table)
             terminal = os.dup(0)
             theirs.callback(os.close, terminal)
-            self._process = launch.start("duly.worker.supervisor.child", [line.fileno(), self._table, terminal])
+            self._process = environment.start("duly.worker.supervisor.child", [line.fileno(), self._table, terminal])
             self._files = ours.pop_all()
         self.info = new_worker(settings.queues, settings.concurrency, self._process.pid)
         self._heard: set[bytes] = set()
         self._unfinished_line = b""
         self._guard: subprocess.Popen[bytes] | None = None
         self.began = self._looked = monotonic()
-        self.load: Load | None = None
+        self.status: ChildStatus | None = None
         """As of its last pulse."""
         self.is_leaving = False
         """Its supervisor has retired it or started its replacement, and will start no other when it ends."""
         self.silence = 0.0
         """For how many seconds it has been neither frozen nor able to run Python code."""
-        self.blame: Blame | None = None
+        self.kill_reason: KillReason | None = None
         """Why its supervisor has killed it, if it has."""
         modules = [module_name(definition.function) for definition in core.tasks.values()]
         link, level = core.link, log.getEffectiveLevel()
         # The URL may hold a password, so it goes over the socket, where `ps` does not show it.
-        app = target, list(dict.fromkeys(modules)), launch.import_path(), link.url, link.namespace, link.folder
-        pulse = min(heartbeat_interval(core.lease), TICK if sizes.least < sizes.most or sizes.max_memory else inf)
-        self._say(json.encode(Orders(*app, settings, self.info, level, pulse, sizes.max_memory, is_first)))
+        app = target, list(dict.fromkeys(modules)), environment.import_path(), link.url, link.namespace, link.folder
+        status_interval = min(
+            heartbeat_interval(core.lease),
+            TICK if limits.min_processes < limits.max_processes or limits.max_memory else inf,
+        )
+        self._send(
+            json.encode(ChildConfig(*app, settings, self.info, level, status_interval, limits.max_memory, is_first))
+        )
 
     @property
     def has_loaded(self) -> bool:
@@ -89,7 +100,7 @@ class Child:
         return self._process.poll() is not None
 
     @property
-    def has_news(self) -> bool:
+    def has_unread_message(self) -> bool:
         """Whether it has said something that `wait` has yet to hear."""
         return self._listen(0)
 
@@ -101,7 +112,7 @@ class Child:
         code = self._process.poll()  # first, so that its last words are heard
         if self._listen(timeout if code is None else 0):
             with suppress(ConnectionError):
-                if said := self._line.recv(1024):
+                if said := self._socket.recv(1024):
                     self._hear(said)
                     self._looked, self.silence = monotonic(), 0.0
                     self._end_guard()
@@ -115,7 +126,7 @@ class Child:
         return code
 
     def stop(self, grace: float) -> None:
-        self._say(str(grace).encode())
+        self._send(str(grace).encode())
 
     def retire(self) -> None:
         """It takes nothing new, and its jobs may take as long as they need. A later `stop` still counts."""
@@ -128,9 +139,9 @@ class Child:
     def resume(self) -> None:
         self._signal_group(signal.SIGCONT)
 
-    def kill(self, blame: Blame) -> None:
+    def kill(self, kill_reason: KillReason) -> None:
         """The programs that its jobs have started go with it, since those jobs will run again."""
-        self.blame = self.blame or blame
+        self.kill_reason = self.kill_reason or kill_reason
         if self._process.returncode is None:
             self._signal_group(signal.SIGKILL)
 
@@ -157,17 +168,17 @@ class Child:
 
     def _listen(self, timeout: float) -> bool:
         poll = select.poll()
-        poll.register(self._line, select.POLLIN)
+        poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(timeout * 1000))
 
     def _hear(self, said: bytes) -> None:
         *lines, self._unfinished_line = (self._unfinished_line + said).split(b"\n")
         for line in lines:
             if line.startswith(b"{"):
-                self.load = json.decode(line, type=Load)
+                self.status = json.decode(line, type=ChildStatus)
             else:
                 self._heard.add(line + b"\n")
 
-    def _say(self, line: bytes) -> None:
+    def _send(self, line: bytes) -> None:
         with suppress(OSError):
-            self._line.sendall(line + b"\n")
+            self._socket.sendall(line + b"\n")

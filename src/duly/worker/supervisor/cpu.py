@@ -9,7 +9,7 @@ from time import monotonic
 import psutil  # type: ignore[import-untyped]
 
 
-class Cpu:
+class CpuMeter:
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
         self._at, self._idle, self._quotas = monotonic(), _idle_seconds(), self._read_quotas()

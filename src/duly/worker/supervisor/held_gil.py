@@ -19,15 +19,15 @@ _SAMPLE: Final = 0.5
 _COMPUTING: Final = 0.03  # CPU seconds in a sample. Waiting for the GIL takes far less.
 
 
-class Blame(NamedTuple):
+class KillReason(NamedTuple):
     """Why a supervisor has killed its child. With neither field set, it was only for outlasting its grace."""
 
-    culprits: Sequence[TimedAttempt] = ()
+    timed_out: Sequence[TimedAttempt] = ()
     is_unsure: bool = False  # any of its jobs may have held the GIL
 
     def plan(self, core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
         """A culprit has timed out, and the others are handed back. Whatever may do it again runs alone from now on."""
-        culprit = next((each for each in self.culprits if each.job == job.id.encode()), None)
+        culprit = next((each for each in self.timed_out if each.job == job.id.encode()), None)
         notes.alone = notes.alone or self.is_unsure or culprit is not None
         if culprit and not notes.overdue:
             _record_timeout(core, job, notes, culprit)
@@ -37,16 +37,16 @@ class Blame(NamedTuple):
         return "interrupt", core.move(job, notes, "interrupt", "ready")
 
 
-def find_blame(pid: int, overdue: Sequence[TimedAttempt], held: Sequence[Row]) -> Blame | None:
+def find_kill_reason(pid: int, overdue: Sequence[TimedAttempt], held: Sequence[Row]) -> KillReason | None:
     """None if the GIL is held by a job that is within its timeout or has none. `held` is all of the child's jobs."""
     computing, blocked = _sample_threads(pid)
     suspects = [each for each in overdue if each.thread in (computing or blocked)]
     if computing and not suspects:
         return None
     if len(held) == 1:
-        return Blame(overdue)
-    culprits = [each for each in suspects if not each.shares_thread]
-    return Blame(culprits) if culprits and (computing or len(culprits) == 1) else Blame(is_unsure=True)
+        return KillReason(overdue)
+    timed_out = [each for each in suspects if not each.shares_thread]
+    return KillReason(timed_out) if timed_out and (computing or len(timed_out) == 1) else KillReason(is_unsure=True)
 
 
 def _sample_threads(pid: int) -> tuple[set[int], set[int]]:

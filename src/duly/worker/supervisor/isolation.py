@@ -10,7 +10,7 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError
 from duly.runtime.threads import start_thread
-from duly.worker.launch.environment import Launch
+from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.loading import target_of
 from duly.worker.settings import Settings
 
@@ -23,7 +23,7 @@ class Stoppable(Protocol):
     def stop(self, grace: float | None = None) -> None: ...
 
 
-class Isolation:
+class IsolatedWorkers:
     """Where no other process can load the app, such jobs run in this one, but never two at a time."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Isolation:
         core: Core,
         settings: Settings,
         target: str | None,
-        launch: Launch,
+        environment: LaunchEnvironment,
         ended: Callable[[], None],
         in_process: Callable[[Settings], Stoppable],
     ) -> None:
@@ -39,7 +39,7 @@ class Isolation:
         self._settings = Settings(settings.queues, 1, settings.grace, burst=True, alone=True)
         self._most = min(settings.concurrency, _MOST_PROCESSES)
         self._target = target
-        self._launch = launch
+        self._environment = environment
         self._loadable = True
         self._ended = ended
         self._in_process = in_process
@@ -61,7 +61,7 @@ class Isolation:
         if len(self._workers) < (self._most if target else 1):
             self._next_start = monotonic() + 1
             worker = (
-                Supervisor(self._core, target, self._launch, self._settings)
+                Supervisor(self._core, target, self._environment, self._settings)
                 if target
                 else self._in_process(self._settings)
             )

@@ -32,7 +32,7 @@ def check_fresh_process(limit: int, is_first: bool) -> None:
         log.error("%s", problem)
 
 
-class Growth:
+class MemoryLimit:
     """While children outgrow the limit almost at once, each is left for longer, so that work is not all start-ups."""
 
     def __init__(self, limit: int) -> None:

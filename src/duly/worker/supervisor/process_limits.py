@@ -14,23 +14,25 @@ _SIZE: Final = re.compile(r"\s*(\d{1,18}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])i?)?b?\s*
 _MEGABYTE: Final = 2**20
 
 
-class Sizes(Struct, frozen=True):
-    least: int = 1
-    most: int = 1
+class ProcessLimits(Struct, frozen=True):
+    min_processes: int = 1
+    max_processes: int = 1
     retire_after: float = 30.0
     max_memory: int | None = None
 
 
-def checked_sizes(processes: str, retire_after: float, max_memory: str | None) -> Sizes:
+def parse_limits(processes: str, retire_after: float, max_memory: str | None) -> ProcessLimits:
     found = _RANGE.fullmatch(processes)
-    least, most = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
-    if not 1 <= least <= most <= _MOST_PROCESSES:
+    min_processes, max_processes = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    if not 1 <= min_processes <= max_processes <= _MOST_PROCESSES:
         raise InvalidOption(
             f"--processes must be a number from 1 to {_MOST_PROCESSES}, or the least and the most, as in 1:8; "
             f"got {processes!r}."
         )
     limit = None if max_memory is None else _bytes_of(max_memory)
-    return Sizes(least, most, checks.duration("--retire-after", retire_after, zero=False), limit)
+    return ProcessLimits(
+        min_processes, max_processes, checks.duration("--retire-after", retire_after, zero=False), limit
+    )
 
 
 def _bytes_of(text: str) -> int:

@@ -17,16 +17,16 @@ TIME_TO_EXIT: Final = 4.0
 """How long after its grace a child is killed."""
 
 
-class Load(Struct, frozen=True):
+class ChildStatus(Struct, frozen=True):
     """A child's pulse, sent for as long as Python code can run. `cpu` is in cores, since the pulse before."""
 
     jobs: int = 0
     cpu: float = 0.0
     is_throttled: bool = False
-    stalled: float = 0.0  # seconds since the thread that claims jobs last went round
+    stalled_for: float = 0.0  # seconds since the thread that claims jobs last went round
 
 
-class Orders(Struct):
+class ChildConfig(Struct):
     """The supervisor's first line. Each later one is a number: the seconds within which to stop."""
 
     target: str
@@ -38,6 +38,6 @@ class Orders(Struct):
     settings: Settings
     info: WorkerInfo
     log_level: int
-    pulse: float
+    status_interval: float
     max_memory: int | None
     is_first: bool  # no child of this supervisor has worked yet

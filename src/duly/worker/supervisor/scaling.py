@@ -12,8 +12,8 @@ from duly.model.rows import Count
 from duly.runtime.procedures import Procedure, Request, together
 from duly.worker.claiming.lanes import UNKNOWN, read_line
 from duly.worker.leases import runnable_versions
-from duly.worker.supervisor.process_limits import Sizes
-from duly.worker.supervisor.protocol import Load
+from duly.worker.supervisor.process_limits import ProcessLimits
+from duly.worker.supervisor.protocol import ChildStatus
 
 _MOST_LINES: Final = 1000
 _GROW_AFTER: Final = 1.0
@@ -52,8 +52,8 @@ class Scaler:
     A process that is needed again soon after it was retired doubles that calm, so a load that comes in waves settles.
     """
 
-    def __init__(self, sizes: Sizes, concurrency: int) -> None:
-        self._sizes = sizes
+    def __init__(self, limits: ProcessLimits, concurrency: int) -> None:
+        self._limits = limits
         self._concurrency = concurrency
         self._caution = 1
         self._shrank = -inf
@@ -63,12 +63,12 @@ class Scaler:
         """What was seen so far says nothing of what comes next."""
         self._pressed_since = self._calm_since = inf
 
-    def decide(self, now: float, loads: Sequence[Load], waiting: int, spare: float) -> int:
+    def decide(self, now: float, statuses: Sequence[ChildStatus], waiting: int, spare: float) -> int:
         """1 to add a process, -1 to retire one, or 0. `spare` is in cores."""
-        count, calm = len(loads), self._sizes.retire_after * self._caution
-        cpu = sum(load.cpu for load in loads)
-        needed = max(cpu, sum(load.jobs for load in loads) / self._concurrency)  # in processes
-        if any(load.is_throttled for load in loads):  # more slots would undo what backpressure is doing
+        count, calm = len(statuses), self._limits.retire_after * self._caution
+        cpu = sum(status.cpu for status in statuses)
+        needed = max(cpu, sum(status.jobs for status in statuses) / self._concurrency)  # in processes
+        if any(status.is_throttled for status in statuses):  # more slots would undo what backpressure is doing
             self.forget()
             return 0
         is_behind = waiting > (0 if needed >= _BUSY * count else self._concurrency * count)
@@ -76,7 +76,7 @@ class Scaler:
         is_calm = not is_behind and needed <= _AT_EASE * (count - 1)
         self._pressed_since = min(self._pressed_since, now) if is_behind and has_cpu else inf
         self._calm_since = min(self._calm_since, now) if is_calm else inf
-        if count < self._sizes.most and now - self._pressed_since >= _GROW_AFTER:
+        if count < self._limits.max_processes and now - self._pressed_since >= _GROW_AFTER:
             if now - self._shrank < 2 * calm:
                 self._caution = min(self._caution * 2, _MOST_CAUTION)
             elif self._shrank > -inf:
@@ -84,7 +84,7 @@ class Scaler:
             self._shrank = -inf
             self.forget()
             return 1
-        if count > self._sizes.least and now - self._calm_since >= calm:
+        if count > self._limits.min_processes and now - self._calm_since >= calm:
             self._shrank = now
             self.forget()
             return -1

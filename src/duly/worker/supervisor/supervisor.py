@@ -10,20 +10,20 @@ from duly.client.errors import locate
 from duly.client.events import log
 from duly.model.errors import DulyError, StoreError
 from duly.runtime.threads import Wakeup, start_thread
-from duly.worker.launch.environment import Launch
+from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.leases import heartbeat_interval
 from duly.worker.settings import Settings
-from duly.worker.supervisor.child_leases import report_end, vouch_for
-from duly.worker.supervisor.child_process import TICK, Child
-from duly.worker.supervisor.held_gil import Blame
-from duly.worker.supervisor.process_limits import Sizes, in_megabytes
+from duly.worker.supervisor.child_leases import recover_jobs_of, renew_child_lease
+from duly.worker.supervisor.child_process import TICK, ChildProcess
+from duly.worker.supervisor.held_gil import KillReason
+from duly.worker.supervisor.process_limits import ProcessLimits, in_megabytes
 from duly.worker.supervisor.protocol import TIME_TO_EXIT
 from duly.worker.supervisor.scaling import Scaler, backlog
 
 if TYPE_CHECKING:
-    from duly.worker.supervisor.memory import Growth
+    from duly.worker.supervisor.memory import MemoryLimit
 
-_ONE: Final = Sizes()
+_ONE: Final = ProcessLimits()
 _SHORTEST_LIFE: Final = 0.2
 _LONGEST_PAUSE: Final = 10.0
 
@@ -31,21 +31,23 @@ _LONGEST_PAUSE: Final = 10.0
 class Supervisor:
     """Each child has a thread that minds it. The thread that calls `run` only passes on the order to stop."""
 
-    def __init__(self, core: Core, target: str, launch: Launch, settings: Settings, sizes: Sizes = _ONE) -> None:
+    def __init__(
+        self, core: Core, target: str, environment: LaunchEnvironment, settings: Settings, limits: ProcessLimits = _ONE
+    ) -> None:
         self._core = core
         self._target = target
-        self._launch = launch
+        self._environment = environment
         self._settings = settings
-        self._sizes = sizes
-        self._growth: Growth | None = None
-        if sizes.max_memory:
+        self._limits = limits
+        self._memory_limit: MemoryLimit | None = None
+        if limits.max_memory:
             from duly.worker.supervisor import memory  # only those who use psutil wait for its import
 
-            self._growth = memory.Growth(sizes.max_memory)
+            self._memory_limit = memory.MemoryLimit(limits.max_memory)
         self._wakeup = Wakeup()
         self._lock = threading.RLock()
-        self._children: set[Child] = set()
-        self._minders = 0
+        self._children: set[ChildProcess] = set()
+        self._child_threads = 0
         self._stopping = threading.Event()
         self._deadline: float | None = None
         self._has_worked = False
@@ -65,11 +67,13 @@ class Supervisor:
         self._wakeup.set()
 
     def run(self) -> None:
-        for _ in range(self._sizes.least):
-            self._add_minder()
-        scaler = start_thread("scaler", self._scale) if self._sizes.least < self._sizes.most else None
+        for _ in range(self._limits.min_processes):
+            self._add_child()
+        scaler = (
+            start_thread("scaler", self._scale) if self._limits.min_processes < self._limits.max_processes else None
+        )
         told = None
-        while self._minders:
+        while self._child_threads:
             if self._must_suspend:
                 self._suspend()
             if (deadline := self._deadline) is None:
@@ -82,7 +86,7 @@ class Supervisor:
                 if deadline != told:
                     child.stop(max(deadline - monotonic(), 0))
                 if monotonic() > deadline + TIME_TO_EXIT:
-                    child.kill(Blame())
+                    child.kill(KillReason())
             told = deadline
             self._wakeup.wait(0.1)
         self._stopping.set()
@@ -100,23 +104,23 @@ class Supervisor:
             for child in self._children:
                 child.resume()
 
-    def _add_minder(self, predecessor: Child | None = None) -> None:
+    def _add_child(self, predecessor: ChildProcess | None = None) -> None:
         with self._lock:
-            self._minders += 1
+            self._child_threads += 1
         start_thread("minder", lambda: self._keep_one_running(predecessor))
 
-    def _keep_one_running(self, predecessor: Child | None) -> None:
+    def _keep_one_running(self, predecessor: ChildProcess | None) -> None:
         pause = 0.0
         try:
             while not self._stopping.wait(pause) and (child := self._spawn()):
                 try:
-                    code = self._mind(child, predecessor)
+                    code = self._supervise(child, predecessor)
                 finally:
                     with self._lock:
                         self._children.discard(child)
                     child.close()
                 self._has_worked |= child.has_loaded
-                report_end(self._core, child, self._stopping)
+                recover_jobs_of(self._core, child, self._stopping)
                 if child.is_leaving or self._deadline is not None or (child.has_finished and self._settings.burst):
                     return
                 if not self._has_worked:
@@ -129,18 +133,18 @@ class Supervisor:
             self.stop()
         finally:
             with self._lock:
-                self._minders -= 1
+                self._child_threads -= 1
             self._wakeup.set()
 
-    def _spawn(self) -> Child | None:
+    def _spawn(self) -> ChildProcess | None:
         """A machine that is short of memory or processes is no reason to stop those that are working."""
         while True:
             with self._lock:
                 if self._stopping.is_set():
                     return None
                 try:
-                    child = Child(
-                        self._core, self._target, self._settings, self._sizes, self._launch, not self._has_worked
+                    child = ChildProcess(
+                        self._core, self._target, self._settings, self._limits, self._environment, not self._has_worked
                     )
                 except OSError as error:
                     if not (self._has_worked and self._children):
@@ -151,7 +155,7 @@ class Supervisor:
                     return child
             self._stopping.wait(_LONGEST_PAUSE)
 
-    def _mind(self, child: Child, predecessor: Child | None) -> int:
+    def _supervise(self, child: ChildProcess, predecessor: ChildProcess | None) -> int:
         beat = heartbeat_interval(self._core.lease)
         beat_at = monotonic() + beat
         while (code := child.wait(max(beat_at - monotonic(), 0))) is None:
@@ -160,37 +164,37 @@ class Supervisor:
                 predecessor = None
             if child.is_retiring:
                 self._replace(child)
-            elif self._growth and child.load:
-                self._weigh(child, self._growth)
+            elif self._memory_limit and child.status:
+                self._check_memory(child, self._memory_limit)
             if monotonic() >= beat_at:
-                vouch_for(self._core, child)
+                renew_child_lease(self._core, child)
                 beat_at = monotonic() + beat
         return code
 
-    def _replace(self, child: Child) -> None:
+    def _replace(self, child: ChildProcess) -> None:
         with self._lock:
             if not child.is_leaving:
                 child.is_leaving = self._has_worked = True
-                self._add_minder(child)
+                self._add_child(child)
 
-    def _may_retire(self, child: Child) -> bool:
+    def _may_retire(self, child: ChildProcess) -> bool:
         """Long jobs can keep retired children for hours, so their number is bounded too."""
         leaving = sum(each.is_leaving for each in self._children)
-        return not child.is_leaving and leaving < self._sizes.most and self._deadline is None
+        return not child.is_leaving and leaving < self._limits.max_processes and self._deadline is None
 
-    def _weigh(self, child: Child, growth: "Growth") -> None:
+    def _check_memory(self, child: ChildProcess, memory_limit: "MemoryLimit") -> None:
         with self._lock:
-            if not (size := self._may_retire(child) and growth.excess(child.info.pid, child.began)):
+            if not (size := self._may_retire(child) and memory_limit.excess(child.info.pid, child.began)):
                 return
-            sizes = in_megabytes(size), in_megabytes(growth.limit)
-            log.warning("worker %s has grown to %s, over --max-memory %s; replacing it", child.info.id, *sizes)
+            limits = in_megabytes(size), in_megabytes(memory_limit.limit)
+            log.warning("worker %s has grown to %s, over --max-memory %s; replacing it", child.info.id, *limits)
             self._replace(child)
-        self._core.events.emit("worker.outgrown", worker=child.info.id, memory=size, limit=growth.limit)
+        self._core.events.emit("worker.outgrown", worker=child.info.id, memory=size, limit=memory_limit.limit)
 
     def _scale(self) -> None:
-        from duly.worker.supervisor.cpu import Cpu
+        from duly.worker.supervisor.cpu import CpuMeter
 
-        scaler, cpu = Scaler(self._sizes, self._settings.concurrency), Cpu()
+        scaler, cpu = Scaler(self._limits, self._settings.concurrency), CpuMeter()
         while not self._stopping.wait(TICK):
             try:
                 waiting = self._core.link.run(backlog(self._core, self._settings.queues))
@@ -203,17 +207,19 @@ class Supervisor:
     def _resize(self, scaler: Scaler, waiting: int, spare: float) -> tuple[int, int] | None:
         """The number of processes before and after, if that has changed."""
         with self._lock:
-            loads = {child: child.load for child in self._children if child.load and not child.is_leaving}
+            statuses = {child: child.status for child in self._children if child.status and not child.is_leaving}
             staying = sum(not child.is_leaving for child in self._children)
-            if not loads or len(loads) < staying or len(self._children) < self._minders:  # one is starting or ending
+            if (
+                not statuses or len(statuses) < staying or len(self._children) < self._child_threads
+            ):  # one is starting or ending
                 scaler.forget()
                 return None
-            change = scaler.decide(monotonic(), list(loads.values()), waiting, spare)
-            idlest = min(loads, key=lambda child: (loads[child].jobs, child.began))
+            change = scaler.decide(monotonic(), list(statuses.values()), waiting, spare)
+            idlest = min(statuses, key=lambda child: (statuses[child].jobs, child.began))
             if change > 0 and self._deadline is None:
                 log.info("%d jobs are waiting; going up to %d processes", waiting, staying + 1)
                 self._has_worked = True
-                self._add_minder()
+                self._add_child()
             elif change < 0 and self._may_retire(idlest):
                 log.info("retiring worker %s; going down to %d processes", idlest.info.id, staying - 1)
                 idlest.is_leaving = True

@@ -24,7 +24,7 @@ from msgspec import json
 from duly.client.errors import locate
 from duly.client.events import log
 from duly.runtime.threads import start_thread
-from duly.worker.execution.job_threads import acting_run, call_for, is_left_behind
+from duly.worker.execution.job_threads import acting_run, call_for, is_abandoned_call
 from duly.worker.launch import signals
 from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.thread_interrupts import Interrupted
@@ -35,11 +35,11 @@ _SQLITE_WRITER: Final = "duly.store.sqlite.writer"
 _PRUNE_AT: Final = 256
 _ARGUMENTS_BEFORE_ENV: Final = 11  # of Popen.__init__, with self
 
-_pools: WeakKeyDictionary[ProcessPoolExecutor, "Programs"] = WeakKeyDictionary()
+_pools: WeakKeyDictionary[ProcessPoolExecutor, "JobPrograms"] = WeakKeyDictionary()
 """The process pools that a job has made, and that no other job has used."""
 
 
-class Programs:
+class JobPrograms:
     """The programs of one attempt: the processes that it started, and whatever has its mark in the environment.
 
     The mark finds a descendant whose parent has gone, such as a command that a shell left in the background.
@@ -99,7 +99,7 @@ class Programs:
 
 
 @cache
-def follow_programs() -> None:
+def track_programs() -> None:
     """From now on, record the programs that jobs start."""
     _wrap(subprocess.Popen, "__init__", _popen)
     _wrap(BaseProcess, "start", _process)
@@ -128,23 +128,23 @@ def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
         run = acting_run()
         if run is None:
             return original(*args, **kwargs)
-        if is_left_behind(run):  # its last program has been ended, and it has gone on to the next
+        if is_abandoned_call(run):  # its last program has been ended, and it has gone on to the next
             raise Interrupted
         return around(run, original, *args, **kwargs)
 
     setattr(owner, name, wrapper)
 
 
-def _programs_of(run: Run) -> Programs:
+def _programs_of(run: Run) -> JobPrograms:
     if run.programs is None:
-        programs = Programs(run)
+        programs = JobPrograms(run)
         run.programs = run.programs or programs  # another thread may have been quicker
     return run.programs
 
 
 def _record(run: Run, pid: int) -> None:
     (programs := _programs_of(run)).add(pid)
-    if is_left_behind(run):  # the job was stopped while this one was starting
+    if is_abandoned_call(run):  # the job was stopped while this one was starting
         programs.end()
 
 

@@ -60,7 +60,7 @@ def _layout(cls: type) -> tuple[frozenset[str], tuple[MemberDescriptorType, ...]
     return fields, tuple(s for s in slots if s.__name__[:2] != "__" or s.__name__ == "__pydantic_private__")
 
 
-def same(one: Any, other: Any) -> bool:
+def is_identical(one: Any, other: Any) -> bool:
     """`==`, and also all that `==` lets pass: types, zones, digits, and every field and attribute of a record."""
     cls: type = type(one)
     other_cls: type = type(other)
@@ -69,21 +69,25 @@ def same(one: Any, other: Any) -> bool:
     if cls in _PLAIN:
         return bool(one == other)
     if isinstance(one, list | tuple | deque):
-        return len(one) == len(other) and all(map(same, one, other))
+        return len(one) == len(other) and all(map(is_identical, one, other))
     if isinstance(one, dict):
-        return len(one) == len(other) and all(map(same, one, other)) and all(map(same, one.values(), other.values()))
+        return (
+            len(one) == len(other)
+            and all(map(is_identical, one, other))
+            and all(map(is_identical, one.values(), other.values()))
+        )
     if (fields := field_names(cls)) is not None:
         return _same_record(one, other, fields)
     try:
         if isinstance(one, set | frozenset):
             twins = {member: member for member in other}
-            return len(one) == len(other) and all(same(member, twins.get(member, ABSENT)) for member in one)
+            return len(one) == len(other) and all(is_identical(member, twins.get(member, ABSENT)) for member in one)
         if isinstance(one, datetime | time):
             return one.isoformat() == other.isoformat() and zone_hint(one) == zone_hint(other)
         if isinstance(one, Decimal):
             return str(one) == str(other)
         if one is not other and compares_by_identity(one) and hasattr(one, "__dict__"):
-            return same(vars(one), vars(other))
+            return is_identical(vars(one), vars(other))
         return one is other or bool(one == other)
     except (Unstorable, RecursionError, TypeError, ValueError):
         return False
@@ -96,12 +100,12 @@ def compares_by_identity(value: object) -> bool:
 def _same_record(one: Any, other: Any, fields: Iterable[str]) -> bool:
     for name in fields:
         first, second = getattr(one, name, ABSENT), getattr(other, name, ABSENT)
-        if first is not second and not same(first, second):
+        if first is not second and not is_identical(first, second):
             return False
     if hasattr(one, "__pydantic_fields_set__") and not (
         one.__pydantic_fields_set__ == other.__pydantic_fields_set__
-        and same(one.__pydantic_extra__, other.__pydantic_extra__)
+        and is_identical(one.__pydantic_extra__, other.__pydantic_extra__)
     ):
         return False
     attributes = attributes_of(one)
-    return not attributes or same(attributes, attributes_of(other))
+    return not attributes or is_identical(attributes, attributes_of(other))

@@ -14,51 +14,55 @@ from duly.client.serialization.introspection.instances import (
     ABSENT,
     attributes_of,
     compares_by_identity,
-    same,
+    is_identical,
     set_attribute,
 )
 from duly.client.serialization.json_text import to_text
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 
 _annotations_of = cache(annotations_of)
 
 
-def write_attributes(given: Any, trial: Any, form_of: Callable[[Any], Form]) -> dict[str, tuple[Raw, Hint]]:
+def write_attributes(
+    given: Any, trial: Any, serializer_for: Callable[[Any], Serializer]
+) -> dict[str, tuple[Raw, Hint]]:
     """Those that a reader would not come by itself. `trial` is what it makes of the fields alone."""
     cls: type = type(given)
     written, remade = {}, attributes_of(trial)
     for name, value in attributes_of(given).items():
         fresh = remade.get(name, ABSENT)
-        if same(value, fresh):
+        if is_identical(value, fresh):
             continue
         try:
-            data, hint = write_unconverted(form_of(_annotations_of(cls).get(name, Any)), value)
+            data, hint = write_unconverted(serializer_for(_annotations_of(cls).get(name, Any)), value)
             written[name] = Raw(to_text(data)), hint
         except Unstorable as error:
             # The reader makes its own lock or connection, and computes a cached property again.
             if not (type(fresh) is type(value) and compares_by_identity(value)) and not _is_cached(cls, name):
-                raise error.below(f".{name}") from None
+                raise error.at_step(f".{name}") from None
     return written
 
 
-def read_attributes(instance: Any, hint: Hint, form_of: Callable[[Any], Form]) -> None:
+def read_attributes(instance: Any, hint: Hint, serializer_for: Callable[[Any], Serializer]) -> None:
     cls: type = type(instance)
     for name, (text, own_hint) in hint.attributes.items():
         if not name.startswith("__"):
-            form = form_of(_annotations_of(cls).get(name, Any))
-            set_attribute(instance, name, form.read_part(text, own_hint, f".{name}"))
+            serializer = serializer_for(_annotations_of(cls).get(name, Any))
+            set_attribute(instance, name, serializer.read_part(text, own_hint, f".{name}"))
 
 
-def write_unconverted(form: Form, value: Any) -> Written:
+def write_unconverted(serializer: Serializer, value: Any) -> Written:
     """For a value that an instance already holds, whatever its annotation says. It must arrive as it is."""
     try:
-        written = form.write(value)
-        if hasattr(value, "__pydantic_fields_set__") or same(value, form.read_back(to_text(written[0]), written[1])):
+        written = serializer.write(value)
+        if hasattr(value, "__pydantic_fields_set__") or is_identical(
+            value, serializer.read_back(to_text(written[0]), written[1])
+        ):
             return written
     except Unstorable as error:
         written, refusal = None, error
     try:
-        data, hint = form.form_of(Any).write(value)
+        data, hint = serializer.serializer_for(Any).write(value)
     except Unstorable:
         if written is None:
             raise refusal from None

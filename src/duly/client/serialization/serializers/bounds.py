@@ -9,7 +9,7 @@ from msgspec import ValidationError
 
 from duly.client.serialization.hints import Hint, Text, Written
 from duly.client.serialization.json_text import to_text
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 
 _TESTS: Final[dict[str, tuple[str, Callable[[Any, Any], Any]]]] = {
     "gt": (">", operator.gt),
@@ -32,30 +32,34 @@ def bounds_in(metadata: Iterable[Any]) -> list[tuple[str, Any]]:
     return bounds
 
 
-class Bounded(Form):
+class BoundsSerializer(Serializer):
     """This form checks the bounds of what another form reads."""
 
     is_native = False
 
     def __init__(
-        self, annotation: Any, form_of: Callable[[Any], Form], form: Form, bounds: list[tuple[str, Any]]
+        self,
+        annotation: Any,
+        serializer_for: Callable[[Any], Serializer],
+        serializer: Serializer,
+        bounds: list[tuple[str, Any]],
     ) -> None:
-        super().__init__(annotation, form_of)
-        self.cls, self._form, self._bounds = form.cls, form, bounds
+        super().__init__(annotation, serializer_for)
+        self.cls, self._serializer, self._bounds = serializer.cls, serializer, bounds
 
-    def inner(self) -> Iterable[Form]:
-        return (self._form,)
+    def children(self) -> Iterable[Serializer]:
+        return (self._serializer,)
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
-        return self._form.forms_at(key)
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
+        return self._serializer.serializers_at(key)
 
     def _write(self, value: Any) -> Written:
-        data, hint = self._form.write(value)
+        data, hint = self._serializer.write(value)
         self.read_back(to_text(data), hint)
         return data, hint
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        value = self._form.read(text, hint)
+        value = self._serializer.read(text, hint)
         for name, bound in self._bounds:
             wording, holds = _TESTS[name]
             # As a float, the bound 0.01 is more than Decimal("0.01").

@@ -15,7 +15,7 @@ from duly.client.serialization.hints import NO_HINT, Hint, Text, Written, hint_o
 from duly.client.serialization.introspection.annotations import annotations_of, bind_parameters, substitute
 from duly.client.serialization.introspection.subclasses import find_loaded, name_of
 from duly.client.serialization.json_text import decoder, to_text
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 
 _COLLECTIONS: Final = (list, tuple, Set, deque)
 _CONTAINERS: Final = {
@@ -25,11 +25,13 @@ _FACTORIES: Final = {cls.__name__: cls for cls in (list, set, dict, int, float, 
 read_object: Final = json.Decoder(dict[str, Raw]).decode
 
 
-class Container(Form):
+class ContainerSerializer(Serializer):
     """A value that is an instance of the annotation keeps its own type. Any other arrives as `cls`."""
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any, arguments: tuple[Any, ...]) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(
+        self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any, arguments: tuple[Any, ...]
+    ) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
         self._arguments = arguments
         bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
@@ -39,12 +41,12 @@ class Container(Form):
         self.equals_other_types = cls in (dict, tuple)
 
     @cached_property
-    def _forms(self) -> list[Form]:
+    def _serializers(self) -> list[Serializer]:
         """Made at first use, since a type may contain itself."""
-        return [self.form_of(argument) for argument in self._arguments]
+        return [self.serializer_for(argument) for argument in self._arguments]
 
-    def inner(self) -> Iterable[Form]:
-        return self._forms
+    def children(self) -> Iterable[Serializer]:
+        return self._serializers
 
     @cached_property
     def name(self) -> str:
@@ -79,40 +81,42 @@ class Container(Form):
         return decoder(Annotated[(kind, *constraints)] if constraints else kind)
 
 
-class Collection(Container):
+class CollectionSerializer(ContainerSerializer):
     """Any number of items of one type. The annotation may turn one kind of collection into another."""
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
-        return self._forms if isinstance(key, int) else ()
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
+        return self._serializers if isinstance(key, int) else ()
 
-    def _forms_for(self, count: int) -> Sequence[Form] | None:
+    def _serializers_for(self, count: int) -> Sequence[Serializer] | None:
         """None if that is a wrong number of items."""
-        return self._forms * count
+        return self._serializers * count
 
     @cached_property
     def _split(self) -> Callable[[Text], list[Raw]]:
         return self._splitter(list[Raw])
 
     def _write(self, value: Any) -> Written:
-        if not isinstance(value, _COLLECTIONS) or (forms := self._forms_for(len(value))) is None:
+        if not isinstance(value, _COLLECTIONS) or (serializers := self._serializers_for(len(value))) is None:
             self.refuse(value)
         items: list[Any] = []
         hints = {}
         try:
-            for form, item in zip(forms, value, strict=True):
-                data, hint = form.write(item)
+            for serializer, item in zip(serializers, value, strict=True):
+                data, hint = serializer.write(item)
                 if hint is not NO_HINT:
                     hints[str(len(items))] = hint
                 items.append(data)
         except Unstorable as error:
-            raise error.below("[...]" if isinstance(value, Set) else f"[{len(items)}]") from None
+            raise error.at_step("[...]" if isinstance(value, Set) else f"[{len(items)}]") from None
         return items, self._with_type(value, hint_of_parts(hints, len(items)))
 
     def _read(self, text: Text, hint: Hint) -> Any:
         parts = self._split(text)
-        if (forms := self._forms_for(len(parts))) is None:
-            raise ValidationError(f"Expected `array` of length {len(self._forms)}, got {len(parts)}")
-        return self._make([forms[n].read_part(part, hint.part(n), f"[{n}]") for n, part in enumerate(parts)], hint)
+        if (serializers := self._serializers_for(len(parts))) is None:
+            raise ValidationError(f"Expected `array` of length {len(self._serializers)}, got {len(parts)}")
+        return self._make(
+            [serializers[n].read_part(part, hint.part(n), f"[{n}]") for n, part in enumerate(parts)], hint
+        )
 
     def _make(self, items: list[Any], hint: Hint) -> Any:
         cls = self._class_for(hint)
@@ -122,33 +126,37 @@ class Collection(Container):
         return deque(items, hint.maxlen) if cls is deque else cls(items)
 
 
-class FixedTuple(Collection):
+class TupleSerializer(CollectionSerializer):
     """A tuple with a type for each item."""
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
-        return self._forms[key : key + 1] if isinstance(key, int) else ()
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
+        return self._serializers[key : key + 1] if isinstance(key, int) else ()
 
-    def _forms_for(self, count: int) -> Sequence[Form] | None:
-        return self._forms if count == len(self._forms) else None
+    def _serializers_for(self, count: int) -> Sequence[Serializer] | None:
+        return self._serializers if count == len(self._serializers) else None
 
 
-class NamedTuple(FixedTuple):
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
+class NamedTupleSerializer(TupleSerializer):
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
         types, bound = annotations_of(cls), bind_parameters(annotation)
-        super().__init__(annotation, form_of, cls, tuple(substitute(types.get(n, Any), bound) for n in cls._fields))
+        super().__init__(
+            annotation, serializer_for, cls, tuple(substitute(types.get(n, Any), bound) for n in cls._fields)
+        )
 
-    def _forms_for(self, count: int) -> Sequence[Form] | None:
-        return self._forms[:count] if 0 <= len(self._forms) - count <= len(self.cls._field_defaults) else None
+    def _serializers_for(self, count: int) -> Sequence[Serializer] | None:
+        return (
+            self._serializers[:count] if 0 <= len(self._serializers) - count <= len(self.cls._field_defaults) else None
+        )
 
     def _make(self, items: list[Any], hint: Hint) -> Any:
         return self.cls(*items)
 
 
-class Dict(Container):
+class DictSerializer(ContainerSerializer):
     """Any number of values of one type, under keys of one type. A `defaultdict` keeps only a built-in factory."""
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
-        return self._forms[1:] if isinstance(key, str) else ()
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
+        return self._serializers[1:] if isinstance(key, str) else ()
 
     @cached_property
     def _split(self) -> Callable[[Text], dict[str, Raw]]:
@@ -165,26 +173,26 @@ class Dict(Container):
             if name in items:
                 raise Unstorable('has two keys that JSON writes alike, such as 1 and "1". Use keys of one type')
             try:
-                items[name], hint = self._forms[1].write(item)
+                items[name], hint = self._serializers[1].write(item)
             except Unstorable as error:
-                raise error.below("[...]") from None
+                raise error.at_step("[...]") from None
             if hint is not NO_HINT or key_hint is not NO_HINT:
                 hints[name] = hint if key_hint is NO_HINT else replace(hint, key=key_hint)
         return items, self._with_type(value, hint_of_parts(hints, len(items)))
 
     def _write_key(self, key: Any) -> tuple[str, Hint]:
-        form = self._forms[0]
-        if type(key) is str and (form.is_open or form.unchecked is str):
+        serializer = self._serializers[0]
+        if type(key) is str and (serializer.is_untyped or serializer.passthrough_type is str):
             return key, NO_HINT
         try:
-            data, hint = form.write(key)
+            data, hint = serializer.write(key)
         except Unstorable as error:
-            raise error.below(".keys()[...]") from None
+            raise error.at_step(".keys()[...]") from None
         if (text := to_text(data)).startswith(b'"'):
             return json.decode(text), hint
-        if form.cls is int:  # msgspec takes these out of their quotes by itself
+        if serializer.cls is int:  # msgspec takes these out of their quotes by itself
             return text.decode(), hint
-        return text.decode(), replace(hint, quoted=True, type=hint.type or ("json" if form.is_open else ""))
+        return text.decode(), replace(hint, quoted=True, type=hint.type or ("json" if serializer.is_untyped else ""))
 
     def _read(self, text: Text, hint: Hint) -> Any:
         cls = self._class_for(hint)
@@ -192,26 +200,26 @@ class Dict(Container):
         for name, part in self._split(text).items():
             part_hint = hint.part(name)
             key = self._read_key(name, part_hint.key or NO_HINT)
-            items[key] = self._forms[1].read_part(part, part_hint, "[...]")
+            items[key] = self._serializers[1].read_part(part, part_hint, "[...]")
         return items
 
     def _read_key(self, name: str, hint: Hint) -> Any:
-        form = self._forms[0]
-        if form.is_open and not hint.type:
+        serializer = self._serializers[0]
+        if serializer.is_untyped and not hint.type:
             return name
         first, second = (name.encode(), to_text(name)) if hint.quoted else (to_text(name), name.encode())
         try:
-            return form.read_part(first, hint, "[...]")
+            return serializer.read_part(first, hint, "[...]")
         except ValidationError as error:
             try:
-                return form.read(second, hint)
+                return serializer.read(second, hint)
             except ValueError:
                 raise error from None
 
 
-class TypedDict(Form):
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of)
+class TypedDictSerializer(Serializer):
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
         self._types = {key: substitute(each, bind_parameters(annotation)) for key, each in annotations_of(cls).items()}
         # The class itself cannot see these marks in annotations that are strings.
@@ -221,16 +229,16 @@ class TypedDict(Form):
         }
 
     @cached_property
-    def _forms(self) -> dict[str, Form]:
-        return {key: self.form_of(each) for key, each in self._types.items()}
+    def _serializers(self) -> dict[str, Serializer]:
+        return {key: self.serializer_for(each) for key, each in self._types.items()}
 
-    def inner(self) -> Iterable[Form]:
-        return self._forms.values()
+    def children(self) -> Iterable[Serializer]:
+        return self._serializers.values()
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
-        return (self._forms[key],) if key in self._forms else ()
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
+        return (self._serializers[key],) if key in self._serializers else ()
 
-    def distance(self, text: Text) -> int:
+    def ignored_keys(self, text: Text) -> int:
         return len(read_object(text).keys() - self._types.keys())
 
     def _write(self, value: Any) -> Written:
@@ -243,18 +251,22 @@ class TypedDict(Form):
         items, hints = {}, {}
         for key, item in value.items():
             try:
-                items[key], hint = self._forms[key].write(item)
+                items[key], hint = self._serializers[key].write(item)
             except Unstorable as error:
-                raise error.below(f"[{key!r}]") from None
+                raise error.at_step(f"[{key!r}]") from None
             if hint is not NO_HINT:
                 hints[key] = hint
         return items, Hint(parts=hints) if hints else NO_HINT
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        parts, forms = read_object(text), self._forms
+        parts, serializers = read_object(text), self._serializers
         for key in sorted(self._required - parts.keys()):
             raise missing_field(key)
-        return {key: forms[key].read_part(parts[key], hint.part(key), f".{key}") for key in parts if key in forms}
+        return {
+            key: serializers[key].read_part(parts[key], hint.part(key), f".{key}")
+            for key in parts
+            if key in serializers
+        }
 
 
 def _requirement(annotation: Any) -> bool | None:

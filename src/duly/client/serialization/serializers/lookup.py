@@ -14,11 +14,11 @@ from duly.client.serialization.introspection.annotations import Unresolved, is_u
 from duly.client.serialization.introspection.fields import is_model
 from duly.client.serialization.introspection.subclasses import is_numpy_scalar
 from duly.client.serialization.serializers import containers, records, scalars
-from duly.client.serialization.serializers.base import Form
-from duly.client.serialization.serializers.bounds import Bounded, bounds_in
-from duly.client.serialization.serializers.pydantic_models import Model
-from duly.client.serialization.serializers.unannotated import ByOwnClass, OwnClass, Unannotated
-from duly.client.serialization.serializers.unions import Union
+from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.serializers.bounds import BoundsSerializer, bounds_in
+from duly.client.serialization.serializers.pydantic_models import ModelSerializer
+from duly.client.serialization.serializers.unions import UnionSerializer
+from duly.client.serialization.serializers.untyped import OwnClass, OwnClassSerializer, UntypedSerializer
 
 _QUALIFIERS: Final = ("Final", "ClassVar", "Required", "NotRequired", "ReadOnly")
 _COLLECTIONS: Final[dict[Any, type]] = {
@@ -34,81 +34,87 @@ _MAPPINGS: Final[dict[Any, type]] = {
     defaultdict: defaultdict,
 }
 
-_forms: dict[object, tuple[Any, Form]] = {}
+_serializers: dict[object, tuple[Any, Serializer]] = {}
 
 
-def form_of(annotation: Any) -> Form:
+def serializer_for(annotation: Any) -> Serializer:
     """One form serves every use of an annotation, which is also what ends a type that contains itself."""
     # Unions that differ only in their order are equal, but are read differently.
     key: object = annotation if isinstance(annotation, type) else (annotation, repr(annotation))
     try:
-        known = _forms.get(key)
+        known = _serializers.get(key)
     except TypeError:  # its metadata cannot be hashed
-        known = _forms.get(key := id(annotation))
-    return (known or _forms.setdefault(key, (annotation, _new_form(annotation))))[1]
+        known = _serializers.get(key := id(annotation))
+    return (known or _serializers.setdefault(key, (annotation, _new_serializer(annotation))))[1]
 
 
-def _new_form(annotation: Any) -> Form:
+def _new_serializer(annotation: Any) -> Serializer:
     bare, metadata = _bare(annotation)
     constraints = [each for each in metadata if isinstance(each, msgspec.Meta)]
     whole = Annotated[(bare, *constraints)] if constraints else bare
     cls, arguments = get_origin(bare) or bare, get_args(bare)
     if bare is OwnClass:
-        return ByOwnClass(bare, form_of)
+        return OwnClassSerializer(bare, serializer_for)
     if bare is Any or bare is Unresolved:
-        return Unannotated(bare, form_of) if annotation is bare else form_of(bare)
+        return UntypedSerializer(bare, serializer_for) if annotation is bare else serializer_for(bare)
     if bounds := bounds_in(metadata):
         if is_union(bare):
-            return Union(annotation, form_of, tuple(Annotated[(each, *metadata)] for each in arguments))
-        return form_of(bare) if bare is NoneType else Bounded(annotation, form_of, form_of(whole), bounds)
+            return UnionSerializer(
+                annotation, serializer_for, tuple(Annotated[(each, *metadata)] for each in arguments)
+            )
+        return (
+            serializer_for(bare)
+            if bare is NoneType
+            else BoundsSerializer(annotation, serializer_for, serializer_for(whole), bounds)
+        )
     if cls is typing.Literal and any(isinstance(each, Enum) for each in arguments):
         if len(arguments) > 1:
             plain_first = sorted(
                 arguments, key=lambda each: isinstance(each, Enum)
             )  # a member would take its value too
-            return Union(whole, form_of, tuple(cls[each] for each in plain_first))
-        return scalars.EnumMember(whole, form_of, arguments[0])
+            return UnionSerializer(whole, serializer_for, tuple(cls[each] for each in plain_first))
+        return scalars.EnumLiteralSerializer(whole, serializer_for, arguments[0])
     if is_union(bare):
-        return Union(whole, form_of, arguments)
+        return UnionSerializer(whole, serializer_for, arguments)
     if not isinstance(cls, type):
-        return scalars.Scalar(whole, form_of, None)
+        return scalars.ScalarSerializer(whole, serializer_for, None)
     if cls in _COLLECTIONS:
-        return containers.Collection(whole, form_of, _COLLECTIONS[cls], arguments or (Any,))
+        return containers.CollectionSerializer(whole, serializer_for, _COLLECTIONS[cls], arguments or (Any,))
     if cls in _MAPPINGS:
-        return containers.Dict(whole, form_of, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
+        return containers.DictSerializer(whole, serializer_for, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
     if cls is tuple:
         if bare in (tuple, typing.Tuple) or arguments[-1:] == (...,):  # noqa: UP006
-            return containers.Collection(whole, form_of, tuple, arguments[:1] or (Any,))
-        return containers.FixedTuple(whole, form_of, tuple, arguments)
-    return _form_of_class(cls, bare, whole)
+            return containers.CollectionSerializer(whole, serializer_for, tuple, arguments[:1] or (Any,))
+        return containers.TupleSerializer(whole, serializer_for, tuple, arguments)
+    return _serializer_for_class(cls, bare, whole)
 
 
-def _form_of_class(cls: type, bare: Any, whole: Any) -> Form:
+def _serializer_for_class(cls: type, bare: Any, whole: Any) -> Serializer:
     if issubclass(cls, Enum):
         is_plain = any(all(isinstance(each.value, kind) for each in cls.__members__.values()) for kind in (str, int))
-        return (scalars.Scalar if is_plain else scalars.EnumByName)(whole, form_of, cls)
+        return (scalars.ScalarSerializer if is_plain else scalars.EnumNameSerializer)(whole, serializer_for, cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return containers.NamedTuple(bare, form_of, cls)
+        return containers.NamedTupleSerializer(bare, serializer_for, cls)
     if issubclass(cls, dict) and hasattr(cls, "__total__"):
-        return containers.TypedDict(bare, form_of, cls)
+        return containers.TypedDictSerializer(bare, serializer_for, cls)
     if issubclass(cls, msgspec.Struct):
-        return records.Struct(bare, form_of, cls)
+        return records.StructSerializer(bare, serializer_for, cls)
     if is_model(cls):
-        return Model(bare, form_of, cls)
+        return ModelSerializer(bare, serializer_for, cls)
     if dataclasses.is_dataclass(cls):
-        return records.Dataclass(bare, form_of, cls)
+        return records.DataclassSerializer(bare, serializer_for, cls)
     if hasattr(cls, "__attrs_attrs__"):
-        return records.AttrsClass(bare, form_of, cls)
+        return records.AttrsSerializer(bare, serializer_for, cls)
     if cls in (datetime, time):
-        return scalars.Moment(whole, form_of, cls)
+        return scalars.DatetimeSerializer(whole, serializer_for, cls)
     if hasattr(cls, "get_secret_value"):
-        return scalars.Secret(bare, form_of, cls)
+        return scalars.SecretSerializer(bare, serializer_for, cls)
     if hasattr(cls, "__get_pydantic_core_schema__"):
-        return scalars.PydanticType(bare, form_of, cls)
+        return scalars.PydanticTypeSerializer(bare, serializer_for, cls)
     if is_numpy_scalar(cls) or (issubclass(cls, str | int | float) and cls.__module__ != "builtins"):
         base = next((each for each in (str, int, float) if issubclass(cls, each)), Any)
-        return scalars.ScalarSubclass(bare, form_of, cls, base)
-    return scalars.Scalar(whole, form_of, cls)
+        return scalars.SubclassSerializer(bare, serializer_for, cls, base)
+    return scalars.ScalarSerializer(whole, serializer_for, cls)
 
 
 def _bare(annotation: Any) -> tuple[Any, tuple[Any, ...]]:

@@ -9,27 +9,30 @@ from msgspec import Raw
 
 from duly.client.serialization.hints import Json, Text, split
 from duly.client.serialization.json_text import to_text
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 
 _FRACTION: Final = re.compile(rb"(?:^|[:,\[])\s*-?\d+[.eE]")  # a string may match too, which only costs time
 
 
-def fit_numbers(form: Form, text: Text) -> Text:
+def fit_numbers(serializer: Serializer, text: Text) -> Text:
     """A number for a `Decimal` becomes a string with the same digits, and 2.0 for an `int` becomes 2."""
-    return to_text(_fitted([form], text)) if _FRACTION.search(text) else text
+    return to_text(_fitted([serializer], text)) if _FRACTION.search(text) else text
 
 
-def _fitted(forms: Iterable[Form], text: Text) -> Json:
-    forms = [member for form in forms for member in form.alternatives()]
-    if not forms or any(form.is_open for form in forms) or not _FRACTION.search(text):
+def _fitted(serializers: Iterable[Serializer], text: Text) -> Json:
+    serializers = [member for serializer in serializers for member in serializer.alternatives()]
+    if not serializers or any(serializer.is_untyped for serializer in serializers) or not _FRACTION.search(text):
         return Raw(text)
     written = bytes(text).strip()
     if written.startswith((b"[", b"{")):
         parts = split(written)
         items = enumerate(parts) if isinstance(parts, list) else parts.items()
-        fitted = {key: _fitted([it for form in forms for it in form.forms_at(key)], part) for key, part in items}
+        fitted = {
+            key: _fitted([it for serializer in serializers for it in serializer.serializers_at(key)], part)
+            for key, part in items
+        }
         return list(fitted.values()) if isinstance(parts, list) else fitted
-    classes = {form.cls for form in forms}
+    classes = {serializer.cls for serializer in serializers}
     if written.startswith(b'"') or float in classes:
         return Raw(text)
     if Decimal in classes:

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 from duly.client.checks import kind_of
 from duly.client.serialization.errors import Unstorable, missing_field
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
-from duly.client.serialization.introspection.instances import ABSENT, same
+from duly.client.serialization.introspection.instances import ABSENT, is_identical
 from duly.client.serialization.json_text import to_text
 from duly.client.serialization.serializers.attributes import write_attributes, write_unconverted
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 from duly.client.serialization.serializers.containers import read_object
 from duly.client.serialization.serializers.numbers import fit_numbers
-from duly.client.serialization.serializers.records import Field, Record
+from duly.client.serialization.serializers.records import Field, RecordSerializer
 
 
-class Model(Record):
+class ModelSerializer(RecordSerializer):
     """A model is stored as the JSON that it writes itself, and is validated as it is read.
 
     That trip can change a field: a secret is masked, an excluded field is lost, a serializer rounds, a validator runs
@@ -30,8 +30,8 @@ class Model(Record):
 
     is_native = False
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of, cls)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for, cls)
         self._is_root = cls.__pydantic_root_model__
         self._generic = getattr(cls, "__pydantic_generic_metadata__", {})  # `BaseModel` itself has none
 
@@ -40,16 +40,24 @@ class Model(Record):
         if not self.cls.__pydantic_complete__ and self._generic:
             self.cls.model_rebuild(raise_errors=False)
         declared = self.cls.model_fields.items()
-        return [Field(name, it.serialization_alias or name, self.form_of(it.annotation)) for name, it in declared]
+        return [
+            Field(name, it.serialization_alias or name, self.serializer_for(it.annotation)) for name, it in declared
+        ]
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
         if self._is_root:
-            return [form for root in self.fields[0].form.alternatives() for form in root.forms_at(key)]
+            return [
+                serializer
+                for root in self.fields[0].serializer.alternatives()
+                for serializer in root.serializers_at(key)
+            ]
         declared = self.cls.model_fields
-        return [form for name, own, form in self.fields if key in (name, own, declared[name].validation_alias)]
+        return [
+            serializer for name, own, serializer in self.fields if key in (name, own, declared[name].validation_alias)
+        ]
 
-    def distance(self, text: Text) -> int:
-        return 0 if self._is_root else sum(not self.forms_at(key) for key in read_object(text))
+    def ignored_keys(self, text: Text) -> int:
+        return 0 if self._is_root else sum(not self.serializers_at(key) for key in read_object(text))
 
     def _write(self, value: Any) -> Written:
         if type(value) is self._generic.get("origin"):  # a `Box` for a `Box[int]`
@@ -62,10 +70,10 @@ class Model(Record):
         with suppress(Exception):  # its own serializers may raise anything
             text = json.decode(value.model_dump_json(by_alias=True, round_trip=True, warnings=False), type=Raw)
             trial = self._trial(text)
-            if same(value, trial):
+            if is_identical(value, trial):
                 return text, NO_HINT
             parts = self._split(text)
-        extras = [Field(name, name, self.form_of(Any)) for name in value.model_extra or ()]
+        extras = [Field(name, name, self.serializer_for(Any)) for name in value.model_extra or ()]
         fields = [field for field in (*self.fields, *extras) if _held(value, field.name) is not ABSENT]
         hints: dict[str, Hint] = {}
         while changed := _changed([field for field in fields if field.key not in hints], value, trial, parts):
@@ -81,9 +89,9 @@ class Model(Record):
 
     def _write_field(self, value: Any, field: Field) -> Written:
         try:
-            data, hint = write_unconverted(field.form, _held(value, field.name))
+            data, hint = write_unconverted(field.serializer, _held(value, field.name))
         except Unstorable as error:
-            raise error.below(f".{field.name}" if field.name in self.cls.model_fields else "[...]") from None
+            raise error.at_step(f".{field.name}" if field.name in self.cls.model_fields else "[...]") from None
         is_hidden = getattr(self.cls.model_fields.get(field.name), "exclude", False)
         return data, replace(hint, restore=True, secret=hint.secret or bool(is_hidden))
 
@@ -91,7 +99,7 @@ class Model(Record):
         arrived = self.read_back(text, hint)
         if (value.model_extra or {}).keys() != (arrived.model_extra or {}).keys():
             raise Unstorable(f"is {kind_of(value)} that would arrive with other extra fields")
-        hint = replace(hint, attributes=write_attributes(value, arrived, self.form_of))
+        hint = replace(hint, attributes=write_attributes(value, arrived, self.serializer_for))
         return text, NO_HINT if hint == NO_HINT else hint
 
     def _trial(self, text: Raw) -> Any:
@@ -113,10 +121,10 @@ class Model(Record):
         parts = self._split(text) if is_restored else {}
         fields = {field.key: field for field in self.fields}
         if self.cls.model_config.get("extra") == "allow":
-            fields = {key: Field(key, key, self.form_of(Any)) for key in parts} | fields
+            fields = {key: Field(key, key, self.serializer_for(Any)) for key in parts} | fields
         values = {
-            name: form.read_part(parts[key], own, f".{key}")
-            for name, key, form in fields.values()
+            name: serializer.read_part(parts[key], own, f".{key}")
+            for name, key, serializer in fields.values()
             if key in parts and ((own := hints.get(key, NO_HINT)).restore or own.zone or instance is None)
         }
         if instance is None:
@@ -145,16 +153,16 @@ class Model(Record):
 
     @cached_property
     def _has_decimal(self) -> bool:
-        return any(form.cls is Decimal for form in self.walk())
+        return any(serializer.cls is Decimal for serializer in self.walk())
 
     def _validate(self, text: Text) -> Any:
         if self._has_decimal:  # pydantic would read a number as a float first
-            text = fit_numbers(self.fields[0].form if self._is_root else self, text)
+            text = fit_numbers(self.fields[0].serializer if self._is_root else self, text)
         try:
             return self.cls.model_validate_json(bytes(text))
         except ValueError as error:
             first = error.errors()[0]  # type: ignore[attr-defined]  # its own text would show the data
-            models = [form for form in self.walk() if isinstance(form, Record)]
+            models = [serializer for serializer in self.walk() if isinstance(serializer, RecordSerializer)]
             known = {name for model in models for field in model.fields for name in field[:2]}
             # Any other text in the path may be a dict's key.
             path = ".".join(str(part) if part in known or isinstance(part, int) else "*" for part in first["loc"])
@@ -173,4 +181,4 @@ def _changed(fields: list[Field], given: Any, trial: Any, parts: dict[str, Any])
     if trial is None:
         return [field for field in fields if field.key not in parts] or fields
     lost = given.model_fields_set - trial.model_fields_set
-    return [it for it in fields if it.name in lost or not same(_held(given, it.name), _held(trial, it.name))]
+    return [it for it in fields if it.name in lost or not is_identical(_held(given, it.name), _held(trial, it.name))]

@@ -12,45 +12,47 @@ from duly.client.checks import kind_of
 from duly.client.serialization.errors import Unstorable, missing_field, unknown_field
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.introspection.annotations import annotations_of, bind_parameters, substitute
-from duly.client.serialization.introspection.instances import ABSENT, attributes_of, same, set_attribute
+from duly.client.serialization.introspection.instances import ABSENT, attributes_of, is_identical, set_attribute
 from duly.client.serialization.introspection.subclasses import find_subclass, name_of
 from duly.client.serialization.json_text import to_text
 from duly.client.serialization.serializers.attributes import read_attributes, write_attributes
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 from duly.client.serialization.serializers.containers import read_object
 
 
 class Field(NamedTuple):
     name: str
     key: str  # in the JSON
-    form: Form
+    serializer: Serializer
 
 
-class Record(Form):
+class RecordSerializer(Serializer):
     """A class with named fields. An instance of a subclass arrives as that subclass."""
 
     equality_suffices = False  # `==` may leave fields out, and never looks at other attributes
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
 
     @cached_property
     def fields(self) -> list[Field]:
         types, bound = annotations_of(self.cls), bind_parameters(self.annotation)
-        return [Field(name, key, self.form_of(substitute(types.get(name, Any), bound))) for name, key in self._keys()]
+        return [
+            Field(name, key, self.serializer_for(substitute(types.get(name, Any), bound))) for name, key in self._keys()
+        ]
 
     def _keys(self) -> Iterable[tuple[str, str]]:
         """Each field's name, and its key in the JSON."""
         raise NotImplementedError
 
-    def inner(self) -> Iterable[Form]:
-        return [field.form for field in self.fields]
+    def children(self) -> Iterable[Serializer]:
+        return [field.serializer for field in self.fields]
 
-    def forms_at(self, key: str | int) -> Iterable[Form]:
-        return [field.form for field in self.fields if field.key == str(key)]
+    def serializers_at(self, key: str | int) -> Iterable[Serializer]:
+        return [field.serializer for field in self.fields if field.key == str(key)]
 
-    def distance(self, text: Text) -> int:
+    def ignored_keys(self, text: Text) -> int:
         return len(read_object(text).keys() - {field.key for field in self.fields})
 
     def _write(self, value: Any) -> Written:
@@ -60,7 +62,7 @@ class Record(Form):
             self.refuse(value)
         if find_subclass(self.cls, name := name_of(type(value))) is not type(value):
             raise Unstorable(f"is {kind_of(value)}, but another subclass of {self.name} has that name. Rename one")
-        data, hint = self.form_of(type(value)).write(value)
+        data, hint = self.serializer_for(type(value)).write(value)
         return data, replace(hint, subclass=name)
 
     def _read(self, text: Text, hint: Hint) -> Any:
@@ -70,10 +72,10 @@ class Record(Form):
                 raise ValidationError(f"{hint.subclass} is no subclass of {self.name} here. Import its module")
         elif hint.member and hint.member != self.name:  # a migration step has made it
             cls = find_subclass(self.cls, hint.member) or cls
-        form = self if cls is self.cls else self.form_of(cls)
-        assert isinstance(form, Record)
-        instance = form._read_instance(text, hint)
-        read_attributes(instance, hint, self.form_of)
+        serializer = self if cls is self.cls else self.serializer_for(cls)
+        assert isinstance(serializer, RecordSerializer)
+        instance = serializer._read_instance(text, hint)
+        read_attributes(instance, hint, self.serializer_for)
         return instance
 
     def _write_instance(self, value: Any) -> Written:
@@ -83,7 +85,7 @@ class Record(Form):
         raise NotImplementedError
 
 
-class Dataclass(Record):
+class DataclassSerializer(RecordSerializer):
     """It is made as msgspec makes it: its fields are assigned, without `__init__`, and then `__post_init__` runs."""
 
     def _keys(self) -> Iterable[tuple[str, str]]:
@@ -97,17 +99,17 @@ class Dataclass(Record):
 
     def _write_instance(self, value: Any) -> Written:
         data, hints = {}, {}
-        for name, key, form in self.fields:
+        for name, key, serializer in self.fields:
             item = getattr(value, name, ABSENT)
-            if type(item) is form.unchecked:
+            if type(item) is serializer.passthrough_type:
                 data[key] = item
             elif item is ABSENT:
                 hints[key] = Hint(unset=True)
             elif item is not UNSET:
                 try:
-                    data[key], hint = form.write(item)
+                    data[key], hint = serializer.write(item)
                 except Unstorable as error:
-                    raise error.below(f".{name}") from None
+                    raise error.at_step(f".{name}") from None
                 if hint is not NO_HINT:
                     hints[key] = hint
         laid_out = self._lay_out(value, data, hints)
@@ -115,9 +117,9 @@ class Dataclass(Record):
             return laid_out, Hint(parts=hints) if hints else NO_HINT
         trial = self.read_back(text := to_text(laid_out), Hint(parts=hints) if hints else NO_HINT)
         for name, key, _ in self.fields if self._post_init else ():
-            if key in data and not same(getattr(value, name), getattr(trial, name, ABSENT)):
+            if key in data and not is_identical(getattr(value, name), getattr(trial, name, ABSENT)):
                 hints[key] = replace(hints.get(key, NO_HINT), restore=True)
-        attributes = write_attributes(value, trial, self.form_of)
+        attributes = write_attributes(value, trial, self.serializer_for)
         return Raw(text), Hint(parts=hints, attributes=attributes) if hints or attributes else NO_HINT
 
     def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
@@ -129,14 +131,16 @@ class Dataclass(Record):
     def _read_instance(self, text: Text, hint: Hint) -> Any:
         parts = self._split(text)
         present = [field for field in self.fields if field.key in parts]
-        values = {name: form.read_part(parts[key], hint.part(key), f".{key}") for name, key, form in present}
+        values = {
+            name: serializer.read_part(parts[key], hint.part(key), f".{key}") for name, key, serializer in present
+        }
         try:
             instance = self._make(values, hint)
         except (ValueError, TypeError) as error:  # as msgspec reports a validator's
             raise ValidationError(str(error)) from None
-        for name, key, form in present:
+        for name, key, serializer in present:
             if hint.part(key).restore:  # it is read again, since it may have been changed in place
-                set_attribute(instance, name, form.read(parts[key], hint.part(key)))
+                set_attribute(instance, name, serializer.read(parts[key], hint.part(key)))
         return instance
 
     def _make(self, values: dict[str, Any], hint: Hint) -> Any:
@@ -159,7 +163,7 @@ class Dataclass(Record):
         return field.default
 
 
-class AttrsClass(Dataclass):
+class AttrsSerializer(DataclassSerializer):
     """Its validators run, and its converters do not: they have already made these values."""
 
     def _keys(self) -> Iterable[tuple[str, str]]:
@@ -190,11 +194,11 @@ class AttrsClass(Dataclass):
         return default.factory(instance) if default.takes_self else default.factory()
 
 
-class Struct(Dataclass):
+class StructSerializer(DataclassSerializer):
     """It has the JSON that its own options ask for: renamed keys, a tag, an array, or no defaults."""
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of, cls)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for, cls)
         self._config = config = cls.__struct_config__
         self._tag = {} if config.tag is None else {"0" if config.array_like else config.tag_field: config.tag}
         defaults = zip(reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False)
@@ -209,7 +213,7 @@ class Struct(Dataclass):
     def _post_init(self) -> Callable[[Any], None] | None:
         return getattr(self.cls, "__post_init__", None)
 
-    def distance(self, text: Text) -> int:
+    def ignored_keys(self, text: Text) -> int:
         return len(self._split(text).keys() - {field.key for field in self.fields})
 
     def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:

@@ -13,22 +13,22 @@ from msgspec.structs import replace
 from duly.client.checks import kind_of
 from duly.client.serialization.errors import NotFinite, Unstorable
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
-from duly.client.serialization.introspection.instances import same
+from duly.client.serialization.introspection.instances import is_identical
 from duly.client.serialization.introspection.subclasses import as_base, as_subclass
 from duly.client.serialization.json_text import decoder, to_text
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 from duly.client.serialization.time_zones import in_zone, zone_hint
 
 _OWN_JSON: Final = (int, str, bool, type(None))
 
 
-class Scalar(Form):
+class ScalarSerializer(Serializer):
     """A type that msgspec writes and reads. The annotation may convert a value, as long as the two are equal."""
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
-        self.unchecked = cls if annotation is cls and cls in _OWN_JSON else None
+        self.passthrough_type = cls if annotation is cls and cls in _OWN_JSON else None
         self.equality_suffices = cls is not Raw  # which could hold anything, even the mark of hints
 
     @cached_property
@@ -54,25 +54,25 @@ class Scalar(Form):
                     f"is {kind_of(value)}, which can arrive only as {kind_of(base)}. Annotate it so"
                 ) from None
             self.refuse(base)
-        if not same(value, arrived) and not _is_equal(value, arrived):
+        if not is_identical(value, arrived) and not _is_equal(value, arrived):
             if isinstance(value, timedelta) and type(arrived) is timedelta:
                 raise _too_fine(value)
             if type(value) is type(arrived):
                 raise Unstorable(f"is {kind_of(value)} that would arrive with another value")
             self.refuse(base)
         if self.cls is str and hasattr(value, "__html__"):  # as a plain string, a template would escape it again
-            return self.form_of(Any).write(value)
+            return self.serializer_for(Any).write(value)
         return Raw(text), NO_HINT
 
     def _read(self, text: Text, hint: Hint) -> Any:
         return self.decode(text)
 
 
-class Moment(Scalar):
+class DatetimeSerializer(ScalarSerializer):
     """A `datetime` or a `time`, whose `==` ignores the zone."""
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of, cls)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for, cls)
         self.equality_suffices = False
 
     def _write(self, value: Any) -> Written:
@@ -87,13 +87,13 @@ class Moment(Scalar):
         return in_zone(self.decode(text), hint)
 
 
-class EnumByName(Form):
+class EnumNameSerializer(Serializer):
     """An enum whose values are not all strings or all ints. A member is stored by its name."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: Any) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
 
     def _write(self, value: Any) -> Written:
@@ -102,72 +102,72 @@ class EnumByName(Form):
         return value.name, NO_HINT
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        if (member := self.cls.__members__.get(self.form_of(str).read(text))) is None:
+        if (member := self.cls.__members__.get(self.serializer_for(str).read(text))) is None:
             raise ValidationError("Invalid enum value")
         return member
 
 
-class EnumMember(Form):
+class EnumLiteralSerializer(Serializer):
     """This is the form of a `Literal` that names one member of an enum, which msgspec cannot read by."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], member: Enum) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], member: Enum) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls, self._member = type(member), member
         self.name = f"{self.cls.__name__}.{member.name}"
 
     def _write(self, value: Any) -> Written:
-        data, hint = self.form_of(self.cls).write(value)
+        data, hint = self.serializer_for(self.cls).write(value)
         self.read_back(to_text(data), hint)
         return data, hint
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        if self.form_of(self.cls).read(text, hint) is not self._member:
+        if self.serializer_for(self.cls).read(text, hint) is not self._member:
             raise ValidationError("Invalid enum value")
         return self._member
 
 
-class ScalarSubclass(Form):
+class SubclassSerializer(Serializer):
     """A subclass of `str`, `int` or `float` that is itself the annotation, such as `Markup` or `numpy.float32`."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: type, base: type) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: type, base: type) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
-        self._base = form_of(base)
+        self._base = serializer_for(base)
 
     def _write(self, value: Any) -> Written:
         if not isinstance(value, self.cls):  # to convert it could mark a string as safe
             self.refuse(value)
-        return self.form_of(Any).write(value)
+        return self.serializer_for(Any).write(value)
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        if hint.subclass and isinstance(value := self.form_of(Any).read(text, hint), self.cls):
+        if hint.subclass and isinstance(value := self.serializer_for(Any).read(text, hint), self.cls):
             return value
         value = self._base.read(text)
         return as_subclass(self.cls, value) if hint.subclass else self.cls(value)
 
 
-class Secret(Form):
+class SecretSerializer(Serializer):
     """One of pydantic's secrets. What it guards is stored, and is masked wherever people look at jobs."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: type) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: type) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
         names = {base.__name__ for base in cls.__mro__}
         generic = (
             *get_args(annotation),
             *(arg for base in getattr(cls, "__orig_bases__", ()) for arg in get_args(base)),
         )
-        self._guarded = form_of(
+        self._guarded = serializer_for(
             str if "SecretStr" in names else bytes if "SecretBytes" in names else (*generic, Any)[0]
         )
 
-    def inner(self) -> Iterable[Form]:
+    def children(self) -> Iterable[Serializer]:
         return (self._guarded,)
 
     def _write(self, value: Any) -> Written:
@@ -180,13 +180,13 @@ class Secret(Form):
         return self.cls(self._guarded.read(text, hint))
 
 
-class PydanticType(Form):
+class PydanticTypeSerializer(Serializer):
     """A class that tells pydantic how to write and read it, such as `HttpUrl`."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], cls: type) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: type) -> None:
+        super().__init__(annotation, serializer_for)
         self.cls = cls
 
     @cached_property
@@ -201,7 +201,7 @@ class PydanticType(Form):
         except ValueError:
             self.refuse(value)
         hint = zone_hint(value) if isinstance(value, datetime) else NO_HINT  # as for `AwareDatetime`
-        if not same(value, arrived := self.read_back(text, hint)) and not _is_equal(value, arrived):
+        if not is_identical(value, arrived := self.read_back(text, hint)) and not _is_equal(value, arrived):
             raise Unstorable(f"is {kind_of(value)}, but its annotation would make it another {type(arrived).__name__}")
         return Raw(text), hint
 

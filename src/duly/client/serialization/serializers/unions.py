@@ -10,39 +10,39 @@ from msgspec.structs import replace
 
 from duly.client.serialization.errors import Unstorable
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 
 
-class Union(Form):
+class UnionSerializer(Serializer):
     """Where the JSON alone cannot tell which member a value is of, its hint names the member.
 
     JSON that has no hint, as from another language, is read by the first member that takes it and ignores least of it.
     """
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form], members: tuple[Any, ...]) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], members: tuple[Any, ...]) -> None:
+        super().__init__(annotation, serializer_for)
         self._annotations = [each for each in members if each is not UnsetType]
 
     @cached_property
-    def _members(self) -> list[Form]:
-        members = [member for each in self._annotations for member in self.form_of(each).alternatives()]
-        return sorted(dict.fromkeys(members), key=lambda member: not member.is_open)
+    def _members(self) -> list[Serializer]:
+        members = [member for each in self._annotations for member in self.serializer_for(each).alternatives()]
+        return sorted(dict.fromkeys(members), key=lambda member: not member.is_untyped)
 
     @cached_property
-    def _others(self) -> list[Form]:
+    def _others(self) -> list[Serializer]:
         """The members but `None`, which needs no hint."""
         return [member for member in self._members if member.cls is not type(None)]
 
     @cached_property
-    def _names(self) -> dict[Form, str]:
+    def _names(self) -> dict[Serializer, str]:
         names = [member.name for member in self._others]
         unique = (name if names.count(name) == 1 else f"{name}#{n}" for n, name in enumerate(names))
         return dict(zip(self._others, unique, strict=True))
 
-    def inner(self) -> Iterable[Form]:
+    def children(self) -> Iterable[Serializer]:
         return self._members
 
-    def alternatives(self) -> Sequence[Form]:
+    def alternatives(self) -> Sequence[Serializer]:
         return self._members
 
     def _write(self, value: Any) -> Written:
@@ -57,7 +57,7 @@ class Union(Form):
             except Unstorable as error:
                 errors.append(error)
                 continue
-            is_clear = member.is_open or (self.native and not self.has_open_part and hint is NO_HINT)
+            is_clear = member.is_untyped or (self.native_decode and not self.has_untyped_part and hint is NO_HINT)
             return data, hint if is_clear else replace(hint, member=self._names[member])
         raise max(errors, key=lambda error: len(error.path))  # of the member that took the most of it
 
@@ -76,19 +76,19 @@ class Union(Form):
                     raise
         raise max(errors, key=lambda error: len(str(error).partition(" - at ")[2]))
 
-    def _rank(self, member: Form, text: Text, hint: Hint) -> float:
+    def _rank(self, member: Serializer, text: Text, hint: Hint) -> float:
         if self._names[member] == hint.member:
             return -2
         if (named := hint.member or hint.type) and named == member.name.partition("[")[0]:
             return -1
         with suppress(ValidationError):
-            return member.distance(text)
+            return member.ignored_keys(text)
         return float("inf")
 
 
-def _remoteness(member: Form, value: Any) -> int:
+def _remoteness(member: Serializer, value: Any) -> int:
     """A member that would convert the value comes after any that takes it as it is."""
     cls = dict if hasattr(member.cls, "__total__") else member.cls
-    if member.is_open or type(value) is cls:
+    if member.is_untyped or type(value) is cls:
         return 0
     return type(value).__mro__.index(cls) if cls in type(value).__mro__ else 1000

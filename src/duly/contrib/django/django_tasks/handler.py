@@ -14,7 +14,7 @@ from django.utils.json import normalize_json
 from duly.client.current import current
 from duly.client.errors import describe, why_unstorable
 from duly.client.retry import Snooze
-from duly.client.tasks.callables import mark_stand_in, signature_of
+from duly.client.tasks.callables import mark_proxy, signature_of
 from duly.contrib.django.django_tasks.call_converter import CallConverter, as_stored
 from duly.contrib.django.django_tasks.results import (
     CANCELLED,
@@ -106,7 +106,7 @@ def handler_of(task: Task[..., Any], converter: Callable[[], CallConverter]) -> 
 
     chosen: Any = ahandler if inspect.iscoroutinefunction(function) else handler
     update_wrapper(chosen, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
-    mark_stand_in(chosen, _plain_signature(function, task.takes_context), function)
+    mark_proxy(chosen, _plain_signature(function, task.takes_context), function)
     return cast("Callable[..., Any]", chosen)
 
 

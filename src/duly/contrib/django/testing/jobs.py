@@ -15,7 +15,7 @@ from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.django_tasks.call_converter import as_stored
 from duly.contrib.django.project_app import project_app
 from duly.testing import Jobs
-from duly.worker.execution.handler_runner import Performer
+from duly.worker.execution.handler_runner import HandlerRunner
 from duly.worker.run import Run
 
 P = ParamSpec("P")
@@ -39,24 +39,24 @@ class ProjectJobs(Jobs):
     def assert_not_enqueued(self, task: "Producer[..., Any] | Task[..., Any]", /) -> None:
         super().assert_not_enqueued(_producer_of(task))
 
-    def _runs(self, duration: Duration) -> Generator[tuple[Performer, Run], None, None]:
+    def _runs(self, duration: Duration) -> Generator[tuple[HandlerRunner, Run], None, None]:
         self._check_open()
         self._core.link.emulate_commits()
         return super()._runs(duration)
 
-    def _perform(self, performer: Performer, run: Run) -> None:
+    def _perform(self, handler_runner: HandlerRunner, run: Run) -> None:
         perform = super()._perform
         if run.definition.is_async:  # its loop runs elsewhere, so that this thread is free to serve its ORM calls
-            self._off_loop(async_to_sync(sync_to_async(perform, thread_sensitive=False)), performer, run)
+            self._off_loop(async_to_sync(sync_to_async(perform, thread_sensitive=False)), handler_runner, run)
         else:
-            perform(performer, run)
+            perform(handler_runner, run)
         self._core.link.emulate_commits()
 
-    async def _aperform(self, performer: Performer, run: Run) -> None:
+    async def _aperform(self, handler_runner: HandlerRunner, run: Run) -> None:
         if run.definition.is_async:
-            await super()._aperform(performer, run)
+            await super()._aperform(handler_runner, run)
         else:
-            await sync_to_async(copy_context().run)(performer.perform, run)
+            await sync_to_async(copy_context().run)(handler_runner.run, run)
         self._core.link.emulate_commits()
 
 

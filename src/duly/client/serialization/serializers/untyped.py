@@ -29,7 +29,7 @@ from duly.client.serialization.introspection.subclasses import (
 )
 from duly.client.serialization.json_text import STORED_AS_STRING, Unparsed, WrittenFloat, is_stored_as_string, to_text
 from duly.client.serialization.serializers.attributes import read_attributes, write_attributes
-from duly.client.serialization.serializers.base import Form
+from duly.client.serialization.serializers.base import Serializer
 
 _OWN_JSON: Final = frozenset({str, int, bool, type(None)})
 _SCALARS: Final = (str, int, float, bool)
@@ -42,22 +42,22 @@ _NAMED: Final[dict[str, Any]] = {
 }
 
 
-class Unannotated(Form):
+class UntypedSerializer(Serializer):
     """It takes only types that any worker can make without being told where to import them from."""
 
-    is_open = True
+    is_untyped = True
 
-    def __init__(self, annotation: Any, form_of: Callable[[Any], Form]) -> None:
-        super().__init__(annotation, form_of)
+    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer]) -> None:
+        super().__init__(annotation, serializer_for)
         self.is_native = annotation is Any
 
     @cached_property
-    def _forms(self) -> dict[type, Form]:
+    def _serializers(self) -> dict[type, Serializer]:
         item = self._item_annotation()
         generic: dict[Any, Any] = {cls: cls[item] for cls in (list, set, frozenset, deque)}
         generic |= {cls: cls[item, item] for cls in (dict, OrderedDict, defaultdict)}
         generic |= {tuple: tuple[item, ...], Counter: Counter[item]}  # type: ignore[valid-type]
-        return {cls: self.form_of(generic.get(cls, cls)) for cls in (list, dict, *_NAMED.values())}
+        return {cls: self.serializer_for(generic.get(cls, cls)) for cls in (list, dict, *_NAMED.values())}
 
     def _item_annotation(self) -> Any:
         return Any
@@ -73,15 +73,15 @@ class Unannotated(Form):
         if cls is Unparsed:
             return Raw(value.text), NO_HINT
         if is_stored_as_string(cls):
-            return self.form_of(cls).write(value)[0], Hint(type=cls.__name__)
+            return self.serializer_for(cls).write(value)[0], Hint(type=cls.__name__)
         if is_lazy_string(value):
             return self.write(str(value))
-        base = next((each for each in cls.__mro__ if each in self._forms), None)
+        base = next((each for each in cls.__mro__ if each in self._serializers), None)
         if base is None or base in _SCALARS:
             return self._write_scalar(value) if type(as_base(value)) in _SCALARS else self._write_other(value)
         if isinstance(value, Enum):
             return self._write_other(value)
-        data, hint = self._forms[base].write(value)
+        data, hint = self._serializers[base].write(value)
         if base is list or base is dict:
             return data, hint
         return data, replace(hint, type=base.__name__)
@@ -94,7 +94,7 @@ class Unannotated(Form):
         if isinstance(value, Enum):
             return data, hint
         try:
-            return data, replace(hint, attributes=write_attributes(value, base, self.form_of))
+            return data, replace(hint, attributes=write_attributes(value, base, self.serializer_for))
         except (Unstorable, RecursionError):  # such as a parser's string, which points at its whole document
             return data, NO_HINT
 
@@ -113,19 +113,19 @@ class Unannotated(Form):
         if hint.open:
             hint = replace(hint, open=False)
         if cls := _NAMED.get(hint.type):
-            value = self._forms[cls].read(text, hint)
+            value = self._serializers[cls].read(text, hint)
             return self._as_subclass(value, hint) if hint.subclass and cls in _SCALARS else value
         if module := STORED_AS_STRING.get(hint.type):
-            return self.form_of(getattr(import_module(module), hint.type)).read(text)
+            return self.serializer_for(getattr(import_module(module), hint.type)).read(text)
         if (hint.parts or hint.each) and (cls := {b"[": list, b"{": dict}.get(bytes(text)[:1])):
-            return self._forms[cls].read(text, hint)
+            return self._serializers[cls].read(text, hint)
         return json.decode(text)
 
     def _as_subclass(self, value: Any, hint: Hint) -> Any:
         if cls := find_loaded(hint.subclass):
             with suppress(TypeError, ValueError):  # the class has changed, or is not what the hint says
                 value = as_subclass(cls, value)
-                read_attributes(value, hint, self.form_of)
+                read_attributes(value, hint, self.serializer_for)
         return value
 
 
@@ -133,7 +133,7 @@ class OwnClass:
     """An annotation that stands for whatever class the value has."""
 
 
-class ByOwnClass(Unannotated):
+class OwnClassSerializer(UntypedSerializer):
     """Writes any value that some annotation could read, where that annotation is not known."""
 
     def _item_annotation(self) -> Any:
@@ -142,7 +142,7 @@ class ByOwnClass(Unannotated):
     def _write_other(self, value: Any) -> Written:
         cls = type(value)
         try:
-            data, hint = self.form_of(cls).write(value)
+            data, hint = self.serializer_for(cls).write(value)
         except Unstorable:
             if (fields := fields_of(value)) is not None:  # one of them does not fit its annotation
                 return self.write({name: getattr(value, name) for name in fields})
