@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from stores import store
 
 import duly
-from duly.client import graves
+from duly.client.jobs import dead_groups
 from duly.features.tenants.lines import line_name
 from duly.model.clock import SECOND
 from duly.model.notes import Error, Failure, Notes, encode_notes
@@ -39,7 +39,7 @@ def fill_store(app, shape, jobs):
             elif state == "dead":
                 error = Error("ValueError", f"no {'abcdefghij'[number % 10]} in order {number}", "a frame\n" * 50)
                 notes = Notes(attempts=1, reason="FAILED", failures=[Failure(1, "FAILED", error)], finished=now)
-                due, (record, count) = graves.due_of(notes), graves.bury(id, task, notes)
+                due, (record, count) = dead_groups.due_of(notes), dead_groups.bury(id, task, notes)
                 records.append(record)
                 deaths[count.key] += 1
             elif state != "ready":

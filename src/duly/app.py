@@ -7,23 +7,24 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from duly.client import checks, looking, steering
-from duly.client.call import Call
+from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core, HasCore
-from duly.client.definition import check_task_options
-from duly.client.enqueue import enqueue, handle_of
-from duly.client.events import L
-from duly.client.handle import Handle
-from duly.client.job import Job, job_of
-from duly.client.lifespan import Lifespan
-from duly.client.link import Callbacks, Link
-from duly.client.middleware import Middleware, checked_middleware
+from duly.client.enqueue.bulk import call_by_name, enqueue_many, gather_calls
+from duly.client.enqueue.pipeline import enqueue, handle_of
+from duly.client.extend.events import L
+from duly.client.extend.lifespan import Lifespan
+from duly.client.extend.middleware import Middleware, checked_middleware
+from duly.client.jobs import control, queries
+from duly.client.jobs.audit import witnessed
+from duly.client.jobs.control import clean_id
+from duly.client.jobs.handle import Handle
+from duly.client.jobs.job import Job, job_of
 from duly.client.options import JobOptions
-from duly.client.sending import call_by_name, enqueue_many, gather_calls
-from duly.client.steering import clean_id
-from duly.client.task import AsyncTask, Task
-from duly.client.witness import witnessed
+from duly.client.store_client import Callbacks, Link
+from duly.client.tasks.call import Call
+from duly.client.tasks.definition import check_task_options
+from duly.client.tasks.task import AsyncTask, Task
 from duly.features import deadline, eviction, limits, sentry, unique, versions
 from duly.features.audit import Audit, AuditLog
 from duly.features.backpressure import Backpressure, Pressures
@@ -184,16 +185,16 @@ class App(HasCore):
 
     def counts(self, *, queue: str | None = None, task: str | None = None) -> dict[State, int]:
         """How many jobs are in each state. Running ones include the few that workers have claimed ahead."""
-        return self.core.link.run(looking.counts(queue, task))
+        return self.core.link.run(queries.counts(queue, task))
 
     def get(self, id: str) -> Job | None:
         """A snapshot of the job, or None if there is no such job."""
-        row = self.core.link.run(steering.find(clean_id(id)))
+        row = self.core.link.run(control.find(clean_id(id)))
         return job_of(row) if row else None
 
     async def aget(self, id: str) -> Job | None:
         """`get`, for async code."""
-        row = await self.core.link.arun(steering.find(clean_id(id)))
+        row = await self.core.link.arun(control.find(clean_id(id)))
         return job_of(row) if row else None
 
     def handle(self, id: str) -> Handle[Any]:
@@ -210,7 +211,7 @@ class App(HasCore):
         tenant: str | None = None,
     ) -> Iterator[Job]:
         """The jobs that fit, read a page at a time. One that changes state meanwhile may be missed, or met twice."""
-        return map(job_of, looking.rows(self.core.link, state, task, queue, label, tenant))
+        return map(job_of, queries.rows(self.core.link, state, task, queue, label, tenant))
 
     def workers(self) -> "list[WorkerInfo]":
         """The workers that hold a lease."""
@@ -229,13 +230,13 @@ class App(HasCore):
 
     def paused(self) -> list[str]:
         """The queues that are paused."""
-        return self.core.link.run(steering.paused())
+        return self.core.link.run(control.paused())
 
     # Steering
 
     def retry(self, id: str) -> bool:
         """Run a dead or cancelled job again, with its retries restored, or a scheduled one now. False for any other."""
-        return self.core.link.run(steering.revive(self.core, clean_id(id)))
+        return self.core.link.run(control.revive(self.core, clean_id(id)))
 
     def cancel(self, id: str) -> bool:
         """False if the job has finished, or does not exist. A running job is cancelled once its handler stops."""
@@ -247,17 +248,17 @@ class App(HasCore):
 
     def remove(self, id: str) -> bool:
         """Delete a job. False if it does not exist. A running job is cancelled, and goes once its handler stops."""
-        return self.core.link.run(steering.cancel(self.core, clean_id(id), remove=True))
+        return self.core.link.run(control.cancel(self.core, clean_id(id), remove=True))
 
     def pause(self, queue: str) -> None:
         """No worker claims jobs of this queue until it is resumed. Jobs can still be enqueued."""
         queue = checks.name("queue", queue)
-        self.core.link.run(witnessed(self.core, steering.pause(queue), "queue.paused", queue=queue))
+        self.core.link.run(witnessed(self.core, control.pause(queue), "queue.paused", queue=queue))
 
     def resume(self, queue: str) -> None:
         """Let workers claim from a paused queue again."""
         queue = checks.name("queue", queue)
-        self.core.link.run(witnessed(self.core, steering.resume(queue), "queue.resumed", queue=queue))
+        self.core.link.run(witnessed(self.core, control.resume(queue), "queue.resumed", queue=queue))
 
     # Operating. Each part is loaded when first used, since most programs need none of them.
 

@@ -1,14 +1,14 @@
 """The names that `duly` exports."""
 
 from duly.app import App
-from duly.client.call import Call
-from duly.client.current import CurrentJob, current
-from duly.client.events import Event
-from duly.client.handle import Handle
-from duly.client.job import Attempt, Job
-from duly.client.lifespan import Lifespan
+from duly.client.extend.events import Event
+from duly.client.extend.lifespan import Lifespan
+from duly.client.jobs.handle import Handle
+from duly.client.jobs.job import Attempt, Job
 from duly.client.retry import Abort, Retry, Snooze
-from duly.client.task import AsyncTask, Producer, Task
+from duly.client.tasks.call import Call
+from duly.client.tasks.current import CurrentJob, current
+from duly.client.tasks.task import AsyncTask, Producer, Task
 from duly.features.audit import Audit
 from duly.features.backpressure import Backpressure, Pressure, QueueFull
 from duly.features.breakers import Breaker, BreakerInfo

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 import duly
-from duly.client import results
+from duly.client.jobs import results
 from duly.store.batching.sender import Sender
 from support.waiting import wait_until
 

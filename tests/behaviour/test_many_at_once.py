@@ -1,7 +1,7 @@
 """Many jobs that end together share their commits, but no change grows without bound."""
 
 import duly
-from duly.client.joining import commit_joined
+from duly.client.jobs.coalescing import commit_joined
 from duly.model.writes import Ack, Insert, Post
 from support.jobs import counts
 from support.leftovers import leftovers

@@ -126,7 +126,7 @@ def test_in_an_async_test_a_def_handler_meets_no_running_loop(app, method):
 
 
 def test_jobs_that_never_stop_coming_fail_the_test_instead_of_hanging_it(app, monkeypatch):
-    monkeypatch.setattr("duly.testing.stepping._MOST_RUNS", 50)
+    monkeypatch.setattr("duly.testing.stepped_worker._MOST_RUNS", 50)
 
     @app.task(name="restless")
     def restless():

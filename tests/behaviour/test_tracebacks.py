@@ -2,7 +2,7 @@ import traceback
 
 import pytest
 
-from duly.client.errors import describe
+from duly.client.error_text import describe
 
 
 def fail(how, number):

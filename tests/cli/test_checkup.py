@@ -11,7 +11,7 @@ import pytest
 import redis
 
 import duly
-from duly.client.steering import find
+from duly.client.jobs.control import find
 from duly.model.clock import SECOND, system_clock
 from duly.model.writes import Move
 from duly.runtime.procedures import write

@@ -9,7 +9,7 @@ from hashlib import sha256
 import pytest
 
 import duly
-from duly.client.looking import records
+from duly.client.jobs.queries import records
 from duly.features.audit import Audit, blocks, recorder
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.writes import Delete, Put

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 import duly
-from duly.client.looking import records
+from duly.client.jobs.queries import records
 from duly.model.clock import NEVER, SECOND
 from duly.store.contract import Claim, Exchange
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 import duly
-from duly.client.looking import records
-from duly.client.steering import find
+from duly.client.jobs.control import find
+from duly.client.jobs.queries import records
 from duly.model.clock import SECOND
 from duly.model.reads import Counts
 from duly.model.writes import Move

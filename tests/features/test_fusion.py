@@ -10,7 +10,7 @@ from operator import attrgetter
 import pytest
 
 import duly
-from duly.client.steering import steer
+from duly.client.jobs.control import steer
 from duly.model.writes import Move
 from support.leftovers import callers_transaction, leftovers
 

@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import duly
-from duly.client.looking import records
-from duly.client.steering import find
+from duly.client.jobs.control import find
+from duly.client.jobs.queries import records
 from duly.features.history import charts
 from duly.features.remote.types import Done, Failed, RemoteError, RemoteWorker
 from duly.model.stats import Histogram

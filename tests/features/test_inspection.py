@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 import duly
-from duly.client import graves, interleaving, looking, search
+from duly.client.jobs import dead_groups, lane_merge, queries, search
 from duly.features.inspection import pages
 from support.jobs import counts
 from support.rows import damage
@@ -32,8 +32,8 @@ def any_size(request, monkeypatch):
     """Shrinks the budgets, so that a few jobs take the paths that a million would."""
     if request.param == "as if huge":
         for module, name, value in [
-            *[(search, "_FEW", 4), (search, "_PROBE", 6), (search, "BUDGET", 5), (interleaving, "BUDGET", 5)],
-            *[(interleaving, "_LEAST_BUDGET", 2), (pages, "_SMALL_STORE", 0), (pages, "_PATIENCE", 0)],
+            *[(search, "_FEW", 4), (search, "_PROBE", 6), (search, "BUDGET", 5), (lane_merge, "BUDGET", 5)],
+            *[(lane_merge, "_LEAST_BUDGET", 2), (pages, "_SMALL_STORE", 0), (pages, "_PATIENCE", 0)],
         ]:
             monkeypatch.setattr(module, name, value)
 
@@ -142,7 +142,7 @@ def test_dead_jobs_are_grouped_by_what_killed_them(app, jobs, fail):
     assert app.inspect.remove_all(error=many.key) == 4
     assert app.inspect.dead_groups() == [one]
     assert app.inspect.retry_all() == 1
-    assert app.core.link.run(looking.records(graves.PREFIX)) == []
+    assert app.core.link.run(queries.records(dead_groups.PREFIX)) == []
 
 
 def test_damage_and_huge_values_break_no_call(app, jobs, fail):

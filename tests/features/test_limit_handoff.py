@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import duly
-from duly.client.steering import STOP_WORD, find
+from duly.client.jobs.control import STOP_WORD, find
 from duly.features.gates import read_route
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes

@@ -7,8 +7,8 @@ import pytest
 
 import duly
 from duly import Limit
-from duly.client.keepers import ANY_JOB, Turn, Watch
-from duly.client.steering import find
+from duly.client.extend.keepers import ANY_JOB, Turn, Watch
+from duly.client.jobs.control import find
 from duly.features.gates import LEFT
 from duly.model.clock import NEVER
 from duly.model.rows import Inbox, Record

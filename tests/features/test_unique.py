@@ -10,8 +10,8 @@ import pydantic
 import pytest
 
 import duly
-from duly.client.enqueue import enqueue, new_job, plan
-from duly.client.steering import steer
+from duly.client.enqueue.pipeline import enqueue, new_job, plan
+from duly.client.jobs.control import steer
 from duly.model.writes import Move
 from support.leftovers import callers_transaction, leftovers
 

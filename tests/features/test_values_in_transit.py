@@ -15,7 +15,7 @@ import pydantic
 import pytest
 
 import duly
-from duly.client import steering
+from duly.client.jobs import control
 from duly.features.remote import RemoteWorker
 from support.values import BARE, comparable, echo_task
 
@@ -35,7 +35,7 @@ PATCH = Patch(name="Ada", password="hunter2", at=EVE)
 
 
 def body_of(app, handle):
-    return app.core.link.run(steering.find(handle.id, bodies=True)).body
+    return app.core.link.run(control.find(handle.id, bodies=True)).body
 
 
 def test_meta_saved_state_and_a_result_read_by_id(app, jobs):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 import duly
-from duly.client import steering
+from duly.client.jobs import control
 from duly.model.notes import Notes, encode_notes
 from duly.model.writes import Move
 from duly.runtime.procedures import write
@@ -41,7 +41,7 @@ def join(app, queues=None):
 
 
 def put(app, id, state, place, notes=None):
-    row = app.core.link.run(steering.find(id))
+    row = app.core.link.run(control.find(id))
     app.core.link.run(write(Move(row, state, place, row.rank, row.due, notes or row.notes)))
 
 

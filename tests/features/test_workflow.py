@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import pytest
 
 import duly
-from duly.client.looking import records
+from duly.client.jobs.queries import records
 from support.flows import DAY, Shop, assert_nothing_is_left
 from support.leftovers import leftovers
 

@@ -3,7 +3,7 @@
 import pytest
 
 import duly
-from duly.client.steering import find
+from duly.client.jobs.control import find
 from duly.model.notes import decode_notes
 from support.flows import DAY, Shop, assert_nothing_is_left
 from support.leftovers import leftovers

@@ -253,7 +253,9 @@ def test_a_cancel_by_label_spares_the_undos_that_it_gives_rise_to(app, jobs, sho
     def work_meanwhile(count):
         jobs.drain()
 
-    monkeypatch.setattr("duly.client.search._FEW", 1)  # as for a label with thousands of jobs, which are found in pages
+    monkeypatch.setattr(
+        "duly.client.jobs.search._FEW", 1
+    )  # as for a label with thousands of jobs, which are found in pages
     order.using(label="sale").enqueue(100)
     jobs.drain()
     app.pause("default")

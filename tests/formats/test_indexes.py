@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from duly.client.looking import rows
+from duly.client.jobs.queries import rows
 from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import FINISHED

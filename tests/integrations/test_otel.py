@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 import duly
 import duly.web
-from duly.client.steering import find
+from duly.client.jobs.control import find
 from duly.contrib import otel
 from support.flows import Shop
 from support.leftovers import callers_transaction

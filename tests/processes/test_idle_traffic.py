@@ -13,7 +13,7 @@ LARGE = "x" * 200_000
 
 
 def test_large_arguments_states_results_and_errors_are_not_read_again(app, monkeypatch):
-    monkeypatch.setattr("duly.client.results._POLL", 0.05)
+    monkeypatch.setattr("duly.client.jobs.results._POLL", 0.05)
     app.core.lease, release, saved = 1, threading.Event(), threading.Event()
 
     @app.task(retry=0)

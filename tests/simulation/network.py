@@ -7,7 +7,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 from msgspec.structs import replace
 
-from duly.client import link
+from duly.client import store_client
 from duly.model.errors import StoreUnavailable
 from duly.store.contract import ANYTHING, Listener
 from duly.store.urls import open_store
@@ -45,8 +45,8 @@ class Network:
 
         store.connection, store.interceptor = connection, self._carry
         store.listener = lambda channel: _SimulatedListener(self._listeners)
-        with patch.object(link, "open_store", lambda *address: store):
-            return link.Link(url, namespace, clock)
+        with patch.object(store_client, "open_store", lambda *address: store):
+            return store_client.Link(url, namespace, clock)
 
     def close(self):
         for connection in self._connections:

@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.cron import firing
 from duly.features.limits.permits import Permits
 from duly.features.unique import enqueueing, moves

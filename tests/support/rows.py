@@ -1,6 +1,6 @@
 """Reaches under the public interface, to damage what is stored, or to see what is sent and what is left."""
 
-from duly.client import graves, looking, steering
+from duly.client.jobs import control, dead_groups, queries
 from duly.model.clock import NEVER
 from duly.model.writes import Move, writes_of
 from duly.runtime.procedures import write
@@ -8,7 +8,7 @@ from duly.runtime.procedures import write
 
 def damage(app, id, *, body=None, notes=None):
     link = app.core.link
-    row = link.run(steering.find(id))
+    row = link.run(control.find(id))
     move = Move(row, row.state, row.place, row.rank, row.due, row.notes if notes is None else notes, body)
     assert link.run(write(move)) is None
 
@@ -31,6 +31,6 @@ def record_keys(app):
     Those are the history, workers' capabilities and readings of the clock, which all expire, and the dead groups.
     A history record that would never expire is returned.
     """
-    records = app.core.link.run(looking.records(""))
-    records = [record for record in records if not record.key.startswith(("repertoire ", "clock:", graves.PREFIX))]
+    records = app.core.link.run(queries.records(""))
+    records = [record for record in records if not record.key.startswith(("repertoire ", "clock:", dead_groups.PREFIX))]
     return [record.key for record in records if not record.key.startswith("history:") or record.expires == NEVER]

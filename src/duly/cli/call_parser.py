@@ -6,12 +6,12 @@ from sys import maxsize
 from typing import IO, Any
 
 from duly.cli.output import progress, suggestion
-from duly.client.call import Call
 from duly.client.checks import kind_of
 from duly.client.core import Core
-from duly.client.described import call_described
-from duly.client.jsonfile import parse_value, read_values
+from duly.client.enqueue.job_spec import call_described
+from duly.client.enqueue.jsonfile import parse_value, read_values
 from duly.client.serialization import codec
+from duly.client.tasks.call import Call
 from duly.model.errors import InvalidOption, InvalidValue
 
 

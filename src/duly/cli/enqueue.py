@@ -13,8 +13,8 @@ from duly.model.wording import counted
 
 if TYPE_CHECKING:
     from duly.app import App
-    from duly.client.call import Call
-    from duly.client.handle import Handle
+    from duly.client.jobs.handle import Handle
+    from duly.client.tasks.call import Call
 
 _CALLS_AT_ONCE: Final = 1000
 

@@ -13,7 +13,7 @@ from duly.model.wording import relative
 
 if TYPE_CHECKING:
     from duly.app import App
-    from duly.client.job import Job
+    from duly.client.jobs.job import Job
 
 _PAGE: Final = 500
 _SEARCH_SECONDS: Final = 0.5

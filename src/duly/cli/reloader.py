@@ -11,7 +11,7 @@ from functools import partial
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.runtime.gevent_support import start_native_thread
 
 

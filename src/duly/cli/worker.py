@@ -52,7 +52,7 @@ def worker(
     """
     import logging
 
-    from duly.client.looking import counts
+    from duly.client.jobs.queries import counts
     from duly.worker.launch.environment import LaunchEnvironment
     from duly.worker.launch.exiting import exit_soon
     from duly.worker.launch.foreground import run_until_signalled

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from duly.client.call import Call
+from duly.client.tasks.call import Call
 from duly.model.writes import Change
 from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
-    from duly.client.handle import Handle
+    from duly.client.jobs.handle import Handle
 
 R = TypeVar("R")
 

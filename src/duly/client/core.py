@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from duly.client import graves
-from duly.client.definition import Definition, retention
-from duly.client.events import Events
-from duly.client.hooks import Hooks
-from duly.client.link import Link
-from duly.client.plan import Cause, Moving
+from duly.client.extend.events import Events
+from duly.client.extend.hooks import Hooks
+from duly.client.extend.plan import Cause, Moving
+from duly.client.jobs import dead_groups
+from duly.client.store_client import Link
+from duly.client.tasks.definition import Definition, retention
 from duly.model.clock import NEVER, NOW, When, resolve
 from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, encode_notes, own_rank, set_rank
@@ -74,11 +74,11 @@ class Core:
             moving = Moving(cause, move, notes, self.tasks.get(job.task))
             hooks.plan(moving)
             if notes.dead_group and (move.state != "dead" or cause == "remove"):
-                moving.writes += graves.exhume(job.id, notes)
+                moving.writes += dead_groups.exhume(job.id, notes)
             elif move.state == "dead" and job.state != "dead" and cause != "remove":
-                moving.writes += graves.bury(job.id, job.task, notes)
+                moving.writes += dead_groups.bury(job.id, job.task, notes)
             if move.state == "dead":
-                move.due = graves.due_of(notes)
+                move.due = dead_groups.due_of(notes)
             return moving.change()
         move.notes = encode_notes(notes)
         return move

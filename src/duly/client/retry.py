@@ -6,8 +6,8 @@ from typing import TypeAlias, Union, get_args, get_origin
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.model.errors import DulyError, InvalidOption
 
 ErrorTypes: TypeAlias = "type[BaseException] | UnionType | Iterable[ErrorTypes]"

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Final, Protocol, TypeAlias, TypeVar
 
-from duly.client.call import Call
+from duly.client.tasks.call import Call
 from duly.model.notes import Notes, Trace
 from duly.model.rows import Row, State
 from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
-    from duly.client.handle import Handle
+    from duly.client.jobs.handle import Handle
 
 R = TypeVar("R")
 

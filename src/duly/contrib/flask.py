@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from duly.app import App
-from duly.client.current import CurrentJob
-from duly.client.middleware import Steps
+from duly.client.extend.middleware import Steps
+from duly.client.tasks.current import CurrentJob
 from duly.model.errors import InvalidOption
 
 try:

@@ -7,7 +7,7 @@ from typing import Final
 
 from duly.app import App
 from duly.client import checks
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.features.history.totals import read_totals
 from duly.features.inspection import QueueInfo
 from duly.model.clock import SECOND, to_instant

@@ -6,9 +6,9 @@ from time import monotonic
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.looking import places
-from duly.client.steering import cancellation
+from duly.client.extend.events import log
+from duly.client.jobs.control import cancellation
+from duly.client.jobs.queries import places
 from duly.features import merging
 from duly.features.unique import keys
 from duly.features.workflow.history import STALLED_LINE, WAITING_LINE

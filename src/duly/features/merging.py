@@ -7,9 +7,9 @@ from typing import Final
 from zlib import crc32
 
 from duly.client.core import Core
-from duly.client.graves import pruned_at
-from duly.client.keepers import Turn
-from duly.client.plan import Moving
+from duly.client.extend.keepers import Turn
+from duly.client.extend.plan import Moving
+from duly.client.jobs.dead_groups import pruned_at
 from duly.model.clock import NEVER, NOW, When
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from duly.client.definition import CoreTaskOptions
+from duly.client.tasks.definition import CoreTaskOptions
 
 if TYPE_CHECKING:
     from duly.features.breakers import Breaker

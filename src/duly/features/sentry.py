@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import ALREADY_REPORTED, log
+from duly.client.error_text import locate
+from duly.client.extend.events import ALREADY_REPORTED, log
 from duly.model.rows import Row
 
 

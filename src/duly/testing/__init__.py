@@ -11,20 +11,21 @@ from tempfile import TemporaryDirectory
 from typing import Any, ParamSpec
 from urllib.parse import quote
 
-from duly.client import checks, looking
+from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.job import Job, job_of
-from duly.client.link import Link
-from duly.client.rehearsal import PrivateLink
+from duly.client.jobs import queries
+from duly.client.jobs.control import find
+from duly.client.jobs.job import Job, job_of
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS
-from duly.client.steering import find
-from duly.client.task import Producer
+from duly.client.store_client import Link
+from duly.client.tasks.task import Producer
+from duly.client.transaction_emulation import PrivateLink
 from duly.model.clock import SECOND, system_clock, to_datetime
 from duly.model.errors import DulyError
 from duly.model.rows import FINISHED, Row
-from duly.testing.stepping import SteppedWorker
+from duly.testing.stepped_worker import SteppedWorker
 from duly.worker.execution.event_loop import EventLoop
 from duly.worker.execution.handler_runner import HandlerRunner
 from duly.worker.execution.lifespans import Lifespans
@@ -121,7 +122,7 @@ class Jobs:
     def _unfinished(self) -> Iterator[Row]:
         self._check_open()
         link = self._core.link
-        for listed in looking.rows(link, None, None, None, None, None):
+        for listed in queries.rows(link, None, None, None, None, None):
             if listed.state not in FINISHED and (row := link.run(find(listed.id, bodies=True))):
                 yield row
 

@@ -8,9 +8,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.joining import commit_joined
-from duly.client.steering import rewritten
+from duly.client.extend.events import log
+from duly.client.jobs.coalescing import commit_joined
+from duly.client.jobs.control import rewritten
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidOption, LeaseLost
 from duly.model.notes import decode_notes

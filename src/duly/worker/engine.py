@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Final, Protocol
 
 from duly.client.core import Core
-from duly.client.steering import PAUSE_KEY, STOP_WORD
+from duly.client.jobs.control import PAUSE_KEY, STOP_WORD
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import StoreError
 from duly.model.rows import Row

@@ -8,8 +8,8 @@ from typing import Final
 
 from msgspec import Struct, json
 
-from duly.client.definition import Definition
-from duly.client.looking import records
+from duly.client.jobs.queries import records
+from duly.client.tasks.definition import Definition
 from duly.model.clock import NEVER, after
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record

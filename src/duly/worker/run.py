@@ -10,12 +10,12 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from duly.client import checks
-from duly.client.current import ResultWait
-from duly.client.definition import Definition
-from duly.client.errors import storable
-from duly.client.plan import Cause
+from duly.client.error_text import storable
+from duly.client.extend.plan import Cause
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
+from duly.client.tasks.current import ResultWait
+from duly.client.tasks.definition import Definition
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Notes, Progress, Reason, decode_notes
@@ -25,7 +25,7 @@ from duly.model.writes import Move
 if TYPE_CHECKING:
     from asyncio import Task
 
-    from duly.client.link import Link
+    from duly.client.store_client import Link
     from duly.worker.claimed_jobs import ClaimedJobs
     from duly.worker.execution.result_waits import PendingWait
     from duly.worker.permits.local_permit import LocalPermit

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import monotonic
 from typing import Any, Final, TypeVar
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.model.errors import LeaseLost, StoreError
 from duly.model.rows import Row
 from duly.runtime.procedures import Answer, Procedure

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.runtime.gevent_support import refusing_patches
 from duly.runtime.gil import local_workers

@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 
 from duly.client.checks import kind_of
-from duly.client.errors import locate
+from duly.client.error_text import locate
 
 _QUOTED_VALUE: Final = re.compile(r"(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$", re.DOTALL)
 _PLACE: Final = re.compile(r"(.*?)(?: - at (`key` in )?`\$([^`]*)`)?", re.DOTALL)

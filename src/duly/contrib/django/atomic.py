@@ -7,9 +7,9 @@ from typing import TypeVar
 from django.db.backends.base.base import BaseDatabaseWrapper
 from msgspec.structs import replace
 
-from duly.client.call import Call
-from duly.client.enqueue import store_jobs
-from duly.client.handle import Handle
+from duly.client.enqueue.pipeline import store_jobs
+from duly.client.jobs.handle import Handle
+from duly.client.tasks.call import Call
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.commits import send_after
 from duly.contrib.django.outbox.planner import plan_change, plan_jobs

@@ -9,8 +9,8 @@ from django.tasks.base import Task, TaskResult
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
-from duly.client.enqueue import enqueue
-from duly.client.steering import find_last_heir
+from duly.client.enqueue.pipeline import enqueue
+from duly.client.jobs.control import find_last_heir
 from duly.contrib.django.django_tasks.results import new_result, result_of, set_fields, set_id
 from duly.contrib.django.outbox.handle import find_unsent
 from duly.contrib.django.project_app import project_app

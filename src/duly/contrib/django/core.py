@@ -3,7 +3,7 @@
 import threading
 
 from duly.client.core import Core
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.contrib.django.config import Config
 from duly.contrib.django.store_client import ProjectStoreClient
 from duly.contrib.django.testing.isolation import is_testing

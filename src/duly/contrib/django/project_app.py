@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final, cast
 from django.conf import settings
 
 from duly.app import App
-from duly.client.lifespan import Lifespan
+from duly.client.extend.lifespan import Lifespan
 from duly.contrib.django.atomic import AmbientAtomic
 from duly.contrib.django.config import Config, read_config
 from duly.contrib.django.core import ProjectCore

@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from duly.client.link import Callbacks, Link
+from duly.client.store_client import Callbacks, Link
 from duly.contrib.django.config import Config
 from duly.contrib.django.outbox.outage import Outage
 from duly.contrib.django.outbox.table import OutboxTable

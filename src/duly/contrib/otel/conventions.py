@@ -6,7 +6,7 @@ from typing import Any, Final, TypeAlias
 
 from opentelemetry.trace import Span, StatusCode
 
-from duly.client.call import Call
+from duly.client.tasks.call import Call
 from duly.model.notes import Error
 from duly.model.rows import Row
 

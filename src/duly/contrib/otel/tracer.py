@@ -9,11 +9,11 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind
 
-from duly.client.call import Call
-from duly.client.errors import describe, locate
-from duly.client.events import log
-from duly.client.handle import Handle
+from duly.client.error_text import describe, locate
+from duly.client.extend.events import log
+from duly.client.jobs.handle import Handle
 from duly.client.options import Options
+from duly.client.tasks.call import Call
 from duly.client.tracing import LINKS, Enqueue
 from duly.contrib.otel import conventions
 from duly.model.notes import Notes, Trace

@@ -9,7 +9,7 @@ from msgspec import Struct
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.steering import clean_id
+from duly.client.jobs.control import clean_id
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption
 from duly.model.rows import AddressedMessage

@@ -5,7 +5,7 @@ from hashlib import sha256
 from itertools import chain
 from typing import Final
 
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.audit import blocks
 from duly.features.audit.blocks import BLOCK, ENTRIES_PER_BLOCK, HEAD, KIND, PRUNED, Event, Head, encode, waiting
 from duly.model.clock import NEVER, NOW, SECOND

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.features.audit import blocks
 from duly.features.audit.blocks import BLOCK
 from duly.model.clock import NEVER, to_datetime

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.plan import Cause, Enqueuing, Moving
+from duly.client.extend.plan import Cause, Enqueuing, Moving
 from duly.features.audit.blocks import HEAD, KIND, encode, head_record, waiting
 from duly.model.clock import after
 from duly.model.errors import StoreError

@@ -8,7 +8,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.features.audit import blocks
 from duly.features.audit.blocks import PRUNED, Head
 from duly.features.audit.reading import newest_blocks

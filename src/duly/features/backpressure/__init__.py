@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.hooks import Sent
-from duly.client.plan import Moving
+from duly.client.extend.hooks import Sent
+from duly.client.extend.plan import Moving
+from duly.client.tasks.call import Call
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
 from duly.runtime.procedures import Procedure

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.events import Event
-from duly.client.hooks import Sent
-from duly.client.plan import Moving
+from duly.client.extend.events import Event
+from duly.client.extend.hooks import Sent
+from duly.client.extend.plan import Moving
+from duly.client.tasks.call import Call
 from duly.features.backpressure.admission import AdmissionControl
 from duly.features.backpressure.levels import SHARE_STEP
 from duly.features.backpressure.sampler import QueueSampler, sample_queues

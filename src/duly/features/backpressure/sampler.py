@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.events import Event, log
+from duly.client.extend.events import Event, log
 from duly.features.backpressure.attempts import AttemptCounter, error_rate
 from duly.features.backpressure.levels import SharedLevel, next_level
 from duly.features.backpressure.settings import Backpressure, Pressure

@@ -9,10 +9,11 @@ from functools import partial
 
 from msgspec import Struct, json
 
-from duly.client import checks, looking
+from duly.client import checks
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.witness import witnessed
+from duly.client.jobs import queries
+from duly.client.jobs.audit import witnessed
+from duly.client.tasks.definition import Definition
 from duly.features.breakers import hooks
 from duly.features.breakers.cache import OPTION, BreakerCache
 from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, Position, decode_circuit
@@ -64,8 +65,8 @@ class Breakers:
 
         By name: up to `limit` past `after`.
         """
-        after, limit = looking.checked_span(after, limit)
-        stored = self._core.link.run(looking.records(PREFIX, after, limit))
+        after, limit = queries.checked_span(after, limit)
+        stored = self._core.link.run(queries.records(PREFIX, after, limit))
         states = dict.fromkeys(self._cache.options, b"")
         states |= {record.key.removeprefix(PREFIX): record.value for record in stored if record.value}
         return [self._info(name, decode_circuit(states[name])) for name in sorted(states) if name > after][:limit]

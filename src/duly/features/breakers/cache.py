@@ -7,10 +7,10 @@ from time import monotonic
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.current import CurrentJob
-from duly.client.definition import Definition
-from duly.client.middleware import Steps
+from duly.client.extend.middleware import Steps
 from duly.client.retry import Snooze
+from duly.client.tasks.current import CurrentJob
+from duly.client.tasks.definition import Definition
 from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, StoredOptions, decode_circuit
 from duly.features.breakers.options import Breaker
 from duly.features.gates import Gate

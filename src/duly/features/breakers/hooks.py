@@ -2,8 +2,8 @@
 
 from msgspec import json
 
-from duly.client.definition import Definition
-from duly.client.plan import Enqueuing, Moving
+from duly.client.extend.plan import Enqueuing, Moving
+from duly.client.tasks.definition import Definition
 from duly.features.breakers.cache import OPTION, BreakerCache
 from duly.features.breakers.circuit import FAILED, FEATURE, KIND, PREFIX
 from duly.model.notes import Notes

@@ -4,8 +4,8 @@ from typing import Final
 
 from msgspec import json
 
-from duly.client.definition import Definition
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
+from duly.client.tasks.definition import Definition
 from duly.features.breakers.cache import BreakerCache
 from duly.features.breakers.circuit import FAILED, FEATURE, PREFIX, Position, StoredOptions, decode_circuit
 from duly.features.gates import Gates, Line, WaitingJob

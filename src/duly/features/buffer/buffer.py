@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.events import Events, L, log
-from duly.client.inheritance import current_tenant
+from duly.client.enqueue.tenant_inheritance import current_tenant
+from duly.client.extend.events import Events, L, log
 from duly.client.retry import Retry
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
-from duly.client.task import Producer
+from duly.client.tasks.task import Producer
 from duly.features.buffer import exit_hooks
 from duly.features.buffer.contents import Contents
 from duly.features.buffer.flusher import Flusher, FlushRequest

@@ -8,10 +8,10 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any, Final
 
-from duly.client.errors import describe, locate
-from duly.client.events import Events, log
+from duly.client.error_text import describe, locate
+from duly.client.extend.events import Events, log
 from duly.client.retry import pause_after
-from duly.client.task import Producer
+from duly.client.tasks.task import Producer
 from duly.features.backpressure import QueueFull
 from duly.features.bisection import Bisection
 from duly.features.buffer.contents import Contents

@@ -6,8 +6,8 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 from duly.client import checks
-from duly.client.inheritance import call_for_tenant
-from duly.client.task import Producer
+from duly.client.enqueue.tenant_inheritance import call_for_tenant
+from duly.client.tasks.task import Producer
 from duly.features.buffer.item import Item
 from duly.model.errors import InvalidOption
 

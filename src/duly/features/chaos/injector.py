@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 from msgspec import Raw
 
 from duly.client.core import Core
-from duly.client.current import CurrentJob
-from duly.client.events import log
-from duly.client.link import Link
-from duly.client.middleware import Steps
-from duly.client.plan import Enqueuing, Moving
+from duly.client.extend.events import log
+from duly.client.extend.middleware import Steps
+from duly.client.extend.plan import Enqueuing, Moving
 from duly.client.serialization import codec
+from duly.client.store_client import Link
+from duly.client.tasks.current import CurrentJob
 from duly.features.chaos.interceptor import Interceptor
 from duly.features.chaos.randomness import Identities, draw
 from duly.features.chaos.scenarios import ChaosError, Crash, Duplicate, Fault, Kill, LostReply, Outage, Scenario, Slow

@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import count
 from typing import Final
 
-from duly.client.definition import Definition
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.fingerprint import canonical, digest
+from duly.client.tasks.definition import Definition
 
 _MOST_REMEMBERED: Final = 200_000
 

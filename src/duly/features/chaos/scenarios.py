@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeAlias
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.errors import storable
-from duly.client.task import Producer
+from duly.client.error_text import storable
+from duly.client.tasks.task import Producer
 from duly.model.errors import DulyError, InvalidOption
 
 Tasks: TypeAlias = Iterable[str | Producer[..., Any]] | None

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Final
 
-from duly.client import looking
 from duly.client.core import Core
+from duly.client.jobs import queries
 from duly.features.breakers.circuit import PREFIX, decode_circuit
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.listing import list_schedules, overdue
@@ -85,7 +85,7 @@ def _workers(core: Core, inspector: Inspector, queues: list[QueueInfo]) -> Itera
         waiting = sum(queue.counts[state] for queue in queues for state in ("scheduled", "held", "ready", "running"))
         text = f"No worker is up. Unfinished jobs: {waiting:,}."
         yield Finding("problem" if waiting else "warning", "workers", text, "Start one with `duly worker module:app`.")
-    holders = run(looking.places("running"))
+    holders = run(queries.places("running"))
     if holders and (lost := run(without_lease(holders))):
         text = f"Jobs are still marked as running on workers that are gone: {_some(lost)}."
         yield Finding("warning", "lost workers", text, "Any live worker takes them back within seconds. Keep one up.")
@@ -136,7 +136,7 @@ def _schedules(core: Core) -> Iterator[Finding]:
 
 
 def _breakers(core: Core) -> Iterator[Finding]:
-    stored = core.link.run(looking.records(PREFIX))
+    stored = core.link.run(queries.records(PREFIX))
     if tripped := [each.key.removeprefix(PREFIX) for each in stored if decode_circuit(each.value).position != "closed"]:
         fix = "Mend the service that their jobs call. A breaker closes by itself once its probes succeed."
         yield Finding("warning", "breakers", f"Open, and holding jobs back: {_some(tripped)}.", fix)
@@ -144,7 +144,7 @@ def _breakers(core: Core) -> Iterator[Finding]:
 
 def _stalled_workflows() -> Procedure[list[Finding]]:
     findings = []
-    for line in (yield from looking.places("held", STALLED_LINE)):
+    for line in (yield from queries.places("held", STALLED_LINE)):
         reads = LineSizes([line], _MOST_COUNTED), JobsInLane("held", line, 1)
         (count,), jobs = (yield Request(reads=reads)).reads
         for job in jobs:

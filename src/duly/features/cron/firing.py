@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.enqueue import new_job, plan
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.keepers import Turn
-from duly.client.plan import Moving
-from duly.client.steering import find
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.keepers import Turn
+from duly.client.extend.plan import Moving
+from duly.client.jobs.control import find
+from duly.client.tasks.call import Call
 from duly.features.cron.stored import KIND, StoredSchedule, reminder
 from duly.features.unique.enqueueing import call_for_stale_key
 from duly.model.clock import SECOND, to_datetime

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.firing import FiringTurn
 from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, load, reminder, writes_to_save

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, json
 
-from duly.client.looking import checked_span, records
+from duly.client.jobs.queries import checked_span, records
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.rule import Missed
 from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule

@@ -7,11 +7,11 @@ from typing import Any, Final, Literal, TypeAlias, TypedDict, get_args
 from msgspec import Raw, Struct, json
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.checks import Duration
 from duly.client.core import Core
+from duly.client.enqueue.bulk import check_together
 from duly.client.options import Options
-from duly.client.sending import check_together
+from duly.client.tasks.call import Call
 from duly.features.cron.expression import Cron, InvalidSchedule
 from duly.model.clock import SECOND, to_datetime, to_instant
 

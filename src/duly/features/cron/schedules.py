@@ -4,13 +4,13 @@ import builtins
 from typing import Any, TypeAlias, Unpack
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.enqueue import enqueue
-from duly.client.handle import Handle
-from duly.client.hooks import Chore
-from duly.client.inheritance import current_tenant, with_tenant
-from duly.client.witness import witnessed
+from duly.client.enqueue.pipeline import enqueue
+from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
+from duly.client.extend.hooks import Chore
+from duly.client.jobs.audit import witnessed
+from duly.client.jobs.handle import Handle
+from duly.client.tasks.call import Call
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.expression import Cron, InvalidSchedule
 from duly.features.cron.firing import wake_on_end

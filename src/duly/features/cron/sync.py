@@ -12,8 +12,8 @@ from typing import Final
 from msgspec import Struct, json
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.looking import records
+from duly.client.extend.events import log
+from duly.client.jobs.queries import records
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.keeper import WANTED_KEY, ScheduleKeeper
 from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule, writes_to_save

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from duly.client.definition import Definition
-from duly.client.steering import rewritten
+from duly.client.jobs.control import rewritten
+from duly.client.tasks.definition import Definition
 from duly.features.deadline.notes import FEATURE, TOO_LATE, Deadline, reminder, urgency_of
 from duly.model.clock import NEVER
 from duly.model.notes import Notes

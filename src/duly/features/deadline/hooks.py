@@ -5,8 +5,8 @@ from functools import partial
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.plan import Enqueuing, Moving
+from duly.client.extend.plan import Enqueuing, Moving
+from duly.client.tasks.definition import Definition
 from duly.features.deadline.keeper import run_turn
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, to_plain, urgency_of
 from duly.features.deadline.timing import next_check

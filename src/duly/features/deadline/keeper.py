@@ -6,10 +6,10 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.keepers import Turn
-from duly.client.steering import rewritten
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.keepers import Turn
+from duly.client.jobs.control import rewritten
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, urgency_of
 from duly.features.deadline.timing import earliest_boost, fraction_left, next_check
 from duly.model.clock import SECOND, to_datetime

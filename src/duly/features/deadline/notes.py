@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any, Final, NotRequired, TypedDict
 from zlib import crc32
 
-from duly.client.definition import Definition
+from duly.client.tasks.definition import Definition
 from duly.features.deadline.urgency import Urgency
 from duly.model.clock import NOW, When
 from duly.model.writes import Post

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar, Unpack, overload
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.definition import check_task_options
+from duly.client.tasks.definition import check_task_options
 from duly.features import merging
 from duly.features.fusion import failures, members
 from duly.features.fusion.orphans import OrphanRecovery

@@ -3,7 +3,7 @@
 from typing import Final, Literal, NotRequired, TypedDict
 
 from duly.client.core import Core
-from duly.client.plan import Moving
+from duly.client.extend.plan import Moving
 from duly.features.fusion.members import CHECK, FUSED, OPTION, kind_of, line_of
 from duly.features.gates import take_place
 from duly.features.merging import merged_ids

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec import Raw, Struct, json
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.enqueue import new_job, plan
-from duly.client.errors import describe, locate
-from duly.client.events import log
-from duly.client.keepers import Turn
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.error_text import describe, locate
+from duly.client.extend.events import log
+from duly.client.extend.keepers import Turn
+from duly.client.extend.plan import Enqueuing
 from duly.client.options import Options
-from duly.client.plan import Enqueuing
 from duly.client.serialization import codec
+from duly.client.tasks.call import Call
 from duly.client.tracing import LINKS
 from duly.features.deadline.held_jobs import stop_if_late
 from duly.features.fusion.failures import FusedNote

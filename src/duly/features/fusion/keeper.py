@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct, json
 
 from duly.client.core import Core
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.deadline.held_jobs import release_by
 from duly.features.fusion.failures import UNTRIED
 from duly.features.fusion.fuser import Fuser, Member, members_in

@@ -2,10 +2,10 @@
 
 from typing import Final, NamedTuple
 
-from duly.client.call import Call
-from duly.client.definition import Definition
-from duly.client.plan import Enqueuing, Moving, hold_by_arrival
+from duly.client.extend.plan import Enqueuing, Moving, hold_by_arrival
 from duly.client.serialization.fingerprint import canonical, digest
+from duly.client.tasks.call import Call
+from duly.client.tasks.definition import Definition
 from duly.features.deadline.held_jobs import release_by
 from duly.features.fusion.spec import BatchSpec
 from duly.model.clock import NEVER

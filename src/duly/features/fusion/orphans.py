@@ -6,9 +6,9 @@ from typing import Final
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.keepers import Turn
-from duly.client.steering import rewritten
+from duly.client.extend.events import log
+from duly.client.extend.keepers import Turn
+from duly.client.jobs.control import rewritten
 from duly.features.fusion.members import ARRIVED, MEMBER, OPTION, arrival, key_of, kind_of, line_of, membership_of
 from duly.features.fusion.spec import BatchSpec
 from duly.model.clock import SECOND

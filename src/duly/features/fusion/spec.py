@@ -8,9 +8,9 @@ from inspect import Parameter
 from sys import maxsize
 from typing import Any, Final, cast
 
-from duly.client.definition import Definition
 from duly.client.serialization.introspection.annotations import Unresolved
 from duly.client.tasks.callables import annotation_in, mark_proxy, signature_of
+from duly.client.tasks.definition import Definition
 from duly.client.tasks.signature import Signature
 from duly.model.errors import InvalidOption
 

@@ -11,9 +11,9 @@ from typing import Final, Literal
 from msgspec import Struct, field, json
 
 from duly.client.core import Core
-from duly.client.keepers import Turn
-from duly.client.plan import Enqueuing
-from duly.client.steering import find
+from duly.client.extend.keepers import Turn
+from duly.client.extend.plan import Enqueuing
+from duly.client.jobs.control import find
 from duly.features import merging
 from duly.features.bisection import Bisection
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_of, part_of

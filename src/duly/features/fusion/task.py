@@ -4,7 +4,7 @@ from functools import update_wrapper
 from typing import TYPE_CHECKING, Final, Generic, ParamSpec, TypeVar
 
 from duly.client.core import Core
-from duly.client.task import Producer
+from duly.client.tasks.task import Producer
 from duly.features.fusion.members import OPTION
 from duly.features.fusion.spec import BatchSpec
 

@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from msgspec import Struct, json
 
-from duly.client.plan import Cause
+from duly.client.extend.plan import Cause
 from duly.model.clock import When, after
 from duly.model.notes import Notes
 from duly.model.writes import Post

@@ -5,8 +5,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.client.definition import Definition
-from duly.client.keepers import ANY_JOB, Early, Turn, Watch
+from duly.client.extend.keepers import ANY_JOB, Early, Turn, Watch
+from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import DUE, LEFT, SPENT, Gate, Route, gate_name, read_route, write_permit_ids, write_route
 from duly.features.gates.routing import Gates
 from duly.model.notes import Notes, decode_notes

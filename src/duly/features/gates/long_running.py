@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from duly.client.definition import Definition
-from duly.client.plan import Moving
+from duly.client.extend.plan import Moving
+from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import FEATURE, SPENT, read_route, write_route
 from duly.model.notes import Notes
 

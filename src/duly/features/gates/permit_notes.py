@@ -1,6 +1,6 @@
 """Shows a worker the ticket of a job that has a single gate, so that it can pass the permit on by itself."""
 
-from duly.client.keepers import NO_TICKET
+from duly.client.extend.keepers import NO_TICKET
 from duly.features.gates.gate import SPENT, read_route, write_permit_ids
 from duly.model.notes import Notes
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from typing import Protocol
 
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.keepers import Keeper, Turn
-from duly.client.plan import Cause, Enqueuing, Moving, hold_by_arrival
+from duly.client.extend.keepers import Keeper, Turn
+from duly.client.extend.plan import Cause, Enqueuing, Moving, hold_by_arrival
+from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import (
     ARRIVALS_PREFIX,
     FEATURE,

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Literal, Unpack
 
-from duly.client import checks, looking
+from duly.client import checks
 from duly.client.core import Core
-from duly.client.filters import Cursor, Filters, JobFilters
-from duly.client.job import Job, job_of
-from duly.client.steering import clean_id
-from duly.client.witness import witnessed
+from duly.client.jobs import queries
+from duly.client.jobs.audit import witnessed
+from duly.client.jobs.control import clean_id
+from duly.client.jobs.filters import Cursor, Filters, JobFilters
+from duly.client.jobs.job import Job, job_of
 from duly.features.inspection import bulk, dead, limits, pages, queue_snapshot
 from duly.features.inspection.details import job_details
 from duly.features.inspection.types import DeadGroup, JobDetails, LimitInfo, Page, QueueInfo, UnknownJobs, Wait
@@ -56,7 +57,7 @@ class Inspector:
     def running(self, worker: str, limit: int = 100) -> list[Job]:
         """The jobs that a worker has claimed."""
         worker, limit = checks.name("a worker's id", worker), checks.integer("limit", limit, 1, 10_000)
-        return [job_of(row) for row in self._core.link.run(looking.polled_lane("running", worker, limit))]
+        return [job_of(row) for row in self._core.link.run(queries.polled_lane("running", worker, limit))]
 
     def limits(self) -> list[LimitInfo]:
         """The limits that are in use, and those that this app declares. By name."""

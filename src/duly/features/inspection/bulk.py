@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from duly.client import steering
 from duly.client.core import Core
-from duly.client.filters import Filters
-from duly.client.joining import commit_joined
-from duly.client.search import Finder
+from duly.client.jobs import control
+from duly.client.jobs.coalescing import commit_joined
+from duly.client.jobs.filters import Filters
+from duly.client.jobs.search import Finder
 from duly.features.workflow.history import STEP_NOTE, addresses_in
 from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, decode_notes
@@ -42,10 +42,10 @@ class Action(NamedTuple):
 
 
 RETRY: Final = Action(
-    "retry_all", "retried", "job.revived", ("scheduled", "dead", "cancelled"), steering.revival, default_state="dead"
+    "retry_all", "retried", "job.revived", ("scheduled", "dead", "cancelled"), control.revival, default_state="dead"
 )
-CANCEL: Final = Action("cancel_all", "cancelled", "job.cancelled", STATES[:4], steering.cancellation)
-REMOVE: Final = Action("remove_all", "removed", "job.removed", STATES, partial(steering.cancellation, remove=True))
+CANCEL: Final = Action("cancel_all", "cancelled", "job.cancelled", STATES[:4], control.cancellation)
+REMOVE: Final = Action("remove_all", "removed", "job.removed", STATES, partial(control.cancellation, remove=True))
 BY_VERB: Final = {"retry": RETRY, "cancel": CANCEL, "remove": REMOVE}
 
 
@@ -87,7 +87,7 @@ def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int,
     """How many changes applied, and the ids of the jobs that someone else had written to."""
     planned = [(row, change) for row in rows if (change := action.plan(core, row, decode_notes(row.notes)))]
     refusals = yield from commit_joined([change for _, change in planned])
-    if wake := [word for row, _ in planned for word in steering.stop_words(row)]:
+    if wake := [word for row, _ in planned for word in control.stop_words(row)]:
         yield Request(wake=wake)
     changed = [row for index, (row, _) in enumerate(planned) if index not in refusals and row.state != "running"]
     if action is not RETRY:

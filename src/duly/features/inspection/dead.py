@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from duly.client import graves, looking
+from duly.client.jobs import dead_groups, queries
 from duly.features.inspection.types import DeadGroup
 from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByPrefix
@@ -21,10 +21,12 @@ def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
     groups: list[DeadGroup] = []
     for _ in range(_MOST_REPAIRS):
         counters = sorted((yield from prune_empty_groups()), key=lambda counter: -counter.count)[:limit]
-        sizes = {counter.key.removeprefix(graves.GROUP): counter.count for counter in counters}
-        newest = (yield Request(reads=[RecordsByPrefix(graves.plot_of(key), 1, reverse=True) for key in sizes])).reads
+        sizes = {counter.key.removeprefix(dead_groups.GROUP): counter.count for counter in counters}
+        newest = (
+            yield Request(reads=[RecordsByPrefix(dead_groups.plot_of(key), 1, reverse=True) for key in sizes])
+        ).reads
         entries: dict[str, Record] = {key: found[0] for key, found in zip(sizes, newest, strict=True) if found}
-        ids = {key: graves.spot_of(entry.key).id for key, entry in entries.items()}
+        ids = {key: dead_groups.spot_of(entry.key).id for key, entry in entries.items()}
         rows = {row.id: row for row in (yield from read(JobsById(list(ids.values()))))}
         groups = []
         repairs: list[Change] = []
@@ -32,7 +34,7 @@ def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
             if group := _group(key, sizes[key], rows.get(ids[key])):
                 groups.append(group)
             else:
-                repairs.append((Delete(entry.key, entry.stamp), Add(graves.GROUP + key, -1)))
+                repairs.append((Delete(entry.key, entry.stamp), Add(dead_groups.GROUP + key, -1)))
         if not repairs:
             break
         yield Request(repairs)
@@ -41,7 +43,7 @@ def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
 
 def prune_empty_groups() -> Procedure[list[Record]]:
     """Delete the counters of groups that have emptied, and give the others."""
-    counters = yield from looking.records(graves.GROUP, limit=_MOST_GROUPS)
+    counters = yield from queries.records(dead_groups.GROUP, limit=_MOST_GROUPS)
     if empty := [Delete(counter.key, counter.stamp) for counter in counters if not counter.count]:
         yield Request(empty[:_MOST_SWEPT])
     return [counter for counter in counters if counter.count > 0]
@@ -50,7 +52,7 @@ def prune_empty_groups() -> Procedure[list[Record]]:
 def _group(key: str, jobs: int, example: Row | None) -> DeadGroup | None:
     if example is None or example.state != "dead":
         return None
-    if graves.key_of(notes := decode_notes(example.notes)) not in ("", key):
+    if dead_groups.key_of(notes := decode_notes(example.notes)) not in ("", key):
         return None
     error = notes.failures[-1].error if notes.failures else _NO_ERROR
     return DeadGroup(key, example.task, notes.reason or "FAILED", error, jobs, example.id)

@@ -4,9 +4,9 @@ from typing import Any, Final
 
 from msgspec import json
 
-from duly.client import steering
 from duly.client.core import Core
-from duly.client.job import job_of
+from duly.client.jobs import control
+from duly.client.jobs.job import job_of
 from duly.client.serialization import codec
 from duly.features.inspection.types import JobDetails
 from duly.features.inspection.waits import why_waiting
@@ -19,7 +19,7 @@ _EXCERPT: Final = 4096
 
 
 def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
-    if (row := (yield from steering.find(id, bodies=True))) is None:
+    if (row := (yield from control.find(id, bodies=True))) is None:
         return None
     notes = decode_notes(row.notes)
     values: dict[str, Any] = {}

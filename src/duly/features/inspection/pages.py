@@ -3,9 +3,9 @@
 import time
 from typing import Final
 
-from duly.client.filters import Cursor, Filters
-from duly.client.job import job_of
-from duly.client.search import Finder
+from duly.client.jobs.filters import Cursor, Filters
+from duly.client.jobs.job import job_of
+from duly.client.jobs.search import Finder
 from duly.features.inspection.types import Page
 from duly.model.rows import Row, State
 from duly.runtime.procedures import Procedure

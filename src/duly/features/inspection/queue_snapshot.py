@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from duly.client import looking, steering
+from duly.client.jobs import control, queries
 from duly.features.inspection.types import QueueInfo, UnknownJobs, Wait
 from duly.model.clock import to_datetime
 from duly.model.reads import Counts, JobsById, LineSizes, SearchFilter, SearchLane
@@ -55,7 +55,7 @@ class QueueSnapshot(Struct):
 
 def read_snapshot(only: list[str] | None = None) -> Procedure[QueueSnapshot]:
     """With `only`, it counts the jobs of just those queues."""
-    reads: list[Procedure[list[Any]]] = [read(Counts(only)), steering.paused(), live_workers()]
+    reads: list[Procedure[list[Any]]] = [read(Counts(only)), control.paused(), live_workers()]
     counts, paused, workers = yield from together(reads)
     return QueueSnapshot(counts, paused, (yield from group_workers(workers, counts)))
 
@@ -104,7 +104,7 @@ def unknown(snapshot: QueueSnapshot | None = None) -> Procedure[list[UnknownJobs
         if (why := snapshot.missing_worker(queue, task, 1))
     }
     too_new = {}
-    for line in (yield from looking.places("held", UNKNOWN, _MOST_LINES)):
+    for line in (yield from queries.places("held", UNKNOWN, _MOST_LINES)):
         queue, task, version = read_line(line)
         if (queue, task) not in found and (why := snapshot.missing_worker(queue, task, version, is_held=True)):
             too_new[line] = task, version, queue, why

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from duly.client.job import Job
+from duly.client.jobs.job import Job
 from duly.model.notes import Error, Reason
 from duly.model.rows import State
 

@@ -6,7 +6,7 @@ A rate is the same thing as a concurrency limit, except that its permits come ba
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.gates import Gates, Line, gate_name
 from duly.features.limits.permits import Permits, PermitState, decode_permit_state
 from duly.features.limits.rules import KIND, LimitRules

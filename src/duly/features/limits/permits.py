@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec import Struct, msgpack
 
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Delete, Put
 from duly.runtime.procedures import Procedure, read

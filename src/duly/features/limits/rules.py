@@ -6,9 +6,9 @@ from typing import Any, Final, NamedTuple
 from msgspec.structs import replace
 
 from duly.client import checks
-from duly.client.definition import Definition
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.callables import signature_of
+from duly.client.tasks.definition import Definition
 from duly.features.gates import Gate, gate_key, is_long_running
 from duly.features.limits.options import Limit
 from duly.model.errors import InvalidOption, InvalidValue

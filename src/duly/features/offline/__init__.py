@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.features.offline.parcel import SpooledJob
+from duly.features.offline.planned_job import SpooledJob
 from duly.features.offline.receipts import RECEIPT, add_receipt
 from duly.features.offline.settings import Offline, OfflineFull
 from duly.model.errors import InvalidOption
 
 if TYPE_CHECKING:
-    from duly.features.offline.courier import Courier
+    from duly.features.offline.enqueuer import Courier
 
 __all__ = ["Offline", "OfflineFull", "Outbox", "SpooledJob"]
 
@@ -25,9 +25,9 @@ class Outbox:
             return
         if not isinstance(offline, Offline):
             raise InvalidOption(f'offline must be a duly.Offline("outbox.db"), or None; got {checks.kind_of(offline)}.')
-        from duly.features.offline import courier  # SQLite is slow to import, and most apps have no use for it here
+        from duly.features.offline import enqueuer  # SQLite is slow to import, and most apps have no use for it here
 
-        self._courier = courier.Courier(core, offline)
+        self._courier = enqueuer.Courier(core, offline)
 
     def push(self) -> int:
         """Push every job that waits, and say how many this call pushed. Raises `StoreUnavailable` in an outage."""

@@ -6,13 +6,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from duly.client import steering
 from duly.client.core import Core
-from duly.client.enqueue import new_job, plan
-from duly.client.errors import describe, locate
-from duly.client.events import log
-from duly.client.unrun import never_run
-from duly.features.offline.parcel import Parcel
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.enqueue.store_finished import never_run
+from duly.client.error_text import describe, locate
+from duly.client.extend.events import log
+from duly.client.jobs import control
+from duly.features.offline.planned_job import Parcel
 from duly.features.offline.receipts import RECEIPT, receipt
 from duly.model.clock import NEVER
 from duly.model.errors import StoreError
@@ -48,7 +48,7 @@ class Delivery:
     def deliver(self, parcel: Parcel, cancelled: bool = False) -> Procedure[Delivered]:
         if cancelled:
             if (yield from write(self._ending(parcel, "cancelled"))):  # an earlier try did store it
-                yield from steering.cancel(self._core, parcel.id)
+                yield from control.cancel(self._core, parcel.id)
             return Delivered(parcel.id)
         change = (parcel.job, receipt(parcel.id), *parcel.hooks_writes())
         refusal = self._earlier_conflict(parcel, change) or (yield from write(change))

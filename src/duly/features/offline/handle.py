@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from duly.client.checks import Duration
-from duly.client.handle import Handle, deadline_in, time_left
+from duly.client.jobs.handle import Handle, deadline_in, time_left
 from duly.features.offline.spool import Spool
 from duly.model.errors import ResultTimeout
 from duly.runtime.procedures import Procedure, off_loop, wait

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.features.offline.delivery import Delivery
 from duly.features.offline.receipts import discard_receipts
 from duly.features.offline.settings import Offline

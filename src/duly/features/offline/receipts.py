@@ -7,7 +7,7 @@ discarded once nobody can send its job again.
 from collections.abc import Iterable
 from typing import Final
 
-from duly.client.plan import Enqueuing
+from duly.client.extend.plan import Enqueuing
 from duly.model.clock import When, after
 from duly.model.writes import ABSENT, Delete, Put
 from duly.runtime.procedures import Procedure, Request

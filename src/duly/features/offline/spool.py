@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from msgspec import DecodeError, Struct, msgpack
 
-from duly.features.offline.parcel import Parcel
+from duly.features.offline.planned_job import Parcel
 from duly.features.offline.settings import OfflineFull
 from duly.model.errors import DulyError, InvalidOption
 from duly.runtime.threads import ForkAware

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.middleware import Middleware
+from duly.client.extend.middleware import Middleware
+from duly.client.tasks.definition import Definition
 from duly.features.plugins.enqueue_hooks import OPTION, EnqueueHookRunner
 from duly.features.plugins.lifecycle import Lifecycle
 from duly.features.plugins.new_job import NewJob

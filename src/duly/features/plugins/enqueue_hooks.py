@@ -10,13 +10,13 @@ from typing import Any, Final, cast
 
 from msgspec.structs import replace
 
-from duly.client.call import Call, with_option
 from duly.client.core import Core
-from duly.client.current import CurrentJob
-from duly.client.enqueue import new_job, plan
-from duly.client.middleware import Middleware, Steps
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.extend.middleware import Middleware, Steps
+from duly.client.extend.plan import Enqueuing
 from duly.client.options import Options
-from duly.client.plan import Enqueuing
+from duly.client.tasks.call import Call, with_option
+from duly.client.tasks.current import CurrentJob
 from duly.features.plugins import performing
 from duly.features.plugins.lifecycle import Lifecycle
 from duly.features.plugins.new_job import NewJob, StoredJob

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.lifespan import Lifespan
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.lifespan import Lifespan
 from duly.features.plugins.plugin import PluginHooks
 from duly.runtime.threads import ForkAware
 

@@ -8,11 +8,11 @@ from typing import Any, Unpack
 from msgspec import Raw
 from msgspec.structs import replace
 
-from duly.client.call import Call
 from duly.client.core import Core
 from duly.client.options import JobOptions
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
+from duly.client.tasks.call import Call
 from duly.client.tasks.signature import Signature
 from duly.features.fusion.members import OPTION as BATCH
 from duly.model.errors import InvalidValue

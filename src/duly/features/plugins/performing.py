@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from msgspec.structs import replace
 
-from duly.client.current import CurrentJob
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.middleware import Steps
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.middleware import Steps
+from duly.client.jobs.control import rewritten
 from duly.client.retry import Abort, Snooze
-from duly.client.steering import rewritten
+from duly.client.tasks.current import CurrentJob
 from duly.features.plugins.plugin import Outcome, PluginHooks
 from duly.model.errors import LeaseLost
 from duly.model.notes import Error, Failure, Notes

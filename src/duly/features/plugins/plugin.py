@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.current import CurrentJob
-from duly.client.middleware import Steps, checked_middleware
+from duly.client.extend.middleware import Steps, checked_middleware
+from duly.client.tasks.current import CurrentJob
 from duly.features.plugins.new_job import NewJob
 from duly.model.errors import InvalidOption
 

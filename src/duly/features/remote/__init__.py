@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.checks import Duration
 from duly.client.core import Core
+from duly.client.tasks.call import Call
 from duly.features.remote import leases, once
 from duly.features.remote.attempts import REMOTE_PREFIX
 from duly.features.remote.long_poll import LongPoller

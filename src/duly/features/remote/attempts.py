@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.definition import Definition
+from duly.client.tasks.definition import Definition
 from duly.features.remote.types import Held
 from duly.model.clock import SECOND
 from duly.model.notes import Notes

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Final, NamedTuple
 
-from duly.client.steering import PAUSE_KEY
+from duly.client.jobs.control import PAUSE_KEY
 from duly.features.remote.attempts import REMOTE_PREFIX
 from duly.features.remote.recorder import OutcomeRecorder
 from duly.features.remote.starter import AttemptStarter

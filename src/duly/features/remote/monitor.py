@@ -5,9 +5,9 @@ from typing import Final
 
 from msgspec import json
 
-from duly.client.events import log
-from duly.client.looking import places
-from duly.client.steering import rewritten
+from duly.client.extend.events import log
+from duly.client.jobs.control import rewritten
+from duly.client.jobs.queries import places
 from duly.features.remote.attempts import REMOTE_PREFIX, is_late, run_of
 from duly.features.remote.leases import RENEWED_JOBS_KEY, RenewedJobs
 from duly.features.remote.recorder import OutcomeRecorder

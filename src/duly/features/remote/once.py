@@ -5,11 +5,11 @@ from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
-from duly.client.call import Call, with_option
 from duly.client.core import Core
-from duly.client.enqueue import enqueue
-from duly.client.plan import Enqueuing
+from duly.client.enqueue.pipeline import enqueue
+from duly.client.extend.plan import Enqueuing
 from duly.client.serialization.fingerprint import digest
+from duly.client.tasks.call import Call, with_option
 from duly.model.clock import after
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.reads import RecordsByKey

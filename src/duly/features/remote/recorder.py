@@ -6,11 +6,11 @@ from typing import TypeVar
 from msgspec import UNSET, Raw
 
 from duly.client.core import Core
-from duly.client.errors import LONGEST_TRACEBACK, storable
-from duly.client.plan import Cause
+from duly.client.error_text import LONGEST_TRACEBACK, storable
+from duly.client.extend.plan import Cause
+from duly.client.jobs.control import rewritten
 from duly.client.serialization.codec import DECODE_ERRORS, ValueCodec, encode, explain, pack_checked, untyped_codec
 from duly.client.serialization.external_json import unparsed
-from duly.client.steering import rewritten
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
 from duly.features.remote.types import Done, Failed, Held, Progressed, Receipt, Snoozed
 from duly.model.notes import Error, Notes, Progress, decode_notes

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import Final
 
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.features.remote.monitor import RemoteJobMonitor
 from duly.features.remote.recorder import OutcomeRecorder
 from duly.model.errors import StoreError

@@ -3,10 +3,10 @@
 from msgspec import json
 from msgspec.structs import replace
 
-from duly.client.definition import Definition
-from duly.client.plan import Moving
+from duly.client.extend.plan import Moving
 from duly.client.serialization import codec
 from duly.client.serialization.codec import encode
+from duly.client.tasks.definition import Definition
 from duly.features.remote.attempts import definition_for, run_of
 from duly.features.remote.leases import versions_of
 from duly.features.remote.recorder import OutcomeRecorder

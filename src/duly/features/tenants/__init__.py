@@ -8,7 +8,7 @@ from msgspec import json, to_builtins
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.witness import witnessed
+from duly.client.jobs.audit import witnessed
 from duly.features.gates import Gates
 from duly.features.limits import Rate
 from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY, Routes

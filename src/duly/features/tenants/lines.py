@@ -11,9 +11,9 @@ from typing import Final
 
 from msgspec import json
 
-from duly.client.definition import Definition
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.client.serialization.fingerprint import digest
+from duly.client.tasks.definition import Definition
 from duly.features.gates import Gate, Gates, Line, is_long_running
 from duly.model.rows import Row
 from duly.model.writes import Insert, Post

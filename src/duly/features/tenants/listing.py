@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct, json
 
-from duly.client import looking
+from duly.client.jobs import queries
 from duly.features.tenants.lines import LINE_PREFIX, split_line
 from duly.features.tenants.options import Tier
 from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenant_state
@@ -40,7 +40,7 @@ def describe(
     after: str = "",
     limit: int | None = None,
 ) -> Procedure[list[TenantInfo]]:
-    names, infos = [only] if only else (yield from _names(*looking.checked_span(after, limit))), []
+    names, infos = [only] if only else (yield from _names(*queries.checked_span(after, limit))), []
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
         entries = {name: entry for name in page if (entry := tier_cache.look_up(name))}
@@ -63,7 +63,7 @@ def _names(after: str, limit: int | None) -> Procedure[list[str]]:
     """A tenant has no account until a worker has met its jobs, so the lines are looked at too."""
     names: set[str] = set()
     for prefix in (STATE_PREFIX, OVERRIDE_PREFIX):
-        names.update(each.key.removeprefix(prefix) for each in (yield from looking.records(prefix, after, limit)))
+        names.update(each.key.removeprefix(prefix) for each in (yield from queries.records(prefix, after, limit)))
     with_lines: set[str] = set()
     past = f'{LINE_PREFIX}"{_SORTS_OTHERWISE.split(after)[0]}'
     while lines := (yield from read(Places("held", LINE_PREFIX, _LINES_PER_PAGE, past))):
@@ -79,5 +79,5 @@ def _lines_of(tenant: str) -> str:
 
 
 def _count(tenant: str, most: int) -> Procedure[int]:
-    lines = yield from looking.places("held", _lines_of(tenant))
+    lines = yield from queries.places("held", _lines_of(tenant))
     return min(sum((yield from read(LineSizes(lines, most)))), most)

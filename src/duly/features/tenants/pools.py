@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from msgspec import Struct, msgpack
 
-from duly.client.steering import paused
+from duly.client.jobs.control import paused
 from duly.features.tenants.lines import CHECK_ALL, COUNT_SLOTS, KIND, SCHEDULER_KEY, queue_of
 from duly.model.clock import SECOND
 from duly.model.reads import Counts, RecordsByKey

@@ -8,10 +8,10 @@ from time import monotonic
 from typing import Any, Final, NamedTuple
 from weakref import WeakKeyDictionary
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.hooks import Sent
-from duly.client.keepers import Turn
+from duly.client.extend.hooks import Sent
+from duly.client.extend.keepers import Turn
+from duly.client.tasks.call import Call
 from duly.features.limits import Rate
 from duly.features.tenants.options import seconds_of
 from duly.features.tenants.tier_cache import CachedTier, TierCache

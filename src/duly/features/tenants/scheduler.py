@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from msgspec import msgpack
 
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.gates import Gates, WaitingJob, gate_name
 from duly.features.tenants.inbox import InboxSummary
 from duly.features.tenants.lines import (

@@ -8,7 +8,7 @@ from typing import Final
 
 from msgspec import Struct, msgpack
 
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.tenants.lines import CHECK_TENANT, KIND, SCHEDULER_KEY, line_name
 from duly.features.tenants.options import Tier, seconds_of
 from duly.features.tenants.tier_cache import TierCache

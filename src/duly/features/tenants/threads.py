@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
 from typing import Any, cast
 
-from duly.client.current import current_job
-from duly.client.inheritance import call_for_tenant, current_tenant, tenant_source
+from duly.client.enqueue.tenant_inheritance import call_for_tenant, current_tenant, tenant_source
+from duly.client.tasks.current import current_job
 from duly.worker.run import Run
 
 

@@ -8,8 +8,8 @@ from typing import Final
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.features.tenants.options import Tenants
 from duly.model.clock import SECOND
 from duly.runtime.threads import ForkAware, start_thread

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from msgspec import Struct, json, to_builtins
 
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.features.limits import Rate
 from duly.features.tenants.options import Tenants, Tier
 

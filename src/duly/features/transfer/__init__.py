@@ -5,8 +5,8 @@ from tempfile import TemporaryFile
 from typing import IO, Final
 
 from duly.client.core import Core
-from duly.client.link import Link
-from duly.client.witness import entry
+from duly.client.jobs.audit import entry
+from duly.client.store_client import Link
 from duly.features.audit.recorder import Recorder
 from duly.features.transfer import direct, export_file, loader
 from duly.features.transfer.export_entries import FORMAT, Header

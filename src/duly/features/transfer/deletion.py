@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.features.transfer import scanner
 from duly.features.transfer.scanner import Page
 from duly.features.transfer.sealing import Seal

@@ -10,9 +10,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.link import Link
-from duly.client.steering import find
-from duly.client.witness import entry
+from duly.client.jobs.audit import entry
+from duly.client.jobs.control import find
+from duly.client.store_client import Link
 from duly.features.transfer import deletion, loader, scanner
 from duly.features.transfer.outcome import Moved, Progress, TransferError
 from duly.features.transfer.sealing import Seal, SealState, Taken

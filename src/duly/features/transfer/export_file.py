@@ -12,7 +12,7 @@ from typing import IO, Final
 
 from msgspec import json
 
-from duly.client.jsonfile import read_values
+from duly.client.enqueue.jsonfile import read_values
 from duly.features.transfer.export_entries import FORMAT, AnyEntry, End, Header, ItemEntry, JobEntry, entry_of, items_of
 from duly.features.transfer.outcome import Item, Moved
 from duly.model.errors import InvalidValue

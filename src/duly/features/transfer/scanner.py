@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Final, TypeAlias
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.features.audit.blocks import PREFIX as AUDIT
 from duly.features.backpressure.sampler import PRESSURE_KEY
 from duly.features.cron.sync import ALIVE_KEY

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.features.transfer.outcome import Moved, TransferError
 from duly.features.transfer.snapshot import refuse_workers
 from duly.model.reads import RecordsByKey, RecordsByPrefix

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.link import Link
-from duly.client.looking import places
+from duly.client.jobs.queries import places
+from duly.client.store_client import Link
 from duly.features.transfer import scanner
 from duly.features.transfer.outcome import Item, TransferError
 from duly.features.transfer.scanner import OVER, Page

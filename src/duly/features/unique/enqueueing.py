@@ -6,10 +6,10 @@ from typing import Any, Final, cast
 
 from msgspec.structs import replace
 
-from duly.client.call import Call, with_option
 from duly.client.core import Core
-from duly.client.enqueue import new_job, plan
-from duly.client.plan import Enqueuing, hold_by_arrival
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.extend.plan import Enqueuing, hold_by_arrival
+from duly.client.tasks.call import Call, with_option
 from duly.features.unique.keys import (
     FEATURE,
     KEY_RECORD,

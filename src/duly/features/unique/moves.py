@@ -1,7 +1,7 @@
 """Frees a job's key in the very change that starts or ends it."""
 
-from duly.client.definition import Definition
-from duly.client.plan import Moving, hold_by_arrival
+from duly.client.extend.plan import Moving, hold_by_arrival
+from duly.client.tasks.definition import Definition
 from duly.features.unique.keys import (
     FEATURE,
     KEY_RECORD,

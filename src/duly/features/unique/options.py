@@ -4,11 +4,11 @@ from datetime import timedelta
 from typing import Final
 
 from duly.client import checks
-from duly.client.call import Call
+from duly.client.enqueue.bulk import DependentCheck
 from duly.client.options import Check
-from duly.client.sending import DependentCheck
 from duly.client.serialization import codec
 from duly.client.serialization.fingerprint import canonical_arguments, digest
+from duly.client.tasks.call import Call
 from duly.features.unique.keys import UniqueNote
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidOption

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.keepers import Turn
-from duly.client.steering import find, rewritten
+from duly.client.extend.keepers import Turn
+from duly.client.jobs.control import find, rewritten
 from duly.features.merging import merge
 from duly.features.unique.keys import (
     FEATURE,

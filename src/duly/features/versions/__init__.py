@@ -3,7 +3,7 @@
 from functools import partial
 
 from duly.client.core import Core
-from duly.client.definition import Definition
+from duly.client.tasks.definition import Definition
 from duly.features.versions import aliases, fused_jobs, migrations
 from duly.features.versions.script_names import ScriptNames
 

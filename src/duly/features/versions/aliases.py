@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.definition import Definition
+from duly.client.tasks.definition import Definition
 from duly.features.fusion.members import kind_of
 from duly.model.errors import InvalidOption
 

@@ -5,11 +5,11 @@ from sys import maxsize
 
 from msgspec import Raw, json
 
-from duly.client.current import current_job
-from duly.client.definition import Definition
 from duly.client.serialization import codec
 from duly.client.serialization.hints import NO_HINT, Hint, unpack
 from duly.client.serialization.serializers.containers import read_object
+from duly.client.tasks.current import current_job
+from duly.client.tasks.definition import Definition
 from duly.features.fusion.members import FUSED, OPTION
 from duly.features.fusion.spec import BatchSpec
 from duly.features.versions.migrations import upgrade

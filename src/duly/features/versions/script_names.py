@@ -4,8 +4,8 @@ shop/jobs.py is `jobs` when it is run, and `shop.jobs` when it is imported, so i
 """
 
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.naming import script_names
+from duly.client.tasks.definition import Definition
+from duly.client.tasks.naming import script_names
 from duly.features.fusion import members
 from duly.features.workflow import history
 

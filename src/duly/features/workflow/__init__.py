@@ -8,12 +8,12 @@ from typing import Any, Concatenate, Final, ParamSpec, TypeVar, Unpack, overload
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.definition import Definition, check_task_options
-from duly.client.hooks import Chore
-from duly.client.keepers import Turn
-from duly.client.looking import places
+from duly.client.extend.hooks import Chore
+from duly.client.extend.keepers import Turn
+from duly.client.jobs.control import clean_id
+from duly.client.jobs.queries import places
 from duly.client.serialization.codec import ValueCodec
-from duly.client.steering import clean_id
+from duly.client.tasks.definition import Definition, check_task_options
 from duly.features.options import TaskOptions
 from duly.features.workflow import fanout, hooks, retries, signals
 from duly.features.workflow.cache import ExecutionCache

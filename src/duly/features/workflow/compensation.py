@@ -7,12 +7,12 @@ from typing import Any, Final
 
 from msgspec.structs import asdict
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.graves import pruned_at
+from duly.client.extend.events import log
+from duly.client.jobs.control import cancellation, find, stop_words
+from duly.client.jobs.dead_groups import pruned_at
 from duly.client.options import Options
-from duly.client.steering import cancellation, find, stop_words
+from duly.client.tasks.call import Call
 from duly.features.unique.moves import free_after_undo
 from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import fanout, signals

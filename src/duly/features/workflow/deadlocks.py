@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.client.steering import rewritten
+from duly.client.jobs.control import rewritten
 from duly.features.gates import Gate, gate_name, read_route
 from duly.features.gates.gate import SPENT
 from duly.features.limits.permits import decode_permit_state

@@ -8,9 +8,9 @@ from typing import Any, Concatenate, Final, ParamSpec, Protocol, TypeVar
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.task import Producer
 from duly.client.tasks.callables import mark_proxy, signature_of
+from duly.client.tasks.definition import Definition
+from duly.client.tasks.task import Producer
 from duly.features.gates import mark_long_running
 from duly.features.workflow.flow import Flow
 from duly.model.errors import InvalidOption

@@ -7,8 +7,8 @@ one of them first looks for the run's stop record. If that exists, the job waits
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.plan import Moving
-from duly.client.steering import rewritten
+from duly.client.extend.plan import Moving
+from duly.client.jobs.control import rewritten
 from duly.features.unique import keys as unique
 from duly.features.workflow.history import History
 from duly.model.clock import NOW

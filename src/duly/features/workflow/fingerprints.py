@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import combinations, islice
 from typing import Any, Final, TypeAlias
 
-from duly.client.call import Call
 from duly.client.serialization.fingerprint import FieldPicker, canonical_arguments, digest
+from duly.client.tasks.call import Call
 from duly.features.workflow.history import StepRecord
 
 Fields: TypeAlias = dict[str, list[str]]

@@ -7,9 +7,9 @@ from typing import Any, Final, Generic, TypeVar, overload
 from msgspec.structs import replace
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.checks import Duration
 from duly.client.options import Options
+from duly.client.tasks.call import Call
 from duly.features.workflow.history import StepKind, StepRecord
 from duly.features.workflow.signals import Signal
 from duly.model.clock import NOW, When, after, to_datetime

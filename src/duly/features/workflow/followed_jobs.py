@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from duly.client.steering import find_last_heir, rewritten
+from duly.client.jobs.control import find_last_heir, rewritten
 from duly.features.workflow import fanout, results, retries
 from duly.features.workflow.history import (
     FAILED_STEP_NOTE,

@@ -3,8 +3,8 @@
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.plan import Moving
+from duly.client.extend.plan import Moving
+from duly.client.tasks.definition import Definition
 from duly.features.gates import return_scheduler_permits
 from duly.features.merging import is_dissolved
 from duly.features.workflow import fanout, results

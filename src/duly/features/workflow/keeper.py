@@ -8,9 +8,9 @@ from typing import Final
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.graves import pruned_at
-from duly.client.keepers import Turn, Watch, busy_key
+from duly.client.extend.keepers import Turn, Watch, busy_key
+from duly.client.jobs.dead_groups import pruned_at
+from duly.client.tasks.definition import Definition
 from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import compensation, deadlocks, results, retries
 from duly.features.workflow.cache import ExecutionCache

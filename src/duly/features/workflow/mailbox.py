@@ -10,8 +10,8 @@ from typing import Final
 
 from msgspec import Struct, json
 
-from duly.client.keepers import Turn
-from duly.client.steering import find
+from duly.client.extend.keepers import Turn
+from duly.client.jobs.control import find
 from duly.features.workflow.history import PARENT_NOTE
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes

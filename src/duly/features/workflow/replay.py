@@ -7,8 +7,8 @@ from typing import Any, Final
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from duly.client.call import Call
-from duly.client.errors import locate
+from duly.client.error_text import locate
+from duly.client.tasks.call import Call
 from duly.features.workflow import fingerprints, retries, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Step

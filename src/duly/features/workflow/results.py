@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import Raw
 from msgspec.structs import replace
 
-from duly.client.keepers import Turn
+from duly.client.extend.keepers import Turn
 from duly.features.workflow.history import LARGEST_IN_MESSAGE, Address, History, Outcome
 from duly.model.notes import NOTHING
 from duly.model.reads import RecordsByKey, RecordsByPrefix

@@ -10,9 +10,9 @@ from msgspec import json
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.plan import Moving
-from duly.client.steering import find, revival, rewritten
+from duly.client.extend.events import log
+from duly.client.extend.plan import Moving
+from duly.client.jobs.control import find, revival, rewritten
 from duly.features.merging import merged_ids
 from duly.features.unique.enqueueing import owner_of_key
 from duly.features.unique.moves import free_after_undo

@@ -7,12 +7,12 @@ from typing import Any, Final
 from msgspec import Raw
 from msgspec.structs import replace
 
-from duly.client.definition import Definition
-from duly.client.errors import describe, locate, storable
-from duly.client.events import ALREADY_REPORTED, log
+from duly.client.error_text import describe, locate, storable
+from duly.client.extend.events import ALREADY_REPORTED, log
+from duly.client.jobs.control import rewritten
 from duly.client.retry import Abort
 from duly.client.serialization.codec import explain
-from duly.client.steering import rewritten
+from duly.client.tasks.definition import Definition
 from duly.features.workflow import fanout, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Flow

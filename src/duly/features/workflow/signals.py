@@ -8,8 +8,8 @@ from msgspec import Raw, Struct, json
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.enqueue import check_transaction
-from duly.client.keepers import Turn
+from duly.client.enqueue.pipeline import check_transaction
+from duly.client.extend.keepers import Turn
 from duly.client.serialization.codec import ValueCodec
 from duly.client.serialization.fingerprint import digest
 from duly.features.workflow.history import Address, Outcome

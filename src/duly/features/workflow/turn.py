@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Final
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.enqueue import new_job, plan
-from duly.client.errors import describe
-from duly.client.keepers import Turn
-from duly.client.plan import Enqueuing
-from duly.client.steering import find
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.error_text import describe
+from duly.client.extend.keepers import Turn
+from duly.client.extend.plan import Enqueuing
+from duly.client.jobs.control import find
+from duly.client.tasks.call import Call
 from duly.features.gates import gate_name, gates_held, is_long_running, read_route
 from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict

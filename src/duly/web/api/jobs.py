@@ -7,10 +7,10 @@ from typing import Annotated, Final
 from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict
 
-from duly.client.job import Job, job_of
+from duly.client.jobs.control import clean_id, find, find_last_heir
+from duly.client.jobs.job import Job, job_of
 from duly.client.serialization.codec import DECODE_ERRORS, masked_json
 from duly.client.serialization.json_text import to_text
-from duly.client.steering import clean_id, find, find_last_heir
 from duly.features.inspection import Page
 from duly.features.remote import Enqueued
 from duly.features.remote.types import MOST_JOBS, AnyValue, Name, Strict

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Final, Literal, TypeAlias
 from msgspec import DecodeError, Meta, Raw, ValidationError, json
 from msgspec.structs import replace
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.described import call_described
+from duly.client.enqueue.job_spec import call_described
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.external_json import unparsed
 from duly.client.serialization.json_size import count_commas, is_dense, most_items
 from duly.client.serialization.json_text import Unparsed, parse, to_text
 from duly.client.serialization.serializers.containers import read_object
+from duly.client.tasks.call import Call
 from duly.features.fusion.members import OPTION as BATCH
 from duly.features.limits.rules import OPTION as LIMIT
 from duly.features.remote.types import AnyValue, Name, Strict, Version

@@ -7,8 +7,8 @@ from typing import Final
 
 from msgspec import Struct, ValidationError
 
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.client.serialization.codec import explain
 from duly.features.backpressure import QueueFull
 from duly.features.offline import OfflineFull

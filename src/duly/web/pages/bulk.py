@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from duly.app import App
-from duly.client.looking import records
+from duly.client.jobs.queries import records
 from duly.model.clock import SECOND, after
 from duly.model.errors import DulyError, StoreError
 from duly.model.reads import RecordsByKey

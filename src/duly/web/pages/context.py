@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from duly.app import App
-from duly.client.looking import by_state
+from duly.client.jobs.queries import by_state
 from duly.features.inspection.queue_snapshot import read_snapshot
 from duly.model.clock import to_datetime
 from duly.model.rows import State

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from duly.client.looking import by_state
+from duly.client.jobs.queries import by_state
 from duly.model.rows import STATES
 from duly.web.pages import charts
 from duly.web.pages.context import PAGE_SIZE, PageContext, filters_in

@@ -6,8 +6,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.plan import Cause
-from duly.client.steering import rewritten
+from duly.client.extend.plan import Cause
+from duly.client.jobs.control import rewritten
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import Row
 from duly.runtime.procedures import Procedure, Request

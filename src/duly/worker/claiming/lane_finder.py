@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.looking import places
-from duly.client.steering import paused
+from duly.client.jobs.control import paused
+from duly.client.jobs.queries import places
 from duly.model.reads import ALL_QUEUES, Counts, Places
 from duly.model.rows import FINISHED, Count
 from duly.runtime.procedures import Procedure, Request, read, together

@@ -11,7 +11,7 @@ from typing import Final
 
 from msgspec import json
 
-from duly.client.steering import PAUSE_KEY
+from duly.client.jobs.control import PAUSE_KEY
 from duly.model.rows import Row
 from duly.store.contract import Claim, Lane, Reply
 

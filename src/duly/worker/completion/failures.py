@@ -6,7 +6,7 @@ from contextvars import copy_context
 from types import FrameType, TracebackType
 
 from duly.client.core import Core
-from duly.client.errors import describe, is_printable, locate, past_own_frames, storable
+from duly.client.error_text import describe, is_printable, locate, past_own_frames, storable
 from duly.client.retry import Abort, Snooze, leaves_of, pause_after
 from duly.client.serialization.codec import explain
 from duly.model.errors import InvalidValue

@@ -3,7 +3,7 @@
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.plan import Cause
+from duly.client.extend.plan import Cause
 from duly.model.clock import after
 from duly.model.notes import Error, Failure, Notes
 from duly.model.rows import Row

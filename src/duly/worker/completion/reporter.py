@@ -5,9 +5,9 @@ import queue
 import threading
 from typing import Any, Final
 
-from duly.client.errors import locate
-from duly.client.events import Event, Events, log
-from duly.client.plan import Cause
+from duly.client.error_text import locate
+from duly.client.extend.events import Event, Events, log
+from duly.client.extend.plan import Cause
 from duly.model.notes import Notes
 from duly.model.rows import Row
 from duly.runtime.threads import start_thread

@@ -9,9 +9,9 @@ from time import monotonic
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.plan import Cause
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.plan import Cause
 from duly.model.errors import StoreError
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.rows import Row, split_rank

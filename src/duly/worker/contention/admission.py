@@ -5,7 +5,7 @@ from collections.abc import Collection
 from time import monotonic
 from typing import Final, NamedTuple
 
-from duly.client.definition import Definition
+from duly.client.tasks.definition import Definition
 from duly.worker.run import Run
 
 _LEAST_USE: Final = 0.02  # seconds; a job that ends sooner is quick, whatever it does

@@ -8,7 +8,7 @@ from contextvars import Context
 from time import monotonic, thread_time
 from typing import Any, Final, cast
 
-from duly.client.current import current_job
+from duly.client.tasks.current import current_job
 from duly.worker.contention.thread_clocks import ThreadClock
 from duly.worker.execution.event_loop import EventLoop
 from duly.worker.run import Run

@@ -9,7 +9,7 @@ from importlib import import_module
 from traceback import walk_stack
 from typing import Any, Final
 
-from duly.client.current import current_job
+from duly.client.tasks.current import current_job
 from duly.worker.run import Run
 from duly.worker.timeouts import timeout_table
 

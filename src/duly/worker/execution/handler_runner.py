@@ -8,10 +8,10 @@ from types import CoroutineType
 from typing import Any
 
 from duly.client import checks
-from duly.client.current import current_job
-from duly.client.errors import why_unstorable
-from duly.client.middleware import Steps, around
+from duly.client.error_text import why_unstorable
+from duly.client.extend.middleware import Steps, around
 from duly.client.retry import Snooze
+from duly.client.tasks.current import current_job
 from duly.runtime.gevent_support import forget_other_greenlets
 from duly.runtime.threads import ForkAware, Wakeup
 from duly.worker.claimed_jobs import ClaimedJobs

@@ -4,9 +4,9 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.lifespan import Lifespan
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.lifespan import Lifespan
 from duly.model.errors import DulyError
 from duly.runtime.procedures import Procedure, adrive, drive, no_store, wait
 

@@ -10,9 +10,9 @@ from typing import Final, TypeVar
 
 from msgspec.structs import replace
 
-from duly.client.definition import Definition
-from duly.client.plan import Moving
-from duly.client.steering import rewritten
+from duly.client.extend.plan import Moving
+from duly.client.jobs.control import rewritten
+from duly.client.tasks.definition import Definition
 from duly.model.errors import DulyError
 from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsById

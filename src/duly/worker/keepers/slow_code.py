@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.keepers import Turn, busy_key
+from duly.client.extend.events import log
+from duly.client.extend.keepers import Turn, busy_key
 from duly.model.clock import after
 from duly.model.errors import StoreError
 from duly.model.writes import Change, Put

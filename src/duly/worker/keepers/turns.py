@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from duly.client.aside import Aside
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import ALREADY_REPORTED, log
-from duly.client.keepers import Turn
-from duly.client.plan import Cause
+from duly.client.error_text import locate
+from duly.client.extend.events import ALREADY_REPORTED, log
+from duly.client.extend.keepers import Turn
+from duly.client.extend.plan import Cause
 from duly.model.reads import Messages
 from duly.model.rows import Inbox, Record
 from duly.model.writes import Check, Refusal, Write

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.runtime.threads import start_thread
 from duly.worker.leases import WorkerInfo
 from duly.worker.settings import Settings

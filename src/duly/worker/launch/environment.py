@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from duly.client.folder import current_folder
+from duly.client.working_directory import current_folder
 from duly.runtime.gevent_support import start_program
 
 

@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Final, NoReturn
 
-from duly.client.errors import locate
+from duly.client.error_text import locate
 
 _TIME_TO_EXIT: Final = 3.0
 

@@ -6,8 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 from duly.client.core import Core, HasCore
-from duly.client.errors import locate
-from duly.client.naming import MAIN, has_main_part, importable_name
+from duly.client.error_text import locate
+from duly.client.tasks.naming import MAIN, has_main_part, importable_name
 from duly.model.errors import DulyError, InvalidOption
 
 

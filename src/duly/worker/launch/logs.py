@@ -2,7 +2,7 @@
 
 import logging
 
-from duly.client.events import log
+from duly.client.extend.events import log
 
 
 def log_to_stderr(level: int) -> None:

@@ -11,8 +11,8 @@ from typing import Final, NamedTuple
 from msgspec import Struct, json
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.looking import places, records
+from duly.client.extend.events import log
+from duly.client.jobs.queries import places, records
 from duly.model.clock import SECOND, SMALLEST_SET_BACK, after
 from duly.model.ids import created_at
 from duly.model.notes import decode_notes, own_rank

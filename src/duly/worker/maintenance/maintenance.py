@@ -6,9 +6,9 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.hooks import Chore
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.hooks import Chore
 from duly.model.clock import NEVER, SECOND
 from duly.model.reads import JobsById
 from duly.runtime.procedures import Procedure, Request, read

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Final, TypeAlias
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.looking import places
-from duly.client.plan import Cause
+from duly.client.extend.events import log
+from duly.client.extend.plan import Cause
+from duly.client.jobs.queries import places
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row

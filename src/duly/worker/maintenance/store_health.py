@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.model.clock import SECOND, SMALLEST_SET_BACK
 from duly.model.errors import StoreError
 

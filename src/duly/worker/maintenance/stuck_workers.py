@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from duly.client.looking import records
+from duly.client.jobs.queries import records
 from duly.model.clock import after
 from duly.model.writes import Put
 from duly.runtime.procedures import Procedure

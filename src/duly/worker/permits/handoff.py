@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Container
 from typing import Final
 
-from duly.client.keepers import NO_TICKET, Tickets, Turn
-from duly.client.steering import PAUSE_KEY
+from duly.client.extend.keepers import NO_TICKET, Tickets, Turn
+from duly.client.jobs.control import PAUSE_KEY
 from duly.model.clock import NEVER, SECOND
 from duly.model.notes import Notes
 from duly.model.rows import Row

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from duly.client.keepers import NO_TICKET, Tickets
-from duly.client.steering import rewritten
+from duly.client.extend.keepers import NO_TICKET, Tickets
+from duly.client.jobs.control import rewritten
 from duly.model.writes import Change, Move, Refusal, writes_of
 from duly.runtime.procedures import Procedure, Request
 from duly.worker.run import Run

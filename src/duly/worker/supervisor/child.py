@@ -12,7 +12,7 @@ from typing import BinaryIO
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.model.errors import DulyError
 from duly.runtime.gevent_support import start_native_thread
 from duly.runtime.threads import start_thread

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.model.errors import StoreError
 from duly.model.reads import JobsInLane
 from duly.runtime.procedures import read, write

@@ -14,8 +14,8 @@ from typing import Final
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.events import log
-from duly.client.naming import module_name
+from duly.client.extend.events import log
+from duly.client.tasks.naming import module_name
 from duly.runtime.gevent_support import start_program
 from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.leases import heartbeat_interval, new_worker

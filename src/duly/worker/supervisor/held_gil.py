@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Final, NamedTuple, cast
 
 from duly.client.core import Core
-from duly.client.plan import Cause
+from duly.client.extend.plan import Cause
 from duly.model.notes import Notes
 from duly.model.rows import Row
 from duly.model.writes import Change

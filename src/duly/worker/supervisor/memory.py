@@ -5,7 +5,7 @@ from typing import Final
 
 import psutil  # type: ignore[import-untyped]
 
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.model.errors import InvalidOption
 from duly.worker.supervisor.process_limits import in_megabytes
 

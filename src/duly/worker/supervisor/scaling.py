@@ -5,8 +5,8 @@ from math import inf
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.looking import places
-from duly.client.steering import paused
+from duly.client.jobs.control import paused
+from duly.client.jobs.queries import places
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import Count
 from duly.runtime.procedures import Procedure, Request, together

@@ -6,8 +6,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Final
 
 from duly.client.core import Core
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.model.errors import DulyError, StoreError
 from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.launch.environment import LaunchEnvironment

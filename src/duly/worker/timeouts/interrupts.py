@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.runtime.threads import start_thread
 from duly.worker.run import Run, StopReason, stop_lock
 from duly.worker.timeouts.thread_interrupts import interrupt

@@ -21,8 +21,8 @@ from weakref import WeakKeyDictionary
 
 from msgspec import json
 
-from duly.client.errors import locate
-from duly.client.events import log
+from duly.client.error_text import locate
+from duly.client.extend.events import log
 from duly.runtime.threads import start_thread
 from duly.worker.execution.job_threads import acting_run, call_for, is_abandoned_call
 from duly.worker.launch import signals

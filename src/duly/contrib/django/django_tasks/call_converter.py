@@ -15,11 +15,11 @@ from django.tasks.base import Task
 from django.utils import timezone
 from msgspec import Struct, convert, to_builtins
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.definition import Definition
 from duly.client.serialization import codec
-from duly.client.task import Producer
+from duly.client.tasks.call import Call
+from duly.client.tasks.definition import Definition
+from duly.client.tasks.task import Producer
 from duly.model.errors import InvalidValue
 
 _META: Final = "django"

@@ -11,10 +11,10 @@ from django.tasks.base import Task, TaskContext, TaskError, TaskResultStatus
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
-from duly.client.current import current
-from duly.client.errors import describe, why_unstorable
+from duly.client.error_text import describe, why_unstorable
 from duly.client.retry import Snooze
 from duly.client.tasks.callables import mark_proxy, signature_of
+from duly.client.tasks.current import current
 from duly.contrib.django.django_tasks.call_converter import CallConverter, as_stored
 from duly.contrib.django.django_tasks.results import (
     CANCELLED,

@@ -12,9 +12,9 @@ from typing import Any, Final, TypeVar, Unpack
 from django.tasks.base import Task
 
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.errors import locate
-from duly.client.plan import Moving
+from duly.client.error_text import locate
+from duly.client.extend.plan import Moving
+from duly.client.tasks.definition import Definition
 from duly.contrib.django.config import Config
 from duly.contrib.django.django_tasks.call_converter import CallConverter
 from duly.contrib.django.django_tasks.handler import handler_of

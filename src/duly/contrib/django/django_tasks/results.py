@@ -9,7 +9,7 @@ from django.conf import settings
 from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
 from django.utils import timezone
 
-from duly.client.job import job_of
+from duly.client.jobs.job import job_of
 from duly.client.serialization import codec
 from duly.contrib.django.django_tasks.call_converter import CallConverter, extras_in
 from duly.model.clock import to_datetime

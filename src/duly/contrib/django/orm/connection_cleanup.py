@@ -6,8 +6,8 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
 from duly.client.core import Core
-from duly.client.current import CurrentJob
-from duly.client.middleware import Steps
+from duly.client.extend.middleware import Steps
+from duly.client.tasks.current import CurrentJob
 from duly.contrib.django.orm.query_cancellation import JobQueries, watch_queries
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import Any, Final, cast
 from django.db import connections
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from duly.client.current import current_job
+from duly.client.tasks.current import current_job
 from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.run import Run
 

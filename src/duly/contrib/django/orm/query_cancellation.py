@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from duly.client.errors import locate
+from duly.client.error_text import locate
 from duly.runtime.threads import start_thread
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Self
 from msgspec import Struct, field, msgpack
 
 from duly.features.offline.delivery import Delivered, Delivery
-from duly.features.offline.parcel import PackedWrites, Parcel, unpack_writes
+from duly.features.offline.planned_job import PackedWrites, Parcel, unpack_writes
 from duly.features.offline.receipts import receipt
 from duly.runtime.procedures import Procedure, write
 

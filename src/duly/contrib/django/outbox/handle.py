@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connections, transaction
 
 from duly.client.checks import Duration
-from duly.client.handle import Handle, deadline_in, time_left
+from duly.client.jobs.handle import Handle, deadline_in, time_left
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.sweeper import sweep

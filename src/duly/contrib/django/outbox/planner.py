@@ -5,15 +5,15 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
 
-from duly.client.call import Call
-from duly.client.enqueue import new_job, plan
-from duly.client.handle import Handle
-from duly.client.hooks import Sent
+from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.extend.hooks import Sent
+from duly.client.jobs.handle import Handle
+from duly.client.tasks.call import Call
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.handle import OutboxHandle
 from duly.contrib.django.outbox.sender import PendingEntry
-from duly.features.offline.parcel import pack, pack_writes
+from duly.features.offline.planned_job import pack, pack_writes
 from duly.model.errors import StoreFull, StoreUnavailable
 from duly.model.ids import created_at
 from duly.model.writes import Change, writes_of

@@ -9,9 +9,9 @@ from typing import Any, Final
 from django.db import Error
 from msgspec import Struct
 
-from duly.client.enqueue import run_after_hooks
-from duly.client.errors import locate
-from duly.client.plan import Enqueuing
+from duly.client.enqueue.pipeline import run_after_hooks
+from duly.client.error_text import locate
+from duly.client.extend.plan import Enqueuing
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.handle import OutboxHandle

@@ -10,7 +10,7 @@ from typing import Final
 from django.db import DatabaseError, connections
 from msgspec import DecodeError
 
-from duly.client.errors import locate
+from duly.client.error_text import locate
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.table import OutboxTable

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.link import Link
-from duly.client.rehearsal import PrivateLink
+from duly.client.store_client import Link
+from duly.client.transaction_emulation import PrivateLink
 from duly.contrib.django.testing.scopes import isolated_stores, private_client, scope_unittest_cases
 from duly.model.clock import system_clock
 

@@ -9,8 +9,8 @@ from django.tasks.base import Task
 from django.utils.json import normalize_json
 
 from duly.client.checks import Duration
-from duly.client.job import Job
-from duly.client.task import Producer
+from duly.client.jobs.job import Job
+from duly.client.tasks.task import Producer
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.django_tasks.call_converter import as_stored
 from duly.contrib.django.project_app import project_app

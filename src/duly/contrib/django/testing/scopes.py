@@ -12,7 +12,7 @@ from tempfile import mkdtemp
 from typing import Any, Final, TypeVar, cast
 from urllib.parse import quote
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.contrib.django.store_client import ProjectStoreClient
 
 L = TypeVar("L", bound=Link)

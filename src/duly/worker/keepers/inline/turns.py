@@ -7,8 +7,8 @@ from functools import partial
 from typing import Final, NamedTuple, TypeAlias
 
 from duly.client.core import Core
-from duly.client.joining import commit_joined
-from duly.client.keepers import ANY_JOB, LONGEST_WATCH, CodeRunner, Early, Turn
+from duly.client.extend.keepers import ANY_JOB, LONGEST_WATCH, CodeRunner, Early, Turn
+from duly.client.jobs.coalescing import commit_joined
 from duly.model.clock import NEVER, NOW
 from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import Change, Insert, Move, Post, Refusal, Remove, Write, writes_of

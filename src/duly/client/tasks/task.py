@@ -5,14 +5,14 @@ from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.definition import Definition, Migration
-from duly.client.enqueue import check_transaction, enqueue, enqueue_now, handle_of
-from duly.client.handle import Handle
+from duly.client.enqueue.pipeline import check_transaction, enqueue, enqueue_now, handle_of
+from duly.client.jobs.control import clean_id
+from duly.client.jobs.handle import Handle
 from duly.client.options import JobOptions, Options
-from duly.client.steering import clean_id
+from duly.client.tasks.call import Call
 from duly.client.tasks.callables import is_method_of, unbound_method
+from duly.client.tasks.definition import Definition, Migration
 from duly.model.errors import InvalidOption, InvalidValue
 
 P = ParamSpec("P")

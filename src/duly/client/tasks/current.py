@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from duly.model.errors import NoCurrentJob
 
 if TYPE_CHECKING:
-    from duly.client.definition import Definition
+    from duly.client.tasks.definition import Definition
 
 
 class CurrentJob(Protocol):

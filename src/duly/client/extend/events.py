@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeAlias, TypeVar
 from msgspec import Struct
 
 from duly.client import checks
-from duly.client.errors import locate
+from duly.client.error_text import locate
 from duly.client.sideloop import SideLoop
 from duly.model.clock import Clock, to_datetime
 from duly.runtime.procedures import Procedure, wait

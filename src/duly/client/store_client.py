@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from duly.client.current import current_job
-from duly.client.folder import current_folder
-from duly.client.results import Results
+from duly.client.jobs.results import Results
+from duly.client.tasks.current import current_job
+from duly.client.working_directory import current_folder
 from duly.model.clock import Clock, system_clock
 from duly.model.errors import StoreError
 from duly.model.ids import Ids

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from duly.client.checks import kind_of
 from duly.client.core import Core
-from duly.client.looking import records
+from duly.client.jobs.queries import records
 from duly.model.errors import InvalidOption
 from duly.model.notes import NOTHING, Notes, decode_notes, encode_notes
 from duly.model.reads import JobsById

@@ -7,7 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from duly.client import checks
-from duly.client.events import log
+from duly.client.extend.events import log
 from duly.client.tasks.callables import signature_of
 from duly.model.errors import DulyError, InvalidOption
 from duly.runtime.threads import ForkAware

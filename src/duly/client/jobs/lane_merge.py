@@ -5,7 +5,7 @@ from typing import Final, TypeAlias
 
 from msgspec import Struct
 
-from duly.client.filters import Cursor
+from duly.client.jobs.filters import Cursor
 from duly.model.reads import SearchFilter, SearchLane
 from duly.model.rows import SearchHit
 from duly.runtime.procedures import Procedure, Request

@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from duly.client.definition import Definition
 from duly.client.options import Options
+from duly.client.tasks.definition import Definition
 
 R_co = TypeVar("R_co", covariant=True)
 

@@ -7,11 +7,11 @@ from typing import Any, Final, TypeAlias, get_args
 from msgspec import Raw, Struct, msgpack
 from msgspec.structs import replace
 
-from duly.client.call import Call
 from duly.client.core import Core
+from duly.client.extend.plan import Enqueuing
 from duly.client.options import Options
-from duly.client.plan import Enqueuing
 from duly.client.serialization import codec
+from duly.client.tasks.call import Call
 from duly.model.clock import When, resolve, to_datetime
 from duly.model.ids import created_at
 from duly.model.notes import decode_notes

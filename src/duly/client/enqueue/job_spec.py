@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.sending import call_by_name, check_together
+from duly.client.enqueue.bulk import call_by_name, check_together
+from duly.client.tasks.call import Call
 from duly.model.errors import InvalidOption
 
 

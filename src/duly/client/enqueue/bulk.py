@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 from duly.client import checks
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.enqueue import enqueue
-from duly.client.handle import Handle
+from duly.client.enqueue.pipeline import enqueue
+from duly.client.jobs.handle import Handle
 from duly.client.options import Check, Options
 from duly.client.serialization.codec import untyped_codec
+from duly.client.tasks.call import Call
 from duly.model.errors import DulyError, InvalidOption, InvalidValue
 from duly.runtime.procedures import Procedure
 

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from duly.client.call import Call
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.handle import Handle
-from duly.client.hooks import Courier, Sent
-from duly.client.inheritance import current_tenant, with_tenant
-from duly.client.joining import commit_joined
-from duly.client.plan import Enqueuing
+from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
+from duly.client.extend.hooks import Courier, Sent
+from duly.client.extend.plan import Enqueuing
+from duly.client.jobs.coalescing import commit_joined
+from duly.client.jobs.handle import Handle
+from duly.client.tasks.call import Call
+from duly.client.tasks.definition import Definition
 from duly.model.clock import resolve
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.rows import rank_of

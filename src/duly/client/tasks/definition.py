@@ -7,11 +7,11 @@ from typing import Any, Final, Literal, TypeAlias, TypedDict
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.middleware import Middleware
-from duly.client.naming import default_name
+from duly.client.extend.middleware import Middleware
 from duly.client.options import Check, Options, check_priority
 from duly.client.retry import Retry
 from duly.client.tasks.callables import checked_handler
+from duly.client.tasks.naming import default_name
 from duly.client.tasks.signature import Signature
 from duly.model.clock import NEVER, When, after
 from duly.model.errors import InvalidOption

@@ -7,14 +7,15 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from duly.client import checks, steering
+from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.current import ResultWait, acting_job
-from duly.client.definition import Definition
-from duly.client.results import Finding
+from duly.client.jobs import control
+from duly.client.jobs.results import Finding
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS, explain
+from duly.client.tasks.current import ResultWait, acting_job
+from duly.client.tasks.definition import Definition
 from duly.model.errors import (
     InvalidValue,
     JobCancelled,
@@ -67,11 +68,11 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
 
     def cancel(self) -> bool:
         """False if the job had already finished. A running job is cancelled once its handler stops."""
-        return self._core.link.run(steering.cancel(self._core, self.id))
+        return self._core.link.run(control.cancel(self._core, self.id))
 
     async def acancel(self) -> bool:
         """`cancel`, for async code."""
-        return await self._core.link.arun(steering.cancel(self._core, self.id))
+        return await self._core.link.arun(control.cancel(self._core, self.id))
 
     def _wait(self, deadline: float | None) -> list[Finding]:
         link, findings, wakeup = self._core.link, list[Finding](), Wakeup()
@@ -123,7 +124,7 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
 
     def _peek(self, deadline: float | None, findings: list[Finding]) -> Procedure[None]:
         with suppress(StoreUnavailable):
-            job = yield from steering.find(self.id)
+            job = yield from control.find(self.id)
             if job is None or job.state in FINISHED:
                 findings.append(job)
             elif deadline is None and self._core.link.test_clock:

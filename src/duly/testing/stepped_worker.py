@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.events import Event
+from duly.client.extend.events import Event
 from duly.model.errors import JobFailed
 from duly.runtime.procedures import write
 from duly.worker.engine import Engine

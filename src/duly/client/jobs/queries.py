@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Final
 
 from duly.client import checks
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
 from duly.runtime.procedures import Procedure, read
 
 if TYPE_CHECKING:
-    from duly.client.search import Finder
+    from duly.client.jobs.search import Finder
 
 _PAGE: Final = 200
 _LARGEST_PAGE: Final = 2000
@@ -72,8 +72,8 @@ def rows(
     link: Link, state: State | None, task: str | None, queue: str | None, label: str | None, tenant: str | None
 ) -> Iterator[Row]:
     """Finished jobs come first: jobs move toward those states, so one that moves is seldom met twice."""
-    from duly.client.filters import Filters  # most programs never list jobs
-    from duly.client.search import Finder
+    from duly.client.jobs.filters import Filters  # most programs never list jobs
+    from duly.client.jobs.search import Finder
 
     filters = Filters.of({"state": state, "task": task, "queue": queue, "label": label, "tenant": tenant})
     return _found(link, Finder(filters, STATES[::-1]))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeAlias
 
-from duly.client.current import CurrentJob
+from duly.client.tasks.current import CurrentJob
 from duly.model.errors import InvalidOption
 
 Steps: TypeAlias = Generator[Any, Any, Any]

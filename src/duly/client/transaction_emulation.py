@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
-from duly.client.link import Link
+from duly.client.store_client import Link
 from duly.model.clock import Clock
 from duly.model.errors import InvalidOption
 from duly.model.writes import Insert

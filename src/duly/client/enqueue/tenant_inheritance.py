@@ -6,8 +6,8 @@ from typing import Final, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
-from duly.client.call import Call
-from duly.client.current import current_job
+from duly.client.tasks.call import Call
+from duly.client.tasks.current import current_job
 
 P = ParamSpec("P")
 R = TypeVar("R")

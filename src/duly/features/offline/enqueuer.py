@@ -6,13 +6,13 @@ import threading
 from typing import Any
 
 from duly.client.core import Core
-from duly.client.definition import Definition
-from duly.client.enqueue import fall_back
-from duly.client.events import log
-from duly.client.handle import Handle
-from duly.client.hooks import Sent
+from duly.client.enqueue.pipeline import fall_back
+from duly.client.extend.events import log
+from duly.client.extend.hooks import Sent
+from duly.client.jobs.handle import Handle
+from duly.client.tasks.definition import Definition
 from duly.features.offline.handle import SpoolHandle
-from duly.features.offline.parcel import pack
+from duly.features.offline.planned_job import pack
 from duly.features.offline.pusher import Pusher
 from duly.features.offline.settings import Offline
 from duly.features.offline.spool import Spool

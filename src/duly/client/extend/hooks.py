@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from duly.client.call import Call
-from duly.client.definition import Definition
-from duly.client.errors import locate
-from duly.client.events import log
-from duly.client.keepers import Keeper, Tickets, Turn
-from duly.client.middleware import Middleware
+from duly.client.error_text import locate
+from duly.client.extend.events import log
+from duly.client.extend.keepers import Keeper, Tickets, Turn
+from duly.client.extend.middleware import Middleware
+from duly.client.extend.plan import Enqueuing, Moving
 from duly.client.options import Check, Options
-from duly.client.plan import Enqueuing, Moving
+from duly.client.tasks.call import Call
+from duly.client.tasks.definition import Definition
 from duly.model.notes import Notes
 from duly.model.rows import AddressedMessage, Row
 from duly.model.writes import Change, Insert, Write
@@ -18,8 +18,8 @@ from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
     from duly.client.ambient import AmbientTransaction
-    from duly.client.handle import Handle
-    from duly.client.lifespan import Lifespan
+    from duly.client.extend.lifespan import Lifespan
+    from duly.client.jobs.handle import Handle
     from duly.client.tracing import Tracer
     from duly.model.stats import StatsByMinute
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from duly.client import graves
 from duly.client.core import Core
+from duly.client.jobs import dead_groups
 from duly.model.notes import Notes, encode_notes
 from duly.model.rows import State
 from duly.model.writes import Insert, Write
@@ -12,8 +12,8 @@ from duly.model.writes import Insert, Write
 def never_run(core: Core, job: Insert, notes: Notes, state: State) -> list[Write]:
     """The writes of one change, the job's first. Its handle can then find it, and `app.retry` can run it."""
     notes = replace(notes, finished=core.link.clock())
-    due = graves.due_of(notes) if state == "dead" else core.retention_of(job.task)
-    burial = graves.bury(job.id, job.task, notes) if state == "dead" else []
+    due = dead_groups.due_of(notes) if state == "dead" else core.retention_of(job.task)
+    burial = dead_groups.bury(job.id, job.task, notes) if state == "dead" else []
     writes: list[Write] = [replace(job, state=state, place=job.queue, due=due, notes=encode_notes(notes)), *burial]
     if witness := core.hooks.witness:
         writes += [*witness("job.enqueued", job, {}), *witness(f"job.{state}", job, {})]

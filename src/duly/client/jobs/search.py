@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
-from duly.client import graves
-from duly.client.filters import Cursor, Filters, Order
-from duly.client.interleaving import BUDGET, Found, Interleaving, found_in
-from duly.client.looking import places
+from duly.client.jobs import dead_groups
+from duly.client.jobs.filters import Cursor, Filters, Order
+from duly.client.jobs.lane_merge import BUDGET, Found, Interleaving, found_in
+from duly.client.jobs.queries import places
 from duly.model.notes import decode_notes
 from duly.model.reads import (
     ALL_QUEUES,
@@ -57,7 +57,7 @@ class Finder:
         if not self.at_most:
             self.total = 0
         elif filters.error:
-            counters = yield from read(RecordsByKey([graves.GROUP + filters.error]))
+            counters = yield from read(RecordsByKey([dead_groups.GROUP + filters.error]))
             self.at_most = sum(counter.count for counter in counters)
             self.total = self.at_most if filters.sieve == SearchFilter() else None
         elif filters.tag:
@@ -100,7 +100,9 @@ class Finder:
         rows = [row for id in ids if (row := found.get(id)) and row.state in states]
         if key := self._filters.error:  # the store has applied no sieve
             sieve = self._filters.sieve
-            rows = [row for row in rows if _fits(row, sieve) and graves.key_of(decode_notes(row.notes)) in ("", key)]
+            rows = [
+                row for row in rows if _fits(row, sieve) and dead_groups.key_of(decode_notes(row.notes)) in ("", key)
+            ]
         return rows
 
     def _start_at(self, index: int) -> None:
@@ -127,9 +129,9 @@ class Finder:
         filters, state = self._filters, cursor.state
         reverse = self._newest_first and state in FINISHED
         if filters.error:
-            last = cursor.id and graves.record_of(filters.error, cursor.position, cursor.id)
-            records = yield from read(RecordsByPrefix(graves.plot_of(filters.error), limit, last, reverse))
-            return found_in([graves.spot_of(record.key) for record in records], limit)
+            last = cursor.id and dead_groups.record_of(filters.error, cursor.position, cursor.id)
+            records = yield from read(RecordsByPrefix(dead_groups.plot_of(filters.error), limit, last, reverse))
+            return found_in([dead_groups.spot_of(record.key) for record in records], limit)
         if self._has_all_tagged:
             key, start = cursor.key, cursor.key(cursor)
             spots = sorted([spot for spot in self._tagged if spot.state == state], key=key, reverse=reverse)

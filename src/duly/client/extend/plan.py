@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from duly.client.call import Call
-from duly.client.definition import Definition
+from duly.client.tasks.call import Call
+from duly.client.tasks.definition import Definition
 from duly.model.clock import NOW
 from duly.model.notes import Notes, decode_notes, encode_notes, own_rank
 from duly.model.rows import FINISHED, Row

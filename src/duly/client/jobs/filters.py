@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal, Self, TypedDict
 from msgspec import Meta, Struct, json
 
 from duly.client import checks
-from duly.client.graves import KEY_LENGTH
+from duly.client.jobs.dead_groups import KEY_LENGTH
 from duly.model.errors import InvalidOption
 from duly.model.reads import SearchFilter
 from duly.model.rows import STATES, Count, SearchHit, State

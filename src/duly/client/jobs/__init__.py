@@ -1,0 +1,1 @@
+"""Reading and changing jobs that are already stored. Read `handle.py` first, and then `control.py`."""
