@@ -9,7 +9,7 @@ from duly.client.jobs import control
 from duly.model.notes import Notes, encode_notes
 from duly.model.writes import Move
 from duly.runtime.procedures import write
-from duly.worker.claiming.lanes import ALONE, line_for
+from duly.worker.claiming.lanes import RUN_ALONE_LINE, line_for
 from duly.worker.leases import lease_renewal, new_worker
 from duly.worker.maintenance.capabilities import CapabilityPublisher
 from support.waiting import wait_until
@@ -192,7 +192,7 @@ def test_a_workflows_step_sleep_and_signal(app, jobs, why):
 def test_a_suspect_and_the_job_of_a_lost_worker(app, jobs, why):
     handle = app.task(name="crashy")(lambda: None).enqueue()
     join(app)
-    put(app, handle.id, "held", line_for(ALONE, app.get(handle.id), 1), encode_notes(Notes(crashes=2)))
+    put(app, handle.id, "held", line_for(RUN_ALONE_LINE, app.get(handle.id), 1), encode_notes(Notes(crashes=2)))
     assert why(handle).kind == "alone"
     put(app, handle.id, "running", "gone-1")
     assert (why(handle).kind, why(handle).name) == ("lost_worker", "gone-1")

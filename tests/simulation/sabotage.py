@@ -47,7 +47,7 @@ def permits():
 
 def relaying():
     """A job gives its permit back as it ends, although it has passed that on."""
-    return patch.object(local_permit.LocalPermit, "part_with", lambda self, run: None)
+    return patch.object(local_permit.LocalPermit, "prepare_transfer", lambda self, run: None)
 
 
 def taking_a_key():

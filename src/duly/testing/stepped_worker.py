@@ -90,7 +90,9 @@ class SteppedWorker:
                 return
             if waiting:
                 run = waiting.popleft()
-                if not handler_runner.must_record_start(run) or engine.session.call(engine.claimed_jobs.start(run)):
+                if not handler_runner.must_record_start(run) or engine.session.call(
+                    engine.claimed_jobs.record_start(run)
+                ):
                     yield handler_runner, run
                 engine.claimed_jobs.finished.append(run)
                 if (runs := runs + 1) > _MOST_RUNS:

@@ -79,12 +79,12 @@ class ClaimedJobs:
         return all(run.overdue or run in self.awaiting_results for run in self.runs.values())
 
     def may_start(self, run: Run, now: int) -> bool:
-        return not self.is_stopping and self.surely_holds(run, now)
+        return not self.is_stopping and self.is_lease_valid(run, now)
 
-    def surely_holds(self, run: Run, now: int) -> bool:
+    def is_lease_valid(self, run: Run, now: int) -> bool:
         return now <= self.leased_until and run.claimed_at > self.lapsed_at
 
-    def collect(self) -> list[Run]:
+    def take_finished(self) -> list[Run]:
         """The runs that slots have finished with since the last call."""
         finished = [self.finished.popleft() for _ in range(len(self.finished))]
         if self.overdue or self.lost:
@@ -106,7 +106,7 @@ class ClaimedJobs:
             transfers = {}
             for run in pending:
                 held.pop(run.row.id, None)
-                if run.permit and (transfer := run.permit.part_with(run)):
+                if run.permit and (transfer := run.permit.prepare_transfer(run)):
                     transfers[len(changes)] = transfer
                 run.cause, change = plan_outcome(core, run)
                 changes.append(change)
@@ -117,15 +117,15 @@ class ClaimedJobs:
             else:
                 refusals = yield from commit(changes)
             self.storing.remove(pending)
-            every, times, again = self.reporter.wants_successes, self.stats.open(len(pending)), []
+            every, times, again = self.reporter.wants_successes, self.stats.times_for(len(pending)), []
             for index, run in enumerate(pending):
                 if refusals and index in refusals:
                     found = refusals[index].job
-                    if self.adopt(run, found):
+                    if self.catch_up(run, found):
                         again.append(run)
                     elif run.completed and (found is None or found.state == "done"):
                         self.stats.note(run.row, "done", run.started, run.ended or clock())
-                        self.reporter.tell("done", run.row, decode_notes(found.notes) if found else run.notes)
+                        self.reporter.report("done", run.row, decode_notes(found.notes) if found else run.notes)
                     continue
                 run.is_closed = True
                 job, cause, started = run.row, run.cause or "done", run.started
@@ -133,14 +133,14 @@ class ClaimedJobs:
                     due = due_since(job, run.notes) if job.notes else job.due
                     times[job.queue, job.task, cause].extend((started - due, (run.ended or clock()) - started))
                     if every or cause != "done" or run.result_error:
-                        self.reporter.tell(cause, job, run.notes, run.failure)
+                        self.reporter.report(cause, job, run.notes, run.failure)
                         if run.ended:
                             run.failure = None  # its traceback holds the run, and a cycle would wait for the collector
                 elif cause != "interrupt":
-                    self.reporter.ending(cause, job, run.notes, run.failure)
+                    self.reporter.count_and_report(cause, job, run.notes, run.failure)
             pending = again
 
-    def start(self, run: Run) -> Procedure[bool]:
+    def record_start(self, run: Run) -> Procedure[bool]:
         """Record that the handler is about to run. False if it must not."""
 
         def plan() -> Change:
@@ -152,7 +152,7 @@ class ClaimedJobs:
         return (yield from self.rewrite(run, plan))
 
     def save(self, run: Run, state: Raw) -> Procedure[None]:
-        if not (yield from self._annotate(run, state=state)):
+        if not (yield from self._update_notes(run, state=state)):
             raise LeaseLost(f"cannot save the state of job {run.id}: this attempt no longer holds it.")
 
     def note_progress(self, run: Run) -> None:
@@ -163,9 +163,9 @@ class ClaimedJobs:
     def store_progress(self) -> None:
         while self.progressed:
             run = self.progressed.pop()
-            self.reporter.about_job("job.progress", run.row, progress=run.reported)
+            self.reporter.emit_for_job("job.progress", run.row, progress=run.reported_progress)
             if not run.ended:
-                self.session.start(self._annotate(run))
+                self.session.start(self._update_notes(run))
 
     def note_overdue(self, run: Run) -> None:
         """A handler has ignored its timeout. The timeout is recorded now; a retry waits until the handler stops."""
@@ -209,17 +209,17 @@ class ClaimedJobs:
             f"cannot complete job {run.id}: it has ended, timed out, been cancelled or gone to another worker."
         )
 
-    def check(self, ids: list[str]) -> Procedure[None]:
+    def reread(self, ids: list[str]) -> Procedure[None]:
         """Find out whether these jobs have been cancelled or taken away."""
         runs = [self.runs[id] for id in ids if id in self.runs]
         found = {row.id: row for row in (yield from read(JobsById([run.id for run in runs])))} if runs else {}
         for run in runs:
             if not run.started and (row := found.get(run.id)) and row.stamp == run.row.stamp:
                 continue  # adopting it would drop what `hooks.screen` has noted
-            if not run.cause and self.adopt(run, found.get(run.id)) and run.started and not run.notes.begun:
-                self.session.start(self._annotate(run))
+            if not run.cause and self.catch_up(run, found.get(run.id)) and run.started and not run.notes.begun:
+                self.session.start(self._update_notes(run))
 
-    def lose(self, run: Run) -> None:
+    def mark_lost(self, run: Run) -> None:
         run.is_closed = True
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
@@ -231,9 +231,9 @@ class ClaimedJobs:
         if not run.completed:
             stop(run, "lost")
 
-    def _annotate(self, run: Run, **fields: Any) -> Procedure[bool]:
+    def _update_notes(self, run: Run, **fields: Any) -> Procedure[bool]:
         def plan() -> Change:
-            progress = run.reported or run.notes.progress
+            progress = run.reported_progress or run.notes.progress
             return rewritten(run.row, replace(run.notes, started=run.started, begun=True, progress=progress, **fields))
 
         return self.rewrite(run, plan)
@@ -246,23 +246,23 @@ class ClaimedJobs:
             if run.cause:
                 return not answer.refusals
             if answer.refusals:
-                if self.adopt(run, answer.refusals[0].job):
+                if self.catch_up(run, answer.refusals[0].job):
                     continue
                 return False
             move = writes_of(change)[0]
             assert isinstance(move, Move)
             if move.state != "running":  # a hook has sent it elsewhere
-                self.lose(run)
+                self.mark_lost(run)
                 return False
-            run.follow(move, answer.stamp)
+            run.note_write(move, answer.stamp)
             return True
         return False
 
-    def adopt(self, run: Run, found: Row | None) -> bool:
+    def catch_up(self, run: Run, found: Row | None) -> bool:
         """Catch up with a write of someone else's, unless that has taken the job from this run."""
         if found is None or not self._is_mine(run, found):
             if run.cause or not run.completed:  # a handler that has completed its job is still this worker's business
-                self.lose(run)
+                self.mark_lost(run)
             return False
         run.row, run.notes = replace(found, body=run.row.body), decode_notes(found.notes)
         if run.notes.cancel:

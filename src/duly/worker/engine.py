@@ -84,7 +84,7 @@ class Engine:
         self._wants_refresh = False
         self._due_at = self._looked_at = self._progress_at = self._refresh_at = 0.0
 
-    def hear(self, notifications: list[str]) -> None:
+    def on_notifications(self, notifications: list[str]) -> None:
         """For the listener's thread."""
         self._notifications.update(notifications)
         self.wakeup.set()
@@ -93,13 +93,13 @@ class Engine:
         """Make an exchange, if there is a reason to. False if there was none."""
         claimed_jobs, session, now = self.claimed_jobs, self.session, self._core.link.clock()
         if self._notifications:
-            self._heed_words()
-        if finished := claimed_jobs.collect():
-            for runs in self._handoff.note(finished, now):
+            self._handle_notifications()
+        if finished := claimed_jobs.take_finished():
+            for runs in self._handoff.group_finished(finished, now):
                 session.start(self._turns.inline.store_outcomes(claimed_jobs, runs))
             if self._prefetch:
-                self._prefetch.note(finished, now)
-        if self.slots.waiting or self._handoff.standby:
+                self._prefetch.note_finished(finished, now)
+        if self.slots.waiting or self._handoff.standby_count:
             before = NEVER if claimed_jobs.is_stopping else now - LONGEST_WAIT
             if stale := self._handoff.take_stale(before) + self.slots.take_stale(before):
                 session.start(claimed_jobs.store_outcomes(stale))
@@ -144,7 +144,7 @@ class Engine:
         moments = [self.session.next_retry()]
         if not self.claimed_jobs.is_stopping:
             moments.append(self._due_at)
-        if self.slots.waiting or self._handoff.standby or self.reporter.is_behind:
+        if self.slots.waiting or self._handoff.standby_count or self.reporter.is_behind:
             moments.append(monotonic() + LONGEST_WAIT / SECOND / 2)
         if self.claimed_jobs.progressed:
             moments.append(self._progress_at)
@@ -159,7 +159,7 @@ class Engine:
         room = (
             max(1, round(slots * share))
             - len(claimed_jobs.runs)
-            + self._handoff.standby
+            + self._handoff.standby_count
             + len(claimed_jobs.awaiting_results)
         )
         if claimed_jobs.overdue:
@@ -172,7 +172,7 @@ class Engine:
             if self._prefetch and share >= 1 and len(claimed_jobs.awaiting_results) < slots
             else 0
         )
-        if line := self._handoff.wanted(self.lanes.queues, ahead, now):
+        if line := self._handoff.lane_to_claim(self.lanes.queues, ahead, now):
             room = min(room + ahead, 2 * line[1])
         elif ahead:  # a large window comes in halves, so that the store works on one while handlers run the other
             room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
@@ -198,13 +198,13 @@ class Engine:
 
     def _exchange(self, claim: Claim | None) -> None:
         reply, answered = self.session.exchange(claim, self._take, after_turns=self._handoff.is_claiming)
-        self.store_health.answered(reply.now)
+        self.store_health.note_answer(reply.now)
         self._finds += bool(reply.jobs or reply.keepers)
         if claim:
             self.lanes.note_claim(claim, reply)
             self.finder.note_claimed(len(reply.jobs))
             if reply.promoted:
-                self._wants_refresh |= any([*map(self.finder.hear, reply.promoted)])
+                self._wants_refresh |= any([*map(self.finder.note_new_job, reply.promoted)])
                 self.session.start(self.finder.announce(reply.promoted))
             self.next_due = reply.next_due
             more = reply.next_due <= reply.now
@@ -260,12 +260,12 @@ class Engine:
         ):
             pass
 
-    def _heed_words(self) -> None:
+    def _handle_notifications(self) -> None:
         stopped = []
         for notification in [self._notifications.pop() for _ in range(len(self._notifications))]:
             if notification.startswith(JOBS_NOTIFICATION):
                 self.may_find_jobs = True
-                self._wants_refresh |= self.finder.hear(notification.removeprefix(JOBS_NOTIFICATION))
+                self._wants_refresh |= self.finder.note_new_job(notification.removeprefix(JOBS_NOTIFICATION))
             elif notification.startswith(KEEPER_NOTIFICATION):
                 if notification.removeprefix(KEEPER_NOTIFICATION) in self._core.hooks.keepers:
                     self._due_at = 0.0
@@ -275,7 +275,7 @@ class Engine:
                 self.may_find_jobs = self._wants_refresh = True
                 self._due_at = 0.0
         if stopped:
-            self.session.start(self.claimed_jobs.check(stopped))
+            self.session.start(self.claimed_jobs.reread(stopped))
             unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
             if (screen := self._core.hooks.screen) and (screening := screen(unstarted)):
                 self.session.start(screening)  # they may be steps of a workflow that has just been cancelled

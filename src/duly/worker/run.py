@@ -75,7 +75,7 @@ class Run(Struct, eq=False):
     result_error: str = ""
     failure: AttemptFailure | None = None
     snooze: float | None = None
-    reported: Progress | None = None
+    reported_progress: Progress | None = None
     callbacks: tuple[Callable[[], object], ...] = ()
     is_start_recorded: bool = False  # its start
     interrupted: bool = False
@@ -163,7 +163,7 @@ class Run(Struct, eq=False):
         callback()
 
     def progress(self, fraction: float, message: str = "") -> None:
-        self.reported = Progress(checks.fraction("progress", fraction), storable(str(message), 1000))
+        self.reported_progress = Progress(checks.fraction("progress", fraction), storable(str(message), 1000))
         self.owner.note_progress(self)
 
     def save(self, state: Any) -> None:
@@ -186,7 +186,7 @@ class Run(Struct, eq=False):
         for wait in list(self.waits or ()):
             wait.wake()
 
-    def follow(self, move: Move, stamp: int) -> None:
+    def note_write(self, move: Move, stamp: int) -> None:
         """Catch up with a write of this worker's, after which the job is still running."""
         self.row, self.notes = replace(self.row, stamp=stamp, notes=move.notes), decode_notes(move.notes)
 

@@ -72,7 +72,7 @@ class Worker:
         self.has_cut_jobs_short = False
 
     @property
-    def jobs_in_hand(self) -> int:
+    def claimed_count(self) -> int:
         return len(self._engine.claimed_jobs.runs)
 
     @property
@@ -119,7 +119,7 @@ class Worker:
                 engine.session.start(refuse_if_sealed())
                 engine.session.deliver(engine.session.exchange(None)[1])
                 self._step()
-                stack.callback(ListenerThread(self._core.link.store, "work", engine.hear).stop)
+                stack.callback(ListenerThread(self._core.link.store, "work", engine.on_notifications).stop)
                 log.info("worker %s is serving %s", self.info.id, self._core.link.store.description)
                 engine.reporter.emit("worker.started", worker=self.info.id)
                 started()
@@ -164,13 +164,13 @@ class Worker:
             else:
                 isolating = self._isolation.is_busy
                 if engine.is_drained():
-                    elsewhere = engine.maintenance.running or engine.finder.suspects_wait or isolating
+                    elsewhere = engine.maintenance.running or engine.finder.has_jobs_to_isolate or isolating
                     if settings.alone or not elsewhere:
                         return
                 if not engine.claimed_jobs.runs:
                     self._wait(monotonic() + _BURST_POLL)
-            if engine.finder.suspects_wait:
-                engine.finder.suspects_wait = False
+            if engine.finder.has_jobs_to_isolate:
+                engine.finder.has_jobs_to_isolate = False
                 self._isolation.add_process()
 
     def _step(self) -> bool:
@@ -193,7 +193,7 @@ class Worker:
         self._deadline = min(self._deadline, monotonic())
         self._interrupt()
         self._work_until(lambda: self._deadline + self._unwind)
-        engine.session.start(claimed_jobs.store_outcomes(claimed_jobs.collect()))
+        engine.session.start(claimed_jobs.store_outcomes(claimed_jobs.take_finished()))
         for run in claimed_jobs.runs.values():  # a handler may have ended with its outcome still unwritten
             run.stop = run.stop or "shutdown"
         # The job of a stuck handler stays held. A supervisor takes it back once this process has ended.
@@ -235,9 +235,9 @@ class Worker:
     def _should_retry(self, error: StoreError) -> bool:
         """Wait for a store for ever, unless the very first answer is a refusal, or the time to stop has passed."""
         engine = self._engine
-        if not engine.store_health.was_made and not isinstance(error, StoreUnavailable | StoreFull):
+        if not engine.store_health.has_answered and not isinstance(error, StoreUnavailable | StoreFull):
             return False
-        engine.store_health.failed(error)
+        engine.store_health.note_failure(error)
         self._active_at = monotonic()
         if self._asked_to_stop:
             self._isolation.stop(self._deadline - monotonic())

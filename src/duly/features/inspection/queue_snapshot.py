@@ -11,7 +11,7 @@ from duly.model.clock import to_datetime
 from duly.model.reads import Counts, JobsById, LineSizes, SearchFilter, SearchLane
 from duly.model.rows import STATES, Count, State
 from duly.runtime.procedures import Procedure, Request, read, together
-from duly.worker.claiming.lanes import UNKNOWN, read_line
+from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, parse_line
 from duly.worker.leases import live_workers
 from duly.worker.maintenance.capabilities import LiveWorkers, group_workers
 
@@ -104,8 +104,8 @@ def unknown(snapshot: QueueSnapshot | None = None) -> Procedure[list[UnknownJobs
         if (why := snapshot.missing_worker(queue, task, 1))
     }
     too_new = {}
-    for line in (yield from queries.places("held", UNKNOWN, _MOST_LINES)):
-        queue, task, version = read_line(line)
+    for line in (yield from queries.places("held", UNKNOWN_TASK_LINE, _MOST_LINES)):
+        queue, task, version = parse_line(line)
         if (queue, task) not in found and (why := snapshot.missing_worker(queue, task, version, is_held=True)):
             too_new[line] = task, version, queue, why
     sizes = yield from read(LineSizes(list(too_new), _MOST_COUNTED // max(len(too_new), 1)))

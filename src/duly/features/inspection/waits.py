@@ -19,7 +19,7 @@ from duly.model.clock import to_datetime
 from duly.model.notes import Notes
 from duly.model.rows import FINISHED, Row
 from duly.runtime.procedures import Procedure
-from duly.worker.claiming.lanes import ALONE, UNKNOWN
+from duly.worker.claiming.lanes import RUN_ALONE_LINE, UNKNOWN_TASK_LINE
 
 _TO_RUN_NOW: Final = "Retry it to run it now."
 
@@ -31,14 +31,14 @@ def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
     snapshot = yield from read_snapshot([job.queue])
     if job.state == "running":
         return _lost_worker(snapshot, job)
-    obstacle = snapshot.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN))
+    obstacle = snapshot.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN_TASK_LINE))
     if is_waiting(job):  # its keeper needs a worker that knows it, in any queue, paused or not
         is_known = any(crew.knows(job.task, notes.version) for crew in snapshot.fleet.groups)
         wait = yield from workflow_waits.workflow_wait(core, job, notes)
         return _combined(wait, None if is_known else snapshot.missing_worker(job.queue, job.task, notes.version))
     if job.state == "scheduled" and job.due > core.link.clock():
         return _combined(_not_due(job, notes), obstacle)
-    if job.state != "held" or job.place.startswith(UNKNOWN):
+    if job.state != "held" or job.place.startswith(UNKNOWN_TASK_LINE):
         return obstacle or _waiting_for_slot(snapshot, job)
     wait = yield from _in_line(core, job, notes)
     return _combined(obstacle, wait) if obstacle else wait
@@ -84,7 +84,7 @@ def _in_line(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
         return (yield from line_waits.in_batch(job, notes))
     if line.startswith(keys.LINE):
         return (yield from line_waits.behind_key(job))
-    if line.startswith(ALONE):
+    if line.startswith(RUN_ALONE_LINE):
         what = "was stuck" if notes.alone else f"was lost {notes.crashes} times"
         cause = f"Its worker {what} while holding it, so it waits for a process of its own."
         return Wait("alone", f"{cause} A worker will start one; its errors may show why.")

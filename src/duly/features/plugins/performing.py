@@ -85,7 +85,7 @@ def veto(job: CurrentJob, hook: str) -> Generator[Any, Any, NoReturn]:
         return notes
 
     yield from amend(job, vetoed)
-    run.owner.reporter.about_job("job.vetoed", run.row, hook=hook)
+    run.owner.reporter.emit_for_job("job.vetoed", run.row, hook=hook)
     raise Vetoed(message)
 
 

@@ -56,7 +56,9 @@ class _RemoteRuntime:
         self.link = core.link
         self.recorder = OutcomeRecorder(core)
         self.claims = LongPoller(self.recorder)
-        self._slotless = None if core.link.test_clock else SlotlessWorker(self.recorder, self.claims.waiters.hear)
+        self._slotless = (
+            None if core.link.test_clock else SlotlessWorker(self.recorder, self.claims.waiters.on_notifications)
+        )
 
     def close(self) -> None:
         if self._slotless:
@@ -140,8 +142,8 @@ class RemoteWork(ForkAware):
         return once.send(self._core, calls) if key is None else once.send_once(self._core, calls, key, request)
 
     def _claim(self, worker: RemoteWorker, limit: int, wait: Duration) -> Procedure[list[ClaimedJob]]:
-        limit, patience = checks.integer("limit", limit, 1, MOST_JOBS), checks.duration("wait", wait)
-        return self._open().claims.claim(worker, limit, patience)
+        limit, timeout = checks.integer("limit", limit, 1, MOST_JOBS), checks.duration("wait", wait)
+        return self._open().claims.claim(worker, limit, timeout)
 
     def _renew(self, worker: RemoteWorker, jobs: Sequence[Held]) -> Procedure[list[Stop]]:
         self._open()  # after a restart, a busy worker makes no other call

@@ -18,13 +18,13 @@ _NO_HOLDER: Final[Any] = None  # the worker's pure parts never ask a run that ha
 
 
 @cache
-def _stand_in() -> Definition:
+def _default_definition() -> Definition:
     return Definition(lambda **arguments: None, {"name": "a remote task", "remote": True}, {}, None)
 
 
 def definition_for(core: Core, job: Row) -> Definition:
     """A task that this app does not have gets the defaults of `@app.task`."""
-    return core.tasks.get(job.task) or _stand_in()
+    return core.tasks.get(job.task) or _default_definition()
 
 
 def jobs_of(attempts: Sequence[Held]) -> JobsById:

@@ -25,7 +25,7 @@ from duly.store.batching.batch import Batch
 from duly.store.batching.request_batcher import RETRY_TIMEOUT
 from duly.store.batching.sender import Sender
 from duly.store.contract import Claim, Lane, Reply
-from duly.worker.claiming.lanes import UNKNOWN, read_line
+from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, parse_line
 
 _THREADS: Final = 4
 _MOST_LINES: Final = 10_000
@@ -41,7 +41,7 @@ class _FetchRequest(NamedTuple):
     worker: RemoteWorker
     limit: int
     lease: Put
-    catch: Future[FetchResult]
+    result: Future[FetchResult]
 
 
 class Fetcher:
@@ -50,63 +50,67 @@ class Fetcher:
         self._link = recorder.core.link
         self._sender = Sender(self._link.store, self._link.test_clock)
         self._sending = threading.Lock()
-        self._ordering = threading.Lock()
-        self._orders: dict[Wants, list[_FetchRequest]] = {}
+        self._requests_lock = threading.Lock()
+        self._requests: dict[Wants, list[_FetchRequest]] = {}
         self._threads = ThreadPoolExecutor(_THREADS, "duly-claims")
         self._lines: dict[str, tuple[str, str, int]] = {}  # as the last claim saw them: only a hint
 
     def fetch(self, worker: RemoteWorker, limit: int, lease: Put) -> Future[FetchResult]:
-        order, wants = _FetchRequest(worker, limit, lease, Future()), wants_of(worker)
-        with self._ordering:
-            if wants not in self._orders:
+        request, wants = _FetchRequest(worker, limit, lease, Future()), wants_of(worker)
+        with self._requests_lock:
+            if wants not in self._requests:
                 self._threads.submit(self._serve, wants)
-            self._orders.setdefault(wants, []).append(order)
-        return order.catch
+            self._requests.setdefault(wants, []).append(request)
+        return request.result
 
-    def abandon(self, catch: Future[FetchResult]) -> None:
+    def abandon(self, result: Future[FetchResult]) -> None:
         """If the store is already answering, the jobs go straight back."""
-        if not catch.cancel():
-            self._threads.submit(self._hand_back, catch)
+        if not result.cancel():
+            self._threads.submit(self._hand_back, result)
 
     def close(self) -> None:
         self._threads.shutdown()
         self._sender.close()
 
-    def _hand_back(self, catch: Future[FetchResult]) -> None:
-        self._link.run(self._recorder.report([Held(job.id, job.token) for job in catch.result().jobs]))
+    def _hand_back(self, result: Future[FetchResult]) -> None:
+        self._link.run(self._recorder.report([Held(job.id, job.token) for job in result.result().jobs]))
 
     def _serve(self, wants: Wants) -> None:
-        orders: list[_FetchRequest] = []
+        requests: list[_FetchRequest] = []
         try:
             with self._sending:
-                with self._ordering:
-                    orders = [order for order in self._orders.pop(wants) if order.catch.set_running_or_notify_cancel()]
-                if not orders:
+                with self._requests_lock:
+                    requests = [
+                        request
+                        for request in self._requests.pop(wants)
+                        if request.result.set_running_or_notify_cancel()
+                    ]
+                if not requests:
                     return
-                starter = AttemptStarter(self._recorder, orders[0].worker)
-                lanes = self._lanes(orders[0].worker, starter.versions)
-                reply = self._claim(orders, lanes)
-            has_new_lanes = not set(lanes).issuperset(self._lanes(orders[0].worker, starter.versions))
+                starter = AttemptStarter(self._recorder, requests[0].worker)
+                lanes = self._lanes(requests[0].worker, starter.versions)
+                reply = self._claim(requests, lanes)
+            has_new_lanes = not set(lanes).issuperset(self._lanes(requests[0].worker, starter.versions))
             pause = 0 if has_new_lanes else max(0, reply.next_due - reply.now) / SECOND
-            shares = list(zip(orders, _deal(reply.jobs, [order.limit for order in orders]), strict=True))
-            starts = [starter.start(REMOTE_PREFIX + order.worker.id, share, reply.now) for order, share in shares]
-            for (order, share), jobs in zip(shares, self._link.run(together(starts)), strict=True):
-                order.catch.set_result(FetchResult(jobs, 0 if share else pause))
+            shares = list(zip(requests, _distribute(reply.jobs, [request.limit for request in requests]), strict=True))
+            starts = [starter.start(REMOTE_PREFIX + request.worker.id, share, reply.now) for request, share in shares]
+            for (request, share), jobs in zip(shares, self._link.run(together(starts)), strict=True):
+                request.result.set_result(FetchResult(jobs, 0 if share else pause))
         except Exception as error:
-            for order in orders:
-                order.catch.set_exception(error)
+            for request in requests:
+                request.result.set_exception(error)
 
-    def _claim(self, orders: list[_FetchRequest], lanes: list[Lane]) -> Reply:
-        limit, until = min(sum(order.limit for order in orders), _MOST_AT_ONCE), monotonic() + RETRY_TIMEOUT
+    def _claim(self, requests: list[_FetchRequest], lanes: list[Lane]) -> Reply:
+        limit, until = min(sum(request.limit for request in requests), _MOST_AT_ONCE), monotonic() + RETRY_TIMEOUT
         claim = Claim(
-            REMOTE_PREFIX + orders[0].worker.id, random.sample(lanes, len(lanes)), limit
+            REMOTE_PREFIX + requests[0].worker.id, random.sample(lanes, len(lanes)), limit
         )  # no lane starves another
-        leases = {order.lease.key: order.lease for order in orders}
-        batch = Batch([*leases.values()], [Places("held", UNKNOWN, _MOST_LINES)])
+        leases = {request.lease.key: request.lease for request in requests}
+        batch = Batch([*leases.values()], [Places("held", UNKNOWN_TASK_LINE, _MOST_LINES)])
         reply = self._sender.exchange(
             batch, lambda error: isinstance(error, StoreUnavailable) and monotonic() < until, claim
         )
-        self._lines = {line: self._lines.get(line) or read_line(line) for line in reply.reads[0]}
+        self._lines = {line: self._lines.get(line) or parse_line(line) for line in reply.reads[0]}
         return reply
 
     def _lanes(self, worker: RemoteWorker, versions: dict[str, int]) -> list[Lane]:
@@ -119,7 +123,7 @@ class Fetcher:
         return lanes
 
 
-def _deal(jobs: list[Row], limits: list[int]) -> list[list[Row]]:
+def _distribute(jobs: list[Row], limits: list[int]) -> list[list[Row]]:
     """One to each in turn, so that a few jobs are spread over the workers."""
     turns = sorted((turn, index) for index, limit in enumerate(limits) for turn in range(min(limit, len(jobs))))
     shares: list[list[Row]] = [[] for _ in limits]

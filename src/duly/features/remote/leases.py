@@ -19,7 +19,7 @@ from duly.runtime.procedures import Procedure, Request
 from duly.worker.leases import WorkerInfo, lease_renewal, leases_of, worker_in
 
 RENEWED_JOBS_KEY: Final = "remote roll:"
-_ROLL_WITHOUT_LEASES: Final = 3600
+_KEPT_WITHOUT_LEASES: Final = 3600
 
 
 class RenewedJobs(Struct, array_like=True):
@@ -42,15 +42,15 @@ def renew(core: Core, worker: RemoteWorker, attempts: Sequence[Held]) -> Procedu
     worker_id = REMOTE_PREFIX + worker.id
     answer = yield Request(reads=[leases_of([worker_id]), *([jobs_of(attempts)] if attempts else [])])
     jobs = {job.id: job for rows in answer.reads[1:] for job in rows if job.place == worker_id}
-    roll, stops = RenewedJobs(answer.now, set()), []
+    renewed, stops = RenewedJobs(answer.now, set()), []
     for attempt in attempts:
         if reason := _reason_to_stop(core, attempt, jobs.get(attempt.id), answer.now):
             stops.append(Stop(attempt.id, attempt.token, reason))
         if reason != "lost":
-            roll.jobs.add(attempt.id)
-    expires = after(core.lease or _ROLL_WITHOUT_LEASES)
+            renewed.jobs.add(attempt.id)
+    expires = after(core.lease or _KEPT_WITHOUT_LEASES)
     lease = _lease(core, worker, answer.reads[0], answer.now)
-    yield Request([(lease, Put(RENEWED_JOBS_KEY + worker_id, json.encode(roll), expires=expires))])
+    yield Request([(lease, Put(RENEWED_JOBS_KEY + worker_id, json.encode(renewed), expires=expires))])
     return stops
 
 

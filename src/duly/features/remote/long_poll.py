@@ -25,34 +25,34 @@ class LongPoller:
         self._core = recorder.core
         self._fetcher = Fetcher(recorder)
 
-    def claim(self, worker: RemoteWorker, limit: int, patience: float) -> Procedure[list[ClaimedJob]]:
+    def claim(self, worker: RemoteWorker, limit: int, timeout: float) -> Procedure[list[ClaimedJob]]:
         """It also looks at each heartbeat, which keeps the worker's lease and makes up for a word that was lost."""
-        deadline = monotonic() + patience
+        deadline = monotonic() + timeout
         with self.waiters.joined(worker) as waiter:
             while True:
-                rung = waiter.rung = Future()
+                woken = waiter.woken = Future()
                 looks: list[Procedure[Any]] = [next_lease(self._core, worker), refuse_if_sealed()]
                 lease, _ = yield from together(looks)
-                catch = self._fetcher.fetch(worker, limit, lease)
-                jobs, pause = yield from wait(catch.result, partial(self._await, catch))
+                result = self._fetcher.fetch(worker, limit, lease)
+                jobs, pause = yield from wait(result.result, partial(self._await, result))
                 left = deadline - monotonic()
                 if jobs or left <= (0 if pause else -_TIME_TO_SORT):
                     return jobs
                 if pause:
-                    yield from _until(rung, min(pause, left, heartbeat_interval(self._core.lease)))
+                    yield from _until(woken, min(pause, left, heartbeat_interval(self._core.lease)))
 
     def close(self) -> None:
         self._fetcher.close()
 
-    async def _await(self, catch: Future[FetchResult]) -> FetchResult:
+    async def _await(self, result: Future[FetchResult]) -> FetchResult:
         try:
-            return await asyncio.wrap_future(catch)
+            return await asyncio.wrap_future(result)
         except asyncio.CancelledError:
-            self._fetcher.abandon(catch)
+            self._fetcher.abandon(result)
             raise
 
 
-def _until(rung: Future[None], timeout: float) -> Procedure[object]:
+def _until(woken: Future[None], timeout: float) -> Procedure[object]:
     return wait(
-        lambda: futures.wait([rung], timeout), lambda: asyncio.wait([asyncio.wrap_future(rung)], timeout=timeout)
+        lambda: futures.wait([woken], timeout), lambda: asyncio.wait([asyncio.wrap_future(woken)], timeout=timeout)
     )

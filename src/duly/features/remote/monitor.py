@@ -37,13 +37,13 @@ class RemoteJobMonitor:
         self._grace = round((self._core.lease or _TIME_TO_NAME_A_JOB) * SECOND)
         self._unstarted: set[tuple[str, int]] = set()
 
-    def patrol(self) -> Procedure[None]:
+    def check(self) -> Procedure[None]:
         seen, self._unstarted = self._unstarted, set()
         yield from together(
-            [self._visit(worker_id, seen) for worker_id in (yield from places("running", REMOTE_PREFIX))]
+            [self._check_worker(worker_id, seen) for worker_id in (yield from places("running", REMOTE_PREFIX))]
         )
 
-    def _visit(self, worker_id: str, seen: set[tuple[str, int]]) -> Procedure[None]:
+    def _check_worker(self, worker_id: str, seen: set[tuple[str, int]]) -> Procedure[None]:
         after = None
         while True:
             # By id, the notes of a job that has not changed need not be read again.
@@ -54,13 +54,13 @@ class RemoteJobMonitor:
                 leases_of([worker_id]),
             ]
             answer = yield Request(reads=reads)  # type: ignore[arg-type]
-            found, rolls, lease = answer.reads
+            found, records, lease = answer.reads
             jobs = [job for job in found if (job.state, job.place) == ("running", worker_id)]
             runs = [run_of(self._core, job, decode_notes(job.notes), answer.now) for job in jobs]
-            roll = json.decode(rolls[0].value, type=RenewedJobs) if rolls else RenewedJobs(0, set())
+            renewed = json.decode(records[0].value, type=RenewedJobs) if records else RenewedJobs(0, set())
             # The jobs of a worker with no lease are left to the recovery that every worker does.
-            strays = list(self._strays(runs, roll, answer.now, seen)) if lease else []
-            if strays and (taken := (yield from recover_jobs(self._core, self._reporter, strays))):
+            orphans = list(self._orphans(runs, renewed, answer.now, seen)) if lease else []
+            if orphans and (taken := (yield from recover_jobs(self._core, self._reporter, orphans))):
                 log.warning("worker %s has not renewed %d of its jobs; took them back", worker_id, taken)
             elif lease:
                 yield from together([self._time_out(run) for run in runs if _has_just_timed_out(run)])
@@ -68,16 +68,16 @@ class RemoteJobMonitor:
                 return
             after = listed[-1].cursor
 
-    def _strays(self, runs: list[Run], roll: RenewedJobs, now: int, seen: set[tuple[str, int]]) -> Iterator[Row]:
+    def _orphans(self, runs: list[Run], renewed: RenewedJobs, now: int, seen: set[tuple[str, int]]) -> Iterator[Row]:
         """One that has no start was claimed by a server that then failed; but at one look, it may only be starting."""
-        may_judge = self._store_health.may_judge or not self._core.lease
-        started_before = (now if self._core.lease else roll.at) - self._grace
+        may_recover = self._store_health.may_recover or not self._core.lease
+        started_before = (now if self._core.lease else renewed.at) - self._grace
         for run in runs:
             if not run.started:
                 self._unstarted.add(mark := (run.id, run.row.stamp))
                 if mark in seen:
                     yield run.row
-            elif may_judge and run.started < started_before and run.id not in roll.jobs:
+            elif may_recover and run.started < started_before and run.id not in renewed.jobs:
                 yield run.row
 
     def _time_out(self, run: Run) -> Procedure[object]:

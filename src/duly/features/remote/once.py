@@ -36,7 +36,7 @@ class Enqueued(Struct, frozen=True):
     vetoed: bool = False
 
 
-class _Once(NamedTuple):
+class _IdempotencyKey(NamedTuple):
     key: str
     request: str
 
@@ -51,7 +51,7 @@ class _Once(NamedTuple):
 
 
 def on_enqueue(enqueuing: Enqueuing) -> None:
-    once: _Once = enqueuing.call.options.extra[OPTION]
+    once: _IdempotencyKey = enqueuing.call.options.extra[OPTION]
     enqueuing.add(once.record(enqueuing.job.id), _give_way)
 
 
@@ -68,26 +68,26 @@ def send(core: Core, calls: Sequence[Call[Any]]) -> Procedure[list[Enqueued]]:
 def send_once(core: Core, calls: Sequence[Call[Any]], key: str, request: bytes) -> Procedure[list[Enqueued]]:
     """Each job has a record of its own, since the jobs of one call are stored or refused one by one."""
     prefix, fingerprint = _KEY + digest(key), digest(request)
-    onces = [_Once(f"{prefix}:{index}", fingerprint) for index in range(len(calls))]
-    answers = yield from _recall(onces)
+    keys = [_IdempotencyKey(f"{prefix}:{index}", fingerprint) for index in range(len(calls))]
+    answers = yield from _recall(keys)
     fresh = {
-        once: with_option(call, OPTION, once) for once, call in zip(onces, calls, strict=True) if once not in answers
+        once: with_option(call, OPTION, once) for once, call in zip(keys, calls, strict=True) if once not in answers
     }
     try:
         answers |= zip(fresh, (yield from send(core, list(fresh.values()))), strict=True)
     except StoreUnavailable:
         raise
     except DulyError:  # perhaps only because a copy of this request has taken the job's unique key
-        if len(answers := (yield from _recall(onces))) < len(onces):
+        if len(answers := (yield from _recall(keys))) < len(keys):
             raise
         fresh = {}
     # A call that gave way to another job has no record yet, and must get the same answer once that job has ended.
     if yielded := [once for once in fresh if not (answers[once].created or answers[once].vetoed)]:
         refusals = (yield Request([once.record(answers[once].id) for once in yielded])).refusals
         answers |= {yielded[at]: yielded[at].recall(each.record) for at, each in refusals.items() if each.record}
-    return [answers[once] for once in onces]
+    return [answers[once] for once in keys]
 
 
-def _recall(onces: list[_Once]) -> Procedure[dict[_Once, Enqueued]]:
-    records = {record.key: record for record in (yield from read(RecordsByKey([once.key for once in onces])))}
-    return {once: once.recall(records[once.key]) for once in onces if once.key in records}
+def _recall(keys: list[_IdempotencyKey]) -> Procedure[dict[_IdempotencyKey, Enqueued]]:
+    records = {record.key: record for record in (yield from read(RecordsByKey([once.key for once in keys])))}
+    return {once: once.recall(records[once.key]) for once in keys if once.key in records}

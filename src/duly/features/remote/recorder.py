@@ -35,14 +35,14 @@ class OutcomeRecorder:
         self._stats = SharedStatsBuffer(core)
 
     def report(self, outcomes: Sequence[Held]) -> Procedure[list[Receipt]]:
-        return _for_each(outcomes, self._settle)
+        return _for_each(outcomes, self._store_outcome)
 
-    def progress(self, news: Sequence[Progressed]) -> Procedure[list[Receipt]]:
+    def progress(self, updates: Sequence[Progressed]) -> Procedure[list[Receipt]]:
         """A state that cannot be stored raises before anything is written."""
         states = {
-            id(each): self._stored(untyped_codec("state"), each.state) for each in news if each.state is not UNSET
+            id(each): self._stored(untyped_codec("state"), each.state) for each in updates if each.state is not UNSET
         }
-        return _for_each(news, lambda each, job, now: self._annotate(each, job, states.get(id(each))))
+        return _for_each(updates, lambda each, job, now: self._store_progress(each, job, states.get(id(each))))
 
     def end(self, run: Run) -> Procedure[Receipt | Row | None]:
         """A receipt; or, if the job has been written to meanwhile, what stands there now."""
@@ -64,13 +64,13 @@ class OutcomeRecorder:
     ) -> None:
         self._stats.note(job, cause, started, ended)
         if cause != "done" or notes.result_error or self.reporter.wants_successes:
-            self.reporter.tell(cause, job, notes, failure)
+            self.reporter.report(cause, job, notes, failure)
 
     def close(self) -> None:
         self._stats.write()
         self.reporter.close()
 
-    def _settle(self, outcome: Held, job: Row | None, now: int) -> Procedure[Receipt]:
+    def _store_outcome(self, outcome: Held, job: Row | None, now: int) -> Procedure[Receipt]:
         token = int(outcome.token, 16)
         while job:
             notes = decode_notes(job.notes)
@@ -78,13 +78,13 @@ class OutcomeRecorder:
                 return Receipt(job.id, notes.token == -token != 0, job.state)
             run = run_of(self.core, job, notes, now)
             notes.token = -token  # so that the same report, sent again, is known for what it is
-            self._judge(run, outcome)
+            self._apply(run, outcome)
             if isinstance(found := (yield from self.end(run)), Receipt):
                 return found
             job = found
         return Receipt(outcome.id, False, None)
 
-    def _judge(self, run: Run, outcome: Held) -> None:
+    def _apply(self, run: Run, outcome: Held) -> None:
         if is_late(run):
             run.failure = failures.from_timeout(run, None)
         elif isinstance(outcome, Done):
@@ -106,17 +106,17 @@ class OutcomeRecorder:
         received = unparsed(value if isinstance(value, Raw) else encode(value, limit))
         return Raw(pack_checked(*shape.write(received), limit))
 
-    def _annotate(self, news: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
-        while job and is_under_way(job, notes := decode_notes(job.notes), int(news.token, 16)):
-            if news.fraction is not None:
-                notes.progress = Progress(news.fraction, storable(news.message, 1000))
+    def _store_progress(self, updates: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
+        while job and is_under_way(job, notes := decode_notes(job.notes), int(updates.token, 16)):
+            if updates.fraction is not None:
+                notes.progress = Progress(updates.fraction, storable(updates.message, 1000))
             notes.state = notes.state if state is None else state
             if (refusal := (yield from write(rewritten(job, notes)))) is None:
-                if news.fraction is not None:
-                    self.reporter.about_job("job.progress", job, progress=notes.progress)
+                if updates.fraction is not None:
+                    self.reporter.emit_for_job("job.progress", job, progress=notes.progress)
                 return Receipt(job.id, True, job.state)
             job = refusal.job
-        return Receipt(news.id, False, job.state if job else None)
+        return Receipt(updates.id, False, job.state if job else None)
 
 
 def _for_each(

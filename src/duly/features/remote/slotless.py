@@ -47,7 +47,7 @@ class SlotlessWorker:
         self._pass_on = hear
         self._stopped = threading.Event()
         self._wakeup = Wakeup()
-        self._is_patrolling = False
+        self._is_checking = False
         self._thread = start_thread("slotless", self._run)
 
     def stop(self) -> None:
@@ -70,17 +70,17 @@ class SlotlessWorker:
         core, info = self._core, new_worker(None, 0)
         core.link.run(refuse_if_sealed())
         engine = self._engine = Engine(core, Settings(queues=[], concurrency=1), info, self._should_retry, LIVE)
-        engine.slots, self._wakeup, self._is_patrolling = _NoSlots(), engine.wakeup, False
+        engine.slots, self._wakeup, self._is_checking = _NoSlots(), engine.wakeup, False
         stack.callback(engine.reporter.close)
         stack.callback(engine.session.close)
-        stack.callback(ListenerThread(core.link.store, "work", self._hear).stop)
+        stack.callback(ListenerThread(core.link.store, "work", self._on_notifications).stop)
         monitor, beat_at = RemoteJobMonitor(self._recorder, engine.reporter, engine.store_health), 0.0
         while not self._stopped.is_set():
             if (now := monotonic()) >= beat_at:
                 beat_at = now + heartbeat_interval(core.lease)
                 engine.maintenance.begin()
-                if not self._is_patrolling:
-                    engine.session.start(self._patrol(monitor))
+                if not self._is_checking:
+                    engine.session.start(self._check_remote_jobs(monitor))
             if not engine.step():
                 engine.wakeup.wait(min(beat_at, engine.next_step()) - monotonic())
         engine.claimed_jobs.is_stopping = True
@@ -88,21 +88,21 @@ class SlotlessWorker:
         while engine.step():
             pass
 
-    def _patrol(self, monitor: RemoteJobMonitor) -> Procedure[None]:
-        self._is_patrolling = True
+    def _check_remote_jobs(self, monitor: RemoteJobMonitor) -> Procedure[None]:
+        self._is_checking = True
         yield from refuse_if_sealed()  # a worker with no slots does not keep a move from beginning
-        yield from self._core.link.large_values.around(monitor.patrol())
-        self._is_patrolling = False
+        yield from self._core.link.large_values.around(monitor.check())
+        self._is_checking = False
 
-    def _hear(self, notifications: list[str]) -> None:
+    def _on_notifications(self, notifications: list[str]) -> None:
         self._pass_on(notifications)
         if mine := [
             notification
             for notification in notifications
             if notification == ANYTHING or notification.startswith(KEEPER_NOTIFICATION)
         ]:
-            self._engine.hear(mine)
+            self._engine.on_notifications(mine)
 
     def _should_retry(self, error: StoreError) -> bool:
-        self._engine.store_health.failed(error)
+        self._engine.store_health.note_failure(error)
         return not self._stopped.is_set()

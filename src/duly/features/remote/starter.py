@@ -19,7 +19,7 @@ from duly.model.rows import Row
 from duly.model.writes import Move
 from duly.runtime.procedures import Procedure, together, write
 from duly.worker.claiming.dispatch import send_to_line
-from duly.worker.claiming.lanes import UNKNOWN
+from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE
 from duly.worker.completion import failures
 
 
@@ -49,7 +49,7 @@ class AttemptStarter:
         # A workflow's start hands it to its keeper, so this server can begin one with no Python worker.
         newest = definition.version if is_workflow(definition, notes) else self.versions.get(job.task, 0)
         if notes.version > newest or notes.cancel or notes.reason:
-            yield from send_to_line(self._core, job, UNKNOWN, self._recorder.record)
+            yield from send_to_line(self._core, job, UNKNOWN_TASK_LINE, self._recorder.record)
             return None
         notes.started, notes.begun, notes.at_most_once, notes.token = now, True, definition.fragile, job.stamp
         moving = Moving("start", Move(job, "running", worker_id, job.rank, job.due, b""), notes, definition)
@@ -63,7 +63,7 @@ class AttemptStarter:
         if refusal := (yield from write(moving.change())):
             return refusal.job
         if claimed and self._core.events.observed:
-            self._recorder.reporter.about_job("job.started", job, attempt=claimed.attempt)
+            self._recorder.reporter.emit_for_job("job.started", job, attempt=claimed.attempt)
         return claimed
 
     def _reject(self, job: Row, error: Exception, now: int) -> Procedure[Row | None]:

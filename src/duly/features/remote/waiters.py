@@ -23,7 +23,7 @@ class Waiter:
     """It takes a fresh `rung` before each look at the store, so that no word falls between the look and the wait."""
 
     def __init__(self) -> None:
-        self.rung: Future[None] = Future()
+        self.woken: Future[None] = Future()
 
 
 class Waiters:
@@ -31,32 +31,32 @@ class Waiters:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # a claim that is abandoned may be collected, and so leave, at any moment
-        self._rows: dict[Wants, dict[Waiter, None]] = {}
+        self._groups: dict[Wants, dict[Waiter, None]] = {}
 
     @contextmanager
     def joined(self, worker: RemoteWorker) -> Iterator[Waiter]:
         wants, waiter = wants_of(worker), Waiter()
         with self._lock:
-            row = self._rows.setdefault(wants, {})
-            row[waiter] = None
+            group = self._groups.setdefault(wants, {})
+            group[waiter] = None
         try:
             yield waiter
         finally:
             with self._lock:
-                was_first = next(iter(row)) is waiter
-                del row[waiter]
-                if not row:
-                    del self._rows[wants]
+                was_first = next(iter(group)) is waiter
+                del group[waiter]
+                if not group:
+                    del self._groups[wants]
                 elif was_first:
-                    _ring_first(row)
+                    _wake_first(group)
 
-    def hear(self, notifications: list[str]) -> None:
+    def on_notifications(self, notifications: list[str]) -> None:
         with self._lock:
-            for (wanted, _), row in list(self._rows.items()):
-                if row and not wanted.isdisjoint(notifications):
-                    _ring_first(row)
+            for (wanted, _), group in list(self._groups.items()):
+                if group and not wanted.isdisjoint(notifications):
+                    _wake_first(group)
 
 
-def _ring_first(row: dict[Waiter, None]) -> None:
-    if not (rung := next(iter(row)).rung).done():
-        rung.set_result(None)
+def _wake_first(group: dict[Waiter, None]) -> None:
+    if not (woken := next(iter(group)).woken).done():
+        woken.set_result(None)

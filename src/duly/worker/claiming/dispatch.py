@@ -12,7 +12,7 @@ from duly.model.notes import Notes, decode_notes
 from duly.model.rows import Row
 from duly.runtime.procedures import Procedure, Request
 from duly.worker.claimed_jobs import ClaimedJobs
-from duly.worker.claiming.lanes import ALONE, LINES_NOTIFICATION, UNKNOWN, line_for
+from duly.worker.claiming.lanes import LINES_NOTIFICATION, RUN_ALONE_LINE, UNKNOWN_TASK_LINE, line_for
 from duly.worker.completion.outcomes import CRASHES_TO_RUN_ALONE, plan_recovery
 from duly.worker.leases import live_workers
 from duly.worker.permits.handoff import PermitHandoff
@@ -33,15 +33,15 @@ def dispatch_jobs(
     tasks, held, runs = claimed_jobs.core.tasks, claimed_jobs.runs, []
     for job in jobs:
         if job.id in held:  # it was taken back from this worker, which has now claimed it anew
-            claimed_jobs.lose(held[job.id])
+            claimed_jobs.mark_lost(held[job.id])
         definition = tasks.get(job.task)
         if definition is None and (find := claimed_jobs.core.hooks.find_task):
             definition = find(job.task)
         notes = decode_notes(job.notes) if job.notes else Notes()
         if definition is None or definition.remote or notes.version > definition.version or notes.reason:
-            elsewhere = UNKNOWN
+            elsewhere = UNKNOWN_TASK_LINE
         else:
-            elsewhere = ALONE if (notes.crashes >= CRASHES_TO_RUN_ALONE or notes.alone) and not alone else ""
+            elsewhere = RUN_ALONE_LINE if (notes.crashes >= CRASHES_TO_RUN_ALONE or notes.alone) and not alone else ""
         if notes.features and handoff.must_return(job, notes, not elsewhere, now):
             elsewhere = _ITS_OWN_LINE
         if elsewhere or definition is None:
@@ -52,19 +52,19 @@ def dispatch_jobs(
                 runs.append(run)
             else:
                 claimed_jobs.session.start(_pass_on(claimed_jobs, run, offer))
-    offer(handoff.sort(runs))
+    offer(handoff.keep_standby(runs))
 
 
 def _pass_on(claimed_jobs: ClaimedJobs, run: Run, offer: Callable[[list[Run]], None]) -> Procedure[None]:
     """In slots, only as many starts as there are slots could share a commit."""
-    if (yield from claimed_jobs.start(run)):  # its hook has failed
+    if (yield from claimed_jobs.record_start(run)):  # its hook has failed
         offer([run])
     else:
         claimed_jobs.finished.append(run)
 
 
 def _turn_away(claimed_jobs: ClaimedJobs, job: Row, prefix: str) -> Procedure[None]:
-    return send_to_line(claimed_jobs.core, job, prefix, claimed_jobs.reporter.ending, claimed_jobs.runs)
+    return send_to_line(claimed_jobs.core, job, prefix, claimed_jobs.reporter.count_and_report, claimed_jobs.runs)
 
 
 def send_to_line(
@@ -83,7 +83,7 @@ def send_to_line(
             cause, change = plan_recovery(core, job, notes)
         elif prefix == _ITS_OWN_LINE:
             cause, change = None, core.move(job, notes, "release", "ready")
-        elif prefix == UNKNOWN and not (yield from _is_remote(core, job, notes)):
+        elif prefix == UNKNOWN_TASK_LINE and not (yield from _is_remote(core, job, notes)):
             cause, change = "park", core.move(job, notes, "park", "held", place=line)
         else:
             cause, change = None, replace(rewritten(job, notes), state="held", place=line)

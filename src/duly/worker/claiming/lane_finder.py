@@ -16,7 +16,15 @@ from duly.model.reads import ALL_QUEUES, Counts, Places
 from duly.model.rows import FINISHED, Count
 from duly.runtime.procedures import Procedure, Request, read, together
 from duly.store.contract import JOBS_NOTIFICATION
-from duly.worker.claiming.lanes import ALONE, FEW_LANES, UNKNOWN, Lanes, line_lane, read_line, ready_lane
+from duly.worker.claiming.lanes import (
+    FEW_LANES,
+    RUN_ALONE_LINE,
+    UNKNOWN_TASK_LINE,
+    Lanes,
+    line_lane,
+    parse_line,
+    ready_lane,
+)
 from duly.worker.leases import runnable_versions
 
 _QUEUES_PER_READ: Final = 1000
@@ -38,25 +46,25 @@ class LaneFinder:
         self._alone = alone
         self._tasks = runnable_versions(core.tasks)
         self._named = self._named_queues()
-        self._heard: dict[str, None] = {}
+        self._notified: dict[str, None] = {}
         self._wants_listing = False
         self._waiting = self._waiting_when_listed = 0
         self._unearned: float = 0  # lanes that the last listing read, less the jobs that were claimed since
         self._listed_at = 0.0
         self.running = 0
         """At the last survey: running jobs that this worker could run."""
-        self.suspects_wait = False
+        self.has_jobs_to_isolate = False
         """At the last listing: whether a job that this worker could run waits for a process of its own."""
         self._add_queues(sorted(self._named))
 
-    def hear(self, queue: str) -> bool:
+    def note_new_job(self, queue: str) -> bool:
         """Note that a queue has got a job. Returns whether a survey must tell if that is a job for this worker."""
         if queue in self._lanes.queues or self._alone:
             return False
         if queue in self._named:
             self._add_queues([queue], urgent=True)
         elif self._chosen is None:
-            self._heard[queue] = None
+            self._notified[queue] = None
             return True
         return False
 
@@ -76,10 +84,10 @@ class LaneFinder:
     def refresh(self) -> Procedure[None]:
         """Look up the totals, the queues that were heard of, and those that may have no more jobs."""
         self._wants_listing = True
-        heard, self._heard = list(self._heard), {}
+        notified, self._notified = list(self._notified), {}
         unnamed = self._lanes.queues - self._named if len(self._lanes) <= FEW_LANES else set()
         scope = [ALL_QUEUES] if self._chosen is None else list(self._chosen)
-        totals, counts = (yield Request(reads=[Counts(scope), Counts([*heard, *unnamed])])).reads
+        totals, counts = (yield Request(reads=[Counts(scope), Counts([*notified, *unnamed])])).reads
         if find := self._core.hooks.find_task:
             for name in {count.task for count in totals if count.state not in FINISHED} - self._core.tasks.keys():
                 find(name)
@@ -89,7 +97,7 @@ class LaneFinder:
         self._waiting = sum(count.jobs for count in mine if count.state in ("ready", "held"))
         busy = self._busy_queues(counts)
         self._lanes.forget(map(ready_lane, unnamed - busy - self._named))
-        self._add_queues([queue for queue in heard if queue in busy], urgent=True)
+        self._add_queues([queue for queue in notified if queue in busy], urgent=True)
         if len(self._named) <= FEW_LANES:
             self._add_queues(sorted(self._named))
 
@@ -97,7 +105,11 @@ class LaneFinder:
         """Read the names of all lanes that have jobs, if a survey has begun since the last time and that is earned."""
         while self._wants_listing and self._has_earned_listing():
             self._wants_listing, self._unearned = False, 0
-            looks: list[Procedure[Any]] = [self._list_queues(), places("held", UNKNOWN), places("held", ALONE)]
+            looks: list[Procedure[Any]] = [
+                self._list_queues(),
+                places("held", UNKNOWN_TASK_LINE),
+                places("held", RUN_ALONE_LINE),
+            ]
             queues, unknown, alone = yield from together(looks)
             self._follow_lines(unknown + alone, (yield from paused()) if alone else [])
             self._unearned += queues + len(unknown) + len(alone)
@@ -124,17 +136,17 @@ class LaneFinder:
             after = page[-1]
 
     def _follow_lines(self, lines: list[str], stopped: list[str]) -> None:
-        self.suspects_wait, listed = False, set(lines)
+        self.has_jobs_to_isolate, listed = False, set(lines)
         self._lanes.forget(
             [lane for lane in self._lanes.upcoming() if lane.state == "held" and lane.place not in listed]
         )
         for line in lines:
-            queue, task, version = read_line(line)
+            queue, task, version = parse_line(line)
             if (self._chosen is None or queue in self._chosen) and version <= self._tasks.get(task, 0):
-                if line.startswith(ALONE) == self._alone:
+                if line.startswith(RUN_ALONE_LINE) == self._alone:
                     self._lanes.add(line_lane(line, queue), urgent=True)
                 elif not self._alone and queue not in stopped:
-                    self.suspects_wait = True
+                    self.has_jobs_to_isolate = True
 
     def _named_queues(self) -> set[str]:
         if self._chosen is not None:

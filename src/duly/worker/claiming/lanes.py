@@ -18,8 +18,8 @@ from duly.store.contract import Claim, Lane, Reply
 FEW_LANES: Final = 64
 """So many lanes cost a claim next to nothing, even if they are empty."""
 
-UNKNOWN: Final = "unknown task "
-ALONE: Final = "run alone "
+UNKNOWN_TASK_LINE: Final = "unknown task "
+RUN_ALONE_LINE: Final = "run alone "
 LINES_NOTIFICATION: Final = "lines"
 
 
@@ -27,9 +27,9 @@ def line_for(prefix: str, job: Row, version: int) -> str:
     return prefix + json.encode([job.queue, job.task, version]).decode()
 
 
-def read_line(line: str) -> tuple[str, str, int]:
+def parse_line(line: str) -> tuple[str, str, int]:
     """The queue, the task and the version."""
-    return json.decode(line.removeprefix(UNKNOWN).removeprefix(ALONE), type=tuple[str, str, int])
+    return json.decode(line.removeprefix(UNKNOWN_TASK_LINE).removeprefix(RUN_ALONE_LINE), type=tuple[str, str, int])
 
 
 def ready_lane(queue: str) -> Lane:

@@ -20,7 +20,7 @@ class Prefetch:
         self._quick = 0
         self._most = _MOST
 
-    def note(self, finished: list[Run], now: int) -> None:
+    def note_finished(self, finished: list[Run], now: int) -> None:
         """A run that is settled already, and never started, was sent elsewhere by a hook. That is quick too."""
         quick = sum(
             [1 for run in finished if 0 <= run.ended - run.started < _HORIZON and (run.started or run.is_closed)]

@@ -22,8 +22,8 @@ def plan_outcome(core: Core, run: Run) -> tuple[Cause, Change]:
         notes.begun = notes.at_most_once = False
     if run.started:
         notes.started = run.started
-        if run.reported:
-            notes.progress = run.reported
+        if run.reported_progress:
+            notes.progress = run.reported_progress
     if notes.cancel:
         if run.has_returned and not run.result_error:  # a workflow that is retried must not do this work again
             notes.returned, notes.result = True, run.result

@@ -16,7 +16,7 @@ from duly.worker.launch.logs import keep_enabled
 from duly.worker.run import AttemptFailure
 
 _MOST_UNDELIVERED: Final = 10_000
-_ENDINGS: Final[dict[Cause, tuple[str, int, str]]] = {
+_OUTCOMES: Final[dict[Cause, tuple[str, int, str]]] = {
     "done": ("job.done", logging.DEBUG, "is done"),
     "retry": ("job.retrying", logging.WARNING, "failed, and will be tried again"),
     "snooze": ("job.snoozed", logging.DEBUG, "is snoozing"),
@@ -47,17 +47,17 @@ class JobReporter:
     def is_behind(self) -> bool:
         return self._thread is not None and self._undelivered.qsize() > _MOST_UNDELIVERED
 
-    def ending(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
+    def count_and_report(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
         """Of a job whose handler did not run here."""
         self.count(job.queue, job.task, cause)
-        self.tell(cause, job, notes, failure)
+        self.report(cause, job, notes, failure)
 
     def count(self, queue: str, task: str, cause: Cause) -> None:
         if self.stats:
             self.stats.count(queue, task, cause)
 
-    def tell(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
-        name, level, text = _ENDINGS[cause]
+    def report(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
+        name, level, text = _OUTCOMES[cause]
         data: dict[str, Any] = {"attempts": notes.attempts}
         if cause in ("retry", "dead") and notes.failures:
             last = notes.failures[-1]
@@ -71,9 +71,9 @@ class JobReporter:
             context.run(_log_failure, level, (job.id, job.task, text), failure)
         else:
             log.log(level, "job %s of %s %s", job.id, job.task, text)
-        self.about_job(name, job, **data)
+        self.emit_for_job(name, job, **data)
 
-    def about_job(self, name: str, job: Row, /, **data: Any) -> None:
+    def emit_for_job(self, name: str, job: Row, /, **data: Any) -> None:
         self.emit(name, id=job.id, task=job.task, queue=job.queue, **data)
 
     def emit(self, name: str, /, **data: Any) -> None:

@@ -37,11 +37,11 @@ class StatsBuffer:
         self._times: defaultdict[tuple[str, str, Cause], list[int]] = defaultdict(list)
         self._unsummed = 0
         self._minute = 0
-        self._tallies: StatsByMinute = defaultdict(JobStats)
+        self._sums: StatsByMinute = defaultdict(JobStats)
         self._since: float | None = None
         self._is_writing = False
 
-    def open(self, runs: int) -> defaultdict[tuple[str, str, Cause], list[int]]:
+    def times_for(self, runs: int) -> defaultdict[tuple[str, str, Cause], list[int]]:
         """Where to put, by queue, task and cause, how long each of so many runs waited and then how long it ran."""
         now = self._core.link.clock()
         if self._unsummed > _MOST_UNSUMMED or not 0 <= now - self._minute < MINUTE:
@@ -53,12 +53,15 @@ class StatsBuffer:
 
     def note(self, job: Row, cause: Cause, started: int, ended: int) -> None:
         """`job` is the row as it was claimed."""
-        self.open(1)[job.queue, job.task, cause] += (started - due_since(job, decode_notes(job.notes)), ended - started)
+        self.times_for(1)[job.queue, job.task, cause] += (
+            started - due_since(job, decode_notes(job.notes)),
+            ended - started,
+        )
 
     def count(self, queue: str, task: str, cause: Cause) -> None:
         """An ending that has no times."""
-        self.open(0)
-        self._tallies[self._minute, queue, task].count(cause, 1)
+        self.times_for(0)
+        self._sums[self._minute, queue, task].count(cause, 1)
 
     def is_due(self, at_once: bool) -> bool:
         return self._since is not None and not self._is_writing and (at_once or monotonic() - self._since > _GAP)
@@ -68,15 +71,15 @@ class StatsBuffer:
 
     def _take(self) -> StatsByMinute:
         self._sum()
-        tallies, self._tallies, self._since = self._tallies, defaultdict(JobStats), None
-        return tallies
+        sums, self._sums, self._since = self._sums, defaultdict(JobStats), None
+        return sums
 
-    def _write(self, tallies: StatsByMinute) -> Procedure[None]:
+    def _write(self, sums: StatsByMinute) -> Procedure[None]:
         """Sums that may or may not have been stored are dropped: nothing is ever counted twice."""
         self._is_writing = True
         try:
-            if tallies and (store_tallies := self._core.hooks.store_tallies):
-                yield from store_tallies(tallies)
+            if sums and (store_tallies := self._core.hooks.store_tallies):
+                yield from store_tallies(sums)
         except StoreError as error:
             log.warning("some counts are missing from the history: %s", error)
         except Exception as error:
@@ -85,10 +88,10 @@ class StatsBuffer:
 
     def _sum(self) -> None:
         for (queue, task, cause), times in self._times.items():
-            tally = self._tallies[self._minute, queue, task]
-            tally.count(cause, len(times) // 2)
-            tally.waited.observe(times[::2])
-            tally.ran.observe(times[1::2])
+            stats = self._sums[self._minute, queue, task]
+            stats.count(cause, len(times) // 2)
+            stats.waited.observe(times[::2])
+            stats.ran.observe(times[1::2])
         self._times.clear()
         self._unsummed = 0
 

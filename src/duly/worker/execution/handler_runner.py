@@ -121,7 +121,7 @@ class HandlerRunner(ForkAware):
         if (timeout := run.notes.timeout or definition.timeout) > 0:
             self._watchdog.watch(run, timeout)
         if self._core.events.observed:
-            self._claimed_jobs.reporter.about_job("job.started", run.row, attempt=run.attempt)
+            self._claimed_jobs.reporter.emit_for_job("job.started", run.row, attempt=run.attempt)
         return True
 
     def _end(self, run: Run, value: object, error: BaseException | None) -> None:
@@ -168,7 +168,7 @@ class HandlerRunner(ForkAware):
         def handler() -> Steps:
             """The lease may have lapsed during middleware. A worker that is only stopping lets the run go on."""
             nonlocal has_begun
-            if not has_begun and not self._claimed_jobs.surely_holds(run, self._clock()):
+            if not has_begun and not self._claimed_jobs.is_lease_valid(run, self._clock()):
                 run.stop = run.stop or "shutdown"
                 raise Interrupted
             has_begun = True

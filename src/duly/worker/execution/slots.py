@@ -157,7 +157,7 @@ class Slots:
             if following := run if run.is_start_recorded else self._finish(run):
                 self._start(following)
 
-        self._claimed_jobs.session.submit(self._claimed_jobs.start(run)).add_done_callback(go_on)
+        self._claimed_jobs.session.submit(self._claimed_jobs.record_start(run)).add_done_callback(go_on)
 
     def _finish(self, run: Run) -> Run | None:
         """The run that takes over the slot."""

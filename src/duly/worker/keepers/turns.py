@@ -25,7 +25,7 @@ from duly.worker.permits.handoff import PermitHandoff
 _KEEPERS_PER_CLAIM: Final = 1000
 _MOST_TRIES: Final = 20
 _TRIES_SIDE_BY_SIDE: Final = 2
-_ENDINGS: Final[dict[str, Cause]] = {"job.done": "done", "job.dead": "dead", "job.cancelled": "cancel"}
+_OUTCOMES: Final[dict[str, Cause]] = {"job.done": "done", "job.dead": "dead", "job.cancelled": "cancel"}
 
 
 class KeeperRunner:
@@ -113,7 +113,7 @@ class KeeperRunner:
         for action in turn.afterwards:
             action()
         for name, data in turn.events:
-            if cause := _ENDINGS.get(name):
+            if cause := _OUTCOMES.get(name):
                 self._reporter.count(data["queue"], data["task"], cause)
             if name == "job.dead":
                 extra = {ALREADY_REPORTED: data["reason"] in ("FAILED", "ABORTED")}
@@ -126,5 +126,5 @@ def _only_claimed(inbox: Inbox, refusal: Refusal) -> Procedure[Record | None]:
     record, first = refusal.record, inbox.messages[:1]
     if refusal.write or record is None or record.value != inbox.record.value or not first:
         return None
-    letters = yield from read(Messages(1, (record.key, first[0].due, first[0].id - 1)))
-    return record if [(each.key, each.id) for each in letters] == [(record.key, first[0].id)] else None
+    messages = yield from read(Messages(1, (record.key, first[0].due, first[0].id - 1)))
+    return record if [(each.key, each.id) for each in messages] == [(record.key, first[0].id)] else None

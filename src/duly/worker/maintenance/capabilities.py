@@ -75,7 +75,7 @@ class LiveWorkers(Struct):
     groups: list[WorkerGroup]
 
     def serving(self, queue: str) -> list[WorkerInfo]:
-        return [worker for crew in self.groups if crew.serves(queue) for worker in crew.workers]
+        return [worker for group in self.groups if group.serves(queue) for worker in group.workers]
 
 
 def group_live_workers(counts: Iterable[Count]) -> Procedure[LiveWorkers]:
@@ -89,15 +89,15 @@ def group_workers(workers: list[WorkerInfo], counts: Iterable[Count]) -> Procedu
     pointers = yield from read(RecordsByKey([_OWN + worker.id for worker in workers]))
     keys = {record.key.removeprefix(_OWN): CAPABILITIES_KEY + record.value.decode() for record in pointers}
     shared = yield from read(RecordsByKey(list(set(keys.values()))))
-    repertoires = {record.key: json.decode(record.value, type=Capabilities) for record in shared}
+    published = {record.key: json.decode(record.value, type=Capabilities) for record in shared}
     unfinished = {(count.queue, count.task) for count in counts if count.state not in FINISHED}
     groups: dict[tuple[str, ...], WorkerGroup] = {}
     for worker in workers:
         key = keys.get(worker.id, "")
         if worker.remote:  # it says what it can run with each claim
-            repertoires[key := worker.id] = Capabilities(worker.tasks, set())
+            published[key := worker.id] = Capabilities(worker.tasks, set())
         if (likeness := (key, *(worker.queues or ()))) not in groups:
-            known, queues = repertoires.get(key), set(worker.queues) if worker.queues else None
+            known, queues = published.get(key), set(worker.queues) if worker.queues else None
             if known and queues is None:
                 queues = known.queues | {queue for queue, task in unfinished if task in known.tasks}
             groups[likeness] = WorkerGroup([], known, queues)

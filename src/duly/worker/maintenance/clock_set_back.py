@@ -36,7 +36,7 @@ class _Reading(Struct):
     last_step_from: int = 0
 
 
-class _Step(NamedTuple):
+class _SetBack(NamedTuple):
     """The store's clock went back from `before` to `now`."""
 
     before: int
@@ -72,69 +72,75 @@ class SetBackMonitor:
             return
         found = yield from read(RecordsByKey([CLOCK_KEY]))
         reading = json.decode(found[0].value, type=_Reading) if found else _Reading()
-        step = _Step(max(earliest, reading.now), now)
-        is_known = reading.now <= now + SMALLEST_SET_BACK and abs(step.before - reading.last_step_from) < step.size / 2
-        if step.size > SMALLEST_SET_BACK and not is_known:
-            log.warning("the store's clock has been set back by %d s; moving the waits with it", step.size // SECOND)
-            yield from self._move_leases(step)
-            yield from _move_jobs(step)
-            yield from self._move_messages(step)
-            reading.last_step_from = step.before
+        set_back = _SetBack(max(earliest, reading.now), now)
+        is_known = (
+            reading.now <= now + SMALLEST_SET_BACK and abs(set_back.before - reading.last_step_from) < set_back.size / 2
+        )
+        if set_back.size > SMALLEST_SET_BACK and not is_known:
+            log.warning(
+                "the store's clock has been set back by %d s; moving the waits with it", set_back.size // SECOND
+            )
+            yield from self._move_leases(set_back)
+            yield from _move_jobs(set_back)
+            yield from self._move_messages(set_back)
+            reading.last_step_from = set_back.before
         reading.now, self._next_reading = now, sent + _BETWEEN_READINGS
         yield from write(Put(CLOCK_KEY, json.encode(reading), expires=after(_READING_LASTS)))
 
-    def _move_leases(self, step: _Step) -> Procedure[None]:
+    def _move_leases(self, set_back: _SetBack) -> Procedure[None]:
         """Each is left a whole lease, since it may have been renewed after the step."""
-        shortest = step.now + round((self._core.lease or 0) * SECOND)
-        leases = [lease for lease in (yield from records(LEASE_KEY)) if self._core.lease and step.covers(lease.expires)]
+        shortest = set_back.now + round((self._core.lease or 0) * SECOND)
+        leases = [
+            lease for lease in (yield from records(LEASE_KEY)) if self._core.lease and set_back.covers(lease.expires)
+        ]
         yield Request(
-            [Put(each.key, each.value, each.stamp, max(step.moved(each.expires), shortest)) for each in leases]
+            [Put(each.key, each.value, each.stamp, max(set_back.moved(each.expires), shortest)) for each in leases]
         )
 
-    def _move_messages(self, step: _Step) -> Procedure[None]:
+    def _move_messages(self, set_back: _SetBack) -> Procedure[None]:
         """A keeper may count on a message to itself, and need it at the old time too. So most are copied."""
         cursor = None
-        while letters := (yield from read(Messages(_PAGE, cursor))):
-            cursor, copies = letters[-1].cursor, list[Change]()
-            for letter in letters:
-                if not step.covers(letter.due):
+        while messages := (yield from read(Messages(_PAGE, cursor))):
+            cursor, copies = messages[-1].cursor, list[Change]()
+            for message in messages:
+                if not set_back.covers(message.due):
                     continue
-                copy = Post(letter.kind, letter.key, letter.body, step.moved(letter.due))
-                if any(is_unrepeatable(letter) for is_unrepeatable in self._core.hooks.unrepeatable):
-                    yield from _replace(letter, copy)
+                copy = Post(message.kind, message.key, message.body, set_back.moved(message.due))
+                if any(is_unrepeatable(message) for is_unrepeatable in self._core.hooks.unrepeatable):
+                    yield from _replace(message, copy)
                 else:
                     copies.append(copy)
             yield Request(copies)
 
 
-def _replace(letter: AddressedMessage, copy: Post) -> Procedure[None]:
+def _replace(message: AddressedMessage, copy: Post) -> Procedure[None]:
     """A new stamp on the keeper's record refuses any turn, or any other worker, that has read the same message."""
     while True:
-        reads = RecordsByKey([letter.key]), Messages(1, (letter.key, letter.due, letter.id - 1))
+        reads = RecordsByKey([message.key]), Messages(1, (message.key, message.due, message.id - 1))
         found, still_there = (yield Request(reads=reads)).reads
-        if [each.id for each in still_there] != [letter.id]:
+        if [each.id for each in still_there] != [message.id]:
             return
         value, stamp = (found[0].value, found[0].stamp) if found else (b"", ABSENT)
-        if not (yield from write((Put(letter.key, value, stamp), Ack(letter.kind, letter.key, [letter.id]), copy))):
+        if not (yield from write((Put(message.key, value, stamp), Ack(message.kind, message.key, [message.id]), copy))):
             return
 
 
-def _move_jobs(step: _Step) -> Procedure[None]:
+def _move_jobs(set_back: _SetBack) -> Procedure[None]:
     for place in (yield from places("scheduled")):
-        cursor = (step.now, "")
+        cursor = (set_back.now, "")
         while jobs := (yield from read(JobsInLane("scheduled", place, _PAGE, cursor))):
             cursor = jobs[-1].cursor
-            delayed = [job for job in jobs if step.covers(job.due) and _was_delayed_before(job, step)]
+            delayed = [job for job in jobs if set_back.covers(job.due) and _was_delayed_before(job, set_back)]
             yield Request(
-                [Move(job, job.state, job.place, job.rank, step.moved(job.due), job.notes) for job in delayed]
+                [Move(job, job.state, job.place, job.rank, set_back.moved(job.due), job.notes) for job in delayed]
             )
-            if cursor[0] > step.before + step.size:
+            if cursor[0] > set_back.before + set_back.size:
                 break
 
 
-def _was_delayed_before(job: Row, step: _Step) -> bool:
+def _was_delayed_before(job: Row, set_back: _SetBack) -> bool:
     """Whether the job waits out a duration that began before the step."""
     notes = decode_notes(job.notes)
     # A rank holds the due time by the sender's clock. Only a time of day gives the store's clock the very same one.
     is_time_of_day = not notes.started and split_rank(own_rank(job, notes))[1] == job.due
-    return not is_time_of_day and max(created_at(job.id), notes.started) > step.now
+    return not is_time_of_day and max(created_at(job.id), notes.started) > set_back.now

@@ -40,11 +40,11 @@ class Maintenance:
         self._lease = lease
         self._finder = finder
         self._store_health = store_health
-        self._chores: Sequence[Chore] = list(filter(None, [hook() for hook in claimed_jobs.core.hooks.on_worker]))
+        self._other_steps: Sequence[Chore] = list(filter(None, [hook() for hook in claimed_jobs.core.hooks.on_worker]))
         if not claimed_jobs.core.link.test_clock:  # which stands still, and so would seem to go back
-            self._chores = [*self._chores, SetBackMonitor(claimed_jobs.core).check]
-        self._strays = OrphanedJobs(claimed_jobs)
-        self._herald = CapabilityPublisher(claimed_jobs.core, info.id)
+            self._other_steps = [*self._other_steps, SetBackMonitor(claimed_jobs.core).check]
+        self._orphans = OrphanedJobs(claimed_jobs)
+        self._capabilities = CapabilityPublisher(claimed_jobs.core, info.id)
         self._under_way: set[object] = set()
 
     @property
@@ -55,32 +55,32 @@ class Maintenance:
     def begin(self) -> None:
         claimed_jobs = self._claimed_jobs
         keep_enabled()
-        self._once(self._herald.publish)
-        self._once(self._renew)
+        self._start_step(self._capabilities.publish)
+        self._start_step(self._renew)
         if claimed_jobs.runs:
-            self._once(self._check_runs)
+            self._start_step(self._check_runs)
         if claimed_jobs.is_stopping:
             return
         self.refresh()
-        self._once(self._prune)
-        self._once(self._strays.hand_back)
-        if self._store_health.may_judge:
-            self._once(self._recover)
-        for chore in self._chores:
-            self._once(chore)
+        self._start_step(self._prune)
+        self._start_step(self._orphans.hand_back)
+        if self._store_health.may_recover:
+            self._start_step(self._recover)
+        for step in self._other_steps:
+            self._start_step(step)
 
     def refresh(self) -> bool:
         """False if one is under way, which may have looked too early to see what has just happened."""
-        has_begun = self._once(self._finder.refresh)
-        self._once(self._finder.list_lanes)
+        has_begun = self._start_step(self._finder.refresh)
+        self._start_step(self._finder.list_lanes)
         return has_begun
 
-    def _once(self, duty: Callable[[], Procedure[None]], name: str = "") -> bool:
-        key = name or duty
+    def _start_step(self, step: Callable[[], Procedure[None]], name: str = "") -> bool:
+        key = name or step
 
         def guarded() -> Procedure[None]:
             try:
-                yield from self._claimed_jobs.core.link.large_values.around(duty())
+                yield from self._claimed_jobs.core.link.large_values.around(step())
             except Exception as error:
                 log.error("one of the worker's rounds raised %s", locate(error))
             self._under_way.discard(key)
@@ -114,7 +114,7 @@ class Maintenance:
         if runs := [run for run in claimed_jobs.runs.values() if run.claimed_at < before]:
             rows = yield from read(JobsById([run.id for run in runs], notes=False))
             stamps = {row.id: row.stamp for row in rows}
-            yield from claimed_jobs.check(
+            yield from claimed_jobs.reread(
                 [run.id for run in runs if stamps.get(run.id) != run.row.stamp or (run.started and not run.notes.begun)]
             )
 
@@ -122,7 +122,9 @@ class Maintenance:
         """Each lost worker is a duty of its own: one that froze inside a transaction may keep its job locked."""
         core, reporter = self._claimed_jobs.core, self._claimed_jobs.reporter
         for lost in (yield from lost_workers(self._info.id)):
-            self._once(partial(recover_worker, core, reporter, lost, lambda: self._store_health.may_judge), name=lost)
+            self._start_step(
+                partial(recover_worker, core, reporter, lost, lambda: self._store_health.may_recover), name=lost
+            )
 
     def _prune(self) -> Procedure[None]:
         while (yield Request(prune=_PRUNED_AT_ONCE)).pruned >= _PRUNED_AT_ONCE and not self._claimed_jobs.is_stopping:

@@ -34,7 +34,7 @@ def recover_worker(
     core: Core,
     reporter: JobReporter,
     worker_id: str,
-    may_judge: Callable[[], bool],
+    may_recover: Callable[[], bool],
     plan: RecoveryPlanner = plan_recovery,
 ) -> Procedure[None]:
     """The jobs are read before the lease, so none that the holder claims after a renewal is among them.
@@ -46,7 +46,7 @@ def recover_worker(
         jobs, lease = (
             yield Request(reads=[JobsInLane("running", worker_id, _JOBS_PER_ROUND), leases_of([worker_id])])
         ).reads
-        if lease or not jobs or not may_judge():
+        if lease or not jobs or not may_recover():
             break
         taken += yield from recover_jobs(core, reporter, jobs, plan)
     if taken:
@@ -81,8 +81,8 @@ class OrphanedJobs:
         unknown = [job for job in jobs if job.id not in known]
         seen, self._seen = self._seen, {(job.id, job.stamp) for job in unknown}
         twice = dict(seen & self._seen)
-        strays = [job for job in (yield from read(JobsById([*twice]))) if job.stamp == twice[job.id]] if twice else []
-        if strays and (taken := (yield from recover_jobs(claimed_jobs.core, claimed_jobs.reporter, strays))):
+        orphans = [job for job in (yield from read(JobsById([*twice]))) if job.stamp == twice[job.id]] if twice else []
+        if orphans and (taken := (yield from recover_jobs(claimed_jobs.core, claimed_jobs.reporter, orphans))):
             log.warning("the store has lost the outcomes of %d jobs of worker %s", taken, claimed_jobs.worker_id)
 
 
@@ -90,13 +90,13 @@ def recover_jobs(
     core: Core, reporter: JobReporter, jobs: list[Row], plan: RecoveryPlanner = plan_recovery
 ) -> Procedure[int]:
     notes = [decode_notes(job.notes) for job in jobs]
-    endings = [plan(core, *pair) for pair in zip(jobs, notes, strict=True)]
-    refusals = (yield Request([change for _, change in endings])).refusals
-    for index, (cause, _) in enumerate(endings):
+    outcomes = [plan(core, *pair) for pair in zip(jobs, notes, strict=True)]
+    refusals = (yield Request([change for _, change in outcomes])).refusals
+    for index, (cause, _) in enumerate(outcomes):
         if index not in refusals:
             is_dead = cause == "dead" and notes[index].reason == "WORKER_LOST"
             failure = failures.from_lost_worker(notes[index].failures[-1].error) if is_dead else None
             if failure:
                 failures.report_to_tracker(core, jobs[index], failure)
-            reporter.ending(cause, jobs[index], notes[index], failure)
+            reporter.count_and_report(cause, jobs[index], notes[index], failure)
     return len(jobs) - len(refusals)

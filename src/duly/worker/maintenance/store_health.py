@@ -17,30 +17,32 @@ class StoreHealth:
         self._lease = lease
         self._address = address
         self._failures = 0
-        self._last = 0
-        self._fair_from = 0
+        self._answered_at = 0
+        self._recover_from = 0
 
     @property
-    def was_made(self) -> bool:
-        return self._last != 0
+    def has_answered(self) -> bool:
+        return self._answered_at != 0
 
     @property
-    def may_judge(self) -> bool:
-        return self._lease is not None and self.was_made and self._last >= self._fair_from
+    def may_recover(self) -> bool:
+        return self._lease is not None and self.has_answered and self._answered_at >= self._recover_from
 
-    def failed(self, error: StoreError) -> None:
+    def note_failure(self, error: StoreError) -> None:
         """One failure is only a stale connection. If that put off recovery, a proxy that cuts often would stop it."""
         self._failures += 1
         if self._failures == _FAILURES_IN_AN_OUTAGE:
             log.warning("waiting for %s: %s", self._address, error)
 
-    def answered(self, now: int) -> None:
-        if now < self._last - SMALLEST_SET_BACK:
-            self._fair_from = min(self._fair_from, now + round(_TIME_TO_RECONNECT * SECOND))
+    def note_answer(self, now: int) -> None:
+        if now < self._answered_at - SMALLEST_SET_BACK:
+            self._recover_from = min(self._recover_from, now + round(_TIME_TO_RECONNECT * SECOND))
         if self._failures >= _FAILURES_IN_AN_OUTAGE:
             log.warning("%s is back", self._address)
-            self._fair_from = now + round(_TIME_TO_RECONNECT * SECOND)
-        elif self._lease and now - self._last > self._lease * SECOND / 2:  # this worker is new, or all was frozen
+            self._recover_from = now + round(_TIME_TO_RECONNECT * SECOND)
+        elif (
+            self._lease and now - self._answered_at > self._lease * SECOND / 2
+        ):  # this worker is new, or all was frozen
             pause = _TIME_TO_RECONNECT if self._failures else min(self._lease, _TIME_TO_RECONNECT)
-            self._fair_from = max(self._fair_from, now + round(pause * SECOND))
-        self._last, self._failures = now, 0
+            self._recover_from = max(self._recover_from, now + round(pause * SECOND))
+        self._answered_at, self._failures = now, 0

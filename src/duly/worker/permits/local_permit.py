@@ -25,9 +25,9 @@ class LocalPermit(Struct, eq=False):
     """`followers` wait for a permit of `line`. `runner` has this one; once that is None, nobody gets it again."""
 
     line: str
-    tickets: Tickets
+    permit_notes: Tickets
     standby: deque[Run]
-    runner: Run | None
+    current_run: Run | None
     is_dropped: bool = False  # while followers were waiting for it
 
     def pass_on(self, run: Run) -> Run | None:
@@ -35,25 +35,25 @@ class LocalPermit(Struct, eq=False):
         try:
             standby_run = self.standby.popleft()
         except IndexError:
-            self.runner = None
+            self.current_run = None
             return None
         # Judged after the follower is chosen, so that it is no newer than the lease which is found to hold.
         claimed_jobs = run.owner
         has_ended_here = run.started and not (run.stop or run.completed or run.is_closed)
         if has_ended_here and claimed_jobs.may_start(run, claimed_jobs.core.link.clock()):
-            standby_run.permit, self.runner = self, standby_run
+            standby_run.permit, self.current_run = self, standby_run
             return standby_run
         self.standby.appendleft(standby_run)
-        self.runner, self.is_dropped = None, True
+        self.current_run, self.is_dropped = None, True
         return None
 
-    def part_with(self, run: Run) -> "PermitTransfer | None":
+    def prepare_transfer(self, run: Run) -> "PermitTransfer | None":
         """Before the ending of `run` is planned: if its ticket is to stay in this worker, take that off its notes."""
-        next_run = self.runner
+        next_run = self.current_run
         if next_run is run:
-            self.runner = None
-        elif next_run and (permit_id := self.tickets.read(run.notes)[1]):
-            self.tickets.write(run.notes, NO_TICKET)
+            self.current_run = None
+        elif next_run and (permit_id := self.permit_notes.read(run.notes)[1]):
+            self.permit_notes.write(run.notes, NO_TICKET)
             return PermitTransfer(self, run, next_run, permit_id)
         return None
 
@@ -66,26 +66,30 @@ class PermitTransfer(NamedTuple):
 
     def move(self) -> Move:
         notes = replace(self.next_run.notes)
-        self.permit.tickets.write(notes, self.permit_id)
+        self.permit.permit_notes.write(notes, self.permit_id)
         return rewritten(self.next_run.row, notes)
 
 
 def commit_apart(
-    claimed_jobs: "ClaimedJobs", endings: list[Change], transfers: dict[int, PermitTransfer]
+    claimed_jobs: "ClaimedJobs", outcomes: list[Change], transfers: dict[int, PermitTransfer]
 ) -> Procedure[dict[int, Refusal]]:
     """Each ending by itself, with the bequest at its index. If an heir has changed, that one is to be planned anew."""
     moves = {index: transfer.move() for index, transfer in transfers.items()}
     for index, move in moves.items():
-        endings[index] = (move, *writes_of(endings[index]))
-    answer = yield Request(endings)
+        outcomes[index] = (move, *writes_of(outcomes[index]))
+    answer = yield Request(outcomes)
     refusals = dict(answer.refusals)
     for index, (permit, run, next_run, _) in transfers.items():
         refusal = refusals.get(index)
         if refusal is None:
             if not (next_run.cause or answer.in_parts):  # otherwise, its next write finds out
-                next_run.follow(moves[index], answer.stamp)
+                next_run.note_write(moves[index], answer.stamp)
         elif refusal.write == 0:
             refusals[index] = Refusal(job=run.row)
-            if not next_run.cause and not claimed_jobs.adopt(next_run, refusal.job) and permit.runner is next_run:
-                permit.runner = None
+            if (
+                not next_run.cause
+                and not claimed_jobs.catch_up(next_run, refusal.job)
+                and permit.current_run is next_run
+            ):
+                permit.current_run = None
     return refusals

@@ -92,7 +92,7 @@ class _SupervisedWorker:
             time.sleep(gap)
             cpu = (time.process_time() - used) / (time.monotonic() - began)
             self.send(
-                json.encode(ChildStatus(worker.jobs_in_hand, cpu, worker.is_throttled, worker.stalled_for)) + b"\n"
+                json.encode(ChildStatus(worker.claimed_count, cpu, worker.is_throttled, worker.stalled_for)) + b"\n"
             )
 
     def _read_stop_requests(self, incoming: BinaryIO, grace: float) -> None:

@@ -10,7 +10,7 @@ from duly.client.jobs.queries import places
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import Count
 from duly.runtime.procedures import Procedure, Request, together
-from duly.worker.claiming.lanes import UNKNOWN, read_line
+from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, parse_line
 from duly.worker.leases import runnable_versions
 from duly.worker.supervisor.process_limits import ProcessLimits
 from duly.worker.supervisor.protocol import ChildStatus
@@ -26,7 +26,7 @@ _MOST_CAUTION: Final = 16
 
 def backlog(core: Core, queues: Sequence[str] | None) -> Procedure[int]:
     """The jobs that a new worker could claim now: not those that are paused, due later, or kept back by a limit."""
-    looks: list[Procedure[list[Any]]] = [places("held", UNKNOWN, _MOST_LINES), paused()]
+    looks: list[Procedure[list[Any]]] = [places("held", UNKNOWN_TASK_LINE, _MOST_LINES), paused()]
     lines, pauses = yield from together(looks)
     stopped = set(pauses).intersection(queues or pauses)
     served, held_back = (yield Request(reads=[Counts(list(queues or [ALL_QUEUES])), Counts(list(stopped))])).reads
@@ -41,7 +41,7 @@ def backlog(core: Core, queues: Sequence[str] | None) -> Procedure[int]:
         - ready(held_back)
         + sum(
             (queues is None or queue in queues) and queue not in stopped and version <= tasks.get(task, 0)
-            for queue, task, version in map(read_line, lines)
+            for queue, task, version in map(parse_line, lines)
         )
     )
 

@@ -63,7 +63,7 @@ class InlineTurns:
         sent, watch = self._core.link.clock(), turn.watch
         if watch and (not turn.state or (watch.head and not self._reads_ahead) or self._is_contested(turn.key, sent)):
             watch = None
-        self._handoff.open(turn)
+        self._handoff.note_turn(turn)
         answer: Answer = yield Request([change], [watch.head] if watch and watch.head else (), turn.wake)
         self._resting.pop(turn.key, None)
         if answer.refusals or watch is None or answer.in_parts:  # the stamp may then be that of a later turn
