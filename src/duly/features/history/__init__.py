@@ -1,13 +1,11 @@
 """Throughput, failures and times for each queue, kept in the store, where every worker adds its own."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Literal, TypeAlias
-
-from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
+from duly.features.history.point import Point
 from duly.model.rows import FINISHED, Row
 from duly.runtime.procedures import Procedure
 
@@ -15,23 +13,9 @@ if TYPE_CHECKING:
     from duly.model.stats import StatsByMinute
     from duly.worker.completion.stats import SharedStatsBuffer
 
+__all__ = ["History", "Point"]
+
 Span: TypeAlias = Literal["hour", "day"]
-
-
-class Point(Struct, frozen=True, gc=False):
-    """What ended in the `seconds` from `at` on.
-
-    `failed` counts attempts that failed and were to be tried again, and `dead` jobs that failed for good. `mean_wait`
-    (from being due to starting) and `mean_run` are in seconds, and None if no handler ran.
-    """
-
-    at: datetime
-    seconds: int
-    done: int = 0
-    failed: int = 0
-    dead: int = 0
-    mean_wait: float | None = None
-    mean_run: float | None = None
 
 
 class History:

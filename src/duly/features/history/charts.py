@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 from msgspec import json
 
 from duly.client import checks
-from duly.features.history import Point
+from duly.features.history.point import Point
 from duly.features.history.shared_records import OTHER, PREFIX, Edit, decoded
 from duly.model.clock import SECOND, after, to_datetime
 from duly.model.reads import RecordsByKey
