@@ -87,7 +87,7 @@ class Trial:
         if not settings.configured:
             settings.configure()
             django.setup()
-        url, namespace = self._bench.url, self._app.core.link.namespace
+        url, namespace = self._bench.url, self._app.core.client.namespace
         database = database_at("sqlite:///:memory:" if url.startswith("redis") else url)
         connections.settings.update(connections.configure_settings({"default": database}))
         connections["default"] = connections.create_connection("default")

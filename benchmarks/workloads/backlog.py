@@ -17,7 +17,7 @@ app.work(grace=0)
 
 @contextmanager
 def worker(bench, app):
-    process = subprocess.Popen([sys.executable, "-c", WORKER, bench.url, app.core.link.namespace])
+    process = subprocess.Popen([sys.executable, "-c", WORKER, bench.url, app.core.client.namespace])
     try:
         while not app.workers():
             time.sleep(0.01)

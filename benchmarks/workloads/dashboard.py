@@ -20,7 +20,7 @@ def add_history(app, url):
     for number in range(100):
         app.schedules.add(f"schedule {number}", "0 2 * * *", task.bind())
     for _ in range(20):
-        app.core.link.run(write(lease_renewal(new_worker(None, 32), None)))
+        app.core.client.run(write(lease_renewal(new_worker(None, 32), None)))
 
 
 def pages(app, state):

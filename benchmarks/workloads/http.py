@@ -25,7 +25,7 @@ def add(a: int, b: int) -> int: ...
 
 
 def measure(bench):
-    with bench.app() as app, _server(bench.url, app.core.link.namespace) as port:
+    with bench.app() as app, _server(bench.url, app.core.client.namespace) as port:
 
         def rate(clients, call):
             return asyncio.run(_rate(port, clients, call))

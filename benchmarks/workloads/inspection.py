@@ -24,11 +24,11 @@ _JOBS_PER_COMMIT = 3900
 
 def fill_store(app, shape, jobs):
     """Write jobs straight to the store: 200 queues, 1,000 tenants, one label for half, and a rare task's three."""
-    link, state = app.core.link, shape.split()[0]
+    client, state = app.core.client, shape.split()[0]
     for start in range(0, jobs, _JOBS_PER_COMMIT):
         changes, records, deaths = [], [], Counter()
         for number in range(start, min(start + _JOBS_PER_COMMIT, jobs)):
-            id, now = link.ids.next()
+            id, now = client.ids.next()
             queue, tenant = f"queue {number % 200 if number % 2 else 0}", f"tenant {number % 1000}"
             task = "rare" if number in (0, jobs // 2, jobs - 1) else "common"
             place, due, notes = queue, now, Notes()
@@ -39,7 +39,7 @@ def fill_store(app, shape, jobs):
             elif state == "dead":
                 error = Error("ValueError", f"no {'abcdefghij'[number % 10]} in order {number}", "a frame\n" * 50)
                 notes = Notes(attempts=1, reason="FAILED", failures=[Failure(1, "FAILED", error)], finished=now)
-                due, (record, count) = dead_groups.due_of(notes), dead_groups.bury(id, task, notes)
+                due, (record, count) = dead_groups.due_of(notes), dead_groups.add_job(id, task, notes)
                 records.append(record)
                 deaths[count.key] += 1
             elif state != "ready":
@@ -47,7 +47,7 @@ def fill_store(app, shape, jobs):
             label = "half" if number % 2 else ""
             job = Insert(id, queue, task, state, place, rank_of(0, now), due, b"{}", encode_notes(notes), label, tenant)
             changes.append(job)
-        link.batcher.call(Request([*changes, *records, *(Add(*group) for group in deaths.items())]))
+        client.batcher.call(Request([*changes, *records, *(Add(*group) for group in deaths.items())]))
     app.send("common", queue="rare", label="half", tenant="tenant 1").cancel()
 
 

@@ -105,11 +105,11 @@ def reading(bench):
     for times in (tally.waited, tally.ran):
         times.observe([25_000] * 12_357)
     with bench.app() as app:
-        now = app.core.link.clock() // MINUTE * MINUTE
+        now = app.core.client.clock() // MINUTE * MINUTE
         for ago in (*range(0, 1440, 30), *range(60)):
             with bench.stopwatch() as writing:
                 tallies = {(now - ago * MINUTE, f"queue {number}", "task"): tally for number in range(200)}
-                app.core.link.run(app.core.hooks.store_tallies(tallies))
+                app.core.client.run(app.core.hooks.store_tallies(tallies))
         yield "a worker's write to the history, for 200 queues", writing() * 1000, "ms"
         for what, read in (
             ('`history.by_queue("hour")`', lambda _: app.history.by_queue("hour")),

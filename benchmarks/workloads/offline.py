@@ -18,7 +18,7 @@ def measure(bench):
         TemporaryDirectory() as folder,
         bench.app(offline=duly.Offline(f"{folder}/outbox.db", auto_sync=False, capacity=10**6)) as app,
     ):
-        task, store = app.task(empty), app.core.link.store
+        task, store = app.task(empty), app.core.client.store
         yield "enqueue with the store up, against plain", 100 * bench.calls_a_second(task.enqueue, 0.5) / plain, "%"
         store.interceptor = refuse
         task.enqueue(0)

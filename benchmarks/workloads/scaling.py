@@ -27,7 +27,7 @@ def measure(bench):
 def _seconds(bench, processes):
     jobs = bench.size(2400)
     with bench.app() as app, tempfile.TemporaryDirectory() as folder:
-        Path(folder, "naps.py").write_text(SOURCE.format(url=bench.url, namespace=app.core.link.namespace))
+        Path(folder, "naps.py").write_text(SOURCE.format(url=bench.url, namespace=app.core.client.namespace))
         nap = app.task(name="nap")(lambda: None)
         app.enqueue_many(nap.bind() for _ in range(jobs))
         flags = ["--processes", processes, "--concurrency", str(SLOTS), "--burst", "--log-level", "error"]

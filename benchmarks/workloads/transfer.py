@@ -27,7 +27,7 @@ def measure(bench):
         with duly.App(f"sqlite:///{folder}/jobs.db") as outgrown, bench.app() as new:
             _fill(outgrown, jobs)
             with bench.stopwatch() as seconds:
-                outgrown.transfer.move(bench.url, new.core.link.namespace)
+                outgrown.transfer.move(bench.url, new.core.client.namespace)
             assert (outgrown.counts()["ready"], new.counts()["ready"]) == (0, jobs)
         yield "move from SQLite", jobs / seconds(), "jobs/s"
 
@@ -35,7 +35,7 @@ def measure(bench):
         with bench.app() as source, bench.app() as target:
             _fill(source, size)
             tracemalloc.start()
-            source.transfer.move(bench.url, target.core.link.namespace)
+            source.transfer.move(bench.url, target.core.client.namespace)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         yield f"Python's peak memory in a move of {size:,} jobs", peak / 2**20, "MiB"

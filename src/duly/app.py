@@ -16,12 +16,12 @@ from duly.client.extend.events import L
 from duly.client.extend.lifespan import Lifespan
 from duly.client.extend.middleware import Middleware, checked_middleware
 from duly.client.jobs import control, queries
-from duly.client.jobs.audit import witnessed
+from duly.client.jobs.audit import audited
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.handle import Handle
 from duly.client.jobs.job import Job, job_of
 from duly.client.options import JobOptions
-from duly.client.store_client import Callbacks, Link
+from duly.client.store_client import StoreCallbacks, StoreClient
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import check_task_options
 from duly.client.tasks.task import AsyncTask, Task
@@ -89,7 +89,7 @@ class App(HasCore):
     ) -> None:
         url = url if url is not None else os.environ.get("DULY_URL", "").strip() or "sqlite:///duly.db"
         self.core = self._core_type(
-            Link(url, namespace, callbacks=Callbacks(credentials)),
+            StoreClient(url, namespace, callbacks=StoreCallbacks(credentials)),
             checks.duration_or_none("lease", lease, zero=False),
             checks.duration_or_none("keep", keep),
             checks.integer("max_size", max_size, 1, 256 * 2**20),
@@ -119,7 +119,7 @@ class App(HasCore):
         eviction.install(self.core)
 
     def __repr__(self) -> str:
-        return f"<duly.App {self.core.link.namespace} at {self.core.link.store.description}>"
+        return f"<duly.App {self.core.client.namespace} at {self.core.client.store.description}>"
 
     # Declaring
 
@@ -158,12 +158,12 @@ class App(HasCore):
     def enqueue_many(self, calls: Iterable[Call[R]]) -> list[Handle[R]]:
         """Store many jobs, up to a thousand to a commit. If any call is wrong, none is stored."""
         gathered, transaction = gather_calls(self.core, calls)
-        return self.core.link.run(enqueue_many(self.core, gathered), transaction)
+        return self.core.client.run(enqueue_many(self.core, gathered), transaction)
 
     async def aenqueue_many(self, calls: Iterable[Call[R]]) -> list[Handle[R]]:
         """`enqueue_many`, for async code."""
         gathered, transaction = gather_calls(self.core, calls)
-        return await self.core.link.arun(enqueue_many(self.core, gathered), transaction)
+        return await self.core.client.arun(enqueue_many(self.core, gathered), transaction)
 
     def send(
         self, task: str, arguments: Mapping[str, Any] = {}, *, version: int | None = None, **options: Unpack[JobOptions]
@@ -172,29 +172,29 @@ class App(HasCore):
 
         `version` is 1 if it is left out. It must be given if this app has the task at a later version.
         """
-        return self.core.link.run(enqueue(self.core, [call_by_name(self.core, task, arguments, version, options)]))[0]
+        return self.core.client.run(enqueue(self.core, [call_by_name(self.core, task, arguments, version, options)]))[0]
 
     async def asend(
         self, task: str, arguments: Mapping[str, Any] = {}, *, version: int | None = None, **options: Unpack[JobOptions]
     ) -> Handle[Any]:
         """`send`, for async code."""
         call = call_by_name(self.core, task, arguments, version, options)
-        return (await self.core.link.arun(enqueue(self.core, [call])))[0]
+        return (await self.core.client.arun(enqueue(self.core, [call])))[0]
 
     # Looking
 
     def counts(self, *, queue: str | None = None, task: str | None = None) -> dict[State, int]:
         """How many jobs are in each state. Running ones include the few that workers have claimed ahead."""
-        return self.core.link.run(queries.counts(queue, task))
+        return self.core.client.run(queries.counts(queue, task))
 
     def get(self, id: str) -> Job | None:
         """A snapshot of the job, or None if there is no such job."""
-        row = self.core.link.run(control.find(clean_id(id)))
+        row = self.core.client.run(control.find_job(clean_id(id)))
         return job_of(row) if row else None
 
     async def aget(self, id: str) -> Job | None:
         """`get`, for async code."""
-        row = await self.core.link.arun(control.find(clean_id(id)))
+        row = await self.core.client.arun(control.find_job(clean_id(id)))
         return job_of(row) if row else None
 
     def handle(self, id: str) -> Handle[Any]:
@@ -211,32 +211,32 @@ class App(HasCore):
         tenant: str | None = None,
     ) -> Iterator[Job]:
         """The jobs that fit, read a page at a time. One that changes state meanwhile may be missed, or met twice."""
-        return map(job_of, queries.rows(self.core.link, state, task, queue, label, tenant))
+        return map(job_of, queries.rows(self.core.client, state, task, queue, label, tenant))
 
     def workers(self) -> "list[WorkerInfo]":
         """The workers that hold a lease."""
         from duly.worker.leases import live_workers
 
-        return self.core.link.run(live_workers())
+        return self.core.client.run(live_workers())
 
     def dismiss(self, worker: str) -> None:
         """Take back the jobs of a worker that you know has ended. With `lease=None`, nothing else does."""
         from duly.worker.maintenance.recovery import recover_ended_worker
 
         worker = checks.name("a worker's id", worker)
-        self.core.link.run(
-            witnessed(self.core, recover_ended_worker(self.core, worker), "worker.dismissed", worker=worker)
+        self.core.client.run(
+            audited(self.core, recover_ended_worker(self.core, worker), "worker.dismissed", worker=worker)
         )
 
     def paused(self) -> list[str]:
         """The queues that are paused."""
-        return self.core.link.run(control.paused())
+        return self.core.client.run(control.paused())
 
     # Steering
 
     def retry(self, id: str) -> bool:
         """Run a dead or cancelled job again, with its retries restored, or a scheduled one now. False for any other."""
-        return self.core.link.run(control.revive(self.core, clean_id(id)))
+        return self.core.client.run(control.revive(self.core, clean_id(id)))
 
     def cancel(self, id: str) -> bool:
         """False if the job has finished, or does not exist. A running job is cancelled once its handler stops."""
@@ -248,17 +248,17 @@ class App(HasCore):
 
     def remove(self, id: str) -> bool:
         """Delete a job. False if it does not exist. A running job is cancelled, and goes once its handler stops."""
-        return self.core.link.run(control.cancel(self.core, clean_id(id), remove=True))
+        return self.core.client.run(control.cancel(self.core, clean_id(id), remove=True))
 
     def pause(self, queue: str) -> None:
         """No worker claims jobs of this queue until it is resumed. Jobs can still be enqueued."""
         queue = checks.name("queue", queue)
-        self.core.link.run(witnessed(self.core, control.pause(queue), "queue.paused", queue=queue))
+        self.core.client.run(audited(self.core, control.pause(queue), "queue.paused", queue=queue))
 
     def resume(self, queue: str) -> None:
         """Let workers claim from a paused queue again."""
         queue = checks.name("queue", queue)
-        self.core.link.run(witnessed(self.core, control.resume(queue), "queue.resumed", queue=queue))
+        self.core.client.run(audited(self.core, control.resume(queue), "queue.resumed", queue=queue))
 
     # Operating. Each part is loaded when first used, since most programs need none of them.
 
@@ -329,7 +329,7 @@ class App(HasCore):
         self.offline.close()
         self._plugins.close()
         self.history.close()
-        self.core.link.close()
+        self.core.client.close()
 
     def __enter__(self) -> Self:
         return self

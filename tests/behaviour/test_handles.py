@@ -22,7 +22,7 @@ def day(app):
 
 
 def awaited(app):
-    return len(app.core.link.results._waiters)
+    return len(app.core.client.results._waiters)
 
 
 def test_a_wait_that_times_out_leaves_the_job_alone(app, day):
@@ -62,7 +62,7 @@ def test_ten_thousand_waiting_handles_make_few_exchanges(app, day, monkeypatch):
     exchanges, send = [], Sender.send
 
     def counted(sender, *arguments):
-        if sender is app.core.link.batcher._sender:
+        if sender is app.core.client.batcher._sender:
             exchanges.append(1)
         return send(sender, *arguments)
 

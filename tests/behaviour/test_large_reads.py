@@ -33,17 +33,17 @@ KIB = 1024
 
 
 @pytest.fixture
-def link(app):
-    link = app.core.link
+def client(app):
+    client = app.core.client
     changes = [
         (insert(n, task=f"t{n}", body=bytes([n]) * 100), Put(KEYS[n], bytes([n]) * 100), Post("kind", "k", bytes(100)))
         for n in NUMBERS
     ]
-    link.batcher.call(Request(changes))
-    return link
+    client.batcher.call(Request(changes))
+    return client
 
 
-def allow(link, budget, between=lambda: None):
+def allow(client, budget, between=lambda: None):
     """Give every exchange this budget. Returns a list, which gets the number of items that each one reads."""
     items = []
 
@@ -54,7 +54,7 @@ def allow(link, budget, between=lambda: None):
         between()
         return reply
 
-    link.store.interceptor = intercept
+    client.store.interceptor = intercept
     return items
 
 
@@ -62,55 +62,57 @@ def in_order(answers):
     return [sorted(found, key=repr) if index in (1, 2) else found for index, found in enumerate(answers)]
 
 
-def test_a_procedure_gets_whole_answers_however_small_the_budget(link):
+def test_a_procedure_gets_whole_answers_however_small_the_budget(client):
     async def many():
-        return await asyncio.gather(*(link.arun(together(map(read, READS))) for _ in range(3)))
+        return await asyncio.gather(*(client.arun(together(map(read, READS))) for _ in range(3)))
 
-    whole = in_order(link.run(together(map(read, READS))))
-    items = allow(link, 250)
-    assert in_order(link.run(together(map(read, READS)))) == whole
+    whole = in_order(client.run(together(map(read, READS))))
+    items = allow(client, 250)
+    assert in_order(client.run(together(map(read, READS)))) == whole
     assert [in_order(answers) for answers in asyncio.run(many())] == [whole] * 3
     assert max(items) <= 4
 
 
-def test_the_changes_of_a_request_apply_once_while_its_reads_go_on(link):
-    allow(link, 250)
-    answer = link.batcher.call(Request([Add("sum", 1), Put(KEYS[0], b"", ABSENT)], [READS[0], RecordsByKey(["sum"])]))
+def test_the_changes_of_a_request_apply_once_while_its_reads_go_on(client):
+    allow(client, 250)
+    answer = client.batcher.call(Request([Add("sum", 1), Put(KEYS[0], b"", ABSENT)], [READS[0], RecordsByKey(["sum"])]))
     jobs, [counter] = answer.reads
     assert (len(jobs), counter.count, counter.stamp, list(answer.refusals)) == (15, 1, answer.stamp, [1])
 
 
-def test_requests_that_fit_the_budget_are_each_read_at_one_instant(link):
+def test_requests_that_fit_the_budget_are_each_read_at_one_instant(client):
     """Three of them ask for more than the budget together, and a counter rises after each exchange."""
     reads = [RecordsByKey(["sum"]), JobsInLane("ready", "mail", 3, bodies=True), RecordsByKey(["sum"])]
     tickets = [PendingRequest(Request(reads=reads), ()) for _ in range(3)]
-    with closing(Sender(link.store, None)) as sender:
-        allow(link, 450)
+    with closing(Sender(client.store, None)) as sender:
+        allow(client, 450)
         sender.queue += tickets
         while sender.queue:
-            link.run(write(Add("sum", 1)))
+            client.run(write(Add("sum", 1)))
             sender.send(sender.next_batch(), lambda error: False)
     sums = [[found[0].count for found in ticket.result().reads[:3:2]] for ticket in tickets]
     assert [first for first, _ in sums] == [last for _, last in sums]
     assert len({first for first, _ in sums}) > 1
 
 
-def test_a_job_that_moves_back_in_its_lane_meanwhile_is_given_once(link):
-    [first] = link.run(read(JobsById(ids(0))))
+def test_a_job_that_moves_back_in_its_lane_meanwhile_is_given_once(client):
+    [first] = client.run(read(JobsById(ids(0))))
     moves = deque([move(first, "ready", rank=1)])
-    with closing(Sender(link.store, None)) as other:
-        allow(link, 250, lambda: moves and other.exchange(Request([moves.pop()]), lambda error: False))
-        jobs = link.run(read(JobsInLane("ready", "mail", 21, bodies=True)))
+    with closing(Sender(client.store, None)) as other:
+        allow(client, 250, lambda: moves and other.exchange(Request([moves.pop()]), lambda error: False))
+        jobs = client.run(read(JobsInLane("ready", "mail", 21, bodies=True)))
     assert ids_of(jobs) == ids(*NUMBERS[1:], 0)
 
 
-def test_a_request_may_have_more_reads_than_an_exchange(link):
+def test_a_request_may_have_more_reads_than_an_exchange(client):
     reads = [RecordsByKey([KEYS[n % 20]]) for n in range(READS_PER_EXCHANGE + 30)]
     for changes in (), [Put("a", b""), Put("b", b"")]:  # the first has an exchange to itself
-        assert [[found.key] for [found] in link.batcher.call(Request(changes, reads)).reads] == [r.keys for r in reads]
+        assert [[found.key] for [found] in client.batcher.call(Request(changes, reads)).reads] == [
+            r.keys for r in reads
+        ]
 
 
-def limit_size(link, requests=float("inf"), replies=float("inf")):
+def limit_size(client, requests=float("inf"), replies=float("inf")):
     """Make exchanges time out if they are over so many bytes, as on a slow network."""
 
     def intercept(exchange, send):
@@ -118,42 +120,42 @@ def limit_size(link, requests=float("inf"), replies=float("inf")):
             raise StoreUnavailable("it timed out.")
         return reply
 
-    link.store.interceptor = intercept
+    client.store.interceptor = intercept
 
 
-def test_a_reply_that_does_not_get_through_is_asked_for_in_parts(link):
-    link.batcher.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
-    limit_size(link, replies=700 * KIB)
-    jobs = link.run(read(JobsInLane("ready", "large", 100, bodies=True)))
+def test_a_reply_that_does_not_get_through_is_asked_for_in_parts(client):
+    client.batcher.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
+    limit_size(client, replies=700 * KIB)
+    jobs = client.run(read(JobsInLane("ready", "large", 100, bodies=True)))
     assert [job.body for job in jobs] == [bytes([n]) * 200 * KIB for n in range(100, 120)]
 
 
 @pytest.mark.stores("redis", "postgres")
-def test_a_claim_whose_reply_does_not_get_through_still_gives_all_its_jobs(link):
-    link.batcher.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
-    limit_size(link, replies=700 * KIB)
-    with closing(Sender(link.store, None)) as sender:
+def test_a_claim_whose_reply_does_not_get_through_still_gives_all_its_jobs(client):
+    client.batcher.call(Request([insert(n, queue="large", body=bytes([n]) * 200 * KIB) for n in range(100, 120)]))
+    limit_size(client, replies=700 * KIB)
+    with closing(Sender(client.store, None)) as sender:
         jobs = sender.exchange(Batch(), lambda error: True, claim("large")).jobs
     assert [job.body for job in jobs] == [bytes([n]) * 200 * KIB for n in range(100, 120)]
 
 
 @pytest.mark.parametrize("lost", ["request", "reply"])
-def test_large_changes_that_time_out_apply_once(link, lost):
+def test_large_changes_that_time_out_apply_once(client, lost):
     changes = [(insert(n, queue="large", body=bytes(300 * KIB)), Add("sum", 1)) for n in (*range(100, 120), 3)]
     if lost == "request":
-        limit_size(link, requests=700 * KIB)
+        limit_size(client, requests=700 * KIB)
     else:
 
         def lose_one_reply(exchange, send):
             send(exchange)
-            limit_size(link, requests=700 * KIB)
+            limit_size(client, requests=700 * KIB)
             raise StoreUnavailable("it timed out.")
 
-        link.store.interceptor = lose_one_reply
-    with closing(Sender(link.store, None)) as sender:
+        client.store.interceptor = lose_one_reply
+    with closing(Sender(client.store, None)) as sender:
         reply = sender.exchange(Batch(changes, [RecordsByKey(["sum"])]), lambda error: True, claim("large", limit=1))
         assert ids_of(reply.jobs) == ids(100)
-        assert {job.stamp for job in link.run(read(JobsInLane("ready", "large", 100)))} == {sender.stamp}
+        assert {job.stamp for job in client.run(read(JobsInLane("ready", "large", 100)))} == {sender.stamp}
     assert (list(reply.refusals), reply.reads[0][0].count) == ([20], 20)
 
 
@@ -170,20 +172,20 @@ def test_batches_all_run_although_redis_will_not_deliver_their_members_at_once(o
     assert set(project.wait_for_lines(50, timeout=60)) == {f"{key} {400 * KIB}" for key in range(50)}
 
 
-def test_a_large_value_is_not_read_again_until_it_changes(link):
-    link.batcher.call(
+def test_a_large_value_is_not_read_again_until_it_changes(client):
+    client.batcher.call(
         Request([insert(100, notes=bytes(50 * KIB), body=bytes(50 * KIB)), Put("large", bytes(50 * KIB))])
     )
     reads = [JobsById(ids(1, 100), bodies=True), RecordsByKey([KEYS[0], "large"])]
 
     def look():
-        return [sorted(found, key=repr) for found in link.run(together(map(read, reads)))]
+        return [sorted(found, key=repr) for found in client.run(together(map(read, reads)))]
 
     first = look()
     look()
-    traffic = Traffic(link.store)
+    traffic = Traffic(client.store)
     assert [look(), look()] == [first, first]
     assert traffic.received < 2 * KIB
-    link.batcher.call(Request([move(first[0][1], "dead", notes=b"new"), Put("large", bytes(60 * KIB))]))
+    client.batcher.call(Request([move(first[0][1], "dead", notes=b"new"), Put("large", bytes(60 * KIB))]))
     (_, job), (_, record) = look()
     assert (job.notes, len(job.body), len(record.value)) == (b"new", 50 * KIB, 60 * KIB)

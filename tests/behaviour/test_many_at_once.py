@@ -1,7 +1,7 @@
 """Many jobs that end together share their commits, but no change grows without bound."""
 
 import duly
-from duly.client.jobs.coalescing import commit_joined
+from duly.client.jobs.coalescing import commit_coalesced
 from duly.model.writes import Ack, Insert, Post
 from support.jobs import counts
 from support.leftovers import leftovers
@@ -15,11 +15,11 @@ def turns_in(changes):
 
 def test_joined_changes_are_cut_at_2000_jobs_and_a_refusal_keeps_its_index(app):
     """A worker with thousands of slots can have that many endings at once."""
-    link = app.core.link
+    client = app.core.client
     joining = [(insert(number), Post("kind", "key", b"line", coalesces=True)) for number in range(2010)]
-    assert link.run(commit_joined(joining[2005:2006])) == {}
+    assert client.run(commit_coalesced(joining[2005:2006])) == {}
     changes = watch_changes(app)
-    assert list(link.run(commit_joined(joining))) == [2005]
+    assert list(client.run(commit_coalesced(joining))) == [2005]
     assert [sum(type(write) is Insert for write in change) for change in changes] == [2000, 10, *[1] * 10]
     assert counts(app) == {"ready": 2010}
 

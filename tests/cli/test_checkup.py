@@ -11,7 +11,7 @@ import pytest
 import redis
 
 import duly
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.model.clock import SECOND, system_clock
 from duly.model.writes import Move
 from duly.runtime.procedures import write
@@ -143,7 +143,7 @@ def test_the_doctor_compares_the_clocks(app):
         return next(each for each in app.checkup.doctor() if each.check == "clock")
 
     assert clock().level == "ok"
-    app.core.link.clock = lambda: system_clock() - 60 * SECOND
+    app.core.client.clock = lambda: system_clock() - 60 * SECOND
     assert clock().level == "warning"
     assert "behind" in clock().text
 
@@ -158,8 +158,8 @@ def test_the_doctor_compares_the_workers_clocks(project, app):
     project.work()
     project.script("""
         from shop import app
-        clock = app.core.link.clock
-        app.core.link.clock = lambda: clock() + 90_000_000
+        clock = app.core.client.clock
+        app.core.client.clock = lambda: clock() + 90_000_000
         app.work()
     """)
     wait_until(lambda: len(app.workers()) == 2)
@@ -179,9 +179,9 @@ def test_the_doctor_finds_what_is_late_open_or_lost(app, jobs):
     for name in ("often", "resting"):
         app.schedules.add(name, tick.bind(), every=60)
     app.schedules.pause("resting")
-    _, lost = tick.enqueue(), app.core.link.run(find(tick.enqueue().id))
-    app.core.link.run(write(Move(lost, "running", "gone-1", lost.rank, lost.due, lost.notes)))
-    app.core.link.run(write(lease_renewal(new_worker(["default"], 1), None)))
+    _, lost = tick.enqueue(), app.core.client.run(find_job(tick.enqueue().id))
+    app.core.client.run(write(Move(lost, "running", "gone-1", lost.rank, lost.due, lost.notes)))
+    app.core.client.run(write(lease_renewal(new_worker(["default"], 1), None)))
     assert warnings_of(app, "backlog") == []
     jobs.instant += 3600 * SECOND
     assert warnings_of(app, "schedules") == [

@@ -43,11 +43,11 @@ def actions(app, job=None):
 
 
 def stored(app, prefix=blocks.PREFIX):
-    return app.core.link.run(records(prefix))
+    return app.core.client.run(records(prefix))
 
 
 def commit(app, *writes):
-    app.core.link.batcher.call(Request(writes))
+    app.core.client.batcher.call(Request(writes))
 
 
 def problems(app, head=None):
@@ -163,7 +163,7 @@ def test_operators_actions_are_recorded(app, add, tmp_path):
     assert {entry.actor for entry in log(app)} == {"web:ada"}
     assert log(app)[0].details == {"queue": "mail"}
     assert not any(b"s3cret" in record.value for record in stored(app))
-    with duly.App(other, namespace=app.core.link.namespace) as target:
+    with duly.App(other, namespace=app.core.client.namespace) as target:
         assert [(each.action, each.actor) for each in log(target)] == [("store.imported", "web:ada")]
 
 
@@ -358,6 +358,6 @@ def test_an_outage_starts_no_log_in_a_store_that_has_none(own_server, monkeypatc
 @on_sqlite
 def test_a_record_that_duly_did_not_write_is_named(url):
     with duly.App(url, audit=True) as app:
-        app.core.link.batcher.call(Request([Put("~audit:block:0zz", b"")]))
+        app.core.client.batcher.call(Request([Put("~audit:block:0zz", b"")]))
         with pytest.raises(duly.StoreError, match=r"tampered with.*0zz"):
             app.audit.verify()

@@ -54,7 +54,7 @@ def fill(producer):
 
 def watch_exchanges(app):
     seen = []
-    app.core.link.store.interceptor = lambda exchange, send: seen.append(exchange) or send(exchange)
+    app.core.client.store.interceptor = lambda exchange, send: seen.append(exchange) or send(exchange)
     return seen
 
 
@@ -225,7 +225,7 @@ def test_a_look_that_another_overtakes_gives_no_second_event(make):
             second.status()
         return send(exchange)
 
-    first.app.core.link.store.interceptor = overtake
+    first.app.core.client.store.interceptor = overtake
     assert first.status().level == "warning"
     assert (first.levels, second.levels) == ([], ["warning"])
 

@@ -60,7 +60,7 @@ def test_a_caller_waits_for_room(project):
 
 def test_a_crowd_of_coroutines_shares_its_looks_and_stops_at_the_threshold(project):
     shop, looks = shop_with(project, "critical_depth=300"), []
-    store = shop.app.core.link.store
+    store = shop.app.core.client.store
     store.interceptor = lambda exchange, send: looks.append(exchange.reads.count(Counts())) or send(exchange)
 
     async def main():

@@ -189,7 +189,7 @@ def test_waiting_jobs_give_up_their_permits_but_not_their_order(app, jobs):
 
 def test_jobs_from_a_producer_that_lacks_the_task_count_too(app, jobs, url):
     bank = Service(app)
-    with duly.App(url, namespace=app.core.link.namespace) as producer, producer.testing(url, now=jobs.now):
+    with duly.App(url, namespace=app.core.client.namespace) as producer, producer.testing(url, now=jobs.now):
         for number in range(5):
             producer.send("call", {"number": number})
     jobs.drain()
@@ -200,7 +200,7 @@ def test_jobs_from_a_producer_that_lacks_the_task_count_too(app, jobs, url):
 def test_jobs_go_on_once_their_task_has_dropped_the_breaker(app, jobs, url):
     Service(app, failures=1).enqueue(range(6))
     jobs.drain()
-    with duly.App(url, namespace=app.core.link.namespace) as new, new.testing(url, now=jobs.now) as later:
+    with duly.App(url, namespace=app.core.client.namespace) as new, new.testing(url, now=jobs.now) as later:
         new.task(lambda number: None, name="call")
         assert later.advance(60) == 5
 
@@ -210,7 +210,7 @@ def test_a_worker_whose_news_is_old_asks_before_it_starts_a_job(app, jobs, url):
     bank = Service(app, failures=1)
 
     def open_it_elsewhere():
-        with duly.App(url, namespace=app.core.link.namespace) as other, other.testing(url, now=jobs.now) as theirs:
+        with duly.App(url, namespace=app.core.client.namespace) as other, other.testing(url, now=jobs.now) as theirs:
             Service(other, failures=1).call.using(priority=1).enqueue(9)
             app.pause("slow")
             theirs.drain()

@@ -136,7 +136,7 @@ def test_a_job_that_inherits_meta_does_not_inherit_faults(app, jobs):
 
 
 def test_a_lost_reply_has_the_write_sent_twice_and_applied_once(app, monkeypatch):
-    kind, sent = type(app.core.link.store.connection()), []
+    kind, sent = type(app.core.client.store.connection()), []
     real = kind.exchange
 
     def watched(connection, exchange):

@@ -230,7 +230,7 @@ def test_a_producer_that_lacks_the_task_gets_its_urgency(app, jobs, declare):
 
 def test_a_job_that_finishes_early_leaves_nothing_past_its_deadline(app, jobs, declare, heard):
     def messages_wait():
-        connection = app.core.link.store.connection()
+        connection = app.core.client.store.connection()
         claim = Claim("onlooker", kinds=["deadline"], keepers=1)
         reply = connection.exchange(Exchange(f"onlooker-{jobs.instant}", 1, 1, claim=claim, now=jobs.instant))
         connection.close()
@@ -243,7 +243,7 @@ def test_a_job_that_finishes_early_leaves_nothing_past_its_deadline(app, jobs, d
     assert messages_wait()
     jobs.advance(100)
     assert not messages_wait()
-    assert app.core.link.run(records("deadline")) == heard == []
+    assert app.core.client.run(records("deadline")) == heard == []
 
 
 @pytest.mark.parametrize(

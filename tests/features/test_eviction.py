@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import duly
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.client.jobs.queries import records
 from duly.model.clock import SECOND
 from duly.model.reads import Counts
@@ -128,18 +128,18 @@ def test_a_batchs_members_and_a_workflows_history_go_with_their_job(own_server, 
     app.enqueue_many(notify.bind("ada", text) for text in "abc")
     jobs.advance(10)
     assert counts(app) == {"done": 6}
-    assert app.core.link.run(records("step:"))
+    assert app.core.client.run(records("step:"))
     fill_to(own_server, 2)
     with pytest.raises(duly.StoreFull):
         work.enqueue()
     jobs.drain()
     assert counts(app) == {}
-    assert app.core.link.run(records("step:")) == []
+    assert app.core.client.run(records("step:")) == []
 
 
 def test_a_full_store_fails_no_call_that_shares_an_exchange_with_an_enqueue(own_server, app):
     async def together():
-        calls = [call for _ in range(10) for call in (app.asend("work"), app.core.link.arun(read(Counts())))]
+        calls = [call for _ in range(10) for call in (app.asend("work"), app.core.client.arun(read(Counts())))]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     fill_to(own_server, 2)
@@ -154,8 +154,8 @@ def test_what_a_running_job_may_read_goes_only_as_a_last_resort(own_server, app,
     jobs.advance(0.01)
     children = finish(jobs, [work] * 3)
     jobs.instant += 5 * SECOND
-    row = app.core.link.run(find(parent.id))
-    assert not app.core.link.run(write(Move(row, "running", "a worker", row.rank, row.due, row.notes)))
+    row = app.core.client.run(find_job(parent.id))
+    assert not app.core.client.run(write(Move(row, "running", "a worker", row.rank, row.due, row.notes)))
     fill_to(own_server, 2)
     with pytest.raises(duly.StoreFull):
         work.enqueue("new")

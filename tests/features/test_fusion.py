@@ -10,7 +10,7 @@ from operator import attrgetter
 import pytest
 
 import duly
-from duly.client.jobs.control import steer
+from duly.client.jobs.control import change_job
 from duly.model.writes import Move
 from support.leftovers import callers_transaction, leftovers
 
@@ -219,7 +219,7 @@ def test_a_damaged_member_dies_alone(app, jobs, notify, sent, part):
         return Move(job, job.state, job.place, job.rank, job.due, notes, body)
 
     members = [notify.enqueue("ada", text) for text in "abc"]
-    app.core.link.run(steer(members[1].id, damage))
+    app.core.client.run(change_job(members[1].id, damage))
     jobs.advance(5)
     assert (sent, app.get(members[1].id).reason, leftovers(app)) == ([("ada", "ac")], "SCHEMA_MISMATCH", [])
 

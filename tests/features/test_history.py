@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import duly
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.client.jobs.queries import records
 from duly.features.history import charts
 from duly.features.remote.types import Done, Failed, RemoteError, RemoteWorker
@@ -30,7 +30,7 @@ def totals(app, span="hour", queue=None):
 
 
 def stored(app):
-    return app.core.link.run(records("history:"))
+    return app.core.client.run(records("history:"))
 
 
 def test_each_ending_is_counted_in_its_queue_and_its_minute(app, jobs):
@@ -146,7 +146,7 @@ def test_a_damaged_record_reads_as_empty_and_is_mended(app, jobs):
     nothing.enqueue()
     jobs.drain()
     for record in stored(app):
-        app.core.link.run(write(Put(record.key, b'{"\xff": [')))
+        app.core.client.run(write(Put(record.key, b'{"\xff": [')))
     assert totals(app) == (0, 0, 0)
     nothing.enqueue()
     jobs.drain()
@@ -172,7 +172,7 @@ def test_writers_that_meet_lose_nothing(app, jobs):
             while True:
                 request = writing.send(call(request))
 
-    call = app.core.link.batcher.call
+    call = app.core.client.batcher.call
     for total in (111, 222):  # at first there are no records, and then there are
         for writer in [begun(1), begun(10), begun(100)]:
             rest(*writer)
@@ -210,7 +210,7 @@ def test_a_worker_writes_while_it_lives_and_not_while_it_is_idle(project):
     before, renewals = stored(shop.app), set()
 
     def has_renewed_often():
-        renewals.update(record.stamp for record in shop.app.core.link.run(records("worker:")))
+        renewals.update(record.stamp for record in shop.app.core.client.run(records("worker:")))
         return len(renewals) > 4
 
     wait_until(has_renewed_often)
@@ -221,7 +221,7 @@ def test_a_worker_writes_while_it_lives_and_not_while_it_is_idle(project):
 @on_sqlite
 def test_a_process_that_is_no_worker_writes_by_itself(app, monkeypatch):
     monkeypatch.setattr(stats, "_GAP", 0.01)
-    row = app.core.link.run(find(app.send("elsewhere").id))
+    row = app.core.client.run(find_job(app.send("elsewhere").id))
     shared = stats.SharedStatsBuffer(app.core)
     for done in (1, 2):
         shared.note(row, "done", row.due + 1_000_000, row.due + 3_000_000)

@@ -142,7 +142,7 @@ def test_dead_jobs_are_grouped_by_what_killed_them(app, jobs, fail):
     assert app.inspect.remove_all(error=many.key) == 4
     assert app.inspect.dead_groups() == [one]
     assert app.inspect.retry_all() == 1
-    assert app.core.link.run(queries.records(dead_groups.PREFIX)) == []
+    assert app.core.client.run(queries.records(dead_groups.PREFIX)) == []
 
 
 def test_damage_and_huge_values_break_no_call(app, jobs, fail):

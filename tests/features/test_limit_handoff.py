@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import duly
-from duly.client.jobs.control import STOP_WORD, find
+from duly.client.jobs.control import STOP_NOTIFICATION, find_job
 from duly.features.gates import read_route
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
@@ -35,7 +35,7 @@ class Line:
         self.reached, self.go_on = threading.Event(), threading.Event()
         self.before_exchange = lambda exchange: None
         self.task = app.task(self._handle, name="task", limit=duly.Limit(concurrency=1), retry=0)
-        app.core.link.store.interceptor = self._watch
+        app.core.client.store.interceptor = self._watch
 
     def fill(self):
         self.handles = self.app.enqueue_many(self.task.bind(number) for number in EVERY)
@@ -108,7 +108,7 @@ def test_a_slow_follower_keeps_the_permit_and_holds_up_no_outcome(app, jobs, lin
         wait_until(lambda: counts(app).get("done") == earlier)
         jobs.instant += 2 * LONGEST_WAIT
         wait_until(lambda: counts(app) == {"done": earlier, "running": 1, "held": JOBS - earlier - 1})
-        assert read_route(decode_notes(app.core.link.run(find(line.followers[0])).notes))[1]
+        assert read_route(decode_notes(app.core.client.run(find_job(line.followers[0])).notes))[1]
         assert len(line.ran) == earlier + 1
         line.finish()
     assert line.ran == EVERY
@@ -131,7 +131,7 @@ def test_a_cancelled_follower_leaves_the_permit_to_the_rest(app, jobs, line, whi
     with line.at_the_interlude() as worker:
         id = line.followers[which]
         assert app.cancel(id)
-        worker._engine.hear([STOP_WORD + id])  # it may not be listening yet
+        worker._engine.hear([STOP_NOTIFICATION + id])  # it may not be listening yet
         wait_until(lambda: worker._engine.holder.runs[id].cancelled)
         line.finish()
     number = [handle.id for handle in line.handles].index(id)

@@ -8,7 +8,7 @@ import pytest
 import duly
 from duly import Limit
 from duly.client.extend.keepers import ANY_JOB, Turn, Watch
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.features.gates import LEFT
 from duly.model.clock import NEVER
 from duly.model.rows import Inbox, Record
@@ -83,13 +83,13 @@ def test_a_job_that_comes_straight_back_to_the_line_is_not_left_there(app, sent,
 @pytest.mark.parametrize("meets_a_lock", [False, True])
 def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, server, namespace, meets_a_lock):
     """A later turn may have written that stamp, which would then vouch for this one's outdated state."""
-    link, express = (
-        app.core.link,
+    client, express = (
+        app.core.client,
         InlineTurns(app.core, PermitHandoff(None), print, claimed=(), reads_ahead=True, runner=None),
     )
     turn = Turn(Inbox("kind", Record("keeper", ABSENT, NEVER), []), 0, [])
     turn.state, turn.watch = b"state", Watch(ANY_JOB)
-    link.run(write(Put("neighbour", b"")))
+    client.run(write(Put("neighbour", b"")))
 
     def let_go_after_one_try(exchange, send):
         reply = send(exchange)
@@ -100,16 +100,16 @@ def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, serve
         other = db.connect()
         if meets_a_lock:
             other.execute(f"select from {db.schema}.records where key = 'neighbour' for update")
-        link.store.interceptor = let_go_after_one_try
-        assert link.run(together([express.commit(turn, turn.change()), write(Put("neighbour", b""))])) == [None, None]
+        client.store.interceptor = let_go_after_one_try
+        assert client.run(together([express.commit(turn, turn.change()), write(Put("neighbour", b""))])) == [None, None]
     assert express.watches == (0 if meets_a_lock else 1)
 
 
 def move_to_the_front(app, handle):
     """As a deadline does, with no word to the limit's keeper."""
-    job = app.core.link.run(find(handle.id))
+    job = app.core.client.run(find_job(handle.id))
     change = Move(job, job.state, job.place, -1, job.due, job.notes)
-    assert app.core.link.run(write(change)) is None
+    assert app.core.client.run(write(change)) is None
 
 
 @pytest.mark.parametrize(

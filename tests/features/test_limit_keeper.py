@@ -47,7 +47,7 @@ def test_repeated_and_stray_messages_free_nothing(app, jobs, turns):
     def post():
         yield Request([Post("limit", turns[0].key, body) for body in bodies])
 
-    app.core.link.run(post())
+    app.core.client.run(post())
     jobs.drain()
     assert {message.body for message in turns[-1].messages} == set(bodies)
     assert counts(app) == before

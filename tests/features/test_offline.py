@@ -98,7 +98,7 @@ def test_jobs_wait_out_an_outage_and_arrive_once_in_order(store, make_app):
     assert handles[0].result() == 1
     assert [event.data["id"] for event in events[:-1]] == [handle.id for handle in handles]
     assert (events[-1].name, events[-1].data) == ("offline.synced", {"count": 1200, "remaining": 0})
-    assert app.core.link.run(read(RecordsByPrefix("offline:", 1))) == []
+    assert app.core.client.run(read(RecordsByPrefix("offline:", 1))) == []
 
 
 @on_servers
@@ -106,7 +106,7 @@ def test_only_the_first_enqueue_of_an_outage_tries_the_store(store, make_app):
     store.stop()
     app, tries = make_app(auto_sync=True, interval=3600), []
     record, _ = recording(app)
-    app.core.link.store.interceptor = lambda exchange, send: tries.append(exchange) or send(exchange)
+    app.core.client.store.interceptor = lambda exchange, send: tries.append(exchange) or send(exchange)
     record.enqueue(1)
     assert tries
     tries.clear()
@@ -175,7 +175,7 @@ def test_a_key_for_a_duration_counts_from_the_call_even_if_it_expires_in_the_fil
 
     def let_it_expire():
         last = app.offline.jobs()[-1].created_at
-        wait_until(lambda: app.core.link.clock() / 1e6 > last.timestamp() + 0.2)
+        wait_until(lambda: app.core.client.clock() / 1e6 > last.timestamp() + 0.2)
 
     store.stop()
     record.enqueue(0)

@@ -40,7 +40,7 @@ def test_a_push_that_is_killed_at_any_exchange_repeats_no_job_even_one_that_has_
             left[0] -= 1
             return reply if left[0] else os.kill(os.getpid(), signal.SIGKILL)
 
-        shop.app.core.link.store.interceptor = die
+        shop.app.core.client.store.interceptor = die
         shop.app.offline.push()
     """
     for exchanges, waiting in [(1, 1300), (2, 800), (3, 300)]:

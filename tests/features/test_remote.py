@@ -271,7 +271,7 @@ def test_a_job_whose_claim_was_never_heard_comes_back_while_its_worker_lives(bri
 def test_a_job_comes_back_if_its_server_fails_between_the_claim_and_the_start(url, namespace):
     with duly.App(url, namespace=namespace, lease=0.4) as app:
         app.remote.claim(NODE)
-        handle, sender = app.send("resize"), Sender(app.core.link.store, None)
+        handle, sender = app.send("resize"), Sender(app.core.client.store, None)
         lanes = [Lane("ready", "default")]
         assert sender.exchange(sender.next_batch(), lambda error: False, Claim("remote:node-1", lanes, 1)).jobs
         sender.close()
@@ -334,7 +334,7 @@ def test_a_claim_that_is_cancelled_while_the_store_answers_hands_its_jobs_back(a
         await asyncio.wait([claim])
         cancelled.set()
 
-    app.core.link.store.interceptor = linger
+    app.core.client.store.interceptor = linger
     asyncio.run(give_up())
     wait_until(lambda: app.get(handle.id).state == "ready")
     assert (app.get(handle.id).attempts, app.get(handle.id).history) == (0, [])
@@ -434,9 +434,9 @@ def test_without_leases_a_job_comes_back_only_once_its_worker_leaves_it_out(url,
 @sqlite_only
 def test_nothing_is_claimed_from_a_sealed_store_and_upkeep_begins_once_it_is_open(brisk):
     handle = declare(brisk, limit=duly.Limit(concurrency=1)).enqueue(1)
-    brisk.core.link.run(write(Put(SEAL_KEY, b'{"notice": "an import is under way"}')))
+    brisk.core.client.run(write(Put(SEAL_KEY, b'{"notice": "an import is under way"}')))
     with pytest.raises(duly.StoreError, match="an import is under way"):
         brisk.remote.claim(NODE)
     assert (brisk.workers(), brisk.get(handle.id).state) == ([], "held")
-    brisk.core.link.run(write(Delete(SEAL_KEY)))
+    brisk.core.client.run(write(Delete(SEAL_KEY)))
     assert [job.id for job in brisk.remote.claim(NODE, wait=20)] == [handle.id]

@@ -147,7 +147,7 @@ def test_with_carry_over_a_signal_that_one_run_has_left_goes_to_the_next(app, jo
 def test_signals_that_format_1_stored_or_posted_keep_their_order(app, jobs, go, waiter):
     keeper, now = go.keeper_key("k"), jobs.instant
     record = Put(f"{keeper}:{now - 1:014x}{7:016x}", b'"stored"', expires=now + DAY * 10**6)
-    app.core.link.run(write((record, Post("signal", keeper, b'["sent","posted",1000000000]'))))
+    app.core.client.run(write((record, Post("signal", keeper, b'["sent","posted",1000000000]'))))
     jobs.advance(1)
     go.send("k", "new")
     handle = waiter.enqueue("k", times=3)

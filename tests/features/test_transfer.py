@@ -124,9 +124,11 @@ def test_long_and_many_lines_keep_their_order(app, other, url):
 
 
 def test_counters_and_bytes_that_are_not_text_move(app, other):
-    other.core.link.batcher.call(Request([Put("both", b"\xff\x00"), Add("both", 3), Add("sum", -7), Put("empty", b"")]))
+    other.core.client.batcher.call(
+        Request([Put("both", b"\xff\x00"), Add("both", 3), Add("sum", -7), Put("empty", b"")])
+    )
     load(app, dump(other))
-    records = app.core.link.run(read(RecordsByKey(["both", "sum", "empty"])))
+    records = app.core.client.run(read(RecordsByKey(["both", "sum", "empty"])))
     found = {record.key: (record.value, record.count) for record in records}
     assert found == {"both": (b"\xff\x00", 3), "sum": (b"", -7), "empty": (b"", 0)}
 

@@ -10,8 +10,8 @@ import pydantic
 import pytest
 
 import duly
-from duly.client.enqueue.pipeline import enqueue, new_job, plan
-from duly.client.jobs.control import steer
+from duly.client.enqueue.pipeline import build_job, enqueue, plan_job
+from duly.client.jobs.control import change_job
 from duly.model.writes import Move
 from support.leftovers import callers_transaction, leftovers
 
@@ -132,7 +132,7 @@ def test_a_key_is_held_through_retries_and_snoozes(app, jobs):
 
 def test_a_job_with_damaged_notes_does_not_keep_its_key(app, jobs, work, ran):
     handle = work.using(key="k").enqueue(1)
-    app.core.link.run(steer(handle.id, lambda job, _: Move(job, job.state, job.place, job.rank, job.due, b"{")))
+    app.core.client.run(change_job(handle.id, lambda job, _: Move(job, job.state, job.place, job.rank, job.due, b"{")))
     jobs.drain()
     assert work.using(key="k").enqueue(2).created
     jobs.drain()
@@ -494,7 +494,7 @@ def test_options_that_do_not_go_together_are_refused_before_anything_is_stored(a
 def test_a_replacement_whose_producer_died_in_line_does_not_run_after_a_later_one(app, jobs, work, ran):
     replacing = work.using(key="k", on_conflict="replace")
     replacing.enqueue(1)
-    dying, batcher = enqueue(app.core, [replacing.bind(2)]), app.core.link.batcher
+    dying, batcher = enqueue(app.core, [replacing.bind(2)]), app.core.client.batcher
     batcher.call(dying.send(batcher.call(next(dying))))  # it meets the taken key, joins the line, and gets no further
     jobs.drain()
     replacing.enqueue(3)
@@ -523,8 +523,8 @@ def test_the_shortcut_gives_the_change_that_the_plan_would(app, options):
     def save(n: int): ...
 
     call = save.using(**options).bind(1)
-    job = new_job(app.core, call)
-    assert app.core.hooks.shortcut_for(call.options)(call, copy(job)) == plan(app.core, call, job).change()
+    job = build_job(app.core, call)
+    assert app.core.hooks.shortcut_for(call.options)(call, copy(job)) == plan_job(app.core, call, job).change()
 
 
 @pytest.mark.stores("sqlite")
@@ -541,7 +541,7 @@ def test_a_new_parameter_with_a_default_changes_no_key(app, url):
     @app.task(name="send", unique=True)
     def before(to: str, copies: int, urgent: bool): ...
 
-    with duly.App(url, namespace=app.core.link.namespace) as later:
+    with duly.App(url, namespace=app.core.client.namespace) as later:
 
         @later.task(name="send", unique=True)
         def after(urgent: bool, to: str, copies: int, weight: float = 1.5): ...
@@ -553,7 +553,7 @@ def test_a_new_parameter_with_a_default_changes_no_key(app, url):
 def test_a_repeat_takes_few_exchanges(app, jobs, work, ran, mode, expected):
     keyed, made = work.using(key="k", on_conflict=mode, delay=5), []
     keyed.enqueue(1)
-    app.core.link.store.interceptor = lambda exchange, send: made.append(exchange) or send(exchange)
+    app.core.client.store.interceptor = lambda exchange, send: made.append(exchange) or send(exchange)
     keyed.enqueue(2)
     assert len(made) == expected
     jobs.advance(5)

@@ -35,7 +35,7 @@ PATCH = Patch(name="Ada", password="hunter2", at=EVE)
 
 
 def body_of(app, handle):
-    return app.core.link.run(control.find(handle.id, bodies=True)).body
+    return app.core.client.run(control.find_job(handle.id, bodies=True)).body
 
 
 def test_meta_saved_state_and_a_result_read_by_id(app, jobs):

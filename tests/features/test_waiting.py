@@ -28,7 +28,7 @@ def app(url, namespace):
 @pytest.fixture
 def why(app, jobs):
     outsider = duly.App()
-    outsider.core.link, own = app.core.link, outsider.core.link
+    outsider.core.client, own = app.core.client, outsider.core.client
     yield lambda handle: outsider.inspect.job(handle.id).waiting
     own.close()
 
@@ -36,13 +36,13 @@ def why(app, jobs):
 def join(app, queues=None):
     """A worker with the app's present tasks that stays alive, and claims nothing."""
     worker = new_worker(queues, 4)
-    app.core.link.run(CapabilityPublisher(app.core, worker.id).publish())
-    app.core.link.run(write(lease_renewal(worker, None)))
+    app.core.client.run(CapabilityPublisher(app.core, worker.id).publish())
+    app.core.client.run(write(lease_renewal(worker, None)))
 
 
 def put(app, id, state, place, notes=None):
-    row = app.core.link.run(control.find(id))
-    app.core.link.run(write(Move(row, state, place, row.rank, row.due, notes or row.notes)))
+    row = app.core.client.run(control.find_job(id))
+    app.core.client.run(write(Move(row, state, place, row.rank, row.due, notes or row.notes)))
 
 
 @on_one_store

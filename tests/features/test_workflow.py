@@ -213,7 +213,7 @@ def test_a_batchs_result_is_stored_once_for_all_runs_and_lasts_as_long_as_the_la
 
     *_, last = app.enqueue_many(book.bind(pause) for pause in (0, 0, 1000))
     jobs.drain()
-    assert 50_000 < sum(len(record.value) for record in app.core.link.run(records(""))) < 60_000
+    assert 50_000 < sum(len(record.value) for record in app.core.client.run(records(""))) < 60_000
     jobs.advance(1000)
     assert (last.result(0), app.counts(task=render.name)["done"]) == (200_000, 0)
     assert_nothing_is_left(app, jobs)

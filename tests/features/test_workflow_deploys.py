@@ -328,7 +328,7 @@ def test_a_sequence_is_not_replayed_at_each_step_and_its_keepers_state_does_not_
     shop.broken.add("a")
     keepers, sizes = shop.app.core.hooks.keepers, []
     keep = keepers["workflow flow 1"]
-    keepers["workflow flow 1"] = lambda turn: sizes.extend([] if turn.early else [len(turn.state)]) or keep(turn)
+    keepers["workflow flow 1"] = lambda turn: sizes.extend([] if turn.inline else [len(turn.state)]) or keep(turn)
     handle = workflow.enqueue()
     jobs.drain()
     assert (handle.result(0), len(entered), len(sizes)) == (None, 1, 301)

@@ -23,7 +23,7 @@ def test_steps_in_sequence_take_one_exchange_each(app, jobs):
         return send(exchange)
 
     handle, commits = count.enqueue(), []
-    app.core.link.store.interceptor = watch
+    app.core.client.store.interceptor = watch
     jobs.drain()
     assert handle.result(0) == 30
     assert sum(Ack in kinds for kinds in commits) == 1

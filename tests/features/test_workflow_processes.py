@@ -174,7 +174,7 @@ def test_slow_code_runs_once_and_costs_its_worker_neither_its_run_nor_its_lease(
     project.wait_for_lines(1)
 
     def claim():
-        return shop.app.core.link.run(read(RecordsByKey([f"workflow:{handle.id}"])))[0].stamp
+        return shop.app.core.client.run(read(RecordsByKey([f"workflow:{handle.id}"])))[0].stamp
 
     first_claim = claim()
     project.work()

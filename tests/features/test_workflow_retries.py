@@ -3,7 +3,7 @@
 import pytest
 
 import duly
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.model.notes import decode_notes
 from support.flows import DAY, Shop, assert_nothing_is_left
 from support.leftovers import leftovers
@@ -285,7 +285,7 @@ def test_a_step_that_finished_in_spite_of_a_cancel_is_not_run_again(project, giv
     step = shop.app.steps(run.id)[0].job
 
     def is_cancelled():
-        job = shop.app.core.link.run(find(step))
+        job = shop.app.core.client.run(find_job(step))
         return job.state == "cancelled" or decode_notes(job.notes).cancel
 
     wait_until(is_cancelled, what="the step's cancel")

@@ -21,5 +21,7 @@ def test_work_that_was_stored_in_mid_flight_is_finished(store_kind, url, number)
         assert app.checkup.migrate() == (number, FORMATS[-1]), "the newest format has no dump"
         assert counts(app).keys() == set(STATES)
         if number == FORMATS[-1]:
-            assert {letter.kind for letter in app.core.link.run(read(Messages(1000)))} == app.core.hooks.keepers.keys()
+            assert {
+                letter.kind for letter in app.core.client.run(read(Messages(1000)))
+            } == app.core.hooks.keepers.keys()
     scene.finish(url)

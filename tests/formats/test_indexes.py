@@ -16,13 +16,13 @@ def test_old_jobs_are_in_the_totals_and_are_pruned(store_kind, url):
     dump, scene = DUMPS[store_kind](url), Scene()
     dump.restore((FOLDER / "1" / dump.name).read_text(encoding="utf-8"))
     with scene.at(url):
-        app, link = scene.app, scene.app.core.link
+        app, client = scene.app, scene.app.core.client
         jobs = list(app.jobs())
-        assert sum(count.jobs for count in link.run(read(Counts([ALL_QUEUES])))) == len(jobs)
-        finished = [job for job in rows(link, None, None, None, None, None) if job.state in FINISHED]
+        assert sum(count.jobs for count in client.run(read(Counts([ALL_QUEUES])))) == len(jobs)
+        finished = [job for job in rows(client, None, None, None, None, None) if job.state in FINISHED]
         kept_for_ever = {job.id for job in finished if job.due == NEVER}
         assert len(finished) > len(kept_for_ever)
 
-        with closing(Sender(link.store, now=NEVER - 1)) as later:
+        with closing(Sender(client.store, now=NEVER - 1)) as later:
             later.apply(prune=10_000)
         assert {job.id for job in app.jobs() if job.state in FINISHED} == kept_for_ever

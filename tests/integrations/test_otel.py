@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 import duly
 import duly.web
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.contrib import otel
 from support.flows import Shop
 from support.leftovers import callers_transaction
@@ -166,7 +166,7 @@ def test_a_snooze_is_no_error_and_failures_outside_the_handler_are(app, jobs, tr
             raise duly.Snooze(60)
 
     odd.enqueue("snooze")
-    notes = app.core.link.run(find((misfit := odd.enqueue("")).id)).notes
+    notes = app.core.client.run(find_job((misfit := odd.enqueue("")).id)).notes
     damage(app, misfit.id, body=b"[]", notes=notes)
     jobs.drain()
     snoozed, *failed = traces.named("process default")
@@ -336,7 +336,7 @@ def test_a_fault_in_tracing_costs_no_job(app, jobs, caplog):
 @on_sqlite
 def test_with_no_sdk_nothing_is_added_to_a_job(app):
     otel.instrument(app)
-    assert app.core.link.run(find(app.send("one").id)).notes == b""
+    assert app.core.client.run(find_job(app.send("one").id)).notes == b""
 
 
 def test_a_trace_crosses_processes_and_outlives_a_worker(project):

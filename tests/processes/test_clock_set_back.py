@@ -24,7 +24,7 @@ time.time_ns = lambda: real() - 3600 * 10**9 * os.path.exists("set-back")
 """
 TENANTS = """
 tenants = duly.Tenants(tiers={"free": duly.Tier(rate=duly.Rate(1, per=3))}, default="free")
-app = duly.App(app.core.link.url, namespace=app.core.link.namespace, tenants=tenants)
+app = duly.App(app.core.client.url, namespace=app.core.client.namespace, tenants=tenants)
 """
 SHOP = """
     go = app.signal("go")
@@ -109,7 +109,7 @@ def test_a_lost_workers_job_comes_back_after_the_clock_is_set_back(project):
 
 def test_messages_are_moved_once_on_every_store_however_many_workers_notice(app):
     """The monitors are told that the clock read an hour later a moment ago, and the messages are from then."""
-    run, hour = app.core.link.run, 3600 * SECOND
+    run, hour = app.core.client.run, 3600 * SECOND
     then = system_clock() + hour
     timer, signal = Post("limit", "timer", b"1", then + 9 * SECOND), Post("signal", "signal", b"[]", then)
     run(write((timer, signal, Post("limit", "new", b"", after(9)), Post("limit", "far", b"", then + 2 * hour))))

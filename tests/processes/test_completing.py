@@ -12,11 +12,11 @@ pytestmark = pytest.mark.stores("sqlite", "postgres")
 SHOP = """
     from contextlib import closing, contextmanager
 
-    LEDGER = app.core.link.namespace + "_ledger"
+    LEDGER = app.core.client.namespace + "_ledger"
 
     @contextmanager
     def transaction():
-        if (url := app.core.link.url).startswith("sqlite"):
+        if (url := app.core.client.url).startswith("sqlite"):
             import sqlite3
             with closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=60)) as tx, tx:
                 yield tx

@@ -119,7 +119,7 @@ def test_greenlets_enqueue_and_buffer_through_an_app_that_was_used_before_the_pa
     producer = project.script(f"""
         import duly
         from shop import add, app
-        offline = duly.App(app.core.link.url, namespace=app.core.link.namespace, offline=duly.Offline("spool.db"))
+        offline = duly.App(app.core.client.url, namespace=app.core.client.namespace, offline=duly.Offline("spool.db"))
         buffer = duly.Buffer(lambda items: [add.enqueue(1, 0) for _ in items], size=5)
         add.enqueue(0, 0)
 

@@ -46,7 +46,7 @@ def test_large_arguments_states_results_and_errors_are_not_read_again(app, monke
             wait_until(lambda: traffic.exchanges > 60)  # the worker's and the waiting caller's too
             return traffic.received < len(LARGE)
 
-        traffic = Traffic(app.core.link.store)
+        traffic = Traffic(app.core.client.store)
         with ThreadPoolExecutor() as threads:
             result = threads.submit(handles["running"].result, 60)
             try:

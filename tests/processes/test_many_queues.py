@@ -47,7 +47,7 @@ def test_each_queue_is_served_before_any_is_served_again(app, jobs, task, ran):
 def test_the_traffic_for_a_job_does_not_grow_with_the_queues(app, task):
     def bytes_for_each_job(queues):
         fill(app, task, queues)
-        traffic = Traffic(app.core.link.store)
+        traffic = Traffic(app.core.client.store)
         beside_a_worker(app, lambda: wait_until(lambda: "ready" not in counts(app), 60), concurrency=4)
         return (traffic.sent + traffic.received) / queues
 
@@ -60,7 +60,7 @@ def test_an_idle_worker_reads_nothing_about_queues_that_have_no_work(app, task, 
     app.core.lease = 0.4
     fill(app, task, MANY, **options)
     app.work(burst=True)
-    traffic = Traffic(app.core.link.store)
+    traffic = Traffic(app.core.client.store)
     beside_a_worker(app, lambda: wait_until(lambda: traffic.exchanges > 10))
     assert (traffic.sent + traffic.received) / traffic.exchanges < 2000
 
@@ -104,7 +104,7 @@ def test_jobs_are_found_although_no_notification_arrives(app, task, ran):
             fill(app, task, MANY)
             wait_until(lambda: len(ran) == wave * MANY, 60)  # noqa: B023
 
-    app.core.link.store.interceptor = drop_notifications
+    app.core.client.store.interceptor = drop_notifications
     beside_a_worker(app, story)
 
 

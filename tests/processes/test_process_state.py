@@ -130,7 +130,7 @@ def test_children_get_the_interpreters_options(project):
     ("sabotage", "message"),
     [
         ("if is_child: os._exit(0)", "could not start (exit code 0)"),
-        ("if is_child: app.core.link.store.listener = None", "TypeError"),
+        ("if is_child: app.core.client.store.listener = None", "TypeError"),
         ("if not is_child: socket.socketpair = None", "the supervisor failed with TypeError"),
         ("threading.Thread(target=threading.Event().wait).start(); app.core.tasks.clear()", "has no tasks"),
     ],

@@ -46,7 +46,7 @@ class Network:
         store.connection, store.interceptor = connection, self._carry
         store.listener = lambda channel: _SimulatedListener(self._listeners)
         with patch.object(store_client, "open_store", lambda *address: store):
-            return store_client.Link(url, namespace, clock)
+            return store_client.StoreClient(url, namespace, clock)
 
     def close(self):
         for connection in self._connections:

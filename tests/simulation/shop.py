@@ -22,7 +22,7 @@ class Shop:
         tiers = {"free": duly.Tier(concurrency=FREE_TIER), "pro": duly.Tier(weight=3)}
         tenants = duly.Tenants(tiers, tier_of=lambda tenant: tenant.partition("-")[0])
         self.app = app = duly.App(url, namespace=namespace, lease=LEASE, keep=KEEP, tenants=tenants, audit=audit)
-        app.core.link = connect(url, namespace, clock)
+        app.core.client = connect(url, namespace, clock)
         retry = duly.Retry(2, base=0.2)
         shared = duly.Limit(concurrency=SHARED, name="shared")
 

@@ -86,7 +86,7 @@ def test_a_function_that_gives_only_a_password_goes_with_the_urls_user(redis_ser
     with RedisServer() as server:
         rotate_redis(server, "right")
         with duly.App(f"redis://{written}{HOST}:{server.port}", credentials=lambda: "right") as app:
-            listener = app.core.link.store.listener("work")
+            listener = app.core.client.store.listener("work")
             listener.wait()
             app.send("work")
             assert connections_of(server, "ada") == 2

@@ -49,7 +49,7 @@ def test_every_way_to_enqueue_is_refused_until_the_file_is_on(volatile, tmp_path
 
 def test_a_refused_enqueue_fails_no_call_that_shares_its_exchange(volatile):
     async def together():
-        calls = [call for _ in range(10) for call in (app.asend("work"), app.core.link.arun(read(Counts())))]
+        calls = [call for _ in range(10) for call in (app.asend("work"), app.core.client.arun(read(Counts())))]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     with duly.App(volatile.url) as app:

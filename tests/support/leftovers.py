@@ -24,11 +24,11 @@ def callers_transaction(url):
 
 def leftovers(app):
     """Return the records, unfinished jobs and keepers' messages in a store. No worker may be running."""
-    link = app.core.link
+    client = app.core.client
     found = record_keys(app)
     found += [job for job in app.jobs() if job.state not in ("done", "dead", "cancelled")]
     kinds = app.core.hooks.keepers.keys() - {"forerunners"}  # its messages stay for as long as finished jobs do
     claim = Claim("nobody", kinds=list(kinds))
-    with closing(link.store.connection()) as connection:
-        reply = connection.exchange(Exchange(link.ids.next()[0], 1, 1, claim=claim, now=link.clock()))
+    with closing(client.store.connection()) as connection:
+        reply = connection.exchange(Exchange(client.ids.next()[0], 1, 1, claim=claim, now=client.clock()))
     return found + ["a message"] * (reply.next_due != NEVER)

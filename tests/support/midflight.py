@@ -151,7 +151,7 @@ class MidFlight:
 
     def _lose_a_worker(self, jobs):
         """Claim the job that has a limit's only permit, as a worker that then disappears."""
-        connection = self.app.core.link.store.connection()
+        connection = self.app.core.client.store.connection()
         claim = Claim("lost-worker", [Lane("ready", "single")], 1)
         assert connection.exchange(Exchange("0" * 24, 1, 12345, claim=claim, now=jobs.instant)).jobs
         connection.close()

@@ -7,10 +7,10 @@ from duly.runtime.procedures import write
 
 
 def damage(app, id, *, body=None, notes=None):
-    link = app.core.link
-    row = link.run(control.find(id))
+    client = app.core.client
+    row = client.run(control.find_job(id))
     move = Move(row, row.state, row.place, row.rank, row.due, row.notes if notes is None else notes, body)
-    assert link.run(write(move)) is None
+    assert client.run(write(move)) is None
 
 
 def watch_changes(app):
@@ -21,7 +21,7 @@ def watch_changes(app):
         sent.extend(map(writes_of, exchange.changes))
         return send(exchange)
 
-    app.core.link.store.interceptor = record
+    app.core.client.store.interceptor = record
     return sent
 
 
@@ -31,6 +31,6 @@ def record_keys(app):
     Those are the history, workers' capabilities and readings of the clock, which all expire, and the dead groups.
     A history record that would never expire is returned.
     """
-    records = app.core.link.run(queries.records(""))
+    records = app.core.client.run(queries.records(""))
     records = [record for record in records if not record.key.startswith(("repertoire ", "clock:", dead_groups.PREFIX))]
     return [record.key for record in records if not record.key.startswith("history:") or record.expires == NEVER]

@@ -322,10 +322,10 @@ def test_asking_for_an_audit_log_never_blocks_the_event_loop(app, api, monkeypat
     app.audit.follow_store()
     monkeypatch.setattr(recorder, "_ASK_AGAIN", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(app.core.link, "run", lambda *_: pytest.fail("a blocking call"))
+        patch.setattr(app.core.client, "run", lambda *_: pytest.fail("a blocking call"))
         assert api.post("/jobs/batch", {"jobs": [job(), job()]}).status_code == 201
     assert app.audit.entries().entries == []
-    with duly.App(app.core.link.url, namespace=app.core.link.namespace, audit=True) as audited:
+    with duly.App(app.core.client.url, namespace=app.core.client.namespace, audit=True) as audited:
         audited.pause("mail")
     api.post("/jobs", job())
     assert [(each.action, each.actor) for each in app.audit.entries(1).entries] == [("job.enqueued", "web:token")]

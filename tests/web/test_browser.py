@@ -139,7 +139,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(url, dashboard, page):
         jobs.drain()
         app.pause(MARKUP)
         ids.append(call.using(key=MARKUP).enqueue(MARKUP, False).id)
-        app.core.link.run(write(lease_renewal(new_worker([MARKUP], 1), None)))
+        app.core.client.run(write(lease_renewal(new_worker([MARKUP], 1), None)))
 
         page.set_viewport_size({"width": 360, "height": 700})
         paths = ["/", "/jobs", "/dead", "/workers", "/schedules", "/limits", "/tenants", "/audit"]

@@ -194,7 +194,7 @@ def test_the_overview_finds_a_late_schedule_behind_hundreds(app, jobs, operator,
     for number in range(210):
         app.schedules.add(f"yearly {number}", task.bind(), every=365 * 86400)
     app.schedules.add("zealous", task.bind(), every=60)
-    app.core.link.run(write(lease_renewal(new_worker(None, 1), None)))
+    app.core.client.run(write(lease_renewal(new_worker(None, 1), None)))
     jobs.instant += 600 * 10**6
     assert re.search("The schedule zealous is .* late", text_of(operator.get("/")))
     monkeypatch.setattr(alerts, "_MOST_SCHEDULES", 100)

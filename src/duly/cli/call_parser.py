@@ -8,7 +8,7 @@ from typing import IO, Any
 from duly.cli.output import progress, suggestion
 from duly.client.checks import kind_of
 from duly.client.core import Core
-from duly.client.enqueue.job_spec import call_described
+from duly.client.enqueue.job_spec import call_from_spec
 from duly.client.enqueue.jsonfile import parse_value, read_values
 from duly.client.serialization import codec
 from duly.client.tasks.call import Call
@@ -33,7 +33,7 @@ class CallParser:
             for name in given.keys() & arguments.keys():
                 raise InvalidValue(f"the argument `{name}` is given twice.")
             arguments |= given
-        return call_described(self._core, self._task, arguments, {}, self._options)
+        return call_from_spec(self._core, self._task, arguments, {}, self._options)
 
     def from_file(self, file: IO[bytes], encoding: str | None) -> list[Call[Any]]:
         name = str(getattr(file, "name", "<stdin>")).replace("<stdin>", "standard input")
@@ -59,12 +59,12 @@ class CallParser:
                 raise InvalidValue(
                     f"this is a whole job, and not its arguments. Leave {self._task} out of the command."
                 )
-            return call_described(self._core, self._task, value, {}, self._options)
+            return call_from_spec(self._core, self._task, value, {}, self._options)
         if not isinstance(task := value.pop("task", None), str):
             raise InvalidValue('it has no "task". If the file holds only arguments, name the task in the command.')
         self._require_known(task)
         arguments = value.pop("arguments", None)
-        return call_described(self._core, task, arguments, value, self._options)
+        return call_from_spec(self._core, task, arguments, value, self._options)
 
     def _require_known(self, task: str) -> None:
         tasks, find = self._core.tasks, self._core.hooks.find_task

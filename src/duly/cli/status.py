@@ -63,8 +63,8 @@ def _redraw(text: str) -> None:
 
 
 def _status_json(app: "App") -> dict[str, object]:
-    queues, link = app.inspect.queues(), app.core.link
-    about = {"store": link.store.description, "namespace": link.namespace}
+    queues, client = app.inspect.queues(), app.core.client
+    about = {"store": client.store.description, "namespace": client.namespace}
     return about | {"workers": len(app.workers()), "counts": _totals(queues), "queues": queues}
 
 

@@ -62,7 +62,7 @@ class AppCommand(click.Command):
             target, url = (None, argument) if is_url(argument) else (argument, None)
         assert self.callback is not None
         with open_app(target, url, namespace) as app, app.audit.acting_as(f"cli:{_user()}"):
-            ctx.meta["duly.store"] = app.core.link.store.description
+            ctx.meta["duly.store"] = app.core.client.store.description
             if not self.creates:
                 require_store(app)
             return ctx.invoke(self.callback, app, **ctx.params)
@@ -101,8 +101,8 @@ def _load(target: str, namespace: str | None) -> "App":
     with redirect_stdout(sys.stderr):  # what a module prints as it is imported is no part of the result
         app = load_app(target)
     assert isinstance(app, App)
-    if namespace not in (None, app.core.link.namespace):
-        raise InvalidOption(f"--namespace goes with a URL. {target} has its own: {app.core.link.namespace}.")
+    if namespace not in (None, app.core.client.namespace):
+        raise InvalidOption(f"--namespace goes with a URL. {target} has its own: {app.core.client.namespace}.")
     return app
 
 
@@ -121,7 +121,7 @@ def require_store(app: "App") -> None:
 
 def store_address(app: "App") -> str:
     """The store's address and namespace, with no password."""
-    return str(app.core.link)
+    return str(app.core.client)
 
 
 def _user() -> str:

@@ -85,9 +85,9 @@ def worker(
             raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
         core.check_tasks()
         log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
-        with closing(core.link):
+        with closing(core.client):
             with suppress(StoreUnavailable, StoreFull):  # those are waited out; any other refusal is said once, here
-                core.link.run(counts(None, None))
+                core.client.run(counts(None, None))
             supervisor = Supervisor(core, app, environment, settings, limits)
             with closing(SignalHandlers(lambda _: supervisor.suspend(), signal.SIGTSTP)):
                 run_until_signalled(supervisor)

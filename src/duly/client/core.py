@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from duly.client.extend.events import Events
 from duly.client.extend.hooks import Hooks
-from duly.client.extend.plan import Cause, Moving
+from duly.client.extend.plan import Cause, MovePlan
 from duly.client.jobs import dead_groups
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.client.tasks.definition import Definition, retention
 from duly.model.clock import NEVER, NOW, When, resolve
 from duly.model.errors import InvalidOption
@@ -20,15 +20,15 @@ _TO_THE_BACK: Final = frozenset({"retry", "snooze", "revive"})
 
 
 class Core:
-    def __init__(self, link: Link, lease: float | None, keep: float | None, max_size: int) -> None:
-        self.link = link
+    def __init__(self, client: StoreClient, lease: float | None, keep: float | None, max_size: int) -> None:
+        self.client = client
         self.lease = lease
         self.keep = keep
         self.max_size = max_size
         self.tasks: dict[str, Definition] = {}
         """By name, and by each alias."""
         self.hooks = Hooks()
-        self.events = Events(lambda: self.link.clock())
+        self.events = Events(lambda: self.client.clock())
         self.hooks.on_worker.append(self.check_tasks)
 
     def declare(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Definition:
@@ -62,24 +62,24 @@ class Core:
         if state in FINISHED:
             place, due = job.queue, NEVER if state == "dead" else self.retention_of(job.task)
             if not notes.finished:
-                notes.finished = self.link.clock()
+                notes.finished = self.client.clock()
         elif state == "ready":
             place = job.queue
         if cause in _TO_THE_BACK:
             priority, _, lifo = split_rank(own_rank(job, notes))
-            rank = set_rank(job, notes, rank_of(priority, resolve(due, self.link.ids.next()[1]), lifo))
+            rank = set_rank(job, notes, rank_of(priority, resolve(due, self.client.ids.next()[1]), lifo))
         move = Move(job, state, place, rank, due, b"")
         hooks = self.hooks
         if notes.features or hooks.plans_every_move or job.queue in hooks.by_queue or cause in _ALWAYS_PLANNED:
-            moving = Moving(cause, move, notes, self.tasks.get(job.task))
-            hooks.plan(moving)
+            plan = MovePlan(cause, move, notes, self.tasks.get(job.task))
+            hooks.run_move_hooks(plan)
             if notes.dead_group and (move.state != "dead" or cause == "remove"):
-                moving.writes += dead_groups.exhume(job.id, notes)
+                plan.writes += dead_groups.remove_job(job.id, notes)
             elif move.state == "dead" and job.state != "dead" and cause != "remove":
-                moving.writes += dead_groups.bury(job.id, job.task, notes)
+                plan.writes += dead_groups.add_job(job.id, job.task, notes)
             if move.state == "dead":
                 move.due = dead_groups.due_of(notes)
-            return moving.change()
+            return plan.change()
         move.notes = encode_notes(notes)
         return move
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from duly.client.jobs.results import Results
+from duly.client.jobs.results import ResultWatcher
 from duly.client.tasks.current import current_job
 from duly.client.working_directory import current_folder
 from duly.model.clock import Clock, system_clock
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Callbacks:
+class StoreCallbacks:
     """What a link asks of its app. A link that replaces another to the same store is given the same ones."""
 
     credentials: Credentials | None = None
@@ -32,11 +32,11 @@ class Callbacks:
     """Frees memory in a full store, and says whether the refused write is worth another try."""
 
 
-class Link(ForkAware):
+class StoreClient(ForkAware):
     def __init__(
-        self, url: str, namespace: str, test_clock: Clock | None = None, callbacks: Callbacks | None = None
+        self, url: str, namespace: str, test_clock: Clock | None = None, callbacks: StoreCallbacks | None = None
     ) -> None:
-        self.callbacks = callbacks or Callbacks()
+        self.callbacks = callbacks or StoreCallbacks()
         self.url = url
         self.namespace = namespace
         self.folder = current_folder()
@@ -47,7 +47,7 @@ class Link(ForkAware):
         self.store = open_store(url, namespace, self.callbacks.credentials)
         self.batcher = RequestBatcher(self.store, test_clock, self._is_in_job, self._make_room)
         self._room_batcher: RequestBatcher | None = None
-        self.results = Results(self.store, self.batcher)
+        self.results = ResultWatcher(self.store, self.batcher)
         self.ids = Ids(self.clock)
         self.watch_forks()
 
@@ -86,7 +86,7 @@ class Link(ForkAware):
 
     def _is_in_job(self) -> bool:
         """Whether the caller is a handler that is running a job of this store."""
-        return getattr(current_job.get(None), "link", None) is self
+        return getattr(current_job.get(None), "client", None) is self
 
     def _make_room(self) -> bool:
         if self.callbacks.make_room and self.store.has_memory_limit:

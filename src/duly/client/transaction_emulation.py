@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.model.clock import Clock
 from duly.model.errors import InvalidOption
 from duly.model.writes import Insert
@@ -19,10 +19,10 @@ _NEEDS_THE_DATABASE = (
 )
 
 
-class PrivateLink(Link):
+class PrivateStoreClient(StoreClient):
     """To a SQLite file that stands in for the store of `real`."""
 
-    def __init__(self, url: str, real: Link, test_clock: Clock) -> None:
+    def __init__(self, url: str, real: StoreClient, test_clock: Clock) -> None:
         super().__init__(url, real.namespace, test_clock)
         self.real = real
 
@@ -32,31 +32,31 @@ class PrivateLink(Link):
             self.real.transaction_of(given)  # what the real store would refuse at sight must not pass a test
         if not is_orm:
             raise InvalidOption(_NEEDS_THE_DATABASE)
-        return _Rehearsal(given, self)
+        return _EmulatedTransaction(given, self)
 
 
-class _Rehearsal(OrmCaller):
-    def __init__(self, given: object, link: Link) -> None:
+class _EmulatedTransaction(OrmCaller):
+    def __init__(self, given: object, client: StoreClient) -> None:
         super().__init__(given)
-        self._link = link
+        self._client = client
 
     def through(self, given: Any, exchange: Exchange) -> Reply:
         if not hasattr(given, "get_bind"):
             raise InvalidOption(_NEEDS_THE_DATABASE)
         connection_of(given)  # begins its transaction
-        if self._link not in given.info:
-            given.info[self._link] = _Uncommitted(given, self._link)
-        uncommitted: _Uncommitted = given.info[self._link]
+        if self._client not in given.info:
+            given.info[self._client] = _PendingExchanges(given, self._client)
+        uncommitted: _PendingExchanges = given.info[self._client]
         return uncommitted.add(exchange)
 
 
-class _Uncommitted:
+class _PendingExchanges:
     """One session's exchanges. Each is tried out and undone, so that no lock is held between calls."""
 
-    def __init__(self, session: Any, link: Link) -> None:
+    def __init__(self, session: Any, client: StoreClient) -> None:
         from sqlalchemy import event
 
-        self._store = link.store
+        self._store = client.store
         self._exchanges: list[tuple[Any, Exchange]] = []  # each with the transaction or savepoint that it depends on
         event.listen(session, "after_commit", self._committed)
         event.listen(session, "after_transaction_end", self._ended)

@@ -61,7 +61,7 @@ class Collector(BaseCollector):
         """If the store does not answer, there is only `duly_up 0`: a zero in any other metric would mislead."""
         app = self._app
         try:
-            return list(self._metrics(app.inspect.queues(), app.core.link.run(read_totals()), len(app.workers())))
+            return list(self._metrics(app.inspect.queues(), app.core.client.run(read_totals()), len(app.workers())))
         except StoreError as error:
             log.warning("cannot collect metrics: %s", error)
             return [self._up(False)]
@@ -91,7 +91,7 @@ class Collector(BaseCollector):
                 ("workers", "Live worker processes that serve the queue."),
             )
         )
-        now = self._app.core.link.clock()
+        now = self._app.core.client.clock()
         for name, group in groups.items():
             counts: Counter[str] = Counter()
             for queue in group:

@@ -7,7 +7,7 @@ from typing import Final
 
 from duly.client.core import Core
 from duly.client.extend.events import log
-from duly.client.jobs.control import cancellation
+from duly.client.jobs.control import plan_cancel
 from duly.client.jobs.queries import places
 from duly.features import merging
 from duly.features.unique import keys
@@ -36,7 +36,7 @@ _WARN_EVERY: Final = 600.0
 
 
 def install(core: Core) -> None:
-    core.link.callbacks.make_room = partial(_make_room, Evictor(core), Evictor(core, is_last_resort=True))
+    core.client.callbacks.make_room = partial(_make_room, Evictor(core), Evictor(core, is_last_resort=True))
     core.hooks.on_worker.append(lambda: Evictor(core).keep_room)
 
 
@@ -64,13 +64,13 @@ class Evictor:
 
     def keep_room(self) -> Procedure[None]:
         """A worker's chore, which keeps the store under the high-water mark."""
-        store = self._core.link.store
+        store = self._core.client.store
         if (store.memory_used or 0) > _HIGH_WATER and not store.is_also_a_cache:
             yield from self.evict(_HIGH_WATER, _YOUNG_TO_A_WORKER)
 
     def evict(self, target: float, young: int) -> Procedure[bool]:
         """Remove jobs until the store is at `target`. False if there is none to remove, and none will be soon."""
-        store, until, size = self._core.link.store, monotonic() + _LONGEST_PASS, _FIRST_BATCH
+        store, until, size = self._core.client.store, monotonic() + _LONGEST_PASS, _FIRST_BATCH
         in_workflows = bool(
             (yield from places("held", WAITING_LINE, 1)) or (yield from places("held", STALLED_LINE, 1))
         )
@@ -98,7 +98,7 @@ class Evictor:
 
     def _removal(self, row: Row, notes: Notes) -> Change:
         """Features hear of it, so that they delete a batch's members or a workflow's history too."""
-        return (notes.features and cancellation(self._core, row, notes, remove=True)) or Remove(row)
+        return (notes.features and plan_cancel(self._core, row, notes, remove=True)) or Remove(row)
 
     def _warn(self) -> None:
         if monotonic() >= self._warn_at:
@@ -106,7 +106,7 @@ class Evictor:
             log.warning(
                 "%s is short of memory, so finished jobs are deleted before their `keep` is over. To keep them, raise "
                 "maxmemory.",
-                self._core.link,
+                self._core.client,
             )
 
 

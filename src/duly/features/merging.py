@@ -8,7 +8,7 @@ from zlib import crc32
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.jobs.dead_groups import pruned_at
 from duly.model.clock import NEVER, NOW, When
 from duly.model.notes import Notes, decode_notes
@@ -67,11 +67,11 @@ def is_dissolved(notes: Notes) -> bool:
     return _DISSOLVED in notes.features
 
 
-def _on_move(moving: Moving) -> None:
-    if moving.cause == "remove":
-        moving.writes += _reminders(moving.job.id, moving.notes, NOW)
-    elif moving.ends and moving.move.due != NEVER and not moving.notes.merged_into:
-        moving.writes += _reminders(moving.job.id, moving.notes, moving.move.due)
+def _on_move(plan: MovePlan) -> None:
+    if plan.cause == "remove":
+        plan.writes += _reminders(plan.job.id, plan.notes, NOW)
+    elif plan.ends and plan.move.due != NEVER and not plan.notes.merged_into:
+        plan.writes += _reminders(plan.job.id, plan.notes, plan.move.due)
 
 
 def _reminders(target: str, notes: Notes, due: When) -> list[Post]:

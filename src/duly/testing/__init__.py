@@ -15,13 +15,13 @@ from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.jobs import queries
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.client.jobs.job import Job, job_of
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.client.tasks.task import Producer
-from duly.client.transaction_emulation import PrivateLink
+from duly.client.transaction_emulation import PrivateStoreClient
 from duly.model.clock import SECOND, system_clock, to_datetime
 from duly.model.errors import DulyError
 from duly.model.rows import FINISHED, Row
@@ -121,9 +121,9 @@ class Jobs:
 
     def _unfinished(self) -> Iterator[Row]:
         self._check_open()
-        link = self._core.link
-        for listed in queries.rows(link, None, None, None, None, None):
-            if listed.state not in FINISHED and (row := link.run(find(listed.id, bodies=True))):
+        client = self._core.client
+        for listed in queries.rows(client, None, None, None, None, None):
+            if listed.state not in FINISHED and (row := client.run(find_job(listed.id, bodies=True))):
                 yield row
 
     def _life(self) -> Lifespans:
@@ -146,12 +146,12 @@ class Jobs:
         """Yields each run for the caller to perform."""
         until = self.instant + round(checks.duration("the time to advance", duration) * SECOND)
         with closing(SteppedWorker(self._core, self._loop.submit, self.raises)) as worker:
-            worker.make_rounds()
+            worker.run_maintenance()
             yield from worker.due_runs()
             while self.instant < until:
                 self.instant = max(self.instant, min(worker.next_due, until))
                 if self.instant == until:
-                    worker.make_rounds()
+                    worker.run_maintenance()
                 yield from worker.due_runs()
 
 
@@ -168,10 +168,14 @@ def testing(core: Core, url: str | None, now: datetime | None, raises: bool, kin
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="duly-")) if url is None else ""
         jobs = kind(core, system_clock() if now is None else checks.instant("now", now), stack, raises)
-        real, private = core.link, f"sqlite:///{quote(folder)}/jobs.db?synchronous=normal"
+        real, private = core.client, f"sqlite:///{quote(folder)}/jobs.db?synchronous=normal"
         clock = partial(getattr, jobs, "instant")
         callbacks = real.callbacks if url == real.url else None
-        core.link = PrivateLink(private, real, clock) if url is None else Link(url, real.namespace, clock, callbacks)
-        stack.callback(setattr, core, "link", real)
-        stack.callback(core.link.close)
+        core.client = (
+            PrivateStoreClient(private, real, clock)
+            if url is None
+            else StoreClient(url, real.namespace, clock, callbacks)
+        )
+        stack.callback(setattr, core, "client", real)
+        stack.callback(core.client.close)
         yield jobs

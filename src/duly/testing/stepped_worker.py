@@ -34,7 +34,7 @@ class _OneAtATime:
         return []
 
 
-class _Witness(HandlerRunner):
+class _RecordingRunner(HandlerRunner):
     """Keeps what the last handler raised, and hears of each failure once it is stored."""
 
     raised: tuple[str, BaseException | None] = ("", None)
@@ -65,7 +65,7 @@ class SteppedWorker:
         self._engine = Engine(core, Settings(concurrency=1), self._info, lambda error: False, mode=STEPPED)
         self._engine.slots = self._slots = _OneAtATime()
         self._watchdog = Watchdog(lambda run: None, lambda run: None)
-        self._handler_runner = _Witness(
+        self._handler_runner = _RecordingRunner(
             self._engine.claimed_jobs, self._watchdog, lambda run, awaitable: on_loop(awaitable)
         )
         for name in _FAILURES if raises else ():
@@ -75,7 +75,7 @@ class SteppedWorker:
     def next_due(self) -> int:
         return self._engine.next_due
 
-    def make_rounds(self) -> None:
+    def run_maintenance(self) -> None:
         self._engine.maintenance.begin()
 
     def due_runs(self) -> Iterator[tuple[HandlerRunner, Run]]:
@@ -102,5 +102,5 @@ class SteppedWorker:
         self._core.events.off(self._handler_runner.hear)
         self._watchdog.close()
         self._engine.session.close()
-        self._core.link.run(self._engine.stats.write())
-        self._core.link.run(write(lease_removal(self._info.id)))
+        self._core.client.run(self._engine.stats.write())
+        self._core.client.run(write(lease_removal(self._info.id)))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.events import log
-from duly.client.jobs.coalescing import commit_joined
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.coalescing import commit_coalesced
+from duly.client.jobs.control import rewrite_notes
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidOption, LeaseLost
 from duly.model.notes import decode_notes
@@ -93,13 +93,13 @@ class ClaimedJobs:
         return finished
 
     def store_outcomes(
-        self, runs: Iterable[Run], commit: Callable[[list[Change]], Procedure[dict[int, Refusal]]] = commit_joined
+        self, runs: Iterable[Run], commit: Callable[[list[Change]], Procedure[dict[int, Refusal]]] = commit_coalesced
     ) -> Procedure[None]:
         """Store how these runs ended. A run that has not started is handed back.
 
         `commit` is for endings that come with other writes.
         """
-        core, held, clock = self.core, self.runs, self.core.link.clock
+        core, held, clock = self.core, self.runs, self.core.client.clock
         pending = [run for run in runs if not run.is_closed and not run.cause]
         while pending:
             changes: list[Change] = []
@@ -144,10 +144,12 @@ class ClaimedJobs:
         """Record that the handler is about to run. False if it must not."""
 
         def plan() -> Change:
-            notes = replace(run.notes, started=self.core.link.clock(), begun=True, at_most_once=run.definition.fragile)
+            notes = replace(
+                run.notes, started=self.core.client.clock(), begun=True, at_most_once=run.definition.fragile
+            )
             return self.core.move(run.row, notes, "start", "running", run.row.due, self.worker_id)
 
-        if not self.may_start(run, self.core.link.clock()):
+        if not self.may_start(run, self.core.client.clock()):
             return False
         return (yield from self.rewrite(run, plan))
 
@@ -188,7 +190,7 @@ class ClaimedJobs:
         def plan() -> Change:
             notes = replace(run.notes, failures=list(run.notes.failures), started=run.started, overdue=True)
             record_failure(notes, run, failure)
-            return rewritten(run.row, notes)
+            return rewrite_notes(run.row, notes)
 
         yield from self.rewrite(run, plan)
 
@@ -198,7 +200,7 @@ class ClaimedJobs:
             raise InvalidOption("complete() needs the connection that holds your transaction; got None.")
         stored, job = run.stored_result(result), run.row
         while not run.stop and self._is_mine(run, job) and not (notes := decode_notes(job.notes)).cancel:
-            done = replace(run, row=job, notes=notes, result=stored, ended=self.core.link.clock())
+            done = replace(run, row=job, notes=notes, result=stored, ended=self.core.client.clock())
             if (refusal := (yield from write(plan_outcome(self.core, done)[1]))) is None:
                 run.completed = True
                 return
@@ -234,7 +236,9 @@ class ClaimedJobs:
     def _update_notes(self, run: Run, **fields: Any) -> Procedure[bool]:
         def plan() -> Change:
             progress = run.reported_progress or run.notes.progress
-            return rewritten(run.row, replace(run.notes, started=run.started, begun=True, progress=progress, **fields))
+            return rewrite_notes(
+                run.row, replace(run.notes, started=run.started, begun=True, progress=progress, **fields)
+            )
 
         return self.rewrite(run, plan)
 

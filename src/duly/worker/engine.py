@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Final, Protocol
 
 from duly.client.core import Core
-from duly.client.jobs.control import PAUSE_KEY, STOP_WORD
+from duly.client.jobs.control import PAUSE_KEY, STOP_NOTIFICATION
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import StoreError
 from duly.model.rows import Row
@@ -60,11 +60,11 @@ class Engine:
     ) -> None:
         lease = core.lease if mode.expiring_lease else None
         self.wakeup = Wakeup()
-        self.session = StoreSession(core.link, self.wakeup, should_retry, mode.own_thread)
+        self.session = StoreSession(core.client, self.wakeup, should_retry, mode.own_thread)
         self.stats = StatsBuffer(core)
         self.reporter = JobReporter(core.events, not mode.event_thread, self.stats)
         self.claimed_jobs = ClaimedJobs(info.id, core, self.session, self.wakeup, self.reporter, self.stats)
-        self.store_health = StoreHealth(lease, core.link.store.description)
+        self.store_health = StoreHealth(lease, core.client.store.description)
         self.lanes = Lanes()
         self.finder = LaneFinder(core, self.lanes, settings.queues, settings.alone)
         self.maintenance = Maintenance(self.claimed_jobs, info, lease, self.finder, self.store_health)
@@ -91,7 +91,7 @@ class Engine:
 
     def step(self) -> bool:
         """Make an exchange, if there is a reason to. False if there was none."""
-        claimed_jobs, session, now = self.claimed_jobs, self.session, self._core.link.clock()
+        claimed_jobs, session, now = self.claimed_jobs, self.session, self._core.client.clock()
         if self._notifications:
             self._handle_notifications()
         if finished := claimed_jobs.take_finished():
@@ -230,7 +230,7 @@ class Engine:
 
     def _take(self, jobs: list[Row]) -> None:
         dispatch_jobs(
-            self.claimed_jobs, self._handoff, jobs, self._settings.alone, self._core.link.clock(), self._offer
+            self.claimed_jobs, self._handoff, jobs, self._settings.alone, self._core.client.clock(), self._offer
         )
 
     def _offer(self, runs: list[Run]) -> None:
@@ -269,8 +269,8 @@ class Engine:
             elif notification.startswith(KEEPER_NOTIFICATION):
                 if notification.removeprefix(KEEPER_NOTIFICATION) in self._core.hooks.keepers:
                     self._due_at = 0.0
-            elif notification.startswith(STOP_WORD):
-                stopped.append(notification.removeprefix(STOP_WORD))
+            elif notification.startswith(STOP_NOTIFICATION):
+                stopped.append(notification.removeprefix(STOP_NOTIFICATION))
             elif notification in (LINES_NOTIFICATION, ANYTHING):
                 self.may_find_jobs = self._wants_refresh = True
                 self._due_at = 0.0

@@ -25,7 +25,7 @@ from duly.model.writes import Move
 if TYPE_CHECKING:
     from asyncio import Task
 
-    from duly.client.store_client import Link
+    from duly.client.store_client import StoreClient
     from duly.worker.claimed_jobs import ClaimedJobs
     from duly.worker.execution.result_waits import PendingWait
     from duly.worker.permits.local_permit import LocalPermit
@@ -93,9 +93,9 @@ class Run(Struct, eq=False):
     is_forced: bool = False  # to stop, by its timeout or the end of the grace
 
     @property
-    def link(self) -> "Link":
+    def client(self) -> "StoreClient":
         """The link to the store that has the job."""
-        return self.owner.core.link
+        return self.owner.core.client
 
     def __repr__(self) -> str:
         return f"<job {self.id} of {self.task}, attempt {self.attempt}>"
@@ -173,10 +173,10 @@ class Run(Struct, eq=False):
         await self.owner.session.acall(self.owner.save(self, self._stored_state(state)))
 
     def complete(self, transaction: object, result: Any = None) -> None:
-        self.owner.core.link.run(self.owner.complete(self, transaction, result), transaction)
+        self.owner.core.client.run(self.owner.complete(self, transaction, result), transaction)
 
     async def acomplete(self, transaction: object, result: Any = None) -> None:
-        await self.owner.core.link.arun(self.owner.complete(self, transaction, result), transaction)
+        await self.owner.core.client.arun(self.owner.complete(self, transaction, result), transaction)
 
     def begin_wait(self, id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait | None:
         """This is what a handle calls before it waits for the result of job `id`."""

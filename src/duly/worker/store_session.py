@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import monotonic
 from typing import Any, Final, TypeVar
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.model.errors import LeaseLost, StoreError
 from duly.model.rows import Row
 from duly.runtime.procedures import Answer, Procedure
@@ -29,10 +29,10 @@ class StoreSession:
     """`persist` says whether to try a failed exchange again. With `by_hand`, a caller serves the desk itself."""
 
     def __init__(
-        self, link: Link, wakeup: Wakeup, should_retry: Callable[[StoreError], bool], has_own_thread: bool
+        self, client: StoreClient, wakeup: Wakeup, should_retry: Callable[[StoreError], bool], has_own_thread: bool
     ) -> None:
-        self._sender = Sender(link.store, link.test_clock)
-        self._beside = Sender(link.store, link.test_clock, self._sender) if link.store.works_in_parallel else None
+        self._sender = Sender(client.store, client.test_clock)
+        self._beside = Sender(client.store, client.test_clock, self._sender) if client.store.works_in_parallel else None
         self._thread = ThreadPoolExecutor(1, "duly-beside")
         self._wakeup = wakeup
         self._should_retry = should_retry

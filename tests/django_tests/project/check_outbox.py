@@ -39,7 +39,7 @@ app.use(Languages())
 
 
 def sweep_now():
-    return sweep(app.core, OutboxTable("default", app.core.link.namespace))
+    return sweep(app.core, OutboxTable("default", app.core.client.namespace))
 
 
 def elsewhere(work):
@@ -86,7 +86,7 @@ def test_a_job_that_is_sent_at_once_leaves_no_row_and_no_receipt():
         job = double.enqueue(1)
     assert app.get(job.id).state == "ready"
     assert not OutboxEntry.objects.exists()
-    assert app.core.link.run(read(RecordsByPrefix(f"offline:{job.id}", 1))) == []
+    assert app.core.client.run(read(RecordsByPrefix(f"offline:{job.id}", 1))) == []
 
 
 def test_hooks_see_the_context_of_the_call():

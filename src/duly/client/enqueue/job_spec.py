@@ -10,7 +10,7 @@ from duly.client.tasks.call import Call
 from duly.model.errors import InvalidOption
 
 
-def call_described(
+def call_from_spec(
     core: Core, task: str, arguments: object, given: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> Call[Any]:
     """`given` and `defaults` hold the version and the options. It is fully checked.

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from duly.client.core import Core
 from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
-from duly.client.extend.hooks import Courier, Sent
-from duly.client.extend.plan import Enqueuing
-from duly.client.jobs.coalescing import commit_joined
+from duly.client.extend.hooks import OfflinePort, Sent
+from duly.client.extend.plan import EnqueuePlan
+from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
@@ -21,9 +21,9 @@ from duly.runtime.procedures import Procedure, Request, together
 R = TypeVar("R")
 
 
-def new_job(core: Core, call: Call[Any]) -> Insert:
+def build_job(core: Core, call: Call[Any]) -> Insert:
     options = call.options
-    id, now = core.link.ids.next()
+    id, now = core.client.ids.next()
     due, queue = options.due, options.queue
     rank = rank_of(options.priority, resolve(due, now) if due else now, options.lifo)
     job = Insert(
@@ -34,14 +34,14 @@ def new_job(core: Core, call: Call[Any]) -> Insert:
     return job
 
 
-def plan(core: Core, call: Call[Any], job: Insert) -> Enqueuing:
+def plan_job(core: Core, call: Call[Any], job: Insert) -> EnqueuePlan:
     """Let the hooks at a new job. A keeper that makes jobs calls this itself, and commits the plan's change."""
-    enqueuing = Enqueuing(call, job)
+    plan = EnqueuePlan(call, job)
     for hook in core.hooks.for_enqueue(call.options):
-        hook(enqueuing)
-        if enqueuing.vetoed:
+        hook(plan)
+        if plan.vetoed:
             break
-    return enqueuing
+    return plan
 
 
 def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
@@ -54,19 +54,19 @@ def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
 
 def enqueue_now(core: Core, call: Call[R]) -> Handle[R]:
     """For a sync caller with one job. If nothing stands between that and the store, it needs no procedure."""
-    hooks, options, link = core.hooks, call.options, core.link
+    hooks, options, client = core.hooks, call.options, core.client
     watched = hooks.tracer or hooks.ambient or hooks.admit or core.events.observed
     if watched or call.transaction is not None or current_tenant():
-        return link.run(enqueue(core, (call,)), call.transaction)[0]
-    job = new_job(core, call)
+        return client.run(enqueue(core, (call,)), call.transaction)[0]
+    job = build_job(core, call)
     change: Change | None = job
     if hooks.may_plan(options):
         change = shortcut(call, job) if (shortcut := hooks.shortcut_for(options)) else None
     if change is None:
-        return link.run(store_jobs(core, (call,), iter((job,))))[0]
+        return client.run(store_jobs(core, (call,), iter((job,))))[0]
     handle: Handle[R] = Handle(job.id, core, call.definition, True)
-    if refusals := link.batcher.call(Request((change,))).refusals:
-        link.run(_fall_back(handle, plan(core, call, job), refusals[0]))
+    if refusals := client.batcher.call(Request((change,))).refusals:
+        client.run(_fall_back(handle, plan_job(core, call, job), refusals[0]))
     return handle
 
 
@@ -81,7 +81,7 @@ def store_jobs(
     unplanned: dict[int, Call[R]] = {}
     options = may_plan = shortcut = None
     for call in calls:
-        job = next(made) if made else new_job(core, call)
+        job = next(made) if made else build_job(core, call)
         change: Change = job
         planned = None
         if call.options is not options:
@@ -91,7 +91,7 @@ def store_jobs(
             if shortcut and (short := shortcut(call, job)):
                 change, unplanned[len(changes)] = short, call
             else:
-                planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan(core, call, job)
+                planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan_job(core, call, job)
                 job, plain = planned.job, False
                 if planned.vetoed:
                     handles.append(Handle(job.id, core, call.definition, False, True))
@@ -109,10 +109,10 @@ def store_jobs(
         hooks.courier_is_keeping = not stored
     elif changes:
         joins = not plain and len(changes) > 1
-        if refusals := (yield from commit_joined(changes)) if joins else (yield Request(changes)).refusals:
+        if refusals := (yield from commit_coalesced(changes)) if joins else (yield Request(changes)).refusals:
             for index in refusals.keys() & unplanned:
                 handle, job, _ = sent[index]
-                sent[index] = handle, job, plan(core, unplanned[index], job)
+                sent[index] = handle, job, plan_job(core, unplanned[index], job)
             yield from fall_back(sent, refusals)
     if not plain or core.events.observed:
         yield from _tell(core, sent, stored)
@@ -124,7 +124,7 @@ def check_transaction(core: Core, transaction: object) -> None:
     if transaction is None:
         raise InvalidOption("within() needs the connection that holds your transaction; got None.")
     if not ((ambient := core.hooks.ambient) and ambient.knows(transaction)):
-        core.link.transaction_of(transaction)
+        core.client.transaction_of(transaction)
 
 
 def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]:
@@ -136,14 +136,14 @@ def fall_back(sent: Sent, refusals: dict[int, Refusal]) -> Procedure[object]:
     return together(_fall_back(sent[index][0], sent[index][2], refusals[index]) for index in sorted(refusals))
 
 
-def run_after_hooks(core: Core, planned: Enqueuing) -> Procedure[None]:
+def run_after_hooks(core: Core, planned: EnqueuePlan) -> Procedure[None]:
     """Call what the hooks of a new job have asked to be called once it is stored."""
     for step in planned.afterwards:
         if isinstance(result := step(), Awaitable):
-            yield from core.events.side_loop.wait_for(result)
+            yield from core.events.background_loop.wait_for(result)
 
 
-def _kept(courier: Courier, handle: Handle[R]) -> Handle[R]:
+def _kept(courier: OfflinePort, handle: Handle[R]) -> Handle[R]:
     kept = courier.handle(handle.id, handle._definition)
     kept.created, kept.vetoed = handle.created, handle.vetoed
     return kept
@@ -161,7 +161,7 @@ def _tell(core: Core, sent: Sent, stored: bool) -> Procedure[None]:
                 yield from events.announce(event, id=job.id, task=job.task, queue=job.queue)
 
 
-def _fall_back(handle: Handle[Any], planned: Enqueuing | None, refusal: Refusal) -> Procedure[None]:
+def _fall_back(handle: Handle[Any], planned: EnqueuePlan | None, refusal: Refusal) -> Procedure[None]:
     if refusal.write == 0:  # a hook chose an id that is taken
         handle.created = False
     elif planned and (fallback := planned.fallbacks.get(refusal.write)):

@@ -9,11 +9,11 @@ from duly.model.rows import State
 from duly.model.writes import Insert, Write
 
 
-def never_run(core: Core, job: Insert, notes: Notes, state: State) -> list[Write]:
+def finished_job_writes(core: Core, job: Insert, notes: Notes, state: State) -> list[Write]:
     """The writes of one change, the job's first. Its handle can then find it, and `app.retry` can run it."""
-    notes = replace(notes, finished=core.link.clock())
+    notes = replace(notes, finished=core.client.clock())
     due = dead_groups.due_of(notes) if state == "dead" else core.retention_of(job.task)
-    burial = dead_groups.bury(job.id, job.task, notes) if state == "dead" else []
+    burial = dead_groups.add_job(job.id, job.task, notes) if state == "dead" else []
     writes: list[Write] = [replace(job, state=state, place=job.queue, due=due, notes=encode_notes(notes)), *burial]
     if witness := core.hooks.witness:
         writes += [*witness("job.enqueued", job, {}), *witness(f"job.{state}", job, {})]

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.error_text import locate
-from duly.client.sideloop import SideLoop
 from duly.model.clock import Clock, to_datetime
+from duly.runtime.background_loop import BackgroundLoop
 from duly.runtime.procedures import Procedure, wait
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Events:
         self._observers: list[tuple[str, Observer]] = []
         self._by_name: dict[str, list[Observer]] = {}
         self._tasks: set[Task[None]] = set()  # a loop does not keep its tasks alive
-        self.side_loop = SideLoop()
+        self.background_loop = BackgroundLoop()
         self.observed = False
         """Test this before gathering an event's data."""
 
@@ -104,7 +104,7 @@ class Events:
                 _log_failure(event, error)
 
         if asyncio._get_running_loop() is None:
-            self.side_loop.run(listen())
+            self.background_loop.run(listen())
             return []
         task = asyncio.create_task(listen())
         self._tasks.add(task)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from duly.client.error_text import locate
 from duly.client.extend.events import log
-from duly.client.extend.keepers import Keeper, Tickets, Turn
+from duly.client.extend.keepers import Keeper, PermitNotes, Turn
 from duly.client.extend.middleware import Middleware
-from duly.client.extend.plan import Enqueuing, Moving
+from duly.client.extend.plan import EnqueuePlan, MovePlan
 from duly.client.options import Check, Options
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
@@ -23,15 +23,15 @@ if TYPE_CHECKING:
     from duly.client.tracing import Tracer
     from duly.model.stats import StatsByMinute
 
-EnqueueHook: TypeAlias = Callable[[Enqueuing], None]
+EnqueueHook: TypeAlias = Callable[[EnqueuePlan], None]
 Shortcut: TypeAlias = Callable[[Call[Any], Insert], Change | None]
-MoveHook: TypeAlias = Callable[[Moving], None]
+MoveHook: TypeAlias = Callable[[MovePlan], None]
 StartTest: TypeAlias = Callable[[Definition, Notes], bool]
-Chore: TypeAlias = Callable[[], Procedure[None]]
-Sent: TypeAlias = "list[tuple[Handle[Any], Insert, Enqueuing | None]]"
+MaintenanceStep: TypeAlias = Callable[[], Procedure[None]]
+Sent: TypeAlias = "list[tuple[Handle[Any], Insert, EnqueuePlan | None]]"
 
 
-class Courier(Protocol):
+class OfflinePort(Protocol):
     """Takes new jobs to the store in place of `enqueue`, and may keep them for later."""
 
     def commit(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
@@ -68,13 +68,13 @@ class Hooks:
         # Enqueueing, in the order in which a call meets them
         self.ambient: AmbientTransaction | None = None
         """Ties new jobs to the transaction that a framework has open, with no `within`."""
-        self.around_plan: Callable[[Call[Any], Insert], Procedure[Enqueuing]] | None = None
+        self.around_plan: Callable[[Call[Any], Insert], Procedure[EnqueuePlan]] | None = None
         """Makes the plans of `enqueue`, around `plan`. Unlike a hook it may wait, so keepers' jobs do not meet it."""
         self.admit: list[Callable[[Sequence[Call[Any]], Sent], Procedure[None] | None]] = []
         """Each sees the jobs of an `enqueue`, never a keeper's, before the commit. What it gives may wait or raise."""
         self.charge: Callable[[Turn, Insert], Procedure[int]] | None = None
         """Counts a keeper's new job against its tenant's enqueue rate. It gives 0, or else the instant to wait for."""
-        self.courier: Courier | None = None
+        self.courier: OfflinePort | None = None
         """Stands in for the commit of new jobs, to keep them through an outage. It needs `plans_every_enqueue`."""
         self.courier_is_keeping = False
         """Whether it kept the last jobs that it was given: if so, the store is not worth asking."""
@@ -84,7 +84,7 @@ class Hooks:
         """What another process loads to get this app, if importing a module that holds it is not enough."""
         self.lifespans: list[Lifespan[Any]] = []
         """They run around each worker, in this order."""
-        self.on_worker: list[Callable[[], Chore | None]] = []
+        self.on_worker: list[Callable[[], MaintenanceStep | None]] = []
         """Called as a worker starts; may raise. What it returns runs then and at each of the worker's heartbeats."""
         self.find_task: Callable[[str], Definition | None] | None = None
         """Asked by a worker for a task that it has jobs of and does not know. It may declare the task."""
@@ -100,7 +100,7 @@ class Hooks:
         """By the kind of message that each takes."""
         self.unrepeatable: list[Callable[[AddressedMessage], bool]] = []
         """Each picks out messages that must not come twice. After a clock is set back, any other message may."""
-        self.tickets: Tickets | None = None
+        self.tickets: PermitNotes | None = None
 
         # Observing
         self.witness: Callable[[str, Insert | Row | None, Mapping[str, Any]], tuple[Write, ...]] | None = None
@@ -188,22 +188,20 @@ class Hooks:
         featured = notes.features or definition.options.extra
         return [hook for when, hook in self._start if when is None or (featured and when(definition, notes))]
 
-    def plan(self, moving: Moving) -> None:
+    def run_move_hooks(self, plan: MovePlan) -> None:
         """A hook's error is logged and passed over: a job that could not move would be lost."""
-        notes = moving.notes
-        if moving.cause == "start" and moving.definition:
-            hooks = self.for_start(moving.definition, notes)
+        notes = plan.notes
+        if plan.cause == "start" and plan.definition:
+            hooks = self.for_start(plan.definition, notes)
         else:
             features = tuple(notes.features)
             if features not in self._move_by_features:
                 self._move_by_features[features] = [hook for name, hook in self._move if name in (None, *features)]
             hooks = self._move_by_features[features]
-            if self.by_queue and (last := self.by_queue.get(moving.job.queue)):
+            if self.by_queue and (last := self.by_queue.get(plan.job.queue)):
                 hooks = [*hooks, last]
         for hook in hooks:
             try:
-                hook(moving)
+                hook(plan)
             except Exception as error:
-                log.error(
-                    "a hook for job %s (%s) raised %s", moving.job.id, moving.cause, locate(error), exc_info=error
-                )
+                log.error("a hook for job %s (%s) raised %s", plan.job.id, plan.cause, locate(error), exc_info=error)

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
-from duly.client.aside import Aside
 from duly.model.clock import SECOND
 from duly.model.notes import Notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Inbox, Row
 from duly.model.writes import Ack, Add, Change, Check, Delete, Put, Refusal, Write, writes_of
 from duly.runtime.procedures import Procedure
+from duly.runtime.user_code_threads import UserCodeThreads
 
 ANY_JOB: Final = "*"
 LONGEST_WATCH: Final = SECOND
-NO_TICKET: Final = 0
+NO_PERMIT: Final = 0
 
 
 class Watch(NamedTuple):
@@ -24,7 +24,7 @@ class Watch(NamedTuple):
     lasts: int = LONGEST_WATCH
 
 
-class Early(NamedTuple):
+class InlineContext(NamedTuple):
     """The last turn's watch, and the jobs that it found at the head of the line at that instant."""
 
     watch: Watch
@@ -32,7 +32,7 @@ class Early(NamedTuple):
     at: int
 
 
-class Tickets(Protocol):
+class PermitNotes(Protocol):
     """How a job's notes say that a keeper has given it a permit. See `Turn.relays_in`."""
 
     def read(self, notes: Notes) -> tuple[str, int]:
@@ -40,7 +40,7 @@ class Tickets(Protocol):
 
     def lacks_any(self, notes: Notes) -> bool: ...
 
-    def write(self, notes: Notes, ticket: int) -> None:
+    def write(self, notes: Notes, permit_id: int) -> None:
         """With NO_TICKET, the job may start, has nothing to give back, and returns to its line if interrupted."""
 
 
@@ -81,18 +81,18 @@ class Turn:
         inbox: Inbox,
         now: int,
         refused: list[tuple[Write, Refusal]],
-        aside: Aside | None = None,
-        early: Early | None = None,
-        crowd: int = 1,
+        threads: UserCodeThreads | None = None,
+        inline: InlineContext | None = None,
+        keepers_claimed: int = 1,
         runner: CodeRunner | None = None,
     ) -> None:
         self._runner = runner
-        self.ran_inline = self.is_postponed = False
-        self.crowd = crowd
-        self.early = early
+        self.ran_user_code = self.is_postponed = False
+        self.keepers_claimed = keepers_claimed
+        self.inline = inline
         self.watch: Watch | None = None
-        self.relays_in = ""
-        self.aside = (aside or Aside()).collect
+        self.handoff_queue = ""
+        self.run_in_thread = (threads or UserCodeThreads()).collect
         self.outlasts_claim = False
         self.refused = refused
         self.kind = inbox.kind
@@ -107,15 +107,15 @@ class Turn:
         self._stamp = inbox.record.stamp
         self._only_summed: dict[str, bool] = {}  # for each record that `add_if_apart` has named
 
-    def run_inline(self, code: Callable[[], None]) -> None:
+    def run_on_worker_thread(self, code: Callable[[], None]) -> None:
         """Call a user's code on the worker's own thread."""
-        self.ran_inline = True
+        self.ran_user_code = True
         self._runner(self, code) if self._runner else code()
 
     def add(self, change: Change) -> None:
         self.writes += writes_of(change)
 
-    def add_if_apart(self, change: Change) -> bool:
+    def add_if_disjoint(self, change: Change) -> bool:
         """Add it unless it names a record that an earlier one added this way has named. Plain sums may share one."""
         named = {
             write.key: type(write) is Add and write.cap is None
@@ -128,7 +128,7 @@ class Turn:
         self.add(change)
         return True
 
-    def portion(self, most: int) -> int:
+    def batch_size(self, most: int) -> int:
         """How many jobs to take on. One that moves meanwhile spoils the whole turn, so each new try takes on fewer."""
         return max(1, most >> 2 * len(self.refused))
 
@@ -137,7 +137,7 @@ class Turn:
 
     def change(self) -> tuple[Write, ...]:
         record = Put(self.key, self.state, self._stamp) if self.state else Delete(self.key, self._stamp)
-        if self.early:
+        if self.inline:
             return (record, *self.writes)
         return (record, Ack(self.kind, self.key, [message.id for message in self.messages]), *self.writes)
 

@@ -37,7 +37,7 @@ def hold_by_arrival(write: Insert | Move, notes: Notes, line: str) -> None:
     write.state, write.place, write.rank, write.due = "held", line, ARRIVAL, NOW
 
 
-class Enqueuing:
+class EnqueuePlan:
     """Hooks edit `job` and `notes`, and `add` writes that commit with the job."""
 
     __slots__ = ("afterwards", "call", "fallbacks", "job", "notes", "vetoed", "writes")
@@ -63,7 +63,7 @@ class Enqueuing:
         return (self.job, *self.writes)
 
 
-class Moving(Struct, eq=False):
+class MovePlan(Struct, eq=False):
     """Hooks edit `move` and `notes`, and append to `writes`, which commit with the move and must have no guards.
 
     `move.job` is the job as it stands, and `definition` its task if this process knows it. A hook may be called again

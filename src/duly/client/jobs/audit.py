@@ -13,14 +13,14 @@ from duly.runtime.procedures import Procedure
 T = TypeVar("T")
 
 
-def entry(core: Core, action: str, details: Mapping[str, Any]) -> tuple[Write, ...]:
+def audit_writes(core: Core, action: str, details: Mapping[str, Any]) -> tuple[Write, ...]:
     """The writes that record an action: none, unless there is an audit log."""
     return core.hooks.witness(action, None, details) if core.hooks.witness else ()
 
 
-def witnessed(core: Core, procedure: Procedure[T], action: str, /, **details: Any) -> Procedure[T]:
+def audited(core: Core, procedure: Procedure[T], action: str, /, **details: Any) -> Procedure[T]:
     """The entry joins the first change of each request until one applies. So what changes nothing leaves no entry."""
-    writes = entry(core, action, details)
+    writes = audit_writes(core, action, details)
     try:
         request = next(procedure)
         while True:

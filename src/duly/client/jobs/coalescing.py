@@ -13,7 +13,7 @@ _JOBS_PER_CHANGE: Final = 2000
 _BYTES_PER_CHANGE: Final = 8 * 2**20
 
 
-def commit_joined(changes: list[Change]) -> Procedure[dict[int, Refusal]]:
+def commit_coalesced(changes: list[Change]) -> Procedure[dict[int, Refusal]]:
     """Changes that share a message must commit as one. If that is refused, they go again one by one."""
     refusals: dict[int, Refusal] = {}
     start = 0

@@ -18,7 +18,7 @@ from duly.runtime.procedures import Procedure, Request, read, write
 from duly.store.contract import JOBS_NOTIFICATION
 
 PAUSE_KEY: Final = "pause:"
-STOP_WORD: Final = "stop "
+STOP_NOTIFICATION: Final = "stop "
 _ID: Final = re.compile("[0-9a-f]{24}")
 
 
@@ -28,16 +28,16 @@ def clean_id(id: object) -> str:
     return id.strip().lower()
 
 
-def find(id: str, bodies: bool = False) -> Procedure[Row | None]:
+def find_job(id: str, bodies: bool = False) -> Procedure[Row | None]:
     rows: list[Row] = (yield from read(JobsById([id], bodies))) if _ID.fullmatch(id) else []
     return rows[0] if rows else None
 
 
-def find_last_heir(id: str, bodies: bool = False) -> Procedure[Row | None]:
+def find_merge_target(id: str, bodies: bool = False) -> Procedure[Row | None]:
     """The job that does this one's work: itself, unless it has been merged into another."""
     first, gone = id, {id}
     while True:
-        if job := (yield from find(id, bodies)):
+        if job := (yield from find_job(id, bodies)):
             if not (id := decode_notes(job.notes).merged_into):
                 return job
         elif id in gone:
@@ -47,34 +47,34 @@ def find_last_heir(id: str, bodies: bool = False) -> Procedure[Row | None]:
             id = first
 
 
-def rewritten(job: Row, notes: Notes) -> Move:
+def rewrite_notes(job: Row, notes: Notes) -> Move:
     """New notes for a job that stays where it is."""
     return Move(job, job.state, job.place, job.rank, job.due, encode_notes(notes))
 
 
-def stop_words(job: Row) -> list[str]:
+def stop_notifications(job: Row) -> list[str]:
     """What to announce with a cancel, so that workers stop the job, or the steps of a workflow that has begun."""
-    return [STOP_WORD + job.id] if job.state == "running" or decode_notes(job.notes).begun else []
+    return [STOP_NOTIFICATION + job.id] if job.state == "running" or decode_notes(job.notes).begun else []
 
 
-def steer(id: str, planner: Callable[[Row, Notes], Change | None]) -> Procedure[Row | None]:
+def change_job(id: str, planner: Callable[[Row, Notes], Change | None]) -> Procedure[Row | None]:
     """The job as it was before the change; None if there is no such job, or the planner had no change for it."""
-    job = yield from find(id)
+    job = yield from find_job(id)
     while job and (change := planner(job, decode_notes(job.notes))):
-        wake = stop_words(job)
+        wake = stop_notifications(job)
         if (refusal := (yield Request([change], wake=wake)).refusals.get(0)) is None:
             return job
-        job = refusal.job if refusal.write == 0 else (yield from find(id))
+        job = refusal.job if refusal.write == 0 else (yield from find_job(id))
     return None
 
 
-def cancellation(core: Core, job: Row, notes: Notes, remove: bool = False) -> Change | None:
+def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Change | None:
     """A running job is only marked. It ends when its handler has stopped, so nothing that waits for it overlaps it.
 
-    Announce its `stop_words` with the change.
+    Announce its `stop_notifications` with the change.
     """
     if job.state == "running":
-        mark = rewritten(job, replace(notes, cancel="remove" if remove else notes.cancel or "keep"))
+        mark = rewrite_notes(job, replace(notes, cancel="remove" if remove else notes.cancel or "keep"))
         if witness := core.hooks.witness:
             return (mark, *witness("job.remove_requested" if remove else "job.cancel_requested", job, {}))
         return mark
@@ -84,14 +84,14 @@ def cancellation(core: Core, job: Row, notes: Notes, remove: bool = False) -> Ch
 
 
 def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
-    job = yield from steer(id, lambda job, notes: cancellation(core, job, notes, remove))
+    job = yield from change_job(id, lambda job, notes: plan_cancel(core, job, notes, remove))
     if job and job.state != "running":
         core.hooks.count_cancelled([job])
         core.events.emit("job.removed" if remove else "job.cancelled", id=id, task=job.task, queue=job.queue)
     return job is not None
 
 
-def revival(core: Core, job: Row, notes: Notes) -> Change | None:
+def plan_revive(core: Core, job: Row, notes: Notes) -> Change | None:
     if job.state in ("dead", "cancelled"):
         notes = replace(notes, attempts_before_retry=notes.attempts, crashes=0, reason=None, finished=0, result=NOTHING)
         notes.returned = False
@@ -102,9 +102,9 @@ def revival(core: Core, job: Row, notes: Notes) -> Change | None:
 
 def revive(core: Core, id: str) -> Procedure[bool]:
     """Retry a job, or the one that has taken over its work."""
-    if (heir := (yield from find_last_heir(id))) is None:
+    if (target := (yield from find_merge_target(id))) is None:
         return False
-    if job := (yield from steer(heir.id, lambda job, notes: revival(core, job, notes))):
+    if job := (yield from change_job(target.id, lambda job, notes: plan_revive(core, job, notes))):
         core.events.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
     return job is not None
 

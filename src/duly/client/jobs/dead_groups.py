@@ -23,21 +23,21 @@ _WORDS: Final = 12
 _FIRST_DUE: Final = NEVER - 2**43  # the last 100 days of time have a microsecond for each millisecond since 1970
 
 
-def plot_of(key: str) -> str:
+def job_prefix(key: str) -> str:
     """What the records of a group's jobs start with."""
     return f"{PREFIX}job {key} "
 
 
-def record_of(key: str, due: int, id: str) -> str:
-    return f"{plot_of(key)}{due:014x} {id}"
+def record_key(key: str, due: int, id: str) -> str:
+    return f"{job_prefix(key)}{due:014x} {id}"
 
 
-def spot_of(record: str) -> SearchHit:
+def hit_of(record: str) -> SearchHit:
     due, id = record.split()[-2:]
     return SearchHit("dead", "", int(due, 16), id, 0)
 
 
-def key_of(notes: Notes) -> str:
+def group_key(notes: Notes) -> str:
     """Of the job's group. Empty if it is in none."""
     return notes.dead_group[:KEY_LENGTH]
 
@@ -51,19 +51,19 @@ def pruned_at(job: Row) -> int:
     return NEVER if job.state == "dead" else job.due
 
 
-def bury(id: str, task: str, notes: Notes) -> list[Write]:
+def add_job(id: str, task: str, notes: Notes) -> list[Write]:
     """For a job that becomes dead. It edits the notes."""
     error = notes.failures[-1].error if notes.failures else None
     likeness = (error.type, _blurred(error.message)) if error else ()
     key, due = digest(task, notes.reason, *likeness)[:KEY_LENGTH], due_of(notes)
     notes.dead_group = f"{key}{due:x}"
-    return [Put(record_of(key, due, id), b""), Add(GROUP + key, 1)]
+    return [Put(record_key(key, due, id), b""), Add(GROUP + key, 1)]
 
 
-def exhume(id: str, notes: Notes) -> list[Write]:
+def remove_job(id: str, notes: Notes) -> list[Write]:
     """For a job that stops being dead. It edits the notes."""
-    key, due, notes.dead_group = key_of(notes), int(notes.dead_group[KEY_LENGTH:] or "0", 16), ""
-    return [Delete(record_of(key, due, id)), Add(GROUP + key, -1)] if key else []
+    key, due, notes.dead_group = group_key(notes), int(notes.dead_group[KEY_LENGTH:] or "0", 16), ""
+    return [Delete(record_key(key, due, id)), Add(GROUP + key, -1)] if key else []
 
 
 def _blurred(message: str) -> list[str]:

@@ -29,7 +29,7 @@ class JobFilters(TypedDict, total=False):
 
 class Filters(Struct, frozen=True):
     state: State | None
-    sieve: SearchFilter
+    store_filter: SearchFilter
     error: str
 
     @classmethod
@@ -45,14 +45,14 @@ class Filters(Struct, frozen=True):
     @property
     def tag(self) -> tuple[Literal["label", "tenant"], str] | None:
         """The one that is likely to be the rarer."""
-        if self.sieve.label:
-            return "label", self.sieve.label
-        return ("tenant", self.sieve.tenant) if self.sieve.tenant else None
+        if self.store_filter.label:
+            return "label", self.store_filter.label
+        return ("tenant", self.store_filter.tenant) if self.store_filter.tenant else None
 
     def may_fit(self, count: Count) -> bool:
         if self.state not in (None, count.state) or (self.error and count.state != "dead"):
             return False
-        return self.sieve.queue in ("", count.queue) and self.sieve.task in ("", count.task)
+        return self.store_filter.queue in ("", count.queue) and self.store_filter.task in ("", count.task)
 
 
 Order = Literal["position", "place", "id"]
@@ -70,8 +70,8 @@ class Cursor(Struct, frozen=True, array_like=True):
     def key(self, at: "SearchHit | Cursor") -> tuple[str, int, str]:
         return at.place if self.order == "place" else "", 0 if self.order == "id" else at.position, at.id
 
-    def moved_to(self, spot: SearchHit) -> "Cursor":
-        return Cursor(self.state, self.order, *self.key(spot))
+    def moved_to(self, hit: SearchHit) -> "Cursor":
+        return Cursor(self.state, self.order, *self.key(hit))
 
     def __str__(self) -> str:
         return urlsafe_b64encode(json.encode(self)).decode().rstrip("=")

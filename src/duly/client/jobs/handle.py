@@ -11,7 +11,7 @@ from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.jobs import control
-from duly.client.jobs.results import Finding
+from duly.client.jobs.results import Lookup
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS, explain
 from duly.client.tasks.current import ResultWait, acting_job
@@ -55,105 +55,105 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         A handler that calls this gives up its slot while it waits.
         """
         deadline, handle, gone = deadline_in(timeout), self, {self.id}
-        while heir := self._heir(handle, findings := handle._wait(deadline), gone):
-            handle = heir
-        return handle._unpack(findings)
+        while target := self._next_to_await(handle, lookups := handle._wait(deadline), gone):
+            handle = target
+        return handle._unpack(lookups)
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         """`result`, for async code."""
         deadline, handle, gone = deadline_in(timeout), self, {self.id}
-        while heir := self._heir(handle, findings := await handle._await(deadline), gone):
-            handle = heir
-        return handle._unpack(findings)
+        while target := self._next_to_await(handle, lookups := await handle._await(deadline), gone):
+            handle = target
+        return handle._unpack(lookups)
 
     def cancel(self) -> bool:
         """False if the job had already finished. A running job is cancelled once its handler stops."""
-        return self._core.link.run(control.cancel(self._core, self.id))
+        return self._core.client.run(control.cancel(self._core, self.id))
 
     async def acancel(self) -> bool:
         """`cancel`, for async code."""
-        return await self._core.link.arun(control.cancel(self._core, self.id))
+        return await self._core.client.arun(control.cancel(self._core, self.id))
 
-    def _wait(self, deadline: float | None) -> list[Finding]:
-        link, findings, wakeup = self._core.link, list[Finding](), Wakeup()
-        link.run(self._peek(deadline, findings))
+    def _wait(self, deadline: float | None) -> list[Lookup]:
+        client, lookups, wakeup = self._core.client, list[Lookup](), Wakeup()
+        client.run(self._peek(deadline, lookups))
 
-        def waiter(finding: Finding) -> None:
-            findings.append(finding)
+        def waiter(lookup: Lookup) -> None:
+            lookups.append(lookup)
             wakeup.set()
 
-        if not findings:
+        if not lookups:
             wait = _begin_wait(self.id, self._definition, wakeup.set)
             try:
-                link.results.add(self.id, waiter)
-                while not wait.is_over(bool(findings)) and wakeup.wait(time_left(deadline)):
+                client.results.add(self.id, waiter)
+                while not wait.is_over(bool(lookups)) and wakeup.wait(time_left(deadline)):
                     pass
             finally:
                 wait.end()
-                link.results.discard(self.id, waiter)
-        return findings
+                client.results.discard(self.id, waiter)
+        return lookups
 
-    async def _await(self, deadline: float | None) -> list[Finding]:
+    async def _await(self, deadline: float | None) -> list[Lookup]:
         import asyncio  # sync programs never need it, and it is slow to import
 
-        link, findings, found = self._core.link, list[Finding](), asyncio.Event()
-        await link.arun(self._peek(deadline, findings))
+        client, lookups, found = self._core.client, list[Lookup](), asyncio.Event()
+        await client.arun(self._peek(deadline, lookups))
         loop = asyncio.get_running_loop()
 
         def wake() -> None:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(found.set)
 
-        def waiter(finding: Finding) -> None:
-            findings.append(finding)
+        def waiter(lookup: Lookup) -> None:
+            lookups.append(lookup)
             wake()
 
-        if not findings:
+        if not lookups:
             wait = _begin_wait(self.id, None, wake)
             try:
-                link.results.add(self.id, waiter)
+                client.results.add(self.id, waiter)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(time_left(deadline)):
-                        while not wait.is_over(bool(findings)):
+                        while not wait.is_over(bool(lookups)):
                             await found.wait()
                             found.clear()
             finally:
                 wait.end()
-                link.results.discard(self.id, waiter)
-        return findings
+                client.results.discard(self.id, waiter)
+        return lookups
 
-    def _peek(self, deadline: float | None, findings: list[Finding]) -> Procedure[None]:
+    def _peek(self, deadline: float | None, lookups: list[Lookup]) -> Procedure[None]:
         with suppress(StoreUnavailable):
-            job = yield from control.find(self.id)
+            job = yield from control.find_job(self.id)
             if job is None or job.state in FINISHED:
-                findings.append(job)
-            elif deadline is None and self._core.link.test_clock:
+                lookups.append(job)
+            elif deadline is None and self._core.client.test_clock:
                 raise ResultTimeout(f"job {self.id} is {job.state}. Call jobs.drain() or jobs.advance(...) to run it.")
 
-    def _heir(self, last: "Handle[Any]", findings: list[Finding], gone: set[str]) -> "Handle[R_co] | None":
+    def _next_to_await(self, last: "Handle[Any]", lookups: list[Lookup], gone: set[str]) -> "Handle[R_co] | None":
         """The job to wait for after `last`. A batch that is split is removed, so the search then starts over, once."""
-        if findings == [None] and last.id not in gone:
+        if lookups == [None] and last.id not in gone:
             gone.add(last.id)
             return self
-        job = findings[0] if findings else None
-        heir = decode_notes(job.notes).merged_into if isinstance(job, Row) else ""
-        return Handle(heir, self._core, self._definition) if heir else None
+        job = lookups[0] if lookups else None
+        target = decode_notes(job.notes).merged_into if isinstance(job, Row) else ""
+        return Handle(target, self._core, self._definition) if target else None
 
-    def _unpack(self, findings: list[Finding]) -> R_co:
-        if not findings:
+    def _unpack(self, lookups: list[Lookup]) -> R_co:
+        if not lookups:
             raise ResultTimeout(f"job {self.id} has not finished yet. It goes on; ask again, or cancel it.")
-        if isinstance(finding := findings[0], StoreError):
-            raise type(finding)(*finding.args)
-        if finding is None:
+        if isinstance(lookup := lookups[0], StoreError):
+            raise type(lookup)(*lookup.args)
+        if lookup is None:
             raise JobNotFound(f"there is no job {self.id}: {self._why_missing()}.")
-        result: R_co = result_of(finding, self._definition or self._core.tasks.get(finding.task))
+        result: R_co = result_of(lookup, self._definition or self._core.tasks.get(lookup.task))
         return result
 
     def _why_missing(self) -> str:
         if self.vetoed:
             return "a hook vetoed it"
         why = "it was never stored, was removed, or has outlived `keep`"
-        if self._core.link.store.has_memory_limit:
+        if self._core.client.store.has_memory_limit:
             why += ". If Redis is short of memory, finished jobs are also deleted early; raise maxmemory to keep them"
         return why
 

@@ -19,9 +19,9 @@ Found: TypeAlias = tuple[list[SearchHit], SearchHit | None]
 _LEAST_BUDGET: Final = 16
 
 
-def found_in(spots: list[SearchHit], limit: int) -> Found:
-    has_more = len(spots) == limit or (spots and spots[-1].last)
-    return [spot for spot in spots if spot.fits], spots[-1] if has_more else None
+def found_in(hits: list[SearchHit], limit: int) -> Found:
+    has_more = len(hits) == limit or (hits and hits[-1].last)
+    return [hit for hit in hits if hit.fits], hits[-1] if has_more else None
 
 
 class _Lane(Struct):
@@ -29,19 +29,19 @@ class _Lane(Struct):
     reached: SearchHit | None = None
 
 
-class Interleaving:
+class LaneMerge:
     """Reads a little of each lane, and then more of only those that could hold one of the next jobs."""
 
-    def __init__(self, sizes: Mapping[str, int], sieve: SearchFilter, reverse: bool) -> None:
+    def __init__(self, sizes: Mapping[str, int], store_filter: SearchFilter, reverse: bool) -> None:
         self._lanes = {place: _Lane(size) for place, size in sizes.items()}
-        self._sieve = sieve
+        self._store_filter = store_filter
         self._reverse = reverse
-        self._spots: list[SearchHit] = []
+        self._hits: list[SearchHit] = []
 
     def following(self, cursor: Cursor, limit: int) -> Procedure[Found]:
         if cursor.id:
-            self._spots = [spot for spot in self._spots if self._precedes(cursor, spot)]
-        bound = self._spots[limit - 1] if len(self._spots) >= limit else None
+            self._hits = [hit for hit in self._hits if self._precedes(cursor, hit)]
+        bound = self._hits[limit - 1] if len(self._hits) >= limit else None
         behind = {
             place: lane
             for place, lane in self._lanes.items()
@@ -51,9 +51,9 @@ class Interleaving:
             yield from self._read(behind, cursor, limit)
         ends = [lane.reached for lane in self._lanes.values() if lane.reached]
         if not ends:
-            return self._spots, None
+            return self._hits, None
         reached = (max if self._reverse else min)(ends, key=_key)
-        return [spot for spot in self._spots if not self._precedes(reached, spot)], reached
+        return [hit for hit in self._hits if not self._precedes(reached, hit)], reached
 
     def _read(self, lanes: dict[str, _Lane], cursor: Cursor, limit: int) -> Procedure[None]:
         whole = sum(lane.size for lane in lanes.values())
@@ -62,14 +62,14 @@ class Interleaving:
             after = _key(lane.reached or cursor) if lane.reached or cursor.id else None
             wanted = min(limit, 2 * limit * lane.size // whole + 2)
             budget = max(BUDGET * lane.size // whole, _LEAST_BUDGET)
-            reads.append(SearchLane(cursor.state, place, self._sieve, wanted, budget, after, self._reverse))
-        for read, spots in zip(reads, (yield Request(reads=reads)).reads, strict=True):
-            fitting, reached = found_in(spots, read.limit)
-            self._spots += fitting
+            reads.append(SearchLane(cursor.state, place, self._store_filter, wanted, budget, after, self._reverse))
+        for read, hits in zip(reads, (yield Request(reads=reads)).reads, strict=True):
+            fitting, reached = found_in(hits, read.limit)
+            self._hits += fitting
             lanes[read.place].reached = reached
             if reached is None:
                 del self._lanes[read.place]
-        self._spots.sort(key=_key, reverse=self._reverse)
+        self._hits.sort(key=_key, reverse=self._reverse)
 
     def _precedes(self, one: SearchHit | Cursor, other: SearchHit) -> bool:
         return _key(one) > _key(other) if self._reverse else _key(one) < _key(other)

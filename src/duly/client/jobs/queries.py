@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Final
 
 from duly.client import checks
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
 from duly.runtime.procedures import Procedure, read
 
 if TYPE_CHECKING:
-    from duly.client.jobs.search import Finder
+    from duly.client.jobs.search import JobSearch
 
 _PAGE: Final = 200
 _LARGEST_PAGE: Final = 2000
@@ -51,7 +51,7 @@ def places(state: State, prefix: str = "", limit: int | None = None) -> Procedur
     return found
 
 
-def polled_lane(state: State, place: str, limit: int) -> Procedure[list[Row]]:
+def lane_head(state: State, place: str, limit: int) -> Procedure[list[Row]]:
     """The head of a lane, less any job that leaves it meanwhile. Reading by id lets large jobs be cached."""
     ids = [job.id for job in (yield from read(JobsInLane(state, place, limit, notes=False)))]
     jobs = (yield from read(JobsById(ids))) if ids else []
@@ -63,23 +63,23 @@ def _size(found: Sized, limit: int | None) -> int:
     return size if limit is None else min(size, limit - len(found))
 
 
-def checked_span(after: object, limit: object) -> tuple[str, int | None]:
+def check_page(after: object, limit: object) -> tuple[str, int | None]:
     """For a list that is in order of name."""
     return checks.name("after", after) if after else "", None if limit is None else checks.integer("limit", limit, 1)
 
 
 def rows(
-    link: Link, state: State | None, task: str | None, queue: str | None, label: str | None, tenant: str | None
+    client: StoreClient, state: State | None, task: str | None, queue: str | None, label: str | None, tenant: str | None
 ) -> Iterator[Row]:
     """Finished jobs come first: jobs move toward those states, so one that moves is seldom met twice."""
     from duly.client.jobs.filters import Filters  # most programs never list jobs
-    from duly.client.jobs.search import Finder
+    from duly.client.jobs.search import JobSearch
 
     filters = Filters.of({"state": state, "task": task, "queue": queue, "label": label, "tenant": tenant})
-    return _found(link, Finder(filters, STATES[::-1]))
+    return _found(client, JobSearch(filters, STATES[::-1]))
 
 
-def _found(link: Link, finder: "Finder") -> Iterator[Row]:
-    link.run(finder.begin())
-    while finder.cursor:
-        yield from link.run(finder.take(_PAGE))
+def _found(client: StoreClient, search: "JobSearch") -> Iterator[Row]:
+    client.run(search.begin())
+    while search.cursor:
+        yield from client.run(search.take(_PAGE))

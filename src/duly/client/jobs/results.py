@@ -14,15 +14,15 @@ from duly.store.batching.request_batcher import RequestBatcher
 from duly.store.contract import ANYTHING, Store
 from duly.store.listener_thread import ListenerThread
 
-Finding: TypeAlias = Row | StoreError | None
-Waiter: TypeAlias = Callable[[Finding], None]
+Lookup: TypeAlias = Row | StoreError | None
+Waiter: TypeAlias = Callable[[Lookup], None]
 
 _POLL: Final = 2.0
 _LINGER: Final = 5.0
 _IDS_PER_READ: Final = 1000
 
 
-class Results(ForkAware):
+class ResultWatcher(ForkAware):
     def __init__(self, store: Store, batcher: RequestBatcher) -> None:
         self._store = store
         self._batcher = batcher
@@ -91,24 +91,24 @@ class Results(ForkAware):
     def _look(self, ids: list[str], watch: bool, notes: bool = True) -> None:
         for start in range(0, len(ids), _IDS_PER_READ):
             some = ids[start : start + _IDS_PER_READ]
-            findings: dict[str, Finding]
+            lookups: dict[str, Lookup]
             try:
                 rows: list[Row] = self._batcher.call(Request(reads=[JobsById(some, watch=watch, notes=notes)])).reads[0]
-                findings = dict.fromkeys(some) | {row.id: row for row in rows}
+                lookups = dict.fromkeys(some) | {row.id: row for row in rows}
             except StoreUnavailable:
                 with self._lock:
                     self._new.update(id for id in ids[start:] if id in self._waiters)
                 return
             except StoreError as error:
-                findings = dict.fromkeys(some, error)
-            for id, finding in findings.items():
-                if not isinstance(finding, Row):
-                    self._tell(id, finding)
-                elif finding.state in FINISHED:
-                    self._tell(id, finding) if notes else self._hear([id])
+                lookups = dict.fromkeys(some, error)
+            for id, lookup in lookups.items():
+                if not isinstance(lookup, Row):
+                    self._tell(id, lookup)
+                elif lookup.state in FINISHED:
+                    self._tell(id, lookup) if notes else self._hear([id])
 
-    def _tell(self, id: str, finding: Finding) -> None:
+    def _tell(self, id: str, lookup: Lookup) -> None:
         with self._lock:
             waiters = self._waiters.pop(id, [])
         for waiter in waiters:
-            waiter(finding)
+            waiter(lookup)

@@ -6,7 +6,7 @@ from typing import Final
 
 from duly.client.jobs import dead_groups
 from duly.client.jobs.filters import Cursor, Filters, Order
-from duly.client.jobs.lane_merge import BUDGET, Found, Interleaving, found_in
+from duly.client.jobs.lane_merge import BUDGET, Found, LaneMerge, found_in
 from duly.client.jobs.queries import places
 from duly.model.notes import decode_notes
 from duly.model.reads import (
@@ -30,7 +30,7 @@ _MOST_LINES_MERGED: Final = 200
 _BYTES_PER_STEP: Final = 4 * 2**20
 
 
-class Finder:
+class JobSearch:
     """Goes through `states` in turn. Call `begin`, and then `take` until `cursor` is None.
 
     `total` is how many jobs fit, where that is cheap to know, and `at_most` a bound on it. `bytes` counts notes read.
@@ -43,14 +43,14 @@ class Finder:
         self._counts: list[Count] = []
         self._tagged: list[SearchHit] = []
         self._has_all_tagged = False
-        self._interleaving: Interleaving | None = None
+        self._lane_merge: LaneMerge | None = None
         self.cursor: Cursor | None = None
         self.total: int | None = None
         self.at_most = self.bytes = self.stored = 0
 
     def begin(self, after: Cursor | None = None) -> Procedure[None]:
         filters = self._filters
-        reads = Counts([filters.sieve.queue] if filters.sieve.queue else None), Counts([ALL_QUEUES])
+        reads = Counts([filters.store_filter.queue] if filters.store_filter.queue else None), Counts([ALL_QUEUES])
         self._counts, totals = (yield Request(reads=reads)).reads
         self.stored = sum(count.jobs for count in totals)
         self.at_most = sum(each.jobs for each in self._counts if each.state in self._states and filters.may_fit(each))
@@ -59,13 +59,13 @@ class Finder:
         elif filters.error:
             counters = yield from read(RecordsByKey([dead_groups.GROUP + filters.error]))
             self.at_most = sum(counter.count for counter in counters)
-            self.total = self.at_most if filters.sieve == SearchFilter() else None
+            self.total = self.at_most if filters.store_filter == SearchFilter() else None
         elif filters.tag:
-            spots = yield from read(SearchTag(*filters.tag, filters.state, filters.sieve, _FEW, _PROBE))
-            self._tagged, reached = found_in(spots, _FEW)
+            hits = yield from read(SearchTag(*filters.tag, filters.state, filters.store_filter, _FEW, _PROBE))
+            self._tagged, reached = found_in(hits, _FEW)
             if reached is None:
                 self._has_all_tagged = True
-                self.total = self.at_most = sum(spot.state in self._states for spot in self._tagged)
+                self.total = self.at_most = sum(hit.state in self._states for hit in self._tagged)
         else:
             self.total = self.at_most
         first = self._states.index(after.state) if after else 0
@@ -77,17 +77,17 @@ class Finder:
         """Up to `limit` more jobs, and perhaps none."""
         cursor = self.cursor
         assert cursor is not None
-        if not cursor.id and self._interleaving is None:
+        if not cursor.id and self._lane_merge is None:
             self.cursor = cursor = Cursor(cursor.state, (yield from self._order_for(cursor.state)))
-        spots, reached = yield from self._following(cursor, limit + 1)  # one more shows whether these are the last
+        hits, reached = yield from self._following(cursor, limit + 1)  # one more shows whether these are the last
         taken, size = [], 0
-        for spot in spots[:limit]:
+        for hit in hits[:limit]:
             if size < _BYTES_PER_STEP:
-                taken.append(spot)
-                size += spot.size
+                taken.append(hit)
+                size += hit.size
         self.bytes += size
-        rows = yield from self.still_fitting([spot.id for spot in taken], [cursor.state])
-        if len(taken) < len(spots):
+        rows = yield from self.still_fitting([hit.id for hit in taken], [cursor.state])
+        if len(taken) < len(hits):
             self.cursor = cursor.moved_to(taken[-1])
         elif reached:
             self.cursor = cursor.moved_to(reached)
@@ -99,26 +99,28 @@ class Finder:
         found = {row.id: row for row in (yield from read(JobsById(ids)))} if ids else {}
         rows = [row for id in ids if (row := found.get(id)) and row.state in states]
         if key := self._filters.error:  # the store has applied no sieve
-            sieve = self._filters.sieve
+            store_filter = self._filters.store_filter
             rows = [
-                row for row in rows if _fits(row, sieve) and dead_groups.key_of(decode_notes(row.notes)) in ("", key)
+                row
+                for row in rows
+                if _fits(row, store_filter) and dead_groups.group_key(decode_notes(row.notes)) in ("", key)
             ]
         return rows
 
     def _start_at(self, index: int) -> None:
         if self._has_all_tagged:
-            present = {spot.state for spot in self._tagged}
+            present = {hit.state for hit in self._tagged}
         else:
             present = {count.state for count in self._counts if self._filters.may_fit(count)}
         self.cursor = next((Cursor(state) for state in self._states[index:] if state in present), None)
-        self._interleaving = None
+        self._lane_merge = None
 
     def _order_for(self, state: State) -> Procedure[Order]:
         if self._filters.error:
             return "position"
         if state == "held" and not self._has_all_tagged:
             # Lines have no order among themselves, and those of a busy tag may lie behind a million other jobs.
-            is_common = sum(spot.state == "held" for spot in self._tagged) > _FEW // 10
+            is_common = sum(hit.state == "held" for hit in self._tagged) > _FEW // 10
             return "id" if is_common else "place"
         if state == "scheduled" and not self._has_all_tagged:
             lines = yield from read(Places(state, "", _MOST_LINES_MERGED))
@@ -129,25 +131,25 @@ class Finder:
         filters, state = self._filters, cursor.state
         reverse = self._newest_first and state in FINISHED
         if filters.error:
-            last = cursor.id and dead_groups.record_of(filters.error, cursor.position, cursor.id)
-            records = yield from read(RecordsByPrefix(dead_groups.plot_of(filters.error), limit, last, reverse))
-            return found_in([dead_groups.spot_of(record.key) for record in records], limit)
+            last = cursor.id and dead_groups.record_key(filters.error, cursor.position, cursor.id)
+            records = yield from read(RecordsByPrefix(dead_groups.job_prefix(filters.error), limit, last, reverse))
+            return found_in([dead_groups.hit_of(record.key) for record in records], limit)
         if self._has_all_tagged:
             key, start = cursor.key, cursor.key(cursor)
-            spots = sorted([spot for spot in self._tagged if spot.state == state], key=key, reverse=reverse)
+            hits = sorted([hit for hit in self._tagged if hit.state == state], key=key, reverse=reverse)
             return [
-                each for each in spots if not cursor.id or (key(each) < start if reverse else key(each) > start)
+                each for each in hits if not cursor.id or (key(each) < start if reverse else key(each) > start)
             ], None
         if cursor.order == "id" and filters.tag:
             return found_in(
-                (yield from read(SearchTag(*filters.tag, state, filters.sieve, limit, BUDGET, cursor.id))), limit
+                (yield from read(SearchTag(*filters.tag, state, filters.store_filter, limit, BUDGET, cursor.id))), limit
             )
         if cursor.order == "place":
             after = cursor.key(cursor) if cursor.id else None
-            return found_in((yield from read(SearchState(state, filters.sieve, limit, BUDGET, after))), limit)
-        if self._interleaving is None:
-            self._interleaving = Interleaving((yield from self._lanes(state)), filters.sieve, reverse)
-        return (yield from self._interleaving.following(cursor, limit))
+            return found_in((yield from read(SearchState(state, filters.store_filter, limit, BUDGET, after))), limit)
+        if self._lane_merge is None:
+            self._lane_merge = LaneMerge((yield from self._lanes(state)), filters.store_filter, reverse)
+        return (yield from self._lane_merge.following(cursor, limit))
 
     def _lanes(self, state: State) -> Procedure[dict[str, int]]:
         """The places that may hold a job which fits, and about how many jobs each holds."""
@@ -160,5 +162,5 @@ class Finder:
         return {count.queue: sizes[count.queue] for count in counts if self._filters.may_fit(count)}
 
 
-def _fits(row: Row, sieve: SearchFilter) -> bool:
-    return all(getattr(sieve, name) in ("", getattr(row, name)) for name in sieve.__struct_fields__)
+def _fits(row: Row, store_filter: SearchFilter) -> bool:
+    return all(getattr(store_filter, name) in ("", getattr(row, name)) for name in store_filter.__struct_fields__)

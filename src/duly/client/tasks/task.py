@@ -36,7 +36,7 @@ class Producer(Generic[P, R]):
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """`enqueue`, for async code."""
-        return (await self._core.link.arun(enqueue(self._core, (self._call(args, kwargs),)), self._transaction))[0]
+        return (await self._core.client.arun(enqueue(self._core, (self._call(args, kwargs),)), self._transaction))[0]
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """A call with its arguments checked, for `app.enqueue_many` and its like."""

@@ -34,4 +34,4 @@ def _create_tables(using: str, verbosity: int = 1, **details: Any) -> None:
         return
     before, after = app.checkup.migrate()
     if before != after and verbosity and (stdout := details.get("stdout")):
-        stdout.write(f"duly's store at {app.core.link.store.description} is now in format {after}.")
+        stdout.write(f"duly's store at {app.core.client.store.description} is now in format {after}.")

@@ -30,37 +30,37 @@ class AmbientAtomic:
         return django_connection(transaction) is not None
 
     def enqueue(self, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
-        core, link, given = self._core, self._core.link, calls[0].transaction
+        core, client, given = self._core, self._core.client, calls[0].transaction
         if given is not None and not self.knows(given):
             return (yield from store_jobs(core, calls))
         joined, awaited = self._route(given)
         if joined or given is not None:
             calls = [replace(call, transaction=joined and joined.connection) for call in calls]
         if awaited:
-            handles, pending = drive(plan_jobs(core, calls), link.call_unless_down)
+            handles, pending = drive(plan_jobs(core, calls), client.call_unless_down)
             if pending:
                 send_after(core, awaited, pending)
             return handles
-        return drive(store_jobs(core, calls), partial(link.call_through, joined) if joined else link.batcher.call)
+        return drive(store_jobs(core, calls), partial(client.call_through, joined) if joined else client.batcher.call)
 
     def send(self, change: Change, transaction: object) -> Procedure[None]:
         if transaction is not None and not self.knows(transaction):
             yield from write(change)
             return
-        link, request = self._core.link, Request([change])
+        client, request = self._core.client, Request([change])
         joined, awaited = self._route(transaction)
         if joined:
-            link.call_through(joined, request)
+            client.call_through(joined, request)
         elif awaited:
             send_after(self._core, awaited, [plan_change(self._core, change)])
         else:
-            link.batcher.call(request)
+            client.batcher.call(request)
 
     def _route(self, given: object) -> tuple[BaseDatabaseWrapper | None, list[BaseDatabaseWrapper]]:
         """The connection to write through, or else those whose commits to wait for."""
-        link = self._core.link
+        client = self._core.client
         if named := django_connection(given):
-            if named.alias == link.store_alias and is_open(named):
+            if named.alias == client.store_alias and is_open(named):
                 return named, []
             return None, [named] if is_atomic(named) else []
-        return (store_alias, []) if (store_alias := link.store_transaction()) else (None, atomic_connections())
+        return (store_alias, []) if (store_alias := client.store_transaction()) else (None, atomic_connections())

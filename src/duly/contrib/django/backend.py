@@ -10,7 +10,7 @@ from django.tasks.exceptions import TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
 from duly.client.enqueue.pipeline import enqueue
-from duly.client.jobs.control import find_last_heir
+from duly.client.jobs.control import find_merge_target
 from duly.contrib.django.django_tasks.results import new_result, result_of, set_fields, set_id
 from duly.contrib.django.outbox.handle import find_unsent
 from duly.contrib.django.project_app import project_app
@@ -37,16 +37,16 @@ class Backend(BaseTaskBackend):
             task = task.using(backend=self.alias)
         app, result = project_app(), new_result(task, args, kwargs)
         call = app.django_tasks.declare(task).call_of(task, result.args, result.kwargs)
-        set_id(result, app.core.link.run(enqueue(app.core, (call,)))[0].id)
+        set_id(result, app.core.client.run(enqueue(app.core, (call,)))[0].id)
         task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
         app = project_app()
-        link, id = app.core.link, str(result_id)
+        client, id = app.core.client, str(result_id)
 
         def stored() -> Row | None:
-            return link.run(find_last_heir(id, bodies=True), link.store_transaction())
+            return client.run(find_merge_target(id, bodies=True), client.store_transaction())
 
         row = stored() or find_unsent(app.core, id) or stored()  # it may have been sent between the first two
         if row is None:

@@ -13,7 +13,7 @@ def check_store(**_: object) -> list[CheckMessage]:
     try:
         app = project_app()
         store_alias = app.config.store_alias
-        app.core.link  # noqa: B018 - making it checks the URL
+        app.core.client  # noqa: B018 - making it checks the URL
     except (ImproperlyConfigured, InvalidOption) as error:
         return [Error(str(error), id="duly.E001")]
     if store_alias is None or is_testing() or connections[store_alias].vendor != "sqlite":

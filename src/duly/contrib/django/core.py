@@ -3,7 +3,7 @@
 import threading
 
 from duly.client.core import Core
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.contrib.django.config import Config
 from duly.contrib.django.store_client import ProjectStoreClient
 from duly.contrib.django.testing.isolation import is_testing
@@ -20,7 +20,7 @@ class ProjectCore(Core):
 
     def use_settings(self, config: Config, namespace: str) -> None:
         """From now on the settings choose the link. None is made yet, since tests may have no real database."""
-        self._callbacks = self.link.callbacks
+        self._callbacks = self.client.callbacks
         self._config = config
         self._namespace = namespace
         self._lock = threading.Lock()
@@ -28,24 +28,26 @@ class ProjectCore(Core):
         self._override: ProjectStoreClient | None = None
 
     @property
-    def link(self) -> ProjectStoreClient:
+    def client(self) -> ProjectStoreClient:
         if self._override:
             return self._override
         if is_testing():
             return private_client(self, "", self._make_for_test)
         return self._real or self._make_real()
 
-    @link.setter
-    def link(self, link: Link) -> None:
+    @client.setter
+    def client(self, client: StoreClient) -> None:
         """`app.testing()` and a supervisor's child each bring a link, and the first puts back the one that it found."""
         if self._config is None:
-            self._override = link  # type: ignore[assignment]
-        elif link is self._real or isinstance(link, _TestProjectStoreClient):
+            self._override = client  # type: ignore[assignment]
+        elif client is self._real or isinstance(client, _TestProjectStoreClient):
             self._override = None
-        elif isinstance(link, ProjectStoreClient):
-            self._override = link
+        elif isinstance(client, ProjectStoreClient):
+            self._override = client
         else:
-            self._override = ProjectStoreClient(self._config, link.url, link.namespace, link.test_clock, link.callbacks)
+            self._override = ProjectStoreClient(
+                self._config, client.url, client.namespace, client.test_clock, client.callbacks
+            )
 
     def _make_real(self) -> ProjectStoreClient:
         assert self._config is not None

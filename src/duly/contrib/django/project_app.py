@@ -36,7 +36,7 @@ class ProjectApp(App):
     def __init__(self, config: Config) -> None:
         super().__init__("sqlite:///never-opened", **config.app_options)
         core, hooks = self.core, self.core.hooks
-        core.use_settings(config, core.link.namespace)
+        core.use_settings(config, core.client.namespace)
         self.config = config
         self.django_tasks = DjangoTasks(core, config)
         hooks.ambient, hooks.import_target = AmbientAtomic(core), TARGET

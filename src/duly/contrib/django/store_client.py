@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from duly.client.store_client import Callbacks, Link
+from duly.client.store_client import StoreCallbacks, StoreClient
 from duly.contrib.django.config import Config
 from duly.contrib.django.outbox.outage import Outage
 from duly.contrib.django.outbox.table import OutboxTable
@@ -20,14 +20,14 @@ from duly.runtime.procedures import Answer, Procedure, Request, drive
 T = TypeVar("T")
 
 
-class ProjectStoreClient(Link):
+class ProjectStoreClient(StoreClient):
     def __init__(
         self,
         config: Config,
         url: str,
         namespace: str,
         test_clock: Clock | None = None,
-        callbacks: Callbacks | None = None,
+        callbacks: StoreCallbacks | None = None,
     ) -> None:
         super().__init__(url, namespace, test_clock, callbacks)
         self._config = config

@@ -70,7 +70,7 @@ class AuditLog:
         from duly.features.audit import recorder
 
         if self._follower:
-            await self._core.link.arun(self._follower.ask())
+            await self._core.client.arun(self._follower.ask())
         token = recorder.has_asked.set(True)
         try:
             with self.acting_as(actor):
@@ -94,10 +94,10 @@ class AuditLog:
 
         limit, job = checks.integer("limit", limit, 1, 10_000), None if job is None else clean_id(job)
         if after is None:
-            self._core.link.run(keeper.catch_up(_TURNS_BEFORE_A_READ))
+            self._core.client.run(keeper.catch_up(_TURNS_BEFORE_A_READ))
         elif not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 18):
             raise InvalidOption("`after` must be the `next` of an earlier page, which is an entry's number as text.")
-        return reading.page(self._core.link, limit, NEVER if after is None else int(after), job)
+        return reading.page(self._core.client, limit, NEVER if after is None else int(after), job)
 
     def verify(self, head: str | None = None, *, progress: Callable[[int], object] | None = None) -> "AuditReport":
         """Check every entry, and that the log still leads through `head`, which an earlier report gave.
@@ -106,7 +106,7 @@ class AuditLog:
         """
         from duly.features.audit.verifying import verify
 
-        return verify(self._core.link, head, progress or (lambda entries: None))
+        return verify(self._core.client, head, progress or (lambda entries: None))
 
 
 def _is_event(letter: AddressedMessage) -> bool:

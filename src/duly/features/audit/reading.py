@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.features.audit import blocks
 from duly.features.audit.blocks import BLOCK
 from duly.model.clock import NEVER, to_datetime
@@ -39,36 +39,36 @@ class AuditPage(Struct, frozen=True):
     next: str | None
 
 
-def page(link: Link, limit: int, before: int, job: str | None) -> AuditPage:
-    found = list(islice(_entries(link, before, job), limit + 1))
+def page(client: StoreClient, limit: int, before: int, job: str | None) -> AuditPage:
+    found = list(islice(_entries(client, before, job), limit + 1))
     return AuditPage(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
 
 
-def newest_blocks(link: Link, before: int = NEVER) -> Iterator[Record]:
+def newest_blocks(client: StoreClient, before: int = NEVER) -> Iterator[Record]:
     """Those that start before this number."""
-    for records in _pages(link, BLOCK, before):
+    for records in _pages(client, BLOCK, before):
         yield from records
 
 
-def _entries(link: Link, before: int, job: str | None) -> Iterator[AuditEntry]:
+def _entries(client: StoreClient, before: int, job: str | None) -> Iterator[AuditEntry]:
     mark = b"" if job is None else b' ["%b",' % job.encode(errors="replace")
-    for block in newest_blocks(link, before) if job is None else _blocks_near(link, job, before):
+    for block in newest_blocks(client, before) if job is None else _blocks_near(client, job, before):
         if mark in block.value:
             for line in reversed(blocks.lines_of(block.value)):
                 if mark in line and (entry := _entry(line, block)).number < before and job in (None, entry.job):
                     yield entry
 
 
-def _blocks_near(link: Link, job: str, before: int) -> Iterator[Record]:
-    for marks in _pages(link, blocks.index_prefix(job), before) if job.isascii() and job.isalnum() else ():
-        found = link.run(read(RecordsByKey([blocks.block_key(blocks.first_of(mark.key)) for mark in marks])))
+def _blocks_near(client: StoreClient, job: str, before: int) -> Iterator[Record]:
+    for marks in _pages(client, blocks.index_prefix(job), before) if job.isascii() and job.isalnum() else ():
+        found = client.run(read(RecordsByKey([blocks.block_key(blocks.first_of(mark.key)) for mark in marks])))
         yield from sorted(found, key=lambda block: block.key)
 
 
-def _pages(link: Link, prefix: str, before: int) -> Iterator[list[Record]]:
+def _pages(client: StoreClient, prefix: str, before: int) -> Iterator[list[Record]]:
     """They start small, since one full block is more than most callers want."""
     after, size = blocks.block_key(before, prefix), 2
-    while records := link.run(read(RecordsByPrefix(prefix, size, after))):
+    while records := client.run(read(RecordsByPrefix(prefix, size, after))):
         yield records
         if len(records) < size:
             return

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.extend.plan import Cause, Enqueuing, Moving
+from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan
 from duly.features.audit.blocks import HEAD, KIND, encode, head_record, waiting
 from duly.model.clock import after
 from duly.model.errors import StoreError
@@ -56,12 +56,12 @@ class Recorder(ForkAware):
     def _witness(self, action: str, job: Insert | Row | None, details: Mapping[str, Any]) -> tuple[Post, ...]:
         return (self._event(action, job, details or None),) if self._always or self._is_followed() else ()
 
-    def _on_enqueue(self, enqueuing: Enqueuing) -> None:
+    def _on_enqueue(self, plan: EnqueuePlan) -> None:
         if self._always or self._is_followed():
-            enqueuing.writes.append(self._event("job.enqueued", enqueuing.job, None))
+            plan.writes.append(self._event("job.enqueued", plan.job, None))
 
-    def _on_move(self, moving: Moving) -> None:
-        cause, notes = moving.cause, moving.notes
+    def _on_move(self, plan: MovePlan) -> None:
+        cause, notes = plan.cause, plan.notes
         details: dict[str, Any] | None = None
         if (action := _ACTIONS.get(cause)) is None or not (self._always or self._is_followed()):
             return
@@ -77,10 +77,10 @@ class Recorder(ForkAware):
             }
         elif cause == "interrupt" and not (notes.started or notes.crashes):
             return  # it was only claimed ahead, and handed back
-        moving.writes.append(self._event(action, moving.move.job, details))
+        plan.writes.append(self._event(action, plan.move.job, details))
 
     def _event(self, action: str, job: Insert | Row | None, details: Mapping[str, Any] | None) -> Post:
-        at, who = self._core.link.clock(), actor.get() or self._process
+        at, who = self._core.client.clock(), actor.get() or self._process
         event = (
             (job.id, at, action, who, job.task, job.queue, details) if job else ("", at, action, who, "", "", details)
         )
@@ -90,7 +90,7 @@ class Recorder(ForkAware):
         if not actor.get():
             return False
         if not has_asked.get():
-            self._core.link.run(self.ask())
+            self._core.client.run(self.ask())
         return self._has_log is not False  # with no answer yet, a change that gets through must not go unrecorded
 
     def ask(self) -> Procedure[None]:

@@ -8,7 +8,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.features.audit import blocks
 from duly.features.audit.blocks import PRUNED, Head
 from duly.features.audit.reading import newest_blocks
@@ -40,18 +40,20 @@ class AuditReport(Struct, frozen=True):
     problems: list[AuditProblem]
 
 
-def verify(link: Link, kept: str | None, progress: Callable[[int], object]) -> AuditReport:
+def verify(client: StoreClient, kept: str | None, progress: Callable[[int], object]) -> AuditReport:
     anchor = None if kept is None else _anchor(kept)
-    newest = next(newest_blocks(link), None)  # before the head, so that a block past the head cannot just be a new one
-    head = _head(link)
+    newest = next(
+        newest_blocks(client), None
+    )  # before the head, so that a block past the head cannot just be a new one
+    head = _head(client)
     walk = _Walk(head, anchor)
     if newest and blocks.first_of(newest.key) > head.last:
         walk.note(head.last + 1, "truncated", f"the head ends at entry {head.last}, but later entries are stored")
-    for block in newest_blocks(link, head.last + 1):
+    for block in newest_blocks(client, head.last + 1):
         progress(walk.check(block))
-    walk.finish(_head(link).first)
+    walk.finish(_head(client).first)
     problems = sorted(walk.problems, key=lambda problem: problem.number)
-    return AuditReport(not problems, head.first, head.last, f"{head.last}:{head.hash}", sum(_waiting(link)), problems)
+    return AuditReport(not problems, head.first, head.last, f"{head.last}:{head.hash}", sum(_waiting(client)), problems)
 
 
 class _Walk:
@@ -132,15 +134,15 @@ def _anchor(kept: object) -> tuple[int, str]:
     return int(found[1]), found[2]
 
 
-def _head(link: Link) -> Head:
-    records = link.run(blocks.head_record())
+def _head(client: StoreClient) -> Head:
+    records = client.run(blocks.head_record())
     return blocks.head_in(records[0].value if records else b"")
 
 
-def _waiting(link: Link) -> Iterator[int]:
+def _waiting(client: StoreClient) -> Iterator[int]:
     after = None
     while True:
-        messages = link.run(blocks.waiting(_MESSAGES_PER_READ, after))
+        messages = client.run(blocks.waiting(_MESSAGES_PER_READ, after))
         yield sum(len(message.body.splitlines()) for message in messages)
         if len(messages) < _MESSAGES_PER_READ:
             return

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from duly.client import checks
 from duly.client.core import Core
 from duly.client.extend.hooks import Sent
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.tasks.call import Call
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
@@ -40,18 +40,18 @@ class Pressures(ForkAware):
 
     def status(self, queue: str) -> Pressure:
         """Measure a queue now."""
-        return self._core.link.run(self._look(queue))[0]
+        return self._core.client.run(self._look(queue))[0]
 
     async def astatus(self, queue: str) -> Pressure:
         """`status`, for async code."""
-        return (await self._core.link.arun(self._look(queue)))[0]
+        return (await self._core.client.arun(self._look(queue)))[0]
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._monitor = None
 
     def _current(self) -> "PressureMonitor":
-        if (monitor := self._monitor) is None or monitor.link is not self._core.link:
+        if (monitor := self._monitor) is None or monitor.client is not self._core.client:
             from duly.features.backpressure.monitor import PressureMonitor
 
             monitor = self._monitor = PressureMonitor(self._core, self._queues)
@@ -73,8 +73,8 @@ class Pressures(ForkAware):
     def _tend(self) -> Procedure[None]:
         return self._current().tend()
 
-    def _note(self, moving: Moving) -> None:
-        self._current().note(moving)
+    def _note(self, plan: MovePlan) -> None:
+        self._current().note(plan)
 
 
 def _checked(queues: object) -> dict[str, Backpressure]:

@@ -54,18 +54,18 @@ class AdmissionControl:
     def lets_in(self, jobs: int) -> bool:
         """False if the store must be asked first."""
         sample = self._sample
-        if sample and self._admitted < sample.allowance and sample.at <= self._core.link.clock() < sample.until:
+        if sample and self._admitted < sample.allowance and sample.at <= self._core.client.clock() < sample.until:
             self._admitted += jobs
             return True
         return False
 
     def wait_for_room(self, transaction: object, timeout: float) -> Procedure[None]:
         """Returns once the queue is under its critical level."""
-        link, began = self._core.link, time.monotonic()
-        is_locked = not link.store.has_server and has_begun(transaction)
+        client, began = self._core.client, time.monotonic()
+        is_locked = not client.store.has_server and has_begun(transaction)
         while (pressure := (yield from self._pressure(transaction, is_locked))).level == "critical":
             left = began + timeout - time.monotonic()
-            if left <= 0 or is_locked or link.test_clock:
+            if left <= 0 or is_locked or client.test_clock:
                 raise _refusal(pressure, timeout, is_locked)
             pause = min(left, _PAUSE)
             yield from wait(partial(time.sleep, pause), partial(_sleep, pause))
@@ -77,7 +77,7 @@ class AdmissionControl:
         from concurrent.futures import Future
 
         sample = self._sample
-        if sample and sample.is_full and sample.at <= self._core.link.clock() < sample.until:
+        if sample and sample.is_full and sample.at <= self._core.client.clock() < sample.until:
             return sample.pressure
         # Coroutines share a look, however many there are. A thread makes its own: it may be the looker's loop.
         while (looking := self._looking) and (yield from wait(lambda: False, partial(_ends_soon, looking))):
@@ -97,13 +97,13 @@ class AdmissionControl:
         """A caller's transaction may roll back, so nothing is written through it. It is read through only if it has
         SQLite's lock, for which the app's own connection might be waiting.
         """
-        core, link, rules, admitted = self._core, self._core.link, self._sampler.rules, self._admitted
+        core, client, rules, admitted = self._core, self._core.client, self._sampler.rules, self._admitted
         looking = sample_queues(core, [self._sampler], None if is_locked else core.events.deliver)
         if transaction is None or is_locked:
             [pressure] = yield from looking
         else:
-            [pressure] = yield from wait(lambda: link.run(looking), lambda: link.arun(looking))
-        now, room = link.clock(), (rules.critical_depth or inf) - pressure.depth
+            [pressure] = yield from wait(lambda: client.run(looking), lambda: client.arun(looking))
+        now, room = client.clock(), (rules.critical_depth or inf) - pressure.depth
         if pressure.level == "critical":
             self._sample = _DepthSample(pressure, now, now + _FRESH_WHEN_FULL, 0, 0)
         else:

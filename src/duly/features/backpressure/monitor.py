@@ -6,7 +6,7 @@ from typing import Any
 from duly.client.core import Core
 from duly.client.extend.events import Event
 from duly.client.extend.hooks import Sent
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.tasks.call import Call
 from duly.features.backpressure.admission import AdmissionControl
 from duly.features.backpressure.levels import SHARE_STEP
@@ -19,7 +19,7 @@ from duly.runtime.threads import start_thread
 
 class PressureMonitor:
     def __init__(self, core: Core, queues: Mapping[str, Backpressure]) -> None:
-        self.link = core.link
+        self.client = core.client
         self.samplers = {queue: QueueSampler(queue, rules) for queue, rules in queues.items()}
         self._core = core
         self._controls = {queue: AdmissionControl(core, sampler) for queue, sampler in self.samplers.items()}
@@ -48,14 +48,14 @@ class PressureMonitor:
             if not may_be_kept:
                 raise
 
-    def note(self, moving: Moving) -> None:
-        job, cause = moving.job, moving.cause
+    def note(self, plan: MovePlan) -> None:
+        job, cause = plan.job, plan.cause
         if (
             job.state == "running"
             and cause in ("done", "retry", "dead")
             and (attempts := self.samplers[job.queue].attempts)
         ):
-            attempts.note(job.id, moving.notes.attempts, cause != "done", self.link.clock())
+            attempts.note(job.id, plan.notes.attempts, cause != "done", self.client.clock())
 
     def share(self, served: Collection[str]) -> float:
         if not (slowed := self._slowed):
@@ -73,4 +73,4 @@ class PressureMonitor:
                 events.deliver(event)
 
         if news and events.observed:
-            deliver() if self.link.test_clock else start_thread("pressure", deliver)
+            deliver() if self.client.test_clock else start_thread("pressure", deliver)

@@ -37,7 +37,7 @@ class QueueSampler:
 def sample_queues(core: Core, samplers: Sequence[QueueSampler], tell: Tell | None) -> Procedure[list[Pressure]]:
     """One exchange, and one more for each queue that has changed. Without `tell`, it writes nothing."""
     rated = [sampler.attempts for sampler in samplers if sampler.attempts]
-    adds = [add for each in rated for add in each.take(core.link.clock())] if tell else []
+    adds = [add for each in rated for add in each.take(core.client.clock())] if tell else []
     reads: list[Read] = [
         Counts([sampler.queue for sampler in samplers]),
         RecordsByKey([sampler.key for sampler in samplers]),

@@ -12,7 +12,7 @@ from msgspec import Struct, json
 from duly.client import checks
 from duly.client.core import Core
 from duly.client.jobs import queries
-from duly.client.jobs.audit import witnessed
+from duly.client.jobs.audit import audited
 from duly.client.tasks.definition import Definition
 from duly.features.breakers import hooks
 from duly.features.breakers.cache import OPTION, BreakerCache
@@ -54,19 +54,19 @@ class Breakers:
 
     def get(self, name: str) -> BreakerInfo:
         """The state of the breaker with this name."""
-        return self._info(*self._core.link.run(self._find(name)))
+        return self._info(*self._core.client.run(self._find(name)))
 
     def reset(self, name: str) -> None:
         """Close a breaker now, forget its failures, and let its jobs go."""
-        self._core.link.run(self._reset(name))
+        self._core.client.run(self._reset(name))
 
     def list(self, *, after: str = "", limit: int | None = None) -> list[BreakerInfo]:
         """Those that this app declares, and any other that is not closed or has recent failures.
 
         By name: up to `limit` past `after`.
         """
-        after, limit = queries.checked_span(after, limit)
-        stored = self._core.link.run(queries.records(PREFIX, after, limit))
+        after, limit = queries.check_page(after, limit)
+        stored = self._core.client.run(queries.records(PREFIX, after, limit))
         states = dict.fromkeys(self._cache.options, b"")
         states |= {record.key.removeprefix(PREFIX): record.value for record in stored if record.value}
         return [self._info(name, decode_circuit(states[name])) for name in sorted(states) if name > after][:limit]
@@ -89,15 +89,15 @@ class Breakers:
     def _reset(self, name: str) -> Procedure[None]:
         name, circuit = yield from self._find(name)
         was_closed = circuit.position == "closed"
-        circuit.switch_to("closed", self._core.link.clock())
+        circuit.switch_to("closed", self._core.client.clock())
         closing = write((Put(PREFIX + name, json.encode(circuit)), Post(KIND, PREFIX + name, b"")))
-        yield from witnessed(self._core, closing, "breaker.reset", breaker=name)
+        yield from audited(self._core, closing, "breaker.reset", breaker=name)
         self._cache.learn(name, circuit)
         if not was_closed:
             self._core.events.emit("breaker.closed", name=name)
 
     def _info(self, name: str, circuit: Circuit) -> BreakerInfo:
-        options, failures = circuit.options, circuit.recent_failures(self._core.link.clock())
+        options, failures = circuit.options, circuit.recent_failures(self._core.client.clock())
         probe_at = to_datetime(circuit.since + options.reset) if options and circuit.position == "open" else None
         since = to_datetime(circuit.since) if circuit.since else None
         return BreakerInfo(name, circuit.position, len(failures), since, probe_at)

@@ -28,8 +28,8 @@ _TIME_FOR_KEEPER: Final = 0.25
 
 
 class _CachedState:
-    def __init__(self, link: object, options: StoredOptions) -> None:
-        self.link = link
+    def __init__(self, client: object, options: StoredOptions) -> None:
+        self.client = client
         self.asked_at = -inf
         self.serial = 0
         self.bars_below = 0  # jobs that were let through at an earlier serial may not start
@@ -96,26 +96,26 @@ class BreakerCache:
             yield Request([Post(KIND, PREFIX + name, b"") for name in changed])
 
     def _state_of(self, name: str) -> _CachedState:
-        cached, link = self._states.get(name), self._core.link
-        if cached is None or cached.link is not link:
-            cached = self._states[name] = _CachedState(link, self.options[name])
+        cached, client = self._states.get(name), self._core.client
+        if cached is None or cached.client is not client:
+            cached = self._states[name] = _CachedState(client, self.options[name])
         return cached
 
     def _guard(self, name: str, is_async: bool, job: CurrentJob) -> Steps:
         """This runs in the job's slot, where it may wait for the store."""
-        cached, link = self._state_of(name), self._core.link
+        cached, client = self._state_of(name), self._core.client
         if monotonic() - cached.asked_at > _OLDEST_NEWS:
             with suppress(StoreError):
                 if is_async:
-                    yield link.arun(self.refresh([name]))
+                    yield client.arun(self.refresh([name]))
                 else:
-                    link.run(self.refresh([name]))
+                    client.run(self.refresh([name]))
             if _serial(job.features, name) < cached.bars_below:
                 raise Snooze
         try:
             yield
         except Exception as error:
-            if not isinstance(error, DulyError) and not link.test_clock:
+            if not isinstance(error, DulyError) and not client.test_clock:
                 self._count(cached, self.options[name])
             raise
 

@@ -92,7 +92,7 @@ class _BreakerTurn:
         wanted = 0
         if options and circuit.position == "half_open":
             wanted = options.probes - circuit.passed - len(circuit.awaited(options, now))
-        count = self._turn.portion(_JOBS_PER_TURN) if closed or kills else wanted
+        count = self._turn.batch_size(_JOBS_PER_TURN) if closed or kills else wanted
         empties = closed or kills
         for waiting in (yield from line.read_waiting(count)):
             if closed or waiting.gate is None:
@@ -118,7 +118,7 @@ class _BreakerTurn:
         error = Error("CircuitOpen", f"the breaker {self._name!r} is open")
         notes.reason = "CIRCUIT_OPEN"
         notes.record(Failure(notes.attempts + 1, notes.reason, error, ended=turn.now))
-        if not turn.add_if_apart(self._core.move(job, notes, "dead", "dead")):
+        if not turn.add_if_disjoint(self._core.move(job, notes, "dead", "dead")):
             turn.add(waiting.gate.due_message(job.id, turn.now) if waiting.gate else ())
             return
         about = {"id": job.id, "task": job.task, "queue": job.queue}

@@ -171,7 +171,7 @@ class Buffer(ForkAware, Generic[Data]):
         """Take no more items, and send the rest. What cannot be sent stays in the file, or else in `failed()`."""
         self._request_flush("close", checks.duration_or_none("timeout", timeout))
         if not self._flusher.is_current_thread:
-            self._events.side_loop.close()
+            self._events.background_loop.close()
         exit_hooks.to_flush.discard(self._flush_at_exit)
         exit_hooks.to_close.discard(self._close_at_exit)
 

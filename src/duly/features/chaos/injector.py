@@ -15,9 +15,9 @@ from msgspec import Raw
 from duly.client.core import Core
 from duly.client.extend.events import log
 from duly.client.extend.middleware import Steps
-from duly.client.extend.plan import Enqueuing, Moving
+from duly.client.extend.plan import EnqueuePlan, MovePlan
 from duly.client.serialization import codec
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.client.tasks.current import CurrentJob
 from duly.features.chaos.interceptor import Interceptor
 from duly.features.chaos.randomness import Identities, draw
@@ -41,7 +41,7 @@ class FaultInjector:
         # A scenario's draws go by its name and its number among those of that name, so adding others changes none.
         labels = [f"{name} {self._names[:index].count(name)}" for index, name in enumerate(self._names)]
         self._scenarios = sorted(zip(labels, scenarios, strict=True), key=lambda pair: ORDER.index(type(pair[1])))
-        self._by_link: WeakKeyDictionary[Link, tuple[Identities, Interceptor]] = WeakKeyDictionary()
+        self._by_link: WeakKeyDictionary[StoreClient, tuple[Identities, Interceptor]] = WeakKeyDictionary()
 
     def on_worker(self) -> None:
         core = self._core
@@ -50,30 +50,30 @@ class FaultInjector:
             name = type(scenario).__name__
             for task in sorted((scenario.tasks or set()) - core.tasks.keys()):
                 log.warning("chaos: %s is meant for %s, which this worker does not know", name, task)
-            if core.link.test_clock and isinstance(scenario, _NEED_A_REAL_WORKER) and scenario.side != "producer":
+            if core.client.test_clock and isinstance(scenario, _NEED_A_REAL_WORKER) and scenario.side != "producer":
                 log.warning("chaos: %s strikes no run under app.testing(); use a real worker", name)
         core.events.emit("chaos.enabled", scenarios=list(self._names), seed=self._seed)
 
-    def on_enqueue(self, enqueuing: Enqueuing) -> None:
-        job, call = enqueuing.job, enqueuing.call
+    def on_enqueue(self, plan: EnqueuePlan) -> None:
+        job, call = plan.job, plan.call
         identities, interceptor = self._for_link()
         identity = identities.next(job.task, job.body, call.definition)
         # The caller's own transaction goes over the caller's own connection.
         spared = ORDER if call.transaction is not None else ()
         faults = self._decide(call.definition.name if call.definition else job.task, identity, 0, spared)
-        _record(enqueuing.notes, identity, 0, faults)
+        _record(plan.notes, identity, 0, faults)
         interceptor.arm(job.id, faults)
         if faults:
-            enqueuing.afterwards.append(lambda: self._announce(job.id, job.task, job.queue, faults))
+            plan.afterwards.append(lambda: self._announce(job.id, job.task, job.queue, faults))
 
-    def on_start(self, moving: Moving) -> None:
-        job, definition = moving.job, moving.definition
-        if moving.move.state != "running" or definition is None:
+    def on_start(self, plan: MovePlan) -> None:
+        job, definition = plan.job, plan.definition
+        if plan.move.state != "running" or definition is None:
             return
-        identity, run = moving.notes.features.get(FEATURE) or ("", 0)
+        identity, run = plan.notes.features.get(FEATURE) or ("", 0)
         identity = identity or self._for_link()[0].next(job.task, job.body or b"", definition)
-        spared = _NEED_A_REAL_WORKER if self._core.link.test_clock else ()
-        _record(moving.notes, identity, run + 1, self._decide(definition.name, identity, run + 1, spared))
+        spared = _NEED_A_REAL_WORKER if self._core.client.test_clock else ()
+        _record(plan.notes, identity, run + 1, self._decide(definition.name, identity, run + 1, spared))
 
     def around(self, job: CurrentJob) -> Steps:
         _, run = job.features.get(FEATURE) or ("", 0)
@@ -102,11 +102,11 @@ class FaultInjector:
 
     def _for_link(self) -> tuple[Identities, Interceptor]:
         """`app.testing()` and a supervisor's child each bring a link of their own, and start afresh with it."""
-        link = self._core.link
-        identities, interceptor = self._by_link.get(link) or self._by_link.setdefault(
-            link, (Identities(), Interceptor())
+        client = self._core.client
+        identities, interceptor = self._by_link.get(client) or self._by_link.setdefault(
+            client, (Identities(), Interceptor())
         )
-        link.store.interceptor = interceptor
+        client.store.interceptor = interceptor
         return identities, interceptor
 
 

@@ -20,17 +20,17 @@ class Checkup:
 
     def health(self) -> None:
         """Ask the store one cheap question. Raises a `StoreError` unless it answers within a few seconds."""
-        self._core.link.run(read(RecordsByKey([_NO_RECORD])))
+        self._core.client.run(read(RecordsByKey([_NO_RECORD])))
 
     def stuck_workers(self) -> dict[str, str]:
         """The workers that hold a lease but have stood still for 10 s: the cause for each, by the worker's id."""
         from duly.worker.maintenance.stuck_workers import stuck_workers
 
-        return self._core.link.run(stuck_workers())
+        return self._core.client.run(stuck_workers())
 
     def format(self) -> int:
         """The number of the format that the store is in, or 0 if nothing has made it yet. This creates nothing."""
-        return self._core.link.store.admin().stored_format()
+        return self._core.client.store.admin().stored_format()
 
     def migrate(self) -> tuple[int, int]:
         """Make the store, or bring it up to date, and give its format before and after.
@@ -38,7 +38,7 @@ class Checkup:
         Any first use of an app does the same. Call this to do it at a time, or with a role, of your own choosing.
         """
         before = self.format()
-        self._core.link.run(write(Delete(_NO_RECORD)))  # a store with no schema is made by its first write
+        self._core.client.run(write(Delete(_NO_RECORD)))  # a store with no schema is made by its first write
         return before, self.format()
 
     def migration_sql(self, since: int | None = None, *, grant: Sequence[str] | None = None) -> str:
@@ -50,7 +50,7 @@ class Checkup:
         stored = self.format() if since is None else checks.integer("since", since, 0)
         roles = [grant] if isinstance(grant, str) else grant
         roles = None if roles is None else [checks.name("a role", role) for role in roles]
-        return self._core.link.store.admin().migration_sql(stored, roles)
+        return self._core.client.store.admin().migration_sql(stored, roles)
 
     def doctor(self) -> list[Finding]:
         """Check the store's settings, the clocks, and whether anything keeps jobs from running."""

@@ -27,7 +27,7 @@ _MOST_COUNTED: Final = 10_000
 
 
 def examine(core: Core) -> list[Finding]:
-    inspector, caretaker = Inspector(core), core.link.store.admin()
+    inspector, caretaker = Inspector(core), core.client.store.admin()
     try:
         queues = inspector.queues()
     except StoreUnavailable as error:  # its settings may say why. One that is out of reach raises again
@@ -35,24 +35,24 @@ def examine(core: Core) -> list[Finding]:
         return [*caretaker.examine(), Finding("problem", "requests", text, str(error))]
     return [
         *caretaker.examine(),
-        *core.link.run(_clock(core)),
+        *core.client.run(_clock(core)),
         *_tasks(core),
         *_workers(core, inspector, queues),
         *_queues(core, queues),
         *_schedules(core),
         *_breakers(core),
-        *core.link.run(_stalled_workflows()),
+        *core.client.run(_stalled_workflows()),
     ]
 
 
 def _clock(core: Core) -> Procedure[list[Finding]]:
-    if not core.link.store.has_server:
+    if not core.client.store.has_server:
         return []
     samples = []
     for _ in range(5):
-        sent = core.link.clock()
+        sent = core.client.clock()
         answer = yield Request(reads=[RecordsByKey(["checkup:"])])
-        trip = core.link.clock() - sent
+        trip = core.client.clock() - sent
         samples.append((trip / SECOND, (sent + trip / 2 - answer.now) / SECOND))
     seconds, ahead = min(samples)  # the quickest trip leaves the least doubt
     off = f"This machine's clock is {abs(ahead):,.3f} s {'ahead of' if ahead > 0 else 'behind'} the store's."
@@ -75,7 +75,7 @@ def _tasks(core: Core) -> Iterator[Finding]:
 
 
 def _workers(core: Core, inspector: Inspector, queues: list[QueueInfo]) -> Iterator[Finding]:
-    run = core.link.run
+    run = core.client.run
     if workers := run(live_workers()):
         hosts = len({worker.host for worker in workers})
         yield Finding("ok", "workers", f"Workers: {len(workers):,}. Hosts: {hosts:,}.")
@@ -114,7 +114,7 @@ def _unknown(inspector: Inspector) -> Iterator[Finding]:
 def _queues(core: Core, queues: list[QueueInfo]) -> Iterator[Finding]:
     if paused := [queue.name for queue in queues if queue.paused]:
         yield Finding("warning", "queues", f"Paused: {_some(paused)}.", "Run `duly resume QUEUE` when they may go on.")
-    long_ago = to_datetime(core.link.clock()) - _LATE
+    long_ago = to_datetime(core.client.clock()) - _LATE
     served = [queue for queue in queues if queue.workers and not queue.paused]
     if behind := [queue.name for queue in served if queue.oldest_due and queue.oldest_due < long_ago]:
         text = f"Jobs have been ready for over 10 minutes in {_some(behind)}."
@@ -125,9 +125,9 @@ def _queues(core: Core, queues: list[QueueInfo]) -> Iterator[Finding]:
 
 
 def _schedules(core: Core) -> Iterator[Finding]:
-    now = core.link.clock()
-    schedules = core.link.run(list_schedules(Declarations(core.tasks), now))
-    if late := list(core.link.run(overdue(to_instant(to_datetime(now) - _LATE)))[0]):
+    now = core.client.clock()
+    schedules = core.client.run(list_schedules(Declarations(core.tasks), now))
+    if late := list(core.client.run(overdue(to_instant(to_datetime(now) - _LATE)))[0]):
         text = f"Over 10 minutes late: {_some(late)}."
         yield Finding("problem", "schedules", text, "Start a worker that has their tasks.")
     if paused := [each.name for each in schedules if each.paused]:
@@ -136,7 +136,7 @@ def _schedules(core: Core) -> Iterator[Finding]:
 
 
 def _breakers(core: Core) -> Iterator[Finding]:
-    stored = core.link.run(queries.records(PREFIX))
+    stored = core.client.run(queries.records(PREFIX))
     if tripped := [each.key.removeprefix(PREFIX) for each in stored if decode_circuit(each.value).position != "closed"]:
         fix = "Mend the service that their jobs call. A breaker closes by itself once its probes succeed."
         yield Finding("warning", "breakers", f"Open, and holding jobs back: {_some(tripped)}.", fix)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.error_text import locate
 from duly.client.extend.events import log
 from duly.client.extend.keepers import Turn
-from duly.client.extend.plan import Moving
-from duly.client.jobs.control import find
+from duly.client.extend.plan import MovePlan
+from duly.client.jobs.control import find_job
 from duly.client.tasks.call import Call
 from duly.features.cron.stored import KIND, StoredSchedule, reminder
 from duly.features.unique.enqueueing import call_for_stale_key
@@ -44,11 +44,11 @@ class FiringTurn:
     def run(self) -> Procedure[int]:
         """Returns when to look again."""
         schedule, rule, now = self._schedule, self._rule, self._turn.now
-        last = (yield from find(schedule.job)) if schedule.job and not rule.overlap else None
+        last = (yield from find_job(schedule.job)) if schedule.job and not rule.overlap else None
         while last and (merge_target := decode_notes(last.notes).merged_into):
             schedule.job, last = (
                 last.id,
-                (yield from find(merge_target)),
+                (yield from find_job(merge_target)),
             )  # not the heir: a batch is removed if it is split
         busy = last is not None and last.state not in FINISHED
         latest = rule.timing.latest(schedule.next, now)
@@ -61,7 +61,7 @@ class FiringTurn:
         if rule.missed == "skip" and stale:
             self._skip("missed")
         elif not busy:
-            if self._charge and (until := (yield from self._charge(self._turn, new_job(self._core, self._call)))):
+            if self._charge and (until := (yield from self._charge(self._turn, build_job(self._core, self._call)))):
                 return until
             busy = (yield from self._fire_due()) and not rule.overlap
         elif not (self._takes_turns and schedule.next <= schedule.owed):
@@ -82,7 +82,7 @@ class FiringTurn:
                 self._taken.add(target)
         if self._call.options.extra:  # its hooks may call a user's code, such as a `by` function
             turn.outlasts_claim = True  # the schedule's record has a guard of its own
-            yield from turn.aside(self._call.task, self._fire_some())
+            yield from turn.run_in_thread(self._call.task, self._fire_some())
         else:
             list(self._fire_some())
         return bool(self.writes)
@@ -100,10 +100,10 @@ class FiringTurn:
 
     def _fire(self) -> tuple[Write, ...]:
         schedule, instant = self._schedule, self._schedule.next
-        job = new_job(self._core, self._call)
+        job = build_job(self._core, self._call)
         job.id = derived_id(instant, schedule.source or self._name)
         try:
-            planned = plan(self._core, self._call, job)
+            planned = plan_job(self._core, self._call, job)
         except BaseException as error:
             log.error("schedule %s skips a firing, because a hook raised %s", self._name, locate(error))
             return self._skip("error")
@@ -134,7 +134,7 @@ def _target(write: Write) -> tuple[type, str]:
     return type(write), write.id if isinstance(write, Insert) else getattr(write, "key", "")
 
 
-def wake_on_end(moving: Moving) -> None:
+def wake_on_end(plan: MovePlan) -> None:
     """The next firing of its schedule may be waiting for this job."""
-    if moving.ends:
-        moving.writes.append(reminder(moving.notes.features[KIND]))
+    if plan.ends:
+        plan.writes.append(reminder(plan.notes.features[KIND]))

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, json
 
-from duly.client.jobs.queries import checked_span, records
+from duly.client.jobs.queries import check_page, records
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.rule import Missed
 from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule
@@ -37,7 +37,7 @@ def list_schedules(
     declarations: Declarations, now: int, after: str = "", limit: int | None = None
 ) -> Procedure[list[Schedule]]:
     """What the store has, and what this app declares that no worker has stored yet."""
-    after, limit = checked_span(after, limit)
+    after, limit = check_page(after, limit)
     found: dict[str, StoredSchedule] = {}
     while page := (yield from records(SCHEDULE_KEY, max(found, default=after), limit)):
         found |= {record.key.removeprefix(SCHEDULE_KEY): decode_schedule(record.value) for record in page}

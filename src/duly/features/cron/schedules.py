@@ -7,8 +7,8 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.enqueue.pipeline import enqueue
 from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
-from duly.client.extend.hooks import Chore
-from duly.client.jobs.audit import witnessed
+from duly.client.extend.hooks import MaintenanceStep
+from duly.client.jobs.audit import audited
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
 from duly.features.cron.declarations import Declarations
@@ -60,55 +60,55 @@ class Schedules:
         self, name: str, when: Lead = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
     ) -> None:
         """Store a schedule, or change the one of that name. It stays until it is removed."""
-        self._core.link.run(self._add(name, self._rule(when, call, options)))
+        self._core.client.run(self._add(name, self._rule(when, call, options)))
 
     async def aadd(
         self, name: str, when: Lead = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
     ) -> None:
         """`add`, for async code."""
-        await self._core.link.arun(self._add(name, self._rule(when, call, options)))
+        await self._core.client.arun(self._add(name, self._rule(when, call, options)))
 
     def remove(self, name: str) -> bool:
         """False if there is no such schedule. Jobs that it has made go on."""
-        return self._core.link.run(self._remove(name))
+        return self._core.client.run(self._remove(name))
 
     async def aremove(self, name: str) -> bool:
         """`remove`, for async code."""
-        return await self._core.link.arun(self._remove(name))
+        return await self._core.client.arun(self._remove(name))
 
     def pause(self, name: str) -> bool:
         """It does not fire until it is resumed, whatever is restarted or deployed. False if there is none."""
-        return self._core.link.run(self._set_paused(name, True))
+        return self._core.client.run(self._set_paused(name, True))
 
     async def apause(self, name: str) -> bool:
         """`pause`, for async code."""
-        return await self._core.link.arun(self._set_paused(name, True))
+        return await self._core.client.arun(self._set_paused(name, True))
 
     def resume(self, name: str) -> bool:
         """Firings that fell within the pause are not made up for. False if there is no such schedule."""
-        return self._core.link.run(self._set_paused(name, False))
+        return self._core.client.run(self._set_paused(name, False))
 
     async def aresume(self, name: str) -> bool:
         """`resume`, for async code."""
-        return await self._core.link.arun(self._set_paused(name, False))
+        return await self._core.client.arun(self._set_paused(name, False))
 
     def run_now(self, name: str) -> Handle[Any]:
         """Enqueue its call, even if it is paused. That is no firing, and changes nothing of the schedule."""
-        return self._core.link.run(self._run_now(name))
+        return self._core.client.run(self._run_now(name))
 
     async def arun_now(self, name: str) -> Handle[Any]:
         """`run_now`, for async code."""
-        return await self._core.link.arun(self._run_now(name))
+        return await self._core.client.arun(self._run_now(name))
 
     def list(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
         """The schedules, with their last and next runs. By name: up to `limit` past `after`."""
-        return self._core.link.run(list_schedules(self._declared, self._core.link.clock(), after, limit))
+        return self._core.client.run(list_schedules(self._declared, self._core.client.clock(), after, limit))
 
     async def alist(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
         """`list`, for async code."""
-        return await self._core.link.arun(list_schedules(self._declared, self._core.link.clock(), after, limit))
+        return await self._core.client.arun(list_schedules(self._declared, self._core.client.clock(), after, limit))
 
-    def _on_worker(self) -> Chore:
+    def _on_worker(self) -> MaintenanceStep:
         from duly.features.cron.sync import ScheduleSync  # producers need not load it
 
         return ScheduleSync(self._core, self._declared, self._keeper)
@@ -121,11 +121,11 @@ class Schedules:
 
     def _add(self, name: str, rule: Rule) -> Procedure[bool]:
         adding = edit(name := self._undeclared(name), lambda old, now: with_rule(old, rule, now))
-        return witnessed(self._core, adding, "schedule.added", schedule=name, task=rule.task)
+        return audited(self._core, adding, "schedule.added", schedule=name, task=rule.task)
 
     def _remove(self, name: str) -> Procedure[bool]:
         removing = edit(name := self._undeclared(name), lambda old, now: None)
-        return witnessed(self._core, removing, "schedule.removed", schedule=name)
+        return audited(self._core, removing, "schedule.removed", schedule=name)
 
     def _set_paused(self, name: str, paused: bool) -> Procedure[bool]:
         rule = self._declared.rules.get(name := _clean(name))
@@ -139,7 +139,7 @@ class Schedules:
             return schedule
 
         action = "schedule.paused" if paused else "schedule.resumed"
-        return witnessed(self._core, edit(name, editor), action, schedule=name)
+        return audited(self._core, edit(name, editor), action, schedule=name)
 
     def _run_now(self, name: str) -> Procedure[Handle[Any]]:
         rule = self._declared.rules.get(name := _clean(name))
@@ -152,7 +152,7 @@ class Schedules:
             raise InvalidSchedule(
                 f"schedule {name!r} needs {rule.task}, version {rule.version}. Use an app that has it."
             )
-        return (yield from witnessed(self._core, enqueue(self._core, [call]), "schedule.run_now", schedule=name))[0]
+        return (yield from audited(self._core, enqueue(self._core, [call]), "schedule.run_now", schedule=name))[0]
 
     def _undeclared(self, name: str) -> str:
         if (name := _clean(name)) in self._declared.rules:

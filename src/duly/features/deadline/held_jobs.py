@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.client.tasks.definition import Definition
 from duly.features.deadline.notes import FEATURE, TOO_LATE, Deadline, reminder, urgency_of
 from duly.model.clock import NEVER
@@ -22,4 +22,4 @@ def stop_if_late(job: Row, notes: Notes, definition: Definition, now: int) -> Ch
     deadline: Deadline | None = notes.features.get(FEATURE)
     if deadline is None or now < deadline["at"] or urgency_of(definition, deadline).on_miss != "dead":
         return None
-    return replace(rewritten(job, notes), place=TOO_LATE), reminder(job.id)
+    return replace(rewrite_notes(job, notes), place=TOO_LATE), reminder(job.id)

@@ -5,7 +5,7 @@ from functools import partial
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.extend.plan import Enqueuing, Moving
+from duly.client.extend.plan import EnqueuePlan, MovePlan
 from duly.client.tasks.definition import Definition
 from duly.features.deadline.keeper import run_turn
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, to_plain, urgency_of
@@ -32,45 +32,45 @@ def _check_deadline(option: str, value: object) -> When:
     return after(checks.duration(f"{option}, unless it is a datetime with a time zone,", value))
 
 
-def _on_enqueue(core: Core, enqueuing: Enqueuing) -> None:
-    call, now = enqueuing.call, core.link.clock()
+def _on_enqueue(core: Core, plan: EnqueuePlan) -> None:
+    call, now = plan.call, core.client.clock()
     deadline = Deadline(at=resolve(call.options.extra["deadline"], now), since=now, base=call.options.priority)
     if urgency := call.options.extra.get("urgency"):
         deadline["urgency"] = to_plain(urgency)
-    enqueuing.notes.features[FEATURE] = deadline
+    plan.notes.features[FEATURE] = deadline
     # A producer that does not have the task cannot know its urgency, so a worker takes a look at once.
     due = call.definition and next_check(deadline, urgency_of(call.definition, deadline), deadline["base"], now)
-    enqueuing.add(reminder(enqueuing.job.id, due or NOW))
+    plan.add(reminder(plan.job.id, due or NOW))
 
 
 def _is_late(core: Core, definition: Definition, notes: Notes) -> bool:
     deadline: Deadline | None = notes.features.get(FEATURE)
-    if deadline is None or core.link.clock() < deadline["at"]:
+    if deadline is None or core.client.clock() < deadline["at"]:
         return False
     return not deadline.get("missed") or urgency_of(definition, deadline).on_miss == "dead"
 
 
-def _on_late_start(moving: Moving) -> None:
+def _on_late_start(plan: MovePlan) -> None:
     """The keeper has not come to this job in time. It still does the rest, so that other features hear of a death."""
-    job, notes = moving.job, moving.notes
+    job, notes = plan.job, plan.notes
     deadline: Deadline = notes.features[FEATURE]
-    if urgency_of(moving.definition, deadline).on_miss == "dead":
-        moving.move.state, moving.move.place = "held", TOO_LATE
-        moving.call_off_start()
-        moving.writes.append(reminder(job.id))
+    if urgency_of(plan.definition, deadline).on_miss == "dead":
+        plan.move.state, plan.move.place = "held", TOO_LATE
+        plan.call_off_start()
+        plan.writes.append(reminder(job.id))
     else:
         notes.features = notes.features | {FEATURE: {**deadline, "missed": True}}  # the run's own must stay as they are
         details = STARTED_LATE + f"{job.task}\n{job.queue}\n{deadline['at']}".encode()
-        moving.writes.append(reminder(job.id, details=details))
+        plan.writes.append(reminder(job.id, details=details))
 
 
-def _on_move(core: Core, moving: Moving) -> None:
-    if moving.move.state in FINISHED:
+def _on_move(core: Core, plan: MovePlan) -> None:
+    if plan.move.state in FINISHED:
         return
-    job, notes = moving.job, moving.notes
+    job, notes = plan.job, plan.notes
     deadline: Deadline = notes.features[FEATURE]
-    overdue = deadline.get("missed") or core.link.clock() >= deadline["at"]
-    if job.state in FINISHED and overdue and moving.cause == "revive":  # someone wants it run, late as it is
+    overdue = deadline.get("missed") or core.client.clock() >= deadline["at"]
+    if job.state in FINISHED and overdue and plan.cause == "revive":  # someone wants it run, late as it is
         notes.features = {name: data for name, data in notes.features.items() if name != FEATURE}
     elif job.state in FINISHED or (job.state == "running" and overdue and not deadline.get("missed")):
-        moving.writes.append(reminder(job.id))
+        plan.writes.append(reminder(job.id))

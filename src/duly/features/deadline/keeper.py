@@ -9,7 +9,7 @@ from duly.client.core import Core
 from duly.client.error_text import locate
 from duly.client.extend.events import log
 from duly.client.extend.keepers import Turn
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, urgency_of
 from duly.features.deadline.timing import earliest_boost, fraction_left, next_check
 from duly.model.clock import SECOND, to_datetime
@@ -25,7 +25,7 @@ _Job = tuple[Row, Notes]
 
 
 def run_turn(core: Core, turn: Turn) -> Procedure[None]:
-    del turn.messages[turn.portion(len(turn.messages)) :]
+    del turn.messages[turn.batch_size(len(turn.messages)) :]
     ids: dict[str, None] = {}
     for message in turn.messages:
         id, started_late, details = message.body.partition(STARTED_LATE)
@@ -51,7 +51,9 @@ def _ask_functions(core: Core, turn: Turn, jobs: list[_Job]) -> Procedure[dict[s
         urgency = urgency_of(core.tasks.get(job.task), notes.features[FEATURE])
         if not _has_started(job, notes) and callable(urgency.curve):
             by_task.setdefault(job.task, []).append((job, notes))
-    asking = (turn.aside(task, _answers(core, some, turn.now), _FUNCTION_TIMEOUT) for task, some in by_task.items())
+    asking = (
+        turn.run_in_thread(task, _answers(core, some, turn.now), _FUNCTION_TIMEOUT) for task, some in by_task.items()
+    )
     answers: dict[str, int] = {}
     for (task, some), given in zip(by_task.items(), (yield from together(asking)), strict=True):
         answers.update(given)
@@ -101,7 +103,7 @@ def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str
         deadline["missed"] = True
         _report(turn, "job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
     if boosts or misses:
-        turn.add(replace(rewritten(job, notes), rank=rank))
+        turn.add(replace(rewrite_notes(job, notes), rank=rank))
     if not overdue:
         turn.add(reminder(job.id, next_check(deadline, urgency, priority, turn.now)))
     elif wanted > priority:
@@ -118,7 +120,7 @@ def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
     announced, deadline["missed"] = deadline.get("missed"), True
     notes.reason = "DEADLINE_MISSED"
     notes.record(Failure(notes.attempts + 1, notes.reason, _MISSED, ended=turn.now))
-    if not turn.add_if_apart(core.move(job, notes, "dead", "dead")):
+    if not turn.add_if_disjoint(core.move(job, notes, "dead", "dead")):
         turn.add(reminder(job.id))
         return
     if not notes.reason:  # a hook has kept it from dying, as for a batch whose other members go on

@@ -3,7 +3,7 @@
 from typing import Final, Literal, NotRequired, TypedDict
 
 from duly.client.core import Core
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.features.fusion.members import CHECK, FUSED, OPTION, kind_of, line_of
 from duly.features.gates import take_place
 from duly.features.merging import merged_ids
@@ -48,8 +48,8 @@ def part_of(notes: Notes) -> Part | None:
     return note.get("part") if (note := note_of(notes)) else None
 
 
-def on_move(core: Core, moving: Moving) -> None:
-    job, move, notes, definition = moving.job, moving.move, moving.notes, moving.definition
+def on_move(core: Core, plan: MovePlan) -> None:
+    job, move, notes, definition = plan.job, plan.move, plan.notes, plan.definition
     if (note := note_of(notes)) is None or (definition and OPTION not in definition.options.extra):
         return
     part = note.get("part")
@@ -57,20 +57,20 @@ def on_move(core: Core, moving: Moving) -> None:
     if job.state in FINISHED:
         if part:  # its split has gone on without it
             notes.features = notes.features | {FUSED: {name: it for name, it in note.items() if name != "part"}}
-    elif _must_split(moving, note):
-        moving.writes.append(_wake_keeper(job.task, split, _pause(core, moving, part)))
-        moving.cause, notes.reason, notes.finished = "retry", None, 0
+    elif _must_split(plan, note):
+        plan.writes.append(_wake_keeper(job.task, split, _pause(core, plan, part)))
+        plan.cause, notes.reason, notes.finished = "retry", None, 0
         move.state, move.place, move.due = "held", line_of(job.task, split + FAILED), NOW
-    elif part and moving.ends:
+    elif part and plan.ends:
         if part["has_borrowed_place"]:
             take_place(notes)
-        moving.writes.append(_wake_keeper(job.task, split, NOW))
+        plan.writes.append(_wake_keeper(job.task, split, NOW))
 
 
-def _must_split(moving: Moving, note: FusedNote) -> bool:
-    notes, role = moving.notes, note["part"]["role"] if "part" in note else "plain"
-    if moving.cause != "dead":
-        return moving.cause == "retry" and role == "trial"
+def _must_split(plan: MovePlan, note: FusedNote) -> bool:
+    notes, role = plan.notes, note["part"]["role"] if "part" in note else "plain"
+    if plan.cause != "dead":
+        return plan.cause == "retry" and role == "trial"
     has_several = len(merged_ids(notes)) > 1
     if notes.reason == "DEADLINE_MISSED":
         return has_several
@@ -79,13 +79,13 @@ def _must_split(moving: Moving, note: FusedNote) -> bool:
     return is_splittable and may_repeat and notes.reason in _MAY_BE_A_MEMBERS_FAULT
 
 
-def _pause(core: Core, moving: Moving, part: Part | None) -> When:
+def _pause(core: Core, plan: MovePlan, part: Part | None) -> When:
     """After a failed trial, the task's back-off grows with each failure in a row, as it would for retries."""
-    if part is None or moving.definition is None or moving.notes.reason == "DEADLINE_MISSED":
+    if part is None or plan.definition is None or plan.notes.reason == "DEADLINE_MISSED":
         return NOW
-    pause = after(moving.definition.retry.backoff(max(part["failures"], 1)))
-    if moving.cause == "retry":  # a `delay` function may have asked for longer
-        return max(pause, moving.move.due, key=lambda due: resolve(due, core.link.clock()))
+    pause = after(plan.definition.retry.backoff(max(part["failures"], 1)))
+    if plan.cause == "retry":  # a `delay` function may have asked for longer
+        return max(pause, plan.move.due, key=lambda due: resolve(due, core.client.clock()))
     return pause
 
 

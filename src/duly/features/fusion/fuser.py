@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Raw, Struct, json
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.error_text import describe, locate
 from duly.client.extend.events import log
 from duly.client.extend.keepers import Turn
-from duly.client.extend.plan import Enqueuing
+from duly.client.extend.plan import EnqueuePlan
 from duly.client.options import Options
 from duly.client.serialization import codec
 from duly.client.tasks.call import Call
@@ -54,7 +54,7 @@ class Fuser:
         core: Core,
         spec: BatchSpec,
         turn: Turn,
-        mark_part: Callable[[Enqueuing], None] | None = None,
+        mark_part: Callable[[EnqueuePlan], None] | None = None,
         options: Mapping[str, Any] = {},
     ) -> None:
         self._core = core
@@ -72,7 +72,7 @@ class Fuser:
         spec, definition = self._spec, self._spec.definition
         # Another of the task's options may hold a function too, as a limit's `by` does.
         if spec.fuse or definition.options.extra.keys() != {OPTION} or self._keys_may_differ(members):
-            yield from self._turn.aside(definition.name, map(self._fuse, batches))
+            yield from self._turn.run_in_thread(definition.name, map(self._fuse, batches))
         else:
             for batch in batches:
                 self._fuse(batch)
@@ -117,7 +117,7 @@ class Fuser:
         self._fuse(members[: len(members) // 2])
         self._fuse(members[len(members) // 2 :])
 
-    def _plan(self, members: list[Member]) -> tuple[Enqueuing, dict[str, Any]]:
+    def _plan(self, members: list[Member]) -> tuple[EnqueuePlan, dict[str, Any]]:
         """The fused job, and what its `meta` says of the batch. This runs the user's code, so it may raise anything."""
         core, definition, key = self._core, self._spec.definition, members[0].key
         body = self._spec.fused(key, [member.item for member in members])
@@ -132,9 +132,9 @@ class Fuser:
             "count": len(members),
         }
         call: Call[Any] = Call(definition.name, self._options(members, about), body, definition, core)
-        return plan(core, call, new_job(core, call)), about
+        return plan_job(core, call, build_job(core, call)), about
 
-    def _store(self, members: list[Member], planned: Enqueuing, about: dict[str, Any]) -> None:
+    def _store(self, members: list[Member], planned: EnqueuePlan, about: dict[str, Any]) -> None:
         core, turn = self._core, self._turn
         job = planned.job
         if planned.vetoed:

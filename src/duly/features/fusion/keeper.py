@@ -66,7 +66,7 @@ def _admit_delayed(core: Core, turn: Turn, ids: list[str]) -> Procedure[None]:
 
 def _fuse_ready(core: Core, spec: BatchSpec, turn: Turn, state: _BatchState) -> Procedure[int]:
     """Fuse what is ready to go, and bring `tally` up to date. Returns when to look again (0: there is no need)."""
-    most = turn.portion(max(_MEMBERS_PER_TURN, _MEMBERS_IF_ALONE // turn.crowd))
+    most = turn.batch_size(max(_MEMBERS_PER_TURN, _MEMBERS_IF_ALONE // turn.keepers_claimed))
     full_page = spec.size * max(1, most // spec.size)
     page = min(state.page or full_page, full_page)
     line = yield from members_in(turn.key, page)

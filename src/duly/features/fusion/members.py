@@ -2,7 +2,7 @@
 
 from typing import Final, NamedTuple
 
-from duly.client.extend.plan import Enqueuing, Moving, hold_by_arrival
+from duly.client.extend.plan import EnqueuePlan, MovePlan, hold_by_arrival
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
@@ -43,16 +43,16 @@ def line_of(task: str, key: str) -> str:
     return f"{kind_of(task)} {key}"
 
 
-def on_enqueue(enqueuing: Enqueuing) -> None:
-    call, job = enqueuing.call, enqueuing.job
+def on_enqueue(plan: EnqueuePlan) -> None:
+    call, job = plan.call, plan.job
     spec: BatchSpec = call.options.extra[OPTION]
     if call.options.version != spec.definition.version:
         return  # a worker that knows its version will find its key
     if call.definition is not spec.members:  # it was sent by name, and later hooks must read it as a member
-        enqueuing.call = Call(call.task, call.options, call.body, spec.members, call.core, call.transaction)
+        plan.call = Call(call.task, call.options, call.body, spec.members, call.core, call.transaction)
     key = key_of(job, spec.read(call.body, call.options.version)[0])
-    enqueuing.notes.features[MEMBER] = (key, len(call.body), spec.window)
-    enqueuing.add(_join(job, job, key, enqueuing.notes))
+    plan.notes.features[MEMBER] = (key, len(call.body), spec.window)
+    plan.add(_join(job, job, key, plan.notes))
 
 
 def is_unsorted_member(definition: Definition, notes: Notes) -> bool:
@@ -60,23 +60,23 @@ def is_unsorted_member(definition: Definition, notes: Notes) -> bool:
     return OPTION in definition.options.extra and FUSED not in notes.features
 
 
-def on_start(moving: Moving) -> None:
+def on_start(plan: MovePlan) -> None:
     """Its key may take a user's code to find, which has no place in a hook; so a keeper sorts it."""
-    job, move, notes = moving.job, moving.move, moving.notes
-    if move.state != "running" or moving.definition is None:
+    job, move, notes = plan.job, plan.move, plan.notes
+    if move.state != "running" or plan.definition is None:
         return
-    window = moving.definition.options.extra[OPTION].window
+    window = plan.definition.options.extra[OPTION].window
     notes.started, notes.begun, notes.at_most_once = 0, False, False
     notes.features = notes.features | {MEMBER: (UNSORTED, len(job.body or b""), window)}
-    moving.writes.append(_join(job, move, UNSORTED, notes))
+    plan.writes.append(_join(job, move, UNSORTED, notes))
     move.rank = created_at(job.id) - NEVER  # many slots start these at once, so they do not arrive in order
 
 
-def on_move(moving: Moving) -> None:
-    move = moving.move
+def on_move(plan: MovePlan) -> None:
+    move = plan.move
     if move.state == "ready" or (move.state == "scheduled" and not move.place):
-        key = membership_of(moving.notes).key
-        moving.writes.append(_join(moving.job, move, key, moving.notes))
+        key = membership_of(plan.notes).key
+        plan.writes.append(_join(plan.job, move, key, plan.notes))
 
 
 def key_of(job: Insert | Row, key: list[object]) -> str:

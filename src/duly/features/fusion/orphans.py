@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from duly.client.core import Core
 from duly.client.extend.events import log
 from duly.client.extend.keepers import Turn
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.features.fusion.members import ARRIVED, MEMBER, OPTION, arrival, key_of, kind_of, line_of, membership_of
 from duly.features.fusion.spec import BatchSpec
 from duly.model.clock import SECOND
@@ -35,7 +35,7 @@ def sort_members(spec: BatchSpec, turn: Turn) -> Procedure[None]:
             weight += membership_of(decode_notes(job.notes)).size
     if ids:
         jobs = [job for job in (yield from read(JobsById(ids, bodies=True))) if job.place == turn.key]
-        for change in (yield from turn.aside(spec.definition.name, _sorted(spec, jobs))):
+        for change in (yield from turn.run_in_thread(spec.definition.name, _sorted(spec, jobs))):
             turn.add(change)
     if len(line) == _PAGE or len(ids) < len(line):
         turn.add(Post(turn.kind, turn.key, ARRIVED))
@@ -52,7 +52,7 @@ def _sorted(spec: BatchSpec, jobs: list[Row]) -> Iterator[Change]:
             pass
         notes.features[MEMBER] = membership_of(notes)._replace(key=key)
         line = line_of(job.task, key)
-        yield replace(rewritten(job, notes), place=line), arrival(job.task, line, notes)
+        yield replace(rewrite_notes(job, notes), place=line), arrival(job.task, line, notes)
 
 
 class OrphanRecovery:
@@ -63,7 +63,7 @@ class OrphanRecovery:
         self._due = 0
 
     def __call__(self) -> Procedure[None]:
-        if (now := self._core.link.clock()) >= self._due:
+        if (now := self._core.client.clock()) >= self._due:
             self._due = now + _BETWEEN_SEARCHES
             yield from self._search("held")
             yield from self._search("scheduled")

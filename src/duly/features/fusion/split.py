@@ -12,8 +12,8 @@ from msgspec import Struct, field, json
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
-from duly.client.extend.plan import Enqueuing
-from duly.client.jobs.control import find
+from duly.client.extend.plan import EnqueuePlan
+from duly.client.jobs.control import find_job
 from duly.features import merging
 from duly.features.bisection import Bisection
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_of, part_of
@@ -73,7 +73,7 @@ class SplitTurn:
     def _check_awaited(self) -> Procedure[bool]:
         """Learn what has become of the job that was under way. True if the next part must wait."""
         state = self._state
-        job = yield from find(state.awaited)
+        job = yield from find_job(state.awaited)
         notes = decode_notes(job.notes) if job else Notes()
         if job and (job.state, job.place) == ("held", self._name + FAILED):
             yield from self._take_apart(job, notes)
@@ -152,7 +152,7 @@ class SplitTurn:
         """Make one fused job of these members, or of as many as fit. Without a role, nothing waits for it."""
         state = self._state
 
-        def mark(planned: Enqueuing) -> None:
+        def mark(planned: EnqueuePlan) -> None:
             notes = planned.notes
             borrows = state.place is not None and state.place.gate.key in gates_held(notes)
             if role:

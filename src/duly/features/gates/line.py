@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.client.extend.keepers import ANY_JOB, Early, Turn, Watch
+from duly.client.extend.keepers import ANY_JOB, InlineContext, Turn, Watch
 from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import DUE, LEFT, SPENT, Gate, Route, gate_name, read_route, write_permit_ids, write_route
 from duly.features.gates.routing import Gates
@@ -59,8 +59,8 @@ class Line:
         Give each to `admit`, `waive` or `hold`.
         """
         turn = self._turn
-        if turn.early:
-            return self._read_ahead(turn.early, count)
+        if turn.inline:
+            return self._read_ahead(turn.inline, count)
         reads: list[Read] = [JobsInLane("held", turn.key, count)] if count > 0 else []
         if self._due:
             reads.append(JobsById(list(self._due)))
@@ -84,14 +84,14 @@ class Line:
         if last.gate and last.gate.ordered:
             turn.watch = Watch(ANY_JOB, head)
             return
-        if turn.early and turn.early.at // _MOMENT == turn.now // _MOMENT:
+        if turn.inline and turn.inline.at // _MOMENT == turn.now // _MOMENT:
             head.after = last.job.cursor
         turn.watch = Watch(ANY_JOB, head, _MOMENT)
 
     def allow_handoff(self, last: WaitingJob) -> None:
         """Let the worker pass permits on by itself, if those who follow the last to be admitted are likely to fit."""
         if self.may_have_more and len(last.route) == 1 and last.route[0].is_broad:
-            self._turn.relays_in = last.job.queue
+            self._turn.handoff_queue = last.job.queue
 
     def admit(self, waiting: WaitingJob, permit_id: int) -> None:
         """Send a job on to its next gate, or make it ready. The ticket, which is above 0, will come back once."""
@@ -128,7 +128,7 @@ class Line:
             gate = gate if applies else None
         return WaitingJob(job, notes, gate, route, permit_ids)
 
-    def _read_ahead(self, early: Early, count: int) -> list[WaitingJob]:
+    def _read_ahead(self, early: InlineContext, count: int) -> list[WaitingJob]:
         """Drops the turn if what was read may lack a job that should go now, such as one that is coming back."""
         read = early.watch.head
         assert read is not None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import FEATURE, SPENT, read_route, write_route
 from duly.model.notes import Notes
@@ -20,17 +20,17 @@ def is_long_running(definition: Definition) -> bool:
     return hasattr(definition.function, _MARK)
 
 
-def return_scheduler_permits(moving: Moving) -> None:
+def return_scheduler_permits(plan: MovePlan) -> None:
     """A hub deals out slots, so such a job gives its ticket back as it starts."""
-    if FEATURE not in moving.notes.features:
+    if FEATURE not in plan.notes.features:
         return
-    route, permit_ids = read_route(moving.notes)
+    route, permit_ids = read_route(plan.notes)
     passed = list(zip(route, permit_ids, strict=False))
     if returns := [
         gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.scheduler and permit_id != SPENT
     ]:
-        moving.writes += returns
-        write_route(moving.notes, route, [SPENT if gate.scheduler else permit_id for gate, permit_id in passed])
+        plan.writes += returns
+        write_route(plan.notes, route, [SPENT if gate.scheduler else permit_id for gate, permit_id in passed])
 
 
 def gates_held(notes: Notes) -> list[str]:

@@ -1,6 +1,6 @@
 """Shows a worker the ticket of a job that has a single gate, so that it can pass the permit on by itself."""
 
-from duly.client.extend.keepers import NO_TICKET
+from duly.client.extend.keepers import NO_PERMIT
 from duly.features.gates.gate import SPENT, read_route, write_permit_ids
 from duly.model.notes import Notes
 
@@ -10,7 +10,7 @@ class SingleGatePermitNotes:
 
     def read(self, notes: Notes) -> tuple[str, int]:
         route, permit_ids = read_route(notes)
-        return (route[0].key if len(route) == 1 else "", permit_ids[0] if permit_ids else NO_TICKET)
+        return (route[0].key if len(route) == 1 else "", permit_ids[0] if permit_ids else NO_PERMIT)
 
     def lacks_any(self, notes: Notes) -> bool:
         route, permit_ids = read_route(notes)

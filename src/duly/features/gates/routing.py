@@ -5,7 +5,7 @@ from typing import Protocol
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Keeper, Turn
-from duly.client.extend.plan import Cause, Enqueuing, Moving, hold_by_arrival
+from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan, hold_by_arrival
 from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import (
     ARRIVALS_PREFIX,
@@ -70,9 +70,9 @@ class Gates:
         self.core.hooks.keepers[kind] = keep
 
     def route_tenants(self) -> None:
-        def on_enqueue(enqueuing: Enqueuing) -> None:
-            if enqueuing.call.options.extra.keys().isdisjoint(self._options):
-                self._on_enqueue(enqueuing)
+        def on_enqueue(plan: EnqueuePlan) -> None:
+            if plan.call.options.extra.keys().isdisjoint(self._options):
+                self._on_enqueue(plan)
 
         self.core.hooks.on_enqueue(on_enqueue, ["tenant"])
 
@@ -87,14 +87,14 @@ class Gates:
             source.extend(route, definition, job, version)
         return route
 
-    def _on_enqueue(self, enqueuing: Enqueuing) -> None:
-        definition, job, notes = enqueuing.call.definition, enqueuing.job, enqueuing.notes
+    def _on_enqueue(self, plan: EnqueuePlan) -> None:
+        definition, job, notes = plan.call.definition, plan.job, plan.notes
         if route := self._route(definition, job, notes.version):
-            place = enqueuing.call.options.extra.get(BORROWED_PLACE)
+            place = plan.call.options.extra.get(BORROWED_PLACE)
             permit_ids = [place.permit_id] if place and place.gate.key == route[0].key else []
             write_route(notes, route, permit_ids)
             if _is_bound_to_run(job) and len(permit_ids) < len(route):
-                enqueuing.add(_send_to(route[len(permit_ids)], job, job.id, notes))
+                plan.add(_send_to(route[len(permit_ids)], job, job.id, notes))
 
     def _has_business_at_start(self, definition: Definition, notes: Notes) -> bool:
         route, permit_ids = read_route(notes)
@@ -109,33 +109,33 @@ class Gates:
         names = self.names(definition)
         return bool(names) and not names.issubset([gate_name(gate.key) for gate in route])
 
-    def _on_start(self, moving: Moving) -> None:
-        definition, move, notes = moving.definition, moving.move, moving.notes
+    def _on_start(self, plan: MovePlan) -> None:
+        definition, move, notes = plan.definition, plan.move, plan.notes
         if move.state != "running" or definition is None:
             return
         route, permit_ids = read_route(notes)
         if self._lacks(definition, route):
-            old, route = route, self._route(definition, moving.job, notes.version)
-            permit_ids = _give_back(moving, old, permit_ids, _common_start(old, route), "release")
+            old, route = route, self._route(definition, plan.job, notes.version)
+            permit_ids = _give_back(plan, old, permit_ids, _common_start(old, route), "release")
         if self.detour and (extra := self.detour(definition, notes)):
             keep = 1 if route and route[0].ordered else 0
-            permit_ids = _give_back(moving, route, permit_ids, keep, "release")
+            permit_ids = _give_back(plan, route, permit_ids, keep, "release")
             route = [*route[:keep], extra, *[gate for gate in route[keep:] if gate.key != extra.key]]
         if len(permit_ids) < len(route):
-            moving.call_off_start()
-            moving.writes.append(_send_to(route[len(permit_ids)], move, moving.job.id, notes))
+            plan.call_off_start()
+            plan.writes.append(_send_to(route[len(permit_ids)], move, plan.job.id, notes))
         else:
             passed = list(zip(route, permit_ids, strict=True))
-            moving.writes += [gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.period]
+            plan.writes += [gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.period]
             permit_ids = [SPENT if gate.period else permit_id for gate, permit_id in passed]
         write_route(notes, route, permit_ids)
 
 
-def _on_move(moving: Moving) -> None:
-    move, notes = moving.move, moving.notes
+def _on_move(plan: MovePlan) -> None:
+    move, notes = plan.move, plan.notes
     job, state = move.job, move.state
     route, permit_ids = read_route(notes)
-    if state == "ready" and moving.cause in ("release", "interrupt"):
+    if state == "ready" and plan.cause in ("release", "interrupt"):
         # It keeps nothing past a gate that it must pass again: those who wait there may be waiting for it.
         keep = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
     elif state == "running":
@@ -143,7 +143,7 @@ def _on_move(moving: Moving) -> None:
     else:
         keep = 1 if state not in FINISHED and route and route[0].ordered else 0
     if keep < len(permit_ids):
-        write_permit_ids(notes, permit_ids := _give_back(moving, route, permit_ids, keep, moving.cause))
+        write_permit_ids(notes, permit_ids := _give_back(plan, route, permit_ids, keep, plan.cause))
     gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
     in_order = gate and gate.ordered and job.state == "held" and job.place == gate.key
     if in_order and (move.state == "ready" or (move.state, move.place) == ("held", job.place)):
@@ -153,7 +153,7 @@ def _on_move(moving: Moving) -> None:
     if notes.rank is not None and move.rank != ARRIVAL and (runs or in_order):
         move.rank, notes.rank = notes.rank, None
     if gate and runs:
-        moving.writes.append(_send_to(gate, move, job.id, notes))
+        plan.writes.append(_send_to(gate, move, job.id, notes))
     if permit_ids and runs:
         for index, permit_id in enumerate(permit_ids):
             if route[index].scheduler:
@@ -165,10 +165,10 @@ def _common_start(old: Route, new: Route) -> int:
     return [*same, False].index(False)
 
 
-def _give_back(moving: Moving, route: Route, permit_ids: list[int], keep: int, cause: Cause) -> list[int]:
+def _give_back(plan: MovePlan, route: Route, permit_ids: list[int], keep: int, cause: Cause) -> list[int]:
     for index in range(keep, len(permit_ids)):
         if permit_ids[index] != SPENT:
-            moving.writes.append(route[index].return_message(permit_ids[index], cause))
+            plan.writes.append(route[index].return_message(permit_ids[index], cause))
     return permit_ids[:keep]
 
 

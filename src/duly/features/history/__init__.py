@@ -32,15 +32,15 @@ class History:
         from duly.features.history import charts
 
         queue = None if queue is None else checks.name("queue", queue)
-        link = self._core.link
-        return link.run(charts.read_chart(span, link.clock())).series(queue)
+        client = self._core.client
+        return client.run(charts.read_chart(span, client.clock())).series(queue)
 
     def by_queue(self, span: Span = "hour") -> dict[str, list[Point]]:
         """The series of each queue in which something has ended during the span, in order of name."""
         from duly.features.history import charts
 
-        link = self._core.link
-        return link.run(charts.read_chart(span, link.clock())).by_queue()
+        client = self._core.client
+        return client.run(charts.read_chart(span, client.clock())).by_queue()
 
     def close(self) -> None:
         """Store the cancellations that this process has yet to report. `app.close()` calls it."""
@@ -57,5 +57,5 @@ class History:
     def _store_tallies(self, tallies: "StatsByMinute") -> Procedure[None]:
         from duly.features.history import charts, shared_records, totals
 
-        now = self._core.link.clock()
+        now = self._core.client.clock()
         return shared_records.commit([*charts.edits(tallies, now), totals.edit(tallies, now)])

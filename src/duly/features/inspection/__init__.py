@@ -6,7 +6,7 @@ from typing import Literal, Unpack
 from duly.client import checks
 from duly.client.core import Core
 from duly.client.jobs import queries
-from duly.client.jobs.audit import witnessed
+from duly.client.jobs.audit import audited
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.filters import Cursor, Filters, JobFilters
 from duly.client.jobs.job import Job, job_of
@@ -28,7 +28,7 @@ class Inspector:
 
     def queues(self) -> list[QueueInfo]:
         """Each queue that has jobs, is paused or has a worker. By name."""
-        return self._core.link.run(queue_snapshot.queues())
+        return self._core.client.run(queue_snapshot.queues())
 
     def page(
         self,
@@ -44,28 +44,28 @@ class Inspector:
         """
         limit, cursor = checks.integer("limit", limit, 1, 10_000), Cursor.parse(after) if after else None
         seconds = checks.duration_or_none("patience", patience)
-        return self._core.link.run(pages.page(Filters.of(filters), limit, cursor, seconds))
+        return self._core.client.run(pages.page(Filters.of(filters), limit, cursor, seconds))
 
     def job(self, id: str) -> JobDetails | None:
         """A job with its data, and why it is waiting. None if there is no such job."""
-        return self._core.link.run(job_details(self._core, clean_id(id)))
+        return self._core.client.run(job_details(self._core, clean_id(id)))
 
     def dead_groups(self, limit: int = 100) -> list[DeadGroup]:
         """The largest groups of dead jobs, largest first."""
-        return self._core.link.run(dead.largest_groups(checks.integer("limit", limit, 1)))
+        return self._core.client.run(dead.largest_groups(checks.integer("limit", limit, 1)))
 
     def running(self, worker: str, limit: int = 100) -> list[Job]:
         """The jobs that a worker has claimed."""
         worker, limit = checks.name("a worker's id", worker), checks.integer("limit", limit, 1, 10_000)
-        return [job_of(row) for row in self._core.link.run(queries.polled_lane("running", worker, limit))]
+        return [job_of(row) for row in self._core.client.run(queries.lane_head("running", worker, limit))]
 
     def limits(self) -> list[LimitInfo]:
         """The limits that are in use, and those that this app declares. By name."""
-        return self._core.link.run(limits.limits(declared_sizes(self._core.tasks.values())))
+        return self._core.client.run(limits.limits(declared_sizes(self._core.tasks.values())))
 
     def unknown(self) -> list[UnknownJobs]:
         """The waiting jobs that no live worker both knows and serves, most numerous first."""
-        return self._core.link.run(queue_snapshot.unknown())
+        return self._core.client.run(queue_snapshot.unknown())
 
     def retry_all(self, *, progress: Progress | None = None, **filters: Unpack[JobFilters]) -> int:
         """`app.retry` for each dead job that fits, or with `state` each cancelled or scheduled one. Gives how many.
@@ -85,11 +85,11 @@ class Inspector:
     def count_for(self, action: Literal["retry", "cancel", "remove"], **filters: Unpack[JobFilters]) -> int | None:
         """How many jobs `retry_all`, `cancel_all` or `remove_all` would take now. None if only a search could tell."""
         chosen = bulk.BY_VERB[checks.choice("action", action, bulk.BY_VERB)]
-        return self._core.link.run(bulk.count(chosen, Filters.of(chosen.effective_filters(filters))))
+        return self._core.client.run(bulk.count(chosen, Filters.of(chosen.effective_filters(filters))))
 
     def _act(self, action: bulk.Action, progress: Progress | None, given: JobFilters) -> int:
         core, named = self._core, action.effective_filters(given)
         acting = bulk.act_on_all(core, action, Filters.of(named), progress)
-        done = core.link.run(witnessed(core, acting, f"jobs.{action.name}", **named))
-        core.link.run(dead.prune_empty_groups())
+        done = core.client.run(audited(core, acting, f"jobs.{action.name}", **named))
+        core.client.run(dead.prune_empty_groups())
         return done

@@ -6,9 +6,9 @@ from typing import Any, Final, NamedTuple
 
 from duly.client.core import Core
 from duly.client.jobs import control
-from duly.client.jobs.coalescing import commit_joined
+from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.jobs.filters import Filters
-from duly.client.jobs.search import Finder
+from duly.client.jobs.search import JobSearch
 from duly.features.workflow.history import STEP_NOTE, addresses_in
 from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, decode_notes
@@ -42,15 +42,15 @@ class Action(NamedTuple):
 
 
 RETRY: Final = Action(
-    "retry_all", "retried", "job.revived", ("scheduled", "dead", "cancelled"), control.revival, default_state="dead"
+    "retry_all", "retried", "job.revived", ("scheduled", "dead", "cancelled"), control.plan_revive, default_state="dead"
 )
-CANCEL: Final = Action("cancel_all", "cancelled", "job.cancelled", STATES[:4], control.cancellation)
-REMOVE: Final = Action("remove_all", "removed", "job.removed", STATES, partial(control.cancellation, remove=True))
+CANCEL: Final = Action("cancel_all", "cancelled", "job.cancelled", STATES[:4], control.plan_cancel)
+REMOVE: Final = Action("remove_all", "removed", "job.removed", STATES, partial(control.plan_cancel, remove=True))
 BY_VERB: Final = {"retry": RETRY, "cancel": CANCEL, "remove": REMOVE}
 
 
 def count(action: Action, filters: Filters) -> Procedure[int | None]:
-    finder = Finder(filters, action.states_within(filters))
+    finder = JobSearch(filters, action.states_within(filters))
     yield from finder.begin()
     return finder.total
 
@@ -60,10 +60,10 @@ def act_on_all(
 ) -> Procedure[int]:
     """No job is acted on twice, and newcomers cannot keep it going for ever."""
     states = action.states_within(filters)
-    finder = Finder(filters, states)
+    finder = JobSearch(filters, states)
     yield from finder.begin()
     seen: set[str] = set()
-    began = core.link.ids.next()[0]
+    began = core.client.ids.next()[0]
     total = 0
     while finder.cursor and len(seen) < 2 * finder.at_most:
         rows = [row for row in (yield from finder.take(_JOBS_PER_COMMIT)) if row.id not in seen]
@@ -86,8 +86,8 @@ def _is_undo(row: Row) -> bool:
 def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int, list[str]]]:
     """How many changes applied, and the ids of the jobs that someone else had written to."""
     planned = [(row, change) for row in rows if (change := action.plan(core, row, decode_notes(row.notes)))]
-    refusals = yield from commit_joined([change for _, change in planned])
-    if wake := [word for row, _ in planned for word in control.stop_words(row)]:
+    refusals = yield from commit_coalesced([change for _, change in planned])
+    if wake := [word for row, _ in planned for word in control.stop_notifications(row)]:
         yield Request(wake=wake)
     changed = [row for index, (row, _) in enumerate(planned) if index not in refusals and row.state != "running"]
     if action is not RETRY:

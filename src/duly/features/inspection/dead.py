@@ -23,10 +23,10 @@ def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
         counters = sorted((yield from prune_empty_groups()), key=lambda counter: -counter.count)[:limit]
         sizes = {counter.key.removeprefix(dead_groups.GROUP): counter.count for counter in counters}
         newest = (
-            yield Request(reads=[RecordsByPrefix(dead_groups.plot_of(key), 1, reverse=True) for key in sizes])
+            yield Request(reads=[RecordsByPrefix(dead_groups.job_prefix(key), 1, reverse=True) for key in sizes])
         ).reads
         entries: dict[str, Record] = {key: found[0] for key, found in zip(sizes, newest, strict=True) if found}
-        ids = {key: dead_groups.spot_of(entry.key).id for key, entry in entries.items()}
+        ids = {key: dead_groups.hit_of(entry.key).id for key, entry in entries.items()}
         rows = {row.id: row for row in (yield from read(JobsById(list(ids.values()))))}
         groups = []
         repairs: list[Change] = []
@@ -52,7 +52,7 @@ def prune_empty_groups() -> Procedure[list[Record]]:
 def _group(key: str, jobs: int, example: Row | None) -> DeadGroup | None:
     if example is None or example.state != "dead":
         return None
-    if dead_groups.key_of(notes := decode_notes(example.notes)) not in ("", key):
+    if dead_groups.group_key(notes := decode_notes(example.notes)) not in ("", key):
         return None
     error = notes.failures[-1].error if notes.failures else _NO_ERROR
     return DeadGroup(key, example.task, notes.reason or "FAILED", error, jobs, example.id)

@@ -19,7 +19,7 @@ _EXCERPT: Final = 4096
 
 
 def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
-    if (row := (yield from control.find(id, bodies=True))) is None:
+    if (row := (yield from control.find_job(id, bodies=True))) is None:
         return None
     notes = decode_notes(row.notes)
     values: dict[str, Any] = {}

@@ -5,7 +5,7 @@ from typing import Final
 
 from duly.client.jobs.filters import Cursor, Filters
 from duly.client.jobs.job import job_of
-from duly.client.jobs.search import Finder
+from duly.client.jobs.search import JobSearch
 from duly.features.inspection.types import Page
 from duly.model.rows import Row, State
 from duly.runtime.procedures import Procedure
@@ -18,7 +18,7 @@ _SMALL_STORE: Final = 5000
 
 def page(filters: Filters, limit: int, after: Cursor | None, timeout: float | None) -> Procedure[Page]:
     deadline = time.monotonic() + (_SEARCH_SECONDS if timeout is None else timeout)
-    finder = Finder(filters, _STATES, newest_first=True)
+    finder = JobSearch(filters, _STATES, newest_first=True)
     yield from finder.begin(after)
     rows: list[Row] = []
     steps = 0

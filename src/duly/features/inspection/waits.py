@@ -36,7 +36,7 @@ def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
         is_known = any(crew.knows(job.task, notes.version) for crew in snapshot.fleet.groups)
         wait = yield from workflow_waits.workflow_wait(core, job, notes)
         return _combined(wait, None if is_known else snapshot.missing_worker(job.queue, job.task, notes.version))
-    if job.state == "scheduled" and job.due > core.link.clock():
+    if job.state == "scheduled" and job.due > core.client.clock():
         return _combined(_not_due(job, notes), obstacle)
     if job.state != "held" or job.place.startswith(UNKNOWN_TASK_LINE):
         return obstacle or _waiting_for_slot(snapshot, job)

@@ -25,7 +25,7 @@ def workflow_wait(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
     run = decode_state(records[0].value) if records and records[0].value else RunState(0)
     if run.undoing:
         return Wait("step", f"It has failed, and is undoing its steps with job {run.undoing}.", jobs=[run.undoing])
-    history, now = History(job.id), core.link.clock()
+    history, now = History(job.id), core.client.clock()
     head = min(run.steps, _STEPS_AT_EACH_END)
     ends = range(head), range(max(head, run.steps - _STEPS_AT_EACH_END), run.steps)
     steps = [step for found in (yield from together(map(history.load, ends))) for step in found]

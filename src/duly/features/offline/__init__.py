@@ -10,7 +10,7 @@ from duly.features.offline.settings import Offline, OfflineFull
 from duly.model.errors import InvalidOption
 
 if TYPE_CHECKING:
-    from duly.features.offline.enqueuer import Courier
+    from duly.features.offline.enqueuer import OfflineEnqueuer
 
 __all__ = ["Offline", "OfflineFull", "Outbox", "SpooledJob"]
 
@@ -19,7 +19,7 @@ class Outbox:
     """`app.offline`. For an app without `offline=`, it is always empty."""
 
     def __init__(self, core: Core, offline: Offline | None) -> None:
-        self._courier: Courier | None = None
+        self._enqueuer: OfflineEnqueuer | None = None
         core.hooks.on_enqueue(add_receipt, [RECEIPT])  # a framework's outbox table delivers with receipts too
         if offline is None:
             return
@@ -27,26 +27,26 @@ class Outbox:
             raise InvalidOption(f'offline must be a duly.Offline("outbox.db"), or None; got {checks.kind_of(offline)}.')
         from duly.features.offline import enqueuer  # SQLite is slow to import, and most apps have no use for it here
 
-        self._courier = enqueuer.Courier(core, offline)
+        self._enqueuer = enqueuer.OfflineEnqueuer(core, offline)
 
     def push(self) -> int:
         """Push every job that waits, and say how many this call pushed. Raises `StoreUnavailable` in an outage."""
-        return self._courier.push() if self._courier else 0
+        return self._enqueuer.push() if self._enqueuer else 0
 
     def count(self) -> int:
         """How many jobs wait in the file, whichever process put them there."""
-        spool = self._courier and self._courier.spool()
+        spool = self._enqueuer and self._enqueuer.spool()
         return spool.count() if spool else 0
 
     def jobs(self) -> list[SpooledJob]:
         """Those jobs, in the order in which they will be pushed."""
-        spool = self._courier and self._courier.spool()
+        spool = self._enqueuer and self._enqueuer.spool()
         jobs, after = list[SpooledJob](), 0
         while spool and (page := spool.page(after)):
-            jobs += [entry.parcel.view(entry.cancelled) for entry in page]
+            jobs += [entry.planned_job.view(entry.cancelled) for entry in page]
             after = page[-1].number
         return jobs
 
     def close(self) -> None:
-        if self._courier:
-            self._courier.close()
+        if self._enqueuer:
+            self._enqueuer.close()

@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import new_job, plan
-from duly.client.enqueue.store_finished import never_run
+from duly.client.enqueue.pipeline import build_job, plan_job
+from duly.client.enqueue.store_finished import finished_job_writes
 from duly.client.error_text import describe, locate
 from duly.client.extend.events import log
 from duly.client.jobs import control
-from duly.features.offline.planned_job import Parcel
+from duly.features.offline.planned_job import PlannedJob
 from duly.features.offline.receipts import RECEIPT, receipt
 from duly.model.clock import NEVER
 from duly.model.errors import StoreError
@@ -45,50 +45,50 @@ class Delivery:
         self._caller_waits = caller_waits
         self._expiring: dict[str, Put] = {}
 
-    def deliver(self, parcel: Parcel, cancelled: bool = False) -> Procedure[Delivered]:
+    def deliver(self, planned_job: PlannedJob, cancelled: bool = False) -> Procedure[Delivered]:
         if cancelled:
-            if (yield from write(self._ending(parcel, "cancelled"))):  # an earlier try did store it
-                yield from control.cancel(self._core, parcel.id)
-            return Delivered(parcel.id)
-        change = (parcel.job, receipt(parcel.id), *parcel.hooks_writes())
-        refusal = self._earlier_conflict(parcel, change) or (yield from write(change))
+            if (yield from write(self._ending(planned_job, "cancelled"))):  # an earlier try did store it
+                yield from control.cancel(self._core, planned_job.id)
+            return Delivered(planned_job.id)
+        change = (planned_job.job, receipt(planned_job.id), *planned_job.hooks_writes())
+        refusal = self._earlier_conflict(planned_job, change) or (yield from write(change))
         if refusal is None or refusal.write < 2:
-            return Delivered(parcel.id, "stored before" if refusal else "stored")
+            return Delivered(planned_job.id, "stored before" if refusal else "stored")
         try:
-            holder = yield from self._fall_back(parcel, change[refusal.write], refusal)
+            key_owner = yield from self._fall_back(planned_job, change[refusal.write], refusal)
         except Exception as error:
-            return (yield from self._refuse(parcel, error))
-        if holder == parcel.id:
-            return Delivered(parcel.id, "stored")
-        yield from write(self._ending(parcel, "cancelled", merged_into=holder))
-        return Delivered(holder)
+            return (yield from self._refuse(planned_job, error))
+        if key_owner == planned_job.id:
+            return Delivered(planned_job.id, "stored")
+        yield from write(self._ending(planned_job, "cancelled", merged_into=key_owner))
+        return Delivered(key_owner)
 
-    def _refuse(self, parcel: Parcel, error: Exception) -> Procedure[Delivered]:
+    def _refuse(self, planned_job: PlannedJob, error: Exception) -> Procedure[Delivered]:
         """If the receipt is there already, another sender has dealt with the job, and the error counts for nothing."""
         if self._caller_waits:
-            if (yield from write(receipt(parcel.id))):
-                return Delivered(parcel.id, "stored before")
-            return Delivered(parcel.id, error=error)
+            if (yield from write(receipt(planned_job.id))):
+                return Delivered(planned_job.id, "stored before")
+            return Delivered(planned_job.id, error=error)
         failures = [Failure(0, "ABORTED", describe(error))]
-        if not (yield from write(self._ending(parcel, "dead", reason="ABORTED", failures=failures))):
-            log.error("job %s of %s is dead: its push raised %s", parcel.id, parcel.job.task, locate(error))
-        return Delivered(parcel.id)
+        if not (yield from write(self._ending(planned_job, "dead", reason="ABORTED", failures=failures))):
+            log.error("job %s of %s is dead: its push raised %s", planned_job.id, planned_job.job.task, locate(error))
+        return Delivered(planned_job.id)
 
-    def _earlier_conflict(self, parcel: Parcel, change: Sequence[Write]) -> Refusal | None:
+    def _earlier_conflict(self, planned_job: PlannedJob, change: Sequence[Write]) -> Refusal | None:
         """A key that is taken for a while may expire in the spool. What counts is whether it was taken at the call."""
         for index, put in enumerate(change[2:], 2):
             if type(put) is Put and put.expect == ABSENT and put.expires != NEVER:
                 earlier = self._expiring.get(put.key)
-                if earlier is None or earlier.expires <= created_at(parcel.id):
+                if earlier is None or earlier.expires <= created_at(planned_job.id):
                     self._expiring[put.key] = put
-                elif earlier.expires <= self._core.link.clock():
+                elif earlier.expires <= self._core.client.clock():
                     return Refusal(index, record=Record(put.key, ABSENT, earlier.expires, value=earlier.value))
         return None
 
-    def _fall_back(self, parcel: Parcel, refused: Write, refusal: Refusal) -> Procedure[str]:
+    def _fall_back(self, planned_job: PlannedJob, refused: Write, refusal: Refusal) -> Procedure[str]:
         """What to do about a failed guard is code, which no file can hold. Planning the call again gives it back."""
-        call = parcel.call(self._core, **{RECEIPT: True})
-        planned = plan(self._core, call, replace(new_job(self._core, call), id=parcel.id))
+        call = planned_job.call(self._core, **{RECEIPT: True})
+        planned = plan_job(self._core, call, replace(build_job(self._core, call), id=planned_job.id))
         guards = {index: planned.writes[index - 1] for index in planned.fallbacks}
         alike = [index for index, guard in guards.items() if type(guard) is type(refused)]
         same = [index for index in alike if getattr(guards[index], "key", None) == getattr(refused, "key", None)]
@@ -96,10 +96,10 @@ class Delivery:
             raise StoreError("a write that a hook added was refused, and the process that pushed it has no such hook.")
         return (yield from planned.fallbacks[(same or alike)[0]](refusal))
 
-    def _ending(self, parcel: Parcel, state: State, **fields: object) -> Change:
+    def _ending(self, planned_job: PlannedJob, state: State, **fields: object) -> Change:
         """The job, stored as finished: for its handle to find, and for `app.retry`."""
-        core, job = self._core, parcel.job
-        notes: Notes = replace(parcel.call(core).options.first_notes(), **fields)
-        rank = rank_of(parcel.priority, created_at(job.id), parcel.lifo)
-        ended, *rest = never_run(core, replace(job, rank=rank), notes, state)
+        core, job = self._core, planned_job.job
+        notes: Notes = replace(planned_job.call(core).options.first_notes(), **fields)
+        rank = rank_of(planned_job.priority, created_at(job.id), planned_job.lifo)
+        ended, *rest = finished_job_writes(core, replace(job, rank=rank), notes, state)
         return ended, receipt(job.id), *rest

@@ -23,7 +23,7 @@ from duly.runtime.procedures import Procedure, Request, off_loop
 from duly.runtime.threads import ForkAware
 
 
-class Courier(ForkAware):
+class OfflineEnqueuer(ForkAware):
     """Inside `app.testing()` it stands aside: a test's jobs must not reach the real file, nor real jobs the test."""
 
     def __init__(self, core: Core, offline: Offline) -> None:
@@ -40,7 +40,7 @@ class Courier(ForkAware):
             self._opening = threading.Lock()
 
     def commit(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
-        if self._core.link.test_clock:
+        if self._core.client.test_clock:
             yield from _store(changes, sent)
             return True
         spool, pusher = self._open or (yield from off_loop(self._opened))
@@ -57,9 +57,11 @@ class Courier(ForkAware):
                 log.warning("new jobs will wait in %s: %s", spool.path, error)
             pusher.store_is_down = True
         # Some may be stored already. Their ids keep them from being stored twice.
-        parcels = [pack(planned, created_at(job.id)) for handle, job, planned in sent if planned and handle.created]
+        planned_jobs = [
+            pack(planned, created_at(job.id)) for handle, job, planned in sent if planned and handle.created
+        ]
         pusher.start()
-        yield from off_loop(lambda: spool.add(parcels, self._offline.capacity))
+        yield from off_loop(lambda: spool.add(planned_jobs, self._offline.capacity))
         if not pusher.store_is_down:  # they only wait behind others, whose pusher may have just finished
             pusher.hurry()
         return False
@@ -69,7 +71,7 @@ class Courier(ForkAware):
 
     def spool(self) -> Spool | None:
         """The spool, for someone who looks at it and may be waiting for it to empty."""
-        if self._core.link.test_clock:
+        if self._core.client.test_clock:
             return None
         spool, pusher = self._opened()
         if pusher.start():
@@ -77,14 +79,14 @@ class Courier(ForkAware):
         return spool
 
     def push(self) -> int:
-        if self._core.link.test_clock:
+        if self._core.client.test_clock:
             return 0
         pusher = self._opened()[1]
         pusher.start()
         return pusher.push()
 
     def close(self) -> None:
-        has_work = self._offline.auto_sync and not self._core.link.test_clock and os.path.exists(self._offline.path)
+        has_work = self._offline.auto_sync and not self._core.client.test_clock and os.path.exists(self._offline.path)
         if self._open is None and has_work:
             try:
                 self._opened()
@@ -98,14 +100,14 @@ class Courier(ForkAware):
     def _opened(self) -> tuple[Spool, Pusher]:
         with self._opening:
             if self._open is None:
-                link = self._core.link
-                spool = Spool(self._offline.path, link.store.description, link.namespace)
+                client = self._core.client
+                spool = Spool(self._offline.path, client.store.description, client.namespace)
                 self._open = spool, Pusher(self._core, self._offline, spool)
             return self._open
 
     def _worker_starts(self) -> None:
         """It pushes before it works, so that a burst has those jobs too; but not if that would block a loop."""
-        if self._core.link.test_clock:
+        if self._core.client.test_clock:
             return
         pusher = self._opened()[1]
         if self._offline.auto_sync and not sys.modules["asyncio"]._get_running_loop():

@@ -20,17 +20,17 @@ class SpoolHandle(Handle[Any], kw_only=True):
     find_spool: Callable[[], Spool | None]
 
     def result(self, timeout: Duration | None = None) -> Any:
-        return super().result(self._core.link.run(self._until_pushed(deadline_in(timeout))))
+        return super().result(self._core.client.run(self._until_pushed(deadline_in(timeout))))
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        return await super().aresult(await self._core.link.arun(self._until_pushed(deadline_in(timeout))))
+        return await super().aresult(await self._core.client.arun(self._until_pushed(deadline_in(timeout))))
 
     def cancel(self) -> bool:
         cancelled = self._cancel_in_spool()
         return super().cancel() if cancelled is None else cancelled
 
     async def acancel(self) -> bool:
-        cancelled = await self._core.link.arun(off_loop(self._cancel_in_spool))
+        cancelled = await self._core.client.arun(off_loop(self._cancel_in_spool))
         return await super().acancel() if cancelled is None else cancelled
 
     def _cancel_in_spool(self) -> bool | None:

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, msgpack
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.extend.plan import Enqueuing
+from duly.client.extend.plan import EnqueuePlan
 from duly.client.options import Options
 from duly.client.serialization import codec
 from duly.client.tasks.call import Call
@@ -41,7 +41,7 @@ class SpooledJob(Struct, frozen=True):
         return f"<duly.SpooledJob {self.id} of {self.task}>"
 
 
-class Parcel(Struct, array_like=True):
+class PlannedJob(Struct, array_like=True):
     """`job` and `writes` are what the hooks planned. The rest is the call, to plan again if a guard fails."""
 
     job: Insert
@@ -79,7 +79,7 @@ class Parcel(Struct, array_like=True):
         return SpooledJob(job.id, job.task, job.queue, codec.decode(job.body), self.priority, *tags, *times, cancelled)
 
 
-def pack(planned: Enqueuing, called_at: int) -> Parcel:
+def pack(planned: EnqueuePlan, called_at: int) -> PlannedJob:
     """Every span of time becomes an instant, so that it counts from the call and not from the push."""
     options = planned.call.options
     extra = {name: value for name, value in options.extra.items() if isinstance(value, str | int | float)}
@@ -87,7 +87,7 @@ def pack(planned: Enqueuing, called_at: int) -> Parcel:
         extra["deadline"] = resolve(int(extra["deadline"]), called_at)
     due = _fixed(options.due, called_at)
     own = options.priority, options.lifo, options.version, options.timeout, due, bytes(options.meta)
-    return Parcel(_pinned(planned.job, called_at), pack_writes(planned.writes, called_at), *own, extra)
+    return PlannedJob(_pinned(planned.job, called_at), pack_writes(planned.writes, called_at), *own, extra)
 
 
 def pack_writes(writes: Iterable[Write], called_at: int) -> PackedWrites:

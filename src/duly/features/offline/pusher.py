@@ -95,23 +95,23 @@ class Pusher(ForkAware):
                 self.push_quietly()
 
     def _push_all(self) -> int:
-        link, spool, events = self._core.link, self._spool, self._core.events
-        if link.test_clock:  # real jobs must not end up in a test's store
+        client, spool, events = self._core.client, self._spool, self._core.events
+        if client.test_clock:  # real jobs must not end up in a test's store
             return 0
         delivery, pushed = Delivery(self._core), 0
         try:
             while spool.head:
                 entries = spool.page()
-                outcomes = link.run(together(delivery.deliver(each.parcel, each.cancelled) for each in entries))
+                outcomes = client.run(together(delivery.deliver(each.planned_job, each.cancelled) for each in entries))
                 self.store_is_down = False
                 gone = spool.remove(entries)
                 pushed += len(gone)
                 if gone:
                     with suppress(StoreUnavailable):  # they expire
-                        link.run(discard_receipts(each.parcel.id for each in gone))
+                        client.run(discard_receipts(each.planned_job.id for each in gone))
                 for entry, outcome in zip(entries, outcomes, strict=True):
                     if outcome.state != "not stored":
-                        entry.parcel.announce(self._core)
+                        entry.planned_job.announce(self._core)
         except StoreError as error:
             self.store_is_down = isinstance(error, StoreUnavailable)
             raise

@@ -7,7 +7,7 @@ discarded once nobody can send its job again.
 from collections.abc import Iterable
 from typing import Final
 
-from duly.client.extend.plan import Enqueuing
+from duly.client.extend.plan import EnqueuePlan
 from duly.model.clock import When, after
 from duly.model.writes import ABSENT, Delete, Put
 from duly.runtime.procedures import Procedure, Request
@@ -20,9 +20,9 @@ def receipt(id: str) -> Put:
     return Put(RECEIPT + id, b"", ABSENT, _RECEIPTS_LAST)
 
 
-def add_receipt(enqueuing: Enqueuing) -> None:
+def add_receipt(plan: EnqueuePlan) -> None:
     """The enqueue hook for a job that is planned again during its delivery."""
-    enqueuing.add(receipt(enqueuing.job.id))
+    plan.add(receipt(plan.job.id))
 
 
 def discard_receipts(ids: Iterable[str], when: When | None = None) -> Procedure[None]:

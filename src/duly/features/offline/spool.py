@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from msgspec import DecodeError, Struct, msgpack
 
-from duly.features.offline.planned_job import Parcel
+from duly.features.offline.planned_job import PlannedJob
 from duly.features.offline.settings import OfflineFull
 from duly.model.errors import DulyError, InvalidOption
 from duly.runtime.threads import ForkAware
@@ -33,7 +33,7 @@ _PRAGMAS: Final = ("auto_vacuum = FULL", "journal_mode = TRUNCATE", "synchronous
 class Entry(Struct):
     number: int
     cancelled: bool
-    parcel: Parcel
+    planned_job: PlannedJob
 
 
 class Spool(ForkAware):
@@ -57,8 +57,8 @@ class Spool(ForkAware):
         """It may be left too low, or above 0 for an empty spool, until the next `remove`. It is never too high."""
         return self._head[0]
 
-    def add(self, parcels: Sequence[Parcel], capacity: int) -> None:
-        rows = [(parcel.id, msgpack.encode(parcel)) for parcel in parcels]
+    def add(self, planned_jobs: Sequence[PlannedJob], capacity: int) -> None:
+        rows = [(planned_job.id, msgpack.encode(planned_job)) for planned_job in planned_jobs]
         with self._using() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
             if (waiting := self._value("count")) + len(rows) > capacity:
@@ -83,9 +83,9 @@ class Spool(ForkAware):
     def page(self, after: int = 0) -> list[Entry]:
         entries, size = [], 0
         with self._using(), closing(self._run("entries", after, _JOBS_PER_PAGE)) as rows:
-            for number, cancelled, parcel in rows:
-                entries.append(Entry(number, bool(cancelled), msgpack.decode(parcel, type=Parcel)))
-                if (size := size + len(parcel)) > _BYTES_PER_PAGE:
+            for number, cancelled, planned_job in rows:
+                entries.append(Entry(number, bool(cancelled), msgpack.decode(planned_job, type=PlannedJob)))
+                if (size := size + len(planned_job)) > _BYTES_PER_PAGE:
                     break
         return entries
 

@@ -42,7 +42,7 @@ class Plugins:
 
     def close(self) -> None:
         self._lifecycle.stop()
-        self._core.events.side_loop.close()
+        self._core.events.background_loop.close()
 
     def _declare(self, definition: Definition) -> None:
         for hooked in definition.options.extra.get(OPTION, ()):

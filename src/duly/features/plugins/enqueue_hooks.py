@@ -11,9 +11,9 @@ from typing import Any, Final, cast
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.extend.middleware import Middleware, Steps
-from duly.client.extend.plan import Enqueuing
+from duly.client.extend.plan import EnqueuePlan
 from duly.client.options import Options
 from duly.client.tasks.call import Call, with_option
 from duly.client.tasks.current import CurrentJob
@@ -54,19 +54,19 @@ class EnqueueHookRunner:
     def _plugins_of(self, task: str) -> list[PluginHooks]:
         return self._of_app + self._of_task[task] if task in self._of_task else self._of_app
 
-    def _plan(self, call: Call[Any], job: Insert) -> Procedure[Enqueuing]:
+    def _plan(self, call: Call[Any], job: Insert) -> Procedure[EnqueuePlan]:
         core = self._core
         if self._lifecycle.is_behind:
             yield from off_loop(self._lifecycle.start)
         if not (plugins := self._plugins_of(call.task)):
-            return plan(core, call, job)
+            return plan_job(core, call, job)
         view = NewJob(core, job.id, call)
         for plugin in plugins:
             verdict = plugin.before_enqueue and plugin.before_enqueue(view)
             if verdict is not None and isinstance(verdict, Awaitable):
-                verdict = yield from core.events.side_loop.wait_for(verdict)
+                verdict = yield from core.events.background_loop.wait_for(verdict)
             if verdict is False:
-                planned = Enqueuing(call, job)
+                planned = EnqueuePlan(call, job)
                 planned.vetoed = True
                 if core.events.observed:
                     yield from core.events.announce(
@@ -74,15 +74,15 @@ class EnqueueHookRunner:
                     )
                 return planned
         if (edited := view.edited()) is not call:
-            job = replace(new_job(core, edited), id=job.id)
-        planned = plan(core, with_option(edited, _SCREENED, True), job)
+            job = replace(build_job(core, edited), id=job.id)
+        planned = plan_job(core, with_option(edited, _SCREENED, True), job)
         planned.afterwards += [partial(_after, plugin, view) for plugin in reversed(plugins) if plugin.after_enqueue]
         return planned
 
-    def _mark(self, enqueuing: Enqueuing) -> None:
-        call = enqueuing.call
+    def _mark(self, plan: EnqueuePlan) -> None:
+        call = plan.call
         if _SCREENED not in call.options.extra and self._plugins_of(call.task):
-            enqueuing.notes.features[_UNSCREENED] = True
+            plan.notes.features[_UNSCREENED] = True
 
     def _catch_up(self, job: CurrentJob) -> Steps:
         if _UNSCREENED in job.features:

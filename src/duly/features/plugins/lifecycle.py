@@ -72,7 +72,7 @@ class Lifecycle(ForkAware):
 
     def _call(self, hook: Callable[[], object] | None) -> None:
         if hook and isinstance(result := hook(), Awaitable):
-            self._core.events.side_loop.run(result)
+            self._core.events.background_loop.run(result)
 
     def _around_workers(self) -> Iterator[None]:
         self.start()

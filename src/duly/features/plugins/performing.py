@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from duly.client.error_text import locate
 from duly.client.extend.events import log
 from duly.client.extend.middleware import Steps
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.client.retry import Abort, Snooze
 from duly.client.tasks.current import CurrentJob
 from duly.features.plugins.plugin import Outcome, PluginHooks
@@ -64,7 +64,7 @@ def result_of(job: CurrentJob, returned: object) -> Steps:
     if run.definition.is_async:
         return (yield returned)
     if job.cancelled:  # the worker would cancel whatever this job gave it to await
-        return run.owner.core.events.side_loop.run(returned)
+        return run.owner.core.events.background_loop.run(returned)
     result, context = yield _with_context(returned)
     for variable, value in context.items():
         variable.set(value)
@@ -93,7 +93,7 @@ def amend(job: CurrentJob, edit: Callable[[Notes], Notes], body: bytes | None = 
     """Store new notes for a running job, and a new body if one is given, waiting out an outage."""
     run = run_of(job)
     desk = run.owner.session
-    writing = run.owner.rewrite(run, lambda: replace(rewritten(run.row, edit(run.notes)), body=body))
+    writing = run.owner.rewrite(run, lambda: replace(rewrite_notes(run.row, edit(run.notes)), body=body))
     if not ((yield desk.acall(writing)) if run.definition.is_async else desk.call(writing)):
         raise LeaseLost(f"this attempt no longer holds job {job.id}.")
 

@@ -53,11 +53,11 @@ class _RemoteRuntime:
     """The threads and connections for one store. Under a test's clock, the test gives keepers their turns."""
 
     def __init__(self, core: Core) -> None:
-        self.link = core.link
+        self.client = core.client
         self.recorder = OutcomeRecorder(core)
         self.claims = LongPoller(self.recorder)
         self._slotless = (
-            None if core.link.test_clock else SlotlessWorker(self.recorder, self.claims.waiters.on_notifications)
+            None if core.client.test_clock else SlotlessWorker(self.recorder, self.claims.waiters.on_notifications)
         )
 
     def close(self) -> None:
@@ -84,47 +84,47 @@ class RemoteWork(ForkAware):
 
     def send(self, calls: Sequence[Call[Any]], key: str | None = None, request: bytes = b"") -> list[Enqueued]:
         """Enqueue. For a day, the same `key` gives the same jobs; with another `request`, it raises `KeyReused`."""
-        return self._core.link.run(self._send(calls, key, request))
+        return self._core.client.run(self._send(calls, key, request))
 
     async def asend(self, calls: Sequence[Call[Any]], key: str | None = None, request: bytes = b"") -> list[Enqueued]:
         """`send`, for async code."""
-        return await self._core.link.arun(self._send(calls, key, request))
+        return await self._core.client.arun(self._send(calls, key, request))
 
     def claim(self, worker: RemoteWorker, limit: int = 1, wait: Duration = 0) -> list[ClaimedJob]:
         """Start up to `limit` jobs, as soon as there is one or after `wait`. They are the worker's for one lease."""
-        return self._core.link.run(self._claim(worker, limit, wait))
+        return self._core.client.run(self._claim(worker, limit, wait))
 
     async def aclaim(self, worker: RemoteWorker, limit: int = 1, wait: Duration = 0) -> list[ClaimedJob]:
         """Cancelling this strands no job."""
-        return await self._core.link.arun(self._claim(worker, limit, wait))
+        return await self._core.client.arun(self._claim(worker, limit, wait))
 
     def renew(self, worker: RemoteWorker, jobs: Sequence[Held]) -> list[Stop]:
         """Keep these jobs, and no others, for one more lease. Returns those that should stop."""
-        return self._core.link.run(self._renew(worker, jobs))
+        return self._core.client.run(self._renew(worker, jobs))
 
     async def arenew(self, worker: RemoteWorker, jobs: Sequence[Held]) -> list[Stop]:
         """`renew`, for async code."""
-        return await self._core.link.arun(self._renew(worker, jobs))
+        return await self._core.client.arun(self._renew(worker, jobs))
 
     def report(self, outcomes: Sequence[Held]) -> list[Receipt]:
         """End attempts: each is `Done`, `Failed` or `Snoozed`, or a plain `Held` to hand its job back."""
-        return self._core.link.run(self._open().recorder.report(outcomes))
+        return self._core.client.run(self._open().recorder.report(outcomes))
 
     async def areport(self, outcomes: Sequence[Held]) -> list[Receipt]:
         """`report`, for async code."""
-        return await self._core.link.arun(self._open().recorder.report(outcomes))
+        return await self._core.client.arun(self._open().recorder.report(outcomes))
 
     def progress(self, news: Sequence[Progressed]) -> list[Receipt]:
         """Store how far attempts have come, and the state that they save."""
-        return self._core.link.run(self._open().recorder.progress(news))
+        return self._core.client.run(self._open().recorder.progress(news))
 
     async def aprogress(self, news: Sequence[Progressed]) -> list[Receipt]:
         """`progress`, for async code."""
-        return await self._core.link.arun(self._open().recorder.progress(news))
+        return await self._core.client.arun(self._open().recorder.progress(news))
 
     def leave(self, worker: str) -> None:
         """End the lease of the worker with this id. Jobs that it still holds count as lost with it."""
-        self._core.link.run(recover_ended_worker(self._core, REMOTE_PREFIX + checks.name("a worker's id", worker)))
+        self._core.client.run(recover_ended_worker(self._core, REMOTE_PREFIX + checks.name("a worker's id", worker)))
 
     def close(self) -> None:
         with self._lock:
@@ -151,7 +151,7 @@ class RemoteWork(ForkAware):
 
     def _open(self) -> _RemoteRuntime:
         with self._lock:
-            if self._runtime and self._runtime.link is not self._core.link:  # `app.testing()` has begun or ended
+            if self._runtime and self._runtime.client is not self._core.client:  # `app.testing()` has begun or ended
                 self.close()
             if self._runtime is None:
                 self._runtime = _RemoteRuntime(self._core)

@@ -47,8 +47,8 @@ class _FetchRequest(NamedTuple):
 class Fetcher:
     def __init__(self, recorder: OutcomeRecorder) -> None:
         self._recorder = recorder
-        self._link = recorder.core.link
-        self._sender = Sender(self._link.store, self._link.test_clock)
+        self._client = recorder.core.client
+        self._sender = Sender(self._client.store, self._client.test_clock)
         self._sending = threading.Lock()
         self._requests_lock = threading.Lock()
         self._requests: dict[Wants, list[_FetchRequest]] = {}
@@ -73,7 +73,7 @@ class Fetcher:
         self._sender.close()
 
     def _hand_back(self, result: Future[FetchResult]) -> None:
-        self._link.run(self._recorder.report([Held(job.id, job.token) for job in result.result().jobs]))
+        self._client.run(self._recorder.report([Held(job.id, job.token) for job in result.result().jobs]))
 
     def _serve(self, wants: Wants) -> None:
         requests: list[_FetchRequest] = []
@@ -94,7 +94,7 @@ class Fetcher:
             pause = 0 if has_new_lanes else max(0, reply.next_due - reply.now) / SECOND
             shares = list(zip(requests, _distribute(reply.jobs, [request.limit for request in requests]), strict=True))
             starts = [starter.start(REMOTE_PREFIX + request.worker.id, share, reply.now) for request, share in shares]
-            for (request, share), jobs in zip(shares, self._link.run(together(starts)), strict=True):
+            for (request, share), jobs in zip(shares, self._client.run(together(starts)), strict=True):
                 request.result.set_result(FetchResult(jobs, 0 if share else pause))
         except Exception as error:
             for request in requests:

@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import json
 
 from duly.client.extend.events import log
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.client.jobs.queries import places
 from duly.features.remote.attempts import REMOTE_PREFIX, is_late, run_of
 from duly.features.remote.leases import RENEWED_JOBS_KEY, RenewedJobs
@@ -87,7 +87,7 @@ class RemoteJobMonitor:
             return self._recorder.end(run)
         run.notes.overdue = True
         record_failure(run.notes, run, failure)
-        return write(rewritten(run.row, run.notes))
+        return write(rewrite_notes(run.row, run.notes))
 
 
 def _has_just_timed_out(run: Run) -> bool:

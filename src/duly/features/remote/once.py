@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from duly.client.core import Core
 from duly.client.enqueue.pipeline import enqueue
-from duly.client.extend.plan import Enqueuing
+from duly.client.extend.plan import EnqueuePlan
 from duly.client.serialization.fingerprint import digest
 from duly.client.tasks.call import Call, with_option
 from duly.model.clock import after
@@ -50,9 +50,9 @@ class _IdempotencyKey(NamedTuple):
         return Enqueued(id, False)
 
 
-def on_enqueue(enqueuing: Enqueuing) -> None:
-    once: _IdempotencyKey = enqueuing.call.options.extra[OPTION]
-    enqueuing.add(once.record(enqueuing.job.id), _give_way)
+def on_enqueue(plan: EnqueuePlan) -> None:
+    once: _IdempotencyKey = plan.call.options.extra[OPTION]
+    plan.add(once.record(plan.job.id), _give_way)
 
 
 def _give_way(refusal: Refusal) -> Procedure[str]:

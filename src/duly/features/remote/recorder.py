@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw
 from duly.client.core import Core
 from duly.client.error_text import LONGEST_TRACEBACK, storable
 from duly.client.extend.plan import Cause
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.client.serialization.codec import DECODE_ERRORS, ValueCodec, encode, explain, pack_checked, untyped_codec
 from duly.client.serialization.external_json import unparsed
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
@@ -31,7 +31,7 @@ class OutcomeRecorder:
 
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.reporter = JobReporter(core.events, inline=core.link.test_clock is not None)
+        self.reporter = JobReporter(core.events, inline=core.client.test_clock is not None)
         self._stats = SharedStatsBuffer(core)
 
     def report(self, outcomes: Sequence[Held]) -> Procedure[list[Receipt]]:
@@ -111,7 +111,7 @@ class OutcomeRecorder:
             if updates.fraction is not None:
                 notes.progress = Progress(updates.fraction, storable(updates.message, 1000))
             notes.state = notes.state if state is None else state
-            if (refusal := (yield from write(rewritten(job, notes)))) is None:
+            if (refusal := (yield from write(rewrite_notes(job, notes)))) is None:
                 if updates.fraction is not None:
                     self.reporter.emit_for_job("job.progress", job, progress=notes.progress)
                 return Receipt(job.id, True, job.state)

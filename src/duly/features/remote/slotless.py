@@ -68,12 +68,12 @@ class SlotlessWorker:
 
     def _serve(self, stack: ExitStack) -> None:
         core, info = self._core, new_worker(None, 0)
-        core.link.run(refuse_if_sealed())
+        core.client.run(refuse_if_sealed())
         engine = self._engine = Engine(core, Settings(queues=[], concurrency=1), info, self._should_retry, LIVE)
         engine.slots, self._wakeup, self._is_checking = _NoSlots(), engine.wakeup, False
         stack.callback(engine.reporter.close)
         stack.callback(engine.session.close)
-        stack.callback(ListenerThread(core.link.store, "work", self._on_notifications).stop)
+        stack.callback(ListenerThread(core.client.store, "work", self._on_notifications).stop)
         monitor, beat_at = RemoteJobMonitor(self._recorder, engine.reporter, engine.store_health), 0.0
         while not self._stopped.is_set():
             if (now := monotonic()) >= beat_at:
@@ -91,7 +91,7 @@ class SlotlessWorker:
     def _check_remote_jobs(self, monitor: RemoteJobMonitor) -> Procedure[None]:
         self._is_checking = True
         yield from refuse_if_sealed()  # a worker with no slots does not keep a move from beginning
-        yield from self._core.link.large_values.around(monitor.check())
+        yield from self._core.client.large_values.around(monitor.check())
         self._is_checking = False
 
     def _on_notifications(self, notifications: list[str]) -> None:

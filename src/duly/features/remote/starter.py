@@ -3,7 +3,7 @@
 from msgspec import json
 from msgspec.structs import replace
 
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.serialization import codec
 from duly.client.serialization.codec import encode
 from duly.client.tasks.definition import Definition
@@ -52,15 +52,15 @@ class AttemptStarter:
             yield from send_to_line(self._core, job, UNKNOWN_TASK_LINE, self._recorder.record)
             return None
         notes.started, notes.begun, notes.at_most_once, notes.token = now, True, definition.fragile, job.stamp
-        moving = Moving("start", Move(job, "running", worker_id, job.rank, job.due, b""), notes, definition)
-        self._core.hooks.plan(moving)
+        plan = MovePlan("start", Move(job, "running", worker_id, job.rank, job.due, b""), notes, definition)
+        self._core.hooks.run_move_hooks(plan)
         claimed = None
-        if moving.move.state == "running":
+        if plan.move.state == "running":
             try:
                 claimed = self._describe(job, notes, definition, newest)
             except Exception as error:
                 return (yield from self._reject(job, error, now))
-        if refusal := (yield from write(moving.change())):
+        if refusal := (yield from write(plan.change())):
             return refusal.job
         if claimed and self._core.events.observed:
             self._recorder.reporter.emit_for_job("job.started", job, attempt=claimed.attempt)

@@ -8,7 +8,7 @@ from msgspec import json, to_builtins
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.jobs.audit import witnessed
+from duly.client.jobs.audit import audited
 from duly.features.gates import Gates
 from duly.features.limits import Rate
 from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY, Routes
@@ -71,7 +71,7 @@ class Tenancy:
     def tiers(self) -> dict[str, Tier]:
         """Those in force: the code's, under any that `set_tier` has stored."""
         declared = self._declared()
-        records = self._core.link.run(read(RecordsByKey([TIERS_KEY])))
+        records = self._core.client.run(read(RecordsByKey([TIERS_KEY])))
         return {**declared.tiers, **decode_tiers(records[0].value if records else None)}
 
     def set_tier(self, name: str, tier: Tier | None) -> None:
@@ -80,7 +80,7 @@ class Tenancy:
         if tier is not None and not isinstance(tier, Tier):
             raise InvalidOption(f"set_tier takes a Tier, such as duly.Tier(weight=5); got {checks.kind_of(tier)}.")
         setting = _set_tier(name := checks.name("a tier's name", name), tier)
-        self._core.link.run(witnessed(self._core, setting, "tenant.tier_set", tier=name, terms=to_builtins(tier)))
+        self._core.client.run(audited(self._core, setting, "tenant.tier_set", tier=name, terms=to_builtins(tier)))
         self._quota.forget()
 
     def override(self, tenant: str, *, tier: str | None = None, **fields: Unpack[TierFields]) -> None:
@@ -99,16 +99,16 @@ class Tenancy:
             Post(KIND, SCHEDULER_KEY, CHECK_TENANT + tenant.encode()),
         )
         details = {"tenant": tenant, "tier": tier, "terms": to_builtins(fields)}
-        self._core.link.run(witnessed(self._core, write(change), "tenant.overridden", **details))
+        self._core.client.run(audited(self._core, write(change), "tenant.overridden", **details))
         self._quota.forget()
 
     def get(self, tenant: str, *, count_to: int = 10_000) -> TenantInfo:
         """Waiting jobs are counted one by one, and no further than `count_to`."""
-        return self._core.link.run(self._describe(checks.name("tenant", tenant), count_to))[0]
+        return self._core.client.run(self._describe(checks.name("tenant", tenant), count_to))[0]
 
     def list(self, *, count_to: int = 10_000, after: str = "", limit: int | None = None) -> list[TenantInfo]:
         """The tenants that have jobs waiting or running, or an override. By name: up to `limit` past `after`."""
-        return self._core.link.run(self._describe(None, count_to, after, limit))
+        return self._core.client.run(self._describe(None, count_to, after, limit))
 
     def _describe(
         self, only: str | None, count_to: int, after: str = "", limit: int | None = None

@@ -40,7 +40,7 @@ def describe(
     after: str = "",
     limit: int | None = None,
 ) -> Procedure[list[TenantInfo]]:
-    names, infos = [only] if only else (yield from _names(*queries.checked_span(after, limit))), []
+    names, infos = [only] if only else (yield from _names(*queries.check_page(after, limit))), []
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
         entries = {name: entry for name in page if (entry := tier_cache.look_up(name))}

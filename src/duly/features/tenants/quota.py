@@ -62,7 +62,7 @@ class Quota:
         self._core = core
         self._tier_cache = tier_cache
         self._tier_table = tier_table
-        self._link: object = None
+        self._client: object = None
         self._read_at = -inf
         self._has_overrides = False
         self._overrides: dict[str, Override | None] = {}
@@ -101,9 +101,9 @@ class Quota:
         In a caller's transaction on a server, the counter would stay locked until the commit, so it is charged on the
         app's own connection. A file has one lock, which that caller already holds.
         """
-        link, hooks = self._core.link, self._core.hooks
-        if transaction is not None and link.store.has_server:
-            yield from wait(lambda: link.run(self._charge(tenants)), lambda: link.arun(self._charge(tenants)))
+        client, hooks = self._core.client, self._core.hooks
+        if transaction is not None and client.store.has_server:
+            yield from wait(lambda: client.run(self._charge(tenants)), lambda: client.arun(self._charge(tenants)))
         elif transaction is not None or hooks.courier is None:
             yield from self._charge(tenants)
         elif not hooks.courier_is_keeping:
@@ -130,13 +130,13 @@ class Quota:
 
     def _known_rates(self, names: list[str]) -> Procedure[tuple[dict[str, Rate], list[CachedTier]]]:
         """The enqueue rates of those tenants that have one, and the answers of `tier_of` that are still awaited."""
-        tier_table, link = self._tier_table, self._core.link
-        if link is not self._link or monotonic() - self._read_at > _OLDEST_TERMS:
+        tier_table, client = self._tier_table, self._core.client
+        if client is not self._client or monotonic() - self._read_at > _OLDEST_TERMS:
             asked_at = monotonic()
             tiers, capped = (yield Request(reads=[RecordsByKey([TIERS_KEY]), RecordsByPrefix(CAPPED_PREFIX, 1)])).reads
             tier_table.update(tiers[0].value if tiers else None)
             self._has_overrides, self._overrides = bool(capped), {}
-            self._link, self._read_at = link, asked_at
+            self._client, self._read_at = client, asked_at
         has_caps = any(tier.enqueue_rate for tier in tier_table.tiers.values())
         if not (has_caps or self._has_overrides):
             return {}, []

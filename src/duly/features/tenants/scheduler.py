@@ -93,7 +93,7 @@ class FairScheduler:
             state.out = max(0, state.out - jobs)
             if pool_name in pools:
                 pools[pool_name].out = max(0, pools[pool_name].out - jobs)
-        if not self._gates.core.link.test_clock:  # which stands still, and would make every job seem instant
+        if not self._gates.core.client.test_clock:  # which stands still, and would make every job seem instant
             for name, pool in pools.items():
                 pool.note_endings(inbox.ran[name], turn.now)
         for name, pool_name in joined:
@@ -132,7 +132,7 @@ class FairScheduler:
 
     def _deal(self, wanting: list[str]) -> Procedure[None]:
         pools = self._pools
-        most = max(1, self._turn.portion(_JOBS_PER_TURN) // len(wanting))
+        most = max(1, self._turn.batch_size(_JOBS_PER_TURN) // len(wanting))
         rooms = {name: min(pools[name].window - pools[name].out, most) for name in wanting}
         seen = Counter(
             name for tenant in self._tenants.open.values() for name, s in tenant.state.shares.items() if s.key

@@ -48,7 +48,7 @@ class TierCache(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._lock = threading.Lock()
-            self._link: object = None
+            self._client: object = None
             self._entries: dict[str, CachedTier] = {}
             self._questions: deque[tuple[str, CachedTier]] = deque()
             self._threads = 0
@@ -57,21 +57,21 @@ class TierCache(ForkAware):
         """At once, with what is known so far; only a test waits for the answer. None if there is no `tier_of`."""
         if self._tier_of is None:
             return None
-        link = self._core.link
+        client = self._core.client
         with self._lock:
-            if link is not self._link:
-                self._link, self._entries = link, {}
+            if client is not self._client:
+                self._client, self._entries = client, {}
             if (entry := self._entries.get(tenant)) is None:
                 if len(self._entries) >= _MOST_REMEMBERED:
                     self._entries = dict(list(self._entries.items())[_MOST_REMEMBERED // 2 :])
                 entry = self._entries[tenant] = CachedTier()
-            if entry.answered is None and entry.expires <= link.clock():
+            if entry.answered is None and entry.expires <= client.clock():
                 entry.answered = threading.Event()
                 self._questions.append((tenant, entry))
                 if self._threads < _THREADS:
                     start_thread("tiers", self._serve)
                     self._threads += 1
-        if link.test_clock and (answered := entry.answered):
+        if client.test_clock and (answered := entry.answered):
             answered.wait(_ANSWER_TIMEOUT)
         return entry
 
@@ -93,12 +93,12 @@ class TierCache(ForkAware):
                 log.error("tier_of raised %s; the tenant keeps its last tier, or gets the default", locate(error))
                 lasts = min(self._refresh, _PAUSE_AFTER_ERROR)
             with self._lock:
-                answered, entry.answered, entry.expires = entry.answered, None, self._core.link.clock() + lasts
+                answered, entry.answered, entry.expires = entry.answered, None, self._core.client.clock() + lasts
             if answered:
                 answered.set()
 
     def _ask(self, tenant: str) -> str:
         assert self._tier_of is not None
         answer = self._tier_of(tenant)
-        tier = self._core.events.side_loop.run(answer) if isinstance(answer, Awaitable) else answer
+        tier = self._core.events.background_loop.run(answer) if isinstance(answer, Awaitable) else answer
         return "" if tier is None else checks.name("what tier_of returns", tier)

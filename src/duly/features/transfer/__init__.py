@@ -5,8 +5,8 @@ from tempfile import TemporaryFile
 from typing import IO, Final
 
 from duly.client.core import Core
-from duly.client.jobs.audit import entry
-from duly.client.store_client import Link
+from duly.client.jobs.audit import audit_writes
+from duly.client.store_client import StoreClient
 from duly.features.audit.recorder import Recorder
 from duly.features.transfer import direct, export_file, loader
 from duly.features.transfer.export_entries import FORMAT, Header
@@ -51,26 +51,28 @@ class Transfer:
 
         Once the target has everything, it is deleted here; with `copy`, it stays.
         """
-        core, link = self._core, self._core.link
-        with closing(Link(url, link.namespace if namespace is None else namespace, link.test_clock)) as other:
+        core, client = self._core, self._core.client
+        with closing(
+            StoreClient(url, client.namespace if namespace is None else namespace, client.test_clock)
+        ) as other:
             target = Core(other, core.lease, core.keep, core.max_size)
             Recorder(target, always=False)
             return direct.DirectTransfer(core, target, progress).run(finished, replace, copy)
 
     def dump(self, file: IO[bytes], *, finished: bool = False, progress: Progress = silently) -> Moved:
         """Write a copy as JSON Lines. If this raises, what it has written is no file that `load` accepts."""
-        core, link = self._core, self._core.link
-        if (seal := Seal(link)).found:
+        core, client = self._core, self._core.client
+        if (seal := Seal(client)).found:
             raise seal.in_the_way()
         snapshot = Snapshot(core, finished)
-        writer = export_file.Writer(file, Header(FORMAT, to_datetime(link.clock()), str(link), snapshot.jobs))
+        writer = export_file.Writer(file, Header(FORMAT, to_datetime(client.clock()), str(client), snapshot.jobs))
         with progress("Exporting", snapshot.jobs) as advance:
             for items in snapshot.items():
                 advance(writer.write(items))
         with progress("Checking", None):
             snapshot.confirm()
-        if record := entry(core, "store.exported", {"jobs": writer.moved.jobs}):
-            link.run(write(record))
+        if record := audit_writes(core, "store.exported", {"jobs": writer.moved.jobs}):
+            client.run(write(record))
         writer.end()
         return writer.moved
 
@@ -96,10 +98,10 @@ class Transfer:
         return direct.unseal(self._core)
 
     def _store(self, reader: export_file.Reader, discard: bool, progress: Progress) -> Moved:
-        link, receipt = self._core.link, _RECEIPT + reader.checksum
-        seal = Seal(link)  # before the receipt: an import that finishes between the two reads then fences this one
+        client, receipt = self._core.client, _RECEIPT + reader.checksum
+        seal = Seal(client)  # before the receipt: an import that finishes between the two reads then fences this one
         under_way = seal.found is not None and seal.found.token == reader.checksum
-        if not (discard or under_way) and link.run(read(RecordsByKey([receipt]))):
+        if not (discard or under_way) and client.run(read(RecordsByKey([receipt]))):
             return Moved(already=True)
         loader.prepare(seal, reader.checksum, _NOTICE, resume=True, discard=discard)
         try:
@@ -110,5 +112,5 @@ class Transfer:
             raise
         moved = seal.state.moved
         details = {"jobs": moved.jobs, "source": reader.header.source, "sha256": reader.checksum, "replace": discard}
-        seal.lift([Put(receipt, b""), *entry(self._core, "store.imported", details)])
+        seal.lift([Put(receipt, b""), *audit_writes(self._core, "store.imported", details)])
         return moved

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.features.transfer import scanner
 from duly.features.transfer.scanner import Page
 from duly.features.transfer.sealing import Seal
@@ -17,20 +17,20 @@ from duly.runtime.procedures import Request, read
 def discard(seal: Seal, finished: bool) -> None:
     """Each page is fenced by the seal, so that nothing goes which a later import has stored."""
     seal.update(phase="undoing")
-    for page in scanner.everything(seal.link, False, finished):
+    for page in scanner.everything(seal.client, False, finished):
         seal.update(_deletions(page))
 
 
-def erase_copied(source: Seal, target: Link, advance: Callable[[int], object]) -> None:
+def erase_copied(source: Seal, target: StoreClient, advance: Callable[[int], object]) -> None:
     """Only what the target is seen to have goes, and only if it is unchanged since that look."""
-    link, state = source.link, source.state
-    for page in scanner.everything(link, False, state.finished):
+    client, state = source.client, source.state
+    for page in scanner.everything(client, False, state.finished):
         if copied := _copied(page, target, state.last_message):
-            link.batcher.call(Request(_deletions(copied)))
+            client.batcher.call(Request(_deletions(copied)))
             advance(len(copied) if isinstance(copied[0], Row) else 0)
 
 
-def _copied(page: list[Any], target: Link, last_message: int) -> Page:
+def _copied(page: list[Any], target: StoreClient, last_message: int) -> Page:
     if not page or isinstance(page[0], AddressedMessage):
         return [letter for letter in page if letter.id <= last_message]
     if isinstance(page[0], Row):

@@ -10,9 +10,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.jobs.audit import entry
-from duly.client.jobs.control import find
-from duly.client.store_client import Link
+from duly.client.jobs.audit import audit_writes
+from duly.client.jobs.control import find_job
+from duly.client.store_client import StoreClient
 from duly.features.transfer import deletion, loader, scanner
 from duly.features.transfer.outcome import Moved, Progress, TransferError
 from duly.features.transfer.sealing import Seal, SealState, Taken
@@ -24,15 +24,15 @@ class DirectTransfer:
     def __init__(self, source: Core, target: Core, progress: Progress) -> None:
         self._cores = source, target
         self._progress = progress
-        self._source = Seal(source.link)
-        self._target_link: Link = target.link
-        self._route = f"from {source.link} to {target.link}"
+        self._source = Seal(source.client)
+        self._target_link: StoreClient = target.client
+        self._route = f"from {source.client} to {target.client}"
 
     def run(self, finished: bool, discard: bool, copy: bool) -> Moved:
         source = self._source
         if source.found and source.found.phase not in ("copying", "emptying", "emptied"):
             raise source.in_the_way()
-        if source.found is None and not next(scanner.everything(source.link, False, finished), None):
+        if source.found is None and not next(scanner.everything(source.client, False, finished), None):
             return Moved()
         if source.found is None or source.found.phase == "copying":
             target = self._copy(finished, discard)
@@ -45,16 +45,19 @@ class DirectTransfer:
             if not copy:
                 self._empty(target.state)
         moved = target.state.moved if ours else source.state.moved
-        details = {"jobs": moved.jobs, "source": str(source.link), "target": str(target.link)}
+        details = {"jobs": moved.jobs, "source": str(source.client), "target": str(target.client)}
         if ours:
             source_core, target_core = self._cores
-            target.lift(entry(target_core, "store.imported", details) or entry(source_core, "store.imported", details))
-        source.lift(entry(self._cores[0], "store.exported", details))
-        return replace(moved, left=0 if copy else scanner.count_jobs(source.link))
+            target.lift(
+                audit_writes(target_core, "store.imported", details)
+                or audit_writes(source_core, "store.imported", details)
+            )
+        source.lift(audit_writes(self._cores[0], "store.exported", details))
+        return replace(moved, left=0 if copy else scanner.count_jobs(source.client))
 
     def _copy(self, finished: bool, discard: bool) -> Seal:
         source = self._source
-        refuse_workers(source.link)
+        refuse_workers(source.client)
         token = source.found.token if source.found else os.urandom(12).hex()
         notice = (
             f"a move {self._route} is under way, or was cut short. Run the same `duly export --to` again to finish it, "
@@ -64,7 +67,7 @@ class DirectTransfer:
             source.set(SealState(token, "copying", notice, Moved(), finished=finished))
             target = Seal(self._target_link)
             if target.found and (target.found.token, target.found.phase) == (token, "copying"):
-                raise TransferError(f"{source.link} and {target.link} are the same store.")
+                raise TransferError(f"{source.client} and {target.client} are the same store.")
             snapshot = Snapshot(self._cores[0], finished)
             loader.prepare(target, token, notice, resume=False, discard=discard)
             self._fill(target, snapshot)
@@ -84,7 +87,7 @@ class DirectTransfer:
                 snapshot.confirm()
         except TransferError as error:
             loader.give_up(target)
-            if isinstance(error, Taken) and target.found is None and not target.link.run(find(error.id)):
+            if isinstance(error, Taken) and target.found is None and not target.client.run(find_job(error.id)):
                 raise snapshot.changed() from None  # the job had moved between lanes, and was read twice
             raise
 
@@ -98,12 +101,12 @@ class DirectTransfer:
 
 
 def unseal(core: Core) -> bool:
-    seal = Seal(core.link)
+    seal = Seal(core.client)
     if seal.found is None:
         return False
     if seal.found.phase == "emptying":
         raise seal.in_the_way()
     if seal.found.phase in ("filling", "undoing"):
         loader.undo(seal)
-    seal.lift(entry(core, "store.unsealed", {}))
+    seal.lift(audit_writes(core, "store.unsealed", {}))
     return True

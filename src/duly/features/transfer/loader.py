@@ -25,16 +25,16 @@ _BYTES_PER_COMMIT: Final = 4 * 2**20
 
 def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool) -> None:
     """Leave the target sealed, and either empty or, with `resume`, as far as this same import had come."""
-    link, found = seal.link, seal.found
-    refuse_workers(link)
-    link.batcher.call(
+    client, found = seal.client, seal.found
+    refuse_workers(client)
+    client.batcher.call(
         Request(durable=True)
     )  # a store that would refuse the jobs does so before it is sealed or emptied
     fresh = SealState(token, "filling", notice, Moved())
     if found is None:
-        if not discard and next(scanner.unfinished(link, bodies=False), None):
+        if not discard and next(scanner.unfinished(client, bodies=False), None):
             raise TransferError(
-                f"{link} is not empty: it has {scanner.count_jobs(link):,} unfinished jobs, or schedules, "
+                f"{client} is not empty: it has {scanner.count_jobs(client):,} unfinished jobs, or schedules, "
                 "pauses or other state. Use an empty store or namespace, or discard what it has with --replace."
             )
         seal.set(fresh)
@@ -54,13 +54,13 @@ def undo(seal: Seal) -> None:
     """Discard an unfinished import, unless the store has been given anything else since it began."""
     if (state := seal.state).phase != "undoing":
         has: Counter[type] = Counter()
-        for page in scanner.unfinished(seal.link, bodies=False):
+        for page in scanner.unfinished(seal.client, bodies=False):
             has[type(page[0])] += len(page)
         if (has[Row], has[AddressedMessage]) != (state.unfinished, state.moved.messages) or has[
             Record
         ] > state.moved.records:
             raise TransferError(
-                f"{seal.link} has part of an import, and has been used since. If that was of a file, import the "
+                f"{seal.client} has part of an import, and has been used since. If that was of a file, import the "
                 "same file again. Otherwise remove the new jobs, or discard everything there with --replace."
             )
     deletion.discard(seal, finished=False)
@@ -78,7 +78,7 @@ def fill(seal: Seal, pages: Iterable[list[Item]], advance: Callable[[int], objec
     for batch in _batches(islice(chain.from_iterable(pages), seal.state.moved.items, None)):
         jobs = (moved := replace(seal.state.moved)).count(batch)
         over = [item.id for item in batch if type(item) is Insert and item.state in OVER]
-        if over and (there := {job.id for job in seal.link.run(read(JobsById(over)))}):
+        if over and (there := {job.id for job in seal.client.run(read(JobsById(over)))}):
             batch = [item for item in batch if type(item) is not Insert or item.id not in there]
         seal.update(batch, moved=moved, unfinished=seal.state.unfinished + jobs - len(over))
         advance(jobs)

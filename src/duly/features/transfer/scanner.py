@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Final, TypeAlias
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.features.audit.blocks import PREFIX as AUDIT
 from duly.features.backpressure.sampler import PRESSURE_KEY
 from duly.features.cron.sync import ALIVE_KEY
@@ -34,38 +34,38 @@ _BYTES_PER_PAGE: Final = 4 * 2**20
 _LANES_AT_ONCE: Final = 200
 
 
-def count_jobs(link: Link, finished: bool = False) -> int:
-    return sum(count.jobs for count in link.run(read(Counts([ALL_QUEUES]))) if finished or count.state not in OVER)
+def count_jobs(client: StoreClient, finished: bool = False) -> int:
+    return sum(count.jobs for count in client.run(read(Counts([ALL_QUEUES]))) if finished or count.state not in OVER)
 
 
-def unfinished(link: Link, bodies: bool) -> Iterator[Page]:
+def unfinished(client: StoreClient, bodies: bool) -> Iterator[Page]:
     """Records, messages, and then jobs, each line of them in its order. No page is empty."""
-    return filter(None, chain(_records(link), _letters(link), _jobs(link, UNFINISHED, bodies)))
+    return filter(None, chain(_records(client), _letters(client), _jobs(client, UNFINISHED, bodies)))
 
 
-def everything(link: Link, bodies: bool, finished: bool) -> Iterator[Page]:
+def everything(client: StoreClient, bodies: bool, finished: bool) -> Iterator[Page]:
     """With the finished jobs that any of it names, such as a workflow's steps; or with `finished`, all of them."""
     named: set[str] = set()
-    for page in unfinished(link, bodies):
+    for page in unfinished(client, bodies):
         yield page
         if not finished:
-            yield from _named_in(link, page, named, bodies)
+            yield from _named_in(client, page, named, bodies)
     if finished:
-        yield from filter(None, _jobs(link, OVER, bodies))
+        yield from filter(None, _jobs(client, OVER, bodies))
 
 
-def _named_in(link: Link, page: Page, seen: set[str], bodies: bool) -> Iterator[list[Row]]:
+def _named_in(client: StoreClient, page: Page, seen: set[str], bodies: bool) -> Iterator[list[Row]]:
     ids = _ids_in(page)
     while ids:
         some = [id for _ in range(min(len(ids), _LARGEST_PAGE)) if (id := ids.pop()) not in seen]
-        rows = [row for row in link.run(read(JobsById(some))) if row.state in OVER] if some else []
+        rows = [row for row in client.run(read(JobsById(some))) if row.state in OVER] if some else []
         seen.update(row.id for row in rows)
         ids += _ids_in(rows)
         rows.sort(key=lambda row: row.id)
         for start in range(0, len(rows), _LANES_AT_ONCE):
             part = rows[start : start + _LANES_AT_ONCE]
             if bodies:
-                part = sorted(link.run(read(JobsById([row.id for row in part], True))), key=lambda row: row.id)
+                part = sorted(client.run(read(JobsById([row.id for row in part], True))), key=lambda row: row.id)
             yield part
 
 
@@ -80,33 +80,33 @@ def _ids_in(page: Page) -> list[str]:
     return [id.decode() for id in dict.fromkeys(_ID.findall(b" ".join(texts)))]
 
 
-def _records(link: Link) -> Iterator[list[Record]]:
+def _records(client: StoreClient) -> Iterator[list[Record]]:
     def cursor(record: Record) -> str:
         return next((prefix + _LAST_CHARACTER for prefix in _STAYS if record.key.startswith(prefix)), record.key)
 
-    for page in _pages(link, partial(RecordsByPrefix, ""), "", cursor, lambda record: len(record.value)):
+    for page in _pages(client, partial(RecordsByPrefix, ""), "", cursor, lambda record: len(record.value)):
         yield [record for record in page if not record.key.startswith(_STAYS)]
 
 
-def _letters(link: Link) -> Iterator[list[AddressedMessage]]:
+def _letters(client: StoreClient) -> Iterator[list[AddressedMessage]]:
     def cursor(letter: AddressedMessage) -> tuple[str, int, int]:
         return (letter.key, NEVER + 1, 0) if letter.key.startswith(_STAYS) else letter.cursor
 
-    for page in _pages(link, Messages, None, cursor, lambda letter: len(letter.body)):
+    for page in _pages(client, Messages, None, cursor, lambda letter: len(letter.body)):
         yield [letter for letter in page if not letter.key.startswith(_STAYS)]
 
 
-def _jobs(link: Link, states: tuple[State, ...], bodies: bool) -> Iterator[list[Row]]:
+def _jobs(client: StoreClient, states: tuple[State, ...], bodies: bool) -> Iterator[list[Row]]:
     """Most lines are short, so the heads of many are read at once."""
     for state in states:
         after = None
-        while places := link.run(read(Places(state, "", _LANES_AT_ONCE, after))):
+        while places := client.run(read(Places(state, "", _LANES_AT_ONCE, after))):
             lanes = [partial(JobsInLane, state, place, bodies=bodies) for place in places]
-            heads: list[list[Row]] = link.batcher.call(Request(reads=[lane(_FIRST_PAGE) for lane in lanes])).reads
+            heads: list[list[Row]] = client.batcher.call(Request(reads=[lane(_FIRST_PAGE) for lane in lanes])).reads
             yield list(chain.from_iterable(heads))
             for lane, head in zip(lanes, heads, strict=True):
                 if len(head) == _FIRST_PAGE:
-                    yield from _pages(link, lane, head[-1].cursor, lambda row: row.cursor, _size_of)
+                    yield from _pages(client, lane, head[-1].cursor, lambda row: row.cursor, _size_of)
             after = places[-1]
 
 
@@ -115,11 +115,15 @@ def _size_of(row: Row) -> int:
 
 
 def _pages(
-    link: Link, ask: Callable[[int, Any], Read], after: Any, cursor: Callable[[Any], Any], size: Callable[[Any], int]
+    client: StoreClient,
+    ask: Callable[[int, Any], Read],
+    after: Any,
+    cursor: Callable[[Any], Any],
+    size: Callable[[Any], int],
 ) -> Iterator[list[Any]]:
     """Pages grow for as long as they stay small in bytes."""
     limit = _FIRST_PAGE * 4
-    while page := link.run(read(ask(limit, after))):
+    while page := client.run(read(ask(limit, after))):
         yield page
         if len(page) < limit:
             return

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.features.transfer.outcome import Moved, TransferError
 from duly.features.transfer.snapshot import refuse_workers
 from duly.model.reads import RecordsByKey, RecordsByPrefix
@@ -42,18 +42,18 @@ class SealState(Struct):
 class Taken(TransferError):
     """A job's id is taken."""
 
-    def __init__(self, link: Link, id: str) -> None:
+    def __init__(self, client: StoreClient, id: str) -> None:
         super().__init__(
-            f"{link} already has the job {id}, and may have run it. Use an empty store or namespace, or discard "
+            f"{client} already has the job {id}, and may have run it. Use an empty store or namespace, or discard "
             "what this one has with --replace."
         )
         self.id = id
 
 
 class Seal:
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        records = link.run(read(RecordsByKey([SEAL_KEY])))
+    def __init__(self, client: StoreClient) -> None:
+        self.client = client
+        records = client.run(read(RecordsByKey([SEAL_KEY])))
         self.found = json.decode(records[0].value, type=SealState) if records else None
         self._stamp = records[0].stamp if records else ABSENT
 
@@ -67,7 +67,7 @@ class Seal:
         workers = self._commit(Put(SEAL_KEY, json.encode(state), self._stamp), writes)
         self.found = state
         if workers:
-            refuse_workers(self.link)
+            refuse_workers(self.client)
 
     def update(self, writes: Sequence[Write] = (), **fields: Any) -> None:
         self.set(replace(self.state, **fields), writes)
@@ -77,16 +77,16 @@ class Seal:
         self.found, self._stamp = None, ABSENT
 
     def in_the_way(self) -> TransferError:
-        return TransferError(f"{self.link} is sealed: {self.state.notice}")
+        return TransferError(f"{self.client} is sealed: {self.state.notice}")
 
     def _commit(self, guard: Write, writes: Sequence[Write]) -> bool:
         change = (guard, *writes)
-        answer = self.link.batcher.call(Request([change], [RecordsByPrefix(LEASE_KEY, 1)]))
+        answer = self.client.batcher.call(Request([change], [RecordsByPrefix(LEASE_KEY, 1)]))
         if refusal := answer.refusals.get(0):
             if refusal.write == 0:
-                raise TransferError(f"another export or import has taken over {self.link}. Let it finish.")
+                raise TransferError(f"another export or import has taken over {self.client}. Let it finish.")
             if isinstance(job := change[refusal.write], Insert):
-                raise Taken(self.link, job.id)
-            raise TransferError(f"{self.link} is being changed by something else. Stop that, and run this again.")
+                raise Taken(self.client, job.id)
+            raise TransferError(f"{self.client} is being changed by something else. Stop that, and run this again.")
         self._stamp = answer.stamp
         return bool(answer.reads[0])

@@ -9,7 +9,7 @@ from typing import Final
 
 from duly.client.core import Core
 from duly.client.jobs.queries import places
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.features.transfer import scanner
 from duly.features.transfer.outcome import Item, TransferError
 from duly.features.transfer.scanner import OVER, Page
@@ -26,10 +26,10 @@ _HIGHEST_ARRIVAL: Final = 2**44
 _MAY_EXPIRE: Final = 24 * 3600 * SECOND
 
 
-def refuse_workers(link: Link) -> None:
-    if workers := link.run(live_workers()):
+def refuse_workers(client: StoreClient) -> None:
+    if workers := client.run(live_workers()):
         raise TransferError(
-            f"{link} has live workers, such as {workers[0].id}. Stop them, and run this again. One that was "
+            f"{client} has live workers, such as {workers[0].id}. Stop them, and run this again. One that was "
             "killed counts until its lease runs out, or until `duly dismiss` names it."
         )
 
@@ -38,18 +38,18 @@ class Snapshot:
     """Making one takes back the jobs of lost workers, as the next worker would have."""
 
     def __init__(self, core: Core, finished: bool) -> None:
-        self._link = link = core.link
+        self._client = client = core.client
         self._finished = finished
-        refuse_workers(link)
-        for holder in link.run(places("running")):
-            link.run(recover_worker(core, JobReporter(core.events, True), holder, lambda: True))
-        self.jobs = scanner.count_jobs(link, finished)
+        refuse_workers(client)
+        for holder in client.run(places("running")):
+            client.run(recover_worker(core, JobReporter(core.events, True), holder, lambda: True))
+        self.jobs = scanner.count_jobs(client, finished)
         self.last_message = 0
-        self._horizon = link.batcher.call(Request()).now + _MAY_EXPIRE
+        self._horizon = client.batcher.call(Request()).now + _MAY_EXPIRE
         self._fingerprint = 0
 
     def items(self) -> Iterator[list[Item]]:
-        for page in scanner.everything(self._link, True, self._finished):
+        for page in scanner.everything(self._client, True, self._finished):
             self._fingerprint += self._fingerprint_of(page)
             items: list[Item] = []
             for each in page:
@@ -64,14 +64,14 @@ class Snapshot:
 
     def confirm(self) -> None:
         """Call this once `items` has been read to its end."""
-        again = sum(map(self._fingerprint_of, scanner.unfinished(self._link, bodies=False)))
-        refuse_workers(self._link)
+        again = sum(map(self._fingerprint_of, scanner.unfinished(self._client, bodies=False)))
+        refuse_workers(self._client)
         if again != self._fingerprint:
             raise self.changed()
 
     def changed(self) -> TransferError:
         return TransferError(
-            f"{self._link} changed while it was being read. Stop whatever enqueues or steers jobs there, and "
+            f"{self._client} changed while it was being read. Stop whatever enqueues or steers jobs there, and "
             "run this again."
         )
 
@@ -90,7 +90,7 @@ class Snapshot:
     def _insert(self, job: Row) -> Insert:
         """Numbers of arrival are the store's own. The next store gives new ones, in the order of the line."""
         if job.state == "running":
-            refuse_workers(self._link)
+            refuse_workers(self._client)
             raise self.changed()
         rank = job.rank
         if job.state == "held" and 0 < rank < _HIGHEST_ARRIVAL and decode_notes(job.notes).rank is not None:

@@ -7,8 +7,8 @@ from typing import Any, Final, cast
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import new_job, plan
-from duly.client.extend.plan import Enqueuing, hold_by_arrival
+from duly.client.enqueue.pipeline import build_job, plan_job
+from duly.client.extend.plan import EnqueuePlan, hold_by_arrival
 from duly.client.tasks.call import Call, with_option
 from duly.features.unique.keys import (
     FEATURE,
@@ -53,21 +53,21 @@ class DuplicateJob(DulyError):
         return f"cannot enqueue {self.task}: job {self.id} holds the same key."
 
 
-def on_enqueue(core: Core, enqueuing: Enqueuing) -> None:
-    call, job = enqueuing.call, enqueuing.job
+def on_enqueue(core: Core, plan: EnqueuePlan) -> None:
+    call, job = plan.call, plan.job
     extra = call.options.extra
-    note = enqueuing.notes.features[FEATURE] = new_note(call)
+    note = plan.notes.features[FEATURE] = new_note(call)
     if extra.get("on_conflict") not in _REPLACING:
-        enqueuing.add(take_key(note, job.id, extra.get(_EXPECTS, ABSENT)), partial(_keep_owner, core, call, job.id))
+        plan.add(take_key(note, job.id, extra.get(_EXPECTS, ABSENT)), partial(_keep_owner, core, call, job.id))
         return
-    now = note["since"] = core.link.clock()
+    now = note["since"] = core.client.clock()
     if _FOLLOWS in extra:
-        _join_line(enqueuing, note)
+        _join_line(plan, note)
         return
     if job.state == "scheduled" and "longest" in note and resolve(job.due, now) > now + note["longest"]:
         job.due = -note["longest"]
-    enqueuing.add(take_key(note, job.id, extra.get(_EXPECTS, ABSENT)), partial(_replace, core, call, job.id))
-    enqueuing.add(Check(QUEUED_RECORD + note["key"], ABSENT), partial(_replace, core, call, job.id))
+    plan.add(take_key(note, job.id, extra.get(_EXPECTS, ABSENT)), partial(_replace, core, call, job.id))
+    plan.add(Check(QUEUED_RECORD + note["key"], ABSENT), partial(_replace, core, call, job.id))
 
 
 def with_key(call: Call[object], job: Insert) -> Change | None:
@@ -79,14 +79,14 @@ def with_key(call: Call[object], job: Insert) -> Change | None:
     return job, Put(KEY_RECORD + key, job.id.encode(), ABSENT)
 
 
-def _join_line(enqueuing: Enqueuing, note: UniqueNote) -> None:
-    call = enqueuing.call
+def _join_line(plan: EnqueuePlan, note: UniqueNote) -> None:
+    call = plan.call
     note["due"], note["after"] = call.options.due, call.options.extra[_FOLLOWS]
-    hold_by_arrival(enqueuing.job, enqueuing.notes, LINE + note["key"])
+    hold_by_arrival(plan.job, plan.notes, LINE + note["key"])
     caller_resolves = call.transaction is None and _BY_KEEPER not in call.options.extra
-    enqueuing.add(wake_keeper(note["key"], _KEEPER_DELAY if caller_resolves else NOW))
+    plan.add(wake_keeper(note["key"], _KEEPER_DELAY if caller_resolves else NOW))
     if call.transaction is None:
-        enqueuing.add(Put(QUEUED_RECORD + note["key"], b""))
+        plan.add(Put(QUEUED_RECORD + note["key"], b""))
 
 
 def _keep_owner(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedure[str]:
@@ -195,10 +195,10 @@ def _resolve_line(core: Core, key: str, seen: Answer | None = None) -> Procedure
             return
 
 
-def _plan_again(core: Core, call: Call[object], id: str, option: str, value: object) -> Enqueuing:
+def _plan_again(core: Core, call: Call[object], id: str, option: str, value: object) -> EnqueuePlan:
     """From the start, because what later hooks add depends on where the job goes."""
     call = with_option(call, option, value)
-    planned = plan(core, call, replace(new_job(core, call), id=id))
+    planned = plan_job(core, call, replace(build_job(core, call), id=id))
     if planned.vetoed:
         raise _refused(id)
     return planned

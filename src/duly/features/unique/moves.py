@@ -1,6 +1,6 @@
 """Frees a job's key in the very change that starts or ends it."""
 
-from duly.client.extend.plan import Moving, hold_by_arrival
+from duly.client.extend.plan import MovePlan, hold_by_arrival
 from duly.client.tasks.definition import Definition
 from duly.features.unique.keys import (
     FEATURE,
@@ -24,28 +24,28 @@ def must_record_start(definition: Definition, notes: Notes) -> bool:
     return FEATURE in notes.features and "holds" in (note := note_of(notes)) and records_start(note)
 
 
-def on_start(moving: Moving) -> None:
-    notes, note = moving.notes, note_of(moving.notes).copy()
-    if moving.move.state == "running" and note.get("until") == "started":
+def on_start(plan: MovePlan) -> None:
+    notes, note = plan.notes, note_of(plan.notes).copy()
+    if plan.move.state == "running" and note.get("until") == "started":
         notes.features = notes.features | {FEATURE: note}  # the worker keeps the old ones until this commits
-        _free(moving, note)
+        _free(plan, note)
 
 
-def on_move(moving: Moving) -> None:
-    note = note_of(moving.notes)
+def on_move(plan: MovePlan) -> None:
+    note = note_of(plan.notes)
     duration = duration_of(note) if "holds" in note else None
-    if moving.ends:
+    if plan.ends:
         note.pop("due", None)
         if note.pop("followed", False):
-            moving.writes.append(wake_keeper(note["key"]))
+            plan.writes.append(wake_keeper(note["key"]))
             if duration is None:  # the record stays for the keeper to pass on, so no later call can slip in between
                 note.pop("holds", None)
         elif duration is None:
-            _free(moving, note)
+            _free(plan, note)
     if duration is not None:
-        _update_timed_keys(moving, {moving.job.id: duration})
-    elif moving.cause == "revive" and moving.job.state != "scheduled":  # a step is held first, for its workflow
-        _ask_for_key(moving, note)
+        _update_timed_keys(plan, {plan.job.id: duration})
+    elif plan.cause == "revive" and plan.job.state != "scheduled":  # a step is held first, for its workflow
+        _ask_for_key(plan, note)
 
 
 def pass_key_duration(id: str, notes: Notes, target_notes: Notes) -> None:
@@ -54,17 +54,17 @@ def pass_key_duration(id: str, notes: Notes, target_notes: Notes) -> None:
         target_notes.features.setdefault(MEMBER_KEYS, {})[id] = duration
 
 
-def on_fused_job_move(moving: Moving) -> None:
-    _update_timed_keys(moving, moving.notes.features[MEMBER_KEYS])
+def on_fused_job_move(plan: MovePlan) -> None:
+    _update_timed_keys(plan, plan.notes.features[MEMBER_KEYS])
 
 
-def _update_timed_keys(moving: Moving, durations: dict[str, float]) -> None:
-    if moving.cause in ("dead", "cancel", "remove"):
-        moving.writes += [_void(id, duration) for id, duration in durations.items()]
-    elif moving.cause == "done" and moving.move.due <= 0:  # a repeat gets this job's handle, and needs its result
-        moving.move.due = min(moving.move.due, after(max(durations.values())))
-    elif moving.cause == "revive" and moving.job.state in FINISHED:
-        moving.writes += [Delete(VOID_RECORD + id) for id in durations]
+def _update_timed_keys(plan: MovePlan, durations: dict[str, float]) -> None:
+    if plan.cause in ("dead", "cancel", "remove"):
+        plan.writes += [_void(id, duration) for id, duration in durations.items()]
+    elif plan.cause == "done" and plan.move.due <= 0:  # a repeat gets this job's handle, and needs its result
+        plan.move.due = min(plan.move.due, after(max(durations.values())))
+    elif plan.cause == "revive" and plan.job.state in FINISHED:
+        plan.writes += [Delete(VOID_RECORD + id) for id in durations]
 
 
 def free_after_undo(id: str, notes: Notes) -> list[Put]:
@@ -77,12 +77,12 @@ def _void(id: str, duration: float) -> Put:
     return Put(VOID_RECORD + id, b"", expires=after(duration))
 
 
-def _free(moving: Moving, note: UniqueNote) -> None:
+def _free(plan: MovePlan, note: UniqueNote) -> None:
     if note.pop("holds", False):
-        moving.writes.append(Delete(KEY_RECORD + note["key"]))
+        plan.writes.append(Delete(KEY_RECORD + note["key"]))
 
 
-def _ask_for_key(moving: Moving, note: UniqueNote) -> None:
+def _ask_for_key(plan: MovePlan, note: UniqueNote) -> None:
     """Another job may have taken it meanwhile, which only the keeper can see."""
-    hold_by_arrival(moving.move, moving.notes, LINE + note["key"])
-    moving.writes.append(wake_keeper(note["key"]))
+    hold_by_arrival(plan.move, plan.notes, LINE + note["key"])
+    plan.writes.append(wake_keeper(note["key"]))

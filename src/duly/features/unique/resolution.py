@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
-from duly.client.jobs.control import find, rewritten
+from duly.client.jobs.control import find_job, rewrite_notes
 from duly.features.merging import merge
 from duly.features.unique.keys import (
     FEATURE,
@@ -71,7 +71,7 @@ class KeyResolution:
         row = None
         if records:
             id = records[0].value.decode()
-            row = next((row for row in known if row.id == id), None) or (yield from find(id))
+            row = next((row for row in known if row.id == id), None) or (yield from find_job(id))
         owner = self._job(row) if row and row.state not in FINISHED else None
         owner = owner if owner and "holds" in owner.note else None
         stamp = records[0].stamp if records else ABSENT
@@ -93,14 +93,14 @@ class KeyResolution:
         if owner and not _has_begun(owner) and _is_newer(owner, target):
             for job in successors:
                 self._merge(job, owner)
-            self._add(rewritten(owner.row, owner.notes))
+            self._add(rewrite_notes(owner.row, owner.notes))
             return
         for job in older:
             self._merge(job, target)
         if owner and _has_begun(owner):
             if not owner.note.get("followed"):
                 owner.note["followed"] = True
-                self._add(rewritten(owner.row, owner.notes))
+                self._add(rewrite_notes(owner.row, owner.notes))
         elif not self.more:
             if owner:
                 self._merge(owner, target)
@@ -109,7 +109,7 @@ class KeyResolution:
             return
         self._target_waits = True
         if older:
-            self._add(rewritten(target.row, target.notes))
+            self._add(rewrite_notes(target.row, target.notes))
 
     def _merge(self, job: _Job, target: _Job) -> None:
         row, notes = job.row, job.notes

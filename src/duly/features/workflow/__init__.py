@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Final, ParamSpec, TypeVar, Unpack, overload
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.extend.hooks import Chore
+from duly.client.extend.hooks import MaintenanceStep
 from duly.client.extend.keepers import Turn
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.queries import places
@@ -110,14 +110,14 @@ class Workflows:
 
         With `after` and `limit`, only so many past that number.
         """
-        return self._core.link.run(steps_of(self._core, clean_id(id), after, limit))
+        return self._core.client.run(steps_of(self._core, clean_id(id), after, limit))
 
     def _run_turn(self, definition: Definition, turn: Turn) -> Procedure[None]:
         from duly.features.workflow.keeper import run_turn  # it needs asyncio, which producers need not load
 
         return run_turn(self._core, definition, self._executions, turn)
 
-    def _on_worker(self) -> Chore | None:
+    def _on_worker(self) -> MaintenanceStep | None:
         if signals.KIND not in self._core.hooks.keepers:
             return None
         self._executions.drop_expired(NEVER)
@@ -125,7 +125,7 @@ class Workflows:
 
         def maintain() -> Procedure[None]:
             nonlocal is_new
-            self._executions.drop_expired(self._core.link.clock())
+            self._executions.drop_expired(self._core.client.clock())
             if is_new:
                 is_new = False
                 yield from self._wake_stalled()

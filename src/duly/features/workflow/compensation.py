@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from duly.client.core import Core
 from duly.client.extend.events import log
-from duly.client.jobs.control import cancellation, find, stop_words
+from duly.client.jobs.control import find_job, plan_cancel, stop_notifications
 from duly.client.jobs.dead_groups import pruned_at
 from duly.client.options import Options
 from duly.client.tasks.call import Call
@@ -40,7 +40,7 @@ _PAGE: Final = 256
 def cancel_steps(workflow: WorkflowTurn) -> Procedure[None]:
     """From the last step back, where workers are least likely to be. A job that moves meanwhile spoils the turn."""
     run, history, turn = workflow.run, workflow.history, workflow.turn
-    page = range(max(run.cursor - turn.portion(_PAGE), 0), run.cursor)
+    page = range(max(run.cursor - turn.batch_size(_PAGE), 0), run.cursor)
     steps = [pair for pair in (yield from history.load(page)) if history.is_open(*pair)]
     ids = [step.job for _, step in steps if step.job]
     yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
@@ -81,8 +81,8 @@ def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
         return  # it is left to finish, so that its undo meets whole work
     if not workflow.is_first_write_to(job):
         return
-    workflow.turn.add(cancellation(workflow.core, job, decode_notes(job.notes)) or ())
-    workflow.turn.wake += stop_words(job)
+    workflow.turn.add(plan_cancel(workflow.core, job, decode_notes(job.notes)) or ())
+    workflow.turn.wake += stop_notifications(job)
     if job.state != "running":
         workflow.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
 
@@ -119,7 +119,7 @@ def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
         if not run.undoing:
             if step.shared and (shared := workflow.shared_jobs.get(step.job)):
                 shared.undone = True
-                if job := (yield from find(step.job)):
+                if job := (yield from find_job(step.job)):
                     workflow.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
             key = history.outcome_key(index, step, undo=True)
             permits = permits_in(workflow.notes()) if workflow.job else []
@@ -139,7 +139,7 @@ def retry_undo(workflow: WorkflowTurn) -> Procedure[None]:
     ((index, step),) = yield from history.load(range(run.cursor - 1, run.cursor))
     records: list[Record] = yield from read(RecordsByKey([history.outcome_key(index, step, undo=True)]))
     (undone,) = history.add_from_records(records).values()
-    job = yield from find(undone.job)
+    job = yield from find_job(undone.job)
     if undone.state in ("done", "follows"):
         workflow.enter("undoing", run.cursor)
     elif workflow.holds_job:

@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.features.gates import Gate, gate_name, read_route
 from duly.features.gates.gate import SPENT
 from duly.features.limits.permits import decode_permit_state
@@ -235,7 +235,7 @@ def _fail_step(workflow: WorkflowTurn, awaited: _Node, error: Error) -> None:
     own = [address for address in addresses if address.flow == workflow.id]
     set_addresses(notes, STEP_NOTE, [address for address in addresses if address not in own])
     note_failure(notes, own)
-    turn.add(rewritten(job, notes))
+    turn.add(rewrite_notes(job, notes))
     outcome = Outcome("dead", turn.now, job.id, reason="FAILED", error=error)
     turn.writes += [write for address in own for write in address.deliver(outcome)]
 

@@ -7,8 +7,8 @@ one of them first looks for the run's stop record. If that exists, the job waits
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.extend.plan import Moving
-from duly.client.jobs.control import rewritten
+from duly.client.extend.plan import MovePlan
+from duly.client.jobs.control import rewrite_notes
 from duly.features.unique import keys as unique
 from duly.features.workflow.history import History
 from duly.model.clock import NOW
@@ -46,14 +46,14 @@ def is_stopped(notes: Notes) -> bool:
     return notes.features.get(FANOUT_NOTE) == []
 
 
-def hold_if_stopped(moving: Moving) -> None:
-    move = moving.move
-    if move.state == "running" and is_stopped(moving.notes):
+def hold_if_stopped(plan: MovePlan) -> None:
+    move = plan.move
+    if move.state == "running" and is_stopped(plan.notes):
         move.state, move.place, move.due = "held", LINE, NOW
-        moving.call_off_start()
+        plan.call_off_start()
 
 
 def exempt(core: Core, job: Row, notes: Notes) -> Change:
     """Let a step of a stopped run go on, because others need it. Its new stamp refuses a hold that is on its way."""
     notes.features.pop(FANOUT_NOTE, None)
-    return core.move(job, notes, "release", "ready") if job.place == LINE else rewritten(job, notes)
+    return core.move(job, notes, "release", "ready") if job.place == LINE else rewrite_notes(job, notes)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from duly.client.jobs.control import find_last_heir, rewritten
+from duly.client.jobs.control import find_merge_target, rewrite_notes
 from duly.features.workflow import fanout, results, retries
 from duly.features.workflow.history import (
     FAILED_STEP_NOTE,
@@ -35,7 +35,7 @@ def follow(workflow: WorkflowTurn, following: dict[str, Outcome]) -> Procedure[N
         firsts = [
             workflow.run.undoing if to.is_undo else getattr(steps.get(step_index(to.key)), "job", "") for _, to in lost
         ]
-        for (id, address), last in zip(lost, (yield from together(map(find_last_heir, firsts))), strict=True):
+        for (id, address), last in zip(lost, (yield from together(map(find_merge_target, firsts))), strict=True):
             outcome = Outcome("follows", turn.now, last.id) if last else Outcome("removed", turn.now, id)
             turn.writes += address.deliver(outcome)
 
@@ -48,7 +48,7 @@ def _attach(workflow: WorkflowTurn, job: Row, addresses: list[Address], revive: 
         turn.writes += results.deliver(addresses, outcome_of(job.id, job.state, notes, turn.now, bool(notes.started)))
         if has_failed:
             retries.note_failure(notes, addresses)
-            turn.add(rewritten(job, notes))
+            turn.add(rewrite_notes(job, notes))
         return
     steps = {(address.flow, step_index(address.key)) for address in addresses}
     failed = addresses_in(notes, FAILED_STEP_NOTE)
@@ -59,4 +59,4 @@ def _attach(workflow: WorkflowTurn, job: Row, addresses: list[Address], revive: 
         if has_failed:
             turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
     else:
-        turn.add(fanout.exempt(core, job, notes) if job.place == fanout.LINE else rewritten(job, notes))
+        turn.add(fanout.exempt(core, job, notes) if job.place == fanout.LINE else rewrite_notes(job, notes))

@@ -3,7 +3,7 @@
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.tasks.definition import Definition
 from duly.features.gates import return_scheduler_permits
 from duly.features.merging import is_dissolved
@@ -39,43 +39,39 @@ def must_record_start(definition: Definition, notes: Notes) -> bool:
     return UNDOABLE_NOTE in notes.features or fanout.is_stopped(notes)
 
 
-def hand_to_keeper(moving: Moving) -> None:
+def hand_to_keeper(plan: MovePlan) -> None:
     """It has come through its queue, delay and limits like any job, and keeps its permits until it ends."""
-    move, notes = moving.move, moving.notes
+    move, notes = plan.move, plan.notes
     if move.state == "running":
-        move.state, move.place, move.due = "held", WAITING_LINE + moving.job.task, NOW
+        move.state, move.place, move.due = "held", WAITING_LINE + plan.job.task, NOW
         notes.features = notes.features | {RUN_NOTE: True}
-        return_scheduler_permits(moving)
-        moving.writes.append(_to_keeper(moving, b""))
+        return_scheduler_permits(plan)
+        plan.writes.append(_to_keeper(plan, b""))
 
 
-def on_run_move(core: Core, moving: Moving) -> None:
+def on_run_move(core: Core, plan: MovePlan) -> None:
     """If something else ends the job, its parents hear only after its keeper has undone its steps."""
-    notes = moving.notes
-    if moving.ends and notes.features[RUN_NOTE]:
-        outcome = _outcome(core, moving)
+    notes = plan.notes
+    if plan.ends and notes.features[RUN_NOTE]:
+        outcome = _outcome(core, plan)
         notice = PendingNotice(_take_addresses(notes, outcome), outcome)
         notes.features, notes.begun = notes.features | {RUN_NOTE: False}, False
-        moving.writes.append(_to_keeper(moving, STOP_MESSAGE + json.encode(notice)))
-        moving.writes.append(Put(History(moving.job.id).stop_key, b""))
-        if (
-            moving.cause == "cancel"
-            and PARENT_NOTE in notes.features
-            and any(not to.is_undo for to in notice.addresses)
-        ):
-            moving.move.due = NEVER  # a retry of its parent needs its history. The parent lets it go in the end
-    elif moving.cause in ("remove", "cancel") or notes.merged_into:
-        moving.writes.append(_to_keeper(moving, b""))
+        plan.writes.append(_to_keeper(plan, STOP_MESSAGE + json.encode(notice)))
+        plan.writes.append(Put(History(plan.job.id).stop_key, b""))
+        if plan.cause == "cancel" and PARENT_NOTE in notes.features and any(not to.is_undo for to in notice.addresses):
+            plan.move.due = NEVER  # a retry of its parent needs its history. The parent lets it go in the end
+    elif plan.cause in ("remove", "cancel") or notes.merged_into:
+        plan.writes.append(_to_keeper(plan, b""))
 
 
-def on_step_move(core: Core, moving: Moving) -> None:
-    notes = moving.notes
-    if moving.ends and STEP_NOTE in notes.features:
+def on_step_move(core: Core, plan: MovePlan) -> None:
+    notes = plan.notes
+    if plan.ends and STEP_NOTE in notes.features:
         # A batch that is split up is gone when its steps look for it, so they go back to their own members.
-        outcome = Outcome("follows", 0, moving.job.id) if is_dissolved(notes) else _outcome(core, moving)
-        moving.writes += results.deliver(_take_addresses(notes, outcome), outcome, is_own=PARENT_NOTE in notes.features)
-    elif moving.cause == "remove":  # a failed undo, for which a history may have been kept
-        moving.writes += [address.message(b"") for address in addresses_in(notes, STEP_NOTE)]
+        outcome = Outcome("follows", 0, plan.job.id) if is_dissolved(notes) else _outcome(core, plan)
+        plan.writes += results.deliver(_take_addresses(notes, outcome), outcome, is_own=PARENT_NOTE in notes.features)
+    elif plan.cause == "remove":  # a failed undo, for which a history may have been kept
+        plan.writes += [address.message(b"") for address in addresses_in(notes, STEP_NOTE)]
 
 
 def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
@@ -88,13 +84,13 @@ def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
     return addresses
 
 
-def _outcome(core: Core, moving: Moving) -> Outcome:
-    job, notes = moving.job, moving.notes
-    state = "removed" if moving.cause == "remove" else moving.move.state
+def _outcome(core: Core, plan: MovePlan) -> Outcome:
+    job, notes = plan.job, plan.notes
+    state = "removed" if plan.cause == "remove" else plan.move.state
     return outcome_of(
-        job.id, state, notes, core.link.clock(), ran=notes.started != 0 and RUN_NOTE not in notes.features
+        job.id, state, notes, core.client.clock(), ran=notes.started != 0 and RUN_NOTE not in notes.features
     )
 
 
-def _to_keeper(moving: Moving, body: bytes) -> Post:
-    return Post(keeper_kind(moving.job.task, moving.notes.version), KEEPER_PREFIX + moving.job.id, body)
+def _to_keeper(plan: MovePlan, body: bytes) -> Post:
+    return Post(keeper_kind(plan.job.task, plan.notes.version), KEEPER_PREFIX + plan.job.id, body)

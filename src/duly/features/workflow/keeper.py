@@ -43,7 +43,7 @@ _MAY_HAVE_LAPSED: Final = 4 * SECOND  # a message this old may be one that anoth
 
 
 def run_turn(core: Core, definition: Definition, executions: ExecutionCache, turn: Turn) -> Procedure[None]:
-    if turn.early and len(turn.messages) > 1:
+    if turn.inline and len(turn.messages) > 1:
         return turn.messages.clear()
     id, began = turn.key.removeprefix(KEEPER_PREFIX), monotonic()
     history, bodies = History(id), [message.body for message in turn.messages]
@@ -55,7 +55,7 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
     ]
     retried = [body for body in bodies if body.startswith(RETRIED_MESSAGE)]
     run = decode_state(turn.state) if turn.state else RunState(turn.now)
-    checks = not turn.early and (0 < run.check_at <= turn.now or DEADLOCK_MESSAGE in bodies)
+    checks = not turn.inline and (0 < run.check_at <= turn.now or DEADLOCK_MESSAGE in bodies)
     is_late = bool(turn.messages) and turn.messages[0].due < turn.now - _MAY_HAVE_LAPSED
     if is_late and run.phase == "running" and not (stops or turn.refused):
         busy = yield from read(RecordsByKey([busy_key(turn.key)]))
@@ -71,9 +71,9 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
     following = {}
     # Otherwise the job is still in hand, or a message will say that it is not.
     if unread or retried or checks or run.stalled or not is_current:
-        if turn.early:
+        if turn.inline:
             if execution:
-                executions.put(id, execution, core.link.clock())
+                executions.put(id, execution, core.client.clock())
             turn.messages.clear()
             return None
         reads: list[Read] = [JobsById([id], bodies=execution is None and run.phase == "running")]
@@ -85,7 +85,7 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
     run.turn_id, run.latest = os.urandom(6).hex(), max(run.latest, turn.now)
     was_running = run.phase == "running"
     workflow = WorkflowTurn(core, turn, run, job, history, began)
-    if turn.early:  # a stop may be waiting in the inbox
+    if turn.inline:  # a stop may be waiting in the inbox
         turn.add(Check(history.stop_key, ABSENT))
     if stops and job and job.state in FINISHED and run.trace:
         workflow.trace_end(workflow.notes(), job.state)
@@ -107,11 +107,11 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
         if not turn.state:
             workflow.report_start()
         if execution := (yield from run_code(workflow, definition, execution, is_current)):
-            execution.turn_id, execution.unconfirmed_message = run.turn_id, bodies[0] if turn.early else b""
+            execution.turn_id, execution.unconfirmed_message = run.turn_id, bodies[0] if turn.inline else b""
             if run.steps == len(execution.flow.steps) and (awaited := execution.sole_awaited_job):
                 turn.watch = Watch(awaited)
     if execution and run.phase == "running":
-        executions.put(id, execution, core.link.clock())
+        executions.put(id, execution, core.client.clock())
     turn.writes += workflow.shared_jobs.writes()
     if not (was_running and run.phase == "running"):
         _finish_writes(workflow)

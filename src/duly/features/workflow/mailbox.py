@@ -11,7 +11,7 @@ from typing import Final
 from msgspec import Struct, json
 
 from duly.client.extend.keepers import Turn
-from duly.client.jobs.control import find
+from duly.client.jobs.control import find_job
 from duly.features.workflow.history import PARENT_NOTE
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
@@ -120,6 +120,8 @@ def _oldest_ancestor(run: str, after: str) -> Procedure[str]:
 
     A signal for a child workflow can be sent as soon as its parent is enqueued.
     """
-    while (job := (yield from find(run))) and (parent := decode_notes(job.notes).features.get(PARENT_NOTE, "")) > after:
+    while (job := (yield from find_job(run))) and (
+        parent := decode_notes(job.notes).features.get(PARENT_NOTE, "")
+    ) > after:
         run = parent
     return run

@@ -61,7 +61,7 @@ class Replay:
                     break
                 if outcome.result_apart:
                     outcome = yield from self._results.fill_in(outcome)
-                workflow.turn.run_inline(partial(execution.resume, step, outcome))
+                workflow.turn.run_on_worker_thread(partial(execution.resume, step, outcome))
         except _OutOfTime:
             # The next turn gets twice as long, so the replay ends even if the coroutine is never found in the cache.
             run.pauses += 1

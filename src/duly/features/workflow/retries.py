@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.events import log
-from duly.client.extend.plan import Moving
-from duly.client.jobs.control import find, revival, rewritten
+from duly.client.extend.plan import MovePlan
+from duly.client.jobs.control import find_job, plan_revive, rewrite_notes
 from duly.features.merging import merged_ids
 from duly.features.unique.enqueueing import owner_of_key
 from duly.features.unique.moves import free_after_undo
@@ -60,34 +60,34 @@ def is_held(job: Row) -> bool:
     return job.state == "held" and job.place.startswith(LINE)
 
 
-def on_failed_step_move(moving: Moving) -> None:
+def on_failed_step_move(plan: MovePlan) -> None:
     """The hook that holds a step's job when someone retries it, and tells its runs if it is done all the same."""
-    job, move, notes = moving.job, moving.move, moving.notes
+    job, move, notes = plan.job, plan.move, plan.notes
     addresses = addresses_in(notes, FAILED_STEP_NOTE)
     is_for_runs_only = PARENT_NOTE in notes.features or 0 < len(merged_ids(notes)) <= len(addresses)
-    is_retried = moving.cause == "revive" and job.state in ("dead", "cancelled") and STEP_NOTE not in notes.features
+    is_retried = plan.cause == "revive" and job.state in ("dead", "cancelled") and STEP_NOTE not in notes.features
     if is_retried and is_for_runs_only and addresses:
         move.rank, notes.rank = own_rank(move, notes), None
         move.state, move.place, move.due = "held", LINE + addresses[0].flow, NOW
         notes.features = notes.features | {_WAS_DEAD: job.state == "dead" and decode_notes(job.notes).reason}
-    elif moving.ends and move.state == "done":
+    elif plan.ends and move.state == "done":
         set_addresses(notes, FAILED_STEP_NOTE, [])
     else:
         return
-    moving.writes += [address.message(RETRIED_MESSAGE + f"{address.key} {job.id}".encode()) for address in addresses]
+    plan.writes += [address.message(RETRIED_MESSAGE + f"{address.key} {job.id}".encode()) for address in addresses]
 
 
 def restart(core: Core, job: Row, notes: Notes) -> Change:
     """The change that sends a failed job, or a retried one that is held, back to its queue."""
     notes.features.pop(_WAS_DEAD, None)
-    return revival(core, job, notes) or core.move(job, notes, "revive", "ready")
+    return plan_revive(core, job, notes) or core.move(job, notes, "revive", "ready")
 
 
 def handle_retried(workflow: WorkflowTurn) -> Procedure[None]:
     """The turn for messages about jobs of failed steps, which someone has retried."""
     turn, history = workflow.turn, workflow.history
     messages = [message for message in turn.messages if message.body.startswith(RETRIED_MESSAGE)]
-    later = {message.id for message in messages[turn.portion(_PAGE) :]}
+    later = {message.id for message in messages[turn.batch_size(_PAGE) :]}
     turn.messages = [message for message in turn.messages if message.id not in later]
     parts = [message.body.decode().split() for message in messages if message.id not in later]
     pairs = sorted({(step_index(key), id) for _, key, id in parts})
@@ -148,7 +148,7 @@ def resume_or_clear_line(workflow: WorkflowTurn) -> Procedure[None]:
         turn.add(restart(workflow.core, job, workflow.notes()))
         turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
         return
-    line: list[Row] = yield from read(JobsInLane("held", LINE + workflow.id, turn.portion(_PAGE)))
+    line: list[Row] = yield from read(JobsInLane("held", LINE + workflow.id, turn.batch_size(_PAGE)))
     run.holds_retried = bool(line)
     for held in line:
         notes = decode_notes(held.notes)
@@ -236,7 +236,7 @@ def reuse_step(workflow: WorkflowTurn, index: int, earlier: StepRecord, step: St
         if (shared := workflow.shared_jobs.get(earlier.job)) and not shared.is_open:
             return False
     if not has_result:
-        if not _can_resume(job := (yield from find(outcome.job))):
+        if not _can_resume(job := (yield from find_job(outcome.job))):
             return False
         assert job is not None
         if job.state != "done" and (yield from owner_of_key(decode_notes(job.notes))) not in (None, job.id):
@@ -261,7 +261,7 @@ def supersede(workflow: WorkflowTurn, index: int, earlier: StepRecord, step: Ste
     if earlier.shared:
         yield from workflow.shared_jobs.load([earlier.job])
         workflow.shared_jobs.forget(earlier.job, user_of(workflow.id, index))
-    job = yield from find(workflow.history.job_of(index, earlier))
+    job = yield from find_job(workflow.history.job_of(index, earlier))
     if job and (job.state == "dead" or is_held(job)) and workflow.is_first_write_to(job):
         _cancel_unneeded(workflow, job)
 
@@ -270,5 +270,5 @@ def allow_pruning(workflow: WorkflowTurn, job: Row) -> None:
     """Let a cancelled child workflow be pruned, which was kept for a retry of the run whose history is now deleted."""
     notes = decode_notes(job.notes)
     if job.state == "cancelled" and job.due == NEVER and RUN_NOTE in notes.features:
-        workflow.turn.add(replace(rewritten(job, notes), due=workflow.core.retention_of(job.task)))
+        workflow.turn.add(replace(rewrite_notes(job, notes), due=workflow.core.retention_of(job.task)))
         workflow.turn.add(Post(keeper_kind(job.task, notes.version), KEEPER_PREFIX + job.id, b""))

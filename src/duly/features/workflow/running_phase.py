@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from duly.client.error_text import describe, locate, storable
 from duly.client.extend.events import ALREADY_REPORTED, log
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.client.retry import Abort
 from duly.client.serialization.codec import explain
 from duly.client.tasks.definition import Definition
@@ -37,7 +37,7 @@ def run_code(
         if execution is None:
             if (execution := _begin(workflow, definition)) is None:
                 return None
-            workflow.turn.run_inline(execution.advance)
+            workflow.turn.run_on_worker_thread(execution.advance)
         if job := workflow.job:  # a turn that writes to the job, as `_unstall` does, leaves this one out of date
             execution.job = None if workflow.run.stalled else replace(job, body=None)
         if not (yield from Replay(workflow, execution, is_current).catch_up()):
@@ -122,7 +122,7 @@ def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
         workflow.remind_at(now + _TRY_STALLED_EVERY)
     if job.place != STALLED_LINE + job.task or not notes.failures or notes.failures[-1].error != error:
         notes.record(Failure(notes.attempts + 1, "SCHEMA_MISMATCH", error, "", notes.started, now))
-        workflow.turn.add(replace(rewritten(job, notes), place=STALLED_LINE + job.task))
+        workflow.turn.add(replace(rewrite_notes(job, notes), place=STALLED_LINE + job.task))
         workflow.turn.emit("workflow.stalled", id=job.id, task=job.task, queue=job.queue, error=error)
         log.error("workflow %s of %s has stalled until its code is mended: %s", job.id, job.task, mismatch.summary)
 
@@ -130,7 +130,9 @@ def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
 def _unstall(workflow: WorkflowTurn) -> None:
     if workflow.run.stalled and (job := workflow.job):
         workflow.run.stalled = False
-        workflow.turn.add(replace(rewritten(job, _notes_without_mismatches(workflow)), place=WAITING_LINE + job.task))
+        workflow.turn.add(
+            replace(rewrite_notes(job, _notes_without_mismatches(workflow)), place=WAITING_LINE + job.task)
+        )
 
 
 def _notes_without_mismatches(workflow: WorkflowTurn) -> Notes:

@@ -76,11 +76,11 @@ class Signal(Generic[T]):
 
     def send(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
         """When this returns, the signal is stored."""
-        self._core.link.run(self._send(key, value), self._transaction)
+        self._core.client.run(self._send(key, value), self._transaction)
 
     async def asend(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
         """`send`, for async code."""
-        await self._core.link.arun(self._send(key, value), self._transaction)
+        await self._core.client.arun(self._send(key, value), self._transaction)
 
     def within(self, transaction: object) -> "Signal[T]":
         """Send through the caller's connection, so that the signal counts only if the caller's rows commit."""
@@ -101,7 +101,7 @@ class Signal(Generic[T]):
         if len(stored) > _LARGEST_VALUE:
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
-        sent = _Sent(Raw(stored), keep, self._core.link.ids.next()[0], self._carry_over)
+        sent = _Sent(Raw(stored), keep, self._core.client.ids.next()[0], self._carry_over)
         change, ambient = message(self.keeper_key(key), sent), self._core.hooks.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 

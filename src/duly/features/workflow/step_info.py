@@ -42,7 +42,7 @@ def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> P
         history = History(id)
         for index, step in (yield from history.load(range(start, min(start + _PAGE, count)), undos=True)):
             outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
-            slept = step.kind == "sleep" and step.due <= core.link.clock()
+            slept = step.kind == "sleep" and step.due <= core.client.clock()
             ended = outcome.at if outcome else step.due if slept else None
             listed.append(
                 StepInfo(

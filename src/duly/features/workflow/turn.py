@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, Final
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.error_text import describe
 from duly.client.extend.keepers import Turn
-from duly.client.extend.plan import Enqueuing
-from duly.client.jobs.control import find
+from duly.client.extend.plan import EnqueuePlan
+from duly.client.jobs.control import find_job
 from duly.client.tasks.call import Call
 from duly.features.gates import gate_name, gates_held, is_long_running, read_route
 from duly.features.unique import keys as unique
@@ -63,7 +63,7 @@ class WorkflowTurn:
         return is_waiting(self.job)
 
     def confirm_job(self) -> Procedure[bool]:
-        self.job = self.job or (yield from find(self.id))
+        self.job = self.job or (yield from find_job(self.id))
         return self.holds_job
 
     def address(self, key: str) -> Address:
@@ -90,14 +90,14 @@ class WorkflowTurn:
         The id is that of another job if that holds the call's key. Unless the job is an undo, `step` is filled in.
         `runs` are those whose cancel must stop the job at once.
         """
-        turn, address, job = self.turn, self.address(key), new_job(self.core, call)
+        turn, address, job = self.turn, self.address(key), build_job(self.core, call)
         user = user_of(self.id, step_index(key)) if step else ""
         if job.tenant and (charge := self.core.hooks.charge) and (until := (yield from charge(turn, job))):
             self.remind_at(until)
             return None
         id, is_shared = job.id, False
         try:
-            planned = plan(self.core, call, job)
+            planned = plan_job(self.core, call, job)
             has_key = unique.FEATURE in planned.notes.features
             keys = {_key_of(write): index for index, write in enumerate(planned.writes, 1) if type(write) is not Post}
             if keys and not planned.vetoed and not self._take_keys(set(keys)):
@@ -134,7 +134,7 @@ class WorkflowTurn:
             self.schedule_turn(soon)
 
     def _store(
-        self, planned: Enqueuing, address: Address, permits: list[str], step: StepRecord | None, runs: Sequence[str]
+        self, planned: EnqueuePlan, address: Address, permits: list[str], step: StepRecord | None, runs: Sequence[str]
     ) -> None:
         job, notes, definition = planned.job, planned.notes, planned.call.definition
         if permits:
@@ -152,7 +152,9 @@ class WorkflowTurn:
         if self.core.events.observed:
             self.turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
 
-    def _after_refusal(self, planned: Enqueuing, keys: dict[str, int], user: str) -> Procedure[Enqueuing | str | None]:
+    def _after_refusal(
+        self, planned: EnqueuePlan, keys: dict[str, int], user: str
+    ) -> Procedure[EnqueuePlan | str | None]:
         """The plan to commit, the id of a job to follow, or None to wait, now that a guard has failed in this turn."""
         for write, refusal in reversed(self.turn.refused):
             if fallback := planned.fallbacks.get(keys.get(_key_of(write), 0)):
@@ -164,7 +166,9 @@ class WorkflowTurn:
                 )
         return planned
 
-    def _resolve_key_conflict(self, call: Call[Any], refusal: Refusal, user: str) -> Procedure[Enqueuing | str | None]:
+    def _resolve_key_conflict(
+        self, call: Call[Any], refusal: Refusal, user: str
+    ) -> Procedure[EnqueuePlan | str | None]:
         """The share is read first, so that its guard fails if the holder is given up while this looks at it."""
         last = refusal.record.value.decode() if refusal.record else ""
         yield from self.shared_jobs.load([last])
@@ -172,7 +176,7 @@ class WorkflowTurn:
             shared.waiting = list(dict.fromkeys([*shared.waiting, (self.turn.kind, self.turn.key)]))
             return None
         if not isinstance(owner := (yield from resolve_conflict(call, refusal)), str):
-            return plan(self.core, owner, new_job(self.core, owner))
+            return plan_job(self.core, owner, build_job(self.core, owner))
         if owner == self.id:
             raise InvalidOption(f"{call.task} has the key of its workflow, which would wait for itself.")
         if user:
@@ -251,7 +255,7 @@ def is_exclusive(notes: Notes) -> bool:
     return unique.FEATURE in notes.features or bool(gates_held(notes))
 
 
-def _check_permits(step: Enqueuing, permits: list[str]) -> None:
+def _check_permits(step: EnqueuePlan, permits: list[str]) -> None:
     for gate in read_route(step.notes)[0]:
         if permits.count(gate.key) >= max(gate.size, 1):
             raise InvalidOption(

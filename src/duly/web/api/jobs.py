@@ -7,7 +7,7 @@ from typing import Annotated, Final
 from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict
 
-from duly.client.jobs.control import clean_id, find, find_last_heir
+from duly.client.jobs.control import clean_id, find_job, find_merge_target
 from duly.client.jobs.job import Job, job_of
 from duly.client.serialization.codec import DECODE_ERRORS, masked_json
 from duly.client.serialization.json_text import to_text
@@ -119,7 +119,7 @@ async def get_job(context: RequestContext, id: str, query: WaitQuery) -> JobWith
     if query.wait:
         with suppress(JobFailed, JobCancelled, ResultTimeout, InvalidValue):
             await context.while_connected(context.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
-    job = await _job_or_404(context, find_last_heir(clean_id(id), bodies=True))
+    job = await _job_or_404(context, find_merge_target(clean_id(id), bodies=True))
     result = masked_json(decode_notes(job.notes).result)
     return JobWithData(**asdict(job_of(job)), arguments=_arguments_json(job.body), result=result)
 
@@ -177,14 +177,14 @@ async def _enqueue(context: RequestContext, jobs: list[NewJob], path: str) -> li
 
 
 async def _job_or_404(context: RequestContext, finding: Procedure[Row | None]) -> Row:
-    if job := await context.app.core.link.arun(finding):
+    if job := await context.app.core.client.arun(finding):
         return job
     raise JobNotFound("there is no such job: it was never stored, was removed, or has outlived `keep`.")
 
 
 async def _control_reply(context: RequestContext, id: str, changed: bool) -> Steered:
     if not changed:
-        return Steered(False, (await _job_or_404(context, find(clean_id(id)))).state)
+        return Steered(False, (await _job_or_404(context, find_job(clean_id(id)))).state)
     job = await context.app.aget(id)
     return Steered(True, job.state if job else None)
 

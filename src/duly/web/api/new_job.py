@@ -8,7 +8,7 @@ from msgspec import DecodeError, Meta, Raw, ValidationError, json
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.client.enqueue.job_spec import call_described
+from duly.client.enqueue.job_spec import call_from_spec
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.external_json import unparsed
 from duly.client.serialization.json_size import count_commas, is_dense, most_items
@@ -68,7 +68,7 @@ def call_of(core: Core, job: NewJob, path: str) -> Call[Any]:
     is_parsed = not is_dense(job.arguments or NOTHING)
     arguments = parse_value(job.arguments, f"{path}.arguments") if is_parsed else _unparsed_arguments(core, job)
     try:
-        return call_described(core, job.task, arguments, given | {"version": job.version}, {})
+        return call_from_spec(core, job.task, arguments, given | {"version": job.version}, {})
     except InvalidValue as error:
         raise invalid(str(error), f"{path}.arguments{_path_of_bad_argument(core, job) if is_parsed else ''}") from None
     except InvalidOption as error:

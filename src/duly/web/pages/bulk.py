@@ -87,26 +87,26 @@ class BulkAction:
         self._report.done += jobs
         if self._reported_at is not None and time.monotonic() - self._reported_at >= REPORT_INTERVAL:
             self._store_report()
-            if self._app.core.link.run(read(RecordsByKey([_STOP_KEY + self.id]))):
+            if self._app.core.client.run(read(RecordsByKey([_STOP_KEY + self.id]))):
                 raise _Stopped
 
     def _store_report(self) -> None:
-        link = self._app.core.link
+        link = self._app.core.client
         with self._report_lock, suppress(StoreError):  # a full store takes no report, and a removal is what it needs
             self._reported_at, self._report.at = time.monotonic(), link.clock()
             link.run(write(Put(_KEY + self.id, json.encode(self._report), expires=after(_KEEP_SECONDS))))
 
 
 def reports(app: App) -> list[Report]:
-    found = [json.decode(record.value, type=Report) for record in app.core.link.run(records(_KEY))]
+    found = [json.decode(record.value, type=Report) for record in app.core.client.run(records(_KEY))]
     for report in found:
-        if report.state == "running" and app.core.link.clock() - report.at > _SILENT_AFTER:
+        if report.state == "running" and app.core.client.clock() - report.at > _SILENT_AFTER:
             report.state = "silent"
     return found
 
 
 def stop(app: App, id: str) -> None:
-    app.core.link.run(write(Put(_STOP_KEY + _find(app, id).id, b"", expires=after(_KEEP_SECONDS))))
+    app.core.client.run(write(Put(_STOP_KEY + _find(app, id).id, b"", expires=after(_KEEP_SECONDS))))
 
 
 def progress(context: PageContext) -> Response:

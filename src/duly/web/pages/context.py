@@ -34,7 +34,7 @@ class PageContext:
 
     def read(self, *procedures: Procedure[Any]) -> list[Any]:
         """Side by side, so that they share their round trips."""
-        return self.app.core.link.run(together(procedures))
+        return self.app.core.client.run(together(procedures))
 
     def read_with_snapshot(self, *procedures: Procedure[Any]) -> list[Any]:
         """`read`, with the scene first. The page's counts then come from that."""
@@ -44,7 +44,7 @@ class PageContext:
 
     @property
     def now(self) -> datetime:
-        return to_datetime(self.app.core.link.clock())
+        return to_datetime(self.app.core.client.clock())
 
     def text(self, name: str) -> str:
         return self.request.query_params.get(name, "")
@@ -54,7 +54,7 @@ class PageContext:
         return int(text) if text.isdecimal() and len(text) < 16 else 0
 
     def render(self, template: str, /, **context: Any) -> Response:
-        link = self.app.core.link
+        link = self.app.core.client
         return render(
             self.request,
             f"{template}.html",

@@ -28,7 +28,7 @@ class Summary(Struct, frozen=True):
 
 def overview(context: PageContext) -> Response:
     start = context.number("start")
-    snapshot, chart = context.read_with_snapshot(read_chart(_span(context), context.app.core.link.clock()))
+    snapshot, chart = context.read_with_snapshot(read_chart(_span(context), context.app.core.client.clock()))
     workers = [worker for crew in snapshot.fleet.crews for worker in crew.workers]
     # With no worker, every job is stuck and every schedule is late, and for that one reason.
     queues, *more_alerts = context.read(

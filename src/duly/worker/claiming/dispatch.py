@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.plan import Cause
-from duly.client.jobs.control import rewritten
+from duly.client.jobs.control import rewrite_notes
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import Row
 from duly.runtime.procedures import Procedure, Request
@@ -86,7 +86,7 @@ def send_to_line(
         elif prefix == UNKNOWN_TASK_LINE and not (yield from _is_remote(core, job, notes)):
             cause, change = "park", core.move(job, notes, "park", "held", place=line)
         else:
-            cause, change = None, replace(rewritten(job, notes), state="held", place=line)
+            cause, change = None, replace(rewrite_notes(job, notes), state="held", place=line)
         refusal = (yield Request([change], wake=[LINES_NOTIFICATION])).refusals.get(0)
         if refusal is None:
             return report(cause, job, notes) if cause else None

@@ -57,7 +57,7 @@ def plan_recovery(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
     if begun or not notes.crashes:
         notes.crashes += 1
         started = notes.started if begun else 0
-        notes.record(Failure(notes.attempts + 1, "WORKER_LOST", _LOST, job.place, started, core.link.clock()))
+        notes.record(Failure(notes.attempts + 1, "WORKER_LOST", _LOST, job.place, started, core.client.clock()))
     if fragile or notes.crashes >= CRASHES_TO_DIE:
         notes.reason = "WORKER_LOST"
         return _after_failure(core, job, notes)
@@ -65,7 +65,7 @@ def plan_recovery(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
 
 
 def record_failure(notes: Notes, run: Run, failure: AttemptFailure) -> None:
-    ended = run.ended or run.owner.core.link.clock()
+    ended = run.ended or run.owner.core.client.clock()
     notes.attempts = run.attempt
     notes.record(Failure(run.attempt, failure.reason, failure.error, run.row.place, run.started, ended))
     if failure.retry_in is None:

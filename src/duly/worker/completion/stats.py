@@ -43,7 +43,7 @@ class StatsBuffer:
 
     def times_for(self, runs: int) -> defaultdict[tuple[str, str, Cause], list[int]]:
         """Where to put, by queue, task and cause, how long each of so many runs waited and then how long it ran."""
-        now = self._core.link.clock()
+        now = self._core.client.clock()
         if self._unsummed > _MOST_UNSUMMED or not 0 <= now - self._minute < MINUTE:
             self._sum()
             self._minute = now - now % MINUTE
@@ -129,12 +129,12 @@ class SharedStatsBuffer(ForkAware):
     def _writing_later(self) -> Iterator[None]:
         with self._lock:
             yield
-            if not (self._core.link.test_clock or (self._timer and self._timer.is_alive())):
+            if not (self._core.client.test_clock or (self._timer and self._timer.is_alive())):
                 self._timer = threading.Timer(_GAP, self.write)
                 self._timer.name, self._timer.daemon = "duly-ledger", True
                 self._timer.start()
                 atexit.register(self.write)
-        if self._core.link.test_clock:
+        if self._core.client.test_clock:
             self.write()
 
     def write(self) -> None:
@@ -144,4 +144,4 @@ class SharedStatsBuffer(ForkAware):
                 self._timer.cancel()
                 atexit.unregister(self.write)
             self._timer, writing = None, self._stats.write()
-        self._core.link.run(writing)
+        self._core.client.run(writing)

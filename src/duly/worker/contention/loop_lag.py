@@ -27,7 +27,7 @@ class LoopLag:
     def __init__(self, loop: EventLoop) -> None:
         self.clock: ThreadClock | None = None
         """Of the loop's thread, once that has answered."""
-        self.moving = 1
+        self.plan = 1
         """How many jobs moved between the last two reviews."""
         self._loop = loop
         self._sent = self._answered = self._review_at = 0.0
@@ -84,7 +84,7 @@ class LoopLag:
         newer, self._newer = self._newer, {}
         self._older = {run: newer[run] for run in still if run in newer}
         self._awaited = awaited
-        self.moving = max(1, len(awaited) - len(still))
+        self.plan = max(1, len(awaited) - len(still))
 
 
 def _run_of(task: "asyncio.Task[Any]") -> Run | None:

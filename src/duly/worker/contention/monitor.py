@@ -158,7 +158,7 @@ class ContentionMonitor:
                 used[run] += own
                 if own > _COMPUTING:
                     queued[run] = max(queued.get(run, 0.0), thread.clock.advance_queued())
-        instant = self._claimed_jobs.core.link.clock()
+        instant = self._claimed_jobs.core.client.clock()
         for run, own in used.items():
             account = self._accounts.get(run) or self._accounts.setdefault(run, _Account(self._cpu))
             account.own += own
@@ -184,8 +184,8 @@ class ContentionMonitor:
             current.excused += (seconds := waited(own))
             used[current] = lag - seconds
         # Between two steps no task is current. Then the jobs that keep moving share the blame for the loop's CPU.
-        share = 1.0 if task else 1 - own / max(total, own, lag / 10) / self.lag.moving
-        instant = self._claimed_jobs.core.link.clock()
+        share = 1.0 if task else 1 - own / max(total, own, lag / 10) / self.lag.plan
+        instant = self._claimed_jobs.core.client.clock()
         since = instant - round(lag * SECOND)
         timed = [run for run in list(self._on_loop) if run.started and run not in used and run.timeout > 0]
         self.lag.excuse([run for run in timed if run.started <= since], lag * share)

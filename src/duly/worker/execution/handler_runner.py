@@ -34,7 +34,7 @@ class HandlerRunner(ForkAware):
         self._claimed_jobs = claimed_jobs
         self._core = claimed_jobs.core
         self._hooks = claimed_jobs.core.hooks
-        self._clock = claimed_jobs.core.link.clock
+        self._clock = claimed_jobs.core.client.clock
         self._watchdog = watchdog
         self._on_loop = on_loop
         self._is_fork = False

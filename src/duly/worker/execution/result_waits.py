@@ -10,8 +10,8 @@ from typing import Final, TypeVar
 
 from msgspec.structs import replace
 
-from duly.client.extend.plan import Moving
-from duly.client.jobs.control import rewritten
+from duly.client.extend.plan import MovePlan
+from duly.client.jobs.control import rewrite_notes
 from duly.client.tasks.definition import Definition
 from duly.model.errors import DulyError
 from duly.model.notes import decode_notes, own_rank
@@ -195,14 +195,14 @@ class ResultWaits:
             _, instant, lifo = split_rank(own_rank(parent.row, parent.notes))
             rank = rank_of(split_rank(job.rank)[0], instant + 1 if lifo else instant - 1, lifo)
             if job.state == "ready" and rank < job.rank and (notes := decode_notes(job.notes)).rank is None:
-                moves.append(replace(rewritten(job, notes), rank=rank))
+                moves.append(replace(rewrite_notes(job, notes), rank=rank))
         if moves:
             yield Request(moves)  # one that is refused has been claimed meanwhile
 
     def _tell_features(self, run: Run) -> Procedure[None]:
         def plan() -> Change:
             notes = replace(run.notes)
-            moving = Moving("start", rewritten(run.row, notes), notes, run.definition)
+            moving = MovePlan("start", rewrite_notes(run.row, notes), notes, run.definition)
             for hook in self._claimed_jobs.core.hooks.on_wait:
                 hook(moving)
             return moving.change()

@@ -62,4 +62,4 @@ class SlowCodeMonitor:
                     reported = turn
             last = turn
             with suppress(StoreError):  # the worker reports outages
-                self._core.link.batcher.call(Request(changes))
+                self._core.client.batcher.call(Request(changes))

@@ -5,7 +5,6 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from duly.client.aside import Aside
 from duly.client.core import Core
 from duly.client.error_text import locate
 from duly.client.extend.events import ALREADY_REPORTED, log
@@ -15,6 +14,7 @@ from duly.model.reads import Messages
 from duly.model.rows import Inbox, Record
 from duly.model.writes import Check, Refusal, Write
 from duly.runtime.procedures import Procedure, Request, read, write
+from duly.runtime.user_code_threads import UserCodeThreads
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.keepers.inline.turns import InlineTurns, name_of
 from duly.worker.keepers.slow_code import SlowCodeMonitor
@@ -36,7 +36,7 @@ class KeeperRunner:
         self._core = core
         self._reporter = reporter
         self._committing = False
-        self._aside = Aside()
+        self._aside = UserCodeThreads()
         self._next: dict[str, tuple[Inbox, int] | None] = {}  # for each keeper whose turn is under way
         self._contending: dict[str, deque[Procedure[None]]] = {}
         self.inline = InlineTurns(core, handoff, self._report, self._next, mode.read_ahead, self._runner)
@@ -47,7 +47,7 @@ class KeeperRunner:
         committing, self._committing = self._committing, False
         return 0 if committing else _KEEPERS_PER_CLAIM
 
-    def take(self, inbox: Inbox, now: int, crowd: int) -> Procedure[None]:
+    def take(self, inbox: Inbox, now: int, keepers_claimed: int) -> Procedure[None]:
         """A keeper that is claimed again while its last turn is still under way has its next one after that.
 
         `crowd` is how many were claimed together.
@@ -57,18 +57,27 @@ class KeeperRunner:
         if not under_way:
             while claimed := self._next[key]:
                 self._next[key] = None
-                yield from self._take(*claimed, crowd, [])
+                yield from self._take(*claimed, keepers_claimed, [])
             del self._next[key]
 
-    def _take(self, inbox: Inbox, now: int, crowd: int, refused: list[tuple[Write, Refusal]]) -> Procedure[None]:
+    def _take(
+        self, inbox: Inbox, now: int, keepers_claimed: int, refused: list[tuple[Write, Refusal]]
+    ) -> Procedure[None]:
         """A keeper that fails stays claimed for a few seconds; then its messages are delivered again."""
         while len(refused) < _MOST_TRIES:
-            turn = Turn(inbox, now, refused, self._aside, crowd=max(crowd, len(self._next)), runner=self._runner)
+            turn = Turn(
+                inbox,
+                now,
+                refused,
+                self._aside,
+                keepers_claimed=max(keepers_claimed, len(self._next)),
+                runner=self._runner,
+            )
             try:
                 yield from self._core.hooks.keepers[inbox.kind](turn)
             except BaseException as error:
                 if isinstance(error, GeneratorExit) or (
-                    self._core.link.test_clock and type(error) is KeyboardInterrupt
+                    self._core.client.test_clock and type(error) is KeyboardInterrupt
                 ):
                     raise  # the worker has ended, or someone is stopping a test
                 # If its claim has lapsed, it has read what later turns wrote, which need not fit its own state.
@@ -79,7 +88,7 @@ class KeeperRunner:
                 return
             change, self._committing = turn.change(), True
             refusal = yield from self.inline.commit(turn, change)
-            while turn.ran_inline and refusal and (record := (yield from _only_claimed(inbox, refusal))):
+            while turn.ran_user_code and refusal and (record := (yield from _only_claimed(inbox, refusal))):
                 inbox = replace(inbox, record=record)
                 change = (replace(change[0], expect=record.stamp), *change[1:])
                 refusal = yield from self.inline.commit(turn, change)
@@ -93,7 +102,9 @@ class KeeperRunner:
                 return
             refused.append((change[refusal.write], refusal))
             if len(refused) == _TRIES_SIDE_BY_SIDE:
-                yield from self._one_at_a_time(name_of(change[refusal.write]), self._take(inbox, now, crowd, refused))
+                yield from self._one_at_a_time(
+                    name_of(change[refusal.write]), self._take(inbox, now, keepers_claimed, refused)
+                )
                 return
 
     def _one_at_a_time(self, name: str, tries: Procedure[None]) -> Procedure[None]:

@@ -38,7 +38,7 @@ class CapabilityPublisher:
         self._at = 0
 
     def publish(self) -> Procedure[None]:
-        tasks, now = dict(self._core.tasks), self._core.link.clock()
+        tasks, now = dict(self._core.tasks), self._core.client.clock()
         if len(tasks) == self._tasks and 0 <= now - self._at < _REPEAT:
             return
         versions, finds_more = runnable_versions(tasks), bool(self._core.hooks.find_task)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from duly.client.error_text import locate
 from duly.client.extend.events import log
-from duly.client.extend.hooks import Chore
+from duly.client.extend.hooks import MaintenanceStep
 from duly.model.clock import NEVER, SECOND
 from duly.model.reads import JobsById
 from duly.runtime.procedures import Procedure, Request, read
@@ -40,8 +40,10 @@ class Maintenance:
         self._lease = lease
         self._finder = finder
         self._store_health = store_health
-        self._other_steps: Sequence[Chore] = list(filter(None, [hook() for hook in claimed_jobs.core.hooks.on_worker]))
-        if not claimed_jobs.core.link.test_clock:  # which stands still, and so would seem to go back
+        self._other_steps: Sequence[MaintenanceStep] = list(
+            filter(None, [hook() for hook in claimed_jobs.core.hooks.on_worker])
+        )
+        if not claimed_jobs.core.client.test_clock:  # which stands still, and so would seem to go back
             self._other_steps = [*self._other_steps, SetBackMonitor(claimed_jobs.core).check]
         self._orphans = OrphanedJobs(claimed_jobs)
         self._capabilities = CapabilityPublisher(claimed_jobs.core, info.id)
@@ -80,7 +82,7 @@ class Maintenance:
 
         def guarded() -> Procedure[None]:
             try:
-                yield from self._claimed_jobs.core.link.large_values.around(step())
+                yield from self._claimed_jobs.core.client.large_values.around(step())
             except Exception as error:
                 log.error("one of the worker's rounds raised %s", locate(error))
             self._under_way.discard(key)
@@ -92,7 +94,7 @@ class Maintenance:
         return True
 
     def _renew(self) -> Procedure[None]:
-        claimed_jobs, clock = self._claimed_jobs, self._claimed_jobs.core.link.clock
+        claimed_jobs, clock = self._claimed_jobs, self._claimed_jobs.core.client.clock
         sent = clock()
         lasts_until = sent + round(self._lease * SECOND) if self._lease else NEVER
         claimed_jobs.leased_until = min(
@@ -110,7 +112,7 @@ class Maintenance:
     def _check_runs(self) -> Procedure[None]:
         """Notes may be large, so only jobs that have a new stamp, or a start to record, are read whole."""
         claimed_jobs = self._claimed_jobs
-        before = claimed_jobs.core.link.clock() - SECOND // 10
+        before = claimed_jobs.core.client.clock() - SECOND // 10
         if runs := [run for run in claimed_jobs.runs.values() if run.claimed_at < before]:
             rows = yield from read(JobsById([run.id for run in runs], notes=False))
             stamps = {row.id: row.stamp for row in rows}

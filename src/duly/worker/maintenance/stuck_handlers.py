@@ -20,12 +20,12 @@ def hold_until_ended(core: Core, worker: WorkerInfo, runs: list[Run]) -> None:
     def let_go() -> None:
         if os.getpid() == worker.pid:
             with suppress(StoreError):
-                core.link.run(recover_ended_worker(core, worker.id))
+                core.client.run(recover_ended_worker(core, worker.id))
 
     def hold() -> None:
         while not all(run.ended for run in runs):
             with suppress(StoreError):
-                core.link.run(write(lease_renewal(worker, core.lease)))
+                core.client.run(write(lease_renewal(worker, core.lease)))
             time.sleep(heartbeat_interval(core.lease))
         let_go()
         atexit.unregister(let_go)

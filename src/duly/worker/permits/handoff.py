@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Container
 from typing import Final
 
-from duly.client.extend.keepers import NO_TICKET, Tickets, Turn
+from duly.client.extend.keepers import NO_PERMIT, PermitNotes, Turn
 from duly.client.jobs.control import PAUSE_KEY
 from duly.model.clock import NEVER, SECOND
 from duly.model.notes import Notes
@@ -31,7 +31,7 @@ class PermitHandoff:
     reading the same jobs, and a turn that loses even one of them is refused.
     """
 
-    def __init__(self, permit_notes: Tickets | None) -> None:
+    def __init__(self, permit_notes: PermitNotes | None) -> None:
         self._permit_notes = permit_notes
         self._lines: dict[str, _Line] = {}
         self._open: list[_Line] = []
@@ -47,9 +47,9 @@ class PermitHandoff:
 
     def note_turn(self, turn: Turn) -> None:
         """For a turn that the next exchange commits."""
-        if turn.relays_in and self._permit_notes and not turn.refused:
+        if turn.handoff_queue and self._permit_notes and not turn.refused:
             line = self._lines.setdefault(turn.key, _Line(turn.key))
-            line.queue = turn.relays_in
+            line.queue = turn.handoff_queue
             self._open.append(line)
 
     def lane_to_claim(self, queues: Container[str], pace: int, now: int) -> tuple[Lane, int] | None:
@@ -83,12 +83,12 @@ class PermitHandoff:
             return runs
         others = []
         for run in runs:
-            key, permit_id = self._permit_notes.read(run.notes) if run.notes.features else ("", NO_TICKET)
+            key, permit_id = self._permit_notes.read(run.notes) if run.notes.features else ("", NO_PERMIT)
             line = self._lines.get(key)
             if line and permit_id:
                 run.permit = LocalPermit(key, self._permit_notes, line.standby, run)
             elif line and line is self._claiming:
-                self._permit_notes.write(run.notes, NO_TICKET)
+                self._permit_notes.write(run.notes, NO_PERMIT)
                 line.standby.append(run)
                 continue
             others.append(run)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from duly.client.extend.keepers import NO_TICKET, Tickets
-from duly.client.jobs.control import rewritten
+from duly.client.extend.keepers import NO_PERMIT, PermitNotes
+from duly.client.jobs.control import rewrite_notes
 from duly.model.writes import Change, Move, Refusal, writes_of
 from duly.runtime.procedures import Procedure, Request
 from duly.worker.run import Run
@@ -25,7 +25,7 @@ class LocalPermit(Struct, eq=False):
     """`followers` wait for a permit of `line`. `runner` has this one; once that is None, nobody gets it again."""
 
     line: str
-    permit_notes: Tickets
+    permit_notes: PermitNotes
     standby: deque[Run]
     current_run: Run | None
     is_dropped: bool = False  # while followers were waiting for it
@@ -40,7 +40,7 @@ class LocalPermit(Struct, eq=False):
         # Judged after the follower is chosen, so that it is no newer than the lease which is found to hold.
         claimed_jobs = run.owner
         has_ended_here = run.started and not (run.stop or run.completed or run.is_closed)
-        if has_ended_here and claimed_jobs.may_start(run, claimed_jobs.core.link.clock()):
+        if has_ended_here and claimed_jobs.may_start(run, claimed_jobs.core.client.clock()):
             standby_run.permit, self.current_run = self, standby_run
             return standby_run
         self.standby.appendleft(standby_run)
@@ -53,7 +53,7 @@ class LocalPermit(Struct, eq=False):
         if next_run is run:
             self.current_run = None
         elif next_run and (permit_id := self.permit_notes.read(run.notes)[1]):
-            self.permit_notes.write(run.notes, NO_TICKET)
+            self.permit_notes.write(run.notes, NO_PERMIT)
             return PermitTransfer(self, run, next_run, permit_id)
         return None
 
@@ -67,7 +67,7 @@ class PermitTransfer(NamedTuple):
     def move(self) -> Move:
         notes = replace(self.next_run.notes)
         self.permit.permit_notes.write(notes, self.permit_id)
-        return rewritten(self.next_run.row, notes)
+        return rewrite_notes(self.next_run.row, notes)
 
 
 def commit_apart(

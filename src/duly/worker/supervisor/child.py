@@ -12,7 +12,7 @@ from typing import BinaryIO
 from msgspec import json
 
 from duly.client.core import Core
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.model.errors import DulyError
 from duly.runtime.gevent_support import start_native_thread
 from duly.runtime.threads import start_thread
@@ -78,7 +78,7 @@ class _SupervisedWorker:
         def started() -> None:
             self.has_started = True
 
-        with closing(core.link):
+        with closing(core.client):
             worker.run(started, prepared)
         self.send(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
 
@@ -112,9 +112,9 @@ class _SupervisedWorker:
 
 def _use_supervisors_store(core: Core, config: ChildConfig) -> None:
     """The app may choose its URL anew at each import, and a relative path in it depends on the folder."""
-    if (core.link.url, core.link.namespace, core.link.folder) != (config.url, config.namespace, config.folder):
+    if (core.client.url, core.client.namespace, core.client.folder) != (config.url, config.namespace, config.folder):
         with chdir(config.folder) if os.path.isdir(config.folder) else nullcontext():
-            core.link = Link(config.url, config.namespace, callbacks=core.link.callbacks)
+            core.client = StoreClient(config.url, config.namespace, callbacks=core.client.callbacks)
 
 
 def main() -> None:

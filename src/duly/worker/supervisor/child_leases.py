@@ -30,18 +30,18 @@ def renew_child_lease(core: Core, child: ChildProcess) -> None:
         if child.silence > limit and _kill_if_overdue(core, child, child.silence - limit):
             return
         if core.lease:
-            core.link.run(write(lease_renewal(child.info, core.lease)))
+            core.client.run(write(lease_renewal(child.info, core.lease)))
         if child.silence > limit:
-            core.link.run(write(stuck_record(child.info.id, "a handler lets no other code run", core.lease)))
+            core.client.run(write(stuck_record(child.info.id, "a handler lets no other code run", core.lease)))
         elif child.status and child.status.stalled_for > limit:
-            core.link.run(write(stuck_record(child.info.id, "the thread that claims jobs is blocked", core.lease)))
+            core.client.run(write(stuck_record(child.info.id, "the thread that claims jobs is blocked", core.lease)))
 
 
 def _kill_if_overdue(core: Core, child: ChildProcess, stalled_for: float) -> bool:
     """No timeout can strike in a process whose GIL is held, so the whole process has to go."""
     if not (overdue := [attempt for attempt in child.timed_attempts() if attempt.timeout < stalled_for]):
         return False
-    held = core.link.run(read(JobsInLane("running", child.info.id, _MOST_JOBS_TO_CHECK)))
+    held = core.client.run(read(JobsInLane("running", child.info.id, _MOST_JOBS_TO_CHECK)))
     if (kill_reason := find_kill_reason(child.info.pid, overdue, held)) is None or child.has_unread_message:
         return False
     job = (kill_reason.timed_out or overdue)[0].job.decode(errors="replace")
@@ -54,7 +54,7 @@ def recover_jobs_of(core: Core, child: ChildProcess, stopping: threading.Event) 
     """With leases off, nobody else will ever do this; so an outage is waited out."""
     while child.has_loaded:
         try:
-            return core.link.run(
+            return core.client.run(
                 recover_ended_worker(
                     core, child.info.id, child.kill_reason.plan if child.kill_reason else plan_recovery
                 )

@@ -67,9 +67,16 @@ class ChildProcess:
         self.kill_reason: KillReason | None = None
         """Why its supervisor has killed it, if it has."""
         modules = [module_name(definition.function) for definition in core.tasks.values()]
-        link, level = core.link, log.getEffectiveLevel()
+        client, level = core.client, log.getEffectiveLevel()
         # The URL may hold a password, so it goes over the socket, where `ps` does not show it.
-        app = target, list(dict.fromkeys(modules)), environment.import_path(), link.url, link.namespace, link.folder
+        app = (
+            target,
+            list(dict.fromkeys(modules)),
+            environment.import_path(),
+            client.url,
+            client.namespace,
+            client.folder,
+        )
         status_interval = min(
             heartbeat_interval(core.lease),
             TICK if limits.min_processes < limits.max_processes or limits.max_memory else inf,

@@ -84,6 +84,6 @@ def _record_timeout(core: Core, job: Row, notes: Notes, attempt: TimedAttempt) -
     find = core.hooks.find_task
     if definition := core.tasks.get(job.task) or (find and find(job.task)):
         run = Run(job, notes, definition, cast(Any, None), attempt.started, notes.attempts + 1)
-        run.started, run.ended = attempt.started, core.link.clock()
+        run.started, run.ended = attempt.started, core.client.clock()
         record_failure(notes, run, failures.from_timeout(run, None))
         notes.started, notes.overdue = attempt.started, True

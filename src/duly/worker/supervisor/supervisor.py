@@ -197,7 +197,7 @@ class Supervisor:
         scaler, cpu = Scaler(self._limits, self._settings.concurrency), CpuMeter()
         while not self._stopping.wait(TICK):
             try:
-                waiting = self._core.link.run(backlog(self._core, self._settings.queues))
+                waiting = self._core.client.run(backlog(self._core, self._settings.queues))
             except StoreError:  # the children report outages
                 scaler.forget()
                 continue

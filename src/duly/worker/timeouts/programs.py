@@ -153,7 +153,7 @@ def _options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
     env = options.get("env")
     options = options | {"env": {**(os.environ if env is None else env), _VARIABLE: _programs_of(run).mark()}}
     is_placed = options.keys() & {"start_new_session", "process_group", "preexec_fn"}
-    if not (is_placed or signals.has_own_session or run.owner.core.link.test_clock):
+    if not (is_placed or signals.has_own_session or run.owner.core.client.test_clock):
         options["start_new_session"] = True
     return options
 

@@ -72,7 +72,7 @@ class _Attempt:
         return True
 
     def _finish(self, status: TaskResultStatus, **fields: object) -> None:
-        finished = max(self._run.owner.core.link.clock(), created_at(self._run.id))
+        finished = max(self._run.owner.core.client.clock(), created_at(self._run.id))
         set_fields(self.result, status=status, finished_at=to_django_datetime(finished), **fields)
 
 

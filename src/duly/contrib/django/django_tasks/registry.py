@@ -13,7 +13,7 @@ from django.tasks.base import Task
 
 from duly.client.core import Core
 from duly.client.error_text import locate
-from duly.client.extend.plan import Moving
+from duly.client.extend.plan import MovePlan
 from duly.client.tasks.definition import Definition
 from duly.contrib.django.config import Config
 from duly.contrib.django.django_tasks.call_converter import CallConverter
@@ -62,7 +62,7 @@ class DjangoTasks:
         core.hooks.find_task = self._find_once
         core.hooks.on_move(self._record_worker)
         # A result that is RUNNING must have its `started_at`, and a start hook has that stored first.
-        core.hooks.on_start(lambda moving: None, lambda definition, notes: FEATURE in definition.options.extra)
+        core.hooks.on_start(lambda plan: None, lambda definition, notes: FEATURE in definition.options.extra)
 
     def declare(self, task: Task[..., Any]) -> CallConverter:
         path = task.module_path
@@ -116,7 +116,7 @@ class DjangoTasks:
             self._missing.add(path)
         return self._core.tasks.get(path)
 
-    def _record_worker(self, moving: Moving) -> None:
+    def _record_worker(self, plan: MovePlan) -> None:
         """duly itself names the worker only of an attempt that failed."""
-        if moving.cause == "done" and moving.job.state == "running" and moving.job.task in self._converters:
-            moving.notes.features[FEATURE] = moving.job.place
+        if plan.cause == "done" and plan.job.state == "running" and plan.job.task in self._converters:
+            plan.notes.features[FEATURE] = plan.job.place

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def prepare_connections(core: Core) -> None:
     """Called as a worker starts."""
-    if core.link.test_clock:
+    if core.client.test_clock:
         return
     watch_queries()
     for alias in connections:
@@ -28,7 +28,7 @@ def prepare_connections(core: Core) -> None:
 
 def clean_up_connections(job: CurrentJob) -> Steps:
     run = cast("Run", job)
-    if run.owner.core.link.test_clock:  # the connections are the test's own
+    if run.owner.core.client.test_clock:  # the connections are the test's own
         yield
     elif run.definition.is_async:
         yield from _with_own_thread(JobQueries(run))

@@ -17,11 +17,11 @@ def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: S
     They are written to the database that commits last, as soon as all the others have committed. So a row that anyone
     else can see needs no further check.
     """
-    link = core.link
-    if link.test_clock:
+    client = core.client
+    if client.test_clock:
         sender = TransactionSender(core, None)
         sender.add(pending)
-        link.after_test_commit(awaited, sender.send_and_report)
+        client.after_test_commit(awaited, sender.send_and_report)
     elif len(awaited) == 1:
         _sender_for(core, awaited[0]).add(pending)
     else:
@@ -33,7 +33,7 @@ def _sender_for(core: ProjectCore, connection: BaseDatabaseWrapper) -> Transacti
     for _, callback, *_ in connection.run_on_commit:
         if type(sender := getattr(callback, "__self__", None)) is TransactionSender:
             return sender
-    sender = TransactionSender(core, OutboxTable(connection.alias, core.link.namespace))
+    sender = TransactionSender(core, OutboxTable(connection.alias, core.client.namespace))
     _first_on_commit(connection, sender.send)
     connection.on_commit(sender.report)
     connection.run_on_commit[0][0].clear()

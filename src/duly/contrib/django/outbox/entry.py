@@ -5,7 +5,7 @@ from typing import Self
 from msgspec import Struct, field, msgpack
 
 from duly.features.offline.delivery import Delivered, Delivery
-from duly.features.offline.planned_job import PackedWrites, Parcel, unpack_writes
+from duly.features.offline.planned_job import PackedWrites, PlannedJob, unpack_writes
 from duly.features.offline.receipts import receipt
 from duly.runtime.procedures import Procedure, write
 
@@ -14,7 +14,7 @@ class Entry(Struct):
     """A planned job, or else the `writes` of a signal."""
 
     id: str
-    planned_job: Parcel | None = field(default=None, name="parcel")
+    planned_job: PlannedJob | None = field(default=None, name="parcel")
     writes: PackedWrites = []
     cancelled: bool = False
 

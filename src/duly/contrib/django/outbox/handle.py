@@ -85,7 +85,7 @@ class OutboxHandle(Handle[R_co], kw_only=True):
 
 def find_unsent(core: ProjectCore, id: str) -> Row | None:
     """The job as it will be stored, if it is in an outbox that this thread can read."""
-    for table in core.link.outbox_tables() if id.isalnum() else ():
+    for table in core.client.outbox_tables() if id.isalnum() else ():
         # On PostgreSQL, a missing table would spoil the caller's transaction.
         guard: Any = transaction.atomic(table.alias) if is_open(connections[table.alias]) else nullcontext()
         try:

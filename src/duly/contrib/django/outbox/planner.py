@@ -5,7 +5,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
 
-from duly.client.enqueue.pipeline import new_job, plan
+from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.extend.hooks import Sent
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
@@ -28,8 +28,8 @@ def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[li
     handles, pending = list[Handle[R]](), list[PendingEntry]()
     sent: Sent = []
     for call in calls:
-        job = new_job(core, call)
-        planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan(core, call, job)
+        job = build_job(core, call)
+        planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan_job(core, call, job)
         handle: OutboxHandle[R] = OutboxHandle(
             planned.job.id, core, call.definition, not planned.vetoed, planned.vetoed
         )
@@ -46,5 +46,5 @@ def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[li
 
 
 def plan_change(core: ProjectCore, change: Change) -> PendingEntry:
-    id, now = core.link.ids.next()
+    id, now = core.client.ids.next()
     return PendingEntry(Entry(id, writes=pack_writes(writes_of(change), now)))

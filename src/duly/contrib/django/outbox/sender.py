@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from duly.client.enqueue.pipeline import run_after_hooks
 from duly.client.error_text import locate
-from duly.client.extend.plan import Enqueuing
+from duly.client.extend.plan import EnqueuePlan
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.handle import OutboxHandle
@@ -31,7 +31,7 @@ class PendingEntry(Struct):
 
     entry: Entry
     handle: OutboxHandle[Any] | None = None
-    planned: Enqueuing | None = None
+    planned: EnqueuePlan | None = None
     context: Context | None = None
 
 
@@ -43,7 +43,7 @@ class TransactionSender:
 
     def __init__(self, core: ProjectCore, table: OutboxTable | None) -> None:
         self._core = core
-        self._link = core.link
+        self._client = core.client
         self._table = table
         self._pending: list[PendingEntry] = []
         self._delivery = Delivery(core, caller_waits=True)
@@ -60,7 +60,7 @@ class TransactionSender:
         self._pending += pending
 
     def send(self) -> None:
-        if self._table and (locking := self._link.locking_connection()):
+        if self._table and (locking := self._client.locking_connection()):
             # The jobs could be stored only through that transaction, which may yet roll back.
             if locking.in_atomic_block:
                 locking.on_commit(self.send_and_report)
@@ -115,15 +115,15 @@ class TransactionSender:
 
     def _deliver(self, page: Sequence[PendingEntry]) -> list[Delivered]:
         if self._table:
-            self._link.outage.raise_if_recent()
+            self._client.outage.raise_if_recent()
             # A call that was left in the outbox must not come later, and replace one that is newer.
             if tasks := {each.entry.task for each in page if _replaces(each.entry)}:
                 sweep(self._core, self._table, task__in=tasks, id__lt=page[0].entry.id)
-        return drive(together(each.entry.deliver(self._delivery) for each in page), self._link.call_unless_down)
+        return drive(together(each.entry.deliver(self._delivery) for each in page), self._client.call_unless_down)
 
     def _clear(self, table: OutboxTable, ids: list[str]) -> None:
         if table.delete(ids, unless_swept=True) == len(ids):
-            drive(discard_receipts(ids), self._link.call_unless_down)
+            drive(discard_receipts(ids), self._client.call_unless_down)
         else:
             clear_swept(self._core, table, ids)
 
@@ -148,7 +148,7 @@ class TransactionSender:
 
     def _run_after_hooks(self, pending: PendingEntry) -> None:
         if pending.context and pending.planned and pending.planned.afterwards:
-            pending.context.run(self._link.run, run_after_hooks(self._core, pending.planned))
+            pending.context.run(self._client.run, run_after_hooks(self._core, pending.planned))
 
 
 def _replaces(entry: Entry) -> bool:

@@ -31,12 +31,12 @@ _RECEIPT_LIFETIME: Final = after(7 * 24 * 3600)  # the longest that a sender may
 
 def sweep(core: ProjectCore, table: OutboxTable, **where: object) -> int:
     """Send the rows that fit `where`, in order, and say how many there were. Call it outside any transaction."""
-    link, delivery, last, count = core.link, Delivery(core), "", 0
+    client, delivery, last, count = core.client, Delivery(core), "", 0
     while ids := table.page(last, **where):
         last, entries = ids[-1], list(_decoded(core, table.mark_and_read(ids)))
         if not entries:
             continue
-        outcomes = link.run(together(entry.deliver(delivery) for entry in entries))
+        outcomes = client.run(together(entry.deliver(delivery) for entry in entries))
         for entry, outcome in zip(entries, outcomes, strict=True):
             if entry.planned_job and outcome.state == "stored":
                 entry.planned_job.announce(core)
@@ -48,7 +48,7 @@ def clear_swept(core: ProjectCore, table: OutboxTable, ids: list[str]) -> int:
     """Delete rows that have been sent, and that someone else may still have in hand. Says how many were there."""
     count = table.delete(ids)
     with suppress(StoreUnavailable):  # they expire anyway, only later
-        core.link.run(discard_receipts(ids, _RECEIPT_LIFETIME))
+        core.client.run(discard_receipts(ids, _RECEIPT_LIFETIME))
     return count
 
 
@@ -69,7 +69,7 @@ def sweep_while_working(core: ProjectCore) -> Iterator[None]:
     from asyncio import _get_running_loop
 
     stopping = threading.Event()
-    sweepers = [_Sweeper(core, table, stopping) for table in core.link.outbox_tables()]
+    sweepers = [_Sweeper(core, table, stopping) for table in core.client.outbox_tables()]
     threads = [start_thread("outbox", sweeper.run) for sweeper in sweepers]
     may_block, deadline = not _get_running_loop(), monotonic() + _WAIT_AT_START
     for sweeper in sweepers if may_block else ():

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.store_client import Link
-from duly.client.transaction_emulation import PrivateLink
+from duly.client.store_client import StoreClient
+from duly.client.transaction_emulation import PrivateStoreClient
 from duly.contrib.django.testing.scopes import isolated_stores, private_client, scope_unittest_cases
 from duly.model.clock import system_clock
 
@@ -36,26 +36,26 @@ def is_testing() -> bool:
     return utils is not None and hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
-class _TestStoreClient(PrivateLink):
+class _TestStoreClient(PrivateStoreClient):
     """The link that an app has in a test, unless `app.testing()` gives it another."""
 
 
-def _get_client(core: Core) -> Link:
-    link: Link = vars(core)["link"]
-    if link.test_clock or not is_testing():
-        return link
-    return private_client(link, link.url, lambda url: _TestStoreClient(url, link, system_clock))
+def _get_client(core: Core) -> StoreClient:
+    client: StoreClient = vars(core)["client"]
+    if client.test_clock or not is_testing():
+        return client
+    return private_client(client, client.url, lambda url: _TestStoreClient(url, client, system_clock))
 
 
-def _set_client(core: Core, link: Link) -> None:
+def _set_client(core: Core, client: StoreClient) -> None:
     """`app.testing()` puts back the link that it found."""
-    vars(core)["link"] = link.real if isinstance(link, _TestStoreClient) else link
+    vars(core)["client"] = client.real if isinstance(client, _TestStoreClient) else client
 
 
 @cache
 def isolate_every_app() -> None:
     """For each `duly.App()` that the project makes itself, as it may have done before Django started."""
-    Core.link = property(_get_client, _set_client)  # type: ignore[assignment]
+    Core.client = property(_get_client, _set_client)  # type: ignore[assignment]
     if plugin := sys.modules.get("duly.contrib.pytest"):
         plugin.isolated_stores = isolated_stores  # type: ignore[attr-defined]
     if _IS_TEST_RUN or "django.test" in sys.modules:

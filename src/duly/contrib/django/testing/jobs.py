@@ -41,7 +41,7 @@ class ProjectJobs(Jobs):
 
     def _runs(self, duration: Duration) -> Generator[tuple[HandlerRunner, Run], None, None]:
         self._check_open()
-        self._core.link.emulate_commits()
+        self._core.client.emulate_commits()
         return super()._runs(duration)
 
     def _perform(self, handler_runner: HandlerRunner, run: Run) -> None:
@@ -50,14 +50,14 @@ class ProjectJobs(Jobs):
             self._off_loop(async_to_sync(sync_to_async(perform, thread_sensitive=False)), handler_runner, run)
         else:
             perform(handler_runner, run)
-        self._core.link.emulate_commits()
+        self._core.client.emulate_commits()
 
     async def _aperform(self, handler_runner: HandlerRunner, run: Run) -> None:
         if run.definition.is_async:
             await super()._aperform(handler_runner, run)
         else:
             await sync_to_async(copy_context().run)(handler_runner.run, run)
-        self._core.link.emulate_commits()
+        self._core.client.emulate_commits()
 
 
 def _producer_of(task: "Producer[..., Any] | Task[..., Any]") -> Producer[..., Any]:

@@ -12,10 +12,10 @@ from tempfile import mkdtemp
 from typing import Any, Final, TypeVar, cast
 from urllib.parse import quote
 
-from duly.client.store_client import Link
+from duly.client.store_client import StoreClient
 from duly.contrib.django.store_client import ProjectStoreClient
 
-L = TypeVar("L", bound=Link)
+L = TypeVar("L", bound=StoreClient)
 
 _lock: Final = threading.RLock()
 
@@ -26,7 +26,7 @@ class _Scope:
     def __init__(self, outer: "_Scope | None") -> None:
         self.outer = outer
         self.process = os.getpid()
-        self.clients: dict[object, Link] = {}
+        self.clients: dict[object, StoreClient] = {}
         self._files: dict[str, str] = {}
         self._removals: list[Callable[[], object]] = []
 
@@ -42,8 +42,8 @@ class _Scope:
         return f"sqlite:///{quote(self._files[store])}?synchronous=normal"
 
     def close(self) -> None:
-        for link in self.clients.values():
-            link.close()
+        for client in self.clients.values():
+            client.close()
         for remove in self._removals:
             remove()
 
@@ -69,9 +69,9 @@ def private_client(owner: object, store: str, make: Callable[[str], L]) -> L:
 @contextmanager
 def isolated_stores() -> Iterator[None]:
     """Whatever is stored inside this block is gone after it."""
-    for link in list(_scopes[-1].clients.values()):
-        if isinstance(link, ProjectStoreClient):
-            link.emulate_commits()  # the jobs of an `atomic()` in `setUpTestData` must be there to be copied
+    for client in list(_scopes[-1].clients.values()):
+        if isinstance(client, ProjectStoreClient):
+            client.emulate_commits()  # the jobs of an `atomic()` in `setUpTestData` must be there to be copied
     _scopes.append(scope := _Scope(_scopes[-1]))
     try:
         yield

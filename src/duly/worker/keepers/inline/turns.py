@@ -7,8 +7,8 @@ from functools import partial
 from typing import Final, NamedTuple, TypeAlias
 
 from duly.client.core import Core
-from duly.client.extend.keepers import ANY_JOB, LONGEST_WATCH, CodeRunner, Early, Turn
-from duly.client.jobs.coalescing import commit_joined
+from duly.client.extend.keepers import ANY_JOB, LONGEST_WATCH, CodeRunner, InlineContext, Turn
+from duly.client.jobs.coalescing import commit_coalesced
 from duly.model.clock import NEVER, NOW
 from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import Change, Insert, Move, Post, Refusal, Remove, Write, writes_of
@@ -27,7 +27,7 @@ class _CachedKeeper(NamedTuple):
 
     kind: str
     record: Record
-    early: Early
+    early: InlineContext
     sent: int
 
 
@@ -60,7 +60,7 @@ class InlineTurns:
 
     def commit(self, turn: Turn, change: Change) -> Procedure[Refusal | None]:
         """Commit a change that has a turn in it, and remember what that watches for."""
-        sent, watch = self._core.link.clock(), turn.watch
+        sent, watch = self._core.client.clock(), turn.watch
         if watch and (not turn.state or (watch.head and not self._reads_ahead) or self._is_contested(turn.key, sent)):
             watch = None
         self._handoff.note_turn(turn)
@@ -71,7 +71,7 @@ class InlineTurns:
         while self._resting and not 0 <= sent - next(iter(self._resting.values())).sent < LONGEST_WATCH:
             self._resting.popitem(last=False)
         record, head = Record(turn.key, answer.stamp, NEVER, value=turn.state), answer.reads[0] if watch.head else []
-        self._resting[turn.key] = _CachedKeeper(turn.kind, record, Early(watch, head, answer.now), sent)
+        self._resting[turn.key] = _CachedKeeper(turn.kind, record, InlineContext(watch, head, answer.now), sent)
         self.watches += 1
         return None
 
@@ -79,7 +79,7 @@ class InlineTurns:
         taken: list[Turn] = []
         may_be_early = self._resting and not claimed_jobs.is_stopping  # or a turn would miss what has been handed back
         yield from claimed_jobs.store_outcomes(
-            runs, partial(self._commit_endings, taken) if may_be_early else commit_joined
+            runs, partial(self._commit_endings, taken) if may_be_early else commit_coalesced
         )
         for turn in taken:  # after the endings that led to them
             self._report(turn)
@@ -90,7 +90,7 @@ class InlineTurns:
             groups[self._awaiting(ending) if type(ending) is tuple else ""].append(index)
         others = groups.pop("", [])
         if not groups:
-            return (yield from commit_joined(endings))
+            return (yield from commit_coalesced(endings))
         for _ in range(_EXCHANGES_PER_TURN):  # a message now would bring another claim, and so on without end
             if not others and all(key in self._claimed for key in groups):
                 yield Request()
@@ -103,7 +103,7 @@ class InlineTurns:
             else:
                 others += indices
         if others:
-            commits.append(commit_joined([endings[index] for index in others]))
+            commits.append(commit_coalesced([endings[index] for index in others]))
             parts.append(others)
         outcomes = zip(parts, (yield from together(commits)), strict=True)
         return {indices[index]: refusal for indices, refusals in outcomes for index, refusal in refusals.items()}
@@ -118,7 +118,7 @@ class InlineTurns:
 
     def _early_turn(self, rest: _CachedKeeper, endings: list[Change]) -> tuple[Turn, Change] | None:
         """The turn, and the endings with that in place of their messages. None if those must go the usual way."""
-        age = self._core.link.clock() - rest.sent
+        age = self._core.client.clock() - rest.sent
         if not 0 <= age < rest.early.watch.lasts:
             return None
         now = rest.early.at + age  # never behind the store's clock, so no delay is cut short
@@ -131,7 +131,7 @@ class InlineTurns:
                     writes.append(write)
         if not messages:
             return None
-        turn = Turn(Inbox(rest.kind, rest.record, messages), now, [], early=rest.early, runner=self._runner)
+        turn = Turn(Inbox(rest.kind, rest.record, messages), now, [], inline=rest.early, runner=self._runner)
         try:
             with closing(self._core.hooks.keepers[rest.kind](turn)) as keeping:
                 if next(keeping, None) is not None or not turn.messages:  # a read would not see the endings
@@ -147,7 +147,7 @@ class InlineTurns:
     ) -> Procedure[_Refusals]:
         if (yield from self.commit(turn, change)):
             self._contested.add(turn.key)
-            return (yield from commit_joined(endings))
+            return (yield from commit_coalesced(endings))
         taken.append(turn)
         return {}
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _PAUSE_PER_EXCHANGE: Final = 0.005
 
 
-class _Errand:
+class _UserCall:
     def __init__(self, work: Iterable[Any]) -> None:
         self._work = work
         self.results: list[Any] = []
@@ -35,42 +35,42 @@ class _Errand:
         self.ended.set()
 
 
-class Aside:
+class UserCodeThreads:
     """Each task has a thread for as long as it has work, so its code runs one call at a time and delays no other's."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._errands: dict[str, deque[_Errand]] = {}
+        self._calls: dict[str, deque[_UserCall]] = {}
         self._exchange = 0
         self._pause_ends = 0.0
 
-    def collect(self, task: str, work: Iterable[T], patience: float = inf) -> Procedure[list[T]]:
+    def collect(self, task: str, work: Iterable[T], timeout: float = inf) -> Procedure[list[T]]:
         """What the lazy `work` yields, or as much of that as is there after `patience` seconds.
 
         It waits by making empty requests, so the worker goes on with all else, and knows that it is not yet idle.
         """
-        errand, gives_up = _Errand(work), monotonic() + patience
+        call, gives_up = _UserCall(work), monotonic() + timeout
         with self._lock:
-            if task not in self._errands:
+            if task not in self._calls:
                 start_thread("keeper", partial(self._serve, task))
-            self._errands.setdefault(task, deque()).append(errand)
+            self._calls.setdefault(task, deque()).append(call)
         try:
             while monotonic() < gives_up:
                 if (stamp := (yield Request()).stamp) != self._exchange:  # all who wait share one pause
                     self._exchange, self._pause_ends = stamp, monotonic() + _PAUSE_PER_EXCHANGE
-                if errand.ended.wait(self._pause_ends - monotonic()):
+                if call.ended.wait(self._pause_ends - monotonic()):
                     break
         finally:
-            errand.wanted = False
-        if errand.error:
-            raise RuntimeError(f"code of {task} raised {type(errand.error).__name__}") from errand.error
-        return errand.results.copy()
+            call.wanted = False
+        if call.error:
+            raise RuntimeError(f"code of {task} raised {type(call.error).__name__}") from call.error
+        return call.results.copy()
 
     def _serve(self, task: str) -> None:
         while True:
             with self._lock:
-                if not self._errands[task]:
-                    del self._errands[task]
+                if not self._calls[task]:
+                    del self._calls[task]
                     return
-                errand = self._errands[task].popleft()
-            errand.run()
+                call = self._calls[task].popleft()
+            call.run()

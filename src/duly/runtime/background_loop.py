@@ -16,7 +16,7 @@ T = TypeVar("T")
 _TIME_TO_END: Final = 5.0
 
 
-class SideLoop(ForkAware):
+class BackgroundLoop(ForkAware):
     """It starts at its first use, and again after `close`."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class SideLoop(ForkAware):
 
         loop, thread = self._start()
         if thread is threading.current_thread():  # a coroutine here has made a sync call, and is blocking this loop
-            with closing(SideLoop()) as another:
+            with closing(BackgroundLoop()) as another:
                 return another.run(awaitable)
         ended = Future[T]()
 
