@@ -11,7 +11,7 @@ from duly.client.jobs.control import plan_cancel
 from duly.client.jobs.queries import places
 from duly.features import merging
 from duly.features.unique import keys
-from duly.features.workflow.history import STALLED_LINE, WAITING_LINE
+from duly.features.workflow.names import STALLED_LINE, WAITING_LINE
 from duly.model.clock import NEVER, SECOND
 from duly.model.ids import created_at
 from duly.model.notes import Notes, decode_notes

@@ -10,7 +10,7 @@ from duly.features.breakers.circuit import PREFIX, decode_circuit
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.listing import list_schedules, overdue
 from duly.features.inspection import Inspector, QueueInfo
-from duly.features.workflow.history import STALLED_LINE
+from duly.features.workflow.names import STALLED_LINE
 from duly.model.clock import SECOND, to_datetime, to_instant
 from duly.model.errors import InvalidOption, StoreUnavailable
 from duly.model.notes import decode_notes

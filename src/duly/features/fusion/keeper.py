@@ -11,9 +11,9 @@ from duly.features.deadline.held_jobs import release_by
 from duly.features.fusion.failures import UNTRIED
 from duly.features.fusion.fuser import Fuser, Member, members_in
 from duly.features.fusion.members import ARRIVED, CHECK, UNSORTED, membership_of
-from duly.features.fusion.orphans import sort_members
 from duly.features.fusion.spec import BatchSpec
 from duly.features.fusion.split import SplitTurn
+from duly.features.fusion.unsorted import sort_members
 from duly.model.clock import NOW, SECOND, SMALLEST_SET_BACK
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById

@@ -1,58 +1,22 @@
 """Members that are not where they belong: some have yet to find their line, and some wait in one that nobody keeps."""
 
-from collections.abc import Iterator
 from typing import Final
 
 from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.events import log
-from duly.client.extend.keepers import Turn
-from duly.client.jobs.control import rewrite_notes
-from duly.features.fusion.members import ARRIVED, MEMBER, OPTION, arrival, key_of, kind_of, line_of, membership_of
-from duly.features.fusion.spec import BatchSpec
+from duly.features.fusion.members import MEMBER, OPTION, kind_of, line_of, membership_of
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes, own_rank
-from duly.model.reads import JobsById, JobsInLane, Places
-from duly.model.rows import Row, State
-from duly.model.writes import Change, Post
+from duly.model.reads import JobsInLane, Places
+from duly.model.rows import State
 from duly.runtime.procedures import Procedure, Request, read
 
 _PAGE: Final = 250
-_BYTES_PER_TURN: Final = 2**20
 _PAST_EVERY_KEY: Final = "g"  # keys are hexadecimal
 _BETWEEN_SEARCHES: Final = 30 * SECOND
 _GRACE: Final = 60 * SECOND  # in a deploy that adds @app.batch, the workers that have it come first
-
-
-def sort_members(spec: BatchSpec, turn: Turn) -> Procedure[None]:
-    """The turn of the line whose members have no key yet."""
-    line: list[Row] = yield from read(JobsInLane("held", turn.key, _PAGE))
-    ids, weight = [], 0
-    for job in line:
-        if weight <= _BYTES_PER_TURN:
-            ids.append(job.id)
-            weight += membership_of(decode_notes(job.notes)).size
-    if ids:
-        jobs = [job for job in (yield from read(JobsById(ids, bodies=True))) if job.place == turn.key]
-        for change in (yield from turn.run_in_thread(spec.definition.name, _sorted(spec, jobs))):
-            turn.add(change)
-    if len(line) == _PAGE or len(ids) < len(line):
-        turn.add(Post(turn.kind, turn.key, ARRIVED))
-
-
-def _sorted(spec: BatchSpec, jobs: list[Row]) -> Iterator[Change]:
-    for job in jobs:
-        notes = decode_notes(job.notes)
-        key = job.id  # alone in a line, whose keeper will record what is wrong with it, or wait for its version
-        try:
-            if notes.version <= spec.definition.version:
-                key = key_of(job, spec.read(job.body or b"", notes.version)[0])
-        except BaseException:
-            pass
-        notes.features[MEMBER] = membership_of(notes)._replace(key=key)
-        line = line_of(job.task, key)
-        yield replace(rewrite_notes(job, notes), place=line), arrival(job.task, line, notes)
 
 
 class OrphanRecovery:

@@ -9,7 +9,8 @@ from duly.client.jobs import control
 from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.jobs.filters import Filters
 from duly.client.jobs.search import JobSearch
-from duly.features.workflow.history import STEP_NOTE, addresses_in
+from duly.features.workflow.addresses import addresses_in
+from duly.features.workflow.names import STEP_NOTE
 from duly.model.errors import InvalidOption
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import STATES, Row, State

@@ -10,7 +10,7 @@ from duly.client.jobs.job import job_of
 from duly.client.serialization import codec
 from duly.features.inspection.types import JobDetails
 from duly.features.inspection.waits import why_waiting
-from duly.features.workflow.history import PARENT_NOTE, RUN_NOTE
+from duly.features.workflow.names import PARENT_NOTE, RUN_NOTE
 from duly.model.notes import decode_notes
 from duly.runtime.procedures import Procedure
 

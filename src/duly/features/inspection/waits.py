@@ -14,7 +14,7 @@ from duly.features.inspection.types import Wait
 from duly.features.tenants import lines as tenant_lines
 from duly.features.unique import keys
 from duly.features.workflow import fanout, retries
-from duly.features.workflow.history import is_waiting
+from duly.features.workflow.names import is_waiting
 from duly.model.clock import to_datetime
 from duly.model.notes import Notes
 from duly.model.rows import FINISHED, Row

@@ -5,7 +5,9 @@ from urllib.parse import quote
 
 from duly.client.core import Core
 from duly.features.inspection.types import Wait
-from duly.features.workflow.history import KEEPER_PREFIX, STALLED_LINE, History, RunState, StepRecord, decode_state
+from duly.features.workflow.history import History, StepRecord
+from duly.features.workflow.names import KEEPER_PREFIX, STALLED_LINE
+from duly.features.workflow.run_state import RunState, decode_state
 from duly.model.clock import NEVER, to_datetime
 from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey

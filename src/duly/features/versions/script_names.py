@@ -7,7 +7,7 @@ from duly.client.core import Core
 from duly.client.tasks.definition import Definition
 from duly.client.tasks.naming import script_names
 from duly.features.fusion import members
-from duly.features.workflow import history
+from duly.features.workflow import names as workflow_names
 
 
 class ScriptNames:
@@ -39,7 +39,7 @@ class ScriptNames:
         keepers = self._core.hooks.keepers
         kinds = {members.kind_of(alias): members.kind_of(definition.name)}
         for version in range(1, definition.version + 1):
-            kinds[history.keeper_kind(alias, version)] = history.keeper_kind(definition.name, version)
+            kinds[workflow_names.keeper_kind(alias, version)] = workflow_names.keeper_kind(definition.name, version)
         keepers.update({new: keepers[old] for new, old in kinds.items() if old in keepers})
         definition.aliases += (alias,)
         self._core.tasks[alias] = definition

@@ -15,18 +15,11 @@ from duly.client.jobs.queries import places
 from duly.client.serialization.codec import ValueCodec
 from duly.client.tasks.definition import Definition, check_task_options
 from duly.features.options import TaskOptions
-from duly.features.workflow import fanout, hooks, retries, signals
+from duly.features.workflow import fanout, hooks, retries, signal_keeper, signals
 from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.declaration import Workflow, WorkflowDecorator, call_workflow, check_options, stand_in_for
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
-from duly.features.workflow.history import (
-    FAILED_STEP_NOTE,
-    KEEPER_PREFIX,
-    RUN_NOTE,
-    STALLED_LINE,
-    STEP_NOTE,
-    keeper_kind,
-)
+from duly.features.workflow.names import FAILED_STEP_NOTE, KEEPER_PREFIX, RUN_NOTE, STALLED_LINE, STEP_NOTE, keeper_kind
 from duly.features.workflow.signals import Signal
 from duly.features.workflow.step_info import StepInfo, steps_of
 from duly.model.clock import NEVER
@@ -82,7 +75,7 @@ class Workflows:
         for name in (definition.name, *definition.aliases):
             for version in range(1, definition.version + 1):
                 core.hooks.keepers[keeper_kind(name, version)] = partial(self._run_turn, definition)
-        core.hooks.keepers[signals.KIND] = signals.run_turn
+        core.hooks.keepers[signals.KIND] = signal_keeper.run_turn
         return workflow
 
     @overload

@@ -16,16 +16,9 @@ from duly.client.tasks.call import Call
 from duly.features.unique.moves import free_after_undo
 from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import fanout, signals
-from duly.features.workflow.history import (
-    RUN_NOTE,
-    STEP_NOTE,
-    Outcome,
-    StepRecord,
-    Undo,
-    addresses_in,
-    outcome_of,
-    task_of,
-)
+from duly.features.workflow.addresses import addresses_in
+from duly.features.workflow.history import Outcome, StepRecord, Undo, outcome_of
+from duly.features.workflow.names import RUN_NOTE, STEP_NOTE, task_of
 from duly.features.workflow.turn import WorkflowTurn, permits_in
 from duly.model.clock import NEVER
 from duly.model.notes import Error, decode_notes

@@ -16,22 +16,18 @@ from duly.features.gates.gate import SPENT
 from duly.features.limits.permits import decode_permit_state
 from duly.features.limits.rules import KIND as LIMIT
 from duly.features.unique import keys as unique
-from duly.features.workflow.history import (
+from duly.features.workflow.addresses import addresses_in, is_only_for, set_addresses
+from duly.features.workflow.history import History, Outcome
+from duly.features.workflow.names import (
     DEADLOCK_MESSAGE,
     KEEPER_PREFIX,
     PARENT_NOTE,
     STEP_NOTE,
-    History,
-    Outcome,
-    RunState,
-    addresses_in,
-    decode_state,
-    is_only_for,
     is_waiting,
     keeper_kind,
-    set_addresses,
 )
 from duly.features.workflow.retries import note_failure
+from duly.features.workflow.run_state import RunState, decode_state
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import SECOND, after
 from duly.model.notes import Error, Failure, Notes, decode_notes

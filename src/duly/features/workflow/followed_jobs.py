@@ -4,16 +4,9 @@ from collections import defaultdict
 
 from duly.client.jobs.control import find_merge_target, rewrite_notes
 from duly.features.workflow import fanout, results, retries
-from duly.features.workflow.history import (
-    FAILED_STEP_NOTE,
-    STEP_NOTE,
-    Address,
-    Outcome,
-    addresses_in,
-    outcome_of,
-    set_addresses,
-    step_index,
-)
+from duly.features.workflow.addresses import Address, addresses_in, set_addresses
+from duly.features.workflow.history import Outcome, outcome_of, step_index
+from duly.features.workflow.names import FAILED_STEP_NOTE, STEP_NOTE
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById

@@ -1,53 +1,16 @@
 """What the store holds of a workflow's run: a record for each step, one for each outcome, and the keeper's state."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from msgspec import Raw, Struct, field, json
 
-from duly.model.notes import NOTHING, Error, Notes, Reason, Trace
+from duly.model.notes import NOTHING, Error, Notes, Reason
 from duly.model.reads import RecordsByKey
-from duly.model.rows import Record, Row
-from duly.model.writes import Post, Put, Write
+from duly.model.rows import Record
 from duly.runtime.procedures import Procedure, read
 
-KEEPER_PREFIX: Final = "workflow:"
-WAITING_LINE: Final = "workflow "
-STALLED_LINE: Final = "stalled workflow "
-OUTCOME_MESSAGE: Final = b"news "
-STOP_MESSAGE: Final = b"stop "
-RETRIED_MESSAGE: Final = b"retried "
-"""With an outcome's key and a job's id: that job had failed, and has since been retried, or is now done."""
-DEADLOCK_MESSAGE: Final = b"deadlock"
-LARGEST_IN_MESSAGE: Final = 1024
-
-RUN_NOTE: Final = "workflow"
-"""In a workflow job's notes: true from its start until its keeper has ended it, or has been told of its end."""
-PARENT_NOTE: Final = "parent"
-"""In a step's notes: the workflow that made it. Unlike `STEP_NOTE`, it stays once the step has reported."""
-STEP_NOTE: Final = "step"
-"""In any job's notes: the addresses that wait for its outcome."""
-FAILED_STEP_NOTE: Final = "failed step"
-"""In any job's notes: the addresses to which it has reported a failure. They hear if it is retried."""
-UNDOABLE_NOTE: Final = "undoable"
-"""In the notes of a step that has an undo. Its start is recorded, so that a crash cannot hide that it ran."""
-
 StepKind: TypeAlias = Literal["run", "sleep", "wait"]
-Phase: TypeAlias = Literal["running", "cancelling", "settling", "undoing", "stuck", "over", "rewinding"]
-
-
-def keeper_kind(task: str, version: int) -> str:
-    """Of the keeper. A worker claims only those of tasks and versions that it knows."""
-    return f"{WAITING_LINE}{task} {version}"
-
-
-def task_of(kind: str) -> str:
-    return kind.removeprefix(WAITING_LINE).rpartition(" ")[0]
-
-
-def is_waiting(job: Row | None) -> bool:
-    """Whether the job is in its keeper's hands."""
-    return job is not None and job.state == "held" and job.place in (WAITING_LINE + job.task, STALLED_LINE + job.task)
 
 
 class Undo(Struct, omit_defaults=True, gc=False):
@@ -117,90 +80,11 @@ def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -
     return Outcome(ending, now, id, notes.result if notes.returned else NOTHING, ran=ran, completed=notes.returned)
 
 
-class Address(NamedTuple):
-    """Where an outcome goes: the record `key`, with word to the keeper of the run `flow`."""
-
-    kind: str
-    flow: str
-    key: str
-
-    def deliver(self, outcome: Outcome) -> list[Write]:
-        """A small result, which can never change, also goes in the message. That spares the keeper a read."""
-        stored = json.encode(outcome)
-        enclosed = stored if outcome.state == "done" and len(stored) <= LARGEST_IN_MESSAGE else b""
-        return [Put(self.key, stored), self.message(b"%b%b %b" % (OUTCOME_MESSAGE, self.key.encode(), enclosed))]
-
-    def message(self, body: bytes) -> Post:
-        return Post(self.kind, KEEPER_PREFIX + self.flow, body)
-
-    @property
-    def is_undo(self) -> bool:
-        return self.key.endswith("u")
-
-
 def step_index(outcome_key: str) -> int:
     """The index of the step that an outcome's key belongs to."""
     return int(outcome_key.split(":")[2], 16)
 
 
-def addresses_in(notes: Notes, feature: str) -> list[Address]:
-    return list(map(Address._make, notes.features.get(feature, ())))
-
-
-def set_addresses(notes: Notes, feature: str, addresses: Iterable[Address]) -> None:
-    """The notes get a new dict, because a worker's plan shares the old one with its run."""
-    notes.features = {name: data for name, data in notes.features.items() if name != feature}
-    if distinct := list(dict.fromkeys(addresses)):
-        notes.features[feature] = distinct
-
-
-def is_only_for(run: str, notes: Notes) -> bool:
-    """Whether this run made the job, and no other run waits for it or has failed on it."""
-    addresses = addresses_in(notes, STEP_NOTE) + addresses_in(notes, FAILED_STEP_NOTE)
-    return notes.features.get(PARENT_NOTE) == run and all(address.flow == run for address in addresses)
-
-
-class PendingNotice(Struct, array_like=True):
-    """What the parents of a cancelled run are to hear, once it has undone its steps."""
-
-    addresses: list[Address]
-    outcome: Outcome
-
-
-class RunState(Struct, omit_defaults=True):
-    started: int
-    phase: Phase = "running"
-    turn_id: str = field(default="", name="token")
-    epoch: int = 0
-    steps: int = 0  # no step is recorded at this index or past it
-    reached: int = 0  # how many steps the code has made in this epoch
-    replaceable_from: int | None = field(default=None, name="loose_from")
-    stalled: bool = False
-    pauses: int = 0  # turns in a row that ran out of time in a replay
-    keyed_step_limit: int = field(default=0, name="stride")
-    cursor: int = 0  # of a phase that goes through the steps
-    undoing: str = ""  # the job that undoes the step before the cursor
-    failure: Error | None = None  # to end the job with, after the undoing
-    reason: Reason = "FAILED"
-    pending_notices: list[PendingNotice] = field(default_factory=list, name="owed")
-    reminder: int = 0  # when a message that is already posted will come
-    latest: int = 0  # the greatest time that a turn has seen
-    wakes: dict[int, int] = {}  # by index, when each sleep ends that began again after the clock was set back
-    trace: Trace | None = None  # for its steps
-    holds_retried: bool = False  # jobs of its steps have been retried, and may still wait in its line for those
-    resumes: bool = False  # because of that, it is to be retried once it is dead
-    exclusive: bool = False  # it has a key or a permit, so other jobs may wait for it
-    check_at: int = 0  # when it next looks for a deadlock
-    check_gap: int = 0  # the time from its last look to that one
-    ended_below: int = field(default=0, name="settled")
-
-    @property
-    def generation(self) -> tuple[int, int]:
-        """A coroutine is of use only while this stays the same."""
-        return self.started, self.epoch
-
-
-decode_state: Final = json.Decoder(RunState).decode
 _decode_step: Final = json.Decoder(StepRecord).decode
 _decode_outcome: Final = json.Decoder(Outcome).decode
 

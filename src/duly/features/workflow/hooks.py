@@ -8,7 +8,9 @@ from duly.client.tasks.definition import Definition
 from duly.features.gates import return_scheduler_permits
 from duly.features.merging import is_dissolved
 from duly.features.workflow import fanout, results
-from duly.features.workflow.history import (
+from duly.features.workflow.addresses import Address, addresses_in, set_addresses
+from duly.features.workflow.history import History, Outcome, outcome_of
+from duly.features.workflow.names import (
     KEEPER_PREFIX,
     PARENT_NOTE,
     RUN_NOTE,
@@ -16,16 +18,10 @@ from duly.features.workflow.history import (
     STOP_MESSAGE,
     UNDOABLE_NOTE,
     WAITING_LINE,
-    Address,
-    History,
-    Outcome,
-    PendingNotice,
-    addresses_in,
     keeper_kind,
-    outcome_of,
-    set_addresses,
 )
 from duly.features.workflow.retries import note_failure
+from duly.features.workflow.run_state import PendingNotice
 from duly.model.clock import NEVER, NOW
 from duly.model.notes import Notes
 from duly.model.writes import Post, Put

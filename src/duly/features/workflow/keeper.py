@@ -9,36 +9,30 @@ from msgspec import json
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn, Watch, busy_key
-from duly.client.jobs.dead_groups import pruned_at
 from duly.client.tasks.definition import Definition
-from duly.features.unique.shared_jobs import user_of
-from duly.features.workflow import compensation, deadlocks, results, retries
+from duly.features.workflow import compensation, deadlocks, pruning, retries
 from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.execution import Execution
 from duly.features.workflow.followed_jobs import follow
-from duly.features.workflow.history import (
+from duly.features.workflow.history import History
+from duly.features.workflow.names import (
     DEADLOCK_MESSAGE,
     KEEPER_PREFIX,
     OUTCOME_MESSAGE,
     RETRIED_MESSAGE,
     STOP_MESSAGE,
-    History,
-    PendingNotice,
-    Phase,
-    RunState,
-    decode_state,
     is_waiting,
 )
+from duly.features.workflow.run_state import PendingNotice, Phase, RunState, decode_state
 from duly.features.workflow.running_phase import run_code
 from duly.features.workflow.turn import WorkflowTurn
-from duly.model.clock import NEVER, SECOND
+from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
-from duly.model.reads import JobsById, Read, RecordsByKey, RecordsByPrefix
+from duly.model.reads import JobsById, Read, RecordsByKey
 from duly.model.rows import FINISHED, Row
-from duly.model.writes import ABSENT, Check, Delete, Put, Remove
+from duly.model.writes import ABSENT, Check, Delete, Put
 from duly.runtime.procedures import Procedure, Request, read
 
-_DELETED_PER_TURN: Final = 1000
 _MAY_HAVE_LAPSED: Final = 4 * SECOND  # a message this old may be one that another worker is still busy with
 
 
@@ -157,43 +151,11 @@ def _finish_writes(workflow: WorkflowTurn) -> None:
     turn.writes = [write for write in turn.writes if not isinstance(write, Put | Delete) or last[write.key] is write]
 
 
-def _retry_or_prune(workflow: WorkflowTurn) -> Procedure[None]:
-    """Run again if the job has been retried. Otherwise keep the history for as long as the job."""
-    job, turn = workflow.job, workflow.turn
-    if job is None:
-        yield from _delete_history(workflow)
-    elif workflow.holds_job:
-        workflow.enter("rewinding")
-    elif job.state in FINISHED and job.due <= turn.now:
-        turn.add(Remove(job))
-        workflow.schedule_turn()
-    elif job.state in FINISHED and pruned_at(job) != NEVER:
-        workflow.remind_at(job.due)
-
-
-def _delete_history(workflow: WorkflowTurn) -> Procedure[None]:
-    """Delete a page of the history, and let go of the shares, child workflows and results that it kept."""
-    turn = workflow.turn
-    records = yield from read(RecordsByPrefix(workflow.history.prefix, _DELETED_PER_TURN))
-    steps, outcomes = workflow.history.parse(records)
-    shared = [(index, step.job) for index, step in steps if step.shared]
-    yield from workflow.shared_jobs.load(job for _, job in shared)
-    for index, id in shared:
-        workflow.shared_jobs.forget(id, user_of(workflow.id, index))
-    if cancelled := list({outcome.job for outcome in outcomes if outcome.state == "cancelled" and outcome.job}):
-        for job in (yield from read(JobsById(cancelled))):
-            retries.allow_pruning(workflow, job)
-    yield from results.release(turn, workflow.id, records)
-    turn.writes += [Delete(record.key) for record in records]
-    if len(records) == _DELETED_PER_TURN:
-        workflow.schedule_turn()
-
-
 _PHASES: Final[dict[Phase, Callable[[WorkflowTurn], Procedure[None]]]] = {
     "cancelling": compensation.cancel_steps,
     "settling": compensation.await_steps,
     "undoing": compensation.undo_steps,
     "stuck": compensation.retry_undo,
-    "over": _retry_or_prune,
+    "over": pruning.retry_or_prune,
     "rewinding": retries.rewind,
 }

@@ -12,7 +12,7 @@ from msgspec import Struct, json
 
 from duly.client.extend.keepers import Turn
 from duly.client.jobs.control import find_job
-from duly.features.workflow.history import PARENT_NOTE
+from duly.features.workflow.names import PARENT_NOTE
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import RecordsByKey, RecordsByPrefix

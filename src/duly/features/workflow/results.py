@@ -10,7 +10,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from duly.client.extend.keepers import Turn
-from duly.features.workflow.history import LARGEST_IN_MESSAGE, Address, History, Outcome
+from duly.features.workflow.addresses import LARGEST_IN_MESSAGE, Address
+from duly.features.workflow.history import History, Outcome
 from duly.model.notes import NOTHING
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record

@@ -18,22 +18,16 @@ from duly.features.unique.enqueueing import owner_of_key
 from duly.features.unique.moves import free_after_undo
 from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import results
-from duly.features.workflow.history import (
+from duly.features.workflow.addresses import Address, addresses_in, is_only_for, set_addresses
+from duly.features.workflow.history import Outcome, StepRecord, outcome_of, step_index
+from duly.features.workflow.names import (
     FAILED_STEP_NOTE,
     KEEPER_PREFIX,
     PARENT_NOTE,
     RETRIED_MESSAGE,
     RUN_NOTE,
     STEP_NOTE,
-    Address,
-    Outcome,
-    StepRecord,
-    addresses_in,
-    is_only_for,
     keeper_kind,
-    outcome_of,
-    set_addresses,
-    step_index,
 )
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER, NOW

@@ -16,7 +16,7 @@ from duly.client.tasks.definition import Definition
 from duly.features.workflow import fanout, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Flow
-from duly.features.workflow.history import RUN_NOTE, STALLED_LINE, WAITING_LINE
+from duly.features.workflow.names import RUN_NOTE, STALLED_LINE, WAITING_LINE
 from duly.features.workflow.replay import Replay
 from duly.features.workflow.turn import WorkflowTurn, is_exclusive, permits_in
 from duly.model.clock import SECOND

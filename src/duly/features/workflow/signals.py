@@ -1,6 +1,5 @@
 """Signals. Each name and key has a keeper that pairs them with waits, oldest first, so each is taken once."""
 
-from itertools import chain, islice
 from typing import Any, Final, Generic, TypeVar
 
 from msgspec import Raw, Struct, json
@@ -9,13 +8,10 @@ from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.enqueue.pipeline import check_transaction
-from duly.client.extend.keepers import Turn
 from duly.client.serialization.codec import ValueCodec
 from duly.client.serialization.fingerprint import digest
-from duly.features.workflow.history import Address, Outcome
-from duly.features.workflow.mailbox import Mailbox
-from duly.features.workflow.stopped_runs import stopped_among
-from duly.model.clock import NEVER, SECOND, began_by
+from duly.features.workflow.addresses import Address
+from duly.model.clock import SECOND
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import AddressedMessage
 from duly.model.writes import Post
@@ -25,10 +21,9 @@ T = TypeVar("T")
 
 KIND: Final = "signal"
 _LARGEST_VALUE: Final = 64 * 1024
-_RUNS_PER_READ: Final = 200
 
 
-class _Sent(Struct, tag="sent", array_like=True):
+class Sent(Struct, tag="sent", array_like=True):
     value: Raw
     keep: int
     id: str = ""  # made by the sender, like a job's; format 1 has none
@@ -43,10 +38,6 @@ class Waiting(Struct, tag="waiting", array_like=True):
 
 class Withdrawn(Struct, tag="withdrawn", array_like=True):
     address: Address
-
-
-_decode: Final = json.Decoder(_Sent | Waiting | Withdrawn | None).decode
-_decode_waits: Final = json.Decoder(list[Waiting]).decode
 
 
 class Signal(Generic[T]):
@@ -101,74 +92,15 @@ class Signal(Generic[T]):
         if len(stored) > _LARGEST_VALUE:
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
-        sent = _Sent(Raw(stored), keep, self._core.client.ids.next()[0], self._carry_over)
+        sent = Sent(Raw(stored), keep, self._core.client.ids.next()[0], self._carry_over)
         change, ambient = message(self.keeper_key(key), sent), self._core.hooks.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 
 
-def message(keeper: str, what: _Sent | Waiting | Withdrawn | None, due: int = 0) -> Post:
+def message(keeper: str, what: Sent | Waiting | Withdrawn | None, due: int = 0) -> Post:
     return Post(KIND, keeper, json.encode(what), due)
 
 
 def is_unrepeatable(addressed: AddressedMessage) -> bool:
     """Only a signal keeper's messages to itself may come twice."""
     return addressed.kind == KIND and addressed.body != b"null"
-
-
-def run_turn(turn: Turn) -> Procedure[None]:
-    """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
-
-    Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.
-    But the wait of a stopped run takes no signal. It only stays until that run's keeper withdraws it.
-    """
-    waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
-    for wait in waits.values():
-        if (since := began_by(wait.since, turn.now)) != wait.since and wait.until != NEVER:
-            wait.since, wait.until = since, wait.until - wait.since + since
-            turn.add(message(turn.key, None, wait.until))
-    soonest = 0  # no wait times out before this
-    events = [(each, _decode(each.body)) for each in turn.messages]
-    mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting) for _, event in events))
-    yield from mailbox.load()
-
-    arriving = [event.address for _, event in events if isinstance(event, Waiting)]
-    stopped: dict[str, bool] = {}
-
-    def is_stopped(run: str) -> Procedure[bool]:
-        if run not in stopped:
-            unknown = (address.flow for address in chain(waits, arriving) if address.flow not in stopped)
-            runs = {run, *islice(unknown, _RUNS_PER_READ)}
-            found = yield from stopped_among(runs)
-            stopped.update({each: each in found for each in runs})
-        return stopped[run]
-
-    def end(address: Address, outcome: Outcome) -> None:
-        waits.pop(address, None)
-        mailbox.note_wait(address.flow, outcome.at)
-        turn.writes += address.deliver(outcome)
-
-    for each, event in events:
-        at = each.due
-        if soonest <= at:
-            for wait in [wait for wait in waits.values() if wait.until <= at]:
-                end(wait.address, Outcome("timeout", wait.until))
-            soonest = min((wait.until for wait in waits.values()), default=NEVER)
-        if isinstance(event, _Sent):
-            for address in waits:
-                if not (yield from is_stopped(address.flow)):
-                    end(address, Outcome("done", at, result=event.value))
-                    break
-            else:
-                id = event.id or f"{at:013x}{each.id:016x}"
-                mailbox.keep(id, bytes(event.value), at + event.keep, event.carry_over)
-        elif isinstance(event, Waiting):
-            if (value := (yield from mailbox.take(event.address.flow, at, is_stopped))) is not None:
-                end(event.address, Outcome("done", at, result=Raw(value)))
-            else:
-                waits[event.address], event.since, soonest = event, at, min(soonest, event.until)
-                if event.until != NEVER:
-                    turn.add(message(turn.key, None, event.until))
-        elif event and event.address in waits:
-            end(event.address, Outcome("cancelled", at))
-    mailbox.save()
-    turn.state = json.encode(list(waits.values())) if waits else b""

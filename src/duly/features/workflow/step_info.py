@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.features.workflow.history import KEEPER_PREFIX, History, StepKind, decode_state
+from duly.features.workflow.history import History, StepKind
+from duly.features.workflow.names import KEEPER_PREFIX
+from duly.features.workflow.run_state import decode_state
 from duly.model.clock import to_datetime
 from duly.model.notes import Error
 from duly.model.reads import RecordsByKey

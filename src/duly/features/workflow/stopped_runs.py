@@ -1,7 +1,9 @@
 """Finds the runs that have been cancelled or removed, which their own keepers may not have heard yet."""
 
 from duly.features.unique import keys as unique
-from duly.features.workflow.history import STEP_NOTE, History, addresses_in
+from duly.features.workflow.addresses import addresses_in
+from duly.features.workflow.history import History
+from duly.features.workflow.names import STEP_NOTE
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.runtime.procedures import Procedure, Request

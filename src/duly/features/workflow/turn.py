@@ -16,21 +16,10 @@ from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict
 from duly.features.unique.shared_jobs import SharedJobs, start_sharing, user_of
 from duly.features.workflow import fanout
-from duly.features.workflow.history import (
-    KEEPER_PREFIX,
-    PARENT_NOTE,
-    RUN_NOTE,
-    STEP_NOTE,
-    UNDOABLE_NOTE,
-    Address,
-    History,
-    Outcome,
-    Phase,
-    RunState,
-    StepRecord,
-    is_waiting,
-    step_index,
-)
+from duly.features.workflow.addresses import Address
+from duly.features.workflow.history import History, Outcome, StepRecord, step_index
+from duly.features.workflow.names import KEEPER_PREFIX, PARENT_NOTE, RUN_NOTE, STEP_NOTE, UNDOABLE_NOTE, is_waiting
+from duly.features.workflow.run_state import Phase, RunState
 from duly.model.clock import NOW, SECOND, When, resolve
 from duly.model.errors import InvalidOption
 from duly.model.notes import Error, Failure, Notes, Reason, decode_notes

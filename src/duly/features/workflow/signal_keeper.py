@@ -1,0 +1,78 @@
+"""The keeper of one signal name and key. It pairs signals with waits, oldest first, so each signal is taken once."""
+
+from itertools import chain, islice
+from typing import Final
+
+from msgspec import Raw, json
+
+from duly.client.extend.keepers import Turn
+from duly.features.workflow.addresses import Address
+from duly.features.workflow.history import Outcome
+from duly.features.workflow.mailbox import Mailbox
+from duly.features.workflow.signals import Sent, Waiting, Withdrawn, message
+from duly.features.workflow.stopped_runs import stopped_among
+from duly.model.clock import NEVER, began_by
+from duly.runtime.procedures import Procedure
+
+_RUNS_PER_READ: Final = 200
+_decode: Final = json.Decoder(Sent | Waiting | Withdrawn | None).decode
+_decode_waits: Final = json.Decoder(list[Waiting]).decode
+
+
+def run_turn(turn: Turn) -> Procedure[None]:
+    """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
+
+    Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.
+    But the wait of a stopped run takes no signal. It only stays until that run's keeper withdraws it.
+    """
+    waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
+    for wait in waits.values():
+        if (since := began_by(wait.since, turn.now)) != wait.since and wait.until != NEVER:
+            wait.since, wait.until = since, wait.until - wait.since + since
+            turn.add(message(turn.key, None, wait.until))
+    soonest = 0  # no wait times out before this
+    events = [(each, _decode(each.body)) for each in turn.messages]
+    mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting) for _, event in events))
+    yield from mailbox.load()
+
+    arriving = [event.address for _, event in events if isinstance(event, Waiting)]
+    stopped: dict[str, bool] = {}
+
+    def is_stopped(run: str) -> Procedure[bool]:
+        if run not in stopped:
+            unknown = (address.flow for address in chain(waits, arriving) if address.flow not in stopped)
+            runs = {run, *islice(unknown, _RUNS_PER_READ)}
+            found = yield from stopped_among(runs)
+            stopped.update({each: each in found for each in runs})
+        return stopped[run]
+
+    def end(address: Address, outcome: Outcome) -> None:
+        waits.pop(address, None)
+        mailbox.note_wait(address.flow, outcome.at)
+        turn.writes += address.deliver(outcome)
+
+    for each, event in events:
+        at = each.due
+        if soonest <= at:
+            for wait in [wait for wait in waits.values() if wait.until <= at]:
+                end(wait.address, Outcome("timeout", wait.until))
+            soonest = min((wait.until for wait in waits.values()), default=NEVER)
+        if isinstance(event, Sent):
+            for address in waits:
+                if not (yield from is_stopped(address.flow)):
+                    end(address, Outcome("done", at, result=event.value))
+                    break
+            else:
+                id = event.id or f"{at:013x}{each.id:016x}"
+                mailbox.keep(id, bytes(event.value), at + event.keep, event.carry_over)
+        elif isinstance(event, Waiting):
+            if (value := (yield from mailbox.take(event.address.flow, at, is_stopped))) is not None:
+                end(event.address, Outcome("done", at, result=Raw(value)))
+            else:
+                waits[event.address], event.since, soonest = event, at, min(soonest, event.until)
+                if event.until != NEVER:
+                    turn.add(message(turn.key, None, event.until))
+        elif event and event.address in waits:
+            end(event.address, Outcome("cancelled", at))
+    mailbox.save()
+    turn.state = json.encode(list(waits.values())) if waits else b""
