@@ -95,8 +95,8 @@ def test_autovacuum_does_not_sleep_on_the_busiest_tables(db, table):
 def busy_worker(db, monkeypatch):
     """It has a floor in the lane "mail", which lasts, with jobs 3 to 5 above it and job 99 below."""
     monkeypatch.setattr(claim_cursors, "_JOBS_IN_EXACT_ORDER", 0)
-    monkeypatch.setattr(claim_cursors, "_TIME_FOR_EACH_SEARCH", 1e9)
-    monkeypatch.setattr(claim_cursors, "_LONGEST", 1000)
+    monkeypatch.setattr(claim_cursors, "_SEARCH_INTERVAL_FACTOR", 1e9)
+    monkeypatch.setattr(claim_cursors, "_LONGEST_SEARCH_INTERVAL", 1000)
     worker = db.sender()
     worker.apply(*(insert(number, rank=number) for number in range(6)))
     worker.take("mail", limit=2)

@@ -20,7 +20,7 @@ class Ids:
 
     def reset(self) -> None:
         """Take a new mark, as a forked child must."""
-        self._mark = os.urandom(6).hex()[1:]
+        self._suffix = os.urandom(6).hex()[1:]
         self._lock = threading.Lock()
 
     def next(self) -> tuple[str, int]:
@@ -28,7 +28,7 @@ class Ids:
         now = self._clock()
         with self._lock:
             instant = self._last = now if now > self._last else self._last + 1
-        return hex(instant + _PADDING)[3:] + self._mark, instant
+        return hex(instant + _PADDING)[3:] + self._suffix, instant
 
 
 def derived_id(instant: int, source: str) -> str:

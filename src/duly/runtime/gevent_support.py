@@ -82,25 +82,25 @@ def forget_other_greenlets() -> None:
 def on_patch(callback: Callable[[str], object]) -> None:
     """Call `callback` with the name of each module that gevent patches later, as gunicorn has it do after a fork."""
 
-    def hear(event: Any) -> None:
+    def on_event(event: Any) -> None:
         if type(event).__name__ == "GeventDidPatchModuleEvent":
             callback(event.module_name)
 
-    _subscribers.append(hear)
+    _subscribers.append(on_event)
 
 
 @contextmanager
 def refusing_patches() -> Iterator[None]:
     """Keep gevent from patching the process. Its locks would raise `LoopExit` in the threads that already run."""
 
-    def hear(event: Any) -> None:
+    def on_event(event: Any) -> None:
         if type(event).__name__ == "GeventWillPatchAllEvent" and not is_patched():
             text = "gevent may not patch a worker that is running. Call patch_all() at the top of the app's module"
             logging.getLogger("duly").warning(text)
             raise import_module("gevent.events").DoNotPatch
 
-    _subscribers.append(hear)
+    _subscribers.append(on_event)
     try:
         yield
     finally:
-        _subscribers.remove(hear)
+        _subscribers.remove(on_event)

@@ -10,35 +10,35 @@ from weakref import WeakSet
 from duly.runtime.gevent_support import on_patch
 
 _NATIVE_LOCKS: Final = (type(threading.Lock()), type(threading.RLock()))
-_TIME_TO_RENEW: Final = 5.0
+_RENEW_TIMEOUT: Final = 5.0
 
 
 class Wakeup:
     """Wakes one thread. Far cheaper than an Event, and safe to ring from a signal handler."""
 
-    __slots__ = ("_silent",)
+    __slots__ = ("_lock",)
 
     def __init__(self) -> None:
-        self._silent = threading.Lock()
-        self._silent.acquire()
+        self._lock = threading.Lock()
+        self._lock.acquire()
 
     def set(self) -> None:
-        if self._silent.locked():
+        if self._lock.locked():
             try:  # noqa: SIM105 - this runs for every job
-                self._silent.release()
+                self._lock.release()
             except RuntimeError:  # another thread rang first
                 pass
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether it has rung since the last wait."""
-        return self._silent.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
+        return self._lock.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
 
     def renew(self) -> None:
         """Move to the kind of lock that `threading` makes now. A thread that is waiting wakes."""
-        silent = self._silent
-        self._silent = threading.Lock()
+        old = self._lock
+        self._lock = threading.Lock()
         with suppress(RuntimeError):
-            silent.release()
+            old.release()
 
 
 def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
@@ -56,7 +56,7 @@ class ForkAware:
 
     def watch_forks(self) -> None:
         with _forking:
-            _aware.add(self)
+            _watchers.add(self)
 
     def before_fork(self) -> None:
         pass
@@ -65,19 +65,19 @@ class ForkAware:
         pass
 
 
-_aware: WeakSet[ForkAware] = WeakSet()
+_watchers: WeakSet[ForkAware] = WeakSet()
 _forking = threading.Lock()
 _prepared: list[ForkAware] = []
 
 
-def _prepare() -> None:
+def _before_fork() -> None:
     _forking.acquire()
-    for each in list(_aware):
+    for each in list(_watchers):
         _prepared.append(each)
         each.before_fork()
 
 
-def _resume(in_child: bool) -> None:
+def _after_fork(in_child: bool) -> None:
     while _prepared:
         _prepared.pop().after_fork(in_child)
     _forking.release()
@@ -90,7 +90,7 @@ def _renew_locks(patched: str) -> None:
         return
     _forking = threading.Lock()
     seen: set[int] = set()
-    for each in list(_aware):
+    for each in list(_watchers):
         _renew_locks_of(each, seen)
 
 
@@ -102,7 +102,7 @@ def _renew_locks_of(owner: object, seen: set[int]) -> None:
         kind = type(old)
         if kind is Wakeup:
             old.renew()
-        elif kind in _NATIVE_LOCKS and old.acquire(timeout=_TIME_TO_RENEW):
+        elif kind in _NATIVE_LOCKS and old.acquire(timeout=_RENEW_TIMEOUT):
             attributes[name] = renewed[old] = threading.Lock() if kind is _NATIVE_LOCKS[0] else threading.RLock()
             old.release()
         elif kind is threading.Condition and old._lock in renewed:
@@ -113,4 +113,6 @@ def _renew_locks_of(owner: object, seen: set[int]) -> None:
 
 on_patch(_renew_locks)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_prepare, after_in_parent=lambda: _resume(False), after_in_child=lambda: _resume(True))
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+    )

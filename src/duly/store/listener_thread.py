@@ -19,9 +19,9 @@ class Interrupted(Exception):
 
 
 class ListenerThread:
-    def __init__(self, store: Store, channel: Channel, hear: Callable[[list[str]], None]) -> None:
+    def __init__(self, store: Store, channel: Channel, on_notifications: Callable[[list[str]], None]) -> None:
         self._listener = store.listener(channel)
-        self._hear = hear
+        self._on_notifications = on_notifications
         self._stopped = threading.Event()
         self._thread = start_thread(f"listen-{channel}", self._run)
 
@@ -40,7 +40,7 @@ class ListenerThread:
                     pause = min(pause * 2 or 0.01, _LONGEST_PAUSE)
                     self._stopped.wait(pause)
                     continue
-                self._hear(notifications)
+                self._on_notifications(notifications)
                 pause, before, heard = 0.0, heard, monotonic()
                 if heard - before < _SHORTEST_GAP / 4:  # in a flood, let words gather and leave the GIL alone
                     self._stopped.wait(_SHORTEST_GAP)

@@ -9,7 +9,7 @@ from duly.model.writes import Delete
 from duly.runtime.procedures import read, write
 from duly.store.caretaker import Finding
 
-_NO_RECORD = "checkup:"
+_UNUSED_KEY = "checkup:"
 
 
 class Checkup:
@@ -20,7 +20,7 @@ class Checkup:
 
     def health(self) -> None:
         """Ask the store one cheap question. Raises a `StoreError` unless it answers within a few seconds."""
-        self._core.client.run(read(RecordsByKey([_NO_RECORD])))
+        self._core.client.run(read(RecordsByKey([_UNUSED_KEY])))
 
     def stuck_workers(self) -> dict[str, str]:
         """The workers that hold a lease but have stood still for 10 s: the cause for each, by the worker's id."""
@@ -38,7 +38,7 @@ class Checkup:
         Any first use of an app does the same. Call this to do it at a time, or with a role, of your own choosing.
         """
         before = self.format()
-        self._core.client.run(write(Delete(_NO_RECORD)))  # a store with no schema is made by its first write
+        self._core.client.run(write(Delete(_UNUSED_KEY)))  # a store with no schema is made by its first write
         return before, self.format()
 
     def migration_sql(self, since: int | None = None, *, grant: Sequence[str] | None = None) -> str:

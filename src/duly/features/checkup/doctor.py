@@ -19,7 +19,7 @@ from duly.runtime.procedures import Procedure, Request
 from duly.store.caretaker import Finding
 from duly.worker.leases import WorkerInfo, live_workers, without_lease
 
-_MOST_SKEW: Final = 1.0
+_MAX_CLOCK_SKEW: Final = 1.0
 _SLOW_TRIP: Final = 0.05
 _LATE: Final = timedelta(minutes=10)
 _MOST_NAMED: Final = 10
@@ -27,14 +27,14 @@ _MOST_COUNTED: Final = 10_000
 
 
 def examine(core: Core) -> list[Finding]:
-    inspector, caretaker = Inspector(core), core.client.store.admin()
+    inspector, admin = Inspector(core), core.client.store.admin()
     try:
         queues = inspector.queues()
     except StoreUnavailable as error:  # its settings may say why. One that is out of reach raises again
         text = "The store turns duly's requests away, so its jobs and workers were not checked."
-        return [*caretaker.examine(), Finding("problem", "requests", text, str(error))]
+        return [*admin.examine(), Finding("problem", "requests", text, str(error))]
     return [
-        *caretaker.examine(),
+        *admin.examine(),
         *core.client.run(_clock(core)),
         *_tasks(core),
         *_workers(core, inspector, queues),
@@ -59,7 +59,7 @@ def _clock(core: Core) -> Procedure[list[Finding]]:
     took = f"A round trip to the store takes {seconds * 1000:,.1f} ms."
     return [
         Finding("ok", "clock", off)
-        if abs(ahead) < _MOST_SKEW + seconds / 2
+        if abs(ahead) < _MAX_CLOCK_SKEW + seconds / 2
         else Finding("warning", "clock", f"{off} Jobs' order and times are off by that.", "Run NTP on both machines."),
         Finding("ok", "latency", took)
         if seconds < _SLOW_TRIP
@@ -85,16 +85,16 @@ def _workers(core: Core, inspector: Inspector, queues: list[QueueInfo]) -> Itera
         waiting = sum(queue.counts[state] for queue in queues for state in ("scheduled", "held", "ready", "running"))
         text = f"No worker is up. Unfinished jobs: {waiting:,}."
         yield Finding("problem" if waiting else "warning", "workers", text, "Start one with `duly worker module:app`.")
-    holders = run(queries.places("running"))
-    if holders and (lost := run(without_lease(holders))):
-        text = f"Jobs are still marked as running on workers that are gone: {_some(lost)}."
+    worker_ids = run(queries.places("running"))
+    if worker_ids and (lost := run(without_lease(worker_ids))):
+        text = f"Jobs are still marked as running on workers that are gone: {_name_list(lost)}."
         yield Finding("warning", "lost workers", text, "Any live worker takes them back within seconds. Keep one up.")
 
 
 def _clocks_of(workers: list[WorkerInfo]) -> Iterator[Finding]:
-    ahead = {worker.host: worker.clock_ahead for worker in workers if abs(worker.clock_ahead) >= _MOST_SKEW}
+    ahead = {worker.host: worker.clock_ahead for worker in workers if abs(worker.clock_ahead) >= _MAX_CLOCK_SKEW}
     if hosts := [f"{host} ({abs(by):,.0f} s {'ahead' if by > 0 else 'behind'})" for host, by in sorted(ahead.items())]:
-        text = f"These differ from the store's clock, and so do their jobs' order and times: {_some(hosts)}."
+        text = f"These differ from the store's clock, and so do their jobs' order and times: {_name_list(hosts)}."
         yield Finding("warning", "workers' clocks", text, "Run NTP on those machines, and on the store's.")
 
 
@@ -105,7 +105,7 @@ def _unknown(inspector: Inspector) -> Iterator[Finding]:
         text = f"No worker can run {each.task}{version} in the queue {each.queue}. Jobs waiting: {each.jobs:,}."
         yield Finding("problem", "unknown jobs", text, each.why.text)
     if rest := sorted({each.task for each in unknown[_MOST_NAMED:]}):
-        text = f"Nor can any run jobs of {_some(rest)}."
+        text = f"Nor can any run jobs of {_name_list(rest)}."
         yield Finding("problem", "unknown jobs", text, "`duly show` says why, for any one of their jobs.")
     if not unknown:
         yield Finding("ok", "unknown jobs", "Some worker can run each waiting job.")
@@ -113,11 +113,13 @@ def _unknown(inspector: Inspector) -> Iterator[Finding]:
 
 def _queues(core: Core, queues: list[QueueInfo]) -> Iterator[Finding]:
     if paused := [queue.name for queue in queues if queue.paused]:
-        yield Finding("warning", "queues", f"Paused: {_some(paused)}.", "Run `duly resume QUEUE` when they may go on.")
+        yield Finding(
+            "warning", "queues", f"Paused: {_name_list(paused)}.", "Run `duly resume QUEUE` when they may go on."
+        )
     long_ago = to_datetime(core.client.clock()) - _LATE
     served = [queue for queue in queues if queue.workers and not queue.paused]
     if behind := [queue.name for queue in served if queue.oldest_due and queue.oldest_due < long_ago]:
-        text = f"Jobs have been ready for over 10 minutes in {_some(behind)}."
+        text = f"Jobs have been ready for over 10 minutes in {_name_list(behind)}."
         yield Finding("warning", "backlog", text, "Run more workers, or raise --concurrency or --processes.")
     if dead := sum(queue.counts["dead"] for queue in queues):
         fix = "`duly dead` groups them by error. Then `duly retry` or `duly remove` them."
@@ -128,18 +130,18 @@ def _schedules(core: Core) -> Iterator[Finding]:
     now = core.client.clock()
     schedules = core.client.run(list_schedules(Declarations(core.tasks), now))
     if late := list(core.client.run(overdue(to_instant(to_datetime(now) - _LATE)))[0]):
-        text = f"Over 10 minutes late: {_some(late)}."
+        text = f"Over 10 minutes late: {_name_list(late)}."
         yield Finding("problem", "schedules", text, "Start a worker that has their tasks.")
     if paused := [each.name for each in schedules if each.paused]:
         fix = "Run `duly schedules resume NAME` when they may go on."
-        yield Finding("warning", "schedules", f"Paused: {_some(paused)}.", fix)
+        yield Finding("warning", "schedules", f"Paused: {_name_list(paused)}.", fix)
 
 
 def _breakers(core: Core) -> Iterator[Finding]:
     stored = core.client.run(queries.records(PREFIX))
     if tripped := [each.key.removeprefix(PREFIX) for each in stored if decode_circuit(each.value).position != "closed"]:
         fix = "Mend the service that their jobs call. A breaker closes by itself once its probes succeed."
-        yield Finding("warning", "breakers", f"Open, and holding jobs back: {_some(tripped)}.", fix)
+        yield Finding("warning", "breakers", f"Open, and holding jobs back: {_name_list(tripped)}.", fix)
 
 
 def _stalled_workflows() -> Procedure[list[Finding]]:
@@ -156,6 +158,6 @@ def _stalled_workflows() -> Procedure[list[Finding]]:
     return findings
 
 
-def _some(names: list[str]) -> str:
+def _name_list(names: list[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -14,10 +14,10 @@ from duly.runtime.procedures import Answer, Request
 from duly.store.batching.partial_reads import READS_PER_EXCHANGE, PartialReads
 from duly.store.contract import JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Reply
 
-_ROOM: Final = 16 * 2**20
-_WRITE_COST: Final = _ROOM // 4000  # so that one figure bounds both the bytes and the writes of an exchange
+_CAPACITY: Final = 16 * 2**20
+_WRITE_COST: Final = _CAPACITY // 4000  # so that one figure bounds both the bytes and the writes of an exchange
 MAX_REQUESTS: Final = 2000
-_SUM: Final = "\0"  # marks a record that only takes plain sums, of which an exchange may hold many
+_SUM_PREFIX: Final = "\0"  # marks a record that only takes plain sums, of which an exchange may hold many
 
 
 class PendingRequest(Struct, eq=False):
@@ -55,8 +55,8 @@ class Batch(Struct, gc=False):
     prune: int = 0
     durable: bool = False
     _keys: set[str] = set()
-    _room: int = _ROOM
-    _by_id: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
+    _room: int = _CAPACITY
+    _merged_reads: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
     _parts: list[tuple[PendingRequest, int, Sequence[int]]] = []
     _queue: deque[PendingRequest] | None = None
 
@@ -70,7 +70,7 @@ class Batch(Struct, gc=False):
         self._queue = queue
         while queue and len(self._parts) < most:
             pending = queue[0]
-            taken = self.admit(pending.unsent)
+            taken = self.reserve(pending.unsent)
             if pending.request.durable and (taken or not pending.unsent):
                 self.durable = True
             if taken < len(pending.unsent):
@@ -81,12 +81,12 @@ class Batch(Struct, gc=False):
             request = pending.request
             self.changes += pending.unsent
             asks = request.reads and len(self.reads) < most_reads
-            self._parts.append((pending, taken, self._ask(pending) if asks else ()))
+            self._parts.append((pending, taken, self._add_reads_of(pending) if asks else ()))
             if (request.wake or request.prune) and not pending.partial:
                 self.notifications.update(request.wake)
                 self.prune += request.prune
-        if self._by_id:
-            for options, (index, rows) in self._by_id.items():
+        if self._merged_reads:
+            for options, (index, rows) in self._merged_reads.items():
                 self.reads[index] = JobsById(list(rows), *options)
         return self
 
@@ -98,7 +98,7 @@ class Batch(Struct, gc=False):
     def wake(self) -> list[str]:
         return [*self.notifications]
 
-    def admit(self, changes: Sequence[Change]) -> int:
+    def reserve(self, changes: Sequence[Change]) -> int:
         """How many of these fit: up to one that names a job or a record a second time, or until the batch is full."""
         keys, room, queue, taken = self._keys, self._room, None, 0
         for change in changes:
@@ -129,9 +129,9 @@ class Batch(Struct, gc=False):
                     if kind is Put:
                         room -= len(write.value)
                     elif kind is Add and write.cap is None:
-                        if _SUM + key in keys:
+                        if _SUM_PREFIX + key in keys:
                             continue
-                        keys.add(_SUM + key)
+                        keys.add(_SUM_PREFIX + key)
                 if key in keys and (taken or self._parts):
                     return taken
                 keys.add(key)
@@ -139,7 +139,7 @@ class Batch(Struct, gc=False):
         self._room = room
         return taken
 
-    def _ask(self, pending: PendingRequest) -> list[int]:
+    def _add_reads_of(self, pending: PendingRequest) -> list[int]:
         """Where the answers to its reads will be, for as many of them as the exchange has room for.
 
         Reads of jobs by id become one, since every waiting handle makes its own. Those of a ticket that has been cut
@@ -149,25 +149,25 @@ class Batch(Struct, gc=False):
         for what in pending.reads[: READS_PER_EXCHANGE - len(self.reads)]:
             index = len(self.reads)
             if isinstance(what, JobsById) and not pending.partial:
-                index, rows = self._by_id.setdefault((what.bodies, what.watch, what.notes), (index, {}))
+                index, rows = self._merged_reads.setdefault((what.bodies, what.watch, what.notes), (index, {}))
                 rows.update(dict.fromkeys(what.ids))
             if index == len(self.reads):
                 self.reads.append(what)
             places.append(index)
         return places
 
-    def _found(self, pending: PendingRequest, what: Read, index: int, reply: Reply) -> list[Any]:
+    def _items_for(self, pending: PendingRequest, what: Read, index: int, reply: Reply) -> list[Any]:
         if isinstance(what, JobsById) and not pending.partial:
-            return list(filter(None, map(self._by_id[what.bodies, what.watch, what.notes][1].get, what.ids)))
+            return list(filter(None, map(self._merged_reads[what.bodies, what.watch, what.notes][1].get, what.ids)))
         return reply.reads[index]
 
-    def _deal_reads(self, pending: PendingRequest, places: Sequence[int], reply: Reply) -> list[list[Any]] | None:
+    def _collect_reads(self, pending: PendingRequest, places: Sequence[int], reply: Reply) -> list[list[Any]] | None:
         """The answers to all of a ticket's reads, or None if some are still to be made.
 
         A ticket that had to share the budget starts its reads over, so that they see one instant if they can.
         """
         reads, cut = pending.reads, reply.cut
-        found = [self._found(pending, what, index, reply) for what, index in zip(reads, places, strict=False)]
+        found = [self._items_for(pending, what, index, reply) for what, index in zip(reads, places, strict=False)]
         whole = len(found) if cut is None else next((n for n, index in enumerate(places) if index >= cut), len(found))
         if whole == len(reads) and not pending.partial:
             return found
@@ -184,13 +184,13 @@ class Batch(Struct, gc=False):
         """
         unread = []
         answered, blocked, first = [], [], 0
-        if self._by_id:
-            for index, rows in self._by_id.values():
+        if self._merged_reads:
+            for index, rows in self._merged_reads.values():
                 rows.update((row.id, row) for row in reply.reads[index])
         for pending, taken, places in self._parts:
             whole, in_parts = taken == len(pending.unsent), pending.indices is not None
             if reply.refusals or not whole:
-                _note_refusals(pending, taken, reply.refusals, first)
+                _record_refusals(pending, taken, reply.refusals, first)
             first += taken
             if not whole:
                 continue
@@ -201,7 +201,7 @@ class Batch(Struct, gc=False):
                 continue
             answer = pending.written or Answer(reply.now, stamp, pending.refusals, [], reply.pruned, in_parts)
             if pending.request.reads:
-                if (found := self._deal_reads(pending, places, reply)) is None:
+                if (found := self._collect_reads(pending, places, reply)) is None:
                     pending.unsent, pending.written, answer.in_parts = (), answer, True
                     unread.append(pending)
                     continue
@@ -221,11 +221,11 @@ def with_notifications(request: Request) -> Request:
     if type(job) is Insert and job.state == "ready" and not request.wake:  # the usual enqueue, spared a batch
         return Request(request.changes, request.reads, [JOBS_NOTIFICATION + job.queue], request.prune, request.durable)
     batch = Batch(notifications={*request.wake})
-    batch.admit(request.changes)
+    batch.reserve(request.changes)
     return Request(request.changes, request.reads, batch.wake, request.prune, request.durable)
 
 
-def _note_refusals(pending: PendingRequest, taken: int, refusals: dict[int, Refusal], first: int) -> None:
+def _record_refusals(pending: PendingRequest, taken: int, refusals: dict[int, Refusal], first: int) -> None:
     indices = pending.indices or range(len(pending.unsent))
     for position, index in enumerate(indices[:taken], first):
         if (refusal := refusals.get(position)) is None:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
 RETRY_TIMEOUT: Final = 3.5  # a little over a store's own timeout, so that a dead connection is followed by a fresh one
-_LINGER: Final = 5.0
-_CROWD: Final = 64
+_IDLE_TIMEOUT: Final = 5.0
+_MIN_REQUESTS_TO_HALVE: Final = 64
 _LOCKED: Final = "another transaction has held this job or key for too long. Commit or roll it back, then try again."
 _REENTERED: Final = (
     "duly was called from a signal handler that broke into another of its calls, and nothing was stored. In a signal "
@@ -30,15 +30,15 @@ _REENTERED: Final = (
 )
 
 
-def _choose_senders(*_: str) -> None:
+def _update_callers_send(*_: str) -> None:
     """Where gevent has patched I/O but not locks, greenlets cannot share a connection, and nor can threads."""
     global _callers_send
     _callers_send = not is_patched_except_threads()
 
 
 _callers_send = True
-_choose_senders()
-on_patch(_choose_senders)
+_update_callers_send()
+on_patch(_update_callers_send)
 
 
 class RequestBatcher(ForkAware):
@@ -58,16 +58,16 @@ class RequestBatcher(ForkAware):
         self._make_room = make_room
         self._sender = Sender(store, clock)
         self._has_server = store.has_server
-        self._begin()
+        self._reset()
         self.watch_forks()
 
-    def _begin(self) -> None:
+    def _reset(self) -> None:
         self._sending = threading.RLock()
         self._starting = threading.RLock()
         self._wakeup = Wakeup()
         self._thread: threading.Thread | None = None
         self._closing = False
-        self._last_took = 0.0
+        self._last_duration = 0.0
 
     def call(self, request: Request) -> Answer:
         """A caller with one change or none who finds the pump idle does the exchange, and saves two thread switches."""
@@ -79,12 +79,12 @@ class RequestBatcher(ForkAware):
         if len(request.changes) < 2 and not sender.queue and _callers_send:
             try:  # around the acquiring too: Ctrl-C or a timeout can strike just after it
                 if self._sending.acquire(False):
-                    self._began = began
+                    self._sent_at = began
                     reply = sender.exchange(with_notifications(request), self._should_retry)
                     if not (reply.refusals and reply.refusals[0].busy):
                         return Answer(reply.now, sender.stamp, reply.refusals, reply.reads, reply.pruned)
             except StoreError as error:
-                self._finish(self._fail([], error))
+                self._wake_callers(self._fail([], error))
                 raise
             finally:
                 try:  # noqa: SIM105 - no other call may come first
@@ -93,7 +93,7 @@ class RequestBatcher(ForkAware):
                     pass
         pending = PendingRequest(request, request.changes, began, Wakeup())
         sender.queue.append(pending)
-        self._rouse()
+        self._wake_thread()
         pending.waiter.wait()
         return pending.result()
 
@@ -103,7 +103,7 @@ class RequestBatcher(ForkAware):
         if self._may_be_volatile():
             self._require_durability(request)
         self._sender.queue.append(PendingRequest(request, request.changes, monotonic(), future))
-        self._rouse()
+        self._wake_thread()
         return future
 
     def close(self) -> None:
@@ -117,13 +117,13 @@ class RequestBatcher(ForkAware):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._begin()
+            self._reset()
 
     def _require_durability(self, request: Request) -> None:
         if inserts_jobs(request.changes) and not self._is_in_job():
             request.durable = True
 
-    def _rouse(self) -> None:
+    def _wake_thread(self) -> None:
         self._wakeup.set()
         if self._thread is None:
             with self._starting:
@@ -135,9 +135,9 @@ class RequestBatcher(ForkAware):
         while True:
             with self._sending:
                 if sender.queue or sender.next_retry() <= monotonic():
-                    self._turn()
+                    self._send_next_batch()
                     continue
-                patience = min(sender.next_retry() - monotonic(), _LINGER)
+                patience = min(sender.next_retry() - monotonic(), _IDLE_TIMEOUT)
             if sender.blocked:
                 self._wakeup.wait(patience)
             elif self._closing or not self._wakeup.wait(patience):
@@ -149,26 +149,26 @@ class RequestBatcher(ForkAware):
                         return
                     self._thread = thread
 
-    def _turn(self) -> None:
+    def _send_next_batch(self) -> None:
         sender = self._sender
-        batch = sender.next_batch(self._share())
-        self._began = monotonic()
+        batch = sender.next_batch(self._batch_size())
+        self._sent_at = monotonic()
         try:
             finished = sender.send(batch, self._should_retry)[1]
         except StoreError as error:
-            finished = self._fail(self._refused(batch.requests, error), error)
+            finished = self._fail(self._requeue_unaffected(batch.requests, error), error)
         except Exception as error:
             finished = self._fail(
                 batch.requests, StoreError(f"an exchange with the store raised {type(error).__name__}.")
             )
-        self._last_took = monotonic() - self._began
+        self._last_duration = monotonic() - self._sent_at
         if sender.blocked:
             overdue = [pending for pending in sender.blocked if monotonic() - pending.since > RETRY_TIMEOUT]
             sender.blocked = [pending for pending in sender.blocked if pending not in overdue]
             finished += self._fail(overdue, StoreUnavailable(_LOCKED), outage=False)
-        self._finish(finished)
+        self._wake_callers(finished)
 
-    def _share(self) -> int:
+    def _batch_size(self) -> int:
         """How many of the waiting requests to send.
 
         Many tasks on one loop fall into step: all wait while the store works, and the store idles while they run.
@@ -177,15 +177,19 @@ class RequestBatcher(ForkAware):
         """
         queue = self._sender.queue
         waiting = len(queue)
-        in_step = self._has_server and waiting >= _CROWD and queue[-1].since - queue[0].since > self._last_took / 2
+        in_step = (
+            self._has_server
+            and waiting >= _MIN_REQUESTS_TO_HALVE
+            and queue[-1].since - queue[0].since > self._last_duration / 2
+        )
         return min(waiting // 2 if in_step else MAX_REQUESTS, MAX_REQUESTS)
 
     def _should_retry(self, error: StoreError) -> bool:
-        if monotonic() - self._began >= RETRY_TIMEOUT:
+        if monotonic() - self._sent_at >= RETRY_TIMEOUT:
             return False
         return isinstance(error, StoreUnavailable) or (isinstance(error, StoreFull) and self._make_room())
 
-    def _refused(self, requests: list[PendingRequest], error: StoreError) -> list[PendingRequest]:
+    def _requeue_unaffected(self, requests: list[PendingRequest], error: StoreError) -> list[PendingRequest]:
         """The tickets that an error is for. If the store only refused new jobs, the others go back in the queue."""
 
         def is_cause(pending: PendingRequest) -> bool:
@@ -218,7 +222,7 @@ class RequestBatcher(ForkAware):
             pending.error = error
         return requests
 
-    def _finish(self, requests: list[PendingRequest]) -> None:
+    def _wake_callers(self, requests: list[PendingRequest]) -> None:
         """Wakes each event loop once, however many of its tasks were waiting."""
         by_loop: dict[AbstractEventLoop, list[PendingRequest]] = {}
         for pending in requests:

@@ -39,10 +39,10 @@ class Sender(ForkAware):
         self._store = store
         self._connection = store.connection()
         self._clock = clock
-        self._begin()
+        self._reset()
         self.watch_forks()
 
-    def _begin(self) -> None:
+    def _reset(self) -> None:
         self.queue: deque[PendingRequest] = deque()
         self.blocked: list[PendingRequest] = []
         self._in_use = threading.Lock()
@@ -170,7 +170,7 @@ class Sender(ForkAware):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._begin()
+            self._reset()
         else:
             self._in_use.release()
 

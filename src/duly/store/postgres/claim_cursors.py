@@ -13,8 +13,8 @@ from duly.store.contract import Claim, Lane
 from duly.store.postgres.encoding.replies import Unpacked
 
 _JOBS_IN_EXACT_ORDER: Final = 5000
-_TIME_FOR_EACH_SEARCH: Final = 30
-_LONGEST: Final = 1.0
+_SEARCH_INTERVAL_FACTOR: Final = 30
+_LONGEST_SEARCH_INTERVAL: Final = 1.0
 
 
 class ClaimCursors:
@@ -28,7 +28,7 @@ class ClaimCursors:
             self._ranks = {}
         return self._ranks
 
-    def learn(self, claim: Claim, answer: Unpacked) -> None:
+    def update(self, claim: Claim, answer: Unpacked) -> None:
         reply = answer.reply
         self._claimed += len(reply.jobs)
         if claim.limit == 0:
@@ -39,5 +39,7 @@ class ClaimCursors:
             self._ranks = {}
         elif self._claimed > _JOBS_IN_EXACT_ORDER:
             if not self._ranks:
-                self._until = time.monotonic() + min(_LONGEST, answer.search_time / 1e6 * _TIME_FOR_EACH_SEARCH)
+                self._until = time.monotonic() + min(
+                    _LONGEST_SEARCH_INTERVAL, answer.search_time / 1e6 * _SEARCH_INTERVAL_FACTOR
+                )
             self._ranks |= {claim.lanes[lane]: rank for lane, rank in answer.last_ranks.items()}

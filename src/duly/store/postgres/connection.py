@@ -16,9 +16,9 @@ from duly.store.postgres.wire import Wire
 
 # How long to wait for a lock: long enough for another exchange to commit. Once something has proved busy it will
 # be sent again and again, and must not hold up each batch that it joins.
-_PATIENT: Final = "40ms"
-_WARY: Final = "2ms"
-_WARY_SECONDS: Final = 1.0
+_LOCK_TIMEOUT: Final = "40ms"
+_SHORT_LOCK_TIMEOUT: Final = "2ms"
+_SHORT_TIMEOUT_SECONDS: Final = 1.0
 
 
 class PostgresConnection(Connection):
@@ -26,23 +26,23 @@ class PostgresConnection(Connection):
         self._address = address
         self._schema = schema
         self._lock = threading.Lock()  # shared with the announcer's thread
-        self._notifier = Notifier(self._lock, self._announce)
+        self._notifier = Notifier(self._lock, self._notify)
         self._cursors = ClaimCursors()
         self._wire: Wire | None = None
         self._statements: dict[str, str] = {}
         self._begin = ""
-        self._wary_until = 0.0
+        self._short_timeout_until = 0.0
 
     def exchange(self, exchange: Exchange) -> Reply:
-        lock_timeout = _WARY if time.monotonic() < self._wary_until else _PATIENT
+        lock_timeout = _SHORT_LOCK_TIMEOUT if time.monotonic() < self._short_timeout_until else _LOCK_TIMEOUT
         with self._lock:
             try:
                 wire = self._wire or self._connect()
                 statements, wake, then = self._statements, exchange.wake, None
-                if wake and self._notifier.take_turn():
+                if wake and self._notifier.claim_quiet_interval():
                     wake, then = (), (statements["announce"], (pack_notifications(wake), None))
-                if lone := pack_single_insert(exchange):
-                    [(now,)] = wire.run(statements["insert_alone"], lone, self._begin, then)
+                if single := pack_single_insert(exchange):
+                    [(now,)] = wire.run(statements["insert_alone"], single, self._begin, then)
                     if now is not None:
                         self._notifier.add(wake, ())
                         return Reply(now)
@@ -54,9 +54,9 @@ class PostgresConnection(Connection):
                 raise
         reply = answer.reply
         if exchange.claim is not None:
-            self._cursors.learn(exchange.claim, answer)
+            self._cursors.update(exchange.claim, answer)
         if reply.refusals and any(refusal.busy for refusal in reply.refusals.values()):
-            self._wary_until = time.monotonic() + _WARY_SECONDS
+            self._short_timeout_until = time.monotonic() + _SHORT_TIMEOUT_SECONDS
         return reply
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class PostgresConnection(Connection):
         if wire is not None:
             wire.close()
 
-    def _announce(self, work: str | None, results: str | None) -> bool:
+    def _notify(self, work: str | None, results: str | None) -> bool:
         """The words' exchanges have committed, so this fails quietly. The words go with the next one that succeeds."""
         if self._wire is None:
             return False

@@ -6,14 +6,14 @@ from typing import Final
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 
 # libpq gives no SQLSTATE for a failed connection. Whatever is not known to last is taken for an outage.
-_LASTING: Final = re.compile(
+_PERMANENT: Final = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|(database|role) \".*\" does not exist"
     r"|permission denied for|not permitted to log in|no such (database|user)|unsupported startup parameter"
     r"|unrecognized configuration parameter|invalid .*value|invalid port|does not support SSL|certificate"
     r"|definition of service|service file|could not match \d+",
     re.IGNORECASE,
 )
-_PASSING: Final = (
+_TRANSIENT: Final = (
     "08",  # the connection failed
     "25006",  # read-only: a standby, or the old primary after a failover
     "25P03",  # idle in a transaction for too long
@@ -45,7 +45,7 @@ def connection_failure(message: str, where: str, login_rotates: bool = False) ->
     message = " ".join(message.split())
     if login_rotates and "authentication failed" in message:  # the server and the function may not change together
         return StoreUnavailable(f"{where} refused the login from the app's `credentials` function: {message}")
-    if _LASTING.search(message):
+    if _PERMANENT.search(message):
         return StoreError(f"{where} refused the connection: {message}. Check the URL.")
     return StoreUnavailable(f"cannot reach {where}: {message}")
 
@@ -56,7 +56,7 @@ def statement_failure(sqlstate: str | None, message: str, where: str) -> StoreEr
         return StoreFull(f"{where} has no room: {message}. Free some disk space on the server.")
     if sqlstate == "54000" and "NOTIFY" in message:
         return StoreUnavailable(f"the notification queue of {where} is full. {FULL_QUEUE_FIX}")
-    if not sqlstate or sqlstate.startswith(_PASSING) or "cache lookup failed" in message:  # the last, as for 42883
+    if not sqlstate or sqlstate.startswith(_TRANSIENT) or "cache lookup failed" in message:  # the last, as for 42883
         return StoreUnavailable(_timeout(message, where) or f"{where} is unavailable: {' '.join(message.split())}")
     if sqlstate == "42501":
         return StoreError(

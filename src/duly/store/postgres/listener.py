@@ -37,7 +37,7 @@ class PostgresListener(Listener):
             return [] if self._interrupted.wait(_POLL_EVERY) else [ANYTHING]
         try:
             if self._wire is not None:
-                return _hear(self._wire)
+                return _receive(self._wire)
             self._listen(alarm)
         except BaseException as error:
             self._disconnect()
@@ -69,13 +69,13 @@ class PostgresListener(Listener):
     def _listen(self, alarm: int) -> None:
         self._wire = wire = Wire(self._address, alarm)
         pooled, _ = self._schema.inspect(wire)
-        if not pooled or self._hears_others(wire, alarm):
+        if not pooled or self._can_listen_through_pooler(wire, alarm):
             wire.run(f'listen "{self._schema.name}.{self._channel}"')
         else:
             self._disconnect()
             self._poll_until = time.monotonic() + _POLL_FOR
 
-    def _hears_others(self, wire: Wire, alarm: int) -> bool:
+    def _can_listen_through_pooler(self, wire: Wire, alarm: int) -> bool:
         """A pooler in transaction mode accepts LISTEN, and then gives the session to another client.
 
         The test has a channel of its own, so that such a client is never sent duly's words.
@@ -94,7 +94,7 @@ class PostgresListener(Listener):
             wire.close()
 
 
-def _hear(wire: Wire) -> list[str]:
+def _receive(wire: Wire) -> list[str]:
     while not (payloads := wire.notifications(_PING_AFTER)):
         wire.run("select")
     return list(dict.fromkeys(notification for payload in payloads for notification in payload.split("\n")))

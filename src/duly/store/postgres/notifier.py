@@ -44,11 +44,11 @@ class Notifier:
         self._merged = 0
         self._interval = _SHORTEST_INTERVAL
         self._quiet_at = 0.0
-        self._standing_by = False
+        self._has_flush_thread = False
         self._thread: threading.Thread | None = None
         self._closing = threading.Event()
 
-    def take_turn(self) -> bool:
+    def claim_quiet_interval(self) -> bool:
         """Whether it is quiet, so that the caller may send its words right behind their exchange."""
         now = time.monotonic()
         if now < self._quiet_at or self._work or self._results:
@@ -61,7 +61,7 @@ class Notifier:
         self._merged += bool(work or results)
         self._work.update(work)
         self._results.update(results)
-        if (self._work or self._results) and (time.monotonic() >= self._quiet_at or not self._stand_by()):
+        if (self._work or self._results) and (time.monotonic() >= self._quiet_at or not self._start_flush_thread()):
             self.flush()
 
     def flush(self) -> None:
@@ -82,22 +82,22 @@ class Notifier:
             self._thread = None
             self._closing.clear()
 
-    def _stand_by(self) -> bool:
-        if not self._standing_by:
+    def _start_flush_thread(self) -> bool:
+        if not self._has_flush_thread:
             if self._thread is not None:
                 self._thread.join()  # it has let go of the lock, and has nothing more to do
-            thread = threading.Thread(target=self._send_last_words, name="duly-announcer", daemon=False)
+            thread = threading.Thread(target=self._flush_after_burst, name="duly-announcer", daemon=False)
             try:
                 thread.start()
             except RuntimeError:  # the interpreter is shutting down
                 return False
-            self._thread, self._standing_by = thread, True
+            self._thread, self._has_flush_thread = thread, True
         return True
 
-    def _send_last_words(self) -> None:
+    def _flush_after_burst(self) -> None:
         # A little after the interval ends, an exchange has either sent the words and begun another, or is not coming.
         while (left := self._quiet_at + _SHORTEST_INTERVAL - time.monotonic()) > 0 and not self._closing.wait(left):
             pass
         with self._lock:
             self.flush()
-            self._standing_by = False
+            self._has_flush_thread = False

@@ -38,10 +38,10 @@ class DatabaseIdentity:
     def __init__(self, address: Address, schema: Schema) -> None:
         self.address = address
         self.schema = schema
-        self.admitted: WeakSet[object] = WeakSet()
+        self.verified: WeakSet[object] = WeakSet()
         self._identity: str | None = None
 
-    def admit(self, connection: object, identity: str) -> None:
+    def verify(self, connection: object, identity: str) -> None:
         if identity != self._identity:  # not yet known, or the server has restarted
             # Tables are made over a connection of duly's own, so that they outlive a rollback of the caller's.
             with closing(Wire(self.address)) as wire:
@@ -53,11 +53,11 @@ class DatabaseIdentity:
                 f"this connection is not to {self.address.description}, where the jobs are kept, so a job cannot "
                 f"commit with it. Pass a connection to that database, or give the app this database's URL."
             )
-        self.admitted.add(connection)
+        self.verified.add(connection)
 
     def failure(self, sqlstate: str | None, message: str) -> StoreError:
         self._identity = None  # so that the tables are looked for again
-        self.admitted.clear()
+        self.verified.clear()
         return statement_failure(sqlstate, message, self.address.description)
 
     def through_sqlalchemy(self, connection: "Connection", exchange: Exchange) -> Reply:
@@ -77,11 +77,11 @@ class PostgresTransaction(Transaction):
 
     def _exchange(self, exchange: Exchange) -> Procedure[Reply]:
         driver, database = self._driver, self._database
-        if driver.session not in database.admitted:
-            admit = partial(database.admit, driver.session, (yield from self._run("identity", ()))[0][0])
-            yield from wait(partial(driver.block_on, admit), partial(asyncio.to_thread, admit))
-        if lone := pack_single_insert(exchange):
-            _, _, *job = lone  # a caller's transaction has no sender
+        if driver.session not in database.verified:
+            verify = partial(database.verify, driver.session, (yield from self._run("identity", ()))[0][0])
+            yield from wait(partial(driver.block_on, verify), partial(asyncio.to_thread, verify))
+        if single := pack_single_insert(exchange):
+            _, _, *job = single  # a caller's transaction has no sender
             [(now,)] = yield from self._run("insert_within", [*job, pack_notifications(exchange.wake)])
             if now is not None:
                 return Reply(now)

@@ -137,7 +137,7 @@ class Wire:
         for attempt in attempts:
             pg = pq.PGconn.connect_start(make_conninfo("", **attempt).encode())
             try:
-                self._shake_hands(pg, timeout if timeout > 0 else SILENCE_TIMEOUT)
+                self._handshake(pg, timeout if timeout > 0 else SILENCE_TIMEOUT)
                 return pg
             except BaseException as error:
                 pg.finish()
@@ -147,7 +147,7 @@ class Wire:
         # One host's refusal says more than another's being down.
         raise min(failures, key=lambda failure: isinstance(failure, StoreUnavailable))
 
-    def _shake_hands(self, pg: PGconn, timeout: float) -> None:
+    def _handshake(self, pg: PGconn, timeout: float) -> None:
         step: int = pq.PollingStatus.WRITING
         while step != pq.PollingStatus.OK:
             if step == pq.PollingStatus.FAILED or pg.status == pq.ConnStatus.BAD:

@@ -14,7 +14,7 @@ from duly.store.redis.transport.handshake import read_info
 from duly.store.redis.transport.primary import NodeList, Primary
 
 _MIB: Final = 2**20
-_KEEP_IT: Final = "and put the same in redis.conf."
+_MAKE_PERMANENT: Final = "and put the same in redis.conf."
 
 
 class RedisAdmin(StoreAdmin):
@@ -60,7 +60,7 @@ class RedisAdmin(StoreAdmin):
 
 
 def _durability(info: dict[str, str], sync: str | None, is_accepted: bool) -> Finding:
-    fix = f"Run CONFIG SET appendonly yes, {_KEEP_IT}"
+    fix = f"Run CONFIG SET appendonly yes, {_MAKE_PERMANENT}"
     if is_volatile(info):
         text = "appendonly is off and there is no replica, so a crash of Redis loses every job since its last snapshot."
         if is_accepted:
@@ -79,7 +79,7 @@ def _durability(info: dict[str, str], sync: str | None, is_accepted: bool) -> Fi
         text = "appendonly is on, but the server does not let this user see how often it is synced."
         return Finding("warning", "durability", text, "Make sure that appendfsync is everysec or always.")
     text = "appendfsync is no, so a power cut can lose about 30 s of jobs."
-    return Finding("warning", "durability", text, f"Run CONFIG SET appendfsync everysec, {_KEEP_IT}")
+    return Finding("warning", "durability", text, f"Run CONFIG SET appendfsync everysec, {_MAKE_PERMANENT}")
 
 
 def _disk(info: dict[str, str]) -> Iterator[Finding]:

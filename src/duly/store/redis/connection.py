@@ -16,7 +16,7 @@ from duly.store.redis.transport.handshake import read_info
 from duly.store.redis.transport.primary import NodeList, Primary
 from duly.store.redis.transport.wire import Wire
 
-_REPLICA_PATIENCE_MS: Final = 2000
+_REPLICA_TIMEOUT_MS: Final = 2000
 
 
 class RedisConnection(Connection):
@@ -26,7 +26,7 @@ class RedisConnection(Connection):
         self._primary = Primary(node_list)
         self._scripts = node_list.scripts
         self._replicas = node_list.address.replicas
-        self._in_step = True  # False while a reply may be on its way, however the call that asked for it ended
+        self._is_in_sync = True  # False while a reply may be on its way, however the call that asked for it ended
 
     def exchange(self, exchange: Exchange) -> Reply:
         arguments, inserts = encode_exchange(exchange)
@@ -42,9 +42,9 @@ class RedisConnection(Connection):
     def _run(self, exchange: Exchange, arguments: tuple[bytes, ...], inserts: bool) -> Any:
         # A full queue can only drain if workers go on, even those whose outcomes bring new jobs.
         script = self._scripts.needing_room if inserts and exchange.claim is None else self._scripts.even_if_full
-        if not self._in_step:
+        if not self._is_in_sync:
             self._primary.close()
-        self._in_step = False
+        self._is_in_sync = False
         try:
             wire = self._primary.wire()
             if self._durability.is_pending:
@@ -57,24 +57,24 @@ class RedisConnection(Connection):
                 if code_of(answer) == "OOM":
                     # This may be a resend of the very exchange that filled the server, so look for its receipt.
                     answer = _evaluate(wire, self._scripts.even_if_full, self._scripts.keys_when_full, arguments)
-                self._in_step = code_of(answer) == "OOM"
+                self._is_in_sync = code_of(answer) == "OOM"
                 checked(answer, wire.node)
             if self._replicas:
                 self._wait_for_replicas(wire)
             if exchange.prune:
                 self._note_memory(read_info(wire, "memory"))
-            self._in_step = True
+            self._is_in_sync = True
         except NotDurable:
-            self._in_step = True
+            self._is_in_sync = True
             raise
         except StoreError as error:
-            if not self._in_step:
+            if not self._is_in_sync:
                 self._primary.drop(error)
             raise
         return answer
 
     def _wait_for_replicas(self, wire: Wire) -> None:
-        copies = checked(wire.call(("WAIT", self._replicas, _REPLICA_PATIENCE_MS)), wire.node)
+        copies = checked(wire.call(("WAIT", self._replicas, _REPLICA_TIMEOUT_MS)), wire.node)
         if copies < self._replicas:
             raise StoreUnavailable(
                 f"only {copies} replicas of Redis at {wire.node} confirmed a write, and the URL asks for "

@@ -10,7 +10,7 @@ from duly.store.redis.layout import FORMAT
 from duly.store.scripts import check_format
 
 _MOVING: Final = "its cluster is moving this namespace to another node"
-_PASSING: Final = {
+_TRANSIENT: Final = {
     "ASK": _MOVING,
     "TRYAGAIN": _MOVING,
     "BUSY": "it is busy with a long script",
@@ -47,8 +47,8 @@ def checked(reply: Any, node: Node) -> Any:
     if code == "MOVED":
         host, _, port = detail.partition(" ")[2].rpartition(":")
         raise Moved(Node(host or node.host, int(port)))
-    if code in _PASSING:
-        raise StoreUnavailable(f"Redis at {node} cannot be used for now: {_PASSING[code]} ({code}).")
+    if code in _TRANSIENT:
+        raise StoreUnavailable(f"Redis at {node} cannot be used for now: {_TRANSIENT[code]} ({code}).")
     if detail.startswith("max number of clients"):
         raise StoreUnavailable(f"Redis at {node} has as many clients as its maxclients allows.")
     if code == "OOM":

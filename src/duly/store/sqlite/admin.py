@@ -18,8 +18,23 @@ from duly.store.sqlite.lockfile import LOCK_TIMEOUT
 
 _MIB: Final = 2**20
 _LARGEST_CHECKED: Final = 1024 * _MIB
-_SHARED: Final = ("nfs", "cifs", "smb", "9p", "ceph", "afs", "lustre", "fuse.sshfs", "fuse.glusterfs", "fuse.gcsfuse")
-_PASSING: Final = {"tmpfs": "a restart of the machine", "ramfs": "a restart of the machine", "overlay": "its container"}
+_NETWORK_FILE_SYSTEMS: Final = (
+    "nfs",
+    "cifs",
+    "smb",
+    "9p",
+    "ceph",
+    "afs",
+    "lustre",
+    "fuse.sshfs",
+    "fuse.glusterfs",
+    "fuse.gcsfuse",
+)
+_TEMPORARY_FILE_SYSTEMS: Final = {
+    "tmpfs": "a restart of the machine",
+    "ramfs": "a restart of the machine",
+    "overlay": "its container",
+}
 
 
 class SqliteAdmin(StoreAdmin):
@@ -59,11 +74,11 @@ class SqliteAdmin(StoreAdmin):
 
         mounts = [m for m in psutil.disk_partitions(all=True) if Path(self._database).is_relative_to(m.mountpoint)]
         kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "an unknown kind"
-        if kind.startswith(_SHARED):
+        if kind.startswith(_NETWORK_FILE_SYSTEMS):
             text = f"The file is on a network file system ({kind}), where SQLite can corrupt it."
             return Finding("problem", "file system", text, "Move it to a local disk, or use PostgreSQL or Redis.")
-        if kind in _PASSING:
-            text = f"The file is on {kind}, so it does not outlast {_PASSING[kind]}."
+        if kind in _TEMPORARY_FILE_SYSTEMS:
+            text = f"The file is on {kind}, so it does not outlast {_TEMPORARY_FILE_SYSTEMS[kind]}."
             return Finding("warning", "file system", text, "Move it to a disk, or to a mounted volume.")
         return Finding("ok", "file system", f"The file is on {kind}.")
 
@@ -85,12 +100,12 @@ class SqliteAdmin(StoreAdmin):
         if os.path.getsize(self._database) > _LARGEST_CHECKED:  # the check reads every page
             return
         with self._open() as connection:
-            [(verdict,)] = connection.execute("PRAGMA quick_check(1)").fetchall()
-        if verdict == "ok":
+            [(report,)] = connection.execute("PRAGMA quick_check(1)").fetchall()
+        if report == "ok":
             yield Finding("ok", "integrity", "SQLite's quick_check finds no damage.")
         else:
             fix = "Stop every process that uses it. Restore a backup, or run sqlite3's .recover on a copy."
-            yield Finding("problem", "integrity", f"The file is damaged: {' '.join(verdict.split())}", fix)
+            yield Finding("problem", "integrity", f"The file is damaged: {' '.join(report.split())}", fix)
 
     def _open(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(f"{Path(self._database).as_uri()}?mode=rw", timeout=LOCK_TIMEOUT, uri=True))

@@ -12,8 +12,8 @@ from duly.store.contract import Connection, Exchange, Reply
 from duly.store.sqlite import checkpoints, schema
 from duly.store.sqlite.exchange.claims import claim_work, prune
 from duly.store.sqlite.exchange.commit import Commit
-from duly.store.sqlite.exchange.reads import answer, jobs_by_id
-from duly.store.sqlite.exchange.single_insert import insert_job, insert_with_record, lone_writes
+from duly.store.sqlite.exchange.reads import answer_reads, jobs_by_id
+from duly.store.sqlite.exchange.single_insert import insert_job, insert_with_record, single_insert_of
 from duly.store.sqlite.exchange.sql import Sql, as_json
 from duly.store.sqlite.failures import translated
 from duly.store.sqlite.lockfile import LOCK_TIMEOUT, LockFile
@@ -46,16 +46,16 @@ class SqliteConnection(Connection):
                 self._open()
             sequence, reply = self._receipts.get(exchange.sender) or self._stored_receipt(exchange)
             if exchange.sequence <= sequence:
-                reply = self._repeat(exchange, reply)
+                reply = self._reply_to_resend(exchange, reply)
             elif is_write(exchange):
-                reply = self._insert_alone(exchange) or self._write(exchange)
+                reply = self._try_single_insert(exchange) or self._write(exchange)
             else:
                 reply = Reply(exchange.now or system_clock())
-            if exchange.wake and (roster := self._lock.roster()):
-                self._notifier.announce(roster, "work", exchange.wake)
+            if exchange.wake and (listeners := self._lock.listeners()):
+                self._notifier.notify(listeners, "work", exchange.wake)
             if exchange.reads:
                 self._sql.execute("BEGIN")
-                reply.reads, reply.cut = answer(self._sql, exchange.reads, reply.now, exchange.budget)
+                reply.reads, reply.cut = answer_reads(self._sql, exchange.reads, reply.now, exchange.budget)
                 self._sql.execute("COMMIT")
             return reply
         except BaseException as error:
@@ -64,9 +64,9 @@ class SqliteConnection(Connection):
                 raise translated(error, self._database) from None
             raise
 
-    def _insert_alone(self, exchange: Exchange) -> Reply | None:
+    def _try_single_insert(self, exchange: Exchange) -> Reply | None:
         """None, with nothing written, if the exchange needs more than that."""
-        if (writes := lone_writes(exchange)) is None:
+        if (writes := single_insert_of(exchange)) is None:
             return None
         job, put = writes
         self._lock_for_writing()
@@ -109,7 +109,7 @@ class SqliteConnection(Connection):
             raise
         self._lock.release()
         if ended:
-            self._notifier.announce(self._lock.roster(), "results", ended)
+            self._notifier.notify(self._lock.listeners(), "results", ended)
         return reply
 
     def _lock_for_writing(self) -> None:
@@ -136,7 +136,7 @@ class SqliteConnection(Connection):
             self._sql.run("unwatch_jobs", (listed,))
         return ids
 
-    def _repeat(self, exchange: Exchange, first: Reply) -> Reply:
+    def _reply_to_resend(self, exchange: Exchange, first: Reply) -> Reply:
         found = {row.id: row for row in jobs_by_id(self._sql, [job.id for job in first.jobs], bodies=True)}
         jobs = [found[job.id] for job in first.jobs if job.id in found and found[job.id].stamp == exchange.stamp + 1]
         now = exchange.now or system_clock()

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Final
 
 LOCK_TIMEOUT: Final = 2.0
-_LONGEST_NAP: Final = 0.001
+_LONGEST_PAUSE: Final = 0.001
 
 
 class LockFile:
@@ -26,7 +26,7 @@ class LockFile:
 
     def acquire(self) -> None:
         """Polls, because a blocking `flock` could wait for ever on a process that is frozen."""
-        nap, deadline = 0.00005, None
+        pause, deadline = 0.00005, None
         while True:
             try:
                 return self._lock()
@@ -34,20 +34,22 @@ class LockFile:
                 deadline = deadline or time.monotonic() + LOCK_TIMEOUT
                 if time.monotonic() > deadline:
                     raise
-            time.sleep(nap)
-            nap = min(nap * 1.2, _LONGEST_NAP)
+            time.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_PAUSE)
 
     def release(self) -> None:
         self._unlock()
 
-    def roster(self) -> bytes:
+    def listeners(self) -> bytes:
         """A line for each listener. One that is read half-written is read again after the next commit."""
         return os.pread(self._fd, size, 0) if (size := os.lseek(self._fd, 0, os.SEEK_END)) else b""
 
-    def edit_roster(self, edit: Callable[[list[str]], list[str]]) -> None:
+    def edit_listeners(self, edit: Callable[[list[str]], list[str]]) -> None:
         self.acquire()
         try:
-            text = "".join(f"{line}\n" for line in edit(self.roster().decode(errors="replace").splitlines())).encode()
+            text = "".join(
+                f"{line}\n" for line in edit(self.listeners().decode(errors="replace").splitlines())
+            ).encode()
             os.pwrite(self._fd, text, 0)
             os.ftruncate(self._fd, len(text))
         finally:

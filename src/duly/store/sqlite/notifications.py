@@ -13,7 +13,7 @@ from duly.store.contract import ANYTHING, Channel, Listener
 from duly.store.sqlite.failures import translated
 from duly.store.sqlite.lockfile import LockFile, share_like
 
-_LOOK_EVERY_MS: Final = 50
+_POLL_INTERVAL_MS: Final = 50
 _PIPE_BYTES: Final = 1 << 16
 _ENTRY: Final = re.compile(r"(\w+) (work|results) ([0-9a-f]{12})")
 
@@ -32,21 +32,21 @@ class Notifier:
     def __init__(self, database: str, namespace: str) -> None:
         self._database = database
         self._namespace = namespace
-        self._roster = b""
+        self._listeners = b""
         self._pipes: dict[str, list[int]] = {}
 
-    def _follow(self, roster: bytes) -> None:
+    def _open_pipes(self, listeners: bytes) -> None:
         self.close()
-        self._roster = roster
-        for namespace, channel, name in _ENTRY.findall(roster.decode(errors="replace")):
+        self._listeners = listeners
+        for namespace, channel, name in _ENTRY.findall(listeners.decode(errors="replace")):
             if namespace == self._namespace:
                 with suppress(OSError):  # its process has died
                     pipe = _open_to_write(_pipe_path(self._database, name))
                     self._pipes.setdefault(channel, []).append(pipe)
 
-    def announce(self, roster: bytes, channel: Channel, notifications: Sequence[str]) -> None:
-        if roster != self._roster:
-            self._follow(roster)
+    def notify(self, listeners: bytes, channel: Channel, notifications: Sequence[str]) -> None:
+        if listeners != self._listeners:
+            self._open_pipes(listeners)
         if channel not in self._pipes:
             return
         # Only a write of up to PIPE_BUF bytes is sure not to mingle with another process's.
@@ -65,7 +65,7 @@ class Notifier:
         for pipes in self._pipes.values():
             for pipe in pipes:
                 os.close(pipe)
-        self._roster, self._pipes = b"", {}
+        self._listeners, self._pipes = b"", {}
 
 
 class SqliteListener(Listener):
@@ -76,7 +76,7 @@ class SqliteListener(Listener):
         self._entry = f"{namespace} {channel} {name}"
         self._path = _pipe_path(database, name)
         self._pipe: int | None = None
-        self._guard = threading.Lock()
+        self._pipe_lock = threading.Lock()
         self._interrupted = False
         self._log_time = 0
 
@@ -85,13 +85,13 @@ class SqliteListener(Listener):
             return []
         if self._pipe is None:
             try:
-                self._enrol()
+                self._register()
             except OSError as error:
                 self.close()
                 raise translated(error, self._database) from None
             return [ANYTHING]
         while not self._interrupted:
-            if self._poll.poll(_LOOK_EVERY_MS):
+            if self._poll.poll(_POLL_INTERVAL_MS):
                 text = os.read(self._pipe, _PIPE_BYTES)
                 notifications = list(filter(None, text.decode(errors="replace").split("\n")))
                 if len(text) > _PIPE_BYTES // 2:  # it may have been full
@@ -109,16 +109,16 @@ class SqliteListener(Listener):
             self._log_time = os.stat(f"{self._database}-wal").st_mtime_ns
         return self._log_time != before
 
-    def _enrol(self) -> None:
+    def _register(self) -> None:
         os.mkfifo(self._path, 0o600)
-        with self._guard:
+        with self._pipe_lock:
             self._pipe = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
         self._poll = select.poll()
         self._poll.register(self._pipe, select.POLLIN)
         self._log_has_changed()
         with closing(LockFile(self._database)) as lock:
             share_like(self._database, self._path)
-            lock.edit_roster(lambda entries: [*filter(self._is_alive, entries), self._entry])
+            lock.edit_listeners(lambda entries: [*filter(self._is_alive, entries), self._entry])
 
     def _is_alive(self, entry: str) -> bool:
         """Also clears away the pipe of a listener that was killed."""
@@ -137,13 +137,13 @@ class SqliteListener(Listener):
 
     def interrupt(self) -> None:
         self._interrupted = True
-        with self._guard, suppress(BlockingIOError):
+        with self._pipe_lock, suppress(BlockingIOError):
             if self._pipe is not None:
                 os.write(self._pipe, b"\n")
 
     def close(self) -> None:
         """The next listener to come takes this one off the roster."""
-        with self._guard:
+        with self._pipe_lock:
             if self._pipe is not None:
                 os.close(self._pipe)
                 self._pipe = None

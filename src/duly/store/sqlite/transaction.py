@@ -12,8 +12,8 @@ from duly.store.contract import Exchange, Reply, Transaction
 from duly.store.scripts import pending_migrations
 from duly.store.sqlite import checkpoints, schema
 from duly.store.sqlite.exchange.commit import Commit
-from duly.store.sqlite.exchange.reads import answer
-from duly.store.sqlite.exchange.single_insert import insert_job, lone_writes
+from duly.store.sqlite.exchange.reads import answer_reads
+from duly.store.sqlite.exchange.single_insert import insert_job, single_insert_of
 from duly.store.sqlite.exchange.sql import Sql
 from duly.store.sqlite.failures import translated
 from duly.store.transactions.libraries import CLOSED, NEEDS_ASYNC_CALL, class_name, kind_of
@@ -78,7 +78,7 @@ class SqliteTransaction(Transaction):
             checkpoints.take_over(sql.connection, self._database)
             if not self._connection.in_transaction and _begins_implicitly(self._connection):
                 sql.execute("BEGIN IMMEDIATE")
-            if reply := self._insert_alone(sql, exchange):
+            if reply := self._try_single_insert(sql, exchange):
                 return reply
             sql.execute("SAVEPOINT duly")
             try:
@@ -93,9 +93,9 @@ class SqliteTransaction(Transaction):
         except sqlite3.Error as error:
             raise translated(error, self._database) from None
 
-    def _insert_alone(self, sql: Sql, exchange: Exchange) -> Reply | None:
+    def _try_single_insert(self, sql: Sql, exchange: Exchange) -> Reply | None:
         """One statement needs no savepoint, provided that a transaction holds it together with the counting."""
-        if self._connection.in_transaction and (writes := lone_writes(exchange)):
+        if self._connection.in_transaction and (writes := single_insert_of(exchange)):
             job, put = writes
             if not put and _take_lock(sql):
                 now = exchange.now or system_clock()
@@ -113,7 +113,7 @@ class SqliteTransaction(Transaction):
         commit = Commit(sql, exchange.stamp, now)
         refusals = commit.apply(exchange.changes, start_over)
         commit.finish()
-        reads, cut = answer(sql, exchange.reads, now, exchange.budget)
+        reads, cut = answer_reads(sql, exchange.reads, now, exchange.budget)
         return Reply(now, refusals, reads, cut=cut)
 
     def _check_file(self, sql: Sql) -> None:

@@ -59,12 +59,12 @@ class Unpacked(Struct, gc=False):
 def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
     reply = Reply(0, reads=[[] for _ in exchange.reads])
     answer = Unpacked(reply)
-    seated: dict[int, Row] = {}
+    claimed: dict[int, Row] = {}
     inboxes: dict[str, Inbox] = {}
     for row in rows:
         id, queue, _, _, _, rank, due, stamp, _, _, _, body, part, change, write = row
         if part == _CLAIMED:
-            rank = _seat_jobs(row, exchange, seated)
+            rank = _unpack_claimed(row, exchange, claimed)
             answer.last_ranks[change] = max(rank, answer.last_ranks.get(change, rank))
         elif part == _SUMMARY:
             reply.now, reply.pruned = stamp, rank or 0
@@ -95,27 +95,27 @@ def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
             reply.refusals[change] = Refusal(write, job=_job(row))
         elif part == _REFUSED_BY_RECORD:
             reply.refusals[change] = Refusal(write, record=_record(row))
-    if seated:
-        reply.jobs = [seated[seat] for seat in sorted(seated)]
+    if claimed:
+        reply.jobs = [claimed[position] for position in sorted(claimed)]
     reply.keepers += inboxes.values()
     if answer.jobs_remain:
         reply.next_due = min(reply.next_due, reply.now)
     return answer
 
 
-def _seat_jobs(row: tuple[Any, ...], exchange: Exchange, seated: dict[int, Row]) -> int:
+def _unpack_claimed(row: tuple[Any, ...], exchange: Exchange, claimed: dict[int, Row]) -> int:
     """Unpack a group of claimed jobs, each under its seat in the claim. Returns the rank of the last."""
     assert exchange.claim is not None
     worker_id, stamp = exchange.claim.worker_id, exchange.stamp + 1
     ids, queue, task, _, _, _, _, _, labels, tenants, figures, blob, *_ = row
     end = rank = 0
-    for id, label, tenant, (seat, rank, due, notes_size, body_size) in zip(
+    for id, label, tenant, (position, rank, due, notes_size, body_size) in zip(
         ids.split("\t"), labels.split("\t"), tenants.split("\t"), _FIGURES.iter_unpack(figures), strict=True
     ):
         middle = end + notes_size
         notes = blob[end:middle]
         end = middle + body_size
-        seated[seat] = Row(
+        claimed[position] = Row(
             id, queue, task, "running", worker_id, rank, due, stamp, label, tenant, notes, blob[middle:end]
         )
     return rank
@@ -129,7 +129,7 @@ def _job(row: tuple[Any, ...]) -> Row:
     return Row(*row[:12])
 
 
-def _spot(row: tuple[Any, ...]) -> SearchHit:
+def _hit(row: tuple[Any, ...]) -> SearchHit:
     return SearchHit(row[3], row[4], position=row[5], id=row[0], size=row[6], fits=row[13] == 1, last=row[14] == 1)
 
 
@@ -139,9 +139,9 @@ _ITEMS: Final[dict[type, Callable[[tuple[Any, ...]], object]]] = {
     RecordsByPrefix: _record,
     Places: lambda row: row[0],
     Counts: lambda row: Count(queue=row[1], task=row[2], state=row[3], jobs=row[5]),
-    SearchLane: _spot,
-    SearchState: _spot,
-    SearchTag: _spot,
+    SearchLane: _hit,
+    SearchState: _hit,
+    SearchTag: _hit,
     LineSizes: lambda row: row[5],
     Messages: lambda row: AddressedMessage(kind=row[1], key=row[0], id=row[5], due=row[6], body=row[11]),
 }

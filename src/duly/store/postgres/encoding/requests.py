@@ -16,7 +16,7 @@ from duly.store.postgres.encoding.reads import pack_reads
 from duly.store.postgres.notifier import pack_notifications
 from duly.store.postgres.wire import Value
 
-_MOST: Final = 2**31 - 2
+_MAX_INTEGER: Final = 2**31 - 2
 _PAST_EVERY_ID: Final = "g"
 _NO_CHANGES: Final = (None,) * 8
 _NO_CLAIM: Final = (None,) * 6
@@ -34,7 +34,7 @@ def pack_own(exchange: Exchange, lock_timeout: str | None, cursors: Mapping[Lane
         exchange.now,
         lock_timeout,
         *(_pack_changes(exchange.changes) if exchange.changes else _NO_CHANGES),
-        min(exchange.prune, _MOST) or None,
+        min(exchange.prune, _MAX_INTEGER) or None,
         *(_pack_claim(exchange.claim, cursors) if exchange.claim else _NO_CLAIM),
         pack_reads(exchange.reads) if exchange.reads else None,
         exchange.budget,
@@ -142,9 +142,9 @@ def _pack_claim(claim: Claim, cursors: Mapping[Lane, int]) -> tuple[Value, ...]:
     return (
         claim.worker_id,
         _join(lanes, 4) if lanes else None,
-        min(claim.limit, _MOST),
+        min(claim.limit, _MAX_INTEGER),
         _join(list(dict.fromkeys(claim.kinds)), 1) if claim.kinds else None,
-        min(claim.keepers, _MOST),
+        min(claim.keepers, _MAX_INTEGER),
         claim.keeper_timeout,
     )
 

@@ -23,7 +23,7 @@ from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
 from duly.store.redis.layout import RANK_BIAS, RECORD_NUMBERS, ROW_NUMBERS, SEPARATOR
 
-_SPOT: Final = Struct(">??IqQ")  # fits, is last, size of notes, due, rank; then come id " " lane "\0"
+_HIT: Final = Struct(">??IqQ")  # fits, is last, size of notes, due, rank; then come id " " lane "\0"
 
 
 def decode_reply(exchange: Exchange, answer: Any) -> Reply:
@@ -106,7 +106,7 @@ def _read(read: Read, found: Any) -> list[Any]:
         case Counts():
             return [_count(field.decode(), int(jobs)) for field, jobs in zip(*found, strict=True)]
         case SearchLane() | SearchState() | SearchTag():
-            return _spots(found)
+            return _hits(found)
         case LineSizes():
             return list(found)
         case Messages():
@@ -118,12 +118,12 @@ def _read(read: Read, found: Any) -> list[Any]:
             return [_record(key.decode(), record) for key, record in found]
 
 
-def _spots(packed: bytes) -> list[SearchHit]:
+def _hits(packed: bytes) -> list[SearchHit]:
     hits, start = [], 0
     while start < len(packed):
-        fits, last, size, due, rank = _SPOT.unpack_from(packed, start)
-        end = packed.index(0, start + _SPOT.size)
-        id, _, lane = packed[start + _SPOT.size : end].decode().partition(" ")
+        fits, last, size, due, rank = _HIT.unpack_from(packed, start)
+        end = packed.index(0, start + _HIT.size)
+        id, _, lane = packed[start + _HIT.size : end].decode().partition(" ")
         state, _, place = lane.partition(":")
         position = due if state in ORDERED_BY_DUE else rank - RANK_BIAS
         hits.append(SearchHit(cast(State, state), place, position, id, size, fits, last))

@@ -39,7 +39,7 @@ _MESSAGE_WRITE: Final = Struct(">cIqI")  # verb, change, due, size of body or id
 _STAMPS: Final = Struct(">qq")
 _NUMBER: Final = Struct(">q")
 _NO_CAP: Final = 2**63 - 1
-_MOST: Final = 10**8 - 1  # some versions of Redis hand larger round numbers to a command as 1e+8, which it refuses
+_MAX_LIMIT: Final = 10**8 - 1  # some versions of Redis hand larger round numbers to a command as 1e+8, which it refuses
 
 _Shape: TypeAlias = tuple[State | None, str, State | None, str, str, str, str, str]
 """The state and place before a write, the same after it, and the job's queue, task, label and tenant."""
@@ -236,4 +236,4 @@ def _range(section: str, prefix: str, after: str | None, limit: int) -> tuple[st
 
 
 def _limit(limit: int) -> int:
-    return max(0, min(limit, _MOST))
+    return max(0, min(limit, _MAX_LIMIT))

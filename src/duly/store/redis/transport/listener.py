@@ -74,7 +74,7 @@ class RedisListener(Listener):
                 reply = wire.receive_within(0 if notifications else max(0, self._probe_at - monotonic()))
                 if reply is None:
                     break
-                _hear(checked(reply, wire.node), notifications)
+                _collect(checked(reply, wire.node), notifications)
         return list(notifications)
 
     def _subscribe(self, wire: Wire, notifications: dict[str, None]) -> None:
@@ -85,11 +85,11 @@ class RedisListener(Listener):
 
     def _ask(self, wire: Wire, command: Command, notifications: dict[str, None]) -> None:
         wire.send(command)
-        while _hear(checked(wire.receive(), wire.node), notifications):
+        while _collect(checked(wire.receive(), wire.node), notifications):
             pass
 
 
-def _hear(reply: Any, notifications: dict[str, None]) -> bool:
+def _collect(reply: Any, notifications: dict[str, None]) -> bool:
     """Adds the words of a reply, and says whether it was a message."""
     is_message = isinstance(reply, list) and reply[0] == b"message"
     if is_message:

@@ -13,8 +13,8 @@ from duly.store.redis.script import Scripts
 from duly.store.redis.transport.handshake import check_access, current_login, log_in
 from duly.store.redis.transport.wire import Wire
 
-_SEARCH: Final = 1.5  # seconds after which one try turns to no further node
-_SENTINEL_PATIENCE: Final = 1.0
+_SEARCH_TIMEOUT: Final = 1.5  # seconds after which one try turns to no further node
+_SENTINEL_TIMEOUT: Final = 1.0
 _CONFIRM_EVERY: Final = 1.0
 _CONFIRM_AFTER_FAILURE: Final = 10.0
 
@@ -74,7 +74,7 @@ class Primary:
             wire.close()
 
     def _search(self) -> Wire:
-        give_up_at = monotonic() + _SEARCH
+        give_up_at = monotonic() + _SEARCH_TIMEOUT
         failures: list[StoreError] = []
         for node in self._node_list.nodes:
             try:
@@ -121,7 +121,7 @@ class Primary:
     def _ask_sentinel(self, node: Node) -> Node:
         address = self._address
         if self._sentinel is None:
-            self._sentinel = Wire(node, address.tls, self._alarm, _SENTINEL_PATIENCE)
+            self._sentinel = Wire(node, address.tls, self._alarm, _SENTINEL_TIMEOUT)
             if login := address.sentinel_login or current_login(address):
                 # Sentinels often have no password though their servers do, so only the next reply can tell.
                 self._sentinel.call(("AUTH", *login))

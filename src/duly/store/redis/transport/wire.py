@@ -19,7 +19,7 @@ SILENCE_TIMEOUT: Final = 3.0
 Command: TypeAlias = tuple[bytes | str | int, ...]
 
 _SPIN: Final = 80e-6
-_CALLS_AFTER_VAIN_SPIN: Final = 30
+_CALLS_AFTER_FAILED_SPIN: Final = 30
 _PENDING: Final = object()
 _NOT_YET: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CUT_OFF: Final = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
@@ -37,7 +37,7 @@ class Wire:
         self.node = node
         self._timeout = timeout
         self._has_answered = False  # from then on, garbled bytes are the network's fault and not the URL's
-        self._calls_until_spin = _CALLS_AFTER_VAIN_SPIN
+        self._calls_until_spin = _CALLS_AFTER_FAILED_SPIN
         self._reader = hiredis.Reader(notEnoughData=_PENDING)
         self._buffer = bytearray(2**18)
         context = tls and _tls_context(tls)
@@ -124,7 +124,7 @@ class Wire:
         give_up_at = perf_counter() + _SPIN
         while not self._readable.poll(0):
             if perf_counter() > give_up_at:
-                self._calls_until_spin = _CALLS_AFTER_VAIN_SPIN
+                self._calls_until_spin = _CALLS_AFTER_FAILED_SPIN
                 return
 
     def _silence(self) -> StoreUnavailable:

@@ -23,13 +23,13 @@ _counted_as: Final = attrgetter("queue", "task", "state")
 
 def claim_work(commit: Commit, claim: Claim, reply: Reply, budget: int) -> None:
     now = commit.now
-    lanes, scheduled_due, keeper_due = _survey(commit, claim)
+    lanes, scheduled_due, keeper_due = _find_work(commit, claim)
     if scheduled_due <= now:
         reply.promoted = _promote(commit)
-        lanes, scheduled_due, keeper_due = _survey(commit, claim)
+        lanes, scheduled_due, keeper_due = _find_work(commit, claim)
     if keeper_due <= now and claim.keepers:
         reply.keepers = _take_keepers(commit, claim, budget)
-        keeper_due = _survey(commit, claim)[2]
+        keeper_due = _find_work(commit, claim)[2]
     reply.next_due = min(scheduled_due, keeper_due)
     if lanes and claim.limit:
         reply.jobs, more = _take_jobs(commit, claim, lanes, budget)
@@ -37,7 +37,7 @@ def claim_work(commit: Commit, claim: Claim, reply: Reply, budget: int) -> None:
             reply.next_due = min(now, reply.next_due)
 
 
-def _survey(commit: Commit, claim: Claim) -> tuple[list[Lane], int, int]:
+def _find_work(commit: Commit, claim: Claim) -> tuple[list[Lane], int, int]:
     """The open lanes that have jobs, and when the next scheduled job and the next keeper are due."""
     lanes = as_json([(lane.state, lane.place, lane.unless) for lane in claim.lanes])
     found, job_due, keeper_due = commit.sql.row(
@@ -73,12 +73,12 @@ def _take_jobs(commit: Commit, claim: Claim, lanes: list[Lane], budget: int) -> 
     jobs = list(islice(chain.from_iterable(shares), claim.limit))
     if found.size >= budget:
         jobs = ByteBudget(budget).take(jobs, found.sizes_of(jobs))
-    found.whole(jobs)
+    found.load_large_blobs(jobs)
     _recount(commit, Counter(map(_counted_as, jobs)), "running")
     worker_id, stamp = claim.worker_id, commit.stamp + 1
     for job in jobs:
         job.state, job.place, job.stamp = "running", worker_id, stamp
-    rowids = [number for number, row in zip(found.numbers, found.rows, strict=True) if row.state == "running"]
+    rowids = [number for number, row in zip(found.rowids, found.rows, strict=True) if row.state == "running"]
     commit.sql.run("advance_jobs", {"state": "running", "place": worker_id, "stamp": stamp, "rowids": as_json(rowids)})
     return jobs, len(heads) < len(lanes) or len(jobs) < len(found.rows) or share in map(len, shares)
 

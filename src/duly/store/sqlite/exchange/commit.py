@@ -26,7 +26,7 @@ from duly.model.writes import (
     Remove,
     writes_of,
 )
-from duly.store.sqlite.exchange.guards import judge
+from duly.store.sqlite.exchange.guards import check_guards
 from duly.store.sqlite.exchange.reads import jobs_by_id, records_by_key
 from duly.store.sqlite.exchange.sql import Sql, as_json
 
@@ -70,7 +70,7 @@ class Commit(Struct, gc=False):
     moved: bool = False
     removed_watched: list[str] = []
     _many_uncounted: bool = False
-    _judged: bool = False
+    _all_guards_checked: bool = False
     _records: dict[str, Record] = {}
     _changes: Sequence[Change] = ()
     _arrivals: dict[int, int] | None = None
@@ -82,17 +82,17 @@ class Commit(Struct, gc=False):
         if (
             _RECORD_WRITES.isdisjoint(groups)
             or not self._read_records(groups)
-            or not judge(changes, self._records, None)
+            or not check_guards(changes, self._records, None)
         ):
             if self._write(changes, groups):
                 return {}
             undo()
             self.counts, self.removed_watched = {}, []
-        self._judged = True
+        self._all_guards_checked = True
         self._read_records(groups)
         ids = [write.id for write in groups.get(Insert, ())]
         ids += [write.job.id for kind in (Move, Remove) for write in groups.get(kind, ())]
-        refusals = judge(changes, self._records, {row.id: row for row in jobs_by_id(self.sql, ids)})
+        refusals = check_guards(changes, self._records, {row.id: row for row in jobs_by_id(self.sql, ids)})
         passed = [change for index, change in enumerate(changes) if index not in refusals]
         if not self._write(passed, _by_type(passed)):
             raise ValueError("two writes in one exchange name the same job")
@@ -119,7 +119,7 @@ class Commit(Struct, gc=False):
 
     def _read_records(self, groups: dict[type, list[Any]]) -> bool:
         """Whether there were any to read."""
-        unread = (ANY,) if self._judged else (ANY, ABSENT)
+        unread = (ANY,) if self._all_guards_checked else (ANY, ABSENT)
         keys = [put.key for put in groups.get(Put, ()) if put.expect not in unread]
         keys += [write.key for kind in (Delete, Check) for write in groups.get(kind, ()) if write.expect != ANY]
         keys += [add.key for add in groups.get(Add, ())]
@@ -204,7 +204,7 @@ class Commit(Struct, gc=False):
         new: list[object] = []
         others: list[object] = []
         for put in puts:
-            values = new if put.expect == ABSENT and not self._judged else others
+            values = new if put.expect == ABSENT and not self._all_guards_checked else others
             values += (put.key, self.stamp, resolve(put.expires, self.now), 0, bytearray(put.value))
         if others:
             self.sql.run_rows("put_records", 5, others)

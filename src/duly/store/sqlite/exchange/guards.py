@@ -6,7 +6,7 @@ from duly.model.rows import Record, Row
 from duly.model.writes import ABSENT, ANY, Add, Change, Check, Delete, Insert, Move, Put, Refusal, Remove, writes_of
 
 
-def judge(
+def check_guards(
     changes: Sequence[Change], records: Mapping[str, Record], jobs: Mapping[str, Row] | None
 ) -> dict[int, Refusal]:
     """The changes whose guards fail against what was found. Without `jobs`, only records are judged."""

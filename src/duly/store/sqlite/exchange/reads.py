@@ -37,7 +37,7 @@ _JUST_AFTER: Final = "\x01"  # names hold no control characters
 _decode_rows = Decoder(list[Row]).decode
 _decode_records = Decoder(list[Record]).decode
 _decode_counts = Decoder(list[Count]).decode
-_decode_letters = Decoder(list[AddressedMessage]).decode
+_decode_messages = Decoder(list[AddressedMessage]).decode
 _id_of = attrgetter("id")
 _by_due, _by_rank = attrgetter("due", "id"), attrgetter("rank", "id")
 
@@ -62,7 +62,7 @@ class FoundJobs:
         self, sql: Sql, statement: str, bodies: bool, notes: bool = True, packable: int = PACKABLE, **parameters: object
     ) -> None:
         self._sql, self._bodies, self._notes, self._packable = sql, bodies, notes, packable
-        heads, self._numbers, self._askers, notes_sizes, packed_notes, body_sizes, packed = sql.row(
+        heads, self._rowids, self._lane_indices, notes_sizes, packed_notes, body_sizes, packed = sql.row(
             statement, parameters | {"bodies": bodies, "notes": notes, "packable": packable}
         )
         self.rows = _decode_rows(heads)
@@ -84,21 +84,21 @@ class FoundJobs:
         return [*map(self._sizes.__getitem__, map(_id_of, rows))]
 
     @property
-    def numbers(self) -> list[int]:
+    def rowids(self) -> list[int]:
         """SQLite's rowid of each row."""
-        numbers: list[int] = decode(self._numbers)
-        return numbers
+        rowids: list[int] = decode(self._rowids)
+        return rowids
 
     def by_lane(self, lanes: int) -> list[list[Row]]:
         """The rows of each lane that was asked for, in the lane's order."""
         found: list[list[Row]] = [[] for _ in range(lanes)]
-        for asker, row in zip(decode(self._askers), self.rows, strict=True):
-            found[asker].append(row)
+        for lane_index, row in zip(decode(self._lane_indices), self.rows, strict=True):
+            found[lane_index].append(row)
         for rows in filter(None, found):
             rows.sort(key=_by_due if rows[0].state in ORDERED_BY_DUE else _by_rank)
         return found
 
-    def whole(self, wanted: list[Row] | None = None) -> list[Row]:
+    def load_large_blobs(self, wanted: list[Row] | None = None) -> list[Row]:
         """The rows, or those wanted, with the blobs that were too large to pack."""
         wanted = self.rows if wanted is None else wanted
         if max(self._notes_sizes + self._body_sizes, default=0) <= self._packable:
@@ -112,7 +112,8 @@ class FoundJobs:
         if self._packable < PACKABLE:
             asked = as_json([row.id for row, _, _ in unpacked])
             full = {
-                row.id: row for row in FoundJobs(self._sql, "jobs_by_id", self._bodies, self._notes, ids=asked).whole()
+                row.id: row
+                for row in FoundJobs(self._sql, "jobs_by_id", self._bodies, self._notes, ids=asked).load_large_blobs()
             }
             for row, _, _ in unpacked:
                 row.notes, row.body = full[row.id].notes, full[row.id].body
@@ -126,11 +127,11 @@ class FoundJobs:
 
 
 def jobs_by_id(sql: Sql, ids: list[str], bodies: bool = False) -> list[Row]:
-    return FoundJobs(sql, "jobs_by_id", bodies, ids=as_json(ids)).whole()
+    return FoundJobs(sql, "jobs_by_id", bodies, ids=as_json(ids)).load_large_blobs()
 
 
 def records_by_key(sql: Sql, keys: list[str], now: int) -> list[Record]:
-    return _filled(sql, _find_records(sql, "records_by_key", PACKABLE, keys=as_json(keys), now=now))
+    return _load_large_values(sql, _find_records(sql, "records_by_key", PACKABLE, keys=as_json(keys), now=now))
 
 
 def _find_records(
@@ -144,7 +145,7 @@ def _find_records(
     return list(zip(records, sizes, strict=True))
 
 
-def _filled(sql: Sql, found: list[tuple[Record, int]]) -> list[Record]:
+def _load_large_values(sql: Sql, found: list[tuple[Record, int]]) -> list[Record]:
     if small := {record.key: record for record, size in found if not record.value and 0 < size <= PACKABLE}:
         for record, _ in _find_records(sql, "records_by_key", PACKABLE, keys=as_json(list(small)), now=0):
             small[record.key].value = record.value
@@ -166,7 +167,7 @@ def _records(sql: Sql, read: RecordsByKey | RecordsByPrefix, now: int, budget: B
         packable = packable_within(budget.left, read.limit)
         found = _find_records(sql, statement, packable, True, limit=read.limit, now=now, **span)
         found.sort(key=lambda each: each[0].key, reverse=read.reverse)
-    return _filled(sql, budget.take(found, [size for _, size in found]))
+    return _load_large_values(sql, budget.take(found, [size for _, size in found]))
 
 
 def load_bodies(sql: Sql, messages: Sequence[Message | AddressedMessage], sizes: list[int]) -> None:
@@ -175,12 +176,12 @@ def load_bodies(sql: Sql, messages: Sequence[Message | AddressedMessage], sizes:
         message.body = body
 
 
-def _letters(sql: Sql, read: Messages, budget: ByteBudget) -> list[AddressedMessage]:
+def _messages(sql: Sql, read: Messages, budget: ByteBudget) -> list[AddressedMessage]:
     key, due, id = read.after or ("", 0, 0)
     heads, listed = sql.row("letters", {"key": key, "due": due, "id": id, "limit": read.limit})
-    letters = budget.take(_decode_letters(heads), sizes := decode(listed))
-    load_bodies(sql, letters, sizes[: len(letters)])
-    return letters
+    messages = budget.take(_decode_messages(heads), sizes := decode(listed))
+    load_bodies(sql, messages, sizes[: len(messages)])
+    return messages
 
 
 def _counts(sql: Sql, read: Counts, budget: ByteBudget) -> list[Count]:
@@ -220,7 +221,7 @@ def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[
     return results
 
 
-def answer(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> tuple[list[list[Any]], int | None]:
+def answer_reads(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> tuple[list[list[Any]], int | None]:
     """The answers, and the index of the read at which the budget ran out."""
     answers: list[list[Any]] = [[] for _ in reads]
     budget, cut = ByteBudget(most_bytes), None
@@ -244,10 +245,10 @@ def answer(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> tuple[
             case LineSizes(lines, most):
                 answers[index] = decode(sql.row("line_sizes", {"lines": as_json(lines), "most": most})[0])
             case Messages():
-                answers[index] = _letters(sql, read, budget)
+                answers[index] = _messages(sql, read, budget)
         if budget.has_cut:
             cut = index
             break
     for found, rows in given.items():
-        found.whole(rows)
+        found.load_large_blobs(rows)
     return answers, cut

@@ -15,7 +15,7 @@ from duly.store.sqlite.exchange.reads import records_by_key
 from duly.store.sqlite.exchange.sql import Sql
 
 
-def lone_writes(exchange: Exchange) -> tuple[Insert, Put | None] | None:
+def single_insert_of(exchange: Exchange) -> tuple[Insert, Put | None] | None:
     if len(exchange.changes) != 1 or exchange.claim or exchange.prune or exchange.reads:
         return None
     job, put = exchange.changes[0], None

@@ -16,22 +16,22 @@ from duly.model.rows import Row
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
 from duly.store.sqlite.connection import SqliteConnection
-from duly.store.sqlite.exchange.reads import answer
-from duly.store.sqlite.writer.channel import GREETING, packed, receive, send
+from duly.store.sqlite.exchange.reads import answer_reads
+from duly.store.sqlite.writer.channel import READY, packed, receive, send
 
-_RECEIPTS_LAST: Final = 3600 * SECOND
+_RECEIPT_LIFETIME: Final = 3600 * SECOND
 _EVERY_JOB: Final = 2**31
 
 
 class _WriterConnection(SqliteConnection):
     """A connection that stores its receipts, since this process may be killed between a commit and its reply."""
 
-    def _insert_alone(self, exchange: Exchange) -> None:
+    def _try_single_insert(self, exchange: Exchange) -> None:
         """The one statement of a lone insert has no transaction that a receipt could join."""
 
     def _store_receipt(self, exchange: Exchange, reply: Reply) -> None:
         if exchange.prune:
-            self._sql.run("delete_old_receipts", (reply.now - _RECEIPTS_LAST,))
+            self._sql.run("delete_old_receipts", (reply.now - _RECEIPT_LIFETIME,))
         if exchange.changes or reply.jobs:  # or the commit may have nothing to write, and so need not wait for the disk
             self._sql.run(
                 "put_receipt", (exchange.sender, exchange.sequence, reply.now, msgpack.encode(reply.refusals))
@@ -44,7 +44,7 @@ class _WriterConnection(SqliteConnection):
         reply = Reply(0, msgpack.decode(refusals, type=dict[int, Refusal]))
         if claim := exchange.claim:  # a repeat picks those with the claim's stamp
             running = JobsInLane("running", claim.worker_id, _EVERY_JOB, notes=False)
-            [reply.jobs], _ = answer(self._sql, [running], 0, exchange.budget)
+            [reply.jobs], _ = answer_reads(self._sql, [running], 0, exchange.budget)
         return sequence, reply
 
 
@@ -56,7 +56,7 @@ def main() -> None:
     channel = socket.socket(fileno=sys.stdin.fileno())
     channel.setblocking(True)
     with closing(_WriterConnection(*sys.argv[1:])) as connection, suppress(EOFError, ConnectionError):
-        channel.sendall(GREETING)
+        channel.sendall(READY)
         while True:
             exchange = receive(channel)
             reply: Reply | Exception

@@ -14,7 +14,7 @@ from msgspec import msgpack
 from duly.model.rows import Row
 from duly.model.writes import Move
 
-GREETING: Final = b"+"
+READY: Final = b"+"
 _LENGTH: Final = Struct(">Q")
 _WORTH_PACKING: Final = 8
 _DECODERS: Final[dict[type, msgpack.Decoder[Any]]] = {

@@ -18,7 +18,7 @@ from duly.model.errors import StoreUnavailable
 from duly.model.writes import Move
 from duly.runtime.gevent_support import for_any_thread, start_program
 from duly.store.contract import Connection, Exchange, Reply
-from duly.store.sqlite.writer.channel import GREETING, packed, receive, send
+from duly.store.sqlite.writer.channel import READY, packed, receive, send
 
 _TIME_TO_START: Final = 20.0
 _TIME_TO_EXIT: Final = 1.0
@@ -45,7 +45,7 @@ class WriterProcess(Connection):
                 if self._child is None and may_start:
                     self._start()
                 if self._child and not self._has_answered:
-                    self._listen_for_greeting(self._child[1])
+                    self._poll_for_ready(self._child[1])
             except OSError as error:
                 self.close()
                 self.is_unusable = True
@@ -111,9 +111,9 @@ class WriterProcess(Connection):
                 raise
         self._child, self._start_by = (process, ours), time.monotonic() + _TIME_TO_START
 
-    def _listen_for_greeting(self, channel: socket.socket) -> None:
+    def _poll_for_ready(self, channel: socket.socket) -> None:
         with suppress(BlockingIOError):
-            if channel.recv(1) != GREETING:
+            if channel.recv(1) != READY:
                 raise ChildProcessError("it ended at once")
             channel.setblocking(True)
             self._has_answered = True
