@@ -54,19 +54,29 @@ plugins:
             signature_crossrefs: true
 
 nav:
-  - index.md
-  - tutorial.md
-  - guarantees.md
-  - coming-from.md
-  - The basics: [tasks.md, failures.md, workers.md, long-jobs.md, transactions.md, testing.md]
-  - Time: [cron.md, deadlines.md]
-  - Flow control: [limits.md, unique.md, fusion.md, tenants.md, breakers.md, backpressure.md, buffer.md]
-  - Work that lasts: [workflows.md, versions.md]
-  - Frameworks: [django.md, fastapi.md, flask.md, sqlalchemy.md, http.md]
+  - Start: [index.md, tutorial.md, guarantees.md, coming-from.md]
+  - Guides:
+      - tasks.md
+      - workers.md
+      - failures.md
+      - transactions.md
+      - testing.md
+      - cron.md
+      - deadlines.md
+      - limits.md
+      - unique.md
+      - fusion.md
+      - tenants.md
+      - breakers.md
+      - backpressure.md
+      - buffer.md
+      - workflows.md
+      - versions.md
+      - plugins.md
+  - Frameworks: [django.md, web-frameworks.md, http.md]
   - Stores: [sqlite.md, redis.md, postgres.md, offline.md, moving.md]
-  - Operating: [deploying.md, dashboard.md, cli.md, managing-jobs.md, logging.md, metrics.md, tracing.md, audit.md]
-  - Extending: [plugins.md, events.md, chaos.md]
-  - Inside: [architecture.md, performance.md, reliability-tests.md]
+  - Operations: [deploying.md, dashboard.md, cli.md, managing-jobs.md, monitoring.md, audit.md]
+  - Internals: [architecture.md, life-of-a-job.md, performance.md, reliability-tests.md]
   - Reference:
       - glossary.md
       - reference/app.md

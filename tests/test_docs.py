@@ -1,4 +1,4 @@
-"""The manual is true: its examples run, its walkthroughs work, and what it names exists."""
+"""Checks the manual: its examples run, its walkthroughs work, and what it names exists."""
 
 import inspect
 import os
@@ -30,7 +30,7 @@ on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
-    """That of a reader who has activated a virtual environment."""
+    """Give each test the environment of a reader who has activated a virtual environment."""
     for name in [name for name in os.environ if name.startswith(("DULY_", "DJANGO_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -77,6 +77,7 @@ def follow(steps, folder):
             assert terminal.wait() == 0
 
 
+@pytest.mark.slow
 def test_the_tutorial_works(tmp_path):
     follow(fences(ROOT / "docs/tutorial.md"), tmp_path)
     with duly.App(f"sqlite:///{tmp_path}/duly.db") as app:
@@ -84,6 +85,7 @@ def test_the_tutorial_works(tmp_path):
         assert [schedule.name for schedule in app.schedules.list()] == ["morning", "often"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="django.tasks needs Python 3.12 or later")
 def test_the_django_walkthrough_works(tmp_path):
     page = ROOT / "docs/django.md"
@@ -95,7 +97,7 @@ def test_the_django_walkthrough_works(tmp_path):
 
 
 def code_on(page):
-    """Each line of its fences, less its comment, and each span of code in its prose."""
+    """Return each line of a page's code blocks, without its comment, and each code span in its prose."""
     lines = [line.partition("# ")[0] for fence in fences(page) for line in fence.text.splitlines()]
     return lines + re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL))
 

@@ -15,7 +15,7 @@ A_JOB = {"id", "task", "queue"}
 
 
 def documented():
-    rows = re.findall(r"^\| `(\S+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+\.\w+)` \|.*\|(.*)\|$", (ROOT / "docs/plugins.md").read_text(), re.MULTILINE)
     return {name: {*re.findall(r"`(\w+)`", data), *(A_JOB if "a job" in data else ())} for name, data in rows}
 
 

@@ -1,7 +1,7 @@
 """Reads the manual's examples. Run as a program, it runs one of them: `manual.py PAGE LINE`.
 
-The python fences of a page build up one program, and a fence that makes a second app starts another. What a page takes
-as read is in `manual_givens`. A fence marked `py` is an excerpt that cannot run: its syntax and names are checked.
+A page's `python` code blocks (fences) form one program, and a block that makes an app starts a new one. Each program
+begins with `duly` and `app` defined. A block marked `py` is an excerpt: only its syntax and names are checked.
 """
 
 import ast
@@ -13,14 +13,14 @@ from textwrap import dedent
 from types import ModuleType
 from typing import NamedTuple
 
-from support.manual_givens import GIVEN
-
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 _FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 
 class Fence(NamedTuple):
+    """A fenced code block on a page of the manual."""
+
     page: Path
     line: int
     language: str
@@ -41,6 +41,7 @@ def fences(page):
 
 
 def programs(page):
+    """Group a page's Python blocks into the programs that they form."""
     found = []
     for fence in fences(page):
         if fence.language == "python":
@@ -51,10 +52,11 @@ def programs(page):
 
 
 def run(page, line):
+    """Run the program that starts at this line, and then any tests that it defines."""
     (program,) = [each for each in programs(page) if each[0].line == line]
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = "shop.py"
-    exec("import duly\napp = duly.App()\n" + dedent(GIVEN.get(page.stem, "")), vars(module))
+    exec("import duly\napp = duly.App()\n", vars(module))
     for fence in program:
         if awaiting := eval(fence.compiled(), vars(module)):
             asyncio.run(awaiting)
