@@ -70,11 +70,8 @@ class Recorder(ForkAware):
                 action, details = "job.merged", {"into": notes.merged_into}
         elif cause in ("retry", "dead") and notes.failures:
             failure = notes.failures[-1]
-            details = {
-                "attempt": failure.attempt,
-                "reason": notes.reason or failure.reason,
-                "error": failure.error.type,
-            }
+            reason = notes.reason or failure.reason
+            details = {"attempt": failure.attempt, "reason": reason, "error": failure.error.type}
         elif cause == "interrupt" and not (notes.started or notes.crashes):
             return  # it was only claimed ahead, and handed back
         plan.writes.append(self._event(action, plan.move.job, details))

@@ -59,7 +59,7 @@ class AdmissionControl:
             return True
         return False
 
-    def wait_for_room(self, transaction: object, timeout: float) -> Procedure[None]:
+    def wait_for_room(self, jobs: int, transaction: object, timeout: float) -> Procedure[None]:
         """Returns once the queue is under its critical level."""
         client, began = self._core.client, time.monotonic()
         is_locked = not client.store.has_server and has_begun(transaction)
@@ -69,8 +69,6 @@ class AdmissionControl:
                 raise _refusal(pressure, timeout, is_locked)
             pause = min(left, _PAUSE)
             yield from wait(partial(time.sleep, pause), partial(_sleep, pause))
-
-    def count(self, jobs: int) -> None:
         self._admitted += jobs
 
     def _pressure(self, transaction: object, is_locked: bool) -> Procedure[Pressure]:

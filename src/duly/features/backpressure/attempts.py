@@ -3,7 +3,8 @@
 The store has a pair of counters for each tenth of the window. They expire, so a rate fades with nobody tending it.
 """
 
-from collections import deque
+from collections import Counter, deque
+from contextlib import suppress
 from typing import Final
 
 from msgspec import json
@@ -30,15 +31,11 @@ class AttemptCounter:
 
     def take(self, now: int) -> list[Add]:
         """The writes for what has been noted since the last call."""
-        ended, totals = self._ended, dict[tuple[int, bool], int]()
-        seen = set()  # an ending may be planned more than once
-        try:
-            for _ in range(len(ended)):
-                seen.add(ended.popleft())
-        except IndexError:  # another thread is taking them too
-            pass
-        for began, failed, _, _ in seen:
-            totals[began, failed] = totals.get((began, failed), 0) + 1
+        seen = set()  # an outcome may be planned more than once
+        with suppress(IndexError):  # another thread is taking them too
+            for _ in range(len(self._ended)):
+                seen.add(self._ended.popleft())
+        totals = Counter((began, failed) for began, failed, _, _ in seen)
         return [
             Add(f"{self._prefix}{began}:{'failed' if failed else 'done'}", count, expires=-left)
             for (began, failed), count in sorted(totals.items())

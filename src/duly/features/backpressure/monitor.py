@@ -42,19 +42,15 @@ class PressureMonitor:
             for queue, jobs in arriving.items():
                 plans = [planned for _, job, planned in sent if job.queue == queue]
                 timeout = min(planned.call.options.extra.get(OPTION, 0) if planned else 0 for planned in plans)
-                yield from self._controls[queue].wait_for_room(transaction, timeout)
-                self._controls[queue].count(jobs)
+                yield from self._controls[queue].wait_for_room(jobs, transaction, timeout)
         except StoreUnavailable:
             if not may_be_kept:
                 raise
 
     def note(self, plan: MovePlan) -> None:
         job, cause = plan.job, plan.cause
-        if (
-            job.state == "running"
-            and cause in ("done", "retry", "dead")
-            and (attempts := self.samplers[job.queue].attempts)
-        ):
+        attempts = self.samplers[job.queue].attempts
+        if attempts and job.state == "running" and cause in ("done", "retry", "dead"):
             attempts.note(job.id, plan.notes.attempts, cause != "done", self.client.clock())
 
     def share(self, served: Collection[str]) -> float:

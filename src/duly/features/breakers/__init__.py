@@ -17,7 +17,7 @@ from duly.client.tasks.definition import Definition
 from duly.features.breakers import hooks
 from duly.features.breakers.cache import OPTION, BreakerCache
 from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, Position, decode_circuit
-from duly.features.breakers.keeper import run_turn
+from duly.features.breakers.keeper import BreakerTurn
 from duly.features.breakers.options import Breaker, check_breaker
 from duly.features.gates import Gates
 from duly.model.clock import to_datetime
@@ -50,7 +50,7 @@ class Breakers:
         core.hooks.on_enqueue(hooks.on_enqueue, [OPTION])
         core.hooks.on_move(partial(hooks.on_move, cache), FEATURE)
         core.hooks.on_worker.append(lambda: cache.patrol if cache.options else None)
-        gates.add(KIND, None, partial(run_turn, gates, cache))
+        gates.add(KIND, None, lambda turn: BreakerTurn(gates, cache, turn).run())
 
     def get(self, name: str) -> BreakerInfo:
         """The state of the breaker with this name."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Final
@@ -52,11 +53,7 @@ class BreakerCache:
                 "agree: make one Breaker and give it to both, or change a name."
             )
         self.options[breaker.name] = StoredOptions.of(breaker)
-
-        def guard(job: CurrentJob) -> Steps:
-            return self._guard(breaker.name, definition.is_async, job)
-
-        definition.middleware.insert(0, guard)
+        definition.middleware.insert(0, partial(self._guard, breaker.name, definition.is_async))
 
     def name_for(self, definition: Definition) -> str | None:
         breaker = definition.options.extra.get(OPTION)

@@ -17,11 +17,7 @@ from duly.runtime.procedures import Procedure
 _JOBS_PER_TURN: Final = 1000
 
 
-def run_turn(gates: Gates, cache: BreakerCache, turn: Turn) -> Procedure[None]:
-    return _BreakerTurn(gates, cache, turn).run()
-
-
-class _BreakerTurn:
+class BreakerTurn:
     def __init__(self, gates: Gates, cache: BreakerCache, turn: Turn) -> None:
         self._core = gates.core
         self._cache = cache
@@ -92,8 +88,8 @@ class _BreakerTurn:
         wanted = 0
         if options and circuit.position == "half_open":
             wanted = options.probes - circuit.passed - len(circuit.awaited(options, now))
-        count = self._turn.batch_size(_JOBS_PER_TURN) if closed or kills else wanted
         empties = closed or kills
+        count = self._turn.batch_size(_JOBS_PER_TURN) if empties else wanted
         for waiting in (yield from line.read_waiting(count)):
             if closed or waiting.gate is None:
                 empties = True

@@ -44,16 +44,23 @@ class Limit(Struct, frozen=True, kw_only=True):
                     "each key and cap the total, write limit=[Limit(ordered=True, by=...), Limit(concurrency=...)]."
                 )
             force_setattr(self, "concurrency", 1)
-        if self.rate is not None and not isinstance(self.rate, Rate):
-            raise InvalidOption(
-                f"rate must be a Rate, such as duly.Rate(100, per=60); got {checks.kind_of(self.rate)}."
-            )
+        check_rate("rate", self.rate)
         if self.concurrency is None and self.rate is None:
             raise InvalidOption("this Limit limits nothing. Give it concurrency=, rate= or ordered=True.")
         if self.by is not None:
             force_setattr(self, "by", checks.name("by, the name of an argument,", self.by))
         if self.name is not None:
             force_setattr(self, "name", checks.name("a Limit's name", self.name))
+
+
+def check_rate(option: str, value: object) -> None:
+    if value is not None and not isinstance(value, Rate):
+        raise InvalidOption(f"{option} must be a Rate, such as duly.Rate(100, per=60); got {checks.kind_of(value)}.")
+
+
+def seconds_of(rate: Rate) -> float:
+    """Return a rate's period in seconds."""
+    return checks.duration("per", rate.per)
 
 
 def check_limits(option: str, value: object) -> tuple[Limit, ...]:

@@ -5,12 +5,11 @@ from typing import Any, Final, NamedTuple
 
 from msgspec.structs import replace
 
-from duly.client import checks
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.callables import signature_of
 from duly.client.tasks.definition import Definition
 from duly.features.gates import Gate, gate_key, is_long_running
-from duly.features.limits.options import Limit
+from duly.features.limits.options import Limit, seconds_of
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import Row
 from duly.model.writes import Insert
@@ -87,7 +86,7 @@ def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
         name = f"{KIND} on {'order' if limit.ordered else 'concurrency'} {scope}"
         yield _Rule(name, Gate(KIND, gate_key(name), ordered=limit.ordered, size=limit.concurrency), limit)
     if limit.rate:
-        period = checks.duration("per", limit.rate.per)
+        period = seconds_of(limit.rate)
         name = f"{KIND} on starts per {period:.12g}s {scope}"
         yield _Rule(name, Gate(KIND, gate_key(name), period=period, size=limit.rate.count), limit)
 

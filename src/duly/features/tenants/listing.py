@@ -8,10 +8,10 @@ from msgspec import Struct, json
 from duly.client.jobs import queries
 from duly.features.tenants.lines import LINE_PREFIX, split_line
 from duly.features.tenants.options import Tier
-from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenant_state
+from duly.features.tenants.states import STATE_PREFIX, decode_tenant_state, read_tenant_records
 from duly.features.tenants.tier_cache import TierCache
-from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TIERS_KEY, TierTable, decode_override
-from duly.model.reads import LineSizes, Places, RecordsByKey
+from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TierTable, decode_override
+from duly.model.reads import LineSizes, Places
 from duly.runtime.procedures import Procedure, read, together
 
 _SORTS_OTHERWISE: Final = re.compile(r'[ !"\\]')  # once the name is in quotes, as it is in a line's
@@ -44,13 +44,11 @@ def describe(
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
         entries = {name: entry for name in page if (entry := tier_cache.look_up(name))}
-        keys = [TIERS_KEY, *[prefix + name for name in page for prefix in (STATE_PREFIX, OVERRIDE_PREFIX)]]
-        found = {record.key: record.value for record in (yield from read(RecordsByKey(keys)))}
+        found = yield from read_tenant_records(page, tier_table)
         counts = yield from together(_count(name, count_to) for name in page)
-        tier_table.update(found.get(TIERS_KEY))
         tier_cache.wait_for(entries.values())
         for name, waiting in zip(page, counts, strict=True):
-            state = decode_tenant_state(found[STATE_PREFIX + name]) if STATE_PREFIX + name in found else TenantState()
+            state = decode_tenant_state(found.get(STATE_PREFIX + name))
             answer = entries[name].tier if name in entries else None
             terms = tier_table.terms(
                 state.tier if answer is None else answer, decode_override(found.get(OVERRIDE_PREFIX + name))
@@ -74,10 +72,6 @@ def _names(after: str, limit: int | None) -> Procedure[list[str]]:
     return sorted(names | with_lines)[:limit]
 
 
-def _lines_of(tenant: str) -> str:
-    return LINE_PREFIX + json.encode(tenant).decode()
-
-
 def _count(tenant: str, most: int) -> Procedure[int]:
-    lines = yield from queries.places("held", _lines_of(tenant))
+    lines = yield from queries.places("held", LINE_PREFIX + json.encode(tenant).decode())
     return min(sum((yield from read(LineSizes(lines, most)))), most)

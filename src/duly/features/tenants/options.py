@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.features.limits import Rate
+from duly.features.limits.options import Rate, check_rate
 from duly.model.errors import InvalidOption
 
 MAX_WEIGHT: Final = 1000
@@ -30,11 +30,8 @@ class Tier(Struct, frozen=True, kw_only=True):
         checks.integer("weight", self.weight, 1, MAX_WEIGHT)
         if self.concurrency is not None:
             checks.integer("concurrency", self.concurrency, 1)
-        for option, rate in (("rate", self.rate), ("enqueue_rate", self.enqueue_rate)):
-            if rate is not None and not isinstance(rate, Rate):
-                raise InvalidOption(
-                    f"{option} must be a Rate, such as duly.Rate(100, per=60); got {checks.kind_of(rate)}."
-                )
+        check_rate("rate", self.rate)
+        check_rate("enqueue_rate", self.enqueue_rate)
 
 
 class Tenants(Struct, frozen=True):
@@ -62,7 +59,3 @@ class Tenants(Struct, frozen=True):
             raise InvalidOption(
                 f"tier_of must be a function from a tenant to its tier's name; got {checks.kind_of(self.tier_of)}."
             )
-
-
-def seconds_of(rate: Rate) -> float:
-    return checks.duration("per", rate.per)

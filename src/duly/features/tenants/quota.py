@@ -12,8 +12,7 @@ from duly.client.core import Core
 from duly.client.extend.hooks import Sent
 from duly.client.extend.keepers import Turn
 from duly.client.tasks.call import Call
-from duly.features.limits import Rate
-from duly.features.tenants.options import seconds_of
+from duly.features.limits.options import Rate, seconds_of
 from duly.features.tenants.tier_cache import CachedTier, TierCache
 from duly.features.tenants.tier_table import (
     CAPPED_PREFIX,

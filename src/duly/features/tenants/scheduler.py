@@ -6,7 +6,7 @@ Its turn reads only the accounts that its messages name, and the few seats that 
 from collections import Counter
 from heapq import heapify, heappop, heappush
 from math import ceil
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from msgspec import msgpack
 
@@ -39,6 +39,9 @@ _JOBS_PER_TURN: Final = 800  # fewer than an inbox holds, so that their return n
 _VISITS_PER_POOL: Final = 32
 _ACCOUNTS_PER_REVIEW: Final = 200
 _COST: Final = 720_720  # of one job at weight 1; the small weights all divide it
+
+_Visit: TypeAlias = tuple[LoadedTenant, str, int]
+"""One step of the plan for a turn: a tenant, the name of a pool, and how many jobs to release from that line."""
 
 
 def run_turn(gates: Gates, tier_cache: TierCache, tier_table: TierTable, policy: str, turn: Turn) -> Procedure[None]:
@@ -73,35 +76,42 @@ class FairScheduler:
         turn.state = msgpack.encode(self._state) if self._state.pools else b""
 
     def _take_news(self) -> Procedure[None]:
-        turn, pools = self._turn, self._pools
-        inbox = InboxSummary(turn.messages)
-        joined, returns, names, must_count_slots = inbox.joined, inbox.returns, inbox.looks, inbox.must_count_slots
+        pools, inbox = self._pools, InboxSummary(self._turn.messages)
+        names = list(inbox.looks)
         if inbox.reviews:
-            names |= dict.fromkeys((yield from self._review(min(inbox.reviews))))
-        for _, name in joined:
-            if name not in pools:
-                pools[name], must_count_slots = (
-                    Pool(self._next_serial(), most=1 if has_limits_ahead(name) else None),
-                    True,
-                )
-        steps: list[Procedure[Any]] = [self._tenants.fetch([*names, *[name for name, _ in (*joined, *returns)]])]
-        for slots in (yield from together(steps + [count_slots(pools)] * must_count_slots))[1:]:
-            for name, pool in pools.items():
-                pool.slots = slots[name]
-        for (name, pool_name), jobs in returns.items():
+            names += yield from self._review(min(inbox.reviews))
+        names += [name for name, _ in (*inbox.joined, *inbox.returns)]
+        for _, pool_name in inbox.joined:
+            if pool_name not in pools:
+                pools[pool_name] = Pool(self._next_serial(), most=1 if has_limits_ahead(pool_name) else None)
+                inbox.must_count_slots = True
+        reads: list[Procedure[Any]] = [self._tenants.fetch(names)]
+        yield from together([*reads, self._update_slots()] if inbox.must_count_slots else reads)
+        self._count_returns(inbox)
+        self._add_lines(inbox)
+        for tenant in self._tenants.open.values():
+            self._seat(tenant)
+
+    def _update_slots(self) -> Procedure[None]:
+        for name, slots in (yield from count_slots(self._pools)).items():
+            self._pools[name].slots = slots
+
+    def _count_returns(self, inbox: InboxSummary) -> None:
+        pools = self._pools
+        for (name, pool_name), jobs in inbox.returns.items():
             state = self._tenants.open[name].state
             state.out = max(0, state.out - jobs)
             if pool_name in pools:
                 pools[pool_name].out = max(0, pools[pool_name].out - jobs)
         if not self._gates.core.client.test_clock:  # which stands still, and would make every job seem instant
             for name, pool in pools.items():
-                pool.note_endings(inbox.ran[name], turn.now)
-        for name, pool_name in joined:
+                pool.note_endings(inbox.ran[name], self._turn.now)
+
+    def _add_lines(self, inbox: InboxSummary) -> None:
+        for name, pool_name in inbox.joined:
             if pool_name not in (shares := self._tenants.open[name].state.shares):
                 shares[pool_name] = LineShare(-1, 0)
-                pools[pool_name].lines += 1
-        for tenant in self._tenants.open.values():
-            self._seat(tenant)
+                self._pools[pool_name].lines += 1
 
     def _review(self, after: str) -> Procedure[list[str]]:
         page = yield from read(RecordsByPrefix(STATE_PREFIX, _ACCOUNTS_PER_REVIEW, after))
@@ -134,39 +144,43 @@ class FairScheduler:
         pools = self._pools
         most = max(1, self._turn.batch_size(_JOBS_PER_TURN) // len(wanting))
         rooms = {name: min(pools[name].window - pools[name].out, most) for name in wanting}
-        seen = Counter(
-            name for tenant in self._tenants.open.values() for name, s in tenant.state.shares.items() if s.key
-        )
-        if unseen := [name for name in wanting if seen[name] < pools[name].eligible]:
-            reads = [RecordsByPrefix(pools[name].prefix, min(rooms[name], _VISITS_PER_POOL)) for name in unseen]
-            first = [record for page in (yield Request(reads=reads)).reads for record in page]
-            for tenant in (yield from self._tenants.fetch([split_line(record.value.decode())[0] for record in first])):
-                self._seat(tenant)
+        yield from self._load_next_tenants(rooms)
         # Pools take turns to come first, since a tenant's cap may not stretch to them all.
         wanting.sort(key=lambda name: pools[name].rank)
         visits = [visit for name in wanting for visit in self._choose(name, rooms[name])]
-        asked: Counter[tuple[LoadedTenant, str]] = Counter()
-        for tenant, name, count in visits:
-            asked[tenant, name] += count
-        lanes = [JobsInLane("held", line_name(tenant.name, name), count) for (tenant, name), count in asked.items()]
-        found: dict[tuple[LoadedTenant, str], list[Row]] = {}
-        if lanes:
-            found.update(zip(asked, (yield Request(reads=lanes)).reads, strict=True))
-        for (tenant, name), jobs in found.items():
-            tenant.promised = 0
-            if not jobs:  # not sooner, or a line that is filled as fast as it is served would always be at the front
-                del tenant.state.shares[name]
-                pools[name].lines -= 1
-                pools[name].eligible -= 1
+        found = yield from self._read_lines(visits)
         for tenant, name, count in visits:
             jobs, found[tenant, name] = found[tenant, name][:count], found[tenant, name][count:]
             if jobs:
                 self._serve(tenant, name, jobs)
 
-    def _choose(self, name: str, room: int) -> list[tuple[LoadedTenant, str, int]]:
+    def _load_next_tenants(self, rooms: dict[str, int]) -> Procedure[None]:
+        pools, tenants = self._pools, self._tenants.open.values()
+        seen = Counter(name for tenant in tenants for name, share in tenant.state.shares.items() if share.key)
+        if unseen := [name for name in rooms if seen[name] < pools[name].eligible]:
+            reads = [RecordsByPrefix(pools[name].prefix, min(rooms[name], _VISITS_PER_POOL)) for name in unseen]
+            first = [record for page in (yield Request(reads=reads)).reads for record in page]
+            for tenant in (yield from self._tenants.fetch([split_line(record.value.decode())[0] for record in first])):
+                self._seat(tenant)
+
+    def _read_lines(self, visits: list[_Visit]) -> Procedure[dict[tuple[LoadedTenant, str], list[Row]]]:
+        asked: Counter[tuple[LoadedTenant, str]] = Counter()
+        for tenant, name, count in visits:
+            asked[tenant, name] += count
+        lanes = [JobsInLane("held", line_name(tenant.name, name), count) for (tenant, name), count in asked.items()]
+        found = dict(zip(asked, (yield Request(reads=lanes)).reads, strict=True)) if lanes else {}
+        for (tenant, name), jobs in found.items():
+            tenant.promised = 0
+            if not jobs:  # not sooner, or a line that is filled as fast as it is served would always be at the front
+                del tenant.state.shares[name]
+                self._pools[name].lines -= 1
+                self._pools[name].eligible -= 1
+        return found
+
+    def _choose(self, name: str, room: int) -> list[_Visit]:
         """Who goes, in what order, if every line is long enough. With much room, each visit takes several jobs."""
         step = ceil(room / _VISITS_PER_POOL)
-        visits: list[tuple[LoadedTenant, str, int]] = []
+        visits: list[_Visit] = []
         shares = [(tenant, tenant.state.shares.get(name)) for tenant in self._tenants.open.values()]
         order = [(share.level, share.tag, share.key, tenant) for tenant, share in shares if share and share.key]
         heapify(order)

@@ -9,8 +9,9 @@ from typing import Final
 from msgspec import Struct, msgpack
 
 from duly.client.extend.keepers import Turn
+from duly.features.limits.options import seconds_of
 from duly.features.tenants.lines import CHECK_TENANT, KIND, SCHEDULER_KEY, line_name
-from duly.features.tenants.options import Tier, seconds_of
+from duly.features.tenants.options import Tier
 from duly.features.tenants.tier_cache import TierCache
 from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TIERS_KEY, TierTable, decode_override
 from duly.model.clock import NEVER, SECOND, began_by
@@ -42,8 +43,19 @@ class TenantState(Struct, array_like=True):
     alarm: int = 0
 
 
-decode_tenant_state: Final = msgpack.Decoder(TenantState).decode
-_encode: Final = msgpack.Encoder().encode
+_decode: Final = msgpack.Decoder(TenantState).decode
+
+
+def decode_tenant_state(stored: bytes | None) -> TenantState:
+    return _decode(stored) if stored else TenantState()
+
+
+def read_tenant_records(names: Iterable[str], tier_table: TierTable) -> Procedure[dict[str, bytes]]:
+    """Read these tenants' states and overrides, by record key. The same read brings `tier_table` up to date."""
+    keys = [TIERS_KEY, *[prefix + name for name in names for prefix in (STATE_PREFIX, OVERRIDE_PREFIX)]]
+    found = {record.key: record.value for record in (yield from read(RecordsByKey(keys)))}
+    tier_table.update(found.get(TIERS_KEY))
+    return found
 
 
 class LoadedTenant:
@@ -56,7 +68,7 @@ class LoadedTenant:
         self.promised = 0  # jobs that this turn means to let through
         self._is_known = is_known
         self._stored = stored
-        self._old_keys = {share.key for share in state.shares.values()}
+        self._old_keys = {share.key for share in state.shares.values() if share.key}
         self._period = round(seconds_of(tier.rate) * SECOND) if tier.rate else 0
         if not is_known:  # its tier may turn out to have a rate
             self._period = max(self._period, _MEMORY_WITHOUT_TIER)
@@ -77,21 +89,18 @@ class LoadedTenant:
 
     def save(self, turn: Turn) -> None:
         state = self.state
-        keys = {share.key: pool for pool, share in state.shares.items()}
-        turn.writes += [Delete(key) for key in self._old_keys - keys.keys() if key]
-        turn.writes += [
-            Put(key, line_name(self.name, keys[key]).encode()) for key in keys.keys() - self._old_keys if key
-        ]
+        lines = {share.key: line_name(self.name, pool) for pool, share in state.shares.items() if share.key}
+        turn.writes += [Delete(key) for key in self._old_keys - lines.keys()]
+        turn.writes += [Put(key, lines[key].encode()) for key in lines.keys() - self._old_keys]
         if state.shares and (wanted := self._next_look(turn.now)) and not turn.now < state.alarm <= wanted:
             state.alarm = wanted
             turn.add(Post(KIND, SCHEDULER_KEY, CHECK_TENANT + self.name.encode(), wanted))
         busy = state.shares or state.out
         if not busy and not state.passed:
             turn.writes += [Delete(STATE_PREFIX + self.name)] if self._stored else []
-        elif (stored := _encode(state)) != self._stored:
-            turn.add(
-                Put(STATE_PREFIX + self.name, stored, expires=NEVER if busy else state.passed[-1][0] + self._period)
-            )
+        elif (stored := msgpack.encode(state)) != self._stored:
+            expires = NEVER if busy else state.passed[-1][0] + self._period
+            turn.add(Put(STATE_PREFIX + self.name, stored, expires=expires))
 
     @property
     def _left_of_rate(self) -> int:
@@ -116,12 +125,10 @@ class TenantStates:
         entries = {name: self._tier_cache.look_up(name) for name in names if name not in self.open}
         if not entries:
             return []
-        keys = [TIERS_KEY, *[prefix + name for name in entries for prefix in (STATE_PREFIX, OVERRIDE_PREFIX)]]
-        found: dict[str, bytes] = {record.key: record.value for record in (yield from read(RecordsByKey(keys)))}
-        self._tier_table.update(found.get(TIERS_KEY))
+        found = yield from read_tenant_records(entries, self._tier_table)
         for name, entry in entries.items():
             stored, override = found.get(STATE_PREFIX + name, b""), decode_override(found.get(OVERRIDE_PREFIX + name))
-            state = decode_tenant_state(stored) if stored else TenantState()
+            state = decode_tenant_state(stored)
             is_awaited = bool(entry and entry.is_awaited)  # before its tier, which another thread may set meanwhile
             if entry is None or entry.tier is not None:
                 state.tier = entry.tier if entry else None

@@ -27,9 +27,8 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
     """Leave the target sealed, and either empty or, with `resume`, as far as this same import had come."""
     client, found = seal.client, seal.found
     refuse_workers(client)
-    client.batcher.call(
-        Request(durable=True)
-    )  # a store that would refuse the jobs does so before it is sealed or emptied
+    # A store that would refuse the jobs must do so before it is sealed or emptied.
+    client.batcher.call(Request(durable=True))
     fresh = SealState(token, "filling", notice, Moved())
     if found is None:
         if not discard and next(scanner.unfinished(client, bodies=False), None):
@@ -56,9 +55,8 @@ def undo(seal: Seal) -> None:
         has: Counter[type] = Counter()
         for page in scanner.unfinished(seal.client, bodies=False):
             has[type(page[0])] += len(page)
-        if (has[Row], has[AddressedMessage]) != (state.unfinished, state.moved.messages) or has[
-            Record
-        ] > state.moved.records:
+        jobs, messages, records = has[Row], has[AddressedMessage], has[Record]
+        if (jobs, messages) != (state.unfinished, state.moved.messages) or records > state.moved.records:
             raise TransferError(
                 f"{seal.client} has part of an import, and has been used since. If that was of a file, import the "
                 "same file again. Otherwise remove the new jobs, or discard everything there with --replace."
