@@ -1,4 +1,8 @@
-"""The `duly` command. Its modules import the rest of duly only once they run, so that `--help` starts at once."""
+"""This package is the `duly` command. Read `target.py` first: nearly every command is an `AppCommand`.
+
+`_COMMANDS` says where each command is. Modules import the rest of duly only when a command runs, so that `--help`
+starts at once.
+"""
 
 from importlib import import_module
 from typing import Final
@@ -35,14 +39,14 @@ _COMMANDS: Final = {
 
 
 class _LazyGroup(ErrorHandlingGroup):
-    """Loads only the command that is asked for."""
+    """A command group that imports only the command that is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            if ctx.resilient_parsing:  # the shell is completing a word
+            if ctx.resilient_parsing:  # shell completion
                 return None
             raise click.UsageError(f"there is no command {cmd_name!r}. {suggestion(cmd_name, _COMMANDS)}", ctx)
         module, _, name = _COMMANDS[cmd_name].partition(":")
@@ -55,6 +59,6 @@ class _LazyGroup(ErrorHandlingGroup):
 def main() -> None:
     """A background job queue on SQLite, Redis or PostgreSQL.
 
-    Name your app after the command, as in `duly status shop.jobs:app`, or set $DULY_APP. A store's URL will also do,
-    for every command but `worker`.
+    Name your app after the command, as in `duly status shop.jobs:app`, or set $DULY_APP. Every command except `worker`
+    also takes a store's URL instead.
     """

@@ -1,4 +1,4 @@
-"""`duly audit`: read the audit log, and check it."""
+"""This module has `duly audit`, which lists and verifies the audit log."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -34,12 +34,12 @@ def list_(app: "App", job: str | None, limit: int, everything: bool, before: int
     """Show what has happened, and who did it, newest first."""
     entries = _entries(app, job, _PAGE if everything else min(limit + 1, _PAGE), before)
     wanted, last = entries if everything else islice(entries, limit), None
-    while some := list(islice(wanted, _PAGE)):
+    while batch := list(islice(wanted, _PAGE)):
         if as_json:
-            click.echo("\n".join(map(as_json_text, some)))
+            click.echo("\n".join(map(as_json_text, batch)))
         else:
-            print_table(["ENTRY", "TIME (UTC)", "ACTION", "ACTOR", "JOB", "DETAILS"], map(_row, some))
-        last = some[-1]
+            print_table(["ENTRY", "TIME (UTC)", "ACTION", "ACTOR", "JOB", "DETAILS"], map(_row, batch))
+        last = batch[-1]
     if last is None:
         print_note("No entries." if job or before else _NO_LOG)
     elif next(entries, None):

@@ -1,4 +1,4 @@
-"""Turns what `duly enqueue` is given into calls, each of them checked."""
+"""This module turns the input of `duly enqueue` into checked calls."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,10 @@ from duly.model.errors import InvalidOption, InvalidValue
 
 
 class CallParser:
-    """`options` are the command's, and a job in a file may override them. With no `task`, each job names its own."""
+    """A parser of calls, from command-line arguments or from a file of JSON.
+
+    `options` come from the command line, and a job in a file may override them. With no `task`, each job names its own.
+    """
 
     def __init__(self, core: Core, task: str | None, options: dict[str, Any]) -> None:
         self._core = core
@@ -39,7 +42,7 @@ class CallParser:
         name = str(getattr(file, "name", "<stdin>")).replace("<stdin>", "standard input")
         calls: list[Call[Any]] = []
         try:
-            with progress("Reading", hidden=file.isatty()) as advance:  # or it would draw over what is typed
+            with progress("Reading", hidden=file.isatty()) as advance:  # a bar would cover the typing
                 for line, value in read_values(file, name, encoding):
                     try:
                         calls.append(self._from_value(value))
@@ -75,6 +78,7 @@ class CallParser:
             )
 
     def _arguments_in(self, task: str, argument: str) -> dict[str, Any]:
+        """Parses one command-line argument: a JSON object, `name=text` or `name:=JSON`."""
         if argument.lstrip().startswith("{"):
             return dict(_json("the arguments", argument))
         name, equals, text = argument.partition("=")
@@ -85,7 +89,7 @@ class CallParser:
         return {name: self._text_or_value(task, name, text)}
 
     def _text_or_value(self, task: str, name: str, text: str) -> object:
-        """Whether `name=17` is text or a number is for the parameter's annotation to say."""
+        """Decides whether `name=17` means text or a JSON value, by which one the parameter's annotation accepts."""
         try:
             value = parse_value({"True": "true", "False": "false", "None": "null"}.get(text, text))
         except ValueError:
@@ -95,7 +99,7 @@ class CallParser:
         definition = self._core.tasks.get(task)
         if definition and definition.version == self._options.get("version", definition.version):
             if (shape := definition.signature.codec_for(name)) is None:
-                return text  # it is refused for its name
+                return text  # an unknown parameter, which is reported later
             fitting = []
             for each in (text, value):
                 with suppress(*codec.DECODE_ERRORS):

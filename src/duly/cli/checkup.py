@@ -1,4 +1,4 @@
-"""`duly migrate`, `duly health` and `duly doctor`."""
+"""This module has `duly migrate`, `duly health` and `duly doctor`."""
 
 import shutil
 import textwrap
@@ -20,7 +20,7 @@ _COLOURS: Final = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 @click.command(cls=AppCommand, creates=True)
 @click.option("--sql", is_flag=True, help="Change nothing, and print the SQL for an administrator to run.")
-@click.option("--since", type=click.IntRange(min=0), help="Start the SQL from this format (0: none), without asking.")
+@click.option("--since", type=click.IntRange(min=0), help="Start the SQL from this format (0: none), not the store's.")
 @click.option("--grant", metavar="ROLE", multiple=True, help="Let this role use the schema.  [default: the URL's]")
 @json_option
 def migrate(app: "App", sql: bool, since: int | None, grant: tuple[str, ...], as_json: bool) -> None:
@@ -38,7 +38,7 @@ def migrate(app: "App", sql: bool, since: int | None, grant: tuple[str, ...], as
     return print_line(f"{'Migrated' if before else 'Made'} {store_address(app)}. It is in format {after}.")
 
 
-@click.command(cls=AppCommand, creates=True)  # it makes that check itself, to end with a probe's exit code
+@click.command(cls=AppCommand, creates=True)  # it checks for the store itself, to exit with 1 and not 3
 @click.option("--worker", is_flag=True, help="Also require a live worker on this host, and none that is stuck.")
 @json_option
 def health(app: "App", worker: bool, as_json: bool) -> None:
@@ -61,9 +61,9 @@ def _worker_problem(app: "App") -> str | None:
     import socket
 
     host = socket.gethostname()
-    if not (here := {each.id for each in app.workers() if each.host == host}):
+    if not (local_ids := {each.id for each in app.workers() if each.host == host}):
         return f"no worker on {host} has a lease in {store_address(app)}."
-    stuck = [f"worker {id} is stuck: {cause}." for id, cause in app.checkup.stuck_workers().items() if id in here]
+    stuck = [f"worker {id} is stuck: {cause}." for id, cause in app.checkup.stuck_workers().items() if id in local_ids]
     return " ".join(stuck) or None
 
 

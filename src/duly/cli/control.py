@@ -1,4 +1,4 @@
-"""`duly retry`, `cancel`, `remove`, `pause` and `resume`."""
+"""This module has the commands that change jobs, queues and workers: retry, cancel, remove, pause, resume, dismiss."""
 
 import sys
 from collections.abc import Callable
@@ -109,7 +109,7 @@ def _confirm(app: "App", total: int | None, filters: dict[str, str]) -> None:
 
 @click.command(cls=AppCommand)
 @click.argument("queues", nargs=-1, required=True)
-@click.option("--force", is_flag=True, help="Even a queue that nothing is known of yet.")
+@click.option("--force", is_flag=True, help="Pause a queue even if it is not known yet.")
 @json_option
 def pause(app: "App", queues: tuple[str, ...], force: bool, as_json: bool) -> None:
     """Keep workers from taking the jobs of these queues."""
@@ -149,7 +149,7 @@ def resume(app: "App", queues: tuple[str, ...], as_json: bool) -> None:
 def dismiss(app: "App", worker: str, as_json: bool) -> None:
     """Take back the jobs of a worker that you know has ended.
 
-    With lease=None, nothing else does. If the worker is still running, its jobs run twice.
+    With lease=None, this is the only way to get them back. If the worker is still running, its jobs run twice.
     """
     if worker not in (known := [each.id for each in app.workers()]):
         raise CommandError(f"no worker {worker!r} has a lease. {suggestion(worker, known)}")
@@ -158,7 +158,7 @@ def dismiss(app: "App", worker: str, as_json: bool) -> None:
 
 
 def _require_known(app: "App", queues: tuple[str, ...], advice: str = "") -> None:
-    """A mistyped name would report success, and leave the real queue as it was."""
+    """Refuses unknown queues. Otherwise a mistyped name would report success, and leave the real queue as it was."""
     known = {queue.name for queue in app.inspect.queues()} | {task.options.queue for task in app.core.tasks.values()}
     for queue in queues:
         if queue not in known:

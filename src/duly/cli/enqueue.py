@@ -1,4 +1,4 @@
-"""`duly enqueue`."""
+"""This module has `duly enqueue`."""
 
 import sys
 from typing import IO, TYPE_CHECKING, Any, Final
@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any, Final
 import click
 
 from duly.cli.exits import NOT_DONE, CommandError, job_progress
-from duly.cli.options import ENCODING
+from duly.cli.options import text_encoding
 from duly.cli.output import json_option, print_json, print_note
 from duly.cli.target import AppCommand, require_store
 from duly.model.wording import counted
@@ -19,22 +19,24 @@ if TYPE_CHECKING:
 _CALLS_AT_ONCE: Final = 1000
 
 
-@click.command(cls=AppCommand, creates=True)  # but only for an app, since a URL may be mistyped
+@click.command(cls=AppCommand, creates=True)  # only for an app with tasks, since a URL may be mistyped
 @click.argument("task", required=False)
 @click.argument("arguments", nargs=-1)
 @click.option(
     "--file", "-f", type=click.File("rb"), help="JSON or JSON Lines, with an object for each job. - is stdin."
 )
-@click.option("--encoding", type=ENCODING, metavar="NAME", help="The file's, unless it is UTF-8, UTF-16 or UTF-32.")
+@click.option(
+    "--encoding", type=text_encoding, metavar="NAME", help="The file's encoding, if not UTF-8, UTF-16 or UTF-32."
+)
 @click.option("--queue", metavar="NAME", help="[default: the task's]")
 @click.option("--priority", type=int, help="Higher runs first.  [default: the task's]")
 @click.option("--delay", type=float, metavar="SECONDS", help="Run no sooner than this from now.")
 @click.option("--at", metavar="TIME", help="Run no sooner than this, as in 2030-01-31T09:00+01:00.")
-@click.option("--timeout", type=float, metavar="SECONDS", help="For each attempt.  [default: the task's]")
-@click.option("--label", metavar="NAME", help="To find the job by.")
-@click.option("--tenant", metavar="NAME", help="Whose job it is.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Time limit of each attempt.  [default: the task's]")
+@click.option("--label", metavar="NAME", help="A label to find the job by.")
+@click.option("--tenant", metavar="NAME", help="The tenant that the job belongs to.")
 @click.option("--key", help="Make no new job while one with this key is unfinished.")
-@click.option("--version", type=int, help="Of the task.  Needed once the app has it past 1.  [default: 1]")
+@click.option("--version", type=int, help="The task's version. Required if the app's is above 1.  [default: 1]")
 @click.option("--dry-run", is_flag=True, help="Store nothing, and print the jobs as JSON Lines.")
 @json_option
 def enqueue(
@@ -75,10 +77,10 @@ def enqueue(
     if not calls:
         print_note("The file holds no jobs.")
     if dry_run:
-        return _describe(calls)
+        return _print_calls(calls)
     if not app.core.tasks:
         require_store(app)
-    handles = _store(app, calls)  # all of them before any is printed, or a closed pipe would leave some out
+    handles = _store(app, calls)  # store all before printing any, so that a closed pipe loses no job
     if as_json:
         print_json([{"id": each.id, "created": each.created, "vetoed": each.vetoed} for each in handles])
     else:
@@ -101,10 +103,10 @@ def _store(app: "App", calls: "list[Call[Any]]") -> "list[Handle[Any]]":
     return handles
 
 
-def _describe(calls: "list[Call[Any]]") -> None:
+def _print_calls(calls: "list[Call[Any]]") -> None:
     from duly.client.serialization import codec
 
     for call in calls:
         options = call.options
-        where = {"version": options.version, "queue": options.queue, "priority": options.priority}
-        print_json({"task": call.task, "arguments": codec.masked_json(call.body)} | where)
+        placement = {"version": options.version, "queue": options.queue, "priority": options.priority}
+        print_json({"task": call.task, "arguments": codec.masked_json(call.body)} | placement)

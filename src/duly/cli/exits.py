@@ -1,4 +1,4 @@
-"""How a command ends: with one message and no traceback, and a code that says what went wrong."""
+"""This module decides how a command fails: with one message, no traceback, and an exit code that says why."""
 
 import io
 import os
@@ -21,6 +21,8 @@ PIPE_CLOSED: Final = 141
 
 
 class CommandError(click.ClickException):
+    """A failure that ends the command with a message and an exit code."""
+
     def __init__(self, message: str, code: int = NOT_DONE) -> None:
         super().__init__(message)
         self.exit_code = code  # type: ignore[misc,unused-ignore]
@@ -28,7 +30,10 @@ class CommandError(click.ClickException):
 
 @contextmanager
 def job_progress(doing: str, total: int | None, done: str) -> Iterator[Callable[[int], None]]:
-    """A progress bar for work on jobs. If that is cut short, its error says how many were `done`."""
+    """Shows a progress bar for work on jobs, and yields the function that advances it.
+
+    If the work is cut short, the error gains a note that says how many jobs were `done`, such as "removed".
+    """
     so_far = 0
 
     def advance(jobs: int) -> None:
@@ -46,6 +51,8 @@ def job_progress(doing: str, total: int | None, done: str) -> Iterator[Callable[
 
 
 class ErrorHandlingGroup(click.Group):
+    """A command group that turns the exceptions of its commands into messages and exit codes."""
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -62,7 +69,7 @@ class ErrorHandlingGroup(click.Group):
             click.echo("\n".join(["\nInterrupted.", *getattr(interrupt, "__notes__", ())]), err=True)
             ctx.exit(INTERRUPTED)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
             ctx.exit(PIPE_CLOSED)
         except OSError as error:
             raise CommandError(_redact(str(error), ctx)) from None
@@ -81,7 +88,7 @@ def _code_of(error: DulyError) -> int:
 
 
 def _redact(message: str, ctx: click.Context) -> str:
-    """A URL that was typed in the wrong place is quoted back like any other word, so its password has to go."""
+    """Escapes a message, and removes the passwords of URLs: one typed in the wrong place may be quoted in an error."""
     store = ctx.meta.get("duly.store", "")
     for rest in ctx.meta["duly.urls"]:
         if ("@" in rest or "password" in rest) and not store.endswith(f"://{rest}"):

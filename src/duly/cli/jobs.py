@@ -1,4 +1,4 @@
-"""`duly jobs` and `duly dead`."""
+"""This module has `duly jobs` and `duly dead`."""
 
 import sys
 from collections.abc import Iterator
@@ -58,7 +58,7 @@ def jobs(app: "App", limit: int, every: bool, ids: bool, as_json: bool, **filter
 
 
 def _pages(app: "App", limit: int | None, filters: dict[str, Any]) -> "Iterator[list[Job]]":
-    """Full pages, though a search may find its jobs a few at a time."""
+    """Yields up to `limit` jobs in full pages, although a slow search may find them a few at a time."""
     left, after = limit or sys.maxsize, None
     while left:
         size = min(left, _PAGE)

@@ -1,9 +1,9 @@
-"""Options that several commands share."""
+"""This module has the options and argument types that several commands share."""
 
 import io
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Final, TypeVar
 
 import click
 
@@ -12,19 +12,16 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., None])
 
-# As in model/rows.py, which takes too long to import for --help.
+# A copy of the states in model/rows.py, which is too slow to import for --help.
 STATES: "Final[tuple[State, ...]]" = ("scheduled", "held", "ready", "running", "done", "dead", "cancelled")
 
 
-def _encoding(name: str) -> str:
+def text_encoding(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name)
     except LookupError:
         raise ValueError(f"{name!r} is no text encoding. Write one such as cp1252 or latin-1.") from None
     return name
-
-
-ENCODING: Final[Any] = _encoding
 
 
 def _not_empty(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -34,7 +31,7 @@ def _not_empty(ctx: click.Context, option: click.Parameter, value: str | None) -
 
 
 def filter_options(command: F) -> F:
-    """The filters of `app.inspect`. Each that is not given is None."""
+    """Adds the filters of `app.inspect` as options. Each is None unless it is given."""
     helps = {
         "error": "Only the dead jobs of this group, from `duly dead`.",
         "label": "Only jobs with this label.",

@@ -1,4 +1,4 @@
-"""What commands print. Results go to standard output, and everything else to standard error."""
+"""This module prints what commands say. Results go to standard output, and everything else to standard error."""
 
 import json
 import re
@@ -15,13 +15,13 @@ from duly.model.wording import relative
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
-# Control characters, and those that break a line or turn its direction.
+# Control characters, line separators, text direction overrides and lone surrogates.
 _UNSAFE: Final = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NARROWEST: Final = 20
 
 
 class Styled(str):
-    """A cell that a table shows in colour."""
+    """A string that a table shows in colour."""
 
     colour: str
 
@@ -32,7 +32,7 @@ class Styled(str):
 
 
 def escape(text: str) -> str:
-    """One line that cannot command a terminal: what could is written as an escape, such as \\x1b."""
+    """Returns one line that cannot control a terminal: each unsafe character becomes an escape, such as \\x1b."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -41,12 +41,12 @@ def escape_lines(text: str) -> str:
 
 
 def print_line(text: str) -> None:
-    """One line of the result."""
+    """Prints one line of the result, on standard output."""
     click.echo(escape(text))
 
 
 def print_note(text: str) -> None:
-    """One line that is no part of the result."""
+    """Prints one line that is not part of the result, on standard error."""
     click.echo(escape(text), err=True)
 
 
@@ -55,7 +55,7 @@ def print_json(value: object) -> None:
 
 
 def as_json_text(value: object) -> str:
-    """One line of ASCII, which no terminal or locale can misread."""
+    """Returns JSON as one line of ASCII, which no terminal or locale can misread."""
     import msgspec
 
     from duly.client.serialization.codec import to_json
@@ -69,9 +69,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut
 
 
 def format_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool = False) -> str:
-    """A line for each row, with numbers to the right. With `cut`, the last column is cut to fit a terminal.
+    """Returns a line for each row, with numbers aligned right.
 
-    No other is ever cut, so that ids and names can be copied whole.
+    With `cut`, the last column is cut to fit the terminal. No other is ever cut, so that ids and names can be copied.
     """
     from rich.cells import cell_len, set_cell_size
 
@@ -107,7 +107,7 @@ def _cell(value: object) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """What to say after "there is no such thing"."""
+    """Returns a sentence to follow "there is no such name": the closest known name, or a list of them."""
     from difflib import get_close_matches
 
     names = sorted(known)
@@ -118,7 +118,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def progress(doing: str, total: int | None = None, *, hidden: bool = False) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the number just done. The bar shows only on a terminal, and goes when it ends."""
+    """Shows a progress bar on a terminal while the block runs. Yields a function to call with the number just done."""
     if hidden or not sys.stderr.isatty():
         yield lambda done: None
         return

@@ -1,4 +1,4 @@
-"""`duly worker --reload`. It never imports the app itself, so no mistake in the app can end it."""
+"""This module implements `duly worker --reload`."""
 
 import logging
 import os
@@ -16,6 +16,11 @@ from duly.runtime.gevent_support import start_native_thread
 
 
 class Reloader:
+    """A process that runs `duly worker` as its child, and restarts it whenever a Python file changes.
+
+    It never imports the app itself, so no mistake in the app can end it.
+    """
+
     def __init__(self, target: str, flags: list[str]) -> None:
         self._arguments = ["worker", *flags, "--", target]
         self._folders = {Path.cwd()}
@@ -39,12 +44,13 @@ class Reloader:
         )
         try:
             for iteration, changed in enumerate(changes):
-                if iteration == 0:  # only now is it sure that no change will be missed
+                if iteration == 0:  # the watch has begun, so no change will be missed
                     log.info("watching %s for changes", " and ".join(map(str, self._folders)))
                 if changed:
                     log.info("%s changed; starting again", os.path.relpath(min(path for _, path in changed)))
                 for _, path in changed:
-                    with suppress(OSError):  # Python would trust it after an edit in the same second, of the same size
+                    # Python would reuse the bytecode after an edit that keeps the file's size, in the same second.
+                    with suppress(OSError):
                         os.unlink(cache_from_source(path))
                 if changed or iteration == 0:
                     self._end_worker()
@@ -58,13 +64,13 @@ class Reloader:
     def stop(self, grace: float | None = None) -> None:
         self._stopping.set()
         if grace == 0 and self._worker:
-            self._worker.terminate()  # its second signal, which ends its grace
+            self._worker.terminate()  # a second signal ends the worker's grace
 
     def _start_worker(self) -> None:
         if not self._stopping.is_set():
             read_end, self._stop_pipe = os.pipe()
             command = [sys.executable, "-P", "-m", __name__, str(read_end), *self._arguments]
-            # In a session of its own, or it would count each Ctrl-C twice.
+            # In the terminal's session, the worker would get each Ctrl-C twice: directly, and through the pipe.
             self._worker = subprocess.Popen(command, pass_fds=[read_end], start_new_session=True)
             os.close(read_end)
 
@@ -76,7 +82,7 @@ class Reloader:
 
 
 def _stop_when_closed(stop_pipe: int) -> None:
-    """That is how the reloader asks, and it comes about even if the reloader is killed."""
+    """Stops this worker when the reloader closes the pipe, which also happens if the reloader is killed."""
     os.read(stop_pipe, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""`duly schedules`."""
+"""This module has `duly schedules` and its subcommands."""
 
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class _ListsByDefault(click.Group):
+    """A command group that runs `list` if no subcommand is given, and accepts the app before the subcommand."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if len(args) > 1 and names_target(args[0]) and args[1] in self.commands:
             args = [args[1], args[0], *args[2:]]
@@ -31,7 +33,7 @@ def schedules() -> None:
 @schedules.command("list", cls=AppCommand)
 @json_option
 def list_(app: "App", as_json: bool) -> None:
-    """List them, with their last and next runs. This is the default."""
+    """List schedules, with their last and next runs. This is the default."""
     found = app.schedules.list()
     if as_json:
         return print_json(found)
@@ -55,7 +57,7 @@ def pause(app: "App", name: str, as_json: bool) -> None:
 @click.argument("name")
 @json_option
 def resume(app: "App", name: str, as_json: bool) -> None:
-    """Let it fire again. What it missed is not made up for."""
+    """Let a schedule fire again. Runs that it missed are skipped."""
     if not app.schedules.resume(name):
         raise _missing(app, name)
     return print_json({"name": name, "paused": False}) if as_json else print_line(f"Resumed {name}.")
@@ -65,7 +67,7 @@ def resume(app: "App", name: str, as_json: bool) -> None:
 @click.argument("name")
 @json_option
 def run(app: "App", name: str, as_json: bool) -> None:
-    """Enqueue its job now, and print the job's id."""
+    """Enqueue a schedule's job now, and print the job's id."""
     if name not in {each.name for each in app.schedules.list()}:
         raise _missing(app, name)
     id = app.schedules.run_now(name).id

@@ -1,4 +1,4 @@
-"""`duly show`."""
+"""This module has `duly show`."""
 
 from datetime import datetime
 from textwrap import indent
@@ -43,15 +43,17 @@ def show(app: "App", id: str, as_json: bool) -> None:
     for name, value in values.items():
         if value is not None or (name, job.state) == ("result", "done"):
             text = value if name in details.cut else json.format(to_json(value), indent=2).decode()
-            _section(name.capitalize() + (" (cut short)" if name in details.cut else ""), escape_lines(text))
+            _print_section(name.capitalize() + (" (cut short)" if name in details.cut else ""), escape_lines(text))
     if steps:
         rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)
-        _section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
+        _print_section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
     for attempt in job.history:
-        about = filter(None, [attempt.reason, _moment(attempt.ended_at), attempt.worker and f"on {attempt.worker}"])
+        about = filter(
+            None, [attempt.reason, _format_time(attempt.ended_at), attempt.worker and f"on {attempt.worker}"]
+        )
         trace = attempt.error.traceback.rstrip()
         has_message = bool(trace) and attempt.error.message.strip() in trace
-        _section(
+        _print_section(
             f"Attempt {attempt.number}: {', '.join(about)}",
             escape_lines(trace if has_message else f"{trace}\n{attempt.error}".lstrip()),
         )
@@ -67,7 +69,7 @@ def _facts(details: "JobDetails") -> dict[str, str | None]:
         "reason": job.reason,
         "waiting": wait.text if wait else None,
         "waits for": ", ".join(wait.jobs) if wait else None,
-        "until": _moment(wait.until) if wait else None,
+        "until": _format_time(wait.until) if wait else None,
         "progress": f"{job.progress.fraction:.0%} {job.progress.message}" if job.progress else None,
         "worker": job.worker,
         "queue": job.queue,
@@ -77,16 +79,16 @@ def _facts(details: "JobDetails") -> dict[str, str | None]:
         "tenant": job.tenant,
         "workflow": details.parent,
         "merged into": job.merged_into,
-        "firing": _moment(job.scheduled_for),
-        "created": _moment(job.created_at),
-        "started": _moment(job.started_at),
-        "finished": _moment(job.finished_at),
+        "firing": _format_time(job.scheduled_for),
+        "created": _format_time(job.created_at),
+        "started": _format_time(job.started_at),
+        "finished": _format_time(job.finished_at),
     }
 
 
-def _moment(moment: datetime | None) -> str | None:
+def _format_time(moment: datetime | None) -> str | None:
     return f"{moment.astimezone():%F %T %Z} ({relative(moment)})" if moment else None
 
 
-def _section(title: str, body: str) -> None:
+def _print_section(title: str, body: str) -> None:
     click.echo(f"\n{click.style(escape(title), bold=True)}\n{indent(body, '  ')}")

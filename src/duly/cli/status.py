@@ -1,4 +1,4 @@
-"""`duly status` and `duly workers`."""
+"""This module has `duly status` and `duly workers`."""
 
 import shutil
 import sys
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=AppCommand)
-@click.option("--watch", "-w", is_flag=True, help="Go on until Ctrl-C.")
-@click.option("--interval", type=float, default=2, help="Seconds between looks, with --watch.")
+@click.option("--watch", "-w", is_flag=True, help="Keep refreshing until Ctrl-C.")
+@click.option("--interval", type=float, default=2, help="Seconds between refreshes, with --watch.")
 @json_option
 def status(app: "App", watch: bool, interval: float, as_json: bool) -> None:
     """Show each queue's jobs and workers."""

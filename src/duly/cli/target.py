@@ -1,4 +1,4 @@
-"""How a command is told which app, or which store, to work on."""
+"""This module finds the app or the store that a command works on, from its arguments and the environment."""
 
 import getpass
 import os
@@ -19,10 +19,10 @@ _TARGET_ARGUMENT: Final = "duly.target"
 
 
 class AppCommand(click.Command):
-    """A command whose function gets an open `App` first: `@click.command(cls=AppCommand)`.
+    """A command whose function gets an open `App` as its first argument. Use `@click.command(cls=AppCommand)`.
 
-    The app, or a URL, may come before the command's own arguments. Unless the command `creates` a store, one that does
-    not exist is an error, since a mistyped name would otherwise look like an empty queue.
+    The app or a URL may come before the command's own arguments. Unless the command `creates` a store, a missing store
+    is an error, since a mistyped name would otherwise look like an empty queue.
     """
 
     def __init__(self, *arguments: Any, creates: bool = False, **options: Any) -> None:
@@ -33,7 +33,9 @@ class AppCommand(click.Command):
             click.Option(
                 ["--url", "_url"], metavar="URL", help="A store, with no app.  [default: $DULY_URL, ./duly.db]"
             ),
-            click.Option(["--namespace", "_namespace"], metavar="NAME", help="Goes with a URL.  [default: duly]"),
+            click.Option(
+                ["--namespace", "_namespace"], metavar="NAME", help="The namespace, with a URL.  [default: duly]"
+            ),
         ]
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
@@ -75,11 +77,12 @@ def is_url(argument: str) -> bool:
 
 
 def names_target(argument: str) -> bool:
+    """Returns whether an argument looks like a store's URL or an app."""
     return is_url(argument) or _APP.fullmatch(argument) is not None
 
 
 def open_app(target: str | None, url: str | None, namespace: str | None = None) -> "App":
-    """What is given comes before $DULY_APP, which comes before $DULY_URL. This opens no connection."""
+    """Returns the app to work on, without connecting. Arguments override $DULY_APP, which overrides $DULY_URL."""
     from duly.app import App
 
     if target is not None and url is not None:
@@ -98,7 +101,7 @@ def _load(target: str, namespace: str | None) -> "App":
     refuse_url(target)
     if target.endswith((".db", ".sqlite", ".sqlite3")) and os.path.isfile(target):
         raise InvalidOption(f"{target} is a file, not an app. For a SQLite store, write sqlite:///{target}.")
-    with redirect_stdout(sys.stderr):  # what a module prints as it is imported is no part of the result
+    with redirect_stdout(sys.stderr):  # what a module prints on import must not mix with the result
         app = load_app(target)
     assert isinstance(app, App)
     if namespace not in (None, app.core.client.namespace):
@@ -120,7 +123,7 @@ def require_store(app: "App") -> None:
 
 
 def store_address(app: "App") -> str:
-    """The store's address and namespace, with no password."""
+    """Returns the store's address and namespace, with no password."""
     return str(app.core.client)
 
 

@@ -1,4 +1,4 @@
-"""`duly export`, `duly import` and `duly unseal`: move everything unfinished to another store."""
+"""This module has `duly export`, `duly import` and `duly unseal`, which move jobs from one store to another."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Final
 
 import click
 
-from duly.cli.options import ENCODING
+from duly.cli.options import text_encoding
 from duly.cli.output import json_option, print_json, print_line, print_note, progress
 from duly.cli.target import AppCommand, is_url
 from duly.model.wording import counted
@@ -26,8 +26,8 @@ _replace_option: Final = click.option(
 @click.command(cls=AppCommand)
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True))
 @click.option("--to", metavar="URL", help="Move to this store, and then empty this one.")
-@click.option("--to-namespace", metavar="NAME", help="Goes with --to.  [default: the same]")
-@click.option("--copy", is_flag=True, help="Goes with --to: leave everything here too, so that it could run twice.")
+@click.option("--to-namespace", metavar="NAME", help="The namespace to move to, with --to.  [default: the same]")
+@click.option("--copy", is_flag=True, help="With --to, keep the jobs here too. They could then run twice.")
 @_replace_option
 @click.option("--finished", is_flag=True, help="Take every done and cancelled job too, with its result.")
 @click.option("--force", is_flag=True, help="Overwrite FILE.")
@@ -74,13 +74,15 @@ def export(
 @click.command("import", cls=AppCommand, creates=True)
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @_replace_option
-@click.option("--encoding", type=ENCODING, metavar="NAME", help="Of the file.  [default: UTF-8, UTF-16 or UTF-32]")
+@click.option(
+    "--encoding", type=text_encoding, metavar="NAME", help="The file's encoding.  [default: UTF-8, UTF-16 or UTF-32]"
+)
 @json_option
 def import_(app: "App", file: str | None, replace: bool, encoding: str | None, as_json: bool) -> None:
     """Fill an empty store from what `duly export` wrote.
 
     With no FILE, it reads standard input.
-    A damaged file changes nothing, and nor does one that was imported before. If this is cut short, run it again.
+    A file that is damaged, or was imported before, changes nothing. If this is cut short, run it again.
     """
     if file is None and sys.stdin.isatty():
         raise click.UsageError("name a file to read, as in `duly import jobs.jsonl`.")
@@ -116,7 +118,10 @@ def _summary(verb: str, moved: "Moved") -> str:
 
 @contextmanager
 def _new_file(path: Path, force: bool) -> Iterator[IO[bytes]]:
-    """It appears only once it is whole and on disk. It holds jobs' arguments, so only its owner can read it."""
+    """Opens a file that appears at `path` only once it is complete and on disk.
+
+    It holds jobs' arguments, so only its owner can read it. A pipe or a device is written directly.
+    """
     from tempfile import NamedTemporaryFile
 
     if path.is_fifo() or path.is_char_device():
@@ -127,10 +132,10 @@ def _new_file(path: Path, force: bool) -> Iterator[IO[bytes]]:
         raise click.UsageError(f"{path} exists. Choose another name, or add --force.")
     if not (path := path.resolve()).parent.is_dir():
         raise click.UsageError(f"there is no folder {path.parent}.")
-    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as part:
+    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as temporary:
         try:
-            yield part
-            os.fsync(part.fileno())
-            os.replace(part.name, path)
+            yield temporary
+            os.fsync(temporary.fileno())
+            os.replace(temporary.name, path)
         finally:
-            Path(part.name).unlink(missing_ok=True)
+            Path(temporary.name).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""`duly web`."""
+"""This module has `duly web`."""
 
 import os
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=AppCommand, creates=True)
-@click.option("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free one.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 lets other machines in.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free port.")
 @click.option("--read-only", is_flag=True, help="Refuse every change.")
 def web(app: "App", host: str, port: int, read_only: bool) -> None:
     """Serve the dashboard, the HTTP API, /metrics and /healthz.
@@ -44,8 +44,8 @@ def web(app: "App", host: str, port: int, read_only: bool) -> None:
         if not address.is_loopback:
             print_note("Other machines can connect, and the token travels unencrypted: put an HTTPS proxy in front.")
         print_note(f"Serving {store_address(app)}{', read-only' if read_only else ''}. Ctrl-C stops it.")
-        ending = " (sign in with $DULY_TOKEN)" if given else f"?{urlencode({'token': secret})}"
-        click.echo(f"http://{shown}:{port}/{ending}")
+        suffix = " (sign in with $DULY_TOKEN)" if given else f"?{urlencode({'token': secret})}"
+        click.echo(f"http://{shown}:{port}/{suffix}")
         serve(site, listener)
 
 

@@ -1,4 +1,4 @@
-"""`duly worker`."""
+"""This module has `duly worker`."""
 
 import signal
 import threading
@@ -24,7 +24,7 @@ _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=Fal
     default="1",
     help="Worker processes. With 1:8, they follow the backlog.",
 )
-@click.option("--retire-after", type=float, default=30, help="Seconds that a process must be spare before it goes.")
+@click.option("--retire-after", type=float, default=30, help="Seconds that a process must be spare before it stops.")
 @click.option("--max-memory", metavar="SIZE", help="Replace a process that grows past this, such as 500M or 1.5G.")
 @click.option(
     "--grace", type=click.FloatRange(min=0), default=25, help="Seconds to finish jobs after SIGTERM or Ctrl-C."
@@ -86,7 +86,7 @@ def worker(
         core.check_tasks()
         log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
         with closing(core.client):
-            with suppress(StoreUnavailable, StoreFull):  # those are waited out; any other refusal is said once, here
+            with suppress(StoreUnavailable, StoreFull):  # workers wait these out; other errors end the command
                 core.client.run(counts(None, None))
             supervisor = Supervisor(core, app, environment, settings, limits)
             with closing(SignalHandlers(lambda _: supervisor.suspend(), signal.SIGTSTP)):

@@ -1,4 +1,4 @@
-"""Runs each handler inside a Flask application context."""
+"""This module integrates duly with Flask: it runs each handler inside a Flask application context."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ __all__ = ["Duly"]
 class Duly:
     """A Flask extension. Each attempt of each job gets a fresh `g`, and the teardown functions run after it.
 
-    Give it the Flask app here, or later with `init_app`.
+    Pass the Flask app here, or later to `init_app`.
     """
 
     def __init__(self, jobs: App, flask: Flask | None = None) -> None:
@@ -36,13 +36,14 @@ class Duly:
         jobs.middleware(self._in_context)
 
     def init_app(self, flask: Flask) -> None:
-        """Call this in the application factory. Of several Flask apps, handlers get the current one, or the newest."""
+        """Registers a Flask app; call it in the application factory. Of several, handlers get the current or newest."""
         if not isinstance(flask, Flask):
             raise InvalidOption(f"init_app takes a Flask app; got a {type(flask).__name__}.")
         flask.extensions["duly"] = self
         self._flask = flask
 
     def _require_flask(self) -> Iterator[None]:
+        """A lifespan that keeps a worker from starting if there is no Flask app."""
         self._current_flask()
         yield
 

@@ -1,4 +1,4 @@
-"""Metrics for Prometheus. All are read from the store at each scrape, so one target speaks for every worker."""
+"""This module exports metrics for Prometheus. Each scrape reads the store, so one target covers every worker."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -39,7 +39,7 @@ _OUTCOMES: Final = {
 
 
 class Collector(BaseCollector):
-    """Register it in a registry of your own: `REGISTRY.register(Collector(app))`.
+    """A Prometheus collector of an app's metrics, for your own registry: `REGISTRY.register(Collector(app))`.
 
     Every metric's name starts with `prefix`. Queues past the first `max_queues` are reported together, as "(other)".
     """
@@ -54,11 +54,11 @@ class Collector(BaseCollector):
         self._max_queues = checks.integer("max_queues", max_queues, 1)
 
     def describe(self) -> Iterable[Metric]:
-        """The names alone, so that registering asks nothing of the store."""
+        """Returns the metrics without reading the store, so that registering needs no connection."""
         return self._metrics([], {}, 0)
 
     def collect(self) -> Iterable[Metric]:
-        """If the store does not answer, there is only `duly_up 0`: a zero in any other metric would mislead."""
+        """Reads the metrics. If the store does not answer, returns only `duly_up 0`: other zeros would mislead."""
         app = self._app
         try:
             return list(self._metrics(app.inspect.queues(), app.core.client.run(read_totals()), len(app.workers())))
@@ -78,10 +78,10 @@ class Collector(BaseCollector):
         yield from self._run_metrics(totals)
 
     def _queue_metrics(self, queues: list[QueueInfo], established: set[str]) -> list[Metric]:
-        """Queues that have totals come first, so that a flood of new names does not push them out."""
+        """Returns each queue's gauges. `established` queues come first, so that new names cannot displace them."""
         groups = defaultdict(list)
-        for place, queue in enumerate(sorted(queues, key=lambda queue: (queue.name not in established, queue.name))):
-            groups[queue.name if place < self._max_queues else _OTHER].append(queue)
+        for index, queue in enumerate(sorted(queues, key=lambda queue: (queue.name not in established, queue.name))):
+            groups[queue.name if index < self._max_queues else _OTHER].append(queue)
         jobs = GaugeMetricFamily(f"{self._prefix}_jobs", "Jobs in the store.", labels=["queue", "state"])
         age, paused, workers = (
             GaugeMetricFamily(f"{self._prefix}_queue_{name}", text, labels=["queue"])
@@ -120,7 +120,7 @@ class Collector(BaseCollector):
 
 
 def exposition(app: App) -> tuple[bytes, str]:
-    """The body and the content type of an answer to a scrape. It blocks, for a few seconds if the store is down."""
+    """Returns the body and content type of a scrape's response. It blocks, for a few seconds if the store is down."""
     registry = CollectorRegistry()
     registry.register(Collector(app))
     return generate_latest(registry), CONTENT_TYPE_LATEST

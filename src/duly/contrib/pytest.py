@@ -1,4 +1,7 @@
-"""The pytest plugin. pytest loads it wherever duly is installed, so it imports the rest of duly only on demand."""
+"""This module is the pytest plugin.
+
+pytest loads it wherever duly is installed, so it imports the rest of duly only on demand.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,10 +15,10 @@ if TYPE_CHECKING:
     from duly.testing import Jobs
 
 runs_with_django = False
-"""Whether pytest-django is in use. It sets Django up, and tests are collected, before Django knows of any test."""
+"""Whether pytest-django is in use. It imports the project before Django knows that this is a test run."""
 
 isolated_stores: Callable[[], AbstractContextManager[None]] = nullcontext
-"""`duly.contrib.django` sets this to a block whose jobs are gone after it."""
+"""`duly.contrib.django` replaces this with a context manager that discards the jobs stored inside it."""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -44,7 +47,7 @@ def _stores_for_each(scope: Literal["module", "class", "function"]) -> object:
 
 
 class _DjangoScopes:
-    """These fixtures keep the jobs of one test, class or module from the next."""
+    """Fixtures that keep the jobs of one test, class or module from reaching the next."""
 
     for_module = _stores_for_each("module")
     for_class = _stores_for_each("class")

@@ -1,4 +1,4 @@
-"""Reports jobs' failures to Sentry, if the program has initialised it. duly never imports the SDK itself."""
+"""This module reports jobs' failures to Sentry, if the program has initialised the SDK. duly never imports it."""
 
 import sys
 from functools import cache
@@ -29,18 +29,18 @@ def _reporter_for(sdk: Any) -> "SentryReporter":
 
 
 def _unless_already_reported(event: object, hint: dict[str, Any]) -> object:
-    """Sentry's logging integration may make an event of each error in the log."""
+    """Drops the event that Sentry's logging integration makes of a log record whose failure was already reported."""
     return None if getattr(hint.get("log_record"), ALREADY_REPORTED, False) else event
 
 
 class SentryReporter:
-    """Gives each attempt its own Sentry scope, and turns each failed attempt into one event."""
+    """An error reporter that gives each attempt its own Sentry scope, and sends one event for each failed attempt."""
 
     def __init__(self, sdk: Any) -> None:
         self._sdk = sdk
 
     def begin(self, job: Row, attempt: int) -> None:
-        """The scopes are context variables. The job's context ends with the attempt, so nothing needs restoring."""
+        """Starts an attempt's scopes. They are context variables that end with the attempt, and need no restoring."""
         scopes = self._sdk.Scope
         try:
             scopes.set_current_scope(scopes.get_current_scope().fork())

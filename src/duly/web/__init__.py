@@ -1,4 +1,7 @@
-"""The dashboard, the HTTP API, /metrics and /healthz, as one app to mount under any prefix."""
+"""This package is the dashboard, the HTTP API, /metrics and /healthz, as one app to mount under any prefix.
+
+Read `site.py` first. It puts `request_checks.py` in front of the routes of `pages/` and `api/`.
+"""
 
 from duly.model.errors import InvalidOption
 

@@ -1,4 +1,4 @@
-"""Who is asking."""
+"""This module authenticates requests: it finds the name of the operator who sent each one."""
 
 import hmac
 import inspect
@@ -14,15 +14,16 @@ from starlette.responses import Response
 from duly.model.errors import InvalidOption
 
 Auth: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
-"""Gives the name of the operator who sent a request, or None to refuse it."""
+"""A function that returns the name of the operator who sent a request, or None to refuse it."""
 
 _SESSION_SECONDS: Final = 7 * 24 * 3600
 
 
 class Token:
-    """Lets in whoever has `secret`: as `Authorization: Bearer`, or traded for a cookie that lasts a week.
+    """Authentication by a shared secret.
 
-    `name` stands for them in the audit log. A new secret ends every session.
+    A client sends `secret` as `Authorization: Bearer`, or signs in with it to get a cookie that lasts a week. The audit
+    log records such clients as `name`. Changing the secret ends every session.
     """
 
     def __init__(self, secret: str, *, name: str = "token") -> None:
@@ -33,7 +34,7 @@ class Token:
         self._secret = secret.encode()
         self._name = name
         # Browsers share cookies among ports, so two dashboards on one host need two names.
-        self._cookie = f"duly_{self._signed('name')[:8]}"
+        self._cookie = f"duly_{self._sign('name')[:8]}"
 
     def __repr__(self) -> str:
         return f"<duly.web.Token for {self._name}>"
@@ -42,29 +43,29 @@ class Token:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return self._name if self.matches(offered) else None
-        until, _, signature = request.cookies.get(self._cookie, "").partition(".")
-        genuine = hmac.compare_digest(signature.encode(), self._signed(until).encode())
-        return self._name if genuine and until.isdigit() and int(until) > time.time() else None
+        expires, _, signature = request.cookies.get(self._cookie, "").partition(".")
+        is_genuine = hmac.compare_digest(signature.encode(), self._sign(expires).encode())
+        return self._name if is_genuine and expires.isdigit() and int(expires) > time.time() else None
 
     def matches(self, offered: str) -> bool:
-        """Whether this is the secret. The time that it takes tells nothing of it."""
+        """Returns whether `offered` is the secret, comparing in constant time."""
         return hmac.compare_digest(offered.strip().encode(), self._secret)
 
     def start_session(self, request: Request, response: Response) -> None:
-        """Set the cookie. It holds a signed date, never the secret."""
-        until = str(int(time.time()) + _SESSION_SECONDS)
-        self._set(request, response, f"{until}.{self._signed(until)}", _SESSION_SECONDS)
+        """Sets the session cookie. It holds a signed expiry time, never the secret."""
+        expires = str(int(time.time()) + _SESSION_SECONDS)
+        self._set_cookie(request, response, f"{expires}.{self._sign(expires)}", _SESSION_SECONDS)
 
     def end_session(self, request: Request, response: Response) -> None:
-        """Clear the cookie."""
-        self._set(request, response, "", 0)
+        """Clears the session cookie."""
+        self._set_cookie(request, response, "", 0)
 
-    def _set(self, request: Request, response: Response, value: str, seconds: int) -> None:
-        # With no path, the browser takes the folder of the address that it sees, whatever a proxy has made of it.
+    def _set_cookie(self, request: Request, response: Response, value: str, seconds: int) -> None:
+        # With no path, the browser scopes the cookie to the folder of the URL that it sees, even behind a proxy.
         secure = "https" in (request.scope.get("scheme"), request.headers.get("x-forwarded-proto"))
         response.set_cookie(self._cookie, value, seconds, path=None, secure=secure, httponly=True, samesite="lax")
 
-    def _signed(self, text: str) -> str:
+    def _sign(self, text: str) -> str:
         return hmac.new(self._secret, text.encode(), "sha256").hexdigest()
 
 
@@ -73,7 +74,7 @@ async def _anyone(request: Request) -> str:
 
 
 OPEN: Final[Auth] = _anyone
-"""Lets everyone in. For a dashboard that something in front of it guards."""
+"""An `auth` that lets everyone in. Use it only behind something else that authenticates requests."""
 
 
 def checked_auth(auth: Auth) -> Auth:
@@ -86,11 +87,11 @@ def checked_auth(auth: Auth) -> Auth:
 
 
 async def operator_of(request: Request, auth: Auth) -> str | None:
-    """A plain function runs in a thread, since it may well ask a database."""
+    """Returns the operator's name, or None to refuse. A sync `auth` runs in a thread, as it may query a database."""
     is_async = isinstance(auth, Token) or inspect.iscoroutinefunction(auth)
-    answer: object = auth(request) if is_async else await run_in_threadpool(auth, request)
-    if inspect.isawaitable(answer):
-        answer = await answer
-    if answer and not isinstance(answer, str):
-        raise TypeError(f"auth must return the operator's name or None; it returned a {type(answer).__name__}.")
-    return answer if answer and isinstance(answer, str) else None
+    name: object = auth(request) if is_async else await run_in_threadpool(auth, request)
+    if inspect.isawaitable(name):
+        name = await name
+    if name and not isinstance(name, str):
+        raise TypeError(f"auth must return the operator's name or None; it returned a {type(name).__name__}.")
+    return name if name and isinstance(name, str) else None

@@ -1,4 +1,4 @@
-"""Numbers, times and data, as people read them."""
+"""This module formats numbers, times and data for people. Templates use its functions as filters."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -17,6 +17,7 @@ def number(value: float) -> str:
 
 
 def compact(value: float) -> str:
+    """Formats a number in three digits, as in "12.3k"."""
     for suffix, size in (("M", 1e6), ("k", 1e3)):
         if value >= size * 0.9995:
             return f"{value / size:.3g}{suffix}"
@@ -24,7 +25,7 @@ def compact(value: float) -> str:
 
 
 def duration(length: float | timedelta | None) -> str:
-    """In its two largest units."""
+    """Formats a length of time in its two largest units, as in "2 h 5 min"."""
     if length is None:
         return "\N{EN DASH}"
     seconds = max(0.0, length.total_seconds() if isinstance(length, timedelta) else length)
@@ -46,6 +47,7 @@ def instant(moment: datetime) -> str:
 
 
 def data(value: object) -> str:
+    """Formats a value as indented JSON, truncated if it is very long."""
     text = json.format(to_json(value), indent=2).decode()
     if len(text) > _LONGEST_DATA:
         return f"{text[:_LONGEST_DATA]}\n\N{HORIZONTAL ELLIPSIS} and {len(text) - _LONGEST_DATA:,} more characters"

@@ -1,4 +1,4 @@
-"""Templates, and the two files that every page loads."""
+"""This module renders the Jinja templates, and serves the static files that every page loads."""
 
 from base64 import b64encode
 from functools import partial
@@ -19,7 +19,7 @@ _ASSETS: Final = {name: (files("duly.web") / "static" / name).read_bytes() for n
 ASSET_NAMES: Final = tuple(_ASSETS)
 _VERSION: Final = sha256(b"".join(_ASSETS.values())).hexdigest()[:10]
 
-# The sign-in page carries the style sheet within it, since whoever sees that page may fetch nothing else.
+# The sign-in page has the style sheet inline, because its reader is not allowed to fetch static files.
 CONTENT_SECURITY_POLICY: Final = (
     f"default-src 'none'; style-src 'self' 'sha256-{b64encode(sha256(_ASSETS['style.css']).digest()).decode()}'; "
     "script-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -38,6 +38,7 @@ _templates.globals |= {"style_sheet": Markup(_ASSETS["style.css"].decode()), "ve
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    """Renders a template. Each gets `request`, `status`, `url` (see `relative_url`) and `here` (see `current_page`)."""
     page = _templates.get_template(template).render(
         request=request,
         status=status,

@@ -1,4 +1,4 @@
-"""What every request passes first."""
+"""This module checks every request before it reaches a route: its origin, and who sent it."""
 
 from typing import Final
 from urllib.parse import quote
@@ -24,6 +24,11 @@ _HEADERS: Final = {
 
 
 class RequestChecks:
+    """ASGI middleware that refuses cross-site changes and unknown clients, and adds security headers.
+
+    It puts three keys in the scope: "duly.path" (below the mount), "duly.actor" and "duly.has_session".
+    """
+
     def __init__(self, inner: ASGIApp, auth: Auth) -> None:
         self._inner = inner
         self._auth = auth
@@ -50,7 +55,7 @@ class RequestChecks:
         return await (response or self._inner)(scope, receive, send_with_headers)
 
     async def _intercept(self, request: Request) -> Response | None:
-        """None lets the request through."""
+        """Returns the response that refuses or redirects the request, or None to let it through."""
         path = request.scope["duly.path"]
         if path == "/healthz":
             return None
@@ -70,23 +75,24 @@ class RequestChecks:
 
 
 async def _handle_session(request: Request, token: Token) -> Response | None:
-    """Signs in, by the link or by the form, and signs out."""
-    path, response = request.scope["duly.path"], None
+    """Signs in, by a link or by the form, or signs out. Returns None for any other request."""
+    path = request.scope["duly.path"]
     if request.method == "POST" and path == "/sign-out":
         token.end_session(request, response := redirect(request))
-    elif request.method == "POST" and path == "/sign-in":
+        return response
+    if request.method == "POST" and path == "/sign-in":
         form = dict(await read_form(request))
         return _sign_in(request, token, form.get("token", ""), form.get("back", ""))
-    elif "token" in request.query_params:
+    if "token" in request.query_params:
         offered = request.query_params["token"]
         back = request.query_params.get("back", "") if path == "/sign-in" else current_page(request)
         _pop_query_string(request)
         if request.method != "GET" or wants_json(request):
             raise HTTPException(401, "Send the token as `Authorization: Bearer TOKEN`, not in the address.")
-        if path.count("/") > 1:  # a cookie that is set here would hold only for this folder
+        if path.count("/") > 1:  # a cookie that is set here would be valid only in this folder
             return redirect(request, "sign-in", token=offered, back=back)
         return _sign_in(request, token, offered, back)
-    return response
+    return None
 
 
 def _sign_in(request: Request, token: Token, offered: str, back: str) -> Response:
@@ -97,14 +103,17 @@ def _sign_in(request: Request, token: Token, offered: str, back: str) -> Respons
 
 
 def _pop_query_string(request: Request) -> str:
-    """An ASGI server writes its access log from this same scope, so the token stays out of it."""
+    """Returns the query string and removes it from the scope, which keeps a token out of the server's access log."""
     query: bytes = request.scope["query_string"]
     request.scope["query_string"] = b""
     return query.decode("latin-1")
 
 
 def _is_cross_site(request: Request) -> bool:
-    """A browser says where a request comes from, and no page can forge that. What sends neither header is a program."""
+    """Returns whether another site made a browser send this request.
+
+    Browsers send one of these two headers, and pages cannot forge them. A client that sends neither is not a browser.
+    """
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")

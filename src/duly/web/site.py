@@ -1,4 +1,4 @@
-"""Puts the parts together."""
+"""This module builds the web app from the dashboard's routes, the API's routes and the request checks."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ _log = logging.getLogger("duly.web")
 
 
 def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
-    """The dashboard, /api, /metrics and /healthz of `app`, as an ASGI app.
+    """Returns the dashboard, /api, /metrics and /healthz of `app`, as an ASGI app.
 
     `auth` is a `Token`, a function (sync or async) from a Starlette request to the operator's name or None, or `OPEN`.
     With `read_only`, nothing can be changed.
@@ -43,8 +43,8 @@ def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
     def metrics(request: Request) -> Response:
         from duly.contrib.prometheus import exposition
 
-        body, kind = exposition(app)
-        return Response(body, headers={"content-type": kind})
+        body, content_type = exposition(app)
+        return Response(body, headers={"content-type": content_type})
 
     site = Starlette(
         routes=[
@@ -56,12 +56,12 @@ def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
         middleware=[Middleware(RequestChecks, checked_auth(auth))],
         exception_handlers={HTTPException: on_error, DulyError: on_error, Exception: on_error},
     )
-    site.router.redirect_slashes = False  # it would build an address from the Host header
+    site.router.redirect_slashes = False  # Starlette would build the redirect from the untrusted Host header
     return site
 
 
 def wsgi(app: App, *, auth: Auth, read_only: bool = False) -> Callable[..., Iterable[bytes]]:
-    """The same as `create`, as a WSGI app. Its prefix is SCRIPT_NAME.
+    """Returns the same site as `create`, as a WSGI app. Its URL prefix is SCRIPT_NAME.
 
     An `auth` function finds the WSGI environment in `request.scope["wsgi_environ"]`.
     """

@@ -1,4 +1,7 @@
-"""Every link and redirect is relative, so the site needs to know neither its host nor a prefix that a proxy strips."""
+"""This module builds the dashboard's links and redirects, and reads its forms.
+
+Every URL is relative, so the site needs to know neither its host nor a prefix that a proxy strips.
+"""
 
 import re
 from urllib.parse import parse_qsl, quote, urlencode
@@ -12,14 +15,14 @@ _LARGEST_FORM = 64 * 1024
 
 
 def path_below_mount(scope: Scope) -> str:
-    """The path below the mount: "/jobs", or "" if the mount's own address came without its slash."""
+    """Returns the path without the mount's prefix, such as "/jobs". It is "" for the prefix with no trailing slash."""
     path: str = scope["path"]
     prefix = scope.get("root_path", "")
     return path[len(prefix) :] if f"{path}/".startswith(f"{prefix}/") else path
 
 
 def relative_url(request: Request, page: str = "", /, **query: object) -> str:
-    """The way from this request's address to a page. Names go in the query, where a slash or a dot does no harm."""
+    """Returns the URL of `page`, relative to this request. Pass names in `query`, where slashes and dots are safe."""
     root = "../" * (request.scope["duly.path"].count("/") - 1) or "./"
     return root + quote(page) + _query_string(query)
 
@@ -30,7 +33,7 @@ def _query_string(query: dict[str, object]) -> str:
 
 
 def current_page(request: Request) -> str:
-    """This page, as a value for `redirect_back`."""
+    """Returns this request's page and query, without the token and the notice, as a value for `redirect_back`."""
     query = {name: value for name, value in request.query_params.items() if name not in ("token", "did", "n")}
     return str(request.scope["duly.path"][1:]) + _query_string({**query})
 
@@ -40,7 +43,7 @@ def redirect(request: Request, page: str = "", /, **query: object) -> RedirectRe
 
 
 def redirect_back(request: Request, back: str, /, **query: object) -> RedirectResponse:
-    """`back` comes from the client, so all but a page of this site leads to the overview."""
+    """Redirects to `back`. The client supplies it, so anything but a page of this site leads to the overview."""
     page, _, rest = back.partition("?")
     if not re.fullmatch(r"([a-z]+(/[0-9a-z]+)?)?", page):
         return redirect(request, **query)
@@ -48,6 +51,7 @@ def redirect_back(request: Request, back: str, /, **query: object) -> RedirectRe
 
 
 async def read_form(request: Request) -> list[tuple[str, str]]:
+    """Returns the fields of a URL-encoded form, which may be at most 64 KiB."""
     body = b""
     async for chunk in request.stream():
         body += chunk

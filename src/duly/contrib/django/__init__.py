@@ -1,4 +1,7 @@
-"""duly in a Django project: a backend for `django.tasks`, the project's `app`, and the dashboard."""
+"""This package integrates duly with Django: a backend for `django.tasks`, the project's `app`, and the dashboard.
+
+Read `project_app.py` first: it wires the other modules to the app. `atomic.py` makes jobs commit with `atomic()`.
+"""
 
 import sys
 from importlib.util import find_spec

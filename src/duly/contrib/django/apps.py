@@ -1,4 +1,4 @@
-"""What happens as Django starts."""
+"""This module sets duly up as Django starts."""
 
 from typing import Any
 
@@ -13,6 +13,8 @@ from duly.contrib.django.testing.isolation import is_testing, isolate_every_app
 
 
 class DulyConfig(AppConfig):
+    """The Django app. It adds the system check, migrates the store with the database, and imports `tasks` modules."""
+
     name = "duly.contrib.django"
     label = "duly"
     verbose_name = "duly"
@@ -28,7 +30,7 @@ class DulyConfig(AppConfig):
 
 
 def _create_tables(using: str, verbosity: int = 1, **details: Any) -> None:
-    """A store elsewhere is left to its first use, so that `migrate` does not depend on it."""
+    """Migrates the store if it is in this database. Any other migrates on first use, so `migrate` does not need it."""
     app = project_app()
     if is_testing() or using != app.config.store_alias:
         return

@@ -1,4 +1,4 @@
-"""The backend for `django.tasks`."""
+"""This module has the backend that `django.tasks` calls to enqueue jobs and read their results."""
 
 from __future__ import annotations
 
@@ -22,13 +22,16 @@ R = TypeVar("R")
 
 
 class Backend(BaseTaskBackend):
-    """Name it in `settings.TASKS`. `OPTIONS` takes `url`, `database`, `task_defaults`, and those of `duly.App`."""
+    """The duly backend for `django.tasks`, to name in `settings.TASKS`.
+
+    `OPTIONS` takes `url`, `database`, `task_defaults`, and the options of `duly.App`.
+    """
 
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
     stores_in_duly = True
 
     def validate_task(self, task: Task[..., Any]) -> None:
-        """Django calls this for each `Task` that it makes, which is how a worker comes to know them."""
+        """Validates a task and declares it to duly. Django calls this for each `Task`, so workers learn them all."""
         super().validate_task(task)
         project_app().django_tasks.declare(task)
 
@@ -48,7 +51,7 @@ class Backend(BaseTaskBackend):
         def stored() -> Row | None:
             return client.run(find_merge_target(id, bodies=True), client.store_transaction())
 
-        row = stored() or find_unsent(app.core, id) or stored()  # it may have been sent between the first two
+        row = stored() or find_unsent(app.core, id) or stored()  # the outbox may send it between the first two reads
         if row is None:
             raise TaskResultDoesNotExist(result_id)
         try:

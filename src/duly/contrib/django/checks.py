@@ -1,4 +1,4 @@
-"""System checks."""
+"""This module has the Django system check of duly's settings."""
 
 from django.core.checks import CheckMessage, Error
 from django.core.exceptions import ImproperlyConfigured
@@ -13,7 +13,7 @@ def check_store(**_: object) -> list[CheckMessage]:
     try:
         app = project_app()
         store_alias = app.config.store_alias
-        app.core.client  # noqa: B018 - making it checks the URL
+        app.core.client  # noqa: B018 - creating it checks the URL
     except (ImproperlyConfigured, InvalidOption) as error:
         return [Error(str(error), id="duly.E001")]
     if store_alias is None or is_testing() or connections[store_alias].vendor != "sqlite":

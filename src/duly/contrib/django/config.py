@@ -1,4 +1,4 @@
-"""Reads duly's part of `settings.TASKS`."""
+"""This module reads duly's part of `settings.TASKS`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,9 +22,11 @@ _BACKEND_OPTIONS: Final = {"url", "database", "task_defaults"}
 
 @dataclass(frozen=True)
 class Config:
+    """duly's settings in a Django project. `options` is the `OPTIONS` of its entry in `TASKS`."""
+
     options: Mapping[str, Any] = field(repr=False)
     backends: list[str]
-    """The aliases in TASKS that are duly's."""
+    """The aliases in `TASKS` that use duly's backend."""
 
     @property
     def app_options(self) -> dict[str, Any]:
@@ -32,7 +34,7 @@ class Config:
 
     @property
     def task_defaults(self) -> Mapping[str, Any]:
-        """`django.tasks` has no retries, so a task written for it may not be safe to repeat."""
+        """The default options of tasks. Retries are off: a task written for `django.tasks` may not expect any."""
         return {"retry": 0, **self.options.get("task_defaults", {})}
 
     @cached_property
@@ -41,13 +43,13 @@ class Config:
 
     @cached_property
     def store_alias(self) -> str | None:
-        """The alias of the database that has the jobs, if one of the project's does."""
+        """The alias of the project's database that holds the jobs, or None if the store is elsewhere."""
         alias: str | None = self.options.get("database")
         if alias or not self.options.get("url"):
             return alias or DEFAULT_DB_ALIAS
-        place = _describe_store(self.url)
-        alike = [each for each in connections if connections[each].vendor.startswith(place[:6]) and has_url(each)]
-        return next((each for each in alike if _describe_store(url_of(each)) == place), None)
+        store = _describe_store(self.url)
+        same_vendor = [each for each in connections if connections[each].vendor.startswith(store[:6]) and has_url(each)]
+        return next((each for each in same_vendor if _describe_store(url_of(each)) == store), None)
 
 
 def read_config() -> Config:

@@ -1,4 +1,4 @@
-"""Chooses the store at each use, so that a test run never reaches the real one."""
+"""This module chooses the project's store at each use, so that a test run never reaches the real one."""
 
 import threading
 
@@ -12,14 +12,16 @@ from duly.model.clock import system_clock
 
 
 class _TestProjectStoreClient(ProjectStoreClient):
-    """The link that the project has in a test, unless `app.testing()` gives it another."""
+    """The project's store client in a test, unless `app.testing()` installs another."""
 
 
 class ProjectCore(Core):
+    """The `Core` of the project's app. Its store client is the real one, a test's, or one that was installed."""
+
     _config: Config | None = None
 
     def use_settings(self, config: Config, namespace: str) -> None:
-        """From now on the settings choose the link. None is made yet, since tests may have no real database."""
+        """Lets the settings choose the store from now on. No client is made yet, as tests may have no real database."""
         self._callbacks = self.client.callbacks
         self._config = config
         self._namespace = namespace
@@ -37,7 +39,7 @@ class ProjectCore(Core):
 
     @client.setter
     def client(self, client: StoreClient) -> None:
-        """`app.testing()` and a supervisor's child each bring a link, and the first puts back the one that it found."""
+        """`app.testing()` and a supervisor's child each install a client. The first later restores the old one."""
         if self._config is None:
             self._override = client  # type: ignore[assignment]
         elif client is self._real or isinstance(client, _TestProjectStoreClient):

@@ -1,4 +1,4 @@
-"""Turns an entry of `settings.DATABASES` into a store's URL."""
+"""This module turns an entry of `settings.DATABASES` into a store's URL."""
 
 import os
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ _NOT_FOR_LIBPQ: Final = {
 
 
 def has_url(alias: str) -> bool:
+    """Returns whether a database could be a store: it must be PostgreSQL, or SQLite in a file."""
     connection = connections[alias]
     if connection.vendor == "sqlite":
         name = os.fspath(connection.settings_dict["NAME"] or ":memory:")
@@ -42,7 +43,7 @@ def sqlite_url(database: Mapping[str, Any]) -> str:
 
 
 def postgres_url(database: Mapping[str, Any]) -> str:
-    """Everything goes in the query, where a socket's folder or a list of hosts needs no special form."""
+    """Returns the URL. All settings go in its query, where a socket's folder or many hosts need no special form."""
     options = database.get("OPTIONS", {})
     parameters = {name: value for name, value in options.items() if name not in _NOT_FOR_LIBPQ and value is not None}
     parameters |= {name: database[key] for key, name in _LOGIN.items() if database.get(key)}

@@ -1,4 +1,4 @@
-"""The app for a process that Django did not start: `duly status duly.contrib.django.project:app`."""
+"""This module sets Django up and exposes the app, as in `duly status duly.contrib.django.project:app`."""
 
 import os
 from typing import Final

@@ -1,4 +1,4 @@
-"""The project's app."""
+"""This module makes the project's one `duly.App`, and connects the rest of the Django integration to it."""
 
 import logging
 import threading
@@ -56,13 +56,14 @@ class ProjectApp(App):
 
 
 def _prevent_double_logging() -> None:
-    """With DEBUG on, Django's default logging prints its records, and the worker's root handler would do so again."""
+    """Removes Django's console handler. With DEBUG on, the worker's root handler would print each record again."""
     if settings.DEBUG and not settings.LOGGING and logging.root.handlers:
         log = logging.getLogger("django")
         log.handlers = [handler for handler in log.handlers if handler.name != "console"]
 
 
 def project_app() -> ProjectApp:
+    """Returns the project's app, which the first call makes from the settings."""
     if not _made:
         with _lock:
             if not _made:

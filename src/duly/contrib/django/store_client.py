@@ -1,4 +1,4 @@
-"""A link to the store that knows of Django's connections."""
+"""This module sends store requests through Django's connections, so that jobs can commit with the caller's rows."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class ProjectStoreClient(StoreClient):
+    """A store client that can use Django's transactions, and that never deadlocks with them on SQLite."""
+
     def __init__(
         self,
         config: Config,
@@ -34,7 +36,7 @@ class ProjectStoreClient(StoreClient):
         self._test_commits: list[AfterCommit] = []
         self.outage = Outage()
         self.store_alias = None if test_clock else config.store_alias
-        """The alias of the database whose transactions can carry jobs. A test's store is in none."""
+        """The alias of the database that holds the jobs. It is None in a test, or if the store is elsewhere."""
 
     def run(self, procedure: Procedure[T], transaction: object = None) -> T:
         if self._test_commits:
@@ -46,16 +48,17 @@ class ProjectStoreClient(StoreClient):
         return super().run(procedure, transaction)
 
     def arun(self, procedure: Procedure[T], transaction: object = None) -> Awaitable[T]:
-        """On the thread where the async ORM runs, which alone can see a transaction that surrounds this call."""
+        """Runs a procedure on the async ORM's thread, the only one that can see a transaction around this call."""
         if transaction is None or django_connection(transaction):
             return sync_to_async(self.run)(procedure, transaction)
         return super().arun(procedure, transaction)
 
     def store_transaction(self) -> BaseDatabaseWrapper | None:
-        """This thread's connection to the jobs' database, if it is in a transaction."""
+        """Returns this thread's connection to the jobs' database, if it is in a transaction."""
         return connection if self.store_alias and is_open(connection := connections[self.store_alias]) else None
 
     def call_through(self, connection: BaseDatabaseWrapper, request: Request) -> Answer:
+        """Sends a request in the connection's transaction, or directly if it has none open."""
         if connection.alias != self.store_alias:
             return self._emulate_transaction(connection, request)
         if not is_open(connection):
@@ -70,16 +73,18 @@ class ProjectStoreClient(StoreClient):
             raise
 
     def locking_connection(self) -> BaseDatabaseWrapper | None:
-        """This thread's connection, if its open transaction has the only write lock of a store on SQLite."""
+        """Returns this thread's connection, if its open transaction has the only write lock of a store on SQLite."""
         return None if self.store.has_server else self.store_transaction()
 
     def call_without_deadlock(self, request: Request) -> Answer:
-        """A write that went round the holder of SQLite's lock would wait for ever."""
+        """Sends a request. If this thread has SQLite's write lock, it uses that connection: any other would wait for
+        ever.
+        """
         connection = self.locking_connection()
         return self.call_through(connection, request) if connection else self._call(request)
 
     def call_unless_down(self, request: Request) -> Answer:
-        """For jobs that can wait in the outbox: it fails at once if the store was down a moment ago."""
+        """Sends a request for jobs that can wait in the outbox. It fails at once if the store was down a moment ago."""
         self.outage.raise_if_recent()
         try:
             return self.call_without_deadlock(request)
@@ -88,20 +93,21 @@ class ProjectStoreClient(StoreClient):
             raise
 
     def outbox_tables(self) -> list[OutboxTable]:
-        """Those in which jobs of this store may wait. A test's store has none."""
+        """Returns the tables in which jobs of this store may wait. A test's store has none."""
         aliases = [] if self.test_clock else [alias for alias in connections if alias != self.store_alias]
         return [table for alias in aliases if (table := OutboxTable(alias, self.namespace)).is_allowed]
 
     def after_test_commit(self, awaited: list[BaseDatabaseWrapper], action: Callable[[], object]) -> None:
-        """It leaves Django's callbacks in their order, as `captureOnCommitCallbacks` needs."""
+        """Runs `action` once the connections commit. Callbacks keep their order, for `captureOnCommitCallbacks`."""
         self._test_commits.append(AfterCommit(awaited, lambda _: action(), BaseDatabaseWrapper.on_commit))
 
     def emulate_commits(self) -> None:
+        """Runs the actions of `after_test_commit` whose `atomic()` blocks have ended. A `TestCase` never commits."""
         pending, self._test_commits = self._test_commits, []
         self._test_commits[:0] = [each for each in pending if each.emulate_commits()]
 
     def _emulate_transaction(self, connection: BaseDatabaseWrapper, request: Request) -> Answer:
-        """`complete` in a test, where the jobs are not in the database that has them in production."""
+        """Holds a request until the commit. This serves `complete` in a test, whose store is not in the database."""
         if connection.alias != self._config.store_alias:
             raise InvalidOption(
                 f"the jobs are not kept in the database {connection.alias!r}, so nothing of theirs can commit with it. "

@@ -1,4 +1,4 @@
-"""What Django's connections are in the middle of, and work that waits for them to commit."""
+"""This module tells which of Django's connections are in a transaction, and runs work after they commit."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -11,19 +11,19 @@ OnCommit: TypeAlias = Callable[[BaseDatabaseWrapper, Callable[[], None]], None]
 
 
 def django_connection(given: Any) -> BaseDatabaseWrapper | None:
-    """`django.db.connection` is a proxy, which stands for another connection in each thread."""
+    """Returns `given` as a Django connection, or None if it is not one. A proxy gives this thread's connection."""
     if type(given) is ConnectionProxy:
         given = given._connections[given._alias]
     return given if isinstance(given, BaseDatabaseWrapper) else None
 
 
 def is_open(connection: BaseDatabaseWrapper) -> bool:
-    """Also true in a transaction that is managed by hand, with autocommit off."""
+    """Returns whether the connection is in a transaction: an `atomic()` block, or a manual one with autocommit off."""
     return connection.in_atomic_block or (connection.connection is not None and not connection.autocommit)
 
 
 def is_atomic(connection: BaseDatabaseWrapper) -> bool:
-    """The blocks in which `TestCase` wraps a test do not count: they never commit."""
+    """Returns whether the connection is in an `atomic()` block. Those of `TestCase` do not count: they never commit."""
     return any(not block._from_testcase for block in connection.atomic_blocks)  # type: ignore[attr-defined]
 
 
@@ -32,9 +32,9 @@ def atomic_connections() -> list[BaseDatabaseWrapper]:
 
 
 class AfterCommit:
-    """Does something once, when these connections have committed, and never if one rolls back.
+    """An action that runs once, when all these connections have committed, and never if one rolls back.
 
-    It does not wait for the last `all_but` of them, which the action is given.
+    With `all_but`, it runs when that many are still open, and it is given those.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class AfterCommit:
             on_commit(connection, callback)
 
     def emulate_commits(self) -> bool:
-        """For a `TestCase`, where the end of the outermost `atomic()` stands for the commit. False if it is over."""
+        """Treats the end of the outermost `atomic()` as the commit, in a `TestCase`. Returns whether it still waits."""
         if self._was_rolled_back():
             return False
         for connection, callback in list(self._awaited.items()):
@@ -60,7 +60,7 @@ class AfterCommit:
         return bool(self._awaited)
 
     def _was_rolled_back(self) -> bool:
-        """Django drops a callback with its transaction or savepoint."""
+        """Detects a rollback by the missing callback, which Django drops with its transaction or savepoint."""
         awaited = self._awaited.items()
         return not all(any(entry[1] is callback for entry in each.run_on_commit) for each, callback in awaited)
 

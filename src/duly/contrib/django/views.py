@@ -1,4 +1,4 @@
-"""The dashboard, behind Django's login and permissions."""
+"""This module serves the dashboard as a Django view, behind Django's login and permissions."""
 
 from collections.abc import Callable, Iterable
 from contextvars import Context
@@ -21,10 +21,10 @@ _OPERATOR: Final = "duly.operator"
 
 
 def dashboard(*, read_only: bool = False, permission: str | None = None) -> Any:
-    """The dashboard and the HTTP API, for `path("jobs/", dashboard())`. Its URL is named "duly-dashboard".
+    """Returns the dashboard and the HTTP API, for `path("jobs/", dashboard())`. Its URL is named "duly-dashboard".
 
-    It is for superusers, and for staff who have a permission: "duly.view_job" to look, or "duly.change_job" to act as
-    well. A `permission` of your own, such as "shop.run_jobs", takes the place of both.
+    It admits superusers, and staff who have a permission: "duly.view_job" to look, or "duly.change_job" to act as well.
+    A `permission` of your own, such as "shop.run_jobs", replaces both.
     """
 
     @csrf_exempt  # the dashboard itself refuses changes that come from another origin
@@ -47,7 +47,7 @@ def _to_login(request: HttpRequest) -> HttpResponse:
 
     try:
         return redirect_to_login(request.get_full_path(), reverse("admin:login"))
-    except NoReverseMatch:  # a project with no admin has only LOGIN_URL, which lets in others than staff
+    except NoReverseMatch:  # a project with no admin has only LOGIN_URL, which admits non-staff too
         if request.user.is_authenticated:
             raise PermissionDenied from None
         return redirect_to_login(request.get_full_path())
@@ -84,6 +84,6 @@ def _call_wsgi_app(
         for name, value in headers:
             response[name] = value
 
-    # In this request's context, the site's own calls would be sent to this thread, which is waiting for them.
+    # A fresh context avoids a deadlock: in the request's, asgiref would send the site's calls to this waiting thread.
     response.content = Context().run(lambda: b"".join(site(environ, start_response)))
     return response

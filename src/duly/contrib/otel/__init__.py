@@ -1,4 +1,7 @@
-"""Traces for OpenTelemetry, from the enqueue through every attempt, batch and workflow step."""
+"""This package traces jobs with OpenTelemetry, from the enqueue through every attempt, batch and workflow step.
+
+Read `tracer.py` first.
+"""
 
 from duly.app import App
 from duly.client import checks
@@ -17,10 +20,10 @@ __all__ = ["instrument", "uninstrument"]
 
 
 def instrument(app: App, *, tracer_provider: TracerProvider | None = None, error_messages: bool = False) -> None:
-    """Trace this app's jobs. Call it beside `duly.App(...)`, so that producers and workers both do.
+    """Traces this app's jobs. Call it right after `duly.App(...)`, so that both producers and workers are traced.
 
-    The provider defaults to the global one, which may be set later. An error's message may hold a job's data, so
-    spans get messages and tracebacks only with `error_messages`. A second call replaces the first.
+    The provider defaults to the global one, which may be set later. An error's message may hold a job's data, so spans
+    get messages and tracebacks only with `error_messages`. A second call replaces the first.
     """
     _check(app)
     if not isinstance(tracer_provider, TracerProvider | None):
@@ -29,7 +32,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None, error
 
 
 def uninstrument(app: App) -> None:
-    """Stop tracing this app's jobs."""
+    """Stops tracing this app's jobs."""
     _check(app)
     app.core.hooks.tracer = None
 

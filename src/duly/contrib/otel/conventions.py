@@ -1,4 +1,7 @@
-"""What spans say, in the words of the semantic conventions for messaging. None of it is an argument or a result."""
+"""This module names spans and their attributes, following OpenTelemetry's semantic conventions for messaging.
+
+No attribute holds a job's arguments or result.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,7 +24,7 @@ _ATTEMPT: Final = "duly.attempt"
 
 
 def operation_attributes(name: str, kind: str) -> Attributes:
-    """The system goes under both its names: the conventions have renamed it, and backends read one or the other."""
+    """Returns the attributes of every span. The conventions renamed `messaging.system`, so both names are set."""
     return {
         "messaging.system": "duly",
         "messaging.system.name": "duly",
@@ -31,7 +34,7 @@ def operation_attributes(name: str, kind: str) -> Attributes:
 
 
 def describe_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
-    """The span's name and attributes. A queue or a task is named only if all the calls share it."""
+    """Returns the name and attributes of an enqueue's span. A queue or task is named only if all the calls share it."""
     attributes = operation_attributes("send", "send")
     for key, names in ((QUEUE, {call.options.queue for call in calls}), (_TASK, {call.task for call in calls})):
         if len(names) == 1:
@@ -42,7 +45,7 @@ def describe_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
 
 
 def describe_job(operation: str, job: Row, attempt: int) -> tuple[str, Attributes]:
-    """The span's name and attributes."""
+    """Returns the name and attributes of the span of one attempt."""
     name, shared = _describe_task(operation, job.queue, job.task)
     attributes = shared.copy()
     attributes[JOB], attributes[_ATTEMPT] = job.id, attempt

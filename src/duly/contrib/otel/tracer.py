@@ -1,4 +1,4 @@
-"""Makes the spans."""
+"""This module makes the spans. A job carries its trace context in its notes, from the enqueue to each attempt."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
@@ -24,13 +24,13 @@ from duly.worker.run import Run
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NANOSECONDS: Final = 1000  # to one of the store's
+_NANOSECONDS: Final = 1000  # in a microsecond, the store's unit of time
 _CONSUMER: Final = SpanKind.CONSUMER
 _NOT_SAMPLED: Final = NonRecordingSpan(SpanContext(trace_id=1, span_id=1, is_remote=False))
 
 
 def _never_raises(function: Callable[P, R]) -> Callable[P, R | None]:
-    """Samplers, processors and propagators are other people's code."""
+    """Logs a function's errors instead of raising them, so that a faulty sampler or exporter cannot fail a job."""
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R | None:
@@ -44,11 +44,13 @@ def _never_raises(function: Callable[P, R]) -> Callable[P, R | None]:
 
 
 class OpenTelemetry:
+    """The app's tracer, which the client and the worker call at each enqueue, attempt and workflow."""
+
     def __init__(self, tracer: trace.Tracer, error_messages: bool) -> None:
         self._tracer = tracer
         self._error_messages = error_messages
         self._last_extracted: tuple[Trace | None, Context, Sequence[Link]] = (None, Context(), ())
-        """Jobs that were sent together come together, so the last job's parent and links are often the next one's."""
+        """The last job's trace context, parent and links. Jobs that were enqueued together share them."""
 
     def send(self, calls: Sequence[Call[R]], enqueue: "Enqueue[R]") -> Procedure[list[Handle[R]]]:
         span, carried = self._begin_send(calls) or (trace.INVALID_SPAN, {})
@@ -62,20 +64,26 @@ class OpenTelemetry:
 
     @_never_raises
     def begin(self, run: Run) -> Callable[[], None] | None:
-        """A span that records nothing needs no end: the context that it is attached to goes with the run."""
+        """Starts an attempt's span, and returns the function that ends it.
+
+        An unsampled span needs no end: the context that it is attached to is discarded with the run.
+        """
         span, parent = self._start_consumer_span("process", run.row, run.notes, run.attempt)
         token = context.attach(trace.set_span_in_context(span, parent))
         return partial(self._end, run, span, token) if span.is_recording() else None
 
     @_never_raises
     def begin_workflow(self, job: Row, notes: Notes) -> tuple[Trace, Callable[[], None]]:
-        """A span that never ends is never exported, so a turn that is taken again leaves no double."""
+        """Starts the span of a workflow's start. Returns its trace context, and the function that ends it.
+
+        If the turn does not commit, the span never ends and is never exported, so a repeated turn leaves no duplicate.
+        """
         span, parent = self._start_consumer_span("start", job, notes, notes.attempts + 1)
         return _inject(span, parent), _never_raises(span.end)
 
     @_never_raises
     def end_workflow(self, job: Row, notes: Notes, state: State, carried: Trace) -> None:
-        """No process sees a whole workflow, so its span is made afterwards."""
+        """Records a span for the whole workflow. It is made afterwards, since no one process sees all of a workflow."""
         name, attributes = conventions.describe_job("process", job, notes.attempts + (state == "cancelled"))
         attributes[conventions.OUTCOME] = state
         parent, began = _extract(carried), notes.started * _NANOSECONDS or None
@@ -86,6 +94,7 @@ class OpenTelemetry:
         span.end(notes.finished * _NANOSECONDS or None)
 
     def mute(self) -> None:
+        """Keeps the current context from recording spans."""
         context.attach(trace.set_span_in_context(_NOT_SAMPLED))
 
     @_never_raises
@@ -103,7 +112,7 @@ class OpenTelemetry:
         span.end()
 
     def _start_consumer_span(self, operation: str, job: Row, notes: Notes, attempt: int) -> tuple[Span, Context]:
-        """Its parent is what the job carries and nothing else: not a span that happens to be open in the worker."""
+        """Starts a job's span. Its parent is the context that the job carries, never a span open in the worker."""
         name, attributes = conventions.describe_job(operation, job, attempt)
         carried, parent, links = self._last_extracted
         if notes.trace != carried:
@@ -144,7 +153,7 @@ def _links(source: Context, attributes: conventions.Attributes | None) -> tuple[
 
 
 def _with_trace(calls: Sequence[Call[R]], carried: Trace) -> list[Call[R]]:
-    """Calls of one task share their options, and so the work of changing them."""
+    """Returns the calls with the trace context in their options. Options that calls share are copied only once."""
     distinct = {id(call.options): call.options for call in calls}
     changed: dict[int, Options] = {key: options.changed(trace=carried) for key, options in distinct.items()}
     return [replace(call, options=changed[id(call.options)]) for call in calls]

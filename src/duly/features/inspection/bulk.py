@@ -1,4 +1,4 @@
-"""Retries, cancels or removes every job that fits some filters, a thousand to a commit."""
+"""This module retries, cancels or removes every job that matches some filters, up to a thousand in each commit."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -21,7 +21,11 @@ _JOBS_PER_COMMIT: Final = 1000
 
 
 class Action(NamedTuple):
-    """Its `states` go from the back of the queue to the front, so that no job slips past by being let through."""
+    """One kind of bulk action. `plan` returns the change for one job, or None if there is nothing to do.
+
+    `states` are visited in the order in which a job passes through them, so a job that moves on meanwhile is not
+    missed.
+    """
 
     name: str
     participle: str
@@ -31,7 +35,7 @@ class Action(NamedTuple):
     default_state: State | None = None
 
     def effective_filters(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The filters that are given, with the state that is meant if they name none."""
+        """Returns the filters that are not None, with `default_state` if they name no state."""
         filters = {**given, "state": self.default_state if given.get("state") is None else given["state"]}
         return {name: value for name, value in filters.items() if value is not None}
 
@@ -59,33 +63,39 @@ def count(action: Action, filters: Filters) -> Procedure[int | None]:
 def act_on_all(
     core: Core, action: Action, filters: Filters, progress: Callable[[int], object] | None
 ) -> Procedure[int]:
-    """No job is acted on twice, and newcomers cannot keep it going for ever."""
+    """Applies the action to every matching job, and returns how many it changed.
+
+    No job is acted on twice, and a stream of new jobs cannot keep the action going for ever.
+    """
     states = action.states_within(filters)
     finder = JobSearch(filters, states)
     yield from finder.begin()
     seen: set[str] = set()
-    began = core.client.ids.next()[0]
+    first_new_id = core.client.ids.next()[0]
     total = 0
     while finder.cursor and len(seen) < 2 * finder.at_most:
         rows = [row for row in (yield from finder.take(_JOBS_PER_COMMIT)) if row.id not in seen]
         seen.update(row.id for row in rows)
-        rows = [row for row in rows if row.id < began or not _is_undo(row)]
+        rows = [row for row in rows if row.id < first_new_id or not _is_undo(row)]
         while rows:
-            done, moved = yield from _commit(core, action, rows)
+            done, conflicts = yield from _commit(core, action, rows)
             total += done
             if progress and done:
                 progress(done)
-            rows = yield from finder.still_fitting(moved, states)
+            rows = yield from finder.still_fitting(conflicts, states)
     return total
 
 
 def _is_undo(row: Row) -> bool:
-    """An undo has its workflow's label, so a cancel by label would otherwise end the undos that it gives rise to."""
+    """Returns whether a job undoes a workflow's step.
+
+    Such a job has its workflow's label. Without this check, a cancel by label would cancel the undos that it causes.
+    """
     return any(address.is_undo for address in addresses_in(decode_notes(row.notes), STEP_NOTE))
 
 
 def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int, list[str]]]:
-    """How many changes applied, and the ids of the jobs that someone else had written to."""
+    """Returns how many changes applied, and the ids of the jobs that someone else had written to meanwhile."""
     planned = [(row, change) for row in rows if (change := action.plan(core, row, decode_notes(row.notes)))]
     refusals = yield from commit_coalesced([change for _, change in planned])
     if wake := [word for row, _ in planned for word in control.stop_notifications(row)]:

@@ -1,4 +1,4 @@
-"""Reads the groups of dead jobs."""
+"""This module reads the dead groups: dead jobs, grouped by their error."""
 
 from typing import Final
 
@@ -11,13 +11,17 @@ from duly.model.writes import Add, Change, Delete
 from duly.runtime.procedures import Procedure, Request, read
 
 _MOST_GROUPS: Final = 10_000
-_MOST_SWEPT: Final = 1000
+_MOST_PRUNED: Final = 1000
 _MOST_REPAIRS: Final = 5
 _NO_ERROR: Final = Error("Unknown", "no error was recorded")
 
 
 def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
-    """A job whose notes were damaged leaves its group without a word. That is put right once it is the example."""
+    """Returns the largest groups, each with its newest job as the example.
+
+    A job whose notes were damaged stays listed in its group after it has left. Such an entry is removed when it comes
+    up as the example.
+    """
     groups: list[DeadGroup] = []
     for _ in range(_MOST_REPAIRS):
         counters = sorted((yield from prune_empty_groups()), key=lambda counter: -counter.count)[:limit]
@@ -42,10 +46,10 @@ def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
 
 
 def prune_empty_groups() -> Procedure[list[Record]]:
-    """Delete the counters of groups that have emptied, and give the others."""
+    """Deletes the counters of empty groups, and returns the other counters."""
     counters = yield from queries.records(dead_groups.GROUP, limit=_MOST_GROUPS)
     if empty := [Delete(counter.key, counter.stamp) for counter in counters if not counter.count]:
-        yield Request(empty[:_MOST_SWEPT])
+        yield Request(empty[:_MOST_PRUNED])
     return [counter for counter in counters if counter.count > 0]
 
 

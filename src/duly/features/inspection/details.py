@@ -1,4 +1,4 @@
-"""All that is stored about one job."""
+"""This module gathers all that is stored about one job."""
 
 from typing import Any, Final
 

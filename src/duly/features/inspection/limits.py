@@ -1,4 +1,4 @@
-"""Limits as an operator sees them, from the names of their lines and the state of their keepers."""
+"""This module describes the limits in a store, from the names of their lines and the records of their keepers."""
 
 import re
 from collections.abc import Iterable
@@ -21,6 +21,8 @@ _MOST_JOBS: Final = 50_000
 
 
 class ParsedName(NamedTuple):
+    """What a limit's stored name says about it."""
+
     kind: Literal["concurrency", "rate", "order"]
     per: float | None
     by: str | None
@@ -37,7 +39,7 @@ def parse_name(name: str) -> ParsedName:
 
 
 def limits(declared: dict[str, int]) -> Procedure[list[LimitInfo]]:
-    """The limits share one budget of keys and one of jobs to count."""
+    """Describes the stored limits and the `declared` ones. They share one budget of keys and jobs to count."""
     stored = yield from together([_names(in_lines=True), _names(in_lines=False)])
     names = sorted({*declared, *stored[0], *stored[1]})
     keyed = sum(bool(parse_name(name).by) for name in names)
@@ -46,7 +48,7 @@ def limits(declared: dict[str, int]) -> Procedure[list[LimitInfo]]:
 
 
 def _names(in_lines: bool) -> Procedure[set[str]]:
-    """Leaps over the keys of a limit that has many."""
+    """Returns the names of the limits that have lines, or else records. It skips the rest of each limit's keys."""
     names: set[str] = set()
     after = ""
     while len(names) < _MOST_LIMITS:
@@ -69,13 +71,13 @@ def _describe(name: str, size: int, most_keys: int, most_jobs: int) -> Procedure
     stocks = [decode_permit_state(record.value) for record in records if record.value]
     most_each = max(most_jobs // max(len(lines), 1), 10)
     sizes = yield from read(LineSizes(lines, most_each))
-    terms = parse_name(name)
+    parsed = parse_name(name)
     return LimitInfo(
         name=name.removeprefix(PREFIX),
-        kind=terms.kind,
+        kind=parsed.kind,
         size=max((stock.size for stock in stocks), default=size),
-        per=terms.per,
-        by=terms.by,
+        per=parsed.per,
+        by=parsed.by,
         keys=len({*lines, *(record.key for record in records if record.value)}),
         in_use=sum(stock.out for stock in stocks),
         waiting=sum(sizes),

@@ -1,4 +1,4 @@
-"""Why a job is held in each kind of line."""
+"""This module explains why a job is held, with one function for each kind of line."""
 
 from typing import Final
 
@@ -25,17 +25,17 @@ _SMALL_NOTES: Final = 16 * 1024
 
 def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
     name = gate_name(job.place)
-    terms, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
-    stock = decode_permit_state(stored) if (stored := (yield from _value(job.place))) else PermitState(0)
+    limit, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
+    stock = decode_permit_state(stored) if (stored := (yield from _read_value(job.place))) else PermitState(0)
     size = stock.size or next((gate.size for gate in read_route(notes)[0] if gate.key == job.place), 0)
-    scope = f"{terms.scope}, for its value of `{terms.by}`," if terms.by else terms.scope
-    if terms.kind == "rate":
-        returns = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
-        cause = f"The rate limit of {scope} allows {size:,} per {terms.per:g} s, with {stock.out:,} used."
-        until = to_datetime(returns[0]) if returns else None
+    scope = f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
+    if limit.kind == "rate":
+        refills = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
+        cause = f"The rate limit of {scope} allows {size:,} per {limit.per:g} s, with {stock.out:,} used."
+        until = to_datetime(refills[0]) if refills else None
         return Wait("rate", f"{cause} Raise the rate if the line keeps growing.", shown, until)
     blockers = (yield from _jobs_with_permits(job)) if stock.out else []
-    if terms.kind == "order":
+    if limit.kind == "order":
         cause = f"Jobs of {scope} run in strict order, and an earlier one has not finished."
         return Wait("order", f"{cause} It keeps its place through retries; cancel it to move on.", shown, jobs=blockers)
     cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {stock.out:,} in use."
@@ -43,7 +43,7 @@ def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
 
 
 def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
-    """A few of the jobs that have a permit. No index leads to them, so this looks only where they mostly are."""
+    """Returns a few jobs that have a permit of this job's limit. No index lists them, so it searches likely lanes."""
     sieve = SearchFilter() if " named " in job.place else SearchFilter(task=job.task)
     searches: list[Search] = [
         SearchState("running", sieve, _CANDIDATES, 4 * _CANDIDATES),
@@ -57,7 +57,7 @@ def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
 
 
 def at_breaker(job: Row) -> Procedure[Wait]:
-    name, state = job.place.removeprefix(circuit.PREFIX), circuit.decode_circuit((yield from _value(job.place)))
+    name, state = job.place.removeprefix(circuit.PREFIX), circuit.decode_circuit((yield from _read_value(job.place)))
     if state.position == "closed":
         return Wait("breaker", f"The breaker {name} has closed, and is letting its jobs go.", name)
     fix = "Reset the breaker if the fault is mended."
@@ -69,7 +69,9 @@ def at_breaker(job: Row) -> Procedure[Wait]:
 
 def in_tenants_line(job: Row) -> Procedure[Wait]:
     tenant, pool = split_line(job.place)
-    account = decode_tenant_state(stored) if (stored := (yield from _value(STATE_PREFIX + tenant))) else TenantState()
+    account = (
+        decode_tenant_state(stored) if (stored := (yield from _read_value(STATE_PREFIX + tenant))) else TenantState()
+    )
     if (seat := account.shares.get(pool)) and not seat.key:
         cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {account.out:,})."
         until = to_datetime(account.alarm) if account.passed and account.alarm > account.passed[-1][0] else None
@@ -90,13 +92,13 @@ def in_batch(job: Row, notes: Notes) -> Procedure[Wait]:
 
 
 def behind_key(job: Row) -> Procedure[Wait]:
-    key_owner = (yield from _value(keys.KEY_RECORD + job.place.removeprefix(keys.LINE))).decode()
+    key_owner = (yield from _read_value(keys.KEY_RECORD + job.place.removeprefix(keys.LINE))).decode()
     if key_owner in ("", job.id):
         return Wait("unique", "Its unique key is free, and a worker is about to hand it on.")
     cause = f"Job {key_owner} has its unique key."
     return Wait("unique", f"{cause} It goes on once that job has been replaced, or has ended.", jobs=[key_owner])
 
 
-def _value(key: str) -> Procedure[bytes]:
+def _read_value(key: str) -> Procedure[bytes]:
     records = yield from read(RecordsByKey([key]))
     return records[0].value if records else b""

@@ -1,4 +1,4 @@
-"""A page of jobs, found within a fixed time."""
+"""This module finds one page of jobs, within a time limit."""
 
 import time
 from typing import Final
@@ -23,13 +23,13 @@ def page(filters: Filters, limit: int, after: Cursor | None, timeout: float | No
     rows: list[Row] = []
     steps = 0
     while finder.cursor and len(rows) < limit and finder.bytes < _MOST_BYTES:
-        # However slow the link, a page makes some headway, and that of a small store is full.
+        # The deadline spares the first two steps, so that a search always advances. A small store has no deadline.
         if steps > 1 and finder.stored > _SMALL_STORE and time.monotonic() > deadline:
             break
         rows += yield from finder.take(limit - len(rows))
         steps += 1
         if after is None and len(rows) == finder.total:
             finder.cursor = None
-    is_whole = after is None and finder.cursor is None
+    is_complete = after is None and finder.cursor is None
     cursor = str(finder.cursor) if finder.cursor else None
-    return Page([job_of(row) for row in rows], cursor, len(rows) if is_whole else finder.total)
+    return Page([job_of(row) for row in rows], cursor, len(rows) if is_complete else finder.total)

@@ -1,4 +1,4 @@
-"""The queues and the fleet, and what they mean for a job that is otherwise free to run."""
+"""This module reads the state of the queues and workers, and finds the jobs that no worker can run."""
 
 from collections import defaultdict
 from typing import Any, Final
@@ -20,6 +20,8 @@ _MOST_LINES: Final = 2000
 
 
 class QueueSnapshot(Struct):
+    """The job counts, the paused queues and the live workers, at one moment."""
+
     counts: list[Count]
     paused: list[str]
     fleet: LiveWorkers
@@ -30,12 +32,13 @@ class QueueSnapshot(Struct):
         return sorted({*[count.queue for count in self.counts], *self.paused, *served})
 
     def obstacle(self, queue: str, task: str, version: int, is_held: bool) -> Wait | None:
+        """Returns why such a job cannot run even when it is ready, or None if it can."""
         if queue in self.paused:
             return Wait("paused", f"The queue {queue} is paused. Resume it to let its jobs run.", queue)
         return self.missing_worker(queue, task, version, is_held)
 
     def missing_worker(self, queue: str, task: str, version: int, is_held: bool = False) -> Wait | None:
-        """Why no live worker can run such a job."""
+        """Returns why no live worker can run such a job, or None if one can."""
         if not (crews := self.fleet.groups):
             return Wait("no_worker", "No worker is running. Start one with `duly worker`.")
         serving = [crew for crew in crews if crew.serves(queue)]
@@ -54,7 +57,7 @@ class QueueSnapshot(Struct):
 
 
 def read_snapshot(only: list[str] | None = None) -> Procedure[QueueSnapshot]:
-    """With `only`, it counts the jobs of just those queues."""
+    """Reads a snapshot. With `only`, it counts the jobs of just those queues."""
     reads: list[Procedure[list[Any]]] = [read(Counts(only)), control.paused(), live_workers()]
     counts, paused, workers = yield from together(reads)
     return QueueSnapshot(counts, paused, (yield from group_workers(workers, counts)))
@@ -80,7 +83,7 @@ def queues(snapshot: QueueSnapshot | None = None) -> Procedure[list[QueueInfo]]:
 
 
 def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
-    """A job that is starved by priority or LIFO lies toward the back, so both ends of each queue count."""
+    """Returns when each queue's oldest ready job was due. Priority or LIFO may put it last, so both ends are read."""
     if not queues:
         return {}
     reads = [
@@ -92,7 +95,11 @@ def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
 
 
 def unknown(snapshot: QueueSnapshot | None = None) -> Procedure[list[UnknownJobs]]:
-    """Counts do not tell versions apart, so a job of too new a version shows once a worker has set it aside."""
+    """Returns the groups of waiting jobs that no live worker can run, largest first.
+
+    Counts do not tell versions apart, so a job whose version is too new appears only after a worker has held it in a
+    line.
+    """
     snapshot = snapshot or (yield from read_snapshot())
     jobs: dict[tuple[str, str], int] = defaultdict(int)
     for count in snapshot.counts:

@@ -1,4 +1,4 @@
-"""What `app.inspect` answers with: snapshots, which `msgspec.to_builtins` turns into JSON."""
+"""This module has the data classes that `app.inspect` returns. `msgspec.to_builtins` turns each into JSON data."""
 
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
@@ -37,7 +37,11 @@ WaitKind: TypeAlias = Literal[
 
 
 class QueueInfo(Struct, frozen=True):
-    """`counts` has every state. `oldest_due` is since when the next ready job has waited. `workers` serve the queue."""
+    """The state of one queue.
+
+    `counts` has every state. `oldest_due` is when the oldest ready job became due. `workers` counts those that serve
+    it.
+    """
 
     name: str
     counts: dict[State, int]
@@ -47,9 +51,10 @@ class QueueInfo(Struct, frozen=True):
 
 
 class Page(Struct, frozen=True):
-    """Pass `next` as `after` to go on. While it is set, a page may be short or even empty: a search is bounded.
+    """One page of a list of jobs.
 
-    `total` counts the jobs of all pages. It is None where that would take a long scan.
+    Pass `next` as `after` to continue. While it is set, a page may be short or even empty, because each search has a
+    time limit. `total` counts the jobs of all pages. It is None where that would take a long scan.
     """
 
     jobs: list[Job]
@@ -58,10 +63,10 @@ class Page(Struct, frozen=True):
 
 
 class Wait(Struct, frozen=True):
-    """Why a job is not running. `text` gives the cause and, where there is one, the fix.
+    """The reason why a job is not running. `text` gives the cause and, where there is one, the fix.
 
-    `name` is the queue, task, limit, breaker, tenant or signal at fault, and `until` the time at which the wait should
-    end, if that is known. `jobs` has the ids of a few that it waits for.
+    `name` is the queue, task, limit, breaker, tenant or signal at fault. `until` is when the wait should end, if that
+    is known. `jobs` has the ids of a few jobs that it waits for.
     """
 
     kind: WaitKind
@@ -72,9 +77,10 @@ class Wait(Struct, frozen=True):
 
 
 class JobDetails(Struct, frozen=True):
-    """`arguments`, `result` and `saved` are plain data, as stored. `parent` is the id of the workflow that made it.
+    """A job with its data.
 
-    A value that is damaged or too large to show is given as text, cut short, and its field is named in `cut`.
+    `arguments`, `result` and `saved` are plain data, as stored. A value that is damaged or too large to show is given
+    as truncated text, and its field is named in `cut`. `parent` is the id of the workflow that made the job.
     """
 
     job: Job
@@ -88,7 +94,10 @@ class JobDetails(Struct, frozen=True):
 
 
 class DeadGroup(Struct, frozen=True):
-    """Dead jobs of one task that died alike. `key` is for the `error` filter; `error` is that of the job `example`."""
+    """The dead jobs of one task that failed with the same kind of error.
+
+    `key` is the value for the `error` filter. `example` is the id of one of the jobs, and `error` is that job's error.
+    """
 
     key: str
     task: str
@@ -99,10 +108,11 @@ class DeadGroup(Struct, frozen=True):
 
 
 class LimitInfo(Struct, frozen=True):
-    """A limit that is in use, or that this app declares. It has `size` permits; a rate's come back after `per` seconds.
+    """A limit that is in use, or that this app declares.
 
-    One with `by` has a line for each value of that argument. `keys` counts the lines, `in_use` the permits that are out
-    and `waiting` the jobs in line. Unless `exact`, counting was cut short and the true figures may be higher.
+    It has `size` permits. Those of a rate limit come back after `per` seconds. A limit with `by` has a line for each
+    value of that argument. `keys` counts the lines, `in_use` the permits that are out, and `waiting` the jobs in line.
+    Unless `exact`, counting was cut short and the true figures may be higher.
     """
 
     name: str
@@ -117,7 +127,7 @@ class LimitInfo(Struct, frozen=True):
 
 
 class UnknownJobs(Struct, frozen=True):
-    """Unfinished jobs that no live worker can run. `version` is None where it is any version."""
+    """A group of unfinished jobs that no live worker can run. `version` is None if that holds for every version."""
 
     task: str
     version: int | None

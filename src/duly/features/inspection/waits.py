@@ -1,4 +1,4 @@
-"""Why a job is not running. It needs nothing but the store, so a process with no tasks can tell."""
+"""This module explains why a job is not running. It reads only the store, so it works without the app's tasks."""
 
 from typing import Final
 
@@ -25,7 +25,10 @@ _TO_RUN_NOW: Final = "Retry it to run it now."
 
 
 def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
-    """What needs an operator comes before what will pass by itself, unless the job is not yet due."""
+    """Returns why a job is not running, or None if it is running or finished.
+
+    Of two reasons, the one that needs an operator comes first, unless the job is not yet due.
+    """
     if job.state in FINISHED:
         return None
     snapshot = yield from read_snapshot([job.queue])

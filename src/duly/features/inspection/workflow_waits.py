@@ -1,4 +1,4 @@
-"""What a workflow waits for."""
+"""This module explains what a workflow is waiting for."""
 
 from typing import Final
 from urllib.parse import quote
@@ -19,6 +19,7 @@ _MOST_JOBS: Final = 5
 
 
 def workflow_wait(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
+    """Returns what a workflow waits for. Of a long history, only the first and last 500 steps are read."""
     if job.place.startswith(STALLED_LINE):
         detail = f": {notes.failures[-1].error.message}" if notes.failures else "."
         cause = f"Its code no longer matches the steps that it has taken{detail}"
@@ -31,14 +32,16 @@ def workflow_wait(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
     head = min(run.steps, _STEPS_AT_EACH_END)
     ends = range(head), range(max(head, run.steps - _STEPS_AT_EACH_END), run.steps)
     steps = [step for found in (yield from together(map(history.load, ends))) for step in found]
-    open = [(i, step) for i, step in steps if not history.outcome(i, step) and (step.kind != "sleep" or step.due > now)]
-    if not open:
+    open_steps = [
+        (i, step) for i, step in steps if not history.outcome(i, step) and (step.kind != "sleep" or step.due > now)
+    ]
+    if not open_steps:
         busy = "waits for some of its many steps" if len(steps) < run.steps else "is about to take its next step"
         return Wait("step", f"It {busy}.")
-    # A signal is the one thing that may never come.
-    index, step = next((each for each in open if each[1].kind == "wait"), open[0])
-    jobs = [history.followed(*each) or each[1].job for each in open if each[1].kind == "run"]
-    return _wait_for(index + 1, step, jobs[:_MOST_JOBS], len(open) > 1)
+    # Report a wait for a signal first: it is the only kind of step that may never end.
+    index, step = next((each for each in open_steps if each[1].kind == "wait"), open_steps[0])
+    jobs = [history.followed(*each) or each[1].job for each in open_steps if each[1].kind == "run"]
+    return _wait_for(index + 1, step, jobs[:_MOST_JOBS], len(open_steps) > 1)
 
 
 def _wait_for(number: int, step: StepRecord, jobs: list[str], has_others: bool) -> Wait:

@@ -1,4 +1,7 @@
-"""The HTTP API: JSON in and out, over the calls of `App` and `app.remote`."""
+"""This package is the HTTP API: JSON in and out, over the methods of `App` and `app.remote`.
+
+Read `jobs.py` first. It and `work.py` declare the operations, and `resource.py` serves them.
+"""
 
 from functools import cache
 
@@ -22,18 +25,18 @@ def _document() -> Raw:
     return Raw(json.encode(document(_OPERATIONS)))
 
 
-async def _describe(context: RequestContext) -> Raw:
+async def _get_document(context: RequestContext) -> Raw:
     return _document()
 
 
 def routes(app: App, *, read_only: bool, max_body: int | None = None) -> list[BaseRoute]:
-    """They check no one's identity: `duly.web.create` mounts them behind its guard.
+    """Returns the API's routes. They authenticate nobody: `duly.web.create` mounts them behind `RequestChecks`.
 
     `max_body` is in bytes, and defaults to 1 MiB more than the app's `max_size`.
     """
     limit = app.core.max_size + _BODY_HEADROOM if max_body is None else checks.integer("max_body", max_body, 1)
     by_path: dict[str, list[Operation]] = {}
-    for operation in [*_OPERATIONS, Operation("GET", "/openapi.json", _describe)]:
+    for operation in [*_OPERATIONS, Operation("GET", "/openapi.json", _get_document)]:
         by_path.setdefault(operation.path, []).append(operation)
     by_path["/{anything:path}"] = []
     return [Route(path, Resource(app, operations, read_only, limit)) for path, operations in by_path.items()]

@@ -1,4 +1,7 @@
-"""Enqueueing, looking and steering."""
+"""This module has the API's operations that enqueue, query and control jobs.
+
+The OpenAPI document shows the names and docstrings of the handlers, and of the body and reply classes.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -38,25 +41,33 @@ operations = Operations()
 
 
 class NewJobs(Strict, frozen=True):
+    """The jobs to enqueue in one request."""
+
     jobs: Annotated[list[NewJob], Meta(max_length=MOST_JOBS)]
 
 
 class EnqueuedJobs(Struct):
-    """In the order of the request."""
+    """The result of each enqueue, in the order of the request."""
 
     jobs: list[Enqueued]
 
 
 class WaitQuery(Strict, frozen=True):
+    """The query parameters for looking up one job."""
+
     wait: Annotated[float, Meta(ge=0, le=LONGEST_WAIT, description="Seconds to wait for the job to finish.")] = 0
 
 
 class CountQuery(Strict, frozen=True):
+    """The query parameters for counting jobs."""
+
     queue: Name | None = None
     task: Name | None = None
 
 
 class ListQuery(CountQuery, frozen=True):
+    """The query parameters for listing jobs."""
+
     state: State | None = None
     tenant: Name | None = None
     label: Name | None = None
@@ -72,23 +83,29 @@ class JobWithData(Job, frozen=True):
 
 
 class Steered(Struct):
-    """`changed` is false if the job's state left nothing to do. `state` is the job's afterwards."""
+    """The result of a cancel or a retry. `changed` is false if the job's state left nothing to do. `state` is the job's
+    state afterwards.
+    """
 
     changed: bool
     state: State | None
 
 
 class SignalToSend(Strict, frozen=True):
+    """A signal's value, and the key under which a workflow waits for it."""
+
     key: Annotated[str, Meta(min_length=1)]
     value: AnyValue = None
 
 
 class Workers(Struct):
+    """The live workers."""
+
     workers: list[WorkerInfo]
 
 
 class Nothing(Struct):
-    pass
+    """An empty reply."""
 
 
 @operations.add("POST", "/jobs", _ENQUEUE_STATUSES, takes_key=True, most_items=0)
@@ -166,18 +183,19 @@ async def send_signal(context: RequestContext, name: str, body: SignalToSend) ->
 
 
 async def _enqueue(context: RequestContext, jobs: list[NewJob], path: str) -> list[Enqueued]:
+    """Stores `jobs`. `path` is the JSON path of a job in the request, with `{}` for its index."""
     core, remote, key = context.app.core, context.app.remote, context.request.headers.get("idempotency-key")
     if key is not None and not 0 < len(key) <= _LONGEST_KEY:
         raise invalid(f"an idempotency key has 1 to {_LONGEST_KEY} characters. A UUID will do.", "Idempotency-Key")
     calls = await context.compute(lambda: [call_of(core, job, path.format(index)) for index, job in enumerate(jobs)])
-    request = await context.compute(request_fingerprint, jobs) if key else b""
-    answers = await context.call(remote.send, remote.asend, calls, key, request)
-    context.status = 201 if any(answer.created for answer in answers) else 200
-    return answers
+    fingerprint = await context.compute(request_fingerprint, jobs) if key else b""
+    results = await context.call(remote.send, remote.asend, calls, key, fingerprint)
+    context.status = 201 if any(result.created for result in results) else 200
+    return results
 
 
-async def _job_or_404(context: RequestContext, finding: Procedure[Row | None]) -> Row:
-    if job := await context.app.core.client.arun(finding):
+async def _job_or_404(context: RequestContext, lookup: Procedure[Row | None]) -> Row:
+    if job := await context.app.core.client.arun(lookup):
         return job
     raise JobNotFound("there is no such job: it was never stored, was removed, or has outlived `keep`.")
 
@@ -190,7 +208,7 @@ async def _control_reply(context: RequestContext, id: str, changed: bool) -> Ste
 
 
 def _arguments_json(body: bytes | None) -> Raw:
-    """A body that is damaged would garble the reply."""
+    """Returns a job's arguments as JSON, or null if they are damaged and would make the reply invalid."""
     try:
         return json.decode(masked_json(body or b"null"), type=Raw)
     except (ValueError, RecursionError):

@@ -1,4 +1,8 @@
-"""A job as a request describes it, and the call that it makes."""
+"""This module turns a job that a request describes in JSON into a checked call.
+
+JSON that is *dense* has so many items for its size that parsing it would take too much memory. Dense arguments are
+stored unparsed.
+"""
 
 from datetime import datetime
 from hashlib import sha256
@@ -31,9 +35,9 @@ _MOST_ARGUMENTS: Final = 10_000
 
 
 class NewJob(Strict, frozen=True):
-    """A job to enqueue, with the options that `.using` takes. One that is null or left out is as the task has it.
-    The arguments are checked if the server's app has the task, in that version. `version` is 1 if it is left out,
-    and must be given if the app has the task at a later one.
+    """A job to enqueue, with the options that `.using` takes. An option that is null or left out has the task's value.
+    The arguments are checked if the server's app has the task, in that version. `version` is 1 if it is left out, and
+    must be given if the app has the task at a later one.
     """
 
     task: Name
@@ -59,7 +63,7 @@ OPTIONS: Final = NewJob.__struct_fields__[3:]
 
 
 def call_of(core: Core, job: NewJob, path: str) -> Call[Any]:
-    """`path` is where the job stands in the request."""
+    """Returns the call that `job` describes. `path` is the job's JSON path in the request, for error messages."""
     for field in ("arguments", "meta"):
         if bytes(memoryview(getattr(job, field) or NOTHING)[:1]) not in (b"{", b"n"):
             raise invalid("Expected `object | null`.", f"{path}.{field}")
@@ -76,7 +80,7 @@ def call_of(core: Core, job: NewJob, path: str) -> Call[Any]:
 
 
 def parse_value(text: Raw | None, path: str) -> Any:
-    """A value that the server must have as plain data."""
+    """Parses a value that the server needs as Python data. `path` is its JSON path, for error messages."""
     if text is None:
         return None
     if is_dense(text):
@@ -90,21 +94,22 @@ def parse_value(text: Raw | None, path: str) -> Any:
 
 
 def request_fingerprint(jobs: list[NewJob]) -> bytes:
-    """What tells a copy of a request from another request, however the keys of its objects are ordered."""
+    """Returns bytes that are equal for two requests with the same jobs, however their objects' keys are ordered."""
 
-    def reduced(text: Raw | None) -> Any:
+    def canonical(text: Raw | None) -> Any:
         if text is not None and is_dense(text):
             return sha256(memoryview(text)).hexdigest()
         return text and json.decode(text)
 
     def encoded(job: NewJob) -> bytes:
-        values = {"arguments": reduced(job.arguments), "meta": reduced(job.meta)}
+        values = {"arguments": canonical(job.arguments), "meta": canonical(job.meta)}
         return json.encode(replace(job, version=job.version or 1, **values), order="sorted")
 
     return b"[%b]" % b",".join(map(encoded, jobs))
 
 
 def _unparsed_arguments(core: Core, job: NewJob) -> dict[str, Unparsed]:
+    """Splits dense arguments by name without parsing them. A task that makes keys from its arguments refuses them."""
     definition = core.tasks.get(job.task)
     extra = definition.options.extra if definition else {}
     if ("unique" in extra and job.key is None) or BATCH in extra or any(limit.by for limit in extra.get(LIMIT, ())):
@@ -132,7 +137,7 @@ def _path_of_bad_argument(core: Core, job: NewJob) -> str:
 
 
 def _path_of_bad_option(job: NewJob, given: dict[str, Any], message: str) -> str:
-    """A check's message names its option before any other."""
+    """Finds the option that an error is about. A check's message names its own option before any other."""
     for token in message.removeprefix(f"cannot enqueue {job.task}:").replace(",", " ").split():
         if token in given or token in ("task's", "version"):
             return "." + token.removesuffix("'s")

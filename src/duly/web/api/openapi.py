@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the types that check requests and shape replies."""
+"""This module generates the OpenAPI document from the same types that check requests and encode replies."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from duly.web.api.operations import Operation
 from duly.web.api.problems import Problem
 
 _PARAMETER: Final = re.compile(r"\{(\w+)(?::path)?\}")
-_KEY: Final = {
+_IDEMPOTENCY_KEY: Final = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "For a day, the same request with the same key stores nothing more, and gets the same ids.",
@@ -19,14 +19,14 @@ _KEY: Final = {
 }
 _ANY_ERROR: Final = (
     "400: not JSON. 401, 403: not allowed, or read-only. 413: too large. 422: a bad field. "
-    "503: the store is away, so send it again. 507: the store is full."
+    "503: the store is unavailable, so send it again. 507: the store is full."
 )
 
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
-    kinds = [Problem, *(kind for each in operations for kind in (each.body, each.reply) if kind)]
-    references, components = json.schema_components(kinds, ref_template="#/components/schemas/{name}")
-    contents = {kind: {"application/json": {"schema": each}} for kind, each in zip(kinds, references, strict=True)}
+    types = [Problem, *(type_ for each in operations for type_ in (each.body, each.reply) if type_)]
+    references, components = json.schema_components(types, ref_template="#/components/schemas/{name}")
+    contents = {type_: {"application/json": {"schema": each}} for type_, each in zip(types, references, strict=True)}
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         path = _PARAMETER.sub(r"{\1}", operation.path)
@@ -34,7 +34,7 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "duly", "version": version("duly"), "summary": "Enqueue jobs, and run them in any language."},
-        "servers": [{"url": "."}],  # beside this document, under whatever prefix
+        "servers": [{"url": "."}],  # relative to this document, so any prefix works
         "security": [{"token": []}],
         "paths": paths,
         "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
@@ -64,4 +64,4 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
     if operation.query:
         fields = json.schema_components([operation.query])[1][operation.query.__name__]["properties"]
         parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
-    return [*parameters, _KEY] if operation.takes_key else parameters
+    return [*parameters, _IDEMPOTENCY_KEY] if operation.takes_key else parameters

@@ -1,4 +1,4 @@
-"""An operation is an async function. Its annotations are what requests are checked against, and what OpenAPI shows."""
+"""This module defines an operation of the API, and the context that its handler is given."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -23,7 +23,7 @@ class ClientDisconnected(Exception):
 
 
 class RequestContext:
-    """One request."""
+    """One request to the API. A handler may set the reply's `status`."""
 
     def __init__(self, app: App, request: Request, body: bytes) -> None:
         self.app = app
@@ -33,20 +33,21 @@ class RequestContext:
 
     @property
     def is_large(self) -> bool:
-        """Whether to work on its body would hold up the event loop."""
+        """Whether the body is so large that working on it would stall the event loop."""
         return len(self.body) > _LARGE_BODY_BYTES
 
     async def compute(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls `work`, on a thread if the body is large."""
         return await asyncio.to_thread(work, *args, **kwargs) if self.is_large else work(*args, **kwargs)
 
     def call(
         self, blocking: Callable[P, T], awaiting: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> Awaitable[T]:
-        """One of a pair of twins: the first on a thread, if the body is large."""
+        """Calls the async version of a method, or its blocking version on a thread if the body is large."""
         return asyncio.to_thread(blocking, *args, **kwargs) if self.is_large else awaiting(*args, **kwargs)
 
     async def while_connected(self, waiting: Coroutine[Any, Any, T], undo: Callable[[T], Awaitable[object]]) -> T:
-        """If the client hangs up, this is cancelled; or undone, if it has just ended."""
+        """Awaits `waiting`. If the client disconnects, cancels it, or gives `undo` its result if it has just ended."""
         work, disconnect = asyncio.create_task(waiting), asyncio.ensure_future(self._wait_for_disconnect())
         try:
             await asyncio.wait([work, disconnect], return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Every error, as a status and a JSON body."""
+"""This module maps every error of the API to an HTTP status and a JSON body."""
 
 import re
 from collections.abc import Mapping
@@ -34,8 +34,8 @@ _STATUS_OF_ERRORS: Final[list[tuple[type[Exception], int, str]]] = [
 
 
 class Cause(Struct, omit_defaults=True):
-    """`code` is for programs, and `message` for people. `path` leads to the bad field, as in `$.jobs[2].priority`, or
-    names the bad query parameter or header. `id` is that of the job which holds a unique key.
+    """What went wrong. `code` is for programs, and `message` is for people. `path` leads to the bad field, as in
+    `$.jobs[2].priority`, or names the bad query parameter or header. `id` is the job that has a unique key.
     """
 
     code: str
@@ -51,6 +51,8 @@ class Problem(Struct):
 
 
 class ApiError(Exception):
+    """An error to send to the client: a status, a `Problem` and headers."""
+
     def __init__(
         self, status: int, code: str, message: str, path: str | None = None, headers: Mapping[str, str] = {}
     ) -> None:
@@ -68,7 +70,7 @@ def too_large(message: str) -> ApiError:
 
 
 def path_in(error: Exception) -> str:
-    """Where msgspec found a fault, below the value that it was reading: as in `.jobs[2].priority`."""
+    """Returns the JSON path in a msgspec error, relative to the value that was decoded, as in `.jobs[2].priority`."""
     text, location = str(error), _LOCATION.search(str(error))
     field = _FIELD.fullmatch(_LOCATION.sub("", text))
     return (location[1] if location else "") + (f".{field[1]}" if field else "")
@@ -79,6 +81,7 @@ def validation_failed(error: ValidationError, root: str = "$") -> ApiError:
 
 
 def to_api_error(error: Exception) -> ApiError:
+    """Converts any exception. An unexpected one is logged, and the client learns only its type."""
     if isinstance(error, ApiError):
         return error
     for kind, status, code in _STATUS_OF_ERRORS:

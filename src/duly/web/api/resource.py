@@ -1,4 +1,4 @@
-"""Serves the operations of one path: reads and checks the request, and writes the reply or the error."""
+"""This module serves the API's operations: it reads and checks each request, and writes the reply or the error."""
 
 from codecs import iterdecode
 from collections import deque
@@ -24,6 +24,8 @@ _CHUNK = 64 * 1024
 
 
 class Resource:
+    """An ASGI app for the operations of one path. With no operations, it answers 404."""
+
     def __init__(self, app: App, operations: Sequence[Operation], read_only: bool, max_body: int) -> None:
         self._app = app
         self._operations: dict[str, Operation] = {operation.method: operation for operation in operations}
@@ -41,13 +43,13 @@ class Resource:
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
-        operation = self._choose("GET" if request.method == "HEAD" else request.method)
+        operation = self._operation_for("GET" if request.method == "HEAD" else request.method)
         arguments = dict(request.path_params)
         if operation.query:
-            arguments["query"] = _query(request, operation.query)
+            arguments["query"] = _decode_query(request, operation.query)
         elif request.scope["query_string"]:
             raise invalid("this call takes no query parameters.", next(iter(request.query_params), ""))
-        context = RequestContext(self._app, request, await self._read(request))
+        context = RequestContext(self._app, request, await self._read_body(request))
         if operation.body:
             arguments["body"] = await context.compute(_decode, context.body, operation)
         elif context.body.strip() not in (b"", b"{}"):
@@ -57,7 +59,7 @@ class Resource:
             reply = await operation.handler(context, **arguments)
         return Response(to_json(reply), context.status, None, _JSON)
 
-    def _choose(self, method: str) -> Operation:
+    def _operation_for(self, method: str) -> Operation:
         if not self._operations:
             raise ApiError(404, "not_found", "the API has no such path. GET openapi.json lists those that it has.")
         if (operation := self._operations.get(method)) is None:
@@ -67,8 +69,8 @@ class Resource:
             raise ApiError(403, "read_only", "this server is read-only, so nothing was changed.")
         return operation
 
-    async def _read(self, request: Request) -> bytes:
-        """A body that is sent in chunks declares no length, so it is counted as it comes."""
+    async def _read_body(self, request: Request) -> bytes:
+        """Reads the body, up to the size limit. A chunked body declares no length, so it is counted as it arrives."""
         declared, chunks, size = request.headers.get("content-length", ""), [], 0
         if declared.isdecimal():
             self._check_size(float(declared))
@@ -84,13 +86,13 @@ class Resource:
 
 
 def _decode(body: bytes, operation: Operation) -> Any:
-    """Arguments, results and other values of any shape are left as JSON."""
+    """Decodes the body as the operation's type. Arguments, results and other free-form values stay raw JSON."""
     most = operation.most_items
-    # msgspec checks the length of a list only once it has made all of it.
+    # msgspec checks the length of a list only after it has built the whole list.
     if most and len(body) > 2 * most and count_commas(body, _REQUEST_DEPTH) > most:
         raise too_large("the body has more items than this call takes. Send fewer at a time.")
     try:
-        if not body.isascii():  # msgspec does not look into the strings that it leaves as JSON
+        if not body.isascii():  # msgspec does not check the UTF-8 of raw JSON
             deque(iterdecode((body[at : at + _CHUNK] for at in range(0, len(body), _CHUNK)), "utf-8"), 0)
         return json.decode(body, type=operation.body)
     except msgspec.ValidationError as error:
@@ -103,7 +105,7 @@ def _decode(body: bytes, operation: Operation) -> Any:
         raise ApiError(400, "bad_request", f"the body must be a JSON object. {error}.") from None
 
 
-def _query(request: Request, kind: Any) -> Any:
+def _decode_query(request: Request, kind: Any) -> Any:
     given = request.query_params
     for name in given:
         if len(given.getlist(name)) > 1:

@@ -1,4 +1,4 @@
-"""What a worker in any language calls."""
+"""This module has the API's operations for remote workers, which may be written in any language."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,64 +12,80 @@ from duly.web.api.jobs import LONGEST_WAIT, Nothing
 from duly.web.api.operations import Operations, RequestContext
 from duly.worker.leases import heartbeat_interval
 
-_NOT_TOO_MANY: Final = Meta(max_length=MOST_JOBS)
+_BATCH_LIMIT: Final = Meta(max_length=MOST_JOBS)
 
 operations = Operations()
 
 
 class Claim(Strict, frozen=True):
+    """A worker's request for jobs."""
+
     worker: RemoteWorker
     limit: Annotated[int, Meta(ge=1, le=MOST_JOBS, description="The most jobs to take.")] = 1
     wait: Annotated[float, Meta(ge=0, le=LONGEST_WAIT, description="Seconds to wait for the first.")] = 0
 
 
 class Claimed(Struct):
-    """While it has jobs, a worker renews them every `renew_every` seconds."""
+    """The jobs that a worker has claimed. While it has jobs, it must renew them every `renew_every` seconds."""
 
     jobs: list[ClaimedJob]
     renew_every: float
 
 
 class Renewal(Strict, frozen=True):
-    """`jobs` has every attempt that the worker holds. One that it leaves out is taken back."""
+    """A worker's heartbeat. `jobs` must list every attempt that it holds: one that is left out is taken back."""
 
     worker: RemoteWorker
     jobs: Annotated[list[Held], Meta(max_length=100_000)]
 
 
 class Renewed(Struct):
+    """The reply to a heartbeat. `stop` lists the attempts that the worker must stop."""
+
     stop: list[Stop]
     renew_every: float
 
 
 class Completions(Strict, frozen=True):
-    jobs: Annotated[list[Done], _NOT_TOO_MANY]
+    """Jobs that have succeeded."""
+
+    jobs: Annotated[list[Done], _BATCH_LIMIT]
 
 
 class Failures(Strict, frozen=True):
-    jobs: Annotated[list[Failed], _NOT_TOO_MANY]
+    """Jobs whose attempts have failed."""
+
+    jobs: Annotated[list[Failed], _BATCH_LIMIT]
 
 
 class Snoozes(Strict, frozen=True):
-    jobs: Annotated[list[Snoozed], _NOT_TOO_MANY]
+    """Jobs that should run again later."""
+
+    jobs: Annotated[list[Snoozed], _BATCH_LIMIT]
 
 
 class Releases(Strict, frozen=True):
-    jobs: Annotated[list[Held], _NOT_TOO_MANY]
+    """Jobs that a worker hands back unfinished."""
+
+    jobs: Annotated[list[Held], _BATCH_LIMIT]
 
 
 class Progresses(Strict, frozen=True):
-    jobs: Annotated[list[Progressed], _NOT_TOO_MANY]
+    """The progress of running jobs."""
+
+    jobs: Annotated[list[Progressed], _BATCH_LIMIT]
 
 
 class Receipts(Struct):
-    """In the order of the request."""
+    """What became of each report, in the order of the request."""
 
     jobs: list[Receipt]
 
 
 class Leaving(Strict, frozen=True):
-    id: Annotated[Name, Meta(description="The worker's.")]
+    """A worker that is shutting down."""
+
+    id: Annotated[Name, Meta(description="The worker's id.")]
 
 
 @operations.add("POST", "/work/claim")

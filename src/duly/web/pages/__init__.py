@@ -1,4 +1,7 @@
-"""The dashboard's routes. A page is a function that reads the store, and a template of the same name."""
+"""This package is the dashboard. Each page is a function that reads the store, and a template of the same name.
+
+This file has the routes. Read `context.py` next, and then any page. `actions.py` has all that changes the store.
+"""
 
 from collections.abc import Callable
 from functools import partial

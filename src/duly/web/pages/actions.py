@@ -1,4 +1,4 @@
-"""Everything that the dashboard can change."""
+"""This module carries out the dashboard's buttons. Each one posts a form to `/do/{action}`."""
 
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
@@ -27,6 +27,7 @@ _NAMED_ACTIONS: Final[dict[str, Callable[[App, str], bool | None]]] = {
 
 
 def perform(context: PageContext, form: Form) -> Response:
+    """Carries out an action. The redirect's `did` and `n` parameters choose the notice that the next page shows."""
     app, request, action = context.app, context.request, context.request.path_params["action"]
     name, back = form.get("name", ""), form.get("back", "")
     with app.audit.acting_as(request.scope["duly.actor"]):
@@ -44,6 +45,7 @@ def perform(context: PageContext, form: Form) -> Response:
 
 
 def _act_on_selected(context: PageContext, verb: str, form: Form) -> Response:
+    """Retries, cancels or removes the jobs whose ids are in the form."""
     ids, back = form.getlist("id"), form.get("back", "")
     if not ids:
         return redirect_back(context.request, back, did="unchosen")
@@ -51,16 +53,17 @@ def _act_on_selected(context: PageContext, verb: str, form: Form) -> Response:
         return _confirm(context, verb, form, total=len(ids))
     changed = sum(_JOB_ACTIONS[verb](context.app, id) for id in ids)
     if verb == "remove" and back.startswith("jobs/"):
-        back = "jobs"  # its own page is gone
+        back = "jobs"  # the job's page no longer exists
     return redirect_back(context.request, back, did=verb, n=changed)
 
 
 def _act_on_matching(context: PageContext, verb: str, form: Form) -> Response:
+    """Retries, cancels or removes every job that matches the form's filters."""
     filters, back = filters_in(form), form.get("back", "")
     if not filters:
         raise HTTPException(400, "Narrow the jobs by a state or another filter first.")
     total = context.app.inspect.count_for(verb, **filters)  # type: ignore[arg-type]
-    # To retry dead jobs is the usual cure, and takes one click. All else is hard to take back.
+    # Retrying dead jobs is routine, so it takes one click. The other actions are hard to undo.
     if "confirmed" not in form and (verb, filters.get("state")) != ("retry", "dead"):
         return _confirm(context, verb, form, total=total)
     action = bulk.BulkAction(context.app, verb, filters, total, back)

@@ -1,4 +1,4 @@
-"""What is wrong now, worst first, each with the way to mend it."""
+"""This module finds the alerts at the top of the overview page: what needs an operator's attention."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -20,12 +20,12 @@ from duly.web.urls import relative_url
 
 QUEUE_BEHIND_AFTER: Final = timedelta(minutes=5)
 SCHEDULE_LATE_AFTER: Final = timedelta(minutes=1)
-_MOST_SCHEDULES: Final = 10_000  # what can be read in a small part of a page's time
+_MOST_SCHEDULES: Final = 10_000  # more would slow the page down
 _LEVELS: Final = ("bad", "warn", "info")
 
 
 class Alert(Struct, frozen=True):
-    """`remedy` is a button: its label, its action, and the name that it acts on."""
+    """One warning on the dashboard. `remedy` is an optional button: its label, its action, and the name to act on."""
 
     level: Literal["bad", "warn", "info"]
     title: str
@@ -35,6 +35,7 @@ class Alert(Struct, frozen=True):
 
 
 def all_alerts(context: PageContext, queues: list[QueueInfo], workers: int, more: list[list[Alert]]) -> list[Alert]:
+    """Returns every alert, worst first. `more` has the alerts that the caller has already read from the store."""
     found = [
         *_worker_alerts(context, workers),
         *_dead_job_alerts(context),
@@ -64,10 +65,10 @@ def _dead_job_alerts(context: PageContext) -> Iterator[Alert]:
 
 def unknown_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Procedure[list[Alert]]:
     found = []
-    for stuck in (yield from unknown(snapshot)):
-        title = f"No worker can run {counted(stuck.jobs, 'job')} of {stuck.task}"
-        page = relative_url(context.request, "jobs", task=stuck.task, queue=stuck.queue)
-        found.append(Alert("bad", title, stuck.why.text, page))
+    for group in (yield from unknown(snapshot)):
+        title = f"No worker can run {counted(group.jobs, 'job')} of {group.task}"
+        page = relative_url(context.request, "jobs", task=group.task, queue=group.queue)
+        found.append(Alert("bad", title, group.why.text, page))
     return found
 
 
@@ -100,14 +101,14 @@ def _queue_alerts(context: PageContext, queue: QueueInfo, workers: int) -> Itera
 
 def schedule_alerts(context: PageContext) -> Procedure[list[Alert]]:
     now, page = context.now, relative_url(context.request, "schedules")
-    late, is_all = yield from overdue(to_instant(now - SCHEDULE_LATE_AFTER), _MOST_SCHEDULES)
+    late, is_complete = yield from overdue(to_instant(now - SCHEDULE_LATE_AFTER), _MOST_SCHEDULES)
     found = []
     if late:
         name = min(late, key=late.__getitem__)
         others = f" In all, {len(late):,} schedules are late." if len(late) > 1 else ""
         title = f"The schedule {name} is {duration(now - late[name])} late"
         found.append(Alert("warn", title, f"No worker that can fire it is up.{others}", page))
-    if not is_all:
+    if not is_complete:
         title = f"Only the first {_MOST_SCHEDULES:,} schedules were checked"
         found.append(Alert("info", title, "`duly doctor` checks them all.", page))
     return found

@@ -1,4 +1,7 @@
-"""An action on many jobs runs in a thread. If it lasts, its progress is a record, which any web process can show."""
+"""This module runs the dashboard's actions on many jobs.
+
+Each runs in a thread. If it takes long, its progress is stored as a record, so that any web process can show it.
+"""
 
 import logging
 import secrets
@@ -30,6 +33,8 @@ _log = logging.getLogger("duly.web")
 
 
 class Report(Struct):
+    """The stored progress of a bulk action. `at` is when it was stored, and "silent" means that this was long ago."""
+
     id: str
     verb: str
     filters: dict[str, Any]
@@ -42,10 +47,12 @@ class Report(Struct):
 
 
 class _Stopped(Exception):
-    pass
+    """Raised in an action's thread to end it, after an operator has pressed Stop."""
 
 
 class BulkAction:
+    """A retry, cancel or removal of all the jobs that match some filters."""
+
     def __init__(self, app: App, verb: str, filters: dict[str, Any], total: int | None, back: str) -> None:
         self.id = secrets.token_hex(8)
         self._app = app
@@ -55,7 +62,7 @@ class BulkAction:
         self._report_lock = threading.Lock()
 
     def start(self, actor: str) -> int | None:
-        """How many jobs it changed, or None if it is still at work."""
+        """Starts the action and waits briefly. Returns how many jobs it changed, or None if it is still running."""
         thread = threading.Thread(target=self._work, args=[actor], name="duly-bulk", daemon=True)
         thread.start()
         thread.join(REPORT_INTERVAL)
@@ -92,12 +99,13 @@ class BulkAction:
 
     def _store_report(self) -> None:
         link = self._app.core.client
-        with self._report_lock, suppress(StoreError):  # a full store takes no report, and a removal is what it needs
+        with self._report_lock, suppress(StoreError):  # a removal must go on even if the store is full
             self._reported_at, self._report.at = time.monotonic(), link.clock()
             link.run(write(Put(_KEY + self.id, json.encode(self._report), expires=after(_KEEP_SECONDS))))
 
 
 def reports(app: App) -> list[Report]:
+    """Returns the reports of the long actions of the last hour."""
     found = [json.decode(record.value, type=Report) for record in app.core.client.run(records(_KEY))]
     for report in found:
         if report.state == "running" and app.core.client.clock() - report.at > _SILENT_AFTER:
@@ -106,6 +114,7 @@ def reports(app: App) -> list[Report]:
 
 
 def stop(app: App, id: str) -> None:
+    """Asks an action to stop, whichever process runs it."""
     app.core.client.run(write(Put(_STOP_KEY + _find(app, id).id, b"", expires=after(_KEEP_SECONDS))))
 
 

@@ -1,4 +1,4 @@
-"""The geometry of charts. Each is drawn in a box of 100 by 100, which the page stretches; its text is HTML."""
+"""This module computes the SVG paths of charts. Each fits a box of 100 by 100, which the page stretches."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,11 @@ _TIME_STEPS: Final = (60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
 class Chart(Struct, frozen=True):
-    """`series` are each a label, a CSS class and a path. `ticks` go from the top down. Each bucket has a hint."""
+    """One chart, ready for the template.
+
+    Each of `series` is a label, a CSS class and an SVG path. `ticks` label the y axis from the top down. `hints` has a
+    tooltip for each time bucket.
+    """
 
     title: str
     series: list[tuple[str, str, str]]
@@ -55,7 +59,7 @@ def mean_time_chart(points: Sequence[Point]) -> Chart:
 
 
 def sparkline(points: Sequence[Point]) -> tuple[str, str]:
-    """The bars of what was done, and of what failed."""
+    """Returns two SVG paths: the bars of successful attempts, and those of failed ones."""
     size = max(1, len(points) // 20)
     groups = [points[start : start + size] for start in range(0, len(points), size)]
     sums = [(sum(point.done for point in group), sum(map(failures, group))) for group in groups]
@@ -64,7 +68,7 @@ def sparkline(points: Sequence[Point]) -> tuple[str, str]:
 
 
 def timeline(steps: Sequence[StepInfo], end: datetime) -> tuple[list[tuple[StepInfo, float, float]], timedelta]:
-    """Each step with the left edge and the width of its bar, and the axis's length. Open steps last until `end`."""
+    """Returns each step with its bar's left edge and width, and the time span. Unfinished steps last until `end`."""
     first = min(step.began_at for step in steps)
     length = max(max(step.ended_at or end for step in steps) - first, timedelta(milliseconds=1))
     bars = []
@@ -80,7 +84,7 @@ def _round_up(value: float) -> float:
 
 
 def _bars(spans: Sequence[tuple[float, float]], top: float) -> str:
-    """One bar for each pair of a base and a height. Even one failure among thousands shows."""
+    """Returns a path with a bar for each (base, height). A minimum height keeps one failure among thousands visible."""
     width = 100 / max(1, len(spans))
     return "".join(
         f"M{(index + 0.1) * width:.2f} {100 - 100 * base / top:.1f}"
@@ -91,7 +95,7 @@ def _bars(spans: Sequence[tuple[float, float]], top: float) -> str:
 
 
 def _line(values: Sequence[float | None], top: float) -> str:
-    """It breaks where nothing ran. A lone value shows as a dot."""
+    """Returns a path through the values, with a gap where one is None. A single value shows as a dot."""
     width = 100 / len(values)
     coordinates = [
         "" if value is None else f"{(index + 0.5) * width:.2f} {100 - 100 * value / top:.1f}"

@@ -1,4 +1,4 @@
-"""What a page is given."""
+"""This module defines the context that each page's function is given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error")
 
 @dataclass
 class PageContext:
+    """One request to the dashboard, with shortcuts to read its parameters, query the store and render a template."""
+
     app: App
     request: Request
     read_only: bool
@@ -33,11 +35,11 @@ class PageContext:
         return self.app.counts()
 
     def read(self, *procedures: Procedure[Any]) -> list[Any]:
-        """Side by side, so that they share their round trips."""
+        """Runs the procedures together, so that they share round trips, and returns their results."""
         return self.app.core.client.run(together(procedures))
 
     def read_with_snapshot(self, *procedures: Procedure[Any]) -> list[Any]:
-        """`read`, with the scene first. The page's counts then come from that."""
+        """As `read`, with a `QueueSnapshot` as the first result. It also supplies `counts`, which saves a read."""
         found = self.read(read_snapshot(), *procedures)
         self.counts = by_state(found[0].counts)
         return found
@@ -47,9 +49,11 @@ class PageContext:
         return to_datetime(self.app.core.client.clock())
 
     def text(self, name: str) -> str:
+        """Returns a query parameter, or ""."""
         return self.request.query_params.get(name, "")
 
     def number(self, name: str) -> int:
+        """Returns a query parameter as a whole number, or 0 if it is not one."""
         text = self.text(name)
         return int(text) if text.isdecimal() and len(text) < 16 else 0
 

@@ -1,4 +1,4 @@
-"""Lists of jobs, one job, and the dead."""
+"""This module has the pages about jobs: the list, one job, the search box and the dead groups."""
 
 from typing import Final
 
@@ -17,12 +17,16 @@ _CONTINUED_SEARCH_SECONDS: Final = 0.5
 
 
 def jobs(context: PageContext) -> Response:
-    """A search that runs out of time shows what it has. The page's script asks for the rest, saying what it `has`."""
+    """Shows a page of jobs.
+
+    A search that runs out of time shows what it has found. live.js then asks for the rest, and passes the number of
+    rows that it already shows as `has`.
+    """
     app, filters = context.app, filters_in(context.request.query_params)
-    has = min(context.number("has"), PAGE_SIZE - 1)
-    patience = _CONTINUED_SEARCH_SECONDS if context.text("has") else None
-    page = app.inspect.page(PAGE_SIZE - has, context.text("after") or None, patience=patience, **filters)
-    found, is_first = has + len(page.jobs), not context.text("after") or bool(context.text("first"))
+    already_shown = min(context.number("has"), PAGE_SIZE - 1)
+    timeout = _CONTINUED_SEARCH_SECONDS if context.text("has") else None
+    page = app.inspect.page(PAGE_SIZE - already_shown, context.text("after") or None, patience=timeout, **filters)
+    found, is_first = already_shown + len(page.jobs), not context.text("after") or bool(context.text("first"))
     if is_first and found == page.total:
         page = replace(page, next=None)
     is_counted = filters.keys() <= {"state", "queue", "task"}
@@ -54,17 +58,17 @@ def job(context: PageContext) -> Response:
 
 
 def find(context: PageContext) -> Response:
-    """The search box takes an id, or the name of a task or a queue. All else is taken for a label."""
-    app, words = context.app, context.text("q").strip()
-    if not words:
+    """Redirects a search to the job with that id, or else to the task or queue of that name, or else to that label."""
+    app, text = context.app, context.text("q").strip()
+    if not text:
         return redirect(context.request, "jobs")
-    if found := app.get(words):
+    if found := app.get(text):
         return redirect(context.request, f"jobs/{found.id}")
-    if any(app.counts(task=words).values()):
-        return redirect(context.request, "jobs", task=words)
-    if any(app.counts(queue=words).values()):
-        return redirect(context.request, "queue", name=words)
-    return redirect(context.request, "jobs", label=words)
+    if any(app.counts(task=text).values()):
+        return redirect(context.request, "jobs", task=text)
+    if any(app.counts(queue=text).values()):
+        return redirect(context.request, "queue", name=text)
+    return redirect(context.request, "jobs", label=text)
 
 
 def dead(context: PageContext) -> Response:

@@ -1,4 +1,7 @@
-"""The pages that are a list. Each reads one row more than it shows, to learn whether there is a next page."""
+"""This module has the pages that are simple lists.
+
+Each reads one row more than it shows, to learn whether there is a next page.
+"""
 
 from typing import Final
 
@@ -10,15 +13,15 @@ from duly.web.pages.context import PAGE_SIZE, PageContext
 
 _WORKERS_PER_PAGE: Final = 20
 _JOBS_PER_WORKER: Final = 10
-_COUNTED: Final = 1000  # a tenant's waiting jobs are counted one by one
+_MOST_COUNTED: Final = 1000  # a tenant's waiting jobs are counted one by one
 
 
 def workers(context: PageContext) -> Response:
-    everyone, start = sorted(context.app.workers(), key=lambda worker: worker.id), context.number("start")
-    shown = everyone[start : start + _WORKERS_PER_PAGE]
+    all_workers, start = sorted(context.app.workers(), key=lambda worker: worker.id), context.number("start")
+    shown = all_workers[start : start + _WORKERS_PER_PAGE]
     rows = [(worker, context.app.inspect.running(worker.id, limit=_JOBS_PER_WORKER + 1)) for worker in shown]
     return context.render(
-        "workers", workers=everyone, rows=rows, start=start, step=_WORKERS_PER_PAGE, most=_JOBS_PER_WORKER
+        "workers", workers=all_workers, rows=rows, start=start, step=_WORKERS_PER_PAGE, most=_JOBS_PER_WORKER
     )
 
 
@@ -36,10 +39,10 @@ def limits(context: PageContext) -> Response:
 def tenants(context: PageContext) -> Response:
     try:
         tiers = context.app.tenants.tiers()
-    except InvalidOption:  # this app has none
+    except InvalidOption:  # this app has no tenants
         return context.render("tenants", tiers={}, tenants=[])
-    found = context.app.tenants.list(after=context.text("after"), limit=PAGE_SIZE + 1, count_to=_COUNTED)
-    return context.render("tenants", tiers=tiers, tenants=found, counted=_COUNTED)
+    found = context.app.tenants.list(after=context.text("after"), limit=PAGE_SIZE + 1, count_to=_MOST_COUNTED)
+    return context.render("tenants", tiers=tiers, tenants=found, counted=_MOST_COUNTED)
 
 
 def audit(context: PageContext) -> Response:

@@ -1,4 +1,7 @@
-"""What a page says after an action. The address only picks a sentence, so a link cannot put words on the page."""
+"""This module has the notices that a page shows after an action.
+
+The URL only selects one of these sentences, so a crafted link cannot put its own text on the page.
+"""
 
 from typing import Final
 

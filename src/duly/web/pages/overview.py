@@ -1,4 +1,4 @@
-"""The overview, and the same for one queue."""
+"""This module has the overview page, and the page of one queue."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,7 +18,7 @@ from duly.web.pages.context import PAGE_SIZE, PageContext
 
 
 class Summary(Struct, frozen=True):
-    """Of a whole span, but for `rate`: jobs done a minute, lately."""
+    """The totals of an hour or a day. `rate` is the exception: jobs done a minute, in the last two time buckets."""
 
     done: int
     failed: int
@@ -30,7 +30,7 @@ def overview(context: PageContext) -> Response:
     start = context.number("start")
     snapshot, chart = context.read_with_snapshot(read_chart(_span(context), context.app.core.client.clock()))
     workers = [worker for crew in snapshot.fleet.crews for worker in crew.workers]
-    # With no worker, every job is stuck and every schedule is late, and for that one reason.
+    # With no worker, every job is stuck and every schedule is late. One alert about the workers says it all.
     queues, *more_alerts = context.read(
         queue_snapshot.queues(snapshot),
         *([unknown_task_alerts(context, snapshot), schedule_alerts(context)] if workers else []),
@@ -60,7 +60,7 @@ def queue(context: PageContext) -> Response:
         raise HTTPException(404, "That queue holds no job and is not paused, so the store knows nothing of it.")
     try:
         pressure = context.app.backpressure.status(name)
-    except InvalidOption:  # it has no backpressure
+    except InvalidOption:  # the queue has no backpressure
         pressure = None
     return context.render(
         "queue",
@@ -89,10 +89,10 @@ def _summary(points: Sequence[Point], now: datetime) -> Summary:
         return Summary(0, 0, None, 0)
     waits = [(point.mean_wait, point.done + charts.failures(point)) for point in points if point.mean_wait is not None]
     runs = sum(weight for _, weight in waits)
-    lately = points[-2:]  # the last bucket has only begun
+    recent = points[-2:]  # the last bucket has only begun
     return Summary(
         done=sum(point.done for point in points),
         failed=sum(map(charts.failures, points)),
         mean_wait=sum(wait * weight for wait, weight in waits) / runs if runs else None,
-        rate=60 * sum(point.done for point in lately) / max(1, (now - lately[0].at).total_seconds()),
+        rate=60 * sum(point.done for point in recent) / max(1, (now - recent[0].at).total_seconds()),
     )

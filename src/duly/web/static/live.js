@@ -1,17 +1,16 @@
 // Every page works without this file. It adds live updates, shortcuts, the choice of theme, and hints on charts.
 "use strict";
 
-const EVERY = 2000;
-const PATIENCE = 15000;
+const UPDATE_INTERVAL_MS = 2000;
+const FETCH_TIMEOUT_MS = 15000;
 const $ = (selector, root = document) => root.querySelector(selector);
 const html = document.documentElement;
 
 html.dataset.theme = localStorage.dulyTheme ?? ""; // before the first paint
 
-// Updates change only what differs, so an element keeps its focus, its scroll and whether it is open.
-
 const keyOf = (node) => `${node.nodeName} ${node.dataset?.row ?? ""}`;
 
+// Makes `old` look like `fresh`. Only what differs changes, so elements keep their focus, scroll position and open state.
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
@@ -31,7 +30,7 @@ function morph(old, fresh) {
     return match ?? child;
   });
   for (const gone of [...spare.values()].flat()) gone.remove();
-  // To move an element takes its focus away, so the others move around the one that has it.
+  // Moving an element would take its focus away, so the focused one stays and the others move around it.
   let next = old.firstChild;
   for (const child of children) {
     if (child === next || child.contains(document.activeElement)) next = child.nextSibling;
@@ -41,24 +40,25 @@ function morph(old, fresh) {
 
 let pointedAt = 0;
 
+// Whether an update would disturb the user, who is selecting text or about to click a button.
 function isBusy() {
   const selection = getSelection();
   const isSelecting = !selection.isCollapsed && selection.containsNode($("#main"), true);
-  const isAiming = Date.now() - pointedAt < EVERY && $("#main button:hover"); // no button slips from under a click
+  const isAiming = Date.now() - pointedAt < UPDATE_INTERVAL_MS && $("#main button:hover");
   return isSelecting || isAiming;
 }
 
-function showState(trouble) {
+function showState(problem) {
   const isPaused = Boolean(sessionStorage.dulyPaused);
   $("#live").hidden = !$("#main").dataset.live;
-  $("#live").textContent = isPaused ? "Paused" : trouble ? "Stale" : "Live";
+  $("#live").textContent = isPaused ? "Paused" : problem ? "Stale" : "Live";
   $("#live").dataset.state = $("#live").textContent;
-  $("#offline").hidden = !trouble;
-  if ($("#offline").textContent !== (trouble ?? "")) $("#offline").textContent = trouble ?? "";
+  $("#offline").hidden = !problem;
+  if ($("#offline").textContent !== (problem ?? "")) $("#offline").textContent = problem ?? "";
 }
 
 async function fetchPage(address) {
-  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE) });
+  const response = await fetch(address, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
   return { response, page: new DOMParser().parseFromString(await response.text(), "text/html") };
 }
 
@@ -88,14 +88,15 @@ async function update() {
 
 async function keepUpdating() {
   for (let took = 0; ; ) {
-    await new Promise((resolve) => setTimeout(resolve, Math.max(EVERY, 4 * Math.min(took, 2500)))); // spares a slow store
+    const pause = Math.max(UPDATE_INTERVAL_MS, 4 * Math.min(took, 2500)); // longer if the store is slow
+    await new Promise((resolve) => setTimeout(resolve, pause));
     const began = Date.now();
     if ($("#main").dataset.live && !document.hidden && !sessionStorage.dulyPaused) await update();
     took = Date.now() - began;
   }
 }
 
-// A search among very many jobs answers with what it has so far. This goes on with it until the page is full.
+// A search among very many jobs returns what it has found so far. This continues it until the page is full.
 async function keepSearching() {
   while ($("#rest")?.dataset.more) {
     $("#rest progress").hidden = false;
@@ -156,8 +157,8 @@ addEventListener("DOMContentLoaded", () => {
   };
   $("#theme").hidden = false;
   $("#theme").onclick = () => {
-    const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-    html.dataset.theme = localStorage.dulyTheme = html.dataset.theme ? "" : usual === "dark" ? "light" : "dark";
+    const systemTheme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    html.dataset.theme = localStorage.dulyTheme = html.dataset.theme ? "" : systemTheme === "dark" ? "light" : "dark";
   };
   $("#every")?.addEventListener("change", (event) => {
     for (const box of document.querySelectorAll("[form=chosen]")) box.checked = event.target.checked;

@@ -1,4 +1,4 @@
-"""Turns a call of a Django task into one of duly's, and back. Arguments are stored by name, as every job's are."""
+"""This module converts a call of a Django task into a duly call, and a stored job's arguments back again."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ _encode: Final = json.JSONEncoder(allow_nan=False).encode
 
 
 class TaskExtras(Struct, omit_defaults=True):
-    """What a result must show and a job has no place for. Most jobs have none."""
+    """The fields of a `TaskResult` that a job has no place for. They are stored in its `meta`; most jobs have none."""
 
-    positional: int | None = None  # how many arguments were, if a later one could have been too
+    positional: int | None = None  # how many arguments were positional, if one that could be was passed by name
     backend: str | None = None
     run_after: datetime | None = None
 
@@ -39,7 +39,7 @@ _NO_EXTRAS: Final = TaskExtras()
 
 
 def as_stored(value: object) -> Any:
-    """Normalized data as it is after a trip through JSON, which makes keys strings and enums plain."""
+    """Returns normalized data as it is after a round trip through JSON, which makes keys strings and enums plain."""
     try:
         return json.loads(_encode(value))
     except ValueError:
@@ -47,21 +47,23 @@ def as_stored(value: object) -> Any:
 
 
 class CallConverter:
+    """The converter for one Django task. duly stores arguments by name, while Django keeps `args` and `kwargs`."""
+
     def __init__(self, core: Core, task: Task[..., Any], definition: Definition, stores_backend: bool) -> None:
-        """With `notes_backend`, for a project that has several aliases for duly, each job notes which it came by."""
+        """With `stores_backend`, each job records its alias in `TASKS`. That is needed if several aliases use duly."""
         self._stores_backend = stores_backend
         self.task = task
         self.definition = definition
         self.producer: Producer[..., Any] = Producer(core, definition, definition.options)
 
     def call_of(self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call[Any]:
-        """`task` is this one, or what `.using` has made of it."""
-        producer, usual, extras = self.producer, self.task, TaskExtras(run_after=task.run_after)
+        """Returns the duly call. `task` is this converter's task, or a copy that `.using` has made."""
+        producer, declared, extras = self.producer, self.task, TaskExtras(run_after=task.run_after)
         if self._stores_backend:
             extras.backend = task.backend
         if kwargs and not kwargs.keys().isdisjoint(self._positional):
             extras.positional = len(args)
-        if task is not usual or extras != _NO_EXTRAS:
+        if task is not declared or extras != _NO_EXTRAS:
             at = task.run_after
             producer = producer.using(
                 queue=task.queue_name,
@@ -74,9 +76,10 @@ class CallConverter:
         return producer.bind(*args, **kwargs)
 
     def arguments_of(self, body: bytes, extras: TaskExtras) -> tuple[list[Any], dict[str, Any]]:
+        """Returns a stored job's arguments as the `args` and `kwargs` that it was enqueued with."""
         args: list[Any] = []
         if self.definition.signature.replays_calls:
-            with suppress(*codec.DECODE_ERRORS):  # it may be of another version
+            with suppress(*codec.DECODE_ERRORS):  # the job may be of another version of the task
                 return self.definition.signature.split(self.definition.signature.load(body))
         kwargs = codec.decode(body)
         for name in self._positional[: extras.positional]:

@@ -1,4 +1,4 @@
-"""Runs a Django task as duly's handler, with its context and its signals."""
+"""This module wraps a Django task as a duly handler, which passes it a `TaskContext` and sends Django's signals."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 
 class _Attempt:
+    """One attempt of a Django task, with the `TaskResult` that the task and the signals' receivers see."""
+
     def __init__(self, converter: CallConverter) -> None:
         self._run = run = cast("Run", current())
         self.result = result_of(converter, run.row, run.notes)
@@ -38,12 +40,13 @@ class _Attempt:
         self.context = (TaskContext(task_result=self.result),) if converter.task.takes_context else ()
 
     def succeed(self, returned: object) -> Any:
-        if self._run.stop:  # what it returns is set aside, so this is no success
+        """Records the handler's return value in the result, and returns the value to store."""
+        if self._run.stop:  # the worker discards the result of a stopped job
             raise InterruptedError
         try:
             value = as_stored(normalize_json(returned))
-            self._run.stored_result(value)  # one that is too large must fail before the signal tells of success
-        except Exception as error:  # the job is done all the same, so that a handler which has returned is not retried
+            self._run.stored_result(value)  # a value that is too large must fail before the success signal
+        except Exception as error:  # the job still counts as done: a handler that has returned is never retried
             why = f"cannot store the result of {self._run.task} as JSON: {error}"
             self._run.result_error = why_unstorable(error if isinstance(error, InvalidValue) else InvalidValue(why))
             self.result.errors.append(unstorable_result_error(self._run.result_error))
@@ -53,7 +56,7 @@ class _Attempt:
         return value
 
     def fail(self, error: BaseException) -> bool:
-        """False if the job is to run again, and so has not finished."""
+        """Records a final failure in the result, and returns True. Returns False if the job will run again."""
         from duly.worker.completion.failures import is_abort, timeout_error, unwrapped
 
         run, error = self._run, unwrapped(error)
@@ -77,7 +80,7 @@ class _Attempt:
 
 
 def handler_of(task: Task[..., Any], converter: Callable[[], CallConverter]) -> Callable[..., Any]:
-    """A receiver's error is logged by Django, and never changes the job's outcome."""
+    """Returns the duly handler for a task. Django logs a receiver's error, which never changes the job's outcome."""
     function = task.func
 
     def handler(*args: Any, **kwargs: Any) -> Any:
@@ -111,6 +114,6 @@ def handler_of(task: Task[..., Any], converter: Callable[[], CallConverter]) -> 
 
 
 def _plain_signature(function: Callable[..., Any], takes_context: bool) -> inspect.Signature:
-    """Under django.tasks, arguments arrive as JSON whatever their annotations say."""
+    """Returns the signature without annotations or `context`: django.tasks passes JSON data, whatever is annotated."""
     parameters = list(signature_of(function).parameters.values())[takes_context:]
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

@@ -1,4 +1,4 @@
-"""Gives each task of `django.tasks` a duly task of the same name."""
+"""This module declares a duly task, with the same name, for each task of `django.tasks`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _RESERVED_OPTIONS: Final = {
 
 
 def options(**given: Unpack[TaskOptions]) -> Callable[[F], F]:
-    """The options of `@app.task`, for a task of `django.tasks`. It goes under `@task`; other backends ignore it."""
+    """Gives a task of `django.tasks` the options of `@app.task`. Put it under `@task`. Other backends ignore it."""
     _reject_reserved_options(given)
 
     def mark(function: F) -> F:
@@ -52,6 +52,8 @@ def _reject_reserved_options(given: Mapping[str, Any]) -> None:
 
 
 class DjangoTasks:
+    """The registry of the Django tasks that this process knows, by their dotted paths."""
+
     def __init__(self, core: Core, config: Config) -> None:
         _reject_reserved_options(config.task_defaults)
         self._core = core
@@ -61,10 +63,11 @@ class DjangoTasks:
         self._lock = threading.Lock()
         core.hooks.find_task = self._find_once
         core.hooks.on_move(self._record_worker)
-        # A result that is RUNNING must have its `started_at`, and a start hook has that stored first.
+        # A RUNNING result must have `started_at`. Any start hook makes the worker store that before the handler runs.
         core.hooks.on_start(lambda plan: None, lambda definition, notes: FEATURE in definition.options.extra)
 
     def declare(self, task: Task[..., Any]) -> CallConverter:
+        """Declares a task to duly, unless that is already done, and returns its converter."""
         path = task.module_path
         if (converter := self._converters.get(path)) and converter.task.func is task.func:
             return converter
@@ -73,18 +76,21 @@ class DjangoTasks:
                 if converter.task.func is task.func:
                     return converter
                 del self._core.tasks[path]  # its module has been reloaded
-            if task.backend not in (ours := self._config.backends or [task.backend]):  # jobs come by .using(backend=)
+            if task.backend not in (ours := self._config.backends or [task.backend]):  # reached by .using(backend=)
                 task = copy_task(task, backend=ours[0])
             own = {"name": path, "queue": task.queue_name, "priority": int(task.priority)}
             given = {**self._config.task_defaults, **getattr(task.func, _OPTIONS, {}), **own}
             definition = self._core.declare(handler_of(task, partial(self._converter_for, path)), given)
             converter = self._converters[path] = CallConverter(self._core, task, definition, len(ours) > 1)
-            # Only now, so that the bridge's own options stay plain and its jobs meet no enqueue hook.
+            # This comes after the converter has taken the options, so that enqueues stay plain and run no hook.
             definition.options = definition.options.changed(extra={**definition.options.extra, FEATURE: True})
         return converter
 
     def load(self, path: str) -> CallConverter | None:
-        """The task at a stored path, if a real `Task` is there. Whatever its module raises is an `ImportError`."""
+        """Imports the task at a stored path, and returns its converter, or None if no `Task` is there.
+
+        Whatever the module raises becomes an `ImportError`.
+        """
         module, _, name = path.rpartition(".")
         parts = path.split(".")
         is_importable = module and all(map(str.isidentifier, parts)) and "__main__" not in parts
@@ -104,7 +110,7 @@ class DjangoTasks:
             return self._converters[path]
 
     def _find_once(self, path: str) -> Definition | None:
-        """A job whose task cannot be imported waits for a worker that has it. This process does not try again."""
+        """Imports a claimed job's task. If that fails, the job waits for another worker: this one never retries."""
         if path in self._missing:
             return None
         try:
@@ -117,6 +123,6 @@ class DjangoTasks:
         return self._core.tasks.get(path)
 
     def _record_worker(self, plan: MovePlan) -> None:
-        """duly itself names the worker only of an attempt that failed."""
+        """Stores the worker id of a successful attempt, for `worker_ids`. duly stores it only for failed attempts."""
         if plan.cause == "done" and plan.job.state == "running" and plan.job.task in self._converters:
             plan.notes.features[FEATURE] = plan.job.place

@@ -1,4 +1,4 @@
-"""A stored job as a `TaskResult`."""
+"""This module presents a stored job as a Django `TaskResult`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 FEATURE: Final = "django"
-"""The notes under this name hold the id of the worker whose attempt succeeded."""
+"""The key in a job's notes for the id of the worker whose attempt succeeded."""
 
 CANCELLED: Final = TaskError(
     exception_class_path="duly.JobCancelled", traceback="duly.JobCancelled: it was cancelled\n"
@@ -39,19 +39,20 @@ _STATUS: Final[dict[State, TaskResultStatus]] = {
 
 
 def to_django_datetime(instant: int) -> datetime | None:
-    """Naive, in a project that has USE_TZ off."""
+    """Converts a store time. The result is naive if the project has USE_TZ off, and None for 0."""
     if not instant:
         return None
     return to_datetime(instant) if settings.USE_TZ else timezone.make_naive(to_datetime(instant))
 
 
 def set_fields(result: TaskResult[..., Any], **fields: object) -> None:
+    """Changes fields of a result, although its class is frozen."""
     for name, value in fields.items():
         object.__setattr__(result, name, value)
 
 
 def new_result(task: Task[P, R], args: Any, kwargs: Any) -> TaskResult[P, R]:
-    """It has no id yet. Making it normalizes the arguments, or raises as every backend does."""
+    """Returns a result that has no id yet. Creating it normalizes the arguments, or raises as every backend does."""
     return TaskResult(
         task=task, id="", status=TaskResultStatus.READY, args=args, kwargs=kwargs, backend=task.backend, errors=[],
         worker_ids=[], enqueued_at=None, started_at=None, last_attempted_at=None, finished_at=None,
@@ -63,14 +64,14 @@ def set_id(result: TaskResult[..., Any], id: str) -> None:
 
 
 def result_of(converter: CallConverter, row: Row, notes: Notes, alias: str | None = None) -> TaskResult[..., Any]:
-    """`alias` is the backend to name if the job names none, as in a project where only one is duly's."""
+    """Returns a job's result. `alias` is the backend to name if the job has not recorded one."""
     job, task = job_of(row), converter.task
     extras = extras_in(job.meta)
     backend, run_after = extras.backend or alias or task.backend, extras.run_after
     task = copy_task(task, queue_name=job.queue, priority=job.priority, backend=backend, run_after=run_after)
     result = new_result(task, *converter.arguments_of(row.body or b"{}", extras))
     set_id(result, row.id)
-    # A job that a worker has only claimed ahead has not started, and loses no attempt with that worker.
+    # A job that a worker has only prefetched has not started, and losing that worker is not a failed attempt.
     state = "ready" if row.state == "running" and not (notes.begun or notes.overdue) else row.state
     failures = [each for each in notes.failures if each.started or each.reason != "WORKER_LOST"]
     result.errors.extend(map(_error_of, failures))
@@ -96,7 +97,7 @@ def result_of(converter: CallConverter, row: Row, notes: Notes, alias: str | Non
 
 
 def copy_task(task: Task[P, R], **fields: object) -> Task[P, R]:
-    """Unlike `.using` this checks nothing, since the settings may have dropped a queue since its job was stored."""
+    """Copies a task with other fields. Unlike `.using` it checks nothing: an old job's queue may be gone from TASKS."""
     copy = object.__new__(type(task))
     for name in task.__dataclass_fields__:
         object.__setattr__(copy, name, fields.get(name, getattr(task, name)))
@@ -104,7 +105,7 @@ def copy_task(task: Task[P, R], **fields: object) -> Task[P, R]:
 
 
 def unstorable_result_error(why: str) -> TaskError:
-    """The error of a task whose return value is not JSON, which every backend of Django's counts as a failure."""
+    """Returns the error for a return value that is not JSON, which Django's backends all count as a failure."""
     return TaskError(exception_class_path="builtins.TypeError", traceback=f"TypeError: {why}\n")
 
 

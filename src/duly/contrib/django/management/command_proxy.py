@@ -1,4 +1,4 @@
-"""Runs one of duly's own commands from manage.py, so that no option is written twice."""
+"""This module forwards commands from manage.py to the `duly` command, so that no option is declared twice."""
 
 import os
 from importlib.metadata import distribution
@@ -11,7 +11,7 @@ from duly.contrib.django.project_app import TARGET
 
 
 class _Parser(CommandParser):
-    """Keeps the few options that are Django's, and leaves the rest as they were typed."""
+    """A parser that takes the few options that are Django's, and leaves the rest as they were typed."""
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         options, rest = self.parse_known_args(args, namespace)
@@ -20,8 +20,10 @@ class _Parser(CommandParser):
 
 
 class CommandProxy(BaseCommand):
+    """A management command that runs `duly` on the project's app."""
+
     leading_arguments: tuple[str, ...] = ()
-    """What comes before the user's own arguments."""
+    """The arguments to put before the user's own."""
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         parser = _Parser(add_help=False, allow_abbrev=False, called_from_command_line=True)
@@ -45,5 +47,5 @@ class CommandProxy(BaseCommand):
 
 
 def _duly_script() -> Any:
-    """The installed `duly` script. The command line is the layer above this one, so it is run and not imported."""
+    """Loads the `duly` command through its entry point. `cli` is a higher layer, which this one may not import."""
     return distribution("duly").entry_points.select(group="console_scripts")["duly"].load()

@@ -1,7 +1,11 @@
+"""This migration creates the outbox table."""
+
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
+    """The first migration of the app "duly"."""
+
     initial = True
 
     operations = (

@@ -1,1 +1,1 @@
-"""The migrations of the outbox table. The tables of the store itself are made after these, by `post_migrate`."""
+"""This package has the migrations of the outbox table. The store's own tables are made later, by `post_migrate`."""

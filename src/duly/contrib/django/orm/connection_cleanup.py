@@ -1,4 +1,4 @@
-"""Treats the ORM's connections around a job as Django does around a request."""
+"""This module closes the ORM's connections around each job, as Django does around each request."""
 
 from typing import TYPE_CHECKING, cast
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def prepare_connections(core: Core) -> None:
-    """Called as a worker starts."""
+    """Sets up query cancellation and the connection pools, as a worker starts."""
     if core.client.test_clock:
         return
     watch_queries()
@@ -27,6 +27,7 @@ def prepare_connections(core: Core) -> None:
 
 
 def clean_up_connections(job: CurrentJob) -> Steps:
+    """The middleware that closes old or broken connections before and after a handler."""
     run = cast("Run", job)
     if run.owner.core.client.test_clock:  # the connections are the test's own
         yield
@@ -39,11 +40,11 @@ def clean_up_connections(job: CurrentJob) -> Steps:
             yield
         finally:
             queries.release()
-            _close_connections(only_old=not run.cancelled)  # one that was interrupted may be in any state
+            _close_connections(only_old=not run.cancelled)  # an interrupted connection may be in any state
 
 
 def _with_own_thread(queries: JobQueries) -> Steps:
-    """As under ASGI, a job's ORM calls get a thread of their own. On a shared one, a slow query would stall all."""
+    """Gives an async job's ORM calls their own thread, as under ASGI. On a shared one, a slow query would stall all."""
 
     def finish() -> None:
         queries.release()
@@ -64,7 +65,7 @@ def _with_own_thread(queries: JobQueries) -> Steps:
 def _close_connections(only_old: bool) -> None:
     for connection in connections.all(initialized_only=True):
         connection.queries_log.clear()
-        if connection.in_atomic_block:  # a job has left it so, and Django would never open this one again
+        if connection.in_atomic_block:  # a job left the block open, and Django would never reconnect this object
             del connections[connection.alias]
             connection.close()
         elif only_old:

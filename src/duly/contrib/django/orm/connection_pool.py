@@ -1,4 +1,4 @@
-"""Keeps a worker's jobs from failing because their neighbours hold the connections of Django's pool.
+"""This module keeps jobs from failing because other jobs hold all the connections of Django's PostgreSQL pool.
 
 That pool is sized for requests: by default it has 4 connections, and gives up on a caller after 30 s.
 """
@@ -23,7 +23,7 @@ _POLL: Final = 0.05
 
 
 def fit_pool_to_jobs(alias: str) -> None:
-    """Let the pool grow with the jobs that need it, unless it was given a `max_size`. Jobs wait their turn for it."""
+    """Lets the pool grow as jobs need it, unless it was given a `max_size`, and makes jobs wait for a connection."""
     connection: Any = connections[alias]
     pool, options = connection.pool, connection.settings_dict["OPTIONS"]["pool"]
     if options is True or options.get("max_size") is None:
@@ -34,12 +34,12 @@ def fit_pool_to_jobs(alias: str) -> None:
 
 
 class _PoolWrapper:
-    """Stands in for a pool's two methods. A job waits for as long as some connection can be expected back."""
+    """A replacement for a pool's `getconn` and `putconn`. A job waits while some connection is likely to return."""
 
     def __init__(self, pool: ConnectionPool[Any], alias: str) -> None:
         self._get, self._put = pool.getconn, pool.putconn
         self._alias = alias
-        self._borrowers: dict[Any, Run | None] = {}  # each with the job that has it
+        self._borrowers: dict[Any, Run | None] = {}  # each connection in use, and the job that has it
         self._has_warned = False
 
     def getconn(self, timeout: float | None = None) -> Any:
@@ -59,12 +59,15 @@ class _PoolWrapper:
         return taken
 
     def _expects_one_back(self, waiter: Run) -> bool:
-        """A job that has ended has leaked its connection, and one that waits for a result may be waiting for this."""
+        """Returns whether a connection is likely to be returned.
+
+        A job that has ended has leaked its connection, and a job that waits for a result may be waiting for `waiter`.
+        """
         borrowers = list(self._borrowers.values())
         return any(job is None or not (job is waiter or job.ended or job.waits) for job in borrowers)
 
     def _wait(self, job: Run) -> Any:
-        """Another thread stands in the pool's queue, which would lose a connection to a waiter that is interrupted."""
+        """Waits for a connection. Another thread calls the pool, which loses one if its caller is interrupted."""
         future, arrived, was_cancelled, since = Future[Any](), Wakeup(), job.cancelled, monotonic()
         future.add_done_callback(lambda _: arrived.set())
         try:
@@ -74,7 +77,7 @@ class _PoolWrapper:
                     raise PoolTimeout("the job was stopped while it waited for a connection")
                 waited, since = monotonic() - since, monotonic()
                 if not job.cancelled and self._expects_one_back(job):
-                    job.excused += waited  # its timeout does not count the time that its neighbours take
+                    job.excused += waited  # this wait does not count toward the job's timeout
             return future.result()
         except BaseException:
             if not future.cancel() and not future.exception():

@@ -1,4 +1,4 @@
-"""Cancels the queries of a job that must stop, since a thread that waits for the database cannot be interrupted."""
+"""This module cancels the queries of a job that must stop. A thread that waits in a query cannot be interrupted."""
 
 import logging
 import threading
@@ -24,12 +24,12 @@ _current: Final[ContextVar["JobQueries | None"]] = ContextVar("duly.django.queri
 
 
 def watch_queries() -> None:
-    """From now on, each connection notes which job has used it last."""
+    """Makes each new connection record which job used it last."""
     connection_created.connect(_add_wrapper)
 
 
 class JobQueries:
-    """The connections of one attempt, on whichever threads it has made queries. Make it in the job's own context."""
+    """The connections that one attempt has used, on any thread. Create it in the job's own context."""
 
     def __init__(self, run: "Run") -> None:
         self._run: Run | None = run
@@ -45,13 +45,13 @@ class JobQueries:
             run.on_cancel(lambda: start_thread("queries", lambda: self._stop(run)))
 
     def before_query(self, wrapper: "_ExecuteWrapper") -> None:
-        """A query that begins after the handler was stopped is its clean-up, which the first cancel must not hit."""
+        """Notes a query that begins after the handler was stopped. The first cancel spares such clean-up queries."""
         if (run := self._run) and run.cancelled and (run.interrupted or run.definition.is_async):
             with self._lock:
                 self._cleaning_up.add(wrapper)
 
     def after_error(self) -> None:
-        """Make a cancelled query the handler's interruption. If that came later, it would land in the clean-up."""
+        """Turns a cancelled query into the handler's interruption, which would otherwise arrive during its clean-up."""
         if (run := self._run) and run.is_forced and run.runner == threading.get_ident():
             from duly.worker.run import stop_lock
             from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
@@ -63,14 +63,17 @@ class JobQueries:
                 raise Interrupted
 
     def release(self) -> None:
-        """Call this before the connections pass to another job. It waits for a cancel that is on its way."""
+        """Ends the attempt's use of its connections, before another job gets them. Waits for any cancel under way."""
         with self._lock:
             self._run = None
             self._wrappers.clear()
 
     def _stop(self, run: "Run") -> None:
-        """A handler that does not end then has its transactions rolled back, each second, so that it holds no lock."""
-        # A `def` handler whose job is cancelled is only told so, until its time or the worker's grace is up.
+        """Cancels the job's queries, on its own thread.
+
+        If the handler then does not end, its transactions are rolled back every second, so that it holds no lock.
+        """
+        # A cancelled sync handler is only asked to stop, until its timeout or the worker's grace runs out.
         while self._run and not (run.ended or run.is_forced or run.definition.is_async):
             time.sleep(_POLL)
         self._for_each(_cancel, skip=self._cleaning_up)
@@ -89,24 +92,24 @@ class JobQueries:
 
 
 class _ExecuteWrapper:
-    """One connection's execute wrapper."""
+    """The execute wrapper of one connection. It records the job that used the connection last."""
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
         self.last_user: JobQueries | None = None
 
     def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
-        if (last_user := _current.get()) is not self.last_user:
-            self.last_user = last_user
-            if last_user:
-                last_user.add(self)
-        if last_user is None:
+        if (queries := _current.get()) is not self.last_user:
+            self.last_user = queries
+            if queries:
+                queries.add(self)
+        if queries is None:
             return execute(*query)
-        last_user.before_query(self)
+        queries.before_query(self)
         try:
             return execute(*query)
         except Exception:
-            last_user.after_error()
+            queries.after_error()
             raise
         except BaseException:  # the driver was interrupted, but the server was not
             _try_or_warn(_cancel, self.connection)

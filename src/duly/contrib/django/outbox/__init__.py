@@ -1,9 +1,9 @@
-"""The outbox makes a job commit with a transaction of a database that is not its store.
+"""This package is the outbox, which makes a job commit with a transaction of a database that is not its store.
 
-The job is planned at the call and written to a table in that transaction. Its author sends it after the commit, and
-workers sweep up whatever is left. Each delivery commits with a receipt, so the store takes a job once however many
-processes send it, and nobody needs a lock.
+The job is planned at the call (`planner.py`) and written to a table in that transaction (`commits.py`; read it first).
+Its producer sends it after the commit (`sender.py`), and workers send whatever is left (`sweeper.py`). Each delivery
+commits with a receipt, so the store takes a job once however many processes send it, and nobody needs a lock.
 
-A receipt must last while anyone may still send its job. So a sweeper marks a row before it reads it, and the author
+A receipt must last while anyone may still send its job. So a sweeper marks a row before it reads it, and the producer
 discards the receipts only of rows that it has deleted unmarked. All other receipts are left to expire.
 """

@@ -1,4 +1,4 @@
-"""Ties new entries to the commits that they wait for."""
+"""This module arranges for new outbox entries to be sent when the caller's transactions commit."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from duly.contrib.django.transactions import AfterCommit
 
 
 def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: Sequence[PendingEntry]) -> None:
-    """Send these once each of the connections has committed, and never if one rolls back.
+    """Sends the entries once all the `awaited` connections have committed, and never if one rolls back.
 
     They are written to the database that commits last, as soon as all the others have committed. So a row that anyone
     else can see needs no further check.
@@ -29,19 +29,20 @@ def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: S
 
 
 def _sender_for(core: ProjectCore, connection: BaseDatabaseWrapper) -> TransactionSender:
-    """The one of this connection's transaction. Its callbacks belong to no savepoint, as it checks its rows itself."""
+    """Returns the sender of this connection's transaction, which the first call registers."""
     for _, callback, *_ in connection.run_on_commit:
         if type(sender := getattr(callback, "__self__", None)) is TransactionSender:
             return sender
     sender = TransactionSender(core, OutboxTable(connection.alias, core.client.namespace))
     _first_on_commit(connection, sender.send)
     connection.on_commit(sender.report)
+    # Detach both callbacks from their savepoints. The sender checks for itself which rows were rolled back.
     connection.run_on_commit[0][0].clear()
     connection.run_on_commit[-1][0].clear()
     return sender
 
 
 def _first_on_commit(connection: BaseDatabaseWrapper, callback: Callable[[], None]) -> None:
-    """As `on_commit`, but ahead of the project's own callbacks, since Django drops all those behind one that raises."""
+    """As `on_commit`, but ahead of the project's own callbacks, since Django drops all those after one that raises."""
     connection.on_commit(callback)
     connection.run_on_commit.insert(0, connection.run_on_commit.pop())

@@ -1,4 +1,4 @@
-"""What one row of the outbox holds."""
+"""This module defines what one row of the outbox holds."""
 
 from typing import Self
 
@@ -11,7 +11,7 @@ from duly.runtime.procedures import Procedure, write
 
 
 class Entry(Struct):
-    """A planned job, or else the `writes` of a signal."""
+    """The stored payload of an outbox row: a planned job, or else the `writes` of a signal."""
 
     id: str
     planned_job: PlannedJob | None = field(default=None, name="parcel")

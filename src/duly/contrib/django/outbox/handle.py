@@ -1,4 +1,4 @@
-"""Finds a job that may still be in the outbox."""
+"""This module reads, awaits and cancels a job that may still be in the outbox."""
 
 import time
 from contextlib import nullcontext
@@ -23,9 +23,10 @@ _PAUSE: Final = 0.5
 
 
 class OutboxHandle(Handle[R_co], kw_only=True):
-    """The handle of a job that was enqueued in a transaction. If the job was `left_in` a table, it sends it first.
+    """The handle of a job that was enqueued in a transaction.
 
-    Until the commit it has the job's `uncommitted` entry, and the table, if any, that the entry was `written_to`.
+    Until the commit, `uncommitted` is the job's entry, and `written_to` is its table, if any. After a failed send,
+    `left_in` is the table, and the handle sends the job before it asks the store about it.
     """
 
     left_in: OutboxTable | None = None
@@ -47,7 +48,9 @@ class OutboxHandle(Handle[R_co], kw_only=True):
         return await sync_to_async(self._cancel_or_send)() or await super().acancel()
 
     def _cancel_or_send(self) -> bool:
-        """Mark an uncommitted job, so that it is stored as cancelled. False if the store must be asked instead."""
+        """Marks an uncommitted job, so that it is stored as cancelled. Returns False if the store must be asked
+        instead.
+        """
         if not (entry := self.uncommitted):
             self._send()
             return False
@@ -72,7 +75,7 @@ class OutboxHandle(Handle[R_co], kw_only=True):
             self.left_in = None
 
     def _wait_until_sent(self, deadline: float | None) -> float | None:
-        """Gives the time that is left."""
+        """Tries to send the job until the deadline, and returns the time that is left."""
         while True:
             try:
                 self._send()
@@ -84,12 +87,12 @@ class OutboxHandle(Handle[R_co], kw_only=True):
 
 
 def find_unsent(core: ProjectCore, id: str) -> Row | None:
-    """The job as it will be stored, if it is in an outbox that this thread can read."""
+    """Returns the job as it will be stored, if it is in an outbox that this thread can read."""
     for table in core.client.outbox_tables() if id.isalnum() else ():
-        # On PostgreSQL, a missing table would spoil the caller's transaction.
-        guard: Any = transaction.atomic(table.alias) if is_open(connections[table.alias]) else nullcontext()
+        # On PostgreSQL, a missing table would abort the caller's transaction.
+        savepoint: Any = transaction.atomic(table.alias) if is_open(connections[table.alias]) else nullcontext()
         try:
-            with guard:
+            with savepoint:
                 entry = table.find(id)
         except DatabaseError as error:
             if not table.is_missing(error):

@@ -1,4 +1,4 @@
-"""Remembers an outage for a moment, so that each request does not wait for the store anew."""
+"""This module remembers a store outage for a few seconds, so that web requests do not each wait for the store."""
 
 from time import monotonic
 from typing import Final
@@ -9,7 +9,7 @@ _REMEMBERED: Final = 5.0
 
 
 class Outage:
-    """The last time that the outbox found the store down. Meanwhile its jobs are left to the workers."""
+    """The last outage that the outbox met. While it is recent, new jobs are left for the workers to send."""
 
     def __init__(self) -> None:
         self._until = 0.0

@@ -1,4 +1,4 @@
-"""Sends a transaction's jobs from the process that made them, right after the commit."""
+"""This module sends a transaction's jobs from the process that made them, right after the commit."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _MOST_NAMED: Final = 10
 
 
 class PendingEntry(Struct):
-    """An entry, and what its author keeps in memory until the commit. `context` is the caller's, as at the call."""
+    """An entry, and what its producer keeps in memory until the commit. `context` is a copy of the caller's."""
 
     entry: Entry
     handle: OutboxHandle[Any] | None = None
@@ -36,9 +36,10 @@ class PendingEntry(Struct):
 
 
 class TransactionSender:
-    """The entries of one transaction. In a test it has no `table`, and they are only in memory.
+    """The sender of one transaction's entries. In a test it has no `table`, and the entries are only in memory.
 
-    `send` raises no error of the store's, since Django would drop every callback behind it. `report` does that later.
+    `send` raises no store error, since Django would then drop the project's own callbacks. `report` runs after those,
+    and raises.
     """
 
     def __init__(self, core: ProjectCore, table: OutboxTable | None) -> None:
@@ -73,7 +74,7 @@ class TransactionSender:
             _log.warning("a worker will send what stays in the outbox (%s): %s", _describe(self._unsent), why)
 
     def report(self) -> None:
-        """Raise what the caller must hear of. An outage is no such thing: its jobs are safe, and will be sent."""
+        """Raises any error that the caller must know of. An outage is not one: its jobs are safe, and will be sent."""
         error: Exception | None = self._failure
         if self._refused:
             error, named = self._refused[0][1], _describe([each for each, _ in self._refused])
@@ -94,7 +95,7 @@ class TransactionSender:
     def _send_page(self, page: Sequence[PendingEntry]) -> None:
         table, outcomes = self._table, None
         try:
-            if table:  # a savepoint may have taken some back, or a sweeper sent them
+            if table:  # a savepoint may have rolled some rows back, or a sweeper may have sent them
                 committed = table.existing([each.entry.id for each in page])
                 page = [each for each in page if each.entry.id in committed]
                 for each in page:
@@ -108,7 +109,7 @@ class TransactionSender:
             self._leave_to_sweeper(page)
             return
         if table:
-            with suppress(StoreError, Error):  # a sweeper will come, and the receipts will turn it away
+            with suppress(StoreError, Error):  # the receipts keep a sweeper from storing them again
                 self._clear(table, [each.entry.id for each in page])
         for each, outcome in zip(page, outcomes, strict=True):
             self._finish(each, outcome)
@@ -116,7 +117,7 @@ class TransactionSender:
     def _deliver(self, page: Sequence[PendingEntry]) -> list[Delivered]:
         if self._table:
             self._client.outage.raise_if_recent()
-            # A call that was left in the outbox must not come later, and replace one that is newer.
+            # Send older rows of these tasks first. If one arrived later, it would replace the newer job.
             if tasks := {each.entry.task for each in page if _replaces(each.entry)}:
                 sweep(self._core, self._table, task__in=tasks, id__lt=page[0].entry.id)
         return drive(together(each.entry.deliver(self._delivery) for each in page), self._client.call_unless_down)
@@ -132,7 +133,7 @@ class TransactionSender:
         for each in page:
             if each.handle:
                 each.handle.left_in, each.handle.uncommitted = self._table, None
-            if not isinstance(self._failure, Error):  # or else nobody knows whether its row has committed
+            if not isinstance(self._failure, Error):  # after a database error, the row may not have committed
                 self._run_after_hooks(each)
 
     def _finish(self, pending: PendingEntry, outcome: Delivered) -> None:

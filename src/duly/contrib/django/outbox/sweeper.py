@@ -1,4 +1,4 @@
-"""Sends the rows that their authors have left in the outbox."""
+"""This module sends the rows that their producers have left in the outbox, after a crash or a store outage."""
 
 import logging
 import threading
@@ -26,11 +26,11 @@ _INTERVAL: Final = 2.0
 _INTERVAL_WITH_NO_TABLE: Final = 30.0
 _WAIT_AT_START: Final = 10.0
 _WAIT_AT_END: Final = 1.0
-_RECEIPT_LIFETIME: Final = after(7 * 24 * 3600)  # the longest that a sender may be frozen with a row in hand
+_RECEIPT_LIFETIME: Final = after(7 * 24 * 3600)  # the longest that a frozen sender may still hold a row
 
 
 def sweep(core: ProjectCore, table: OutboxTable, **where: object) -> int:
-    """Send the rows that fit `where`, in order, and say how many there were. Call it outside any transaction."""
+    """Sends the rows that match `where`, in order, and returns how many there were. Call it outside any transaction."""
     client, delivery, last, count = core.client, Delivery(core), "", 0
     while ids := table.page(last, **where):
         last, entries = ids[-1], list(_decoded(core, table.mark_and_read(ids)))
@@ -45,7 +45,7 @@ def sweep(core: ProjectCore, table: OutboxTable, **where: object) -> int:
 
 
 def clear_swept(core: ProjectCore, table: OutboxTable, ids: list[str]) -> int:
-    """Delete rows that have been sent, and that someone else may still have in hand. Says how many were there."""
+    """Deletes rows that have been sent, and returns how many. Their receipts stay, as others may still send them."""
     count = table.delete(ids)
     with suppress(StoreUnavailable):  # they expire anyway, only later
         core.client.run(discard_receipts(ids, _RECEIPT_LIFETIME))
@@ -83,7 +83,7 @@ def sweep_while_working(core: ProjectCore) -> Iterator[None]:
 
 
 class _Sweeper:
-    """A worker's thread for one database. After its first sweep it leaves new rows to their authors for an interval."""
+    """A worker's thread that sweeps one database. After its first sweep, it leaves the newest rows to producers."""
 
     def __init__(self, core: ProjectCore, table: OutboxTable, stopping: threading.Event) -> None:
         self._core = core
@@ -101,7 +101,7 @@ class _Sweeper:
         connections.close_all()
 
     def _try_to_sweep(self) -> float:
-        """Gives the time until the next try."""
+        """Sweeps once, logs any failure, and returns the seconds until the next try."""
         table = self._table
         try:
             self._sweep()

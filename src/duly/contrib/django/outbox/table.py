@@ -1,4 +1,4 @@
-"""The queries on the outbox table."""
+"""This module has the queries on the outbox table."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
@@ -33,11 +33,11 @@ class OutboxTable:
         return connections[self.alias].vendor != "unknown" and router.allow_migrate_model(self.alias, self._model)
 
     def is_missing(self, error: DatabaseError) -> bool:
-        """Whether this error says that the table is not there. It is read, since the transaction takes no query now."""
-        said = str(error).partition("\n")[0]
+        """Returns whether an error says that the table does not exist. A failed transaction allows no other check."""
+        message = str(error).partition("\n")[0]
         state = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
-        is_named = self._model._meta.db_table in said
-        return is_named and (state == "42P01" or "no such table" in said or "doesn't exist" in said)
+        is_named = self._model._meta.db_table in message
+        return is_named and (state == "42P01" or "no such table" in message or "doesn't exist" in message)
 
     def add(self, entries: Sequence[Entry]) -> None:
         rows = [self._model(id=e.id, namespace=self._namespace, task=e.task, payload=e.encode()) for e in entries]
@@ -52,13 +52,15 @@ class OutboxTable:
 
     @property
     def missing_table_message(self) -> str:
-        """What to say when the table is missing."""
-        lack = f"the database {self.alias!r} has no table duly_outbox, where jobs wait between a commit and the store."
+        """The error message for a missing table, with the commands that create it."""
+        problem = (
+            f"the database {self.alias!r} has no table duly_outbox, where jobs wait between a commit and the store."
+        )
         migrate = f"`manage.py migrate --database {self.alias}`"
         if self.is_allowed:
-            return f"{lack} Run {migrate}."
+            return f"{problem} Run {migrate}."
         return (
-            f'{lack} Let your router\'s allow_migrate accept the app "duly" there, and run `manage.py migrate duly '
+            f'{problem} Let your router\'s allow_migrate accept the app "duly" there, and run `manage.py migrate duly '
             f"zero --fake --database {self.alias}` and {migrate}; or enqueue from transaction.on_commit(..., "
             f"using={self.alias!r}), which loses the job if the store is down."
         )
@@ -79,7 +81,7 @@ class OutboxTable:
         return self._rows().order_by("-id").values_list("id", flat=True).first() or ""
 
     def page(self, after: str, **where: object) -> list[str]:
-        """The ids of the next rows that fit `where`: as many as are fit to read at once."""
+        """Returns the ids of the next rows that match `where`: at most 500 rows, or about 8 MiB."""
         ids, room = [], _BYTES_PER_PAGE
         rows = self._rows(id__gt=after, **where).order_by("id").values_list("id", Length("payload"))
         for id, size in rows[:ROWS_PER_PAGE]:
@@ -89,7 +91,7 @@ class OutboxTable:
         return ids
 
     def mark_and_read(self, ids: Sequence[str]) -> list[tuple[str, bytes | memoryview]]:
-        """The ids and payloads of those of these rows that are still there, once they are marked as swept."""
+        """Marks these rows as swept, and then returns the ids and payloads of those that still exist."""
         self._rows(id__in=ids, swept=False).update(swept=True)
         return list(self._rows(id__in=ids).order_by("id").values_list("id", "payload"))
 
@@ -104,5 +106,5 @@ class OutboxTable:
 
 
 def _id_is_among(ids: Sequence[str]) -> str:
-    """The queries that follow every commit are plain SQL, since the ORM would double the cost of an enqueue."""
+    """Returns a condition in plain SQL. These queries follow every commit, where the ORM would double the cost."""
     return f"id IN ({', '.join(['%s'] * len(ids))})"

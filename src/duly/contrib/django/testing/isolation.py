@@ -1,4 +1,4 @@
-"""Tells a test run, and keeps every app in it away from its real store."""
+"""This module detects a test run, and keeps every app in it away from its real store."""
 
 import sys
 from functools import cache
@@ -13,7 +13,9 @@ from duly.model.clock import system_clock
 
 
 def _started_as_test() -> bool:
-    """Modules are imported, and may enqueue or add a schedule, before a runner sets up its environment."""
+    """Returns whether this process was started to run tests. Modules may enqueue on import, before the runner is set
+    up.
+    """
     if getattr(sys.modules.get("duly.contrib.pytest"), "runs_with_django", False):
         return True
     if sys.argv[1:2] != ["test"]:
@@ -26,9 +28,10 @@ _IS_TEST_RUN: Final = _started_as_test()
 
 
 def is_testing() -> bool:
-    """Every runner calls `setup_test_environment`, which sends no signal.
+    """Returns whether Django's tests are running.
 
-    `mail.outbox` would be a more public sign, but the locmem backend also makes one outside tests.
+    Every runner calls `setup_test_environment`, which sends no signal, so this reads its private state. `mail.outbox`
+    would be a more public sign, but the locmem backend also makes one outside tests.
     """
     if _IS_TEST_RUN:
         return True
@@ -37,7 +40,7 @@ def is_testing() -> bool:
 
 
 class _TestStoreClient(PrivateStoreClient):
-    """The link that an app has in a test, unless `app.testing()` gives it another."""
+    """An app's store client in a test, unless `app.testing()` installs another."""
 
 
 def _get_client(core: Core) -> StoreClient:
@@ -48,13 +51,13 @@ def _get_client(core: Core) -> StoreClient:
 
 
 def _set_client(core: Core, client: StoreClient) -> None:
-    """`app.testing()` puts back the link that it found."""
+    """Installs a client. When `app.testing()` restores a `_TestStoreClient`, the real one behind it is installed."""
     vars(core)["client"] = client.real if isinstance(client, _TestStoreClient) else client
 
 
 @cache
 def isolate_every_app() -> None:
-    """For each `duly.App()` that the project makes itself, as it may have done before Django started."""
+    """Patches `Core`, so that every `duly.App()` gets a private store in tests, even one made before Django started."""
     Core.client = property(_get_client, _set_client)  # type: ignore[assignment]
     if plugin := sys.modules.get("duly.contrib.pytest"):
         plugin.isolated_stores = isolated_stores  # type: ignore[attr-defined]

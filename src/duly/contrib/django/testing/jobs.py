@@ -1,4 +1,4 @@
-"""Runs handlers on the test's own thread, whose database connection alone can see the test's rows."""
+"""This module has what `app.testing()` yields in a Django project."""
 
 from collections.abc import Generator
 from contextvars import copy_context
@@ -24,6 +24,8 @@ __tracebackhide__ = True
 
 
 class ProjectJobs(Jobs):
+    """A `Jobs` that runs handlers on the test's thread, whose database connection alone can see the test's rows."""
+
     _core: ProjectCore
 
     @overload
@@ -31,7 +33,7 @@ class ProjectJobs(Jobs):
     @overload
     def assert_enqueued(self, task: "Task[..., Any]", /, *args: Any, **kwargs: Any) -> Job: ...
     def assert_enqueued(self, task: Any, /, *args: Any, **kwargs: Any) -> Job:
-        """As `Jobs.assert_enqueued`, for a task of either kind."""
+        """As `Jobs.assert_enqueued`, for a duly task or a Django task."""
         if isinstance(task, Task):
             args, kwargs = as_stored(normalize_json((args, kwargs)))
         return super().assert_enqueued(_producer_of(task), *args, **kwargs)

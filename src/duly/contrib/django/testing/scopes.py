@@ -1,4 +1,4 @@
-"""Gives each test stores of its own, so that its jobs go when it ends, as its rows do."""
+"""This module gives each test its own stores, so that its jobs disappear when it ends, as its rows do."""
 
 import os
 import sqlite3
@@ -55,9 +55,9 @@ _scopes: Final = [_Scope(None)]
 
 
 def private_client(owner: object, store: str, make: Callable[[str], L]) -> L:
-    """The owner's link to the present test's stand-in for a store. `make` is given its URL, the first time."""
+    """Returns the owner's client for this test's copy of `store`. `make` creates it from the copy's URL."""
     with _lock:
-        scope_unittest_cases()  # for a runner that gave no sign of itself as Django started
+        scope_unittest_cases()  # for a test runner that could not be detected as Django started
         if _scopes[-1].process != os.getpid():  # `test --parallel` has forked
             _scopes.append(_Scope(_scopes[-1]))
         scope = _scopes[-1]
@@ -68,7 +68,7 @@ def private_client(owner: object, store: str, make: Callable[[str], L]) -> L:
 
 @contextmanager
 def isolated_stores() -> Iterator[None]:
-    """Whatever is stored inside this block is gone after it."""
+    """Discards whatever is stored inside this block, when it ends."""
     for client in list(_scopes[-1].clients.values()):
         if isinstance(client, ProjectStoreClient):
             client.emulate_commits()  # the jobs of an `atomic()` in `setUpTestData` must be there to be copied
@@ -82,7 +82,7 @@ def isolated_stores() -> Iterator[None]:
 
 @cache
 def scope_unittest_cases() -> None:
-    """Neither unittest nor Django has a hook around each test, so their methods are wrapped."""
+    """Wraps each test and test class in `isolated_stores`. Neither unittest nor Django has a hook for that."""
     from unittest import TestCase
 
     from django.test import SimpleTestCase

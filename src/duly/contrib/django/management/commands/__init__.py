@@ -1,1 +1,1 @@
-"""The commands that duly adds to manage.py."""
+"""This package has one module for each command of manage.py, where Django looks for it."""

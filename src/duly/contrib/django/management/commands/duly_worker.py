@@ -1,8 +1,10 @@
-"""`manage.py duly_worker`."""
+"""This module has `manage.py duly_worker`."""
 
 from duly.contrib.django.management.command_proxy import CommandProxy
 
 
 class Command(CommandProxy):
+    """A proxy for `duly worker`."""
+
     help = "Run this project's jobs. It takes the options of `duly worker`."
     leading_arguments = ("worker",)
