@@ -1,4 +1,7 @@
-"""Values to their stored form and back, by their annotations. What would come back changed is refused."""
+"""Encodes values for the store and decodes them again, guided by their annotations.
+
+A value that would not come back as it was sent is refused at once, where the sender can still see the error.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +18,7 @@ from duly.client.serialization.hints import NO_HINT, Hint, Json, Text, Written, 
 from duly.client.serialization.introspection.annotations import Unresolved
 from duly.client.serialization.json_size import is_deeper
 from duly.client.serialization.json_text import Unparsed, to_text
+from duly.client.serialization.serializers.base import Serializer
 from duly.client.serialization.serializers.lookup import serializer_for
 from duly.client.serialization.serializers.pydantic_models import ModelSerializer
 from duly.client.serialization.serializers.scalars import ScalarSerializer
@@ -43,10 +47,12 @@ DECODE_ERRORS: Final = (Exception,)  # decoding runs the user's validators, whic
 
 
 class ValueCodec:
-    """One annotated value: a parameter, a result, or plain data. Raises if the annotation is no type.
+    """Encodes and decodes one annotated value, such as a parameter or a result.
 
-    `advice` says how to annotate it, with `{}` for the type. If it is `lenient`, a value that does not fit the
-    annotation is stored as if there were none.
+    `label` names the value in errors. `advice` tells the user how to annotate it, with `{}` for the type. A `lenient`
+    codec stores a value that does not fit the annotation as if there were no annotation.
+
+    The constructor raises if the annotation is not a type that can be stored.
     """
 
     def __init__(self, label: str, annotation: Any = Any, advice: str = "", lenient: bool = False) -> None:
@@ -55,30 +61,30 @@ class ValueCodec:
         self.serializer = serializer_for(annotation)
         self._advice = advice
         self._lenient = lenient
-        for serializer in self.serializer.walk(enters=lambda serializer: not isinstance(serializer, ModelSerializer)):
-            if isinstance(serializer, ScalarSerializer):
-                _ = serializer.decode
-        _ = self.serializer.has_untyped_part  # it visits the fields of models too
+        _check_annotation(self.serializer)
         try:
             self.takes_none = self.decode(b"null") is None
         except DECODE_ERRORS:
             self.takes_none = False
 
     def dump(self, value: object, limit: int) -> bytes:
-        """The stored form. Raises `InvalidValue`."""
+        """Return the bytes to store, at most `limit` of them. Raises `InvalidValue`."""
         try:
             if self.serializer.is_simple and (text := self.serializer.json_if_lossless(value)):
                 return checked_text(text, limit)
-        except RecursionError:  # `write` explains it
+        except RecursionError:  # `write` turns it into a clear error
             pass
         return pack_checked(*self.write(value), limit)
 
     def decode(self, stored: Text) -> Any:
-        """Raises one of `DECODE_ERRORS`."""
+        """Return the value that was stored. Raises one of `DECODE_ERRORS`."""
         return self.serializer.read(*unpack(stored))
 
     def write(self, value: object, exact: bool = True) -> Written:
-        """Unless `exact`, the value may also be given as its JSON: a UUID as a string, a dataclass as a dict."""
+        """Return the value's JSON and its hint, not yet packed. Raises `InvalidValue`.
+
+        Unless `exact`, the value may also be given as its JSON: a UUID as a string, or a dataclass as a dict.
+        """
         if type(value) is self.serializer.passthrough_type:
             return value, NO_HINT
         try:
@@ -92,12 +98,9 @@ class ValueCodec:
             return Raw(checked_json(serializer, value.text)), NO_HINT
         try:
             data, hint = serializer.write(value)
-            if not (
-                serializer.is_untyped
-                or isinstance(serializer, ModelSerializer)
-                or (serializer.is_simple and type(data) is Raw)
-            ):
-                serializer.read_back(data := Raw(to_text(data)), hint)  # those three have checked all that there is
+            checks_itself = serializer.is_untyped or isinstance(serializer, ModelSerializer)
+            if not (checks_itself or (serializer.is_simple and type(data) is Raw)):  # a simple one has read it back
+                serializer.read_back(data := Raw(to_text(data)), hint)
             return data, hint
         except Unstorable:
             if not exact and (text := _as_json(value)) is not None:
@@ -109,7 +112,7 @@ class ValueCodec:
             raise
 
     def mismatch(self, error: Exception) -> InvalidValue:
-        """What to tell the sender of JSON for which `decode` has raised."""
+        """Return the error to show to the sender of JSON for which `decode` raised `error`."""
         return self._refusal(mismatch(error))
 
     def _refusal(self, error: Unstorable) -> InvalidValue:
@@ -118,7 +121,7 @@ class ValueCodec:
             advice = self._advice.format(kind)
             if error.path and "{}" in self._advice:
                 advice = f"Annotate `{self.label}` in full, with {kind} for that part."
-            if any(serializer.annotation is Unresolved for serializer in self.serializer.walk()):
+            if any(part.annotation is Unresolved for part in self.serializer.walk()):
                 advice = (
                     "If it has one, define or import every name in it at the top of the module, outside "
                     "`if TYPE_CHECKING`."
@@ -126,24 +129,35 @@ class ValueCodec:
         return InvalidValue(f"`{self.label}{error.path}` {error.problem}. {advice}".strip())
 
 
+def _check_annotation(serializer: Serializer) -> None:
+    """Build what serializers otherwise build at first use, so that a bad annotation fails when it is declared."""
+    for part in serializer.walk(enters=lambda part: not isinstance(part, ModelSerializer)):  # pydantic reads its own
+        if isinstance(part, ScalarSerializer):
+            _ = part.decode
+    list(serializer.walk())  # this resolves the fields of models too
+
+
 @cache
 def untyped_codec(label: str) -> ValueCodec:
-    """The shape of a value that can have no annotation."""
+    """Return the codec for a value that has no place for an annotation, such as a job's `meta`."""
     return ValueCodec(label, Any, "Pass its fields or its value instead.")
 
 
 def decode(stored: Text | str) -> Any:
-    """A stored value, for a reader that has no annotation for it. What was annotated comes as its JSON."""
+    """Decode a stored value without knowing its annotation. Any part that had one is returned as plain JSON data."""
     return serializer_for(Any).read(*unpack(stored.encode() if isinstance(stored, str) else stored))
 
 
 def plain_json(stored: Text) -> Raw:
-    """A stored value as plain JSON, for a program in another language."""
+    """Return a stored value's JSON without its hints, for a program in another language."""
     return Raw(unpack(stored)[0])
 
 
 def masked_json(stored: Text) -> Raw:
-    """A stored value as plain JSON with its secrets masked, for people to look at. A damaged one stays as it is."""
+    """Return a stored value's JSON with its secrets masked, for people to read.
+
+    A damaged value is returned as it is.
+    """
     if has_hints(stored):
         with suppress(ValueError, RecursionError):
             return Raw(to_text(masked(*unpack(stored))))
@@ -151,7 +165,7 @@ def masked_json(stored: Text) -> Raw:
 
 
 def to_json(value: object) -> bytes:
-    """The plain JSON of any value that can be stored, without its hints. Raises `InvalidValue`."""
+    """Return the plain JSON of any value that can be stored, without hints. Raises `InvalidValue`."""
     try:
         return _translating_errors(to_text, value)
     except InvalidValue:  # it has a part that msgspec does not know
@@ -159,12 +173,12 @@ def to_json(value: object) -> bytes:
 
 
 def encode(value: object, limit: int) -> bytes:
-    """`to_json`, within the limits on size and depth."""
+    """Return `to_json(value)`, after checking its size and depth."""
     return checked_text(to_json(value), limit)
 
 
 def pack_checked(data: Json, hint: Hint, limit: int) -> bytes:
-    """The stored form of what a shape has written. Raises `InvalidValue`."""
+    """Return the bytes to store for what `ValueCodec.write` gave. Raises `InvalidValue` if too deep or too large."""
     stored = pack(checked_text(_translating_errors(to_text, data), limit), hint)
     if len(stored) > limit:
         raise _too_large(stored, limit)
@@ -172,7 +186,7 @@ def pack_checked(data: Json, hint: Hint, limit: int) -> bytes:
 
 
 def checked_text(text: bytes, limit: int) -> bytes:
-    """Raises `InvalidValue` for JSON that is too deep or too large."""
+    """Return the JSON unchanged, or raise `InvalidValue` if it is too deep or too large."""
     if len(text) > 2 * MAX_DEPTH and is_deeper(text, MAX_DEPTH):
         raise InvalidValue(f"it nests more than {MAX_DEPTH} levels deep. Flatten it.")
     if len(text) > limit:
@@ -199,7 +213,7 @@ def _translating_errors(write: Callable[..., T], *arguments: Any) -> T:
 
 
 def _as_json(value: object) -> bytes | None:
-    """None unless it is plain data."""
+    """Return the value's JSON if the value is plain JSON data, and otherwise None."""
     with suppress(TypeError, OverflowError):
         if msgspec.json.decode(text := to_text(value)) == value:
             return text

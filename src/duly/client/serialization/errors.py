@@ -1,4 +1,4 @@
-"""What goes wrong as a value is written or read. These errors name types and places, and never show a value."""
+"""The errors of writing and reading values. They name types and places, and never show a job's data."""
 
 import re
 from typing import Final
@@ -13,7 +13,10 @@ _PLACE: Final = re.compile(r"(.*?)(?: - at (`key` in )?`\$([^`]*)`)?", re.DOTALL
 
 
 class Unstorable(Exception):
-    """A value would not arrive as it was sent. Each container that the error passes adds its step to `path`."""
+    """A value would not arrive as it was sent. `ValueCodec` turns this into the `InvalidValue` that users see.
+
+    Each container that the error passes through adds a step, such as `.name` or `[3]`, to the front of `path`.
+    """
 
     def __init__(self, problem: str, missing_annotation: str = "") -> None:
         self.problem = problem  # the rest of a sentence whose subject is the value
@@ -26,21 +29,26 @@ class Unstorable(Exception):
 
 
 class NotFinite(Unstorable):
+    """A float is NaN or infinite."""
+
     def __init__(self) -> None:
         super().__init__("is NaN or infinite, which JSON cannot hold. Pass None or a string")
 
 
 class Unsupported(Unstorable):
+    """A value is of a type that duly cannot store."""
+
     def __init__(self, value: object) -> None:
         super().__init__(f"must be plain data, a dataclass or a model: {kind_of(value)} cannot be stored as JSON")
 
 
 def mismatch(error: Exception) -> Unstorable:
+    """Return a writer's error for a value whose JSON raised `error` when it was read back."""
     return Unstorable(f"does not fit its annotation: {explain(error)}")
 
 
 def at_step(error: msgspec.ValidationError, step: str) -> msgspec.ValidationError:
-    """A reader's error, as msgspec would word it if it had also read the container."""
+    """Add a container's step to the path in a reader's error, worded as msgspec would have."""
     found = _PLACE.fullmatch(str(error))
     assert found is not None
     return msgspec.ValidationError(f"{found[1]} - at {found[2] or ''}`${step}{found[3] or ''}`")
@@ -55,7 +63,7 @@ def unknown_field(name: str) -> msgspec.ValidationError:
 
 
 def explain(error: Exception) -> str:
-    """What a reader found wrong and where, without the value."""
+    """Say what a reader found wrong and where, without showing the value."""
     if not isinstance(error, ValueError | msgspec.MsgspecError):
         return f"reading it raised {locate(error)}"
     return _QUOTED_VALUE.sub(r"\1\2", str(error))

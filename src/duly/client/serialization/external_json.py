@@ -1,4 +1,8 @@
-"""JSON from another program. What is too dense to parse at once is stored as it came, and checked in slices."""
+"""Checks JSON that another program has sent.
+
+JSON that is *dense* (see `json_size.py`) would take too much memory to parse at once. It is checked in slices, and
+stored as it came.
+"""
 
 import re
 from collections.abc import Iterator
@@ -21,14 +25,14 @@ _check_syntax: Final = json.Decoder(Raw).decode
 
 
 def unparsed(text: Text) -> Unparsed:
-    """Its spaces go, so that it can never begin with the mark of hints."""
+    """Wrap JSON for storing without a parse. Spaces are removed, so that it cannot begin with the mark of hints."""
     return Unparsed(json.format(text, indent=-1))
 
 
 def checked_json(serializer: Serializer, text: bytes) -> Text:
-    """The JSON to store, with its numbers fitted. Raises `Unstorable` if it is found not to fit the form.
+    """Return the JSON to store, with its numbers spelled as the annotation needs. Raises `Unstorable` on a mismatch.
 
-    Of dense JSON, only the items of a list are checked. The rest is left to whoever reads it.
+    Dense JSON is checked only if it is a list. Anything else that is dense is left for the worker to check.
     """
     if not is_dense(text):
         serializer.read_back(fitted := fit_numbers(serializer, text))
@@ -40,7 +44,7 @@ def checked_json(serializer: Serializer, text: bytes) -> Text:
     if item.is_untyped and text.startswith(b"["):
         return text
     if not text.startswith(b"["):
-        serializer.read_back(b"{}")
+        serializer.read_back(b"{}")  # this raises the error for something that is not a list
     serializer = serializer.serializer_for(list[item.annotation])  # type: ignore[name-defined]
     accepted, count = bytearray(), 0
     for piece in _slices(text):
@@ -48,8 +52,8 @@ def checked_json(serializer: Serializer, text: bytes) -> Text:
             try:
                 count += len(serializer.read(piece := bytes(fit_numbers(serializer, piece))))
             except ValidationError as error:
-                said = _FIRST_INDEX.sub(lambda index: str(count + int(index[0])), str(error), 1)  # noqa: B023
-                raise mismatch(ValidationError(said)) from None
+                message = _FIRST_INDEX.sub(lambda index: str(count + int(index[0])), str(error), 1)  # noqa: B023
+                raise mismatch(ValidationError(message)) from None
             except Exception as error:
                 raise mismatch(error) from None
         accepted += (b"," if accepted else b"[") + piece[1:-1]
@@ -58,7 +62,7 @@ def checked_json(serializer: Serializer, text: bytes) -> Text:
 
 
 def _slices(text: bytes) -> Iterator[bytes]:
-    """Shorter arrays that together have the items of a long one."""
+    """Cut a long JSON array into shorter arrays that together have the same items."""
     start = 1
     while start < len(text):
         end = _end_of_slice(text, start)
@@ -67,7 +71,7 @@ def _slices(text: bytes) -> Iterator[bytes]:
 
 
 def _end_of_slice(text: bytes, start: int) -> int:
-    """A comma stands between two items if what comes before it is valid JSON."""
+    """Find a comma between two items, about one slice on. It is one if the text before it is a valid array."""
     end = start + _SLICE
     for _ in range(_MOST_TRIES):
         if (end := text.find(b",", end + 1)) < 0 or end - start > 8 * _SLICE:

@@ -1,4 +1,4 @@
-"""Digests that are equal for equal arguments, in every process."""
+"""Computes digests that are equal for equal arguments, in every process. They are stored, so they must not change."""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Set
@@ -15,23 +15,23 @@ from msgspec import json
 from duly.client.serialization import codec
 from duly.client.serialization.introspection.fields import fields_of
 from duly.client.serialization.introspection.subclasses import as_base
+from duly.client.serialization.json_text import OWN_JSON_TYPES
 
 if TYPE_CHECKING:
     from hashlib import blake2b
 
 FieldPicker: TypeAlias = Callable[[Any, list[str]], list[str]]
-"""Takes a record and the names of its fields, and gives those that count."""
+"""Takes a record and the names of its fields, and returns the names that count towards a digest."""
 
-_SCALARS: Final = frozenset({str, int, bool, type(None)})
 _NO_DEFAULT: Final = Parameter.empty
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND: Final = timedelta(microseconds=1)
-_encode: Final = json.Encoder(enc_hook=str.__str__).encode  # a flat signature may load a `Markup`
+_encode: Final = json.Encoder(enc_hook=str.__str__).encode  # the hook takes a subclass of str, such as `Markup`
 
 
 def digest(*parts: object) -> str:
-    """`parts` are plain data."""
-    hasher = _blank_hasher().copy()  # in half the time that it takes to set one up
+    """Return a 128-bit digest, in hex, of some plain JSON data."""
+    hasher = _blank_hasher().copy()  # a copy takes half as long as a new one
     hasher.update(_encode(parts))
     return hasher.hexdigest()
 
@@ -46,13 +46,16 @@ def _blank_hasher() -> "blake2b":
 def canonical_arguments(
     arguments: Mapping[str, Any], parameters: Mapping[str, Parameter], pick: FieldPicker | None = None
 ) -> object:
-    """Those at their defaults are left out, so a new parameter with a default changes no key."""
+    """Return a call's arguments in canonical form.
+
+    Arguments at their defaults are left out, so that adding a parameter with a default changes no key.
+    """
     pairs = []
     for name in sorted(arguments):
         value = arguments[name]
         default = parameters[name].default if name in parameters else _NO_DEFAULT
         if default is _NO_DEFAULT or not _is_default(value, default):
-            pairs.append((name, value if type(value) in _SCALARS else canonical(value, pick)))
+            pairs.append((name, value if type(value) in OWN_JSON_TYPES else canonical(value, pick)))
     return pairs
 
 
@@ -63,8 +66,11 @@ def _is_default(value: object, default: object) -> bool:
 
 
 def canonical(value: Any, pick: FieldPicker | None = None) -> object:
-    """Plain data for a value, the same for equal ones however they are written or ordered. Raises `InvalidValue`."""
-    if type(value) in _SCALARS:
+    """Return plain data that is the same for equal values, however they are spelled or ordered.
+
+    Raises `InvalidValue`.
+    """
+    if type(value) in OWN_JSON_TYPES:
         return value
     if type(value) is float:
         return int(value) if value.is_integer() else value
@@ -90,7 +96,7 @@ def canonical(value: Any, pick: FieldPicker | None = None) -> object:
 
 
 def _shortest(number: Decimal) -> str:
-    """`normalize` would round it to the precision of the thread's context."""
+    """Spell a decimal without trailing zeros. `Decimal.normalize` would round it to the thread's precision."""
     sign, digits, exponent = number.as_tuple()
     kept = "".join(map(str, digits)).rstrip("0")
     return f"{'-' * sign}{kept}e{int(exponent) + len(digits) - len(kept)}" if kept else "0"

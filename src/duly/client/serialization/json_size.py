@@ -1,4 +1,4 @@
-"""Measures JSON text without parsing it. Parsed, it can take over twenty times as much memory."""
+"""Measures JSON text without parsing it, since parsed JSON can take over twenty times as much memory."""
 
 from collections.abc import Iterator
 from itertools import accumulate, compress
@@ -15,7 +15,8 @@ _BYTES_FOR_AN_ITEM: Final = 100
 
 
 def is_deeper(text: bytes, levels: int) -> bool:
-    # `replace` counts by `memchr`, which on long text is eight times as fast as `count`.
+    """Whether the JSON nests more than `levels` deep."""
+    # Most JSON has too few opening brackets. On long text, `replace` counts them eight times as fast as `count`.
     if 2 * len(text) - len(text.replace(b"[", b"", levels + 1)) - len(text.replace(b"{", b"", levels + 1)) <= levels:
         return False
     brackets = b"".join(chunk.replace(b",", b"") for chunk in _structure(text))
@@ -25,19 +26,19 @@ def is_deeper(text: bytes, levels: int) -> bool:
 
 
 def most_items(size: int) -> int:
-    """How many items JSON of this size may have, and still be parsed in a few times that size."""
+    """Return how many items JSON of `size` bytes may have, and still be parsed in a few times that much memory."""
     return _FREE_ITEMS + size // _BYTES_FOR_AN_ITEM
 
 
 def is_dense(text: Text) -> bool:
-    """Whether it has too many items for its size to be parsed at once."""
+    """Whether the JSON has too many items for its size to be parsed at once."""
     if len(text) <= _FREE_ITEMS:
         return False
     return sum(len(chunk) - chunk.count(b"]") for chunk in _structure(text)) > most_items(len(text))
 
 
 def count_commas(text: Text, levels: int) -> int:
-    """Those between the items of the outermost levels."""
+    """Count the commas that separate items in the outermost `levels` levels."""
     count = depth = 0
     for chunk in _structure(text):
         depths = list(accumulate(map(_STEP.__getitem__, chunk), initial=depth))
@@ -47,7 +48,7 @@ def count_commas(text: Text, levels: int) -> int:
 
 
 def _structure(text: Text) -> Iterator[bytes]:
-    """The brackets and commas outside strings, a chunk at a time, with braces as brackets."""
+    """Yield the brackets and commas outside strings, a chunk at a time, with braces turned into brackets."""
     view, is_escaped, is_in_string = memoryview(text), False, False
     for start in range(0, len(view), _CHUNK):
         chunk = bytes(view[start + is_escaped : start + _CHUNK]).replace(b"\\\\", b"")

@@ -1,4 +1,4 @@
-"""JSON text, as msgspec writes and reads it."""
+"""Encodes and decodes JSON with msgspec, adding the few types that msgspec lacks, such as paths and IP addresses."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,14 @@ from msgspec import Raw, json
 from duly.client.checks import kind_of
 from duly.model.errors import InvalidValue
 
+OWN_JSON_TYPES: Final = frozenset({str, int, bool, type(None)})
+"""The types whose values JSON holds exactly, with no check and no hint."""
+
 STORED_AS_STRING: Final = {
     "ZoneInfo": "zoneinfo",
     **{f"IPv{version}{kind}": "ipaddress" for version in (4, 6) for kind in ("Address", "Network", "Interface")},
 }
-"""The classes that are made from their own `str`, each with its module, which is imported only when it is needed."""
+"""The names of the classes that are stored as their `str`, and their modules, which are imported only when needed."""
 
 
 def is_stored_as_string(cls: type) -> bool:
@@ -23,21 +26,21 @@ def is_stored_as_string(cls: type) -> bool:
 
 
 class WrittenFloat(float):
-    """A number from JSON whose digits a float would lose. It is stored with them, since it may be for a `Decimal`."""
+    """A float that keeps the digits that it had in JSON, since the number may be meant for a `Decimal`."""
 
     __slots__ = ("text",)
     text: str
 
 
 class Unparsed:
-    """JSON from another program that would take too much memory as plain data."""
+    """JSON from another program, kept as text because it could take too much memory as Python objects."""
 
     def __init__(self, text: bytes) -> None:
         self.text = text
 
 
 def parse_float(text: str) -> float:
-    """For a JSON parser's hook."""
+    """Parse a number without losing its digits. Use this as a JSON parser's float hook."""
     if not math.isfinite(number := float(text)):
         raise InvalidValue("a number is NaN, infinite or too large, which JSON cannot hold. Write null or a string.")
     if repr(number) == text:
@@ -71,9 +74,13 @@ def _decode_other(kind: Any, value: Any) -> Any:
 
 to_text: Final = json.Encoder(enc_hook=_encode_other).encode
 parse: Final = json.Decoder(float_hook=parse_float).decode
-"""Plain data, whose numbers keep their digits."""
+"""Parses JSON into plain data, whose numbers keep their digits."""
+read_object: Final = json.Decoder(dict[str, Raw]).decode
+"""Parses one level of a JSON object. Its values stay encoded."""
+split: Final = json.Decoder(dict[str, Raw] | list[Raw]).decode
+"""Parses one level of a JSON object or array."""
 
 
 def decoder(annotation: Any) -> Callable[[bytes | Raw], Any]:
-    """Raises for an annotation that msgspec cannot read by."""
+    """Return msgspec's decoder for an annotation. Raises if msgspec does not support the annotation."""
     return json.Decoder(annotation, dec_hook=_decode_other).decode

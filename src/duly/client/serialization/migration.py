@@ -1,7 +1,7 @@
-"""Takes hints across a migration step, which sees only JSON wherever a value was annotated.
+"""Carries hints across a migration step, which sees annotated values only as plain JSON data.
 
-The step's output is compared with its input. What the step has left alone keeps its hint and its digits, even if it has
-moved. What the step has changed is read as if another language had sent it.
+The step's output is compared with its input. A part that the step left alone keeps its hint and its digits, even if it
+has moved. A part that the step changed is read as if a program in another language had sent it.
 """
 
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from duly.client.serialization.json_text import WrittenFloat
 
 
 class _Node(NamedTuple):
+    """One part of a parsed JSON value, with its hint."""
+
     data: Any
     hint: Hint
 
@@ -31,18 +33,18 @@ class _Node(NamedTuple):
 
 
 def carry_hints(before: Written, after: Written) -> Written:
-    """`after`, with what still holds of `before`. Both are parsed JSON."""
+    """Return `after`, with the hints of `before` that still apply. Both hold parsed JSON."""
     old = _Node(*before)
     return _HintMatcher(old).carry(old, _Node(*after))
 
 
 def has_types(hint: Hint) -> bool:
-    """Whether any part was stored without an annotation, and is no plain data."""
+    """Whether any part was stored without an annotation and is not plain JSON data."""
     return bool(hint.type) or any(map(has_types, [*hint.parts.values(), *filter(None, (hint.each, hint.key))]))
 
 
 def as_if_annotated(hint: Hint) -> Hint:
-    """The hint that the value would have under an annotation, so that the next step gets its JSON."""
+    """Return the hint that the value would have under an annotation, so that the next step gets it as JSON data."""
     if hint.open or not has_types(hint):
         return hint
     return replace(
@@ -57,24 +59,27 @@ def as_if_annotated(hint: Hint) -> Hint:
 
 
 class _HintMatcher:
+    """Matches each part of a step's output with the part of its input that it came from."""
+
     def __init__(self, before: _Node) -> None:
         self._before = before
 
     @cached_property
     def _by_content(self) -> dict[bytes, _Node | None]:
-        """Where a moved value may have come from. None if that could be more than one place, with different hints."""
+        """The input's parts by their JSON, to find a value that has moved. None if equal parts have different hints."""
         found: dict[bytes, _Node | None] = {}
         for node in _nodes(self._before):
             if isinstance(node.data, str | dict | list | WrittenFloat):
                 node = node._replace(hint=replace(node.hint, unset=False, key=None))
-                if node.hint.zone:  # which a model restores in any case
+                if node.hint.zone:  # a model restores a value with a zone in any case
                     node = node._replace(hint=replace(node.hint, restore=False))
                 earlier = found.setdefault(content := _content(node), node)
                 found[content] = node if earlier and earlier.hint == node.hint else None
         return found
 
     def carry(self, old: _Node | None, new: _Node) -> Written:
-        if new.hint.member:  # an instance, which says all about itself
+        """Return `new` with the hints that it inherits. `old` is the part of the input that stood in the same place."""
+        if new.hint.member:  # the step returned an instance, whose own hint is complete
             return new
         if old is None or not old.equals(new):
             old = self._by_content.get(_content(new)) or old
@@ -100,7 +105,7 @@ class _HintMatcher:
 
 
 def _sources(old: _Node | None, new: _Node) -> Iterator[tuple[Any, _Node | None]]:
-    """For each key, the part that was there before, or else one that seems to have been renamed."""
+    """Yield each key of `new`, with the part of `old` that had that key or that seems to have been renamed to it."""
     before = dict.fromkeys(old.keys() if old else ())
     gone = [old.at(key) for key in before if key not in new.data] if old and isinstance(new.data, dict) else []
     for key in new.keys():  # noqa: SIM118 - it is no dict
@@ -121,7 +126,7 @@ def _is_alike(old: Any, new: Any) -> bool:
 
 
 def _merged(old: Hint, new: Hint) -> Hint:
-    if old.type:  # the step had the value itself, so what it returned says all about it
+    if old.type:  # the step was given the real value, so the new hint describes all of it
         old = Hint(open=old.open, restore=old.restore, unset=old.unset, key=old.key)
     if old.key and old.key.type:
         old = replace(old, key=None)

@@ -1,4 +1,4 @@
-"""Time zones. JSON holds a time's offset in whole minutes, and a hint holds the rest."""
+"""Stores and restores time zones. JSON holds a time's offset in whole minutes, and a hint holds the rest."""
 
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any, Final, TypeVar
@@ -15,7 +15,7 @@ _MINUTE: Final = timedelta(minutes=1)
 
 
 def zone_hint(moment: datetime | time) -> Hint:
-    """Raises `Unstorable` for a zone that changes its offset and has no IANA key."""
+    """Return the hint for a time's zone. Raises `Unstorable` if the zone's offset varies and it has no IANA key."""
     zone, fold = moment.tzinfo, moment.fold
     if zone is None or zone is UTC:
         return Hint(fold=fold) if fold else NO_HINT
@@ -31,7 +31,7 @@ def zone_hint(moment: datetime | time) -> Hint:
 
 
 def in_zone(moment: T, hint: Hint) -> T:
-    """A time from JSON, in the zone that its hint names."""
+    """Put a time that was read from JSON into the zone that its hint names."""
     if hint.offset is not None:
         offset = timedelta(seconds=hint.offset)
         fixed = timezone(offset, hint.offset_name) if hint.offset_name else timezone(offset)
@@ -63,5 +63,5 @@ def _key_of(zone: tzinfo) -> str | None:
 
 
 def _is_local(zone: tzinfo) -> bool:
-    """dateutil's zone for "wherever this runs", which boto3 returns. Only its offset means the same elsewhere."""
+    """Whether this is dateutil's local zone, which boto3 returns. Only its offset means the same on another machine."""
     return type(zone).__name__ == "tzlocal" or getattr(zone, "_filename", "") == "/etc/localtime"

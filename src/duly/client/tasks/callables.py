@@ -1,4 +1,4 @@
-"""What duly can tell about a handler by looking at it: its parameters, and whether a decorator stands in between."""
+"""Inspects a task's function: its parameters, whether a decorator wraps it, and whether it can be a task at all."""
 
 import inspect
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _VARIADIC: Final = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Wrapping(Enum):
-    """How much a handler's decorator says about the arguments that it takes."""
+    """The kinds of decorator on a handler, by how much each reveals about the arguments that it takes."""
 
     NONE = "there is no decorator"
     DECLARED = "it sets `__signature__`"
@@ -24,12 +24,12 @@ class Wrapping(Enum):
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """The parameters that callers meet, with annotations as they were written. Use it for `inspect.signature`."""
+    """Return the signature that callers see, with unevaluated annotations. Use this in place of `inspect.signature`."""
     return written_signature(function, follow_wrapped=_wrapping_of(function) is not Wrapping.NAMED)
 
 
 def annotation_in(function: Callable[..., Any], written: Any) -> Any:
-    """One of the function's annotations, resolved. It is `Any` if there is none."""
+    """Resolve one of the function's annotations. A missing one gives `Any`."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
         return annotation_in(function.func, written)
@@ -38,7 +38,7 @@ def annotation_in(function: Callable[..., Any], written: Any) -> Any:
 
 
 def mark_proxy(proxy: Any, signature: inspect.Signature, function: Callable[..., Any] | None) -> None:
-    """Mark a function of duly's own, which takes `signature` and hands its arguments on to the user's `function`.
+    """Mark a function of duly's own, which takes `signature` and passes its arguments on to the user's `function`.
 
     `function` is None if the arguments are only ever stored and read.
     """
@@ -50,7 +50,7 @@ def wrapping_of(function: Callable[..., Any]) -> Wrapping:
 
 
 def takes_keywords(function: Callable[..., Any]) -> bool:
-    """False for a wrapper that takes only `*args`."""
+    """Whether the function accepts keyword arguments. A wrapper that takes only `*args` does not."""
     function = getattr(function, _PROXY_FOR, function)
     if _wrapping_of(function) is not Wrapping.OPAQUE or not inspect.isfunction(function):
         return True
@@ -77,7 +77,7 @@ def _wrapping_of(function: Any) -> Wrapping:
 
 
 def checked_handler(function: Any) -> Callable[..., Any]:
-    """The function that a task runs. Raises `InvalidOption` for one that no worker could call as it was meant."""
+    """Return the function that a task runs. Raises `InvalidOption` if a worker could not call it as intended."""
     if isinstance(function, staticmethod):
         function = function.__func__
     if isinstance(function, classmethod) or _first_of_method(function) in ("self", "cls"):
@@ -97,6 +97,7 @@ def is_method_of(function: Any, owner: type) -> bool:
 
 
 def unbound_method(function: Any) -> InvalidOption:
+    """Return the error for a task that was declared on a method."""
     scope, _, name = function.__qualname__.rpartition(".")
     owner = scope.rpartition(".")[2]
     return InvalidOption(
@@ -106,7 +107,7 @@ def unbound_method(function: Any) -> InvalidOption:
 
 
 def _first_of_method(function: Any) -> str | None:
-    """The first parameter's name, if the function was defined in a class and is not bound."""
+    """Return the first parameter's name, if the function was defined in a class and is not bound."""
     function = getattr(function, _PROXY_FOR, function)
     if not callable(function):
         return None

@@ -1,4 +1,4 @@
-"""A handler's arguments and its result, as they are stored. Arguments are kept by name."""
+"""Stores a handler's arguments by name, and reads them back for the call."""
 
 import typing
 from collections.abc import Callable, Mapping
@@ -14,8 +14,7 @@ from duly.client.serialization import codec
 from duly.client.serialization.codec import ValueCodec
 from duly.client.serialization.errors import missing_field, unknown_field
 from duly.client.serialization.hints import NO_HINT, Hint, has_hints, unpack
-from duly.client.serialization.json_text import decoder, to_text
-from duly.client.serialization.serializers.containers import read_object
+from duly.client.serialization.json_text import decoder, read_object, to_text
 from duly.client.tasks.callables import Wrapping, annotation_in, signature_of, takes_keywords, wrapping_of
 from duly.client.tasks.parameters import CallArguments, Parameters
 from duly.model.errors import InvalidOption, InvalidValue
@@ -32,55 +31,49 @@ class Signature:
         wrapping = wrapping_of(function)
         self._function = function
         self._is_opaque = wrapping is Wrapping.OPAQUE
-        self._layout = layout = Parameters(signature, takes_keywords(function))
+        self._parameters = parameters = Parameters(signature, takes_keywords(function))
         self.parameters: Mapping[str, Parameter] = dict(signature.parameters)
         self.replays_calls = wrapping is not Wrapping.NONE
-        """Whether a decorator could tell how an argument was passed, so that this is stored too."""
-        self.name_arguments: Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]] = layout.name
-        """Takes the positional and the keyword arguments of a call, and gives what `dump` takes."""
+        """Whether a decorator could tell how each argument was passed, in which case that is stored too."""
+        self.name_arguments: Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]] = parameters.name
+        """Takes the positional and the keyword arguments of a call, and returns them by name, for `dump`."""
         if self.replays_calls:
-            guess = partial(layout.name_by_guess, fits=self._fits)
-            self.name_arguments = guess if self._is_opaque else layout.name_as_called
-        self._is_called_by_name = not (self.replays_calls or layout.by_position_only)
+            guess = partial(parameters.name_by_guess, fits=self._fits)
+            self.name_arguments = guess if self._is_opaque else parameters.name_as_called
+        self._is_called_by_name = not (self.replays_calls or parameters.by_position_only)
 
-        value_codec = partial(_codec_of, function, task, lenient=wrapping in (Wrapping.NAMED, Wrapping.OPAQUE))
-        self._codecs = {name: value_codec(it) for name, it in self.parameters.items() if it.kind is not it.VAR_KEYWORD}
-        self._others = next((value_codec(it) for it in self.parameters.values() if it.kind is it.VAR_KEYWORD), None)
-        self.result = value_codec(
-            Parameter("result", Parameter.KEYWORD_ONLY, annotation=signature.return_annotation), True
-        )
+        codec_of = partial(_codec_of, function, task, lenient=wrapping in (Wrapping.NAMED, Wrapping.OPAQUE))
+        declared = self.parameters.values()
+        self._codecs = {each.name: codec_of(each) for each in declared if each.kind is not each.VAR_KEYWORD}
+        self._kwargs_codec = next((codec_of(each) for each in declared if each.kind is each.VAR_KEYWORD), None)
+        result = Parameter("result", Parameter.KEYWORD_ONLY, annotation=signature.return_annotation)
+        self.result = codec_of(result, is_result=True)
 
-        serializers = {name: each.serializer for name, each in self._codecs.items()}
-        self._decode = None
-        """msgspec's reader of all the arguments at once, if it can read them."""
-        if not (self.replays_calls or self._others) and all(
-            serializer.native_decode for serializer in serializers.values()
-        ):
-            fields = [
-                (name, serializer.annotation, _field(layout.defaults, name)) for name, serializer in serializers.items()
-            ]
-            self._decode = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
-        self._is_simple = all(serializer.is_simple for serializer in serializers.values())
-        self._type_checks = [
-            (name, serializer.require_exact_types)
-            for name, serializer in serializers.items()
-            if serializer.can_lose_type
-        ]
-        self.is_flat = (
-            bool(self._decode)
-            and not layout.defaults
-            and all(serializer.passthrough_type for serializer in serializers.values())
-        )
+        by_name = {name: each.serializer for name, each in self._codecs.items()}
+        serializers = by_name.values()
+        self._decode_all = None
+        """msgspec's decoder for all the arguments at once, if it supports them. Most jobs are read by this alone."""
+        if not (self.replays_calls or self._kwargs_codec) and all(each.native_decode for each in serializers):
+            fields = [(name, each.annotation, _field(parameters.defaults, name)) for name, each in by_name.items()]
+            self._decode_all = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
+        self._is_simple = all(each.is_simple for each in serializers)
+        self._type_checks = [(name, each.require_exact_types) for name, each in by_name.items() if each.can_lose_type]
+        is_all_passthrough = all(each.passthrough_type for each in serializers)
+        self.is_flat = bool(self._decode_all) and is_all_passthrough and not parameters.defaults
         """Whether each argument is an int, a str or a bool that has no default, and so has only one spelling."""
 
     def codec_for(self, name: str) -> ValueCodec | None:
-        return self._codecs.get(name, self._others)
+        """Return the codec for the argument `name`, or None if the handler takes no such argument."""
+        return self._codecs.get(name, self._kwargs_codec)
 
     def dump(self, arguments: dict[str, Any], limit: int, exact: bool = True) -> bytes:
-        """Unless `exact`, a value may also be given as its JSON. Raises `InvalidValue`."""
-        if self._is_simple and self._decode:
+        """Return the job's body, of at most `limit` bytes. Raises `InvalidValue`.
+
+        Unless `exact`, a value may also be given as its JSON: a UUID as a string, or a dataclass as a dict.
+        """
+        if self._is_simple and self._decode_all:
             try:
-                arrived = self._decode(body := to_text(arguments))
+                arrived = self._decode_all(body := to_text(arguments))
                 for name, value in arguments.items():
                     if value != getattr(arrived, name):
                         break
@@ -94,7 +87,7 @@ class Signature:
                 pass
         positional = None
         if isinstance(arguments, CallArguments):
-            positional, arguments = arguments.positional, self._layout.given(arguments)
+            positional, arguments = arguments.positional, self._parameters.given(arguments)
         data, hints = {}, {}
         for name, value in arguments.items():
             if value_codec := self.codec_for(name):
@@ -103,21 +96,20 @@ class Signature:
                 data[name], hint = ValueCodec(name).write(value)
                 hint = replace(hint, open=True)
             else:
-                listed = self._layout.listed
-                raise InvalidValue(f"it has no parameter {name!r}. {listed}; options for a job go in .using(...).")
+                summary = self._parameters.summary
+                raise InvalidValue(f"it has no parameter {name!r}. {summary}; options for a job go in .using(...).")
             if hint is not NO_HINT:
                 hints[name] = hint
         if missing := self._missing(data):
-            raise InvalidValue(f"missing `{missing}`. {self._layout.listed}.")
-        return codec.pack_checked(
-            data, Hint(parts=hints, positional=positional) if hints or positional else NO_HINT, limit
-        )
+            raise InvalidValue(f"missing `{missing}`. {self._parameters.summary}.")
+        hint = Hint(parts=hints, positional=positional) if hints or positional else NO_HINT
+        return codec.pack_checked(data, hint, limit)
 
     def load(self, body: bytes) -> dict[str, Any]:
-        """Every argument by name, defaults too. Raises one of `DECODE_ERRORS`."""
-        if self._decode:
+        """Return every argument in a job's body by name, with defaults filled in. Raises one of `DECODE_ERRORS`."""
+        if self._decode_all:
             try:
-                return asdict(self._decode(body))
+                return asdict(self._decode_all(body))
             except msgspec.ValidationError:
                 if not has_hints(body):
                     raise
@@ -127,10 +119,11 @@ class Signature:
             own = hint.part(name)
             if (value_codec := self.codec_for(name)) is None and not (self._is_opaque and own.open):
                 raise unknown_field(name)
+            # Any codec will do for a decorator's own argument, since its hint says to ignore the annotation.
             given[name] = (value_codec or self.result).serializer.read_part(part, own, f".{name}")
         if missing := self._missing(given):
             raise missing_field(missing)
-        defaults = self._layout.defaults
+        defaults = self._parameters.defaults
         arguments = {name: defaults.get(name) for name in self._codecs if name in given or name in defaults} | given
         if self.replays_calls:
             arguments = CallArguments(arguments)
@@ -138,24 +131,25 @@ class Signature:
         return arguments
 
     def call(self, arguments: dict[str, Any]) -> Any:
-        """Call the handler with what `load` gave."""
+        """Call the handler with the arguments that `load` returned."""
         if self._is_called_by_name:
             return self._function(**arguments)
         args, kwargs = self.split(arguments)
         return self._function(*args, **kwargs)
 
     def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """What `load` gave, as the positional and the keyword arguments of the call."""
-        return self._layout.split(arguments)
+        """Turn the arguments that `load` returned into the positional and the keyword arguments of a call."""
+        return self._parameters.split(arguments)
 
     def _missing(self, arguments: Mapping[str, Any]) -> str | None:
-        """The first required argument that is absent, unless a decorator could supply it."""
-        for name in () if self._is_opaque else self._layout.required:
+        """Return the first required argument that is absent, unless a decorator could supply it."""
+        for name in () if self._is_opaque else self._parameters.required:
             if name not in arguments:
                 return name
         return None
 
     def _fits(self, name: str, value: Any) -> bool | None:
+        """Whether a value fits a parameter's annotation. None if there is no annotation."""
         if (value_codec := self._codecs.get(name)) is None or value_codec.serializer.is_untyped:
             return None
         with suppress(InvalidValue):

@@ -7,7 +7,7 @@ from msgspec import Raw, json
 
 from duly.client.serialization import codec
 from duly.client.serialization.hints import NO_HINT, Hint, unpack
-from duly.client.serialization.serializers.containers import read_object
+from duly.client.serialization.json_text import read_object
 from duly.client.tasks.current import current_job
 from duly.client.tasks.definition import Definition
 from duly.features.fusion.members import FUSED, OPTION

@@ -12,9 +12,8 @@ from duly.client.error_text import locate
 from duly.client.extend.events import log
 from duly.client.serialization import codec
 from duly.client.serialization.hints import NO_HINT, Hint, unpack
-from duly.client.serialization.json_text import parse, to_text
+from duly.client.serialization.json_text import parse, read_object, to_text
 from duly.client.serialization.migration import as_if_annotated, carry_hints, has_types
-from duly.client.serialization.serializers.containers import read_object
 from duly.client.serialization.serializers.untyped import OwnClass
 from duly.client.tasks.definition import Definition, Migration
 from duly.features.fusion.members import OPTION as BATCH

@@ -16,8 +16,7 @@ from duly.client.enqueue.job_spec import call_from_spec
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.external_json import unparsed
 from duly.client.serialization.json_size import count_commas, is_dense, most_items
-from duly.client.serialization.json_text import Unparsed, parse, to_text
-from duly.client.serialization.serializers.containers import read_object
+from duly.client.serialization.json_text import Unparsed, parse, read_object, to_text
 from duly.client.tasks.call import Call
 from duly.features.fusion.members import OPTION as BATCH
 from duly.features.limits.rules import OPTION as LIMIT

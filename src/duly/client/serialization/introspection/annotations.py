@@ -11,7 +11,7 @@ from typing import Any, Final
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
-# Linters move the imports of these under `if TYPE_CHECKING`.
+# Linters move the imports of these names under `if TYPE_CHECKING`, so a module may lack them at run time.
 _STANDARD_NAMES: Final = {
     **{name: getattr(abc, name) for name in ("Iterable", "Collection", "Sequence", "Set", "Mapping")},
     **{name: getattr(abc, name) for name in ("MutableSequence", "MutableSet", "MutableMapping")},
@@ -21,6 +21,8 @@ _STANDARD_NAMES: Final = {
 
 
 class _UnresolvedType(type):
+    """The metaclass that lets an annotation subscript or call `Unresolved`, or take an attribute of it."""
+
     def __getitem__(cls, arguments: object) -> type:
         return cls
 
@@ -34,11 +36,11 @@ class _UnresolvedType(type):
 
 
 class Unresolved(metaclass=_UnresolvedType):
-    """Stands in an annotation for a name that is not defined, such as one imported under `if TYPE_CHECKING`."""
+    """A placeholder in an annotation for an undefined name, such as one imported under `if TYPE_CHECKING`."""
 
 
 class _Names(dict[str, Any]):
-    """The names in which an annotation is evaluated: these, then the module's, then the built-in and standard ones."""
+    """The namespace of an annotation: local names, then the module's, then built-in and standard ones."""
 
     def __init__(self, module: Mapping[str, Any], local: Mapping[str, Any]) -> None:
         super().__init__(local)
@@ -49,7 +51,7 @@ class _Names(dict[str, Any]):
 
 
 def resolve(written: Any, module: Mapping[str, Any], local: Mapping[str, Any] = {}) -> Any:
-    """The type that an annotation stands for, with `Unresolved` for each part that cannot be evaluated."""
+    """Evaluate an annotation. Each part that cannot be evaluated becomes `Unresolved`."""
     if written is inspect.Parameter.empty:
         return Any
     if isinstance(written, typing.ForwardRef) and (home := sys.modules.get(written.__forward_module__ or "")):
@@ -88,7 +90,7 @@ def is_union(annotation: Any) -> bool:
 
 
 def annotations_of(cls: type) -> dict[str, Any]:
-    """The resolved annotations of a class and its bases, with a base's type parameters filled in."""
+    """Return the resolved annotations of a class and its bases, with each base's type parameters filled in."""
     found: dict[str, Any] = {}
     bound: dict[type, dict[Any, Any]] = {}
     for base in cls.__mro__:
@@ -106,12 +108,13 @@ def annotations_of(cls: type) -> dict[str, Any]:
 
 
 def bind_parameters(generic: Any) -> dict[Any, Any]:
-    """For `Box[int]`, the type that each of Box's type variables stands for."""
+    """Map a generic's type variables to its arguments: `Box[int]` gives `{T: int}`."""
     variables = getattr(typing.get_origin(generic), "__parameters__", ())
     return dict(zip(variables, typing.get_args(generic), strict=False))
 
 
 def substitute(annotation: Any, bound: Mapping[Any, Any]) -> Any:
+    """Replace the type variables in an annotation by their values in `bound`."""
     if isinstance(annotation, typing.TypeVar):
         return bound.get(annotation, annotation)
     if bound and typing.get_origin(annotation) and (variables := getattr(annotation, "__parameters__", ())):
@@ -120,7 +123,7 @@ def substitute(annotation: Any, bound: Mapping[Any, Any]) -> Any:
 
 
 def written_signature(function: Any, follow_wrapped: bool = True) -> inspect.Signature:
-    """`inspect.signature`, which on Python 3.14 would otherwise raise for an annotation that it cannot evaluate."""
+    """Return `inspect.signature`, without the error that Python 3.14 raises for an annotation it cannot evaluate."""
     if sys.version_info >= (3, 14):
         return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
     return inspect.signature(function, follow_wrapped=follow_wrapped)

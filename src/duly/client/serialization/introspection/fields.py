@@ -1,4 +1,4 @@
-"""The fields of a record, whichever library its class was made with."""
+"""Lists the fields of a *record*: a dataclass, an attrs class, a msgspec struct or a pydantic model."""
 
 import dataclasses
 from functools import cache
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 @cache
 def field_names(cls: type) -> tuple[str, ...] | None:
-    """None if it is no class of records."""
+    """Return the names of a class's fields, or None if it is not a record class."""
     if issubclass(cls, Struct):
         return cls.__struct_fields__
     if dataclasses.is_dataclass(cls):
@@ -22,7 +22,7 @@ def field_names(cls: type) -> tuple[str, ...] | None:
 
 
 def fields_of(value: Any) -> list[str] | None:
-    """None if it is no record. A pydantic model's extra fields count."""
+    """Return the names of a value's fields, with a pydantic model's extra ones, or None if it is not a record."""
     cls: type = type(value)
     if (names := field_names(cls)) is None:
         return None

@@ -1,4 +1,4 @@
-"""What an instance holds, and whether two values hold the same. Neither question needs an annotation."""
+"""Reads and sets an instance's attributes, and compares two values more strictly than `==` does."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -7,6 +7,8 @@ from decimal import Decimal
 from functools import cache
 from types import MemberDescriptorType
 from typing import Any, Final
+
+from msgspec.structs import force_setattr
 
 from duly.client.serialization.errors import Unstorable
 from duly.client.serialization.introspection.fields import field_names
@@ -18,7 +20,7 @@ _CACHED_HASH: Final = "_attrs_cached_hash"
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:
-    """What an instance holds beside its fields: private attributes, cached properties, and whatever was assigned."""
+    """Return what an instance holds besides its fields: private attributes, cached properties and assigned ones."""
     cls: type = type(instance)
     fields, slots = _layout(cls)
     own = getattr(instance, "__dict__", {})
@@ -38,12 +40,10 @@ def attributes_of(instance: Any) -> dict[str, Any]:
 
 
 def set_attribute(instance: Any, name: str, value: Any) -> None:
-    """Assign it without validation, even if the instance is frozen."""
+    """Assign an attribute without validation, even if the instance is frozen."""
     if name in getattr(type(instance), "__private_attributes__", ()):
         instance.__pydantic_private__[name] = value
     elif name in getattr(instance, "__struct_fields__", ()):
-        from msgspec.structs import force_setattr
-
         force_setattr(instance, name, value)
     elif hasattr(instance, "__struct_fields__"):
         vars(instance)[name] = value
@@ -53,7 +53,7 @@ def set_attribute(instance: Any, name: str, value: Any) -> None:
 
 @cache
 def _layout(cls: type) -> tuple[frozenset[str], tuple[MemberDescriptorType, ...]]:
-    """The names of a class's fields, and its other slots."""
+    """Return the names of a class's fields, and the slots that are not fields."""
     fields = frozenset(field_names(cls) or ())
     declared = (slot for base in cls.__mro__ if "__slots__" in vars(base) for slot in vars(base).values())
     slots = [slot for slot in declared if isinstance(slot, MemberDescriptorType) and slot.__name__ not in fields]
@@ -61,7 +61,7 @@ def _layout(cls: type) -> tuple[frozenset[str], tuple[MemberDescriptorType, ...]
 
 
 def is_identical(one: Any, other: Any) -> bool:
-    """`==`, and also all that `==` lets pass: types, zones, digits, and every field and attribute of a record."""
+    """Whether two values are equal, and also agree in types, zones, digits, and every field and attribute."""
     cls: type = type(one)
     other_cls: type = type(other)
     if cls is not other_cls:

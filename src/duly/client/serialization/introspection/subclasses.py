@@ -1,4 +1,4 @@
-"""Subclasses of the annotated type: how a hint names them, and how a reader finds them.
+"""Names subclasses for hints, finds them again, and converts between a scalar and its subclasses.
 
 A hint can never make duly import a module of its choice, or call anything but the constructor of a fitting class.
 """
@@ -23,7 +23,10 @@ def name_of(cls: type) -> str:
 
 
 def find_subclass(base: type, name: str) -> type | None:
-    """`base` or one of its subclasses. A script's classes have another module in the worker, so that may differ."""
+    """Find `base` or one of its subclasses by name.
+
+    The module may differ if only one class fits, because a script's classes have another module name in the worker.
+    """
     qualname, found, waiting = name.rpartition(":")[2], [], [base]
     while waiting:
         cls = waiting.pop()
@@ -35,7 +38,7 @@ def find_subclass(base: type, name: str) -> type | None:
 
 
 def find_loaded(name: str) -> type | None:
-    """A class at the top of a module that this process has imported."""
+    """Find a class by name, in a module that this process has already imported."""
     module, _, qualname = name.partition(":")
     if module in _IMPORTED_AS_NEEDED and module not in sys.modules:
         with suppress(ImportError):
@@ -54,13 +57,13 @@ def is_numpy_scalar(cls: type) -> bool:
 
 
 def is_lazy_string(value: Any) -> bool:
-    """Whether it is one of Django's, as `gettext_lazy` and `reverse_lazy` return."""
+    """Whether the value is one of Django's lazy strings, as `gettext_lazy` and `reverse_lazy` return."""
     django = sys.modules.get("django.utils.functional")
     return django is not None and issubclass(type(value), django.Promise) and hasattr(value, "casefold")
 
 
 def as_base(value: Any) -> Any:
-    """An instance of a scalar's subclass as one of the scalar type itself. Any other value stays as it is."""
+    """Convert an instance of a scalar's subclass to the scalar type itself. Any other value is returned as it is."""
     cls = type(value)
     if cls.__module__ == "builtins" or cls is WrittenFloat:
         return value
@@ -92,7 +95,7 @@ def as_base(value: Any) -> Any:
 
 
 def as_subclass(cls: Any, value: Any) -> Any:
-    """The reverse of `as_base`. The subclass's own constructor is not run, since it has already made this value."""
+    """Reverse `as_base`. The subclass's own constructor is not run, since it has already made this value once."""
     if is_numpy_scalar(cls) or issubclass(cls, Enum):
         return cls(value)
     base: Any = type(value)

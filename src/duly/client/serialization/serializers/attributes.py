@@ -1,6 +1,5 @@
-"""The attributes of an instance that are not among its fields. They are stored in its hint."""
+"""Writes and reads the attributes of an instance that are not among its fields. They are stored in its hint."""
 
-from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
@@ -18,23 +17,21 @@ from duly.client.serialization.introspection.instances import (
     set_attribute,
 )
 from duly.client.serialization.json_text import to_text
-from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.serializers.base import Lookup, Serializer
 
 _annotations_of = cache(annotations_of)
 
 
-def write_attributes(
-    given: Any, trial: Any, serializer_for: Callable[[Any], Serializer]
-) -> dict[str, tuple[Raw, Hint]]:
-    """Those that a reader would not come by itself. `trial` is what it makes of the fields alone."""
+def write_attributes(given: Any, arrived: Any, lookup: Lookup) -> dict[str, tuple[Raw, Hint]]:
+    """Write the attributes of `given` that a reader would lack. `arrived` is what it makes of the fields alone."""
     cls: type = type(given)
-    written, remade = {}, attributes_of(trial)
+    written, remade = {}, attributes_of(arrived)
     for name, value in attributes_of(given).items():
         fresh = remade.get(name, ABSENT)
         if is_identical(value, fresh):
             continue
         try:
-            data, hint = write_unconverted(serializer_for(_annotations_of(cls).get(name, Any)), value)
+            data, hint = write_unconverted(lookup(_annotations_of(cls).get(name, Any)), value)
             written[name] = Raw(to_text(data)), hint
         except Unstorable as error:
             # The reader makes its own lock or connection, and computes a cached property again.
@@ -43,16 +40,17 @@ def write_attributes(
     return written
 
 
-def read_attributes(instance: Any, hint: Hint, serializer_for: Callable[[Any], Serializer]) -> None:
+def read_attributes(instance: Any, hint: Hint, lookup: Lookup) -> None:
+    """Set the attributes that the hint holds on the instance."""
     cls: type = type(instance)
     for name, (text, own_hint) in hint.attributes.items():
         if not name.startswith("__"):
-            serializer = serializer_for(_annotations_of(cls).get(name, Any))
+            serializer = lookup(_annotations_of(cls).get(name, Any))
             set_attribute(instance, name, serializer.read_part(text, own_hint, f".{name}"))
 
 
 def write_unconverted(serializer: Serializer, value: Any) -> Written:
-    """For a value that an instance already holds, whatever its annotation says. It must arrive as it is."""
+    """Write a value that an instance already holds so that it arrives unchanged, ignoring the annotation if need be."""
     try:
         written = serializer.write(value)
         if hasattr(value, "__pydantic_fields_set__") or is_identical(
@@ -71,7 +69,7 @@ def write_unconverted(serializer: Serializer, value: Any) -> Written:
 
 
 def _is_cached(cls: type, name: str) -> bool:
-    """attrs turns the cached properties of a class with slots into slots."""
+    """Whether the attribute is a cached property. attrs turns those of a class with slots into slots."""
     found = getattr(cls, name, None)
     is_cache = isinstance(found, cached_property) or type(found).__name__ == "cached_property"  # or Django's
     return is_cache or (hasattr(cls, "__attrs_attrs__") and name in getattr(cls, "__slots__", ()))

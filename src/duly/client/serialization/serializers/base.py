@@ -1,4 +1,4 @@
-"""The base of the forms. A form writes and reads the values of one annotation."""
+"""The base class of serializers."""
 
 import gc
 import marshal
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 from uuid import UUID
 
 from msgspec import Raw, ValidationError
@@ -17,33 +17,37 @@ from duly.client.serialization.errors import NotFinite, Unstorable, Unsupported,
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.json_text import decoder, to_text
 
+Lookup: TypeAlias = Callable[[Any], "Serializer"]
+"""Finds the serializer of an annotation. It is passed in, because `lookup.py` imports every serializer."""
+
 
 class Serializer:
-    """Writes a value as JSON and a hint, and reads it back from them.
+    """Writes the values of one annotation as JSON and a hint, and reads them back.
 
-    Walking a value in Python is slow, so a form leaves to msgspec all that msgspec can do alone: reading JSON that has
-    no hints, and writing a value whose `==` can tell that it came back whole.
+    A subclass implements `_write` and `_read`, which go through the value in Python and call the serializers of its
+    parts. That is slow, so `write` and `read` first try msgspec alone. It can read JSON that has no hint, and it can
+    write a value if `==` is enough to show that nothing was lost.
     """
 
     is_native = True
-    """Whether msgspec reads it as this form does, given that it reads the inner forms so."""
+    """Whether msgspec reads the annotation as this serializer does, provided that the same holds of its children."""
     equality_suffices = True
-    """Whether a value that comes back equal has lost nothing, given that the same holds of its parts."""
+    """Whether a value that comes back equal has lost nothing, provided that the same holds of its parts."""
     equals_other_types = False
-    """Whether what it reads may equal a value whose own type has to be kept, as a dict equals a `Counter`."""
+    """Whether a value that is read may equal one of another type that must be kept, as a dict equals a `Counter`."""
     is_untyped = False
-    """Whether only the value says what it is."""
+    """Whether the annotation names no type, so that the value's own type decides."""
     passthrough_type: type | None = None
-    """A type whose instances are their own JSON, and always fit."""
-    cls: Any = None
-    """The class of what it reads, if there is just one."""
+    """A type whose instances are their own JSON and always fit, so they are written with no check."""
 
-    def __init__(self, annotation: Any, serializer_for: "Callable[[Any], Serializer]") -> None:
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any = None) -> None:
         self.annotation = annotation
-        self.serializer_for = serializer_for
+        self.serializer_for = lookup
+        self.cls = cls
+        """The class of the values that are read, if there is just one."""
 
     def write(self, value: Any) -> Written:
-        """Raises `Unstorable`."""
+        """Return the value's JSON and its hint. Raises `Unstorable`."""
         if type(value) is self.passthrough_type:
             return value, NO_HINT
         if self.is_simple and (text := self.json_if_lossless(value)):
@@ -51,20 +55,20 @@ class Serializer:
         return self._write(value)
 
     def read(self, text: Text, hint: Hint = NO_HINT) -> Any:
-        """This runs the user's validators, so it may raise anything."""
+        """Return the value. This runs the user's validators, so it may raise anything."""
         if hint is NO_HINT and self.native_decode:
             return self.native_decode(text)
         return (self.serializer_for(Any) if hint.open else self)._read(text, hint)
 
     def read_part(self, text: Text, hint: Hint, step: str) -> Any:
-        """`read`, for a container. `step` leads from there to here."""
+        """Read one part of a container, and add `step` to the path in any validation error."""
         try:
             return self.read(text, hint)
         except ValidationError as error:
             raise at_step(error, step) from None
 
     def read_back(self, text: Text, hint: Hint = NO_HINT) -> Any:
-        """`read`, for a writer that checks its work. Raises `Unstorable`."""
+        """Read what has just been written, to check it. Raises `Unstorable`."""
         try:
             return self.read(text, hint)
         except RecursionError:
@@ -79,28 +83,28 @@ class Serializer:
         raise NotImplementedError
 
     def children(self) -> "Iterable[Serializer]":
-        """The forms that this one hands parts of a value to."""
+        """Return the serializers of the value's parts."""
         return ()
 
     def serializers_at(self, key: str | int) -> "Iterable[Serializer]":
-        """The forms that may read what stands under a key or an index of the JSON."""
+        """Return the serializers that may read the part under a key or an index of the JSON."""
         return ()
 
     def alternatives(self) -> "Sequence[Serializer]":
-        """The members of a union, or else the form itself."""
+        """Return the members of a union, or else only this serializer."""
         return (self,)
 
     def ignored_keys(self, text: Text) -> int:
-        """How many keys of the JSON it would ignore. A union tries the nearest member first."""
+        """Count the keys of the JSON that reading would ignore. A union first tries the member that ignores fewest."""
         return 0
 
     @cached_property
     def name(self) -> str:
-        """What a hint calls it, as a member of a union."""
+        """The type's name in errors, and in the hint that picks a member of a union."""
         return str(getattr(self.cls, "__name__", "Any"))
 
-    def walk(self, enters: "Callable[[Serializer], bool]" = lambda serializer: True) -> "Iterator[Serializer]":
-        """This form and all below it, each once."""
+    def walk(self, enters: "Callable[[Serializer], bool]" = lambda _: True) -> "Iterator[Serializer]":
+        """Yield this serializer and its descendants, each once. The children of one that fails `enters` are skipped."""
         seen, waiting = {self}, [self]
         while waiting:
             yield (serializer := waiting.pop())
@@ -110,16 +114,17 @@ class Serializer:
 
     @cached_property
     def native_decode(self) -> Callable[[Text], Any] | None:
-        """msgspec's reader, if it can stand in for this form."""
+        """msgspec's decoder for the annotation, or None if it would not read as this serializer does."""
         if not all(serializer.is_native for serializer in self.walk()):
             return None
         try:
             return decoder(self.annotation)
-        except Exception:  # it has many ways to say that it does not support a type
+        except Exception:  # msgspec has many ways to say that it does not support a type
             return None
 
     @cached_property
     def is_simple(self) -> bool:
+        """Whether msgspec can decode the value, and `==` can then tell whether anything was lost."""
         return self.native_decode is not None and all(serializer.equality_suffices for serializer in self.walk())
 
     @cached_property
@@ -135,14 +140,14 @@ class Serializer:
         if type(value) is self._sole_container:
             return
         try:
-            marshal.dumps(value, 2)  # it takes no subclass, and its later formats take longer
+            marshal.dumps(value, 2)  # the quickest way to find subclasses, which it refuses; later formats are slower
         except ValueError:
             if self.has_untyped_part or not _container_types(value) <= self._classes:
                 raise
 
     @cached_property
     def _sole_container(self) -> Any:
-        """Its class, if no part below it can lose its type."""
+        """`cls`, if no part inside it can lose its type."""
         return None if any(serializer.can_lose_type for serializer in self.children()) else self.cls
 
     @cached_property
@@ -150,7 +155,7 @@ class Serializer:
         return {dict, *(serializer.cls for serializer in self.walk())}
 
     def json_if_lossless(self, value: Any) -> bytes | None:
-        """The value's JSON, if that alone brings it back. Only for a form that `is_simple`."""
+        """Return the value's JSON, if that brings it back with no hint. Call this only if `is_simple`."""
         assert self.native_decode is not None
         try:
             text = to_text(value)
@@ -160,12 +165,12 @@ class Serializer:
                 return text
         except RecursionError:
             raise
-        except Exception:  # the walk will find the cause
+        except Exception:  # `_write` will find the cause
             pass
         return None
 
     def refuse(self, value: Any) -> NoReturn:
-        """For a value of another kind than the annotation names."""
+        """Raise the clearest error for a value that is not of the annotated type."""
         if isinstance(value, float) and not math.isfinite(value):
             raise NotFinite
         try:
@@ -183,7 +188,7 @@ class Serializer:
 
 
 def _container_types(value: Any) -> set[type]:
-    """The types of all the containers in a value."""
+    """Return the types of all the containers in a value."""
     found: set[type] = set()
     level = [value]
     while types := {cls for cls in set(map(type, level)) if issubclass(cls, dict | list | tuple | set | frozenset)}:

@@ -1,4 +1,4 @@
-"""The bounds that pydantic and `annotated_types` put in an annotation, as in `PositiveInt` or `Field(le=9)`."""
+"""Checks the bounds that pydantic and `annotated_types` put in an annotation, as in `PositiveInt`."""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from msgspec import ValidationError
 
 from duly.client.serialization.hints import Hint, Text, Written
 from duly.client.serialization.json_text import to_text
-from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.serializers.base import Lookup, Serializer
 
 _TESTS: Final[dict[str, tuple[str, Callable[[Any, Any], Any]]]] = {
     "gt": (">", operator.gt),
@@ -22,7 +22,7 @@ _TESTS: Final[dict[str, tuple[str, Callable[[Any, Any], Any]]]] = {
 
 
 def bounds_in(metadata: Iterable[Any]) -> list[tuple[str, Any]]:
-    """Each bound's name and value, from the metadata of `Annotated`."""
+    """Return the name and value of each bound in the metadata of `Annotated`."""
     bounds = []
     for each in metadata:
         if type(each).__module__ == "pydantic.fields":
@@ -33,33 +33,27 @@ def bounds_in(metadata: Iterable[Any]) -> list[tuple[str, Any]]:
 
 
 class BoundsSerializer(Serializer):
-    """This form checks the bounds of what another form reads."""
+    """Wraps another serializer, and checks the bounds of the values that it reads."""
 
     is_native = False
 
-    def __init__(
-        self,
-        annotation: Any,
-        serializer_for: Callable[[Any], Serializer],
-        serializer: Serializer,
-        bounds: list[tuple[str, Any]],
-    ) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls, self._serializer, self._bounds = serializer.cls, serializer, bounds
+    def __init__(self, annotation: Any, lookup: Lookup, inner: Serializer, bounds: list[tuple[str, Any]]) -> None:
+        super().__init__(annotation, lookup, inner.cls)
+        self._inner, self._bounds = inner, bounds
 
     def children(self) -> Iterable[Serializer]:
-        return (self._serializer,)
+        return (self._inner,)
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
-        return self._serializer.serializers_at(key)
+        return self._inner.serializers_at(key)
 
     def _write(self, value: Any) -> Written:
-        data, hint = self._serializer.write(value)
+        data, hint = self._inner.write(value)
         self.read_back(to_text(data), hint)
         return data, hint
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        value = self._serializer.read(text, hint)
+        value = self._inner.read(text, hint)
         for name, bound in self._bounds:
             wording, holds = _TESTS[name]
             # As a float, the bound 0.01 is more than Decimal("0.01").

@@ -1,4 +1,4 @@
-"""The forms of lists, tuples, sets and dicts."""
+"""Serializers for lists, tuples, sets and dicts."""
 
 from collections import Counter, OrderedDict, abc, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -14,25 +14,21 @@ from duly.client.serialization.errors import Unstorable, missing_field
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written, hint_of_parts
 from duly.client.serialization.introspection.annotations import annotations_of, bind_parameters, substitute
 from duly.client.serialization.introspection.subclasses import find_loaded, name_of
-from duly.client.serialization.json_text import decoder, to_text
-from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.json_text import decoder, read_object, to_text
+from duly.client.serialization.serializers.base import Lookup, Serializer
 
 _COLLECTIONS: Final = (list, tuple, Set, deque)
 _CONTAINERS: Final = {
     cls.__name__: cls for cls in (list, tuple, set, frozenset, deque, dict, OrderedDict, Counter, defaultdict)
 }
 _FACTORIES: Final = {cls.__name__: cls for cls in (list, set, dict, int, float, str, bool, Counter)}
-read_object: Final = json.Decoder(dict[str, Raw]).decode
 
 
 class ContainerSerializer(Serializer):
-    """A value that is an instance of the annotation keeps its own type. Any other arrives as `cls`."""
+    """The base for containers. An instance of the annotation keeps its own type, and any other arrives as `cls`."""
 
-    def __init__(
-        self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any, arguments: tuple[Any, ...]
-    ) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any, arguments: tuple[Any, ...]) -> None:
+        super().__init__(annotation, lookup, cls)
         self._arguments = arguments
         bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
         self._annotated_class = get_origin(bare) or bare
@@ -41,20 +37,20 @@ class ContainerSerializer(Serializer):
         self.equals_other_types = cls in (dict, tuple)
 
     @cached_property
-    def _serializers(self) -> list[Serializer]:
-        """Made at first use, since a type may contain itself."""
+    def _children(self) -> list[Serializer]:
+        """The serializers of the type arguments. They are made at first use, since a type may contain itself."""
         return [self.serializer_for(argument) for argument in self._arguments]
 
     def children(self) -> Iterable[Serializer]:
-        return self._serializers
+        return self._children
 
     @cached_property
     def name(self) -> str:
-        """It tells `list[Cat]` from `list[Dog]`."""
+        """The name with its arguments, so that a union can tell `list[Cat]` from `list[Dog]`."""
         return f"{self.cls.__name__}[{', '.join(getattr(each, '__name__', '?') for each in self._arguments)}]"
 
     def _with_type(self, value: Any, hint: Hint) -> Hint:
-        """The hint of the items, with what the reader needs to put them in the same kind of container."""
+        """Add to the items' hint what a reader needs to put them in the same kind of container."""
         cls = type(value)
         base = next((each for each in cls.__mro__ if _CONTAINERS.get(each.__name__) is each), None)
         if base is None or not issubclass(base, self._annotated_class):
@@ -76,32 +72,32 @@ class ContainerSerializer(Serializer):
         return cls if cls and issubclass(cls, self._annotated_class) else self.cls
 
     def _splitter(self, kind: Any) -> Callable[[Text], Any]:
-        """Reads one level of the JSON, and checks any constraint on its length."""
+        """Return a decoder that parses one level of the JSON, and checks any constraint on its length."""
         constraints = get_args(self.annotation)[1:] if get_origin(self.annotation) is Annotated else ()
         return decoder(Annotated[(kind, *constraints)] if constraints else kind)
 
 
 class CollectionSerializer(ContainerSerializer):
-    """Any number of items of one type. The annotation may turn one kind of collection into another."""
+    """Serializes any number of items of one type. The annotation may turn one kind of collection into another."""
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
-        return self._serializers if isinstance(key, int) else ()
+        return self._children if isinstance(key, int) else ()
 
-    def _serializers_for(self, count: int) -> Sequence[Serializer] | None:
-        """None if that is a wrong number of items."""
-        return self._serializers * count
+    def _children_for(self, count: int) -> Sequence[Serializer] | None:
+        """Return a serializer for each of `count` items, or None if that is a wrong number."""
+        return self._children * count
 
     @cached_property
     def _split(self) -> Callable[[Text], list[Raw]]:
         return self._splitter(list[Raw])
 
     def _write(self, value: Any) -> Written:
-        if not isinstance(value, _COLLECTIONS) or (serializers := self._serializers_for(len(value))) is None:
+        if not isinstance(value, _COLLECTIONS) or (children := self._children_for(len(value))) is None:
             self.refuse(value)
         items: list[Any] = []
         hints = {}
         try:
-            for serializer, item in zip(serializers, value, strict=True):
+            for serializer, item in zip(children, value, strict=True):
                 data, hint = serializer.write(item)
                 if hint is not NO_HINT:
                     hints[str(len(items))] = hint
@@ -112,11 +108,9 @@ class CollectionSerializer(ContainerSerializer):
 
     def _read(self, text: Text, hint: Hint) -> Any:
         parts = self._split(text)
-        if (serializers := self._serializers_for(len(parts))) is None:
-            raise ValidationError(f"Expected `array` of length {len(self._serializers)}, got {len(parts)}")
-        return self._make(
-            [serializers[n].read_part(part, hint.part(n), f"[{n}]") for n, part in enumerate(parts)], hint
-        )
+        if (children := self._children_for(len(parts))) is None:
+            raise ValidationError(f"Expected `array` of length {len(self._children)}, got {len(parts)}")
+        return self._make([children[n].read_part(part, hint.part(n), f"[{n}]") for n, part in enumerate(parts)], hint)
 
     def _make(self, items: list[Any], hint: Hint) -> Any:
         cls = self._class_for(hint)
@@ -127,36 +121,37 @@ class CollectionSerializer(ContainerSerializer):
 
 
 class TupleSerializer(CollectionSerializer):
-    """A tuple with a type for each item."""
+    """Serializes a tuple that has a type for each item."""
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
-        return self._serializers[key : key + 1] if isinstance(key, int) else ()
+        return self._children[key : key + 1] if isinstance(key, int) else ()
 
-    def _serializers_for(self, count: int) -> Sequence[Serializer] | None:
-        return self._serializers if count == len(self._serializers) else None
+    def _children_for(self, count: int) -> Sequence[Serializer] | None:
+        return self._children if count == len(self._children) else None
 
 
 class NamedTupleSerializer(TupleSerializer):
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        types, bound = annotations_of(cls), bind_parameters(annotation)
-        super().__init__(
-            annotation, serializer_for, cls, tuple(substitute(types.get(n, Any), bound) for n in cls._fields)
-        )
+    """Serializes a named tuple as an array. Fields that have defaults may be missing at the end."""
 
-    def _serializers_for(self, count: int) -> Sequence[Serializer] | None:
-        return (
-            self._serializers[:count] if 0 <= len(self._serializers) - count <= len(self.cls._field_defaults) else None
-        )
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any) -> None:
+        types, bound = annotations_of(cls), bind_parameters(annotation)
+        super().__init__(annotation, lookup, cls, tuple(substitute(types.get(n, Any), bound) for n in cls._fields))
+
+    def _children_for(self, count: int) -> Sequence[Serializer] | None:
+        return self._children[:count] if 0 <= len(self._children) - count <= len(self.cls._field_defaults) else None
 
     def _make(self, items: list[Any], hint: Hint) -> Any:
         return self.cls(*items)
 
 
 class DictSerializer(ContainerSerializer):
-    """Any number of values of one type, under keys of one type. A `defaultdict` keeps only a built-in factory."""
+    """Serializes a mapping with one type of key and one type of value.
+
+    A `defaultdict` keeps only a built-in factory.
+    """
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
-        return self._serializers[1:] if isinstance(key, str) else ()
+        return self._children[1:] if isinstance(key, str) else ()
 
     @cached_property
     def _split(self) -> Callable[[Text], dict[str, Raw]]:
@@ -173,7 +168,7 @@ class DictSerializer(ContainerSerializer):
             if name in items:
                 raise Unstorable('has two keys that JSON writes alike, such as 1 and "1". Use keys of one type')
             try:
-                items[name], hint = self._serializers[1].write(item)
+                items[name], hint = self._children[1].write(item)
             except Unstorable as error:
                 raise error.at_step("[...]") from None
             if hint is not NO_HINT or key_hint is not NO_HINT:
@@ -181,7 +176,7 @@ class DictSerializer(ContainerSerializer):
         return items, self._with_type(value, hint_of_parts(hints, len(items)))
 
     def _write_key(self, key: Any) -> tuple[str, Hint]:
-        serializer = self._serializers[0]
+        serializer = self._children[0]
         if type(key) is str and (serializer.is_untyped or serializer.passthrough_type is str):
             return key, NO_HINT
         try:
@@ -200,11 +195,11 @@ class DictSerializer(ContainerSerializer):
         for name, part in self._split(text).items():
             part_hint = hint.part(name)
             key = self._read_key(name, part_hint.key or NO_HINT)
-            items[key] = self._serializers[1].read_part(part, part_hint, "[...]")
+            items[key] = self._children[1].read_part(part, part_hint, "[...]")
         return items
 
     def _read_key(self, name: str, hint: Hint) -> Any:
-        serializer = self._serializers[0]
+        serializer = self._children[0]
         if serializer.is_untyped and not hint.type:
             return name
         first, second = (name.encode(), to_text(name)) if hint.quoted else (to_text(name), name.encode())
@@ -218,9 +213,10 @@ class DictSerializer(ContainerSerializer):
 
 
 class TypedDictSerializer(Serializer):
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
+    """Serializes a `TypedDict`. An unknown key is refused when it is written, and ignored when it is read."""
+
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any) -> None:
+        super().__init__(annotation, lookup, cls)
         self._types = {key: substitute(each, bind_parameters(annotation)) for key, each in annotations_of(cls).items()}
         # The class itself cannot see these marks in annotations that are strings.
         marks = {key: _requirement(each) for key, each in self._types.items()}
@@ -229,14 +225,14 @@ class TypedDictSerializer(Serializer):
         }
 
     @cached_property
-    def _serializers(self) -> dict[str, Serializer]:
+    def _children(self) -> dict[str, Serializer]:
         return {key: self.serializer_for(each) for key, each in self._types.items()}
 
     def children(self) -> Iterable[Serializer]:
-        return self._serializers.values()
+        return self._children.values()
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
-        return (self._serializers[key],) if key in self._serializers else ()
+        return (self._children[key],) if key in self._children else ()
 
     def ignored_keys(self, text: Text) -> int:
         return len(read_object(text).keys() - self._types.keys())
@@ -251,7 +247,7 @@ class TypedDictSerializer(Serializer):
         items, hints = {}, {}
         for key, item in value.items():
             try:
-                items[key], hint = self._serializers[key].write(item)
+                items[key], hint = self._children[key].write(item)
             except Unstorable as error:
                 raise error.at_step(f"[{key!r}]") from None
             if hint is not NO_HINT:
@@ -259,18 +255,14 @@ class TypedDictSerializer(Serializer):
         return items, Hint(parts=hints) if hints else NO_HINT
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        parts, serializers = read_object(text), self._serializers
+        parts, children = read_object(text), self._children
         for key in sorted(self._required - parts.keys()):
             raise missing_field(key)
-        return {
-            key: serializers[key].read_part(parts[key], hint.part(key), f".{key}")
-            for key in parts
-            if key in serializers
-        }
+        return {key: children[key].read_part(parts[key], hint.part(key), f".{key}") for key in parts if key in children}
 
 
 def _requirement(annotation: Any) -> bool | None:
-    """Whether it says `Required` or `NotRequired`, if either."""
+    """Return True for `Required`, False for `NotRequired`, and None for an annotation that says neither."""
     name = getattr(get_origin(annotation), "__name__", "")
     if name in ("Annotated", "ReadOnly"):
         return _requirement(get_args(annotation)[0])

@@ -1,4 +1,4 @@
-"""Finds the form of an annotation."""
+"""Picks the serializer for an annotation."""
 
 import dataclasses
 import typing
@@ -34,11 +34,11 @@ _MAPPINGS: Final[dict[Any, type]] = {
     defaultdict: defaultdict,
 }
 
-_serializers: dict[object, tuple[Any, Serializer]] = {}
+_serializers: dict[object, tuple[Any, Serializer]] = {}  # the annotation is kept alive, since its id may be the key
 
 
 def serializer_for(annotation: Any) -> Serializer:
-    """One form serves every use of an annotation, which is also what ends a type that contains itself."""
+    """Return the annotation's serializer. All uses share one, which also ends the recursion in a recursive type."""
     # Unions that differ only in their order are equal, but are read differently.
     key: object = annotation if isinstance(annotation, type) else (annotation, repr(annotation))
     try:
@@ -51,7 +51,7 @@ def serializer_for(annotation: Any) -> Serializer:
 def _new_serializer(annotation: Any) -> Serializer:
     bare, metadata = _bare(annotation)
     constraints = [each for each in metadata if isinstance(each, msgspec.Meta)]
-    whole = Annotated[(bare, *constraints)] if constraints else bare
+    constrained = Annotated[(bare, *constraints)] if constraints else bare
     cls, arguments = get_origin(bare) or bare, get_args(bare)
     if bare is OwnClass:
         return OwnClassSerializer(bare, serializer_for)
@@ -59,40 +59,36 @@ def _new_serializer(annotation: Any) -> Serializer:
         return UntypedSerializer(bare, serializer_for) if annotation is bare else serializer_for(bare)
     if bounds := bounds_in(metadata):
         if is_union(bare):
-            return UnionSerializer(
-                annotation, serializer_for, tuple(Annotated[(each, *metadata)] for each in arguments)
-            )
-        return (
-            serializer_for(bare)
-            if bare is NoneType
-            else BoundsSerializer(annotation, serializer_for, serializer_for(whole), bounds)
-        )
+            bounded_members = tuple(Annotated[(each, *metadata)] for each in arguments)
+            return UnionSerializer(annotation, serializer_for, bounded_members)
+        if bare is NoneType:
+            return serializer_for(bare)
+        return BoundsSerializer(annotation, serializer_for, serializer_for(constrained), bounds)
     if cls is typing.Literal and any(isinstance(each, Enum) for each in arguments):
         if len(arguments) > 1:
-            plain_first = sorted(
-                arguments, key=lambda each: isinstance(each, Enum)
-            )  # a member would take its value too
-            return UnionSerializer(whole, serializer_for, tuple(cls[each] for each in plain_first))
-        return scalars.EnumLiteralSerializer(whole, serializer_for, arguments[0])
+            # Plain values come first, because an enum's member would also accept its own value.
+            plain_first = sorted(arguments, key=lambda each: isinstance(each, Enum))
+            return UnionSerializer(constrained, serializer_for, tuple(cls[each] for each in plain_first))
+        return scalars.EnumLiteralSerializer(constrained, serializer_for, arguments[0])
     if is_union(bare):
-        return UnionSerializer(whole, serializer_for, arguments)
+        return UnionSerializer(constrained, serializer_for, arguments)
     if not isinstance(cls, type):
-        return scalars.ScalarSerializer(whole, serializer_for, None)
+        return scalars.ScalarSerializer(constrained, serializer_for)
     if cls in _COLLECTIONS:
-        return containers.CollectionSerializer(whole, serializer_for, _COLLECTIONS[cls], arguments or (Any,))
+        return containers.CollectionSerializer(constrained, serializer_for, _COLLECTIONS[cls], arguments or (Any,))
     if cls in _MAPPINGS:
-        return containers.DictSerializer(whole, serializer_for, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
+        return containers.DictSerializer(constrained, serializer_for, _MAPPINGS[cls], (*arguments, Any, Any)[:2])
     if cls is tuple:
         if bare in (tuple, typing.Tuple) or arguments[-1:] == (...,):  # noqa: UP006
-            return containers.CollectionSerializer(whole, serializer_for, tuple, arguments[:1] or (Any,))
-        return containers.TupleSerializer(whole, serializer_for, tuple, arguments)
-    return _serializer_for_class(cls, bare, whole)
+            return containers.CollectionSerializer(constrained, serializer_for, tuple, arguments[:1] or (Any,))
+        return containers.TupleSerializer(constrained, serializer_for, tuple, arguments)
+    return _serializer_for_class(cls, bare, constrained)
 
 
-def _serializer_for_class(cls: type, bare: Any, whole: Any) -> Serializer:
+def _serializer_for_class(cls: type, bare: Any, constrained: Any) -> Serializer:
     if issubclass(cls, Enum):
         is_plain = any(all(isinstance(each.value, kind) for each in cls.__members__.values()) for kind in (str, int))
-        return (scalars.ScalarSerializer if is_plain else scalars.EnumNameSerializer)(whole, serializer_for, cls)
+        return (scalars.ScalarSerializer if is_plain else scalars.EnumNameSerializer)(constrained, serializer_for, cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return containers.NamedTupleSerializer(bare, serializer_for, cls)
     if issubclass(cls, dict) and hasattr(cls, "__total__"):
@@ -106,7 +102,7 @@ def _serializer_for_class(cls: type, bare: Any, whole: Any) -> Serializer:
     if hasattr(cls, "__attrs_attrs__"):
         return records.AttrsSerializer(bare, serializer_for, cls)
     if cls in (datetime, time):
-        return scalars.DatetimeSerializer(whole, serializer_for, cls)
+        return scalars.DatetimeSerializer(constrained, serializer_for, cls)
     if hasattr(cls, "get_secret_value"):
         return scalars.SecretSerializer(bare, serializer_for, cls)
     if hasattr(cls, "__get_pydantic_core_schema__"):
@@ -114,11 +110,11 @@ def _serializer_for_class(cls: type, bare: Any, whole: Any) -> Serializer:
     if is_numpy_scalar(cls) or (issubclass(cls, str | int | float) and cls.__module__ != "builtins"):
         base = next((each for each in (str, int, float) if issubclass(cls, each)), Any)
         return scalars.SubclassSerializer(bare, serializer_for, cls, base)
-    return scalars.ScalarSerializer(whole, serializer_for, cls)
+    return scalars.ScalarSerializer(constrained, serializer_for, cls)
 
 
 def _bare(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The type that is left of an annotation without aliases and qualifiers, and the metadata of `Annotated`."""
+    """Strip aliases and qualifiers from an annotation. Return the type, and any metadata of `Annotated`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         bare, metadata = _bare(arguments[0])

@@ -1,4 +1,4 @@
-"""Spells the numbers in JSON from outside as their annotations need them."""
+"""Respells the numbers in JSON from other programs, so that they fit their annotations."""
 
 import re
 from collections.abc import Iterable
@@ -7,15 +7,15 @@ from typing import Final
 
 from msgspec import Raw
 
-from duly.client.serialization.hints import Json, Text, split
-from duly.client.serialization.json_text import to_text
+from duly.client.serialization.hints import Json, Text
+from duly.client.serialization.json_text import split, to_text
 from duly.client.serialization.serializers.base import Serializer
 
 _FRACTION: Final = re.compile(rb"(?:^|[:,\[])\s*-?\d+[.eE]")  # a string may match too, which only costs time
 
 
 def fit_numbers(serializer: Serializer, text: Text) -> Text:
-    """A number for a `Decimal` becomes a string with the same digits, and 2.0 for an `int` becomes 2."""
+    """Turn a number for a `Decimal` into a string with the same digits, and 2.0 for an `int` into 2."""
     return to_text(_fitted([serializer], text)) if _FRACTION.search(text) else text
 
 

@@ -1,6 +1,6 @@
-"""The form of a pydantic model."""
+"""The serializer for pydantic models."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -13,25 +13,24 @@ from duly.client.checks import kind_of
 from duly.client.serialization.errors import Unstorable, missing_field
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.introspection.instances import ABSENT, is_identical
-from duly.client.serialization.json_text import to_text
+from duly.client.serialization.json_text import read_object, to_text
 from duly.client.serialization.serializers.attributes import write_attributes, write_unconverted
-from duly.client.serialization.serializers.base import Serializer
-from duly.client.serialization.serializers.containers import read_object
+from duly.client.serialization.serializers.base import Lookup, Serializer
 from duly.client.serialization.serializers.numbers import fit_numbers
 from duly.client.serialization.serializers.records import Field, RecordSerializer
 
 
 class ModelSerializer(RecordSerializer):
-    """A model is stored as the JSON that it writes itself, and is validated as it is read.
+    """Stores a model as the JSON that it writes itself, and validates that JSON when it is read.
 
-    That trip can change a field: a secret is masked, an excluded field is lost, a serializer rounds, a validator runs
-    twice. Such a field is written by its annotation instead, and is assigned again after validation.
+    That round trip can change a field: a secret is masked, an excluded field is lost, a value is rounded, a validator
+    runs twice. Such a field is written by its annotation instead, and is assigned again after validation.
     """
 
     is_native = False
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for, cls)
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any) -> None:
+        super().__init__(annotation, lookup, cls)
         self._is_root = cls.__pydantic_root_model__
         self._generic = getattr(cls, "__pydantic_generic_metadata__", {})  # `BaseModel` itself has none
 
@@ -65,31 +64,31 @@ class ModelSerializer(RecordSerializer):
         return super()._write(value)
 
     def _write_instance(self, value: Any) -> Written:
-        text = trial = None
+        text = arrived = None
         parts: dict[str, Any] = {}
         with suppress(Exception):  # its own serializers may raise anything
             text = json.decode(value.model_dump_json(by_alias=True, round_trip=True, warnings=False), type=Raw)
-            trial = self._trial(text)
-            if is_identical(value, trial):
+            arrived = self._try_validate(text)
+            if is_identical(value, arrived):
                 return text, NO_HINT
             parts = self._split(text)
         extras = [Field(name, name, self.serializer_for(Any)) for name in value.model_extra or ()]
-        fields = [field for field in (*self.fields, *extras) if _held(value, field.name) is not ABSENT]
+        fields = [field for field in (*self.fields, *extras) if _field_value(value, field.name) is not ABSENT]
         hints: dict[str, Hint] = {}
-        while changed := _changed([field for field in fields if field.key not in hints], value, trial, parts):
+        while changed := _changed_fields([field for field in fields if field.key not in hints], value, arrived, parts):
             for field in changed:
                 parts[field.key], hints[field.key] = self._write_field(value, field)
             if (rewritten := Raw(to_text(parts["root"] if self._is_root else parts))) != text:
-                text, trial = rewritten, self._trial(rewritten)
+                text, arrived = rewritten, self._try_validate(rewritten)
         for name, key, _ in fields:
             if name not in value.model_fields_set:
                 hints[key] = replace(hints.get(key, NO_HINT), unset=True)
         hint = Hint(root=hints.get("root")) if self._is_root else Hint(parts=hints)
-        return self._finish(value, text or Raw(b"{}"), replace(hint, unvalidated=trial is None))
+        return self._finish(value, text or Raw(b"{}"), replace(hint, unvalidated=arrived is None))
 
     def _write_field(self, value: Any, field: Field) -> Written:
         try:
-            data, hint = write_unconverted(field.serializer, _held(value, field.name))
+            data, hint = write_unconverted(field.serializer, _field_value(value, field.name))
         except Unstorable as error:
             raise error.at_step(f".{field.name}" if field.name in self.cls.model_fields else "[...]") from None
         is_hidden = getattr(self.cls.model_fields.get(field.name), "exclude", False)
@@ -102,8 +101,8 @@ class ModelSerializer(RecordSerializer):
         hint = replace(hint, attributes=write_attributes(value, arrived, self.serializer_for))
         return text, NO_HINT if hint == NO_HINT else hint
 
-    def _trial(self, text: Raw) -> Any:
-        """What validation makes of it, or None."""
+    def _try_validate(self, text: Raw) -> Any:
+        """Return the model that validation makes of the JSON, or None if it fails."""
         try:
             return self._validate(text)
         except Exception:
@@ -170,15 +169,19 @@ class ModelSerializer(RecordSerializer):
             raise ValidationError(f"Invalid {self.name}:{field} {first['type']}") from None
 
 
-def _held(model: Any, name: str) -> Any:
-    """A field's value. `getattr` would warn of a deprecated one, and prefer a method to an extra one."""
+def _field_value(model: Any, name: str) -> Any:
+    """Return a field's value. `getattr` would warn of a deprecated field, and prefer a method to an extra field."""
     own = vars(model)
     return own[name] if name in own else (model.__pydantic_extra__ or {}).get(name, ABSENT)
 
 
-def _changed(fields: list[Field], given: Any, trial: Any, parts: dict[str, Any]) -> list[Field]:
-    """The fields to write by their annotations next. If validation has failed, those that were left out come first."""
-    if trial is None:
+def _changed_fields(fields: list[Field], given: Any, arrived: Any, parts: dict[str, Any]) -> list[Field]:
+    """Return the fields that the round trip changed. If validation failed, first try those missing from the JSON."""
+    if arrived is None:
         return [field for field in fields if field.key not in parts] or fields
-    lost = given.model_fields_set - trial.model_fields_set
-    return [it for it in fields if it.name in lost or not is_identical(_held(given, it.name), _held(trial, it.name))]
+    lost = given.model_fields_set - arrived.model_fields_set
+    return [
+        it
+        for it in fields
+        if it.name in lost or not is_identical(_field_value(given, it.name), _field_value(arrived, it.name))
+    ]

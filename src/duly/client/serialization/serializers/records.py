@@ -1,4 +1,4 @@
-"""The forms of dataclasses, attrs classes and msgspec structs, and what they share with pydantic models."""
+"""Serializers for dataclasses, attrs classes and msgspec structs, and the base that pydantic models share."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -14,26 +14,23 @@ from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.introspection.annotations import annotations_of, bind_parameters, substitute
 from duly.client.serialization.introspection.instances import ABSENT, attributes_of, is_identical, set_attribute
 from duly.client.serialization.introspection.subclasses import find_subclass, name_of
-from duly.client.serialization.json_text import to_text
+from duly.client.serialization.json_text import read_object, to_text
 from duly.client.serialization.serializers.attributes import read_attributes, write_attributes
-from duly.client.serialization.serializers.base import Serializer
-from duly.client.serialization.serializers.containers import read_object
+from duly.client.serialization.serializers.base import Lookup, Serializer
 
 
 class Field(NamedTuple):
+    """One field of a record."""
+
     name: str
     key: str  # in the JSON
     serializer: Serializer
 
 
 class RecordSerializer(Serializer):
-    """A class with named fields. An instance of a subclass arrives as that subclass."""
+    """The base for classes with named fields. An instance of a subclass arrives as that subclass."""
 
     equality_suffices = False  # `==` may leave fields out, and never looks at other attributes
-
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -43,7 +40,7 @@ class RecordSerializer(Serializer):
         ]
 
     def _keys(self) -> Iterable[tuple[str, str]]:
-        """Each field's name, and its key in the JSON."""
+        """Return each field's name, and its key in the JSON."""
         raise NotImplementedError
 
     def children(self) -> Iterable[Serializer]:
@@ -53,7 +50,11 @@ class RecordSerializer(Serializer):
         return [field.serializer for field in self.fields if field.key == str(key)]
 
     def ignored_keys(self, text: Text) -> int:
-        return len(read_object(text).keys() - {field.key for field in self.fields})
+        return len(self._split(text).keys() - {field.key for field in self.fields})
+
+    def _split(self, text: Text) -> dict[str, Raw]:
+        """Return the JSON of each field, by its key."""
+        return read_object(text)
 
     def _write(self, value: Any) -> Written:
         if type(value) is self.cls:
@@ -86,16 +87,22 @@ class RecordSerializer(Serializer):
 
 
 class DataclassSerializer(RecordSerializer):
-    """It is made as msgspec makes it: its fields are assigned, without `__init__`, and then `__post_init__` runs."""
+    """Serializes a dataclass.
+
+    As in msgspec, reading assigns the fields without `__init__`, and runs `__post_init__`.
+    """
 
     def _keys(self) -> Iterable[tuple[str, str]]:
         return [(field.name, field.name) for field in dataclasses.fields(self.cls)]
 
     @cached_property
     def _post_init(self) -> Callable[[Any], None] | None:
-        """None also if it takes an `InitVar`, which the instance has not kept. What it assigned is stored instead."""
-        takes_more = any(each._field_type.name == "_FIELD_INITVAR" for each in self.cls.__dataclass_fields__.values())
-        return None if takes_more else getattr(self.cls, "__post_init__", None)
+        """The class's `__post_init__`, if it can be run again.
+
+        One that takes an `InitVar` cannot, since the instance has not kept it. What it assigned is stored instead.
+        """
+        has_init_var = any(each._field_type.name == "_FIELD_INITVAR" for each in self.cls.__dataclass_fields__.values())
+        return None if has_init_var else getattr(self.cls, "__post_init__", None)
 
     def _write_instance(self, value: Any) -> Written:
         data, hints = {}, {}
@@ -115,18 +122,16 @@ class DataclassSerializer(RecordSerializer):
         laid_out = self._lay_out(value, data, hints)
         if not (self._post_init or attributes_of(value)):
             return laid_out, Hint(parts=hints) if hints else NO_HINT
-        trial = self.read_back(text := to_text(laid_out), Hint(parts=hints) if hints else NO_HINT)
+        arrived = self.read_back(text := to_text(laid_out), Hint(parts=hints) if hints else NO_HINT)
         for name, key, _ in self.fields if self._post_init else ():
-            if key in data and not is_identical(getattr(value, name), getattr(trial, name, ABSENT)):
+            if key in data and not is_identical(getattr(value, name), getattr(arrived, name, ABSENT)):
                 hints[key] = replace(hints.get(key, NO_HINT), restore=True)
-        attributes = write_attributes(value, trial, self.serializer_for)
+        attributes = write_attributes(value, arrived, self.serializer_for)
         return Raw(text), Hint(parts=hints, attributes=attributes) if hints or attributes else NO_HINT
 
     def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
+        """Return the JSON data of an instance, given that of its fields."""
         return data
-
-    def _split(self, text: Text) -> dict[str, Raw]:
-        return read_object(text)
 
     def _read_instance(self, text: Text, hint: Hint) -> Any:
         parts = self._split(text)
@@ -164,7 +169,7 @@ class DataclassSerializer(RecordSerializer):
 
 
 class AttrsSerializer(DataclassSerializer):
-    """Its validators run, and its converters do not: they have already made these values."""
+    """Serializes an attrs class. Reading runs its validators but not its converters, which have already run once."""
 
     def _keys(self) -> Iterable[tuple[str, str]]:
         return [(field.name, field.name) for field in self.cls.__attrs_attrs__]
@@ -195,10 +200,10 @@ class AttrsSerializer(DataclassSerializer):
 
 
 class StructSerializer(DataclassSerializer):
-    """It has the JSON that its own options ask for: renamed keys, a tag, an array, or no defaults."""
+    """Serializes a msgspec struct by its own options: renamed keys, a tag, an array, or omitted defaults."""
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for, cls)
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any) -> None:
+        super().__init__(annotation, lookup, cls)
         self._config = config = cls.__struct_config__
         self._tag = {} if config.tag is None else {"0" if config.array_like else config.tag_field: config.tag}
         defaults = zip(reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False)
@@ -212,9 +217,6 @@ class StructSerializer(DataclassSerializer):
     @cached_property
     def _post_init(self) -> Callable[[Any], None] | None:
         return getattr(self.cls, "__post_init__", None)
-
-    def ignored_keys(self, text: Text) -> int:
-        return len(self._split(text).keys() - {field.key for field in self.fields})
 
     def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
         if self._config.array_like:

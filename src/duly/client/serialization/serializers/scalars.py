@@ -1,11 +1,11 @@
-"""The forms of values that have no parts."""
+"""Serializers for values that have no parts: numbers, strings, times, enums and secrets."""
 
 import math
 from collections.abc import Callable, Iterable
 from datetime import datetime, time, timedelta
 from enum import Enum
 from functools import cached_property
-from typing import Any, Final, get_args
+from typing import Any, get_args
 
 from msgspec import Raw, ValidationError
 from msgspec.structs import replace
@@ -15,25 +15,23 @@ from duly.client.serialization.errors import NotFinite, Unstorable
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.introspection.instances import is_identical
 from duly.client.serialization.introspection.subclasses import as_base, as_subclass
-from duly.client.serialization.json_text import decoder, to_text
-from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.json_text import OWN_JSON_TYPES, decoder, to_text
+from duly.client.serialization.serializers.base import Lookup, Serializer
 from duly.client.serialization.time_zones import in_zone, zone_hint
-
-_OWN_JSON: Final = (int, str, bool, type(None))
 
 
 class ScalarSerializer(Serializer):
-    """A type that msgspec writes and reads. The annotation may convert a value, as long as the two are equal."""
+    """Serializes a type that msgspec knows. The annotation may convert a value, as long as the two are equal."""
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
-        self.passthrough_type = cls if annotation is cls and cls in _OWN_JSON else None
-        self.equality_suffices = cls is not Raw  # which could hold anything, even the mark of hints
+    def __init__(self, annotation: Any, lookup: Lookup, cls: Any = None) -> None:
+        super().__init__(annotation, lookup, cls)
+        self.passthrough_type = cls if annotation is cls and cls in OWN_JSON_TYPES else None
+        # A `Raw` could hold anything, even the mark of hints. The `==` of times ignores their zones.
+        self.equality_suffices = cls not in (Raw, datetime, time)
 
     @cached_property
     def decode(self) -> Callable[[Text], Any]:
-        """Raises `TypeError` for an annotation that is no type."""
+        """msgspec's decoder. Raises `TypeError` for an annotation that is not a type."""
         return decoder(self.annotation)
 
     def _write(self, value: Any) -> Written:
@@ -54,7 +52,7 @@ class ScalarSerializer(Serializer):
                     f"is {kind_of(value)}, which can arrive only as {kind_of(base)}. Annotate it so"
                 ) from None
             self.refuse(base)
-        if not is_identical(value, arrived) and not _is_equal(value, arrived):
+        if not _is_equal(value, arrived):
             if isinstance(value, timedelta) and type(arrived) is timedelta:
                 raise _too_fine(value)
             if type(value) is type(arrived):
@@ -69,11 +67,7 @@ class ScalarSerializer(Serializer):
 
 
 class DatetimeSerializer(ScalarSerializer):
-    """A `datetime` or a `time`, whose `==` ignores the zone."""
-
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for, cls)
-        self.equality_suffices = False
+    """Serializes a `datetime` or a `time`, with its zone in the hint."""
 
     def _write(self, value: Any) -> Written:
         if not isinstance(value, self.cls):
@@ -88,13 +82,9 @@ class DatetimeSerializer(ScalarSerializer):
 
 
 class EnumNameSerializer(Serializer):
-    """An enum whose values are not all strings or all ints. A member is stored by its name."""
+    """Serializes an enum by its members' names. This is for enums whose values are not all strings or all ints."""
 
     is_native = False
-
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: Any) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
 
     def _write(self, value: Any) -> Written:
         if not isinstance(value, self.cls):
@@ -108,13 +98,13 @@ class EnumNameSerializer(Serializer):
 
 
 class EnumLiteralSerializer(Serializer):
-    """This is the form of a `Literal` that names one member of an enum, which msgspec cannot read by."""
+    """Serializes a `Literal` that names one member of an enum, which msgspec does not support."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], member: Enum) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls, self._member = type(member), member
+    def __init__(self, annotation: Any, lookup: Lookup, member: Enum) -> None:
+        super().__init__(annotation, lookup, type(member))
+        self._member = member
         self.name = f"{self.cls.__name__}.{member.name}"
 
     def _write(self, value: Any) -> Written:
@@ -129,14 +119,13 @@ class EnumLiteralSerializer(Serializer):
 
 
 class SubclassSerializer(Serializer):
-    """A subclass of `str`, `int` or `float` that is itself the annotation, such as `Markup` or `numpy.float32`."""
+    """Serializes a subclass of `str`, `int` or `float` that is the annotation, such as `Markup` or `numpy.float32`."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: type, base: type) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
-        self._base = serializer_for(base)
+    def __init__(self, annotation: Any, lookup: Lookup, cls: type, base: type) -> None:
+        super().__init__(annotation, lookup, cls)
+        self._base = lookup(base)
 
     def _write(self, value: Any) -> Written:
         if not isinstance(value, self.cls):  # to convert it could mark a string as safe
@@ -151,43 +140,34 @@ class SubclassSerializer(Serializer):
 
 
 class SecretSerializer(Serializer):
-    """One of pydantic's secrets. What it guards is stored, and is masked wherever people look at jobs."""
+    """Serializes one of pydantic's secrets. Its value is stored, and is masked wherever people look at jobs."""
 
     is_native = False
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: type) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
+    def __init__(self, annotation: Any, lookup: Lookup, cls: type) -> None:
+        super().__init__(annotation, lookup, cls)
         names = {base.__name__ for base in cls.__mro__}
-        generic = (
-            *get_args(annotation),
-            *(arg for base in getattr(cls, "__orig_bases__", ()) for arg in get_args(base)),
-        )
-        self._guarded = serializer_for(
-            str if "SecretStr" in names else bytes if "SecretBytes" in names else (*generic, Any)[0]
-        )
+        generics = (annotation, *getattr(cls, "__orig_bases__", ()))
+        argument = next((argument for generic in generics for argument in get_args(generic)), Any)
+        self._inner = lookup(str if "SecretStr" in names else bytes if "SecretBytes" in names else argument)
 
     def children(self) -> Iterable[Serializer]:
-        return (self._guarded,)
+        return (self._inner,)
 
     def _write(self, value: Any) -> Written:
         if not isinstance(value, self.cls):
             self.refuse(value)
-        data, hint = self._guarded.write(value.get_secret_value())
+        data, hint = self._inner.write(value.get_secret_value())
         return data, replace(hint, secret=True)
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        return self.cls(self._guarded.read(text, hint))
+        return self.cls(self._inner.read(text, hint))
 
 
 class PydanticTypeSerializer(Serializer):
-    """A class that tells pydantic how to write and read it, such as `HttpUrl`."""
+    """Serializes a class that has its own pydantic schema, such as `HttpUrl`."""
 
     is_native = False
-
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], cls: type) -> None:
-        super().__init__(annotation, serializer_for)
-        self.cls = cls
 
     @cached_property
     def _adapter(self) -> Any:
@@ -201,7 +181,7 @@ class PydanticTypeSerializer(Serializer):
         except ValueError:
             self.refuse(value)
         hint = zone_hint(value) if isinstance(value, datetime) else NO_HINT  # as for `AwareDatetime`
-        if not is_identical(value, arrived := self.read_back(text, hint)) and not _is_equal(value, arrived):
+        if not _is_equal(value, arrived := self.read_back(text, hint)):
             raise Unstorable(f"is {kind_of(value)}, but its annotation would make it another {type(arrived).__name__}")
         return Raw(text), hint
 
@@ -218,6 +198,8 @@ def _too_fine(value: object) -> Unstorable:
 
 
 def _is_equal(given: Any, arrived: Any) -> bool:
+    if is_identical(given, arrived):  # this also covers classes that have no `==`
+        return True
     try:
         return bool(given == arrived)
     except Exception:  # a signalling NaN, or an array

@@ -1,6 +1,6 @@
-"""The form of a union."""
+"""The serializer for unions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -10,17 +10,17 @@ from msgspec.structs import replace
 
 from duly.client.serialization.errors import Unstorable
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
-from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.serializers.base import Lookup, Serializer
 
 
 class UnionSerializer(Serializer):
-    """Where the JSON alone cannot tell which member a value is of, its hint names the member.
+    """Serializes a union. Where the JSON alone cannot tell which member a value belongs to, the hint names it.
 
-    JSON that has no hint, as from another language, is read by the first member that takes it and ignores least of it.
+    JSON with no hint, as from another language, is read by the member that accepts it and ignores fewest of its keys.
     """
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer], members: tuple[Any, ...]) -> None:
-        super().__init__(annotation, serializer_for)
+    def __init__(self, annotation: Any, lookup: Lookup, members: tuple[Any, ...]) -> None:
+        super().__init__(annotation, lookup)
         self._annotations = [each for each in members if each is not UnsetType]
 
     @cached_property
@@ -29,15 +29,15 @@ class UnionSerializer(Serializer):
         return sorted(dict.fromkeys(members), key=lambda member: not member.is_untyped)
 
     @cached_property
-    def _others(self) -> list[Serializer]:
-        """The members but `None`, which needs no hint."""
+    def _non_null(self) -> list[Serializer]:
+        """The members other than `None`, which needs no hint."""
         return [member for member in self._members if member.cls is not type(None)]
 
     @cached_property
     def _names(self) -> dict[Serializer, str]:
-        names = [member.name for member in self._others]
+        names = [member.name for member in self._non_null]
         unique = (name if names.count(name) == 1 else f"{name}#{n}" for n, name in enumerate(names))
-        return dict(zip(self._others, unique, strict=True))
+        return dict(zip(self._non_null, unique, strict=True))
 
     def children(self) -> Iterable[Serializer]:
         return self._members
@@ -46,28 +46,28 @@ class UnionSerializer(Serializer):
         return self._members
 
     def _write(self, value: Any) -> Written:
-        if value is None and len(self._others) < len(self._members):
+        if value is None and len(self._non_null) < len(self._members):
             return None, NO_HINT
-        if len(self._others) == 1:
-            return self._others[0].write(value)
+        if len(self._non_null) == 1:
+            return self._non_null[0].write(value)
         errors = []
-        for member in sorted(self._others, key=lambda member: _remoteness(member, value)):
+        for member in sorted(self._non_null, key=lambda member: _write_order(member, value)):
             try:
                 data, hint = member.write(value)
             except Unstorable as error:
                 errors.append(error)
                 continue
-            is_clear = member.is_untyped or (self.native_decode and not self.has_untyped_part and hint is NO_HINT)
-            return data, hint if is_clear else replace(hint, member=self._names[member])
-        raise max(errors, key=lambda error: len(error.path))  # of the member that took the most of it
+            is_unambiguous = member.is_untyped or (self.native_decode and not self.has_untyped_part and hint is NO_HINT)
+            return data, hint if is_unambiguous else replace(hint, member=self._names[member])
+        raise max(errors, key=lambda error: len(error.path))  # from the member that got furthest into the value
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        if len(self._others) < len(self._members) and bytes(text).strip() == b"null":
+        if len(self._non_null) < len(self._members) and bytes(text).strip() == b"null":
             return None
-        if len(self._others) == 1:
-            return self._others[0].read(text, hint)
+        if len(self._non_null) == 1:
+            return self._non_null[0].read(text, hint)
         errors = []
-        for member in sorted(self._others, key=lambda member: self._rank(member, text, hint)):
+        for member in sorted(self._non_null, key=lambda member: self._read_order(member, text, hint)):
             try:
                 return member.read(text, hint)
             except ValidationError as error:
@@ -76,7 +76,7 @@ class UnionSerializer(Serializer):
                     raise
         raise max(errors, key=lambda error: len(str(error).partition(" - at ")[2]))
 
-    def _rank(self, member: Serializer, text: Text, hint: Hint) -> float:
+    def _read_order(self, member: Serializer, text: Text, hint: Hint) -> float:
         if self._names[member] == hint.member:
             return -2
         if (named := hint.member or hint.type) and named == member.name.partition("[")[0]:
@@ -86,8 +86,8 @@ class UnionSerializer(Serializer):
         return float("inf")
 
 
-def _remoteness(member: Serializer, value: Any) -> int:
-    """A member that would convert the value comes after any that takes it as it is."""
+def _write_order(member: Serializer, value: Any) -> int:
+    """Rank a member by how near its class is to the value's. One that would convert the value comes last."""
     cls = dict if hasattr(member.cls, "__total__") else member.cls
     if member.is_untyped or type(value) is cls:
         return 0

@@ -1,8 +1,7 @@
-"""The form of a value that has no annotation. Its hint names its type, unless JSON has that type too."""
+"""Serializers for values that have no annotation."""
 
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -27,11 +26,17 @@ from duly.client.serialization.introspection.subclasses import (
     is_lazy_string,
     name_of,
 )
-from duly.client.serialization.json_text import STORED_AS_STRING, Unparsed, WrittenFloat, is_stored_as_string, to_text
+from duly.client.serialization.json_text import (
+    OWN_JSON_TYPES,
+    STORED_AS_STRING,
+    Unparsed,
+    WrittenFloat,
+    is_stored_as_string,
+    to_text,
+)
 from duly.client.serialization.serializers.attributes import read_attributes, write_attributes
-from duly.client.serialization.serializers.base import Serializer
+from duly.client.serialization.serializers.base import Lookup, Serializer
 
-_OWN_JSON: Final = frozenset({str, int, bool, type(None)})
 _SCALARS: Final = (str, int, float, bool)
 _NAMED: Final[dict[str, Any]] = {
     cls.__name__: cls
@@ -43,28 +48,29 @@ _NAMED: Final[dict[str, Any]] = {
 
 
 class UntypedSerializer(Serializer):
-    """It takes only types that any worker can make without being told where to import them from."""
+    """Serializes a value by its own type, which the hint names unless JSON has that type too.
+
+    Only standard types are accepted, which any worker can make without being told where to import them from.
+    """
 
     is_untyped = True
+    _item_annotation: Any = Any
 
-    def __init__(self, annotation: Any, serializer_for: Callable[[Any], Serializer]) -> None:
-        super().__init__(annotation, serializer_for)
+    def __init__(self, annotation: Any, lookup: Lookup) -> None:
+        super().__init__(annotation, lookup)
         self.is_native = annotation is Any
 
     @cached_property
     def _serializers(self) -> dict[type, Serializer]:
-        item = self._item_annotation()
+        item = self._item_annotation
         generic: dict[Any, Any] = {cls: cls[item] for cls in (list, set, frozenset, deque)}
         generic |= {cls: cls[item, item] for cls in (dict, OrderedDict, defaultdict)}
         generic |= {tuple: tuple[item, ...], Counter: Counter[item]}  # type: ignore[valid-type]
         return {cls: self.serializer_for(generic.get(cls, cls)) for cls in (list, dict, *_NAMED.values())}
 
-    def _item_annotation(self) -> Any:
-        return Any
-
     def write(self, value: Any) -> Written:
         cls = type(value)
-        if cls in _OWN_JSON:
+        if cls in OWN_JSON_TYPES:
             return value, NO_HINT
         if cls is float or cls is WrittenFloat:
             if not math.isfinite(value):
@@ -87,7 +93,7 @@ class UntypedSerializer(Serializer):
         return data, replace(hint, type=base.__name__)
 
     def _write_scalar(self, value: Any) -> Written:
-        """A subclass arrives as itself where it is loaded, and elsewhere as the plain value that it equals."""
+        """Write a scalar's subclass. It arrives as itself where its class is loaded, and elsewhere as a plain value."""
         base = as_base(value)
         data, _ = self.write(base)
         hint = Hint(type=type(base).__name__, subclass=name_of(type(value)), open=hasattr(value, "__html__"))
@@ -134,10 +140,9 @@ class OwnClass:
 
 
 class OwnClassSerializer(UntypedSerializer):
-    """Writes any value that some annotation could read, where that annotation is not known."""
+    """Serializes any value as if it were annotated with its own class. Use it where the annotation is not known."""
 
-    def _item_annotation(self) -> Any:
-        return OwnClass
+    _item_annotation = OwnClass
 
     def _write_other(self, value: Any) -> Written:
         cls = type(value)
