@@ -33,7 +33,7 @@ def any_size(request, monkeypatch):
     if request.param == "as if huge":
         for module, name, value in [
             *[(search, "_FEW", 4), (search, "_PROBE", 6), (search, "BUDGET", 5), (lane_merge, "BUDGET", 5)],
-            *[(lane_merge, "_LEAST_BUDGET", 2), (pages, "_SMALL_STORE", 0), (pages, "_PATIENCE", 0)],
+            *[(lane_merge, "_LEAST_BUDGET", 2), (pages, "_SMALL_STORE", 0), (pages, "_SEARCH_SECONDS", 0)],
         ]:
             monkeypatch.setattr(module, name, value)
 

@@ -170,7 +170,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
 
 
 def test_a_long_search_goes_on_by_itself_until_the_page_is_full(app, page, monkeypatch):
-    for module, name, value in [(lane_merge, "BUDGET", 20), (pages, "_SMALL_STORE", 0), (pages, "_PATIENCE", 0)]:
+    for module, name, value in [(lane_merge, "BUDGET", 20), (pages, "_SMALL_STORE", 0), (pages, "_SEARCH_SECONDS", 0)]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(job_pages, "_CONTINUED_SEARCH_SECONDS", 0)
     common, rare = (app.task(name=name)(lambda: None) for name in ("common", "rare"))

@@ -98,14 +98,14 @@ class CallParser:
             return text
         definition = self._core.tasks.get(task)
         if definition and definition.version == self._options.get("version", definition.version):
-            if (shape := definition.signature.codec_for(name)) is None:
+            if (value_codec := definition.signature.codec_for(name)) is None:
                 return text  # an unknown parameter, which is reported later
-            fitting = []
+            accepted = []
             for each in (text, value):
                 with suppress(*codec.DECODE_ERRORS):
-                    fitting.append((each, shape.decode(codec.encode(each, maxsize))))
-            if len(fitting) < 2 or fitting[0][1] == fitting[1][1]:
-                return fitting[0][0] if fitting else value
+                    accepted.append((each, value_codec.decode(codec.encode(each, maxsize))))
+            if len(accepted) < 2 or accepted[0][1] == accepted[1][1]:
+                return accepted[0][0] if accepted else value
         raise InvalidValue(
             f"`{name}` could be meant as text or as {kind_of(value)}, and no annotation settles it. Write {name}:=... "
             f"for {kind_of(value)}, or {name}:='\"...\"' for text."

@@ -109,11 +109,11 @@ class Collector(BaseCollector):
         outcomes = CounterMetricFamily(f"{prefix}_outcomes", "How jobs' runs have ended.", labels=[*labels, "outcome"])
         waited = HistogramMetricFamily(f"{prefix}_wait_seconds", "From being due to starting.", labels=labels)
         ran = HistogramMetricFamily(f"{prefix}_run_seconds", "From starting to ending.", labels=labels)
-        for (queue, task), tally in sorted(totals.items()):
+        for (queue, task), stats in sorted(totals.items()):
             names = [queue or _OTHER, task or _OTHER]
             for outcome, causes in _OUTCOMES.items():
-                outcomes.add_metric([*names, outcome], sum(tally.outcomes.get(cause, 0) for cause in causes))
-            for family, times in ((waited, tally.waited), (ran, tally.ran)):
+                outcomes.add_metric([*names, outcome], sum(stats.outcomes.get(cause, 0) for cause in causes))
+            for family, times in ((waited, stats.waited), (ran, stats.ran)):
                 buckets = list(zip(_BUCKET_LABELS, accumulate(times.buckets), strict=True))
                 family.add_metric(names, buckets, times.total / SECOND)
         return [outcomes, waited, ran]

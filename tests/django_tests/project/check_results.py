@@ -20,7 +20,7 @@ from support.waiting import wait_until
 
 
 def signals_of(result):
-    return [line.split(maxsplit=1)[1] for line in tasks.stage.lines("signals") if line.startswith(result.id)]
+    return [line.split(maxsplit=1)[1] for line in tasks.files.lines("signals") if line.startswith(result.id)]
 
 
 def test_a_success():

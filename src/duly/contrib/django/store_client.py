@@ -77,9 +77,7 @@ class ProjectStoreClient(StoreClient):
         return None if self.store.has_server else self.store_transaction()
 
     def call_without_deadlock(self, request: Request) -> Answer:
-        """Sends a request. If this thread has SQLite's write lock, it uses that connection: any other would wait for
-        ever.
-        """
+        """Sends a request, through `locking_connection` if there is one: any other would wait for ever."""
         connection = self.locking_connection()
         return self.call_through(connection, request) if connection else self._call(request)
 

@@ -98,7 +98,7 @@ def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int,
     """Returns how many changes applied, and the ids of the jobs that someone else had written to meanwhile."""
     planned = [(row, change) for row in rows if (change := action.plan(core, row, decode_notes(row.notes)))]
     refusals = yield from commit_coalesced([change for _, change in planned])
-    if wake := [word for row, _ in planned for word in control.stop_notifications(row)]:
+    if wake := [notification for row, _ in planned for notification in control.stop_notifications(row)]:
         yield Request(wake=wake)
     changed = [row for index, (row, _) in enumerate(planned) if index not in refusals and row.state != "running"]
     if action is not RETRY:

@@ -68,18 +68,18 @@ def _describe(name: str, size: int, most_keys: int, most_jobs: int) -> Procedure
     prefix = gate_key(name, "")[:-1]
     answer = yield Request(reads=[Places("held", prefix, most_keys), RecordsByPrefix(prefix, most_keys)])
     lines, records = answer.reads
-    stocks = [decode_permit_state(record.value) for record in records if record.value]
+    states = [decode_permit_state(record.value) for record in records if record.value]
     most_each = max(most_jobs // max(len(lines), 1), 10)
     sizes = yield from read(LineSizes(lines, most_each))
     parsed = parse_name(name)
     return LimitInfo(
         name=name.removeprefix(PREFIX),
         kind=parsed.kind,
-        size=max((stock.size for stock in stocks), default=size),
+        size=max((state.size for state in states), default=size),
         per=parsed.per,
         by=parsed.by,
         keys=len({*lines, *(record.key for record in records if record.value)}),
-        in_use=sum(stock.out for stock in stocks),
+        in_use=sum(state.out for state in states),
         waiting=sum(sizes),
         exact=most_keys not in (len(lines), len(records)) and most_each not in sizes,
     )

@@ -26,33 +26,33 @@ _SMALL_NOTES: Final = 16 * 1024
 def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
     name = gate_name(job.place)
     limit, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
-    stock = decode_permit_state(stored) if (stored := (yield from _read_value(job.place))) else PermitState(0)
-    size = stock.size or next((gate.size for gate in read_route(notes)[0] if gate.key == job.place), 0)
+    permits = decode_permit_state(stored) if (stored := (yield from _read_value(job.place))) else PermitState(0)
+    size = permits.size or next((gate.size for gate in read_route(notes)[0] if gate.key == job.place), 0)
     scope = f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
     if limit.kind == "rate":
         refills = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
-        cause = f"The rate limit of {scope} allows {size:,} per {limit.per:g} s, with {stock.out:,} used."
+        cause = f"The rate limit of {scope} allows {size:,} per {limit.per:g} s, with {permits.out:,} used."
         until = to_datetime(refills[0]) if refills else None
         return Wait("rate", f"{cause} Raise the rate if the line keeps growing.", shown, until)
-    blockers = (yield from _jobs_with_permits(job)) if stock.out else []
+    blockers = (yield from _jobs_with_permits(job)) if permits.out else []
     if limit.kind == "order":
         cause = f"Jobs of {scope} run in strict order, and an earlier one has not finished."
         return Wait("order", f"{cause} It keeps its place through retries; cancel it to move on.", shown, jobs=blockers)
-    cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {stock.out:,} in use."
+    cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {permits.out:,} in use."
     return Wait("concurrency", f"{cause} Wait for one to end, or raise the limit.", shown, jobs=blockers)
 
 
 def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
     """Returns a few jobs that have a permit of this job's limit. No index lists them, so it searches likely lanes."""
-    sieve = SearchFilter() if " named " in job.place else SearchFilter(task=job.task)
+    search_filter = SearchFilter() if " named " in job.place else SearchFilter(task=job.task)
     searches: list[Search] = [
-        SearchState("running", sieve, _CANDIDATES, 4 * _CANDIDATES),
-        SearchLane("ready", job.queue, sieve, _CANDIDATES, 4 * _CANDIDATES),
-        SearchState("scheduled", sieve, _CANDIDATES, 4 * _CANDIDATES),
-        SearchState("held", sieve, _CANDIDATES, _CANDIDATES, (job.place, 2**63 - 1, "")),
+        SearchState("running", search_filter, _CANDIDATES, 4 * _CANDIDATES),
+        SearchLane("ready", job.queue, search_filter, _CANDIDATES, 4 * _CANDIDATES),
+        SearchState("scheduled", search_filter, _CANDIDATES, 4 * _CANDIDATES),
+        SearchState("held", search_filter, _CANDIDATES, _CANDIDATES, (job.place, 2**63 - 1, "")),
     ]
-    spots = [spot for found in (yield Request(reads=searches)).reads for spot in found]
-    rows = yield from read(JobsById([spot.id for spot in spots if spot.fits and 0 < spot.size < _SMALL_NOTES]))
+    hits = [hit for found in (yield Request(reads=searches)).reads for hit in found]
+    rows = yield from read(JobsById([hit.id for hit in hits if hit.fits and 0 < hit.size < _SMALL_NOTES]))
     return [row.id for row in rows if job.place in gates_held(decode_notes(row.notes))][:_MOST_BLOCKERS]
 
 
@@ -69,14 +69,14 @@ def at_breaker(job: Row) -> Procedure[Wait]:
 
 def in_tenants_line(job: Row) -> Procedure[Wait]:
     tenant, pool = split_line(job.place)
-    account = (
+    state = (
         decode_tenant_state(stored) if (stored := (yield from _read_value(STATE_PREFIX + tenant))) else TenantState()
     )
-    if (seat := account.shares.get(pool)) and not seat.key:
-        cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {account.out:,})."
-        until = to_datetime(account.alarm) if account.passed and account.alarm > account.passed[-1][0] else None
+    if (share := state.shares.get(pool)) and not share.key:
+        cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {state.out:,})."
+        until = to_datetime(state.alarm) if state.passed and state.alarm > state.passed[-1][0] else None
         return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until)
-    cause = f"The tenant {tenant} is using its fair share of the queue {job.queue} (jobs let through: {account.out:,})."
+    cause = f"The tenant {tenant} is using its fair share of the queue {job.queue} (jobs let through: {state.out:,})."
     return Wait("tenant", f"{cause} Add workers, or give the tenant more weight.", tenant)
 
 

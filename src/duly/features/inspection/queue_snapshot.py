@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from duly.client.jobs import control, queries
 from duly.features.inspection.types import QueueInfo, UnknownJobs, Wait
@@ -12,7 +13,7 @@ from duly.model.reads import Counts, JobsById, LineSizes, SearchFilter, SearchLa
 from duly.model.rows import STATES, Count, State
 from duly.runtime.procedures import Procedure, Request, read, together
 from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, parse_line
-from duly.worker.leases import live_workers
+from duly.worker.leases import WorkerInfo, live_workers
 from duly.worker.maintenance.capabilities import LiveWorkers, group_workers
 
 _MOST_COUNTED: Final = 100_000
@@ -24,11 +25,15 @@ class QueueSnapshot(Struct):
 
     counts: list[Count]
     paused: list[str]
-    fleet: LiveWorkers
+    live_workers: LiveWorkers
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        return [worker for group in self.live_workers.groups for worker in group.workers]
 
     @property
     def queue_names(self) -> list[str]:
-        served = [queue for crew in self.fleet.groups for queue in crew.queues or ()]
+        served = [queue for group in self.live_workers.groups for queue in group.queues or ()]
         return sorted({*[count.queue for count in self.counts], *self.paused, *served})
 
     def obstacle(self, queue: str, task: str, version: int, is_held: bool) -> Wait | None:
@@ -39,15 +44,15 @@ class QueueSnapshot(Struct):
 
     def missing_worker(self, queue: str, task: str, version: int, is_held: bool = False) -> Wait | None:
         """Returns why no live worker can run such a job, or None if one can."""
-        if not (crews := self.fleet.groups):
+        if not (groups := self.live_workers.groups):
             return Wait("no_worker", "No worker is running. Start one with `duly worker`.")
-        serving = [crew for crew in crews if crew.serves(queue)]
-        if any(crew.knows(task, version, is_held) for crew in serving):
+        serving = [group for group in groups if group.serves(queue)]
+        if any(group.knows(task, version, is_held) for group in serving):
             return None
-        if any(crew.knows(task, version, is_held) for crew in crews):
+        if any(group.knows(task, version, is_held) for group in groups):
             cause = f"No live worker that knows {task} serves the queue {queue}."
             return Wait("unserved_queue", f"{cause} Start one that does, or add the queue to --queues.", queue)
-        if newest := max(crew.capabilities.tasks.get(task, 0) if crew.capabilities else 0 for crew in crews):
+        if newest := max(group.capabilities.tasks.get(task, 0) if group.capabilities else 0 for group in groups):
             cause = f"It needs version {version} of {task}, and live workers know only up to version {newest}."
             return Wait("unknown_version", f"{cause} Deploy the newer code to a worker.", task)
         cause = f"No live worker knows the task {task}."
@@ -76,7 +81,7 @@ def queues(snapshot: QueueSnapshot | None = None) -> Procedure[list[QueueInfo]]:
             counts[name],
             name in snapshot.paused,
             to_datetime(oldest[name]) if name in oldest else None,
-            len(snapshot.fleet.serving(name)),
+            len(snapshot.live_workers.serving(name)),
         )
         for name in names
     ]
@@ -89,7 +94,7 @@ def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
     reads = [
         SearchLane("ready", queue, SearchFilter(), 1, 2, reverse=back) for queue in queues for back in (False, True)
     ]
-    ids = [spot.id for spots in (yield Request(reads=reads)).reads for spot in spots]
+    ids = [hit.id for hits in (yield Request(reads=reads)).reads for hit in hits]
     rows = sorted((yield from read(JobsById(ids, notes=False))), key=lambda row: -row.due)
     return {row.queue: row.due for row in rows if row.state == "ready"}
 
@@ -110,11 +115,11 @@ def unknown(snapshot: QueueSnapshot | None = None) -> Procedure[list[UnknownJobs
         for (queue, task), number in jobs.items()
         if (why := snapshot.missing_worker(queue, task, 1))
     }
-    too_new = {}
+    too_new: dict[str, UnknownJobs] = {}  # by line
     for line in (yield from queries.places("held", UNKNOWN_TASK_LINE, _MOST_LINES)):
         queue, task, version = parse_line(line)
         if (queue, task) not in found and (why := snapshot.missing_worker(queue, task, version, is_held=True)):
-            too_new[line] = task, version, queue, why
+            too_new[line] = UnknownJobs(task, version, queue, 0, why)
     sizes = yield from read(LineSizes(list(too_new), _MOST_COUNTED // max(len(too_new), 1)))
-    listed = [UnknownJobs(*each[:3], size, each[3]) for each, size in zip(too_new.values(), sizes, strict=True) if size]
+    listed = [replace(each, jobs=size) for each, size in zip(too_new.values(), sizes, strict=True) if size]
     return sorted([*found.values(), *listed], key=lambda each: (-each.jobs, each.task, each.queue))

@@ -36,7 +36,7 @@ def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
         return _lost_worker(snapshot, job)
     obstacle = snapshot.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN_TASK_LINE))
     if is_waiting(job):  # its keeper needs a worker that knows it, in any queue, paused or not
-        is_known = any(crew.knows(job.task, notes.version) for crew in snapshot.fleet.groups)
+        is_known = any(group.knows(job.task, notes.version) for group in snapshot.live_workers.groups)
         wait = yield from workflow_waits.workflow_wait(core, job, notes)
         return _combined(wait, None if is_known else snapshot.missing_worker(job.queue, job.task, notes.version))
     if job.state == "scheduled" and job.due > core.client.clock():
@@ -52,9 +52,9 @@ def _combined(first: Wait, second: Wait | None) -> Wait:
 
 
 def _lost_worker(snapshot: QueueSnapshot, job: Row) -> Wait | None:
-    if any(worker.id == job.place for crew in snapshot.fleet.groups for worker in crew.workers):
+    if any(worker.id == job.place for worker in snapshot.workers):
         return None
-    fix = "Another will soon take the job back." if snapshot.fleet.groups else "Start a worker to take the job back."
+    fix = "Another will soon take the job back." if snapshot.workers else "Start a worker to take the job back."
     return Wait("lost_worker", f"Its worker, {job.place}, has stopped answering. {fix}", job.place)
 
 
@@ -70,7 +70,7 @@ def _not_due(job: Row, notes: Notes) -> Wait:
 
 def _waiting_for_slot(snapshot: QueueSnapshot, job: Row) -> Wait:
     ready = sum(count.jobs for count in snapshot.counts if (count.queue, count.state) == (job.queue, "ready"))
-    slots = sum(worker.concurrency for worker in snapshot.fleet.serving(job.queue))
+    slots = sum(worker.concurrency for worker in snapshot.live_workers.serving(job.queue))
     cause = f"It waits for its turn in the queue {job.queue} (ready jobs: {ready:,}; slots: {slots:,})."
     return Wait("turn", f"{cause} More workers, or more concurrency, would shorten the wait.", job.queue)
 

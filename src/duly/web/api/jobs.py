@@ -83,8 +83,9 @@ class JobWithData(Job, frozen=True):
 
 
 class Steered(Struct):
-    """The result of a cancel or a retry. `changed` is false if the job's state left nothing to do. `state` is the job's
-    state afterwards.
+    """The result of a cancel or a retry.
+
+    `changed` is false if the job's state left nothing to do. `state` is the job's state afterwards.
     """
 
     changed: bool

@@ -35,6 +35,7 @@ _MOST_ARGUMENTS: Final = 10_000
 
 class NewJob(Strict, frozen=True):
     """A job to enqueue, with the options that `.using` takes. An option that is null or left out has the task's value.
+
     The arguments are checked if the server's app has the task, in that version. `version` is 1 if it is left out, and
     must be given if the app has the task at a later one.
     """

@@ -34,8 +34,10 @@ _STATUS_OF_ERRORS: Final[list[tuple[type[Exception], int, str]]] = [
 
 
 class Cause(Struct, omit_defaults=True):
-    """What went wrong. `code` is for programs, and `message` is for people. `path` leads to the bad field, as in
-    `$.jobs[2].priority`, or names the bad query parameter or header. `id` is the job that has a unique key.
+    """What went wrong. `code` is for programs, and `message` is for people.
+
+    `path` leads to the bad field, as in `$.jobs[2].priority`, or names the bad query parameter or header. `id` is the
+    job that has a unique key.
     """
 
     code: str

@@ -98,10 +98,10 @@ class BulkAction:
                 raise _Stopped
 
     def _store_report(self) -> None:
-        link = self._app.core.client
+        client = self._app.core.client
         with self._report_lock, suppress(StoreError):  # a removal must go on even if the store is full
-            self._reported_at, self._report.at = time.monotonic(), link.clock()
-            link.run(write(Put(_KEY + self.id, json.encode(self._report), expires=after(_KEEP_SECONDS))))
+            self._reported_at, self._report.at = time.monotonic(), client.clock()
+            client.run(write(Put(_KEY + self.id, json.encode(self._report), expires=after(_KEEP_SECONDS))))
 
 
 def reports(app: App) -> list[Report]:

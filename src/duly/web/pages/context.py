@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from duly.app import App
 from duly.client.jobs.queries import by_state
-from duly.features.inspection.queue_snapshot import read_snapshot
+from duly.features.inspection.queue_snapshot import QueueSnapshot, read_snapshot
 from duly.model.clock import to_datetime
 from duly.model.rows import State
 from duly.runtime.procedures import Procedure, together
@@ -38,11 +38,11 @@ class PageContext:
         """Runs the procedures together, so that they share round trips, and returns their results."""
         return self.app.core.client.run(together(procedures))
 
-    def read_with_snapshot(self, *procedures: Procedure[Any]) -> list[Any]:
-        """As `read`, with a `QueueSnapshot` as the first result. It also supplies `counts`, which saves a read."""
-        found = self.read(read_snapshot(), *procedures)
-        self.counts = by_state(found[0].counts)
-        return found
+    def read_with_snapshot(self, *procedures: Procedure[Any]) -> tuple[QueueSnapshot, list[Any]]:
+        """Returns a snapshot and the results of `read`. The snapshot also supplies `counts`, which saves a read."""
+        snapshot, *results = self.read(read_snapshot(), *procedures)
+        self.counts = by_state(snapshot.counts)
+        return snapshot, results
 
     @property
     def now(self) -> datetime:
@@ -58,14 +58,14 @@ class PageContext:
         return int(text) if text.isdecimal() and len(text) < 16 else 0
 
     def render(self, template: str, /, **context: Any) -> Response:
-        link = self.app.core.client
+        client = self.app.core.client
         return render(
             self.request,
             f"{template}.html",
             totals=self.counts,
             now=self.now,
             read_only=self.read_only,
-            store=f"{link.namespace} at {link.store.description}",
+            store=f"{client.namespace} at {client.store.description}",
             notice=notice_of(self.text("did"), self.number("n")),
             size=PAGE_SIZE,
             **context,

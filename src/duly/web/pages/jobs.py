@@ -30,7 +30,7 @@ def jobs(context: PageContext) -> Response:
     if is_first and found == page.total:
         page = replace(page, next=None)
     is_counted = filters.keys() <= {"state", "queue", "task"}
-    [snapshot] = context.read_with_snapshot()
+    snapshot, _ = context.read_with_snapshot()
     counts = by_state(snapshot.counts, filters.get("queue"), filters.get("task")) if is_counted else None
     return context.render(
         "jobs",

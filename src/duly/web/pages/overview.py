@@ -28,8 +28,8 @@ class Summary(Struct, frozen=True):
 
 def overview(context: PageContext) -> Response:
     start = context.number("start")
-    snapshot, chart = context.read_with_snapshot(read_chart(_span(context), context.app.core.client.clock()))
-    workers = [worker for crew in snapshot.fleet.crews for worker in crew.workers]
+    snapshot, [chart] = context.read_with_snapshot(read_chart(_span(context), context.app.core.client.clock()))
+    workers = snapshot.workers
     # With no worker, every job is stuck and every schedule is late. One alert about the workers says it all.
     queues, *more_alerts = context.read(
         queue_snapshot.queues(snapshot),

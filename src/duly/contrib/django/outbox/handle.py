@@ -48,9 +48,7 @@ class OutboxHandle(Handle[R_co], kw_only=True):
         return await sync_to_async(self._cancel_or_send)() or await super().acancel()
 
     def _cancel_or_send(self) -> bool:
-        """Marks an uncommitted job, so that it is stored as cancelled. Returns False if the store must be asked
-        instead.
-        """
+        """Marks an uncommitted job, so that it is stored as cancelled. Returns False to leave it to the store."""
         if not (entry := self.uncommitted):
             self._send()
             return False

@@ -13,9 +13,7 @@ from duly.model.clock import system_clock
 
 
 def _started_as_test() -> bool:
-    """Returns whether this process was started to run tests. Modules may enqueue on import, before the runner is set
-    up.
-    """
+    """Returns whether this process was started to run tests. Modules may enqueue before the runner is set up."""
     if getattr(sys.modules.get("duly.contrib.pytest"), "runs_with_django", False):
         return True
     if sys.argv[1:2] != ["test"]:
