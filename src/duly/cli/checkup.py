@@ -14,7 +14,9 @@ from duly.model.wording import counted
 
 if TYPE_CHECKING:
     from duly.app import App
+    from duly.store.caretaker import Finding
 
+_LEVEL_WIDTH: Final = 9
 _COLOURS: Final = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
@@ -79,17 +81,21 @@ def doctor(app: "App", strict: bool, as_json: bool) -> None:
     else:
         print_line(store_address(app))
         click.echo()
-        width = max(len(each.check) for each in findings) + 2
-        room = max(shutil.get_terminal_size((10_000, 0)).columns - 9 - width, 30)
-        for each in findings:
-            texts = [each.text, f"Fix: {each.fix}"] if each.fix else [each.text]
-            lines = [
-                line
-                for text in texts
-                for line in textwrap.wrap(escape(text), room, break_long_words=False, break_on_hyphens=False)
-            ]
-            lead = click.style(f"{each.level:9}", fg=_COLOURS[each.level]) + each.check.ljust(width)
-            click.echo(lead + f"\n{' ' * (9 + width)}".join(lines))
+        _print_findings(findings)
         click.echo(f"\n{counted(problems, 'problem')}, {counted(warnings, 'warning')}.")
     if problems or (strict and warnings):
         raise click.exceptions.Exit(NOT_DONE)
+
+
+def _print_findings(findings: "list[Finding]") -> None:
+    """Prints three columns: the level, the check, and the text with its fix, wrapped to fit the terminal."""
+    check_width = max(len(each.check) for each in findings) + 2
+    indent = _LEVEL_WIDTH + check_width
+    text_width = max(shutil.get_terminal_size((10_000, 0)).columns - indent, 30)
+    wrapper = textwrap.TextWrapper(text_width, break_long_words=False, break_on_hyphens=False)
+    for each in findings:
+        lines = wrapper.wrap(escape(each.text))
+        if each.fix:
+            lines += wrapper.wrap(escape(f"Fix: {each.fix}"))
+        level = click.style(each.level.ljust(_LEVEL_WIDTH), fg=_COLOURS[each.level])
+        click.echo(level + each.check.ljust(check_width) + f"\n{' ' * indent}".join(lines))

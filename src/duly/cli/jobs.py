@@ -58,24 +58,28 @@ def jobs(app: "App", limit: int, every: bool, ids: bool, as_json: bool, **filter
 
 
 def _pages(app: "App", limit: int | None, filters: dict[str, Any]) -> "Iterator[list[Job]]":
-    """Yields up to `limit` jobs in full pages, although a slow search may find them a few at a time."""
+    """Yields up to `limit` jobs, a page at a time."""
     left, after = limit or sys.maxsize, None
     while left:
-        size = min(left, _PAGE)
-        page = app.inspect.page(size, after, **filters)
-        found = page.jobs
-        if page.next and len(found) < size:
-            with progress("Searching", page.total and min(page.total, size)) as advance:
-                advance(len(found))
-                while page.next and len(found) < size:
-                    page = app.inspect.page(size - len(found), page.next, patience=_SEARCH_SECONDS, **filters)
-                    found = found + page.jobs
-                    advance(len(page.jobs))
-                    if after is None and len(found) == page.total:
-                        left = len(found)
-                        break
+        found, after = _full_page(app, min(left, _PAGE), after, filters)
         yield found
-        left, after = left - len(found) if page.next else 0, page.next
+        left = left - len(found) if after else 0
+
+
+def _full_page(app: "App", size: int, after: str | None, filters: dict[str, Any]) -> "tuple[list[Job], str | None]":
+    """Returns `size` jobs, or all that are left, and the cursor to the rest. A slow search takes several calls."""
+    page = app.inspect.page(size, after, **filters)
+    found = page.jobs
+    if page.next and len(found) < size:
+        with progress("Searching", page.total and min(page.total, size)) as advance:
+            advance(len(found))
+            while page.next and len(found) < size:
+                page = app.inspect.page(size - len(found), page.next, patience=_SEARCH_SECONDS, **filters)
+                found = found + page.jobs
+                advance(len(page.jobs))
+                if after is None and len(found) == page.total:
+                    return found, None
+    return found, page.next
 
 
 def _note(job: "Job") -> str:

@@ -15,6 +15,7 @@ from duly.model.wording import relative
 
 if TYPE_CHECKING:
     from duly.app import App
+    from duly.client.jobs.job import Attempt
     from duly.features.inspection import JobDetails
 
 
@@ -23,10 +24,7 @@ if TYPE_CHECKING:
 @json_option
 def show(app: "App", id: str, as_json: bool) -> None:
     """Show a job: its arguments, result and errors, and why it waits."""
-    from msgspec import json
     from msgspec.structs import asdict
-
-    from duly.client.serialization.codec import to_json
 
     if (details := app.inspect.job(id)) is None:
         raise CommandError(f"there is no job {id}. It was never stored here, was removed, or has outlived `keep`.")
@@ -34,6 +32,21 @@ def show(app: "App", id: str, as_json: bool) -> None:
     if as_json:
         return print_json(asdict(details) | {"steps": steps})
     print_table([], [(name, value) for name, value in _facts(details).items() if value])
+    _print_values(details)
+    if steps:
+        rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)
+        _print_section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
+    for attempt in job.history:
+        _print_attempt(attempt)
+    return None
+
+
+def _print_values(details: "JobDetails") -> None:
+    from msgspec import json
+
+    from duly.client.serialization.codec import to_json
+
+    job = details.job
     values = {
         "arguments": details.arguments,
         "meta": job.meta or None,
@@ -44,20 +57,14 @@ def show(app: "App", id: str, as_json: bool) -> None:
         if value is not None or (name, job.state) == ("result", "done"):
             text = value if name in details.cut else json.format(to_json(value), indent=2).decode()
             _print_section(name.capitalize() + (" (cut short)" if name in details.cut else ""), escape_lines(text))
-    if steps:
-        rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)
-        _print_section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
-    for attempt in job.history:
-        about = filter(
-            None, [attempt.reason, _format_time(attempt.ended_at), attempt.worker and f"on {attempt.worker}"]
-        )
-        trace = attempt.error.traceback.rstrip()
-        has_message = bool(trace) and attempt.error.message.strip() in trace
-        _print_section(
-            f"Attempt {attempt.number}: {', '.join(about)}",
-            escape_lines(trace if has_message else f"{trace}\n{attempt.error}".lstrip()),
-        )
-    return None
+
+
+def _print_attempt(attempt: "Attempt") -> None:
+    about = filter(None, [attempt.reason, _format_time(attempt.ended_at), attempt.worker and f"on {attempt.worker}"])
+    text = attempt.error.traceback.rstrip()
+    if not text or attempt.error.message.strip() not in text:
+        text = f"{text}\n{attempt.error}".lstrip()
+    _print_section(f"Attempt {attempt.number}: {', '.join(about)}", escape_lines(text))
 
 
 def _facts(details: "JobDetails") -> dict[str, str | None]:

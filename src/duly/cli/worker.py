@@ -69,22 +69,21 @@ def worker(
     refuse_url(app)
     open_missing_streams()
     flush_each_line()
+    level = logging.getLevelNamesMapping()[log_level.upper()]
     if reload:
         from duly.cli.reloader import Reloader
 
         if burst:
             raise click.UsageError("give --reload or --burst, not both.")
-        given = click.get_current_context().params | {"app": None, "burst": None, "reload": None}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
-        log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
-        return run_until_signalled(Reloader(app, flags))
+        log_to_stderr(level)
+        return run_until_signalled(Reloader(app, _options_to_forward()))
     environment, code = LaunchEnvironment(), NOT_DONE
     try:
         core = load_core(app)
         if not core.tasks and not core.hooks.find_task:
             raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
         core.check_tasks()
-        log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
+        log_to_stderr(level)
         with closing(core.client):
             with suppress(StoreUnavailable, StoreFull):  # workers wait these out; other errors end the command
                 core.client.run(counts(None, None))
@@ -96,3 +95,9 @@ def worker(
         if sum(not thread.daemon for thread in threading.enumerate()) > 1:  # the app started one as it was imported
             exit_soon(code)
     return None
+
+
+def _options_to_forward() -> list[str]:
+    """Returns this command's options, as arguments for the worker that a reloader starts."""
+    given = click.get_current_context().params | {"app": None, "burst": None, "reload": None}
+    return [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]

@@ -4,7 +4,6 @@ No attribute holds a job's arguments or result.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
 from opentelemetry.trace import Span, StatusCode
@@ -46,16 +45,8 @@ def describe_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
 
 def describe_job(operation: str, job: Row, attempt: int) -> tuple[str, Attributes]:
     """Returns the name and attributes of the span of one attempt."""
-    name, shared = _describe_task(operation, job.queue, job.task)
-    attributes = shared.copy()
-    attributes[JOB], attributes[_ATTEMPT] = job.id, attempt
-    return name, attributes
-
-
-@lru_cache(1024)
-def _describe_task(operation: str, queue: str, task: str) -> tuple[str, Attributes]:
-    about = {QUEUE: queue, JOB: "", _TASK: task, _ATTEMPT: 0}  # with every key, so that a copy need not grow
-    return f"{operation} {queue}", operation_attributes(operation, "process") | about
+    about = {QUEUE: job.queue, JOB: job.id, _TASK: job.task, _ATTEMPT: attempt}
+    return f"{operation} {job.queue}", operation_attributes(operation, "process") | about
 
 
 def mark_failed(span: Span, error: Error, summary: str, with_message: bool) -> None:

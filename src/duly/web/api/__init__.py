@@ -9,12 +9,11 @@ from msgspec import Raw, json
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.client import checks
 from duly.web.api import jobs, work
 from duly.web.api.operations import Operation, RequestContext
 from duly.web.api.resource import Resource
 
-_BODY_HEADROOM = 2**20
+_BODY_HEADROOM = 2**20  # the bytes that a request may have beyond the largest job
 _OPERATIONS = [*jobs.operations, *work.operations]
 
 
@@ -29,14 +28,11 @@ async def _get_document(context: RequestContext) -> Raw:
     return _document()
 
 
-def routes(app: App, *, read_only: bool, max_body: int | None = None) -> list[BaseRoute]:
-    """Returns the API's routes. They authenticate nobody: `duly.web.create` mounts them behind `RequestChecks`.
-
-    `max_body` is in bytes, and defaults to 1 MiB more than the app's `max_size`.
-    """
-    limit = app.core.max_size + _BODY_HEADROOM if max_body is None else checks.integer("max_body", max_body, 1)
+def routes(app: App, *, read_only: bool) -> list[BaseRoute]:
+    """Returns the API's routes. They authenticate nobody: `duly.web.create` mounts them behind `RequestChecks`."""
+    max_body = app.core.max_size + _BODY_HEADROOM
     by_path: dict[str, list[Operation]] = {}
     for operation in [*_OPERATIONS, Operation("GET", "/openapi.json", _get_document)]:
         by_path.setdefault(operation.path, []).append(operation)
     by_path["/{anything:path}"] = []
-    return [Route(path, Resource(app, operations, read_only, limit)) for path, operations in by_path.items()]
+    return [Route(path, Resource(app, operations, read_only, max_body)) for path, operations in by_path.items()]

@@ -30,6 +30,7 @@ LONGEST_WAIT: Final = 60
 _LONGEST_KEY: Final = 255
 _SEARCH_SECONDS: Final = 10
 _NO_JOB: Final = {404: "There is no such job."}
+_NO_SIGNAL: Final = {404: "The server's app declares no such signal."}
 _ENQUEUE_STATUSES: Final = {
     200: "No new job was stored: the request was sent before, or a unique key is taken.",
     201: "Stored.",
@@ -109,13 +110,13 @@ class Nothing(Struct):
     """An empty reply."""
 
 
-@operations.add("POST", "/jobs", _ENQUEUE_STATUSES, takes_key=True, most_items=0)
+@operations.add("POST", "/jobs", statuses=_ENQUEUE_STATUSES, takes_key=True, most_items=0)
 async def enqueue(context: RequestContext, body: NewJob) -> Enqueued:
     """Enqueue a job."""
     return (await _enqueue(context, [body], "$"))[0]
 
 
-@operations.add("POST", "/jobs/batch", _ENQUEUE_STATUSES, takes_key=True)
+@operations.add("POST", "/jobs/batch", statuses=_ENQUEUE_STATUSES, takes_key=True)
 async def enqueue_many(context: RequestContext, body: NewJobs) -> EnqueuedJobs:
     """Enqueue many jobs. If any is invalid, none is stored."""
     return EnqueuedJobs(await _enqueue(context, body.jobs, "$.jobs[{}]"))
@@ -131,7 +132,7 @@ async def list_jobs(context: RequestContext, query: ListQuery) -> Page:
         raise invalid(str(error), subject if subject in query.__struct_fields__ else "after") from None
 
 
-@operations.add("GET", "/jobs/{id}", _NO_JOB)
+@operations.add("GET", "/jobs/{id}", statuses=_NO_JOB)
 async def get_job(context: RequestContext, id: str, query: WaitQuery) -> JobWithData:
     """Look up a job, or the one that it was merged into. With `wait`, the reply comes once it has finished."""
     if query.wait:
@@ -142,13 +143,13 @@ async def get_job(context: RequestContext, id: str, query: WaitQuery) -> JobWith
     return JobWithData(**asdict(job_of(job)), arguments=_arguments_json(job.body), result=result)
 
 
-@operations.add("POST", "/jobs/{id}/cancel", _NO_JOB)
+@operations.add("POST", "/jobs/{id}/cancel", statuses=_NO_JOB)
 async def cancel_job(context: RequestContext, id: str) -> Steered:
     """Cancel a job. One that is running is cancelled once its worker has stopped it."""
     return await _control_reply(context, id, await context.app.acancel(id))
 
 
-@operations.add("POST", "/jobs/{id}/retry", _NO_JOB)
+@operations.add("POST", "/jobs/{id}/retry", statuses=_NO_JOB)
 async def retry_job(context: RequestContext, id: str) -> Steered:
     """Run a dead or cancelled job again, with its retries restored, or a scheduled one now."""
     return await _control_reply(context, id, await asyncio.to_thread(context.app.retry, id))
@@ -166,7 +167,7 @@ async def list_workers(context: RequestContext) -> Workers:
     return Workers(await asyncio.to_thread(context.app.workers))
 
 
-@operations.add("POST", "/signals/{name:path}", {404: "The server's app declares no such signal."}, most_items=0)
+@operations.add("POST", "/signals/{name:path}", statuses=_NO_SIGNAL, most_items=0)
 async def send_signal(context: RequestContext, name: str, body: SignalToSend) -> Nothing:
     """Send a signal to the workflow that waits for it under this key, now or later."""
     if (signal := context.app.signals.get(name)) is None:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, get_type_hints
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from duly.app import App
 
@@ -15,11 +16,6 @@ Handler: TypeAlias = Callable[..., Coroutine[Any, Any, Any]]
 Method: TypeAlias = Literal["GET", "POST"]
 
 _LARGE_BODY_BYTES = 32 * 1024
-_MOST_ITEMS = 20_000
-
-
-class ClientDisconnected(Exception):
-    """The client has hung up."""
 
 
 class RequestContext:
@@ -55,7 +51,7 @@ class RequestContext:
                 return work.result()
             if work.done():
                 await undo(work.result())
-            raise ClientDisconnected
+            raise ClientDisconnect
         finally:
             work.cancel()
             disconnect.cancel()
@@ -65,41 +61,33 @@ class RequestContext:
             pass
 
 
+@dataclass
 class Operation:
-    """The handler takes the visit, and by name the parameters of its path, a `body` and a `query`.
+    """One method on one path, and the async function that handles it.
 
-    `statuses` describes those that are particular to it. With `takes_key`, it heeds an Idempotency-Key header.
-    `most_items` bounds the lists and objects of its body, apart from values of any shape. It is 0 if it has none.
+    The handler takes a `RequestContext`, and by name the parameters of its path, a `body` and a `query`. Its
+    annotations are what requests are checked against, and what the OpenAPI document shows.
     """
 
-    def __init__(
-        self,
-        method: Method,
-        path: str,
-        handler: Handler,
-        statuses: Mapping[int, str] = {},
-        takes_key: bool = False,
-        most_items: int = _MOST_ITEMS,
-    ) -> None:
-        self.method = method
-        self.path = path
-        self.handler = handler
-        self.statuses = statuses
-        self.takes_key = takes_key
-        self.most_items = most_items
-        hints = get_type_hints(handler)
+    method: Method
+    path: str
+    handler: Handler
+    statuses: Mapping[int, str] = field(default_factory=dict)
+    """Descriptions of the statuses that are particular to this operation."""
+    takes_key: bool = False
+    """Whether it accepts an Idempotency-Key header."""
+    most_items: int = 20_000
+    """The limit on the items in the body's lists and objects, apart from free-form values. 0 means no limit."""
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(self.handler)
         self.body: Any = hints.get("body")
         self.query: Any = hints.get("query")
         self.reply: Any = hints["return"]
 
 
 class Operations(list[Operation]):
-    def add(
-        self,
-        method: Method,
-        path: str,
-        statuses: Mapping[int, str] = {},
-        takes_key: bool = False,
-        most_items: int = _MOST_ITEMS,
-    ) -> Callable[[Handler], None]:
-        return lambda handler: self.append(Operation(method, path, handler, statuses, takes_key, most_items))
+    """A list of operations, with a decorator that adds one."""
+
+    def add(self, method: Method, path: str, **options: Any) -> Callable[[Handler], None]:
+        return lambda handler: self.append(Operation(method, path, handler, **options))

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from duly.app import App
 from duly.client.serialization.codec import to_json
 from duly.client.serialization.json_size import count_commas
-from duly.web.api.operations import ClientDisconnected, Operation, RequestContext
+from duly.web.api.operations import Operation, RequestContext
 from duly.web.api.problems import ApiError, invalid, to_api_error, too_large, validation_failed
 
 _JSON = "application/json"
@@ -35,7 +35,7 @@ class Resource:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._respond(Request(scope, receive))
-        except (ClientDisconnected, ClientDisconnect):
+        except ClientDisconnect:
             return
         except Exception as error:
             api_error = to_api_error(error)

@@ -75,18 +75,17 @@ class TransactionSender:
 
     def report(self) -> None:
         """Raises any error that the caller must know of. An outage is not one: its jobs are safe, and will be sent."""
-        error: Exception | None = self._failure
         if self._refused:
-            error, named = self._refused[0][1], _describe([each for each, _ in self._refused])
-            error.add_note(f"Your transaction has committed, but storing this has failed: {named}.")
-        elif error and not self._table:
-            pass
-        elif isinstance(error, StoreError) and not isinstance(error, StoreUnavailable | StoreFull):
-            named = _describe(self._unsent)
-            error.add_note(f"Your transaction has committed. This waits in the outbox until that is mended: {named}.")
-        else:
-            return
-        raise error
+            error, jobs = self._refused[0][1], _describe([each for each, _ in self._refused])
+            error.add_note(f"Your transaction has committed, but storing this has failed: {jobs}.")
+            raise error
+        failure = self._failure
+        if failure and not self._table:  # a test has no outbox to keep the jobs in
+            raise failure
+        if isinstance(failure, StoreError) and not isinstance(failure, StoreUnavailable | StoreFull):
+            jobs = _describe(self._unsent)
+            failure.add_note(f"Your transaction has committed. This waits in the outbox until that is mended: {jobs}.")
+            raise failure
 
     def send_and_report(self) -> None:
         self.send()
