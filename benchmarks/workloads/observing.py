@@ -109,7 +109,7 @@ def reading(bench):
         for ago in (*range(0, 1440, 30), *range(60)):
             with bench.stopwatch() as writing:
                 tallies = {(now - ago * MINUTE, f"queue {number}", "task"): tally for number in range(200)}
-                app.core.client.run(app.core.hooks.store_tallies(tallies))
+                app.core.client.run(app.core.ports.store_stats(tallies))
         yield "a worker's write to the history, for 200 queues", writing() * 1000, "ms"
         for what, read in (
             ('`history.by_queue("hour")`', lambda _: app.history.by_queue("hour")),

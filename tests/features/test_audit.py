@@ -352,7 +352,7 @@ def test_an_outage_starts_no_log_in_a_store_that_has_none(own_server, monkeypatc
         tool.audit.follow_store()
         tool.pause("mail")
         own_server.stop()
-        assert tool.core.hooks.witness("queue.resumed", None, {}) == ()
+        assert tool.core.ports.audit("queue.resumed", None, {}) == ()
 
 
 @on_sqlite

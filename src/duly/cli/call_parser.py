@@ -70,7 +70,7 @@ class CallParser:
         return call_from_spec(self._core, task, arguments, value, self._options)
 
     def _require_known(self, task: str) -> None:
-        tasks, find = self._core.tasks, self._core.hooks.find_task
+        tasks, find = self._core.tasks, self._core.ports.find_task
         if (tasks or find) and task not in tasks and not (find and find(task)):
             raise InvalidOption(
                 f"this app has no task {task!r}. {suggestion(task, tasks)} For another program's task, give the "

@@ -80,7 +80,7 @@ def worker(
     environment, code = LaunchEnvironment(), NOT_DONE
     try:
         core = load_core(app)
-        if not core.tasks and not core.hooks.find_task:
+        if not core.tasks and not core.ports.find_task:
             raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
         core.check_tasks()
         log_to_stderr(level)

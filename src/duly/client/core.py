@@ -6,6 +6,7 @@ from typing import Any, Final
 from duly.client.extend.events import Events
 from duly.client.extend.hooks import Hooks
 from duly.client.extend.plan import Cause, MovePlan
+from duly.client.extend.ports import Ports
 from duly.client.jobs import dead_groups
 from duly.client.store_client import StoreClient
 from duly.client.tasks.definition import Definition, retention
@@ -28,6 +29,7 @@ class Core:
         self.tasks: dict[str, Definition] = {}
         """By name, and by each alias."""
         self.hooks = Hooks()
+        self.ports = Ports()
         self.events = Events(lambda: self.client.clock())
         self.hooks.on_worker.append(self.check_tasks)
 

@@ -11,7 +11,7 @@ from duly.model.rows import Row
 
 
 def install(core: Core) -> None:
-    core.hooks.error_reporter = _find_reporter
+    core.ports.error_reporter = _find_reporter
 
 
 def _find_reporter() -> "SentryReporter | None":

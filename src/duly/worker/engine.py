@@ -75,7 +75,7 @@ class Engine:
         self._settings = settings
         self._mode = mode
         self._prefetch = Prefetch() if mode.prefetch and not settings.alone else None
-        self._handoff = PermitHandoff(core.hooks.tickets if mode.permit_handoff and self._prefetch else None)
+        self._handoff = PermitHandoff(core.ports.permit_notes if mode.permit_handoff and self._prefetch else None)
         self._turns = KeeperRunner(core, self.reporter, self._handoff, mode, info)
         self._notifications: set[str] = set()
         self._finds = 0  # claims that found something
@@ -155,7 +155,7 @@ class Engine:
     def _claim(self, now: int) -> Claim:
         claimed_jobs = self.claimed_jobs
         slots = self._settings.concurrency
-        share = self._core.hooks.throttle(self.lanes.queues) if self._core.hooks.throttle else 1.0
+        share = self._core.ports.throttle(self.lanes.queues) if self._core.ports.throttle else 1.0
         room = (
             max(1, round(slots * share))
             - len(claimed_jobs.runs)
@@ -234,7 +234,7 @@ class Engine:
         )
 
     def _offer(self, runs: list[Run]) -> None:
-        screen = self._core.hooks.screen
+        screen = self._core.ports.check_claimed
         if screen and (screening := screen([run.notes for run in runs if run.notes.features])):
             self.session.start(self._offer_after(screening, runs))
         else:
@@ -277,5 +277,5 @@ class Engine:
         if stopped:
             self.session.start(self.claimed_jobs.reread(stopped))
             unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
-            if (screen := self._core.hooks.screen) and (screening := screen(unstarted)):
+            if (screen := self._core.ports.check_claimed) and (screening := screen(unstarted)):
                 self.session.start(screening)  # they may be steps of a workflow that has just been cancelled

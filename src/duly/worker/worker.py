@@ -77,7 +77,7 @@ class Worker:
 
     @property
     def is_throttled(self) -> bool:
-        return self._core.hooks.throttle is not None and self._core.hooks.throttle(self._engine.lanes.queues) < 1
+        return self._core.ports.throttle is not None and self._core.ports.throttle(self._engine.lanes.queues) < 1
 
     @property
     def stalled_for(self) -> float:

@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from duly.client.core import Core
 from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
-from duly.client.extend.hooks import OfflinePort, Sent
 from duly.client.extend.plan import EnqueuePlan
+from duly.client.extend.ports import Enqueued, OfflinePort, Sent
 from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
@@ -47,21 +47,24 @@ def plan_job(core: Core, call: Call[Any], job: Insert) -> EnqueuePlan:
 def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
     if tenant := current_tenant():
         calls = with_tenant(calls, tenant)
-    if (tracer := core.hooks.tracer) and calls and calls[0].options.trace is None:
-        return tracer.send(calls, partial(enqueue, core))
-    return ambient.enqueue(calls) if (ambient := core.hooks.ambient) and calls else store_jobs(core, calls)
+    if (tracer := core.ports.tracer) and calls and calls[0].options.trace is None:
+        return cast("Procedure[list[Handle[R]]]", tracer.send(calls, partial(enqueue, core)))
+    if (ambient := core.ports.ambient) and calls:
+        return cast("Procedure[list[Handle[R]]]", ambient.enqueue(calls))
+    return store_jobs(core, calls)
 
 
 def enqueue_now(core: Core, call: Call[R]) -> Handle[R]:
     """For a sync caller with one job. If nothing stands between that and the store, it needs no procedure."""
     hooks, options, client = core.hooks, call.options, core.client
-    watched = hooks.tracer or hooks.ambient or hooks.admit or core.events.observed
+    watched = core.ports.tracer or core.ports.ambient or hooks.admit or core.events.observed
     if watched or call.transaction is not None or current_tenant():
         return client.run(enqueue(core, (call,)), call.transaction)[0]
     job = build_job(core, call)
     change: Change | None = job
     if hooks.may_plan(options):
-        change = shortcut(call, job) if (shortcut := hooks.shortcut_for(options)) else None
+        shortcut = None if core.ports.around_plan else hooks.shortcut_for(options)
+        change = shortcut(call, job) if shortcut else None
     if change is None:
         return client.run(store_jobs(core, (call,), iter((job,))))[0]
     handle: Handle[R] = Handle(job.id, core, call.definition, True)
@@ -78,6 +81,7 @@ def store_jobs(
     changes: list[Change] = []
     sent: Sent = []
     hooks, plain, stored = core.hooks, True, True
+    around_plan = core.ports.around_plan
     unplanned: dict[int, Call[R]] = {}
     options = may_plan = shortcut = None
     for call in calls:
@@ -86,12 +90,12 @@ def store_jobs(
         planned = None
         if call.options is not options:
             may_plan = hooks.may_plan(options := call.options)
-            shortcut = hooks.shortcut_for(options) if may_plan else None
+            shortcut = hooks.shortcut_for(options) if may_plan and not around_plan else None
         if may_plan:
             if shortcut and (short := shortcut(call, job)):
                 change, unplanned[len(changes)] = short, call
             else:
-                planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan_job(core, call, job)
+                planned = (yield from around_plan(call, job)) if around_plan else plan_job(core, call, job)
                 job, plain = planned.job, False
                 if planned.vetoed:
                     handles.append(Handle(job.id, core, call.definition, False, True))
@@ -103,16 +107,15 @@ def store_jobs(
         sent.append((handle, job, planned))
     for admit in hooks.admit:
         yield from admit(calls, sent) or ()
-    if hooks.plans_every_enqueue and changes and (courier := hooks.courier) and calls[0].transaction is None:
+    if hooks.plans_every_enqueue and changes and (courier := core.ports.offline) and calls[0].transaction is None:
         if not (stored := (yield from courier.commit(changes, sent))):
             handles = [_kept(courier, handle) for handle in handles]
-        hooks.courier_is_keeping = not stored
     elif changes:
         joins = not plain and len(changes) > 1
         if refusals := (yield from commit_coalesced(changes)) if joins else (yield Request(changes)).refusals:
             for index in refusals.keys() & unplanned:
-                handle, job, _ = sent[index]
-                sent[index] = handle, job, plan_job(core, unplanned[index], job)
+                result, job, _ = sent[index]
+                sent[index] = result, job, plan_job(core, unplanned[index], job)
             yield from fall_back(sent, refusals)
     if not plain or core.events.observed:
         yield from _tell(core, sent, stored)
@@ -123,13 +126,14 @@ def check_transaction(core: Core, transaction: object) -> None:
     """Raise now for what `within` could never join."""
     if transaction is None:
         raise InvalidOption("within() needs the connection that holds your transaction; got None.")
-    if not ((ambient := core.hooks.ambient) and ambient.knows(transaction)):
+    if not ((ambient := core.ports.ambient) and ambient.knows(transaction)):
         core.client.transaction_of(transaction)
 
 
 def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]:
     """For a job that was enqueued earlier, or elsewhere."""
-    return courier.handle(id, definition) if (courier := core.hooks.courier) else Handle(id, core, definition)
+    offline = core.ports.offline
+    return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
 
 
 def fall_back(sent: Sent, refusals: dict[int, Refusal]) -> Procedure[object]:
@@ -144,7 +148,7 @@ def run_after_hooks(core: Core, planned: EnqueuePlan) -> Procedure[None]:
 
 
 def _kept(courier: OfflinePort, handle: Handle[R]) -> Handle[R]:
-    kept = courier.handle(handle.id, handle._definition)
+    kept = cast("Handle[R]", courier.handle(handle.id, handle._definition))
     kept.created, kept.vetoed = handle.created, handle.vetoed
     return kept
 
@@ -161,7 +165,7 @@ def _tell(core: Core, sent: Sent, stored: bool) -> Procedure[None]:
                 yield from events.announce(event, id=job.id, task=job.task, queue=job.queue)
 
 
-def _fall_back(handle: Handle[Any], planned: EnqueuePlan | None, refusal: Refusal) -> Procedure[None]:
+def _fall_back(handle: Enqueued, planned: EnqueuePlan | None, refusal: Refusal) -> Procedure[None]:
     if refusal.write == 0:  # a hook chose an id that is taken
         handle.created = False
     elif planned and (fallback := planned.fallbacks.get(refusal.write)):

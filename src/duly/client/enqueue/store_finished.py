@@ -15,6 +15,6 @@ def finished_job_writes(core: Core, job: Insert, notes: Notes, state: State) -> 
     due = dead_groups.due_of(notes) if state == "dead" else core.retention_of(job.task)
     burial = dead_groups.add_job(job.id, job.task, notes) if state == "dead" else []
     writes: list[Write] = [replace(job, state=state, place=job.queue, due=due, notes=encode_notes(notes)), *burial]
-    if witness := core.hooks.witness:
+    if witness := core.ports.audit:
         writes += [*witness("job.enqueued", job, {}), *witness(f"job.{state}", job, {})]
     return writes

@@ -1,54 +1,28 @@
 """Where features and plugins join in. A job pays only for the hooks that apply to it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
 
 from duly.client.error_text import locate
 from duly.client.extend.events import log
-from duly.client.extend.keepers import Keeper, PermitNotes, Turn
+from duly.client.extend.keepers import Keeper
+from duly.client.extend.lifespan import Lifespan
 from duly.client.extend.middleware import Middleware
 from duly.client.extend.plan import EnqueuePlan, MovePlan
+from duly.client.extend.ports import Sent
 from duly.client.options import Check, Options
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.model.notes import Notes
-from duly.model.rows import AddressedMessage, Row
-from duly.model.writes import Change, Insert, Write
+from duly.model.rows import AddressedMessage
+from duly.model.writes import Change, Insert
 from duly.runtime.procedures import Procedure
-
-if TYPE_CHECKING:
-    from duly.client.ambient import AmbientTransaction
-    from duly.client.extend.lifespan import Lifespan
-    from duly.client.jobs.handle import Handle
-    from duly.client.tracing import Tracer
-    from duly.model.stats import StatsByMinute
 
 EnqueueHook: TypeAlias = Callable[[EnqueuePlan], None]
 Shortcut: TypeAlias = Callable[[Call[Any], Insert], Change | None]
 MoveHook: TypeAlias = Callable[[MovePlan], None]
 StartTest: TypeAlias = Callable[[Definition, Notes], bool]
 MaintenanceStep: TypeAlias = Callable[[], Procedure[None]]
-Sent: TypeAlias = "list[tuple[Handle[Any], Insert, EnqueuePlan | None]]"
-
-
-class OfflinePort(Protocol):
-    """Takes new jobs to the store in place of `enqueue`, and may keep them for later."""
-
-    def commit(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
-        """False if it has kept them."""
-
-    def handle(self, id: str, definition: Definition | None) -> "Handle[Any]":
-        """A handle that also knows of the jobs that are kept."""
-
-
-class ErrorReporter(Protocol):
-    """Sends jobs' failures to an error tracker. Neither method raises."""
-
-    def begin(self, job: Row, attempt: int) -> None:
-        """Give the attempt a scope of its own. This is called in the attempt's context, before its handler."""
-
-    def report(self, job: Row, error: BaseException, is_final: bool) -> None:
-        """Report one failed attempt. `is_final` says that no retry follows."""
 
 
 class Hooks:
@@ -66,32 +40,14 @@ class Hooks:
         """For what can be judged only once every module is imported. They may raise, and must change nothing."""
 
         # Enqueueing, in the order in which a call meets them
-        self.ambient: AmbientTransaction | None = None
-        """Ties new jobs to the transaction that a framework has open, with no `within`."""
-        self.around_plan: Callable[[Call[Any], Insert], Procedure[EnqueuePlan]] | None = None
-        """Makes the plans of `enqueue`, around `plan`. Unlike a hook it may wait, so keepers' jobs do not meet it."""
         self.admit: list[Callable[[Sequence[Call[Any]], Sent], Procedure[None] | None]] = []
         """Each sees the jobs of an `enqueue`, never a keeper's, before the commit. What it gives may wait or raise."""
-        self.charge: Callable[[Turn, Insert], Procedure[int]] | None = None
-        """Counts a keeper's new job against its tenant's enqueue rate. It gives 0, or else the instant to wait for."""
-        self.courier: OfflinePort | None = None
-        """Stands in for the commit of new jobs, to keep them through an outage. It needs `plans_every_enqueue`."""
-        self.courier_is_keeping = False
-        """Whether it kept the last jobs that it was given: if so, the store is not worth asking."""
 
         # Working
-        self.import_target: str | None = None
-        """What another process loads to get this app, if importing a module that holds it is not enough."""
         self.lifespans: list[Lifespan[Any]] = []
         """They run around each worker, in this order."""
         self.on_worker: list[Callable[[], MaintenanceStep | None]] = []
         """Called as a worker starts; may raise. What it returns runs then and at each of the worker's heartbeats."""
-        self.find_task: Callable[[str], Definition | None] | None = None
-        """Asked by a worker for a task that it has jobs of and does not know. It may declare the task."""
-        self.throttle: Callable[[Collection[str]], float] | None = None
-        """Given the queues that a worker serves, the share of its slots to use. Asked before each claim."""
-        self.screen: Callable[[list[Notes]], Procedure[None] | None] | None = None
-        """Sees the notes of newly claimed jobs, and may edit them. The jobs start once what it returns has ended."""
         self.on_wait: list[MoveHook] = []
         """Called when a running job with features' notes first gives up its slot, to wait for another job's result."""
         self.middleware: list[Middleware] = []
@@ -100,19 +56,6 @@ class Hooks:
         """By the kind of message that each takes."""
         self.unrepeatable: list[Callable[[AddressedMessage], bool]] = []
         """Each picks out messages that must not come twice. After a clock is set back, any other message may."""
-        self.tickets: PermitNotes | None = None
-
-        # Observing
-        self.witness: Callable[[str, Insert | Row | None, Mapping[str, Any]], tuple[Write, ...]] | None = None
-        """Given an action, its job and its details, the writes that put it on record."""
-        self.tracer: Tracer | None = None
-        """Told of each enqueue, attempt and workflow, to make spans."""
-        self.error_reporter: Callable[[], ErrorReporter | None] = lambda: None
-        """Gives the reporter of an error tracker such as Sentry, if the program has set one up by now."""
-        self.store_tallies: Callable[[StatsByMinute], Procedure[None]] | None = None
-        """Stores the sums of endings that a worker has gathered."""
-        self.count_cancelled: Callable[[Sequence[Row]], None] = lambda jobs: None
-        """Told of jobs, as they were, that have been cancelled or removed with no worker's help."""
 
         # Planning
         self.by_queue: dict[str, MoveHook] = {}
@@ -177,7 +120,7 @@ class Hooks:
         return self.plans_every_enqueue or bool(options.extra or (options.tenant and self.plans_tenants))
 
     def shortcut_for(self, options: Options) -> Shortcut | None:
-        if self.around_plan or self.plans_every_enqueue or (options.tenant and self.plans_tenants):
+        if self.plans_every_enqueue or (options.tenant and self.plans_tenants):
             return None
         if (given := tuple(options.extra)) not in self._shortcut_by_options:
             fitting = (shortcut for names, shortcut in self._shortcuts if names.issuperset(given))

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def audit_writes(core: Core, action: str, details: Mapping[str, Any]) -> tuple[Write, ...]:
     """The writes that record an action: none, unless there is an audit log."""
-    return core.hooks.witness(action, None, details) if core.hooks.witness else ()
+    return core.ports.audit(action, None, details) if core.ports.audit else ()
 
 
 def audited(core: Core, procedure: Procedure[T], action: str, /, **details: Any) -> Procedure[T]:

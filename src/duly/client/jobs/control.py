@@ -75,7 +75,7 @@ def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Cha
     """
     if job.state == "running":
         mark = rewrite_notes(job, replace(notes, cancel="remove" if remove else notes.cancel or "keep"))
-        if witness := core.hooks.witness:
+        if witness := core.ports.audit:
             return (mark, *witness("job.remove_requested" if remove else "job.cancel_requested", job, {}))
         return mark
     if remove:
@@ -86,7 +86,7 @@ def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Cha
 def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
     job = yield from change_job(id, lambda job, notes: plan_cancel(core, job, notes, remove))
     if job and job.state != "running":
-        core.hooks.count_cancelled([job])
+        core.ports.count_cancelled([job])
         core.events.emit("job.removed" if remove else "job.cancelled", id=id, task=job.task, queue=job.queue)
     return job is not None
 

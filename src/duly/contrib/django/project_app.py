@@ -39,7 +39,7 @@ class ProjectApp(App):
         core.use_settings(config, core.client.namespace)
         self.config = config
         self.django_tasks = DjangoTasks(core, config)
-        hooks.ambient, hooks.import_target = AmbientAtomic(core), TARGET
+        core.ports.ambient, core.ports.import_target = AmbientAtomic(core), TARGET
         hooks.middleware.insert(0, clean_up_connections)
         hooks.on_worker += [_prevent_double_logging, partial(prepare_connections, core)]
         hooks.lifespans.append(Lifespan(partial(sweep_while_working, core), "the outbox's sweeper"))

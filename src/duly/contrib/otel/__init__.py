@@ -28,13 +28,13 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None, error
     _check(app)
     if not isinstance(tracer_provider, TracerProvider | None):
         raise InvalidOption(f"tracer_provider must be a TracerProvider; got {checks.kind_of(tracer_provider)}.")
-    app.core.hooks.tracer = OpenTelemetry(get_tracer("duly", tracer_provider=tracer_provider), error_messages)
+    app.core.ports.tracer = OpenTelemetry(get_tracer("duly", tracer_provider=tracer_provider), error_messages)
 
 
 def uninstrument(app: App) -> None:
     """Stops tracing this app's jobs."""
     _check(app)
-    app.core.hooks.tracer = None
+    app.core.ports.tracer = None
 
 
 def _check(app: object) -> None:

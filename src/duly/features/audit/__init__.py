@@ -82,7 +82,7 @@ class AuditLog:
         """For operators' tools: record what is done inside `acting_as`, if the store has a log. This does no I/O."""
         from duly.features.audit.recorder import Recorder
 
-        if self._core.hooks.witness is None:
+        if self._core.ports.audit is None:
             self._follower = Recorder(self._core, always=False)
 
     def entries(self, limit: int = 50, after: str | None = None, *, job: str | None = None) -> "AuditPage":

@@ -46,7 +46,7 @@ class Recorder(ForkAware):
         self._ask_at = 0.0
         core.hooks.on_enqueue(self._on_enqueue)
         core.hooks.on_move(self._on_move)
-        core.hooks.witness = self._witness
+        core.ports.audit = self._witness
         self.after_fork(in_child=True)
         self.watch_forks()
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.extend.hooks import Sent
 from duly.client.extend.plan import MovePlan
+from duly.client.extend.ports import Sent
 from duly.client.tasks.call import Call
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
@@ -33,7 +33,7 @@ class Pressures(ForkAware):
             return
         core.hooks.admit.insert(0, self._admit)  # so that no quota is charged for a job that is turned away
         core.hooks.on_worker.append(lambda: self._tend)
-        core.hooks.throttle = lambda served: self._current().share(served)
+        core.ports.throttle = lambda served: self._current().share(served)
         if rated := [queue for queue, rules in self._queues.items() if any(rules.thresholds("errors"))]:
             core.hooks.on_move_in(rated, self._note)
         self.watch_forks()

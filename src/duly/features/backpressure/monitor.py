@@ -5,8 +5,8 @@ from typing import Any
 
 from duly.client.core import Core
 from duly.client.extend.events import Event
-from duly.client.extend.hooks import Sent
 from duly.client.extend.plan import MovePlan
+from duly.client.extend.ports import Sent
 from duly.client.tasks.call import Call
 from duly.features.backpressure.admission import AdmissionControl
 from duly.features.backpressure.levels import SHARE_STEP
@@ -34,9 +34,9 @@ class PressureMonitor:
         return self._ask(doubtful, sent, calls[0].transaction) if doubtful else None
 
     def _ask(self, arriving: dict[str, int], sent: Sent, transaction: object) -> Procedure[None]:
-        hooks = self._core.hooks
-        may_be_kept = hooks.courier is not None and transaction is None
-        if may_be_kept and hooks.courier_is_keeping:
+        offline = self._core.ports.offline
+        may_be_kept = offline is not None and transaction is None
+        if may_be_kept and offline and offline.is_spooling:
             return
         try:
             for queue, jobs in arriving.items():

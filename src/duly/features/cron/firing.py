@@ -37,7 +37,7 @@ class FiringTurn:
         self._call = call
         self._rule = schedule.rule
         self._takes_turns = self._rule.missed == "all" and not self._rule.overlap
-        self._charge = core.hooks.charge if call.options.tenant else None
+        self._charge = core.ports.charge_tenant if call.options.tenant else None
         self._taken: set[tuple[type, str]] = set()
         self.writes: list[Write] = []
 

@@ -12,10 +12,10 @@ from duly.client.error_text import describe, locate
 from duly.client.extend.events import log
 from duly.client.extend.keepers import Turn
 from duly.client.extend.plan import EnqueuePlan
+from duly.client.extend.ports import LINKS
 from duly.client.options import Options
 from duly.client.serialization import codec
 from duly.client.tasks.call import Call
-from duly.client.tracing import LINKS
 from duly.features.deadline.held_jobs import stop_if_late
 from duly.features.fusion.failures import FusedNote
 from duly.features.fusion.members import FUSED, MEMBER, OPTION, key_of, membership_of

@@ -54,7 +54,7 @@ class Gates:
         core.hooks.on_start(self._on_start, self._has_business_at_start)
         core.hooks.on_move(_on_move, FEATURE)
         core.hooks.on_wait.append(return_scheduler_permits)
-        core.hooks.tickets = SingleGatePermitNotes()
+        core.ports.permit_notes = SingleGatePermitNotes()
 
     def add(self, kind: str, source: GateSource | None, keeper: Keeper) -> None:
         """Sources extend a route in the order of these calls."""

@@ -23,8 +23,8 @@ class History:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        core.hooks.store_tallies = self._store_tallies
-        core.hooks.count_cancelled = self._count_cancelled
+        core.ports.store_stats = self._store_tallies
+        core.ports.count_cancelled = self._count_cancelled
         self._ledger: SharedStatsBuffer | None = None
 
     def series(self, span: Span = "hour", queue: str | None = None) -> list[Point]:

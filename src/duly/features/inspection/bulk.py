@@ -102,7 +102,7 @@ def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int,
         yield Request(wake=wake)
     changed = [row for index, (row, _) in enumerate(planned) if index not in refusals and row.state != "running"]
     if action is not RETRY:
-        core.hooks.count_cancelled(changed)
+        core.ports.count_cancelled(changed)
     if core.events.observed:
         for row in changed:
             core.events.emit(action.event, id=row.id, task=row.task, queue=row.queue)

@@ -8,7 +8,7 @@ from typing import Any
 from duly.client.core import Core
 from duly.client.enqueue.pipeline import fall_back
 from duly.client.extend.events import log
-from duly.client.extend.hooks import Sent
+from duly.client.extend.ports import Sent
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.definition import Definition
 from duly.features.offline.handle import SpoolHandle
@@ -30,9 +30,11 @@ class OfflineEnqueuer(ForkAware):
         self._core = core
         self._offline = offline
         self._open: tuple[Spool, Pusher] | None = None
+        self.is_spooling = False
         self.after_fork(in_child=True)
         self.watch_forks()
-        core.hooks.courier, core.hooks.plans_every_enqueue = self, True
+        core.ports.offline = self
+        core.hooks.plans_every_enqueue = True
         core.hooks.on_worker.append(self._worker_starts)
 
     def after_fork(self, in_child: bool) -> None:
@@ -40,6 +42,11 @@ class OfflineEnqueuer(ForkAware):
             self._opening = threading.Lock()
 
     def commit(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
+        is_stored = yield from self._store_or_spool(changes, sent)
+        self.is_spooling = not is_stored
+        return is_stored
+
+    def _store_or_spool(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
         if self._core.client.test_clock:
             yield from _store(changes, sent)
             return True

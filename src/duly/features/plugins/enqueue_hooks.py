@@ -41,7 +41,7 @@ class EnqueueHookRunner:
     def add(self, plugin: PluginHooks, task: str | None, chain: list[Middleware]) -> None:
         hooks = self._core.hooks
         if plugin.start or plugin.stop or plugin.before_enqueue or plugin.after_enqueue:
-            hooks.around_plan = self._plan
+            self._core.ports.around_plan = self._plan
             hooks.plans_every_enqueue |= task is None
         if plugin.before_enqueue or plugin.after_enqueue:
             plugins = self._of_task.setdefault(task, []) if task else self._of_app

@@ -66,7 +66,7 @@ class Tenancy:
         core.hooks.on_worker.append(pools.CapacityWatcher)
         core.hooks.on_worker.append(threads.pass_tenants_to_threads)
         core.hooks.admit.append(self._quota.admit)
-        core.hooks.charge = self._quota.charge_in_turn
+        core.ports.charge_tenant = self._quota.charge_in_turn
 
     def tiers(self) -> dict[str, Tier]:
         """Those in force: the code's, under any that `set_tier` has stored."""

@@ -9,8 +9,8 @@ from typing import Any, Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 from duly.client.core import Core
-from duly.client.extend.hooks import Sent
 from duly.client.extend.keepers import Turn
+from duly.client.extend.ports import Sent
 from duly.client.tasks.call import Call
 from duly.features.limits.options import Rate, seconds_of
 from duly.features.tenants.tier_cache import CachedTier, TierCache
@@ -100,12 +100,12 @@ class Quota:
         In a caller's transaction on a server, the counter would stay locked until the commit, so it is charged on the
         app's own connection. A file has one lock, which that caller already holds.
         """
-        client, hooks = self._core.client, self._core.hooks
+        client, offline = self._core.client, self._core.ports.offline
         if transaction is not None and client.store.has_server:
             yield from wait(lambda: client.run(self._charge(tenants)), lambda: client.arun(self._charge(tenants)))
-        elif transaction is not None or hooks.courier is None:
+        elif transaction is not None or offline is None:
             yield from self._charge(tenants)
-        elif not hooks.courier_is_keeping:
+        elif not offline.is_spooling:
             with suppress(StoreUnavailable):  # the jobs will wait in the offline file
                 yield from self._charge(tenants)
 

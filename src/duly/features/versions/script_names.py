@@ -22,7 +22,7 @@ class ScriptNames:
         if definition.name in names:  # it has no name= of its own
             for name in names:
                 self._candidates.setdefault(name, []).append(definition)
-            self._core.hooks.find_task = self._core.hooks.find_task or self._find
+            self._core.ports.find_task = self._core.ports.find_task or self._find
 
     def _find(self, name: str) -> Definition | None:
         """The script's other tasks get their aliases too, since a workflow's history names those of its steps."""

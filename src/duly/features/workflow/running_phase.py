@@ -62,7 +62,7 @@ def run_code(
 
 def _report_failure(workflow: WorkflowTurn, definition: Definition, execution: Execution, error: BaseException) -> None:
     is_from_step = bool(execution.fatal_steps())  # which has been reported already, with its own stack
-    if (reporter := workflow.core.hooks.error_reporter()) and workflow.job and not is_from_step:
+    if (reporter := workflow.core.ports.error_reporter()) and workflow.job and not is_from_step:
         reporter.report(workflow.job, error, is_final=True)
     text, extra = "workflow %s of %s failed with %s", {ALREADY_REPORTED: is_from_step}
     log.error(text, workflow.id, definition.name, locate(error), exc_info=error, extra=extra)
@@ -86,7 +86,7 @@ def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
     bound: Callable[..., Coroutine[Any, Any, Any]] = definition.options.extra[RUN_NOTE]
     execution = Execution(flow, partial(bound, flow, arguments), workflow.run.generation, permits_in(notes))
     execution.outer_runs, workflow.run.exclusive = fanout.outer_runs(notes), is_exclusive(notes)
-    if tracer := workflow.core.hooks.tracer:
+    if tracer := workflow.core.ports.tracer:
         execution.context.run(tracer.mute)
     return execution
 

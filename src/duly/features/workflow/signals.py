@@ -93,7 +93,7 @@ class Signal(Generic[T]):
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
         sent = Sent(Raw(stored), keep, self._core.client.ids.next()[0], self._carry_over)
-        change, ambient = message(self.keeper_key(key), sent), self._core.hooks.ambient
+        change, ambient = message(self.keeper_key(key), sent), self._core.ports.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 
 

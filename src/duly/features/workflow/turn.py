@@ -81,7 +81,7 @@ class WorkflowTurn:
         """
         turn, address, job = self.turn, self.address(key), build_job(self.core, call)
         user = user_of(self.id, step_index(key)) if step else ""
-        if job.tenant and (charge := self.core.hooks.charge) and (until := (yield from charge(turn, job))):
+        if job.tenant and (charge := self.core.ports.charge_tenant) and (until := (yield from charge(turn, job))):
             self.remind_at(until)
             return None
         id, is_shared = job.id, False
@@ -193,12 +193,12 @@ class WorkflowTurn:
     def report_start(self) -> None:
         if self.core.events.observed and (job := self.job):
             self.turn.emit("job.started", id=job.id, task=job.task, queue=job.queue, attempt=self.notes().attempts + 1)
-        if (tracer := self.core.hooks.tracer) and self.job and (begun := tracer.begin_workflow(self.job, self.notes())):
+        if (tracer := self.core.ports.tracer) and self.job and (begun := tracer.begin_workflow(self.job, self.notes())):
             self.run.trace = begun[0] or None
             self.turn.afterwards.append(begun[1])
 
     def trace_end(self, notes: Notes, state: State) -> None:
-        if (tracer := self.core.hooks.tracer) and self.job and self.run.trace:
+        if (tracer := self.core.ports.tracer) and self.job and self.run.trace:
             self.turn.afterwards.append(partial(tracer.end_workflow, self.job, notes, state, self.run.trace))
 
     def end(self, notes: Notes) -> None:

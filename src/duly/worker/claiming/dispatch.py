@@ -35,7 +35,7 @@ def dispatch_jobs(
         if job.id in held:  # it was taken back from this worker, which has now claimed it anew
             claimed_jobs.mark_lost(held[job.id])
         definition = tasks.get(job.task)
-        if definition is None and (find := claimed_jobs.core.hooks.find_task):
+        if definition is None and (find := claimed_jobs.core.ports.find_task):
             definition = find(job.task)
         notes = decode_notes(job.notes) if job.notes else Notes()
         if definition is None or definition.remote or notes.version > definition.version or notes.reason:

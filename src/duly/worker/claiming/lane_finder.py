@@ -88,7 +88,7 @@ class LaneFinder:
         unnamed = self._lanes.queues - self._named if len(self._lanes) <= FEW_LANES else set()
         scope = [ALL_QUEUES] if self._chosen is None else list(self._chosen)
         totals, counts = (yield Request(reads=[Counts(scope), Counts([*notified, *unnamed])])).reads
-        if find := self._core.hooks.find_task:
+        if find := self._core.ports.find_task:
             for name in {count.task for count in totals if count.state not in FINISHED} - self._core.tasks.keys():
                 find(name)
         self._tasks, self._named = runnable_versions(self._core.tasks), self._named_queues()

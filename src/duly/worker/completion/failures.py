@@ -54,7 +54,7 @@ def from_lost_worker(error: Error) -> AttemptFailure:
 
 def report_to_tracker(core: Core, job: Row, failure: AttemptFailure) -> None:
     """Tell the error tracker, if there is one, of a failure. That takes milliseconds, on the calling thread."""
-    if (reporter := core.hooks.error_reporter()) and failure.exception is not None:
+    if (reporter := core.ports.error_reporter()) and failure.exception is not None:
         failure.context.run(reporter.report, job, failure.exception, failure.retry_in is None)
 
 

@@ -78,7 +78,7 @@ class StatsBuffer:
         """Sums that may or may not have been stored are dropped: nothing is ever counted twice."""
         self._is_writing = True
         try:
-            if sums and (store_tallies := self._core.hooks.store_tallies):
+            if sums and (store_tallies := self._core.ports.store_stats):
                 yield from store_tallies(sums)
         except StoreError as error:
             log.warning("some counts are missing from the history: %s", error)

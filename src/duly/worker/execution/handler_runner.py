@@ -34,6 +34,7 @@ class HandlerRunner(ForkAware):
         self._claimed_jobs = claimed_jobs
         self._core = claimed_jobs.core
         self._hooks = claimed_jobs.core.hooks
+        self._ports = claimed_jobs.core.ports
         self._clock = claimed_jobs.core.client.clock
         self._watchdog = watchdog
         self._on_loop = on_loop
@@ -103,10 +104,10 @@ class HandlerRunner(ForkAware):
             return False
         run.started = now
         current_job.set(run)
-        if reporter := self._hooks.error_reporter():
+        if reporter := self._ports.error_reporter():
             reporter.begin(run.row, run.attempt)
-        if self._hooks.tracer:
-            run.end_span = self._hooks.tracer.begin(run)
+        if self._ports.tracer:
+            run.end_span = self._ports.tracer.begin(run)
         try:
             body: bytes = run.row.body  # type: ignore[assignment]
             if definition.upgrade and run.notes.version != definition.version:

@@ -45,8 +45,8 @@ def load_app(target: str) -> HasCore:
 
 def target_of(core: Core) -> str | None:
     """What another process can import to get the same app and tasks, without running a script's main part again."""
-    if core.hooks.import_target:
-        return core.hooks.import_target
+    if core.ports.import_target:
+        return core.ports.import_target
     functions = [definition.function for definition in core.tasks.values()]
     if any("<locals>" in getattr(function, "__qualname__", "<locals>") for function in functions):
         return None

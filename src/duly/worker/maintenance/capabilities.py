@@ -41,7 +41,7 @@ class CapabilityPublisher:
         tasks, now = dict(self._core.tasks), self._core.client.clock()
         if len(tasks) == self._tasks and 0 <= now - self._at < _REPEAT:
             return
-        versions, finds_more = runnable_versions(tasks), bool(self._core.hooks.find_task)
+        versions, finds_more = runnable_versions(tasks), bool(self._core.ports.find_task)
         queues = {tasks[name].options.queue for name in versions}
         stored = json.encode(Capabilities(versions, queues, finds_more), order="sorted")
         name, expires = digest(stored), after(_KEEP)

@@ -81,7 +81,7 @@ def _thread_counters(pid: int) -> dict[int, tuple[float, int]]:
 
 def _record_timeout(core: Core, job: Row, notes: Notes, attempt: TimedAttempt) -> None:
     """A task that only the child knew has no retry policy here, so its job counts a crash instead."""
-    find = core.hooks.find_task
+    find = core.ports.find_task
     if definition := core.tasks.get(job.task) or (find and find(job.task)):
         run = Run(job, notes, definition, cast(Any, None), attempt.started, notes.attempts + 1)
         run.started, run.ended = attempt.started, core.client.clock()

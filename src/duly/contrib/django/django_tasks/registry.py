@@ -61,7 +61,7 @@ class DjangoTasks:
         self._converters: dict[str, CallConverter] = {}
         self._missing: set[str] = set()
         self._lock = threading.Lock()
-        core.hooks.find_task = self._find_once
+        core.ports.find_task = self._find_once
         core.hooks.on_move(self._record_worker)
         # A RUNNING result must have `started_at`. Any start hook makes the worker store that before the handler runs.
         core.hooks.on_start(lambda plan: None, lambda definition, notes: FEATURE in definition.options.extra)

@@ -6,7 +6,7 @@ from contextvars import copy_context
 from typing import TypeVar
 
 from duly.client.enqueue.pipeline import build_job, plan_job
-from duly.client.extend.hooks import Sent
+from duly.client.extend.ports import Sent
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
 from duly.contrib.django.core import ProjectCore
@@ -29,7 +29,9 @@ def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[li
     sent: Sent = []
     for call in calls:
         job = build_job(core, call)
-        planned = (yield from hooks.around_plan(call, job)) if hooks.around_plan else plan_job(core, call, job)
+        planned = (
+            (yield from core.ports.around_plan(call, job)) if core.ports.around_plan else plan_job(core, call, job)
+        )
         handle: OutboxHandle[R] = OutboxHandle(
             planned.job.id, core, call.definition, not planned.vetoed, planned.vetoed
         )

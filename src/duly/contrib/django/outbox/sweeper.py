@@ -59,8 +59,8 @@ def _decoded(core: ProjectCore, rows: list[tuple[str, bytes | memoryview]]) -> I
         except DecodeError:
             _log.error("row %s of duly_outbox is damaged, or was written by a newer duly. It stays there.", id)
             continue
-        if entry.task and entry.task not in core.tasks and core.hooks.find_task:
-            core.hooks.find_task(entry.task)  # a job whose key is taken is planned again, from its task
+        if entry.task and entry.task not in core.tasks and core.ports.find_task:
+            core.ports.find_task(entry.task)  # a job whose key is taken is planned again, from its task
         yield entry
 
 
