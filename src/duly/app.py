@@ -100,7 +100,6 @@ class App(HasCore):
         versions.install(self.core)
         self.schedules = Schedules(self.core)
         self.cron = self.schedules.declare
-        # In this order: a member waits for its batch, and a successor for its key, before either meets a gate.
         deadline.install(self.core)
         self.batch = Fusion(self.core).declare
         unique.install(self.core)
@@ -108,7 +107,6 @@ class App(HasCore):
         limits.install(self.core, gates)
         self.breakers = Breakers(self.core, gates)
         self.tenants = Tenancy(self.core, gates, tenants)
-        unique.install_at_start(self.core)
         self.backpressure = Pressures(self.core, backpressure)
         workflows = Workflows(self.core)
         self.workflow, self.signal, self.steps = workflows.declare, workflows.signal, workflows.steps

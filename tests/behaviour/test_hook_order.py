@@ -44,7 +44,7 @@ def test_a_new_job_meets_its_batch_then_its_key_then_its_gates(hooks):
 
 
 def test_backpressure_rejects_a_job_before_its_tenant_is_charged(hooks):
-    assert features_of(hooks.admit) == "backpressure tenants"
+    assert features_of(entry[-1] for entry in hooks.admit) == "backpressure tenants"
 
 
 def test_a_starting_job_frees_its_key_only_after_it_has_passed_its_gates(hooks):

@@ -9,6 +9,7 @@ from zlib import crc32
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
 from duly.client.extend.plan import MovePlan
+from duly.client.extend.stages import Stage
 from duly.client.jobs.dead_groups import pruned_at
 from duly.model.clock import NEVER, NOW, When
 from duly.model.notes import Notes, decode_notes
@@ -30,7 +31,7 @@ def install(core: Core) -> None:
     """Each feature that merges jobs calls this."""
     if _FEATURE not in core.hooks.keepers:
         core.hooks.keepers[_FEATURE] = _prune
-        core.hooks.on_move(_on_move, _FEATURE)
+        core.hooks.on_move(_on_move, _FEATURE, stage=Stage.BATCH)
 
 
 def merge(core: Core, job: Row, notes: Notes, target: str, target_notes: Notes) -> Change:

@@ -105,7 +105,7 @@ def store_jobs(
         handles.append(handle)
         changes.append(change)
         sent.append((handle, job, planned))
-    for admit in hooks.admit:
+    for _, admit in hooks.admit:
         yield from admit(calls, sent) or ()
     if hooks.plans_every_enqueue and changes and (courier := core.ports.offline) and calls[0].transaction is None:
         if not (stored := (yield from courier.commit(changes, sent))):

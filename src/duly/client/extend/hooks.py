@@ -1,7 +1,9 @@
-"""Where features and plugins join in. A job pays only for the hooks that apply to it."""
+"""Hooks are how features and plugins take part in a job's life. A job pays only for the hooks that apply to it."""
 
+from bisect import insort
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias
+from operator import itemgetter
+from typing import Any, Final, TypeAlias
 
 from duly.client.error_text import locate
 from duly.client.extend.events import log
@@ -10,6 +12,7 @@ from duly.client.extend.lifespan import Lifespan
 from duly.client.extend.middleware import Middleware
 from duly.client.extend.plan import EnqueuePlan, MovePlan
 from duly.client.extend.ports import Sent
+from duly.client.extend.stages import AdmitStage, Stage
 from duly.client.options import Check, Options
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
@@ -20,104 +23,120 @@ from duly.runtime.procedures import Procedure
 
 EnqueueHook: TypeAlias = Callable[[EnqueuePlan], None]
 Shortcut: TypeAlias = Callable[[Call[Any], Insert], Change | None]
+AdmitHook: TypeAlias = Callable[[Sequence[Call[Any]], Sent], Procedure[None] | None]
 MoveHook: TypeAlias = Callable[[MovePlan], None]
 StartTest: TypeAlias = Callable[[Definition, Notes], bool]
 MaintenanceStep: TypeAlias = Callable[[], Procedure[None]]
 
+_BY_STAGE: Final = itemgetter(0)
+
 
 class Hooks:
-    """Hooks run in the order in which they were added."""
+    """An app's hooks, as `core.hooks`.
+
+    Hooks that edit a job's plan are added by the `on_` methods, and run in the order of their stages (`stages.py`).
+    The others are appended to the lists below, and run in that order. For single providers, see `ports.py`.
+    """
 
     def __init__(self) -> None:
         # Declaring
         self.task_options: dict[str, Check] = {}
-        """Options that features add to `@app.task`, each with its check."""
+        """The options that features add to `@app.task`, each with its check."""
         self.job_options: dict[str, Check] = {}
-        """The same for `.using`."""
+        """The options that features add to `.using`, each with its check."""
         self.on_declare: list[Callable[[Definition], None]] = []
-        """Called as each task is declared; may raise."""
+        """Called as each task is declared. They may raise."""
         self.task_checks: list[Callable[[Definition], None]] = []
-        """For what can be judged only once every module is imported. They may raise, and must change nothing."""
-
-        # Enqueueing, in the order in which a call meets them
-        self.admit: list[Callable[[Sequence[Call[Any]], Sent], Procedure[None] | None]] = []
-        """Each sees the jobs of an `enqueue`, never a keeper's, before the commit. What it gives may wait or raise."""
+        """Checks that must wait until every module is imported. They may raise, and must change nothing."""
 
         # Working
         self.lifespans: list[Lifespan[Any]] = []
-        """They run around each worker, in this order."""
+        """Run around each worker. The first is the outermost."""
         self.on_worker: list[Callable[[], MaintenanceStep | None]] = []
-        """Called as a worker starts; may raise. What it returns runs then and at each of the worker's heartbeats."""
+        """Called as a worker starts, and may raise. A step that one returns runs then, and at each heartbeat."""
         self.on_wait: list[MoveHook] = []
         """Called when a running job with features' notes first gives up its slot, to wait for another job's result."""
         self.middleware: list[Middleware] = []
-        """Around every handler. The first is the outermost."""
+        """Run around every handler. The first is the outermost."""
         self.keepers: dict[str, Keeper] = {}
-        """By the kind of message that each takes."""
+        """Each keeper's function, by the kind of message that it takes."""
         self.unrepeatable: list[Callable[[AddressedMessage], bool]] = []
-        """Each picks out messages that must not come twice. After a clock is set back, any other message may."""
+        """Tests for messages that must not come twice. After the store's clock is set back, any other message may."""
 
-        # Planning
-        self.by_queue: dict[str, MoveHook] = {}
-        """What `on_move_in` has added."""
+        # These tell the hot paths when a job with no features' options or notes must be planned all the same.
         self.plans_every_enqueue = False
-        """This and the next three tell the hot paths when a plain job cannot skip planning."""
         self.plans_tenants = False
         self.plans_every_start = False
         self.plans_every_move = False
-        self._enqueue: list[tuple[Collection[str], EnqueueHook]] = []
-        self._enqueue_by_options: dict[tuple[str, ...], list[EnqueueHook]] = {}
+
+        # What the methods below have added
+        self.admit: list[tuple[AdmitStage, AdmitHook]] = []
+        self.by_queue: dict[str, MoveHook] = {}
+        self._enqueue: list[tuple[Stage, Collection[str], EnqueueHook]] = []
         self._shortcuts: list[tuple[frozenset[str], Shortcut]] = []
+        self._start: list[tuple[Stage, StartTest | None, MoveHook]] = []
+        self._move: list[tuple[Stage, str | None, MoveHook]] = []
+
+        # Caches of which hooks apply, by the names of a job's options or features
+        self._enqueue_by_options: dict[tuple[str, ...], list[EnqueueHook]] = {}
         self._shortcut_by_options: dict[tuple[str, ...], Shortcut | None] = {}
-        self._start: list[tuple[StartTest | None, MoveHook]] = []
-        self._move: list[tuple[str | None, MoveHook]] = []
         self._move_by_features: dict[tuple[str, ...], list[MoveHook]] = {}
 
-    def on_enqueue(self, hook: EnqueueHook, options: Collection[str] = ()) -> None:
-        """For jobs that have one of these options, or for all. What the hook raises reaches the caller."""
-        self._enqueue.append((options, hook))
+    def on_enqueue(self, hook: EnqueueHook, options: Collection[str] = (), *, stage: Stage = Stage.DEFAULT) -> None:
+        """Add a hook for new jobs that have one of these options, or for all. What it raises reaches the caller."""
+        insort(self._enqueue, (stage, options, hook), key=_BY_STAGE)
         self._enqueue_by_options, self._shortcut_by_options = {}, {}
         self.plans_every_enqueue |= not options
         self.plans_tenants |= "tenant" in options
 
     def add_shortcut(self, shortcut: Shortcut, options: Collection[str]) -> None:
-        """For jobs that have no options but these, and meet only the one hook that owns them.
+        """Add a quicker way to plan a job that has no options but these, and meets only the hook that owns them.
 
-        It gives the very change that their plan would, or None to have it planned. The plan is made only if the
-        change is refused, for its fallbacks.
+        The shortcut returns the very change that the job's plan would, or None to have the job planned. If the change
+        is refused, the plan is made after all, for its fallbacks.
         """
         self._shortcuts.append((frozenset(options), shortcut))
         self._shortcut_by_options = {}
 
-    def on_start(self, hook: MoveHook, when: StartTest | None = None) -> None:
-        """For jobs that satisfy `when`, or for all. The change commits before the handler runs.
+    def on_admit(self, hook: AdmitHook, *, stage: AdmitStage) -> None:
+        """Add a check of each enqueue's planned jobs, before their commit. A keeper's jobs skip it.
+
+        The hook may return a procedure, which may wait, or raise to reject all the jobs.
+        """
+        insort(self.admit, (stage, hook), key=_BY_STAGE)
+
+    def on_start(self, hook: MoveHook, when: StartTest | None = None, *, stage: Stage = Stage.DEFAULT) -> None:
+        """Add a hook for starting jobs that satisfy `when`, or for all. The change commits before the handler runs.
 
         `when` is asked only if the job has features' notes or its task has features' options. If the hook moves the
         job to another state, the handler does not run.
         """
-        self._start.append((when, hook))
+        insort(self._start, (stage, when, hook), key=_BY_STAGE)
         self.plans_every_start |= when is None
 
-    def on_move(self, hook: MoveHook, feature: str | None = None) -> None:
-        """For jobs with notes of this feature's, or for all: each `Cause` but "start", in whichever process."""
-        self._move.append((feature, hook))
+    def on_move(self, hook: MoveHook, feature: str | None = None, *, stage: Stage = Stage.DEFAULT) -> None:
+        """Add a hook for jobs that have this feature's notes, or for all.
+
+        It runs for each `Cause` but "start", in whichever process moves the job.
+        """
+        insort(self._move, (stage, feature, hook), key=_BY_STAGE)
         self._move_by_features = {}
         self.plans_every_move |= feature is None
 
     def on_move_in(self, queues: Collection[str], hook: MoveHook) -> None:
-        """Like `on_move`, for every job of these queues. A queue has one such hook, which runs last."""
+        """Add a move hook for every job of these queues. A queue has one such hook, which runs after every stage."""
         self.by_queue |= dict.fromkeys(queues, hook)
+
+    def may_plan(self, options: Options) -> bool:
+        """Return False if a new job with these options surely meets no hook."""
+        return self.plans_every_enqueue or bool(options.extra or (options.tenant and self.plans_tenants))
 
     def for_enqueue(self, options: Options) -> list[EnqueueHook]:
         given = (*options.extra, "tenant") if options.tenant else tuple(options.extra)
         if (hooks := self._enqueue_by_options.get(given)) is None:
-            hooks = [hook for names, hook in self._enqueue if not names or not set(given).isdisjoint(names)]
+            hooks = [hook for _, names, hook in self._enqueue if not names or not set(given).isdisjoint(names)]
             self._enqueue_by_options[given] = hooks
         return hooks
-
-    def may_plan(self, options: Options) -> bool:
-        """False if a new job with these options surely meets no hook."""
-        return self.plans_every_enqueue or bool(options.extra or (options.tenant and self.plans_tenants))
 
     def shortcut_for(self, options: Options) -> Shortcut | None:
         if self.plans_every_enqueue or (options.tenant and self.plans_tenants):
@@ -128,18 +147,18 @@ class Hooks:
         return self._shortcut_by_options[given]
 
     def for_start(self, definition: Definition, notes: Notes) -> list[MoveHook]:
-        featured = notes.features or definition.options.extra
-        return [hook for when, hook in self._start if when is None or (featured and when(definition, notes))]
+        has_features = notes.features or definition.options.extra
+        return [hook for _, when, hook in self._start if when is None or (has_features and when(definition, notes))]
 
     def run_move_hooks(self, plan: MovePlan) -> None:
-        """A hook's error is logged and passed over: a job that could not move would be lost."""
+        """Run the start or move hooks for a plan. An error is only logged: a job that could not move would be lost."""
         notes = plan.notes
         if plan.cause == "start" and plan.definition:
             hooks = self.for_start(plan.definition, notes)
         else:
             features = tuple(notes.features)
             if features not in self._move_by_features:
-                self._move_by_features[features] = [hook for name, hook in self._move if name in (None, *features)]
+                self._move_by_features[features] = [hook for _, name, hook in self._move if name in (None, *features)]
             hooks = self._move_by_features[features]
             if self.by_queue and (last := self.by_queue.get(plan.job.queue)):
                 hooks = [*hooks, last]

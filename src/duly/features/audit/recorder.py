@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from duly.client.core import Core
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan
+from duly.client.extend.stages import Stage
 from duly.features.audit.blocks import HEAD, KIND, encode, head_record, waiting
 from duly.model.clock import after
 from duly.model.errors import StoreError
@@ -44,8 +45,8 @@ class Recorder(ForkAware):
         self._always = always
         self._has_log: bool | None = None
         self._ask_at = 0.0
-        core.hooks.on_enqueue(self._on_enqueue)
-        core.hooks.on_move(self._on_move)
+        core.hooks.on_enqueue(self._on_enqueue, stage=Stage.AUDIT)
+        core.hooks.on_move(self._on_move, stage=Stage.AUDIT)
         core.ports.audit = self._witness
         self.after_fork(in_child=True)
         self.watch_forks()

@@ -7,6 +7,7 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.extend.plan import MovePlan
 from duly.client.extend.ports import Sent
+from duly.client.extend.stages import AdmitStage
 from duly.client.tasks.call import Call
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
@@ -31,7 +32,7 @@ class Pressures(ForkAware):
         core.hooks.job_options[OPTION] = checks.duration
         if not self._queues:
             return
-        core.hooks.admit.insert(0, self._admit)  # so that no quota is charged for a job that is turned away
+        core.hooks.on_admit(self._admit, stage=AdmitStage.BACKPRESSURE)
         core.hooks.on_worker.append(lambda: self._tend)
         core.ports.throttle = lambda served: self._current().share(served)
         if rated := [queue for queue, rules in self._queues.items() if any(rules.thresholds("errors"))]:

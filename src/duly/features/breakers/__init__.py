@@ -11,6 +11,7 @@ from msgspec import Struct, json
 
 from duly.client import checks
 from duly.client.core import Core
+from duly.client.extend.stages import Stage
 from duly.client.jobs import queries
 from duly.client.jobs.audit import audited
 from duly.client.tasks.definition import Definition
@@ -47,8 +48,8 @@ class Breakers:
         self._cache = cache = BreakerCache(core)
         core.hooks.task_options[OPTION] = check_breaker
         core.hooks.on_declare.append(self._declare)
-        core.hooks.on_enqueue(hooks.on_enqueue, [OPTION])
-        core.hooks.on_move(partial(hooks.on_move, cache), FEATURE)
+        core.hooks.on_enqueue(hooks.on_enqueue, [OPTION], stage=Stage.GATE)
+        core.hooks.on_move(partial(hooks.on_move, cache), FEATURE, stage=Stage.GATE)
         core.hooks.on_worker.append(lambda: cache.patrol if cache.options else None)
         gates.add(KIND, None, lambda turn: BreakerTurn(gates, cache, turn).run())
 

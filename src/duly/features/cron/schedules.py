@@ -8,6 +8,7 @@ from duly.client.core import Core
 from duly.client.enqueue.pipeline import enqueue
 from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
 from duly.client.extend.hooks import MaintenanceStep
+from duly.client.extend.stages import Stage
 from duly.client.jobs.audit import audited
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
@@ -38,7 +39,7 @@ class Schedules:
         self._declared = Declarations(core.tasks)
         self._keeper = core.hooks.keepers[KIND] = ScheduleKeeper(core, self._declared)
         core.hooks.on_worker.append(self._on_worker)
-        core.hooks.on_move(wake_on_end, KIND)
+        core.hooks.on_move(wake_on_end, KIND, stage=Stage.PREPARE)
 
     def declare(
         self,

@@ -6,6 +6,7 @@ from functools import partial
 from duly.client import checks
 from duly.client.core import Core
 from duly.client.extend.plan import EnqueuePlan, MovePlan
+from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import Definition
 from duly.features.deadline.keeper import run_turn
 from duly.features.deadline.notes import FEATURE, STARTED_LATE, TOO_LATE, Deadline, reminder, to_plain, urgency_of
@@ -21,9 +22,9 @@ def install(core: Core) -> None:
     hooks.task_options["urgency"] = check_urgency
     hooks.job_options["deadline"] = _check_deadline
     hooks.keepers[FEATURE] = partial(run_turn, core)
-    hooks.on_enqueue(partial(_on_enqueue, core), ["deadline"])
-    hooks.on_start(_on_late_start, partial(_is_late, core))
-    hooks.on_move(partial(_on_move, core), FEATURE)
+    hooks.on_enqueue(partial(_on_enqueue, core), ["deadline"], stage=Stage.PREPARE)
+    hooks.on_start(_on_late_start, partial(_is_late, core), stage=Stage.PREPARE)
+    hooks.on_move(partial(_on_move, core), FEATURE, stage=Stage.PREPARE)
 
 
 def _check_deadline(option: str, value: object) -> When:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar, Unpack, overload
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
+from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import check_task_options
 from duly.features import merging
 from duly.features.fusion import failures, members
@@ -37,10 +38,10 @@ class BatchOptions(TaskOptions, total=False):
 class Fusion:
     def __init__(self, core: Core) -> None:
         self._core = core
-        core.hooks.on_enqueue(members.on_enqueue, [members.OPTION])
-        core.hooks.on_start(members.on_start, members.is_unsorted_member)
-        core.hooks.on_move(members.on_move, members.MEMBER)
-        core.hooks.on_move(partial(failures.on_move, core), members.FUSED)
+        core.hooks.on_enqueue(members.on_enqueue, [members.OPTION], stage=Stage.BATCH)
+        core.hooks.on_start(members.on_start, members.is_unsorted_member, stage=Stage.BATCH)
+        core.hooks.on_move(members.on_move, members.MEMBER, stage=Stage.BATCH)
+        core.hooks.on_move(partial(failures.on_move, core), members.FUSED, stage=Stage.BATCH)
         core.hooks.on_worker.append(partial(OrphanRecovery, core))
         merging.install(core)
 

@@ -6,6 +6,7 @@ from typing import Protocol
 from duly.client.core import Core
 from duly.client.extend.keepers import Keeper, Turn
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan, hold_by_arrival
+from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import (
     ARRIVALS_PREFIX,
@@ -50,9 +51,9 @@ class Gates:
         """One more gate for a job that is about to start. It gives up every ticket but its place in an order."""
         self._sources: list[GateSource] = []
         self._names: dict[Definition, frozenset[str]] = {}
-        core.hooks.on_enqueue(self._on_enqueue, options)
-        core.hooks.on_start(self._on_start, self._has_business_at_start)
-        core.hooks.on_move(_on_move, FEATURE)
+        core.hooks.on_enqueue(self._on_enqueue, options, stage=Stage.GATE)
+        core.hooks.on_start(self._on_start, self._has_business_at_start, stage=Stage.GATE)
+        core.hooks.on_move(_on_move, FEATURE, stage=Stage.GATE)
         core.hooks.on_wait.append(return_scheduler_permits)
         core.ports.permit_notes = SingleGatePermitNotes()
 
@@ -74,7 +75,7 @@ class Gates:
             if plan.call.options.extra.keys().isdisjoint(self._options):
                 self._on_enqueue(plan)
 
-        self.core.hooks.on_enqueue(on_enqueue, ["tenant"])
+        self.core.hooks.on_enqueue(on_enqueue, ["tenant"], stage=Stage.GATE)
 
     def names(self, definition: Definition) -> frozenset[str]:
         if (names := self._names.get(definition)) is None:

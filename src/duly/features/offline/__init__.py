@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from duly.client import checks
 from duly.client.core import Core
+from duly.client.extend.stages import Stage
 from duly.features.offline.planned_job import SpooledJob
 from duly.features.offline.receipts import RECEIPT, add_receipt
 from duly.features.offline.settings import Offline, OfflineFull
@@ -20,7 +21,7 @@ class Outbox:
 
     def __init__(self, core: Core, offline: Offline | None) -> None:
         self._enqueuer: OfflineEnqueuer | None = None
-        core.hooks.on_enqueue(add_receipt, [RECEIPT])  # a framework's outbox table delivers with receipts too
+        core.hooks.on_enqueue(add_receipt, [RECEIPT], stage=Stage.PREPARE)
         if offline is None:
             return
         if not isinstance(offline, Offline):

@@ -8,6 +8,7 @@ from msgspec import json, to_builtins
 
 from duly.client import checks
 from duly.client.core import Core
+from duly.client.extend.stages import AdmitStage
 from duly.client.jobs.audit import audited
 from duly.features.gates import Gates
 from duly.features.limits import Rate
@@ -65,7 +66,7 @@ class Tenancy:
         gates.route_tenants()
         core.hooks.on_worker.append(pools.CapacityWatcher)
         core.hooks.on_worker.append(threads.pass_tenants_to_threads)
-        core.hooks.admit.append(self._quota.admit)
+        core.hooks.on_admit(self._quota.admit, stage=AdmitStage.QUOTA)
         core.ports.charge_tenant = self._quota.charge_in_turn
 
     def tiers(self) -> dict[str, Tier]:

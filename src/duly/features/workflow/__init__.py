@@ -10,6 +10,7 @@ from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.extend.hooks import MaintenanceStep
 from duly.client.extend.keepers import Turn
+from duly.client.extend.stages import Stage
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.queries import places
 from duly.client.serialization.codec import ValueCodec
@@ -46,11 +47,11 @@ class Workflows:
         self._executions = ExecutionCache()
         self.signals: dict[str, Signal[Any]] = {}
         """Those that are declared, by name."""
-        core.hooks.on_start(hooks.hand_to_keeper, hooks.is_workflow)
-        core.hooks.on_start(fanout.hold_if_stopped, hooks.must_record_start)
-        core.hooks.on_move(partial(hooks.on_run_move, core), RUN_NOTE)
-        core.hooks.on_move(partial(hooks.on_step_move, core), STEP_NOTE)
-        core.hooks.on_move(retries.on_failed_step_move, FAILED_STEP_NOTE)
+        core.hooks.on_start(hooks.hand_to_keeper, hooks.is_workflow, stage=Stage.ADMITTED)
+        core.hooks.on_start(fanout.hold_if_stopped, hooks.must_record_start, stage=Stage.ADMITTED)
+        core.hooks.on_move(partial(hooks.on_run_move, core), RUN_NOTE, stage=Stage.ADMITTED)
+        core.hooks.on_move(partial(hooks.on_step_move, core), STEP_NOTE, stage=Stage.ADMITTED)
+        core.hooks.on_move(retries.on_failed_step_move, FAILED_STEP_NOTE, stage=Stage.ADMITTED)
         core.ports.check_claimed = fanout.check_claimed
         core.hooks.on_worker.append(self._on_worker)
 

@@ -41,7 +41,7 @@ def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[li
             handle.uncommitted = Entry(handle.id, pack(planned, created_at(job.id)))
             pending.append(PendingEntry(handle.uncommitted, handle, planned, context))
             sent.append((handle, planned.job, planned))
-    for admit in hooks.admit:
+    for _, admit in hooks.admit:
         with suppress(StoreUnavailable, StoreFull):  # the outbox is there to take jobs through such a time
             yield from admit(calls, sent) or ()
     return handles, pending
