@@ -104,6 +104,8 @@ class SharedJobs:
                 self._jobs[job] = None
 
     def writes(self) -> list[Write]:
+        if not self._records:
+            return []
         writes: list[Write] = [Post(kind, key, b"") for kind, key in sorted(self._to_wake)]
         for job, record in self._records.items():
             if (shared := self._jobs[job]) is None:

@@ -1,4 +1,20 @@
-"""Durable workflows: an `async def` that a keeper drives, and replays from its stored history."""
+"""Durable workflows: an `async def` whose steps are jobs, and which outlives the worker that runs it.
+
+A *run* is one job of a workflow. When a worker starts that job, it hands it to a keeper instead of a handler. The
+keeper runs the coroutine until it awaits a step, stores the step in the run's *history*, and enqueues the step's job in
+the same commit. When that job ends, it stores its outcome and sends the keeper a message. The keeper then resumes the
+coroutine: from a cache if this worker still has it, or else by replaying it against the history.
+
+Read `flow.py` first (what a workflow's code sees), then `keeper.py` (one turn) and `replay.py`. The other files are:
+
+- What is stored: `names`, `run_state`, `history`, `addresses`, `results`, `fingerprints`.
+- How jobs reach the keeper: `declaration`, `hooks`.
+- What every phase of the keeper uses: `turn`, `step_jobs`.
+- The phases: `running_phase` (with `execution` and `cache`), `compensation`, `retries`, `pruning`.
+- Signals: `signals`, `signal_keeper`, `mailbox`, `stopped_runs`.
+- Special cases: `followed_jobs`, `fanout`, `deadlocks`.
+- What `app.steps` returns: `step_info`.
+"""
 
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
@@ -41,12 +57,14 @@ _PAGE: Final = 500
 
 
 class Workflows:
+    """An app's workflows and signals. It provides `app.workflow`, `app.signal` and `app.steps`."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         core.hooks.unrepeatable.append(signals.is_unrepeatable)
         self._executions = ExecutionCache()
         self.signals: dict[str, Signal[Any]] = {}
-        """Those that are declared, by name."""
+        """The declared signals, by name."""
         core.hooks.on_start(hooks.hand_to_keeper, hooks.is_workflow, stage=Stage.ADMITTED)
         core.hooks.on_start(fanout.hold_if_stopped, hooks.must_record_start, stage=Stage.ADMITTED)
         core.hooks.on_move(partial(hooks.on_run_move, core), RUN_NOTE, stage=Stage.ADMITTED)
@@ -70,7 +88,8 @@ class Workflows:
             return lambda function: self.declare(function, **options)
         definition = core.declare(stand_in_for(function), options)
         call = partial(call_workflow, function, definition)
-        workflow: Workflow[..., Any] = Workflow(core, definition)  # first: its jobs need not carry the mark below
+        # The producer is made first, so that enqueues do not carry the option below, which only workers need.
+        workflow: Workflow[..., Any] = Workflow(core, definition)
         definition.options = definition.options.changed(extra=definition.options.extra | {RUN_NOTE: call})
         definition.needs_slot = False
         for name in (definition.name, *definition.aliases):
@@ -86,23 +105,23 @@ class Workflows:
     def signal(
         self, name: str, value: Any = None, *, keep: Duration = _SIGNALS_ARE_KEPT, carry_over: bool = False
     ) -> Signal[Any]:
-        """A signal whose values have the type `value`. One that no workflow has taken is dropped after `keep`.
+        """Declare a signal whose values have the type `value`. One that no workflow takes is dropped after `keep`.
 
         With `carry_over`, a signal that one run has not taken may answer a later run with the same key.
         """
         name = checks.name("a signal's name", name)
         try:
-            shape = ValueCodec("value", value, "Give the signal that type.")
+            codec = ValueCodec("value", value, "Give the signal that type.")
         except TypeError as error:
             raise InvalidOption(f"the signal {name} cannot carry that type: {error}.") from None
         carry_over = checks.choice("carry_over", carry_over, (False, True))
-        self.signals[name] = Signal(self._core, name, shape, checks.duration("keep", keep, zero=False), carry_over)
+        self.signals[name] = Signal(self._core, name, codec, checks.duration("keep", keep, zero=False), carry_over)
         return self.signals[name]
 
     def steps(self, id: str, *, after: int = 0, limit: int | None = None) -> list[StepInfo]:
-        """The steps of a workflow's job, in the order in which they were begun. They are kept as long as it is.
+        """Return the steps of a workflow's job, in the order in which they began. They are kept as long as the job.
 
-        With `after` and `limit`, only so many past that number.
+        The list starts after step number `after`, and has at most `limit` steps.
         """
         return self._core.client.run(steps_of(self._core, clean_id(id), after, limit))
 
@@ -112,6 +131,7 @@ class Workflows:
         return run_turn(self._core, definition, self._executions, turn)
 
     def _on_worker(self) -> MaintenanceStep | None:
+        """Return a new worker's maintenance step, which expires cached coroutines and, once, wakes stalled runs."""
         if signals.KIND not in self._core.hooks.keepers:
             return None
         self._executions.drop_expired(NEVER)
@@ -127,7 +147,7 @@ class Workflows:
         return maintain
 
     def _wake_stalled(self) -> Procedure[None]:
-        """This worker may have the code that they wait for."""
+        """Give each stalled run another turn, since this worker may have the code that it is waiting for."""
         for line in (yield from places("held", STALLED_LINE)):
             after = None
             while line.removeprefix(STALLED_LINE) in self._core.tasks:

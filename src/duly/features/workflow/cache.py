@@ -1,4 +1,4 @@
-"""Coroutines that have run lately, so that a busy workflow is not replayed at each step. Only a cache."""
+"""A cache of workflows' coroutines, so that a busy run is not replayed at every step. Nothing depends on a hit."""
 
 import threading
 from collections import OrderedDict
@@ -13,25 +13,32 @@ _LONG_HISTORY: Final = 100
 
 
 class _CacheLevel(NamedTuple):
+    """One level of the cache. Its entries are oldest first, each with the time at which it was put there."""
+
     capacity: int
     lifetime: int
     entries: "OrderedDict[str, tuple[Execution, int]]"
 
 
 class ExecutionCache:
-    """Shared by the workers of one app. Long histories have their own shelf, where short ones cannot displace them."""
+    """The coroutines that have run lately, by run id. All workers of an app share it, so it is thread-safe.
+
+    Runs with long histories cost the most to replay. They have a level of their own, where short runs cannot displace
+    them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._levels = _CacheLevel(5000, 60 * SECOND, OrderedDict()), _CacheLevel(500, 3600 * SECOND, OrderedDict())
+        self._short = _CacheLevel(capacity=5000, lifetime=60 * SECOND, entries=OrderedDict())
+        self._long = _CacheLevel(capacity=500, lifetime=3600 * SECOND, entries=OrderedDict())
 
     def take(self, id: str) -> "Execution | None":
-        """It is the caller's alone, to `keep` or to close."""
+        """Remove and return a run's execution. The caller must `put` it back or close it."""
         with self._lock:
             return self._take(id)
 
     def put(self, id: str, execution: "Execution", now: int) -> None:
-        level = self._levels[len(execution.flow.steps) >= _LONG_HISTORY]
+        level = self._long if len(execution.flow.steps) >= _LONG_HISTORY else self._short
         with self._lock:
             dropped = self._take(id)
             level.entries[id] = execution, now
@@ -43,13 +50,12 @@ class ExecutionCache:
     def drop_expired(self, now: int) -> None:
         dropped = []
         with self._lock:
-            for _, lifetime, entries in self._levels:
+            for _, lifetime, entries in (self._short, self._long):
                 while entries and next(iter(entries.values()))[1] < now - lifetime:
                     dropped.append(entries.popitem(last=False)[1][0])
         for execution in dropped:
             execution.close()
 
     def _take(self, id: str) -> "Execution | None":
-        short, long = self._levels
-        found = short.entries.pop(id, None) or long.entries.pop(id, None)
+        found = self._short.entries.pop(id, None) or self._long.entries.pop(id, None)
         return found[0] if found else None

@@ -1,6 +1,6 @@
-"""The phases after a workflow fails or is cancelled.
+"""The phases that follow a run's failure or cancel: cancel its open steps, wait for them, and undo what was done.
 
-Each goes through the steps a page at a time, and keeps its place in `cursor`.
+Each phase goes through the steps a page at a time, and keeps its place in the run's `cursor`.
 """
 
 from typing import Any, Final
@@ -15,11 +15,11 @@ from duly.client.options import Options
 from duly.client.tasks.call import Call
 from duly.features.unique.moves import free_after_undo
 from duly.features.unique.shared_jobs import user_of
-from duly.features.workflow import fanout, signals
+from duly.features.workflow import fanout, signals, step_jobs
 from duly.features.workflow.addresses import addresses_in
 from duly.features.workflow.history import Outcome, StepRecord, Undo, outcome_of
 from duly.features.workflow.names import RUN_NOTE, STEP_NOTE, task_of
-from duly.features.workflow.turn import WorkflowTurn, permits_in
+from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER
 from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
@@ -31,14 +31,18 @@ _PAGE: Final = 256
 
 
 def cancel_steps(workflow: WorkflowTurn) -> Procedure[None]:
-    """From the last step back, where workers are least likely to be. A job that moves meanwhile spoils the turn."""
+    """The "cancelling" phase: cancel the steps that are still open.
+
+    It works from the last step back, because workers are least likely to have reached those, and a job that moves
+    meanwhile makes the whole turn fail.
+    """
     run, history, turn = workflow.run, workflow.history, workflow.turn
     page = range(max(run.cursor - turn.batch_size(_PAGE), 0), run.cursor)
     steps = [pair for pair in (yield from history.load(page)) if history.is_open(*pair)]
     ids = [step.job for _, step in steps if step.job]
     yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(ids)))} if ids else {}
-    yield from history.load_outcomes(steps)  # again, so that they are no older than the jobs
+    yield from history.load_outcomes(steps)  # again, since a job may have ended between the two reads
     steps = [pair for pair in steps if history.is_open(*pair)]
     unwanted = {step.job for index, step in steps if _give_up(workflow, index, step, jobs.get(step.job))}
     for index, step in steps:
@@ -53,25 +57,25 @@ def cancel_steps(workflow: WorkflowTurn) -> Procedure[None]:
         elif job and job.state not in FINISHED:
             _cancel(workflow, step, job)
         elif history.followed(index, step):
-            if not step.undo:  # that job is not this workflow's to cancel, and is waited for only to be undone
+            if not step.undo:  # the followed job is not this run's to cancel; only an undo must wait for it
                 turn.writes += address.deliver(given_up)
         elif job and RUN_NOTE not in (notes := decode_notes(job.notes)).features:
-            # Its notes were damaged. A child workflow, though, reports once it has undone its own steps.
+            # It ended without reporting, so its notes were damaged. (A child workflow reports after its own undos.)
             turn.writes += address.deliver(outcome_of(job.id, job.state, notes, turn.now))
     return workflow.enter("cancelling", page.start) if page.start else workflow.enter("settling")
 
 
 def _give_up(workflow: WorkflowTurn, index: int, step: StepRecord, job: Row | None = None) -> bool:
-    """Drop the run's need for a step's work. True if nobody else needs it, so that it may be cancelled or undone."""
+    """Drop the run's need for a step's job. True if nobody else needs it, so that it may be cancelled or undone."""
     if step.shared:
         return workflow.shared_jobs.release(step.job, user_of(workflow.id, index))
-    # A step that was stored in format 1 has no share, but the job's notes show who else waits for it.
+    # A step that was stored in format 1 has no `SharedJob` record, but the job's notes show who else waits for it.
     return not job or all(address.flow == workflow.id for address in addresses_in(decode_notes(job.notes), STEP_NOTE))
 
 
 def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
     if job.state == "running" and step.undo and workflow.run.failure:
-        return  # it is left to finish, so that its undo meets whole work
+        return  # it is left to finish, so that its undo does not meet half-done work
     if not workflow.is_first_write_to(job):
         return
     workflow.turn.add(plan_cancel(workflow.core, job, decode_notes(job.notes)) or ())
@@ -81,6 +85,7 @@ def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
 
 
 def await_steps(workflow: WorkflowTurn) -> Procedure[None]:
+    """The "settling" phase: wait until every step has reported."""
     run = workflow.run
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
     for index, step in (yield from workflow.history.load(page)):
@@ -91,7 +96,10 @@ def await_steps(workflow: WorkflowTurn) -> Procedure[None]:
 
 
 def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
-    """One at a time, from the last step to the first. An undo that fails stops the rest, which keeps their order."""
+    """The "undoing" phase: run the undos one at a time, from the last step to the first.
+
+    An undo that fails stops the rest, so that they stay in order.
+    """
     run, history = workflow.run, workflow.history
     page = range(run.cursor - 1, max(run.cursor - 1 - (2 if run.undoing else _PAGE), -1), -1)
     steps = yield from history.load(page, undos=True)
@@ -107,7 +115,7 @@ def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
                 workflow.shared_jobs.close(step.job, user_of(workflow.id, index))
             continue
         run.cursor = index + 1
-        if undone:
+        if undone:  # the undo has failed
             return _report_failed_undo(workflow, index, step, undone)
         if not run.undoing:
             if step.shared and (shared := workflow.shared_jobs.get(step.job)):
@@ -115,8 +123,10 @@ def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
                 if job := (yield from find_job(step.job)):
                     workflow.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
             key = history.outcome_key(index, step, undo=True)
-            permits = permits_in(workflow.notes()) if workflow.job else []
-            run.undoing = (yield from workflow.enqueue(_call_of(workflow.core, step.undo), key, permits)) or ""
+            permits = step_jobs.permits_in(workflow.notes()) if workflow.job else []
+            run.undoing = (
+                yield from step_jobs.enqueue(workflow, _call_of(workflow.core, step.undo), key, permits)
+            ) or ""
         return None
     if page.stop >= 0:
         return workflow.enter("undoing", page.stop + 1)
@@ -127,7 +137,10 @@ def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
 
 
 def retry_undo(workflow: WorkflowTurn) -> Procedure[None]:
-    """It goes on when the undo's own job has been retried and is done. A retry of the workflow retries that job."""
+    """The "stuck" phase: go on undoing once the failed undo's job is done. A retry of the run retries that job.
+
+    If neither job is retried before both are pruned, the run is over.
+    """
     run, history = workflow.run, workflow.history
     ((index, step),) = yield from history.load(range(run.cursor - 1, run.cursor))
     records: list[Record] = yield from read(RecordsByKey([history.outcome_key(index, step, undo=True)]))
@@ -149,6 +162,7 @@ def retry_undo(workflow: WorkflowTurn) -> Procedure[None]:
 
 
 def _kept_until(job: Row | None) -> int:
+    """Return the instant until which a job can still be retried."""
     return 0 if job is None else pruned_at(job) if job.state in FINISHED else NEVER
 
 
@@ -168,7 +182,7 @@ def _report_failed_undo(workflow: WorkflowTurn, index: int, step: StepRecord, un
 
 
 def _call_of(core: Core, undo: Undo) -> Call[Any]:
-    """A worker that lacks the task enqueues it by name, as `app.send` would."""
+    """Rebuild an undo's call. A worker that does not have the task enqueues it by name, as `app.send` would."""
     definition, fields = core.tasks.get(undo.task), asdict(undo)
     task, body, base = fields.pop("task"), fields.pop("body"), definition.options if definition else Options()
     fields["extra"] = base.extra | undo.extra

@@ -1,8 +1,9 @@
-"""Finds runs that wait for each other through permits or keys, and fails one step to break the cycle.
+"""Finds runs that wait for each other through permits or unique keys, and fails one step to break the cycle.
 
-Only a run that has a key or a permit can be waited for, so only such a run looks: a second after it makes a step that
-may have to wait, and then less and less often while it has steps under way. A look reads a bounded part of the graph of
-waits. What it does not see counts as able to finish, so a limit to its size can delay an alarm but not cause one.
+Only a run that has a key or a permit can be waited for, so only such a run checks. It does so a second after it makes a
+step that may have to wait, and then less and less often while it has steps under way. A check reads a bounded part of
+the wait graph. It assumes that any job which it has not read can finish, so the bound can delay the detection of a
+deadlock, but never invent one.
 """
 
 from collections.abc import Iterable
@@ -41,13 +42,16 @@ _MOST_JOBS: Final = 3000
 _STEPS_OF_A_RUN: Final = 500
 _HEAD_OF_A_LINE: Final = 100
 _PERMIT_OWNER: Final = "permit holder "
-"""With a limit's key and a run's id: that run had a permit there when it last looked. Limits only count theirs."""
+"""With a limit's key and a run's id: that run had a permit of that limit at its last check.
+
+A limit only counts its permits, so this is the only record of who has them.
+"""
 _PERMIT_OWNER_EXPIRES: Final = after(3 * _LONGEST_GAP / SECOND)
 _WAITING_PHASES: Final = ("running", "settling", "undoing")
 
 
 class _Node(Struct):
-    """A job that is held. It can never finish if `enough` of the jobs that it `needs` never can."""
+    """A held job in the wait graph. It can never finish if `enough` of the jobs that it `needs` never can."""
 
     job: Row
     notes: Notes
@@ -60,13 +64,15 @@ class _Node(Struct):
 
 
 class _WaitGraph:
+    """The held jobs that one run waits for, directly or through others, and what each of them waits for."""
+
     def __init__(self, workflow: WorkflowTurn) -> None:
         self._workflow = workflow
         self.nodes: dict[str, _Node] = {}
         self._seen: set[str] = set()
         self._limits_seen: set[str] = set()
         self._lines_seen: set[str] = set()
-        self._sizes: dict[str, int] = {}
+        self._sizes: dict[str, int] = {}  # how many permits each limit has
 
     @property
     def has_limits(self) -> bool:
@@ -86,14 +92,14 @@ class _WaitGraph:
         self._keep_proven_waits()
 
     def blocked(self) -> set[str]:
-        """The jobs that can never finish: what is left after striking out, in rounds, each that may."""
+        """Return the jobs that can never finish: those that are left after repeatedly removing each that can."""
         blocked = set(self.nodes)
         while free := {id for id in blocked if len(blocked.intersection(self.nodes[id].needs)) < self.nodes[id].enough}:
             blocked -= free
         return blocked
 
     def cycle_from(self, start: str, blocked: set[str]) -> list[_Node]:
-        """The shortest cycle of blocked jobs through `start`, or none."""
+        """Return the shortest cycle of blocked jobs through `start`, or an empty list."""
         paths, seen = [[start]] if start in blocked else [], {start}
         for path in paths:
             for id in self.nodes[path[-1]].needs:
@@ -105,6 +111,7 @@ class _WaitGraph:
         return []
 
     def _awaited_by(self, node: _Node) -> Procedure[list[str]]:
+        """Find what a held job waits for: its steps, a key's owner, or a permit. Return the ids to read next."""
         job, (route, permit_ids) = node.job, read_route(node.notes)
         if is_waiting(job):
             node.needs = yield from self._open_steps(job.id)
@@ -117,6 +124,7 @@ class _WaitGraph:
         return node.needs
 
     def _open_steps(self, id: str) -> Procedure[list[str]]:
+        """Return the jobs of a run's steps that have not ended, or the job of its current undo."""
         run: RunState | None = self._workflow.run
         if id != self._workflow.id:
             records = yield from read(RecordsByKey([KEEPER_PREFIX + id]))
@@ -134,6 +142,7 @@ class _WaitGraph:
         return [history.job_of(index, step) for index, step in steps if step.job and history.is_open(index, step)]
 
     def _recorded_permit_owners(self, gate: Gate) -> Procedure[list[str]]:
+        """Read a limit's size, and return the runs that have recorded that they hold its permits."""
         if gate.key in self._limits_seen:
             return []
         self._limits_seen.add(gate.key)
@@ -152,11 +161,12 @@ class _WaitGraph:
         return sorted(lines)
 
     def _permit_owners_in_line(self, line: str) -> Procedure[list[str]]:
+        """Return the jobs at the head of a limit's line that already hold a permit of another limit."""
         jobs: list[Row] = yield from read(JobsInLane("held", line, _HEAD_OF_A_LINE))
         return [job.id for job in jobs if _permits_of(decode_notes(job.notes))]
 
     def _keep_proven_waits(self) -> None:
-        """Keep only the waits that the jobs' own notes show, so that unchanged stamps prove them."""
+        """Keep only the waits that the jobs' own notes show. Those still hold as long as the stamps are unchanged."""
         owners: dict[str, list[str]] = {}
         for id, node in self.nodes.items():
             for key in _permits_of(node.notes):
@@ -176,7 +186,7 @@ class _WaitGraph:
 
 
 def check(workflow: WorkflowTurn) -> Procedure[None]:
-    """The turn in which a run looks for a deadlock that it is part of."""
+    """Look for a deadlock that this run is part of, break it if there is one, and schedule the next check."""
     run, turn, graph = workflow.run, workflow.turn, _WaitGraph(workflow)
     if not (workflow.holds_job and run.phase in (*_WAITING_PHASES, "cancelling")):
         run.check_at = 0
@@ -201,7 +211,10 @@ def check(workflow: WorkflowTurn) -> Procedure[None]:
 
 
 def _break(workflow: WorkflowTurn, cycle: list[_Node]) -> None:
-    """The newest run gives way, so that runs which find the same cycle agree. A parent leaves that to its child."""
+    """Fail a step of the newest run in the cycle, or ask that run to do so.
+
+    Choosing the newest makes all runs that find the same cycle agree. A parent leaves it to its child.
+    """
     waits = list(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
     runs = [node for node, awaited in waits if is_waiting(node.job) and not _is_child(awaited, node)]
     victim = max(runs or cycle[:1], key=lambda node: node.job.id)
@@ -217,7 +230,7 @@ def _break(workflow: WorkflowTurn, cycle: list[_Node]) -> None:
 
 
 def _fail_step(workflow: WorkflowTurn, awaited: _Node, error: Error) -> None:
-    """The step's job dies, unless it is another's too: then only this run stops waiting for it."""
+    """Kill the step's job. If other runs need that job too, leave it, and only fail this run's step."""
     job, notes, turn = awaited.job, awaited.notes, workflow.turn
     if is_only_for(workflow.id, notes) and not is_waiting(job):
         notes.reason = "FAILED"
@@ -249,11 +262,12 @@ def _is_child(node: _Node, parent: _Node) -> bool:
 
 
 def _counts_permits(gate: Gate) -> bool:
-    """The permits of a rate come back by themselves."""
+    """Whether a gate is a limit on concurrent jobs. A rate limit cannot deadlock: its permits return by themselves."""
     return gate.kind == LIMIT and not gate.period
 
 
 def _permits_of(notes: Notes) -> list[str]:
+    """Return the keys of the concurrency limits whose permits a job holds."""
     return [
         gate.key
         for gate, permit_id in zip(*read_route(notes), strict=False)

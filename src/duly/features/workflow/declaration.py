@@ -1,4 +1,4 @@
-"""Makes an `async def` a workflow: a task whose arguments are those after `flow`."""
+"""Turns an `async def` into a task whose arguments are the parameters after `flow`."""
 
 import inspect
 from collections.abc import Callable, Coroutine
@@ -19,11 +19,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _FOR_HANDLERS_ONLY: Final = ("retry", "timeout", "on_crash", "breaker", "remote")
-_LAST_VERSION: Final = 1000  # each has a kind of keeper, which every claim names
+_LAST_VERSION: Final = 1000  # each version is a kind of keeper, and every claim lists all kinds
 
 
 class Workflow(Producer[P, R]):
-    """It cannot be called: enqueue it, or make it a step of another."""
+    """A function declared with `@app.workflow`. It cannot be called: enqueue it, or make it a step of another."""
 
     def __init__(self, core: Core, definition: Definition) -> None:
         super().__init__(core, definition, definition.options)
@@ -31,17 +31,20 @@ class Workflow(Producer[P, R]):
 
 
 class WorkflowDecorator(Protocol):
+    """The type of `app.workflow(...)` when it is given options."""
+
     def __call__(self, function: Callable[Concatenate[Flow, P], Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
 
 
 def check_options(options: dict[str, Any]) -> None:
+    """Reject the options of `@app.task` that make no sense for a workflow."""
     for option in options.keys() & _FOR_HANDLERS_ONLY:
         raise InvalidOption(f"a workflow has no {option}: give that to the tasks of its steps.")
     checks.integer("a workflow's version", options.get("version", 1), 1, _LAST_VERSION)
 
 
 def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function with the signature that jobs are checked against."""
+    """Return the function that is declared as the task. It has the workflow's signature without `flow`."""
     signature = signature_of(function) if inspect.iscoroutinefunction(function) else inspect.Signature()
     parameters = list(signature.parameters.values())
     if not parameters or parameters[0].kind not in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD):
@@ -57,5 +60,6 @@ def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call_workflow(function: Callable[..., Any], definition: Definition, flow: Flow, arguments: dict[str, Any]) -> Any:
+    """Call a workflow's function with a job's arguments, and return its coroutine."""
     args, kwargs = definition.signature.split(arguments)
     return function(flow, *args, **kwargs)

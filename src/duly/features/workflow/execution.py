@@ -1,4 +1,4 @@
-"""A workflow's coroutine, as far as it has got in this process."""
+"""Drives a workflow's coroutine in this process, without an event loop."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -16,7 +16,10 @@ from duly.model.rows import Row
 
 
 class Mismatch(BaseException):
-    """The code cannot go on from its history. `detail` may quote a validator, so logs show only the `summary`."""
+    """The workflow's code does not match its history, so the run cannot go on.
+
+    `detail` may quote a validator, and so a job's data. Logs show only the `summary`.
+    """
 
     def __init__(self, summary: str, detail: str = "") -> None:
         super().__init__(f"{summary}: {detail}" if detail else summary)
@@ -24,12 +27,12 @@ class Mismatch(BaseException):
 
 
 class _NoLoop:
-    """Stands in as the running loop, so that any use of asyncio is caught at once, and can start nothing."""
+    """A stand-in for the running event loop, so that any use of asyncio fails at once and starts nothing."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self.misuse: Mismatch | None = None
-        """Kept here too, since the workflow's own `except` may swallow it."""
+        """The error that was raised. It is kept, since the workflow's own `except` may swallow it."""
 
     def __getattr__(self, name: str) -> NoReturn:
         self.misuse = self.misuse or _foreign_await(self._flow)
@@ -37,37 +40,41 @@ class _NoLoop:
 
 
 class Execution:
-    """`token` is that of the last turn here, which may not have committed.
+    """One run's coroutine, suspended where it last awaited a step.
 
-    The store is known to have `agreed` steps, and marks for `noted` failures. If that turn did commit, it has `offered`
-    and `noting`. `permits` are those that the run and its parents hold. `job` is the run's, as it was last read.
-    `outer_runs` are the runs above this one in a fan-out, whose cancel also stops this one's steps.
+    It can be ahead of the store, because the turn that advanced it may have failed to commit. The next turn finds out
+    by comparing `turn_id` with the stored one.
     """
 
     def __init__(
         self, flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]], generation: tuple[int, int], permits: list[str]
     ) -> None:
         self.flow = flow
-        self.job: Row | None = None
-        self.generation = generation
-        self.permits = permits
-        self.outer_runs: list[str] = []
-        self.committed_steps = self.pending_steps = self.committed_failures = self.pending_failures = 0
+        self.generation = generation  # see `RunState.generation`
+        self.permits = permits  # the keys of the limits whose permits the run and its parents hold
+        self.job: Row | None = None  # the run's job, as it was last read
+        self.outer_runs: list[str] = []  # the runs whose fan-out this one is in; their cancel stops its steps too
+
+        # How far the store is known to have got, and how far it has got if the turn `turn_id` committed.
         self.turn_id = ""
+        self.committed_steps = self.pending_steps = 0
+        self.committed_failures = self.pending_failures = 0  # those of `flow.failures` that are recorded as caught
+        # The message of that turn, if it was an inline turn. Unless the turn committed, the message may be untrue.
         self.unconfirmed_message = b""
-        """The news of the last turn, if that was an early one. Unless it committed, that may be untrue."""
-        self._resumed = 0
+        self.known_unfinished: Step[Any] | None = None  # the step for which that turn found no outcome
+
+        # Where the code is: it awaits a step, or it has ended with a result or an error.
         self.awaited: Step[Any] | None = None
-        self.known_unfinished: Step[Any] | None = None
-        """The step whose outcome the last turn looked for, and did not find."""
         self.result: Any = None
         self.error: BaseException | None = None
+
         self.context = Context()
+        self._resumed = 0  # how many steps have been given their outcomes
         self._loop = _NoLoop(flow)
         self._coroutine = _run_and_await_steps(flow, body)
 
     def advance(self) -> None:
-        """Run until the code awaits a step that has not ended here, or ends. Raises `Mismatch`."""
+        """Run the code until it ends, or awaits a step that has no outcome yet. Raises `Mismatch`."""
         self.awaited, flow, outer = None, self.flow, asyncio._get_running_loop()
         asyncio._set_running_loop(self._loop)  # type: ignore[arg-type]
         flow.is_advancing, is_foreign = True, False
@@ -87,15 +94,15 @@ class Execution:
             raise self._loop.misuse or _foreign_await(flow)
 
     def resume(self, step: Step[Any], outcome: Outcome) -> None:
-        """End the step that the code awaits, and `advance`."""
-        result = None
-        if outcome.state == "done" and step.decode and not outcome.error:
+        """Give the awaited step its outcome, and `advance`."""
+        result, succeeded = None, outcome.state == "done" and not outcome.error
+        if succeeded and step.decode:
             try:
                 result = step.decode(outcome.result)
             except DECODE_ERRORS as error:
-                mismatch = f"the stored result of step {step.index + 1} ({step.record}) does not fit its annotation"
-                raise Mismatch(mismatch, explain(error)) from None
-        step.ended = (outcome.at, result, _error_of(step, outcome))
+                summary = f"the stored result of step {step.index + 1} ({step.record}) does not fit its annotation"
+                raise Mismatch(summary, explain(error)) from None
+        step.ended = (outcome.at, result, None if succeeded else _error_of(step, outcome))
         self._resumed += 1
         self.advance()
 
@@ -106,12 +113,12 @@ class Execution:
 
     @property
     def sole_awaited_job(self) -> str:
-        """The job of the step that the code awaits, if every other step has ended."""
+        """The id of the awaited step's job if every other step has ended, or else ""."""
         step = self.awaited
         return step.record.job if step and step.record and self._resumed == len(self.flow.steps) - 1 else ""
 
     def fatal_steps(self) -> list[Step[Any]]:
-        """Those whose errors the code has ended on, even if it caught them first."""
+        """Return the steps whose errors ended the code, directly or as the cause of another error."""
         chain: set[int] = set()
         errors = [self.error] if self.error else []
         for error in errors:
@@ -127,7 +134,7 @@ class Execution:
 
 
 async def _run_and_await_steps(flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
-    """No job that a workflow has started outlives it, and none fails unseen."""
+    """Run the workflow, and then await every job that it started, so that none outlives it or fails unseen."""
     result = await body()
     for step in flow.steps:
         if step.kind == "run" and not (step.is_error_handled and step.ended):
@@ -137,12 +144,13 @@ async def _run_and_await_steps(flow: Flow, body: Callable[[], Coroutine[Any, Any
 
 
 def _is_from_asyncio(error: BaseException) -> bool:
-    """Some of it, such as a task group, gives up before it touches the loop."""
+    """Whether asyncio raised this. Some of its parts, such as task groups, fail before they touch the loop."""
     *_, (frame, _) = walk_tb(error.__traceback__)
     return bool(frame.f_globals.get("__package__") == "asyncio")
 
 
 def _error_of(step: Step[Any], outcome: Outcome) -> DulyError | None:
+    """Return the error that awaiting a step raises, given that it has not succeeded."""
     which = f"step {step.index + 1} ({step.record})"
     if outcome.state == "dead":
         error = outcome.error or Error("JobFailed", "")
@@ -159,6 +167,7 @@ def _error_of(step: Step[Any], outcome: Outcome) -> DulyError | None:
 
 
 def _foreign_await(flow: Flow) -> Mismatch:
+    """Return the error for code that uses asyncio, or awaits something that is not a step."""
     step = flow.steps[-1] if flow.steps else None
     last = f"after step {step.index + 1} ({StepRecord(step.kind, 0, step.name)})" if step else "before step 1"
     return Mismatch(

@@ -19,17 +19,18 @@ from duly.model.writes import Change
 from duly.runtime.procedures import Procedure, read
 
 FANOUT_NOTE: Final = "fan-out"
-"""In a step's notes: the runs whose cancel stops it. A worker empties the list when it finds one of them stopped."""
+"""In a step's notes: the runs whose cancel stops it. A worker empties the list if it finds one of them stopped."""
 LINE: Final = "step of a cancelled workflow"
+"""The line in which such steps wait to be cancelled."""
 
 
 def outer_runs(notes: Notes) -> list[str]:
-    """The runs whose cancel also stops this run's steps. A run with a key has none, since others may need it."""
+    """Return the runs whose cancel also stops this run's steps. A run with a key has none, as others may need it."""
     return [] if unique.FEATURE in notes.features else notes.features.get(FANOUT_NOTE, [])
 
 
 def check_claimed(claimed: list[Notes]) -> Procedure[None] | None:
-    """The hook for newly claimed jobs. It costs one read for a whole claim, and none unless that has such steps."""
+    """Mark those newly claimed steps whose runs are stopped. It costs one read, and none if there are no such steps."""
     steps = [notes for notes in claimed if notes.features.get(FANOUT_NOTE)]
     return _mark_stopped(steps) if steps else None
 
@@ -43,10 +44,12 @@ def _mark_stopped(steps: list[Notes]) -> Procedure[None]:
 
 
 def is_stopped(notes: Notes) -> bool:
+    """Whether `check_claimed` has found that this step's run is stopped."""
     return notes.features.get(FANOUT_NOTE) == []
 
 
 def hold_if_stopped(plan: MovePlan) -> None:
+    """The start hook that sends a stopped run's step to `LINE` instead of running it."""
     move = plan.move
     if move.state == "running" and is_stopped(plan.notes):
         move.state, move.place, move.due = "held", LINE, NOW
@@ -54,6 +57,9 @@ def hold_if_stopped(plan: MovePlan) -> None:
 
 
 def exempt(core: Core, job: Row, notes: Notes) -> Change:
-    """Let a step of a stopped run go on, because others need it. Its new stamp refuses a hold that is on its way."""
+    """Return the change that lets a step of a stopped run go on, because others need its job.
+
+    The job gets a new stamp, which also refuses a worker that is about to hold it.
+    """
     notes.features.pop(FANOUT_NOTE, None)
     return core.move(job, notes, "release", "ready") if job.place == LINE else rewrite_notes(job, notes)

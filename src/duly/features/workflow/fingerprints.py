@@ -1,10 +1,14 @@
-"""A step's mark is a digest of its arguments, by which a replay knows that the code still makes the same step."""
+"""A step's fingerprint is a digest of its arguments. With it, a replay checks that the code makes the same step.
+
+A deploy may add a field to a record (such as a dataclass) among the arguments. That must not stall old runs, so a step
+also stores which fields its fingerprint covers.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations, islice
 from typing import Any, Final, TypeAlias
 
-from duly.client.serialization.fingerprint import FieldPicker, canonical_arguments, digest
+from duly.client.serialization.fingerprint import canonical_arguments, digest
 from duly.client.tasks.call import Call
 from duly.features.workflow.history import StepRecord
 
@@ -16,55 +20,49 @@ _BYTES_FOR_GUESSES: Final = 2**21
 _FEWEST_GUESSES: Final = 20
 
 
-class _Arguments:
-    def __init__(self, call: Call[Any]) -> None:
-        assert call.definition is not None
-        signature = call.definition.signature
-        self._values, self._parameters = signature.load(call.body), signature.parameters
-        self._fields: dict[str, dict[str, None]] = {}
-        self.fingerprint = self._digest(self._record_fields)
-
-    @property
-    def fields(self) -> Fields:
-        """Every field of the records among the arguments, in the order of their declaration."""
-        return {kind: list(names) for kind, names in self._fields.items()}
-
-    def fingerprint_with_only(self, fields: Fields) -> str:
-        return self._digest(lambda record, names: [n for n in names if n in fields.get(type(record).__name__, ())])
-
-    def _record_fields(self, record: Any, names: list[str]) -> list[str]:
-        self._fields.setdefault(type(record).__name__, {}).update(dict.fromkeys(names))
-        return names
-
-    def _digest(self, pick: FieldPicker) -> str:
-        return digest(canonical_arguments(self._values, self._parameters, pick))
-
-
 def fingerprint_of(call: Call[Any] | str | None) -> tuple[str, Fields | None]:
-    """The mark of a call or of a signal's key, and the fields of records that it covers."""
+    """Return the fingerprint of a call or of a signal's key, and the fields of records that it covers."""
     if not isinstance(call, Call):
         return call or "", None
-    arguments = _Arguments(call)
-    return arguments.fingerprint, arguments.fields or None
+    assert call.definition is not None
+    signature = call.definition.signature
+    arguments = signature.load(call.body)
+    if signature.is_flat:  # it has no records and no defaults
+        return digest(sorted(arguments.items())), None
+    fields: Fields = {}
+
+    def pick_all(record: Any, names: list[str]) -> list[str]:
+        known = fields.setdefault(type(record).__name__, [])
+        if known != names:
+            known += [name for name in names if name not in known]
+        return names
+
+    return digest(canonical_arguments(arguments, signature.parameters, pick_all)), fields or None
 
 
-def matches(call: Call[Any] | str | None, record: StepRecord) -> bool:
-    """Whether a call has the recorded arguments. Fields that a record's class has gained since then do not count."""
-    if not isinstance(call, Call):
-        return (call or "") == record.fingerprint
-    if (arguments := _Arguments(call)).fingerprint == record.fingerprint:
+def matches(call: Call[Any] | str | None, step: StepRecord) -> bool:
+    """Whether a call has a recorded step's arguments. Fields that a record's class has gained since do not count."""
+    fingerprint, fields = fingerprint_of(call)
+    if fingerprint == step.fingerprint:
         return True
-    if record.fields is not None:
-        return arguments.fingerprint_with_only(record.fields) == record.fingerprint
+    if not (isinstance(call, Call) and call.definition and fields):
+        return False
+    arguments, parameters = call.definition.signature.load(call.body), call.definition.signature.parameters
+
+    def matches_with(only: Fields) -> bool:
+        def pick(record: Any, names: list[str]) -> list[str]:
+            return [name for name in names if name in only.get(type(record).__name__, ())]
+
+        return digest(canonical_arguments(arguments, parameters, pick)) == step.fingerprint
+
+    if step.fields is not None:
+        return matches_with(step.fields)
     guesses = max(_FEWEST_GUESSES, min(_MOST_GUESSES, _BYTES_FOR_GUESSES // len(call.body)))
-    return any(
-        arguments.fingerprint_with_only(each) == record.fingerprint
-        for each in islice(_guess_earlier_fields(arguments.fields), guesses)
-    )
+    return any(map(matches_with, islice(_guess_earlier_fields(fields), guesses)))
 
 
 def _guess_earlier_fields(fields: Fields) -> Iterator[Fields]:
-    """Guesses at the fields that the classes once had, likeliest first, for a step of format 1, which lists none."""
+    """Yield the fields that the classes may once have had, likeliest first. A step of format 1 does not list them."""
     for kind, names in fields.items():
         for length in reversed(range(len(names))):
             yield fields | {kind: names[:length]}

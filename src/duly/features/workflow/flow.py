@@ -1,4 +1,7 @@
-"""What a workflow's code sees."""
+"""`Flow` and `Step`, which are all that a workflow's code sees.
+
+They only collect what the code asks for. `replay.py` stores it, and `execution.py` feeds the outcomes back.
+"""
 
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from datetime import datetime
@@ -29,7 +32,7 @@ class WaitTimeout(DulyError, TimeoutError):
 
 
 class Step(Generic[R_co]):
-    """Something that a workflow has begun. Awaiting it gives its result or raises its error, any number of times."""
+    """A job, sleep or wait that a workflow has begun. Awaiting it, any number of times, gives its result or error."""
 
     __slots__ = (
         "_flow",
@@ -52,19 +55,19 @@ class Step(Generic[R_co]):
         self.name = name
         self.decode = decode
         self.due = due
-        self.call: Call[Any] | str | None = None  # or a signal's key
+        self.call: Call[Any] | str | None = None  # for a wait, the key of the signal's keeper
         self.undo: Call[Any] | None = None
         self.record: StepRecord | None = None
-        self.ended: tuple[int, Any, DulyError | None] | None = None
-        self.is_error_handled = False  # its failure need not fail the workflow, because the code has seen it or another
+        self.ended: tuple[int, Any, DulyError | None] | None = None  # when, with the result or the error
+        self.is_error_handled = False  # the code has awaited it, alone or in `flow.all`
         flow.steps.append(self)
 
     def __await__(self) -> Generator[Any, None, R_co]:
         flow = self._flow
         if self.ended is None:
             if not flow.is_advancing and flow.forced_exits < _MOST_FORCED_EXITS:
-                # The coroutine is being thrown away, and a `finally` block has got here. The count is for a loop
-                # around a bare `except`, which would otherwise never let go of the thread.
+                # The coroutine is being closed, and a `finally` block awaits a step. The count stops a loop around
+                # a bare `except` from keeping the thread for ever.
                 flow.forced_exits += 1
                 raise GeneratorExit
             yield self
@@ -82,11 +85,11 @@ class Step(Generic[R_co]):
 
 
 class Flow:
-    """A workflow's only way to the outside. Its code is run again from the top whenever a worker picks it up.
+    """A workflow's only way to act on the outside world. Its code may be replayed from the top at any step.
 
-    `id` is the workflow's job. `version` is the version of the task with which this run was enqueued.
-    `tenant` is the job's, and that of each step and undo which has none of its own. They inherit the job's
-    priority, label and meta in the same way.
+    `id` is the id of the workflow's job. `version` is the version of the task with which this run was enqueued.
+    `tenant` is the job's tenant. Steps and undos inherit that, and the job's priority, label and meta, unless they have
+    their own.
     """
 
     def __init__(self, job: Row, notes: Notes, started: int, core: object) -> None:
@@ -97,13 +100,13 @@ class Flow:
         self._inherited = {name: value for name, value in own.items() if value != getattr(_NO_OPTIONS, name)}
         self.latest_end = started
         self.steps: list[Step[Any]] = []
-        self.failures: list[Step[Any]] = []
-        self.is_advancing = False
+        self.failures: list[Step[Any]] = []  # the steps whose errors have been raised in the code
+        self.is_advancing = False  # the keeper is running the code, and not closing it
         self.forced_exits = 0
         self._core = core
 
     def now(self) -> datetime:
-        """When the latest step that has been awaited ended, or the run began. It is the same in every replay."""
+        """Return when the latest awaited step ended, or else when the run began. It is the same in every replay."""
         return to_datetime(self.latest_end)
 
     def start(self, call: Call[R], *, undo: Call[Any] | None = None) -> Step[R]:
@@ -117,7 +120,10 @@ class Flow:
         return step
 
     def run(self, call: Call[R], *, undo: Call[Any] | None = None) -> Awaitable[R]:
-        """Await this for the call's result. It raises `JobFailed`, `JobCancelled` or `JobNotFound`."""
+        """Run a task or a child workflow.
+
+        Awaiting it gives its result, or raises `JobFailed`, `JobCancelled` or `JobNotFound`.
+        """
         return self.start(call, undo=undo)
 
     @overload
@@ -132,32 +138,35 @@ class Flow:
         return [await step for step in steps]
 
     def sleep(self, until: Duration | datetime) -> Step[None]:
-        """For a duration, or until an instant."""
+        """Sleep for a duration, or until an instant."""
         is_instant = isinstance(until, datetime)
         due = checks.instant("sleep", until) if is_instant else after(checks.duration("sleep", until))
         return Step(self, "sleep", "", None, due)
 
     def wait(self, signal: Signal[R], *, key: str, timeout: Duration | None = None) -> Step[R]:
-        """The value of the oldest signal with this key that no other wait has taken. Raises `TimeoutError`."""
+        """Wait for the oldest signal with this key that no other wait has taken, and give its value.
+
+        Raises `TimeoutError` if none comes within `timeout`.
+        """
         if not isinstance(signal, Signal):
             raise InvalidOption('flow.wait takes a signal, as made by app.signal("activated", str).')
         keeper = signal.keeper_key(key)
         due = NOW if timeout is None else min(after(checks.duration("timeout", timeout)), -1)
-        step: Step[R] = Step(self, "wait", signal.name, signal.shape.decode, due)
+        step: Step[R] = Step(self, "wait", signal.name, signal.codec.decode, due)
         step.call = keeper
         return step
 
     def _adopt(self, call: Call[R]) -> Call[R]:
+        """Check that a call can be a step, and return it with the options that it inherits from the workflow."""
         if not isinstance(call, Call):
             raise InvalidOption(f"a step takes a call, as made by task.bind(...); got a {type(call).__name__}.")
         if call.core is not self._core or call.transaction is not None:
             raise InvalidOption(f"{call.task} cannot be a step: it belongs to another app, or is within a transaction.")
         options = call.options
-        inherited = {
-            name: value
-            for name, value in self._inherited.items()
-            if name not in options.chosen and getattr(options, name) == getattr(_NO_OPTIONS, name)
-        }
+        inherited = {}
+        for name, value in self._inherited.items():
+            if name not in options.chosen and getattr(options, name) == getattr(_NO_OPTIONS, name):
+                inherited[name] = value
         if self.tenant and not options.tenant:
             inherited["tenant"] = self.tenant
         return replace(call, options=options.changed(**inherited)) if inherited else call

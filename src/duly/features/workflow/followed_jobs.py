@@ -1,4 +1,8 @@
-"""Connects steps to the jobs that do their work for them, because of a key, a batch or a retry."""
+"""Connects a step to a job that was not made for it, but does its work.
+
+That happens when another job has the step's unique key, when the step is fused into a batch, and after a retry. The
+step then gets the outcome "follows" with that job's id, and the keeper adds the step's address to that job's notes.
+"""
 
 from collections import defaultdict
 
@@ -15,7 +19,7 @@ from duly.runtime.procedures import Procedure, read, together
 
 
 def follow(workflow: WorkflowTurn, following: dict[str, Outcome]) -> Procedure[None]:
-    """Ask each job to report to its steps, or report for it if it has ended. `following` is by outcome key."""
+    """Ask each followed job to report to its steps, or report for it if it has ended. `following` is by outcome key."""
     turn, by_job = workflow.turn, defaultdict(list)
     for key, outcome in following.items():
         by_job[outcome.job].append(workflow.address(key))
@@ -23,17 +27,18 @@ def follow(workflow: WorkflowTurn, following: dict[str, Outcome]) -> Procedure[N
     for id, job in jobs.items():
         _attach(workflow, job, by_job[id], any(following[address.key].revive for address in by_job[id]))
     if lost := [(id, address) for id in by_job if id not in jobs for address in by_job[id]]:
-        # A batch that has been split is gone, but its members are not, and they lead to the new batches.
+        # A batch that has been split is gone. Each step's first job, a member, leads to the batch that has it now.
         steps = dict((yield from workflow.history.load([step_index(address.key) for _, address in lost])))
-        firsts = [
+        first_jobs = [
             workflow.run.undoing if to.is_undo else getattr(steps.get(step_index(to.key)), "job", "") for _, to in lost
         ]
-        for (id, address), last in zip(lost, (yield from together(map(find_merge_target, firsts))), strict=True):
+        for (id, address), last in zip(lost, (yield from together(map(find_merge_target, first_jobs))), strict=True):
             outcome = Outcome("follows", turn.now, last.id) if last else Outcome("removed", turn.now, id)
             turn.writes += address.deliver(outcome)
 
 
 def _attach(workflow: WorkflowTurn, job: Row, addresses: list[Address], revive: bool) -> None:
+    """Make a job report to these addresses. With `revive`, a job that has failed is retried first."""
     core, turn, notes = workflow.core, workflow.turn, decode_notes(job.notes)
     has_failed = job.state in ("dead", "cancelled")
     is_wanted = workflow.run.phase == "running" or any(address.is_undo for address in addresses)

@@ -1,4 +1,4 @@
-"""What the store holds of a workflow's run: a record for each step, one for each outcome, and the keeper's state."""
+"""The history of a run: one stored record for each step, and one for each step's outcome."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Final, Literal, TypeAlias
@@ -14,7 +14,7 @@ StepKind: TypeAlias = Literal["run", "sleep", "wait"]
 
 
 class Undo(Struct, omit_defaults=True, gc=False):
-    """A call, stored so that undoing needs no replay."""
+    """The call that undoes a step. It is stored with the step, so that undoing needs no replay."""
 
     task: str
     version: int
@@ -30,31 +30,28 @@ class Undo(Struct, omit_defaults=True, gc=False):
 
 
 class StepRecord(Struct, omit_defaults=True, gc=False):
-    """`mark` stands for the arguments, or for a signal's key. `epoch` counts the resumptions before it was made.
-
-    `job` is the job that was made for the step, or the one that held its key.
-    """
+    """One step of a run, as it is stored."""
 
     kind: StepKind
     began: int
-    name: str = ""
-    fingerprint: str = field(default="", name="mark")
-    version: int = 1
-    epoch: int = 0
-    job: str = ""
-    due: int = 0
+    name: str = ""  # of the task or the signal
+    fingerprint: str = field(default="", name="mark")  # of the arguments; for a wait, the key of the signal's keeper
+    version: int = 1  # of the task
+    epoch: int = 0  # the run's epoch when the step was made
+    job: str = ""  # the job that was made for the step, or the one that owned its key
+    due: int = 0  # when a sleep ends, or a wait times out
     undo: Undo | None = None
-    caught: bool = False  # it failed, and the code went on
-    fields: dict[str, list[str]] | None = None  # those that `mark` covers, for each class of record in the arguments
-    shared: bool = False  # its job has a key, so other steps and callers may need it too
-    retry: bool = False  # its run has been retried, and takes its job up again when the code reaches it
+    caught: bool = False  # the step failed, and the code went on
+    fields: dict[str, list[str]] | None = None  # those that `fingerprint` covers, for each class of record
+    shared: bool = False  # its job has a unique key, so other steps and callers may need it too
+    retry: bool = False  # the run has been retried, and will reuse this step's job when the code reaches it
 
     def __str__(self) -> str:
         return {"run": f"run {self.name}", "sleep": "sleep", "wait": f"wait for {self.name}"}[self.kind]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
-    """How a step ended. "follows" is not an end: another job does the step's work, and must be asked to report."""
+    """How a step ended. "follows" is not an end: `job` does the step's work, and must be asked to report."""
 
     state: Literal["done", "dead", "cancelled", "removed", "timeout", "follows"]
     at: int
@@ -63,12 +60,13 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     reason: Reason | None = None
     error: Error | None = None
     ran: bool = False  # it was cancelled after its handler had started, so its work may have been done
-    completed: bool = False  # its work was done after all, with `result`, which a retry of the run takes
-    result_apart: bool = False  # the result is large, and in a record that all the job's steps share
+    completed: bool = False  # its work was done after all, so a retry of the run takes `result`
+    result_apart: bool = False  # the result is large, and stored once for all the job's steps (see `results`)
     revive: bool = False  # with "follows": if that job has failed, it is to be retried
 
 
 def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -> Outcome:
+    """Return the outcome that a job in this state reports to its steps."""
     if notes.merged_into:
         return Outcome("follows", now, notes.merged_into)
     if state == "done":
@@ -76,12 +74,12 @@ def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -
         return Outcome("done", now, id, notes.result, error=unstored)
     if state == "dead":
         return Outcome("dead", now, id, reason=notes.reason, error=notes.failures[-1].error if notes.failures else None)
-    ending: Literal["removed", "cancelled"] = "removed" if state == "removed" else "cancelled"
-    return Outcome(ending, now, id, notes.result if notes.returned else NOTHING, ran=ran, completed=notes.returned)
+    end: Literal["removed", "cancelled"] = "removed" if state == "removed" else "cancelled"
+    return Outcome(end, now, id, notes.result if notes.returned else NOTHING, ran=ran, completed=notes.returned)
 
 
 def step_index(outcome_key: str) -> int:
-    """The index of the step that an outcome's key belongs to."""
+    """Return the index of the step that an outcome's key belongs to."""
     return int(outcome_key.split(":")[2], 16)
 
 
@@ -90,31 +88,32 @@ _decode_outcome: Final = json.Decoder(Outcome).decode
 
 
 class History:
-    """The records of one run that have been read so far."""
+    """The keys of one run's records, and the steps and outcomes that this turn has read so far."""
 
     def __init__(self, id: str) -> None:
         self.prefix = f"step:{id}:"
-        self.steps: dict[int, StepRecord | None] = {}
+        self.steps: dict[int, StepRecord | None] = {}  # None if a read found no step at that index
         self._outcomes: dict[str, Outcome] = {}
 
     @property
     def stop_key(self) -> str:
-        """Of a record that exists from when something else ends the run's job until the run is retried."""
+        """The key of a record that exists from when the run's job is ended from outside until the run is retried."""
         return f"{self.prefix}stop"
 
     def step_key(self, index: int) -> str:
         return f"{self.prefix}{index:08x}"
 
     def outcome_key(self, index: int, step: StepRecord, undo: bool = False) -> str:
-        """It has the epoch in it, so that a late word about a step that was given up touches no other."""
+        """The key includes the epoch, so that a late outcome of an abandoned step cannot reach its replacement."""
         return f"{self.prefix}{index:08x}:{step.epoch}{'u' if undo else ''}"
 
     def outcome(self, index: int, step: StepRecord, undo: bool = False) -> Outcome | None:
+        """Return how a step, or its undo, ended. None if it has not, as far as is known."""
         outcome = self._outcomes.get(self.outcome_key(index, step, undo))
         return None if outcome is None or outcome.state == "follows" else outcome
 
     def job_of(self, index: int, step: StepRecord, undo: bool = False) -> str:
-        """The job that does this step's work, or did, as far as is known. For its undo, "" until that has reported."""
+        """Return the id of the job that does a step's work, as far as is known. For an undo, "" until it reports."""
         outcome = self._outcomes.get(self.outcome_key(index, step, undo))
         return outcome.job if outcome else "" if undo else step.job
 
@@ -123,28 +122,26 @@ class History:
         return step.kind != "sleep" and self.outcome(index, step) is None
 
     def followed(self, index: int, step: StepRecord) -> str:
-        """The other job that does this step's work, if there is one and it has not reported."""
+        """Return the id of the other job that the step follows, or "" if there is none or it has reported."""
         outcome = self._outcomes.get(self.outcome_key(index, step))
         return outcome.job if outcome and outcome.state == "follows" else ""
 
-    def add_from_messages(self, news: Iterable[bytes]) -> list[str]:
-        """Learn the outcomes that these messages enclose, and give the keys of the others."""
-        unread = {}
-        for body in news:
-            _, key, enclosed = body.split(b" ", 2)
-            if enclosed:
-                self._outcomes[key.decode()] = _decode_outcome(enclosed)
-            else:
-                unread[key.decode()] = True
-        return list(unread)
+    def add_from_message(self, body: bytes) -> str:
+        """Take the outcome from an `OUTCOME_MESSAGE`. If the message does not carry it, return the key to read."""
+        _, key, outcome = body.split(b" ", 2)
+        if not outcome:
+            return key.decode()
+        self._outcomes[key.decode()] = _decode_outcome(outcome)
+        return ""
 
     def add_from_records(self, records: Iterable[Record]) -> dict[str, Outcome]:
+        """Take the outcomes from these records, and return them by key."""
         outcomes = {record.key: _decode_outcome(record.value) for record in records}
         self._outcomes |= outcomes
         return outcomes
 
     def parse(self, records: Iterable[Record]) -> tuple[list[tuple[int, StepRecord]], list[Outcome]]:
-        """The steps and the outcomes among records of this history that are of any sort."""
+        """Return the steps and the outcomes among any records of this history."""
         steps, outcomes = [], []
         for record in records:
             index, has_epoch, _ = record.key.removeprefix(self.prefix).partition(":")
@@ -155,11 +152,10 @@ class History:
         return steps, outcomes
 
     def load(self, indices: Sequence[int], undos: bool = False) -> Procedure[list[tuple[int, StepRecord]]]:
-        """Those of these steps that are recorded, in the order given. Their outcomes are read too."""
+        """Read these steps and their outcomes. Return the steps that are recorded, in the order given."""
         keys = {self.step_key(index): index for index in indices}
-        found = (
-            {keys[r.key]: _decode_step(r.value) for r in (yield from read(RecordsByKey(list(keys))))} if keys else {}
-        )
+        records = (yield from read(RecordsByKey(list(keys)))) if keys else []
+        found = {keys[record.key]: _decode_step(record.value) for record in records}
         self.steps |= {index: found.get(index) for index in indices}
         steps = [(index, found[index]) for index in indices if index in found]
         yield from self.load_outcomes(steps, undos)

@@ -1,4 +1,4 @@
-"""How a workflow's job passes to its keeper, and how the end of any job reaches the workflows that wait for it."""
+"""The hooks that hand a workflow's job to its keeper, and report any job's end to the steps that wait for it."""
 
 from msgspec import json
 
@@ -32,11 +32,15 @@ def is_workflow(definition: Definition, notes: Notes) -> bool:
 
 
 def must_record_start(definition: Definition, notes: Notes) -> bool:
+    """Whether a step's start must be committed before its handler runs."""
     return UNDOABLE_NOTE in notes.features or fanout.is_stopped(notes)
 
 
 def hand_to_keeper(plan: MovePlan) -> None:
-    """It has come through its queue, delay and limits like any job, and keeps its permits until it ends."""
+    """Hold a workflow's job for its keeper, instead of starting it.
+
+    The job has come through its queue, delay and limits like any other, and keeps its limits' permits until it ends.
+    """
     move, notes = plan.move, plan.notes
     if move.state == "running":
         move.state, move.place, move.due = "held", WAITING_LINE + plan.job.task, NOW
@@ -46,7 +50,10 @@ def hand_to_keeper(plan: MovePlan) -> None:
 
 
 def on_run_move(core: Core, plan: MovePlan) -> None:
-    """If something else ends the job, its parents hear only after its keeper has undone its steps."""
+    """Tell the keeper when something else, such as a cancel, ends or removes a workflow's job.
+
+    The run's parents are not told here. They get the outcome from the keeper, after it has undone the run's steps.
+    """
     notes = plan.notes
     if plan.ends and notes.features[RUN_NOTE]:
         outcome = _outcome(core, plan)
@@ -55,15 +62,16 @@ def on_run_move(core: Core, plan: MovePlan) -> None:
         plan.writes.append(_to_keeper(plan, STOP_MESSAGE + json.encode(notice)))
         plan.writes.append(Put(History(plan.job.id).stop_key, b""))
         if plan.cause == "cancel" and PARENT_NOTE in notes.features and any(not to.is_undo for to in notice.addresses):
-            plan.move.due = NEVER  # a retry of its parent needs its history. The parent lets it go in the end
+            plan.move.due = NEVER  # a retry of its parent needs its history; see `retries.allow_pruning`
     elif plan.cause in ("remove", "cancel") or notes.merged_into:
         plan.writes.append(_to_keeper(plan, b""))
 
 
 def on_step_move(core: Core, plan: MovePlan) -> None:
+    """Report a job's end to the steps that wait for it, in the same commit."""
     notes = plan.notes
     if plan.ends and STEP_NOTE in notes.features:
-        # A batch that is split up is gone when its steps look for it, so they go back to their own members.
+        # A batch that is being split is removed. Its steps follow it, find it gone, and go back to their members.
         outcome = Outcome("follows", 0, plan.job.id) if is_dissolved(notes) else _outcome(core, plan)
         plan.writes += results.deliver(_take_addresses(notes, outcome), outcome, is_own=PARENT_NOTE in notes.features)
     elif plan.cause == "remove":  # a failed undo, for which a history may have been kept
@@ -71,7 +79,11 @@ def on_step_move(core: Core, plan: MovePlan) -> None:
 
 
 def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
-    """A step reports once, or retrying its job would rewrite history. An undo reports until it succeeds."""
+    """Return the addresses that get this outcome, and remove them from the notes.
+
+    A step reports only once, or a retry of its job would rewrite history. An undo's address stays, so that it can
+    report again after a retry.
+    """
     addresses = addresses_in(notes, STEP_NOTE)
     set_addresses(notes, STEP_NOTE, [address for address in addresses if address.is_undo])
     notes.features.pop(fanout.FANOUT_NOTE, None)
@@ -83,9 +95,8 @@ def _take_addresses(notes: Notes, outcome: Outcome) -> list[Address]:
 def _outcome(core: Core, plan: MovePlan) -> Outcome:
     job, notes = plan.job, plan.notes
     state = "removed" if plan.cause == "remove" else plan.move.state
-    return outcome_of(
-        job.id, state, notes, core.client.clock(), ran=notes.started != 0 and RUN_NOTE not in notes.features
-    )
+    ran = notes.started != 0 and RUN_NOTE not in notes.features
+    return outcome_of(job.id, state, notes, core.client.clock(), ran)
 
 
 def _to_keeper(plan: MovePlan, body: bytes) -> Post:

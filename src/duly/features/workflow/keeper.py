@@ -1,11 +1,14 @@
-"""The keeper of one run of a workflow."""
+"""The keeper of one run of a workflow. A turn reads the run's messages, and does the work of the run's phase.
+
+The usual turn is short: one message brings a step's result, the coroutine is in the cache, and it makes the next step.
+That needs no read, so it can be an inline turn, which commits together with the step's outcome.
+"""
 
 import os
 from collections.abc import Callable
-from time import monotonic
 from typing import Final
 
-from msgspec import json
+from msgspec import Struct, json
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn, Watch, busy_key
@@ -14,16 +17,15 @@ from duly.features.workflow import compensation, deadlocks, pruning, retries
 from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.execution import Execution
 from duly.features.workflow.followed_jobs import follow
-from duly.features.workflow.history import History
+from duly.features.workflow.history import Outcome
 from duly.features.workflow.names import (
     DEADLOCK_MESSAGE,
-    KEEPER_PREFIX,
     OUTCOME_MESSAGE,
     RETRIED_MESSAGE,
     STOP_MESSAGE,
     is_waiting,
 )
-from duly.features.workflow.run_state import PendingNotice, Phase, RunState, decode_state
+from duly.features.workflow.run_state import PendingNotice, Phase, RunState
 from duly.features.workflow.running_phase import run_code
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import SECOND
@@ -36,100 +38,127 @@ from duly.runtime.procedures import Procedure, Request, read
 _MAY_HAVE_LAPSED: Final = 4 * SECOND  # a message this old may be one that another worker is still busy with
 
 
+class _Work(Struct, gc=False):
+    """What a turn must attend to, apart from the outcomes that came in its messages."""
+
+    unread: list[str] = []  # the keys of outcomes that did not come in their messages
+    stops: list[PendingNotice] = []  # one for each time that the run's job was ended from outside
+    has_retried_jobs: bool = False
+    checks_deadlock: bool = False
+
+
 def run_turn(core: Core, definition: Definition, executions: ExecutionCache, turn: Turn) -> Procedure[None]:
+    """Take one turn. Clearing the messages of an inline turn declines it, so that a normal turn follows."""
     if turn.inline and len(turn.messages) > 1:
-        return turn.messages.clear()
-    id, began = turn.key.removeprefix(KEEPER_PREFIX), monotonic()
-    history, bodies = History(id), [message.body for message in turn.messages]
-    unread = history.add_from_messages([body for body in bodies if body.startswith(OUTCOME_MESSAGE)])
-    stops = [
-        json.decode(body.removeprefix(STOP_MESSAGE), type=PendingNotice)
-        for body in bodies
-        if body.startswith(STOP_MESSAGE)
-    ]
-    retried = [body for body in bodies if body.startswith(RETRIED_MESSAGE)]
-    run = decode_state(turn.state) if turn.state else RunState(turn.now)
-    checks = not turn.inline and (0 < run.check_at <= turn.now or DEADLOCK_MESSAGE in bodies)
-    is_late = bool(turn.messages) and turn.messages[0].due < turn.now - _MAY_HAVE_LAPSED
-    if is_late and run.phase == "running" and not (stops or turn.refused):
-        busy = yield from read(RecordsByKey([busy_key(turn.key)]))
-        if busy and busy[0].value == turn.state:
-            turn.is_postponed = True
-            return None
-    execution = executions.take(id)
-    if execution and (stops or not _is_reusable(execution, run, bodies)):
+        turn.messages.clear()
+        return
+    workflow = WorkflowTurn(core, turn)
+    run, work = workflow.run, _read_messages(workflow)
+    is_late = turn.messages and turn.messages[0].due < turn.now - _MAY_HAVE_LAPSED
+    if is_late and run.phase == "running" and not (work.stops or turn.refused) and (yield from _is_busy(turn)):
+        turn.is_postponed = True
+        return
+
+    execution = executions.take(workflow.id)
+    if execution and (work.stops or not _is_reusable(execution, run, turn)):
         execution.close()
         execution = None
     is_current = execution is not None and execution.turn_id == run.turn_id
-    job: Row | None = None
+
+    # With a current coroutine the job need not be read: if anything ends it, a message will say so.
     following = {}
-    # Otherwise the job is still in hand, or a message will say that it is not.
-    if unread or retried or checks or run.stalled or not is_current:
-        if turn.inline:
+    if not is_current or run.stalled or work.unread or work.has_retried_jobs or work.checks_deadlock:
+        if turn.inline:  # it cannot read
             if execution:
-                executions.put(id, execution, core.client.clock())
+                executions.put(workflow.id, execution, core.client.clock())
             turn.messages.clear()
-            return None
-        reads: list[Read] = [JobsById([id], bodies=execution is None and run.phase == "running")]
-        found = (yield Request(reads=[*reads, RecordsByKey(unread)] if unread else reads)).reads
-        job = found[0][0] if found[0] and not _is_replaced(found[0][0]) else None
-        outcomes = history.add_from_records(found[1]) if unread else {}
-        following = {key: outcome for key, outcome in outcomes.items() if outcome.state == "follows"}
-        _sync_with_job(run, job, stops, is_new=not turn.state)
+            return
+        following = yield from _read_job_and_outcomes(workflow, work, with_body=execution is None)
+    if turn.inline:  # it does not see the inbox, where a stop may be waiting
+        turn.add(Check(workflow.history.stop_key, ABSENT))
     run.turn_id, run.latest = os.urandom(6).hex(), max(run.latest, turn.now)
     was_running = run.phase == "running"
-    workflow = WorkflowTurn(core, turn, run, job, history, began)
-    if turn.inline:  # a stop may be waiting in the inbox
-        turn.add(Check(history.stop_key, ABSENT))
-    if stops and job and job.state in FINISHED and run.trace:
-        workflow.trace_end(workflow.notes(), job.state)
 
-    if following or retried or checks:  # each has a turn to itself, because a turn's reads do not see its writes
-        if following:
-            turn.messages = [message for message in turn.messages if not message.body.startswith(RETRIED_MESSAGE)]
-            yield from follow(workflow, following)
-        else:
-            yield from retries.handle_retried(workflow) if retried else deadlocks.check(workflow)
-        workflow.schedule_turn()
-        if execution and is_current:  # it has not heard this turn's news, so it must read the outcomes again
+    if following or work.has_retried_jobs or work.checks_deadlock:
+        yield from _do_side_work(workflow, work, following)
+        if execution and is_current:  # it has not been given this turn's outcomes, so it must read them
             execution.turn_id, execution.unconfirmed_message, execution.known_unfinished = run.turn_id, b"", None
-    elif run.holds_retried and run.phase in ("over", "stuck") and (job is None or job.state in FINISHED):
-        yield from retries.resume_or_clear_line(workflow)
-    elif run.phase != "running":
-        yield from _PHASES[run.phase](workflow)
-    else:
-        if not turn.state:
-            workflow.report_start()
-        if execution := (yield from run_code(workflow, definition, execution, is_current)):
-            execution.turn_id, execution.unconfirmed_message = run.turn_id, bodies[0] if turn.inline else b""
-            if run.steps == len(execution.flow.steps) and (awaited := execution.sole_awaited_job):
-                turn.watch = Watch(awaited)
+    elif not was_running:
+        yield from _run_phase(workflow)
+    elif execution := (yield from run_code(workflow, definition, execution, is_current)):
+        execution.turn_id = run.turn_id
+        execution.unconfirmed_message = turn.messages[0].body if turn.inline else b""
+        if run.steps == len(execution.flow.steps) and (awaited := execution.sole_awaited_job):
+            turn.watch = Watch(awaited)  # so that the next turn can be inline
+
     if execution and run.phase == "running":
-        executions.put(id, execution, core.client.clock())
+        executions.put(workflow.id, execution, core.client.clock())
     turn.writes += workflow.shared_jobs.writes()
     if not (was_running and run.phase == "running"):
         _finish_writes(workflow)
     is_gone = run.phase == "over" and workflow.job is None and not run.holds_retried
     turn.state = b"" if is_gone else json.encode(run)
-    return None
 
 
-def _is_reusable(execution: Execution, run: RunState, bodies: list[bytes]) -> bool:
-    is_misled = (
-        execution.unconfirmed_message
-        and execution.turn_id != run.turn_id
-        and execution.unconfirmed_message not in bodies
-    )
-    return execution.generation == run.generation and run.phase == "running" and not is_misled
+def _read_messages(workflow: WorkflowTurn) -> _Work:
+    """Add the outcomes in the turn's messages to the history, and return what else there is to do."""
+    turn, work = workflow.turn, _Work()
+    for message in turn.messages:
+        body = message.body
+        if body.startswith(OUTCOME_MESSAGE):
+            if key := workflow.history.add_from_message(body):
+                work.unread.append(key)
+        elif body.startswith(STOP_MESSAGE):
+            work.stops.append(json.decode(body.removeprefix(STOP_MESSAGE), type=PendingNotice))
+        elif body.startswith(RETRIED_MESSAGE):
+            work.has_retried_jobs = True
+        elif body == DEADLOCK_MESSAGE:
+            work.checks_deadlock = True
+    work.checks_deadlock = not turn.inline and (work.checks_deadlock or 0 < workflow.run.check_at <= turn.now)
+    return work
+
+
+def _is_busy(turn: Turn) -> Procedure[bool]:
+    """Whether another worker is still running slow code for this same turn, although its claim has lapsed."""
+    busy = yield from read(RecordsByKey([busy_key(turn.key)]))
+    return bool(busy) and busy[0].value == turn.state
+
+
+def _is_reusable(execution: Execution, run: RunState, turn: Turn) -> bool:
+    """Whether a cached coroutine can go on, so that the run need not be replayed."""
+    if execution.generation != run.generation or run.phase != "running":
+        return False
+    if execution.turn_id == run.turn_id or not execution.unconfirmed_message:
+        return True
+    # An inline turn gave it an outcome, and may not have committed. That outcome is true if it has now really come.
+    return any(message.body == execution.unconfirmed_message for message in turn.messages)
+
+
+def _read_job_and_outcomes(workflow: WorkflowTurn, work: _Work, with_body: bool) -> Procedure[dict[str, Outcome]]:
+    """Read the run's job and the unread outcomes. Return, by key, those outcomes that say to follow another job."""
+    run = workflow.run
+    reads: list[Read] = [JobsById([workflow.id], bodies=with_body and run.phase == "running")]
+    if work.unread:
+        reads.append(RecordsByKey(list(dict.fromkeys(work.unread))))
+    jobs, *records = (yield Request(reads=reads)).reads
+    job = workflow.job = jobs[0] if jobs and not _is_replaced(jobs[0]) else None
+    _sync_with_job(run, job, work.stops, is_new=not workflow.turn.state)
+    if work.stops and job and job.state in FINISHED and run.trace:
+        workflow.trace_end(workflow.notes(), job.state)
+    outcomes = workflow.history.add_from_records(records[0]) if records else {}
+    return {key: outcome for key, outcome in outcomes.items() if outcome.state == "follows"}
 
 
 def _is_replaced(job: Row) -> bool:
-    """Such a job is as good as gone: it cannot be retried, and it is pruned with its heir, without a word."""
+    """Whether another job has replaced this one.
+
+    It then counts as gone: it is never retried, and is pruned silently.
+    """
     return job.state == "done" and bool(decode_notes(job.notes).merged_into)
 
 
 def _sync_with_job(run: RunState, job: Row | None, stops: list[PendingNotice], is_new: bool) -> None:
-    """Something else may have ended it, and it may even have been retried since."""
+    """Bring the phase in line with the job, which may have been ended from outside, and even retried since."""
     run.pending_notices += [notice for notice in stops if notice.addresses]
     if is_new and not is_waiting(job):
         run.phase = "over"
@@ -139,14 +168,36 @@ def _sync_with_job(run: RunState, job: Row | None, stops: list[PendingNotice], i
             run.phase, run.cursor = "cancelling", run.steps
 
 
+def _do_side_work(workflow: WorkflowTurn, work: _Work, following: dict[str, Outcome]) -> Procedure[None]:
+    """Do one piece of work that belongs to no phase. It takes a whole turn, as a turn's reads do not see its writes."""
+    turn = workflow.turn
+    if following:
+        turn.messages = [message for message in turn.messages if not message.body.startswith(RETRIED_MESSAGE)]
+        yield from follow(workflow, following)
+    elif work.has_retried_jobs:
+        yield from retries.handle_retried(workflow)
+    else:
+        yield from deadlocks.check(workflow)
+    workflow.schedule_turn()
+
+
+def _run_phase(workflow: WorkflowTurn) -> Procedure[None]:
+    """Do a turn's work in any phase but "running"."""
+    run, job = workflow.run, workflow.job
+    if run.holds_retried and run.phase in ("over", "stuck") and (job is None or job.state in FINISHED):
+        return retries.resume_or_clear_line(workflow)
+    return _PHASES[run.phase](workflow)
+
+
 def _finish_writes(workflow: WorkflowTurn) -> None:
+    """Tell the parents of a run that has ended, and leave only the last write to each record."""
     run, turn = workflow.run, workflow.turn
     if run.phase in ("over", "stuck"):
-        turn.writes += [
-            write for notice in run.pending_notices for to in notice.addresses for write in to.deliver(notice.outcome)
-        ]
+        for notice in run.pending_notices:
+            for address in notice.addresses:
+                turn.writes += address.deliver(notice.outcome)
         run.pending_notices = []
-    # Jobs that end together may write to one record, which a change may name only once. The last word stands.
+    # Jobs that end together may write to the same record, and a change may name a record only once.
     last = {write.key: write for write in turn.writes if isinstance(write, Put | Delete)}
     turn.writes = [write for write in turn.writes if not isinstance(write, Put | Delete) or last[write.key] is write]
 

@@ -2,7 +2,7 @@
 
 The first run that waits on a key may take any signal that is kept for it. A later run may take only those that were
 sent after it was enqueued, since an older one was meant for an earlier run. Signals and runs have ids that sort by
-time, so a run's share of the mailbox is everything past one record key.
+time, so the signals that a run may take are all those past one record key.
 """
 
 from collections.abc import Callable
@@ -55,6 +55,10 @@ class Mailbox:
         self._last_stored = newest[0].key if newest else ""
 
     def keep(self, id: str, value: bytes, expires: int, for_any_run: bool) -> None:
+        """Store a signal until `expires`.
+
+        With `for_any_run`, it sorts after all others, where every run can take it.
+        """
         key = self._key_of(id, for_any_run)
         self._signals[key] = Record(key, 0, expires, value=value)
         self._unsaved.add(key)
@@ -97,7 +101,7 @@ class Mailbox:
             turn.add(Put(self._latest_key, json.encode(self._latest), expires=self._latest_expires))
 
     def _since(self, run: str) -> Procedure[str]:
-        """The id after which signals are for `run`."""
+        """Return the id after which signals are meant for `run`."""
         if self._latest is None:
             self._latest = _LatestRun(run, "")
         elif run > self._latest.id:
@@ -111,12 +115,15 @@ class Mailbox:
         self._read_to = page[-1].key if len(page) == self._page_size else self._last_stored
 
     def _key_of(self, id: str, for_any_run: bool = False) -> str:
-        """The zero pads the time in an id to the 14 digits that the keys of format 1 begin with."""
+        """Return a signal's record key.
+
+        The zero pads an id's time to the 14 digits that keys of format 1 begin with.
+        """
         return f"{self._prefix}{_PAST_EVERY_ID if for_any_run else 0}{id}"
 
 
 def _oldest_ancestor(run: str, after: str) -> Procedure[str]:
-    """The run itself, or the outermost of its parents that is newer than the run `after`.
+    """Return the outermost of a run's parents that is newer than the run `after`, or else the run itself.
 
     A signal for a child workflow can be sent as soon as its parent is enqueued.
     """

@@ -1,7 +1,8 @@
 """Stores a large result once, however many steps of however many runs get it from the same job.
 
-The result is a record under the job's id. Each run that uses it has one empty record beneath that key, and one in its
-own history, by which it finds the first again. The last run whose history is deleted deletes the result.
+The result is a record under the job's id. Each run that uses it has two empty records: one under that key, which counts
+as a reference, and one in its own history, which leads back to the first. The last run whose history is deleted deletes
+the result.
 """
 
 from typing import Final
@@ -23,14 +24,16 @@ _IN_HISTORY: Final = "result:"
 
 
 def deliver(addresses: list[Address], outcome: Outcome, is_own: bool = False) -> list[Write]:
-    """The writes that give one job's outcome to steps. `is_own` says that a step made the job for itself."""
+    """Return the writes that give one job's outcome to steps. `is_own` says that a step made the job for itself."""
     writes: list[Write] = []
     if len(outcome.result) > LARGEST_IN_MESSAGE and addresses and not (is_own and len(addresses) == 1):
         writes.append(Put(_RESULT + outcome.job, bytes(outcome.result)))
         for run in dict.fromkeys(address.flow for address in addresses):
             writes += [Put(_use_key(outcome.job, run), b""), Put(History(run).prefix + _IN_HISTORY + outcome.job, b"")]
         outcome = replace(outcome, result=NOTHING, result_apart=True)
-    return writes + [write for address in addresses for write in address.deliver(outcome)]
+    for address in addresses:
+        writes += address.deliver(outcome)
+    return writes
 
 
 class ResultReader:
@@ -40,6 +43,7 @@ class ResultReader:
         self._job, self._result = "", NOTHING
 
     def fill_in(self, outcome: Outcome) -> Procedure[Outcome]:
+        """Return the outcome with its result in place."""
         if outcome.job != self._job:
             (record,) = yield from read(RecordsByKey([_RESULT + outcome.job]))
             self._job, self._result = outcome.job, Raw(record.value)
@@ -47,9 +51,9 @@ class ResultReader:
 
 
 def release(turn: Turn, run: str, deleted: list[Record]) -> Procedure[None]:
-    """Give up the results that these records of a run's history refer to.
+    """Drop a run's references to the results that these deleted records of its history lead to.
 
-    The guards decide between runs that do this at once, and a run that takes a result up always writes it again.
+    Guards keep this right when two runs do it at once. A run that starts to use a result always writes it again.
     """
     prefix = History(run).prefix + _IN_HISTORY
     for job in [record.key.removeprefix(prefix) for record in deleted if record.key.startswith(prefix)]:

@@ -1,7 +1,8 @@
-"""Retries of runs and of their steps, in any order, such that finished work is kept and undone work is done again.
+"""Retries of runs and of their steps' jobs, in any order. Finished work is kept, and undone work is done again.
 
-A step keeps its job through retries. A retried run retries that job when its code reaches the step again. A retried
-job of a step waits in a line, and its run's keeper retries the run. So the two never race, and steps keep their order.
+A step keeps its job through retries. When a run is retried, it retries that job as soon as its code reaches the step
+again. When the job itself is retried, it waits in a line, and the run's keeper retries the run. So the two never race,
+and steps keep their order.
 """
 
 from typing import Final
@@ -40,7 +41,7 @@ from duly.runtime.procedures import Procedure, read
 LINE: Final = "retried step of "
 """With a run's id: where jobs of its steps wait, once they have been retried, until the run reaches them."""
 
-_WAS_DEAD: Final = "was dead"  # in the notes of a job in that line: the reason
+_WAS_DEAD: Final = "was dead"  # in the notes of a job in that line: the reason for which it had died
 _PAGE: Final = 256
 
 
@@ -51,11 +52,12 @@ def note_failure(notes: Notes, addresses: list[Address]) -> None:
 
 
 def is_held(job: Row) -> bool:
+    """Whether a job waits in `LINE` for its run."""
     return job.state == "held" and job.place.startswith(LINE)
 
 
 def on_failed_step_move(plan: MovePlan) -> None:
-    """The hook that holds a step's job when someone retries it, and tells its runs if it is done all the same."""
+    """The hook that holds a failed step's job when someone retries it, and tells its runs if it ends as done."""
     job, move, notes = plan.job, plan.move, plan.notes
     addresses = addresses_in(notes, FAILED_STEP_NOTE)
     is_for_runs_only = PARENT_NOTE in notes.features or 0 < len(merged_ids(notes)) <= len(addresses)
@@ -72,13 +74,13 @@ def on_failed_step_move(plan: MovePlan) -> None:
 
 
 def restart(core: Core, job: Row, notes: Notes) -> Change:
-    """The change that sends a failed job, or a retried one that is held, back to its queue."""
+    """Return the change that sends a failed job, or a retried one that is held, back to its queue."""
     notes.features.pop(_WAS_DEAD, None)
     return plan_revive(core, job, notes) or core.move(job, notes, "revive", "ready")
 
 
 def handle_retried(workflow: WorkflowTurn) -> Procedure[None]:
-    """The turn for messages about jobs of failed steps, which someone has retried."""
+    """Handle the messages that say that someone has retried the job of a failed step."""
     turn, history = workflow.turn, workflow.history
     messages = [message for message in turn.messages if message.body.startswith(RETRIED_MESSAGE)]
     later = {message.id for message in messages[turn.batch_size(_PAGE) :]}
@@ -101,10 +103,12 @@ def handle_retried(workflow: WorkflowTurn) -> Procedure[None]:
 
 
 def _has_failed_with(outcome: Outcome | None, job: str) -> bool:
+    """Whether this outcome is a failure of that job, which no later success has made good."""
     return outcome is not None and outcome.job == job and outcome.state != "done" and not outcome.completed
 
 
 def _handle_held(workflow: WorkflowTurn, job: Row, failed: list[tuple[int, StepRecord]], is_reused: bool) -> None:
+    """Decide what becomes of a retried job that waits for this run, given the steps that `failed` with it."""
     run, state = workflow.run, workflow.job.state if workflow.job else None
     needed = [(index, step) for index, step in failed if not step.caught]
     run.holds_retried = True
@@ -118,7 +122,7 @@ def _handle_held(workflow: WorkflowTurn, job: Row, failed: list[tuple[int, StepR
         for index, step in needed:
             if not step.retry:  # the code has not come to this failure yet, and now never will
                 workflow.follow(workflow.address(workflow.history.outcome_key(index, step)), job.id, revive=True)
-                run.epoch, run.ended_below = run.epoch + 1, 0  # a coroutine in some cache may have seen it
+                run.epoch, run.ended_below = run.epoch + 1, 0  # a cached coroutine may have seen the failure
     elif run.failure or state == "dead":
         run.resumes = True
 
@@ -134,7 +138,7 @@ def _note_completed(workflow: WorkflowTurn, job: Row, steps: list[tuple[int, Ste
 
 
 def resume_or_clear_line(workflow: WorkflowTurn) -> Procedure[None]:
-    """The turn of a run that has ended while retried jobs may wait in its line."""
+    """Retry a dead run whose step was retried. Otherwise, empty the line of retried jobs of a run that has ended."""
     run, turn, job = workflow.run, workflow.turn, workflow.job
     resumes, run.resumes = run.resumes, False
     workflow.schedule_turn()
@@ -150,8 +154,10 @@ def resume_or_clear_line(workflow: WorkflowTurn) -> Procedure[None]:
             turn.add(
                 workflow.core.move(held, replace(notes, reason=reason), "dead", "dead")
             )  # the run failed before it
+        elif job:
+            _cancel_unneeded(workflow, held)
         else:
-            _cancel_unneeded(workflow, held) if job else _run_alone(workflow, held)
+            _run_alone(workflow, held)
 
 
 def _run_alone(workflow: WorkflowTurn, job: Row) -> None:
@@ -159,7 +165,7 @@ def _run_alone(workflow: WorkflowTurn, job: Row) -> None:
 
 
 def _cancel_unneeded(workflow: WorkflowTurn, job: Row) -> None:
-    """Cancel a dead or retried job that its run has no use for. A retried one runs if it is another run's too."""
+    """Cancel a dead or retried job that its run has no use for. A retried one runs if another run needs it."""
     notes = decode_notes(job.notes)
     if is_only_for(workflow.id, notes):
         notes.features.pop(_WAS_DEAD, None)
@@ -174,9 +180,10 @@ def _cancel_unneeded(workflow: WorkflowTurn, job: Row) -> None:
 
 
 def rewind(workflow: WorkflowTurn) -> Procedure[None]:
-    """The phase that prepares a retried run. Steps stand if they are done and not undone, or if they were caught.
+    """The "rewinding" phase: prepare the history of a retried run, a page at a time.
 
-    Any other is marked for `reuse_step` if its job is of use, and is otherwise forgotten.
+    Steps that were done and not undone are kept, and so are failures that the code caught. Any other step is marked for
+    `reuse_step` if its job is still of use, and is otherwise deleted.
     """
     run, history, turn = workflow.run, workflow.history, workflow.turn
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
@@ -197,7 +204,7 @@ def rewind(workflow: WorkflowTurn) -> Procedure[None]:
         if step.shared:
             workflow.shared_jobs.forget(step.job, user_of(workflow.id, index))
         for ended in filter(None, map(jobs.get, (step.job, undos[index]) if index in undos else ())):
-            turn.writes += free_after_undo(ended.id, decode_notes(ended.notes))  # or their keys would skip the new ones
+            turn.writes += free_after_undo(ended.id, decode_notes(ended.notes))  # or the new jobs would be duplicates
     if page.stop < run.steps:
         return workflow.enter("rewinding", page.stop)
     run.epoch, run.ended_below, run.resumes = run.epoch + 1, 0, False
@@ -207,14 +214,17 @@ def rewind(workflow: WorkflowTurn) -> Procedure[None]:
 
 
 def _is_kept(workflow: WorkflowTurn, index: int, step: StepRecord) -> bool:
-    """A shared step does not, though it is done: the run has given it up, and another may have undone it."""
+    """Whether a step stays as it is when its run is retried.
+
+    A shared step does not, even if it is done: the run has given up its job, and another run may have undone it.
+    """
     outcome, undone = workflow.history.outcome(index, step), workflow.history.outcome(index, step, undo=True)
     is_done = outcome is not None and outcome.state == "done"
     return not undone and (step.kind == "sleep" or step.caught or (is_done and not step.shared))
 
 
 def _can_resume(job: Row | None) -> bool:
-    """A cancelled task has nothing to go on from, so its step gets a new job, with its delay."""
+    """Whether a job is worth retrying. A cancelled task is not, so its step gets a new job, with its full delay."""
     return job is not None and (job.state != "cancelled" or RUN_NOTE in decode_notes(job.notes).features)
 
 
@@ -261,7 +271,7 @@ def supersede(workflow: WorkflowTurn, index: int, earlier: StepRecord, step: Ste
 
 
 def allow_pruning(workflow: WorkflowTurn, job: Row) -> None:
-    """Let a cancelled child workflow be pruned, which was kept for a retry of the run whose history is now deleted."""
+    """Let a cancelled child workflow be pruned. It was kept for a retry of its parent, which can no longer happen."""
     notes = decode_notes(job.notes)
     if job.state == "cancelled" and job.due == NEVER and RUN_NOTE in notes.features:
         workflow.turn.add(replace(rewrite_notes(job, notes), due=workflow.core.retention_of(job.task)))

@@ -1,4 +1,4 @@
-"""The phase in which a workflow's code runs, and the ways out of it."""
+"""The "running" phase, in which the keeper drives a workflow's code until it returns, fails or stalls."""
 
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -13,12 +13,15 @@ from duly.client.jobs.control import rewrite_notes
 from duly.client.retry import Abort
 from duly.client.serialization.codec import explain
 from duly.client.tasks.definition import Definition
+from duly.features.gates import gates_held
+from duly.features.unique import keys as unique
 from duly.features.workflow import fanout, signals
 from duly.features.workflow.execution import Execution, Mismatch
 from duly.features.workflow.flow import Flow
 from duly.features.workflow.names import RUN_NOTE, STALLED_LINE, WAITING_LINE
 from duly.features.workflow.replay import Replay
-from duly.features.workflow.turn import WorkflowTurn, is_exclusive, permits_in
+from duly.features.workflow.step_jobs import permits_in
+from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING, Error, Failure, Notes, Reason
@@ -32,13 +35,15 @@ _MISMATCH: Final = "WorkflowMismatch"
 def run_code(
     workflow: WorkflowTurn, definition: Definition, execution: Execution | None, is_current: bool
 ) -> Procedure[Execution | None]:
-    """Gives the execution, if it has more to do."""
+    """Run the code as far as it can go in this turn. Return the execution if it has more to do."""
+    if not workflow.turn.state:
+        workflow.report_start()
     try:
         if execution is None:
             if (execution := _begin(workflow, definition)) is None:
                 return None
             workflow.turn.run_on_worker_thread(execution.advance)
-        if job := workflow.job:  # a turn that writes to the job, as `_unstall` does, leaves this one out of date
+        if job := workflow.job:  # it is kept to save a read at the end, unless `_unstall` is about to rewrite it
             execution.job = None if workflow.run.stalled else replace(job, body=None)
         if not (yield from Replay(workflow, execution, is_current).catch_up()):
             if not workflow.run.pauses:
@@ -48,10 +53,10 @@ def run_code(
         if (yield from workflow.confirm_job()):
             _stall(workflow, mismatch)
         return None
-    if execution.error is None:  # if the job has changed, its stamp refuses the ending, and the next try reads it
+    if execution.error is None:  # if the kept job is stale, its stamp fails the commit, and the next try reads it
         workflow.job = workflow.job or execution.job
     if not (yield from workflow.confirm_job()):
-        return None  # a message about that is on its way
+        return None  # the job was ended from outside, and a stop message is on its way
     if error := execution.error:
         workflow.turn.afterwards.append(partial(_report_failure, workflow, definition, execution, error))
         _begin_compensation(workflow, "ABORTED" if isinstance(error, Abort) else "FAILED", describe(error))
@@ -61,7 +66,7 @@ def run_code(
 
 
 def _report_failure(workflow: WorkflowTurn, definition: Definition, execution: Execution, error: BaseException) -> None:
-    is_from_step = bool(execution.fatal_steps())  # which has been reported already, with its own stack
+    is_from_step = bool(execution.fatal_steps())  # then the step's error has been reported already
     if (reporter := workflow.core.ports.error_reporter()) and workflow.job and not is_from_step:
         reporter.report(workflow.job, error, is_final=True)
     text, extra = "workflow %s of %s failed with %s", {ALREADY_REPORTED: is_from_step}
@@ -69,6 +74,7 @@ def _report_failure(workflow: WorkflowTurn, definition: Definition, execution: E
 
 
 def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
+    """Make the run's coroutine. If its arguments cannot be read and it has no steps, fail the run and return None."""
     assert workflow.job is not None
     notes = workflow.notes()
     version, body = notes.version, workflow.job.body or b""
@@ -85,13 +91,15 @@ def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
     flow = Flow(workflow.job, notes, workflow.run.started, workflow.core)
     bound: Callable[..., Coroutine[Any, Any, Any]] = definition.options.extra[RUN_NOTE]
     execution = Execution(flow, partial(bound, flow, arguments), workflow.run.generation, permits_in(notes))
-    execution.outer_runs, workflow.run.exclusive = fanout.outer_runs(notes), is_exclusive(notes)
+    execution.outer_runs = fanout.outer_runs(notes)
+    workflow.run.exclusive = unique.FEATURE in notes.features or bool(gates_held(notes))
     if tracer := workflow.core.ports.tracer:
         execution.context.run(tracer.mute)
     return execution
 
 
 def _finish(workflow: WorkflowTurn, definition: Definition, execution: Execution) -> None:
+    """End the run as done, and withdraw the waits that it never awaited."""
     result, result_error = NOTHING, ""
     try:
         result = Raw(definition.signature.result.dump(execution.result, workflow.core.max_size))
@@ -103,7 +111,7 @@ def _finish(workflow: WorkflowTurn, definition: Definition, execution: Execution
             address = workflow.address(workflow.history.outcome_key(step.index, step.record))
             workflow.turn.add(signals.message(step.record.fingerprint, signals.Withdrawn(address)))
     workflow.run.phase = "over"
-    return workflow.end(replace(_notes_without_mismatches(workflow), result=result, result_error=result_error))
+    workflow.end(replace(_notes_without_mismatches(workflow), result=result, result_error=result_error))
 
 
 def _begin_compensation(workflow: WorkflowTurn, reason: Reason, error: Error) -> None:
@@ -113,7 +121,10 @@ def _begin_compensation(workflow: WorkflowTurn, reason: Reason, error: Error) ->
 
 
 def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
-    """It waits where a deploy will find it. Nothing is undone, since the fault is the code's and not the run's."""
+    """Move the job to the line of stalled runs, where a worker with mended code will find it.
+
+    Nothing is undone, since the fault is the code's and not the run's.
+    """
     job, notes, now = workflow.job, workflow.notes(), workflow.turn.now
     assert job is not None
     error = Error(_MISMATCH, str(mismatch))
@@ -128,6 +139,7 @@ def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
 
 
 def _unstall(workflow: WorkflowTurn) -> None:
+    """Move a stalled run's job back to its usual line, now that the code matches the history again."""
     if workflow.run.stalled and (job := workflow.job):
         workflow.run.stalled = False
         workflow.turn.add(

@@ -20,13 +20,13 @@ _decode_waits: Final = json.Decoder(list[Waiting]).decode
 
 
 def run_turn(turn: Turn) -> Procedure[None]:
-    """The keeper of one name and key. Its state is the waits, and signals that no wait takes go to its `Mailbox`.
+    """Take one turn. The keeper's state is the open waits, and signals that no wait takes go to its `Mailbox`.
 
-    Messages are taken in the order of their time, so a worker that comes late decides as a punctual one would have.
-    But the wait of a stopped run takes no signal. It only stays until that run's keeper withdraws it.
+    Messages are handled in the order of their times, so a worker that comes late decides as a punctual one would have.
+    The wait of a stopped run takes no signal. It only stays until that run's keeper withdraws it.
     """
     waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
-    for wait in waits.values():
+    for wait in waits.values():  # if the clock has been set back, a timeout starts again
         if (since := began_by(wait.since, turn.now)) != wait.since and wait.until != NEVER:
             wait.since, wait.until = since, wait.until - wait.since + since
             turn.add(message(turn.key, None, wait.until))

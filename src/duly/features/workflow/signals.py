@@ -1,4 +1,4 @@
-"""Signals. Each name and key has a keeper that pairs them with waits, oldest first, so each is taken once."""
+"""`Signal`, which sends a value to a waiting workflow, and the messages that a signal's keeper gets."""
 
 from typing import Any, Final, Generic, TypeVar
 
@@ -24,6 +24,8 @@ _LARGEST_VALUE: Final = 64 * 1024
 
 
 class Sent(Struct, tag="sent", array_like=True):
+    """The message that carries a signal. It is kept for `keep` microseconds if no wait takes it."""
+
     value: Raw
     keep: int
     id: str = ""  # made by the sender, like a job's; format 1 has none
@@ -31,12 +33,16 @@ class Sent(Struct, tag="sent", array_like=True):
 
 
 class Waiting(Struct, tag="waiting", array_like=True):
+    """The message that a step waits for a signal, and times out at `until`."""
+
     address: Address
     until: int
     since: int = 0  # when the keeper heard of it; format 1 has none
 
 
 class Withdrawn(Struct, tag="withdrawn", array_like=True):
+    """The message that a step has stopped waiting."""
+
     address: Address
 
 
@@ -50,13 +56,13 @@ class Signal(Generic[T]):
         self,
         core: Core,
         name: str,
-        shape: ValueCodec,
+        codec: ValueCodec,
         keep: Duration,
         carry_over: bool = False,
         transaction: object = None,
     ) -> None:
         self.name = name
-        self.shape = shape
+        self.codec = codec
         self._core = core
         self._keep = keep
         self._carry_over = carry_over
@@ -66,7 +72,7 @@ class Signal(Generic[T]):
         return f"<duly.Signal {self.name}>"
 
     def send(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
-        """When this returns, the signal is stored."""
+        """Send a value to the workflow that waits on this key. When this returns, the signal is stored."""
         self._core.client.run(self._send(key, value), self._transaction)
 
     async def asend(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
@@ -76,17 +82,17 @@ class Signal(Generic[T]):
     def within(self, transaction: object) -> "Signal[T]":
         """Send through the caller's connection, so that the signal counts only if the caller's rows commit."""
         check_transaction(self._core, transaction)
-        return Signal(self._core, self.name, self.shape, self._keep, self._carry_over, transaction)
+        return Signal(self._core, self.name, self.codec, self._keep, self._carry_over, transaction)
 
     def keeper_key(self, key: object) -> str:
-        """Keys are often private, so only a digest is stored."""
+        """Return the key of the keeper for this signal and key. Keys are often private, so it holds only a digest."""
         if not isinstance(key, str) or not key:
             raise InvalidOption(f"the key of the signal {self.name} must be a string that is not empty.")
         return f"{KIND}:{digest(self.name, key.encode(errors='surrogatepass'))}"
 
     def _send(self, key: str, value: T) -> Procedure[Any]:
         try:
-            stored = self.shape.dump(value, self._core.max_size)
+            stored = self.codec.dump(value, self._core.max_size)
         except InvalidValue as error:
             raise InvalidValue(f"cannot send the signal {self.name}: {error}") from None
         if len(stored) > _LARGEST_VALUE:
@@ -98,9 +104,10 @@ class Signal(Generic[T]):
 
 
 def message(keeper: str, what: Sent | Waiting | Withdrawn | None, due: int = 0) -> Post:
+    """Return the write that sends a message to a signal's keeper. None only wakes it, to time out a wait."""
     return Post(KIND, keeper, json.encode(what), due)
 
 
 def is_unrepeatable(addressed: AddressedMessage) -> bool:
-    """Only a signal keeper's messages to itself may come twice."""
+    """Whether delivering this message twice would do harm. For a signal's keeper, only a bare wake-up would not."""
     return addressed.kind == KIND and addressed.body != b"null"

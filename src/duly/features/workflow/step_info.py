@@ -1,7 +1,7 @@
-"""A workflow's steps, as users see them."""
+"""Lists a run's steps for `app.steps`."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -15,11 +15,14 @@ from duly.model.notes import Error
 from duly.model.reads import RecordsByKey
 from duly.runtime.procedures import Procedure, read
 
-_PAGE = 500
+_PAGE: Final = 500
 
 
 class StepInfo(Struct, frozen=True):
-    """`name` is the task or the signal. `undone` is the state of the undo's job, once that has ended."""
+    """One step of a workflow's run. `name` is that of the task or the signal.
+
+    `undone` is the state of the undo's job, once that has ended.
+    """
 
     number: int
     kind: StepKind
@@ -52,7 +55,7 @@ def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> P
                     kind=step.kind,
                     name=step.name,
                     state=outcome.state if outcome and outcome.state != "follows" else "done" if slept else "waiting",
-                    job=(outcome.job if outcome else history.followed(index, step) or step.job) or None,
+                    job=history.job_of(index, step) or None,
                     error=outcome.error if outcome else None,
                     began_at=to_datetime(step.began),
                     ended_at=to_datetime(ended) if ended else None,

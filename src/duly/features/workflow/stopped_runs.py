@@ -10,7 +10,7 @@ from duly.runtime.procedures import Procedure, Request
 
 
 def stopped_among(runs: set[str]) -> Procedure[set[str]]:
-    """Those of these runs that something else has ended, or that a stopped parent is about to cancel."""
+    """Return those of these runs that were ended from outside, or that a stopped parent is about to cancel."""
     if not runs:
         return set()
     by_key = {History(run).stop_key: run for run in runs}

@@ -174,9 +174,9 @@ async def send_signal(context: RequestContext, name: str, body: SignalToSend) ->
         raise ApiError(404, "not_found", "this server's app declares no such signal. Add it with app.signal(...).")
     text = await context.compute(lambda: to_text(parse_value(body.value, "$.value")))
     try:
-        value = await context.compute(signal.shape.decode, text)
+        value = await context.compute(signal.codec.decode, text)
     except DECODE_ERRORS as error:
-        raise invalid(str(signal.shape.mismatch(error)), "$.value" + path_in(error)) from None
+        raise invalid(str(signal.codec.mismatch(error)), "$.value" + path_in(error)) from None
     try:
         await context.call(signal.send, signal.asend, body.key, value)
     except InvalidValue as error:
