@@ -1,9 +1,13 @@
-"""Gates keep a job from running until a keeper lets it through.
+"""A gate keeps a job from running until a keeper lets it through. Limits, tenants and breakers are all gates.
 
-A job's notes hold its *route*, an ordered list of gates, and a ticket for each that it has passed. It waits in the line
-of the first gate for which it has none. A ticket goes back to its gate in the same commit that takes it off the notes.
+A job's notes hold its *route*, an ordered list of gates, and a permit id for each gate that it has passed. The job
+waits in the line of the first gate that it has not passed. A permit goes back to its gate, as a message, in the same
+commit that takes its id off the notes. So a crash can neither lose a permit nor return it twice.
 
-To add a kind of gate, give `Gates.add` a `GateSource` that says which jobs must pass it, and a keeper that uses `Line`.
+Read `gate.py` first. `routing.py` is the job's side of a gate, and `line.py` is the keeper's side.
+
+To add a kind of gate, call `Gates.add` with a `GateSource` that says which jobs must pass it, and a keeper that uses
+`Line`.
 """
 
 from duly.features.gates.gate import AHEAD_OF_ARRIVALS, LEFT, Gate, gate_key, gate_name, read_route

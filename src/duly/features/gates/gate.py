@@ -1,4 +1,4 @@
-"""A gate, as a job's notes describe it, and the messages that its keeper gets."""
+"""A gate, the messages that its keeper gets, and how a job's notes store a route of gates."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,22 +16,23 @@ ARRIVALS_PREFIX: Final = "door of "
 DUE: Final = b"due"
 LEFT: Final = b"left"
 SPENT: Final = 0
-"""In place of a ticket that is already on its way back."""
+"""Stands in a job's notes for a permit that is already on its way back to its gate."""
 
 AHEAD_OF_ARRIVALS: Final[When] = 1
+"""A due time so early that its message comes first in the inbox, however many jobs have arrived."""
 _WHOLE: Final = "all"
 _ROUTES_CACHED: Final = 2**14
 
 
 class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """Enough for a process that does not know the task to move its job rightly."""
+    """One gate of a job's route. It says enough that a process without the job's task can still move the job."""
 
-    kind: str  # of its keeper
-    key: str  # of its keeper, and the place of its line and of the jobs that will join the line when due
-    ordered: bool = False  # its line is in order of arrival, and a job keeps its ticket until it finishes
-    period: float = 0  # if set, a ticket comes back this long after its job starts, and not when the run ends
-    size: int = 0  # for its keeper, in a worker that does not know the name
-    scheduler: str = ""  # if set, the keeper that lets jobs through this line and others; its ticket is the job's rank
+    kind: str  # its keeper's kind
+    key: str  # its keeper's key; also the place of the jobs in its line, and of those that will join when due
+    ordered: bool = False  # its line is in order of arrival, and a job keeps its permit until it finishes
+    period: float = 0  # if set, a permit comes back this many seconds after its job starts, not when the run ends
+    size: int = 0  # its number of permits, for a worker whose code does not declare it
+    scheduler: str = ""  # if set, the keeper that serves this line and others; the permit id is then the job's rank
 
     @property
     def is_broad(self) -> bool:
@@ -39,14 +40,19 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
         return not self.ordered and self.key.endswith(f" [{_WHOLE}]")
 
     def arrival_message(self) -> Post:
-        """A ticket that comes back after a period cannot jump the inbox, so there arrivals knock at a door instead."""
+        """Return the message that announces a waiting job.
+
+        A rate limit gets these under a separate key. Its permits come back at set times, so they cannot jump the inbox,
+        and a flood of arrivals would delay them.
+        """
         return Post(self.kind, ARRIVALS_PREFIX + self.key if self.period else self.key, b"", coalesces=True)
 
     def due_message(self, id: str, due: When) -> Post:
+        """Return the message that announces a scheduled job at the moment when it falls due."""
         return Post(self.kind, self.key, b"%b %b" % (DUE, id.encode()), due)
 
     def return_message(self, permit_id: int, cause: Cause) -> Post:
-        """A cause of "start" spends the ticket, which then comes back after the period."""
+        """Return the message that gives a permit back. A rate's permit that was used to start a job waits a period."""
         due = after(self.period) if cause == "start" and self.period else AHEAD_OF_ARRIVALS
         body = b"%b %d %b" % (LEFT, permit_id, cause.encode())
         if self.scheduler:
@@ -59,7 +65,7 @@ _decode_route: Final = json.Decoder(tuple[Gate, ...]).decode
 
 
 def gate_key(name: str, part: str = _WHOLE) -> str:
-    """A name may stand for many gates, such as one for each value of an argument."""
+    """Return the key of one gate. A name may stand for many, such as one for each value of an argument."""
     return f"{name} [{part}]"
 
 
@@ -68,27 +74,27 @@ def gate_name(key: str) -> str:
 
 
 def read_route(notes: Notes) -> tuple[Route, list[int]]:
-    """A job's route, and its tickets for the first gates of it."""
+    """Return a job's route, and the permit ids for the gates that it has passed, in order."""
     route, permit_ids = notes.features.get(FEATURE) or ("[]", [])
-    return _route_in(route), permit_ids
+    return _parse_route(route), permit_ids
 
 
 def write_route(notes: Notes, route: Route, permit_ids: list[int]) -> None:
     # A new dict: a plan's notes are a shallow copy, and the plan may never commit.
-    notes.features = {**notes.features, FEATURE: (_text_of(tuple(route)), permit_ids)}
+    notes.features = {**notes.features, FEATURE: (_format_route(tuple(route)), permit_ids)}
 
 
 def write_permit_ids(notes: Notes, permit_ids: list[int]) -> None:
-    """For a job whose route stays as it is."""
+    """Replace a job's permit ids, and leave its route as it is."""
     notes.features = {**notes.features, FEATURE: (notes.features[FEATURE][0], permit_ids)}
 
 
-# A route is noted as text, which is parsed once for all the jobs that share it and all their moves.
+# A route is stored as text, so that it is parsed once for all the jobs that share it and all their moves.
 @lru_cache(_ROUTES_CACHED)
-def _route_in(text: str) -> Route:
+def _parse_route(text: str) -> Route:
     return _decode_route(text)
 
 
 @lru_cache(_ROUTES_CACHED)
-def _text_of(route: tuple[Gate, ...]) -> str:
+def _format_route(route: tuple[Gate, ...]) -> str:
     return json.encode(route).decode()

@@ -1,4 +1,4 @@
-"""What the keeper of a gate sees in its turn, and what it can do with the jobs that wait."""
+"""The keeper's side of a gate: what its messages say, which jobs wait, and what it can do with them."""
 
 from collections.abc import Callable
 from typing import Final
@@ -15,11 +15,14 @@ from duly.model.rows import Row
 from duly.model.writes import Post, writes_of
 from duly.runtime.procedures import Procedure, Request
 
-_MOMENT: Final = 100_000
+_READ_AHEAD_LASTS: Final = 100_000  # microseconds
 
 
 class WaitingJob(Struct, gc=False):
-    """`gate` is None if the job no longer has to pass here: its task has dropped the gate, or its notes are damaged."""
+    """A job at a gate, with its notes decoded.
+
+    `gate` is None if the job no longer has to pass here: its task has dropped the gate, or its notes are damaged.
+    """
 
     job: Row
     notes: Notes
@@ -29,81 +32,84 @@ class WaitingJob(Struct, gc=False):
 
 
 class Line:
-    """Messages only say where to look. One that is stray or repeated leads to a look that finds nothing.
+    """The jobs that wait at one gate, during one turn of its keeper.
 
-    `applies` says whether a task still has this gate, where the sources' names do not.
+    Messages only tell the keeper where to look, so one that is stray or repeated does no harm. `applies` says whether a
+    task still has this gate. By default, the gate's source is asked.
     """
 
     def __init__(self, gates: Gates, turn: Turn, applies: Callable[[Definition], bool] | None = None) -> None:
         self._gates = gates
         self._turn = turn
-        self._due: set[str] = set()
-        self._called: set[str] = set()
+        self._due_ids: set[str] = set()
+        self._woken: set[str] = set()
         self._name = gate_name(turn.key)
         self._applies = applies
         self.returned: dict[int, bytes] = {}
-        """The tickets that have come back, each with the `Cause` of the move that gave it up."""
+        """The permit ids that have come back, each with the `Cause` of the move that gave it up."""
         self.may_have_more = False
-        """Whether `waiting` stopped before the end of the line."""
+        """Whether `read_waiting` stopped before the end of the line."""
         for message in turn.messages:
-            for line in message.body.splitlines():
-                words = line.split()
-                if len(words) == 3 and words[0] == LEFT and words[1].isdigit():
-                    self.returned[int(words[1])] = words[2]
-                elif len(words) == 2 and words[0] == DUE and words[1].isalnum():
-                    self._due.add(words[1].decode())
+            for entry in message.body.splitlines():
+                parts = entry.split()
+                if len(parts) == 3 and parts[0] == LEFT and parts[1].isdigit():
+                    self.returned[int(parts[1])] = parts[2]
+                elif len(parts) == 2 and parts[0] == DUE and parts[1].isalnum():
+                    self._due_ids.add(parts[1].decode())
 
     def read_waiting(self, count: int) -> Procedure[list[WaitingJob]]:
-        """The first `count` jobs of the line, and those that have just fallen due, in the order in which to take them.
+        """Return the first `count` jobs of the line and those that have just fallen due, in the order to serve them.
 
-        Give each to `admit`, `waive` or `hold`.
+        Pass each to `admit`, `waive` or `hold`.
         """
         turn = self._turn
         if turn.inline:
             return self._read_ahead(turn.inline, count)
         reads: list[Read] = [JobsInLane("held", turn.key, count)] if count > 0 else []
-        if self._due:
-            reads.append(JobsById(list(self._due)))
+        if self._due_ids:
+            reads.append(JobsById(list(self._due_ids)))
         found = (yield Request(reads=reads)).reads if reads else []
         waiting = [self.examine(job) for job in found[0]] if count > 0 else []
         self.may_have_more = len(waiting) >= count
-        if self._due:
+        if self._due_ids:
             for job in found[-1]:
                 if job.state == "scheduled" and job.place == turn.key and job.due <= turn.now:
                     waiting.append(self.examine(job))
-            waiting.sort(key=_position)
+            waiting.sort(key=_serving_order)
         return waiting
 
     def watch(self, last: WaitingJob, count: int) -> None:
-        """Read the `count` jobs that follow the last to be admitted, for an early turn.
+        """Ask the worker to read the `count` jobs behind `last` in advance, so that the next turn can run inline.
 
-        If an urgent job could pass them, they keep only for a moment. Such a line is read from where it was left,
-        which spares a walk over all that has gone; now and then it is read from its head, for jobs that have moved up.
+        In a line that is not ordered, an urgent job may overtake them, so they are trusted only briefly. Such a line is
+        read from where the last turn stopped, which saves a walk over the jobs that have left. Now and then it is read
+        from its head, to find jobs that have moved up.
         """
         turn, head = self._turn, JobsInLane("held", self._turn.key, count)
         if last.gate and last.gate.ordered:
             turn.watch = Watch(ANY_JOB, head)
             return
-        if turn.inline and turn.inline.at // _MOMENT == turn.now // _MOMENT:
+        if turn.inline and turn.inline.at // _READ_AHEAD_LASTS == turn.now // _READ_AHEAD_LASTS:
             head.after = last.job.cursor
-        turn.watch = Watch(ANY_JOB, head, _MOMENT)
+        turn.watch = Watch(ANY_JOB, head, _READ_AHEAD_LASTS)
 
     def allow_handoff(self, last: WaitingJob) -> None:
-        """Let the worker pass permits on by itself, if those who follow the last to be admitted are likely to fit."""
+        """Let the worker hand permits from job to job, if the jobs behind `last` probably need only this gate."""
         if self.may_have_more and len(last.route) == 1 and last.route[0].is_broad:
             self._turn.handoff_queue = last.job.queue
 
     def admit(self, waiting: WaitingJob, permit_id: int) -> None:
-        """Send a job on to its next gate, or make it ready. The ticket, which is above 0, will come back once."""
+        """Send a job on to its next gate, or make it ready. The permit id must be above 0, and will come back once."""
         write_permit_ids(waiting.notes, [*waiting.permit_ids, permit_id])
         self._move_on(waiting)
 
     def waive(self, waiting: WaitingJob) -> None:
-        """Send a job on with this gate struck from its route."""
+        """Send a job on without a permit, and remove this gate from its route."""
         write_route(waiting.notes, [gate for gate in waiting.route if gate.key != self._turn.key], waiting.permit_ids)
         self._move_on(waiting)
 
     def hold(self, waiting: WaitingJob) -> None:
+        """Leave a job waiting. One that has just fallen due joins the line."""
         if waiting.job.state == "scheduled":
             self._move_on(waiting)
 
@@ -116,9 +122,11 @@ class Line:
         self._move_on(passed)
 
     def call_again(self) -> None:
+        """Give this keeper another turn as soon as this one has committed."""
         self._add(Post(self._turn.kind, self._turn.key, b""))
 
     def examine(self, job: Row) -> WaitingJob:
+        """Decode a job's route, and find the gate that it must pass next."""
         notes = decode_notes(job.notes)
         route, permit_ids = read_route(notes)
         gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
@@ -129,7 +137,10 @@ class Line:
         return WaitingJob(job, notes, gate, route, permit_ids)
 
     def _read_ahead(self, early: InlineContext, count: int) -> list[WaitingJob]:
-        """Drops the turn if what was read may lack a job that should go now, such as one that is coming back."""
+        """Return the jobs that were read in advance, for an inline turn.
+
+        The turn is dropped if they may lack a job that should go now, such as one that is returning to the line.
+        """
         read = early.watch.head
         assert read is not None
         self.may_have_more = len(early.head) >= count
@@ -140,6 +151,7 @@ class Line:
         return [self.examine(job) for job in early.head[:count]]
 
     def _move_on(self, waiting: WaitingJob) -> None:
+        """Plan a move to ready. The hook in `routing.py` diverts the job to the first gate that it has not passed."""
         for write in writes_of(self._gates.core.move(waiting.job, waiting.notes, "release", "ready")):
             if type(write) is Post:
                 self._add(write)
@@ -147,15 +159,15 @@ class Line:
                 self._turn.writes.append(write)
 
     def _add(self, post: Post) -> None:
-        """A turn commits whole, so one bare call to each keeper is enough."""
+        """Add a message to the turn. A turn commits whole, so one empty message is enough to wake each keeper."""
         if not post.body and not post.due:
-            if post.key in self._called:
+            if post.key in self._woken:
                 return
-            self._called.add(post.key)
+            self._woken.add(post.key)
         self._turn.writes.append(post)
 
 
-def _position(waiting: WaitingJob) -> tuple[bool, int, str]:
+def _serving_order(waiting: WaitingJob) -> tuple[bool, int, str]:
     job = waiting.job
     joins_the_end = job.state == "scheduled" and waiting.gate is not None and waiting.gate.ordered
     return joins_the_end, job.due if joins_the_end else job.rank, job.id

@@ -1,4 +1,4 @@
-"""Jobs that take no slot once they have started, but keep their permits while they wait for other jobs."""
+"""Long-running jobs, such as workflows, keep their permits but take no slot while they wait for other jobs."""
 
 from collections.abc import Callable
 from typing import Any, Final
@@ -12,7 +12,7 @@ _MARK: Final = "__duly_lasts__"
 
 
 def mark_long_running(function: Callable[..., Any]) -> None:
-    """Before it is declared as a task."""
+    """Mark a function's jobs as long-running. Call this before the function is declared as a task."""
     setattr(function, _MARK, True)
 
 
@@ -21,7 +21,7 @@ def is_long_running(definition: Definition) -> bool:
 
 
 def return_scheduler_permits(plan: MovePlan) -> None:
-    """A hub deals out slots, so such a job gives its ticket back as it starts."""
+    """Give back the permit of a tenant's share, for a job that gives up its slot: that permit stands for a slot."""
     if FEATURE not in plan.notes.features:
         return
     route, permit_ids = read_route(plan.notes)
@@ -34,5 +34,5 @@ def return_scheduler_permits(plan: MovePlan) -> None:
 
 
 def gates_held(notes: Notes) -> list[str]:
-    """The keys of those whose tickets a job has."""
+    """Return the keys of the gates whose permits a job holds."""
     return [gate.key for gate, permit_id in zip(*read_route(notes), strict=False) if permit_id != SPENT]

@@ -1,4 +1,7 @@
-"""Lets several jobs use one job's place in an ordered line, one after another, before the line moves on."""
+"""Lets several jobs use one job's place in an ordered line, one after another, before the line moves on.
+
+Fusion needs this when a batch fails and runs again in parts.
+"""
 
 from typing import Final, NamedTuple
 
@@ -7,11 +10,11 @@ from duly.model.notes import Notes
 from duly.model.writes import Post
 
 BORROWED_PLACE: Final = "borrowed place"
-"""An option whose value is a `PlaceInOrder`. The new job has passed that gate already."""
+"""The name of a job option whose value is a `PlaceInOrder`. The new job counts as having passed that gate."""
 
 
 class PlaceInOrder(NamedTuple):
-    """A ticket for an ordered gate. No later job passes the gate until it is given back."""
+    """The permit of an ordered gate. No later job passes the gate until it is given back."""
 
     gate: Gate
     permit_id: int
@@ -27,7 +30,7 @@ def is_ordered(notes: Notes) -> bool:
 
 
 def take_place(notes: Notes) -> PlaceInOrder | None:
-    """Take the ticket for an ordered gate from a job that is ending, so that the caller gives it back instead."""
+    """Take an ordered gate's permit from a job that is ending. The caller must give it back later."""
     route, permit_ids = read_route(notes)
     if not (is_ordered(notes) and permit_ids and permit_ids[0] != SPENT):
         return None

@@ -1,4 +1,4 @@
-"""Shows a worker the ticket of a job that has a single gate, so that it can pass the permit on by itself."""
+"""Lets a worker read and write a job's permit id, for permit handoff."""
 
 from duly.client.extend.keepers import NO_PERMIT
 from duly.features.gates.gate import SPENT, read_route, write_permit_ids
@@ -6,7 +6,10 @@ from duly.model.notes import Notes
 
 
 class SingleGatePermitNotes:
-    """A job that runs on another's permit has a spent ticket: it may start, but has nothing to give back or keep."""
+    """The `PermitNotes` of jobs that have a single gate.
+
+    A job that runs on another job's permit is marked `SPENT`: it may start, but has nothing to give back or keep.
+    """
 
     def read(self, notes: Notes) -> tuple[str, int]:
         route, permit_ids = read_route(notes)

@@ -1,4 +1,4 @@
-"""The hooks that send a job to its next gate, and that give its tickets back."""
+"""The job's side of gates: the hooks that send it to its next gate, and that give its permits back."""
 
 from collections.abc import Callable, Collection
 from typing import Protocol
@@ -30,17 +30,20 @@ from duly.runtime.procedures import Procedure
 
 
 class GateSource(Protocol):
-    """A feature that sets gates. Every job must meet any two gates in the same order, or jobs could deadlock."""
+    """A feature that adds gates to routes. All jobs must meet any two gates in one order, or they may deadlock."""
 
     def names(self, definition: Definition) -> Collection[str]:
-        """Of the gates that each job of this task must pass."""
+        """Return the names of the gates that every job of this task must pass."""
 
     def extend(self, route: list[Gate], definition: Definition | None, job: Insert | Row, version: int) -> None:
-        """Put this job's gates among those of earlier sources. An ordered one must be the first of the whole route."""
+        """Add this job's gates among those of earlier sources. An ordered gate must be the first of the whole route."""
 
 
 class Gates:
-    """`options` are those that can give a job a gate."""
+    """An app's gates. It builds each job's route, and holds the job back until it has a permit for every gate.
+
+    `options` names the task options that can give a job a gate.
+    """
 
     def __init__(self, core: Core, options: Collection[str]) -> None:
         self.core = core
@@ -48,29 +51,31 @@ class Gates:
         self.sizes: dict[str, int] = {}
         """How many jobs a gate lets through at a time, by its name, where this app's code fixes that."""
         self.detour: Callable[[Definition, Notes], Gate | None] | None = None
-        """One more gate for a job that is about to start. It gives up every ticket but its place in an order."""
+        """May send a starting job to one more gate. The job then gives up every permit but that of an ordered gate."""
         self._sources: list[GateSource] = []
         self._names: dict[Definition, frozenset[str]] = {}
         core.hooks.on_enqueue(self._on_enqueue, options, stage=Stage.GATE)
-        core.hooks.on_start(self._on_start, self._has_business_at_start, stage=Stage.GATE)
+        core.hooks.on_start(self._on_start, self._must_check_start, stage=Stage.GATE)
         core.hooks.on_move(_on_move, FEATURE, stage=Stage.GATE)
         core.hooks.on_wait.append(return_scheduler_permits)
         core.ports.permit_notes = SingleGatePermitNotes()
 
     def add(self, kind: str, source: GateSource | None, keeper: Keeper) -> None:
-        """Sources extend a route in the order of these calls."""
+        """Add a kind of gate and its keeper. Sources extend a route in the order of these calls."""
 
-        def keep(turn: Turn) -> Procedure[None]:
-            if turn.key.startswith(ARRIVALS_PREFIX):
+        def run_turn(turn: Turn) -> Procedure[None]:
+            if turn.key.startswith(ARRIVALS_PREFIX):  # any number of arrivals become one message
                 turn.add(Post(kind, turn.key.removeprefix(ARRIVALS_PREFIX), b""))
             else:
                 yield from keeper(turn)
 
         if source:
             self._sources.append(source)
-        self.core.hooks.keepers[kind] = keep
+        self.core.hooks.keepers[kind] = run_turn
 
     def route_tenants(self) -> None:
+        """Also give a route to each job that has a tenant, whatever its task's options."""
+
         def on_enqueue(plan: EnqueuePlan) -> None:
             if plan.call.options.extra.keys().isdisjoint(self._options):
                 self._on_enqueue(plan)
@@ -78,6 +83,7 @@ class Gates:
         self.core.hooks.on_enqueue(on_enqueue, ["tenant"], stage=Stage.GATE)
 
     def names(self, definition: Definition) -> frozenset[str]:
+        """Return the names of the gates that every job of this task must pass."""
         if (names := self._names.get(definition)) is None:
             names = self._names[definition] = frozenset().union(*[each.names(definition) for each in self._sources])
         return names
@@ -94,34 +100,37 @@ class Gates:
             place = plan.call.options.extra.get(BORROWED_PLACE)
             permit_ids = [place.permit_id] if place and place.gate.key == route[0].key else []
             write_route(notes, route, permit_ids)
-            if _is_bound_to_run(job) and len(permit_ids) < len(route):
+            if _is_going_to_run(job) and len(permit_ids) < len(route):
                 plan.add(_send_to(route[len(permit_ids)], job, job.id, notes))
 
-    def _has_business_at_start(self, definition: Definition, notes: Notes) -> bool:
+    def _must_check_start(self, definition: Definition, notes: Notes) -> bool:
+        """Whether `_on_start` has work: the job has a rate's permit to spend, or a gate still to pass."""
         route, permit_ids = read_route(notes)
         for gate in route:
             if gate.period:
                 return True
         if self.detour and self.detour(definition, notes):
             return True
-        return len(permit_ids) < len(route) or self._lacks(definition, route)
+        return len(permit_ids) < len(route) or self._lacks_a_gate(definition, route)
 
-    def _lacks(self, definition: Definition, route: Route) -> bool:
+    def _lacks_a_gate(self, definition: Definition, route: Route) -> bool:
+        """Whether the task has a gate that is not on the route, as after a deploy that added a limit."""
         names = self.names(definition)
         return bool(names) and not names.issubset([gate_name(gate.key) for gate in route])
 
     def _on_start(self, plan: MovePlan) -> None:
+        """Send a job that lacks a permit to its gate. Otherwise let it start, and spend its rates' permits."""
         definition, move, notes = plan.definition, plan.move, plan.notes
         if move.state != "running" or definition is None:
             return
         route, permit_ids = read_route(notes)
-        if self._lacks(definition, route):
+        if self._lacks_a_gate(definition, route):
             old, route = route, self._route(definition, plan.job, notes.version)
-            permit_ids = _give_back(plan, old, permit_ids, _common_start(old, route), "release")
+            permit_ids = _give_back(plan, old, permit_ids, _common_prefix_length(old, route), "release")
         if self.detour and (extra := self.detour(definition, notes)):
-            keep = 1 if route and route[0].ordered else 0
-            permit_ids = _give_back(plan, route, permit_ids, keep, "release")
-            route = [*route[:keep], extra, *[gate for gate in route[keep:] if gate.key != extra.key]]
+            kept = 1 if route and route[0].ordered else 0
+            permit_ids = _give_back(plan, route, permit_ids, kept, "release")
+            route = [*route[:kept], extra, *[gate for gate in route[kept:] if gate.key != extra.key]]
         if len(permit_ids) < len(route):
             plan.call_off_start()
             plan.writes.append(_send_to(route[len(permit_ids)], move, plan.job.id, notes))
@@ -133,52 +142,55 @@ class Gates:
 
 
 def _on_move(plan: MovePlan) -> None:
+    """Give back the permits that a moving job may not keep, and divert it to its next gate if it is going to run."""
     move, notes = plan.move, plan.notes
     job, state = move.job, move.state
     route, permit_ids = read_route(notes)
     if state == "ready" and plan.cause in ("release", "interrupt"):
-        # It keeps nothing past a gate that it must pass again: those who wait there may be waiting for it.
-        keep = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
+        # A job keeps no permit beyond a gate that it must pass again: the jobs that wait there may need it.
+        kept = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
     elif state == "running":
         return
     else:
-        keep = 1 if state not in FINISHED and route and route[0].ordered else 0
-    if keep < len(permit_ids):
-        write_permit_ids(notes, permit_ids := _give_back(plan, route, permit_ids, keep, plan.cause))
+        kept = 1 if state not in FINISHED and route and route[0].ordered else 0
+    if kept < len(permit_ids):
+        write_permit_ids(notes, permit_ids := _give_back(plan, route, permit_ids, kept, plan.cause))
     gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
     in_order = gate and gate.ordered and job.state == "held" and job.place == gate.key
     if in_order and (move.state == "ready" or (move.state, move.place) == ("held", job.place)):
         move.state, move.place, move.rank = "held", job.place, job.rank  # it keeps its place in the order
         return
-    runs = _is_bound_to_run(move)
+    runs = _is_going_to_run(move)
     if notes.rank is not None and move.rank != ARRIVAL and (runs or in_order):
         move.rank, notes.rank = notes.rank, None
     if gate and runs:
         plan.writes.append(_send_to(gate, move, job.id, notes))
     if permit_ids and runs:
         for index, permit_id in enumerate(permit_ids):
-            if route[index].scheduler:
+            if route[index].scheduler:  # whose permit id is the job's rank in its queue
                 move.rank, notes.rank = permit_id, move.rank
 
 
-def _common_start(old: Route, new: Route) -> int:
+def _common_prefix_length(old: Route, new: Route) -> int:
     same = [one.key == other.key for one, other in zip(old, new, strict=False)]
     return [*same, False].index(False)
 
 
-def _give_back(plan: MovePlan, route: Route, permit_ids: list[int], keep: int, cause: Cause) -> list[int]:
-    for index in range(keep, len(permit_ids)):
+def _give_back(plan: MovePlan, route: Route, permit_ids: list[int], kept: int, cause: Cause) -> list[int]:
+    """Give back all but the first `kept` permits, and return the ids that remain."""
+    for index in range(kept, len(permit_ids)):
         if permit_ids[index] != SPENT:
             plan.writes.append(route[index].return_message(permit_ids[index], cause))
-    return permit_ids[:keep]
+    return permit_ids[:kept]
 
 
-def _is_bound_to_run(write: Insert | Move) -> bool:
-    """False if another feature is keeping the job back, or it has finished."""
+def _is_going_to_run(write: Insert | Move) -> bool:
+    """Whether the write leaves the job unfinished, and no other feature is keeping it back."""
     return write.state == "ready" or (write.state == "scheduled" and not write.place)
 
 
 def _send_to(gate: Gate, write: Insert | Move, id: str, notes: Notes) -> Post:
+    """Edit a write so that its job waits at this gate. Return the message that tells the gate's keeper."""
     write.place = gate.key
     if write.state == "scheduled":
         return gate.due_message(id, write.due)

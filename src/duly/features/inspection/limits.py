@@ -79,7 +79,7 @@ def _describe(name: str, size: int, most_keys: int, most_jobs: int) -> Procedure
         per=parsed.per,
         by=parsed.by,
         keys=len({*lines, *(record.key for record in records if record.value)}),
-        in_use=sum(state.out for state in states),
+        in_use=sum(state.in_use for state in states),
         waiting=sum(sizes),
         exact=most_keys not in (len(lines), len(records)) and most_each not in sizes,
     )

@@ -31,14 +31,14 @@ def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
     scope = f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
     if limit.kind == "rate":
         refills = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
-        cause = f"The rate limit of {scope} allows {size:,} per {limit.per:g} s, with {permits.out:,} used."
+        cause = f"The rate limit of {scope} allows {size:,} per {limit.per:g} s, with {permits.in_use:,} used."
         until = to_datetime(refills[0]) if refills else None
         return Wait("rate", f"{cause} Raise the rate if the line keeps growing.", shown, until)
-    blockers = (yield from _jobs_with_permits(job)) if permits.out else []
+    blockers = (yield from _jobs_with_permits(job)) if permits.in_use else []
     if limit.kind == "order":
         cause = f"Jobs of {scope} run in strict order, and an earlier one has not finished."
         return Wait("order", f"{cause} It keeps its place through retries; cancel it to move on.", shown, jobs=blockers)
-    cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {permits.out:,} in use."
+    cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {permits.in_use:,} in use."
     return Wait("concurrency", f"{cause} Wait for one to end, or raise the limit.", shown, jobs=blockers)
 
 
@@ -73,10 +73,14 @@ def in_tenants_line(job: Row) -> Procedure[Wait]:
         decode_tenant_state(stored) if (stored := (yield from _read_value(STATE_PREFIX + tenant))) else TenantState()
     )
     if (share := state.shares.get(pool)) and not share.key:
-        cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {state.out:,})."
-        until = to_datetime(state.alarm) if state.passed and state.alarm > state.passed[-1][0] else None
+        cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {state.in_use:,})."
+        until = (
+            to_datetime(state.alarm) if state.recent_releases and state.alarm > state.recent_releases[-1][0] else None
+        )
         return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until)
-    cause = f"The tenant {tenant} is using its fair share of the queue {job.queue} (jobs let through: {state.out:,})."
+    cause = (
+        f"The tenant {tenant} is using its fair share of the queue {job.queue} (jobs let through: {state.in_use:,})."
+    )
     return Wait("tenant", f"{cause} Add workers, or give the tenant more weight.", tenant)
 
 

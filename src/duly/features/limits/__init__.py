@@ -1,4 +1,12 @@
-"""Concurrency limits, rates and strict order, for the whole fleet. Each is a gate that has a number of permits."""
+"""Concurrency limits, rate limits and strict order, which hold across all workers.
+
+Each limit is a gate (see `features/gates`) with a fixed number of permits. A concurrency permit comes back when its
+job's run ends, and a rate's permit one period after its job starts. Strict order is a single permit, which its job
+keeps until it has finished.
+
+Read `keeper.py` first. `rules.py` turns a task's `Limit` options into gates, and `permits.py` stores which permits are
+in use.
+"""
 
 from functools import partial
 

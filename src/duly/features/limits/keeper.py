@@ -15,11 +15,15 @@ from duly.model.writes import Post
 from duly.runtime.procedures import Procedure, Request, read, together
 
 _JOBS_PER_TURN: Final = 1000
-_LINES_PER_LOOK: Final = 200
+_LINES_PER_READ: Final = 200
 
 
 def run_turn(gates: Gates, rules: LimitRules, turn: Turn) -> Procedure[None]:
-    """This worker's code says how many permits there are. If it does not know, the last that did, or else the job."""
+    """Take back the returned permits, and give the free ones to the jobs at the head of the line.
+
+    The number of permits comes from this worker's code. Failing that it comes from the last worker whose code had the
+    limit, or else from the job's route.
+    """
     line, permits = Line(gates, turn), Permits(turn)
     state = permits.state
     state.size = rules.sizes.get(gate_name(turn.key), state.size)
@@ -50,14 +54,15 @@ def run_turn(gates: Gates, rules: LimitRules, turn: Turn) -> Procedure[None]:
 
 
 def _is_dropped(core: Core, rules: LimitRules, key: str, state: PermitState) -> bool:
-    """Whether this worker has the task that waits at a gate, but not the gate."""
+    """Whether a deploy has removed this limit: the worker has the task that waits here, but not the gate."""
     return gate_name(key) not in rules.sizes and state.task in core.tasks
 
 
 class ChangedLimitScan:
-    """Calls the keepers of limits that this worker's code has changed, which might otherwise sleep for hours.
+    """A maintenance step that wakes the keepers of changed limits, which might otherwise sleep for hours.
 
-    It looks at every line as the worker starts, and at a few with each heartbeat, since old workers may undo its work.
+    It reads every line as the worker starts. It reads a few more at each heartbeat, since workers with the old code may
+    undo the change.
     """
 
     def __init__(self, core: Core, rules: LimitRules) -> None:
@@ -68,11 +73,11 @@ class ChangedLimitScan:
 
     def __call__(self) -> Procedure[None]:
         while True:
-            lines = yield from read(Places("held", f"{KIND} on ", _LINES_PER_LOOK, self._after))
+            lines = yield from read(Places("held", f"{KIND} on ", _LINES_PER_READ, self._after))
             records = (yield from read(RecordsByKey(lines))) if lines else []
-            if calls := [Post(KIND, each.key, b"") for each in records if self._has_changed(each.key, each.value)]:
-                yield Request(calls)
-            self._after = lines[-1] if len(lines) == _LINES_PER_LOOK else None
+            if wakeups := [Post(KIND, each.key, b"") for each in records if self._has_changed(each.key, each.value)]:
+                yield Request(wakeups)
+            self._after = lines[-1] if len(lines) == _LINES_PER_READ else None
             self._has_seen_all |= self._after is None
             if self._has_seen_all:
                 return

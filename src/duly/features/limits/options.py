@@ -1,4 +1,4 @@
-"""What users write."""
+"""The options with which users declare limits: `Limit` and `Rate`."""
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -9,7 +9,7 @@ from duly.model.errors import InvalidOption
 
 
 class Rate(Struct, frozen=True):
-    """At most `count` jobs start in any stretch of `per`. They may all start at once."""
+    """A rate: at most `count` jobs start in any stretch of `per`. They may all start at once."""
 
     count: int
     per: Duration = 1
@@ -20,7 +20,7 @@ class Rate(Struct, frozen=True):
 
 
 class Limit(Struct, frozen=True, kw_only=True):
-    """At most `concurrency` jobs run at once, and they start no faster than `rate`, over all workers.
+    """A limit over all workers: at most `concurrency` jobs run at once, and they start no faster than `rate`.
 
     `by` names an argument, and gives each of its values a limit of its own. Tasks that give the same `name` share the
     limit. With `ordered`, jobs run one at a time in their order of arrival, and each finishes before the next starts.

@@ -1,7 +1,7 @@
-"""Which permits of one gate are out.
+"""Records which permits of one gate are in use.
 
-Each has a ticket that is never used again, so one that comes back twice counts once. Tickets are bits in pages. The
-newest pages are in the keeper's state and the rest in records of their own, so a turn touches only what changes.
+A permit id is never reused, so a permit that comes back twice counts once. Each id is a bit in a page. The newest pages
+are in the keeper's state and the rest in records of their own, so a turn touches only the pages that change.
 """
 
 import os
@@ -15,18 +15,18 @@ from duly.model.reads import RecordsByKey
 from duly.model.writes import Delete, Put
 from duly.runtime.procedures import Procedure, read
 
-_PAGE: Final = 60
-_PAGES_AT_HAND: Final = 16
+_IDS_PER_PAGE: Final = 60
+_PAGES_IN_STATE: Final = 16
 
 
 class PermitState(Struct, array_like=True):
-    """A keeper's state. `size` is 0 until it is known, and `task` is that of the last job to come by."""
+    """The stored state of a limit's keeper."""
 
-    last: int
-    size: int = 0
-    out: int = 0
-    task: str = ""
-    pages: dict[int, int] = {}
+    last_id: int  # the last permit id that was issued
+    size: int = 0  # the number of permits, or 0 until that is known
+    in_use: int = 0
+    task: str = ""  # of the last job that came to the gate
+    pages: dict[int, int] = {}  # by page number, a bit for each id that is in use
 
 
 decode_permit_state: Final = msgpack.Decoder(PermitState).decode
@@ -34,45 +34,50 @@ _encode: Final = msgpack.Encoder().encode
 
 
 class Permits:
+    """The permits of one gate, during one turn of its keeper."""
+
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._fetched: list[int] = []
-        # A keeper that has been idle remembers nothing, so it starts far from any ticket that it gave before.
+        # An idle keeper has no state. A random start keeps its new ids far from any that it issued before.
         self.state = decode_permit_state(turn.state) if turn.state else PermitState(int.from_bytes(os.urandom(6)))
 
     @property
     def free(self) -> int:
-        return self.state.size - self.state.out
+        return self.state.size - self.state.in_use
 
     def take_back(self, permit_ids: Collection[int]) -> Procedure[None]:
+        """Free these permits. An id that is not in use is ignored."""
         pages = self.state.pages
         if wanted := {
-            self._key(page): page for page in {permit_id // _PAGE for permit_id in permit_ids} - pages.keys()
+            self._key(page): page for page in {permit_id // _IDS_PER_PAGE for permit_id in permit_ids} - pages.keys()
         }:
             for record in (yield from read(RecordsByKey(list(wanted)))):
                 pages[wanted[record.key]] = int(record.value)
                 self._fetched.append(wanted[record.key])
         for permit_id in permit_ids:
-            page, bit = divmod(permit_id, _PAGE)
+            page, bit = divmod(permit_id, _IDS_PER_PAGE)
             if pages.get(page, 0) >> bit & 1:
                 pages[page] ^= 1 << bit
-                self.state.out -= 1
+                self.state.in_use -= 1
 
     def issue(self) -> int:
+        """Take a free permit, and return its id."""
         state = self.state
-        state.last += 1
-        state.out += 1
-        page, bit = divmod(state.last, _PAGE)
+        state.last_id += 1
+        state.in_use += 1
+        page, bit = divmod(state.last_id, _IDS_PER_PAGE)
         state.pages[page] = state.pages.get(page, 0) | 1 << bit
-        return state.last
+        return state.last_id
 
     def save(self, even_if_idle: bool) -> None:
+        """Write the changes to the turn. With no permit in use the state is deleted, unless `even_if_idle`."""
         turn, state = self._turn, self.state
-        in_use = sorted([item for item in state.pages.items() if item[1]])
-        state.pages, older = dict(in_use[-_PAGES_AT_HAND:]), dict(in_use[:-_PAGES_AT_HAND])
+        used_pages = sorted([item for item in state.pages.items() if item[1]])
+        state.pages, older = dict(used_pages[-_PAGES_IN_STATE:]), dict(used_pages[:-_PAGES_IN_STATE])
         turn.writes += [Put(self._key(page), b"%d" % bits) for page, bits in older.items()]
         turn.writes += [Delete(self._key(page)) for page in self._fetched if page not in older]
-        turn.state = _encode(state) if state.out or even_if_idle else b""
+        turn.state = _encode(state) if state.in_use or even_if_idle else b""
 
     def _key(self, page: int) -> str:
         return f"permits {page} of {self._turn.key}"

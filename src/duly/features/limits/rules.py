@@ -1,4 +1,4 @@
-"""The limits that this app declares, and the gates that they set for a job."""
+"""Turns the limits that an app's tasks declare into gates on their jobs' routes."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Final, NamedTuple
@@ -19,17 +19,21 @@ OPTION: Final = "limit"
 
 
 class _Rule(NamedTuple):
+    """One gate of a task. A `Limit` with both a concurrency and a rate makes two."""
+
     name: str
-    gate: Gate  # its terms are its number of permits
+    gate: Gate  # with `by`, each job gets a copy that has a key of its own
     limit: Limit
 
     @property
     def position(self) -> tuple[object, ...]:
-        """Narrow gates come first, so that a job which waits for its own key holds nothing that other keys need."""
+        """The order in a route. Narrow gates come first, so a job waiting at one holds nothing that others need."""
         return not self.gate.ordered, not self.limit.by, bool(self.limit.name), self.gate.period, self.name
 
 
 class LimitRules:
+    """The limits of an app's tasks. This is the `GateSource` of limits."""
+
     def __init__(self, sizes: dict[str, int]) -> None:
         self.sizes = sizes
         """The number of permits, by the name of the gate."""
@@ -37,6 +41,7 @@ class LimitRules:
         self._shared: dict[str, tuple[Definition, Limit]] = {}
 
     def declare(self, definition: Definition) -> None:
+        """Check a new task's limits, and remember its gates."""
         limits: tuple[Limit, ...] = definition.options.extra.get(OPTION, ())
         task = definition.name
         shared: dict[str, tuple[Definition, Limit]] = {}
@@ -58,7 +63,10 @@ class LimitRules:
         return [rule.name for rule in self._by_task.get(definition.name, ())]
 
     def extend(self, route: list[Gate], definition: Definition | None, job: Insert | Row, version: int) -> None:
-        """No gates for arguments that cannot be read: such a job cannot run here, and meets its gates where it can."""
+        """Add the gates of the job's task.
+
+        A job whose arguments cannot be read gets none. It cannot run here, and gets its gates in a worker where it can.
+        """
         if definition is None or version > definition.version:
             return
         gates, arguments = [], None
@@ -72,7 +80,7 @@ class LimitRules:
 
 
 def declared_sizes(definitions: Iterable[Definition]) -> dict[str, int]:
-    """The number of permits of each gate that these tasks set, by its name."""
+    """Return the number of permits of each gate that these tasks declare, by the gate's name."""
     limits = [(limit, each.name) for each in definitions for limit in each.options.extra.get(OPTION, ())]
     return {rule.name: rule.gate.size for limit, task in limits for rule in _rules_of(limit, task)}
 
@@ -92,6 +100,7 @@ def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
 
 
 def _check_shared(definition: Definition, limit: Limit, other: Definition, other_limit: Limit) -> None:
+    """Raise unless two tasks can share the named limit that both declare."""
     if _as_shared(other_limit) != _as_shared(limit):
         raise InvalidOption(
             f"{definition.name} has {limit}, but {other.name} has {other_limit}. Limits that share a name must agree: "
@@ -106,7 +115,7 @@ def _check_shared(definition: Definition, limit: Limit, other: Definition, other
 
 
 def _as_shared(limit: Limit) -> Limit:
-    """Tasks that share a limit may each have their own name for the argument."""
+    """Return what must agree in a shared limit. Each task may have its own name for the `by` argument."""
     return replace(limit, by=limit.by and "key")
 
 
@@ -119,7 +128,7 @@ def _check_by(definition: Definition, by: str) -> None:
 
 
 def _arguments(definition: Definition, body: bytes, version: int) -> dict[str, Any] | None:
-    """As the handler would get them, so that a default, or a UUID that was sent as text, gives the same key."""
+    """Decode arguments as the handler would get them, so that a default, or a UUID sent as text, gives the same key."""
     try:
         body = definition.current_body(body, version)
         return definition.signature.load(body)
@@ -128,7 +137,7 @@ def _arguments(definition: Definition, body: bytes, version: int) -> dict[str, A
 
 
 def _digest(value: object) -> str:
-    """A value may be long or private, and a line's name is neither."""
+    """Hash an argument for the name of a line, since the value may be long or private."""
     try:
         return digest(canonical(value))
     except InvalidValue:  # a default that cannot be stored, such as a sentinel

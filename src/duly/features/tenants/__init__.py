@@ -1,4 +1,15 @@
-"""Fair shares for tenants. Their jobs wait in lines, and only as many leave as the fleet can soon start."""
+"""Fair shares of the workers for tenants, and caps on what each may run and enqueue.
+
+A tenant's jobs do not go straight to their queue. They wait in the tenant's own lines, behind a gate (see
+`features/gates`). One keeper, the scheduler, releases only as many as the workers can soon start, and picks the lines
+by their tenants' weights. So one tenant's backlog never stands in front of another's jobs.
+
+Read `lines.py` first, then `scheduler.py`.
+
+- `pools.py` and `states.py` are the scheduler's stored state, for each pool and for each tenant.
+- `tier_table.py` and `tier_cache.py` find a tenant's tier.
+- `quota.py` enforces `enqueue_rate`, without the scheduler.
+"""
 
 import builtins
 from functools import partial
@@ -12,7 +23,7 @@ from duly.client.extend.stages import AdmitStage
 from duly.client.jobs.audit import audited
 from duly.features.gates import Gates
 from duly.features.limits import Rate
-from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY, Routes
+from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY, TenantRoutes
 from duly.features.tenants.listing import TenantInfo, describe
 from duly.features.tenants.options import Tenants, Tier
 from duly.features.tenants.quota import Quota, RateLimited
@@ -34,6 +45,8 @@ __all__ = ["RateLimited", "Tenancy", "TenantInfo", "Tenants", "Tier"]
 
 
 class TierFields(TypedDict, total=False):
+    """The fields of a `Tier` that an override may change."""
+
     weight: int
     concurrency: int | None
     rate: Rate | None
@@ -41,7 +54,7 @@ class TierFields(TypedDict, total=False):
 
 
 class Tenancy:
-    """`app.tenants`. What it changes is kept in the store, and holds for the whole fleet."""
+    """`app.tenants`, which shows tenants and changes their tiers. Changes are stored, and hold for all workers."""
 
     def __init__(self, core: Core, gates: Gates, tenants: Tenants | None) -> None:
         self._core = core
@@ -61,7 +74,9 @@ class Tenancy:
         self._tier_cache = TierCache(core, tenants)
         self._quota = Quota(core, self._tier_cache, TierTable(tenants))
         gates.add(
-            KIND, Routes(), partial(scheduler.run_turn, gates, self._tier_cache, TierTable(tenants), tenants.policy)
+            KIND,
+            TenantRoutes(),
+            partial(scheduler.run_turn, gates, self._tier_cache, TierTable(tenants), tenants.policy),
         )
         gates.route_tenants()
         core.hooks.on_worker.append(pools.CapacityWatcher)
@@ -70,13 +85,13 @@ class Tenancy:
         core.ports.charge_tenant = self._quota.charge_in_turn
 
     def tiers(self) -> dict[str, Tier]:
-        """Those in force: the code's, under any that `set_tier` has stored."""
+        """Return the tiers in force: those in the code, except where `set_tier` has replaced or added one."""
         declared = self._declared()
         records = self._core.client.run(read(RecordsByKey([TIERS_KEY])))
         return {**declared.tiers, **decode_tiers(records[0].value if records else None)}
 
     def set_tier(self, name: str, tier: Tier | None) -> None:
-        """Add a tier, or replace one of the code's. None undoes that."""
+        """Add a tier, or replace one that the code declares. None undoes that."""
         self._declared()
         if tier is not None and not isinstance(tier, Tier):
             raise InvalidOption(f"set_tier takes a Tier, such as duly.Tier(weight=5); got {checks.kind_of(tier)}.")
@@ -85,7 +100,10 @@ class Tenancy:
         self._quota.forget()
 
     def override(self, tenant: str, *, tier: str | None = None, **fields: Unpack[TierFields]) -> None:
-        """Put one tenant in a tier, or change some of its terms. It replaces the last override; give none to clear."""
+        """Put one tenant in a tier, or change some of its tier's fields for it alone.
+
+        This replaces the tenant's last override. Give only the tenant to clear it.
+        """
         self._declared()
         tenant = checks.name("tenant", tenant)
         for field in fields.keys() - TierFields.__optional_keys__:
@@ -104,11 +122,14 @@ class Tenancy:
         self._quota.forget()
 
     def get(self, tenant: str, *, count_to: int = 10_000) -> TenantInfo:
-        """Waiting jobs are counted one by one, and no further than `count_to`."""
+        """Describe one tenant. Its waiting jobs are counted one by one, and no further than `count_to`."""
         return self._core.client.run(self._describe(checks.name("tenant", tenant), count_to))[0]
 
     def list(self, *, count_to: int = 10_000, after: str = "", limit: int | None = None) -> list[TenantInfo]:
-        """The tenants that have jobs waiting or running, or an override. By name: up to `limit` past `after`."""
+        """Return the tenants that have waiting or running jobs, or an override.
+
+        They come in order of name: up to `limit` of them, starting past `after`.
+        """
         return self._core.client.run(self._describe(None, count_to, after, limit))
 
     def _describe(
@@ -124,6 +145,7 @@ class Tenancy:
 
 
 def _set_tier(name: str, tier: Tier | None) -> Procedure[None]:
+    """Edit the record of stored tiers, trying again if another process edits it first."""
     while True:
         records = yield from read(RecordsByKey([TIERS_KEY]))
         stored, stamp = (records[0].value, records[0].stamp) if records else (None, ABSENT)

@@ -1,4 +1,4 @@
-"""What each tenant has waiting and running."""
+"""Lists tenants, with what each has waiting and running."""
 
 import re
 from typing import Final
@@ -14,14 +14,15 @@ from duly.features.tenants.tier_table import OVERRIDE_PREFIX, TierTable, decode_
 from duly.model.reads import LineSizes, Places
 from duly.runtime.procedures import Procedure, read, together
 
-_SORTS_OTHERWISE: Final = re.compile(r'[ !"\\]')  # once the name is in quotes, as it is in a line's
+_SORTS_OTHERWISE: Final = re.compile(r'[ !"\\]')  # these sort differently once a name is quoted, as in a line's name
 _LINES_PER_PAGE: Final = 1000
 _TENANTS_AT_ONCE: Final = 100
 
 
 class TenantInfo(Struct, frozen=True):
-    """`waiting` jobs are in its lines. `running` ones have been let through, and a few may be yet to start.
+    """A tenant at one moment.
 
+    `waiting` jobs are in its lines. `running` ones have been released to the workers, and a few may be yet to start.
     `terms` are those of its `tier`, with any override.
     """
 
@@ -40,6 +41,7 @@ def describe(
     after: str = "",
     limit: int | None = None,
 ) -> Procedure[list[TenantInfo]]:
+    """Describe the tenant `only`, or else a page of all tenants."""
     names, infos = [only] if only else (yield from _names(*queries.check_page(after, limit))), []
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
@@ -50,15 +52,15 @@ def describe(
         for name, waiting in zip(page, counts, strict=True):
             state = decode_tenant_state(found.get(STATE_PREFIX + name))
             answer = entries[name].tier if name in entries else None
-            terms = tier_table.terms(
+            terms = tier_table.resolve(
                 state.tier if answer is None else answer, decode_override(found.get(OVERRIDE_PREFIX + name))
             )
-            infos.append(TenantInfo(name, *terms, waiting, state.out))
+            infos.append(TenantInfo(name, *terms, waiting, state.in_use))
     return infos
 
 
 def _names(after: str, limit: int | None) -> Procedure[list[str]]:
-    """A tenant has no account until a worker has met its jobs, so the lines are looked at too."""
+    """Return a page of tenants' names. One has no state until a worker has met its jobs, so lines are listed too."""
     names: set[str] = set()
     for prefix in (STATE_PREFIX, OVERRIDE_PREFIX):
         names.update(each.key.removeprefix(prefix) for each in (yield from queries.records(prefix, after, limit)))
@@ -73,5 +75,6 @@ def _names(after: str, limit: int | None) -> Procedure[list[str]]:
 
 
 def _count(tenant: str, most: int) -> Procedure[int]:
+    """Count a tenant's waiting jobs, up to `most`."""
     lines = yield from queries.places("held", LINE_PREFIX + json.encode(tenant).decode())
     return min(sum((yield from read(LineSizes(lines, most)))), most)

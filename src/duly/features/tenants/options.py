@@ -1,4 +1,4 @@
-"""What users write."""
+"""The options with which users declare tenants: `Tenants` and `Tier`."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Final, Literal
@@ -15,10 +15,10 @@ MAX_WEIGHT: Final = 1000
 
 
 class Tier(Struct, frozen=True, kw_only=True):
-    """The terms of each tenant in it, over all workers and queues.
+    """A class of tenants. Its fields apply to each tenant separately, over all workers and queues.
 
-    `weight` is its share of busy workers. At most `concurrency` of its jobs run at once, and they are let through no
-    faster than `rate`. Past `enqueue_rate`, `enqueue` raises `RateLimited`.
+    `weight` is the tenant's share of busy workers. At most `concurrency` of its jobs run at once, and they are released
+    no faster than `rate`. Past `enqueue_rate`, `enqueue` raises `RateLimited`.
     """
 
     weight: int = 1
@@ -35,10 +35,10 @@ class Tier(Struct, frozen=True, kw_only=True):
 
 
 class Tenants(Struct, frozen=True):
-    """How tenants share the workers: by weight, in equal turns, or strictly, the heaviest first.
+    """An app's tiers, and how its tenants share the workers: by weight, equally, or strictly, the heaviest first.
 
-    `tier_of` takes a tenant and gives the name of its tier; the answer is kept for `refresh`. `default` is the tier of
-    a tenant for which it gives none. Unless you name one, that is the first.
+    `tier_of` takes a tenant and returns the name of its tier. The answer is cached for `refresh`. `default` is the tier
+    of a tenant for which it returns None. Unless you name one, that is the first tier.
     """
 
     tiers: Mapping[str, Tier] = {}

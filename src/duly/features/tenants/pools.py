@@ -1,4 +1,4 @@
-"""The hub's own state: for each pool, how many jobs are out, and how many should be."""
+"""The scheduler's own state: for each pool, how many jobs it has released and how many the workers can take."""
 
 from collections.abc import Collection
 from math import exp
@@ -16,40 +16,46 @@ from duly.worker.maintenance.capabilities import group_live_workers
 
 SHARE_PREFIX: Final = "tenant seat "
 
-_MOMENT: Final = SECOND // 5
+_PACE_PERIOD: Final = SECOND // 5
 _MOST_AHEAD: Final = 2000
 
 
 class Pool(Struct, array_like=True):
-    number: int
+    """The stored state of one pool: the jobs that compete for one queue's slots and the same broad limits."""
+
+    number: int  # names the pool in the keys of its shares
     slots: int = 0  # of the workers that serve its queue; 0 while that is paused
-    most: int | None = None  # what the limits ahead of it can take
-    out: int = 0
-    lines: int = 0
-    eligible: int = 0  # lines whose tenants are at no cap
-    clocks: dict[int, int] = {}  # for each level, the tag that was last served
-    rank: int = 0  # the last that it gave
-    pace: float = 0  # about the number of jobs that ended in the last moment
+    limit_room: int | None = None  # how many released jobs its broad limits can take
+    in_use: int = 0  # jobs that hold the scheduler's permit
+    lines: int = 0  # lines that may have jobs
+    eligible: int = 0  # those of its lines whose tenants are under their caps
+    virtual_times: dict[int, int] = {}  # for each level, the virtual time of the line that was last served
+    rank: int = 0  # of the last job that was released
+    pace: float = 0  # about how many jobs ended in the last `_PACE_PERIOD`
     paced_at: int = 0
-    revoked_at: int = 0
+    revoked_at: int = 0  # when a search for surplus jobs last found none
 
     @property
     def prefix(self) -> str:
+        """The start of the keys of this pool's shares."""
         return f"{SHARE_PREFIX}{self.number:x} "
 
     @property
     def window(self) -> int:
-        """A job for every slot, and as many more as will start in a moment."""
+        """How many released jobs the pool should have: one for every slot, and as many more as will start shortly."""
         if not self.slots:
             return 0
         window = self.slots + self.slots // 4 + 1 + min(int(self.pace), _MOST_AHEAD)
-        return window if self.most is None else min(window, self.most + int(self.pace))
+        return window if self.limit_room is None else min(window, self.limit_room + int(self.pace))
 
-    def note_endings(self, jobs: int, now: int) -> None:
-        self.pace, self.paced_at = self.pace * exp(min(0, self.paced_at - now) / _MOMENT) + jobs, now
+    def count_ended(self, jobs: int, now: int) -> None:
+        """Add ended jobs to `pace`, which decays exponentially."""
+        self.pace, self.paced_at = self.pace * exp(min(0, self.paced_at - now) / _PACE_PERIOD) + jobs, now
 
 
 class SchedulerState(Struct, array_like=True):
+    """The stored state of the scheduler's keeper. `serial` numbers pools, and breaks ties between shares."""
+
     pools: dict[str, Pool] = {}
     serial: int = 0
 
@@ -59,35 +65,35 @@ def decode_scheduler_state(stored: bytes) -> SchedulerState:
 
 
 def count_slots(pools: Collection[str]) -> Procedure[dict[str, int]]:
-    """The slots of each pool."""
-    looks: list[Procedure[Any]] = [read(Counts([queue_of(pool) for pool in pools])), paused()]
-    counts, stopped = yield from together(looks)
-    fleet = yield from group_live_workers(counts)
+    """Return, for each pool, the slots of the live workers that serve its queue. A paused queue has none."""
+    reads: list[Procedure[Any]] = [read(Counts([queue_of(pool) for pool in pools])), paused()]
+    counts, paused_queues = yield from together(reads)
+    workers = yield from group_live_workers(counts)
     slots = {}
     for pool in pools:
         queue = queue_of(pool)
-        slots[pool] = 0 if queue in stopped else sum(each.concurrency for each in fleet.serving(queue))
+        slots[pool] = 0 if queue in paused_queues else sum(each.concurrency for each in workers.serving(queue))
     return slots
 
 
 class CapacityWatcher:
-    """With each heartbeat, calls the hub if the fleet has changed, or jobs are out in a queue that nobody serves.
+    """A maintenance step that wakes the scheduler when a pool's slots change, or it has released jobs but no slots.
 
-    The first also has it look at every tenant, since this worker's code may have new tiers.
+    Its first run also has the scheduler check every tenant, since this worker's code may have new tiers.
     """
 
     def __init__(self) -> None:
         self._is_first = True
 
     def __call__(self) -> Procedure[None]:
-        words = []
+        bodies = []
         for record in (yield from read(RecordsByKey([SCHEDULER_KEY]))):
             if pools := decode_scheduler_state(record.value).pools:
                 slots = yield from count_slots(pools)
-                if any(pool.slots != slots[name] or (pool.out and not pool.slots) for name, pool in pools.items()):
-                    words.append(COUNT_SLOTS)
+                if any(pool.slots != slots[name] or (pool.in_use and not pool.slots) for name, pool in pools.items()):
+                    bodies.append(COUNT_SLOTS)
                 if self._is_first:
-                    words.append(CHECK_ALL)
-        if words:
-            yield Request([Post(KIND, SCHEDULER_KEY, word) for word in words])
+                    bodies.append(CHECK_ALL)
+        if bodies:
+            yield Request([Post(KIND, SCHEDULER_KEY, body) for body in bodies])
         self._is_first = False

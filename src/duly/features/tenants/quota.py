@@ -1,4 +1,4 @@
-"""The cap on how fast a tenant may enqueue: a counter for each period, charged before the jobs are stored."""
+"""Caps how fast a tenant may enqueue. A counter for each period is charged before the jobs are stored."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from duly.model.writes import Add, Delete, Insert
 from duly.runtime.procedures import Procedure, Request, off_loop, read, wait, write
 
 _COUNTER: Final = "tenant quota "
-_OLDEST_TERMS: Final = 1.0
+_TIERS_CACHED_FOR: Final = 1.0
 _WAIT_FOR_TIER: Final = SECOND // 20
 
 
@@ -47,7 +47,7 @@ class RateLimited(DulyError):
 
 
 class _Allowance(NamedTuple):
-    """What one keeper's turn may enqueue for a tenant: `charge` may grow to `room`. More is allowed at `renewed`."""
+    """What one turn may enqueue for a tenant. `charge` may grow to `room`, and more is allowed at `renewed`."""
 
     charge: Add
     room: int
@@ -65,21 +65,23 @@ class Quota:
         self._read_at = -inf
         self._has_overrides = False
         self._overrides: dict[str, Override | None] = {}
-        self._in_turns: WeakKeyDictionary[Turn, dict[str, _Allowance | None]] = WeakKeyDictionary()
+        self._allowances: WeakKeyDictionary[Turn, dict[str, _Allowance | None]] = WeakKeyDictionary()
 
     def forget(self) -> None:
+        """Drop the cached tiers and overrides, so that the next enqueue reads them again."""
         self._read_at = -inf
 
     def admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
+        """Return the procedure that charges for these jobs or raises `RateLimited`. None if no job has a tenant."""
         tenants = [job.tenant for _, job, _ in sent if job.tenant]
         return self._admit(Counter(tenants), calls[0].transaction) if tenants else None
 
     def charge_in_turn(self, turn: Turn, job: Insert) -> Procedure[int]:
-        """Count a job that a keeper makes, in the turn's own commit. Returns 0, or when to ask again if it cannot be.
+        """Charge for a job that a keeper makes, in the turn's own commit. Return 0, or else when to ask again.
 
         A keeper has no caller to refuse, so it waits.
         """
-        allowances, name = self._in_turns.setdefault(turn, {}), job.tenant
+        allowances, name = self._allowances.setdefault(turn, {}), job.tenant
         if name not in allowances:
             rates, awaited = yield from self._known_rates([name])
             if awaited:
@@ -95,10 +97,10 @@ class Quota:
         return 0
 
     def _admit(self, tenants: Counter[str], transaction: object) -> Procedure[None]:
-        """Charges for all these jobs, or for none.
+        """Charge on the right connection.
 
         In a caller's transaction on a server, the counter would stay locked until the commit, so it is charged on the
-        app's own connection. A file has one lock, which that caller already holds.
+        app's own connection. A SQLite file has one lock, which that caller already holds.
         """
         client, offline = self._core.client, self._core.ports.offline
         if transaction is not None and client.store.has_server:
@@ -110,6 +112,7 @@ class Quota:
                 yield from self._charge(tenants)
 
     def _charge(self, tenants: Counter[str]) -> Procedure[None]:
+        """Charge for all these jobs in one change, or for none."""
         rates, awaited = yield from self._known_rates(list(tenants))
         if awaited:
             yield from off_loop(lambda: self._tier_cache.wait_for(awaited))
@@ -128,9 +131,9 @@ class Quota:
             yield from write(Delete(counter.key, counter.stamp))
 
     def _known_rates(self, names: list[str]) -> Procedure[tuple[dict[str, Rate], list[CachedTier]]]:
-        """The enqueue rates of those tenants that have one, and the answers of `tier_of` that are still awaited."""
+        """Return the enqueue rates of those tenants that have one, and the answers of `tier_of` that are awaited."""
         tier_table, client = self._tier_table, self._core.client
-        if client is not self._client or monotonic() - self._read_at > _OLDEST_TERMS:
+        if client is not self._client or monotonic() - self._read_at > _TIERS_CACHED_FOR:
             asked_at = monotonic()
             tiers, capped = (yield Request(reads=[RecordsByKey([TIERS_KEY]), RecordsByPrefix(CAPPED_PREFIX, 1)])).reads
             tier_table.update(tiers[0].value if tiers else None)
@@ -148,8 +151,8 @@ class Quota:
         entries = {name: entry for name in names if has_caps and (entry := self._tier_cache.look_up(name))}
         awaited = [entry for entry in entries.values() if entry.is_awaited]
         answers = {name: entry.tier for name, entry in entries.items()}
-        terms = {name: tier_table.terms(answers.get(name), overrides[name])[1] for name in names}
-        return {name: tier.enqueue_rate for name, tier in terms.items() if tier.enqueue_rate}, awaited
+        tenant_tiers = {name: tier_table.resolve(answers.get(name), overrides[name])[1] for name in names}
+        return {name: tier.enqueue_rate for name, tier in tenant_tiers.items() if tier.enqueue_rate}, awaited
 
 
 def _charge_of(tenant: str, rate: Rate, jobs: int) -> Add:

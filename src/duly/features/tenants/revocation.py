@@ -1,4 +1,4 @@
-"""Takes back jobs that were let through and will not start soon: their queue is paused, or its jobs have slowed."""
+"""Takes back released jobs that will not start soon, because their queue is paused or its jobs have slowed."""
 
 from typing import Final
 
@@ -11,15 +11,18 @@ from duly.model.reads import JobsInLane
 from duly.model.writes import Post
 from duly.runtime.procedures import Procedure, read
 
-_JOBS_PER_LOOK: Final = 1000
-_GAP: Final = SECOND // 2
+_JOBS_PER_READ: Final = 1000
+_PAUSE_AFTER_NONE_FOUND: Final = SECOND // 2
 
 
 def revoke_surplus(line: Line, pools: dict[str, Pool], turn: Turn) -> Procedure[None]:
-    """One pool in a turn. A look that finds nothing to take is not soon repeated: the surplus may all be running."""
+    """Return one pool's surplus of ready jobs to their lines.
+
+    A search that finds none is not soon repeated, since the surplus may all be running.
+    """
     for name, pool in pools.items():
-        if pool.out > 2 * pool.window and not 0 <= turn.now - pool.revoked_at < _GAP:
-            ready = yield from read(JobsInLane("ready", queue_of(name), _JOBS_PER_LOOK))
+        if pool.in_use > 2 * pool.window and not 0 <= turn.now - pool.revoked_at < _PAUSE_AFTER_NONE_FOUND:
+            ready = yield from read(JobsInLane("ready", queue_of(name), _JOBS_PER_READ))
             surplus = [
                 (passed, index)
                 for passed in map(line.examine, ready)

@@ -17,7 +17,7 @@ from duly.worker.run import Run
 
 @cache
 def pass_tenants_to_threads() -> None:
-    """Wrap the two methods, once for the process."""
+    """Wrap `Thread.start` and `ThreadPoolExecutor.submit`, once for the process."""
     start = threading.Thread.start
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
@@ -38,19 +38,22 @@ def pass_tenants_to_threads() -> None:
 
 
 def _source_for_thread() -> Callable[[], str] | None:
-    """A thread that outlives its job may be a library's, which serves every tenant. So its tenant ends with the job."""
+    """Return the function that tells a new thread its tenant.
+
+    A thread that outlives its job may be a library's, which serves every tenant. So its tenant ends with the job.
+    """
     if run := cast(Run | None, current_job.get(None)):
         return lambda: "" if run.ended else run.tenant or ""
     return tenant_source.get()
 
 
 def _run_thread(thread: threading.Thread, source: Callable[[], str], target: Callable[[], None]) -> None:
-    vars(thread).pop("run", None)  # a reference cycle
+    vars(thread).pop("run", None)  # break the reference cycle
     call_for_tenant(source, target)
 
 
 def _run_work(tenant: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A pool's threads serve many jobs, so each piece of work carries its own tenant, or its lack of one."""
+    """Run one piece of a pool's work under the tenant that submitted it, or none: a pool's threads serve many jobs."""
     try:
         return call_for_tenant(lambda: tenant, function, *args, **kwargs)
     finally:

@@ -1,4 +1,4 @@
-"""A tenant's terms: its tier as the code declares it, under whatever has been changed at run time."""
+"""Finds a tenant's tier from the code's tiers, the tiers that `set_tier` has stored, and the tenant's override."""
 
 from typing import Any, Final
 
@@ -11,12 +11,14 @@ from duly.features.tenants.options import Tenants, Tier
 TIERS_KEY: Final = "tenants' tiers"
 OVERRIDE_PREFIX: Final = "tenant override "
 CAPPED_PREFIX: Final = "tenant capped "
-"""Marks each tenant whose override has an enqueue rate, so that producers need not look while there is none."""
+"""Marks each tenant whose override has an enqueue rate. While there is none, producers need not read overrides."""
 
 _MOST_WARNINGS: Final = 100
 
 
 class Override(Struct, omit_defaults=True):
+    """What `app.tenants.override` has stored for one tenant."""
+
     tier: str = ""
     fields: dict[str, Any] = {}
 
@@ -36,7 +38,7 @@ def _tier_from(fields: dict[str, Any]) -> Tier:
 
 
 class TierTable:
-    """The tiers in force. One outlasts many turns, so that it warns only once of each unknown name."""
+    """The tiers in force. A table outlasts many turns, so that it warns only once of each unknown tier."""
 
     def __init__(self, tenants: Tenants) -> None:
         self.tiers = dict(tenants.tiers)
@@ -45,11 +47,12 @@ class TierTable:
         self._unknown: set[str] = set()
 
     def update(self, stored: bytes | None) -> None:
+        """Apply the record of stored tiers, which is None if there is no such record."""
         if stored != self._stored:
             self.tiers, self._stored = {**self._tenants.tiers, **decode_tiers(stored)}, stored
 
-    def terms(self, answer: str | None, override: Override | None) -> tuple[str, Tier]:
-        """`answer` is that of `tier_of`."""
+    def resolve(self, answer: str | None, override: Override | None) -> tuple[str, Tier]:
+        """Return the name of a tenant's tier, and that tier with the override applied. `answer` is from `tier_of`."""
         tiers = self.tiers
         name = (override and override.tier) or answer or self._tenants.default
         if name not in tiers:
