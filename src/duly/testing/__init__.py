@@ -164,10 +164,12 @@ def _excerpt(body: bytes) -> str:
 
 
 @contextmanager
-def testing(core: Core, url: str | None, now: datetime | None, raises: bool, kind: type[Jobs] = Jobs) -> Iterator[Jobs]:
+def testing(
+    core: Core, url: str | None, now: datetime | None, raises: bool, make_jobs: Callable[..., Jobs] = Jobs
+) -> Iterator[Jobs]:
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="duly-")) if url is None else ""
-        jobs = kind(core, system_clock() if now is None else checks.instant("now", now), stack, raises)
+        jobs = make_jobs(core, system_clock() if now is None else checks.instant("now", now), stack, raises)
         real, private = core.client, f"sqlite:///{quote(folder)}/jobs.db?synchronous=normal"
         clock = partial(getattr, jobs, "instant")
         callbacks = real.callbacks if url == real.url else None

@@ -52,7 +52,8 @@ class ProjectApp(App):
         from duly.contrib.django.testing.jobs import ProjectJobs
         from duly.testing import testing
 
-        return cast("AbstractContextManager[ProjectJobs]", testing(self.core, url, now, raises, ProjectJobs))
+        make_jobs = partial(ProjectJobs, self.django_tasks)
+        return cast("AbstractContextManager[ProjectJobs]", testing(self.core, url, now, raises, make_jobs))
 
 
 def _prevent_double_logging() -> None:

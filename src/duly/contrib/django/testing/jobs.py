@@ -13,7 +13,7 @@ from duly.client.jobs.job import Job
 from duly.client.tasks.task import Producer
 from duly.contrib.django.core import ProjectCore
 from duly.contrib.django.django_tasks.call_converter import as_stored
-from duly.contrib.django.project_app import project_app
+from duly.contrib.django.django_tasks.registry import DjangoTasks
 from duly.testing import Jobs
 from duly.worker.execution.handler_runner import HandlerRunner
 from duly.worker.run import Run
@@ -28,6 +28,10 @@ class ProjectJobs(Jobs):
 
     _core: ProjectCore
 
+    def __init__(self, django_tasks: DjangoTasks, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._django_tasks = django_tasks
+
     @overload
     def assert_enqueued(self, task: Producer[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Job: ...
     @overload
@@ -36,10 +40,10 @@ class ProjectJobs(Jobs):
         """As `Jobs.assert_enqueued`, for a duly task or a Django task."""
         if isinstance(task, Task):
             args, kwargs = as_stored(normalize_json((args, kwargs)))
-        return super().assert_enqueued(_producer_of(task), *args, **kwargs)
+        return super().assert_enqueued(self._producer_of(task), *args, **kwargs)
 
     def assert_not_enqueued(self, task: "Producer[..., Any] | Task[..., Any]", /) -> None:
-        super().assert_not_enqueued(_producer_of(task))
+        super().assert_not_enqueued(self._producer_of(task))
 
     def _runs(self, duration: Duration) -> Generator[tuple[HandlerRunner, Run], None, None]:
         self._check_open()
@@ -61,6 +65,5 @@ class ProjectJobs(Jobs):
             await sync_to_async(copy_context().run)(handler_runner.run, run)
         self._core.client.emulate_commits()
 
-
-def _producer_of(task: "Producer[..., Any] | Task[..., Any]") -> Producer[..., Any]:
-    return project_app().django_tasks.declare(task).producer if isinstance(task, Task) else task
+    def _producer_of(self, task: "Producer[..., Any] | Task[..., Any]") -> Producer[..., Any]:
+        return self._django_tasks.declare(task).producer if isinstance(task, Task) else task
