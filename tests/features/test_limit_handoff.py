@@ -131,8 +131,8 @@ def test_a_cancelled_follower_leaves_the_permit_to_the_rest(app, jobs, line, whi
     with line.at_the_interlude() as worker:
         id = line.followers[which]
         assert app.cancel(id)
-        worker._engine.hear([STOP_NOTIFICATION + id])  # it may not be listening yet
-        wait_until(lambda: worker._engine.holder.runs[id].cancelled)
+        worker._engine.on_notifications([STOP_NOTIFICATION + id])  # it may not be listening yet
+        wait_until(lambda: worker._engine.claimed_jobs.runs[id].cancelled)
         line.finish()
     number = [handle.id for handle in line.handles].index(id)
     if which == 0:  # the followers go back to the line, where the keeper may pass them before they arrive
@@ -155,9 +155,9 @@ def test_a_stopping_worker_returns_its_followers_to_their_places(app, jobs, line
 def test_no_permit_is_passed_on_once_the_lease_may_have_lapsed(app, jobs, line):
     """Another worker may have taken the permit back, though the follower was claimed later and is safe."""
     with line.at_the_interlude() as worker:
-        holder = worker._engine.holder
+        holder = worker._engine.claimed_jobs
         slow, *followers = [holder.runs[id] for id in line.followers]
-        holder.lapsed_at = slow.claimed = slow.claimed - SECOND
+        holder.lapsed_at = slow.claimed_at = slow.claimed_at - SECOND
         line.finish()
     assert not any(follower.started for follower in followers)
     assert line.ran == EVERY

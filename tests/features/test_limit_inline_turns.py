@@ -15,7 +15,6 @@ from duly.model.rows import Inbox, Record
 from duly.model.writes import ABSENT, Insert, Move, Post, Put
 from duly.runtime.procedures import together, write
 from duly.worker.keepers.inline.turns import InlineTurns
-from duly.worker.permits.handoff import PermitHandoff
 from duly.worker.settings import Settings
 from duly.worker.worker import Worker
 from support.jobs import counts
@@ -85,7 +84,7 @@ def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, serve
     """A later turn may have written that stamp, which would then vouch for this one's outdated state."""
     client, express = (
         app.core.client,
-        InlineTurns(app.core, PermitHandoff(None), print, claimed=(), reads_ahead=True, runner=None),
+        InlineTurns(app.core, keepers=None, on_commit=lambda turn: None, reads_ahead=True),
     )
     turn = Turn(Inbox("kind", Record("keeper", ABSENT, NEVER), []), 0, [])
     turn.state, turn.watch = b"state", Watch(ANY_JOB)

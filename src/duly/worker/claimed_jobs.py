@@ -1,8 +1,8 @@
-"""The jobs that one worker holds, and every write that it makes to them. Each write is fenced by the job's stamp."""
+"""The jobs that one worker has claimed, and every write that it makes to them."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -16,25 +16,30 @@ from duly.model.errors import InvalidOption, LeaseLost
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import Row
-from duly.model.writes import Change, Move, Refusal, writes_of
+from duly.model.writes import Change, Move, writes_of
 from duly.runtime.procedures import Procedure, Request, read, write
 from duly.runtime.threads import Wakeup
 from duly.worker.completion import failures
-from duly.worker.completion.outcomes import plan_outcome, record_failure
+from duly.worker.completion.commit import BatchCommit, commit_outcomes, report_outcomes
+from duly.worker.completion.outcomes import can_end_while_overdue, plan_outcome, plan_overdue, plan_start
 from duly.worker.completion.reporter import JobReporter
-from duly.worker.completion.stats import StatsBuffer, due_since
+from duly.worker.completion.stats import StatsBuffer
 from duly.worker.contention.admission import CpuAdmission
 from duly.worker.execution.job_threads import JobThread
-from duly.worker.permits.local_permit import commit_apart
-from duly.worker.run import Run
+from duly.worker.run import Run, WaitRegistry
 from duly.worker.store_session import StoreSession
 from duly.worker.timeouts.interrupts import stop
 
-if TYPE_CHECKING:
-    from duly.worker.execution.result_waits import ResultWaits
-
 
 class ClaimedJobs:
+    """One worker's runs, and the procedures that store their starts, progress and outcomes.
+
+    Each write is guarded by the job's stamp. If someone else has written to the job, the store refuses the write and
+    returns the job as it stands. `catch_up` then decides whether to plan the write again or to give the job up.
+
+    The procedures run on the worker's thread, through the `StoreSession`. The one exception is `complete`.
+    """
+
     def __init__(
         self,
         worker_id: str,
@@ -50,28 +55,36 @@ class ClaimedJobs:
         self.wakeup = wakeup
         self.reporter = reporter
         self.stats = stats
+        self.is_stopping = False
+
         self.runs: dict[str, Run] = {}
+        """By job id, from the claim until the outcome is planned."""
         self.finished: deque[Run] = deque()
+        """Slots append the runs that they have finished with, and the worker's thread takes them."""
+        self.storing: list[list[Run]] = []
+        """The batches of runs whose outcomes are on their way to the store."""
+        self.progressed: set[Run] = set()
+        """Runs with progress that is not stored yet."""
         self.overdue: set[Run] = set()
+        """Runs whose handlers are still running after their timeouts."""
         self.lost: set[Run] = set()
-        """Their jobs have been taken away, but their handlers still run."""
+        """Runs whose handlers are still running after their jobs were taken away."""
+
+        self.leased_until = NEVER
+        """When the worker's lease lapses unless it is renewed."""
+        self.lapsed_at = 0
+        """When a renewal last came too late. Another worker may have any job that was claimed by then."""
+
+        # The slots keep these, and claims depend on them.
         self.admission = CpuAdmission()
-        self.awaiting_results: set[Run] = set()
-        """They wait for the results of other jobs, and need no slot meanwhile."""
-        self.waits: ResultWaits | None = None
-        """None if the worker has no slots to give up, as in a test."""
-        self.postponed_until = 0.0
-        """By `monotonic`, when the last job that this worker has postponed is due."""
         self.threads: set[JobThread] = set()
         """The threads that work for these jobs."""
-        self.progressed: set[Run] = set()
-        self.storing: list[list[Run]] = []
-        """Their endings are on their way to the store."""
-        self.is_stopping = False
-        self.leased_until = NEVER
-        """No handler may begin after this instant: the lease may have lapsed."""
-        self.lapsed_at = 0
-        """Nor may one that was claimed by this instant, when a renewal came late: another worker may have it now."""
+        self.waits: WaitRegistry | None = None
+        """None if the worker has no slots to give up, as in a test."""
+        self.awaiting_results: set[Run] = set()
+        """Runs that wait for the results of other jobs, and need no slot meanwhile."""
+        self.postponed_until = 0.0
+        """By `monotonic`, when the last job that this worker has postponed is due."""
 
     @property
     def is_only_waiting(self) -> bool:
@@ -79,85 +92,64 @@ class ClaimedJobs:
         return all(run.overdue or run in self.awaiting_results for run in self.runs.values())
 
     def may_start(self, run: Run, now: int) -> bool:
+        """Return whether the handler of `run` may start now. Any thread may call this."""
         return not self.is_stopping and self.is_lease_valid(run, now)
 
     def is_lease_valid(self, run: Run, now: int) -> bool:
+        """Return whether the lease has held ever since `run` was claimed, so that no other worker can have its job."""
         return now <= self.leased_until and run.claimed_at > self.lapsed_at
 
     def take_finished(self) -> list[Run]:
-        """The runs that slots have finished with since the last call."""
+        """Return the runs that slots have finished with since the last call."""
         finished = [self.finished.popleft() for _ in range(len(self.finished))]
         if self.overdue or self.lost:
             self.overdue.difference_update(finished)
             self.lost.difference_update(finished)
         return finished
 
-    def store_outcomes(
-        self, runs: Iterable[Run], commit: Callable[[list[Change]], Procedure[dict[int, Refusal]]] = commit_coalesced
-    ) -> Procedure[None]:
-        """Store how these runs ended. A run that has not started is handed back.
-
-        `commit` is for endings that come with other writes.
-        """
-        core, held, clock = self.core, self.runs, self.core.client.clock
+    def store_outcomes(self, runs: Iterable[Run], commit: BatchCommit = commit_coalesced) -> Procedure[None]:
+        """Store how these runs ended. The job of a run that never started is handed back to its queue."""
         pending = [run for run in runs if not run.is_closed and not run.cause]
         while pending:
-            changes: list[Change] = []
-            transfers = {}
             for run in pending:
-                held.pop(run.row.id, None)
-                if run.permit and (transfer := run.permit.prepare_transfer(run)):
-                    transfers[len(changes)] = transfer
-                run.cause, change = plan_outcome(core, run)
-                changes.append(change)
+                self.runs.pop(run.row.id, None)
             self.storing.append(pending)
-            # A job that was completed may still be locked by its handler's transaction, and must hold up no other.
-            if transfers or tuple not in map(type, changes) or any(run.completed for run in pending):
-                refusals = yield from commit_apart(self, changes, transfers)
-            else:
-                refusals = yield from commit(changes)
+            refusals = yield from commit_outcomes(self.core, pending, commit, self.is_stopping)
             self.storing.remove(pending)
-            every, times, again = self.reporter.wants_successes, self.stats.times_for(len(pending)), []
-            for index, run in enumerate(pending):
-                if refusals and index in refusals:
-                    found = refusals[index].job
-                    if self.catch_up(run, found):
-                        again.append(run)
-                    elif run.completed and (found is None or found.state == "done"):
-                        self.stats.note(run.row, "done", run.started, run.ended or clock())
-                        self.reporter.report("done", run.row, decode_notes(found.notes) if found else run.notes)
-                    continue
-                run.is_closed = True
-                job, cause, started = run.row, run.cause or "done", run.started
-                if started:
-                    due = due_since(job, run.notes) if job.notes else job.due
-                    times[job.queue, job.task, cause].extend((started - due, (run.ended or clock()) - started))
-                    if every or cause != "done" or run.result_error:
-                        self.reporter.report(cause, job, run.notes, run.failure)
-                        if run.ended:
-                            run.failure = None  # its traceback holds the run, and a cycle would wait for the collector
-                elif cause != "interrupt":
-                    self.reporter.count_and_report(cause, job, run.notes, run.failure)
-            pending = again
+            stored = [run for index, run in enumerate(pending) if index not in refusals] if refusals else pending
+            report_outcomes(self.core, stored, self.reporter, self.stats)
+            pending = [pending[at] for at in sorted(refusals) if self._must_plan_again(pending[at], refusals[at].job)]
+
+    def _must_plan_again(self, run: Run, found: Row | None) -> bool:
+        """Handle a refused outcome: someone else wrote to the job first, and left it as `found`."""
+        if self.catch_up(run, found):
+            return True
+        if run.completed and (found is None or found.state == "done"):  # that was the handler's own transaction
+            self.stats.note(run.row, "done", run.started, run.ended or self.core.client.clock())
+            self.reporter.report("done", run.row, decode_notes(found.notes) if found else run.notes)
+        return False
 
     def record_start(self, run: Run) -> Procedure[bool]:
-        """Record that the handler is about to run. False if it must not."""
+        """Store that the handler is about to run, and return whether it still may.
+
+        Only some jobs need this write: see `HandlerRunner.must_record_start`.
+        """
 
         def plan() -> Change:
-            notes = replace(
-                run.notes, started=self.core.client.clock(), begun=True, at_most_once=run.definition.fragile
-            )
-            return self.core.move(run.row, notes, "start", "running", run.row.due, self.worker_id)
+            notes, now = replace(run.notes), self.core.client.clock()
+            return plan_start(self.core, run.row, notes, run.definition, self.worker_id, now).change()
 
         if not self.may_start(run, self.core.client.clock()):
             return False
         return (yield from self.rewrite(run, plan))
 
     def save(self, run: Run, state: Raw) -> Procedure[None]:
+        """Store the state that a handler has saved for the job's next attempt."""
         if not (yield from self._update_notes(run, state=state)):
             raise LeaseLost(f"cannot save the state of job {run.id}: this attempt no longer holds it.")
 
     def note_progress(self, run: Run) -> None:
+        """Ask the worker's thread to store a run's progress. The handler's thread calls this."""
         if run not in self.progressed:
             self.progressed.add(run)
             self.wakeup.set()
@@ -170,7 +162,10 @@ class ClaimedJobs:
                 self.session.start(self._update_notes(run))
 
     def note_overdue(self, run: Run) -> None:
-        """A handler has ignored its timeout. The timeout is recorded now; a retry waits until the handler stops."""
+        """Record the timeout of a handler that has not stopped. The watchdog's thread calls this.
+
+        Any retry waits until the handler does stop.
+        """
         log.warning("job %s of %s has timed out, but its handler is still running", run.id, run.task)
         if run.stop == "timeout":
             run.failure = failures.from_timeout(run, None)
@@ -181,21 +176,18 @@ class ClaimedJobs:
         if run.cause or run.ended:
             return
         self.overdue.add(run)
-        if (failure := run.failure) is None:
+        if (failure := run.failure) is None:  # it was being stopped for another reason
             return
-        if failure.retry_in is None and not run.notes.features:  # nothing waits for the handler
+        if can_end_while_overdue(run, failure):
             yield from self.store_outcomes([run])
-            return
-
-        def plan() -> Change:
-            notes = replace(run.notes, failures=list(run.notes.failures), started=run.started, overdue=True)
-            record_failure(notes, run, failure)
-            return rewrite_notes(run.row, notes)
-
-        yield from self.rewrite(run, plan)
+        else:
+            yield from self.rewrite(run, lambda: plan_overdue(run, failure, self.core.client.clock()))
 
     def complete(self, run: Run, transaction: object, result: Any) -> Procedure[None]:
-        """This runs on the handler's thread, so it works on a copy of what the worker's thread owns."""
+        """Mark a job as done inside its handler's transaction.
+
+        This runs on the handler's thread, so it works on a copy of the run.
+        """
         if transaction is None:
             raise InvalidOption("complete() needs the connection that holds your transaction; got None.")
         stored, job = run.stored_result(result), run.row
@@ -212,16 +204,17 @@ class ClaimedJobs:
         )
 
     def reread(self, ids: list[str]) -> Procedure[None]:
-        """Find out whether these jobs have been cancelled or taken away."""
+        """Read these jobs again, to find out whether they have been cancelled or taken away."""
         runs = [self.runs[id] for id in ids if id in self.runs]
         found = {row.id: row for row in (yield from read(JobsById([run.id for run in runs])))} if runs else {}
         for run in runs:
             if not run.started and (row := found.get(run.id)) and row.stamp == run.row.stamp:
-                continue  # adopting it would drop what `ports.check_claimed` has noted
+                continue  # catching up would drop what `ports.check_claimed` has noted
             if not run.cause and self.catch_up(run, found.get(run.id)) and run.started and not run.notes.begun:
                 self.session.start(self._update_notes(run))
 
     def mark_lost(self, run: Run) -> None:
+        """Give up a run whose job is no longer this worker's, and tell its handler to stop."""
         run.is_closed = True
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
@@ -234,6 +227,8 @@ class ClaimedJobs:
             stop(run, "lost")
 
     def _update_notes(self, run: Run, **fields: Any) -> Procedure[bool]:
+        """Store the start, the latest progress and `fields` in the job's notes."""
+
         def plan() -> Change:
             progress = run.reported_progress or run.notes.progress
             return rewrite_notes(
@@ -243,7 +238,7 @@ class ClaimedJobs:
         return self.rewrite(run, plan)
 
     def rewrite(self, run: Run, plan: Callable[[], Change]) -> Procedure[bool]:
-        """Write to a job that goes on running. False if it is no longer this run's."""
+        """Write `plan()` to a job that goes on running. Return False if the job no longer belongs to this run."""
         while not run.cause and not run.is_closed:
             change = plan()
             answer = yield Request([change])
@@ -263,9 +258,9 @@ class ClaimedJobs:
         return False
 
     def catch_up(self, run: Run, found: Row | None) -> bool:
-        """Catch up with a write of someone else's, unless that has taken the job from this run."""
+        """Update a run after someone else's write left its job as `found`. Return False if the job was taken away."""
         if found is None or not self._is_mine(run, found):
-            if run.cause or not run.completed:  # a handler that has completed its job is still this worker's business
+            if run.cause or not run.completed:  # a handler that completed its own job is left to finish
                 self.mark_lost(run)
             return False
         run.row, run.notes = replace(found, body=run.row.body), decode_notes(found.notes)
@@ -274,5 +269,5 @@ class ClaimedJobs:
         return True
 
     def _is_mine(self, run: Run, job: Row) -> bool:
-        held = job.state == "running" and job.place == self.worker_id
-        return held and not run.is_closed and self.runs.get(job.id, run) is run
+        is_here = job.state == "running" and job.place == self.worker_id
+        return is_here and not run.is_closed and self.runs.get(job.id, run) is run

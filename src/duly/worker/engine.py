@@ -1,4 +1,4 @@
-"""The cycle of a worker: settle what has ended and claim what there is room for, in one exchange."""
+"""One step of a worker's loop: store the outcomes that are ready and claim more jobs, in one exchange."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,20 +7,25 @@ from time import monotonic
 from typing import Final, Protocol
 
 from duly.client.core import Core
-from duly.client.jobs.control import PAUSE_KEY, STOP_NOTIFICATION
+from duly.client.extend.keepers import Turn
+from duly.client.jobs.control import STOP_NOTIFICATION
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import StoreError
 from duly.model.rows import Row
+from duly.model.writes import Change, Refusal
 from duly.runtime.procedures import Procedure
 from duly.runtime.threads import Wakeup
-from duly.store.contract import ANYTHING, JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Claim, Lane
+from duly.store.contract import ANYTHING, JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Claim, Reply
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.dispatch import dispatch_jobs
 from duly.worker.claiming.lane_finder import LaneFinder
 from duly.worker.claiming.lanes import LINES_NOTIFICATION, Lanes
+from duly.worker.claiming.planner import ClaimPlanner
 from duly.worker.claiming.prefetch import LONGEST_WAIT, Prefetch
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer
+from duly.worker.keepers.inline.turns import InlineTurns
+from duly.worker.keepers.slow_code import SlowCodeMonitor
 from duly.worker.keepers.turns import KeeperRunner
 from duly.worker.leases import WorkerInfo
 from duly.worker.maintenance.maintenance import Maintenance
@@ -33,20 +38,31 @@ from duly.worker.store_session import StoreSession
 
 _PROGRESS_GAP: Final = 0.2
 _REFRESH_GAP: Final = 0.02
-_WORTH_HALVING: Final = 256
+_KEEPER_CHECK_GAP: Final = 0.05
 _TIME_FOR_QUICK_JOBS: Final = 0.0005
 
 
 class RunQueue(Protocol):
+    """Where claimed jobs wait for a slot. In a real worker this is `execution/slots.py`.
+
+    When it has finished with a run, it appends that to `ClaimedJobs.finished`.
+    """
+
     waiting: deque[Run]
 
-    def offer(self, runs: list[Run]) -> None: ...
+    def offer(self, runs: list[Run]) -> None:
+        """Take newly claimed runs, and start each when a slot is free."""
 
-    def take_stale(self, claimed_before: int) -> list[Run]: ...
+    def take_stale(self, claimed_before: int) -> list[Run]:
+        """Remove and return the waiting runs that were claimed before this instant."""
 
 
 class Engine:
-    """One thread at a time calls `step`."""
+    """Builds the parts of a worker, and drives them with `step`.
+
+    The engine has no thread. Whichever thread calls `step` is *the worker's thread*, and it alone claims jobs and
+    stores their outcomes. The engine's owner must set `slots` first.
+    """
 
     slots: RunQueue
 
@@ -58,7 +74,11 @@ class Engine:
         should_retry: Callable[[StoreError], bool],
         mode: EngineMode,
     ) -> None:
+        self._core = core
+        self._settings = settings
+        self._mode = mode
         lease = core.lease if mode.expiring_lease else None
+
         self.wakeup = Wakeup()
         self.session = StoreSession(core.client, self.wakeup, should_retry, mode.own_thread)
         self.stats = StatsBuffer(core)
@@ -68,80 +88,49 @@ class Engine:
         self.lanes = Lanes()
         self.finder = LaneFinder(core, self.lanes, settings.queues, settings.alone)
         self.maintenance = Maintenance(self.claimed_jobs, info, lease, self.finder, self.store_health)
+        self._prefetch = Prefetch() if mode.prefetch and not settings.alone else None
+        permit_notes = core.ports.permit_notes if mode.permit_handoff and self._prefetch else None
+        self._handoff = PermitHandoff(self.claimed_jobs, permit_notes)
+        self._planner = ClaimPlanner(self.claimed_jobs, settings.concurrency, self.lanes, self._prefetch, self._handoff)
+        code_runner = SlowCodeMonitor(core, info).run if mode.slow_code_monitor else None
+        self._keepers = KeeperRunner(core, self.reporter, code_runner, self._commit_turn)
+        self._inline = InlineTurns(core, self._keepers, self._handoff.note_turn, mode.read_ahead)
+
         self.next_due = NEVER
         """By the store's clock, when a scheduled job or a keeper is next due."""
-        self.may_find_jobs = True
-        self._core = core
-        self._settings = settings
-        self._mode = mode
-        self._prefetch = Prefetch() if mode.prefetch and not settings.alone else None
-        self._handoff = PermitHandoff(core.ports.permit_notes if mode.permit_handoff and self._prefetch else None)
-        self._turns = KeeperRunner(core, self.reporter, self._handoff, mode, info)
         self._notifications: set[str] = set()
-        self._finds = 0  # claims that found something
-        self._had_room = self._is_avoiding = self._claims_crowded = False
-        self._lanes_seen = 0  # by the last claim that avoided crowded queues
         self._wants_refresh = False
-        self._due_at = self._looked_at = self._progress_at = self._refresh_at = 0.0
-
-    def on_notifications(self, notifications: list[str]) -> None:
-        """For the listener's thread."""
-        self._notifications.update(notifications)
-        self.wakeup.set()
+        self._had_room = False  # at the last step, for at least one more job
+        self._fruitful_claims = 0  # how many claims have found a job or a keeper
+        # These are by `monotonic`.
+        self._due_at = 0.0  # when to claim even with no notification
+        self._progress_at = 0.0  # when progress may next be stored
+        self._refresh_at = 0.0  # when the queues may next be reread
 
     def step(self) -> bool:
-        """Make an exchange, if there is a reason to. False if there was none."""
-        claimed_jobs, session, now = self.claimed_jobs, self.session, self._core.client.clock()
+        """Make one exchange, which stores the outcomes that are ready and claims more. Return False if idle."""
+        now = self._core.client.clock()
         if self._notifications:
             self._handle_notifications()
-        if finished := claimed_jobs.take_finished():
-            for runs in self._handoff.group_finished(finished, now):
-                session.start(self._turns.inline.store_outcomes(claimed_jobs, runs))
-            if self._prefetch:
-                self._prefetch.note_finished(finished, now)
-        if self.slots.waiting or self._handoff.standby_count:
-            before = NEVER if claimed_jobs.is_stopping else now - LONGEST_WAIT
-            if stale := self._handoff.take_stale(before) + self.slots.take_stale(before):
-                session.start(claimed_jobs.store_outcomes(stale))
-        if claimed_jobs.progressed and (not self._mode.paced_progress or monotonic() >= self._progress_at):
-            self._progress_at = monotonic() + _PROGRESS_GAP
-            claimed_jobs.store_progress()
-        if self._wants_refresh and monotonic() >= self._refresh_at and self.maintenance.refresh():
-            self._wants_refresh, self._refresh_at = False, monotonic() + _REFRESH_GAP
-        claim = None if claimed_jobs.is_stopping else self._claim(now)
+        self._queue_outcomes(now)
+        self._queue_progress_and_refresh()
+        claim = None if self.claimed_jobs.is_stopping else self._plan_claim(now)
         self._had_room = claim is not None and claim.limit > 0
         is_due = monotonic() >= self._due_at
-        may_find = claim and (is_due or (claim.limit and self.may_find_jobs))
-        if not (may_find or session.has_work):
+        is_worth_claiming = claim and (is_due or (claim.limit and self._planner.may_find_jobs))
+        if not (is_worth_claiming or self.session.has_work):
             return False
-        if is_due or not self._mode.partial_claims or not session.only_reads:
+        if is_due or not self._mode.partial_claims or not self.session.only_reads:
             self._exchange(claim)
-        elif claim and may_find and not session.has_work:
-            self._claim_jobs_alone(claim)
-        else:  # a keeper's turn reads several times over, and a claim would make a write of each
-            self._exchange(claim if may_find else None)
+        elif claim and is_worth_claiming and not self.session.has_work:
+            self._claim_without_keepers(claim)
+        else:  # a keeper's turn makes several reads in a row, and a claim would turn each into a write
+            self._exchange(claim if is_worth_claiming else None)
         return True
 
-    def is_drained(self) -> bool:
-        """Step until a job is in hand (False), or a fresh look at every queue and keeper has found nothing."""
-        looked = None
-        while (
-            not self.claimed_jobs.runs
-            or self.claimed_jobs.finished
-            or not (self._mode.own_thread or self.session.is_clear)
-        ):
-            if self.step():
-                continue
-            if looked == self._finds:
-                return self.session.is_clear and self._had_room and self._looked_at > self.claimed_jobs.postponed_until
-            looked, self._wants_refresh, self._refresh_at, self.may_find_jobs = self._finds, True, 0.0, True
-            self._due_at, self._looked_at = 0.0, monotonic()
-            self.finder.demand_listing()
-        return False
-
-    def next_step(self) -> float:
-        """When, by `monotonic`, `step` will have something to do even if the bell stays silent."""
-        moments = [self.session.next_retry()]
+    def wait(self, until: float = inf) -> None:
+        """Sleep until there is reason for a step or a heartbeat, and at most until `until`, by `monotonic`."""
+        moments = [until, self.maintenance.due_at, self.session.next_retry()]
         if not self.claimed_jobs.is_stopping:
             moments.append(self._due_at)
         if self.slots.waiting or self._handoff.standby_count or self.reporter.is_behind:
@@ -150,90 +139,116 @@ class Engine:
             moments.append(self._progress_at)
         if self._wants_refresh:
             moments.append(self._refresh_at)
-        return min(moments)
+        self.wakeup.wait(min(moments) - monotonic())
 
-    def _claim(self, now: int) -> Claim:
-        claimed_jobs = self.claimed_jobs
-        slots = self._settings.concurrency
-        share = self._core.ports.throttle(self.lanes.queues) if self._core.ports.throttle else 1.0
-        room = (
-            max(1, round(slots * share))
-            - len(claimed_jobs.runs)
-            + self._handoff.standby_count
-            + len(claimed_jobs.awaiting_results)
-        )
-        if claimed_jobs.overdue:
-            room += sum(not run.cause for run in claimed_jobs.overdue)
-        if claimed_jobs.lost:
-            room -= sum(not run.overdue for run in claimed_jobs.lost)
-        # With many parents waiting, what is claimed ahead would start before the jobs that they wait for.
-        ahead = (
-            self._prefetch.size(now)
-            if self._prefetch and share >= 1 and len(claimed_jobs.awaiting_results) < slots
-            else 0
-        )
-        if line := self._handoff.lane_to_claim(self.lanes.queues, ahead, now):
-            room = min(room + ahead, 2 * line[1])
-        elif ahead:  # a large window comes in halves, so that the store works on one while handlers run the other
-            room = min(room + ahead, max(slots + ahead // 2, _WORTH_HALVING))
-        limit = 0 if room < 0 or self.reporter.is_behind else room
-        lanes = [*self.lanes.upcoming(limit), line[0]] if line else self.lanes.upcoming(limit)
-        if claimed_jobs.admission.crowded or self._is_avoiding:
-            lanes, limit = self._avoid_crowding(lanes, limit)
+    def is_drained(self) -> bool:
+        """Step until there is a job to run (False), or a fresh look at every queue and keeper finds nothing (True)."""
+        jobs, session = self.claimed_jobs, self.session
+        claims_before_look, looked_at = None, 0.0
+        while not jobs.runs or jobs.finished or not (self._mode.own_thread or session.is_clear):
+            if self.step():
+                continue
+            if claims_before_look == self._fruitful_claims:
+                return session.is_clear and self._had_room and looked_at > jobs.postponed_until
+            claims_before_look, looked_at = self._fruitful_claims, monotonic()
+            self._look_everywhere()
+            self._refresh_at = 0.0
+            self.finder.demand_listing()
+        return False
+
+    def on_notifications(self, notifications: list[str]) -> None:
+        """Keep notifications for the next step, and wake the worker's thread. The listener's thread calls this."""
+        self._notifications.update(notifications)
+        self.wakeup.set()
+
+    # Before the exchange: queue its requests in the session.
+
+    def _handle_notifications(self) -> None:
+        stopped = []
+        for notification in [self._notifications.pop() for _ in range(len(self._notifications))]:
+            if notification.startswith(JOBS_NOTIFICATION):
+                self._planner.may_find_jobs = True
+                self._wants_refresh |= self.finder.note_new_job(notification.removeprefix(JOBS_NOTIFICATION))
+            elif notification.startswith(KEEPER_NOTIFICATION):
+                if notification.removeprefix(KEEPER_NOTIFICATION) in self._core.hooks.keepers:
+                    self._due_at = 0.0
+            elif notification.startswith(STOP_NOTIFICATION):
+                stopped.append(notification.removeprefix(STOP_NOTIFICATION))
+            elif notification in (LINES_NOTIFICATION, ANYTHING):
+                self._look_everywhere()
+        if stopped:
+            self.session.start(self.claimed_jobs.reread(stopped))
+            unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
+            if (screen := self._core.ports.check_claimed) and (screening := screen(unstarted)):
+                self.session.start(screening)  # they may be steps of a workflow that has just been cancelled
+
+    def _look_everywhere(self) -> None:
+        """Make the next step claim jobs and keepers, and reread the queues."""
+        self._planner.may_find_jobs = self._wants_refresh = True
+        self._due_at = 0.0
+
+    def _queue_outcomes(self, now: int) -> None:
+        """Queue the outcomes of finished runs, and hand back the jobs that have waited too long for a slot."""
+        jobs = self.claimed_jobs
+        if finished := jobs.take_finished():
+            for runs in self._handoff.group_finished(finished, now):
+                self.session.start(self._inline.store_outcomes(jobs, runs))  # this calls `jobs.store_outcomes`
+            if self._prefetch:
+                self._prefetch.note_finished(finished, now)
+        if self.slots.waiting or self._handoff.standby_count:
+            before = NEVER if jobs.is_stopping else now - LONGEST_WAIT
+            if stale := self._handoff.take_stale(before) + self.slots.take_stale(before):
+                self.session.start(jobs.store_outcomes(stale))
+
+    def _queue_progress_and_refresh(self) -> None:
+        if self.claimed_jobs.progressed and (not self._mode.paced_progress or monotonic() >= self._progress_at):
+            self._progress_at = monotonic() + _PROGRESS_GAP
+            self.claimed_jobs.store_progress()
+        if self._wants_refresh and monotonic() >= self._refresh_at and self.maintenance.refresh():
+            self._wants_refresh, self._refresh_at = False, monotonic() + _REFRESH_GAP
+
+    def _plan_claim(self, now: int) -> Claim:
+        lanes, limit = self._planner.plan(now)
         kinds = () if self._settings.alone else list(self._core.hooks.keepers)
-        return Claim(claimed_jobs.worker_id, lanes, limit, kinds, self._turns.room if kinds else 0)
+        return Claim(self.claimed_jobs.worker_id, lanes, limit, kinds, self._keepers.next_claim_size() if kinds else 0)
 
-    def _avoid_crowding(self, lanes: list[Lane], limit: int) -> tuple[list[Lane], int]:
-        """Claim from the crowded queues as many jobs as could start, if any could. Otherwise claim from the others."""
-        admission = self.claimed_jobs.admission
-        crowded = {PAUSE_KEY + queue: queue for queue in admission.crowded}
-        spare = admission.room() if crowded else 0
-        self._is_avoiding, self._claims_crowded = bool(crowded), bool(spare)
-        self.may_find_jobs |= bool(spare) or not crowded
-        if spare:
-            return [Lane("ready", queue, key) for key, queue in crowded.items()], min(limit, spare)
-        others = [lane for lane in lanes if lane.unless not in crowded]
-        self._lanes_seen = len(lanes)
-        return others, limit if others else 0
+    def _commit_turn(self, turn: Turn, change: Change) -> Procedure[Refusal | None]:
+        return self._inline.commit(turn, change)
+
+    # The exchange, and what follows from its reply.
 
     def _exchange(self, claim: Claim | None) -> None:
-        reply, answered = self.session.exchange(claim, self._take, after_turns=self._handoff.is_claiming)
+        """Send the queued requests with `claim`. Start what it claims, and resume the procedures that asked."""
+        reply, answered = self.session.exchange(claim, self._dispatch, after_turns=self._handoff.is_claiming)
         self.store_health.note_answer(reply.now)
-        self._finds += bool(reply.jobs or reply.keepers)
         if claim:
-            self.lanes.note_claim(claim, reply)
-            self.finder.note_claimed(len(reply.jobs))
-            if reply.promoted:
-                self._wants_refresh |= any([*map(self.finder.note_new_job, reply.promoted)])
-                self.session.start(self.finder.announce(reply.promoted))
-            self.next_due = reply.next_due
-            more = reply.next_due <= reply.now
-            self.may_find_jobs = more or not claim.limit or self._claims_crowded
-            if self._claims_crowded and claim.limit and not reply.jobs:
-                self.claimed_jobs.admission.note_emptied()
-            # With jobs left over, the store cannot also say when a keeper is due; so look again soon in any case.
-            pause = 0.05 if more and reply.jobs else (reply.next_due - reply.now) / SECOND
-            self._due_at = monotonic() + pause if more or self._mode.timers else inf
+            self._note_reply(claim, reply)
         for inbox in reply.keepers:
-            self.session.start(self._turns.take(inbox, reply.now, len(reply.keepers)))
-        watches = self._turns.inline.watches
+            self.session.start(self._keepers.run(inbox, reply.now, len(reply.keepers)))
+        watches = self._inline.watches
         self.session.deliver(answered)
         if self._mode.periodic_stats and self.stats.is_due(at_once=self.claimed_jobs.is_stopping):
             self.session.start(self.stats.write())
-        left_keepers = claim and claim.kinds and not claim.keepers
-        if left_keepers and reply.next_due <= reply.now:
+        skipped_keepers = claim and claim.kinds and not claim.keepers
+        if skipped_keepers and reply.next_due <= reply.now:
             self._due_at = 0.0
-        is_awaited = left_keepers or self._turns.inline.watches > watches
-        if reply.jobs and is_awaited and self._prefetch and not self.session.has_work:
+        keeper_awaits_jobs = skipped_keepers or self._inline.watches > watches
+        if reply.jobs and keeper_awaits_jobs and self._prefetch and not self.session.has_work:
             self._wait_for_quick_jobs()
-        self.may_find_jobs |= len(self.lanes) > self._lanes_seen if self._is_avoiding else self.lanes.has_untried
+        self._planner.note_untried_lanes()
 
-    def _take(self, jobs: list[Row]) -> None:
-        dispatch_jobs(
-            self.claimed_jobs, self._handoff, jobs, self._settings.alone, self._core.client.clock(), self._offer
-        )
+    def _claim_without_keepers(self, claim: Claim) -> None:
+        """Claim only jobs, so that a job which wakes an idle worker need not wait for a look at every keeper."""
+        next_due, due_at = self.next_due, self._due_at
+        self._exchange(Claim(claim.worker_id, claim.lanes, claim.limit))
+        self.next_due, self._due_at = min(next_due, self.next_due), min(due_at, self._due_at)
+
+    def _dispatch(self, jobs: list[Row]) -> None:
+        now = self._core.client.clock()
+        dispatch_jobs(self.claimed_jobs, self._handoff, jobs, self._settings.alone, now, self._offer)
 
     def _offer(self, runs: list[Run]) -> None:
+        """Pass runs to the slots, after any read that a feature needs before they start."""
         screen = self._core.ports.check_claimed
         if screen and (screening := screen([run.notes for run in runs if run.notes.features])):
             self.session.start(self._offer_after(screening, runs))
@@ -244,38 +259,23 @@ class Engine:
         yield from screening
         self.slots.offer(runs)
 
-    def _claim_jobs_alone(self, claim: Claim) -> None:
-        """A job that wakes an idle worker need not wait for a look at every kind of keeper."""
-        next_due, due_at = self.next_due, self._due_at
-        self._exchange(Claim(claim.worker_id, claim.lanes, claim.limit))
-        self.next_due, self._due_at = min(next_due, self.next_due), min(due_at, self._due_at)
+    def _note_reply(self, claim: Claim, reply: Reply) -> None:
+        """Work out from a claim's reply when, and from where, to claim next."""
+        self._fruitful_claims += bool(reply.jobs or reply.keepers)
+        self._planner.note_reply(claim, reply)
+        self.finder.note_claimed(len(reply.jobs))
+        if reply.promoted:
+            for queue in reply.promoted:
+                self._wants_refresh |= self.finder.note_new_job(queue)
+            self.session.start(self.finder.announce(reply.promoted))
+        self.next_due = reply.next_due
+        has_more = reply.next_due <= reply.now
+        # While jobs are left over, `next_due` cannot also say when a keeper is due. So look again soon in any case.
+        pause = _KEEPER_CHECK_GAP if has_more and reply.jobs else (reply.next_due - reply.now) / SECOND
+        self._due_at = monotonic() + pause if has_more or self._mode.timers else inf
 
     def _wait_for_quick_jobs(self) -> None:
-        """A keeper has just let these jobs go. If they end at once, its next turn can hear of them too."""
-        claimed_jobs, until = self.claimed_jobs, monotonic() + _TIME_FOR_QUICK_JOBS
-        while (
-            len(claimed_jobs.finished) < len(claimed_jobs.runs)
-            and self.wakeup.wait(until - monotonic())
-            and monotonic() < until
-        ):
+        """Wait a moment for jobs that a keeper has just released, so that its next turn gets their outcomes too."""
+        jobs, until = self.claimed_jobs, monotonic() + _TIME_FOR_QUICK_JOBS
+        while len(jobs.finished) < len(jobs.runs) and self.wakeup.wait(until - monotonic()) and monotonic() < until:
             pass
-
-    def _handle_notifications(self) -> None:
-        stopped = []
-        for notification in [self._notifications.pop() for _ in range(len(self._notifications))]:
-            if notification.startswith(JOBS_NOTIFICATION):
-                self.may_find_jobs = True
-                self._wants_refresh |= self.finder.note_new_job(notification.removeprefix(JOBS_NOTIFICATION))
-            elif notification.startswith(KEEPER_NOTIFICATION):
-                if notification.removeprefix(KEEPER_NOTIFICATION) in self._core.hooks.keepers:
-                    self._due_at = 0.0
-            elif notification.startswith(STOP_NOTIFICATION):
-                stopped.append(notification.removeprefix(STOP_NOTIFICATION))
-            elif notification in (LINES_NOTIFICATION, ANYTHING):
-                self.may_find_jobs = self._wants_refresh = True
-                self._due_at = 0.0
-        if stopped:
-            self.session.start(self.claimed_jobs.reread(stopped))
-            unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
-            if (screen := self._core.ports.check_claimed) and (screening := screen(unstarted)):
-                self.session.start(screening)  # they may be steps of a workflow that has just been cancelled

@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from contextvars import Context, copy_context
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Protocol
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw
 from msgspec.structs import replace
 
 from duly.client import checks
@@ -18,95 +17,61 @@ from duly.client.tasks.current import ResultWait
 from duly.client.tasks.definition import Definition
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
-from duly.model.notes import NOTHING, Error, Notes, Progress, Reason, decode_notes
-from duly.model.rows import Row
-from duly.model.writes import Move
+from duly.model.notes import Progress, decode_notes
+from duly.model.writes import Change, Move, Refusal
+from duly.runtime.procedures import Answer, Procedure
+from duly.worker.run_state import RunState
 
 if TYPE_CHECKING:
-    from asyncio import Task
+    from concurrent.futures import Future
 
+    from duly.client.core import Core
     from duly.client.store_client import StoreClient
-    from duly.worker.claimed_jobs import ClaimedJobs
-    from duly.worker.execution.result_waits import PendingWait
-    from duly.worker.permits.local_permit import LocalPermit
-    from duly.worker.timeouts.programs import JobPrograms
-
-StopReason: TypeAlias = Literal["cancel", "timeout", "shutdown", "lost"]
+    from duly.worker.completion.reporter import JobReporter
+    from duly.worker.store_session import StoreSession
 
 stop_lock: Final = threading.RLock()
-"""Held while a run is being stopped, or given a callback."""
+"""Held while any run is being stopped, or is given an `on_cancel` callback."""
 
 
-class AttemptFailure(Struct, frozen=True):
-    """A failed attempt. `retry_in` is None if it was the last. `where` is what a log line may say of the error.
+class Run(RunState, kw_only=True):
+    """A job that this worker has claimed. It is also the `CurrentJob` that `duly.current()` gives its handler.
 
-    `exception` goes with the log record, which is written in `context`: the context variables that the job had set.
+    Several threads share a run. Here and in `RunState`, the fields are grouped by who writes them. They are kept in
+    one object because each further object would slow every job.
     """
 
-    reason: Reason
-    error: Error
-    where: str
-    retry_in: float | None = None
-    exception: BaseException | None = None
-    context: Context = field(default_factory=copy_context)
-    is_garbled: bool = False  # the exception's message is huge, or is not valid text, so a log gets `error`'s traceback
-
-
-class Run(Struct, eq=False):
-    """This is the `CurrentJob` that handlers see.
-
-    `row` and `notes` follow the store, and only the worker's thread changes them. The slot that runs the handler
-    leaves the outcome in `result`, `verdict` or `snooze`.
-    """
-
-    row: Row
-    notes: Notes
-    definition: Definition
-    owner: "ClaimedJobs"
+    # Written by the worker's thread.
+    owner: "RunOwner"
     claimed_at: int
-    attempt: int
-    started: int = 0
-    ended: int = 0
+    is_start_recorded: bool = False
+    cause: Cause | None = None  # set once the outcome is planned
+    is_closed: bool = False  # the outcome is stored or the job was taken away, so nothing more is written to it
+    permit: "Permit | None" = None  # a standby job gets this from the slot of the job before it
+
+    # Written by the handler's thread, or by threads that the handler has started.
     arguments: dict[str, Any] = None  # type: ignore[assignment]  # set before any handler can look
-    runner: "Task[None] | int | None" = None
-    stop: StopReason | None = None
-    result: Raw = NOTHING
-    context: Context | None = None  # of a `def` handler, while it runs
-    result_error: str = ""
-    failure: AttemptFailure | None = None
-    snooze: float | None = None
-    reported_progress: Progress | None = None
-    callbacks: tuple[Callable[[], object], ...] = ()
-    is_start_recorded: bool = False  # its start
-    interrupted: bool = False
-    may_know_of_stop: bool = False  # the handler has been told of a stop, or has asked to be
-    overdue: bool = False  # it has ignored its timeout, and no longer counts as a slot
-    cause: Cause | None = None  # of the ending that is on its way to the store, or there
-    is_closed: bool = False
-    completed: bool = False  # inside the handler's transaction, which may yet roll back
+    completed: bool = False  # by `complete()`, inside a transaction that may yet roll back
     end_span: Callable[[], None] | None = None
-    permit: "LocalPermit | None" = None
-    has_slot: bool = True  # once it has started
-    excused: float = 0.0  # seconds that its neighbours have taken from it, which its timeout does not count
-    waits: "set[PendingWait] | None" = None  # for the results of other jobs; None until its first
-    programs: "JobPrograms | None" = None
-    is_forced: bool = False  # to stop, by its timeout or the end of the grace
+    programs: "Programs | None" = None
+
+    # Written under `stop_lock`.
+    callbacks: tuple[Callable[[], object], ...] = ()  # from `on_cancel`
+    is_forced: bool = False  # its timeout or the end of the grace is stopping it
+    interrupted: bool = False  # an exception has been raised in its thread
+    overdue: bool = False  # it has ignored its timeout
+    has_slot: bool = True  # False if it has given up its slot, because it is overdue or waits for a result
+    waits: set[Any] | None = None  # its `PendingWait`s for other jobs' results; None until the first
+
+    # Written by the contention monitor's thread.
+    excused: float = 0.0  # seconds that other jobs have kept it waiting, which do not count towards its timeout
 
     @property
     def client(self) -> "StoreClient":
-        """The link to the store that has the job."""
         return self.owner.core.client
 
     def __repr__(self) -> str:
         return f"<job {self.id} of {self.task}, attempt {self.attempt}>"
-
-    @property
-    def id(self) -> str:
-        return self.row.id
-
-    @property
-    def task(self) -> str:
-        return self.row.task
 
     @property
     def queue(self) -> str:
@@ -142,18 +107,6 @@ class Run(Struct, eq=False):
             self.may_know_of_stop = True
         return self.may_know_of_stop and self.stop is not None
 
-    @property
-    def has_returned(self) -> bool:
-        """Whether the handler got to its end, and not because it gave up at a stop."""
-        if not (self.started and self.ended) or self.failure or self.snooze is not None:
-            return False
-        return self.stop is None or (self.stop == "cancel" and not self.may_know_of_stop)
-
-    @property
-    def timeout(self) -> float:
-        """In seconds; none unless it is above 0."""
-        return self.notes.timeout or self.definition.timeout
-
     def on_cancel(self, callback: Callable[[], object]) -> None:
         with stop_lock:
             self.may_know_of_stop = True
@@ -173,13 +126,13 @@ class Run(Struct, eq=False):
         await self.owner.session.acall(self.owner.save(self, self._stored_state(state)))
 
     def complete(self, transaction: object, result: Any = None) -> None:
-        self.owner.core.client.run(self.owner.complete(self, transaction, result), transaction)
+        self.client.run(self.owner.complete(self, transaction, result), transaction)
 
     async def acomplete(self, transaction: object, result: Any = None) -> None:
-        await self.owner.core.client.arun(self.owner.complete(self, transaction, result), transaction)
+        await self.client.arun(self.owner.complete(self, transaction, result), transaction)
 
     def begin_wait(self, id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait | None:
-        """This is what a handle calls before it waits for the result of job `id`."""
+        """Note that the handler is about to wait for the result of job `id`. A `Handle` calls this."""
         return self.owner.waits.begin(self, id, blocks_for, wake) if self.owner.waits else None
 
     def wake_waits(self) -> None:
@@ -187,10 +140,11 @@ class Run(Struct, eq=False):
             wait.wake()
 
     def note_write(self, move: Move, stamp: int) -> None:
-        """Catch up with a write of this worker's, after which the job is still running."""
+        """Update `row` and `notes` after a write by this worker that leaves the job running."""
         self.row, self.notes = replace(self.row, stamp=stamp, notes=move.notes), decode_notes(move.notes)
 
     def stored_result(self, result: Any) -> Raw:
+        """Encode a handler's return value for the store."""
         try:
             return Raw(self.definition.signature.result.dump(result, self.owner.core.max_size))
         except InvalidValue as error:
@@ -201,3 +155,60 @@ class Run(Struct, eq=False):
             return Raw(untyped_codec("state").dump(state, self.owner.core.max_size))
         except InvalidValue as error:
             raise InvalidValue(f"cannot save the state of job {self.id}: {error}") from None
+
+
+# The classes below describe what a run refers to. Their implementations import `Run`, so this file cannot import them.
+
+
+class RunOwner(Protocol):
+    """The part of `ClaimedJobs` that a run uses to reach its worker."""
+
+    core: "Core"
+    session: "StoreSession"
+    reporter: "JobReporter"
+    threads: set[Any]
+    waits: "WaitRegistry | None"
+
+    def note_progress(self, run: Run) -> None: ...
+
+    def save(self, run: Run, state: Raw) -> Procedure[None]: ...
+
+    def complete(self, run: Run, transaction: object, result: Any) -> Procedure[None]: ...
+
+    def rewrite(self, run: Run, plan: Callable[[], Change]) -> Procedure[bool]: ...
+
+
+class WaitRegistry(Protocol):
+    """Frees the slots of runs that wait for other jobs' results. See `execution/result_waits.py`."""
+
+    def begin(
+        self, run: Run, id: str, awaited: Definition | None, wake: Callable[[], object], /
+    ) -> ResultWait | None: ...
+
+
+class Programs(Protocol):
+    """The processes that a run's handler has started. See `timeouts/programs.py`."""
+
+    @property
+    def ended(self) -> "Future[None] | None": ...
+
+    def end(self) -> None: ...
+
+
+class Permit(Protocol):
+    """A limit's permit that may pass from this run to another in the same worker. See `permits/`."""
+
+    def pass_on(self, run: Run) -> Run | None:
+        """Give the permit to a standby job, and return that. A slot calls this before it reports `run` as finished."""
+
+    def prepare_transfer(self, run: Run) -> "Transfer | None":
+        """Return the write that must commit with the outcome of `run`, if any. Call this before planning that."""
+
+
+class Transfer(Protocol):
+    """The write that moves a permit to another job's stored notes."""
+
+    def add_to(self, outcome: Change) -> Change: ...
+
+    def conclude(self, answer: Answer, refusal: Refusal | None) -> Refusal | None:
+        """Take in the store's answer to the whole change, and return the refusal of the outcome itself, if any."""

@@ -20,7 +20,7 @@ from duly.worker.execution.lifespans import Lifespans
 from duly.worker.execution.slots import Slots
 from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.streams import flush_each_line, open_missing_streams
-from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_removal, new_worker
+from duly.worker.leases import WorkerInfo, lease_removal, new_worker
 from duly.worker.maintenance.seal import refuse_if_sealed
 from duly.worker.maintenance.stuck_handlers import hold_until_ended
 from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
@@ -67,7 +67,6 @@ class Worker:
         self._interrupted = False
         self._deadline = _FOREVER
         self._unwind = _TIME_TO_UNWIND
-        self._beat_at = 0.0
         self._active_at = monotonic()
         self.has_cut_jobs_short = False
 
@@ -160,7 +159,7 @@ class Worker:
             if self._step():
                 pass
             elif not settings.burst or engine.claimed_jobs.runs:
-                self._wait()
+                engine.wait()
             else:
                 isolating = self._isolation.is_busy
                 if engine.is_drained():
@@ -168,22 +167,17 @@ class Worker:
                     if settings.alone or not elsewhere:
                         return
                 if not engine.claimed_jobs.runs:
-                    self._wait(monotonic() + _BURST_POLL)
+                    engine.wait(monotonic() + _BURST_POLL)
             if engine.finder.has_jobs_to_isolate:
                 engine.finder.has_jobs_to_isolate = False
                 self._isolation.add_process()
 
     def _step(self) -> bool:
-        self._active_at = now = monotonic()
-        if now >= self._beat_at:
-            self._beat_at = now + heartbeat_interval(self._core.lease)
-            self._engine.maintenance.begin()
-            if self._slots.loop_blocked_for > stuck_after(lease := self._core.lease):
-                self._engine.session.start(write(stuck_record(self.info.id, "its event loop is blocked", lease)))
-        return self._engine.step()
-
-    def _wait(self, until: float = _FOREVER) -> None:
-        self._engine.wakeup.wait(min(until, self._beat_at, self._engine.next_step()) - monotonic())
+        engine, lease = self._engine, self._core.lease
+        self._active_at = monotonic()
+        if engine.maintenance.begin_if_due() and self._slots.loop_blocked_for > stuck_after(lease):
+            engine.session.start(write(stuck_record(self.info.id, "its event loop is blocked", lease)))
+        return engine.step()
 
     def _wind_down(self) -> None:
         engine, claimed_jobs = self._engine, self._engine.claimed_jobs
@@ -217,7 +211,7 @@ class Worker:
                     return
                 if self._deadline == _FOREVER and claimed_jobs.overdue and claimed_jobs.is_only_waiting:
                     self.stop()  # they may be waiting for a stuck job, whose retry waits for this process to end
-                self._wait(deadline())
+                self._engine.wait(deadline())
 
     def _abandon(self) -> None:
         self._engine.claimed_jobs.is_stopping = True

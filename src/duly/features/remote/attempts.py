@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Final
+from typing import Final
 
 from duly.client.core import Core
 from duly.client.tasks.definition import Definition
@@ -11,10 +11,9 @@ from duly.model.clock import SECOND
 from duly.model.notes import Notes
 from duly.model.reads import JobsById
 from duly.model.rows import Row
-from duly.worker.run import Run
+from duly.worker.run_state import RunState
 
 REMOTE_PREFIX: Final = "remote:"
-_NO_HOLDER: Final[Any] = None  # the worker's pure parts never ask a run that has ended for its holder
 
 
 @cache
@@ -36,12 +35,11 @@ def is_under_way(job: Row, notes: Notes, token: int) -> bool:
     return job.state == "running" and job.place.startswith(REMOTE_PREFIX) and notes.begun and notes.token == token
 
 
-def run_of(core: Core, job: Row, notes: Notes, now: int) -> Run:
+def run_of(core: Core, job: Row, notes: Notes, now: int) -> RunState:
     """The attempt as a Python worker would have it, were it to end now."""
     started = notes.started if notes.begun else 0
-    definition = definition_for(core, job)
-    return Run(job, notes, definition, _NO_HOLDER, started, notes.attempts + 1, started, max(now, started))
+    return RunState(job, notes, definition_for(core, job), notes.attempts + 1, started, max(now, started))
 
 
-def is_late(run: Run) -> bool:
+def is_late(run: RunState) -> bool:
     return 0 < run.timeout * SECOND < run.ended - run.started

@@ -6,7 +6,6 @@ from typing import Final
 from msgspec import json
 
 from duly.client.extend.events import log
-from duly.client.jobs.control import rewrite_notes
 from duly.client.jobs.queries import places
 from duly.features.remote.attempts import REMOTE_PREFIX, is_late, run_of
 from duly.features.remote.leases import RENEWED_JOBS_KEY, RenewedJobs
@@ -17,12 +16,12 @@ from duly.model.reads import JobsById, JobsInLane, RecordsByKey
 from duly.model.rows import Row
 from duly.runtime.procedures import Procedure, Request, read, together, write
 from duly.worker.completion import failures
-from duly.worker.completion.outcomes import record_failure
+from duly.worker.completion.outcomes import can_end_while_overdue, plan_overdue
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.leases import leases_of
 from duly.worker.maintenance.recovery import recover_jobs
 from duly.worker.maintenance.store_health import StoreHealth
-from duly.worker.run import Run
+from duly.worker.run_state import RunState
 
 _PAGE: Final = 500
 _TIME_TO_NAME_A_JOB: Final = 10.0  # where there are no leases
@@ -68,7 +67,9 @@ class RemoteJobMonitor:
                 return
             after = listed[-1].cursor
 
-    def _orphans(self, runs: list[Run], renewed: RenewedJobs, now: int, seen: set[tuple[str, int]]) -> Iterator[Row]:
+    def _orphans(
+        self, runs: list[RunState], renewed: RenewedJobs, now: int, seen: set[tuple[str, int]]
+    ) -> Iterator[Row]:
         """One that has no start was claimed by a server that then failed; but at one look, it may only be starting."""
         may_recover = self._store_health.may_recover or not self._core.lease
         started_before = (now if self._core.lease else renewed.at) - self._grace
@@ -80,15 +81,13 @@ class RemoteJobMonitor:
             elif may_recover and run.started < started_before and run.id not in renewed.jobs:
                 yield run.row
 
-    def _time_out(self, run: Run) -> Procedure[object]:
+    def _time_out(self, run: RunState) -> Procedure[object]:
         """The timeout is recorded now. Whatever must not overlap the attempt waits until its worker lets go of it."""
         failure = run.failure = failures.from_timeout(run, None)
-        if failure.retry_in is None and not run.notes.features:
+        if can_end_while_overdue(run, failure):
             return self._recorder.end(run)
-        run.notes.overdue = True
-        record_failure(run.notes, run, failure)
-        return write(rewrite_notes(run.row, run.notes))
+        return write(plan_overdue(run, failure, run.ended))
 
 
-def _has_just_timed_out(run: Run) -> bool:
+def _has_just_timed_out(run: RunState) -> bool:
     return bool(run.started) and not run.notes.overdue and not run.notes.cancel and is_late(run)

@@ -21,7 +21,7 @@ from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_outcome
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import SharedStatsBuffer
-from duly.worker.run import AttemptFailure, Run
+from duly.worker.run_state import AttemptFailure, RunState
 
 H = TypeVar("H", bound=Held)
 
@@ -44,7 +44,7 @@ class OutcomeRecorder:
         }
         return _for_each(updates, lambda each, job, now: self._store_progress(each, job, states.get(id(each))))
 
-    def end(self, run: Run) -> Procedure[Receipt | Row | None]:
+    def end(self, run: RunState) -> Procedure[Receipt | Row | None]:
         """A receipt; or, if the job has been written to meanwhile, what stands there now."""
         cause, change = plan_outcome(self.core, run)
         if refusal := (yield from write(change)):
@@ -84,7 +84,7 @@ class OutcomeRecorder:
             job = found
         return Receipt(outcome.id, False, None)
 
-    def _apply(self, run: Run, outcome: Held) -> None:
+    def _apply(self, run: RunState, outcome: Held) -> None:
         if is_late(run):
             run.failure = failures.from_timeout(run, None)
         elif isinstance(outcome, Done):

@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from time import monotonic
 from typing import Final
 
 from duly.client.error_text import locate
@@ -74,15 +73,12 @@ class SlotlessWorker:
         stack.callback(engine.reporter.close)
         stack.callback(engine.session.close)
         stack.callback(ListenerThread(core.client.store, "work", self._on_notifications).stop)
-        monitor, beat_at = RemoteJobMonitor(self._recorder, engine.reporter, engine.store_health), 0.0
+        monitor = RemoteJobMonitor(self._recorder, engine.reporter, engine.store_health)
         while not self._stopped.is_set():
-            if (now := monotonic()) >= beat_at:
-                beat_at = now + heartbeat_interval(core.lease)
-                engine.maintenance.begin()
-                if not self._is_checking:
-                    engine.session.start(self._check_remote_jobs(monitor))
+            if engine.maintenance.begin_if_due() and not self._is_checking:
+                engine.session.start(self._check_remote_jobs(monitor))
             if not engine.step():
-                engine.wakeup.wait(min(beat_at, engine.next_step()) - monotonic())
+                engine.wait()
         engine.claimed_jobs.is_stopping = True
         engine.session.start(write(lease_removal(info.id)))
         while engine.step():

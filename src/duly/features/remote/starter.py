@@ -3,7 +3,6 @@
 from msgspec import json
 from msgspec.structs import replace
 
-from duly.client.extend.plan import MovePlan
 from duly.client.serialization import codec
 from duly.client.serialization.codec import encode
 from duly.client.tasks.definition import Definition
@@ -16,11 +15,11 @@ from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
 from duly.model.notes import Notes, decode_notes
 from duly.model.rows import Row
-from duly.model.writes import Move
 from duly.runtime.procedures import Procedure, together, write
 from duly.worker.claiming.dispatch import send_to_line
 from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE
 from duly.worker.completion import failures
+from duly.worker.completion.outcomes import plan_start
 
 
 class AttemptStarter:
@@ -51,9 +50,8 @@ class AttemptStarter:
         if notes.version > newest or notes.cancel or notes.reason:
             yield from send_to_line(self._core, job, UNKNOWN_TASK_LINE, self._recorder.record)
             return None
-        notes.started, notes.begun, notes.at_most_once, notes.token = now, True, definition.fragile, job.stamp
-        plan = MovePlan("start", Move(job, "running", worker_id, job.rank, job.due, b""), notes, definition)
-        self._core.hooks.run_move_hooks(plan)
+        notes.token = job.stamp
+        plan = plan_start(self._core, job, notes, definition, worker_id, now)
         claimed = None
         if plan.move.state == "running":
             try:
@@ -68,7 +66,7 @@ class AttemptStarter:
 
     def _reject(self, job: Row, error: Exception, now: int) -> Procedure[Row | None]:
         run = run_of(self._core, job, decode_notes(job.notes), now)
-        run.failure = failures.from_bad_arguments(run, error)
+        failures.reject_arguments(run, error, now)
         found = yield from self._recorder.end(run)
         return None if isinstance(found, Receipt) else found
 

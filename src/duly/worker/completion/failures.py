@@ -1,4 +1,4 @@
-"""What an error means for a job."""
+"""Turns an error into an `AttemptFailure`: the text to store, and the delay until the retry."""
 
 import sys
 import traceback
@@ -12,15 +12,15 @@ from duly.client.serialization.codec import explain
 from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Reason
 from duly.model.rows import Row
-from duly.worker.run import AttemptFailure, Run
+from duly.worker.run_state import AttemptFailure, RunState
 
 
 class WorkerLost(Exception):
-    """Stands for the crash that killed a job, in the log and in an error tracker. It is never raised."""
+    """Represents the crash that killed a job, in the log and in an error tracker. It is never raised."""
 
 
 def unwrapped(error: BaseException) -> BaseException:
-    """A task group wraps what its tasks raise. If that is only `Snooze` and `Abort`, they count, and `Abort` first."""
+    """Return the `Abort`, or else the `Snooze`, from an exception group that holds nothing else; or `error` itself."""
     if not isinstance(error, BaseExceptionGroup):
         return error
     leaves = leaves_of(error)
@@ -29,7 +29,8 @@ def unwrapped(error: BaseException) -> BaseException:
     return error
 
 
-def from_error(run: Run, error: BaseException) -> AttemptFailure:
+def from_error(run: RunState, error: BaseException) -> AttemptFailure:
+    """Return the failure for an exception that a handler raised."""
     if is_abort(error):
         return _from_exception("ABORTED", error, None)
     return _from_exception("FAILED", error, _retry_delay(run, error))
@@ -39,13 +40,17 @@ def is_abort(error: BaseException) -> bool:
     return any(isinstance(leaf, Abort) for leaf in leaves_of(error))
 
 
-def from_bad_arguments(run: Run, error: Exception) -> AttemptFailure:
-    """For stored arguments that cannot be read. The decoder's message may quote them, so the log gets its stack."""
+def reject_arguments(run: RunState, error: Exception, now: int) -> AttemptFailure:
+    """Fail a run for good because its stored arguments cannot be decoded, and return the failure.
+
+    The decoder's message may quote the arguments, so it is stored with the job, and the log gets only the stack.
+    """
     summary = f"its stored arguments do not fit {run.definition.name}"
     stored = InvalidValue(f"{summary}: {explain(error)}")
     stored.__cause__ = error
     logged = InvalidValue(summary).with_traceback(error.__traceback__)
-    return AttemptFailure("SCHEMA_MISMATCH", describe(stored), locate(stored), None, logged)
+    run.failure, run.ended = AttemptFailure("SCHEMA_MISMATCH", describe(stored), locate(stored), None, logged), now
+    return run.failure
 
 
 def from_lost_worker(error: Error) -> AttemptFailure:
@@ -54,25 +59,27 @@ def from_lost_worker(error: Error) -> AttemptFailure:
 
 def report_to_tracker(core: Core, job: Row, failure: AttemptFailure) -> None:
     """Tell the error tracker, if there is one, of a failure. That takes milliseconds, on the calling thread."""
-    if (reporter := core.ports.error_reporter()) and failure.exception is not None:
-        failure.context.run(reporter.report, job, failure.exception, failure.retry_in is None)
+    if (tracker := core.ports.error_reporter()) and failure.exception is not None:
+        failure.context.run(tracker.report, job, failure.exception, failure.retry_in is None)
 
 
-def timeout_error(run: Run) -> TimeoutError:
+def timeout_error(run: RunState) -> TimeoutError:
     return TimeoutError(f"the attempt ran longer than its timeout of {run.timeout:g} s")
 
 
-def from_timeout(run: Run, interruption: BaseException | None) -> AttemptFailure:
-    """The traceback shows where the handler was: when it was interrupted, or now if it runs on."""
+def from_timeout(run: RunState, interruption: BaseException | None) -> AttemptFailure:
+    """Return the failure for a timeout.
+
+    Its traceback shows where the handler was interrupted, or where it is now if it is still running.
+    """
     error = timeout_error(run)
     frame = sys._current_frames().get(run.runner) if isinstance(run.runner, int) else None
     error.__traceback__ = interruption.__traceback__ if interruption else _traceback_to(frame)
     lines = traceback.format_tb(error.__traceback__)
     trace = storable("".join(["Traceback (most recent call last):\n", *lines, f"TimeoutError: {error}\n"]))
     context = run.context.copy() if run.context else copy_context()  # the watchdog's thread may be the one asking
-    return AttemptFailure(
-        "TIMEOUT", Error("TimeoutError", str(error), trace), "a timeout", _retry_delay(run, error), error, context
-    )
+    stored = Error("TimeoutError", str(error), trace)
+    return AttemptFailure("TIMEOUT", stored, "a timeout", _retry_delay(run, error), error, context)
 
 
 def _traceback_to(frame: FrameType | None) -> TracebackType | None:
@@ -83,7 +90,7 @@ def _traceback_to(frame: FrameType | None) -> TracebackType | None:
 
 
 def _from_exception(reason: Reason, error: BaseException, retry_in: float | None) -> AttemptFailure:
-    """Reading an error runs its author's code, which may raise anything. Such an error is kept from the log."""
+    """Describe an exception. That runs its `__str__`, which may raise; the exception is then kept from the log."""
     try:
         text = describe(error)
         is_garbled = not is_printable(error)
@@ -93,13 +100,14 @@ def _from_exception(reason: Reason, error: BaseException, retry_in: float | None
     return AttemptFailure(reason, text, locate(error), retry_in, error, is_garbled=is_garbled)
 
 
-def from_remote_error(run: Run, error: Error, abort: bool) -> AttemptFailure:
-    """For a remote worker's error. It has no Python class, so `Retry(on=...)` cannot judge it: the worker does."""
-    pause = None if abort else _retry_delay(run, RuntimeError(str(error)), of_any_class=True)
-    return AttemptFailure("ABORTED" if abort else "FAILED", error, "a remote worker's error", pause)
+def from_remote_error(run: RunState, error: Error, abort: bool) -> AttemptFailure:
+    """Return the failure that an HTTP worker reports. Its error has no Python class, so `Retry(on=...)` is ignored."""
+    delay = None if abort else _retry_delay(run, RuntimeError(str(error)), of_any_class=True)
+    return AttemptFailure("ABORTED" if abort else "FAILED", error, "a remote worker's error", delay)
 
 
-def _retry_delay(run: Run, error: BaseException, of_any_class: bool = False) -> float | None:
+def _retry_delay(run: RunState, error: BaseException, of_any_class: bool = False) -> float | None:
+    """Return the seconds until the retry, or None if there is to be none."""
     retry, attempt = run.definition.retry, run.attempt - run.notes.attempts_before_retry
     if not (attempt <= retry.times if of_any_class else retry.allows(attempt, error)):
         return None

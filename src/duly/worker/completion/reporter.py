@@ -13,7 +13,7 @@ from duly.model.rows import Row
 from duly.runtime.threads import start_thread
 from duly.worker.completion.stats import StatsBuffer
 from duly.worker.launch.logs import keep_enabled
-from duly.worker.run import AttemptFailure
+from duly.worker.run_state import AttemptFailure
 
 _MOST_UNDELIVERED: Final = 10_000
 _OUTCOMES: Final[dict[Cause, tuple[str, int, str]]] = {

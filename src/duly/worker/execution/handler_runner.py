@@ -114,8 +114,8 @@ class HandlerRunner(ForkAware):
                 body = definition.upgrade(body, run.notes.version)
             run.arguments = definition.signature.load(body)
         except Exception as error:
-            run.failure, run.ended = failures.from_bad_arguments(run, error), now
-            failures.report_to_tracker(self._core, run.row, run.failure)
+            failure = failures.reject_arguments(run, error, now)
+            failures.report_to_tracker(self._core, run.row, failure)
             if run.end_span:
                 _end_span(run)
             return False

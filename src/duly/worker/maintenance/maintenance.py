@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import monotonic
 from typing import Final
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.lane_finder import LaneFinder
 from duly.worker.launch.logs import keep_enabled
-from duly.worker.leases import WorkerInfo, lease_renewal
+from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_renewal
 from duly.worker.maintenance.capabilities import CapabilityPublisher
 from duly.worker.maintenance.clock_set_back import SetBackMonitor
 from duly.worker.maintenance.recovery import OrphanedJobs, lost_workers, recover_worker
@@ -48,11 +49,21 @@ class Maintenance:
         self._orphans = OrphanedJobs(claimed_jobs)
         self._capabilities = CapabilityPublisher(claimed_jobs.core, info.id)
         self._under_way: set[object] = set()
+        self.due_at = 0.0
+        """By `monotonic`, when the next heartbeat is due."""
 
     @property
     def running(self) -> int:
         """At the last survey: jobs that this worker could run, and that some worker holds under a lease."""
         return self._finder.running if self._lease else 0
+
+    def begin_if_due(self) -> bool:
+        """Begin a heartbeat if it is time for one, and return whether it was."""
+        if (now := monotonic()) < self.due_at:
+            return False
+        self.due_at = now + heartbeat_interval(self._lease)
+        self.begin()
+        return True
 
     def begin(self) -> None:
         claimed_jobs = self._claimed_jobs

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Final, NamedTuple, cast
+from typing import Final, NamedTuple
 
 from duly.client.core import Core
 from duly.client.extend.plan import Cause
@@ -12,7 +12,7 @@ from duly.model.rows import Row
 from duly.model.writes import Change
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_recovery, record_failure
-from duly.worker.run import Run
+from duly.worker.run_state import RunState
 from duly.worker.timeouts.timeout_table import TimedAttempt
 
 _SAMPLE: Final = 0.5
@@ -83,7 +83,6 @@ def _record_timeout(core: Core, job: Row, notes: Notes, attempt: TimedAttempt) -
     """A task that only the child knew has no retry policy here, so its job counts a crash instead."""
     find = core.ports.find_task
     if definition := core.tasks.get(job.task) or (find and find(job.task)):
-        run = Run(job, notes, definition, cast(Any, None), attempt.started, notes.attempts + 1)
-        run.started, run.ended = attempt.started, core.client.clock()
-        record_failure(notes, run, failures.from_timeout(run, None))
+        run = RunState(job, notes, definition, notes.attempts + 1, attempt.started, core.client.clock())
+        record_failure(notes, run, failures.from_timeout(run, None), run.ended)
         notes.started, notes.overdue = attempt.started, True

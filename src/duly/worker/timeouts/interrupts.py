@@ -6,7 +6,8 @@ from contextlib import suppress
 from duly.client.error_text import locate
 from duly.client.extend.events import log
 from duly.runtime.threads import start_thread
-from duly.worker.run import Run, StopReason, stop_lock
+from duly.worker.run import Run, stop_lock
+from duly.worker.run_state import StopReason
 from duly.worker.timeouts.thread_interrupts import interrupt
 
 

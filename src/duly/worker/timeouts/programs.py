@@ -139,6 +139,7 @@ def _programs_of(run: Run) -> JobPrograms:
     if run.programs is None:
         programs = JobPrograms(run)
         run.programs = run.programs or programs  # another thread may have been quicker
+    assert isinstance(run.programs, JobPrograms)
     return run.programs
 
 

@@ -1,0 +1,64 @@
+"""Commits the outcomes of a batch of runs, and then reports them. This runs on the worker's thread."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from duly.client.core import Core
+from duly.model.writes import Change, Refusal
+from duly.runtime.procedures import Procedure, Request
+from duly.worker.completion.outcomes import plan_outcome
+from duly.worker.completion.reporter import JobReporter
+from duly.worker.completion.stats import StatsBuffer, due_since
+from duly.worker.run import Run, Transfer
+
+Refusals: TypeAlias = dict[int, Refusal]
+"""The changes that the store refused, by their index in the batch."""
+
+BatchCommit: TypeAlias = Callable[[list[Change]], Procedure[Refusals]]
+"""Commits outcomes that come with messages for keepers. It may merge them into fewer changes."""
+
+
+def commit_outcomes(core: Core, runs: list[Run], commit: BatchCommit, is_stopping: bool) -> Procedure[Refusals]:
+    """Plan one change for each run, and send them all."""
+    changes: list[Change] = []
+    transfers = {}
+    for run in runs:
+        if run.permit and (transfer := run.permit.prepare_transfer(run)):
+            transfers[len(changes)] = transfer
+        run.cause, change = plan_outcome(core, run, is_stopping)
+        changes.append(change)
+    if transfers:
+        return (yield from _commit_with_transfers(changes, transfers))
+    has_other_writes = tuple in map(type, changes)
+    # A job that its handler has completed may still be locked by that transaction, so it must not be merged.
+    if has_other_writes and not any(run.completed for run in runs):
+        return (yield from commit(changes))
+    return (yield Request(changes)).refusals
+
+
+def report_outcomes(core: Core, runs: list[Run], reporter: JobReporter, stats: StatsBuffer) -> None:
+    """Close runs whose outcomes are stored, add them to the metrics, and emit their log lines and events."""
+    clock, wants_successes, times = core.client.clock, reporter.wants_successes, stats.times_for(len(runs))
+    for run in runs:
+        run.is_closed = True
+        job, cause, started = run.row, run.cause or "done", run.started
+        if started:
+            due = due_since(job, run.notes) if job.notes else job.due
+            times[job.queue, job.task, cause] += (started - due, (run.ended or clock()) - started)
+            if wants_successes or cause != "done" or run.result_error:
+                reporter.report(cause, job, run.notes, run.failure)
+                if run.ended:
+                    run.failure = None  # its traceback holds the run, and a cycle would wait for the garbage collector
+        elif cause != "interrupt":
+            reporter.count_and_report(cause, job, run.notes, run.failure)
+
+
+def _commit_with_transfers(changes: list[Change], transfers: dict[int, Transfer]) -> Procedure[Refusals]:
+    for index, transfer in transfers.items():
+        changes[index] = transfer.add_to(changes[index])
+    answer = yield Request(changes)
+    refusals = dict(answer.refusals)
+    for index, transfer in transfers.items():
+        if refusal := transfer.conclude(answer, refusals.get(index)):
+            refusals[index] = refusal
+    return refusals
