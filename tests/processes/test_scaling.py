@@ -19,10 +19,9 @@ CPU = """
     if sys.argv[1:2] == ["worker"]:
         from duly.worker.supervisor import cpu
         from duly.worker.supervisor import scaling
-        from duly.worker.supervisor import child_process
         from duly.worker.supervisor import supervisor
         cpu.CpuMeter.spare = spare
-        child_process.TICK = supervisor.TICK = 0.1
+        supervisor.TICK = 0.1
         scaling._GROW_AFTER = 0.2
 
     @app.on("worker.scaled")

@@ -1,4 +1,4 @@
-"""A worker beside a web server, on its event loop."""
+"""Runs a worker inside an async program, such as a web server, whose event loop the handlers share."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -18,7 +18,11 @@ _WAIT_FOR_STORE = 5.0
 
 @asynccontextmanager
 async def embedded(core: Core, settings: Settings) -> AsyncIterator[WorkerInfo]:
-    """A lifespan that fails raises here, as does a store that refuses. One that is only away is not waited for long."""
+    """Run a worker on its own thread for the length of the block.
+
+    Entering raises if a lifespan fails or the store refuses the worker. If the store is only unreachable, the block
+    begins after a few seconds anyway.
+    """
     worker = Worker(core, settings, asyncio.get_running_loop())
     prepared, started, ended = Future[None](), Future[None](), Future[None]()
     for future in (prepared, started, ended):
@@ -28,7 +32,7 @@ async def embedded(core: Core, settings: Settings) -> AsyncIterator[WorkerInfo]:
         try:
             worker.run(lambda: started.set_result(None), lambda: prepared.set_result(None))
         except BaseException as error:
-            if started.done():  # nobody hears of it until the block ends
+            if started.done():  # the error is raised only when the block ends, which may be much later
                 log.error("worker %s has stopped, because of %s", worker.info.id, locate(error))
             ended.set_exception(error)
         else:

@@ -1,4 +1,4 @@
-"""The surroundings in which a worker starts its processes."""
+"""Starts processes in the folder and the environment that the worker itself was started in."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from duly.runtime.gevent_support import start_program
 
 
 class LaunchEnvironment:
-    """A launch remembers the folder and the environment as they are when it is made.
+    """A snapshot of the current folder and the environment variables.
 
     The app or a job may change both later, and a new process must not depend on which jobs have run.
     """
@@ -20,11 +20,11 @@ class LaunchEnvironment:
         self._variables = dict(os.environ)
 
     def import_path(self) -> list[str]:
-        """`sys.path` as it is now, with no relative entry."""
+        """Return the current `sys.path`, with each entry made absolute."""
         return [os.path.normpath(os.path.join(self.folder, entry)) for entry in [*map(str, sys.path), ""]]
 
     def start(self, module: str, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
-        """Run a module, which gets the descriptors as its arguments."""
+        """Run a module in a new process, which inherits the file descriptors and gets their numbers as arguments."""
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # as multiprocessing does
         return start_program(
             [sys.executable, *flags, "-P", "-m", module, *map(str, descriptors)],

@@ -1,4 +1,4 @@
-"""Ends a process that duly's own command has started."""
+"""Ends processes promptly: those of the `duly` command, and forks that handlers have made."""
 
 import os
 import sys
@@ -12,14 +12,14 @@ _TIME_TO_EXIT: Final = 3.0
 
 
 def exit_soon(code: int) -> None:
-    """Exit handlers get their turn, but no thread that the app has left may keep the process."""
+    """Force an exit in a few seconds. Exit handlers can run meanwhile, but no leftover thread can keep the process."""
     timer = threading.Timer(_TIME_TO_EXIT, os._exit, [code])
     timer.daemon = True
     timer.start()
 
 
 def end_fork(error: BaseException | None) -> NoReturn:
-    """A child that a handler has forked ends where the handler does, or it would go on to run the worker's jobs."""
+    """End a process that a handler has forked, as the handler returns. It would otherwise run the worker's jobs."""
     code = error.code if isinstance(error, SystemExit) else error and locate(error)
     with suppress(Exception):
         if code and not isinstance(code, int):

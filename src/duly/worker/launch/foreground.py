@@ -1,4 +1,4 @@
-"""Runs a worker or a supervisor as a program's main business, where signals stop it."""
+"""Runs a worker or a supervisor in the foreground, until a signal stops it."""
 
 import signal
 import threading
@@ -10,11 +10,11 @@ from typing import Final
 from duly.worker.launch.signals import SignalHandlers, stop_signals
 from duly.worker.supervisor.isolation import Stoppable
 
-_ECHO: Final = 0.05  # a wrapper such as `timeout` signals its child and its group, so one signal comes twice
+_DUPLICATE_WITHIN: Final = 0.05  # a wrapper such as `timeout` signals both its child and its process group
 
 
 def run_until_signalled(worker: Stoppable) -> None:
-    """The first signal stops it within its grace, and a second at once."""
+    """Run the worker. The first stop signal lets its jobs finish within the grace, and a second stops it at once."""
     if threading.current_thread() is not threading.main_thread():
         return worker.run()
     first, first_at = 0, inf
@@ -24,7 +24,7 @@ def run_until_signalled(worker: Stoppable) -> None:
         if not first:
             first, first_at = number, monotonic()
             worker.stop()
-        elif number != signal.SIGHUP and (number != first or monotonic() > first_at + _ECHO):
+        elif number != signal.SIGHUP and (number != first or monotonic() > first_at + _DUPLICATE_WITHIN):
             worker.stop(0)  # not for SIGHUP, which a closing terminal and its shell both send, as systemd may
 
     with closing(SignalHandlers(handle, *stop_signals())):

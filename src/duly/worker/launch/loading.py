@@ -1,4 +1,4 @@
-"""Finds an app by its `module:name`, and the other way round."""
+"""Imports an app given its `module:name`, and finds that name given an app."""
 
 import os
 import sys
@@ -16,7 +16,10 @@ def load_core(target: str) -> Core:
 
 
 def load_app(target: str) -> HasCore:
-    """Modules are found in the current folder too. `shop/jobs.py:app` and a bare `shop.jobs` also work."""
+    """Import the app that `target` names. Raises `InvalidOption`, with advice, if that fails.
+
+    Modules are also found in the current folder. `shop/jobs.py:app` and a bare `shop.jobs` work too.
+    """
     path, _, name = target.strip().partition(":")
     if path.endswith(".py") or os.sep in path:
         folder, path = _module_of(path)
@@ -44,7 +47,10 @@ def load_app(target: str) -> HasCore:
 
 
 def target_of(core: Core) -> str | None:
-    """What another process can import to get the same app and tasks, without running a script's main part again."""
+    """Return what another process can import to get the same app and tasks, or None if there is nothing.
+
+    A script counts only if importing it does not run its main part again.
+    """
     if core.ports.import_target:
         return core.ports.import_target
     functions = [definition.function for definition in core.tasks.values()]
@@ -62,7 +68,7 @@ def target_of(core: Core) -> str | None:
 
 
 def _module_of(file: str) -> tuple[Path, str]:
-    """The folder from which to import a file, and its name there."""
+    """Return the folder from which to import a file, and its module name there."""
     path = Path(os.path.abspath(file))  # a link is imported by its own name, so it is not followed
     parts = [path.stem]
     for folder in path.parents:

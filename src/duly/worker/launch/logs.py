@@ -6,7 +6,7 @@ from duly.client.extend.events import log
 
 
 def log_to_stderr(level: int) -> None:
-    """Call this after the app is imported: logging that the app has set up itself stays as it is."""
+    """Log to standard error, unless the app has set up logging itself. Call this after the app is imported."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s[%(process)d]: %(message)s", level=level)
     if not log.level:
         log.setLevel(level)
@@ -14,9 +14,9 @@ def log_to_stderr(level: int) -> None:
 
 
 def keep_enabled() -> None:
-    """Undo what `dictConfig` and `fileConfig` do by default: they disable every logger that they do not name.
+    """Enable duly's loggers again. By default, `dictConfig` and `fileConfig` disable all that they do not name.
 
-    A lifespan or a job may call them at any time. To quieten duly on purpose, set the level of its logger.
+    A lifespan or a job may call those at any time. To quieten duly on purpose, set the level of its logger.
     """
     if log.disabled:
         for name, logger in log.manager.loggerDict.copy().items():

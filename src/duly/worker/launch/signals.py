@@ -1,4 +1,4 @@
-"""The signals that stop a worker, and handlers that stay in the process that set them."""
+"""Handles the signals that stop a worker."""
 
 import signal
 from collections.abc import Callable
@@ -10,19 +10,19 @@ from duly.runtime.threads import ForkAware
 _LONGEST_CHAIN: Final = 20
 
 has_own_session = False
-"""Whether this is a supervisor's child. No signal from a terminal reaches it, or the programs that its jobs start."""
+"""Whether this process is a supervisor's child. No signal from a terminal then reaches it, or its jobs' programs."""
 
 
 def stop_signals() -> list[signal.Signals]:
-    """The signals that ask a worker to stop. SIGHUP is left out if it is ignored, as it is under `nohup`."""
+    """Return the signals that ask a worker to stop. SIGHUP is left out if it is ignored, as under `nohup`."""
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *hangup]
 
 
 class SignalHandlers(ForkAware):
-    """A trap calls `action` with the signal's number until it is closed.
+    """Installs `action` as the handler of some signals, until closed. It is called with the signal's number.
 
-    A fork gets the old handlers, or `terminate()` would miss.
+    A forked child gets the previous handlers back, so that `Process.terminate()` still ends it.
     """
 
     def __init__(self, action: Callable[[int], object], *numbers: signal.Signals) -> None:

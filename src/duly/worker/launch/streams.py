@@ -1,4 +1,4 @@
-"""The standard streams of a worker's process."""
+"""Makes a worker's standard streams safe for handlers to print to."""
 
 import errno
 import io
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def open_missing_streams() -> None:
-    """Put /dev/null in the place of a closed stream, or a socket would get its number and receive what is printed."""
+    """Open /dev/null in place of each closed stream. A socket would otherwise get its number, and what is printed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -23,7 +23,7 @@ def flush_each_line() -> None:
 
 
 def survive_lost_output() -> None:
-    """Keep `print` from failing a job once nobody reads it: the terminal has closed, or Ctrl-C has ended `| tee`."""
+    """Keep `print` from failing a job once nobody reads the output, as when the terminal has closed."""
     for name in ("stdout", "stderr"):
         old = getattr(sys, name)
         raw = _Output(old.fileno(), "w", closefd=False)
@@ -35,6 +35,8 @@ def survive_lost_output() -> None:
 
 
 class _Output(io.FileIO):
+    """A file that discards what is written once its reader has gone."""
+
     def write(self, data: Any) -> int:
         try:
             return super().write(data)

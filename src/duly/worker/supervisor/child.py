@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from contextlib import chdir, closing, nullcontext, suppress
+from functools import partial
 from importlib import import_module
 from typing import BinaryIO
 
@@ -39,10 +40,13 @@ from duly.worker.worker import Worker
 
 
 class _SupervisedWorker:
-    """It takes orders from the start, so that it ends with its supervisor even if importing the app never returns."""
+    """Loads the app and runs a worker, as the supervisor at the other end of the socket directs.
 
-    def __init__(self, line: socket.socket) -> None:
-        self._socket = line
+    The socket is read from the start, so that the process ends with its supervisor even if the app's import hangs.
+    """
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
         self._worker: Worker | None = None
         self.has_started = False
 
@@ -63,13 +67,10 @@ class _SupervisedWorker:
             from duly.worker.supervisor.memory import check_fresh_process
 
             check_fresh_process(config.max_memory, config.is_first)
-        worker = Worker(
-            core, config.settings, None, config.info, lambda: self.send(RETIRING), config.target, environment
-        )
-        self._worker = worker
-        self._signal_handlers = SignalHandlers(
-            lambda _: worker.stop(), *stop_signals()
-        )  # only the supervisor counts signals
+        retire = partial(self.send, RETIRING)
+        self._worker = worker = Worker(core, config.settings, None, config.info, retire, config.target, environment)
+        # A second signal does nothing more here: the supervisor counts them, and shortens the grace.
+        self._signal_handlers = SignalHandlers(lambda _: worker.stop(), *stop_signals())
 
         def prepared() -> None:  # a process that ends before this has failed to start, which is not a crash
             self.send(LOADED)
@@ -82,23 +83,22 @@ class _SupervisedWorker:
             worker.run(started, prepared)
         self.send(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
 
-    def send(self, word: bytes) -> None:
+    def send(self, message: bytes) -> None:
         with suppress(OSError):
-            self._socket.sendall(word)
+            self._socket.sendall(message)
 
-    def _report_status(self, worker: Worker, gap: float) -> None:
+    def _report_status(self, worker: Worker, interval: float) -> None:
         while True:
             began, used = time.monotonic(), time.process_time()
-            time.sleep(gap)
+            time.sleep(interval)
             cpu = (time.process_time() - used) / (time.monotonic() - began)
-            self.send(
-                json.encode(ChildStatus(worker.claimed_count, cpu, worker.is_throttled, worker.stalled_for)) + b"\n"
-            )
+            status = ChildStatus(worker.claimed_count, cpu, worker.is_throttled, worker.stalled_for)
+            self.send(json.encode(status) + b"\n")
 
     def _read_stop_requests(self, incoming: BinaryIO, grace: float) -> None:
         with suppress(OSError):
-            for order in incoming:
-                self._stop(float(order))
+            for line in incoming:
+                self._stop(float(line))
         # The supervisor is gone, so nothing else would kill this process. This timer does not need the GIL.
         faulthandler.dump_traceback_later(min(grace, 1e6) + TIME_TO_EXIT, exit=True, file=2)
         self._stop(grace)
@@ -106,28 +106,28 @@ class _SupervisedWorker:
     def _stop(self, grace: float) -> None:
         if self._worker:
             self._worker.stop(grace)
-        else:  # it holds no job yet
+        else:  # the app is still loading, so no job has been claimed
             os._exit(0)
 
 
 def _use_supervisors_store(core: Core, config: ChildConfig) -> None:
-    """The app may choose its URL anew at each import, and a relative path in it depends on the folder."""
+    """Point the app at the supervisor's store. An app may pick a new URL at each import, or use a relative path."""
     if (core.client.url, core.client.namespace, core.client.folder) != (config.url, config.namespace, config.folder):
         with chdir(config.folder) if os.path.isdir(config.folder) else nullcontext():
             core.client = StoreClient(config.url, config.namespace, callbacks=core.client.callbacks)
 
 
 def main() -> None:
-    line_descriptor, table, terminal = map(int, sys.argv[1:])
-    line = socket.socket(fileno=line_descriptor)
-    line.setblocking(True)  # whatever default timeout either process has
-    for descriptor in (line_descriptor, terminal):
+    socket_descriptor, table, terminal = map(int, sys.argv[1:])
+    connection = socket.socket(fileno=socket_descriptor)
+    connection.setblocking(True)  # whatever default timeout either process has
+    for descriptor in (socket_descriptor, terminal):
         os.set_inheritable(descriptor, False)
     signals.has_own_session = True
     timeout_table.table.open(table)
     debugger.read_input_from(terminal)
     survive_lost_output()
-    process, code = _SupervisedWorker(line), 1
+    process, code = _SupervisedWorker(connection), 1
     try:
         process.run()
         code = 0

@@ -1,4 +1,4 @@
-"""What a supervisor tells the store of a child: that it is alive, that it is stuck, or that it has ended."""
+"""Tells the store about a supervisor's child: that it is alive, that it is stuck, or that it has ended."""
 
 import threading
 from contextlib import suppress
@@ -21,12 +21,15 @@ _MOST_JOBS_TO_CHECK: Final = 2  # it only matters whether there are several
 
 
 def renew_child_lease(core: Core, child: ChildProcess) -> None:
-    """The child's heartbeat stops while C code holds its GIL, so its supervisor renews the lease as well."""
+    """Renew a child's lease, since its own heartbeat stops while C code holds its GIL.
+
+    If the child has been silent for too long, also mark it as stuck, or kill it for a job's timeout.
+    """
     if not child.has_loaded or child.is_frozen:
         return
     limit = stuck_after(core.lease)
     with suppress(StoreError):  # the child reports outages
-        # This only reads, and comes first: on SQLite, the child may have stalled with the write lock in its hand.
+        # This only reads, and comes first: on SQLite, the child may have stalled while it has the write lock.
         if child.silence > limit and _kill_if_overdue(core, child, child.silence - limit):
             return
         if core.lease:
@@ -38,11 +41,11 @@ def renew_child_lease(core: Core, child: ChildProcess) -> None:
 
 
 def _kill_if_overdue(core: Core, child: ChildProcess, stalled_for: float) -> bool:
-    """No timeout can strike in a process whose GIL is held, so the whole process has to go."""
+    """Kill the child if a job holds its GIL past its timeout, since nothing inside can stop it. Return whether so."""
     if not (overdue := [attempt for attempt in child.timed_attempts() if attempt.timeout < stalled_for]):
         return False
-    held = core.client.run(read(JobsInLane("running", child.info.id, _MOST_JOBS_TO_CHECK)))
-    if (kill_reason := find_kill_reason(child.info.pid, overdue, held)) is None or child.has_unread_message:
+    claimed = core.client.run(read(JobsInLane("running", child.info.id, _MOST_JOBS_TO_CHECK)))
+    if (kill_reason := find_kill_reason(child.info.pid, overdue, claimed)) is None or child.has_unread_message:
         return False
     job = (kill_reason.timed_out or overdue)[0].job.decode(errors="replace")
     log.error("C code holds worker %s past the timeout of job %s; killing it", child.info.id, job)
@@ -51,14 +54,11 @@ def _kill_if_overdue(core: Core, child: ChildProcess, stalled_for: float) -> boo
 
 
 def recover_jobs_of(core: Core, child: ChildProcess, stopping: threading.Event) -> None:
-    """With leases off, nobody else will ever do this; so an outage is waited out."""
+    """Take back the jobs of a child that has ended. With leases off nobody else will, so this waits out an outage."""
+    plan = child.kill_reason.plan if child.kill_reason else plan_recovery
     while child.has_loaded:
         try:
-            return core.client.run(
-                recover_ended_worker(
-                    core, child.info.id, child.kill_reason.plan if child.kill_reason else plan_recovery
-                )
-            )
+            return core.client.run(recover_ended_worker(core, child.info.id, plan))
         except StoreError:
             if core.lease or stopping.wait(1):
                 return None

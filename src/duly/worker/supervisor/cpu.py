@@ -1,4 +1,4 @@
-"""How much CPU is going spare: on the cores that this process may use, and within its container's quota."""
+"""Measures spare CPU, which decides whether another worker process would help."""
 
 import os
 from collections.abc import Iterator
@@ -10,12 +10,14 @@ import psutil  # type: ignore[import-untyped]
 
 
 class CpuMeter:
+    """Measures the idle time on the cores that this process may use, within its container's quota."""
+
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
         self._at, self._idle, self._quotas = monotonic(), _idle_seconds(), self._read_quotas()
 
     def spare(self) -> float:
-        """In cores, on average since the last call."""
+        """Return how many cores were spare, on average, since the last call."""
         at, idle, quotas = monotonic(), _idle_seconds(), self._read_quotas()
         elapsed = at - self._at
         spares = [(idle - self._idle) / elapsed]
@@ -26,26 +28,24 @@ class CpuMeter:
         return max(0.0, min(spares))
 
     def _read_quotas(self) -> dict[Path, tuple[float, float]]:
-        """For each cgroup that limits this process: its cores, and the CPU seconds that it has used."""
+        """Return, for each cgroup that limits this process, its quota in cores and the CPU seconds that it has used."""
         mount, quotas = self._root / "sys/fs/cgroup", {}
-        for group in self._groups(""):
+        for group in self._groups(""):  # cgroup version 2
             with suppress(OSError, ValueError):  # it has no such file, or its quota is "max"
                 quota, period = map(int, (mount / group / "cpu.max").read_text().split())
                 stat = dict(map(str.split, (mount / group / "cpu.stat").read_text().splitlines()))
                 quotas[mount / group] = quota / period, int(stat["usage_usec"]) / 1e6
-        for group in self._groups("cpu"):
+        for group in self._groups("cpu"):  # cgroup version 1
             with suppress(OSError, ValueError):
                 folder = mount / "cpu" / group
                 quota, period = (int((folder / f"cpu.cfs_{name}_us").read_text()) for name in ("quota", "period"))
                 if quota > 0:
-                    quotas[folder] = (
-                        quota / period,
-                        int((mount / "cpuacct" / group / "cpuacct.usage").read_text()) / 1e9,
-                    )
+                    used = int((mount / "cpuacct" / group / "cpuacct.usage").read_text()) / 1e9
+                    quotas[folder] = quota / period, used
         return quotas
 
     def _groups(self, controller: str) -> Iterator[PurePosixPath]:
-        """This process's cgroup and those above it. A container may see its own as the topmost. Version 2 is ""."""
+        """Yield this process's cgroup and all its ancestors, since a container may see its own group as the root."""
         with suppress(OSError):
             for line in (self._root / "proc/self/cgroup").read_text().splitlines():
                 _, controllers, path = line.split(":", 2)

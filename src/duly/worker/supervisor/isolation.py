@@ -1,4 +1,4 @@
-"""Gives jobs that have crashed twice a process of their own, so that they take no neighbours with them."""
+"""Gives each job that has crashed twice a process of its own, so that its next crash takes no other jobs with it."""
 
 import threading
 from collections.abc import Callable
@@ -18,13 +18,19 @@ _MOST_PROCESSES: Final = 4
 
 
 class Stoppable(Protocol):
+    """A worker or a supervisor."""
+
     def run(self) -> None: ...
 
     def stop(self, grace: float | None = None) -> None: ...
 
 
 class IsolatedWorkers:
-    """Where no other process can load the app, such jobs run in this one, but never two at a time."""
+    """The extra workers that a worker starts for jobs that must run alone. Each has one slot, and ends when idle.
+
+    If no other process can load the app, one such worker runs inside this process, made by `in_process`. `ended` is
+    called whenever one of them ends.
+    """
 
     def __init__(
         self,
@@ -37,7 +43,7 @@ class IsolatedWorkers:
     ) -> None:
         self._core = core
         self._settings = Settings(settings.queues, 1, settings.grace, burst=True, alone=True)
-        self._most = min(settings.concurrency, _MOST_PROCESSES)
+        self._max_processes = min(settings.concurrency, _MOST_PROCESSES)
         self._target = target
         self._environment = environment
         self._loadable = True
@@ -52,13 +58,13 @@ class IsolatedWorkers:
         return bool(self._workers)
 
     def add_process(self) -> None:
-        """One more for each second that jobs go on waiting."""
+        """Start another worker if there is room, at most once a second."""
         from duly.worker.supervisor.supervisor import Supervisor  # most workers never need it
 
         if self._workers and monotonic() < self._next_start:
             return
         target = (self._target or target_of(self._core)) if self._loadable else None
-        if len(self._workers) < (self._most if target else 1):
+        if len(self._workers) < (self._max_processes if target else 1):
             self._next_start = monotonic() + 1
             worker = (
                 Supervisor(self._core, target, self._environment, self._settings)

@@ -1,4 +1,4 @@
-"""How many processes a supervisor keeps, and how large they may grow."""
+"""Parses the options that limit a supervisor's processes: `--processes`, `--retire-after` and `--max-memory`."""
 
 import re
 from typing import Final
@@ -15,10 +15,16 @@ _MEGABYTE: Final = 2**20
 
 
 class ProcessLimits(Struct, frozen=True):
+    """How many child processes a supervisor keeps, and how large each may grow."""
+
     min_processes: int = 1
     max_processes: int = 1
     retire_after: float = 30.0
-    max_memory: int | None = None
+    max_memory: int | None = None  # in bytes
+
+    @property
+    def can_scale(self) -> bool:
+        return self.min_processes < self.max_processes
 
 
 def parse_limits(processes: str, retire_after: float, max_memory: str | None) -> ProcessLimits:

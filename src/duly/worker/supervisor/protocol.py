@@ -1,4 +1,8 @@
-"""What a supervisor and its child say to each other over a socket."""
+"""The messages that a supervisor and its child exchange over a socket, one on each line.
+
+The supervisor sends a `ChildConfig`. Each later line of its own is a number: the seconds within which to stop. The
+child sends the constants below, and a `ChildStatus` at regular intervals.
+"""
 
 from typing import Final
 
@@ -7,31 +11,34 @@ from msgspec import Struct
 from duly.worker.leases import WorkerInfo
 from duly.worker.settings import Settings
 
-LOADED: Final = b"loaded\n"
-RETIRING: Final = b"retiring\n"
-REFUSED: Final = b"refused\n"  # it could not start, and has said why
-INTERRUPTED: Final = b"interrupted\n"  # its grace ended before its jobs did
-FINISHED: Final = b"finished\n"  # an exit code cannot say this, since a handler may call os._exit(0)
+LOADED: Final = b"loaded\n"  # the app is imported, and its lifespans have begun
+RETIRING: Final = b"retiring\n"  # the child has a stuck handler, and asks to be replaced
+REFUSED: Final = b"refused\n"  # the child could not start, and has printed why
+INTERRUPTED: Final = b"interrupted\n"  # the grace ended before the child's jobs did
+FINISHED: Final = b"finished\n"  # a clean stop; an exit code cannot say this, since a handler may call os._exit(0)
 
 TIME_TO_EXIT: Final = 4.0
 """How long after its grace a child is killed."""
 
 
 class ChildStatus(Struct, frozen=True):
-    """A child's pulse, sent for as long as Python code can run. `cpu` is in cores, since the pulse before."""
+    """A child's status report. It is sent for as long as Python code can run there."""
 
     jobs: int = 0
-    cpu: float = 0.0
+    cpu: float = 0.0  # in cores, since the last report
     is_throttled: bool = False
-    stalled_for: float = 0.0  # seconds since the thread that claims jobs last went round
+    stalled_for: float = 0.0  # seconds since the worker's main loop last took a step
 
 
 class ChildConfig(Struct):
-    """The supervisor's first line. Each later one is a number: the seconds within which to stop."""
+    """Everything that a child needs to load the app and run a worker.
 
-    target: str
-    modules: list[str]
-    path: list[str]
+    It may hold a password, so it is not in `argv`.
+    """
+
+    target: str  # the app, as `module:name`
+    modules: list[str]  # where the tasks are defined
+    path: list[str]  # for `sys.path`
     url: str
     namespace: str
     folder: str  # where the relative paths in the URL start

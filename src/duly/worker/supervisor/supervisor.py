@@ -2,34 +2,39 @@
 
 import signal
 import threading
+from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from duly.client.core import Core
 from duly.client.error_text import locate
 from duly.client.extend.events import log
+from duly.client.tasks.naming import module_name
 from duly.model.errors import DulyError, StoreError
 from duly.runtime.threads import Wakeup, start_thread
 from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.leases import heartbeat_interval
 from duly.worker.settings import Settings
 from duly.worker.supervisor.child_leases import recover_jobs_of, renew_child_lease
-from duly.worker.supervisor.child_process import TICK, ChildProcess
+from duly.worker.supervisor.child_process import ChildProcess
 from duly.worker.supervisor.held_gil import KillReason
+from duly.worker.supervisor.memory import MemoryLimit
 from duly.worker.supervisor.process_limits import ProcessLimits, in_megabytes
-from duly.worker.supervisor.protocol import TIME_TO_EXIT
+from duly.worker.supervisor.protocol import TIME_TO_EXIT, ChildConfig
 from duly.worker.supervisor.scaling import Scaler, backlog
 
-if TYPE_CHECKING:
-    from duly.worker.supervisor.memory import MemoryLimit
-
+TICK: Final = 0.5  # seconds between measurements of the children, with scaling or a memory limit
 _ONE: Final = ProcessLimits()
-_SHORTEST_LIFE: Final = 0.2
+_SHORTEST_LIFE: Final = 0.2  # a child that ends sooner is restarted after a growing pause
 _LONGEST_PAUSE: Final = 10.0
 
 
 class Supervisor:
-    """Each child has a thread that minds it. The thread that calls `run` only passes on the order to stop."""
+    """Runs workers as child processes, and replaces any that crashes, gets stuck or outgrows its memory limit.
+
+    Each child is watched by a thread of its own. With a range of processes, another thread scales their number. The
+    thread that calls `run` only passes on requests to stop or suspend.
+    """
 
     def __init__(
         self, core: Core, target: str, environment: LaunchEnvironment, settings: Settings, limits: ProcessLimits = _ONE
@@ -39,40 +44,35 @@ class Supervisor:
         self._environment = environment
         self._settings = settings
         self._limits = limits
-        self._memory_limit: MemoryLimit | None = None
-        if limits.max_memory:
-            from duly.worker.supervisor import memory  # only those who use psutil wait for its import
-
-            self._memory_limit = memory.MemoryLimit(limits.max_memory)
+        self._memory_limit = MemoryLimit(limits.max_memory) if limits.max_memory else None
         self._wakeup = Wakeup()
         self._lock = threading.RLock()
         self._children: set[ChildProcess] = set()
         self._child_threads = 0
         self._stopping = threading.Event()
         self._deadline: float | None = None
-        self._has_worked = False
+        self._has_worked = False  # until some child has loaded the app, a child's failure ends the supervisor
         self._must_suspend = False
         self._failure: DulyError | None = None
 
     def stop(self, grace: float | None = None) -> None:
-        """Safe from any thread, and from a signal handler."""
+        """Ask every child to stop within `grace` seconds. Safe from any thread, and from a signal handler."""
         deadline = monotonic() + (self._settings.grace if grace is None else grace)
         if self._deadline is None or deadline < self._deadline - 0.1:
             self._deadline = deadline
             self._wakeup.set()
 
     def suspend(self) -> None:
-        """Do what Ctrl-Z asks, to the children too, which the terminal does not reach. Safe from a signal handler."""
+        """Suspend this process and its children, which Ctrl-Z does not reach. Safe from a signal handler."""
         self._must_suspend = True
         self._wakeup.set()
 
     def run(self) -> None:
+        """Supervise until every child has ended. Raises `DulyError` if no child could start."""
         for _ in range(self._limits.min_processes):
             self._add_child()
-        scaler = (
-            start_thread("scaler", self._scale) if self._limits.min_processes < self._limits.max_processes else None
-        )
-        told = None
+        scaler = start_thread("scaler", self._scale) if self._limits.can_scale else None
+        sent_deadline = None
         while self._child_threads:
             if self._must_suspend:
                 self._suspend()
@@ -83,11 +83,11 @@ class Supervisor:
                 self._stopping.set()
                 children = list(self._children)
             for child in children:
-                if deadline != told:
+                if deadline != sent_deadline:
                     child.stop(max(deadline - monotonic(), 0))
                 if monotonic() > deadline + TIME_TO_EXIT:
                     child.kill(KillReason())
-            told = deadline
+            sent_deadline = deadline
             self._wakeup.wait(0.1)
         self._stopping.set()
         if scaler:
@@ -105,6 +105,7 @@ class Supervisor:
                 child.resume()
 
     def _add_child(self, predecessor: ChildProcess | None = None) -> None:
+        """Start a thread that keeps one more child running. `predecessor` is retired once that child has loaded."""
         with self._lock:
             self._child_threads += 1
         start_thread("minder", lambda: self._keep_one_running(predecessor))
@@ -137,28 +138,46 @@ class Supervisor:
             self._wakeup.set()
 
     def _spawn(self) -> ChildProcess | None:
-        """A machine that is short of memory or processes is no reason to stop those that are working."""
+        """Start a child, or return None when stopping. While others are working, a lack of resources is waited out."""
         while True:
             with self._lock:
                 if self._stopping.is_set():
                     return None
                 try:
-                    child = ChildProcess(
-                        self._core, self._target, self._settings, self._limits, self._environment, not self._has_worked
-                    )
+                    child = ChildProcess(self._environment, self._settings)
                 except OSError as error:
                     if not (self._has_worked and self._children):
                         raise
                     log.error("cannot start a process (%s); trying again in %d s", error, _LONGEST_PAUSE)
                 else:
+                    child.configure(self._config_for(child))
                     self._children.add(child)
                     return child
             self._stopping.wait(_LONGEST_PAUSE)
 
+    def _config_for(self, child: ChildProcess) -> ChildConfig:
+        core, limits = self._core, self._limits
+        is_measured = limits.can_scale or limits.max_memory
+        return ChildConfig(
+            target=self._target,
+            modules=list(dict.fromkeys(module_name(task.function) for task in core.tasks.values())),
+            path=self._environment.import_path(),
+            url=core.client.url,
+            namespace=core.client.namespace,
+            folder=core.client.folder,
+            settings=self._settings,
+            info=child.info,
+            log_level=log.getEffectiveLevel(),
+            status_interval=min(heartbeat_interval(core.lease), TICK if is_measured else inf),
+            max_memory=limits.max_memory,
+            is_first=not self._has_worked,
+        )
+
     def _supervise(self, child: ChildProcess, predecessor: ChildProcess | None) -> int:
-        beat = heartbeat_interval(self._core.lease)
-        beat_at = monotonic() + beat
-        while (code := child.wait(max(beat_at - monotonic(), 0))) is None:
+        """Watch a child until it ends, and return its exit code."""
+        interval = heartbeat_interval(self._core.lease)
+        renew_at = monotonic() + interval
+        while (code := child.wait(max(renew_at - monotonic(), 0))) is None:
             if predecessor and child.has_loaded:
                 predecessor.retire()
                 predecessor = None
@@ -166,9 +185,9 @@ class Supervisor:
                 self._replace(child)
             elif self._memory_limit and child.status:
                 self._check_memory(child, self._memory_limit)
-            if monotonic() >= beat_at:
+            if monotonic() >= renew_at:
                 renew_child_lease(self._core, child)
-                beat_at = monotonic() + beat
+                renew_at = monotonic() + interval
         return code
 
     def _replace(self, child: ChildProcess) -> None:
@@ -178,41 +197,43 @@ class Supervisor:
                 self._add_child(child)
 
     def _may_retire(self, child: ChildProcess) -> bool:
-        """Long jobs can keep retired children for hours, so their number is bounded too."""
+        """Whether the child may be retired now.
+
+        Long jobs can keep retired ones for hours, so their number is bounded.
+        """
         leaving = sum(each.is_leaving for each in self._children)
         return not child.is_leaving and leaving < self._limits.max_processes and self._deadline is None
 
-    def _check_memory(self, child: ChildProcess, memory_limit: "MemoryLimit") -> None:
+    def _check_memory(self, child: ChildProcess, memory_limit: MemoryLimit) -> None:
         with self._lock:
             if not (size := self._may_retire(child) and memory_limit.excess(child.info.pid, child.began)):
                 return
-            limits = in_megabytes(size), in_megabytes(memory_limit.limit)
-            log.warning("worker %s has grown to %s, over --max-memory %s; replacing it", child.info.id, *limits)
+            sizes = in_megabytes(size), in_megabytes(memory_limit.limit)
+            log.warning("worker %s has grown to %s, over --max-memory %s; replacing it", child.info.id, *sizes)
             self._replace(child)
         self._core.events.emit("worker.outgrown", worker=child.info.id, memory=size, limit=memory_limit.limit)
 
     def _scale(self) -> None:
-        from duly.worker.supervisor.cpu import CpuMeter
+        from duly.worker.supervisor.cpu import CpuMeter  # it loads psutil, which is slow
 
         scaler, cpu = Scaler(self._limits, self._settings.concurrency), CpuMeter()
         while not self._stopping.wait(TICK):
             try:
                 waiting = self._core.client.run(backlog(self._core, self._settings.queues))
             except StoreError:  # the children report outages
-                scaler.forget()
+                scaler.reset()
                 continue
             if resized := self._resize(scaler, waiting, cpu.spare()):
                 self._core.events.emit("worker.scaled", processes=resized[1], previous=resized[0], backlog=waiting)
 
     def _resize(self, scaler: Scaler, waiting: int, spare: float) -> tuple[int, int] | None:
-        """The number of processes before and after, if that has changed."""
+        """Add or retire a child if the scaler says so. Return the number of processes before and after, or None."""
         with self._lock:
             statuses = {child: child.status for child in self._children if child.status and not child.is_leaving}
             staying = sum(not child.is_leaving for child in self._children)
-            if (
-                not statuses or len(statuses) < staying or len(self._children) < self._child_threads
-            ):  # one is starting or ending
-                scaler.forget()
+            is_starting_or_ending = len(statuses) < staying or len(self._children) < self._child_threads
+            if is_starting_or_ending or not statuses:
+                scaler.reset()
                 return None
             change = scaler.decide(monotonic(), list(statuses.values()), waiting, spare)
             idlest = min(statuses, key=lambda child: (statuses[child].jobs, child.began))
