@@ -1,4 +1,12 @@
-"""Backpressure: a queue that is too deep, or fails too often, slows its workers and then turns new jobs away."""
+"""Backpressure: a queue that is too deep, or fails too often, slows its workers and then rejects new jobs.
+
+There is no keeper. Producers and workers each sample a queue now and then, work out its level, and store that in one
+shared record. A worker then uses only the level's share of its slots, and a producer raises `QueueFull` at the critical
+level.
+
+Read `levels.py` first, which is the rule. `sampler.py` measures queues, `admission.py` is the producer's check, and
+`monitor.py` holds one process's part of both.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,7 +31,10 @@ _EXAMPLE = 'backpressure={"mail": duly.Backpressure(critical_depth=100_000)}'
 
 
 class Pressures(ForkAware):
-    """`app.backpressure`. For an app without thresholds, it installs no hook and loads no gauge."""
+    """`app.backpressure`, which measures the queues that have thresholds.
+
+    For an app without thresholds, it installs no hook and imports nothing more.
+    """
 
     def __init__(self, core: Core, queues: Mapping[str, Backpressure] | None) -> None:
         self._core = core
@@ -33,49 +44,50 @@ class Pressures(ForkAware):
         if not self._queues:
             return
         core.hooks.on_admit(self._admit, stage=AdmitStage.BACKPRESSURE)
-        core.hooks.on_worker.append(lambda: self._tend)
-        core.ports.throttle = lambda served: self._current().share(served)
-        if rated := [queue for queue, rules in self._queues.items() if any(rules.thresholds("errors"))]:
-            core.hooks.on_move_in(rated, self._note)
+        core.hooks.on_worker.append(lambda: self._maintain)
+        core.ports.throttle = lambda served: self._current_monitor().slot_share(served)
+        if with_error_thresholds := [queue for queue, rules in self._queues.items() if any(rules.thresholds("errors"))]:
+            core.hooks.on_move_in(with_error_thresholds, self._count_attempt)
         self.watch_forks()
 
     def status(self, queue: str) -> Pressure:
         """Measure a queue now."""
-        return self._core.client.run(self._look(queue))[0]
+        return self._core.client.run(self._sample(queue))[0]
 
     async def astatus(self, queue: str) -> Pressure:
         """`status`, for async code."""
-        return (await self._core.client.arun(self._look(queue)))[0]
+        return (await self._core.client.arun(self._sample(queue)))[0]
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             self._monitor = None
 
-    def _current(self) -> "PressureMonitor":
+    def _current_monitor(self) -> "PressureMonitor":
+        """Return the monitor of the store in use, which `app.testing()` may have replaced."""
         if (monitor := self._monitor) is None or monitor.client is not self._core.client:
             from duly.features.backpressure.monitor import PressureMonitor
 
             monitor = self._monitor = PressureMonitor(self._core, self._queues)
         return monitor
 
-    def _look(self, queue: str) -> Procedure[list[Pressure]]:
+    def _sample(self, queue: str) -> Procedure[list[Pressure]]:
         from duly.features.backpressure.sampler import sample_queues
 
         if (queue := checks.name("queue", queue)) not in self._queues:
             raise InvalidOption(f"the queue {queue} has no thresholds. Give the app some, as in {_EXAMPLE}.")
-        return sample_queues(self._core, [self._current().samplers[queue]], self._core.events.deliver)
+        return sample_queues(self._core, [self._current_monitor().samplers[queue]], self._core.events.deliver)
 
     def _admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
         for _, job, _ in sent:
             if job.queue in self._queues:
-                return self._current().admit(calls, sent)
+                return self._current_monitor().admit(calls, sent)
         return None
 
-    def _tend(self) -> Procedure[None]:
-        return self._current().tend()
+    def _maintain(self) -> Procedure[None]:
+        return self._current_monitor().maintain()
 
-    def _note(self, plan: MovePlan) -> None:
-        self._current().note(plan)
+    def _count_attempt(self, plan: MovePlan) -> None:
+        self._current_monitor().count_attempt(plan)
 
 
 def _checked(queues: object) -> dict[str, Backpressure]:

@@ -1,6 +1,7 @@
-"""Counts a queue's attempts: in memory as they end, and in the store at each look.
+"""Counts a queue's attempts for its error rate: in memory as they end, and in the store at each sample.
 
-The store has a pair of counters for each tenth of the window. They expire, so a rate fades with nobody tending it.
+The store has a counter of successes and one of failures for each tenth of the window. The counters expire, so the rate
+fades without anybody's work.
 """
 
 from collections import Counter, deque
@@ -19,6 +20,8 @@ _MOST_COUNTERS: Final = 1000  # machines whose clocks differ keep different slic
 
 
 class AttemptCounter:
+    """One process's count of the attempts that have ended in one queue. Thread-safe."""
+
     def __init__(self, queue: str, window: float) -> None:
         self._prefix = f"attempts:{json.encode(queue).decode()}:"
         self._window = round(window * SECOND)
@@ -26,11 +29,11 @@ class AttemptCounter:
         self._ended: deque[tuple[int, bool, str, int]] = deque()
         self.counters = RecordsByPrefix(self._prefix, _MOST_COUNTERS)
 
-    def note(self, id: str, attempt: int, failed: bool, now: int) -> None:
+    def count(self, id: str, attempt: int, failed: bool, now: int) -> None:
         self._ended.append((now - now % self._slice, failed, id, attempt))
 
-    def take(self, now: int) -> list[Add]:
-        """The writes for what has been noted since the last call."""
+    def take_writes(self, now: int) -> list[Add]:
+        """Return the writes that store what has been counted since the last call."""
         seen = set()  # an outcome may be planned more than once
         with suppress(IndexError):  # another thread is taking them too
             for _ in range(len(self._ended)):
@@ -44,6 +47,7 @@ class AttemptCounter:
 
 
 def error_rate(counters: list[Record], min_attempts: int) -> float | None:
+    """Return the share of attempts that failed, or None if there are too few to tell."""
     attempts = sum(counter.count for counter in counters)
     failed = sum(counter.count for counter in counters if counter.key.endswith(":failed"))
     return failed / attempts if attempts >= min_attempts else None

@@ -1,4 +1,4 @@
-"""All that one process knows of the pressure in one store."""
+"""Joins backpressure's parts for one process: the producer's check, and the worker's sampling and slowing."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -18,25 +18,29 @@ from duly.runtime.threads import start_thread
 
 
 class PressureMonitor:
+    """All that one process knows of the pressure in one store."""
+
     def __init__(self, core: Core, queues: Mapping[str, Backpressure]) -> None:
         self.client = core.client
         self.samplers = {queue: QueueSampler(queue, rules) for queue, rules in queues.items()}
         self._core = core
         self._controls = {queue: AdmissionControl(core, sampler) for queue, sampler in self.samplers.items()}
-        self._slowed = dict.fromkeys(queues, SHARE_STEP)  # until the first look, which goes with a worker's first claim
+        self._slowed = dict.fromkeys(queues, SHARE_STEP)  # until the sample that goes with a worker's first claim
 
     def admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
+        """Return None if these jobs may be stored at once, or else a procedure that waits for room or raises."""
         controls, arriving = self._controls, dict[str, int]()
         for _, job, _ in sent:
             if job.queue in controls:
                 arriving[job.queue] = arriving.get(job.queue, 0) + 1
-        doubtful = {queue: jobs for queue, jobs in arriving.items() if not controls[queue].lets_in(jobs)}
-        return self._ask(doubtful, sent, calls[0].transaction) if doubtful else None
+        doubtful = {queue: jobs for queue, jobs in arriving.items() if not controls[queue].admits_at_once(jobs)}
+        return self._wait_for_room(doubtful, sent, calls[0].transaction) if doubtful else None
 
-    def _ask(self, arriving: dict[str, int], sent: Sent, transaction: object) -> Procedure[None]:
+    def _wait_for_room(self, arriving: dict[str, int], sent: Sent, transaction: object) -> Procedure[None]:
+        """Ask the store about each queue. Jobs that can go to the offline spool are not held up by an outage."""
         offline = self._core.ports.offline
-        may_be_kept = offline is not None and transaction is None
-        if may_be_kept and offline and offline.is_spooling:
+        may_be_spooled = offline is not None and transaction is None
+        if may_be_spooled and offline and offline.is_spooling:
             return
         try:
             for queue, jobs in arriving.items():
@@ -44,29 +48,30 @@ class PressureMonitor:
                 timeout = min(planned.call.options.extra.get(OPTION, 0) if planned else 0 for planned in plans)
                 yield from self._controls[queue].wait_for_room(jobs, transaction, timeout)
         except StoreUnavailable:
-            if not may_be_kept:
+            if not may_be_spooled:
                 raise
 
-    def note(self, plan: MovePlan) -> None:
+    def count_attempt(self, plan: MovePlan) -> None:
         job, cause = plan.job, plan.cause
         attempts = self.samplers[job.queue].attempts
         if attempts and job.state == "running" and cause in ("done", "retry", "dead"):
-            attempts.note(job.id, plan.notes.attempts, cause != "done", self.client.clock())
+            attempts.count(job.id, plan.notes.attempts, cause != "done", self.client.clock())
 
-    def share(self, served: Collection[str]) -> float:
+    def slot_share(self, served: Collection[str]) -> float:
+        """Return the share of its slots that a worker of these queues may use."""
         if not (slowed := self._slowed):
             return 1.0
         return min([share for queue, share in slowed.items() if queue in served], default=1.0)
 
-    def tend(self) -> Procedure[None]:
-        """A worker's look. Listeners get a thread, since this one sends the heartbeats."""
-        events, news = self._core.events, list[Event]()
-        pressures = yield from sample_queues(self._core, list(self.samplers.values()), news.append)
+    def maintain(self) -> Procedure[None]:
+        """A worker's maintenance step: sample every queue. Listeners get a thread, since this one sends heartbeats."""
+        events, changes = self._core.events, list[Event]()
+        pressures = yield from sample_queues(self._core, list(self.samplers.values()), changes.append)
         self._slowed = {pressure.queue: pressure.share for pressure in pressures if pressure.share < 1}
 
         def deliver() -> None:
-            for event in news:
+            for event in changes:
                 events.deliver(event)
 
-        if news and events.observed:
+        if changes and events.observed:
             deliver() if self.client.test_clock else start_thread("pressure", deliver)

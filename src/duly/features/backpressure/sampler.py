@@ -1,6 +1,7 @@
-"""Measures queues, and keeps the fleet's record of each one's level up to date.
+"""Measures queues, and keeps each one's stored level up to date.
 
-Producers and workers all look, so the level is right with either alone. Whoever's write changes it tells of the change.
+Producers and workers all sample, so the level is right with either alone. The process whose write changes a level logs
+the change and emits its event.
 """
 
 import logging
@@ -19,7 +20,7 @@ from duly.model.rows import Record
 from duly.model.writes import ABSENT, Put
 from duly.runtime.procedures import Procedure, Request, write
 
-Tell: TypeAlias = Callable[[Event], object]
+Emit: TypeAlias = Callable[[Event], object]
 
 PRESSURE_KEY: Final = "pressure:"
 _MOST_TRIES: Final = 3
@@ -27,6 +28,8 @@ _decode: Final = json.Decoder(SharedLevel).decode
 
 
 class QueueSampler:
+    """What it takes to measure one queue: its thresholds, its record's key, and its count of attempts."""
+
     def __init__(self, queue: str, rules: Backpressure) -> None:
         self.queue = queue
         self.rules = rules
@@ -34,32 +37,34 @@ class QueueSampler:
         self.attempts = AttemptCounter(queue, rules.window) if any(rules.thresholds("errors")) else None  # type: ignore[arg-type]
 
 
-def sample_queues(core: Core, samplers: Sequence[QueueSampler], tell: Tell | None) -> Procedure[list[Pressure]]:
-    """One exchange, and one more for each queue that has changed. Without `tell`, it writes nothing."""
-    rated = [sampler.attempts for sampler in samplers if sampler.attempts]
-    adds = [add for each in rated for add in each.take(core.client.clock())] if tell else []
+def sample_queues(core: Core, samplers: Sequence[QueueSampler], emit: Emit | None) -> Procedure[list[Pressure]]:
+    """Measure these queues, in one exchange and one more for each change. Without `emit`, nothing is written."""
+    attempts = [sampler.attempts for sampler in samplers if sampler.attempts]
+    adds = [add for each in attempts for add in each.take_writes(core.client.clock())] if emit else []
     reads: list[Read] = [
         Counts([sampler.queue for sampler in samplers]),
         RecordsByKey([sampler.key for sampler in samplers]),
     ]
-    answer = yield Request(adds, reads + [each.counters for each in rated])
+    answer = yield Request(adds, reads + [each.counters for each in attempts])
     counts, records, *counters = answer.reads
     stored, pressures = {record.key: record for record in records}, []
     for sampler in samplers:
         queue, rules = sampler.queue, sampler.rules
         depth = sum(count.jobs for count in counts if count.queue == queue and count.state in rules.states)
         rate = error_rate(counters.pop(0), rules.min_attempts) if sampler.attempts else None
-        before, after = yield from _agree(sampler, stored.get(sampler.key), depth, rate, answer.now, tell is not None)
+        before, after = yield from _update_level(
+            sampler, stored.get(sampler.key), depth, rate, answer.now, emit is not None
+        )
         pressures.append(pressure := Pressure(queue, after.level, after.cause, depth, rate, after.share))
-        if tell:
-            _report(core, before, pressure, tell)
+        if emit:
+            _report(core, before, pressure, emit)
     return pressures
 
 
-def _agree(
+def _update_level(
     sampler: QueueSampler, record: Record | None, depth: int, rate: float | None, now: int, may_write: bool
 ) -> Procedure[tuple[SharedLevel, SharedLevel]]:
-    """The standing before and after. They are the same if this look has changed nothing in the store."""
+    """Store a queue's new level. Return the levels before and after, which are equal unless this call changed it."""
     for _ in range(_MOST_TRIES):
         before = _decode(record.value) if record else SharedLevel()
         after = next_level(before, sampler.rules, depth, rate, now)
@@ -72,16 +77,16 @@ def _agree(
     return after, after
 
 
-def _report(core: Core, before: SharedLevel, now: Pressure, tell: Tell) -> None:
+def _report(core: Core, before: SharedLevel, now: Pressure, emit: Emit) -> None:
     queue, make = now.queue, core.events.make
     if now.level != before.level:
         severity = logging.INFO if now.level == "normal" else logging.WARNING
         log.log(severity, "queue %s has gone from %s to %s: %s", queue, before.level, now.level, describe(now))
         measures = {"cause": now.cause, "depth": now.depth, "error_rate": now.error_rate}
-        tell(make("queue.pressure", queue=queue, level=now.level, previous=before.level, **measures))
+        emit(make("queue.pressure", queue=queue, level=now.level, previous=before.level, **measures))
     if now.share != before.share:
         log.info("the workers of queue %s now use %d%% of their slots", queue, now.share * 100)
-        tell(make("queue.throttled", queue=queue, share=now.share, previous=before.share))
+        emit(make("queue.throttled", queue=queue, share=now.share, previous=before.share))
 
 
 def describe(pressure: Pressure) -> str:

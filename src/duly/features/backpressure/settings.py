@@ -1,4 +1,4 @@
-"""What users write, and what they are told."""
+"""Backpressure's public types: its thresholds, a queue's status, and the error for a full queue."""
 
 from collections.abc import Collection
 from typing import Final, Literal, TypeAlias
@@ -66,7 +66,7 @@ class Backpressure(Struct, frozen=True, kw_only=True):
 
 
 class Pressure(Struct, frozen=True):
-    """How a queue stands. `error_rate` is None with too few attempts, and `share` is of each worker's slots."""
+    """A queue's pressure. `error_rate` is None with too few attempts, and `share` is of each worker's slots."""
 
     queue: str
     level: Level

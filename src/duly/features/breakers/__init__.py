@@ -1,7 +1,11 @@
-"""Circuit breakers, one for the whole fleet under each name.
+"""Circuit breakers, which stop a task's jobs in all workers while what it depends on is failing.
 
-A breaker is a gate that jobs meet only on a detour: a worker that knows it to be open sends them there as they are
-about to start. So a backlog of any depth stops at once, and a closed breaker's jobs pass no keeper.
+Each failed attempt posts a message to its breaker's keeper, which opens the breaker when there are enough. Workers
+cache each breaker's state. One that knows a breaker to be open sends its jobs, as they are about to start, on a detour
+to the breaker's gate (see `features/gates`). So a backlog of any depth stops at once, and a closed breaker's jobs pass
+no keeper.
+
+Read `circuit.py` first, then `keeper.py`. `cache.py` is the worker's side, and `hooks.py` reports the failures.
 """
 
 from datetime import datetime
@@ -30,7 +34,10 @@ __all__ = ["Breaker", "BreakerInfo", "Breakers"]
 
 
 class BreakerInfo(Struct, frozen=True):
-    """`failures` are those in the window of a closed breaker. `probe_at` is when an open one will let probes go."""
+    """A breaker at one moment.
+
+    `failures` counts those in the window of a closed breaker. `probe_at` is when an open one will let probes through.
+    """
 
     name: str
     state: Position
@@ -40,7 +47,7 @@ class BreakerInfo(Struct, frozen=True):
 
 
 class Breakers:
-    """`app.breakers`."""
+    """`app.breakers`, which shows and resets circuit breakers."""
 
     def __init__(self, core: Core, gates: Gates) -> None:
         self._core = core
@@ -50,11 +57,11 @@ class Breakers:
         core.hooks.on_declare.append(self._declare)
         core.hooks.on_enqueue(hooks.on_enqueue, [OPTION], stage=Stage.GATE)
         core.hooks.on_move(partial(hooks.on_move, cache), FEATURE, stage=Stage.GATE)
-        core.hooks.on_worker.append(lambda: cache.patrol if cache.options else None)
+        core.hooks.on_worker.append(lambda: cache.maintain if cache.options else None)
         gates.add(KIND, None, lambda turn: BreakerTurn(gates, cache, turn).run())
 
     def get(self, name: str) -> BreakerInfo:
-        """The state of the breaker with this name."""
+        """Return the state of the breaker with this name."""
         return self._info(*self._core.client.run(self._find(name)))
 
     def reset(self, name: str) -> None:
@@ -62,9 +69,9 @@ class Breakers:
         self._core.client.run(self._reset(name))
 
     def list(self, *, after: str = "", limit: int | None = None) -> list[BreakerInfo]:
-        """Those that this app declares, and any other that is not closed or has recent failures.
+        """Return the breakers that this app declares, and any other that is not closed or has recent failures.
 
-        By name: up to `limit` past `after`.
+        They come in order of name: up to `limit` of them, starting past `after`.
         """
         after, limit = queries.check_page(after, limit)
         stored = self._core.client.run(queries.records(PREFIX, after, limit))
@@ -77,7 +84,7 @@ class Breakers:
             self._cache.declare(definition)
             if self._gates.detour is None:
                 self._gates.detour = self._cache.detour
-                self._core.hooks.on_start(hooks.on_start, hooks.is_unmarked)
+                self._core.hooks.on_start(hooks.on_start, hooks.lacks_breaker_note)
 
     def _find(self, name: str) -> Procedure[tuple[str, Circuit]]:
         name = checks.name("a breaker's name", name)
@@ -93,7 +100,7 @@ class Breakers:
         circuit.switch_to("closed", self._core.client.clock())
         closing = write((Put(PREFIX + name, json.encode(circuit)), Post(KIND, PREFIX + name, b"")))
         yield from audited(self._core, closing, "breaker.reset", breaker=name)
-        self._cache.learn(name, circuit)
+        self._cache.update(name, circuit)
         if not was_closed:
             self._core.events.emit("breaker.closed", name=name)
 

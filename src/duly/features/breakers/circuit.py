@@ -20,13 +20,13 @@ _MOST_PROBES_REMEMBERED: Final = 1000
 
 
 class StoredOptions(Struct, frozen=True, array_like=True):
-    """A `Breaker`, in microseconds. They are stored, since a worker that lacks the task may get the keeper's turn."""
+    """A `Breaker`'s options, with times in microseconds. A worker that lacks the task reads them from the store."""
 
     failures: int
     window: int
     reset: int
     probes: int
-    kills: bool
+    kills: bool  # `on_open="dead"`
 
     @classmethod
     def of(cls, breaker: Breaker) -> Self:
@@ -35,14 +35,16 @@ class StoredOptions(Struct, frozen=True, array_like=True):
 
 
 class Circuit(Struct):
+    """The stored state of one breaker."""
+
     serial: int = 0  # rises with each change of position
     position: Position = "closed"
-    since: int = 0
+    since: int = 0  # when it took this position
     options: StoredOptions | None = field(default=None, name="terms")
     failures: list[int] = []  # when they happened
     alarm: int = 0  # when the keeper's message to itself is due
     passed: int = 0  # probes that have succeeded
-    probes: dict[int, int] = {}  # when each ticket that is out was given
+    probes: dict[int, int] = {}  # when each probe that has not ended was let through, by its permit id
     last_permit_id: int = field(default=0, name="last_ticket")
 
     def switch_to(self, position: Position, now: int) -> None:
@@ -52,11 +54,12 @@ class Circuit(Struct):
     def recent_failures(self, now: int) -> list[int]:
         return [moment for moment in self.failures if self.options and moment > now - self.options.window]
 
-    def awaited(self, options: StoredOptions, now: int) -> list[int]:
-        """When each probe that is out will be overdue. One that is may still count, but another goes in its place."""
+    def probe_deadlines(self, options: StoredOptions, now: int) -> list[int]:
+        """Return when each awaited probe will be overdue. An overdue one may still count, but another replaces it."""
         return [given + options.reset for given in self.probes.values() if given + options.reset > now]
 
     def issue(self, now: int) -> int:
+        """Return a permit id for a new probe."""
         self.last_permit_id = max(self.last_permit_id + 1, self.serial)
         self.probes[self.last_permit_id] = now
         if len(self.probes) > _MOST_PROBES_REMEMBERED:

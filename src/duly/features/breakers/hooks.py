@@ -1,4 +1,4 @@
-"""The hooks by which a failed attempt reaches its breaker's keeper, in the commit that records it."""
+"""The hooks that note a job's breaker, and report a failed attempt to its keeper in the commit that records it."""
 
 from msgspec import json
 
@@ -14,8 +14,8 @@ def on_enqueue(plan: EnqueuePlan) -> None:
     plan.notes.features[FEATURE] = plan.call.options.extra[OPTION].name, 0
 
 
-def is_unmarked(definition: Definition, notes: Notes) -> bool:
-    """True of a job that was enqueued by a process whose task had no breaker."""
+def lacks_breaker_note(definition: Definition, notes: Notes) -> bool:
+    """Whether the job was enqueued by a process in which its task had no breaker."""
     return FEATURE not in notes.features and OPTION in definition.options.extra
 
 
@@ -28,7 +28,7 @@ def on_move(cache: BreakerCache, plan: MovePlan) -> None:
     notes = plan.notes
     if plan.cause not in ("retry", "dead") or plan.job.state != "running" or not notes.failures:
         return
-    noted, serial = notes.features[FEATURE]
-    name = cache.name_for(plan.definition) if plan.definition else noted
+    noted_name, serial = notes.features[FEATURE]
+    name = cache.name_for(plan.definition) if plan.definition else noted_name
     if name and notes.failures[-1].reason in ("FAILED", "TIMEOUT"):
         plan.writes.append(Post(KIND, PREFIX + name, FAILED + json.encode((serial, cache.options.get(name)))))

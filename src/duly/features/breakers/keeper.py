@@ -1,4 +1,4 @@
-"""The keeper of a breaker counts failures, keeps jobs while it is open, and picks the probes."""
+"""The keeper of a breaker counts failures, holds jobs while the breaker is open, and picks the probes."""
 
 from typing import Final
 
@@ -18,6 +18,8 @@ _JOBS_PER_TURN: Final = 1000
 
 
 class BreakerTurn:
+    """One turn of a breaker's keeper."""
+
     def __init__(self, gates: Gates, cache: BreakerCache, turn: Turn) -> None:
         self._core = gates.core
         self._cache = cache
@@ -27,6 +29,7 @@ class BreakerTurn:
         self._circuit = circuit = decode_circuit(turn.state)
         circuit.serial = circuit.serial or turn.now
         circuit.options = cache.options.get(self._name, circuit.options)
+        # The store's clock may have been set back.
         circuit.since = began_by(circuit.since, turn.now)
         circuit.failures = [began_by(moment, turn.now) for moment in circuit.failures]
         circuit.probes = {permit_id: began_by(given, turn.now) for permit_id, given in circuit.probes.items()}
@@ -41,18 +44,18 @@ class BreakerTurn:
         self._count_probes()
         yield from self._serve_line()
         circuit.failures = circuit.recent_failures(turn.now)
-        wanted = self._next_look()
+        wanted = self._next_alarm()
         if wanted and not turn.now < circuit.alarm <= wanted:
             circuit.alarm = wanted
             turn.add(Post(turn.kind, turn.key, b"", wanted))
         turn.state = json.encode(circuit) if wanted or circuit.position != "closed" else b""
-        self._cache.learn(self._name, circuit)
+        self._cache.update(self._name, circuit)
 
     def _applies(self, definition: Definition) -> bool:
         return self._cache.name_for(definition) == self._name
 
     def _count_failure(self, serial: int, moment: int) -> None:
-        """Unless it is closed, only a probe's failure says anything new."""
+        """Count a failure, which may open the breaker. Unless the breaker is closed, only a probe's failure counts."""
         circuit = self._circuit
         if circuit.position == "half_open" and serial == circuit.serial:
             self._switch_to("open")
@@ -62,6 +65,7 @@ class BreakerTurn:
                 self._switch_to("open")
 
     def _count_probes(self) -> None:
+        """Half open the breaker once its reset time has passed, and close it once enough probes have succeeded."""
         circuit = self._circuit
         if (options := circuit.options) is None:
             return
@@ -82,21 +86,22 @@ class BreakerTurn:
         circuit.switch_to(position, turn.now)
 
     def _serve_line(self) -> Procedure[None]:
+        """Release all waiting jobs if the breaker is closed. Otherwise release probes, and hold or kill the rest."""
         circuit, line, now = self._circuit, self._line, self._turn.now
         options, closed = circuit.options, circuit.position == "closed"
         kills = bool(options and options.kills)
         wanted = 0
         if options and circuit.position == "half_open":
-            wanted = options.probes - circuit.passed - len(circuit.awaited(options, now))
+            wanted = options.probes - circuit.passed - len(circuit.probe_deadlines(options, now))
         empties = closed or kills
         count = self._turn.batch_size(_JOBS_PER_TURN) if empties else wanted
         for waiting in (yield from line.read_waiting(count)):
             if closed or waiting.gate is None:
                 empties = True
-                line.waive(self._stamped(waiting))
+                line.waive(self._with_serial(waiting))
             elif wanted > 0:
                 wanted -= 1
-                line.admit(self._stamped(waiting), circuit.issue(now))
+                line.admit(self._with_serial(waiting), circuit.issue(now))
             elif kills:
                 self._kill(waiting)
             else:
@@ -104,12 +109,13 @@ class BreakerTurn:
         if line.may_have_more and empties:
             line.call_again()
 
-    def _stamped(self, waiting: WaitingJob) -> WaitingJob:
-        """So that a worker whose news of the breaker is older than this lets the job start."""
+    def _with_serial(self, waiting: WaitingJob) -> WaitingJob:
+        """Note the current serial on a job, so that a worker whose cached state is older lets it start."""
         waiting.notes.features[FEATURE] = self._name, self._circuit.serial
         return waiting
 
     def _kill(self, waiting: WaitingJob) -> None:
+        """Make a job dead. If its writes clash with another job's in this turn, leave it for the next."""
         turn, job, notes = self._turn, waiting.job, waiting.notes
         error = Error("CircuitOpen", f"the breaker {self._name!r} is open")
         notes.reason = "CIRCUIT_OPEN"
@@ -120,14 +126,14 @@ class BreakerTurn:
         about = {"id": job.id, "task": job.task, "queue": job.queue}
         turn.emit("job.dead", **about, attempts=notes.attempts, reason=notes.reason, error=error)
 
-    def _next_look(self) -> int:
-        """0 if there is nothing to wait for."""
+    def _next_alarm(self) -> int:
+        """Return when the state will next change by itself, or 0."""
         circuit, now = self._circuit, self._turn.now
         if (options := circuit.options) is None:
             return 0
         if circuit.position == "open":
             return circuit.since + options.reset
         if circuit.position == "half_open":
-            return min(circuit.awaited(options, now), default=0)
+            return min(circuit.probe_deadlines(options, now), default=0)
         forgotten = max([circuit.since, *circuit.failures]) + options.window
         return forgotten if forgotten > now else 0

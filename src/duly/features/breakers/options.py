@@ -1,4 +1,4 @@
-"""What users write."""
+"""The option with which users declare a circuit breaker: `Breaker`."""
 
 from typing import Literal
 
@@ -11,10 +11,10 @@ from duly.model.errors import InvalidOption
 
 
 class Breaker(Struct, frozen=True):
-    """`failures` failed attempts within `window`, over all workers, open it. Its jobs then wait, or go dead.
+    """A circuit breaker. `failures` failed attempts within `window`, over all workers, open it.
 
-    After `reset` it lets `probes` jobs through. If they all succeed it closes, and if one fails it opens again. Tasks
-    that give the same `name` share the breaker.
+    Its jobs then wait, or go dead. After `reset` it lets `probes` jobs through. If they all succeed it closes, and if
+    one fails it opens again. Tasks that give the same `name` share the breaker.
     """
 
     name: str

@@ -11,14 +11,16 @@ from duly.model.ids import derived_id
 
 
 class Declarations:
+    """The schedules in an app's code, by name. `tasks` is a live view of the app's task names."""
+
     def __init__(self, tasks: Collection[str]) -> None:
         self._tasks = tasks
         self.rules: dict[str, Rule] = {}
         self._unnamed: dict[str, str] = {}  # the digest of each one's rule
-        self._code_version = ((0, 0), "")
+        self._code_version = ((0, 0), "")  # cached, with the numbers of schedules and tasks that it covers
 
     def add(self, name: str | None, rule: Rule) -> None:
-        """To declare the very same schedule twice is to declare it once."""
+        """Add a schedule, named after its task unless it has a name. Declaring the very same one twice adds it once."""
         if name is None:
             names = (rule.task if number == 1 else f"{rule.task}#{number}" for number in count(1))
             name = next(each for each in names if self.rules.get(each, rule) == rule)
@@ -29,12 +31,15 @@ class Declarations:
             )
 
     def source_of(self, name: str) -> str:
-        """A default name shifts when an earlier schedule goes. Under both names, a firing must make the same job."""
+        """Return what the ids of an unnamed schedule's jobs derive from, or "" for a named one.
+
+        A default name shifts when an earlier schedule is removed. Under both names, a firing must make the same job.
+        """
         return self._unnamed.get(name, "")
 
     @property
     def code_version(self) -> str:
-        """The same in each process that has these schedules and tasks. Empty if there are no schedules."""
+        """A digest that is the same in each process with these schedules and tasks, or "" if there is no schedule."""
         size = len(self.rules), len(self._tasks)
         if self.rules and self._code_version[0] != size:
             self._code_version = size, _digest([self.rules, sorted(self._tasks)])

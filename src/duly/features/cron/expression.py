@@ -1,4 +1,4 @@
-"""Cron expressions, with Debian's meaning. cronsim matches times on the wall; this maps them to instants."""
+"""Cron expressions, with Debian's meaning. cronsim finds matching wall-clock times, and this maps them to instants."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -32,7 +32,7 @@ class InvalidSchedule(InvalidOption):
 
 
 class Cron:
-    """Five fields or a macro such as "@daily", read on the clocks of a time zone.
+    """A cron expression: five fields or a macro such as "@daily", read on the clocks of a time zone.
 
     When the clocks change, a fixed time of day fires once: right after a skipped hour, and in the first pass of a
     repeated one. An expression whose minute or hour starts with `*` fires whenever the clock shows a match.
@@ -44,17 +44,17 @@ class Cron:
         self._zone = _zone_of(tz)
         self.tz: Final = str(self._zone)
         self._follows_clock = fields[0].startswith("*") or fields[1].startswith("*")
-        self.next(datetime.now(UTC))
+        self.next(datetime.now(UTC))  # raises if the expression is wrong, or can never fire
 
     def __repr__(self) -> str:
         return f"duly.Cron({self.expression!r}, tz={self.tz!r})"
 
     def next(self, after: datetime) -> datetime:
-        """The first firing strictly later than `after`, in UTC."""
+        """Return the first firing strictly later than `after`, in UTC."""
         if not isinstance(after, datetime) or after.utcoffset() is None:
             checks.instant("after", after)
         after = after.astimezone(UTC)
-        # In the first pass of a repeated hour, earlier times on the wall are still to come again.
+        # In the first pass of a repeated hour, earlier wall-clock times are still to come again.
         offset = after.astimezone(self._zone).replace(fold=1).utcoffset() or timedelta()
         later: list[datetime] = []
         for wall in self._matches(after.replace(tzinfo=None) + offset):
@@ -68,6 +68,7 @@ class Cron:
         )
 
     def _matches(self, start: datetime) -> Iterator[datetime]:
+        """Yield the wall-clock times after `start` that match."""
         from cronsim import CronSim, CronSimError
 
         try:
@@ -75,20 +76,22 @@ class Cron:
                 if wall.year > start.year + _YEARS_TO_LOOK:
                     return
                 yield wall
-        except (CronSimError, AssertionError, TypeError):  # the last two come of a step after 1#2
-            _blame_a_field(self.expression)
+        except (CronSimError, AssertionError, TypeError):  # cronsim raises the last two for a step after 1#2
+            _check_each_field(self.expression)
 
     def _instants(self, wall: datetime) -> list[datetime]:
-        first, second = self._passes(wall)
+        """Return the instants at which a matching wall-clock time fires: none, one or two."""
+        first, second = self._both_folds(wall)
         if first <= second:
             return [first, second] if self._follows_clock else [first]
         if self._follows_clock:
             return []
         while first > second:  # the clocks skip this minute
-            first, second = self._passes(wall := wall + _MINUTE)
+            first, second = self._both_folds(wall := wall + _MINUTE)
         return [first]
 
-    def _passes(self, wall: datetime) -> list[datetime]:
+    def _both_folds(self, wall: datetime) -> list[datetime]:
+        """Return a wall-clock time's two readings, which differ only in an hour that is repeated or skipped."""
         return [wall.replace(tzinfo=self._zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
 
 
@@ -108,8 +111,8 @@ def _fields_of(expression: object) -> list[str]:
     return fields
 
 
-def _blame_a_field(expression: str) -> None:
-    """Returns if each field is right by itself, and only together they match nothing."""
+def _check_each_field(expression: str) -> None:
+    """Raise for the first field that is wrong by itself. If none is, the fields only match nothing together."""
     from cronsim import CronSim, CronSimError
 
     for index, ((name, values), field) in enumerate(zip(_FIELDS.items(), expression.split(), strict=True)):

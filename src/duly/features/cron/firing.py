@@ -1,4 +1,4 @@
-"""Turns the firings that are due into jobs. A job and the step past its firing commit together."""
+"""Turns the firings that are due into jobs. A job commits together with its schedule's step to the next firing."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -20,8 +20,8 @@ from duly.model.rows import FINISHED
 from duly.model.writes import Insert, Post, Write
 from duly.runtime.procedures import Procedure
 
-_MERELY_LATE: Final = 15 * SECOND
-_WHILE_AN_HEIR_RUNS: Final = SECOND
+_MISSED_AFTER: Final = 15 * SECOND
+_POLL_INTERVAL: Final = SECOND
 _JOBS_PER_TURN: Final = 100
 _BYTES_PER_TURN: Final = 2**20
 
@@ -36,13 +36,13 @@ class FiringTurn:
         self._schedule = schedule
         self._call = call
         self._rule = schedule.rule
-        self._takes_turns = self._rule.missed == "all" and not self._rule.overlap
+        self._runs_in_sequence = self._rule.missed == "all" and not self._rule.overlap
         self._charge = core.ports.charge_tenant if call.options.tenant else None
         self._taken: set[tuple[type, str]] = set()
         self.writes: list[Write] = []
 
     def run(self) -> Procedure[int]:
-        """Returns when to look again."""
+        """Fire or skip what is due, and return when the keeper should next run."""
         schedule, rule, now = self._schedule, self._rule, self._turn.now
         last = (yield from find_job(schedule.job)) if schedule.job and not rule.overlap else None
         while last and (merge_target := decode_notes(last.notes).merged_into):
@@ -52,7 +52,7 @@ class FiringTurn:
             )  # not the heir: a batch is removed if it is split
         busy = last is not None and last.state not in FINISHED
         latest = rule.timing.latest(schedule.next, now)
-        stale = now - latest > _MERELY_LATE
+        stale = now - latest > _MISSED_AFTER
         if rule.missed == "all":
             if stale or latest > schedule.next:
                 schedule.owed = latest
@@ -64,16 +64,20 @@ class FiringTurn:
             if self._charge and (until := (yield from self._charge(self._turn, build_job(self._core, self._call)))):
                 return until
             busy = (yield from self._fire_due()) and not rule.overlap
-        elif not (self._takes_turns and schedule.next <= schedule.owed):
+        elif not (self._runs_in_sequence and schedule.next <= schedule.owed):
             self._skip("overlap")
-        if busy and schedule.next <= now:  # a job that was made to take turns sends a message as it ends
+        # A job that runs in sequence sends a message as it ends; a merge target may not.
+        if busy and schedule.next <= now:
             following = rule.timing.following(now, latest)
-            is_silent = last and not self.writes and KIND not in decode_notes(last.notes).features
-            return min(following, now + _WHILE_AN_HEIR_RUNS) if is_silent else following
+            must_poll = last and not self.writes and KIND not in decode_notes(last.notes).features
+            return min(following, now + _POLL_INTERVAL) if must_poll else following
         return schedule.next
 
     def _fire_due(self) -> Procedure[bool]:
-        """Whether it made a job."""
+        """Plan the jobs that are due, and return whether there were any.
+
+        A write that was refused in an earlier try of this turn marks its job or key as taken.
+        """
         turn = self._turn
         for target, refused in {_target(write): (write, refusal) for write, refusal in turn.refused}.items():
             if call := (yield from call_for_stale_key(self._call, *refused)):
@@ -88,6 +92,7 @@ class FiringTurn:
         return bool(self.writes)
 
     def _fire_some(self) -> Iterator[None]:
+        """Plan as many firings as one commit can take, yielding after each."""
         schedule = self._schedule
         most = min(_JOBS_PER_TURN, _BYTES_PER_TURN // (len(self._rule.body) + 1) + 1)
         for _ in range(most if self._rule.overlap and not (self._turn.refused or self._charge) else 1):
@@ -99,6 +104,7 @@ class FiringTurn:
                 break
 
     def _fire(self) -> tuple[Write, ...]:
+        """Return the writes of the next firing, or none if it is skipped, and step the schedule past it."""
         schedule, instant = self._schedule, self._schedule.next
         job = build_job(self._core, self._call)
         job.id = derived_id(instant, schedule.source or self._name)
@@ -110,7 +116,7 @@ class FiringTurn:
         if planned.vetoed:
             return self._skip("vetoed")
         planned.notes.scheduled_for = instant
-        if self._takes_turns:
+        if self._runs_in_sequence:
             planned.notes.features[KIND] = self._name
         change = planned.change()
         if self._taken.intersection(map(_target, change)):
@@ -131,10 +137,11 @@ class FiringTurn:
 
 
 def _target(write: Write) -> tuple[type, str]:
+    """Return what a write names, so that it can be matched with a refused one."""
     return type(write), write.id if isinstance(write, Insert) else getattr(write, "key", "")
 
 
 def wake_on_end(plan: MovePlan) -> None:
-    """The next firing of its schedule may be waiting for this job."""
+    """Wake a schedule's keeper when its job ends, since the next firing may be waiting for that."""
     if plan.ends:
         plan.writes.append(reminder(plan.notes.features[KIND]))

@@ -1,8 +1,8 @@
-"""Looks at a schedule when a message says so. Any worker may get the message, but not every one may fire it.
+"""The keeper of a schedule. Any worker may get its message, but not every worker may fire it.
 
-A schedule that is declared in code is fired only by code that declares just that, so none fires once its code is gone.
-One that was added at run time is fired by any worker that has its task, and so knows the task's options. The others
-pass the message on to a kind of keeper that only the right workers claim.
+A schedule that is declared in code is fired only by code that declares the same rule, so none fires once its code is
+gone. One that was added at run time is fired by any worker that has its task, and so knows the task's options. Other
+workers forward the message to a kind of keeper that only the right workers claim.
 """
 
 from collections.abc import Iterable
@@ -24,6 +24,8 @@ _ASK_AGAIN: Final = 60 * SECOND
 
 
 class ScheduleKeeper:
+    """The keeper function of all schedules. A message's body names its schedule."""
+
     def __init__(self, core: Core, declarations: Declarations) -> None:
         self._core = core
         self._declarations = declarations
@@ -33,7 +35,7 @@ class ScheduleKeeper:
         record, _ = yield from load(name)
         if record is None:
             return
-        schedule, look_at, writes = decode_schedule(record.value), 0, list[Write]()
+        schedule, wake_at, writes = decode_schedule(record.value), 0, list[Write]()
         if schedule.alarm <= turn.now:
             schedule.alarm = 0
         if schedule.passed_to == turn.kind:
@@ -42,13 +44,13 @@ class ScheduleKeeper:
             call = schedule.rule.call(self._core)
             if call and (not schedule.code_version or self._declarations.rules.get(name) == schedule.rule):
                 firing = FiringTurn(self._core, turn, name, schedule, call)
-                look_at, writes, schedule.passed_to = (yield from firing.run()), firing.writes, ""
+                wake_at, writes, schedule.passed_to = (yield from firing.run()), firing.writes, ""
             else:
-                look_at, writes = turn.now + _ASK_AGAIN, _pass_on(name, schedule)
-        turn.add((*writes_to_save(name, record, schedule, look_at), *writes))
+                wake_at, writes = turn.now + _ASK_AGAIN, _forward(name, schedule)
+        turn.add((*writes_to_save(name, record, schedule, wake_at), *writes))
 
     def serve(self, code_version: str, wanted: Iterable[Record]) -> Procedure[None]:
-        """From now on, claim what others pass on for this release, and for the tasks that this app has."""
+        """From now on, claim the messages that are forwarded for this code version, and for this app's tasks."""
         kinds = [f"{KIND} {code_version}"] if code_version else []
         for record in wanted:
             version, _, task = (needs := record.key.removeprefix(WANTED_KEY)).partition(" ")
@@ -59,8 +61,12 @@ class ScheduleKeeper:
             yield Request(wake=[KEEPER_NOTIFICATION + kind for kind in new])
 
 
-def _pass_on(name: str, schedule: StoredSchedule) -> list[Write]:
-    """Each kind makes every claim a little dearer, so workers take up the kind of a task only once it is wanted."""
+def _forward(name: str, schedule: StoredSchedule) -> list[Write]:
+    """Return the writes that forward a firing to the workers that can make it.
+
+    Each kind of keeper makes every claim a little slower, so workers take up a task's kind only once a record says that
+    it is wanted.
+    """
     needs = schedule.code_version or f"{schedule.rule.version} {schedule.rule.task}"
     writes: list[Write] = [] if schedule.code_version else [Put(WANTED_KEY + needs, b"", expires=-2 * _ASK_AGAIN)]
     if schedule.passed_to != (kind := f"{KIND} {needs}"):

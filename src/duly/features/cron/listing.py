@@ -1,4 +1,4 @@
-"""Schedules as users see them: snapshots."""
+"""Reads schedules for users and for health checks."""
 
 from datetime import datetime, timedelta
 
@@ -13,10 +13,10 @@ from duly.runtime.procedures import Procedure
 
 
 class Schedule(Struct, frozen=True):
-    """It has `cron` and `tz`, or else `every`. It is `declared` in code, or else was added at run time.
+    """A schedule at one moment. It has `cron` and `tz`, or else `every`.
 
-    `last_run` is the firing that made the job `last_job`. `next_run` is None while it is paused, and lies in the past
-    while no worker that can fire it is up.
+    It is `declared` in code, or else was added at run time. `last_run` is the firing that made the job `last_job`.
+    `next_run` is None while it is paused, and lies in the past while no worker that can fire it is up.
     """
 
     name: str
@@ -36,7 +36,7 @@ class Schedule(Struct, frozen=True):
 def list_schedules(
     declarations: Declarations, now: int, after: str = "", limit: int | None = None
 ) -> Procedure[list[Schedule]]:
-    """What the store has, and what this app declares that no worker has stored yet."""
+    """Return a page of the stored schedules, and of those that this app declares but no worker has stored yet."""
     after, limit = check_page(after, limit)
     found: dict[str, StoredSchedule] = {}
     while page := (yield from records(SCHEDULE_KEY, max(found, default=after), limit)):
@@ -47,31 +47,33 @@ def list_schedules(
         if name > after and (name not in found or found[name].dormant):
             found[name] = with_rule(found.get(name), rule, now)
             found[name].code_version = declarations.code_version
-    return [_shown(name, found[name]) for name in sorted(found) if not found[name].dormant][:limit]
+    return [_snapshot(name, found[name]) for name in sorted(found) if not found[name].dormant][:limit]
 
 
-class _Timing(Struct, gc=False):
+class _NextFiring(Struct, gc=False):
+    """The few fields of a `StoredSchedule` that `overdue` needs, which are quicker to decode than the whole."""
+
     next: int
     paused: bool = False
     dormant: bool = False
 
 
 def overdue(before: int, most: int | None = None) -> Procedure[tuple[dict[str, datetime], bool]]:
-    """When each schedule should have fired that is still to fire for a time before this, and whether that is all.
+    """Find the schedules that should have fired before this instant, among the first `most` by name.
 
-    It looks at the first `most` by name, and reads only their times.
+    Return when each was due, and whether every schedule was checked.
     """
     stored = yield from records(SCHEDULE_KEY, limit=most and most + 1)
-    read_timing = json.Decoder(_Timing).decode
+    decode = json.Decoder(_NextFiring).decode
     late = {
-        record.key.removeprefix(SCHEDULE_KEY): to_datetime(timing.next)
+        record.key.removeprefix(SCHEDULE_KEY): to_datetime(firing.next)
         for record in stored
-        if (timing := read_timing(record.value)).next < before and not (timing.paused or timing.dormant)
+        if (firing := decode(record.value)).next < before and not (firing.paused or firing.dormant)
     }
     return late, most is None or len(stored) <= most
 
 
-def _shown(name: str, stored: StoredSchedule) -> Schedule:
+def _snapshot(name: str, stored: StoredSchedule) -> Schedule:
     rule, timing = stored.rule, stored.rule.timing
     return Schedule(
         name=name,

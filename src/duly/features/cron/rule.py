@@ -1,4 +1,4 @@
-"""What a user asks of a schedule, checked and fit to store: when it fires, and which job it makes."""
+"""A schedule's rule: when it fires and which job it makes, checked and ready to store."""
 
 from datetime import tzinfo
 from functools import lru_cache
@@ -23,6 +23,8 @@ _parsed: Final = lru_cache(4096)(Cron)
 
 
 class ScheduleOptions(TypedDict, total=False):
+    """The options of `app.cron` and `app.schedules.add`."""
+
     every: Duration | None
     tz: str | tzinfo
     missed: Missed
@@ -30,20 +32,20 @@ class ScheduleOptions(TypedDict, total=False):
 
 
 class Timing(Struct, frozen=True, omit_defaults=True):
-    """An expression in a time zone, or else an interval in microseconds."""
+    """When a schedule fires: a cron expression in a time zone, or else an interval in microseconds."""
 
     cron: str = ""
     tz: str = "UTC"
     every: int = 0
 
     def following(self, instant: int, firing: int = 0) -> int:
-        """The first firing after `instant`. An interval keeps in step with `firing`, or else starts at `instant`."""
+        """Return the first firing after `instant`. An interval keeps in step with `firing`, or starts at `instant`."""
         if self.every:
             return instant + self.every - (instant - (firing or instant)) % self.every
         return to_instant(_parsed(self.cron, self.tz).next(to_datetime(instant)))
 
     def latest(self, firing: int, now: int) -> int:
-        """The last firing up to `now`, from one that is no later. It bisects, since years of them may lie between."""
+        """Return the last firing up to `now`, given one that is no later. Years may lie between, so this bisects."""
         bound = now
         while (following := self.following(firing)) <= now:
             middle = (following + bound) // 2
@@ -55,7 +57,10 @@ class Timing(Struct, frozen=True, omit_defaults=True):
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):
-    """Of the job's options it has only what `.using` changed. The rest are the task's own, as they are at a firing."""
+    """All that a user has said about one schedule.
+
+    Of the job's options it has only those that `.using` changed. The rest are the task's own at the time of a firing.
+    """
 
     timing: Timing
     task: str
@@ -68,7 +73,7 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     extra: dict[str, Any] = {}
 
     def call(self, core: Core) -> Call[Any] | None:
-        """None if this app does not have the task, or only an older version of it."""
+        """Return the call to enqueue, or None if this app lacks the task or has only an older version of it."""
         definition = core.tasks.get(self.task)
         if definition is None or definition.version < self.version:
             return None
@@ -78,7 +83,7 @@ class Rule(Struct, frozen=True, omit_defaults=True):
 
 
 def checked_rule(core: Core, when: object, call: object, given: ScheduleOptions, default_tz: str) -> Rule:
-    """With `every`, the call may stand in the place of `when`."""
+    """Check a user's arguments, and return their rule. With `every`, the call may stand in the place of `when`."""
     for option in given.keys() - ScheduleOptions.__optional_keys__:
         raise checks.unknown_option(option, "a schedule", ScheduleOptions.__optional_keys__)
     if call is None and not isinstance(when, str | Cron):
@@ -120,6 +125,7 @@ def _timing(when: object, given: ScheduleOptions, default_tz: str) -> Timing:
 
 
 def _extra(options: Options, own: Options) -> dict[str, Any]:
+    """Return the features' options that the call has changed from its task's. They must be plain data."""
     if options.due > 0 or options.extra.get("deadline", 0) > 0:
         raise InvalidSchedule("a schedule makes many jobs, so one instant cannot serve them. Give a duration instead.")
     extra = {name: value for name, value in options.extra.items() if value != own.extra.get(name)}

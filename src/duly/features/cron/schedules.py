@@ -1,4 +1,4 @@
-"""What `app.schedules` is."""
+"""The public API of schedules."""
 
 import builtins
 from typing import Any, TypeAlias, Unpack
@@ -21,12 +21,12 @@ from duly.features.cron.rule import Rule, ScheduleOptions, checked_rule
 from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, edit, load, with_rule
 from duly.runtime.procedures import Procedure
 
-Lead: TypeAlias = str | Cron | Call[Any] | None
+CronOrCall: TypeAlias = str | Cron | Call[Any] | None
 """A cron expression, which the call follows. With `every=`, the call itself."""
 
 
 class Schedules:
-    """Each schedule makes one job for each firing, however many workers run.
+    """`app.schedules`, which manages recurring jobs. Each firing makes one job, however many workers run.
 
     `missed` says which firings run after downtime: the "latest", "all" or none ("skip"). Unless `overlap`, a firing is
     skipped while the last one's job is unfinished.
@@ -43,7 +43,7 @@ class Schedules:
 
     def declare(
         self,
-        when: Lead = None,
+        when: CronOrCall = None,
         call: Call[Any] | None = None,
         *,
         name: str | None = None,
@@ -55,22 +55,22 @@ class Schedules:
         task's, unless one is given.
         """
         rule = checked_rule(self._core, when, call, options, self.default_tz)
-        self._declared.add(None if name is None else _clean(name), rule)
+        self._declared.add(None if name is None else _checked_name(name), rule)
 
     def add(
-        self, name: str, when: Lead = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
+        self, name: str, when: CronOrCall = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
     ) -> None:
         """Store a schedule, or change the one of that name. It stays until it is removed."""
         self._core.client.run(self._add(name, self._rule(when, call, options)))
 
     async def aadd(
-        self, name: str, when: Lead = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
+        self, name: str, when: CronOrCall = None, call: Call[Any] | None = None, **options: Unpack[ScheduleOptions]
     ) -> None:
         """`add`, for async code."""
         await self._core.client.arun(self._add(name, self._rule(when, call, options)))
 
     def remove(self, name: str) -> bool:
-        """False if there is no such schedule. Jobs that it has made go on."""
+        """Remove a schedule that was added at run time. Jobs that it has made go on. False if there is none."""
         return self._core.client.run(self._remove(name))
 
     async def aremove(self, name: str) -> bool:
@@ -78,7 +78,7 @@ class Schedules:
         return await self._core.client.arun(self._remove(name))
 
     def pause(self, name: str) -> bool:
-        """It does not fire until it is resumed, whatever is restarted or deployed. False if there is none."""
+        """Stop a schedule until it is resumed, whatever is restarted or deployed. False if there is none."""
         return self._core.client.run(self._set_paused(name, True))
 
     async def apause(self, name: str) -> bool:
@@ -86,7 +86,7 @@ class Schedules:
         return await self._core.client.arun(self._set_paused(name, True))
 
     def resume(self, name: str) -> bool:
-        """Firings that fell within the pause are not made up for. False if there is no such schedule."""
+        """Let a paused schedule fire again. Firings within the pause are not made up for. False if there is none."""
         return self._core.client.run(self._set_paused(name, False))
 
     async def aresume(self, name: str) -> bool:
@@ -94,7 +94,7 @@ class Schedules:
         return await self._core.client.arun(self._set_paused(name, False))
 
     def run_now(self, name: str) -> Handle[Any]:
-        """Enqueue its call, even if it is paused. That is no firing, and changes nothing of the schedule."""
+        """Enqueue a schedule's call, even if it is paused. That is not a firing, and does not change the schedule."""
         return self._core.client.run(self._run_now(name))
 
     async def arun_now(self, name: str) -> Handle[Any]:
@@ -102,7 +102,7 @@ class Schedules:
         return await self._core.client.arun(self._run_now(name))
 
     def list(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
-        """The schedules, with their last and next runs. By name: up to `limit` past `after`."""
+        """Return the schedules, with their last and next runs, in order of name: up to `limit` past `after`."""
         return self._core.client.run(list_schedules(self._declared, self._core.client.clock(), after, limit))
 
     async def alist(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
@@ -114,22 +114,22 @@ class Schedules:
 
         return ScheduleSync(self._core, self._declared, self._keeper)
 
-    def _rule(self, when: Lead, call: Call[Any] | None, options: ScheduleOptions) -> Rule:
-        """A schedule that a job adds belongs to that job's tenant, unless its call names one."""
+    def _rule(self, when: CronOrCall, call: Call[Any] | None, options: ScheduleOptions) -> Rule:
+        """Check a rule. A schedule that a job adds belongs to that job's tenant, unless its call names one."""
         tenant = current_tenant()
-        lead, last = (with_tenant([each], tenant)[0] if isinstance(each, Call) else each for each in (when, call))
-        return checked_rule(self._core, lead, last, options, self.default_tz)
+        first, last = (with_tenant([each], tenant)[0] if isinstance(each, Call) else each for each in (when, call))
+        return checked_rule(self._core, first, last, options, self.default_tz)
 
     def _add(self, name: str, rule: Rule) -> Procedure[bool]:
-        adding = edit(name := self._undeclared(name), lambda old, now: with_rule(old, rule, now))
+        adding = edit(name := self._checked_undeclared(name), lambda old, now: with_rule(old, rule, now))
         return audited(self._core, adding, "schedule.added", schedule=name, task=rule.task)
 
     def _remove(self, name: str) -> Procedure[bool]:
-        removing = edit(name := self._undeclared(name), lambda old, now: None)
+        removing = edit(name := self._checked_undeclared(name), lambda old, now: None)
         return audited(self._core, removing, "schedule.removed", schedule=name)
 
     def _set_paused(self, name: str, paused: bool) -> Procedure[bool]:
-        rule = self._declared.rules.get(name := _clean(name))
+        rule = self._declared.rules.get(name := _checked_name(name))
 
         def editor(schedule: StoredSchedule | None, now: int) -> StoredSchedule | None:
             if schedule is None:  # no worker has stored it yet, and the first to do so finds the pause
@@ -143,7 +143,7 @@ class Schedules:
         return audited(self._core, edit(name, editor), action, schedule=name)
 
     def _run_now(self, name: str) -> Procedure[Handle[Any]]:
-        rule = self._declared.rules.get(name := _clean(name))
+        rule = self._declared.rules.get(name := _checked_name(name))
         if rule is None:
             record, _ = yield from load(name)
             if record is None or (schedule := decode_schedule(record.value)).dormant:
@@ -155,11 +155,11 @@ class Schedules:
             )
         return (yield from audited(self._core, enqueue(self._core, [call]), "schedule.run_now", schedule=name))[0]
 
-    def _undeclared(self, name: str) -> str:
-        if (name := _clean(name)) in self._declared.rules:
+    def _checked_undeclared(self, name: str) -> str:
+        if (name := _checked_name(name)) in self._declared.rules:
             raise InvalidSchedule(f"schedule {name!r} is declared in code. Change or remove it there, or pause it.")
         return name
 
 
-def _clean(name: object) -> str:
+def _checked_name(name: object) -> str:
     return checks.name("a schedule's name", name)

@@ -1,4 +1,4 @@
-"""A schedule as the store has it: one record, and a message to a keeper for when it next needs a look."""
+"""A schedule in the store: one record, and a delayed message that wakes its keeper."""
 
 from collections.abc import Callable
 from typing import Final
@@ -18,20 +18,22 @@ _PAUSE_OUTLIVES_ITS_SCHEDULE: Final = after(30 * 24 * 3600)
 
 
 class StoredSchedule(Struct, omit_defaults=True):
+    """The record of one schedule."""
+
     rule: Rule
-    next: int
-    code_version: str = field(default="", name="release")  # the code that declares it; none if it was added at run time
+    next: int  # its next firing
+    code_version: str = field(default="", name="release")  # of the code that declares it; "" if added at run time
     source: str = ""  # what its jobs' ids derive from, if not its name
     paused: bool = False
     dormant: bool = False  # no worker declares it, and only its pause is remembered
     last: int = 0  # the firing that made `job`
     job: str = ""
-    owed: int = 0  # firings up to this instant wait their turn, and are never skipped
+    owed: int = 0  # firings up to this instant run one after another, and are never skipped
     alarm: int = 0  # when its earliest message is due
     passed_to: str = ""  # the kind of keeper that has been asked to fire it
 
     def remade(self, rule: Rule, now: int) -> "StoredSchedule":
-        """With another rule. It keeps its pause and its last job, and unless the timing changes, its next firing."""
+        """Return a copy with another rule. It keeps its pause, its last job and, if timed alike, its next firing."""
         same = rule.timing == self.rule.timing and not self.dormant
         next = self.next if same else rule.timing.following(now)
         return StoredSchedule(
@@ -40,6 +42,7 @@ class StoredSchedule(Struct, omit_defaults=True):
 
 
 def with_rule(old: StoredSchedule | None, rule: Rule, now: int) -> StoredSchedule:
+    """Return the schedule that has this rule: a new one, or else `old` changed."""
     return old.remade(rule, now) if old else StoredSchedule(rule, rule.timing.following(now))
 
 
@@ -47,31 +50,35 @@ decode_schedule: Final = json.Decoder(StoredSchedule).decode
 
 
 def reminder(name: str, due: When = NOW, kind: str = KIND) -> Post:
+    """Return the message that wakes a schedule's keeper."""
     return Post(kind, f"{kind} for {name}", name.encode(), due)
 
 
 def writes_to_save(
-    name: str, record: Record | None, schedule: StoredSchedule | None, look_at: int = 0
+    name: str, record: Record | None, schedule: StoredSchedule | None, wake_at: int = 0
 ) -> tuple[Write, ...]:
-    """The change that replaces `record`, and sees to it that a keeper looks by `look_at`, or by the next firing."""
+    """Return the change that replaces `record`, and wakes the keeper by `wake_at` or by the next firing."""
     key, stamp = SCHEDULE_KEY + name, record.stamp if record else ABSENT
     if schedule is None or (schedule.dormant and not schedule.paused):
         return (Delete(key, stamp),)
-    look_at, posts = look_at or schedule.next, []
-    if not schedule.paused and not 0 < schedule.alarm <= look_at:
-        schedule.alarm = look_at
-        posts.append(reminder(name, look_at))
+    wake_at, posts = wake_at or schedule.next, []
+    if not schedule.paused and not 0 < schedule.alarm <= wake_at:
+        schedule.alarm = wake_at
+        posts.append(reminder(name, wake_at))
     return (Put(key, json.encode(schedule), stamp, _PAUSE_OUTLIVES_ITS_SCHEDULE if schedule.dormant else NEVER), *posts)
 
 
 def load(name: str) -> Procedure[tuple[Record | None, int]]:
-    """Its record, and the store's time."""
+    """Return a schedule's record, and the store's time."""
     answer = yield Request(reads=[RecordsByKey([SCHEDULE_KEY + name])])
     return answer.reads[0][0] if answer.reads[0] else None, answer.now
 
 
 def edit(name: str, editor: Callable[[StoredSchedule | None, int], StoredSchedule | None]) -> Procedure[bool]:
-    """The editor takes the schedule and the time, and gives what is to stand. False if none did before or does now."""
+    """Change a schedule, trying again if another process changes it first. False if it neither existed nor exists.
+
+    `editor` takes the schedule and the time, and returns the schedule to store, or None to delete it.
+    """
     while True:
         record, now = yield from load(name)
         schedule = editor(decode_schedule(record.value) if record else None, now)

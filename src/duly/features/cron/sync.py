@@ -1,9 +1,11 @@
-"""Keeps the store's schedules in line with the code that is running.
+"""Keeps the stored schedules in step with the code that is running.
 
-A *release* is one set of declared schedules and tasks, and is alive while a worker renews it. A schedule stands while
-any live release declares it, as the one that came last has it. So old and new workers agree during a deploy, and a
-rollback is just another deploy. A dead release is cleared away only by its successors: code that has all of its tasks,
-or with which it shares half of what the two have. Another app in the same namespace leaves it alone.
+A *code version* is one set of declared schedules and tasks. It is alive while a worker renews it. A schedule exists
+while any live version declares it, and has the rule of the newest such version. So old and new workers agree during a
+deploy, and a rollback is just another deploy.
+
+Only a successor clears a dead version away: code that has all its tasks or all its schedules, or that shares with it
+half of the tasks that the two have. Another app in the same namespace leaves it alone.
 """
 
 from collections.abc import Iterator
@@ -24,19 +26,21 @@ from duly.model.writes import Delete, Put, Write
 from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.leases import LEASE_KEY
 
-_RELEASE_KEY: Final = "cron:release:"
+_VERSION_KEY: Final = "cron:release:"
 ALIVE_KEY: Final = "cron:alive:"
 _LIFE_WITHOUT_LEASES: Final = 10
 
 
 class CodeVersion(Struct, frozen=True):
+    """The stored description of one code version."""
+
     since: int  # when it last came alive
     tasks: frozenset[str]
     schedules: frozenset[str]
 
 
 class VersionSnapshot(Struct, frozen=True):
-    """`alive` may leave out this worker's own release."""
+    """The stored code versions at one moment, by id. `alive` may leave out this worker's own."""
 
     versions: dict[str, CodeVersion]
     stamps: dict[str, int]
@@ -44,7 +48,10 @@ class VersionSnapshot(Struct, frozen=True):
 
 
 class ScheduleSync:
-    """One worker's part. It reads schedules only when the releases have changed."""
+    """A maintenance step that renews this worker's code version, and syncs schedules when the versions change.
+
+    In its methods, `mine` is the id of this worker's version, or "" if its code declares no schedule.
+    """
 
     def __init__(self, core: Core, declarations: Declarations, keeper: ScheduleKeeper) -> None:
         self._core = core
@@ -63,9 +70,10 @@ class ScheduleSync:
             snapshot = yield from self._sync_schedules(mine, snapshot)
 
     def _read_versions(self, mine: str) -> Procedure[VersionSnapshot]:
+        """Read the code versions, and work out which of them to treat as alive."""
         found = yield from records("cron:")
         yield from self._keeper.serve(mine, [record for record in found if record.key.startswith(WANTED_KEY)])
-        stored = {r.key.removeprefix(_RELEASE_KEY): r for r in found if r.key.startswith(_RELEASE_KEY)}
+        stored = {r.key.removeprefix(_VERSION_KEY): r for r in found if r.key.startswith(_VERSION_KEY)}
         alive = {record.key.removeprefix(ALIVE_KEY) for record in found if record.key.startswith(ALIVE_KEY)}
         if mine or stored:
             answer = yield Request(reads=[RecordsByPrefix(LEASE_KEY, 2)])
@@ -80,20 +88,26 @@ class ScheduleSync:
         return VersionSnapshot(versions, {id: record.stamp for id, record in stored.items()}, alive)
 
     def _renew(self, mine: str, snapshot: VersionSnapshot) -> Procedure[None]:
-        """A worker that joins its release, or is back from an outage, does not make that release the latest."""
+        """Keep this worker's version alive, and store it if it is new.
+
+        A worker that joins a live version, or is back from an outage, does not make its version the newest.
+        """
         writes: list[Write] = [Put(ALIVE_KEY + mine, b"", expires=-self._life)]
         if mine in snapshot.versions and (self._since or mine in snapshot.alive):
             self._since = snapshot.versions[mine].since
         else:
             self._since = self._since or max([self._now, *(each.since + 1 for each in snapshot.versions.values())])
             code_version = CodeVersion(self._since, frozenset(self._core.tasks), frozenset(self._declarations.rules))
-            writes.append(Put(_RELEASE_KEY + mine, json.encode(code_version)))
+            writes.append(Put(_VERSION_KEY + mine, json.encode(code_version)))
             self._synced = None
         yield Request([tuple(writes)])
 
     def _sync_schedules(self, mine: str, snapshot: VersionSnapshot) -> Procedure[VersionSnapshot]:
-        """Releases are read again after schedules, so that whoever wrote a schedule is among them."""
-        ended = set(self._ended(mine, snapshot))
+        """Store this version's schedules, and remove those of the versions that it succeeds. Return the versions seen.
+
+        Versions are read again after schedules, so that whoever wrote a schedule is among them.
+        """
+        ended = set(self._succeeded_versions(mine, snapshot))
         names = set(self._declarations.rules).union(*(snapshot.versions[id].schedules for id in ended))
         found: list[Record] = (yield from read(RecordsByKey([SCHEDULE_KEY + name for name in names]))) if names else []
         if (fresh := (yield from self._read_versions(mine))) != snapshot:
@@ -108,11 +122,12 @@ class ScheduleSync:
         if changes and (yield Request(changes)).refusals:
             return snapshot
         if ended:
-            yield Request([(Delete(_RELEASE_KEY + id, snapshot.stamps[id]), Delete(ALIVE_KEY + id)) for id in ended])
+            yield Request([(Delete(_VERSION_KEY + id, snapshot.stamps[id]), Delete(ALIVE_KEY + id)) for id in ended])
         self._synced = snapshot
         return snapshot
 
-    def _ended(self, mine: str, snapshot: VersionSnapshot) -> Iterator[str]:
+    def _succeeded_versions(self, mine: str, snapshot: VersionSnapshot) -> Iterator[str]:
+        """Yield the ids of the dead versions of which this worker's code is a successor."""
         for id, code_version in snapshot.versions.items():
             if id != mine and id not in snapshot.alive:
                 tasks = set(self._core.tasks)
@@ -125,7 +140,7 @@ class ScheduleSync:
     def _revised(
         self, name: str, old: StoredSchedule | None, mine: str, snapshot: VersionSnapshot, ended: set[str]
     ) -> StoredSchedule | None:
-        """None if it is to stay as it is."""
+        """Return a schedule as it should be stored, or None if it is to stay as it is."""
         rivals = [
             (code_version.since, id)
             for id, code_version in snapshot.versions.items()
