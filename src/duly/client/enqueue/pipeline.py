@@ -1,13 +1,22 @@
-"""Turns calls into stored jobs."""
+"""The pipeline that turns calls into stored jobs. `store_jobs` runs its stages in order:
 
-from collections.abc import Awaitable, Iterator, Sequence
+1. Build: make a job of each call, with its id and its rank.
+2. Plan: let the enqueue hooks edit or veto each job, and add writes to it.
+3. Admit: let backpressure and quotas reject the jobs, or wait for room.
+4. Commit: send the changes to the store, and deal with those that it refuses.
+
+It then announces the new jobs. Keepers and the delivery of spooled jobs use only `build_job` and `plan_job`, because
+they commit the job with writes of their own.
+"""
+
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from duly.client.core import Core
 from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
-from duly.client.extend.plan import EnqueuePlan
-from duly.client.extend.ports import Enqueued, OfflinePort, Sent
+from duly.client.extend.plan import EnqueuePlan, PendingJob
 from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
@@ -15,13 +24,64 @@ from duly.client.tasks.definition import Definition
 from duly.model.clock import resolve
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.rows import rank_of
-from duly.model.writes import Change, Insert, Refusal
+from duly.model.writes import Insert, Refusal
 from duly.runtime.procedures import Procedure, Request, together
 
 R = TypeVar("R")
 
 
+def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
+    """Return the procedure that stores these calls: `store_jobs`, inside a tracer or a framework's wrapper."""
+    if tenant := current_tenant():
+        calls = with_tenant(calls, tenant)
+    ports = core.ports
+    if ports.tracer and calls and calls[0].options.trace is None:
+        return cast("Procedure[list[Handle[R]]]", ports.tracer.send(calls, partial(enqueue, core)))
+    if ports.ambient and calls:
+        return cast("Procedure[list[Handle[R]]]", ports.ambient.enqueue(calls))
+    return store_jobs(core, calls)
+
+
+def store_jobs(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
+    """Run the whole pipeline, and return a handle for each call. All the calls have the same transaction."""
+    jobs = yield from prepare_jobs(core, calls)
+    accepted = [each for each in jobs if not each.vetoed]
+    if core.hooks.admit:
+        yield from admit_jobs(core, accepted)
+    if (offline := core.ports.offline) and accepted and calls[0].transaction is None:
+        if not (yield from offline.commit(accepted)):
+            yield from _announce(core, accepted, "offline.buffered")
+            return [_spooled_handle(core, each) for each in jobs]
+    elif accepted:
+        yield from commit_jobs(core, accepted)
+    yield from _announce(core, accepted, "job.enqueued")
+    return [Handle(each.id, core, each.call.definition, each.created, each.vetoed) for each in jobs]
+
+
+def prepare_jobs(core: Core, calls: Sequence[Call[Any]], plan_all: bool = False) -> Procedure[list[PendingJob]]:
+    """Build and plan a job for each call. A job that meets no hook gets no plan, unless `plan_all`."""
+    hooks, around_plan = core.hooks, core.ports.around_plan
+    jobs = []
+    options = needs_plan = shortcut = None
+    for call in calls:
+        if call.options is not options:  # the calls of a bulk enqueue mostly share their options
+            options = call.options
+            needs_plan = plan_all or hooks.may_plan(options)
+            shortcut = hooks.shortcut_for(options) if needs_plan and not (plan_all or around_plan) else None
+        job = build_job(core, call)
+        if not needs_plan:
+            jobs.append(PendingJob(job.id, call, job, job))
+        elif shortcut and (change := shortcut(call, job)):
+            jobs.append(PendingJob(job.id, call, job, change))
+        else:
+            plan = (yield from around_plan(call, job)) if around_plan else plan_job(core, call, job)
+            change = () if plan.vetoed else plan.change()
+            jobs.append(PendingJob(plan.job.id, call, plan.job, change, plan, not plan.vetoed, plan.vetoed))
+    return jobs
+
+
 def build_job(core: Core, call: Call[Any]) -> Insert:
+    """Return the write that stores a call as a job with a new id."""
     options = call.options
     id, now = core.client.ids.next()
     due, queue = options.due, options.queue
@@ -35,7 +95,7 @@ def build_job(core: Core, call: Call[Any]) -> Insert:
 
 
 def plan_job(core: Core, call: Call[Any], job: Insert) -> EnqueuePlan:
-    """Let the hooks at a new job. A keeper that makes jobs calls this itself, and commits the plan's change."""
+    """Run the enqueue hooks on a new job, until one vetoes it."""
     plan = EnqueuePlan(call, job)
     for hook in core.hooks.for_enqueue(call.options):
         hook(plan)
@@ -44,132 +104,70 @@ def plan_job(core: Core, call: Call[Any], job: Insert) -> EnqueuePlan:
     return plan
 
 
-def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
-    if tenant := current_tenant():
-        calls = with_tenant(calls, tenant)
-    if (tracer := core.ports.tracer) and calls and calls[0].options.trace is None:
-        return cast("Procedure[list[Handle[R]]]", tracer.send(calls, partial(enqueue, core)))
-    if (ambient := core.ports.ambient) and calls:
-        return cast("Procedure[list[Handle[R]]]", ambient.enqueue(calls))
-    return store_jobs(core, calls)
+def admit_jobs(core: Core, jobs: list[PendingJob], ignore: tuple[type[Exception], ...] = ()) -> Procedure[None]:
+    """Run the admit hooks, which may wait or raise. A hook that raises one of `ignore` admits the jobs."""
+    for _, admit in core.hooks.admit:
+        if checking := admit(jobs):
+            with suppress(*ignore):
+                yield from checking
 
 
-def enqueue_now(core: Core, call: Call[R]) -> Handle[R]:
-    """For a sync caller with one job. If nothing stands between that and the store, it needs no procedure."""
-    hooks, options, client = core.hooks, call.options, core.client
-    watched = core.ports.tracer or core.ports.ambient or hooks.admit or core.events.observed
-    if watched or call.transaction is not None or current_tenant():
-        return client.run(enqueue(core, (call,)), call.transaction)[0]
-    job = build_job(core, call)
-    change: Change | None = job
-    if hooks.may_plan(options):
-        shortcut = None if core.ports.around_plan else hooks.shortcut_for(options)
-        change = shortcut(call, job) if shortcut else None
-    if change is None:
-        return client.run(store_jobs(core, (call,), iter((job,))))[0]
-    handle: Handle[R] = Handle(job.id, core, call.definition, True)
-    if refusals := client.batcher.call(Request((change,))).refusals:
-        client.run(_fall_back(handle, plan_job(core, call, job), refusals[0]))
-    return handle
+def commit_jobs(core: Core, jobs: list[PendingJob]) -> Procedure[None]:
+    """Send the jobs' changes to the store. For a job that is refused, this may change its `id` and `created`."""
+    changes = [each.change for each in jobs]
+    if len(jobs) > 1 and any(each.plan for each in jobs):  # only hooks post messages
+        refusals = yield from commit_coalesced(changes)
+    else:
+        refusals = (yield Request(changes)).refusals
+    if refusals:
+        yield from together(_fall_back(core, jobs[index], refusals[index]) for index in sorted(refusals))
 
 
-def store_jobs(
-    core: Core, calls: Sequence[Call[R]], made: Iterator[Insert] | None = None
-) -> Procedure[list[Handle[R]]]:
-    """`made` has the calls' jobs, if their ids were given out earlier."""
-    handles: list[Handle[R]] = []
-    changes: list[Change] = []
-    sent: Sent = []
-    hooks, plain, stored = core.hooks, True, True
-    around_plan = core.ports.around_plan
-    unplanned: dict[int, Call[R]] = {}
-    options = may_plan = shortcut = None
-    for call in calls:
-        job = next(made) if made else build_job(core, call)
-        change: Change = job
-        planned = None
-        if call.options is not options:
-            may_plan = hooks.may_plan(options := call.options)
-            shortcut = hooks.shortcut_for(options) if may_plan and not around_plan else None
-        if may_plan:
-            if shortcut and (short := shortcut(call, job)):
-                change, unplanned[len(changes)] = short, call
-            else:
-                planned = (yield from around_plan(call, job)) if around_plan else plan_job(core, call, job)
-                job, plain = planned.job, False
-                if planned.vetoed:
-                    handles.append(Handle(job.id, core, call.definition, False, True))
-                    continue
-                change = planned.change()
-        handle: Handle[R] = Handle(job.id, core, call.definition, True)
-        handles.append(handle)
-        changes.append(change)
-        sent.append((handle, job, planned))
-    for _, admit in hooks.admit:
-        yield from admit(calls, sent) or ()
-    if hooks.plans_every_enqueue and changes and (courier := core.ports.offline) and calls[0].transaction is None:
-        if not (stored := (yield from courier.commit(changes, sent))):
-            handles = [_kept(courier, handle) for handle in handles]
-    elif changes:
-        joins = not plain and len(changes) > 1
-        if refusals := (yield from commit_coalesced(changes)) if joins else (yield Request(changes)).refusals:
-            for index in refusals.keys() & unplanned:
-                result, job, _ = sent[index]
-                sent[index] = result, job, plan_job(core, unplanned[index], job)
-            yield from fall_back(sent, refusals)
-    if not plain or core.events.observed:
-        yield from _tell(core, sent, stored)
-    return handles
+def _fall_back(core: Core, pending: PendingJob, refusal: Refusal) -> Procedure[None]:
+    """Run the fallback of the hook whose write was refused, as when a unique key is taken."""
+    if refusal.write == 0:  # the job itself: a hook chose an id that is taken
+        pending.created = False
+        return
+    plan = pending.plan or plan_job(core, pending.call, pending.job)  # a shortcut leaves no plan
+    if (fallback := plan.fallbacks.get(refusal.write)) is None:
+        raise StoreError(f"job {pending.id} was not stored, because a write that a hook added was refused.")
+    id = yield from fallback(refusal)
+    pending.id, pending.created = id, id == pending.id
 
 
-def check_transaction(core: Core, transaction: object) -> None:
-    """Raise now for what `within` could never join."""
-    if transaction is None:
-        raise InvalidOption("within() needs the connection that holds your transaction; got None.")
-    if not ((ambient := core.ports.ambient) and ambient.knows(transaction)):
-        core.client.transaction_of(transaction)
+def _announce(core: Core, jobs: list[PendingJob], event: str) -> Procedure[None]:
+    events = core.events
+    is_observed = events.observed and events.observers_of(event)
+    for each in jobs:
+        if each.created:
+            if each.plan and each.plan.afterwards:
+                yield from run_after_hooks(core, each.plan)
+            if is_observed:
+                yield from events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue)
 
 
-def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]:
-    """For a job that was enqueued earlier, or elsewhere."""
-    offline = core.ports.offline
-    return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
-
-
-def fall_back(sent: Sent, refusals: dict[int, Refusal]) -> Procedure[object]:
-    return together(_fall_back(sent[index][0], sent[index][2], refusals[index]) for index in sorted(refusals))
-
-
-def run_after_hooks(core: Core, planned: EnqueuePlan) -> Procedure[None]:
-    """Call what the hooks of a new job have asked to be called once it is stored."""
-    for step in planned.afterwards:
+def run_after_hooks(core: Core, plan: EnqueuePlan) -> Procedure[None]:
+    """Call what a new job's hooks have left in `plan.afterwards`, once the job is stored."""
+    for step in plan.afterwards:
         if isinstance(result := step(), Awaitable):
             yield from core.events.background_loop.wait_for(result)
 
 
-def _kept(courier: OfflinePort, handle: Handle[R]) -> Handle[R]:
-    kept = cast("Handle[R]", courier.handle(handle.id, handle._definition))
-    kept.created, kept.vetoed = handle.created, handle.vetoed
-    return kept
+def _spooled_handle(core: Core, pending: PendingJob) -> Handle[Any]:
+    handle = handle_of(core, pending.id, pending.call.definition)
+    handle.created, handle.vetoed = pending.created, pending.vetoed
+    return handle
 
 
-def _tell(core: Core, sent: Sent, stored: bool) -> Procedure[None]:
-    events = core.events
-    event = "job.enqueued" if stored else "offline.buffered"
-    heard = events.observed and events.observers_of(event)
-    for handle, job, planned in sent:
-        if handle.created:
-            if planned and planned.afterwards:
-                yield from run_after_hooks(core, planned)
-            if heard:
-                yield from events.announce(event, id=job.id, task=job.task, queue=job.queue)
+def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]:
+    """Return a handle for a job that was enqueued earlier, or elsewhere."""
+    offline = core.ports.offline
+    return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
 
 
-def _fall_back(handle: Enqueued, planned: EnqueuePlan | None, refusal: Refusal) -> Procedure[None]:
-    if refusal.write == 0:  # a hook chose an id that is taken
-        handle.created = False
-    elif planned and (fallback := planned.fallbacks.get(refusal.write)):
-        id = yield from fallback(refusal)
-        handle.id, handle.created = id, id == handle.id
-    else:
-        raise StoreError(f"job {handle.id} was not stored, because a write that a hook added was refused.")
+def check_transaction(core: Core, transaction: object) -> None:
+    """Raise if `within` could never join this transaction."""
+    if transaction is None:
+        raise InvalidOption("within() needs the connection that holds your transaction; got None.")
+    if not (core.ports.ambient and core.ports.ambient.knows(transaction)):
+        core.client.transaction_of(transaction)

@@ -1,7 +1,7 @@
 """Hooks are how features and plugins take part in a job's life. A job pays only for the hooks that apply to it."""
 
 from bisect import insort
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from operator import itemgetter
 from typing import Any, Final, TypeAlias
 
@@ -10,8 +10,7 @@ from duly.client.extend.events import log
 from duly.client.extend.keepers import Keeper
 from duly.client.extend.lifespan import Lifespan
 from duly.client.extend.middleware import Middleware
-from duly.client.extend.plan import EnqueuePlan, MovePlan
-from duly.client.extend.ports import Sent
+from duly.client.extend.plan import EnqueuePlan, MovePlan, PendingJob
 from duly.client.extend.stages import AdmitStage, Stage
 from duly.client.options import Check, Options
 from duly.client.tasks.call import Call
@@ -23,7 +22,7 @@ from duly.runtime.procedures import Procedure
 
 EnqueueHook: TypeAlias = Callable[[EnqueuePlan], None]
 Shortcut: TypeAlias = Callable[[Call[Any], Insert], Change | None]
-AdmitHook: TypeAlias = Callable[[Sequence[Call[Any]], Sent], Procedure[None] | None]
+AdmitHook: TypeAlias = Callable[[list[PendingJob]], Procedure[None] | None]
 MoveHook: TypeAlias = Callable[[MovePlan], None]
 StartTest: TypeAlias = Callable[[Definition, Notes], bool]
 MaintenanceStep: TypeAlias = Callable[[], Procedure[None]]

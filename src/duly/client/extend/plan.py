@@ -1,7 +1,7 @@
 """A change to one job, while hooks may still edit it."""
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -61,6 +61,21 @@ class EnqueuePlan:
         notes = encode_notes(self.notes)
         self.job.notes = b"" if notes == b"{}" else notes  # as if no hook had run, which spares a worker some work
         return (self.job, *self.writes)
+
+
+class PendingJob(Struct, gc=False):
+    """A new job on its way through the enqueue pipeline, with the `change` that stores it.
+
+    `plan` is None if the job has met no hook, or has taken a shortcut. `id`, `created` and `vetoed` are for its handle.
+    """
+
+    id: str
+    call: Call[Any]
+    job: Insert
+    change: Change
+    plan: EnqueuePlan | None = None
+    created: bool = True
+    vetoed: bool = False
 
 
 class MovePlan(Struct, eq=False):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, Protocol, TypeAlias
 
 from duly.client.extend.keepers import PermitNotes, Turn
-from duly.client.extend.plan import EnqueuePlan
+from duly.client.extend.plan import EnqueuePlan, PendingJob
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.model.notes import Notes, Trace
@@ -22,7 +22,7 @@ LINKS: Final = "links"
 """The key, in a fused job's notes, of its members' traces by id."""
 
 
-class Enqueued(Protocol):
+class EnqueueResult(Protocol):
     """The part of a `Handle` that ports use."""
 
     id: str
@@ -30,8 +30,7 @@ class Enqueued(Protocol):
     vetoed: bool
 
 
-Sent: TypeAlias = list[tuple[Enqueued, Insert, EnqueuePlan | None]]
-Enqueue: TypeAlias = Callable[[Sequence[Call[Any]]], Procedure[Sequence[Enqueued]]]
+Enqueue: TypeAlias = Callable[[Sequence[Call[Any]]], Procedure[Sequence[EnqueueResult]]]
 
 
 class AmbientTransaction(Protocol):
@@ -40,7 +39,7 @@ class AmbientTransaction(Protocol):
     def knows(self, transaction: object) -> bool:
         """Return whether this is one of the framework's own connections."""
 
-    def enqueue(self, calls: Sequence[Call[Any]]) -> Procedure[Sequence[Enqueued]]:
+    def enqueue(self, calls: Sequence[Call[Any]]) -> Procedure[Sequence[EnqueueResult]]:
         """Store the jobs, now or after the framework's commit, and return their handles. Replaces `store_jobs`."""
 
     def send(self, change: Change, transaction: object) -> Procedure[None]:
@@ -54,17 +53,17 @@ class OfflinePort(Protocol):
     def is_spooling(self) -> bool:
         """Whether the last jobs went to the local file. If so, the store is not worth asking."""
 
-    def commit(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
+    def commit(self, jobs: list[PendingJob]) -> Procedure[bool]:
         """Return True if the jobs are in the store, and False if they are in the local file."""
 
-    def handle(self, id: str, definition: Definition | None) -> Enqueued:
+    def handle(self, id: str, definition: Definition | None) -> EnqueueResult:
         """Return a handle that looks in the local file as well as in the store."""
 
 
 class Tracer(Protocol):
     """Makes spans for enqueues, attempts and workflows. It raises no error of its own, which could cost a job."""
 
-    def send(self, calls: Sequence[Call[Any]], enqueue: Enqueue) -> Procedure[Sequence[Enqueued]]:
+    def send(self, calls: Sequence[Call[Any]], enqueue: Enqueue) -> Procedure[Sequence[EnqueueResult]]:
         """Give every call a trace, and pass the calls to `enqueue`."""
 
     def begin(self, run: Any) -> Callable[[], None] | None:

@@ -6,7 +6,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import check_transaction, enqueue, enqueue_now, handle_of
+from duly.client.enqueue.pipeline import check_transaction, enqueue, handle_of
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.handle import Handle
 from duly.client.options import JobOptions, Options
@@ -32,7 +32,7 @@ class Producer(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """Store a job. When this returns, it is stored."""
-        return enqueue_now(self._core, self._call(args, kwargs))
+        return self._core.client.run(enqueue(self._core, (self._call(args, kwargs),)), self._transaction)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """`enqueue`, for async code."""

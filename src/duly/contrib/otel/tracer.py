@@ -11,7 +11,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanK
 
 from duly.client.error_text import describe, locate
 from duly.client.extend.events import log
-from duly.client.extend.ports import LINKS, Enqueue, Enqueued
+from duly.client.extend.ports import LINKS, Enqueue, EnqueueResult
 from duly.client.options import Options
 from duly.client.tasks.call import Call
 from duly.contrib.otel import conventions
@@ -51,7 +51,7 @@ class OpenTelemetry:
         self._last_extracted: tuple[Trace | None, Context, Sequence[Link]] = (None, Context(), ())
         """The last job's trace context, parent and links. Jobs that were enqueued together share them."""
 
-    def send(self, calls: Sequence[Call[Any]], enqueue: Enqueue) -> Procedure[Sequence[Enqueued]]:
+    def send(self, calls: Sequence[Call[Any]], enqueue: Enqueue) -> Procedure[Sequence[EnqueueResult]]:
         span, carried = self._begin_send(calls) or (trace.INVALID_SPAN, {})
         try:
             handles = yield from enqueue(_with_trace(calls, carried))
@@ -103,7 +103,7 @@ class OpenTelemetry:
         return span, _inject(span, None)
 
     @_never_raises
-    def _end_send(self, span: Span, handles: Sequence[Enqueued], error: BaseException | None) -> None:
+    def _end_send(self, span: Span, handles: Sequence[EnqueueResult], error: BaseException | None) -> None:
         if isinstance(error, Exception):
             conventions.mark_failed(span, describe(error), locate(error), self._error_messages)
         elif len(handles) == 1:

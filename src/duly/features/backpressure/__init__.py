@@ -8,15 +8,13 @@ Read `levels.py` first, which is the rule. `sampler.py` measures queues, `admiss
 `monitor.py` holds one process's part of both.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.extend.plan import MovePlan
-from duly.client.extend.ports import Sent
+from duly.client.extend.plan import MovePlan, PendingJob
 from duly.client.extend.stages import AdmitStage
-from duly.client.tasks.call import Call
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
 from duly.runtime.procedures import Procedure
@@ -77,10 +75,10 @@ class Pressures(ForkAware):
             raise InvalidOption(f"the queue {queue} has no thresholds. Give the app some, as in {_EXAMPLE}.")
         return sample_queues(self._core, [self._current_monitor().samplers[queue]], self._core.events.deliver)
 
-    def _admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
-        for _, job, _ in sent:
-            if job.queue in self._queues:
-                return self._current_monitor().admit(calls, sent)
+    def _admit(self, pending: list[PendingJob]) -> Procedure[None] | None:
+        for each in pending:
+            if each.job.queue in self._queues:
+                return self._current_monitor().admit(pending)
         return None
 
     def _maintain(self) -> Procedure[None]:

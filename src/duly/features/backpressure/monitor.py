@@ -1,13 +1,10 @@
 """Joins backpressure's parts for one process: the producer's check, and the worker's sampling and slowing."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
 
 from duly.client.core import Core
 from duly.client.extend.events import Event
-from duly.client.extend.plan import MovePlan
-from duly.client.extend.ports import Sent
-from duly.client.tasks.call import Call
+from duly.client.extend.plan import MovePlan, PendingJob
 from duly.features.backpressure.admission import AdmissionControl
 from duly.features.backpressure.levels import SHARE_STEP
 from duly.features.backpressure.sampler import QueueSampler, sample_queues
@@ -27,16 +24,19 @@ class PressureMonitor:
         self._controls = {queue: AdmissionControl(core, sampler) for queue, sampler in self.samplers.items()}
         self._slowed = dict.fromkeys(queues, SHARE_STEP)  # until the sample that goes with a worker's first claim
 
-    def admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
+    def admit(self, pending: list[PendingJob]) -> Procedure[None] | None:
         """Return None if these jobs may be stored at once, or else a procedure that waits for room or raises."""
         controls, arriving = self._controls, dict[str, int]()
-        for _, job, _ in sent:
+        for each in pending:
+            job = each.job
             if job.queue in controls:
                 arriving[job.queue] = arriving.get(job.queue, 0) + 1
         doubtful = {queue: jobs for queue, jobs in arriving.items() if not controls[queue].admits_at_once(jobs)}
-        return self._wait_for_room(doubtful, sent, calls[0].transaction) if doubtful else None
+        return self._wait_for_room(doubtful, pending, pending[0].call.transaction) if doubtful else None
 
-    def _wait_for_room(self, arriving: dict[str, int], sent: Sent, transaction: object) -> Procedure[None]:
+    def _wait_for_room(
+        self, arriving: dict[str, int], pending: list[PendingJob], transaction: object
+    ) -> Procedure[None]:
         """Ask the store about each queue. Jobs that can go to the offline spool are not held up by an outage."""
         offline = self._core.ports.offline
         may_be_spooled = offline is not None and transaction is None
@@ -44,7 +44,7 @@ class PressureMonitor:
             return
         try:
             for queue, jobs in arriving.items():
-                plans = [planned for _, job, planned in sent if job.queue == queue]
+                plans = [each.plan for each in pending if each.job.queue == queue]
                 timeout = min(planned.call.options.extra.get(OPTION, 0) if planned else 0 for planned in plans)
                 yield from self._controls[queue].wait_for_room(jobs, transaction, timeout)
         except StoreUnavailable:

@@ -6,9 +6,9 @@ import threading
 from typing import Any
 
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import fall_back
+from duly.client.enqueue.pipeline import commit_jobs
 from duly.client.extend.events import log
-from duly.client.extend.ports import Sent
+from duly.client.extend.plan import PendingJob
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.definition import Definition
 from duly.features.offline.handle import SpoolHandle
@@ -18,8 +18,7 @@ from duly.features.offline.settings import Offline
 from duly.features.offline.spool import Spool
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.ids import created_at
-from duly.model.writes import Change
-from duly.runtime.procedures import Procedure, Request, off_loop
+from duly.runtime.procedures import Procedure, off_loop
 from duly.runtime.threads import ForkAware
 
 
@@ -41,14 +40,14 @@ class OfflineEnqueuer(ForkAware):
         if in_child:
             self._opening = threading.Lock()
 
-    def commit(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
-        is_stored = yield from self._store_or_spool(changes, sent)
+    def commit(self, jobs: list[PendingJob]) -> Procedure[bool]:
+        is_stored = yield from self._store_or_spool(jobs)
         self.is_spooling = not is_stored
         return is_stored
 
-    def _store_or_spool(self, changes: list[Change], sent: Sent) -> Procedure[bool]:
+    def _store_or_spool(self, jobs: list[PendingJob]) -> Procedure[bool]:
         if self._core.client.test_clock:
-            yield from _store(changes, sent)
+            yield from commit_jobs(self._core, jobs)
             return True
         spool, pusher = self._open or (yield from off_loop(self._opened))
         try:
@@ -57,16 +56,14 @@ class OfflineEnqueuer(ForkAware):
             pusher.start()
             if not spool.head:
                 pusher.store_is_down = False
-                yield from _store(changes, sent)
+                yield from commit_jobs(self._core, jobs)
                 return True
         except StoreUnavailable as error:
             if not pusher.store_is_down:
                 log.warning("new jobs will wait in %s: %s", spool.path, error)
             pusher.store_is_down = True
         # Some may be stored already. Their ids keep them from being stored twice.
-        planned_jobs = [
-            pack(planned, created_at(job.id)) for handle, job, planned in sent if planned and handle.created
-        ]
+        planned_jobs = [pack(each.plan, created_at(each.job.id)) for each in jobs if each.plan and each.created]
         pusher.start()
         yield from off_loop(lambda: spool.add(planned_jobs, self._offline.capacity))
         if not pusher.store_is_down:  # they only wait behind others, whose pusher may have just finished
@@ -121,8 +118,3 @@ class OfflineEnqueuer(ForkAware):
             pusher.push_quietly()
         pusher.start()
         pusher.hurry()
-
-
-def _store(changes: list[Change], sent: Sent) -> Procedure[None]:
-    if refusals := (yield Request(changes)).refusals:
-        yield from fall_back(sent, refusals)

@@ -1,17 +1,15 @@
 """Caps how fast a tenant may enqueue. A counter for each period is charged before the jobs are stored."""
 
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
-from duly.client.extend.ports import Sent
-from duly.client.tasks.call import Call
+from duly.client.extend.plan import PendingJob
 from duly.features.limits.options import Rate, seconds_of
 from duly.features.tenants.tier_cache import CachedTier, TierCache
 from duly.features.tenants.tier_table import (
@@ -71,10 +69,10 @@ class Quota:
         """Drop the cached tiers and overrides, so that the next enqueue reads them again."""
         self._read_at = -inf
 
-    def admit(self, calls: Sequence[Call[Any]], sent: Sent) -> Procedure[None] | None:
+    def admit(self, pending: list[PendingJob]) -> Procedure[None] | None:
         """Return the procedure that charges for these jobs or raises `RateLimited`. None if no job has a tenant."""
-        tenants = [job.tenant for _, job, _ in sent if job.tenant]
-        return self._admit(Counter(tenants), calls[0].transaction) if tenants else None
+        tenants = [each.job.tenant for each in pending if each.job.tenant]
+        return self._admit(Counter(tenants), pending[0].call.transaction) if tenants else None
 
     def charge_in_turn(self, turn: Turn, job: Insert) -> Procedure[int]:
         """Charge for a job that a keeper makes, in the turn's own commit. Return 0, or else when to ask again.

@@ -1,12 +1,10 @@
 """Plans jobs for the outbox at the call, so that hooks see the caller's context and can refuse before the commit."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
 
-from duly.client.enqueue.pipeline import build_job, plan_job
-from duly.client.extend.ports import Sent
+from duly.client.enqueue.pipeline import admit_jobs, prepare_jobs
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
 from duly.contrib.django.core import ProjectCore
@@ -24,26 +22,16 @@ R = TypeVar("R")
 
 def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[list[Handle[R]], list[PendingEntry]]]:
     """A handle for each call, and an entry for each that no hook has vetoed."""
-    hooks, context = core.hooks, copy_context()
-    handles, pending = list[Handle[R]](), list[PendingEntry]()
-    sent: Sent = []
-    for call in calls:
-        job = build_job(core, call)
-        planned = (
-            (yield from core.ports.around_plan(call, job)) if core.ports.around_plan else plan_job(core, call, job)
-        )
-        handle: OutboxHandle[R] = OutboxHandle(
-            planned.job.id, core, call.definition, not planned.vetoed, planned.vetoed
-        )
+    context, handles, pending = copy_context(), list[Handle[R]](), list[PendingEntry]()
+    jobs = yield from prepare_jobs(core, calls, plan_all=True)
+    for each in jobs:
+        handle: OutboxHandle[R] = OutboxHandle(each.id, core, each.call.definition, each.created, each.vetoed)
         handles.append(handle)
-        if not planned.vetoed:
-            planned.change()  # it puts the notes in the job
-            handle.uncommitted = Entry(handle.id, pack(planned, created_at(job.id)))
-            pending.append(PendingEntry(handle.uncommitted, handle, planned, context))
-            sent.append((handle, planned.job, planned))
-    for _, admit in hooks.admit:
-        with suppress(StoreUnavailable, StoreFull):  # the outbox is there to take jobs through such a time
-            yield from admit(calls, sent) or ()
+        if each.plan and not each.vetoed:
+            handle.uncommitted = Entry(each.id, pack(each.plan, created_at(each.id)))
+            pending.append(PendingEntry(handle.uncommitted, handle, each.plan, context))
+    # The outbox is there to take jobs while the store is away or full.
+    yield from admit_jobs(core, [each for each in jobs if not each.vetoed], ignore=(StoreUnavailable, StoreFull))
     return handles, pending
 
 
