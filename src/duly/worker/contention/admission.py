@@ -1,4 +1,4 @@
-"""Keeps a process from starting, or claiming, more jobs that compute than it can serve."""
+"""Keeps a process from starting, or claiming, more CPU-bound jobs than it can serve."""
 
 import threading
 from collections.abc import Collection
@@ -9,17 +9,17 @@ from duly.client.tasks.definition import Definition
 from duly.worker.run import Run
 
 _LEAST_USE: Final = 0.02  # seconds; a job that ends sooner is quick, whatever it does
-_MEMORY: Final = 2.0
-_IDLE_AFTER: Final = 0.02
-_JUDGED_AFTER: Final = 0.25
+_HEAVY_FOR: Final = 2.0  # seconds after one of a task's jobs was last seen to compute
+_IDLE_AFTER: Final = 0.02  # an admitted job that is inactive for this long is light
+_CLASSIFIED_AFTER: Final = 0.25  # so is one that is not seen to compute within this time
 _TRIAL_GAP: Final = 1.0
 
 
 class Usage(NamedTuple):
-    """What the jobs did in the last window of about 50 ms.
+    """What the jobs did in the monitor's last window, of about 50 ms.
 
-    `used` gives each run's seconds of CPU or of the event loop, and `total` those of the whole process. `capacity` is
-    None unless jobs had to wait for each other. Then it is how many that compute the process can serve.
+    `used` has each run's seconds on the CPU or the event loop, and `total` has those of the whole process. `capacity`
+    is how many CPU-bound jobs the process can serve, or None if no job had to wait for another.
     """
 
     used: dict[Run, float]
@@ -28,10 +28,11 @@ class Usage(NamedTuple):
 
 
 class CpuAdmission:
-    """A task is *heavy* while its jobs are seen to compute in a process whose jobs wait for each other.
+    """Decides which claimed jobs may start, so that CPU-bound ones are left for workers that can serve them.
 
-    A job of a heavy task is refused if enough compute already. It counts as computing from its admission until it is
-    seen not to. A refused job is handed back, and its queue is *crowded*: the worker claims from there only what it
+    A task is *heavy* while its jobs are seen to compute in a process whose jobs wait for each other. A job of a heavy
+    task is refused if enough jobs are computing already. Once admitted, it counts as computing until it is seen not to.
+    A refused job is handed back, and its queue becomes *crowded*: the worker claims from there only as many jobs as it
     could start.
 
     Jobs that compute for hours must not shut out all others, and the next job of the same task may be a light one. So
@@ -50,9 +51,9 @@ class CpuAdmission:
         self.crowded: frozenset[str] = frozenset()
         self._lock = threading.Lock()
         self._capacity = 0
-        self._extra = 0  # it grows with each admitted job that turns out to be light
+        self._extra = 0  # room regardless of capacity, which grows with each admitted job that turns out to be light
         self._computing: set[Run] = set()
-        self._unjudged: dict[Run, tuple[float, float]] = {}  # when each started, and when it was last active
+        self._unclassified: dict[Run, tuple[float, float]] = {}  # when each started, and when it was last active
         self._used: dict[Run, float] = {}
         self._changed_at = 0.0
 
@@ -64,13 +65,13 @@ class CpuAdmission:
         with self._lock:
             if run.definition not in self._heavy:
                 self.crowded -= {run.queue}
-            elif run not in self._unjudged:
+            elif run not in self._unclassified:
                 if not self._room():
                     self.crowded |= {run.queue}
                     self._was_crowded = True
                     return False
                 self._changed_at = now = monotonic()
-                self._unjudged[run] = (now, now)
+                self._unclassified[run] = (now, now)
             return True
 
     def refuse(self, run: Run) -> None:
@@ -85,12 +86,12 @@ class CpuAdmission:
             return 0 if self._is_refusing_loop else self._room()
 
     def has_new_room(self) -> bool:
-        """Whether the worker could claim jobs that it has been leaving."""
+        """Whether the worker should be woken, because it can again claim from a queue that was crowded."""
         was_crowded, self._was_crowded = self._was_crowded, bool(self.crowded)
         return bool(self.room()) if self.crowded else was_crowded
 
     def note_emptied(self) -> None:
-        """The crowded queues have no more jobs ready."""
+        """Note that the crowded queues have no more jobs ready."""
         self.crowded = frozenset()
 
     def note(self, active: Collection[Run], usage: Usage | None, is_loop_blocked: bool) -> None:
@@ -98,33 +99,32 @@ class CpuAdmission:
         now = monotonic()
         with self._lock:
             if usage:
-                self._judge(usage, now)
+                self._classify(usage, now)
             self.is_loop_blocked, self.is_selective = is_loop_blocked, is_loop_blocked or bool(self._heavy)
             if self._is_refusing_loop and (not is_loop_blocked or now > self._changed_at + _TRIAL_GAP):
                 self.crowded, self._is_refusing_loop = frozenset(), False
             if not self.is_selective:
                 self.crowded, self._extra = frozenset(), 0
-            for run, (started, was_active) in list(self._unjudged.items()):
+            for run, (started, active_at) in list(self._unclassified.items()):
+                is_idle = now > active_at + _IDLE_AFTER and run not in active
                 if not run.started and not run.cause and not run.is_closed:
-                    self._unjudged[run] = (now, now)
-                elif (
-                    run.ended or now > started + _JUDGED_AFTER or (now > was_active + _IDLE_AFTER and run not in active)
-                ):
-                    del self._unjudged[run]
+                    self._unclassified[run] = (now, now)
+                elif run.ended or is_idle or now > started + _CLASSIFIED_AFTER:
+                    del self._unclassified[run]
                     self._extra += bool(run.started) and self._used.get(run, 0.0) < _LEAST_USE / 4
                 elif run in active:
-                    self._unjudged[run] = (started, now)
+                    self._unclassified[run] = (started, now)
 
     def _room(self) -> int:
         computing = sum([not run.ended for run in self._computing])
-        unjudged = sum([not (run.ended or run.cause) for run in self._unjudged])
-        room = max(self._capacity - computing, self._extra) - unjudged
+        unclassified = sum([not (run.ended or run.cause) for run in self._unclassified])
+        room = max(self._capacity - computing, self._extra) - unclassified
         excess = max(computing - self._capacity, 0)
-        is_trial_due = not unjudged and monotonic() > self._changed_at + _TRIAL_GAP * (1 + excess)
+        is_trial_due = not unclassified and monotonic() > self._changed_at + _TRIAL_GAP * (1 + excess)
         return max(room, int(is_trial_due))
 
-    def _judge(self, usage: Usage, now: float) -> None:
-        """A job computes if it gets a share like that of the busiest, or of an equal split of the process's time."""
+    def _classify(self, usage: Usage, now: float) -> None:
+        """Find the jobs that compute: those whose use is comparable to the busiest job's, or to an equal share."""
         if any(run.ended for run in self._computing):
             self._changed_at = now
         self._used = {run: used for run, used in self._used.items() if not run.ended}
@@ -136,9 +136,9 @@ class CpuAdmission:
             least = max(*usage.used.values(), usage.total / len(usage.used)) / 4
             computing = {run for run, used in usage.used.items() if used >= least and self._used[run] >= _LEAST_USE}
         for run in computing:
-            self._heavy[run.definition] = now + _MEMORY
+            self._heavy[run.definition] = now + _HEAVY_FOR
             if run not in self._computing:
                 self._extra, self._changed_at = 0, now
-            self._unjudged.pop(run, None)
+            self._unclassified.pop(run, None)
         self._computing = computing
         self._heavy = {task: until for task, until in self._heavy.items() if until > now}

@@ -1,4 +1,4 @@
-"""Measures how long the event loop keeps its jobs waiting, and which job is to blame."""
+"""Measures how long the event loop keeps its jobs waiting, and which job is the cause."""
 
 import asyncio
 import gc
@@ -17,23 +17,23 @@ _REVIEW_GAP: Final = 0.1
 
 
 class LoopLag:
-    """A probe is a callback sent to the loop. While one is unanswered, the loop is keeping its jobs waiting.
+    """Measures the loop's lag with probes. A probe is a callback, and until it has run the loop is lagging.
 
-    A job that awaits something which has not happened yet loses nothing by that. Only the loop can tell which jobs
-    those are, once it turns again. So lag is excused for the time being, and counted after all against a job that has
-    not moved by then.
+    Lag costs a job nothing while that job awaits something which has not happened yet. Only the loop can tell which
+    jobs those are, once it runs again. So lag is excused at first, and a later *review* takes the excuse back from each
+    job that has not moved meanwhile.
     """
 
     def __init__(self, loop: EventLoop) -> None:
         self.clock: ThreadClock | None = None
-        """Of the loop's thread, once that has answered."""
+        """The clock of the loop's thread, once a probe has been answered."""
         self.plan = 1
         """How many jobs moved between the last two reviews."""
         self._loop = loop
         self._sent = self._answered = self._review_at = 0.0
-        self._newer: dict[Run, float] = {}
-        self._older: dict[Run, float] = {}
-        self._awaited: dict[Run, set[object]] = {}
+        self._newer: dict[Run, float] = {}  # seconds excused since the last review
+        self._older: dict[Run, float] = {}  # seconds excused before it, which the next review may take back
+        self._awaited: dict[Run, set[object]] = {}  # the futures of each run at the last review
 
     @property
     def unanswered_for(self) -> float:
@@ -72,19 +72,19 @@ class LoopLag:
             self._review_at = now + max(_REVIEW_GAP, 20 * (thread_time() - began))
 
     def _review(self) -> None:
-        """A job has moved if one of its tasks is ready, or awaits another future than at the last review."""
+        """Take back the excuses of jobs that have not moved: those whose tasks all await the same futures as before."""
         awaited: dict[Run, set[object]] = defaultdict(set)
         for task in asyncio.all_tasks():
             if run := _run_of(task):
                 future = getattr(task, "_fut_waiter", None)
                 awaited[run].add(future if future and not future.done() else object())
-        still = {run for run, futures in awaited.items() if futures == self._awaited.get(run)}
-        for run in still:
+        unmoved = {run for run, futures in awaited.items() if futures == self._awaited.get(run)}
+        for run in unmoved:
             run.excused -= self._older.get(run, 0.0)
         newer, self._newer = self._newer, {}
-        self._older = {run: newer[run] for run in still if run in newer}
+        self._older = {run: newer[run] for run in unmoved if run in newer}
         self._awaited = awaited
-        self.plan = max(1, len(awaited) - len(still))
+        self.plan = max(1, len(awaited) - len(unmoved))
 
 
 def _run_of(task: "asyncio.Task[Any]") -> Run | None:

@@ -1,7 +1,8 @@
 """Measures how the jobs of one process hold each other up: at the GIL, on the cores and on the event loop.
 
 Python does not say how long a thread has waited for the GIL. But the monitor's own thread has to wait for it too, so
-how late it wakes is the measure. Each thread's CPU clock tells whether it was waiting as well, and who made it wait.
+how late that thread wakes is the measure. Each other thread's CPU clock tells whether it was waiting as well, and who
+made it wait.
 """
 
 import os
@@ -22,11 +23,11 @@ from duly.worker.contention.thread_clocks import ThreadClock
 from duly.worker.execution.event_loop import EventLoop
 from duly.worker.run import Run
 
-_LONG_PAUSE: Final = 0.025
-_SHORT_PAUSE: Final = 0.001
-_REST: Final = 20  # times the cost of a sample, so that it stays small with any number of jobs
+_LONG_PAUSE: Final = 0.025  # seconds between samples
+_SHORT_PAUSE: Final = 0.001  # likewise, while long jobs compete
+_REST: Final = 20  # a pause is at least this many times the cost of a sample, which grows with the number of jobs
 _WINDOW: Final = 0.05
-_LINGER: Final = 1.0
+_LINGER: Final = 1.0  # how long sampling goes on after the last job
 _BLOCKED_AFTER: Final = 0.1
 _FULL: Final = 0.85  # of the cores
 _PARALLEL: Final = 1.5  # cores; the jobs compute outside the GIL
@@ -36,12 +37,17 @@ _GIL_CAPACITY: Final = 2  # one would leave the GIL unused while the next job is
 
 
 class _Window:
+    """The sums over the samples of one window, in seconds.
+
+    `late` is how late the monitor woke, `lag` is the event loop's, and `queued` is what runs waited for a core.
+    """
+
     def __init__(self) -> None:
         self.used: dict[Run, float] = defaultdict(float)
         self.elapsed = self.cpu = self.late = self.lag = self.queued = 0.0
 
 
-class _Account:
+class _CpuTotals:
     """The CPU time of one run, and that of the whole process when the run was first seen."""
 
     def __init__(self, process_at_start: float) -> None:
@@ -50,10 +56,11 @@ class _Account:
 
 
 class ContentionMonitor:
-    """The monitor adds to each run's `excused` the time that its neighbours took from it.
+    """Samples the worker's threads, and adds to each run's `excused` the time that other jobs took from it.
 
-    It samples while the worker has jobs, and quickly only while long ones compete. After each sample it calls
-    `on_sample` with the seconds since the last, the runs that were active, and at the end of a window their usage.
+    The monitor has a thread of its own, which samples only while the worker has jobs. After each sample it calls
+    `on_sample` with the seconds since the previous one, the runs that were active, and their usage if a window has
+    ended. `on_loop` is the live collection of the runs that are on the event loop.
     """
 
     def __init__(
@@ -80,7 +87,7 @@ class ContentionMonitor:
         self._task: object = None
         self._seen: set[Run] = set()
         self._window = _Window()
-        self._accounts: dict[Run, _Account] = {}
+        self._totals: dict[Run, _CpuTotals] = {}
         self._is_contended = False
 
     def wake(self) -> None:
@@ -93,7 +100,7 @@ class ContentionMonitor:
             self._wakeup.set()
 
     def excused(self, run: Run) -> float:
-        """Return the seconds that a run's timeout does not count. After a stall, the caller may be first awake."""
+        """Return the seconds that a run's timeout does not count. After a stall, this first takes the missed sample."""
         with self._lock:
             if monotonic() > self._due + _LONG_PAUSE:
                 self._sample()
@@ -116,7 +123,7 @@ class ContentionMonitor:
                     busy_at = self._sampled
                 elif self._sampled > busy_at + _LINGER:
                     due, self._due = self._due, inf
-                    if self._claimed_jobs.runs:  # they came just before, so `wake` did nothing
+                    if self._claimed_jobs.runs:  # jobs arrived just now, and `wake` saw no need to act
                         self._due = due
             if self._on_loop:
                 self.lag.probe()
@@ -125,12 +132,12 @@ class ContentionMonitor:
         now, cpu, began = monotonic(), process_time(), thread_time()
         elapsed, total = max(now - self._sampled, 1e-6), cpu - self._cpu
         late = min(max(now - self._due, 0.0), elapsed)
-        waiter = self._clock.advance() if self._clock else 0.0
+        monitor_cpu = self._clock.advance() if self._clock else 0.0
 
         def waited(own: float) -> float:
             """Return how long a job that used `own` seconds of CPU has waited for others to free the GIL."""
             # A thread that waits for the GIL wakes every few milliseconds, like the monitor's. A blocked one does not.
-            awake = min(1.0, _NOISE * own / waiter) if waiter else float(own > 0)
+            awake = min(1.0, _NOISE * own / monitor_cpu) if monitor_cpu else float(own > 0)
             seconds = late * awake * (1 - own / max(total, own, elapsed / 10))
             return max(0.0, min(seconds, elapsed - own))
 
@@ -139,12 +146,12 @@ class ContentionMonitor:
         self._sample_loop(now, lag, total, used, waited)
 
         # The time before a run was first seen may be that of the jobs before it on its thread.
-        lasting = {run: own for run, own in used.items() if run in self._seen}
+        seen_before = {run: own for run, own in used.items() if run in self._seen}
         self._seen |= used.keys()
-        usage = self._add_to_window(elapsed, total, late, lag, lasting)
+        usage = self._add_to_window(elapsed, total, late, lag, seen_before)
         self._on_sample(elapsed, used, usage)
-        is_close = used and (self._is_contended or (lasting and max(late, lag) > sys.getswitchinterval() / 2))
-        self._pause = max(_SHORT_PAUSE if is_close else _LONG_PAUSE, _REST * (thread_time() - began) - late)
+        is_competing = used and (self._is_contended or (seen_before and max(late, lag) > sys.getswitchinterval() / 2))
+        self._pause = max(_SHORT_PAUSE if is_competing else _LONG_PAUSE, _REST * (thread_time() - began) - late)
         if self._clock:
             self._clock.advance()
         self._sampled, self._cpu, self._due = now, cpu, now + self._pause  # a wait for the GIL in here is late too
@@ -160,19 +167,19 @@ class ContentionMonitor:
                     queued[run] = max(queued.get(run, 0.0), thread.clock.advance_queued())
         instant = self._claimed_jobs.core.client.clock()
         for run, own in used.items():
-            account = self._accounts.get(run) or self._accounts.setdefault(run, _Account(self._cpu))
-            account.own += own
-            # Of its wait for a core, the neighbours are to blame for their share of the process's CPU time.
-            for_core = queued.get(run, 0.0) * (1 - account.own / max(cpu - account.process_at_start, account.own))
-            self._window.queued += for_core if account.own > own else 0.0
-            most = (instant - run.started) / SECOND - account.own - run.excused
+            totals = self._totals.get(run) or self._totals.setdefault(run, _CpuTotals(self._cpu))
+            totals.own += own
+            # Of its wait for a core, other jobs are the cause in proportion to their share of the process's CPU time.
+            for_core = queued.get(run, 0.0) * (1 - totals.own / max(cpu - totals.process_at_start, totals.own))
+            self._window.queued += for_core if totals.own > own else 0.0
+            most = (instant - run.started) / SECOND - totals.own - run.excused
             run.excused += max(0.0, min(waited(own) + for_core, most))
         return used
 
     def _sample_loop(
         self, now: float, lag: float, total: float, used: dict[Run, float], waited: Callable[[float], float]
     ) -> None:
-        """The job that has the loop is charged with the lag, and the others are excused."""
+        """Charge the loop's lag to the job that is running there, and excuse the others."""
         own = self.lag.clock.advance() if self.lag.clock else 0.0
         task, current = self.lag.current() if lag else (None, None)
         if task is not self._task:
@@ -183,7 +190,7 @@ class ContentionMonitor:
         if current and current not in used:
             current.excused += (seconds := waited(own))
             used[current] = lag - seconds
-        # Between two steps no task is current. Then the jobs that keep moving share the blame for the loop's CPU.
+        # Between two steps no task is current. Then the jobs that keep moving share the charge for the loop's CPU.
         share = 1.0 if task else 1 - own / max(total, own, lag / 10) / self.lag.plan
         instant = self._claimed_jobs.core.client.clock()
         since = instant - round(lag * SECOND)
@@ -196,6 +203,7 @@ class ContentionMonitor:
     def _add_to_window(
         self, elapsed: float, cpu: float, late: float, lag: float, used: dict[Run, float]
     ) -> Usage | None:
+        """Add a sample to the current window. If that completes the window, return its usage."""
         window = self._window
         window.elapsed += elapsed
         window.cpu += cpu
@@ -206,7 +214,7 @@ class ContentionMonitor:
         if window.elapsed < _WINDOW:
             return None
         self._window = _Window()
-        self._accounts = {run: account for run, account in self._accounts.items() if not run.ended}
+        self._totals = {run: totals for run, totals in self._totals.items() if not run.ended}
         self._seen = {run for run in self._seen if not run.ended}
         self._is_contended = max(window.late, window.lag) > window.elapsed / 3
         cores = window.cpu / window.elapsed

@@ -15,9 +15,9 @@ _INFO_WORDS: Final = 10
 
 
 class ThreadClock:
-    """The CPU time of the thread that made this object. Reading it does not release the GIL.
+    """A clock of the CPU time of the thread that made this object. Reading it does not release the GIL.
 
-    It stands still once the thread has ended, and on a platform that cannot tell, as under gevent.
+    The clock stands still once the thread has ended, and where CPU time cannot be read, as under gevent.
     """
 
     def __init__(self) -> None:
@@ -53,13 +53,14 @@ class ThreadClock:
 
 @cache
 def _system() -> Any:
-    """The C library, whose calls then keep the GIL. It is loaded on first use, since quick jobs never need it."""
+    """Return the C library, whose calls keep the GIL. It is loaded at first use, since quick jobs never need it."""
     import ctypes
 
     return ctypes.PyDLL(None)
 
 
 def _reader() -> Callable[[], float]:
+    """Return a function that reads the calling thread's CPU time. `float` stands for one that always gives 0."""
     if is_patched():
         return float
     if sys.platform == "darwin":
@@ -71,7 +72,7 @@ def _reader() -> Callable[[], float]:
 
 
 def _mach_reader() -> Callable[[], float]:
-    """macOS has no `pthread_getcpuclockid`. Its `thread_basic_info` begins with the user and the system time."""
+    """Return a reader for macOS, which lacks `pthread_getcpuclockid`."""
     import ctypes
 
     system = _system()
@@ -80,6 +81,6 @@ def _mach_reader() -> Callable[[], float]:
     def read() -> float:
         info, words = (ctypes.c_int * _INFO_WORDS)(), ctypes.c_uint(_INFO_WORDS)
         system.thread_info(port, _THREAD_BASIC_INFO, info, ctypes.byref(words))
-        return float(info[0] + info[2] + (info[1] + info[3]) / 1e6)
+        return float(info[0] + info[2] + (info[1] + info[3]) / 1e6)  # user and system time, in seconds and microseconds
 
     return read

@@ -34,19 +34,21 @@ def read_input_from(descriptor: int) -> None:
 
 def install() -> None:
     """Prepare for breakpoints, with whichever debugger the program has chosen."""
-    if not isinstance(sys.breakpointhook, _Hook):
-        sys.breakpointhook = _Hook(sys.breakpointhook)
+    if not isinstance(sys.breakpointhook, _BreakpointHook):
+        sys.breakpointhook = _BreakpointHook(sys.breakpointhook)
 
 
-class _Hook:
+class _BreakpointHook:
+    """A `sys.breakpointhook` that connects the terminal and lifts the job's timeout before the debugger starts."""
+
     def __init__(self, debugger: Callable[..., Any]) -> None:
         self._debugger = debugger
-        self._turn = threading.Lock()
-        self._user: int | None = None
+        self._lock = threading.Lock()
+        self._prompting_thread: int | None = None
 
     @property
     def __call__(self) -> Callable[..., Any]:
-        """A debugger stops in the frame that calls it. As a property, this has returned by then."""
+        """The real debugger. This is a property, so that it has returned before the debugger looks for its caller."""
         if os.environ.get("PYTHONBREAKPOINT") != "0":
             self._prepare()
         return self._debugger
@@ -59,18 +61,19 @@ class _Hook:
             _debugged.difference_update([each for each in list(_debugged) if each.ended])
             _debugged.add(run)
             timeout_table.table.close()  # under gevent, a prompt looks to the supervisor like a held GIL
-            self._wait_for_turn()
+            self._wait_for_other_prompt()
 
-    def _wait_for_turn(self) -> None:
-        """Two prompts would each get some of what is typed."""
+    def _wait_for_other_prompt(self) -> None:
+        """Wait until no other thread is in the debugger, since two prompts would each get some of what is typed."""
         import_module("pdb")  # now, so that its prompt follows at once
-        with self._turn:
+        with self._lock:
             seen_at = time.monotonic()
-            while self._user not in (None, threading.get_ident()) and time.monotonic() < seen_at + _TIME_TO_PROMPT:
+            nobody_else = (None, threading.get_ident())
+            while self._prompting_thread not in nobody_else and time.monotonic() < seen_at + _TIME_TO_PROMPT:
                 time.sleep(_TIME_TO_PROMPT / 10)
-                if _is_in_debugger(self._user):
+                if _is_in_debugger(self._prompting_thread):
                     seen_at = time.monotonic()
-            self._user = threading.get_ident()
+            self._prompting_thread = threading.get_ident()
 
 
 def _is_in_debugger(thread: int | None) -> bool:

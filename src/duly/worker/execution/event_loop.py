@@ -1,4 +1,4 @@
-"""The event loop for `async def` handlers: the caller's, or one on a thread of duly's."""
+"""Provides the event loop on which `async def` handlers run."""
 
 import asyncio
 import threading
@@ -13,6 +13,8 @@ from duly.runtime.gevent_loops import cooperative_loop
 
 
 class EventLoop:
+    """The caller's event loop if one is given, and otherwise one that starts on its own thread at first use."""
+
     def __init__(self, given: asyncio.AbstractEventLoop | None) -> None:
         self._loop = given
         self._thread: threading.Thread | None = None
@@ -32,10 +34,13 @@ class EventLoop:
         return self._loop
 
     def call(self, callback: Callable[[], object]) -> None:
+        """Schedule a callback on the loop, from any thread."""
         with suppress(RuntimeError):  # the loop has closed
             self.get().call_soon_threadsafe(callback)
 
     def submit(self, awaitable: Awaitable[Any]) -> Future[Any]:
+        """Await something on the loop, from any thread."""
+
         async def wait() -> Any:
             return await awaitable
 

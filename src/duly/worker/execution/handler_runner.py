@@ -1,4 +1,4 @@
-"""Runs one job's handler, and leaves the outcome on its run. Nothing that a handler raises gets past here."""
+"""Calls one job's handler, and leaves the outcome on its run."""
 
 import asyncio
 import threading
@@ -26,7 +26,11 @@ from duly.worker.timeouts.watchdog import Watchdog
 
 
 class HandlerRunner(ForkAware):
-    """Call `perform` or `aperform` in a context of the job's own, once its start is recorded if it must be."""
+    """Loads a job's arguments, calls its middleware and its handler, and notes the result or the failure on the run.
+
+    Nothing that a handler raises gets past it. Call `run` or `arun` in a `contextvars` context of the job's own, and
+    first store the job's start if `must_record_start` says so. `on_loop` awaits a coroutine for a `def` handler.
+    """
 
     def __init__(
         self, claimed_jobs: ClaimedJobs, watchdog: Watchdog, on_loop: Callable[[Run, Awaitable[Any]], Future[Any]]
@@ -49,20 +53,21 @@ class HandlerRunner(ForkAware):
             forget_other_greenlets()
 
     def run(self, run: Run) -> None:
+        """Run a `def` handler on the calling thread."""
         value = error = None
         try:
             if not self._begin(run):
                 return
             try:
-                run.runner = threading.get_ident()  # by attribute, since gevent may replace it
-                if run.stop is None or not run.cancelled:  # asking notes that the handler is skipped
-                    chained = self._hooks.middleware or run.definition.middleware
-                    value = self._through_middleware(run) if chained else self._call(run)
+                run.runner = threading.get_ident()  # looked up each time, since gevent may replace it
+                if run.stop is None or not run.cancelled:  # reading `cancelled` notes that the stop took effect
+                    has_middleware = self._hooks.middleware or run.definition.middleware
+                    value = self._through_middleware(run) if has_middleware else self._call(run)
             finally:
                 run.runner = None
         except BaseException as raised:
             error = raised
-        if run.stop is not None:
+        if run.stop is not None:  # an interruption may be on its way, or may have cut the `finally` short
             try:
                 run.runner = None
                 absorb_interrupt()
@@ -73,14 +78,17 @@ class HandlerRunner(ForkAware):
             ended.result()
 
     async def arun(self, run: Run) -> None:
+        """Run an `async def` handler in the calling task."""
         value = error = None
         try:
             if not self._begin(run):
                 return
             run.runner = asyncio.current_task()
             if run.stop is None:
-                chained = self._hooks.middleware or run.definition.middleware
-                handler = self._athrough_middleware(run) if chained else run.definition.signature.call(run.arguments)
+                has_middleware = self._hooks.middleware or run.definition.middleware
+                handler = (
+                    self._athrough_middleware(run) if has_middleware else run.definition.signature.call(run.arguments)
+                )
                 value = await (timeout_table.table.follow(run, handler) if run.timeout > 0 else handler)
         except BaseException as raised:
             error = raised
@@ -90,6 +98,7 @@ class HandlerRunner(ForkAware):
             await asyncio.wrap_future(ended)
 
     def must_record_start(self, run: Run) -> bool:
+        """Whether the job's start must be in the store before its handler runs. For most jobs the claim is enough."""
         notes = run.notes
         if run.is_start_recorded:
             return False
@@ -98,7 +107,7 @@ class HandlerRunner(ForkAware):
         return bool((notes.features or run.definition.options.extra) and self._hooks.for_start(run.definition, notes))
 
     def _begin(self, run: Run) -> bool:
-        """False if the handler is not to run. A run that has not `started` is handed back."""
+        """Prepare a run, and return whether to call its handler. A run that has not `started` is handed back."""
         now, definition = self._clock(), run.definition
         if not self._claimed_jobs.may_start(run, now) or run.stop:
             return False
@@ -126,6 +135,7 @@ class HandlerRunner(ForkAware):
         return True
 
     def _end(self, run: Run, value: object, error: BaseException | None) -> None:
+        """Note on the run how its handler ended: with a result, a snooze or a failure, or by being stopped."""
         if self._is_fork:
             end_fork(error)
         run.ended = self._clock()
@@ -164,10 +174,11 @@ class HandlerRunner(ForkAware):
         return future.result()
 
     def _steps(self, run: Run) -> Steps:
+        """Return the chain of middleware as a generator. It yields None for the handler, an awaitable, or a pause."""
         has_begun = False
 
         def handler() -> Steps:
-            """The lease may have lapsed during middleware. A worker that is only stopping lets the run go on."""
+            """Check the lease, which may have lapsed during middleware. A worker that is only stopping goes on."""
             nonlocal has_begun
             if not has_begun and not self._claimed_jobs.is_lease_valid(run, self._clock()):
                 run.stop = run.stop or "shutdown"
@@ -212,7 +223,7 @@ class HandlerRunner(ForkAware):
 
 
 def _end_programs(run: Run) -> Future[None] | None:
-    """A job that was forced to stop is not over until its programs are, so that no retry overlaps them."""
+    """End the programs of a run that was forced to stop. The caller waits for them, so that no retry overlaps them."""
     if not (run.is_forced and run.programs):
         return None
     run.programs.end()

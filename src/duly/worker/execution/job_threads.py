@@ -1,4 +1,4 @@
-"""Knows which job each thread works for: a handler's own thread, and those that a handler hands work to."""
+"""Tracks which job each thread works for: a handler's own thread, and those that a handler hands work to."""
 
 import threading
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _this_thread = threading.local()
 
 
 class JobThread:
-    """The thread that made this object, as the contention monitor sees it. `run` is the job that it works for now."""
+    """The contention monitor's record of the thread that made this object. `run` is the job that it works for now."""
 
     def __init__(self, run: Run | None = None) -> None:
         self.run = run
@@ -28,8 +28,8 @@ def acting_run() -> Run | None:
 
 
 def is_abandoned_call(run: Run) -> bool:
-    """Whether the calling code is a pool's call that began before `run` was forced to stop. Nothing interrupts that."""
-    return run.is_forced and getattr(_this_thread, "is_early_call", False)
+    """Whether the calling code was given to a thread pool before `run` was forced to stop. Nothing interrupts it."""
+    return run.is_forced and getattr(_this_thread, "is_before_stop", False)
 
 
 def call_for(run: Run | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -54,7 +54,7 @@ def track_threads() -> None:
 
             def run_for_job(thread: threading.Thread) -> None:
                 vars(thread).pop("run", None)  # or the thread would hold the job in a cycle
-                _help(run, body)
+                _work_for(run, body)
 
             vars(thread)["run"] = MethodType(run_for_job, thread)
         start(thread)
@@ -63,11 +63,11 @@ def track_threads() -> None:
     def submit_for_job(pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (run := acting_run()) is None or type(pool).__name__ == "InterpreterPoolExecutor":  # that one pickles
             return submit(pool, function, *args, **kwargs)
-        is_early = not run.is_forced
+        is_before_stop = not run.is_forced
 
         def call() -> Any:
-            _this_thread.is_early_call = is_early
-            return _help(run, partial(function, *args, **kwargs))
+            _this_thread.is_before_stop = is_before_stop
+            return _work_for(run, partial(function, *args, **kwargs))
 
         # A thread that the pool starts now will serve other jobs later.
         return cast("Future[Any]", call_for(None, submit, pool, call))
@@ -76,7 +76,7 @@ def track_threads() -> None:
     ThreadPoolExecutor.submit = submit_for_job  # type: ignore[method-assign, assignment]
 
 
-def _help(run: Run, function: Callable[[], Any]) -> Any:
+def _work_for(run: Run, function: Callable[[], Any]) -> Any:
     thread, threads = JobThread(run), run.owner.threads
     threads.add(thread)
     try:

@@ -14,7 +14,11 @@ OnLoop: TypeAlias = Callable[[Coroutine[Any, Any, Any]], object]
 
 
 class Lifespans:
-    """`on_loop` blocks while the loop of async handlers awaits something. An async driver is on that loop already."""
+    """A context manager, sync or async, that runs a worker's lifespans.
+
+    With `with`, an async lifespan is given to `on_loop`, which blocks until the handlers' event loop has awaited it.
+    With `async with`, the caller is on that loop already.
+    """
 
     def __init__(self, lifespans: Sequence[Lifespan[Any]], on_loop: OnLoop) -> None:
         self._lifespans = lifespans
@@ -53,7 +57,7 @@ class Lifespans:
             self._begun.append((lifespan, share))
 
     def _end(self) -> Procedure[None]:
-        """No error is thrown into a generator, so its last lines run with no `finally`."""
+        """End the lifespans that have begun. No error is thrown into them, so their last lines need no `finally`."""
         while self._begun:
             lifespan, share = self._begun.pop()
             leave = share.__aexit__ if lifespan.is_async else share.__exit__

@@ -27,14 +27,14 @@ K = TypeVar("K")
 
 _MOST_THREADS: Final = 256
 _MOST_COROUTINES: Final = 10_000
-_LONGEST_QUEUEING: Final = 1.0
+_LONGEST_WAIT_FOR_SLOT: Final = 1.0
 _POSTPONE_GAP: Final = 0.005
 _POSTPONE_LEAST: Final = 0.05
 _POSTPONE_MOST: Final = 5.0
 
 
 class PendingWait:
-    """One call of `result` or `aresult` by a job. It is the `ResultWait` that a handle sees."""
+    """One call of `result` or `aresult` inside a job. This is the `ResultWait` that a handle sees."""
 
     def __init__(self, waits: "ResultWaits", run: Run, id: str, wake: Callable[[], object]) -> None:
         self.run = run
@@ -43,12 +43,13 @@ class PendingWait:
         self._waits = waits
 
     def is_over(self, has_result: bool) -> bool:
+        """Whether the caller may go on with the result. Raises `Interrupted` if its run is being stopped."""
         run = self.run
         with stop_lock:
             absorb_interrupt()
             if run.stop is None or run.ended or (run.definition.is_async and asyncio._get_running_loop()):
                 return has_result and self._waits.may_resume(self)
-            # This is the interruption. A second would land in the handler's clean-up.
+            # This counts as the run's one interruption. A second would land in the handler's clean-up.
             run.interrupted |= run.runner == threading.get_ident() and run.is_forced
         raise Interrupted
 
@@ -59,16 +60,16 @@ class PendingWait:
 
 
 class ResultWaits:
-    """A run has no slot from the start of its first wait until the end of its last.
+    """Tracks the runs that wait for results. A run has no slot from its first wait until the end of its last.
 
-    With the result in hand, it is next in line for a slot. It takes one beyond `concurrency` if its wait ends in any
-    other way, or if none comes free for a second, since the jobs in the slots may be waiting for a lock that it holds.
+    Once it has the result, the run is the next to get a slot. It takes one beyond `concurrency` if its wait ends in any
+    other way, or if none comes free for a second, since the jobs in the slots may need a lock that it holds.
 
-    Each waiting job keeps its thread or task. Two rules bound their number. Once as many wait as there are slots, the
-    jobs that they wait for go to the front of their queues. And past a fixed number, further jobs of the waiting tasks
-    are postponed, unless they are awaited themselves.
+    Each waiting job keeps its thread or task, so two rules bound their number. Once as many wait as there are slots,
+    the jobs that they wait for go to the front of their queues. And past a fixed number, further jobs of the waiting
+    tasks are postponed, unless they are awaited themselves.
 
-    `stop_lock` guards all of this, so that no timeout can interrupt a handler's thread halfway through.
+    `stop_lock` protects all of this, so that no timeout can interrupt a handler's thread halfway through.
     """
 
     def __init__(
@@ -76,7 +77,7 @@ class ResultWaits:
     ) -> None:
         """`free` gives a slot back. `take` takes one if there is one, or in any case if it is given True."""
         self.resuming: dict[Run, None] = {}
-        """The runs that wait for a slot, in order."""
+        """The runs that have their results and wait for a slot, in order."""
         self.tasks: Counter[Definition] = Counter()
         """How many runs of each task are waiting."""
         self._claimed_jobs = claimed_jobs
@@ -87,7 +88,7 @@ class ResultWaits:
         self._awaited: Counter[str] = Counter()
         self._unpromoted: dict[PendingWait, None] = {}
         self._is_promoting = False
-        self._moved_at = self._resumed_at = 0.0
+        self._changed_at = self._resumed_at = 0.0
 
     def begin(self, run: Run, id: str, awaited: Definition | None, wake: Callable[[], object]) -> PendingWait | None:
         """Note that a run waits for job `id`. `awaited` is that job's task, if the wait blocks the caller's thread."""
@@ -106,14 +107,14 @@ class ResultWaits:
             if run.ended or run.overdue:
                 return None
             if is_first and run.notes.features:
-                self._claimed_jobs.session.submit(self._tell_features(run))
+                self._claimed_jobs.session.submit(self._run_wait_hooks(run))
             if not waits:
                 self.tasks[run.definition] += 1
             waits.add(wait := PendingWait(self, run, id, wake))
             self._awaited[id] += 1
             self._unpromoted[wait] = None
-            self._moved_at = monotonic()
-            if run in self.resuming:  # its wait that has a result needs no slot now
+            self._changed_at = monotonic()
+            if run in self.resuming:  # the run waits again, so its other wait may end without a slot
                 del self.resuming[run]
                 run.wake_waits()
             self._claimed_jobs.awaiting_results.add(run)
@@ -127,7 +128,7 @@ class ResultWaits:
         return wait
 
     def may_resume(self, wait: PendingWait) -> bool:
-        """For a wait that has its result. If this gives False, the wait is woken when its run has a slot."""
+        """Whether a wait that has its result may end now. If not, it is woken when its run has a slot."""
         run = wait.run
         if run.has_slot or run.ended or run.overdue or run.waits != {wait}:
             return True
@@ -144,7 +145,7 @@ class ResultWaits:
             return
         run.waits.remove(wait)
         self._unpromoted.pop(wait, None)
-        self._moved_at = monotonic()
+        self._changed_at = monotonic()
         _subtract(self._awaited, wait.id)
         if not run.waits:
             _subtract(self.tasks, run.definition)
@@ -154,7 +155,7 @@ class ResultWaits:
                 run.has_slot = self._take(True)
 
     def forget(self, run: Run) -> None:
-        """For a run that has ended or is overdue. A thread or task that it has left behind may still be waiting."""
+        """End the waits of a run that has ended or is overdue. A thread or task that it left behind may have one."""
         with stop_lock:
             for wait in list(run.waits or ()):
                 self.end(wait)
@@ -163,7 +164,7 @@ class ResultWaits:
     def resume(self) -> None:
         """Give the free slots to the runs that have their results."""
         with stop_lock:
-            while self.resuming and self._take(monotonic() > self._resumed_at + _LONGEST_QUEUEING):
+            while self.resuming and self._take(monotonic() > self._resumed_at + _LONGEST_WAIT_FOR_SLOT):
                 del self.resuming[run := next(iter(self.resuming))]
                 run.has_slot, self._resumed_at = True, monotonic()
                 run.wake_waits()
@@ -177,9 +178,9 @@ class ResultWaits:
             waiting = sum([count for task, count in self.tasks.items() if task.is_async == is_async])
             if waiting < max(_MOST_COROUTINES if is_async else _MOST_THREADS, self._concurrency):
                 return False
-            # They come back one by one, and the later the longer nothing has changed here.
+            # Postponed jobs come back one by one. The longer no wait has begun or ended, the later they do.
             now, claimed_jobs = monotonic(), self._claimed_jobs
-            pause = min(max(now - self._moved_at, _POSTPONE_LEAST), _POSTPONE_MOST)
+            pause = min(max(now - self._changed_at, _POSTPONE_LEAST), _POSTPONE_MOST)
             claimed_jobs.postponed_until = max(claimed_jobs.postponed_until + _POSTPONE_GAP, now + pause)
             run.snooze = claimed_jobs.postponed_until - now
             return True
@@ -199,7 +200,9 @@ class ResultWaits:
         if moves:
             yield Request(moves)  # one that is refused has been claimed meanwhile
 
-    def _tell_features(self, run: Run) -> Procedure[None]:
+    def _run_wait_hooks(self, run: Run) -> Procedure[None]:
+        """Tell features that the run has begun to wait, and store whatever writes they add."""
+
         def plan() -> Change:
             notes = replace(run.notes)
             moving = MovePlan("start", rewrite_notes(run.row, notes), notes, run.definition)

@@ -1,4 +1,4 @@
-"""Lets claimed jobs start in order, at most `concurrency` at once, on threads or on the event loop."""
+"""Starts claimed jobs in order, at most `concurrency` at once, on threads or on the event loop."""
 
 import asyncio
 import threading
@@ -23,7 +23,12 @@ from duly.worker.timeouts.watchdog import Watchdog
 
 
 class Slots:
-    """A run that ends passes its slot straight to the next that waits, so a busy worker takes no lock."""
+    """A worker's slots. Each runs one job at a time, and the other claimed jobs wait for one in `waiting`.
+
+    The worker's thread calls `offer`. A run then goes through `_start`, `_on_thread` or `_on_loop`, and `_finish`,
+    which leaves it in `ClaimedJobs.finished` for the worker's thread to store. A run that ends passes its slot straight
+    to the next one, so a busy worker takes no lock.
+    """
 
     def __init__(
         self,
@@ -35,26 +40,27 @@ class Slots:
         self.waiting: deque[Run] = deque()
         self._admission = claimed_jobs.admission
         self._claimed_jobs = claimed_jobs
-        self._free = concurrency  # below 0 while jobs that have stopped waiting for a result exceed it
+        self._free = concurrency  # below 0 if jobs that waited for results have resumed with no slot free
         self._lock = threading.Lock()
         self._context = copy_context()
         self.loop = EventLoop(loop)
-        self._for_loop: deque[Run] = deque()
-        self._for_tasks: deque[Run] = deque()  # each has a task that has yet to begin
-        self._loop_called = False
+        self._without_task: deque[Run] = deque()  # async runs, until the loop has made a task for each
+        self._with_task: deque[Run] = deque()  # then they are here, until that task begins
+        self._is_loop_called = False
         self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
         self._threads = ThreadPool(self._on_thread, claimed_jobs.threads)
         self._waits = claimed_jobs.waits = ResultWaits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
         self._monitor = ContentionMonitor(claimed_jobs, self.loop, self._tasks, self._on_sample)
-        self._watchdog = Watchdog(self._overdue, stuck, self._monitor.excused)
+        self._watchdog = Watchdog(self._on_overdue, stuck, self._monitor.excused)
         self._handler_runner = HandlerRunner(claimed_jobs, self._watchdog, self._submit_to_loop)
 
     @property
     def loop_blocked_for(self) -> float:
-        """For how many seconds the event loop has not turned, while it has jobs."""
+        """For how many seconds the event loop has been blocked, while it has jobs."""
         return self._monitor.lag.unanswered_for
 
     def offer(self, runs: list[Run]) -> None:
+        """Start these runs as slots come free. One that admission refuses counts as finished, and is handed back."""
         self._monitor.wake()
         if self._admission.is_selective:
             claimed, runs = runs, []
@@ -64,6 +70,7 @@ class Slots:
         self._fill(0)
 
     def take_stale(self, claimed_before: int) -> list[Run]:
+        """Remove and return the runs that have waited too long for a slot."""
         return take_stale(self.waiting, claimed_before)
 
     def close(self) -> None:
@@ -73,6 +80,7 @@ class Slots:
         self.loop.close()
 
     def _fill(self, freed: int) -> None:
+        """Add `freed` slots, and give all free slots to runs: first to those that resume, then to new ones."""
         starting = []
         with self._lock:
             self._free += freed
@@ -88,35 +96,35 @@ class Slots:
         for run in starting:
             self._start(run)
 
-    def _take(self, in_any_case: bool) -> bool:
+    def _take(self, even_if_full: bool) -> bool:
         with self._lock:
-            is_taken = in_any_case or self._free > 0
+            is_taken = even_if_full or self._free > 0
             self._free -= is_taken
         return is_taken
 
     def _start(self, run: Run) -> None:
         if not run.definition.is_async:
             return self._threads.submit(run)
-        self._for_loop.append(run)
-        if not self._loop_called:
-            self._loop_called = True
+        self._without_task.append(run)
+        if not self._is_loop_called:
+            self._is_loop_called = True
             self.loop.call(self._start_tasks)
         return None
 
     def _start_tasks(self) -> None:
-        self._loop_called = False
+        self._is_loop_called = False
         with suppress(IndexError):
             while True:
-                self._start_task(self._for_loop.popleft())
+                self._start_task(self._without_task.popleft())
 
     def _start_task(self, run: Run) -> None:
-        """A task takes its run only as it begins. Until then the run can be handed back, should the loop be blocked."""
-        self._for_tasks.append(run)
+        """Make a task. It takes its run only as it begins, so that a blocked loop's runs can still be handed back."""
+        self._with_task.append(run)
         self.loop.get().create_task(self._on_loop(), context=self._context.copy())
 
     async def _on_loop(self) -> None:
         try:
-            run = self._for_tasks.popleft()
+            run = self._with_task.popleft()
         except IndexError:
             return
         if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
@@ -126,8 +134,8 @@ class Slots:
             self._tasks[run] = asyncio.current_task()
             await self._handler_runner.arun(run)
             del self._tasks[run]
-        if following := self._finish(run):
-            (self._start_task if following.definition.is_async else self._start)(following)
+        if next_run := self._finish(run):
+            (self._start_task if next_run.definition.is_async else self._start)(next_run)
 
     def _on_thread(self, run: Run) -> None:
         if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
@@ -137,11 +145,11 @@ class Slots:
             run.context = self._context.copy()
             run.context.run(self._handler_runner.run, run)
             run.context = None  # it holds the run, and a cycle would wait for the collector
-        if following := self._finish(run):
-            (self._start if following.definition.is_async else self._threads.inbox.append)(following)
+        if next_run := self._finish(run):
+            (self._start if next_run.definition.is_async else self._threads.queue.append)(next_run)
 
     def _submit_to_loop(self, run: Run, awaitable: Awaitable[Any]) -> Future[Any]:
-        """For a `def` handler that has a coroutine to wait for."""
+        """Await a coroutine on the loop, on behalf of a `def` handler."""
         future = self._tasks[run] = self.loop.submit(awaitable)
         future.add_done_callback(lambda _: self._tasks.pop(run, None))
         return future
@@ -150,17 +158,20 @@ class Slots:
         return self._waits.postpones(run) or not self._admission.admits(run)
 
     def _record_start(self, run: Run) -> None:
-        """The run keeps its slot meanwhile, but no thread or task: to wake one for each costs more than the write."""
+        """Store that the run begins, and then start it again.
 
-        def go_on(recorded: Future[bool]) -> None:
+        The run keeps its slot meanwhile, but no thread or task: to wake one for each costs more than the write.
+        """
+
+        def on_recorded(recorded: Future[bool]) -> None:
             run.is_start_recorded = not recorded.exception() and recorded.result()
-            if following := run if run.is_start_recorded else self._finish(run):
-                self._start(following)
+            if next_run := run if run.is_start_recorded else self._finish(run):
+                self._start(next_run)
 
-        self._claimed_jobs.session.submit(self._claimed_jobs.record_start(run)).add_done_callback(go_on)
+        self._claimed_jobs.session.submit(self._claimed_jobs.record_start(run)).add_done_callback(on_recorded)
 
     def _finish(self, run: Run) -> Run | None:
-        """The run that takes over the slot."""
+        """Pass a run to the worker's thread, and return the run that takes over its slot, if any."""
         claimed_jobs = self._claimed_jobs
         if run.permit and (standby_run := run.permit.pass_on(run)):
             self.waiting.append(standby_run)
@@ -177,7 +188,8 @@ class Slots:
             self._fill(1)
             return None
 
-    def _overdue(self, run: Run) -> None:
+    def _on_overdue(self, run: Run) -> None:
+        """Free the slot of a handler that has ignored its timeout. The watchdog's thread calls this."""
         with stop_lock:
             if run.ended:
                 return
@@ -188,15 +200,15 @@ class Slots:
         self._fill(freed)
 
     def _on_sample(self, elapsed: float, active: Collection[Run], usage: Usage | None) -> None:
-        """For the contention monitor's thread."""
+        """Act on a sample of the contention monitor, on the monitor's thread."""
         admission = self._admission
         admission.note(active, usage, self._monitor.is_loop_blocked)
         if admission.is_loop_blocked:
-            for unstarted in (self._for_tasks, self._for_loop):
+            for unstarted in (self._with_task, self._without_task):
                 for run in take_stale(unstarted, NEVER):
                     admission.refuse(run)
-                    if following := self._finish(run):
-                        self._start(following)
+                    if next_run := self._finish(run):
+                        self._start(next_run)
         if self._waits.resuming:
             for run in list(self._waits.resuming):
                 run.excused += elapsed

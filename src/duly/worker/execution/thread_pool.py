@@ -1,4 +1,4 @@
-"""Threads for `def` handlers."""
+"""The threads on which `def` handlers run."""
 
 import threading
 from collections import deque
@@ -10,28 +10,29 @@ from duly.worker.run import Run
 
 
 class ThreadPool:
-    """Wakes one thread at a time, and each that finds more work wakes the next before it starts.
+    """Calls `execute` for each run, on threads that are started as needed. The slots bound how many there are.
 
-    That next one needs the GIL, which it gets as soon as a handler blocks. So jobs that block spread over many threads
-    at once, and quick ones stay on one or two, with no fight for the GIL.
+    Only one thread is woken at a time, and if it finds more work it wakes the next before it starts. That next one
+    needs the GIL, which it gets as soon as a handler blocks. So jobs that block spread over many threads at once, while
+    quick jobs stay on one or two and do not fight for the GIL.
     """
 
-    def __init__(self, perform: Callable[[Run], None], listed: set[JobThread]) -> None:
-        self.inbox: deque[Run] = deque()
-        """A thread that is about to come back for more may append to this without waking another."""
-        self._perform = perform
-        self._listed = listed
+    def __init__(self, execute: Callable[[Run], None], job_threads: set[JobThread]) -> None:
+        self.queue: deque[Run] = deque()
+        """The runs that wait for a thread. `execute` may append one without a wake-up, since its own thread is next."""
+        self._execute = execute
+        self._job_threads = job_threads
         self._idle: list[tuple[Wakeup, threading.Thread]] = []
         self._waking = False
         self._closed = False
 
     def submit(self, run: Run) -> None:
-        self.inbox.append(run)
+        self.queue.append(run)
         if not self._waking:
             self._wake_one()
 
     def close(self) -> None:
-        """A thread that is still in a handler ends when that does."""
+        """End the idle threads. A thread that is still in a handler ends when the handler does."""
         self._closed = True
         while self._idle:
             wakeup, thread = self._idle.pop()
@@ -46,20 +47,20 @@ class ThreadPool:
             threading.Thread(target=self._serve, name="duly-handler", daemon=True).start()
 
     def _serve(self) -> None:
-        inbox, perform, wakeup = self.inbox, self._perform, Wakeup()
-        self._listed.add(this := JobThread())
+        queue, execute, wakeup = self.queue, self._execute, Wakeup()
+        self._job_threads.add(this_thread := JobThread())
         while True:
             self._waking = False
-            while inbox:
+            while queue:
                 try:
-                    run = inbox.popleft()
+                    run = queue.popleft()
                 except IndexError:
                     break
-                if inbox and not self._waking:
+                if queue and not self._waking:
                     self._wake_one()
-                this.run = run
-                perform(run)
-                this.run = None
+                this_thread.run = run
+                execute(run)
+                this_thread.run = None
                 del run  # or an idle thread would keep its last job's data
             self._idle.append((wakeup, threading.current_thread()))
             if self._closed:

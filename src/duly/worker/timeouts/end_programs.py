@@ -1,7 +1,6 @@
-"""A script that ends the programs of one attempt, with all their descendants. It imports nothing of duly's.
+"""A script that ends the programs of one attempt, with all their descendants. It imports nothing from duly.
 
-It reads one JSON array: the worker's pid; pairs of a pid that the job started and the time just after; the name and
-the value of the environment variable that marks the job's programs; and the time before the first of them started.
+It reads the arguments of `_end` from standard input, as one JSON array.
 """
 
 import json
@@ -19,7 +18,7 @@ _CLOCK_SLACK: Final = 2.0  # the system gives the time of its boot in whole seco
 _POLL: Final = 0.02
 
 
-def _family(roots: set[Any], is_marked: Callable[[Any], bool]) -> set[Any]:
+def _with_descendants(roots: set[Any], is_marked: Callable[[Any], bool]) -> set[Any]:
     """Return the living processes among the roots, the marked ones and their descendants."""
     found, children = [], dict[int, list[Any]]()
     for process in psutil.process_iter():
@@ -45,32 +44,37 @@ def _send(processes: set[Any], action: str) -> None:
 
 
 def _end(worker: int, started: list[tuple[int, float]], variable: str, mark: str, since: float) -> None:
+    """Terminate the attempt's programs, and kill those that are still running a second later.
+
+    `worker` is the worker's pid. `started` has each pid that the job started, with the time just after. The job's
+    programs also have `mark` in the environment variable `variable`. None of them started before `since`.
+    """
+
     def is_marked(process: Any) -> bool:
         if not mark or process.create_time() < since - _CLOCK_SLACK:
             return False
         # The shell of `os.system` has the mark in its command, and exports it to what it starts.
-        return (
-            any(f"{variable}={mark}" in word for word in process.cmdline()) or process.environ().get(variable) == mark
-        )
+        is_marked_shell = any(f"{variable}={mark}" in argument for argument in process.cmdline())
+        return is_marked_shell or process.environ().get(variable) == mark
 
-    family = set()
+    programs = set()
     for pid, when in started:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            is_same = process.create_time() < when + _CLOCK_SLACK  # or a later process has been given its number
+            is_same = process.create_time() < when + _CLOCK_SLACK  # otherwise its pid has been reused
             if is_same and worker in [parent.pid for parent in process.parents()]:
-                family.add(process)
-    if not (family := _family(family, is_marked)):
+                programs.add(process)
+    if not (programs := _with_descendants(programs, is_marked)):
         return
-    # All are stopped first, or a shell would start its next command when the one before has ended.
+    # All are suspended first, or a shell would start its next command when the one before has ended.
     for action in ("suspend", "terminate", "resume"):
-        _send(family, action)
+        _send(programs, action)
     deadline = time.monotonic() + _TIME_TO_EXIT
-    while any(map(_is_alive, family)) and time.monotonic() < deadline:
+    while any(map(_is_alive, programs)) and time.monotonic() < deadline:
         time.sleep(_POLL)
     deadline = time.monotonic() + _TIME_TO_DIE
-    while (family := _family(family, is_marked)) and time.monotonic() < deadline:
-        _send(family, "kill")
+    while (programs := _with_descendants(programs, is_marked)) and time.monotonic() < deadline:
+        _send(programs, "kill")
         time.sleep(_POLL)
 
 

@@ -11,29 +11,33 @@ from duly.worker.run_state import StopReason
 from duly.worker.timeouts.thread_interrupts import interrupt
 
 
-def stop(run: Run, why: StopReason) -> None:
-    """An async handler is cancelled, and a thread is told. If time is up, a thread is interrupted and programs end."""
-    forced = why in ("timeout", "shutdown")
+def stop(run: Run, reason: StopReason) -> None:
+    """Ask a run's handler to stop. Thread-safe.
+
+    The handler's `on_cancel` callbacks are called, and an `async def` handler is cancelled. At a timeout or the end of
+    the grace the stop is *forced*: a `def` handler is interrupted too, and the job's programs are ended.
+    """
+    is_forced = reason in ("timeout", "shutdown")
     with stop_lock:
         if run.ended:
             return
-        first, run.stop = run.stop is None, run.stop or why
+        is_first, run.stop = run.stop is None, run.stop or reason
         callbacks, run.callbacks, runner = run.callbacks, (), run.runner
-        run.is_forced |= forced
-        if forced and run.programs:
+        run.is_forced |= is_forced
+        if is_forced and run.programs:
             run.programs.end()
         run.wake_waits()
-    if runner is None or isinstance(runner, int):
+    if runner is None or isinstance(runner, int):  # a thread's id, as opposed to an asyncio task
         if callbacks:
-            start_thread("on-cancel", lambda: _call(run, callbacks))
-        if runner is not None and forced:
+            start_thread("on-cancel", lambda: _run_callbacks(run, callbacks))
+        if runner is not None and is_forced:
             interrupt(run, runner)
-    elif first or forced:
+    elif is_first or is_forced:
         with suppress(RuntimeError):  # the loop has closed
-            runner.get_loop().call_soon_threadsafe(_call, run, (*callbacks, runner.cancel))
+            runner.get_loop().call_soon_threadsafe(_run_callbacks, run, (*callbacks, runner.cancel))
 
 
-def _call(run: Run, callbacks: Iterable[Callable[[], object]]) -> None:
+def _run_callbacks(run: Run, callbacks: Iterable[Callable[[], object]]) -> None:
     for callback in callbacks:
         try:
             callback()

@@ -1,7 +1,7 @@
-"""Records which programs each job starts, so that a timeout can end them and no others.
+"""Records which programs each job starts, so that a timeout can end those and no others.
 
-The system does not say which thread or task started a process. So the standard library's ways to start one are wrapped.
-They change nothing for code that runs outside a job.
+The operating system does not say which thread or task started a process. So `track_programs` wraps each of the standard
+library's ways to start one. The wrappers change nothing for code that runs outside a job.
 """
 
 import os
@@ -40,7 +40,7 @@ _pools: WeakKeyDictionary[ProcessPoolExecutor, "JobPrograms"] = WeakKeyDictionar
 
 
 class JobPrograms:
-    """The programs of one attempt: the processes that it started, and whatever has its mark in the environment.
+    """The programs of one attempt: the processes that it started, and any with its mark in their environment.
 
     The mark finds a descendant whose parent has gone, such as a command that a shell left in the background.
     """
@@ -71,7 +71,7 @@ class JobPrograms:
             self._prune_at = 2 * len(self._started) + _PRUNE_AT
 
     def end(self) -> None:
-        """Begin to end the programs so far. Those that a handler starts afterwards, to clean up, are left to run."""
+        """Begin to end the programs started so far. Any that the handler starts later, to clean up, are left to run."""
         with stop_lock:
             started, mark = self._started, self._mark if self._is_marking else ""
             self._started, self._mark, self._is_marking = {}, os.urandom(8).hex(), False
@@ -81,15 +81,18 @@ class JobPrograms:
             if started or mark:
                 before, self.ended = self.ended, (ended := Future[None]())
                 ended.set_running_or_notify_cancel()
-                order = json.encode([os.getpid(), list(started.items()), _VARIABLE, mark, self._since])
-                start_thread("end-programs", lambda: self._run_script(order, before, ended))
+                arguments = json.encode([os.getpid(), list(started.items()), _VARIABLE, mark, self._since])
+                start_thread("end-programs", lambda: self._run_script(arguments, before, ended))
 
-    def _run_script(self, order: bytes, before: Future[None] | None, ended: Future[None]) -> None:
-        """The search takes thousands of system calls, and here each would have to wait for the GIL."""
+    def _run_script(self, arguments: bytes, before: Future[None] | None, ended: Future[None]) -> None:
+        """Run `end_programs.py`.
+
+        It makes thousands of system calls, and in this process each would wait for the GIL.
+        """
         env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         try:
             command = [sys.executable, "-P", _SCRIPT]
-            call_for(None, subprocess.run, command, input=order, env=env, start_new_session=True, check=True)
+            call_for(None, subprocess.run, command, input=arguments, env=env, start_new_session=True, check=True)
         except Exception as error:
             log.error("ending the programs of job %s raised %s", self._job, locate(error))
         finally:
@@ -120,7 +123,7 @@ def track_programs() -> None:
 
 
 def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
-    """Within a job, call `around` in its place, with the run and the original before the arguments."""
+    """Replace `owner.name`, so that inside a job `around(run, original, ...)` is called in its place."""
     original = getattr(owner, name)
 
     @wraps(original)
@@ -128,7 +131,7 @@ def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
         run = acting_run()
         if run is None:
             return original(*args, **kwargs)
-        if is_abandoned_call(run):  # its last program has been ended, and it has gone on to the next
+        if is_abandoned_call(run):  # its previous program was ended, and it must not start the next
             raise Interrupted
         return around(run, original, *args, **kwargs)
 
@@ -149,33 +152,33 @@ def _record(run: Run, pid: int) -> None:
         programs.end()
 
 
-def _options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
-    """Add the mark. With no supervisor, also keep the program from the signals that stop the worker, such as Ctrl-C."""
+def _marked_options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
+    """Add the mark to a program's environment. With no supervisor, also shield the program from Ctrl-C."""
     env = options.get("env")
     options = options | {"env": {**(os.environ if env is None else env), _VARIABLE: _programs_of(run).mark()}}
-    is_placed = options.keys() & {"start_new_session", "process_group", "preexec_fn"}
-    if not (is_placed or signals.has_own_session or run.owner.core.client.test_clock):
+    has_own_group = options.keys() & {"start_new_session", "process_group", "preexec_fn"}
+    if not (has_own_group or signals.has_own_session or run.owner.core.client.test_clock):
         options["start_new_session"] = True
     return options
 
 
 def _popen(run: Run, original: Callable[..., None], /, *args: Any, **options: Any) -> None:
-    """A handler's enqueue may start SQLite's writer process, which serves every job."""
+    """Record a `Popen`, unless it is SQLite's writer process, which a handler's enqueue may start for all jobs."""
     is_shared = len(args) > 1 and isinstance(args[1], list) and _SQLITE_WRITER in args[1]
     is_marked = not is_shared and len(args) <= _ARGUMENTS_BEFORE_ENV
-    call_for(None, original, *args, **(_options(run, options) if is_marked else options))
+    call_for(None, original, *args, **(_marked_options(run, options) if is_marked else options))
     if not is_shared:
         _record(run, args[0].pid)
 
 
 async def _on_uvloop(run: Run, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    transport, protocol = await original(*args, **_options(run, options))
+    transport, protocol = await original(*args, **_marked_options(run, options))
     _record(run, transport.get_pid())
     return transport, protocol
 
 
 def _process(run: Run, original: Callable[..., None], process: BaseProcess) -> None:
-    """A fork server or a resource tracker that this starts serves all jobs, and is not recorded."""
+    """Record a `multiprocessing.Process`, but not a fork server or resource tracker that it starts for all jobs."""
     call_for(None, original, process)
     if process.pid:
         _record(run, process.pid)
@@ -187,7 +190,7 @@ def _make_pool(run: Run, original: Callable[..., None], /, *args: Any, **options
 
 
 def _use_pool(run: Run, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """A pool starts its processes at first use. To end one of them would fail the calls of every job that shares it."""
+    """Submit a call. A pool that a second job uses belongs to neither, since ending it would fail the calls of both."""
     if _pools.get(args[0]) is not run.programs:
         _pools.pop(args[0], None)
     return call_for(None, original, *args, **options)

@@ -2,7 +2,7 @@
 
 Up to Python 3.12, an asynchronous exception is raised at the point where the thread stands. From 3.13 on, a thread that
 was made to give up the GIL first runs on to the next such point, which may be an unsafe one. So there the thread raises
-the exception itself, from a `sys.monitoring` callback, and is only sent one if it stays blocked in a call.
+the exception itself, from a `sys.monitoring` callback, and is sent one only if it stays blocked in a call.
 """
 
 import sys
@@ -19,8 +19,8 @@ from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.safe_points import follows_safe_point, is_doubtful, is_unsafe
 
 _PAUSE: Final = 0.005
-_LONGEST_DOUBT: Final = 0.1
-_LOOKS_UNTIL_BLOCKED: Final = 20
+_LONGEST_WAIT_IF_RISKY: Final = 0.1
+_CHECKS_UNTIL_BLOCKED: Final = 20
 _UNRESERVED_TOOLS: Final = (4, 3)
 
 _monitoring: Any = getattr(sys, "monitoring", None)
@@ -45,49 +45,51 @@ def interrupt(run: Run, thread: int) -> None:
 
 
 def absorb_interrupt() -> None:
-    """Call this where `Interrupted` is still caught: one that is on its way lands here."""
-    with stop_lock:
+    """Raise any `Interrupted` that is on its way to this thread. Call this where the exception can still be caught."""
+    with stop_lock:  # wait for a sender that is halfway through
         pass
-    _landing()
+    _raise_pending()
 
 
-def _landing() -> None:
-    """Entering a function makes Python look for pending exceptions."""
+def _raise_pending() -> None:
+    """Do nothing. Entering a function makes Python look for pending exceptions."""
 
 
 class _Interruption:
+    """The repeated attempts to interrupt one run's thread at a safe point."""
+
     def __init__(self, run: Run, thread: int) -> None:
         self.run = run
         self._thread = thread
-        self._patient_until = time.monotonic() + _LONGEST_DOUBT
+        self._avoid_risk_until = time.monotonic() + _LONGEST_WAIT_IF_RISKY
         self._code: CodeType | None = None
         self._position: tuple[FrameType, int] | None = None
-        self._looks = 0  # in a row that found the thread there
+        self._checks = 0  # how many in a row have found the thread at that position
 
     @property
     def is_wanted(self) -> bool:
         return self.run.runner == self._thread and not self.run.interrupted
 
     def must_wait(self, frame: FrameType) -> bool:
-        return is_unsafe(frame) or (time.monotonic() < self._patient_until and is_doubtful(frame))
+        return is_unsafe(frame) or (time.monotonic() < self._avoid_risk_until and is_doubtful(frame))
 
     def attempt(self) -> bool:
-        """Return whether there is nothing more to do."""
+        """Try once, and return whether there is nothing more to do."""
         import ctypes  # most workers never need it
 
         send = ctypes.pythonapi.PyThreadState_SetAsyncExc
         target, error = ctypes.c_ulong(self._thread), ctypes.py_object(Interrupted)
         with stop_lock:
-            if self.is_wanted and (position := self._find()):
-                self._looks = self._looks + 1 if position == self._position else 1
+            if self.is_wanted and (position := self._current_position()):
+                self._checks = self._checks + 1 if position == self._position else 1
                 self._position = position
                 if self.must_wait(position[0]):
                     self._monitor(None)
                     return False
-                if self._looks < _LOOKS_UNTIL_BLOCKED and _tool():
+                if self._checks < _CHECKS_UNTIL_BLOCKED and _tool_id():
                     self._monitor(position[0].f_code)
                     return False
-                if self._find() != position:  # it has run meanwhile
+                if self._current_position() != position:  # it has run meanwhile
                     return False
             if self.is_wanted:
                 self.run.interrupted = True
@@ -97,29 +99,32 @@ class _Interruption:
             self._position = None
             return True
 
-    def _find(self) -> tuple[FrameType, int] | None:
+    def _current_position(self) -> tuple[FrameType, int] | None:
         frame = sys._current_frames().get(self._thread)
         return (frame, frame.f_lasti) if frame else None
 
     def _monitor(self, code: CodeType | None) -> None:
-        """Monitored code is slow for every thread, so this is only the function that the thread is in."""
+        """Watch each instruction of `code`, or of nothing.
+
+        That is slow for every thread, so it is only one function.
+        """
         old, self._code = self._code, code
         if code:
             _pending[self._thread] = self
             _monitored[code] += 1
-            _monitoring.set_local_events(_tool(), code, _monitoring.events.INSTRUCTION)
+            _monitoring.set_local_events(_tool_id(), code, _monitoring.events.INSTRUCTION)
         elif _pending.get(self._thread) is self:
             del _pending[self._thread]
         if old:
             _monitored[old] -= 1
             if not _monitored[old]:
                 del _monitored[old]
-                _monitoring.set_local_events(_tool(), old, 0)
+                _monitoring.set_local_events(_tool_id(), old, 0)
 
 
 @cache
-def _tool() -> int | None:
-    """Return duly's id in `sys.monitoring`; None where it needs none, or other tools have taken them all."""
+def _tool_id() -> int | None:
+    """Return duly's id in `sys.monitoring`, or None if this Python needs none or other tools have taken them all."""
     for tool in _UNRESERVED_TOOLS if sys.version_info >= (3, 13) else ():
         if _monitoring.get_tool(tool) is None:
             _monitoring.use_tool_id(tool, "duly")

@@ -1,6 +1,6 @@
 """A table of the running attempts that have a timeout, in memory that a child shares with its supervisor.
 
-The supervisor reads it when C code holds the child's GIL, and the child can neither keep its timeouts nor answer.
+The supervisor reads it when C code holds the child's GIL, so that the child can neither enforce timeouts nor answer.
 """
 
 import mmap
@@ -21,9 +21,10 @@ _SPARE_ROWS: Final = 1000  # for handlers that run on without a slot
 
 
 class TimedAttempt(NamedTuple):
-    """One row. `thread` is the operating system's id.
+    """One row of the table. `thread` is the operating system's id for the handler's thread.
 
-    `shares_thread` says that other jobs may be running there: it is a greenlet, or a coroutine that is suspended.
+    `shares_thread` says that another job may be running on that thread: the handler is a greenlet, or a suspended
+    coroutine.
     """
 
     timeout: float
@@ -34,7 +35,7 @@ class TimedAttempt(NamedTuple):
 
 
 def create(concurrency: int) -> int:
-    """The file descriptor of an empty table."""
+    """Create an empty table, and return its file descriptor."""
     if memory_file := getattr(os, "memfd_create", None):  # a container may have no folder to write to
         descriptor: int = memory_file("duly")
     else:
@@ -52,7 +53,7 @@ def read(descriptor: int) -> list[TimedAttempt]:
 
 
 class Table:
-    """The child's side of the table. It does nothing until it is opened, and so nothing without a supervisor."""
+    """The child's side of the table. It does nothing until it is opened, which happens only under a supervisor."""
 
     def __init__(self) -> None:
         self._free: list[int] = []
@@ -64,7 +65,7 @@ class Table:
         self._free = list(range(0, len(self._memory), _ROW.size))
 
     def add(self, run: Run, timeout: float) -> None:
-        """Call this on the thread that runs the handler."""
+        """List a run, if there is a free row. Call this on the thread that runs the handler."""
         try:
             self._offsets[run] = offset = self._free.pop()
         except IndexError:
@@ -79,7 +80,7 @@ class Table:
 
     @types.coroutine
     def follow(self, run: Run, handler: Awaitable[Any]) -> Generator[Any, Any, Any]:
-        """Await an async handler, and keep its row saying whether it is in the middle of a step."""
+        """Await an async handler, and keep its row's `shares_thread` false exactly while the handler's code runs."""
         steps = handler.__await__()
         resume: Any = steps.send
         value = None
@@ -98,7 +99,7 @@ class Table:
                 resume, value = steps.throw, error
 
     def close(self) -> None:
-        """Empty the table for good, so that the supervisor kills this process for no timeout."""
+        """Empty the table for good, so that the supervisor never kills this process for a timeout."""
         for run in list(self._offsets):
             self.remove(run)
         self._free = []

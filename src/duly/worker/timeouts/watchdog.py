@@ -1,4 +1,4 @@
-"""Keeps timeouts, on a thread of its own so that neither a blocked loop nor an outage can delay them."""
+"""Enforces timeouts, on a thread of its own, so that neither a blocked event loop nor an outage can delay them."""
 
 import threading
 from collections.abc import Callable
@@ -11,21 +11,26 @@ from duly.worker.run import Run
 from duly.worker.timeouts import timeout_table
 from duly.worker.timeouts.interrupts import stop
 
-_TIME_TO_STOP: Final = 0.25
-_TIME_TO_GIVE_UP: Final = 2.0
+_OVERDUE_AFTER: Final = 0.25
+_STUCK_AFTER: Final = 2.0
 _SHORTEST_DELAY: Final = 0.01
 
 
 class _Alarm(NamedTuple):
+    """When the watchdog next acts on a run, and which stage that is."""
+
     due: float
     stage: int = 0
-    excused: float = 0.0  # as of when it was set
+    excused: float = 0.0  # the run's excused time when the alarm was set
 
 
 class Watchdog:
-    """The watchdog stops a run at its timeout. If the run goes on, it is `overdue` shortly after, and later `stuck`.
+    """Stops each run at its timeout, and escalates if the handler goes on.
 
-    `excused` gives the seconds so far that do not count against a run, because its neighbours took them.
+    There are three stages. First the handler is told to stop. If it is still running shortly after, `overdue` is
+    called, which frees its slot. Later `stuck` is called, which has the process replaced.
+
+    `excused` returns the seconds that other jobs have taken from a run so far. Each stage is put off by that much.
     """
 
     def __init__(
@@ -36,8 +41,8 @@ class Watchdog:
     ) -> None:
         self._excused = excused
         self._stages: list[tuple[Callable[[Run], None], float]] = [
-            (lambda run: stop(run, "timeout"), _TIME_TO_STOP),
-            (overdue, _TIME_TO_GIVE_UP),
+            (lambda run: stop(run, "timeout"), _OVERDUE_AFTER),
+            (overdue, _STUCK_AFTER),
             (stuck, float("inf")),
         ]
         self._alarms: dict[Run, _Alarm] = {}
@@ -48,7 +53,7 @@ class Watchdog:
         self._closed = False
 
     def watch(self, run: Run, timeout: float) -> None:
-        """Call this on the thread that runs the handler."""
+        """Start timing a run. Call this on the thread that runs the handler."""
         timeout_table.table.add(run, timeout)
         due = monotonic() + timeout
         with self._lock:
@@ -73,14 +78,14 @@ class Watchdog:
         while not self._closed:
             with self._lock:
                 now = monotonic()
-                ringing = [(run, alarm) for run, alarm in self._alarms.items() if alarm.due <= now]
-            for run, alarm in ringing:
-                self._ring(run, alarm)
+                due_alarms = [(run, alarm) for run, alarm in self._alarms.items() if alarm.due <= now]
+            for run, alarm in due_alarms:
+                self._fire(run, alarm)
             with self._lock:
                 self._earliest = min((alarm.due for alarm in self._alarms.values()), default=float("inf"))
             self._wakeup.wait(self._earliest - monotonic())
 
-    def _ring(self, run: Run, alarm: _Alarm) -> None:
+    def _fire(self, run: Run, alarm: _Alarm) -> None:
         if is_debugged(run):
             self.forget(run)
             return
