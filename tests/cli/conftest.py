@@ -1,3 +1,5 @@
+"""Fixtures that run the `duly` command in this process, on a small app."""
+
 import json
 
 import pytest
@@ -21,7 +23,7 @@ SHOP = """
 
 
 class Command:
-    """Runs `duly` in this process. Calling it checks the exit code, and gives the result."""
+    """A runner of `duly` in this process. Calling it checks the exit code, and returns the result."""
 
     def __call__(self, *arguments, code=0, input=None, env=None):
         __tracebackhide__ = True

@@ -20,7 +20,7 @@ from support.postgres import Database
 from support.waiting import wait_until
 
 
-def troubles(findings):
+def failed_checks(findings):
     assert all(bool(each["fix"]) == (each["level"] != "ok") for each in findings)
     return {each["check"]: each["level"] for each in findings if each["level"] != "ok"}
 
@@ -86,12 +86,12 @@ def test_redis_has_no_sql(cli, url):
 @pytest.mark.stores("sqlite")
 def test_the_doctor_finds_what_keeps_jobs_from_running(cli, project, shop):
     shop.app.send("gone")
-    assert troubles(cli.json("doctor", code=1))["workers"] == "problem"
+    assert failed_checks(cli.json("doctor", code=1))["workers"] == "problem"
     shop.send.enqueue("ada")
     shop.app.pause("later")
     project.work()
     wait_until(lambda: shop.app.counts()["dead"])
-    found = troubles(cli.json("doctor", code=1))
+    found = failed_checks(cli.json("doctor", code=1))
     assert (found["unknown jobs"], found["queues"], found["dead jobs"]) == ("problem", "warning", "warning")
     assert "workers" not in found
     assert "gone" in cli("doctor", code=1).stdout
@@ -102,28 +102,28 @@ def test_the_doctor_finds_what_keeps_jobs_from_running(cli, project, shop):
 
 def test_the_doctor_finds_an_unsafe_or_damaged_sqlite_file(cli, tmp_path):
     cli("migrate")
-    assert "durability" not in troubles(cli.json("doctor"))
-    assert troubles(cli.json("doctor", "sqlite:///duly.db?synchronous=normal"))["durability"] == "warning"
+    assert "durability" not in failed_checks(cli.json("doctor"))
+    assert failed_checks(cli.json("doctor", "sqlite:///duly.db?synchronous=normal"))["durability"] == "warning"
     with closing(sqlite3.connect("duly.db")) as file:
         [(page,)] = file.execute("SELECT rootpage FROM sqlite_master WHERE name = 'duly_bodies'")
         [(size,)] = file.execute("PRAGMA page_size")
     with open("duly.db", "r+b") as file:
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
-    assert troubles(cli.json("doctor", code=1))["integrity"] == "problem"
+    assert failed_checks(cli.json("doctor", code=1))["integrity"] == "problem"
 
 
 @pytest.mark.stores("redis")
 def test_the_doctor_reads_the_settings_of_redis(cli, own_server):
     cli("migrate", own_server.url)
     with redis.Redis.from_url(own_server.url) as admin:
-        assert troubles(cli.json("doctor", own_server.url)).keys() >= {"durability", "memory"}
+        assert failed_checks(cli.json("doctor", own_server.url)).keys() >= {"durability", "memory"}
         admin.config_set("appendfsync", "everysec", "maxmemory", "100mb")
-        assert troubles(cli.json("doctor", own_server.url)).keys() == {"workers"}
+        assert failed_checks(cli.json("doctor", own_server.url)).keys() == {"workers"}
         admin.execute_command("ACL SETUSER jobs on >swordfish ~* &* +@all -config")
         assert "does not let this user" in cli("doctor", own_server.url.replace("://", "://jobs:swordfish@")).stdout
         admin.config_set("appendonly", "no")
-        assert troubles(cli.json("doctor", own_server.url, code=1))["durability"] == "problem"
+        assert failed_checks(cli.json("doctor", own_server.url, code=1))["durability"] == "problem"
 
 
 @pytest.mark.stores("postgres")
@@ -133,8 +133,8 @@ def test_the_doctor_reads_the_settings_of_postgres(app, server, namespace):
 
     assert "fsync is off" in texts(app)
     assert "synchronous_commit" not in texts(app)
-    with duly.App(f"{server.url}?options=-c%20synchronous_commit%3Doff", namespace=namespace) as hasty:
-        assert "synchronous_commit is off" in texts(hasty)
+    with duly.App(f"{server.url}?options=-c%20synchronous_commit%3Doff", namespace=namespace) as unsafe:
+        assert "synchronous_commit is off" in texts(unsafe)
 
 
 @pytest.mark.stores("redis", "postgres")
@@ -148,7 +148,7 @@ def test_the_doctor_compares_the_clocks(app):
     assert "behind" in clock().text
 
 
-def warnings_of(app, check):
+def findings_of(app, check):
     return [(each.level, each.text) for each in app.checkup.doctor() if each.check == check and each.level != "ok"]
 
 
@@ -163,12 +163,12 @@ def test_the_doctor_compares_the_workers_clocks(project, app):
         app.work()
     """)
     wait_until(lambda: len(app.workers()) == 2)
-    [(level, text)] = wait_until(lambda: warnings_of(app, "workers' clocks"))
+    [(level, text)] = wait_until(lambda: findings_of(app, "workers' clocks"))
     assert level == "warning" and re.search(r"\((89|90) s ahead", text) and "behind" not in text
 
 
 @pytest.mark.stores("sqlite")
-def test_the_doctor_finds_what_is_late_open_or_lost(app, jobs):
+def test_the_doctor_finds_late_schedules_open_breakers_and_lost_workers(app, jobs):
     @app.task(name="pay", retry=0, breaker=duly.Breaker("bank", failures=1, reset=86400))
     def pay():
         raise ConnectionError
@@ -182,14 +182,14 @@ def test_the_doctor_finds_what_is_late_open_or_lost(app, jobs):
     _, lost = tick.enqueue(), app.core.client.run(find_job(tick.enqueue().id))
     app.core.client.run(write(Move(lost, "running", "gone-1", lost.rank, lost.due, lost.notes)))
     app.core.client.run(write(lease_renewal(new_worker(["default"], 1), None)))
-    assert warnings_of(app, "backlog") == []
+    assert findings_of(app, "backlog") == []
     jobs.instant += 3600 * SECOND
-    assert warnings_of(app, "schedules") == [
+    assert findings_of(app, "schedules") == [
         ("problem", "Over 10 minutes late: often."),
         ("warning", "Paused: resting."),
     ]
     for check, name in {"breakers": "bank", "backlog": "default", "lost workers": "gone-1"}.items():
-        [(level, text)] = warnings_of(app, check)
+        [(level, text)] = findings_of(app, check)
         assert (level, text.split()[-1]) == ("warning", f"{name}.")
 
 
@@ -201,7 +201,7 @@ def test_the_doctor_names_the_ten_largest_groups_of_unknown_jobs_and_sums_up_the
         for _ in range(2 if number < 10 else 1):
             app.send(f"gone{number:02}")
     wait_until(lambda: app.counts()["held"] == 32)
-    *named, rest = (text for _, text in warnings_of(app, "unknown jobs"))
+    *named, rest = (text for _, text in findings_of(app, "unknown jobs"))
     assert sorted(re.search(r"gone\d+", text)[0] for text in named) == [f"gone{number:02}" for number in range(10)]
     assert rest.startswith("Nor can any run jobs of gone10, gone11, ") and rest.endswith("gone19 and 2 more.")
 
@@ -211,7 +211,7 @@ def test_the_doctor_finds_a_task_that_no_worker_could_start_with(app):
     @app.task
     def broken(order: 17) -> None: ...
 
-    assert [level for level, _ in warnings_of(app, "tasks")] == ["problem"]
+    assert [level for level, _ in findings_of(app, "tasks")] == ["problem"]
 
 
 @pytest.mark.stores("sqlite")
@@ -223,9 +223,9 @@ def test_the_doctor_looks_at_the_disk_under_a_sqlite_file(app, tmp_path, monkeyp
             SimpleNamespace(mountpoint=str(tmp_path), fstype=kind),
         ]
         monkeypatch.setattr("psutil.disk_partitions", lambda all, mounts=mounts: mounts)
-        assert [found for found, _ in warnings_of(app, "file system")] == level
+        assert [found for found, _ in findings_of(app, "file system")] == level
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=2**20))
-    assert "1 MiB free" in warnings_of(app, "room")[0][1]
+    assert "1 MiB free" in findings_of(app, "room")[0][1]
 
 
 @pytest.mark.stores("redis")
@@ -234,8 +234,8 @@ def test_the_doctor_finds_a_redis_that_is_nearly_full_or_never_syncs(own_server,
     with redis.Redis.from_url(own_server.url) as admin:
         admin.setrange("ballast", 20 * 2**20, "x")
         admin.config_set("appendfsync", "no", "maxmemory", int(admin.info()["used_memory"] * 1.1))
-    assert "appendfsync is no" in warnings_of(app, "durability")[0][1]
-    assert [level for level, _ in warnings_of(app, "memory")] == ["warning"]
+    assert "appendfsync is no" in findings_of(app, "durability")[0][1]
+    assert [level for level, _ in findings_of(app, "memory")] == ["warning"]
 
 
 @pytest.mark.stores("postgres")
@@ -244,4 +244,4 @@ def test_the_doctor_finds_a_transaction_that_holds_vacuum_back(app, server, monk
     monkeypatch.setattr("duly.store.postgres.admin._OLD_SNAPSHOT", -1)
     with psycopg.connect(server.url) as idle:
         idle.execute("select pg_current_xact_id()")
-        assert "keeps vacuum from" in warnings_of(app, "vacuum")[0][1]
+        assert "keeps vacuum from" in findings_of(app, "vacuum")[0][1]

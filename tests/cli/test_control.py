@@ -17,7 +17,7 @@ def test_each_id_that_could_not_be_changed_is_named_and_the_rest_are_changed(cli
     assert counts(shop.app) == {"ready": 1}
 
 
-def test_filters_choose_only_the_jobs_that_fit(cli, shop):
+def test_filters_choose_only_the_jobs_that_match(cli, shop):
     shop.send.enqueue("ada")
     shop.add.using(label="x").enqueue(1)
     shop.add.enqueue(2)
@@ -29,7 +29,7 @@ def test_filters_choose_only_the_jobs_that_fit(cli, shop):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("arguments", "message"),
     [
         (["remove", "--yes"], "either"),
         (["cancel"], "either"),
@@ -41,9 +41,9 @@ def test_filters_choose_only_the_jobs_that_fit(cli, shop):
         (["remove", "--queue", "default"], "--yes"),
     ],
 )
-def test_a_doubtful_command_changes_nothing(cli, shop, words, message):
+def test_an_ambiguous_or_unconfirmed_command_changes_nothing(cli, shop, arguments, message):
     id = shop.add.enqueue(1).id
-    assert message in cli(*(word.format(id=id) for word in words), input="y\n", code=2).stderr
+    assert message in cli(*(argument.format(id=id) for argument in arguments), input="y\n", code=2).stderr
     assert counts(shop.app) == {"ready": 1}
 
 

@@ -16,10 +16,10 @@ PRETTY = json.dumps(JOBS, indent=2, ensure_ascii=False)
 FILES = {
     "lines": LINES.encode(),
     "no last line end": LINES.strip().encode(),
-    "mark": LINES.encode("utf-8-sig"),
+    "byte order mark": LINES.encode("utf-8-sig"),
     "joined files": b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES.strip().split("\n")),
     "powershell": LINES.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 with no mark": LINES.encode("utf-16-be"),
+    "utf-16 with no byte order mark": LINES.encode("utf-16-be"),
     "utf-32": PRETTY.encode("utf-32"),
     "carriage returns": LINES.replace("\n", "\r").encode(),
     "blank lines": ("\n" + LINES.replace("\n", " \r\n\t\r\n")).encode(),
@@ -40,7 +40,7 @@ def test_a_file_is_read_however_it_was_saved(cli, shop, tmp_path, form):
     assert stored(shop, cli("enqueue", "send", "-", input=FILES[form])) == JOBS
 
 
-def test_an_encoding_that_cannot_be_told_is_named_and_not_guessed(cli, shop):
+def test_an_encoding_that_cannot_be_detected_must_be_given(cli, shop):
     data = '{"to": "Zoë"}'.encode("cp1252")
     assert "--encoding cp1252" in cli("enqueue", "send", "-", input=data, code=2).stderr
     assert stored(shop, cli("enqueue", "send", "-", "--encoding", "cp1252", input=data)) == [{"to": "Zoë"}]
@@ -69,10 +69,10 @@ def test_an_encoding_that_cannot_be_told_is_named_and_not_guessed(cli, shop):
     ids=lambda text: text[:20],
 )
 def test_a_bad_line_is_named_and_nothing_is_stored(cli, shop, bad, message):
-    said = cli("enqueue", "add", "-", input='{"a": 1}\n' * 1200 + f'\n{bad}\n{{"a": 2}}\n', code=2).stderr
-    assert "line 1202" in said
-    assert message in said
-    assert "secret" not in said
+    printed = cli("enqueue", "add", "-", input='{"a": 1}\n' * 1200 + f'\n{bad}\n{{"a": 2}}\n', code=2).stderr
+    assert "line 1202" in printed
+    assert message in printed
+    assert "secret" not in printed
     assert counts(shop.app) == {}
 
 
@@ -93,7 +93,7 @@ def test_a_job_in_a_file_may_name_its_task_and_options(cli, shop):
 
 
 @pytest.mark.parametrize(
-    ("words", "arguments"),
+    ("command", "arguments"),
     [
         (["add", "a=1", "b:=-2"], {"a": 1, "b": -2}),
         (["add", '{"a": 1}', "b=2"], {"a": 1, "b": 2}),
@@ -103,12 +103,12 @@ def test_a_job_in_a_file_may_name_its_task_and_options(cli, shop):
         (["send", "to=", "price=null", "extra:=[1]"], {"to": "", "price": None, "extra": [1]}),
     ],
 )
-def test_arguments_in_the_command_are_read_by_their_annotations(cli, shop, words, arguments):
-    assert stored(shop, cli("enqueue", *words)) == [arguments]
+def test_arguments_in_the_command_are_read_by_their_annotations(cli, shop, command, arguments):
+    assert stored(shop, cli("enqueue", *command)) == [arguments]
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("command", "message"),
     [
         (["ad", "a=1"], "Did you mean add?"),
         (["add"], "missing `a`"),
@@ -121,8 +121,8 @@ def test_arguments_in_the_command_are_read_by_their_annotations(cli, shop, words
         ([], "name a task"),
     ],
 )
-def test_a_mistake_in_the_command_stores_nothing(cli, shop, words, message):
-    assert message in cli("enqueue", *words, code=2).stderr
+def test_a_mistake_in_the_command_stores_nothing(cli, shop, command, message):
+    assert message in cli("enqueue", *command, code=2).stderr
     assert counts(shop.app) == {}
 
 

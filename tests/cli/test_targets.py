@@ -1,4 +1,4 @@
-"""How commands find their store, and how they end."""
+"""How commands find their app or store, and how they fail."""
 
 import subprocess
 import sys
@@ -16,7 +16,7 @@ sqlite_only = pytest.mark.stores("sqlite")
 def test_an_app_or_a_store_is_named_in_any_of_the_usual_ways(cli, shop, url, namespace):
     id = shop.add.enqueue(1).id
     cli.env.clear()
-    for words, env in [
+    for arguments, env in [
         (["shop:app"], {}),
         (["shop.py"], {}),
         (["--app", "shop"], {}),
@@ -25,8 +25,8 @@ def test_an_app_or_a_store_is_named_in_any_of_the_usual_ways(cli, shop, url, nam
         (["--url", url, "--namespace", namespace], {"DULY_APP": "nowhere:app"}),
         (["--namespace", namespace], {"DULY_URL": url}),
     ]:
-        assert cli.json("status", *words, env=env)["counts"]["ready"] == 1
-        assert cli.json("show", *words, id, env=env)["job"]["id"] == id
+        assert cli.json("status", *arguments, env=env)["counts"]["ready"] == 1
+        assert cli.json("show", *arguments, id, env=env)["job"]["id"] == id
     assert cli.json("status", "shop")["counts"]["ready"] == 1
     assert "not both" in cli("status", "--app", "shop", "--url", url, code=2).stderr
     assert "has its own" in cli("status", "shop", "--namespace", "other", code=2).stderr
@@ -49,14 +49,14 @@ def test_no_store_is_made_by_a_mistyped_name(cli, app, url, namespace, command):
         assert other.checkup.format() == 0
 
 
-def test_looking_in_an_empty_folder_leaves_it_empty(cli, tmp_path):
+def test_status_in_an_empty_folder_creates_no_file(cli, tmp_path):
     assert "duly.db" in cli("status", code=3).stderr
     assert list(tmp_path.iterdir()) == []
 
 
 @sqlite_only
 @pytest.mark.parametrize(
-    "words",
+    "arguments",
     [
         "worker {}",
         "status --app {}",
@@ -71,9 +71,9 @@ def test_looking_in_an_empty_folder_leaves_it_empty(cli, tmp_path):
         "{}",
     ],
 )
-def test_a_url_in_the_wrong_place_does_not_show_its_password(cli, shop, words):
-    code = 1 if words.startswith(("resume", "schedules")) else 2
-    assert "wordfish" not in cli(*words.format("redis://:Swordfish@127.0.0.1:1/0").split(), code=code).output
+def test_a_url_in_the_wrong_place_does_not_show_its_password(cli, shop, arguments):
+    code = 1 if arguments.startswith(("resume", "schedules")) else 2
+    assert "wordfish" not in cli(*arguments.format("redis://:Swordfish@127.0.0.1:1/0").split(), code=code).output
 
 
 def test_a_store_that_is_down_is_one_line_with_no_password(cli, own_server):
@@ -87,7 +87,7 @@ def test_a_store_that_is_down_is_one_line_with_no_password(cli, own_server):
 
 def test_help_loads_nothing_heavy():
     source = "import sys; from duly.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
-    words = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=True).stdout.split()
-    assert "doctor" in words
-    assert not {"duly.app", "msgspec", "rich", "asyncio", "watchfiles", "starlette", "sqlite3"} & set(words)
+    loaded = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=True).stdout.split()
+    assert "doctor" in loaded
+    assert not {"duly.app", "msgspec", "rich", "asyncio", "watchfiles", "starlette", "sqlite3"} & set(loaded)
     assert STATES == rows.STATES

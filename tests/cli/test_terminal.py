@@ -1,4 +1,4 @@
-"""Real processes, on real terminals and pipes."""
+"""The command as a real process, on real terminals and pipes."""
 
 import json
 import os
@@ -21,22 +21,22 @@ ENV = os.environ | {"DULY_APP": "shop:app", "PYTHONPATH": str(Path(__file__).par
 
 
 def on_a_terminal(*arguments, typed="", columns=80):
-    """The exit code, and all that the terminal was sent."""
-    ours, theirs = pty.openpty()
-    os.write(ours, typed.encode())
-    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    """Runs `duly` on a pseudo-terminal, and returns its exit code and all its output."""
+    terminal, child_end = pty.openpty()
+    os.write(terminal, typed.encode())
+    streams = {"stdin": child_end, "stdout": child_end, "stderr": child_end}
     with subprocess.Popen([*DULY, *arguments], env=ENV | {"COLUMNS": str(columns)}, **streams) as process:
-        os.close(theirs)
+        os.close(child_end)
         shown = b""
         with suppress(OSError):  # how a terminal says that its other end has closed
-            while data := os.read(ours, 65536):
+            while data := os.read(terminal, 65536):
                 shown += data
-    os.close(ours)
+    os.close(terminal)
     return process.returncode, shown.decode()
 
 
 @sqlite_only
-def test_users_text_stays_text_and_a_narrow_terminal_cuts_no_id(cli, shop):
+def test_control_characters_are_escaped_and_a_narrow_terminal_cuts_no_id(cli, shop):
     id = shop.send.using(queue="[red]q\x9b").enqueue("\x1b]0;x\x07[bold]\u202e\r" + "long " * 50).id
     shop.app.work(burst=True)
     for command in (["jobs"], ["dead"], ["show", id]):

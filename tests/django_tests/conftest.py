@@ -1,4 +1,7 @@
-"""Django can be set up only once in a process, so each test runs a copy of examples/django_shop in processes."""
+"""Fixtures for a Django project.
+
+Django can be set up only once in a process, so each test runs a copy of examples/django_shop in its own processes.
+"""
 
 import os
 import shutil
@@ -17,7 +20,7 @@ collect_ignore = ["project"]
 
 
 class Shop(Project):
-    """The example, with the modules of ./project beside it."""
+    """A copy of the example project, with the modules of ./project added."""
 
     def __init__(self, folder):
         super().__init__(folder, None, None)
@@ -35,13 +38,13 @@ class Shop(Project):
         return self.start(sys.executable, "manage.py", *arguments)
 
     def run(self, *arguments, code=0, env=None):
-        """Run Python to its end, and give what it printed."""
+        """Runs Python to its end, and returns what it printed."""
         process = self.start(sys.executable, *arguments, env=env)
         assert process.wait(90) == code, process.log
         return process.log
 
     def migrate(self):
-        """Both of the project's databases."""
+        """Migrates both of the project's databases."""
         self.shell("""
             from django.core.management import call_command
             call_command("migrate", verbosity=0)

@@ -30,16 +30,16 @@ def test_the_worker_has_the_options_of_dulys_own(shop):
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "message"),
     [
         ("DATABASES['default']['OPTIONS'] = {}", '"transaction_mode": "IMMEDIATE"'),
         ("DATABASES['default']['NAME'] = ':memory:'", "neither PostgreSQL nor a SQLite file"),
         ("OPTIONS['urll'] = 'redis://'", "urll"),
     ],
 )
-def test_a_wrong_setting_is_named(shop, line, said):
+def test_a_wrong_setting_is_named(shop, line, message):
     shop.configure(line)
-    assert said in shop.run("manage.py", "check", code=1)
+    assert message in shop.run("manage.py", "check", code=1)
 
 
 def test_a_url_that_names_the_projects_own_file_shares_its_transactions(shop):

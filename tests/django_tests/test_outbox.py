@@ -19,7 +19,7 @@ from probe.tasks import *
 """
 
 
-def use(shop, url, *lines, namespace="duly"):
+def use_store(shop, url, *lines, namespace="duly"):
     shop.configure(f"OPTIONS |= {{'url': {url!r}, 'namespace': {namespace!r}}}", *lines)
 
 
@@ -68,12 +68,12 @@ for story in before_the_commit, after_the_commit, after_the_store, between_two_c
 
 
 def test_a_kill_at_any_point_neither_loses_nor_repeats_a_job(shop, redis_server, namespace):
-    use(shop, redis_server.url, namespace=namespace)
+    use_store(shop, redis_server.url, namespace=namespace)
     shop.migrate()
     shop.shell(IMPORTS + KILLS)
     assert (rows_left(shop), rows_left(shop, "other.sqlite3")) == (2, 1)
     with duly.App(redis_server.url, namespace=namespace) as no_sweeper:
-        no_sweeper.task(lambda word: shop.note(word), name="probe.tasks.tell")
+        no_sweeper.task(lambda text: shop.note(text), name="probe.tasks.tell")
         no_sweeper.work(burst=True)
         [done] = no_sweeper.jobs()
         assert no_sweeper.remove(done.id)
@@ -86,7 +86,7 @@ OUTAGE = """
 from asgiref.sync import async_to_sync
 
 with transaction.atomic():
-    tell.using(key="held", delay=600).enqueue("holder")
+    tell.using(key="held", delay=600).enqueue("key owner")
 files.note("connected", to="steps")
 files.hold("down")
 
@@ -114,10 +114,10 @@ result.refresh()
 
 def test_jobs_wait_out_an_outage_and_workers_send_each_once(shop):
     with RedisServer() as server:
-        use(shop, server.url)
+        use_store(shop, server.url)
         shop.migrate()
         workers = [shop.manage("duly_worker") for _ in range(2)]
-        author = shop.manage("shell", "-c", IMPORTS + OUTAGE)
+        producer = shop.manage("shell", "-c", IMPORTS + OUTAGE)
         shop.wait_for_lines(1, of="steps")
         assert all(worker.ready() for worker in workers)
         server.kill()
@@ -127,16 +127,16 @@ def test_jobs_wait_out_an_outage_and_workers_send_each_once(shop):
         server.start()
         wait_until(lambda: rows_left(shop) == 0, 30)
         shop.release("swept")
-        assert author.wait(60) == 0
+        assert producer.wait(60) == 0
         shop.wait_for_lines(4)
         assert [worker.stop() for worker in workers] == [0, 0]
     assert sorted(shop.lines()) == ["async", "later", "once", "private"]
-    assert "a worker will send what stays in the outbox (job " in author.log
-    assert not any("private" in each.log for each in (author, *workers))
+    assert "a worker will send what stays in the outbox (job " in producer.log
+    assert not any("private" in each.log for each in (producer, *workers))
 
 
-def test_with_no_worker_at_hand(shop, on_postgres, redis_server, namespace):
-    use(shop, redis_server.url, on_postgres, namespace=namespace)
+def test_the_outbox_scenarios_with_no_worker_running(shop, on_postgres, redis_server, namespace):
+    use_store(shop, redis_server.url, on_postgres, namespace=namespace)
     shop.migrate()
     shop.pytest("check_outbox.py")
 
@@ -151,15 +151,15 @@ except duly.StoreError as error:
 """
 
 
-def test_a_store_that_refuses_jobs_tells_the_caller_and_gets_them_once_it_is_mended(shop):
+def test_a_store_that_refuses_jobs_tells_the_caller_and_gets_them_once_it_accepts(shop):
     with RedisServer("--appendonly", "no") as server:
-        use(shop, server.url)
+        use_store(shop, server.url)
         shop.migrate()
         log = shop.shell(IMPORTS + REFUSED)
         assert "1 order." in log
         assert "appendonly yes" in log
         assert "Your transaction has committed. This waits in the outbox" in log
-        use(shop, f"{server.url}?volatile=true")
+        use_store(shop, f"{server.url}?volatile=true")
         shop.run("manage.py", "duly_worker", "--burst")
     assert shop.lines() == ["kept"]
 
@@ -182,7 +182,7 @@ DATABASE_ROUTERS = [OnlyDefault()]
 
 
 def test_a_database_with_no_outbox_says_how_to_get_one(shop, on_postgres, redis_server, namespace):
-    use(shop, redis_server.url, on_postgres, ROUTER, namespace=namespace)
+    use_store(shop, redis_server.url, on_postgres, ROUTER, namespace=namespace)
     log = shop.shell(IMPORTS + UNMIGRATED)
     assert "cannot enqueue probe.tasks.tell inside atomic()" in log
     assert "Run `manage.py migrate --database default`" in log
@@ -215,7 +215,7 @@ assert restored.cancel()
 
 
 def test_a_job_can_be_cancelled_in_the_block_that_enqueued_it(shop, redis_server, namespace):
-    use(shop, redis_server.url, namespace=namespace)
+    use_store(shop, redis_server.url, namespace=namespace)
     shop.migrate()
     shop.shell(IMPORTS + CANCELS)
     assert rows_left(shop) == 0

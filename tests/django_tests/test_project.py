@@ -15,7 +15,7 @@ del sys.modules["psycopg"]
 """
 
 
-def check(shop, *modules):
+def run_scenarios(shop, *modules):
     shop.migrate()
     worker = shop.manage("duly_worker", "--concurrency", 4).ready()
     shop.pytest(*modules)
@@ -24,30 +24,32 @@ def check(shop, *modules):
 
 
 def test_on_the_projects_sqlite_file(shop):
-    worker = check(shop, "check_transactions.py", "check_results.py", "check_forks.py")
+    worker = run_scenarios(shop, "check_transactions.py", "check_results.py", "check_forks.py")
     assert "cannot import the task probe.broken.mend: RuntimeError" in worker.log
     assert worker.log.count("path=probe.tasks.fail state=FAILED") == 1
 
 
 def test_on_the_projects_postgres_database(shop, on_postgres):
-    lasting = {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "OPTIONS": {"assume_role": "postgres"}}
-    shop.configure(on_postgres, f"DATABASES['default'] |= {lasting!r}")
-    check(shop, "check_transactions.py", "check_connections.py", "check_forks.py")
+    persistent = {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "OPTIONS": {"assume_role": "postgres"}}
+    shop.configure(on_postgres, f"DATABASES['default'] |= {persistent!r}")
+    run_scenarios(shop, "check_transactions.py", "check_connections.py", "check_forks.py")
 
 
 def test_with_a_pool(shop, on_postgres):
     shop.configure(on_postgres, "DATABASES['default']['OPTIONS'] = {'pool': {'max_size': 4}}")
-    check(shop, "check_transactions.py", "check_connections.py::test_connections_do_not_pile_up")
+    run_scenarios(shop, "check_transactions.py", "check_connections.py::test_connections_do_not_pile_up")
 
 
 def test_with_psycopg2_as_djangos_driver(shop, on_postgres):
     shop.configure(on_postgres, PSYCOPG2)
-    check(shop, "check_transactions.py")
+    run_scenarios(shop, "check_transactions.py")
 
 
 def test_on_redis(shop, redis_server, namespace):
-    shop.configure(f"OPTIONS |= {{'url': {redis_server.url!r}, 'namespace': {namespace!r}}}", "SHARES = False")
-    check(shop, "check_transactions.py")
+    shop.configure(
+        f"OPTIONS |= {{'url': {redis_server.url!r}, 'namespace': {namespace!r}}}", "JOBS_IN_DATABASE = False"
+    )
+    run_scenarios(shop, "check_transactions.py")
 
 
 @pytest.mark.parametrize("server", ["wsgi", "asgi"])

@@ -12,7 +12,7 @@ def test_djangos_runner_never_reaches_the_real_store(shop, flags):
     assert not [*shop.folder.glob("real.db*"), *shop.folder.glob("db.sqlite3*"), *shop.folder.glob("temporary/duly*")]
 
 
-def test_nor_does_pytest_django(shop, on_postgres):
+def test_pytest_django_never_reaches_the_real_store(shop, on_postgres):
     shop.configure(on_postgres)
     assert "5 passed" in shop.pytest(
         "-p", "pytest_django.plugin", "-p", "duly.contrib.pytest", "shop/tests.py", "check_fixture.py"
@@ -24,25 +24,25 @@ OWN_APP = """
 import duly
 
 own = duly.App("sqlite:///own.db")
-chore = own.task(lambda: None, name="chore")
-own.schedules.add("nightly", "0 2 * * *", chore.bind())
+cleanup = own.task(lambda: None, name="cleanup")
+own.schedules.add("nightly", "0 2 * * *", cleanup.bind())
 """
 AT_IMPORT = """
-from own import chore
+from own import cleanup
 from duly.contrib.django import app
 
-chore.enqueue()
+cleanup.enqueue()
 app.signal("ready").send("key")
 """
 OWN_TESTS = """
 from django.test import SimpleTestCase
-from own import chore, own
+from own import cleanup, own
 
 class Own(SimpleTestCase):
     def test_it(self):
-        first = chore.enqueue()
+        first = cleanup.enqueue()
         with own.testing() as jobs:
-            chore.enqueue()
+            cleanup.enqueue()
             self.assertEqual(jobs.drain(), 1)
         self.assertEqual(own.get(first.id).state, "ready")
 
@@ -52,7 +52,7 @@ class Another(Own):
 
 
 @pytest.mark.parametrize("runner", ["django", "pytest"])
-def test_nor_does_an_app_that_the_project_made_itself_nor_a_module_as_it_is_imported(shop, runner):
+def test_the_projects_own_app_and_enqueues_on_import_never_reach_the_real_store(shop, runner):
     shop.write("own", OWN_APP)
     shop.write("own_tests", OWN_TESTS)
     with open(shop.folder / "probe" / "tasks.py", "a") as tasks:
@@ -70,14 +70,14 @@ LEAKS = """
 import unittest
 from django.db import transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
-from own import chore, own
+from own import cleanup, own
 from probe.tasks import app, double
 
 class Twice:
     from_the_class = 0
 
     def test_one(self):
-        double.using(key="the same").enqueue(1), chore.enqueue()
+        double.using(key="the same").enqueue(1), cleanup.enqueue()
         self.assertEqual((app.counts()["ready"], own.counts()["ready"]), (1 + self.from_the_class, 1))
         self.assertEqual([each.name for each in own.schedules.list()], ["nightly"])  # added as `own` was imported
         double.enqueue(2)

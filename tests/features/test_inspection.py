@@ -1,3 +1,5 @@
+"""`app.inspect`: pages of jobs, queues, dead groups and bulk actions."""
+
 import msgspec
 import pytest
 
@@ -8,7 +10,7 @@ from support.jobs import counts
 from support.rows import damage
 
 
-def everything(app, limit=7, **filters):
+def all_pages(app, limit=7, **filters):
     found, after = [], None
     while True:
         page = app.inspect.page(limit, after, **filters)
@@ -64,8 +66,8 @@ def test_pages_are_in_order_and_miss_nothing_under_any_filter(app, jobs, any_siz
         {"label": "l0", "task": "rare"},
     ]:
         fit = {id for id, names in made if filters.items() <= names.items()}
-        assert everything(app, **filters) == [id for id in ordered if id in fit]
-        assert everything(app, 2, state="done", **filters) == [id for id in done if id in fit]
+        assert all_pages(app, **filters) == [id for id in ordered if id in fit]
+        assert all_pages(app, 2, state="done", **filters) == [id for id in done if id in fit]
         assert app.inspect.page(1, **filters).total in (None, len(fit))
         assert sorted(job.id for job in app.jobs(**filters)) == sorted(fit)
     assert app.inspect.page(1, task="rare", state="ready").total == 3
@@ -76,8 +78,8 @@ def test_held_jobs_are_listed_line_by_line(app, any_size):
     def keyed(key: int) -> None: ...
 
     ids = [keyed.using(label=f"l{n % 2}").enqueue(n % 5).id for n in range(20)]
-    assert everything(app, 3, state="held") == sorted(ids, key=lambda id: (app.get(id).line, id))
-    assert sorted(everything(app, 3, label="l1")) == ids[1::2]
+    assert all_pages(app, 3, state="held") == sorted(ids, key=lambda id: (app.get(id).line, id))
+    assert sorted(all_pages(app, 3, label="l1")) == ids[1::2]
     [limit] = app.inspect.limits()
     assert (limit.kind, limit.by, limit.size, limit.keys, limit.waiting, limit.exact) == (
         "concurrency",
@@ -97,7 +99,7 @@ def test_a_full_last_page_has_no_next(app):
 
 
 @pytest.mark.parametrize(
-    ("given", "complaint"),
+    ("given", "message"),
     [
         ({"after": "nonsense"}, "earlier page"),
         ({"after": "é"}, "earlier page"),
@@ -108,8 +110,8 @@ def test_a_full_last_page_has_no_next(app):
         ({"limit": 0}, "limit"),
     ],
 )
-def test_a_bad_request_for_a_page_is_refused(given, complaint):
-    with pytest.raises(duly.InvalidOption, match=complaint):
+def test_a_bad_request_for_a_page_is_refused(given, message):
+    with pytest.raises(duly.InvalidOption, match=message):
         duly.App().inspect.page(**given)
 
 
@@ -125,15 +127,15 @@ def test_queues_show_their_depth_and_their_oldest_job(app, jobs):
     assert (mail.counts["ready"], mail.oldest_due, mail.workers) == (2, began, 0)
 
 
-def test_dead_jobs_are_grouped_by_what_killed_them(app, jobs, fail):
+def test_dead_jobs_are_grouped_by_error(app, jobs, fail):
     orders = [fail.using(queue=f"q{n % 2}").enqueue(f"no order {n} for u{n}@example.com").id for n in range(5)]
     fail.enqueue("the disk is full")
     jobs.drain()
     many, one = app.inspect.dead_groups()
     assert (many.task, many.reason, many.jobs, many.example) == ("fail", "FAILED", 5, orders[-1])
     assert (one.jobs, one.error.message) == (1, "the disk is full")
-    assert everything(app, 2, error=many.key) == orders[::-1]
-    assert everything(app, 2, error=many.key, queue="q1") == [orders[3], orders[1]]
+    assert all_pages(app, 2, error=many.key) == orders[::-1]
+    assert all_pages(app, 2, error=many.key, queue="q1") == [orders[3], orders[1]]
 
     app.retry(orders[0])
     app.remove(orders[1])
@@ -158,19 +160,19 @@ def test_damage_and_huge_values_break_no_call(app, jobs, fail):
     assert app.inspect.job("no such id") is None
 
 
-def test_bulk_calls_work_in_batches_and_tell_listeners(app, jobs):
+def test_bulk_actions_work_in_batches_and_emit_events(app, jobs):
     task = app.task(name="plain")(lambda: None)
     app.enqueue_many(task.bind() for _ in range(1100))
     app.send("plain", queue="other")
-    heard, batches = [], []
-    app.on("job.*")(lambda event: heard.append(event.name))
+    events, batches = [], []
+    app.on("job.*")(lambda event: events.append(event.name))
     assert app.inspect.cancel_all(queue="default", progress=batches.append) == 1100
     assert batches == [1000, 100]
     assert app.inspect.retry_all() == 0
     assert app.inspect.retry_all(state="cancelled") == 1100
     assert app.inspect.remove_all(queue="default") == 1100
     assert counts(app) == {"ready": 1}
-    assert heard == ["job.cancelled"] * 1100 + ["job.revived"] * 1100 + ["job.removed"] * 1100
+    assert events == ["job.cancelled"] * 1100 + ["job.revived"] * 1100 + ["job.removed"] * 1100
     with pytest.raises(duly.InvalidOption, match="done jobs cannot be retried"):
         app.inspect.retry_all(state="done")
 
@@ -223,11 +225,11 @@ def test_the_last_to_die_is_listed_first(app, jobs, fail):
     late, early = fail.using(delay=60).enqueue("no").id, fail.enqueue("no").id
     jobs.advance(120)
     [group] = app.inspect.dead_groups()
-    assert everything(app, 1, state="dead") == everything(app, 1, error=group.key) == [late, early]
+    assert all_pages(app, 1, state="dead") == all_pages(app, 1, error=group.key) == [late, early]
     assert group.example == late
     app.retry(early)
     jobs.advance(50 * 365 * 86400)
-    assert everything(app, 1, state="dead") == everything(app, 1, error=group.key) == [early, late]
+    assert all_pages(app, 1, state="dead") == all_pages(app, 1, error=group.key) == [early, late]
 
 
 @pytest.mark.stores("sqlite")

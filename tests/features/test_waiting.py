@@ -1,4 +1,4 @@
-"""Why a job waits, as told by an app that has the URL and no tasks."""
+"""Why a job waits, as explained by an app that has the store's URL and no tasks."""
 
 from datetime import timedelta
 
@@ -33,14 +33,14 @@ def why(app, jobs):
     own.close()
 
 
-def join(app, queues=None):
-    """A worker with the app's present tasks that stays alive, and claims nothing."""
+def add_idle_worker(app, queues=None):
+    """Registers a worker with the app's present tasks. It stays alive, and claims nothing."""
     worker = new_worker(queues, 4)
     app.core.client.run(CapabilityPublisher(app.core, worker.id).publish())
     app.core.client.run(write(lease_renewal(worker, None)))
 
 
-def put(app, id, state, place, notes=None):
+def move_job(app, id, state, place, notes=None):
     row = app.core.client.run(control.find_job(id))
     app.core.client.run(write(Move(row, state, place, row.rank, row.due, notes or row.notes)))
 
@@ -48,12 +48,12 @@ def put(app, id, state, place, notes=None):
 @on_one_store
 def test_a_delay_a_back_off_and_a_snooze(app, jobs, why):
     @app.task(retry=duly.Retry(3, base=100, cap=100, jitter=0))
-    def moody() -> None:
+    def fails_then_snoozes() -> None:
         if duly.current().attempt == 1:
             raise KeyError
         raise duly.Snooze(500)
 
-    handle = moody.using(delay=10).enqueue()
+    handle = fails_then_snoozes.using(delay=10).enqueue()
     assert (why(handle).kind, why(handle).until) == ("delay", jobs.now + timedelta(seconds=10))
     assert "No worker is running" in why(handle).text
     jobs.advance(10)
@@ -65,27 +65,27 @@ def test_a_delay_a_back_off_and_a_snooze(app, jobs, why):
     assert why(handle) is None
 
 
-def test_what_the_fleet_lacks(app, jobs, why):
+def test_a_job_that_no_live_worker_can_run(app, jobs, why):
     known = app.task(name="known", queue="mail")(lambda: None)
-    handle, stranger, newer = known.enqueue(), app.send("stranger", queue="mail"), app.send("known", version=2)
+    handle, unknown, newer = known.enqueue(), app.send("unknown", queue="mail"), app.send("known", version=2)
     assert why(handle).kind == "no_worker"
-    join(app, ["other"])
+    add_idle_worker(app, ["other"])
     assert (why(handle).kind, why(handle).name) == ("unserved_queue", "mail")
-    join(app)
-    assert [why(each).kind for each in (handle, stranger, newer)] == ["turn", "unknown_task", "unknown_version"]
+    add_idle_worker(app)
+    assert [why(each).kind for each in (handle, unknown, newer)] == ["turn", "unknown_task", "unknown_version"]
     assert {queue.name: queue.workers for queue in app.inspect.queues()} == {"mail": 1, "other": 1}
     app.pause("mail")
     assert why(handle).kind == "paused"
     app.resume("mail")
     jobs.drain()
-    assert [why(each).kind for each in (stranger, newer)] == ["unknown_task", "unknown_version"]
+    assert [why(each).kind for each in (unknown, newer)] == ["unknown_task", "unknown_version"]
     assert [(each.task, each.version, each.jobs) for each in app.inspect.unknown()] == [
         ("known", 2, 1),
-        ("stranger", None, 1),
+        ("unknown", None, 1),
     ]
 
 
-def test_which_limit_and_what_holds_it(app, jobs, why):
+def test_a_limit_is_named_with_the_jobs_that_have_its_permits(app, jobs, why):
     @app.task(limit=duly.Limit(rate=duly.Rate(1, per=60)))
     def paced() -> None: ...
 
@@ -99,7 +99,7 @@ def test_which_limit_and_what_holds_it(app, jobs, why):
 
     pairs = [(call(), call()) for call in (paced.enqueue, lambda: ordered.enqueue(1), single.enqueue)]
     jobs.drain()
-    join(app)
+    add_idle_worker(app)
     rate, order, concurrency = (why(second) for _, second in pairs)
     assert (rate.kind, rate.until) == ("rate", jobs.now + timedelta(seconds=60))
     assert (order.kind, order.jobs) == ("order", [pairs[1][0].id])
@@ -118,7 +118,7 @@ def test_a_breaker(app, jobs, why):
     jobs.drain()
     handle = refund.enqueue()
     jobs.drain()
-    join(app)
+    add_idle_worker(app)
     assert (why(handle).kind, why(handle).name) == ("breaker", "stripe")
     assert why(handle).until == jobs.now + timedelta(seconds=60)
 
@@ -128,7 +128,7 @@ def test_a_tenants_share_and_its_cap(app, jobs, why):
     task = app.task(name="export")(lambda: None)
     _, capped = (task.using(tenant="small").enqueue() for _ in range(2))
     jobs.drain()
-    join(app)
+    add_idle_worker(app)
     assert "at its cap" in why(capped).text
     assert (why(capped).name, why(capped).until) == ("small", jobs.now + timedelta(seconds=60))
     assert "fair share" in why(task.using(tenant="big").enqueue()).text
@@ -137,23 +137,23 @@ def test_a_tenants_share_and_its_cap(app, jobs, why):
 @on_one_store
 def test_a_worker_with_no_queues_gives_tenants_no_slots_in_a_queue_that_it_cannot_serve(app, jobs):
     app.task(name="known")(lambda: None)
-    foreign = app.send("stranger", queue="elsewhere", tenant="big")
+    foreign = app.send("unknown", queue="elsewhere", tenant="big")
     jobs.drain()
     assert app.get(foreign.id).line.startswith("line of tenant")
     assert app.tenants.get("big").running == 0
 
 
 @on_one_store
-def test_a_window_and_a_unique_key(app, jobs, why):
+def test_a_batch_window_and_a_unique_key(app, jobs, why):
     @app.batch(size=50, window=5)
     def notify(messages: list[str]) -> None: ...
 
     @app.task(unique=True)
     def sync() -> None: ...
 
-    join(app)
+    add_idle_worker(app)
     member, first = notify.enqueue("hello"), sync.enqueue()
-    put(app, first.id, "running", "someone")
+    move_job(app, first.id, "running", "someone")
     second = sync.using(on_conflict="replace").enqueue()
     assert (why(member).kind, why(member).until) == ("fusion", jobs.now + timedelta(seconds=5))
     assert (why(second).kind, why(second).jobs) == ("unique", [first.id])
@@ -184,27 +184,27 @@ def test_a_workflows_step_sleep_and_signal(app, jobs, why):
     )
     assert "POST /api/signals/paid" in why(handle).text and "order 7" not in why(handle).text
     assert [each.number for each in app.steps(handle.id, after=1, limit=1)] == [2]
-    put(app, handle.id, "held", f"stalled workflow {order.name}")
+    move_job(app, handle.id, "held", f"stalled workflow {order.name}")
     assert why(handle).kind == "stalled"
 
 
 @on_one_store
-def test_a_suspect_and_the_job_of_a_lost_worker(app, jobs, why):
+def test_a_job_that_must_run_alone_and_the_job_of_a_lost_worker(app, jobs, why):
     handle = app.task(name="crashy")(lambda: None).enqueue()
-    join(app)
-    put(app, handle.id, "held", line_for(RUN_ALONE_LINE, app.get(handle.id), 1), encode_notes(Notes(crashes=2)))
+    add_idle_worker(app)
+    move_job(app, handle.id, "held", line_for(RUN_ALONE_LINE, app.get(handle.id), 1), encode_notes(Notes(crashes=2)))
     assert why(handle).kind == "alone"
-    put(app, handle.id, "running", "gone-1")
+    move_job(app, handle.id, "running", "gone-1")
     assert (why(handle).kind, why(handle).name) == ("lost_worker", "gone-1")
     assert [job.id for job in app.inspect.running("gone-1")] == [handle.id]
 
 
 @on_one_store
-def test_a_real_worker_says_what_it_knows(project, app):
+def test_a_real_worker_publishes_its_tasks(project, app):
     project.module("@app.task(queue='mail')\ndef known(): ...")
     project.worker().ready()
-    stranger = app.send("stranger", queue="elsewhere")
-    wait_until(lambda: app.inspect.job(stranger.id).waiting.kind == "unknown_task")
+    unknown = app.send("unknown", queue="elsewhere")
+    wait_until(lambda: app.inspect.job(unknown.id).waiting.kind == "unknown_task")
     assert {queue.name: queue.workers for queue in app.inspect.queues()} == {"elsewhere": 0, "mail": 1}
 
 

@@ -1,4 +1,4 @@
-"""A job's failure reaches the log and Sentry, and what one job tells them reaches no other."""
+"""A job's failure reaches the log and Sentry, and no job's context leaks into another's reports."""
 
 import json
 import logging

@@ -1,3 +1,5 @@
+"""The Flask extension, and the dashboard inside a Flask site."""
+
 import asyncio
 from contextvars import ContextVar
 

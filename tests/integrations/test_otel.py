@@ -1,3 +1,5 @@
+"""Tracing with OpenTelemetry."""
+
 import asyncio
 import json
 
@@ -23,6 +25,8 @@ AT_ONCE = duly.Retry(1, delay=lambda attempt, error: 0)
 
 
 class Traces:
+    """An in-memory exporter of an app's spans."""
+
     def __init__(self, app, sampler=None, **options):
         self._exporter = InMemorySpanExporter()
         self.provider = TracerProvider(sampler, shutdown_on_exit=False)
@@ -38,13 +42,13 @@ class Traces:
         return [span for span in self.spans if span.name == name]
 
     def tree(self, parent=None):
-        """Each span's name, task and outcome, over its children, in the order in which they ended."""
+        """Returns each span's name, task and outcome, above its indented children, in the order in which they ended."""
         lines = []
         for span in self.spans:
             if (span.parent and span.parent.span_id) == (parent and parent.context.span_id):
                 assert parent is None or span.context.trace_id == parent.context.trace_id
-                words = span.name, span.attributes.get("duly.task"), span.attributes.get("duly.outcome")
-                lines += [" ".join(filter(None, words)), *(f"  {line}" for line in self.tree(span))]
+                parts = span.name, span.attributes.get("duly.task"), span.attributes.get("duly.outcome")
+                lines += [" ".join(filter(None, parts)), *(f"  {line}" for line in self.tree(span))]
         return lines
 
 
@@ -166,8 +170,8 @@ def test_a_snooze_is_no_error_and_failures_outside_the_handler_are(app, jobs, tr
             raise duly.Snooze(60)
 
     odd.enqueue("snooze")
-    notes = app.core.client.run(find_job((misfit := odd.enqueue("")).id)).notes
-    damage(app, misfit.id, body=b"[]", notes=notes)
+    notes = app.core.client.run(find_job((mismatched := odd.enqueue("")).id)).notes
+    damage(app, mismatched.id, body=b"[]", notes=notes)
     jobs.drain()
     snoozed, *failed = traces.named("process default")
     assert (snoozed.attributes["duly.outcome"], snoozed.status.status_code) == ("snoozed", StatusCode.UNSET)
@@ -268,7 +272,7 @@ def test_a_workflow_is_one_trace_with_its_children_and_undos_however_often_it_is
 
     order.enqueue()
     jobs.drain()
-    jobs.advance(60)  # a new worker, which has no coroutine in hand
+    jobs.advance(60)  # a new worker, which has no cached coroutine
 
     assert len(replays) > 1
     assert traces.tree() == [
@@ -288,7 +292,7 @@ def test_a_workflow_is_one_trace_with_its_children_and_undos_however_often_it_is
 
 
 @on_sqlite
-def test_a_turn_that_is_taken_again_makes_no_second_span(app, jobs, traces):
+def test_a_repeated_turn_makes_no_second_span(app, jobs, traces):
     step = app.task(lambda: None, name="step").using(key="taken")
 
     @app.workflow(name="order")
@@ -315,7 +319,7 @@ def test_a_workflow_that_is_cancelled_says_so(app, jobs, traces):
 
 
 @on_sqlite
-def test_a_fault_in_tracing_costs_no_job(app, jobs, caplog):
+def test_an_error_in_tracing_fails_no_job(app, jobs, caplog):
     class Faulty(ParentBased):
         def should_sample(self, *_):
             return 1 / 0

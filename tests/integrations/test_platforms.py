@@ -1,3 +1,5 @@
+"""duly can be imported on a platform without POSIX."""
+
 import subprocess
 import sys
 

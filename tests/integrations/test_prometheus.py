@@ -1,3 +1,5 @@
+"""The metrics for Prometheus."""
+
 from datetime import timedelta
 
 import pytest
@@ -16,7 +18,7 @@ on_sqlite = pytest.mark.stores("sqlite")
 
 
 class Scrape:
-    """As a scraper parses it."""
+    """The samples of one scrape. Calling it returns the sum of those with a name and labels."""
 
     def __init__(self, body):
         families = text_string_to_metric_families(body.decode())
@@ -35,7 +37,7 @@ def scrape(app):
     return Scrape(exposition(app)[0])
 
 
-def test_a_scrape_tells_of_queues_outcomes_and_times(app, jobs):
+def test_a_scrape_reports_queues_outcomes_and_times(app, jobs):
     @app.task(name="take", retry=duly.Retry(1, delay=lambda attempt, error: 0))
     def take(seconds: int) -> None:
         jobs.instant += seconds * 1_000_000
@@ -131,7 +133,7 @@ def test_two_apps_share_a_registry_under_two_prefixes(app):
 
 
 @on_sqlite
-def test_the_web_app_serves_them(app):
+def test_the_web_app_serves_the_metrics(app):
     app.send("pack")
     with TestClient(duly.web.create(app, auth=duly.web.OPEN), base_url="http://localhost") as client:
         answer = client.get("/metrics")

@@ -1,4 +1,4 @@
-"""The plugin, as a user's own pytest run meets it."""
+"""The pytest plugin, in a user's own pytest run."""
 
 import os
 import subprocess
@@ -85,7 +85,7 @@ def test_workflow_raises(duly_jobs):
 
 
 def run_pytest(folder, tests, settings=""):
-    """What each test that did not pass printed; "" for those that did."""
+    """Runs the tests, and returns each one's failure text by its name. That is "" if it passed."""
     (folder / "shop.py").write_text(JOBS)
     (folder / "test_shop.py").write_text(tests)
     (folder / "pytest.ini").write_text(f"[pytest]\n{settings}")

@@ -33,7 +33,7 @@ def env(server, url, namespace):
 
 @pytest.fixture
 def warehouse(env):
-    """What has been posted to it."""
+    """A local HTTP server for the example to post to. Yields the list of bodies that it has received."""
     received = []
 
     class Handler(BaseHTTPRequestHandler):

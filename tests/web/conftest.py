@@ -1,4 +1,4 @@
-"""A real server on loopback, and Chromium."""
+"""Fixtures for a real server on loopback, its clients, and Chromium."""
 
 import shutil
 import socket
@@ -16,7 +16,7 @@ _NO_CHROMIUM = "Chromium is not installed. To test the dashboard in it, run: sud
 
 
 class Host:
-    """Serves whichever ASGI app a test puts in `site`."""
+    """An ASGI app that forwards to whichever app a test puts in `site`."""
 
     site = None
 
@@ -49,16 +49,16 @@ def dashboard(app, host):
 
 
 @pytest.fixture
-def stranger(dashboard):
+def anonymous(dashboard):
     with httpx.Client(base_url=dashboard.url, trust_env=False, verify=False, timeout=30) as client:
         yield client
 
 
 @pytest.fixture
-def operator(stranger):
-    stranger.headers["authorization"] = "Bearer sesame"
-    stranger.follow_redirects = True
-    return stranger
+def operator(anonymous):
+    anonymous.headers["authorization"] = "Bearer sesame"
+    anonymous.follow_redirects = True
+    return anonymous
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +74,13 @@ def browser():
 
 @pytest.fixture
 def page(browser, dashboard):
-    """Its timers are under the test's control. A script error, or a breach of the content policy, fails the test."""
-    complaints = []
+    """A browser page whose timers the test controls. A script error or a content policy violation fails the test."""
+    errors = []
     with browser.new_context(base_url=dashboard.url) as context:
         page = context.new_page()
         page.clock.install()
-        page.on("pageerror", complaints.append)
-        page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
+        page.on("pageerror", errors.append)
+        page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
         yield page
-    assert not complaints
+    assert not errors

@@ -23,7 +23,7 @@ sqlite_only = pytest.mark.stores("sqlite")
 
 
 class Client:
-    """It checks every reply against the OpenAPI document."""
+    """A client of the API that checks every reply against the OpenAPI document."""
 
     def __init__(self, app, **options):
         self.site = duly.web.create(app, auth=duly.web.Token(TOKEN), **options)
@@ -273,7 +273,7 @@ def test_a_fused_job_runs_remotely_and_its_members_lead_to_it(api, app, jobs):
 
 
 @pytest.mark.stores("redis")
-def test_a_store_that_is_away_gives_503_and_holds_up_no_other_request(own_server, app, api, monkeypatch):
+def test_a_store_that_is_down_gives_503_and_delays_no_other_request(own_server, app, api, monkeypatch):
     monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.5)
     own_server.kill()
 

@@ -58,7 +58,7 @@ def test_jobs_outlive_a_killed_worker(project, shop):
 
 
 @pytest.mark.stores("sqlite")
-def test_an_attempt_outlives_a_killed_server_and_heeds_a_cancel_and_a_stop(project, shop, request):
+def test_an_attempt_outlives_a_killed_server_and_obeys_a_cancel_and_a_stop(project, shop, request):
     request.addfinalizer((reserved := reserve_port()).close)
     app, server = shop.app, web(project, reserved.getsockname()[1])
     worker = node(project, server)
@@ -81,7 +81,7 @@ def test_an_attempt_outlives_a_killed_server_and_heeds_a_cancel_and_a_stop(proje
 
 
 @pytest.mark.stores("sqlite")
-def test_a_client_that_hangs_up_during_a_long_poll_is_given_nothing(project, shop):
+def test_a_client_that_disconnects_during_a_long_poll_is_given_nothing(project, shop):
     app, server = shop.app, web(project)
     body = json.dumps({"worker": {"id": "gone", "queues": ["node"], "tasks": {"text.count": 1}}, "wait": 60})
     head = f"POST /api/work/claim HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"

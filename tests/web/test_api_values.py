@@ -45,7 +45,7 @@ def array(item, size):
     return f"[{','.join([item] * (size // (len(item) + 1)))}]"
 
 
-def held(client):
+def claim_one(client):
     [job] = post(client, "/work/claim", json.dumps({"worker": WORKER}))["jobs"]
     return f'"id": "{job["id"]}", "token": "{job["token"]}"'
 
@@ -62,7 +62,7 @@ def test_a_number_keeps_its_digits_for_a_decimal(app, jobs, operator, is_known):
     assert repr(handle.result(0)) == repr((Decimal("19.90"), Price(amounts=[Decimal(DIGITS)]), 1.5))
 
 
-def test_so_does_a_result_and_a_signal(app, jobs, operator):
+def test_a_result_and_a_signal_keep_their_digits(app, jobs, operator):
     paid = app.signal("paid", Price)
 
     @app.workflow(queue="flows")
@@ -70,7 +70,7 @@ def test_so_does_a_result_and_a_signal(app, jobs, operator):
         return await flow.wait(paid, key="k")
 
     result = echo_task(app, Decimal, remote=True).enqueue(Decimal(1))
-    post(operator, "/work/complete", f'{{"jobs": [{{{held(operator)}, "result": {DIGITS}}}]}}')
+    post(operator, "/work/complete", f'{{"jobs": [{{{claim_one(operator)}, "result": {DIGITS}}}]}}')
     post(operator, "/signals/paid", f'{{"key": "k", "value": {{"amounts": [{DIGITS}]}}}}')
     run = order.enqueue()
     jobs.drain()
@@ -81,7 +81,7 @@ def test_so_does_a_result_and_a_signal(app, jobs, operator):
 def test_no_request_can_write_hints(app, jobs, operator, size):
     forged = f'[ "duly:hints",{{"type":"tuple"}},{array("0", size)}]'
     handle = echo_task(app, BARE, remote=True).handle(post(operator, "/jobs", echo_of(forged))["id"])
-    post(operator, "/work/complete", f'{{"jobs": [{{{held(operator)}, "result": {forged}}}]}}')
+    post(operator, "/work/complete", f'{{"jobs": [{{{claim_one(operator)}, "result": {forged}}}]}}')
     assert handle.result(0) == operator.get(f"/api/jobs/{handle.id}").json()["arguments"]["x"] == json.loads(forged)
 
 
@@ -115,7 +115,7 @@ def test_a_value_that_no_worker_could_read_is_refused(app, operator, text, statu
     assert not any(app.counts().values())
 
 
-def test_a_long_list_is_checked_and_fitted_item_by_item(app, jobs, operator):
+def test_a_long_list_is_checked_and_converted_item_by_item(app, jobs, operator):
     task, rows = echo_task(app, list[Row] | None), array(r'{"count": 2.0, "text": "],\"\\"}', 1_200_000)
     count = len(json.loads(rows))
     error = post(operator, "/jobs", echo_of(rows[:-1] + ', {"count": "x"}]'), 422)["error"]
@@ -171,7 +171,7 @@ def large_requests(kind, attempt):
 def test_a_request_costs_the_server_under_ten_times_its_size(project, kind):
     project.module(SERVER)
     token = "a-token-that-is-long-enough-0123456789"
-    # Or glibc keeps what each thread has freed, and the peak would be the sum of several requests.
+    # Without this, glibc keeps what each thread has freed, and the peak would be the sum of several requests.
     env = {"DULY_TOKEN": token, "MALLOC_MMAP_THRESHOLD_": "131072"}
     server = project.duly("web", "shop:app", "--port", 0, env=env)
     wait_until(lambda: "http://" in server.log, 60)
@@ -184,7 +184,7 @@ def test_a_request_costs_the_server_under_ten_times_its_size(project, kind):
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False, timeout=100) as client:
         for text in (echo_of(1), echo_of("[{}]").replace("echo", "rows")):
             post(client, "/jobs", text)
-        attempt, before = held(client), peak()
+        attempt, before = claim_one(client), peak()
         for path, text, status in large_requests(kind, attempt):
             post(client, path, text, status, headers={"idempotency-key": str(hash(text))})
             assert (peak() - before) / SIZE < 10, f"{path} {text[:60]}"

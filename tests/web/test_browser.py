@@ -31,12 +31,12 @@ def dead(app, jobs):
     jobs.drain()
 
 
-def after_updates(page, locator, text):
+def wait_for_update(page, locator, text):
     """Runs the page's clock until an update has brought this text."""
     wait_until(lambda: page.clock.run_for(2000) or (locator.is_visible() and text in locator.inner_text()), what=text)
 
 
-def test_an_operator_signs_in_mends_the_dead_and_signs_out(app, dead, page):
+def test_an_operator_signs_in_retries_and_removes_dead_jobs_and_signs_out(app, dead, page):
     page.goto("/dead")
     page.get_by_label("Token").fill("sesame")
     page.keyboard.press("Enter")
@@ -51,7 +51,7 @@ def test_an_operator_signs_in_mends_the_dead_and_signs_out(app, dead, page):
     expect(page.get_by_role("heading")).to_have_text("Sign in")
 
 
-def test_it_works_by_keyboard_behind_a_proxy_that_strips_a_prefix(app, dead, dashboard, page):
+def test_the_dashboard_works_by_keyboard_behind_a_proxy_that_strips_a_prefix(app, dead, dashboard, page):
     site = dashboard.site
 
     async def proxy(scope, receive, send):
@@ -87,7 +87,7 @@ def test_a_form_on_another_origin_changes_nothing(app, dashboard, page):
     assert app.paused() == []
 
 
-def test_updates_keep_focus_scroll_and_selection_and_own_up_to_being_stale(app, dashboard, page):
+def test_live_updates_keep_focus_scroll_and_selection_and_show_when_they_fail(app, dashboard, page):
     for number in range(20):
         app.send("plain", queue=f"queue{number:02}")
     page.goto("/?token=sesame")
@@ -95,7 +95,7 @@ def test_updates_keep_focus_scroll_and_selection_and_own_up_to_being_stale(app, 
     button.focus()
     top = button.bounding_box()["y"]
     app.send("plain", queue="a new first row")
-    after_updates(page, ready, "21")
+    wait_for_update(page, ready, "21")
     expect(button).to_be_focused()
     assert page.evaluate("scrollY") > 0 and button.bounding_box()["y"] == pytest.approx(top, abs=50)
 
@@ -108,12 +108,12 @@ def test_updates_keep_focus_scroll_and_selection_and_own_up_to_being_stale(app, 
             wait_until(lambda asked=asked: page.clock.run_for(2000) or asked)
     assert page.evaluate("getSelection().toString()") == "21"
     page.evaluate("getSelection().empty()")
-    after_updates(page, ready, "22")
+    wait_for_update(page, ready, "22")
 
     page.context.set_offline(True)
-    after_updates(page, page.locator("#offline"), "not answering")
+    wait_for_update(page, page.locator("#offline"), "not answering")
     page.context.set_offline(False)
-    after_updates(page, page.locator("#live"), "Live")
+    wait_for_update(page, page.locator("#live"), "Live")
 
 
 def test_markup_stays_text_and_every_page_fits_a_phone(url, dashboard, page):
@@ -169,7 +169,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
     assert not is_dark()
 
 
-def test_a_long_search_goes_on_by_itself_until_the_page_is_full(app, page, monkeypatch):
+def test_a_long_search_continues_until_the_page_is_full(app, page, monkeypatch):
     for module, name, value in [(lane_merge, "BUDGET", 20), (pages, "_SMALL_STORE", 0), (pages, "_SEARCH_SECONDS", 0)]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(job_pages, "_CONTINUED_SEARCH_SECONDS", 0)

@@ -1,3 +1,5 @@
+"""`duly web`, and the example dashboard, as real processes."""
+
 import re
 import sys
 from pathlib import Path
@@ -20,7 +22,7 @@ def get(address, **options):
     return httpx.get(address, trust_env=False, follow_redirects=True, timeout=20, **options)
 
 
-def test_it_prints_a_link_that_signs_in_and_stops_cleanly(project):
+def test_the_command_prints_a_link_that_signs_in_and_stops_cleanly(project):
     project.module("").app.send("plain", queue="mail")
     server = project.duly("web", "shop:app", "--port", 0, env={"DULY_TOKEN": ""})
     address, token = link_of(server).split("?token=")
@@ -33,7 +35,7 @@ def test_it_prints_a_link_that_signs_in_and_stops_cleanly(project):
     assert server.log.count(token) == 1 and "Traceback" not in server.log
 
 
-def test_it_serves_a_url_read_only_with_a_token_that_it_never_prints(project):
+def test_the_command_serves_a_url_read_only_and_never_prints_a_given_token(project):
     server = project.duly("web", "--url", project.url, "--port", 0, "--read-only", env={"DULY_TOKEN": "sesame"})
     assert "read-only" in get(link_of(server), headers={"authorization": "Bearer sesame"}).text
     assert "sesame" not in server.log
@@ -41,8 +43,8 @@ def test_it_serves_a_url_read_only_with_a_token_that_it_never_prints(project):
 
 def test_the_example_has_something_on_every_page(project, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "dashboard.py"
-    with reserve_port() as holder:
-        server = project.start(sys.executable, example, holder.getsockname()[1], env={"TMPDIR": str(tmp_path)})
+    with reserve_port() as reserved:
+        server = project.start(sys.executable, example, reserved.getsockname()[1], env={"TMPDIR": str(tmp_path)})
         wait_until(lambda: "http://" in server.log or not server.running, 90)
         with httpx.Client(trust_env=False, follow_redirects=True, transport=httpx.HTTPTransport(retries=5)) as client:
             overview = client.get(link_of(server))

@@ -1,3 +1,5 @@
+"""The dashboard's pages and actions, without a browser."""
+
 import re
 import threading
 from html import unescape
@@ -15,9 +17,9 @@ on_sqlite = pytest.mark.stores("sqlite")
 PAGES = ("/", "/?span=day", "/jobs", "/dead", "/workers", "/schedules", "/limits", "/tenants", "/audit")
 
 
-def text_of(answer):
-    assert answer.status_code == 200, answer.text[-2000:]
-    return " ".join(unescape(re.sub("<[^>]+>", " ", answer.text)).split())
+def text_of(response):
+    assert response.status_code == 200, response.text[-2000:]
+    return " ".join(unescape(re.sub("<[^>]+>", " ", response.text)).split())
 
 
 def test_an_empty_store_has_every_page(operator):
@@ -34,8 +36,8 @@ def test_the_overview_says_what_is_wrong(app, jobs, operator):
     jobs.drain()
     app.pause("mail")
     text = text_of(operator.get("/"))
-    for concern in ("No worker is running", "2 dead jobs", "The breaker bank is open", "The queue mail is paused"):
-        assert concern in text
+    for alert in ("No worker is running", "2 dead jobs", "The breaker bank is open", "The queue mail is paused"):
+        assert alert in text
     assert "2 failed attempts" in text and "pay, with ConnectionError" in text
 
     operator.post("/do/reset-breaker", data={"name": "bank"})
@@ -45,7 +47,7 @@ def test_the_overview_says_what_is_wrong(app, jobs, operator):
 
 
 @on_sqlite
-def test_with_a_worker_up_it_shows_what_runs_what_is_behind_and_what_is_unknown(app, project, operator):
+def test_the_dashboard_shows_running_jobs_late_queues_and_unknown_tasks(app, project, operator):
     shop = project.module("""
         @app.task
         def pack():
@@ -84,8 +86,8 @@ def test_jobs_are_filtered_and_paged(app, operator):
 @on_sqlite
 def test_the_search_box_tells_an_id_from_a_name(app, operator):
     id = app.send("plain", queue="mail").id
-    for words, page in {f" {id} ": f"jobs/{id}", "plain": "jobs?task=plain", "mail": "queue?name=mail"}.items():
-        assert operator.get("/find", params={"q": words}).url.raw_path.decode() == f"/{page}"
+    for text, page in {f" {id} ": f"jobs/{id}", "plain": "jobs?task=plain", "mail": "queue?name=mail"}.items():
+        assert operator.get("/find", params={"q": text}).url.raw_path.decode() == f"/{page}"
     assert operator.get("/find?q=x").url.query == b"label=x"
 
 
@@ -155,9 +157,9 @@ def test_a_long_action_shows_its_progress_and_can_be_stopped(app, operator, monk
     if is_stopped:
         operator.post("/do/stop-bulk", data={"name": page.url.path.rpartition("/")[2]})
     go_on.set()
-    [told] = wait_until(lambda: re.findall(r"Cancelled ([\d,]+) jobs", text_of(operator.get(page.url))))
-    assert told == f"{app.counts()['cancelled']:,}"
-    assert (told != "2,500") == is_stopped
+    [shown] = wait_until(lambda: re.findall(r"Cancelled ([\d,]+) jobs", text_of(operator.get(page.url))))
+    assert shown == f"{app.counts()['cancelled']:,}"
+    assert (shown != "2,500") == is_stopped
 
 
 @on_sqlite

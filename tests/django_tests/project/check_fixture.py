@@ -1,3 +1,5 @@
+"""The `duly_jobs` fixture under pytest-django."""
+
 import pytest
 from probe.tasks import acount, add
 from shop.models import Order

@@ -1,3 +1,5 @@
+"""Enqueueing from forked processes."""
+
 import multiprocessing
 
 import pytest

@@ -1,4 +1,4 @@
-"""No worker runs here, so each test plays the sweeper at the moment that it chooses."""
+"""Races in the outbox. No worker runs here, so each test sweeps at the moment that it chooses."""
 
 import secrets
 import threading
@@ -23,7 +23,7 @@ from duly.model.reads import RecordsByPrefix
 from duly.runtime.procedures import read
 
 READS_PAYLOADS = 'SELECT "duly_outbox"."id" AS "id", "duly_outbox"."payload"'
-heard = []
+after_enqueue_calls = []
 
 
 class Languages(duly.Plugin):
@@ -32,7 +32,7 @@ class Languages(duly.Plugin):
         return job.label != "vetoed"
 
     def after_enqueue(self, job):
-        heard.append((job.id, translation.get_language(), app.get(job.id) is not None))
+        after_enqueue_calls.append((job.id, translation.get_language(), app.get(job.id) is not None))
 
 
 app.use(Languages())
@@ -42,7 +42,7 @@ def sweep_now():
     return sweep(app.core, OutboxTable("default", app.core.client.namespace))
 
 
-def elsewhere(work):
+def on_another_thread(work):
     with ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(work)
         thread.submit(connections.close_all)
@@ -50,7 +50,7 @@ def elsewhere(work):
 
 
 def after_query(start, action):
-    """Does this once, between a query on the outbox and the use of its answer."""
+    """Runs `action` once, between a query on the outbox and the use of its result."""
     actions = [action]
 
     def wrapper(execute, sql, *rest):
@@ -73,7 +73,7 @@ def left_in_the_outbox():
 
 def overtake(job):
     """Another process sends the job, which then leaves the store, as when it has run and been pruned."""
-    assert elsewhere(sweep_now) == 1
+    assert on_another_thread(sweep_now) == 1
     assert app.remove(job.id)
 
 
@@ -95,16 +95,16 @@ def test_hooks_see_the_context_of_the_call():
             job, vetoed = async_to_sync(double.aenqueue)(1), double.using(label="vetoed").enqueue(1)
         assert (vetoed.vetoed, vetoed.created) == (True, False)
     assert (app.get(job.id).meta, app.get(vetoed.id)) == ({"language": "fr"}, None)
-    assert heard[-1] == (job.id, "fr", True)
+    assert after_enqueue_calls[-1] == (job.id, "fr", True)
 
 
-def test_an_author_that_is_overtaken_does_not_store_its_job_again():
+def test_a_producer_that_a_sweeper_overtakes_does_not_store_its_job_again():
     with after_query("SELECT", lambda: overtake(job)), transaction.atomic():
         job = double.enqueue(1)
     assert app.get(job.id) is None
 
 
-def test_nor_does_a_sweeper_that_another_overtakes():
+def test_a_sweeper_that_another_overtakes_does_not_store_the_job_again():
     with left_in_the_outbox():
         job = double.enqueue(1)
     with after_query(READS_PAYLOADS, lambda: overtake(job)):
@@ -112,8 +112,8 @@ def test_nor_does_a_sweeper_that_another_overtakes():
     assert app.get(job.id) is None
 
 
-def test_nor_does_a_sweeper_that_the_author_overtakes():
-    """The sweeper has the row in hand while the author sends it and clears up, and the job leaves the store."""
+def test_a_sweeper_that_the_producer_overtakes_does_not_store_the_job_again():
+    """The sweeper has read the row. Then the producer sends and deletes it, and the job leaves the store."""
     with ThreadPoolExecutor(1) as thread:
         has_read, may_send = threading.Event(), threading.Event()
 

@@ -1,3 +1,5 @@
+"""The `TaskResult` and the signals of Django's tasks, with a real worker."""
+
 from datetime import timedelta
 from pathlib import Path
 
@@ -136,7 +138,7 @@ def test_a_task_of_another_backends_can_be_sent_here():
     assert (result.return_value, signals_of(result)[-1]) == (1, "Backend SUCCESSFUL 0")
 
 
-def test_a_path_that_leads_to_no_task_parks_the_job(tmp_path):
+def test_a_job_whose_path_leads_to_no_task_is_held(tmp_path):
     paths = ["probe.elsewhere.plain", "probe.broken.mend", "probe.gone.away", "probe.elsewhere.triple.func"]
     for name, line in {"exits": "sys.exit(3)", "cancels": "raise asyncio.CancelledError"}.items():
         Path(f"{name}.py").write_text(f"import asyncio, sys\n{line}")

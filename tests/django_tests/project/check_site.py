@@ -1,3 +1,5 @@
+"""The project's views and its dashboard's permissions, through a real server."""
+
 from contextlib import contextmanager, suppress
 
 import httpx
@@ -47,8 +49,8 @@ def test_the_shop_enqueues_from_sync_and_async_views():
 @pytest.mark.parametrize("name", [None, "customer"])
 def test_only_staff_get_in(name):
     with visitor(name) as client:
-        for answer in (client.get("/jobs/"), client.get("/jobs/metrics"), client.post("/jobs/api/jobs", json={})):
-            assert answer.headers["location"].startswith("/admin/login/?next=/jobs/")
+        for response in (client.get("/jobs/"), client.get("/jobs/metrics"), client.post("/jobs/api/jobs", json={})):
+            assert response.headers["location"].startswith("/admin/login/?next=/jobs/")
 
 
 def test_staff_with_no_permission_see_nothing():
@@ -68,7 +70,7 @@ def test_the_permission_to_view_allows_no_change():
 
 
 @pytest.mark.parametrize(("name", "permissions"), [("owner", []), ("operator", ["change_job"])])
-def test_a_superuser_or_the_permission_to_change_can_look_and_steer(name, permissions):
+def test_a_superuser_or_the_permission_to_change_allows_changes(name, permissions):
     job = add.enqueue("thé", "")
     with visitor(name, *permissions, is_staff=True, is_superuser=not permissions) as client:
         assert "mail" in client.get("/jobs", follow_redirects=True).text
@@ -84,9 +86,9 @@ def test_a_superuser_or_the_permission_to_change_can_look_and_steer(name, permis
         assert app.get(job.id).state == "cancelled"
 
 
-def test_a_permission_and_read_only():
-    with visitor("clerk", "change_job", is_staff=True) as client:
+def test_a_dashboard_with_its_own_permission_can_be_read_only():
+    with visitor("assistant", "change_job", is_staff=True) as client:
         assert client.get("/guarded/").status_code == 403
-        User.objects.get(username="clerk").user_permissions.add(Permission.objects.get(codename="change_order"))
+        User.objects.get(username="assistant").user_permissions.add(Permission.objects.get(codename="change_order"))
         assert client.get("/guarded/").status_code == 200
         assert client.post(f"/guarded/api/jobs/{add.enqueue(1, 2).id}/cancel").status_code == 403

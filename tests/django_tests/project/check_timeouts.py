@@ -1,3 +1,5 @@
+"""A job that times out must give up its query and its locks."""
+
 import pytest
 from live import app
 
@@ -12,7 +14,7 @@ from support.waiting import wait_until
 
 
 def take_the_lock():
-    """It waits for the job's lock, and finds that the job's write was undone."""
+    """Waits for the job's lock, and checks that the job's write was undone."""
     with transaction.atomic():
         assert Order.objects.select_for_update().get(item="locked").email == ""
 

@@ -1,3 +1,5 @@
+"""Jobs follow `atomic()`, whether they are in the project's database or in another store."""
+
 import asyncio
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +21,8 @@ from shop.models import Order
 import duly
 from support.waiting import wait_until
 
-shared = pytest.mark.skipif(not settings.SHARES, reason="the jobs are in another store")
-apart = pytest.mark.skipif(settings.SHARES, reason="the jobs are in the project's database")
+needs_jobs_in_database = pytest.mark.skipif(not settings.JOBS_IN_DATABASE, reason="the jobs are in another store")
+needs_another_store = pytest.mark.skipif(settings.JOBS_IN_DATABASE, reason="the jobs are in the project's database")
 
 
 @contextmanager
@@ -31,17 +33,17 @@ def rolled_back(using="default"):
 
 
 def stored(*jobs):
-    """As any other process would see it."""
+    """Returns whether each job is stored, as any other process would see it."""
     with ThreadPoolExecutor(1) as elsewhere:
         return [job is not None for job in elsewhere.map(app.get, [job.id for job in jobs])]
 
 
 def labelled(*labels):
-    """A listing can miss a job that the worker is moving."""
+    """Counts the jobs with each label. Poll it: a listing can miss a job that the worker is moving."""
     return [len(list(app.jobs(label=label))) for label in labels]
 
 
-def every_way():
+def enqueue_in_every_way():
     return [
         add.enqueue(1, 2),
         double.enqueue(1),
@@ -55,12 +57,12 @@ def every_way():
 
 
 def test_outside_a_transaction_a_job_is_stored_at_once():
-    assert all(stored(*every_way()))
+    assert all(stored(*enqueue_in_every_way()))
 
 
 def test_jobs_appear_with_the_commit():
     with transaction.atomic():
-        jobs = every_way()
+        jobs = enqueue_in_every_way()
         assert not any(stored(*jobs))
     assert all(stored(*jobs))
     assert (finished(jobs[0]).return_value, jobs[1].result(20)) == (3, 2)
@@ -68,17 +70,17 @@ def test_jobs_appear_with_the_commit():
 
 def test_jobs_go_with_a_rollback():
     with rolled_back():
-        jobs = every_way()
+        jobs = enqueue_in_every_way()
     assert not any(stored(*jobs))
 
 
 def test_a_savepoint_takes_only_its_own_jobs():
     with transaction.atomic():
-        before = every_way()
+        before = enqueue_in_every_way()
         with rolled_back(), transaction.atomic():
-            undone = every_way()
+            undone = enqueue_in_every_way()
         with transaction.atomic():
-            after = every_way()
+            after = enqueue_in_every_way()
     assert all(stored(*before, *after))
     assert not any(stored(*undone))
 
@@ -127,24 +129,24 @@ def test_a_taken_key_gives_the_first_job():
 
 def test_an_id_that_was_given_before_the_commit_leads_to_the_job_that_holds_the_key():
     later = once.using(run_after=timezone.now() + timedelta(hours=1))
-    first, holder = later.enqueue(key := secrets.token_hex(4)), double.using(key=key, delay=60).enqueue(21)
+    first, key_owner = later.enqueue(key := secrets.token_hex(4)), double.using(key=key, delay=60).enqueue(21)
     with transaction.atomic():
         second, kept_id = later.enqueue(key), double.using(key=key).enqueue(1).id
     second.refresh()
     assert second.status == "READY"
-    assert all(map(app.retry, [first.id, holder.id]))
+    assert all(map(app.retry, [first.id, key_owner.id]))
     assert (finished(second).status, double.handle(kept_id).result(20)) == ("SUCCESSFUL", 42)
 
 
-def test_a_callback_that_raises_costs_no_job():
+def test_a_callback_that_raises_loses_no_job():
     with pytest.raises(ZeroDivisionError), transaction.atomic():
         transaction.on_commit(lambda: 1 / 0)
-        jobs = every_way()
+        jobs = enqueue_in_every_way()
     assert all(stored(*jobs))
 
 
-@apart
-def test_a_job_that_is_refused_at_the_commit_costs_no_other():
+@needs_another_store
+def test_a_job_that_is_refused_at_the_commit_does_not_affect_the_others():
     keyed = double.using(key=secrets.token_hex(4), delay=60, on_conflict="raise")
     keyed.enqueue(1)
     with pytest.raises(duly.DuplicateJob) as caught, transaction.atomic():
@@ -157,7 +159,7 @@ def test_a_job_that_is_refused_at_the_commit_costs_no_other():
     ]
 
 
-@shared
+@needs_jobs_in_database
 def test_a_commit_elsewhere_does_not_wait_for_this_threads_lock():
     with transaction.atomic(), transaction.atomic("other"):
         job = double.within(connections["other"]).enqueue(1)
@@ -175,7 +177,7 @@ def test_a_failed_enqueue_spoils_the_block_as_a_failed_query_does():
     assert committed == []
 
 
-def test_steering_inside_a_transaction_does_not_wait_for_its_lock():
+def test_a_cancel_inside_a_transaction_does_not_wait_for_its_lock():
     job = double.using(delay=60).enqueue(1)
     with transaction.atomic():
         Order.objects.create()
@@ -188,7 +190,7 @@ def test_a_result_can_be_read_before_the_commit():
         assert add.get_result(add.enqueue(1, 2).id).status == "READY"
 
 
-@shared
+@needs_jobs_in_database
 def test_a_transaction_that_is_managed_by_hand():
     transaction.set_autocommit(False)
     try:
@@ -201,7 +203,7 @@ def test_a_transaction_that_is_managed_by_hand():
     assert stored(kept, undone) == [True, False]
 
 
-@shared
+@needs_jobs_in_database
 def test_complete_commits_with_the_handlers_rows():
     assert order.enqueue("tea", False).result(20) == "committed"
     with pytest.raises(duly.JobFailed, match="Declined"):
@@ -210,13 +212,13 @@ def test_complete_commits_with_the_handlers_rows():
     wait_until(lambda: labelled("tea", "gold") == [1, 0])
 
 
-@apart
-def test_complete_says_that_it_cannot():
+@needs_another_store
+def test_complete_is_refused_if_the_jobs_are_in_another_store():
     with pytest.raises(duly.JobFailed, match="the jobs are not kept in the database 'default'"):
         order.enqueue("tea", False).result(20)
 
 
-@apart
+@needs_another_store
 def test_a_job_waits_for_every_open_transaction():
     with rolled_back("other"), transaction.atomic():
         outer_undone = double.enqueue(1)
@@ -227,7 +229,7 @@ def test_a_job_waits_for_every_open_transaction():
     assert stored(outer_undone, inner_undone, kept) == [False, False, True]
 
 
-@apart
+@needs_another_store
 @pytest.mark.parametrize(("outer", "inner"), [("default", "other"), ("other", "default")])
 def test_a_savepoint_of_the_database_that_commits_last_takes_its_jobs(outer, inner):
     with transaction.atomic(outer), transaction.atomic(inner):
@@ -245,7 +247,7 @@ def test_a_savepoint_that_is_managed_by_hand_takes_its_jobs():
     assert stored(undone, kept) == [False, True]
 
 
-@shared
+@needs_jobs_in_database
 def test_a_commit_elsewhere_keeps_its_job_when_the_stores_database_rolls_back():
     with rolled_back(), transaction.atomic("other"):
         job = double.within(connections["other"]).enqueue(1)

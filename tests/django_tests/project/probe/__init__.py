@@ -1,0 +1,1 @@
+"""A Django app with the tasks, URLs and tests that the scenarios use."""

@@ -1,3 +1,5 @@
+"""The example's settings, with this app, a second database and a second task backend."""
+
 from mysite.settings import *  # noqa: F403
 from mysite.settings import BASE_DIR, DATABASES, INSTALLED_APPS, TASKS
 
@@ -8,4 +10,4 @@ DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR /
 TASKS["default"]["QUEUES"] = []
 TASKS["inline"] = {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"}
 OPTIONS = TASKS["default"]["OPTIONS"]
-SHARES = True
+JOBS_IN_DATABASE = True

@@ -1,3 +1,5 @@
+"""The tasks of the scenarios, both Django's and duly's."""
+
 import asyncio
 import os
 import time
@@ -25,7 +27,7 @@ class Declined(Exception):
 
 
 @receiver([task_started, task_finished])
-def hear(sender, task_result, **_):
+def record_signal(sender, task_result, **_):
     files.note(task_result.id, sender.__name__, task_result.status, len(task_result.errors), to="signals")
 
 
@@ -135,12 +137,12 @@ async def checkout(flow: duly.Flow, key: str) -> str:
 
 
 @app.task
-def tell(word: str) -> str:
-    files.note(word)
-    return word
+def tell(text: str) -> str:
+    files.note(text)
+    return text
 
 
 @task
 @options(unique=True)
-def tell_once(word):
-    files.note(word)
+def tell_once(text):
+    files.note(text)

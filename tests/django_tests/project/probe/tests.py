@@ -1,3 +1,5 @@
+"""Tests as a user would write them. test_testing.py runs them under Django's runner."""
+
 from contextlib import suppress
 from datetime import timedelta
 

@@ -1,3 +1,5 @@
+"""The example's URLs, with a view that enqueues and a second dashboard."""
+
 from django.http import HttpResponse
 from django.urls import path
 from mysite.urls import urlpatterns
