@@ -1,7 +1,7 @@
 """A busy shop with a few things wrong, for trying the dashboard: `python examples/dashboard.py [PORT]`.
 
-It needs duly's `web` extra. The store is a temporary file, which goes when you press Ctrl-C. The past hour is played
-through first, on a test clock; from then on two real workers run what a stream of customers causes.
+It needs duly's `web` extra. The store is a temporary file, which is deleted when you press Ctrl-C. The script
+first simulates the past hour on a test clock. Then two real workers run the jobs of a stream of made-up customers.
 """
 
 import asyncio
@@ -28,10 +28,11 @@ TIERS = {"free": duly.Tier(weight=1, concurrency=1), "pro": duly.Tier(weight=5, 
 
 app = duly.App(URL, namespace="shop", audit=True, tenants=duly.Tenants(TIERS, tier_of=PLANS.get))
 parcel_scanned = app.signal("parcel.scanned", str)
-past: Jobs | None = None  # the test clock, while the past hour is played through
+past: Jobs | None = None  # the test clock, while the past hour is simulated
 
 
 def work(seconds: float) -> None:
+    """Pretend to work for about this long, by sleeping or by moving the test clock."""
     seconds *= random.uniform(0.5, 1.5)
     if past:
         past.instant += round(seconds * 1e6)
@@ -95,7 +96,7 @@ app.cron("0 2 * * *", reindex.bind(0), tz="Europe/Berlin", name="nightly-reindex
 
 
 def customer(number: int) -> list[duly.Call]:
-    """The jobs that one visit to the shop causes."""
+    """Return the calls that one visit to the shop enqueues."""
     email = f"customer{number}@example.{'invalid' if number % 101 == 0 else 'com'}"
     calls = [send_mail.using(label=f"order-{number}").bind(email, "Your receipt")]
     if number % 2:
@@ -117,17 +118,18 @@ def visits_a_minute(minute: float) -> float:
     return 14 + 5 * math.sin(minute / 7) + random.uniform(-3, 3)
 
 
-def play_the_past_hour() -> int:
+def simulate_past_hour() -> int:
+    """Fill the store with an hour of history, and return the number of visits."""
     global past
     visits, began = 0, datetime.now(UTC) - timedelta(hours=1)
-    mishaps = {
+    incidents_by_minute = {
         49: lambda: app.enqueue_many(sync_crm.bind(number) for number in range(40)),
         56: lambda: app.pause("search"),
     }
     with app.testing(URL, now=began) as past:
         while (start := past.now) < datetime.now(UTC) - timedelta(seconds=40):
             minute = (start - began) / timedelta(minutes=1)
-            mishaps.pop(int(minute), lambda: None)()
+            incidents_by_minute.pop(int(minute), lambda: None)()
             for _ in range(round(visits_a_minute(minute) / 3)):
                 app.enqueue_many(customer(visits := visits + 1))
             past.drain()
@@ -156,8 +158,8 @@ async def serve(port: int, visits: int) -> None:
 
 
 if __name__ == "__main__":
-    logging.getLogger("duly").setLevel(logging.CRITICAL)  # the failures are meant, and the dashboard shows them
-    print("Playing through the past hour...", flush=True)
+    logging.getLogger("duly").setLevel(logging.CRITICAL)  # the failures are deliberate, and the dashboard shows them
+    print("Simulating the past hour...", flush=True)
     with folder, app, suppress(KeyboardInterrupt):
-        visits = play_the_past_hour()
+        visits = simulate_past_hour()
         asyncio.run(serve(int(sys.argv[1]) if sys.argv[1:] else 8000, visits))

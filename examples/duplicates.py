@@ -23,7 +23,7 @@ import duly
 
 
 def digest(path: bytes) -> tuple[int, str]:
-    """A file's size and hash. The path is bytes, because a file's name need not be text."""
+    """Return a file's size and hash. The path is bytes, because a file's name need not be text."""
     try:
         with open(path, "rb") as file:
             return os.fstat(file.fileno()).st_size, hashlib.file_digest(file, "sha256").hexdigest()
@@ -32,7 +32,7 @@ def digest(path: bytes) -> tuple[int, str]:
 
 
 async def find_duplicates(app: duly.App, paths: list[Path]) -> list[tuple[int, list[Path]]]:
-    """Each set of equal files with their size, those that waste the most first."""
+    """Return each set of equal files with their size, starting with the set that wastes the most space."""
     task = app.task(digest)
     handles = await app.aenqueue_many(task.bind(bytes(path)) for path in paths)
     copies = defaultdict(list)
@@ -48,7 +48,7 @@ async def find_duplicates(app: duly.App, paths: list[Path]) -> list[tuple[int, l
 
 
 def files_under(folder: Path, without: Collection[str]) -> Iterator[Path]:
-    """Regular files that are not empty. Symbolic links are not followed, and hard links to one file count once."""
+    """Yield regular files that are not empty. Symbolic links are skipped, and hard links to one file count once."""
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=lambda error: skip(error.filename, error.strerror)):
         folders[:] = sorted(name for name in folders if name not in without)
@@ -64,7 +64,7 @@ def files_under(folder: Path, without: Collection[str]) -> Iterator[Path]:
 
 
 def shown(path: Path | str) -> str:
-    """A name with a line break, a terminal escape or bytes that are not text is shown in quotes, escaped."""
+    """Return a path for printing. It is quoted and escaped if it has control characters or undecodable bytes."""
     return str(path) if str(path).isprintable() else repr(os.fsencode(path))[1:]
 
 
@@ -73,7 +73,7 @@ def skip(path: Path | str, why: str | None) -> None:
 
 
 def show_progress(count: int, total: int) -> None:
-    """One line that is rewritten on a terminal; elsewhere, a line for each quarter."""
+    """Print progress: on a terminal as one changing line, and otherwise as a line for each quarter."""
     steps, end = (100, "\r") if sys.stderr.isatty() else (4, "\n")
     if count * steps // total > (count - 1) * steps // total:
         print(f"hashed {count:,} of {total:,}", end=end if count < total else "\n", file=sys.stderr, flush=True)

@@ -8,7 +8,7 @@
     curl http://127.0.0.1:8000/users/1
 
 Stop or kill either at any point, and start it again: the sign-up goes on from where it was. Users and jobs share the
-file sign_up.db. Mail goes to mail.txt, and the server also plays the third party, at /partner.
+file sign_up.db. Mail goes to mail.txt, and the server also plays a partner's API, at /partner.
 """
 
 import os
@@ -41,7 +41,7 @@ def transaction() -> Iterator[sqlite3.Connection]:
 
 
 def call_partner(method: str, user: int) -> str:
-    """A step may run again after a crash, so it names the account: asking twice gives the same one."""
+    """Call the partner's API. A step may repeat after a crash, so the URL names the user and repeats are harmless."""
     with closing(HTTPConnection(HOST, PORT, timeout=10)) as connection:
         connection.request(method, f"/partner/{user}")
         response = connection.getresponse()
@@ -87,6 +87,8 @@ async def sign_up(flow: duly.Flow, user: int, email: str, token: str) -> str | N
 
 
 class Service(BaseHTTPRequestHandler):
+    """The web service: it signs users up, activates them and shows their status."""
+
     def do_POST(self) -> None:
         if self.path != "/users":
             return self.answer(HTTPStatus.NOT_FOUND)
@@ -117,7 +119,7 @@ class Service(BaseHTTPRequestHandler):
         return self.answer(HTTPStatus.OK, found[0][0]) if found else self.answer(HTTPStatus.NOT_FOUND)
 
     def do_PUT(self) -> None:
-        """The third party."""
+        """Play the partner's API, which registers and unregisters users."""
         page, _, user = self.path.lstrip("/").partition("/")
         return self.answer(HTTPStatus.OK, f"P-{user}") if page == "partner" else self.answer(HTTPStatus.NOT_FOUND)
 

@@ -58,7 +58,7 @@ async def send_events(app: duly.App, server: str, count: int) -> None:
 
 
 class Customers(ThreadingHTTPServer):
-    """Stands in for the customers' servers. Each turns its first request away."""
+    """Stands in for the customers' servers. Each endpoint refuses its first request."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Endpoint)
@@ -67,6 +67,8 @@ class Customers(ThreadingHTTPServer):
 
 
 class Endpoint(BaseHTTPRequestHandler):
+    """Receives one batch of webhooks, and ignores a repeat by its Idempotency-Key."""
+
     server: Customers
 
     def do_POST(self) -> None:

@@ -37,7 +37,7 @@ async def http() -> AsyncIterator[httpx.AsyncClient]:
 
 @jobs.task
 async def invoice(order: int, basket: Basket) -> Decimal:
-    """The invoice, the next job and the end of this one commit together, so no order is billed twice."""
+    """Bill an order exactly once: the invoice, the next job and this job's completion commit together."""
     total = sum((line.price for line in basket.lines), Decimal())
     async with Session.begin() as session:
         session.add(Invoice(order=order, cents=int(total * 100)))

@@ -1,4 +1,4 @@
-"""What both servers load. In this folder, with DULY_TOKEN set:
+"""The module that the web server and the worker both load. Run these in this folder, with DULY_TOKEN set:
 
 gunicorn --preload --workers 3 wsgi:app
 duly worker wsgi:jobs

@@ -26,18 +26,18 @@ export async function work({ url, token, queues, handlers, versions = {}, concur
   const worker = { id: randomUUID(), queues, tasks, concurrency, host: hostname(), pid: process.pid };
   const running = new Map(); // by the job's id and token, since a job that was lost may be claimed again
   const stopping = new AbortController();
-  let renewEvery = 0.25; // until the first claim says
+  let renewEvery = 0.25; // until the first claim's reply gives the real interval
   let slotFreed = () => {};
 
-  // Every call is safe to send again, so an outage or a restart of the server is only waited out.
+  // Every call is safe to send again, so keep trying through an outage or a restart of the server.
   async function call(verb, body, signal) {
     const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
     const request = { method: "POST", headers, body: JSON.stringify(body) };
     for (let pause = 50; ; pause = Math.min(pause * 2, renewEvery * 1000)) {
-      const patience = AbortSignal.timeout(((body.wait ?? 0) + 10) * 1000);
+      const timeout = AbortSignal.timeout(((body.wait ?? 0) + 10) * 1000);
       let response, reply;
       try {
-        const either = signal ? AbortSignal.any([signal, patience]) : patience;
+        const either = signal ? AbortSignal.any([signal, timeout]) : timeout;
         response = await fetch(`${url}/work/${verb}`, { ...request, signal: either });
         reply = await response.text();
       } catch {
@@ -50,8 +50,8 @@ export async function work({ url, token, queues, handlers, versions = {}, concur
   }
 
   async function run(job, signal) {
-    const held = { id: job.id, token: job.token };
-    const report = (verb, fields) => call(verb, { jobs: [{ ...held, ...fields }] });
+    const attempt = { id: job.id, token: job.token };
+    const report = (verb, fields) => call(verb, { jobs: [{ ...attempt, ...fields }] });
     const progress = (fraction, message) => report("progress", { fraction, message });
     const save = (state) => report("progress", { state });
     try {
@@ -69,7 +69,7 @@ export async function work({ url, token, queues, handlers, versions = {}, concur
   function start(job) {
     const key = job.id + job.token;
     const controller = new AbortController();
-    const timeout = Math.min((job.timeout ?? Infinity) * 1000, 2 ** 31 - 1); // the longest that a timer takes
+    const timeout = Math.min((job.timeout ?? Infinity) * 1000, 2 ** 31 - 1); // the longest delay that setTimeout allows
     const timer = job.timeout && setTimeout(() => controller.abort("timeout"), timeout);
     const ended = run(job, controller.signal)
       .catch((error) => console.error(`job ${job.id}: ${error.message}`)) // no longer renewed, so it comes back

@@ -10,7 +10,7 @@ const handlers = {
     return text.match(/\S+/g)?.length ?? 0;
   },
 
-  // It saves its place, so a run that follows a crash goes on from there.
+  // Saves its position after each page, so that it resumes there after a crash.
   async "report.render"({ pages, seconds }, job) {
     for (let page = job.state?.next ?? 1; page <= pages; page++) {
       await job.progress((page - 1) / pages, `page ${page} of ${pages}`);

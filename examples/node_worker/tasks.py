@@ -1,4 +1,4 @@
-"""Tasks that main.mjs runs. Declaring them is optional: it gives them options, and has their data checked."""
+"""Tasks that main.mjs runs. Declaring them is optional: it adds options, and checks arguments and results."""
 
 import duly
 

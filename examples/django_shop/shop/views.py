@@ -19,7 +19,7 @@ def place_order(request):
     receipt = send_receipt.enqueue(order.id)
     invoice.enqueue(order.id)
     if order.item not in IN_STOCK:
-        raise BadRequest("out of stock")  # the order goes, and its two jobs with it
+        raise BadRequest("out of stock")  # rolls back the order and its two jobs
     return JsonResponse({"order": order.id, "receipt": receipt.id})
 
 

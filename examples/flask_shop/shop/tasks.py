@@ -22,7 +22,7 @@ class Basket(BaseModel):
 
 @jobs.task
 def invoice(order: int, basket: Basket) -> str:
-    """The invoice and the end of the job commit together, so no order is billed twice."""
+    """Bill an order exactly once: the invoice and the job's completion commit together."""
     text = f"{basket.cents / 100:.2f} {current_app.config['CURRENCY']}"
     db().add(Invoice(order=order, text=text))
     duly.current().complete(db(), text)
