@@ -21,7 +21,7 @@ from duly.features.unique.keys import (
     take_key,
     wake_keeper,
 )
-from duly.features.unique.options import key_of, new_note
+from duly.features.unique.options import new_note
 from duly.features.unique.resolution import KeyResolution, key_reads
 from duly.features.unique.shared_jobs import SHARED_RECORD, protect_from_workflows
 from duly.model.clock import NEVER, NOW, after, resolve
@@ -38,7 +38,6 @@ _EXPECTS: Final = "unique expects"
 _BY_KEEPER: Final = "unique by keeper"
 _KEEPER_DELAY: Final = after(1)
 _MOST_LOST_RACES: Final = 3
-_OWNER_NOTES: Final = encode_notes(Notes(features={FEATURE: UniqueNote(key="%b", holds=True)}))
 
 
 class DuplicateJob(DulyError):
@@ -71,12 +70,13 @@ def on_enqueue(core: Core, plan: EnqueuePlan) -> None:
 
 
 def with_key(call: Call[object], job: Insert) -> Change | None:
-    """What `on_enqueue` comes to for a job that has nothing else in its notes, in a third of the time."""
+    """Return the change that `on_enqueue` would plan, if the job has no other notes. It speeds up a bulk enqueue."""
     if job.notes:
         return None
-    key = key_of(call)
-    job.notes = _OWNER_NOTES % key.encode()
-    return job, Put(KEY_RECORD + key, job.id.encode(), ABSENT)
+    note = new_note(call)
+    key_record = take_key(note, job.id, ABSENT)
+    job.notes = encode_notes(Notes(features={FEATURE: note}))
+    return job, key_record
 
 
 def _join_line(plan: EnqueuePlan, note: UniqueNote) -> None:
