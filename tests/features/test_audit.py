@@ -297,7 +297,7 @@ def test_old_entries_are_pruned_and_the_rest_still_verify(app, add, jobs):
     assert actions(app) == ["queue.paused", "queue.paused", "audit.pruned", "audit.pruned"]
     assert log(app, old[0].id) == stored(app, blocks.index_prefix(old[0].id)) == []
 
-    head = blocks.head_in(stored(app, blocks.HEAD)[0].value)
+    head = blocks.decode_head(stored(app, blocks.HEAD)[0].value)
     head.first += 1
     commit(app, Delete(blocks.block_key(2601)), Put(blocks.HEAD, blocks.encode(head)))
     assert problems(app) == [(2601, "removed")]

@@ -1,4 +1,8 @@
-"""Deletes finished jobs early when the store is short of memory, so that it need not refuse new ones."""
+"""Deletes finished jobs early when the store is short of memory, so that it need not refuse new ones.
+
+Workers evict at each heartbeat while the store is above its high-water mark. Any process also evicts when the store
+refuses one of its writes as full, and then tries the write again.
+"""
 
 import heapq
 from functools import partial
@@ -23,9 +27,9 @@ from duly.runtime.procedures import Procedure, Request, read
 _STATES: Final[tuple[State, ...]] = ("done", "cancelled")  # a dead job waits for a person
 _HIGH_WATER: Final = 0.9
 _NEARLY_FULL: Final = 0.97
-_YOUNG_TO_A_WORKER: Final = 60 * SECOND
-_YOUNG_WHEN_FULL: Final = SECOND  # long enough for a caller who waits for the result to read it
-_YOUNG_AS_A_LAST_RESORT: Final = 10 * SECOND  # the longest that one slow job makes the store refuse new ones
+_MIN_AGE: Final = 60 * SECOND
+_MIN_AGE_WHEN_FULL: Final = SECOND  # long enough for a caller who waits for the result to read it
+_MIN_AGE_AS_A_LAST_RESORT: Final = 10 * SECOND  # the longest that one slow job makes the store refuse new ones
 _MOST_RUNNING: Final = 10_000  # in one worker
 _LONGEST_PASS: Final = 1.0
 _FIRST_BATCH: Final = 8  # batches double from here, so that few jobs go if they are large
@@ -41,10 +45,10 @@ def install(core: Core) -> None:
 
 
 def _make_room(usual: "Evictor", last_resort: "Evictor") -> Procedure[bool]:
-    """Answer a `StoreFull`. True if the write is worth another try."""
-    may_help = yield from usual.evict(_NEARLY_FULL, _YOUNG_WHEN_FULL)
+    """Evict after a `StoreFull`. Return whether the write is worth another try."""
+    may_help = yield from usual.evict(_NEARLY_FULL, _MIN_AGE_WHEN_FULL)
     if usual.fell_short_for_running_jobs:
-        return (yield from last_resort.evict(_NEARLY_FULL, _YOUNG_AS_A_LAST_RESORT)) or may_help
+        return (yield from last_resort.evict(_NEARLY_FULL, _MIN_AGE_AS_A_LAST_RESORT)) or may_help
     return may_help
 
 
@@ -63,13 +67,16 @@ class Evictor:
         self._warn_at = 0.0
 
     def keep_room(self) -> Procedure[None]:
-        """A worker's chore, which keeps the store under the high-water mark."""
+        """A worker's maintenance step, which keeps the store under the high-water mark."""
         store = self._core.client.store
         if (store.memory_used or 0) > _HIGH_WATER and not store.is_also_a_cache:
-            yield from self.evict(_HIGH_WATER, _YOUNG_TO_A_WORKER)
+            yield from self.evict(_HIGH_WATER, _MIN_AGE)
 
-    def evict(self, target: float, young: int) -> Procedure[bool]:
-        """Remove jobs until the store is at `target`. False if there is none to remove, and none will be soon."""
+    def evict(self, target: float, min_age: int) -> Procedure[bool]:
+        """Remove jobs that finished over `min_age` ago, until the store's memory use is down to `target`.
+
+        Return False if there is no job to remove, and none will be soon.
+        """
         store, until, size = self._core.client.store, monotonic() + _LONGEST_PASS, _FIRST_BATCH
         in_workflows = bool(
             (yield from places("held", WAITING_LINE, 1)) or (yield from places("held", STALLED_LINE, 1))
@@ -80,15 +87,18 @@ class Evictor:
         yield from jobs.begin(self._after)
         while rows := (yield from jobs.take(size)):
             self._after, size = rows[-1].cursor, min(2 * size, _LARGEST_BATCH)
-            noted = [(row, decode_notes(row.notes)) for row in rows if created_at(row.id) < spared_from]
-            unneeded = [(row, notes) for row, notes in noted if not _is_needed(notes, jobs.now, in_workflows)]
+            candidates = [(row, decode_notes(row.notes)) for row in rows if created_at(row.id) < spared_from]
+            unneeded = [(row, notes) for row, notes in candidates if not _is_needed(notes, jobs.now, in_workflows)]
             may_help = may_help or bool(unneeded)
-            removals = [self._removal(row, notes) for row, notes in unneeded if abs(jobs.now - notes.finished) > young]
+            removals = [
+                self._removal(row, notes) for row, notes in unneeded if abs(jobs.now - notes.finished) > min_age
+            ]
             if removals:
                 yield Request(removals, prune=1)  # pruning makes the store measure its memory
                 self._warn()
                 # A server that does not say how full it is loses a batch of each size.
-                if size == _LARGEST_BATCH if store.memory_used is None else store.memory_used <= target:
+                is_enough = size == _LARGEST_BATCH if store.memory_used is None else store.memory_used <= target
+                if is_enough:
                     self.fell_short_for_running_jobs = False
                     return True
             if monotonic() > until:
@@ -97,7 +107,7 @@ class Evictor:
         return may_help
 
     def _removal(self, row: Row, notes: Notes) -> Change:
-        """Features hear of it, so that they delete a batch's members or a workflow's history too."""
+        """Return the change that removes a job. Features' hooks add a batch's members or a workflow's history."""
         return (notes.features and plan_cancel(self._core, row, notes, remove=True)) or Remove(row)
 
     def _warn(self) -> None:
@@ -111,7 +121,7 @@ class Evictor:
 
 
 def _oldest_running() -> Procedure[int]:
-    """An instant before which no running job began, or NEVER. Not every start is recorded, so this goes by `due`."""
+    """Return an instant before which no running job began, or NEVER. Not every start is stored, so this uses `due`."""
     reads = [JobsInLane("running", worker, _MOST_RUNNING, notes=False) for worker in (yield from places("running"))]
     lanes: list[list[Row]] = (yield Request(reads=reads)).reads if reads else []
     return min((job.due for lane in lanes for job in lane), default=NEVER)
@@ -139,6 +149,7 @@ class _FinishedJobs:
         self._heap: list[tuple[tuple[int, str], Row, bool]] = []  # the flag marks the last job read from a lane
 
     def begin(self, after: tuple[int, str] | None) -> Procedure[None]:
+        """Read the first job of each lane past the cursor `after`."""
         for state in _STATES:
             queues = yield from places(state)
             for first in range(0, len(queues), _LANES_PER_READ):
@@ -149,6 +160,7 @@ class _FinishedJobs:
                     self._add(page)
 
     def take(self, most: int) -> Procedure[list[Row]]:
+        """Return the next jobs, reading on in each lane that runs out."""
         rows: list[Row] = []
         while self._heap and len(rows) < most:
             cursor, row, is_last = heapq.heappop(self._heap)

@@ -1,4 +1,11 @@
-"""A hash-chained log of what happened to jobs, and of what operators did."""
+"""The audit log: a hash chain of what happened to jobs, and of what operators did.
+
+Each change posts an *event* to the log's keeper in its own commit, so none can go unrecorded. The keeper numbers the
+events and appends them to the chain, where they are *entries*.
+
+Read `blocks.py` first, for the stored format. `recorder.py` posts the events, `keeper.py` chains them, and `reading.py`
+and `verifying.py` read the result. They are imported on first use, since most apps have no log.
+"""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -35,11 +42,11 @@ class Audit(Struct, frozen=True):
 
 
 class AuditLog:
-    """`app.audit`. Any app can read and verify the log of its store, whether or not it writes one."""
+    """`app.audit`, which reads and verifies the log of the app's store, whether or not this app writes one."""
 
     def __init__(self, core: Core, audit: bool | Audit) -> None:
         self._core = core
-        self._follower: Recorder | None = None
+        self._store_follower: Recorder | None = None
         if not isinstance(audit, bool | Audit):
             raise InvalidOption(f"audit must be True, False or duly.Audit(keep=...); got {checks.kind_of(audit)}.")
         core.hooks.unrepeatable.append(_is_event)
@@ -66,27 +73,27 @@ class AuditLog:
 
     @asynccontextmanager
     async def aacting_as(self, actor: str) -> AsyncIterator[None]:
-        """The same, for an event loop. After `follow_store`, it asks the store first, so that nothing inside blocks."""
+        """`acting_as`, for async code. After `follow_store` it asks the store first, so that nothing inside blocks."""
         from duly.features.audit import recorder
 
-        if self._follower:
-            await self._core.client.arun(self._follower.ask())
-        token = recorder.has_asked.set(True)
+        if self._store_follower:
+            await self._core.client.arun(self._store_follower.check_for_log())
+        token = recorder.log_is_checked.set(True)
         try:
             with self.acting_as(actor):
                 yield
         finally:
-            recorder.has_asked.reset(token)
+            recorder.log_is_checked.reset(token)
 
     def follow_store(self) -> None:
         """For operators' tools: record what is done inside `acting_as`, if the store has a log. This does no I/O."""
         from duly.features.audit.recorder import Recorder
 
         if self._core.ports.audit is None:
-            self._follower = Recorder(self._core, always=False)
+            self._store_follower = Recorder(self._core, always=False)
 
     def entries(self, limit: int = 50, after: str | None = None, *, job: str | None = None) -> "AuditPage":
-        """A page of entries, newest first, of all or of one job. `after` is the `next` of the page before.
+        """Return a page of entries, newest first: all, or one job's. `after` is the `next` of the page before.
 
         A first page chains a few thousand waiting entries itself, so it is up to date even if no worker runs.
         """
@@ -109,7 +116,7 @@ class AuditLog:
         return verify(self._core.client, head, progress or (lambda entries: None))
 
 
-def _is_event(letter: AddressedMessage) -> bool:
+def _is_event(message: AddressedMessage) -> bool:
     from duly.features.audit import blocks
 
-    return letter.kind == blocks.KIND
+    return message.kind == blocks.KIND

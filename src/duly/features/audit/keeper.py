@@ -1,4 +1,4 @@
-"""Appends waiting events to the chain, and prunes its oldest blocks."""
+"""The audit log's keeper, which appends waiting events to the chain and prunes its oldest blocks."""
 
 from contextlib import suppress
 from hashlib import sha256
@@ -7,7 +7,7 @@ from typing import Final
 
 from duly.client.extend.keepers import Turn
 from duly.features.audit import blocks
-from duly.features.audit.blocks import BLOCK, ENTRIES_PER_BLOCK, HEAD, KIND, PRUNED, Event, Head, encode, waiting
+from duly.features.audit.blocks import BLOCK, ENTRIES_PER_BLOCK, HEAD, KIND, PRUNED, Event, Head, encode
 from duly.model.clock import NEVER, NOW, SECOND
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Inbox, Message, Record
@@ -17,15 +17,18 @@ from duly.store.contract import MESSAGES_PER_INBOX
 
 _PRUNE_EVERY: Final = 60 * SECOND
 _PRUNED_PER_TURN: Final = 2000
-_MOST_RIVALS: Final = 3
+_MOST_REFUSALS: Final = 3
 
 
 def run_turn(retention: int | None, turn: Turn) -> Procedure[None]:
-    """Events fall due a moment after they are posted. A turn takes the younger ones too, so turns are few and full."""
+    """Chain the waiting events, and prune if it is time.
+
+    Events fall due a moment after they are posted. A turn takes the younger ones too, so turns are few and full.
+    """
     if room := MESSAGES_PER_INBOX - len(turn.messages):
-        younger = yield from waiting(room, turn.messages[-1] if turn.messages else None)
+        younger = yield from blocks.waiting_messages(room, turn.messages[-1] if turn.messages else None)
         turn.messages += [Message(each.id, each.due, each.body) for each in younger]
-    head = blocks.head_in(turn.state)
+    head = blocks.decode_head(turn.state)
     events = [*chain.from_iterable(message.body.splitlines() for message in turn.messages)]
     if retention is not None and head.prune_at <= turn.now:
         events += yield from _prune(turn, head, turn.now - retention)
@@ -35,23 +38,23 @@ def run_turn(retention: int | None, turn: Turn) -> Procedure[None]:
 
 
 def catch_up(turns: int) -> Procedure[None]:
-    """Do the keeper's work from outside a worker. The head's stamp fences this and a worker's turn alike."""
-    rivals = 0
-    while turns and rivals < _MOST_RIVALS:
-        if not (yield from waiting(1)):
+    """Run up to this many turns from outside a worker. The head's stamp keeps them and a worker's from clashing."""
+    refusals = 0
+    while turns and refusals < _MOST_REFUSALS:
+        if not (yield from blocks.waiting_messages(1)):
             return
-        heads = yield from blocks.head_record()
+        heads = yield from blocks.read_head()
         turn = Turn(Inbox(KIND, heads[0] if heads else Record(HEAD, ABSENT, NEVER), []), NOW, [])
         yield from run_turn(None, turn)
         if (yield from write(turn.change())):
-            rivals += 1
+            refusals += 1
         elif len(turn.messages) < MESSAGES_PER_INBOX:
             return
         turns -= 1
 
 
 def _append(turn: Turn, head: Head, events: list[bytes]) -> None:
-    """A block is never overwritten, so a head that has been set back stops the log instead of erasing evidence."""
+    """Add one block. It may not overwrite another, so a head that was set back stops the log, and erases nothing."""
     first = head.last + 1
     block = b"\n".join([head.hash.encode(), *blocks.numbered(first, events)])
     head.last, head.hash = head.last + len(events), sha256(block).hexdigest()
@@ -60,13 +63,13 @@ def _append(turn: Turn, head: Head, events: list[bytes]) -> None:
 
 
 def _prune(turn: Turn, head: Head, cutoff: int) -> Procedure[list[bytes]]:
-    """Gives the event that says where the log now starts, so that the chain vouches for its own beginning."""
+    """Delete old blocks. Return the event that says where the log now starts, so that the chain proves its start."""
     start, window = head.first, blocks.block_key(head.first + _PRUNED_PER_TURN)
     head.prune_at = turn.now + _PRUNE_EVERY
-    if not any(_is_past(block, cutoff) for block in (yield from read(RecordsByKey([blocks.block_key(start)])))):
+    if not any(_is_older_than(block, cutoff) for block in (yield from read(RecordsByKey([blocks.block_key(start)])))):
         return []
     for block in reversed((yield from read(RecordsByPrefix(BLOCK, _PRUNED_PER_TURN, window)))):
-        if blocks.first_of(block.key) != head.first or not _is_past(block, cutoff):
+        if blocks.first_number(block.key) != head.first or not _is_older_than(block, cutoff):
             break  # never past a gap: that would hide it
         events = list(map(blocks.event_of, blocks.lines_of(block.value)))
         turn.writes += [Delete(key) for key in (block.key, *blocks.index_keys(head.first, events))]
@@ -77,7 +80,8 @@ def _prune(turn: Turn, head: Head, cutoff: int) -> Procedure[list[bytes]]:
     return [encode(Event("", turn.now, PRUNED, "retention", "", "", {"before": head.first}))]
 
 
-def _is_past(block: Record, cutoff: int) -> bool:
+def _is_older_than(block: Record, cutoff: int) -> bool:
+    """Whether every event of a block is older than `cutoff`. A damaged block never is."""
     with suppress(ValueError):
         times = [blocks.decode_event(blocks.event_of(line)).at for line in blocks.lines_of(block.value)]
         return max(times) < cutoff

@@ -1,4 +1,4 @@
-"""Reads the log, newest first."""
+"""Reads the audit log, newest entry first."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -33,40 +33,44 @@ class AuditEntry(Struct, frozen=True):
 
 
 class AuditPage(Struct, frozen=True):
-    """`next` is the `after` of the page that follows, or None at the end."""
+    """A page of the log. `next` is the `after` of the page that follows, or None at the end."""
 
     entries: list[AuditEntry]
     next: str | None
 
 
 def page(client: StoreClient, limit: int, before: int, job: str | None) -> AuditPage:
+    """Return up to `limit` entries whose numbers are below `before`."""
     found = list(islice(_entries(client, before, job), limit + 1))
     return AuditPage(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
 
 
 def newest_blocks(client: StoreClient, before: int = NEVER) -> Iterator[Record]:
-    """Those that start before this number."""
+    """Yield the blocks that start before this entry, newest first."""
     for records in _pages(client, BLOCK, before):
         yield from records
 
 
 def _entries(client: StoreClient, before: int, job: str | None) -> Iterator[AuditEntry]:
-    mark = b"" if job is None else b' ["%b",' % job.encode(errors="replace")
-    for block in newest_blocks(client, before) if job is None else _blocks_near(client, job, before):
-        if mark in block.value:
+    needle = b"" if job is None else b' ["%b",' % job.encode(errors="replace")
+    for block in newest_blocks(client, before) if job is None else _indexed_blocks(client, job, before):
+        if needle in block.value:
             for line in reversed(blocks.lines_of(block.value)):
-                if mark in line and (entry := _entry(line, block)).number < before and job in (None, entry.job):
+                if needle in line and (entry := _entry(line, block)).number < before and job in (None, entry.job):
                     yield entry
 
 
-def _blocks_near(client: StoreClient, job: str, before: int) -> Iterator[Record]:
-    for marks in _pages(client, blocks.index_prefix(job), before) if job.isascii() and job.isalnum() else ():
-        found = client.run(read(RecordsByKey([blocks.block_key(blocks.first_of(mark.key)) for mark in marks])))
+def _indexed_blocks(client: StoreClient, job: str, before: int) -> Iterator[Record]:
+    """Yield the blocks that may have entries about this job, newest first."""
+    for index_records in _pages(client, blocks.index_prefix(job), before) if job.isascii() and job.isalnum() else ():
+        found = client.run(
+            read(RecordsByKey([blocks.block_key(blocks.first_number(each.key)) for each in index_records]))
+        )
         yield from sorted(found, key=lambda block: block.key)
 
 
 def _pages(client: StoreClient, prefix: str, before: int) -> Iterator[list[Record]]:
-    """They start small, since one full block is more than most callers want."""
+    """Yield records a page at a time. Pages start small, since one full block is more than most callers want."""
     after, size = blocks.block_key(before, prefix), 2
     while records := client.run(read(RecordsByPrefix(prefix, size, after))):
         yield records
@@ -81,5 +85,5 @@ def _entry(line: bytes, block: Record) -> AuditEntry:
         about = event.job or None, event.task or None, event.queue or None
         return AuditEntry(number, to_datetime(event.at), event.action, event.actor, *about, event.details or {})
     except (ValueError, OverflowError):
-        first = blocks.first_of(block.key)
+        first = blocks.first_number(block.key)
         raise StoreError(f"the audit log is damaged at or after entry {first}. Run `duly audit verify`.") from None

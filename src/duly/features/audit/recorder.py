@@ -11,7 +11,7 @@ from typing import Any, Final
 from duly.client.core import Core
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan
 from duly.client.extend.stages import Stage
-from duly.features.audit.blocks import HEAD, KIND, encode, head_record, waiting
+from duly.features.audit.blocks import HEAD, KIND, encode, read_head, waiting_messages
 from duly.model.clock import after
 from duly.model.errors import StoreError
 from duly.model.rows import Row
@@ -20,10 +20,10 @@ from duly.runtime.procedures import Procedure, together
 from duly.runtime.threads import ForkAware
 
 actor: Final[ContextVar[str]] = ContextVar("duly.actor", default="")
-has_asked: Final[ContextVar[bool]] = ContextVar("duly.has_asked", default=False)
+log_is_checked: Final[ContextVar[bool]] = ContextVar("duly.log_is_checked", default=False)
 """Set on an event loop, where a hook must not wait for the store."""
 
-_GATHERING: Final = after(0.25)
+_BATCHING_DELAY: Final = after(0.25)
 _ASK_AGAIN: Final = 1.0
 _ACTIONS: Final[dict[Cause, str]] = {
     "done": "job.done",
@@ -38,7 +38,10 @@ _ACTIONS: Final[dict[Cause, str]] = {
 
 
 class Recorder(ForkAware):
-    """Unless `always`, it records only what a named actor does to a store that has a log, which it asks the store."""
+    """Adds an event to each change that an app makes.
+
+    Unless `always`, it records only what a named actor does, and only if the store already has a log.
+    """
 
     def __init__(self, core: Core, always: bool) -> None:
         self._core = core
@@ -47,24 +50,24 @@ class Recorder(ForkAware):
         self._ask_at = 0.0
         core.hooks.on_enqueue(self._on_enqueue, stage=Stage.AUDIT)
         core.hooks.on_move(self._on_move, stage=Stage.AUDIT)
-        core.ports.audit = self._witness
+        core.ports.audit = self._record_action
         self.after_fork(in_child=True)
         self.watch_forks()
 
     def after_fork(self, in_child: bool) -> None:
         self._process = f"process:{socket.gethostname()}-{os.getpid()}"
 
-    def _witness(self, action: str, job: Insert | Row | None, details: Mapping[str, Any]) -> tuple[Post, ...]:
-        return (self._event(action, job, details or None),) if self._always or self._is_followed() else ()
+    def _record_action(self, action: str, job: Insert | Row | None, details: Mapping[str, Any]) -> tuple[Post, ...]:
+        return (self._event(action, job, details or None),) if self._always or self._is_audited_actor() else ()
 
     def _on_enqueue(self, plan: EnqueuePlan) -> None:
-        if self._always or self._is_followed():
+        if self._always or self._is_audited_actor():
             plan.writes.append(self._event("job.enqueued", plan.job, None))
 
     def _on_move(self, plan: MovePlan) -> None:
         cause, notes = plan.cause, plan.notes
         details: dict[str, Any] | None = None
-        if (action := _ACTIONS.get(cause)) is None or not (self._always or self._is_followed()):
+        if (action := _ACTIONS.get(cause)) is None or not (self._always or self._is_audited_actor()):
             return
         if cause == "done":
             if notes.merged_into:
@@ -82,19 +85,20 @@ class Recorder(ForkAware):
         event = (
             (job.id, at, action, who, job.task, job.queue, details) if job else ("", at, action, who, "", "", details)
         )
-        return Post(KIND, HEAD, encode(event), _GATHERING, True, False)
+        return Post(KIND, HEAD, encode(event), _BATCHING_DELAY, True, False)
 
-    def _is_followed(self) -> bool:
+    def _is_audited_actor(self) -> bool:
+        """Whether an actor is named, and the store has a log."""
         if not actor.get():
             return False
-        if not has_asked.get():
-            self._core.client.run(self.ask())
+        if not log_is_checked.get():
+            self._core.client.run(self.check_for_log())
         return self._has_log is not False  # with no answer yet, a change that gets through must not go unrecorded
 
-    def ask(self) -> Procedure[None]:
-        """Learn whether the store has a log. If it is away, its last answer stands."""
+    def check_for_log(self) -> Procedure[None]:
+        """Ask the store whether it has a log. If it cannot be reached, its last answer stands."""
         if not self._has_log and monotonic() >= self._ask_at:
-            looks: list[Procedure[Any]] = [head_record(), waiting(1)]
+            reads: list[Procedure[Any]] = [read_head(), waiting_messages(1)]
             with suppress(StoreError):
-                self._has_log = any((yield from together(looks)))
+                self._has_log = any((yield from together(reads)))
             self._ask_at = monotonic() + _ASK_AGAIN

@@ -1,4 +1,4 @@
-"""Checks the chain, from its head back to its first entry."""
+"""Checks the audit log's chain, from its head back to its first entry."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ Kind = Literal["edited", "removed", "reordered", "truncated", "differs"]
 
 
 class AuditProblem(Struct, frozen=True):
-    """`number` is the first entry that is wrong in this way."""
+    """One fault in the log. `number` is the first entry that is wrong in this way."""
 
     number: int
     kind: Kind
@@ -30,7 +30,10 @@ class AuditProblem(Struct, frozen=True):
 
 
 class AuditReport(Struct, frozen=True):
-    """Keep `head` elsewhere, to check a later log against. `waiting` entries are stored but not yet chained."""
+    """The result of a check. Keep `head` elsewhere, to check a later log against.
+
+    `waiting` entries are stored but not yet chained.
+    """
 
     ok: bool
     first: int
@@ -41,36 +44,41 @@ class AuditReport(Struct, frozen=True):
 
 
 def verify(client: StoreClient, kept: str | None, progress: Callable[[int], object]) -> AuditReport:
-    anchor = None if kept is None else _anchor(kept)
+    """Check the whole log, and that it leads through the head `kept`, if one is given."""
+    kept_head = None if kept is None else _parse_head(kept)
     newest = next(
         newest_blocks(client), None
     )  # before the head, so that a block past the head cannot just be a new one
     head = _head(client)
-    walk = _Walk(head, anchor)
-    if newest and blocks.first_of(newest.key) > head.last:
-        walk.note(head.last + 1, "truncated", f"the head ends at entry {head.last}, but later entries are stored")
+    chain = _ChainCheck(head, kept_head)
+    if newest and blocks.first_number(newest.key) > head.last:
+        chain.report(head.last + 1, "truncated", f"the head ends at entry {head.last}, but later entries are stored")
     for block in newest_blocks(client, head.last + 1):
-        progress(walk.check(block))
-    walk.finish(_head(client).first)
-    problems = sorted(walk.problems, key=lambda problem: problem.number)
-    return AuditReport(not problems, head.first, head.last, f"{head.last}:{head.hash}", sum(_waiting(client)), problems)
+        progress(chain.check(block))
+    chain.finish(_head(client).first)
+    problems = sorted(chain.problems, key=lambda problem: problem.number)
+    return AuditReport(
+        not problems, head.first, head.last, f"{head.last}:{head.hash}", sum(_count_waiting(client)), problems
+    )
 
 
-class _Walk:
-    def __init__(self, head: Head, anchor: tuple[int, str] | None) -> None:
+class _ChainCheck:
+    """The state of one check. Give it each block, newest first, and then call `finish`."""
+
+    def __init__(self, head: Head, kept_head: tuple[int, str] | None) -> None:
         self.problems: list[AuditProblem] = []
         self._head = head
-        self._anchor = anchor
+        self._kept_head = kept_head
         self._number, self._hash = head.last, head.hash  # where the next block should end
-        self._start = 0  # according to the last pruning
-        self._anchored = ""  # the hash of the block that ends where the anchor does
+        self._start = 0  # the first entry, according to the last pruning
+        self._hash_at_kept_head = ""
 
-    def note(self, number: int, kind: Kind, text: str) -> None:
+    def report(self, number: int, kind: Kind, text: str) -> None:
         self.problems = [*self.problems[1 - _MOST_PROBLEMS :], AuditProblem(number, kind, text)]
 
     def check(self, block: Record) -> int:
-        """Gives the number of entries. Only a block's first fault is noted."""
-        first, (opening, *lines) = blocks.first_of(block.key), block.value.split(b"\n")
+        """Check one block, and return its number of entries. Only its first fault is reported."""
+        first, (opening, *lines) = blocks.first_number(block.key), block.value.split(b"\n")
         last, digest = first + len(lines) - 1, sha256(block.value).hexdigest()
         right = blocks.numbered(first, list(map(blocks.event_of, lines)))
         if lines != right:
@@ -79,70 +87,74 @@ class _Walk:
         elif last < self._number:
             self._missing(last + 1, self._number)
         elif (last, digest) != (self._number, self._hash):
-            self.note(first, "edited", f"entries {first} to {last} do not have the hash that what follows them expects")
-        if self._anchor and self._anchor[0] == last:
-            self._anchored = digest
+            self.report(
+                first, "edited", f"entries {first} to {last} do not have the hash that what follows them expects"
+            )
+        if self._kept_head and self._kept_head[0] == last:
+            self._hash_at_kept_head = digest
         if not self._start and PRUNED.encode() in block.value:
             self._start = max(map(_pruned_before, lines))
         self._number, self._hash = first - 1, opening.decode(errors="replace")
         return len(lines)
 
     def finish(self, first_now: int) -> None:
-        """`first_now` is later than the head's if the log was pruned during the walk."""
+        """Check the log's start, and the kept head. `first_now` allows for pruning during the check."""
         start = first_now if first_now > self._head.first else self._start or 1
         if self._number >= start:
             self._missing(start, self._number)
-        if self._anchor:
-            number, kept = self._anchor
-            found = self._hash if number == self._number else self._anchored
+        if self._kept_head:
+            number, kept = self._kept_head
+            found = self._hash if number == self._number else self._hash_at_kept_head
             if number > self._head.last:
-                self.note(
+                self.report(
                     self._head.last + 1, "truncated", f"the log ends before entry {number}, which was once its head"
                 )
             elif number < start - 1:
-                self.note(number, "differs", f"entry {number} has been pruned, so that head can no longer be checked")
+                self.report(number, "differs", f"entry {number} has been pruned, so that head can no longer be checked")
             elif found != kept:
-                self.note(number, "differs", f"the log up to entry {number} is not the one whose head was kept")
+                self.report(number, "differs", f"the log up to entry {number} is not the one whose head was kept")
 
     def _explain(self, number: int, lines: list[bytes]) -> None:
+        """Report why the first of these lines is not entry `number`."""
         stated = [int(word) if (word := line.partition(b" ")[0][:18]).isdigit() else 0 for line in lines]
         if number in stated[1:] and stated[0] != number:
-            self.note(number, "reordered", f"entry {number} is out of its place")
+            self.report(number, "reordered", f"entry {number} is out of its place")
         elif number < stated[0] <= self._number:
             self._missing(number, stated[0] - 1)
         else:
-            self.note(number, "edited", f"entry {number} has been changed")
+            self.report(number, "edited", f"entry {number} has been changed")
 
     def _missing(self, first: int, last: int) -> None:
         text = f"entry {first} is missing" if first == last else f"entries {first} to {last} are missing"
         if last == self._head.last:
-            self.note(first, "truncated", f"{text} from the end")
+            self.report(first, "truncated", f"{text} from the end")
         else:
-            self.note(first, "removed", text)
+            self.report(first, "removed", text)
 
 
 def _pruned_before(line: bytes) -> int:
+    """Return where the log starts according to this entry, or 0 if it records no pruning."""
     with suppress(ValueError, TypeError, KeyError):
         if (event := blocks.decode_event(blocks.event_of(line))).action == PRUNED and event.details:
             return int(event.details["before"])
     return 0
 
 
-def _anchor(kept: object) -> tuple[int, str]:
+def _parse_head(kept: object) -> tuple[int, str]:
     if not isinstance(kept, str) or not (found := re.fullmatch(r"(\d{1,18}):([0-9a-f]{64})", kept.strip().lower())):
         raise InvalidOption("a head is an entry's number, a colon and 64 hex digits, as an earlier verify gave it.")
     return int(found[1]), found[2]
 
 
 def _head(client: StoreClient) -> Head:
-    records = client.run(blocks.head_record())
-    return blocks.head_in(records[0].value if records else b"")
+    records = client.run(blocks.read_head())
+    return blocks.decode_head(records[0].value if records else b"")
 
 
-def _waiting(client: StoreClient) -> Iterator[int]:
+def _count_waiting(client: StoreClient) -> Iterator[int]:
     after = None
     while True:
-        messages = client.run(blocks.waiting(_MESSAGES_PER_READ, after))
+        messages = client.run(blocks.waiting_messages(_MESSAGES_PER_READ, after))
         yield sum(len(message.body.splitlines()) for message in messages)
         if len(messages) < _MESSAGES_PER_READ:
             return

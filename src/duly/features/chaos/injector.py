@@ -27,23 +27,26 @@ from duly.model.notes import HISTORY_LENGTH, Notes
 FEATURE: Final = "chaos"
 ORDER: Final = (Slow, Kill, Crash, Duplicate, Outage, LostReply)
 
-# What can no longer happen in a run once the first has struck, and so must not be recorded.
-_FORESTALLS: Final[dict[type, tuple[type, ...]]] = {Kill: ORDER, Crash: (Crash, Duplicate)}
+# What can no longer happen in a run once the key has struck, and so must not be recorded.
+_RULES_OUT: Final[dict[type, tuple[type, ...]]] = {Kill: ORDER, Crash: (Crash, Duplicate)}
 # The worker of `app.testing()` is the test's own thread, and does not wait for a store.
 _NEED_A_REAL_WORKER: Final = (Kill, Outage, LostReply)
 
 
 class FaultInjector:
+    """The hooks and middleware of one `Chaos` plugin."""
+
     def __init__(self, core: Core, scenarios: Sequence[Scenario], seed: int) -> None:
         self._core = core
         self._names = [type(scenario).__name__ for scenario in scenarios]
         self._seed = seed
-        # A scenario's draws go by its name and its number among those of that name, so adding others changes none.
+        # A scenario's draws depend on its name and its number among those of that name. Adding others changes none.
         labels = [f"{name} {self._names[:index].count(name)}" for index, name in enumerate(self._names)]
         self._scenarios = sorted(zip(labels, scenarios, strict=True), key=lambda pair: ORDER.index(type(pair[1])))
-        self._by_link: WeakKeyDictionary[StoreClient, tuple[Identities, Interceptor]] = WeakKeyDictionary()
+        self._by_client: WeakKeyDictionary[StoreClient, tuple[Identities, Interceptor]] = WeakKeyDictionary()
 
     def on_worker(self) -> None:
+        """Log that chaos is on, and warn of scenarios that cannot strike here."""
         core = self._core
         log.warning("chaos is enabled, with seed %d: %s", self._seed, ", ".join(self._names) or "no scenarios")
         for _, scenario in self._scenarios:
@@ -56,7 +59,7 @@ class FaultInjector:
 
     def on_enqueue(self, plan: EnqueuePlan) -> None:
         job, call = plan.job, plan.call
-        identities, interceptor = self._for_link()
+        identities, interceptor = self._for_client()
         identity = identities.next(job.task, job.body, call.definition)
         # The caller's own transaction goes over the caller's own connection.
         spared = ORDER if call.transaction is not None else ()
@@ -71,20 +74,22 @@ class FaultInjector:
         if plan.move.state != "running" or definition is None:
             return
         identity, run = plan.notes.features.get(FEATURE) or ("", 0)
-        identity = identity or self._for_link()[0].next(job.task, job.body or b"", definition)
+        identity = identity or self._for_client()[0].next(job.task, job.body or b"", definition)
         spared = _NEED_A_REAL_WORKER if self._core.client.test_clock else ()
         _record(plan.notes, identity, run + 1, self._decide(definition.name, identity, run + 1, spared))
 
     def around(self, job: CurrentJob) -> Steps:
+        """Middleware that applies the faults recorded for this run."""
         _, run = job.features.get(FEATURE) or ("", 0)
         faults = [fault for fault in _recorded(job.meta) if run and fault["run"] == run]
         self._announce(job.id, job.task, job.queue, faults)
         try:
             yield from _run_with(faults)
         finally:
-            self._for_link()[1].arm(job.id, faults)
+            self._for_client()[1].arm(job.id, faults)
 
     def _decide(self, task: str, identity: str, run: int, spared: tuple[type, ...]) -> list[Fault]:
+        """Draw the faults of one run, where 0 is the enqueue. No scenario of a `spared` type strikes."""
         faults, other_side = [], "producer" if run else "worker"
         for label, scenario in self._scenarios:
             if scenario.side == other_side or isinstance(scenario, spared) or task not in (scenario.tasks or [task]):
@@ -92,7 +97,7 @@ class FaultInjector:
             strikes, chance = draw(self._seed, label, identity, run)
             if strikes < scenario.probability:
                 faults.append({"scenario": type(scenario).__name__, "run": run, **scenario.details(chance)})
-                spared += _FORESTALLS.get(type(scenario), ())
+                spared += _RULES_OUT.get(type(scenario), ())
         return faults
 
     def _announce(self, id: str, task: str, queue: str, faults: list[Fault]) -> None:
@@ -100,10 +105,10 @@ class FaultInjector:
             log.info("chaos strikes job %s of %s: %s", id, task, fault["scenario"])
             self._core.events.emit("chaos.struck", id=id, task=task, queue=queue, fault=fault)
 
-    def _for_link(self) -> tuple[Identities, Interceptor]:
-        """`app.testing()` and a supervisor's child each bring a link of their own, and start afresh with it."""
+    def _for_client(self) -> tuple[Identities, Interceptor]:
+        """Return the state for the store client in use. `app.testing()` and each child process start afresh."""
         client = self._core.client
-        identities, interceptor = self._by_link.get(client) or self._by_link.setdefault(
+        identities, interceptor = self._by_client.get(client) or self._by_client.setdefault(
             client, (Identities(), Interceptor())
         )
         client.store.interceptor = interceptor
@@ -111,6 +116,7 @@ class FaultInjector:
 
 
 def _run_with(faults: list[Fault]) -> Steps:
+    """Run the handler as middleware does, with a `yield` for each run, and apply the faults around it."""
     runs = 1
     for fault in faults:
         match fault["scenario"]:
@@ -137,7 +143,7 @@ def _recorded(meta: dict[str, object]) -> list[Fault]:
 
 
 def _record(notes: Notes, identity: str, run: int, faults: list[Fault]) -> None:
-    """A hook may be called again, so `features` is replaced and not edited."""
+    """Record a run's faults in a job's notes. A hook may be called again, so `features` is replaced, not edited."""
     notes.features = notes.features | {FEATURE: (identity, run)}
     meta = codec.decode(notes.meta) or {}
     # A handler that passes its own meta on to a new job must not pass its faults on with it.

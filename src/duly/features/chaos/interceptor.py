@@ -1,4 +1,4 @@
-"""Stands between one process and its store, and breaks the line as chosen jobs are written."""
+"""Stands between one process and its store, and breaks the connection as chosen jobs are written."""
 
 from collections.abc import Callable
 from time import monotonic
@@ -18,7 +18,7 @@ class Interceptor:
         self._down_until = 0.0
 
     def arm(self, id: str, faults: list[Fault]) -> None:
-        """For the next exchange that writes this job."""
+        """Apply these faults to the next exchange that writes this job."""
         for fault in faults:
             if fault["scenario"] == "Outage":
                 self._outages[id] = max(self._outages.get(id, 0), fault["duration"])

@@ -1,4 +1,4 @@
-"""The plugin that users add."""
+"""The plugin with which users turn chaos on."""
 
 import os
 from collections.abc import Iterable
@@ -12,7 +12,10 @@ from duly.model.errors import InvalidOption
 
 
 class Chaos(Plugin):
-    """Unless `enabled`, it installs nothing. Without a `seed` it picks one, which workers log."""
+    """A plugin that injects the faults of these `scenarios`.
+
+    Unless `enabled`, it installs nothing. Without a `seed` it picks one, which workers log.
+    """
 
     def __init__(self, *, enabled: bool, scenarios: Iterable[Scenario], seed: int | None = None) -> None:
         if not isinstance(enabled, bool):  # the string "false" is true

@@ -1,4 +1,4 @@
-"""Chance that repeats: a draw depends on the seed and the job, and not on which thread or process comes first."""
+"""Repeatable chance: a draw depends on the seed and the job, and not on which thread or process comes first."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +13,10 @@ _MOST_REMEMBERED: Final = 200_000
 
 
 class Identities:
-    """An id differs each time a program runs. A job's task and arguments do not, nor how many like it came before."""
+    """Gives each job an identity that is the same each time a program runs, which its id is not.
+
+    An identity is made of the task, the arguments, and how many such calls came before.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[str, Iterator[int]] = {}
@@ -30,6 +33,6 @@ class Identities:
 
 
 def draw(*parts: object) -> tuple[float, float]:
-    """Two independent numbers from 0 up to 1."""
+    """Return two independent numbers from 0 up to 1, which depend only on `parts`."""
     digits = digest(*parts)
     return int(digits[:13], 16) / 16**13, int(digits[13:26], 16) / 16**13

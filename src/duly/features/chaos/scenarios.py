@@ -1,4 +1,4 @@
-"""The faults that can be asked for."""
+"""The kinds of fault that users can ask for."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
@@ -17,11 +17,11 @@ Fault: TypeAlias = dict[str, Any]
 
 
 class ChaosError(DulyError):
-    """What an attempt that `Crash` strikes fails with."""
+    """The error with which `Crash` fails an attempt."""
 
 
 class Scenario:
-    """It strikes each run of a job with this probability; with `tasks`, only the jobs of those."""
+    """A kind of fault, which strikes each run of a job with this probability. `tasks` limits it to their jobs."""
 
     side: Side = "worker"
 
@@ -30,7 +30,7 @@ class Scenario:
         self.tasks = None if tasks is None else _names(tasks)
 
     def details(self, chance: float) -> Fault:
-        """`chance` is a further draw from 0 to 1."""
+        """Return the details of one fault. `chance` is a further draw from 0 to 1."""
         return {}
 
 
@@ -77,7 +77,7 @@ class Duplicate(Scenario):
 
 
 class Kill(Scenario):
-    """The worker's process gets SIGKILL with the job in hand: "after" its handler has run, or just "before"."""
+    """The worker's process gets SIGKILL while it has the job: "after" its handler has run, or just "before"."""
 
     def __init__(self, probability: float, *, when: Literal["before", "after"] = "after", tasks: Tasks = None) -> None:
         super().__init__(probability, tasks=tasks)
@@ -88,7 +88,7 @@ class Kill(Scenario):
 
 
 class StoreScenario(Scenario):
-    """It strikes as a "producer" stores the job, as a "worker" stores the outcome of a run, or at "both"."""
+    """A fault that strikes as a "producer" stores the job, as a "worker" stores a run's outcome, or at "both"."""
 
     def __init__(self, probability: float, *, side: Side = "both", tasks: Tasks = None) -> None:
         super().__init__(probability, tasks=tasks)

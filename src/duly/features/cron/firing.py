@@ -46,10 +46,8 @@ class FiringTurn:
         schedule, rule, now = self._schedule, self._rule, self._turn.now
         last = (yield from find_job(schedule.job)) if schedule.job and not rule.overlap else None
         while last and (merge_target := decode_notes(last.notes).merged_into):
-            schedule.job, last = (
-                last.id,
-                (yield from find_job(merge_target)),
-            )  # not the heir: a batch is removed if it is split
+            schedule.job = last.id  # not the merge target's: a batch is removed if it is split
+            last = yield from find_job(merge_target)
         busy = last is not None and last.state not in FINISHED
         latest = rule.timing.latest(schedule.next, now)
         stale = now - latest > _MISSED_AFTER

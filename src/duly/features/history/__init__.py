@@ -1,4 +1,10 @@
-"""Throughput, failures and times for each queue, kept in the store, where every worker adds its own."""
+"""The history of each queue's throughput, failures and times, kept in the store.
+
+Each worker adds up its outcomes in memory, and every few seconds adds the sums to records that all workers share.
+
+Read `charts.py` first. `totals.py` keeps the running totals for Prometheus, and `shared_records.py` makes both files'
+writes safe among many workers.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -23,12 +29,12 @@ class History:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        core.ports.store_stats = self._store_tallies
+        core.ports.store_stats = self._store_stats
         core.ports.count_cancelled = self._count_cancelled
-        self._ledger: SharedStatsBuffer | None = None
+        self._cancellations: SharedStatsBuffer | None = None
 
     def series(self, span: Span = "hour", queue: str | None = None) -> list[Point]:
-        """Every point of one queue, or of all together, oldest first. The last is still filling."""
+        """Return every point of one queue, or of all together, oldest first. The last is still filling."""
         from duly.features.history import charts
 
         queue = None if queue is None else checks.name("queue", queue)
@@ -36,7 +42,7 @@ class History:
         return client.run(charts.read_chart(span, client.clock())).series(queue)
 
     def by_queue(self, span: Span = "hour") -> dict[str, list[Point]]:
-        """The series of each queue in which something has ended during the span, in order of name."""
+        """Return the series of each queue in which something has ended during the span, in order of name."""
         from duly.features.history import charts
 
         client = self._core.client
@@ -44,18 +50,18 @@ class History:
 
     def close(self) -> None:
         """Store the cancellations that this process has yet to report. `app.close()` calls it."""
-        if self._ledger:
-            self._ledger.write()
+        if self._cancellations:
+            self._cancellations.write()
 
     def _count_cancelled(self, jobs: Sequence[Row]) -> None:
         from duly.worker.completion.stats import SharedStatsBuffer
 
         if waiting := [job for job in jobs if job.state not in FINISHED]:
-            self._ledger = self._ledger or SharedStatsBuffer(self._core)
-            self._ledger.count(waiting, "cancel")
+            self._cancellations = self._cancellations or SharedStatsBuffer(self._core)
+            self._cancellations.count(waiting, "cancel")
 
-    def _store_tallies(self, tallies: "StatsByMinute") -> Procedure[None]:
+    def _store_stats(self, stats: "StatsByMinute") -> Procedure[None]:
         from duly.features.history import charts, shared_records, totals
 
         now = self._core.client.clock()
-        return shared_records.commit([*charts.edits(tallies, now), totals.edit(tallies, now)])
+        return shared_records.commit([*charts.edits(stats, now), totals.edit(stats, now)])

@@ -1,4 +1,4 @@
-"""One record for each point in time, with a cell for each queue. It expires once it has left its span."""
+"""The stored time series. Each point is one record with a cell for each queue, and expires once it leaves its span."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,15 +18,17 @@ from duly.model.stats import JobStats, StatsByMinute
 from duly.runtime.procedures import Procedure, read
 
 MOST_QUEUES: Final = 1000
-_SPANS: Final = {"hour": (60, 60), "day": (1800, 48)}  # seconds to a point, and points
+_SPANS: Final = {"hour": (60, 60), "day": (1800, 48)}  # seconds in a point, and the number of points
 
 Cell: TypeAlias = tuple[int, int, int, int, int, int]
-"""Done, failed, dead, the runs that were timed, and the microseconds that those waited and ran."""
+"""Counts of done, failed, dead and timed runs; then the microseconds that the timed runs waited, and ran."""
 _EMPTY: Final[Cell] = (0, 0, 0, 0, 0, 0)
 _CELLS: Final = json.Decoder(dict[str, Cell])
 
 
 class Chart:
+    """All the points of one span, as read from the store."""
+
     def __init__(self, seconds: int, columns: list[tuple[datetime, dict[str, Cell]]]) -> None:
         self._seconds = seconds
         self._columns = columns
@@ -55,11 +57,12 @@ def read_chart(span: str, now: int) -> Procedure[Chart]:
     return Chart(seconds, [(to_datetime(start * SECOND), found.get(key, {})) for key, start in starts.items()])
 
 
-def edits(tallies: StatsByMinute, now: int) -> Iterator[Edit]:
+def edits(stats_by_minute: StatsByMinute, now: int) -> Iterator[Edit]:
+    """Yield the edits that add these sums to the points of each span."""
     for span, (seconds, points) in _SPANS.items():
         columns = defaultdict(list)
-        for (minute, queue, _), tally in tallies.items():
-            columns[minute // SECOND // seconds * seconds].append((queue, _cell(tally)))
+        for (minute, queue, _), stats in stats_by_minute.items():
+            columns[minute // SECOND // seconds * seconds].append((queue, _cell(stats)))
         for start, cells in columns.items():
             if (left := start + points * seconds - now / SECOND) > 0:
                 yield Edit(_key(span, start), after(left), partial(_added, cells))
@@ -73,9 +76,9 @@ def _added(new: list[tuple[str, Cell]], stored: bytes) -> bytes:
     return json.encode(cells)
 
 
-def _cell(tally: JobStats) -> Cell:
-    done, failed, dead = (tally.outcomes.get(cause, 0) for cause in ("done", "retry", "dead"))
-    return done, failed, dead, sum(tally.ran.buckets), tally.waited.total, tally.ran.total
+def _cell(stats: JobStats) -> Cell:
+    done, failed, dead = (stats.outcomes.get(cause, 0) for cause in ("done", "retry", "dead"))
+    return done, failed, dead, sum(stats.ran.buckets), stats.waited.total, stats.ran.total
 
 
 def _sum(cells: Iterable[Cell]) -> Cell:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Point(Struct, frozen=True, gc=False):
-    """What ended in the `seconds` from `at` on.
+    """The attempts that ended in the `seconds` from `at` on.
 
     `failed` counts attempts that failed and were to be tried again, and `dead` jobs that failed for good. `mean_wait`
     (from being due to starting) and `mean_run` are in seconds, and None if no handler ran.

@@ -1,4 +1,4 @@
-"""Adds to records that all workers share. So reading costs the same however many workers there are, or have been."""
+"""Edits records that all workers share, so that reading costs the same however many workers there have been."""
 
 from collections.abc import Callable
 from typing import Final, TypeVar
@@ -15,17 +15,19 @@ T = TypeVar("T")
 
 PREFIX: Final = "history:"
 OTHER: Final = ""
-"""Stands for the names that found no room. No queue or task has it."""
+"""The name under which queues and tasks are counted once a record is full. No real one has it."""
 
 
 class Edit(Struct, frozen=True):
+    """A change to one record. `apply` takes the stored value and returns the new one, and may be called again."""
+
     key: str
     expires: When
     apply: Callable[[bytes], bytes]
 
 
 def commit(edits: list[Edit]) -> Procedure[None]:
-    """An edit that another worker gets in ahead of is made again, on the record that its refusal brings."""
+    """Store these edits. One that another worker gets in ahead of is made again, on the record in its refusal."""
     found = {record.key: record for record in (yield from read(RecordsByKey([edit.key for edit in edits])))}
     pending = [(edit, found.get(edit.key)) for edit in edits]
     while pending:
@@ -34,7 +36,7 @@ def commit(edits: list[Edit]) -> Procedure[None]:
 
 
 def decoded(decoder: "json.Decoder[dict[str, T]]", stored: bytes) -> dict[str, T]:
-    """A damaged record counts as empty, so the next write mends it."""
+    """Decode a record. A damaged one counts as empty, so the next write mends it."""
     try:
         return decoder.decode(stored)
     except (DecodeError, UnicodeError):

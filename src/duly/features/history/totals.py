@@ -1,4 +1,4 @@
-"""One record of running totals for each queue and task, which only rise: what a scraper needs."""
+"""One record of running totals for each queue and task. They only rise, as a metrics scraper needs."""
 
 from functools import partial
 from typing import Final
@@ -15,34 +15,41 @@ MOST_PAIRS: Final = 300
 _KEY: Final = PREFIX + "totals"
 _DAY: Final = 24 * 3600
 _KEPT: Final = 40 * _DAY  # after the last write, so that a monthly job finds its totals
-_BETWEEN: Final = "\t"  # no name has a control character
+_SEPARATOR: Final = "\t"  # no name has a control character
 
 
 class _Total(Struct, array_like=True, gc=False):
+    """The totals of one queue and task. `touched` is when they last rose, in seconds."""
+
     touched: int
-    tally: JobStats
+    stats: JobStats
 
 
 _TOTALS: Final = json.Decoder(dict[str, _Total])
 
 
 def read_totals() -> Procedure[dict[tuple[str, str], JobStats]]:
-    """By queue and task."""
+    """Return the totals by queue and task."""
     records = yield from read(RecordsByKey([_KEY]))
     totals = decoded(_TOTALS, records[0].value) if records else {}
-    return {name.partition(_BETWEEN)[::2]: total.tally for name, total in totals.items()}
+    return {name.partition(_SEPARATOR)[::2]: total.stats for name, total in totals.items()}
 
 
-def edit(tallies: StatsByMinute, now: int) -> Edit:
-    return Edit(_KEY, after(_KEPT), partial(_added, tallies, now // SECOND))
+def edit(stats_by_minute: StatsByMinute, now: int) -> Edit:
+    """Return the edit that adds these sums to the totals."""
+    return Edit(_KEY, after(_KEPT), partial(_added, stats_by_minute, now // SECOND))
 
 
-def _added(tallies: StatsByMinute, now: int, stored: bytes) -> bytes:
-    """Once the record is full, a new pair takes the place of one that has been idle for a day, or joins the rest."""
-    totals, rest = decoded(_TOTALS, stored), OTHER + _BETWEEN + OTHER
-    new = [(queue + _BETWEEN + task, tally) for (_, queue, task), tally in tallies.items()]
+def _added(stats_by_minute: StatsByMinute, now: int, stored: bytes) -> bytes:
+    """Return the record with these sums added.
+
+    Once it is full, a new pair of queue and task replaces one that has been idle for a day, or is counted under
+    `OTHER`.
+    """
+    totals, rest = decoded(_TOTALS, stored), OTHER + _SEPARATOR + OTHER
+    new = [(queue + _SEPARATOR + task, stats) for (_, queue, task), stats in stats_by_minute.items()]
     idle = {name for name, total in totals.items() if total.touched < now - _DAY} - {rest, *dict(new)}
-    for name, tally in new:
+    for name, stats in new:
         if name not in totals and len(totals) - (rest in totals) >= MOST_PAIRS:
             if idle:
                 del totals[idle.pop()]
@@ -50,5 +57,5 @@ def _added(tallies: StatsByMinute, now: int, stored: bytes) -> bytes:
                 name = rest
         total = totals.get(name) or totals.setdefault(name, _Total(now, JobStats()))
         total.touched = now
-        total.tally.add(tally)
+        total.stats.add(stats)
     return json.encode(totals)

@@ -12,10 +12,12 @@ from duly.client.extend.lifespan import Lifespan
 from duly.features.plugins.plugin import PluginHooks
 from duly.runtime.threads import ForkAware
 
-_within: Final[ContextVar[object]] = ContextVar("duly.plugins.lifecycle", default=None)
+_running_hooks_of: Final[ContextVar[object]] = ContextVar("duly.plugins.lifecycle", default=None)
 
 
 class Lifecycle(ForkAware):
+    """Tracks which plugins have started in this process. Thread-safe."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._plugins: list[PluginHooks] = []
@@ -29,7 +31,7 @@ class Lifecycle(ForkAware):
             self._started = 0
 
     @property
-    def is_behind(self) -> bool:
+    def needs_start(self) -> bool:
         return self._started < len(self._plugins)
 
     def add(self, plugin: PluginHooks) -> None:
@@ -40,14 +42,14 @@ class Lifecycle(ForkAware):
         self._plugins.append(plugin)
 
     def start(self) -> None:
-        """An error reaches the caller, and the next call goes on from the plugin that raised it."""
-        self._alone(self._start)
+        """Start each plugin that has not started. An error reaches the caller, and the next call goes on from there."""
+        self._locked(self._start)
 
     def stop(self) -> None:
-        self._alone(self._stop)
+        self._locked(self._stop)
 
     def _start(self) -> None:
-        while self.is_behind:
+        while self.needs_start:
             self._call(self._plugins[self._started].start)
             self._started += 1
 
@@ -60,15 +62,15 @@ class Lifecycle(ForkAware):
             except Exception as error:
                 log.error("%s raised %s", plugin.title("stop"), locate(error))
 
-    def _alone(self, work: Callable[[], None]) -> None:
-        """A hook may itself enqueue, and so come back here: on another thread, if it is async."""
-        if _within.get() is not self:
-            token = _within.set(self)
+    def _locked(self, work: Callable[[], None]) -> None:
+        """Do `work` under the lock, unless a hook has come back here by enqueueing, perhaps on another thread."""
+        if _running_hooks_of.get() is not self:
+            token = _running_hooks_of.set(self)
             try:
                 with self._lock:
                     work()
             finally:
-                _within.reset(token)
+                _running_hooks_of.reset(token)
 
     def _call(self, hook: Callable[[], object] | None) -> None:
         if hook and isinstance(result := hook(), Awaitable):

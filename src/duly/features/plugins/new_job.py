@@ -20,9 +20,12 @@ from duly.model.notes import NOTHING
 
 
 class NewJob:
-    """`before_enqueue` may edit `arguments` and `meta` in place, and change other options with `set`."""
+    """A job that is being enqueued.
 
-    __slots__ = ("__dict__", "_call", "_core", "_id")  # the dict holds only what has been looked at
+    `before_enqueue` may edit `arguments` and `meta` in place, and change other options with `set`.
+    """
+
+    __slots__ = ("__dict__", "_call", "_core", "_id")  # the dict holds only the cached properties that were read
 
     def __init__(self, core: Core, id: str, call: Call[Any]) -> None:
         self._core = core
@@ -62,18 +65,18 @@ class NewJob:
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
-        """By name: as the handler will get them, or as plain data if this app does not have the task."""
+        """The arguments by name: as the handler will get them, or as plain data if this app lacks the task."""
         return self._load()
 
     def set(self, **options: Unpack[JobOptions]) -> None:
-        """Takes the options of `.using(...)`."""
+        """Change the job's options. This takes those of `.using(...)`."""
         changed = self._call.options.using(options, self._core.hooks.job_options, "job.set()")
         self._call = replace(self._call, options=changed)
         if "meta" in options:
             vars(self).pop("meta", None)
 
     def edited(self) -> Call[Any]:
-        """The call as the hooks have left it, checked as the caller's was."""
+        """Return the call as the hooks have left it, checked as the caller's was."""
         seen = vars(self)
         if "meta" in seen and (self.meta or self._call.options.meta != NOTHING):
             self.set(meta=self.meta or None)
@@ -95,7 +98,7 @@ class NewJob:
 
 
 class StoredJob(NewJob):
-    """A job that a keeper has made. If it is fused, it has the handler's arguments, and `meta` of any size."""
+    """A job that a keeper has already stored. A fused one has the handler's arguments, and `meta` of any size."""
 
     def set(self, **options: Unpack[JobOptions]) -> None:
         if not isinstance(meta := options.get("meta"), Mapping):

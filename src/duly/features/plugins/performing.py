@@ -1,4 +1,4 @@
-"""Runs `before_perform` and `after_perform`, as middleware. So they have the job's slot, context and timeout."""
+"""Runs plugins' `before_perform` and `after_perform` as middleware, so in the job's slot, context and timeout."""
 
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context, copy_context
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
 
 class Vetoed(Abort):
-    """What outer middleware sees of a veto. The job ends as cancelled even if this is caught."""
+    """The error that outer middleware sees of a veto. The job ends as cancelled even if this is caught."""
 
 
 def perform(plugin: PluginHooks, job: CurrentJob) -> Steps:
+    """Middleware that runs one plugin's two hooks around the handler."""
     if plugin.before_perform and (yield from result_of(job, plugin.before_perform(job))) is False:
         yield from veto(job, plugin.title("before_perform"))
     began = perf_counter()
@@ -34,12 +35,14 @@ def perform(plugin: PluginHooks, job: CurrentJob) -> Steps:
     except GeneratorExit:
         raise
     except BaseException as error:
-        yield from _after(plugin, job, None, error, began)
+        yield from _after_perform(plugin, job, None, error, began)
         raise
-    yield from _after(plugin, job, result, None, began)
+    yield from _after_perform(plugin, job, result, None, began)
 
 
-def _after(plugin: PluginHooks, job: CurrentJob, result: object, error: BaseException | None, began: float) -> Steps:
+def _after_perform(
+    plugin: PluginHooks, job: CurrentJob, result: object, error: BaseException | None, began: float
+) -> Steps:
     if plugin.after_perform is None:
         return
     status: Any = "done" if error is None else "snoozed" if isinstance(error, Snooze) else "failed"
@@ -57,7 +60,7 @@ def log_failure(hook: str, id: str, error: BaseException) -> None:
 
 
 def result_of(job: CurrentJob, returned: object) -> Steps:
-    """What a hook gave, awaited if need be. The context variables that it set come back from the loop with it."""
+    """Return a hook's result, awaited if need be. Context variables that it set on the loop are copied back."""
     if returned is None or not isinstance(returned, Awaitable):
         return returned
     run = run_of(job)
@@ -92,11 +95,12 @@ def veto(job: CurrentJob, hook: str) -> Generator[Any, Any, NoReturn]:
 def amend(job: CurrentJob, edit: Callable[[Notes], Notes], body: bytes | None = None) -> Steps:
     """Store new notes for a running job, and a new body if one is given, waiting out an outage."""
     run = run_of(job)
-    desk = run.owner.session
+    session = run.owner.session
     writing = run.owner.rewrite(run, lambda: replace(rewrite_notes(run.row, edit(run.notes)), body=body))
-    if not ((yield desk.acall(writing)) if run.definition.is_async else desk.call(writing)):
+    if not ((yield session.acall(writing)) if run.definition.is_async else session.call(writing)):
         raise LeaseLost(f"this attempt no longer holds job {job.id}.")
 
 
 def run_of(job: CurrentJob) -> "Run":
+    """Return the worker's own view of the current job."""
     return cast("Run", job)

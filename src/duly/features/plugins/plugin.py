@@ -1,4 +1,4 @@
-"""What a plugin is, and how what users pass becomes one."""
+"""The `Plugin` base class, and how the hooks of a plugin or a function are found."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, Literal
@@ -33,10 +33,10 @@ class Outcome(Struct, frozen=True):
 
 
 class Plugin:
-    """Override any of these. Each but `install` and `middleware` may be an `async def`."""
+    """The base class of plugins. Override any method. Each but `install` and `middleware` may be an `async def`."""
 
     def install(self, core: Core) -> None:
-        """Called once, by `app.use`: the way to the core's own hooks. It must do no I/O and start no thread."""
+        """Called once, by `app.use`, to add to the core's own hooks. It must do no I/O and start no thread."""
 
     def start(self) -> object:
         """Called in each process before the first enqueue, or as a worker starts."""
@@ -45,16 +45,16 @@ class Plugin:
         """Called, if it has started, when the app closes or the process's last worker stops."""
 
     def before_enqueue(self, job: NewJob) -> Awaitable[bool | None] | bool | None:
-        """May edit the job. If it returns False or raises, nothing is stored."""
+        """Called before a job is stored, and may edit it. If it returns False or raises, nothing is stored."""
 
     def after_enqueue(self, job: NewJob) -> object:
         """Called once the call has made a new job. Its error is only logged."""
 
     def before_perform(self, job: CurrentJob) -> Awaitable[bool | None] | bool | None:
-        """If it returns False, the job is cancelled. If it raises, that counts as the handler's error."""
+        """Called before the handler. If it returns False, the job is cancelled. Its error counts as the handler's."""
 
     def middleware(self, job: CurrentJob) -> Steps:
-        """As for `@app.middleware`."""
+        """Wraps the handler, as a function given to `@app.middleware` does."""
         yield
 
     def after_perform(self, job: CurrentJob, outcome: Outcome) -> object:
@@ -74,6 +74,7 @@ class PluginHooks:
             checked_middleware(self.middleware)
 
     def title(self, hook: str) -> str:
+        """Return the name of a hook as messages show it."""
         return f"{self.name}.{hook}" if isinstance(self.given, Plugin) else hook
 
 

@@ -1,4 +1,14 @@
-"""Moves everything unfinished from one store to another, directly or through a file."""
+"""Moves everything unfinished from one store to another, directly or through a file.
+
+Jobs, records and messages are copied as they are, so every feature's state moves with them. A *seal* record keeps
+workers off a store meanwhile and holds the progress, so the same call finishes a transfer that was cut short.
+
+Read `sealing.py` first, then `direct.py`, which uses all the steps.
+
+- `scanner.py` reads a store, and `snapshot.py` checks that it did not change meanwhile.
+- `loader.py` fills the target, and `deletion.py` empties a store.
+- `export_file.py` and `export_entries.py` are the file's format.
+"""
 
 from contextlib import closing
 from tempfile import TemporaryFile
@@ -28,10 +38,10 @@ _NOTICE: Final = (
 
 
 class Transfer:
-    """`app.transfer`. No worker may run on either store, and the target must be empty.
+    """`app.transfer`, which moves, exports and imports a store's contents.
 
-    A done or cancelled job goes along if something that moves names it, or with `finished`. `replace` first deletes
-    the target's jobs and their state.
+    No worker may run on either store, and the target must be empty. `replace` first deletes the target's jobs and their
+    state. A done or cancelled job goes along if something that moves names it, or with `finished`.
     """
 
     def __init__(self, core: Core) -> None:
@@ -63,7 +73,7 @@ class Transfer:
         """Write a copy as JSON Lines. If this raises, what it has written is no file that `load` accepts."""
         core, client = self._core, self._core.client
         if (seal := Seal(client)).found:
-            raise seal.in_the_way()
+            raise seal.sealed_error()
         snapshot = Snapshot(core, finished)
         writer = export_file.Writer(file, Header(FORMAT, to_datetime(client.clock()), str(client), snapshot.jobs))
         with progress("Exporting", snapshot.jobs) as advance:
@@ -86,8 +96,8 @@ class Transfer:
         progress: Progress = silently,
     ) -> Moved:
         """Store what `dump` wrote, once all of it has been checked. Call it again if it is cut short."""
-        with TemporaryFile() as spool:
-            reader = export_file.Reader(file, name, encoding, spool)
+        with TemporaryFile() as scratch:
+            reader = export_file.Reader(file, name, encoding, scratch)
             with progress("Checking", reader.header.jobs) as advance:
                 for jobs in reader.check():
                     advance(jobs)
@@ -98,8 +108,10 @@ class Transfer:
         return direct.unseal(self._core)
 
     def _store(self, reader: export_file.Reader, discard: bool, progress: Progress) -> Moved:
+        """Import a checked file, unless its receipt shows that it has been imported before."""
         client, receipt = self._core.client, _RECEIPT + reader.checksum
-        seal = Seal(client)  # before the receipt: an import that finishes between the two reads then fences this one
+        # Read before the receipt, so that an import which finishes between the two reads refuses this one's writes.
+        seal = Seal(client)
         under_way = seal.found is not None and seal.found.token == reader.checksum
         if not (discard or under_way) and client.run(read(RecordsByKey([receipt]))):
             return Moved(already=True)

@@ -1,4 +1,4 @@
-"""Deletes what moves: from a source that has been copied, or from a target that is to start again."""
+"""Deletes a store's contents: from a source that has been copied, or from a target that is to start again."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,14 +15,14 @@ from duly.runtime.procedures import Request, read
 
 
 def discard(seal: Seal, finished: bool) -> None:
-    """Each page is fenced by the seal, so that nothing goes which a later import has stored."""
+    """Empty a target. Each page commits with the seal, so nothing is deleted that a later import has stored."""
     seal.update(phase="undoing")
     for page in scanner.everything(seal.client, False, finished):
         seal.update(_deletions(page))
 
 
 def erase_copied(source: Seal, target: StoreClient, advance: Callable[[int], object]) -> None:
-    """Only what the target is seen to have goes, and only if it is unchanged since that look."""
+    """Delete from the source what the target is seen to have, unless it has changed since it was read."""
     client, state = source.client, source.state
     for page in scanner.everything(client, False, state.finished):
         if copied := _copied(page, target, state.last_message):
@@ -31,8 +31,9 @@ def erase_copied(source: Seal, target: StoreClient, advance: Callable[[int], obj
 
 
 def _copied(page: list[Any], target: StoreClient, last_message: int) -> Page:
+    """Return those of a page's jobs, records or messages that the target has."""
     if not page or isinstance(page[0], AddressedMessage):
-        return [letter for letter in page if letter.id <= last_message]
+        return [message for message in page if message.id <= last_message]
     if isinstance(page[0], Row):
         ids = {job.id for job in target.run(read(JobsById([job.id for job in page])))}
         return [job for job in page if job.id in ids]

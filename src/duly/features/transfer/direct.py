@@ -21,32 +21,35 @@ from duly.model.errors import DulyError
 
 
 class DirectTransfer:
+    """One move from store to store, which may be the continuation of one that was cut short."""
+
     def __init__(self, source: Core, target: Core, progress: Progress) -> None:
         self._cores = source, target
         self._progress = progress
         self._source = Seal(source.client)
-        self._target_link: StoreClient = target.client
+        self._target_client: StoreClient = target.client
         self._route = f"from {source.client} to {target.client}"
 
     def run(self, finished: bool, discard: bool, copy: bool) -> Moved:
+        """Do whichever steps the two seals show to be left."""
         source = self._source
         if source.found and source.found.phase not in ("copying", "emptying", "emptied"):
-            raise source.in_the_way()
+            raise source.sealed_error()
         if source.found is None and not next(scanner.everything(source.client, False, finished), None):
             return Moved()
         if source.found is None or source.found.phase == "copying":
             target = self._copy(finished, discard)
         else:
-            target, copy = Seal(self._target_link), False
-        ours = target.found is not None and target.found.token == source.state.token
+            target, copy = Seal(self._target_client), False
+        target_is_ours = target.found is not None and target.found.token == source.state.token
         if source.state.phase != "emptied":
-            if not ours or target.state.phase != "full":
-                raise source.in_the_way()
+            if not target_is_ours or target.state.phase != "full":
+                raise source.sealed_error()
             if not copy:
                 self._empty(target.state)
-        moved = target.state.moved if ours else source.state.moved
+        moved = target.state.moved if target_is_ours else source.state.moved
         details = {"jobs": moved.jobs, "source": str(source.client), "target": str(target.client)}
-        if ours:
+        if target_is_ours:
             source_core, target_core = self._cores
             target.lift(
                 audit_writes(target_core, "store.imported", details)
@@ -56,6 +59,7 @@ class DirectTransfer:
         return replace(moved, left=0 if copy else scanner.count_jobs(source.client))
 
     def _copy(self, finished: bool, discard: bool) -> Seal:
+        """Seal both stores and fill the target. Return the target's seal."""
         source = self._source
         refuse_workers(source.client)
         token = source.found.token if source.found else os.urandom(12).hex()
@@ -65,7 +69,7 @@ class DirectTransfer:
         )
         try:
             source.set(SealState(token, "copying", notice, Moved(), finished=finished))
-            target = Seal(self._target_link)
+            target = Seal(self._target_client)
             if target.found and (target.found.token, target.found.phase) == (token, "copying"):
                 raise TransferError(f"{source.client} and {target.client} are the same store.")
             snapshot = Snapshot(self._cores[0], finished)
@@ -92,20 +96,22 @@ class DirectTransfer:
             raise
 
     def _empty(self, full: SealState) -> None:
+        """Delete what was copied from the source. `full` is the state of the target's seal."""
         source = self._source
         notice = f"its jobs have been moved, {self._route}. Run the same `duly export --to` again to finish that."
         source.update(phase="emptying", notice=notice, moved=full.moved, last_message=full.last_message)
         with self._progress("Emptying the source", full.moved.jobs) as advance:
-            deletion.erase_copied(source, self._target_link, advance)
+            deletion.erase_copied(source, self._target_client, advance)
         source.update(phase="emptied")
 
 
 def unseal(core: Core) -> bool:
+    """Give up a transfer, and discard a partial import. False if the store is not sealed."""
     seal = Seal(core.client)
     if seal.found is None:
         return False
     if seal.found.phase == "emptying":
-        raise seal.in_the_way()
+        raise seal.sealed_error()
     if seal.found.phase in ("filling", "undoing"):
         loader.undo(seal)
     seal.lift(audit_writes(core, "store.unsealed", {}))

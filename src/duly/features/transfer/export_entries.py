@@ -1,4 +1,4 @@
-"""The lines of an export file, and the items that they stand for."""
+"""The entries of an export file, one to a line, and their conversion to and from the store's writes."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -14,6 +14,8 @@ FORMAT: Final = 1
 
 
 class Binary(Struct, gc=False):
+    """Bytes that are not UTF-8, and so cannot be written as a JSON string."""
+
     base64: bytes
 
 
@@ -21,10 +23,12 @@ Blob: TypeAlias = str | Binary
 
 
 class _Entry(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    pass
+    """The base of all entries. Each has a "type" key, whose value is its tag."""
 
 
 class Header(_Entry, tag="duly export"):
+    """The first entry of a file."""
+
     format: int
     at: datetime
     source: str
@@ -32,6 +36,8 @@ class Header(_Entry, tag="duly export"):
 
 
 class JobEntry(_Entry, tag="job"):
+    """A job that is not running."""
+
     id: str
     queue: str
     task: str
@@ -46,6 +52,8 @@ class JobEntry(_Entry, tag="job"):
 
 
 class RecordEntry(_Entry, tag="record"):
+    """A record's value, or else its counter."""
+
     key: str
     value: Blob = ""
     count: int = 0
@@ -53,6 +61,8 @@ class RecordEntry(_Entry, tag="record"):
 
 
 class MessageEntry(_Entry, tag="message"):
+    """A message for a keeper."""
+
     kind: str
     key: str
     due: int
@@ -60,6 +70,8 @@ class MessageEntry(_Entry, tag="message"):
 
 
 class End(_Entry, tag="end"):
+    """The last entry of a file: the number of items, and their checksum."""
+
     items: int
     sha256: str
 
@@ -82,19 +94,19 @@ def entry_of(item: Item) -> ItemEntry:
     return RecordEntry(item.key, count=item.amount, expires=expires)
 
 
-def items_of(lines: Iterable[ItemEntry]) -> list[Item]:
+def items_of(entries: Iterable[ItemEntry]) -> list[Item]:
     items: list[Item] = []
-    for line in lines:
-        if isinstance(line, JobEntry):
-            rank, contents = ARRIVAL if line.rank is None else line.rank, (_bytes(line.body), _bytes(line.notes))
-            where = line.queue, line.task, line.state, line.place
-            items.append(Insert(line.id, *where, rank, line.due, *contents, line.label, line.tenant))
-        elif isinstance(line, MessageEntry):
-            items.append(Post(line.kind, line.key, _bytes(line.body), line.due))
-        elif line.count:
-            items.append(Add(line.key, line.count, expires=line.expires or NEVER))
+    for entry in entries:
+        if isinstance(entry, JobEntry):
+            rank, contents = ARRIVAL if entry.rank is None else entry.rank, (_bytes(entry.body), _bytes(entry.notes))
+            where = entry.queue, entry.task, entry.state, entry.place
+            items.append(Insert(entry.id, *where, rank, entry.due, *contents, entry.label, entry.tenant))
+        elif isinstance(entry, MessageEntry):
+            items.append(Post(entry.kind, entry.key, _bytes(entry.body), entry.due))
+        elif entry.count:
+            items.append(Add(entry.key, entry.count, expires=entry.expires or NEVER))
         else:
-            items.append(Put(line.key, _bytes(line.value), expires=line.expires or NEVER))
+            items.append(Put(entry.key, _bytes(entry.value), expires=entry.expires or NEVER))
     return items
 
 

@@ -1,4 +1,4 @@
-"""The export file: JSON Lines, with a header, a line for each item, and an end that holds their checksum.
+"""Writes and reads an export file: JSON Lines, with a header, an entry for each item, and an end with their checksum.
 
 The checksum is of the items as duly would write them, so it survives whatever an editor does to line ends, spacing or
 the encoding.
@@ -21,11 +21,13 @@ _BEYOND_ASCII: Final = re.compile(rb"[\x80-\xff]+")
 _BYTES_PER_READ: Final = 2**18
 _LINES_PER_REPORT: Final = 1000
 _encoder: Final = json.Encoder()
-_decode_line: Final = json.Decoder(AnyEntry).decode
+_decode_entry: Final = json.Decoder(AnyEntry).decode
 _decode_items: Final = json.Decoder(ItemEntry).decode_lines
 
 
 class Writer:
+    """Writes an export file. `moved` counts what it has written."""
+
     def __init__(self, file: IO[bytes], header: Header) -> None:
         self.moved = Moved()
         self._file = file
@@ -33,55 +35,56 @@ class Writer:
         file.write(_in_ascii(_encoder.encode_lines([header])))
 
     def write(self, items: list[Item]) -> int:
-        """Gives the number of jobs."""
+        """Write these items, and return how many are jobs."""
         text = _encoder.encode_lines(map(entry_of, items))
         self._checksum.update(text)
         self._file.write(_in_ascii(text))
         return self.moved.count(items)
 
     def end(self) -> None:
-        """Without this line, no import accepts the file."""
+        """Write the last entry, without which no import accepts the file."""
         self._file.write(_encoder.encode_lines([End(self.moved.items, self._checksum.hexdigest())]))
         self._file.flush()
 
 
 class Reader:
-    """Checks a whole file as it copies it to `spool`, so that nothing is stored from one that turns out damaged."""
+    """Reads an export file. It first checks the whole and copies it to `scratch`, so a damaged one stores nothing."""
 
-    def __init__(self, file: IO[bytes], name: str, encoding: str | None, spool: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], name: str, encoding: str | None, scratch: IO[bytes]) -> None:
         self._name = name
-        self._spool = spool
+        self._scratch = scratch
         self._values = read_values(file, name, encoding)
         self.checksum = ""
         self.header = self._header()
 
     def check(self) -> Iterator[int]:
-        """Yields the numbers of jobs just checked."""
-        checksum, items, jobs, line, number = sha256(), 0, 0, None, 1
+        """Check the whole file, yielding the number of jobs just checked now and then."""
+        checksum, items, jobs, entry, number = sha256(), 0, 0, None, 1
         for number, value in self._values:
-            if isinstance(line := self._line(number, value), End | Header):
+            if isinstance(entry := self._entry(number, value), End | Header):
                 break
-            text = _encoder.encode(line) + b"\n"
+            text = _encoder.encode(entry) + b"\n"
             checksum.update(text)
-            self._spool.write(text)
-            items, jobs = items + 1, jobs + (type(line) is JobEntry)
+            self._scratch.write(text)
+            items, jobs = items + 1, jobs + (type(entry) is JobEntry)
             if jobs == _LINES_PER_REPORT:
                 yield jobs
                 jobs = 0
         yield jobs
-        if not isinstance(line, End):
+        if not isinstance(entry, End):
             raise self._damaged(f"the export breaks off at line {number}, with no end")
         if extra := next(self._values, None):
             raise self._damaged(f"line {extra[0]} comes after the export's end")
-        if items != line.items:
-            raise self._damaged(f"it has {items:,} items, where {line.items:,} were written")
-        if checksum.hexdigest() != line.sha256:
+        if items != entry.items:
+            raise self._damaged(f"it has {items:,} items, where {entry.items:,} were written")
+        if checksum.hexdigest() != entry.sha256:
             raise self._damaged("its checksum is wrong, so a line has been changed or moved")
-        self.checksum = line.sha256
+        self.checksum = entry.sha256
 
     def items(self) -> Iterator[list[Item]]:
-        self._spool.seek(0)
-        while texts := self._spool.readlines(_BYTES_PER_READ):
+        """Yield the checked items, a page at a time. Call this after `check`."""
+        self._scratch.seek(0)
+        while texts := self._scratch.readlines(_BYTES_PER_READ):
             yield items_of(_decode_items(b"".join(texts)))
 
     def _header(self) -> Header:
@@ -95,21 +98,21 @@ class Reader:
             )
         if type(stated := value.get("format")) is int and stated != FORMAT:
             raise InvalidValue(f"{self._name} is in a format that this duly does not know. Upgrade duly.")
-        header = self._line(number, value)
+        header = self._entry(number, value)
         assert isinstance(header, Header)
         return header
 
-    def _line(self, number: int, value: object) -> AnyEntry:
+    def _entry(self, number: int, value: object) -> AnyEntry:
         try:
-            line: AnyEntry = _decode_line(_encoder.encode(value))  # `convert` would study the union each time
+            entry: AnyEntry = _decode_entry(_encoder.encode(value))  # `convert` would study the union each time
         except (ValueError, RecursionError):
             raise self._damaged(f"line {number} is not as duly wrote it") from None
-        return line
+        return entry
 
     def _damaged(self, how: str) -> InvalidValue:
         return InvalidValue(f"{self._name} is damaged: {how}. Nothing was imported. Copy it again, or export again.")
 
 
 def _in_ascii(text: bytes) -> bytes:
-    """No shell or editor can then recode or normalise a job's text."""
+    """Escape all that is not ASCII, so that no shell or editor can recode or normalise a job's text."""
     return text if text.isascii() else _BEYOND_ASCII.sub(lambda run: dumps(run[0].decode())[1:-1].encode(), text)

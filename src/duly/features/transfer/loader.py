@@ -1,4 +1,4 @@
-"""Fills a sealed target. Each batch commits with the count of what is done, so none is ever stored twice."""
+"""Fills a sealed target. Each batch commits with the seal's count of what is done, so none is ever stored twice."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from duly.features.transfer import deletion, scanner
 from duly.features.transfer.outcome import Item, Moved, TransferError
-from duly.features.transfer.scanner import OVER
+from duly.features.transfer.scanner import DONE_OR_CANCELLED
 from duly.features.transfer.sealing import Seal, SealState
 from duly.features.transfer.snapshot import refuse_workers
 from duly.model.errors import DulyError
@@ -24,7 +24,7 @@ _BYTES_PER_COMMIT: Final = 4 * 2**20
 
 
 def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool) -> None:
-    """Leave the target sealed, and either empty or, with `resume`, as far as this same import had come."""
+    """Seal the target and leave it empty. With `resume`, keep what an earlier try of this same import stored."""
     client, found = seal.client, seal.found
     refuse_workers(client)
     # A store that would refuse the jobs must do so before it is sealed or emptied.
@@ -38,7 +38,7 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
             )
         seal.set(fresh)
     elif found.phase not in ("filling", "undoing") and (found.token, found.phase) != (token, "full"):
-        raise seal.in_the_way()
+        raise seal.sealed_error()
     elif resume and not discard and (found.token, found.phase) == (token, "filling"):
         seal.update()  # its new stamp stops the earlier import, if that still runs
         return
@@ -52,10 +52,10 @@ def prepare(seal: Seal, token: str, notice: str, *, resume: bool, discard: bool)
 def undo(seal: Seal) -> None:
     """Discard an unfinished import, unless the store has been given anything else since it began."""
     if (state := seal.state).phase != "undoing":
-        has: Counter[type] = Counter()
+        counts: Counter[type] = Counter()
         for page in scanner.unfinished(seal.client, bodies=False):
-            has[type(page[0])] += len(page)
-        jobs, messages, records = has[Row], has[AddressedMessage], has[Record]
+            counts[type(page[0])] += len(page)
+        jobs, messages, records = counts[Row], counts[AddressedMessage], counts[Record]
         if (jobs, messages) != (state.unfinished, state.moved.messages) or records > state.moved.records:
             raise TransferError(
                 f"{seal.client} has part of an import, and has been used since. If that was of a file, import the "
@@ -65,25 +65,26 @@ def undo(seal: Seal) -> None:
 
 
 def give_up(seal: Seal) -> None:
-    """After a failure. If this fails too the seal stays, and the next try starts from there."""
+    """Undo a failed import, and lift its seal. If that fails too the seal stays, and the next try starts there."""
     with suppress(DulyError):
         undo(seal)
         seal.lift()
 
 
 def fill(seal: Seal, pages: Iterable[list[Item]], advance: Callable[[int], object]) -> None:
+    """Store the items that the seal does not count as stored. A finished job that the target has is skipped."""
     advance(seal.state.moved.jobs)
     for batch in _batches(islice(chain.from_iterable(pages), seal.state.moved.items, None)):
         jobs = (moved := replace(seal.state.moved)).count(batch)
-        over = [item.id for item in batch if type(item) is Insert and item.state in OVER]
-        if over and (there := {job.id for job in seal.client.run(read(JobsById(over)))}):
-            batch = [item for item in batch if type(item) is not Insert or item.id not in there]
-        seal.update(batch, moved=moved, unfinished=seal.state.unfinished + jobs - len(over))
+        finished = [item.id for item in batch if type(item) is Insert and item.state in DONE_OR_CANCELLED]
+        if finished and (existing := {job.id for job in seal.client.run(read(JobsById(finished)))}):
+            batch = [item for item in batch if type(item) is not Insert or item.id not in existing]
+        seal.update(batch, moved=moved, unfinished=seal.state.unfinished + jobs - len(finished))
         advance(jobs)
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """A change may name a job or a record only once."""
+    """Cut items into batches that each fit one change, which may name a job or a record only once."""
     batch: list[Item] = []
     names: set[str] = set()
     size = 0

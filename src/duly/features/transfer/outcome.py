@@ -1,4 +1,4 @@
-"""How a transfer goes, and how it ends."""
+"""The types that all of a transfer's steps share: its items, its progress, its result and its error."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -38,7 +38,7 @@ class Moved(Struct):
         return self.jobs + self.records + self.messages
 
     def count(self, items: list[Item]) -> int:
-        """Add these, and give how many are jobs."""
+        """Count these items, and return how many are jobs."""
         kinds = list(map(type, items))
         jobs, messages = kinds.count(Insert), kinds.count(Post)
         self.jobs += jobs
@@ -48,4 +48,5 @@ class Moved(Struct):
 
 
 def silently(stage: str, total: int | None) -> AbstractContextManager[Callable[[int], object]]:
+    """A `Progress` that shows nothing."""
     return nullcontext(lambda done: None)

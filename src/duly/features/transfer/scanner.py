@@ -1,4 +1,4 @@
-"""Reads everything in a store that moves, a page at a time."""
+"""Reads everything that a transfer takes from a store, a page at a time."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -21,11 +21,11 @@ from duly.worker.maintenance.clock_set_back import CLOCK_KEY
 
 Page: TypeAlias = list[Row] | list[Record] | list[AddressedMessage]
 
-OVER: Final[tuple[State, ...]] = ("done", "cancelled")
-UNFINISHED: Final[tuple[State, ...]] = tuple(state for state in STATES if state not in OVER)
+DONE_OR_CANCELLED: Final[tuple[State, ...]] = ("done", "cancelled")
+UNFINISHED: Final[tuple[State, ...]] = tuple(state for state in STATES if state not in DONE_OR_CANCELLED)
 
-# What describes a store and its workers, and not its jobs.
-_STAYS: Final = (LEASE_KEY, CLOCK_KEY, CAPABILITIES_KEY, ALIVE_KEY, PRESSURE_KEY, "transfer:", HISTORY, AUDIT)
+# The prefixes of the keys that describe a store and its workers, and not its jobs.
+_LEFT_BEHIND: Final = (LEASE_KEY, CLOCK_KEY, CAPABILITIES_KEY, ALIVE_KEY, PRESSURE_KEY, "transfer:", HISTORY, AUDIT)
 _LAST_CHARACTER: Final = "\U0010ffff"
 _ID: Final = re.compile(rb"(?<![0-9a-f])[0-9a-f]{24}(?![0-9a-f])")
 _FIRST_PAGE: Final = 4
@@ -35,30 +35,38 @@ _LANES_AT_ONCE: Final = 200
 
 
 def count_jobs(client: StoreClient, finished: bool = False) -> int:
-    return sum(count.jobs for count in client.run(read(Counts([ALL_QUEUES]))) if finished or count.state not in OVER)
+    return sum(
+        count.jobs
+        for count in client.run(read(Counts([ALL_QUEUES])))
+        if finished or count.state not in DONE_OR_CANCELLED
+    )
 
 
 def unfinished(client: StoreClient, bodies: bool) -> Iterator[Page]:
-    """Records, messages, and then jobs, each line of them in its order. No page is empty."""
-    return filter(None, chain(_records(client), _letters(client), _jobs(client, UNFINISHED, bodies)))
+    """Yield the records, then the messages, then the unfinished jobs, each lane in its order. No page is empty."""
+    return filter(None, chain(_records(client), _messages(client), _jobs(client, UNFINISHED, bodies)))
 
 
 def everything(client: StoreClient, bodies: bool, finished: bool) -> Iterator[Page]:
-    """With the finished jobs that any of it names, such as a workflow's steps; or with `finished`, all of them."""
+    """Yield what is unfinished, and the finished jobs that it names, such as a workflow's steps.
+
+    With `finished`, yield all finished jobs.
+    """
     named: set[str] = set()
     for page in unfinished(client, bodies):
         yield page
         if not finished:
             yield from _named_in(client, page, named, bodies)
     if finished:
-        yield from filter(None, _jobs(client, OVER, bodies))
+        yield from filter(None, _jobs(client, DONE_OR_CANCELLED, bodies))
 
 
 def _named_in(client: StoreClient, page: Page, seen: set[str], bodies: bool) -> Iterator[list[Row]]:
+    """Yield the finished jobs that a page names, and those that they name in turn."""
     ids = _ids_in(page)
     while ids:
         some = [id for _ in range(min(len(ids), _LARGEST_PAGE)) if (id := ids.pop()) not in seen]
-        rows = [row for row in client.run(read(JobsById(some))) if row.state in OVER] if some else []
+        rows = [row for row in client.run(read(JobsById(some))) if row.state in DONE_OR_CANCELLED] if some else []
         seen.update(row.id for row in rows)
         ids += _ids_in(rows)
         rows.sort(key=lambda row: row.id)
@@ -70,6 +78,7 @@ def _named_in(client: StoreClient, page: Page, seen: set[str], bodies: bool) -> 
 
 
 def _ids_in(page: Page) -> list[str]:
+    """Return all that looks like a job's id in a page, so that no feature's format need be known."""
     texts = []
     for each in page:
         if isinstance(each, Row):
@@ -82,22 +91,22 @@ def _ids_in(page: Page) -> list[str]:
 
 def _records(client: StoreClient) -> Iterator[list[Record]]:
     def cursor(record: Record) -> str:
-        return next((prefix + _LAST_CHARACTER for prefix in _STAYS if record.key.startswith(prefix)), record.key)
+        return next((prefix + _LAST_CHARACTER for prefix in _LEFT_BEHIND if record.key.startswith(prefix)), record.key)
 
     for page in _pages(client, partial(RecordsByPrefix, ""), "", cursor, lambda record: len(record.value)):
-        yield [record for record in page if not record.key.startswith(_STAYS)]
+        yield [record for record in page if not record.key.startswith(_LEFT_BEHIND)]
 
 
-def _letters(client: StoreClient) -> Iterator[list[AddressedMessage]]:
-    def cursor(letter: AddressedMessage) -> tuple[str, int, int]:
-        return (letter.key, NEVER + 1, 0) if letter.key.startswith(_STAYS) else letter.cursor
+def _messages(client: StoreClient) -> Iterator[list[AddressedMessage]]:
+    def cursor(message: AddressedMessage) -> tuple[str, int, int]:
+        return (message.key, NEVER + 1, 0) if message.key.startswith(_LEFT_BEHIND) else message.cursor
 
-    for page in _pages(client, Messages, None, cursor, lambda letter: len(letter.body)):
-        yield [letter for letter in page if not letter.key.startswith(_STAYS)]
+    for page in _pages(client, Messages, None, cursor, lambda message: len(message.body)):
+        yield [message for message in page if not message.key.startswith(_LEFT_BEHIND)]
 
 
 def _jobs(client: StoreClient, states: tuple[State, ...], bodies: bool) -> Iterator[list[Row]]:
-    """Most lines are short, so the heads of many are read at once."""
+    """Yield the jobs in these states. Most lanes are short, so the heads of many are read at once."""
     for state in states:
         after = None
         while places := client.run(read(Places(state, "", _LANES_AT_ONCE, after))):
@@ -121,7 +130,7 @@ def _pages(
     cursor: Callable[[Any], Any],
     size: Callable[[Any], int],
 ) -> Iterator[list[Any]]:
-    """Pages grow for as long as they stay small in bytes."""
+    """Yield the pages of one read. They grow for as long as they stay small in bytes."""
     limit = _FIRST_PAGE * 4
     while page := client.run(read(ask(limit, after))):
         yield page

@@ -1,4 +1,4 @@
-"""The seal keeps workers off a store in mid-transfer, remembers how far that has come, and fences a second one."""
+"""The seal: a record that keeps workers off a store during a transfer, holds its progress, and stops a second one."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -28,19 +28,19 @@ Phase: TypeAlias = Literal[
 
 
 class SealState(Struct):
-    """`token` is a file's checksum, or is shared by both ends of a move."""
+    """The stored progress of a transfer, at one of its ends."""
 
-    token: str
+    token: str  # a file's checksum, or a random value that both ends of a move share
     phase: Phase
-    notice: str
+    notice: str  # what to tell anyone who finds the store sealed
     moved: Moved
-    unfinished: int = 0  # of the jobs in `moved`
-    last_message: int = 0  # the highest id that was copied
+    unfinished: int = 0  # how many of the jobs in `moved` are unfinished
+    last_message: int = 0  # the highest message id that was copied
     finished: bool = False  # every finished job moves too
 
 
 class Taken(TransferError):
-    """A job's id is taken."""
+    """The target already has a job with the id of one that is being imported."""
 
     def __init__(self, client: StoreClient, id: str) -> None:
         super().__init__(
@@ -51,6 +51,11 @@ class Taken(TransferError):
 
 
 class Seal:
+    """A store's seal, as this process last read or wrote it. `found` is None if the store is not sealed.
+
+    Every write is guarded by the seal's stamp, so it fails if another transfer has taken over.
+    """
+
     def __init__(self, client: StoreClient) -> None:
         self.client = client
         records = client.run(read(RecordsByKey([SEAL_KEY])))
@@ -63,7 +68,7 @@ class Seal:
         return self.found
 
     def set(self, state: SealState, writes: Sequence[Write] = ()) -> None:
-        """The writes commit with the mark. Raises afterwards if a worker has slipped in."""
+        """Store a new state, together with `writes`. Raise afterwards if a worker has started meanwhile."""
         workers = self._commit(Put(SEAL_KEY, json.encode(state), self._stamp), writes)
         self.found = state
         if workers:
@@ -76,10 +81,11 @@ class Seal:
         self._commit(Delete(SEAL_KEY, self._stamp), writes)
         self.found, self._stamp = None, ABSENT
 
-    def in_the_way(self) -> TransferError:
+    def sealed_error(self) -> TransferError:
         return TransferError(f"{self.client} is sealed: {self.state.notice}")
 
     def _commit(self, guard: Write, writes: Sequence[Write]) -> bool:
+        """Commit one change, and return whether any worker has a lease."""
         change = (guard, *writes)
         answer = self.client.batcher.call(Request([change], [RecordsByPrefix(LEASE_KEY, 1)]))
         if refusal := answer.refusals.get(0):

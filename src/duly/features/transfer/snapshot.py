@@ -1,7 +1,7 @@
-"""A store's contents at one moment.
+"""Reads a store's contents as of one moment.
 
-No store can hold still for a long read. So a snapshot is read while no worker runs, and then the stamps are read
-again. Stamps never repeat: if both readings agree, nothing changed between them.
+No store can hold still for a long read. So a snapshot is read while no worker runs, and then the stamps are read again.
+Stamps never repeat: if both readings agree, nothing changed between them.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from duly.client.jobs.queries import places
 from duly.client.store_client import StoreClient
 from duly.features.transfer import scanner
 from duly.features.transfer.outcome import Item, TransferError
-from duly.features.transfer.scanner import OVER, Page
+from duly.features.transfer.scanner import DONE_OR_CANCELLED, Page
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.rows import AddressedMessage, Record, Row
@@ -27,6 +27,7 @@ _MAY_EXPIRE: Final = 24 * 3600 * SECOND
 
 
 def refuse_workers(client: StoreClient) -> None:
+    """Raise if the store has a live worker."""
     if workers := client.run(live_workers()):
         raise TransferError(
             f"{client} has live workers, such as {workers[0].id}. Stop them, and run this again. One that was "
@@ -35,20 +36,21 @@ def refuse_workers(client: StoreClient) -> None:
 
 
 class Snapshot:
-    """Making one takes back the jobs of lost workers, as the next worker would have."""
+    """One reading of a store. Making it first recovers the jobs of lost workers, as the next worker would have."""
 
     def __init__(self, core: Core, finished: bool) -> None:
         self._client = client = core.client
         self._finished = finished
         refuse_workers(client)
-        for holder in client.run(places("running")):
-            client.run(recover_worker(core, JobReporter(core.events, True), holder, lambda: True))
+        for worker_id in client.run(places("running")):
+            client.run(recover_worker(core, JobReporter(core.events, True), worker_id, lambda: True))
         self.jobs = scanner.count_jobs(client, finished)
         self.last_message = 0
         self._horizon = client.batcher.call(Request()).now + _MAY_EXPIRE
         self._fingerprint = 0
 
     def items(self) -> Iterator[list[Item]]:
+        """Yield the store's contents, a page at a time, as the writes that would store them elsewhere."""
         for page in scanner.everything(self._client, True, self._finished):
             self._fingerprint += self._fingerprint_of(page)
             items: list[Item] = []
@@ -63,7 +65,7 @@ class Snapshot:
             yield items
 
     def confirm(self) -> None:
-        """Call this once `items` has been read to its end."""
+        """Raise if the store has changed since it was read. Call this once `items` has been read to its end."""
         again = sum(map(self._fingerprint_of, scanner.unfinished(self._client, bodies=False)))
         refuse_workers(self._client)
         if again != self._fingerprint:
@@ -76,11 +78,14 @@ class Snapshot:
         )
 
     def _fingerprint_of(self, page: Page) -> int:
-        """A record that merely expires is no change, and nothing writes a short-lived one by itself."""
+        """Return a sum of hashes that changes with any write.
+
+        Short-lived records are left out: to expire is no change, and nothing writes one of them alone.
+        """
         total = 0
         for each in page:
             if isinstance(each, Row):
-                total += 0 if each.state in OVER else hash(f"{each.id} {each.stamp}")
+                total += 0 if each.state in DONE_OR_CANCELLED else hash(f"{each.id} {each.stamp}")
             elif isinstance(each, AddressedMessage):
                 total += hash(f"{each.key} {each.id}")
             elif each.expires > self._horizon:
@@ -88,7 +93,7 @@ class Snapshot:
         return total
 
     def _insert(self, job: Row) -> Insert:
-        """Numbers of arrival are the store's own. The next store gives new ones, in the order of the line."""
+        """Return the write that copies a job. The target renumbers an ordered line's arrivals, in the same order."""
         if job.state == "running":
             refuse_workers(self._client)
             raise self.changed()
