@@ -32,7 +32,7 @@ class DulyConfig(AppConfig):
 def _create_tables(using: str, verbosity: int = 1, **details: Any) -> None:
     """Migrates the store if it is in this database. Any other migrates on first use, so `migrate` does not need it."""
     app = project_app()
-    if is_testing() or using != app.config.store_alias:
+    if is_testing() or using != app.config.home:
         return
     before, after = app.checkup.migrate()
     if before != after and verbosity and (stdout := details.get("stdout")):

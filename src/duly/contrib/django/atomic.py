@@ -1,4 +1,7 @@
-"""Makes new jobs follow the caller's `atomic()`: inside it where the store allows, and else through the outbox."""
+"""This module makes new jobs and signals commit with the caller's `atomic()` block.
+
+If the store is in that database, they are written in the transaction itself. Otherwise they go through the outbox.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,7 +24,10 @@ R = TypeVar("R")
 
 
 class AmbientAtomic:
-    """Its procedures may block, since the project's link never runs one on an event loop for Django's connections."""
+    """The provider of the ambient transaction port: it routes each enqueue by the transactions that are open.
+
+    Its procedures may block, because `ProjectStoreClient` never runs them on an event loop.
+    """
 
     def __init__(self, core: ProjectCore) -> None:
         self._core = core
@@ -33,34 +39,38 @@ class AmbientAtomic:
         core, client, given = self._core, self._core.client, calls[0].transaction
         if given is not None and not self.knows(given):
             return (yield from store_jobs(core, calls))
-        joined, awaited = self._route(given)
-        if joined or given is not None:
-            calls = [replace(call, transaction=joined and joined.connection) for call in calls]
+        connection, awaited = self._route(given)
+        if connection or given is not None:
+            calls = [replace(call, transaction=connection and connection.connection) for call in calls]
         if awaited:
             handles, pending = drive(plan_jobs(core, calls), client.call_unless_down)
             if pending:
                 send_after(core, awaited, pending)
             return handles
-        return drive(store_jobs(core, calls), partial(client.call_through, joined) if joined else client.batcher.call)
+        return drive(
+            store_jobs(core, calls), partial(client.call_through, connection) if connection else client.batcher.call
+        )
 
     def send(self, change: Change, transaction: object) -> Procedure[None]:
         if transaction is not None and not self.knows(transaction):
             yield from write(change)
             return
         client, request = self._core.client, Request([change])
-        joined, awaited = self._route(transaction)
-        if joined:
-            client.call_through(joined, request)
+        connection, awaited = self._route(transaction)
+        if connection:
+            client.call_through(connection, request)
         elif awaited:
             send_after(self._core, awaited, [plan_change(self._core, change)])
         else:
             client.batcher.call(request)
 
     def _route(self, given: object) -> tuple[BaseDatabaseWrapper | None, list[BaseDatabaseWrapper]]:
-        """The connection to write through, or else those whose commits to wait for."""
+        """Returns the connection to write through, or else the connections whose commits to wait for."""
         client = self._core.client
-        if named := django_connection(given):
-            if named.alias == client.store_alias and is_open(named):
-                return named, []
-            return None, [named] if is_atomic(named) else []
-        return (store_alias, []) if (store_alias := client.store_transaction()) else (None, atomic_connections())
+        if connection := django_connection(given):
+            if connection.alias == client.store_alias and is_open(connection):
+                return connection, []
+            return None, [connection] if is_atomic(connection) else []
+        if connection := client.store_transaction():
+            return connection, []
+        return None, atomic_connections()

@@ -12,22 +12,22 @@ from duly.model.errors import InvalidOption
 def check_store(**_: object) -> list[CheckMessage]:
     try:
         app = project_app()
-        store_alias = app.config.store_alias
+        alias = app.config.home
         app.core.client  # noqa: B018 - creating it checks the URL
     except (ImproperlyConfigured, InvalidOption) as error:
         return [Error(str(error), id="duly.E001")]
-    if store_alias is None or is_testing() or connections[store_alias].vendor != "sqlite":
+    if alias is None or is_testing() or connections[alias].vendor != "sqlite":
         return []
-    if str(connections[store_alias].settings_dict["OPTIONS"].get("transaction_mode")).upper() in (
+    if str(connections[alias].settings_dict["OPTIONS"].get("transaction_mode")).upper() in (
         "IMMEDIATE",
         "EXCLUSIVE",
     ):
         return []
     return [
         Error(
-            f"duly keeps its jobs in the SQLite database {store_alias!r}, whose transactions are deferred. One that "
+            f"duly keeps its jobs in the SQLite database {alias!r}, whose transactions are deferred. One that "
             'reads and then writes would fail with "database is locked" whenever a worker commits in between.',
-            f'Set "OPTIONS": {{"transaction_mode": "IMMEDIATE", "timeout": 20}} in DATABASES[{store_alias!r}].',
+            f'Set "OPTIONS": {{"transaction_mode": "IMMEDIATE", "timeout": 20}} in DATABASES[{alias!r}].',
             id="duly.E002",
         )
     ]

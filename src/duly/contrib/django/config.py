@@ -42,7 +42,7 @@ class Config:
         return self.options.get("url") or url_of(self.options.get("database") or DEFAULT_DB_ALIAS)
 
     @cached_property
-    def store_alias(self) -> str | None:
+    def home(self) -> str | None:
         """The alias of the project's database that holds the jobs, or None if the store is elsewhere."""
         alias: str | None = self.options.get("database")
         if alias or not self.options.get("url"):

@@ -35,7 +35,7 @@ class ProjectStoreClient(StoreClient):
         self._config = config
         self._test_commits: list[AfterCommit] = []
         self.outage = Outage()
-        self.store_alias = None if test_clock else config.store_alias
+        self.store_alias = None if test_clock else config.home
         """The alias of the database that holds the jobs. It is None in a test, or if the store is elsewhere."""
 
     def run(self, procedure: Procedure[T], transaction: object = None) -> T:
@@ -106,7 +106,7 @@ class ProjectStoreClient(StoreClient):
 
     def _emulate_transaction(self, connection: BaseDatabaseWrapper, request: Request) -> Answer:
         """Holds a request until the commit. This serves `complete` in a test, whose store is not in the database."""
-        if connection.alias != self._config.store_alias:
+        if connection.alias != self._config.home:
             raise InvalidOption(
                 f"the jobs are not kept in the database {connection.alias!r}, so nothing of theirs can commit with it. "
                 f"Leave `url` out of OPTIONS in TASKS to keep them there."

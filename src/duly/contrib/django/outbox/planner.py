@@ -1,4 +1,4 @@
-"""Plans jobs for the outbox at the call, so that hooks see the caller's context and can refuse before the commit."""
+"""This module plans the outbox's jobs at the call, where hooks see the caller's context and can still refuse."""
 
 from collections.abc import Sequence
 from contextvars import copy_context
@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 
 def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[list[Handle[R]], list[PendingEntry]]]:
-    """A handle for each call, and an entry for each that no hook has vetoed."""
+    """Returns a handle for each call, and an entry for each call that no hook has vetoed."""
     context, handles, pending = copy_context(), list[Handle[R]](), list[PendingEntry]()
     jobs = yield from prepare_jobs(core, calls, plan_all=True)
     for each in jobs:
@@ -30,7 +30,7 @@ def plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[li
         if each.plan and not each.vetoed:
             handle.uncommitted = Entry(each.id, pack(each.plan, created_at(each.id)))
             pending.append(PendingEntry(handle.uncommitted, handle, each.plan, context))
-    # The outbox is there to take jobs while the store is away or full.
+    # The outbox is there to take jobs while the store is down or full.
     yield from admit_jobs(core, [each for each in jobs if not each.vetoed], ignore=(StoreUnavailable, StoreFull))
     return handles, pending
 
