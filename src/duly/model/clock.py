@@ -1,4 +1,4 @@
-"""Time as the store keeps it: whole microseconds since 1970."""
+"""This module defines time as the store keeps it. An *instant* is a whole number of microseconds since 1970."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _MICROSECOND: Final = timedelta(microseconds=1)
 Clock: TypeAlias = Callable[[], int]
 
 When: TypeAlias = int
-"""A moment that the store resolves by its own clock. Above zero: an instant. Otherwise: `-when` after now."""
+"""A time that the store resolves by its own clock. A positive value is an instant; any other is `-when` from now."""
 
 NOW: Final[When] = 0
 
@@ -24,15 +24,17 @@ def system_clock() -> int:
 
 
 def after(seconds: float) -> When:
+    """Return the `When` for this many seconds from now."""
     return -max(0, round(seconds * SECOND))
 
 
 def resolve(when: When, now: int) -> int:
+    """Return the instant that a `When` stands for."""
     return when if when > 0 else now - when
 
 
 def began_by(began: int, now: int) -> int:
-    """When a wait counts as having begun. If the clock has since been set back to before that, it begins again now."""
+    """Return the instant at which a wait counts as having begun: `began`, or now if the clock was set back past it."""
     return now if began > now + SMALLEST_SET_BACK else began
 
 

@@ -1,4 +1,4 @@
-"""Everything that duly raises."""
+"""This module defines the errors that duly raises to its users."""
 
 
 class DulyError(Exception):
@@ -54,7 +54,7 @@ class ResultTimeout(DulyError, TimeoutError):
 
 
 class LeaseLost(DulyError):
-    """This attempt no longer holds its job, so it may not write to it."""
+    """This attempt's worker no longer holds the job, so the attempt may not write to it."""
 
 
 class NoCurrentJob(DulyError, LookupError):

@@ -1,4 +1,7 @@
-"""What duly writes in a job's notes, which the store keeps without reading."""
+"""This module defines a job's notes: the metadata that duly stores with it, as JSON that the store does not read.
+
+The JSON keys are part of the stored format. To rename a field, keep its key with `field(name=...)`.
+"""
 
 from typing import Any, Final, Literal, TypeAlias
 
@@ -25,7 +28,7 @@ class Error(Struct, frozen=True, gc=False):
     type: str
     message: str
     traceback: str = ""
-    path: str = ""  # of its class, with the module; empty if nothing was raised
+    path: str = ""  # the import path of its class; empty if nothing was raised
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}"
@@ -39,7 +42,10 @@ class Progress(Struct, frozen=True, gc=False):
 
 
 class Failure(Struct, omit_defaults=True, gc=False):
-    """A run that went wrong. One that was lost with its worker used no attempt, so its number comes again."""
+    """One run of a job that went wrong.
+
+    A run that was lost with its worker uses no attempt, so the next run has the same `attempt`.
+    """
 
     attempt: int
     reason: Reason
@@ -50,13 +56,15 @@ class Failure(Struct, omit_defaults=True, gc=False):
 
 
 class Notes(Struct, omit_defaults=True, gc=False):
+    """A job's metadata. Only fields that differ from their defaults are stored, so a plain job has empty notes."""
+
     attempts: int = 0  # used so far
-    started: int = 0  # of the run under way, or the last; 0 if it has not been recorded
+    started: int = 0  # when the current or last run started; 0 if that has not been recorded
     finished: int = 0
     result: Raw = NOTHING
     result_error: str = ""  # why the result of a job that is done could not be stored
     version: int = 1
-    timeout: float | None = None  # in place of the task's; below 0, there is none
+    timeout: float | None = None  # overrides the task's timeout; a negative value means no timeout
     meta: Raw = NOTHING
     state: Raw = NOTHING
     progress: Progress | None = None
@@ -65,32 +73,36 @@ class Notes(Struct, omit_defaults=True, gc=False):
     attempts_before_retry: int = field(default=0, name="forgiven")  # used before the last manual retry
     crashes: int = 0
     alone: bool = False  # it may have held a worker's GIL past a timeout, so it runs in a process of its own
-    begun: bool = False  # the run under way is known to have started
-    at_most_once: bool = field(default=False, name="fragile")  # the run under way must not be repeated after a crash
-    overdue: bool = False  # its timeout is recorded, and it waits for the handler to stop
-    retry_in: float | None = None  # while overdue: the pause that follows, unless there is a reason
-    cancel: Literal["keep", "remove"] | None = None  # asked of a running job
-    returned: bool = False  # it is cancelled, but its handler never noticed, and returned `result`
-    scheduled_for: int = 0  # the firing that made this job
-    merged_into: str = ""  # it is done in that another job has taken over its work, and its handle follows that one
-    rank: int | None = None  # its own, while the row's is a number of arrival
+    begun: bool = False  # the current run is known to have started
+    at_most_once: bool = field(default=False, name="fragile")  # a crash during the current run makes it dead
+    overdue: bool = False  # the timeout has been recorded, but the handler has not stopped yet
+    retry_in: float | None = None  # while overdue: the delay before the retry, unless `reason` makes it dead
+    cancel: Literal["keep", "remove"] | None = None  # a request to cancel a running job, and what to do with it then
+    returned: bool = False  # the job was cancelled, but its handler never noticed, and returned `result`
+    scheduled_for: int = 0  # the instant at which a schedule was due to make this job
+    merged_into: str = ""  # the id of the job that took over this one's work; handles follow it there
+    rank: int | None = None  # the job's real rank, while its row's rank is its order of arrival in a line
     dead_group: str = field(default="", name="grave")  # while dead: the key of its group
     features: dict[str, Any] = {}  # each feature's own plain data, under its name
-    trace: Trace | None = None  # of the enqueue
-    token: int = 0  # of a remote worker's attempt; negated once that has reported how it ended
+    trace: Trace | None = None  # the trace in which the job was enqueued
+    token: int = 0  # identifies a remote worker's attempt; negated once the worker has reported the outcome
 
     def record(self, failure: Failure) -> None:
-        """The first failure always stays, since it is often the cause of the rest."""
+        """Add a failure to the history, which is bounded. The first always stays: it often caused the rest."""
         self.failures.append(failure)
         del self.failures[1 : 1 - HISTORY_LENGTH]
 
 
 def own_rank(job: Row | Insert | Move, notes: Notes) -> int:
+    """Return the rank that has the job's priority, even while the job waits in a line in order of arrival."""
     return job.rank if notes.rank is None else notes.rank
 
 
 def set_rank(job: Row, notes: Notes, rank: int) -> int:
-    """The rank to move the job with. One that stands in a line by its arrival keeps its place there."""
+    """Give a job a new rank, and return the rank for its `Move`.
+
+    If the job waits in a line in order of arrival, it keeps its place there, and the new rank goes in its notes.
+    """
     if notes.rank is None:
         return rank
     notes.rank = rank
@@ -102,7 +114,7 @@ _decode: Final = json.Decoder(Notes).decode
 
 
 def decode_notes(stored: bytes) -> Notes:
-    """Notes that are damaged give way to ones that say so, and doom the job."""
+    """Decode stored notes. Damaged ones are replaced by notes that say so, and that make the job dead when claimed."""
     try:
         return _decode(stored) if stored else Notes()
     except (ValueError, RecursionError):

@@ -1,4 +1,7 @@
-"""What an exchange can ask for. Each read is answered with a list. Text sorts by its UTF-8 bytes."""
+"""This module defines the reads that an exchange can make. Each is answered with a list.
+
+Text sorts by its UTF-8 bytes.
+"""
 
 from typing import Final, Literal, TypeAlias
 
@@ -14,10 +17,10 @@ ALL_QUEUES: Final = ""
 
 
 class JobsById(Struct, gc=False):
-    """The `Row` of each of these jobs that exists, in any order.
+    """A read of jobs by id. The answer has the `Row` of each that exists, in any order.
 
-    With `watch`, the id of each unfinished one is announced on the "results" channel once it finishes or is removed.
-    Watching changes no stamp, and lasts through any number of other moves. No other job is announced.
+    With `watch`, the store sends the id of each unfinished job on the "results" channel when it finishes or is removed.
+    Watching changes no stamp, and lasts through any number of other moves. Jobs that nobody watches are not notified.
 
     Without `notes`, each row comes with empty notes. That is for polling: such a row must not be used for a write.
     """
@@ -29,7 +32,10 @@ class JobsById(Struct, gc=False):
 
 
 class JobsInLane(Struct, gc=False):
-    """The first `Row`s of a lane, or the first past the `Row.cursor` given as `after`. `notes` is as for `JobsById`."""
+    """A read of the first `Row`s of a lane, or of the first past `after`, which is a `Row.cursor`.
+
+    `notes` is as for `JobsById`.
+    """
 
     state: State
     place: str
@@ -40,7 +46,7 @@ class JobsInLane(Struct, gc=False):
 
 
 class SearchFilter(Struct, frozen=True, gc=False):
-    """The jobs that have all of these names. "" is any."""
+    """The names that a job must all have to match a search. An empty name matches any."""
 
     queue: str = ""
     task: str = ""
@@ -49,10 +55,10 @@ class SearchFilter(Struct, frozen=True, gc=False):
 
 
 class SearchLane(Struct, gc=False):
-    """Look at up to `budget` jobs of a lane, and give a `Spot` for each that fits, until there are `limit`.
+    """A search of one lane. It examines up to `budget` jobs, and gives a `SearchHit` for each match, up to `limit`.
 
-    It goes in the lane's order, or with `reverse` against it, from past the (position, id) given as `after`. A store
-    may spend more of the budget on a job with large notes. An answer that has `limit` spots need not mark a `last`.
+    It goes in the lane's order, or with `reverse` against it, and starts past `after`, which is (position, id). A store
+    may spend more of the budget on a job with large notes. An answer that has `limit` hits need not mark one as `last`.
     """
 
     state: State
@@ -65,7 +71,7 @@ class SearchLane(Struct, gc=False):
 
 
 class SearchState(Struct, gc=False):
-    """Like `SearchLane`, through every lane of a state in order of place. `after` is (place, position, id)."""
+    """A search like `SearchLane`, of every lane of a state in order of place. `after` is (place, position, id)."""
 
     state: State
     filter: SearchFilter
@@ -75,7 +81,7 @@ class SearchState(Struct, gc=False):
 
 
 class SearchTag(Struct, gc=False):
-    """Like `SearchLane`, through the jobs that carry a tag, in order of id. Only those in `state` fit, if it is set."""
+    """A search like `SearchLane`, of the jobs that carry a tag, in order of id. If `state` is set, it must match."""
 
     tag: Literal["label", "tenant"]
     value: str
@@ -87,14 +93,14 @@ class SearchTag(Struct, gc=False):
 
 
 class LineSizes(Struct, gc=False):
-    """How many jobs are held in each of these lines, in the order given. None is counted past `most`."""
+    """A read of how many jobs are held in each of these lines, in the order given. Counting stops at `most`."""
 
     lines: list[str]
     most: int
 
 
 class Places(Struct, gc=False):
-    """The places that start with `prefix` and hold a job in this state, sorted; only those past `after`, if given."""
+    """A read of the places that start with `prefix` and have a job in this state, sorted, starting past `after`."""
 
     state: State
     prefix: str
@@ -103,16 +109,16 @@ class Places(Struct, gc=False):
 
 
 class RecordsByKey(Struct, gc=False):
-    """The `Record` under each of these keys that has one, in any order. Without `values`, each value is empty."""
+    """A read of the `Record`s under these keys, in any order. Without `values`, each value comes empty."""
 
     keys: list[str]
     values: bool = True
 
 
 class RecordsByPrefix(Struct, gc=False):
-    """The `Record`s whose keys start with `prefix` and sort past `after`, in order of key.
+    """A read of the `Record`s whose keys start with `prefix`, in order of key, starting past `after`.
 
-    With `reverse`, they come from the last key down, and `after` is still the last that was seen.
+    With `reverse`, they come from the last key down, and `after` is still the last key that was seen.
     """
 
     prefix: str
@@ -122,9 +128,9 @@ class RecordsByPrefix(Struct, gc=False):
 
 
 class Messages(Struct, gc=False):
-    """A `Letter` for each message of every keeper, due or not, in order of `Letter.cursor`; only those past `after`.
+    """A read of every keeper's messages, due or not, in order of `AddressedMessage.cursor`, starting past `after`.
 
-    For one keeper's, start after (key, 0, 0) and stop at the first letter with another key.
+    To read one keeper's, start after (key, 0, 0) and stop at the first message with another key.
     """
 
     limit: int
@@ -132,7 +138,7 @@ class Messages(Struct, gc=False):
 
 
 class Counts(Struct, gc=False):
-    """A `Count` for each queue, task and state that has any jobs, in order of `Count.cursor`; only those past `after`.
+    """A read of a `Count` for each queue, task and state that has jobs, in order of `cursor`, starting past `after`.
 
     It scans no jobs. With `queues` it counts only those, at a cost that does not depend on how many others there are.
     ALL_QUEUES is counted only if it is named there.

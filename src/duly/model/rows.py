@@ -1,4 +1,4 @@
-"""The store's three nouns, as it gives them back: jobs, records and messages."""
+"""This module defines what a store keeps, in the form in which it gives them back: jobs, records and messages."""
 
 from typing import Final, Literal, TypeAlias, get_args
 
@@ -14,12 +14,12 @@ _PRIORITY_SHIFT: Final = 53
 
 
 def rank_of(priority: int, instant: int, lifo: bool = False) -> int:
-    """A job's sort key, a signed 64-bit number. Lower runs first: by priority, then by time."""
+    """Return a job's sort key, a signed 64-bit number. Lower runs first: by priority, then by time."""
     return (-priority << _PRIORITY_SHIFT) + (-instant if lifo else instant)
 
 
 def split_rank(rank: int) -> tuple[int, int, bool]:
-    """The arguments from which `rank_of` made this rank."""
+    """Return the arguments from which `rank_of` made this rank."""
     band = (rank + (1 << _PRIORITY_SHIFT - 1)) >> _PRIORITY_SHIFT
     offset = rank - (band << _PRIORITY_SHIFT)
     return -band, abs(offset), offset < 0
@@ -33,7 +33,7 @@ class Row(Struct, array_like=True, gc=False):
     | scheduled             | "", or a name if a keeper moves it | when it is due      | due, id      |
     | held                  | its line                           | since when it waits | rank, id     |
     | ready                 | its queue                          | since when it waits | rank, id     |
-    | running               | its holder                         | as before the claim | rank, id     |
+    | running               | its worker's id                    | as before the claim | rank, id     |
     | done, dead, cancelled | its queue                          | when it is pruned   | due, id      |
 
     Every write gives the job a new stamp, so one stamp stands for one value of every field. `queue`, `task`, `label`
@@ -55,12 +55,12 @@ class Row(Struct, array_like=True, gc=False):
 
     @property
     def cursor(self) -> tuple[int, str]:
-        """Where the job stands in its lane."""
+        """The job's position in its lane, from which a read can continue."""
         return self.due if self.state in ORDERED_BY_DUE else self.rank, self.id
 
 
 class Record(Struct, array_like=True, gc=False):
-    """A value or a counter under a key. From the instant `expires` on, it is absent to every read and guard."""
+    """A value or a counter under a key. From the instant `expires` on, every read and guard treats it as absent."""
 
     key: str
     stamp: int
@@ -70,7 +70,7 @@ class Record(Struct, array_like=True, gc=False):
 
 
 class Message(Struct, array_like=True, gc=False):
-    """A note for a keeper. Ids rise in the order in which the store took the messages."""
+    """A message for a keeper. Ids rise in the order in which the store took the messages."""
 
     id: int
     due: int
@@ -86,6 +86,8 @@ class Inbox(Struct, gc=False):
 
 
 class Count(Struct, array_like=True, gc=False):
+    """The number of jobs of one queue, task and state."""
+
     queue: str
     task: str
     state: State
@@ -111,9 +113,10 @@ class AddressedMessage(Struct, array_like=True, gc=False):
 
 
 class SearchHit(Struct, array_like=True, gc=False):
-    """Where a search met a job. `position` orders its lane, and `size` is that of its notes.
+    """A job that a search found. `position` is its sort key in its lane, and `size` is the size of its notes.
 
-    The job at which a search spent its budget is `last`. It is the only one that is given though it may not `fit`.
+    The job at which a search used up its budget is marked `last`, so that the next search can continue from it. That
+    job is given even if it does not match the filter; `fits` is then false.
     """
 
     state: State

@@ -1,4 +1,4 @@
-"""Sums of how runs ended and how long they took. Tallies add up, so any number of workers can share one."""
+"""This module defines statistics of jobs' runs. They can be added together, so all workers can share one total."""
 
 from bisect import bisect_left, bisect_right
 from operator import add
@@ -10,20 +10,22 @@ from duly.model.clock import SECOND
 
 MINUTE: Final = 60 * SECOND
 BOUNDS: Final = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0)
-"""In seconds, the upper ends of a histogram's buckets. One more holds the rest."""
+"""The upper ends of a histogram's buckets, in seconds. One more bucket holds longer durations."""
 _BOUNDS: Final = [round(bound * SECOND) for bound in BOUNDS]
 
 
 class Histogram(Struct, array_like=True, gc=False):
+    """Durations counted by bucket, and their sum."""
+
     total: int = 0  # microseconds
     buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
 
     def observe(self, durations: list[int]) -> None:
-        """One below zero, which only clocks that disagree can give, counts as zero."""
+        """Add durations in microseconds. A negative one, which clocks that disagree can give, counts as zero."""
         durations = sorted(durations)
         self.total += sum(durations[bisect_right(durations, 0) :])
         start = 0
-        while start < len(durations):  # a step for each bucket that gets any: among many queues, that is often one
+        while start < len(durations):  # one pass for each bucket that gets any, rather than one for each job
             bucket = bisect_left(_BOUNDS, durations[start])
             end = bisect_right(durations, _BOUNDS[bucket]) if bucket < len(_BOUNDS) else len(durations)
             self.buckets[bucket] += end - start
@@ -35,6 +37,8 @@ class Histogram(Struct, array_like=True, gc=False):
 
 
 class JobStats(Struct, array_like=True, gc=False):
+    """How a task's runs ended, how long they waited to start, and how long they ran."""
+
     outcomes: dict[str, int] = {}  # by cause
     waited: Histogram = field(default_factory=Histogram)
     ran: Histogram = field(default_factory=Histogram)
@@ -50,4 +54,4 @@ class JobStats(Struct, array_like=True, gc=False):
 
 
 StatsByMinute: TypeAlias = dict[tuple[int, str, str], JobStats]
-"""By the instant at which a minute began, the queue and the task."""
+"""Keyed by the instant at which the minute began, the queue and the task."""

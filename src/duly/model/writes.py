@@ -1,4 +1,4 @@
-"""What a change is made of. Each write carries its own guard."""
+"""This module defines the writes that make up a change. Each has a guard: a condition that the store checks first."""
 
 from typing import Final, TypeAlias
 
@@ -7,6 +7,7 @@ from msgspec import Struct
 from duly.model.clock import NEVER, NOW, When
 from duly.model.rows import Record, Row, State
 
+# What a write to a record may expect in place of a stamp.
 ANY: Final = -1
 ABSENT: Final = 0
 
@@ -31,7 +32,7 @@ class Insert(Struct, gc=False):
 
 
 class Move(Struct, gc=False):
-    """Rewrite a job; `body` only if it is given. Guard: it still has the stamp of `job`, the row as last seen."""
+    """Rewrite a job, and its body if one is given. Guard: it still has the stamp of `job`, the row as last seen."""
 
     job: Row
     state: State
@@ -58,7 +59,7 @@ class Put(Struct, gc=False):
 
 
 class Add(Struct, gc=False):
-    """Add to a record's counter. `expires` counts only if this creates the record. Guard: the sum is at most `cap`."""
+    """Add to a record's counter. `expires` applies only if this creates the record. Guard: the sum is at most `cap`."""
 
     key: str
     amount: int
@@ -74,17 +75,17 @@ class Delete(Struct, gc=False):
 
 
 class Check(Struct, gc=False):
-    """Write nothing. Guard: as for `Put`."""
+    """Write nothing, but make the change depend on a record. Guard: as for `Put`."""
 
     key: str
     expect: int
 
 
 class Post(Struct, gc=False):
-    """Leave a message for the keeper whose record is `key`. A key always goes with the same kind.
+    """Leave a message for the keeper whose record is `key`. A key must always be used with the same kind.
 
-    If it `joins`, its body is one line, and a worker may send many such as one message of many lines.
-    Unless it `wakes`, it is not announced, and a worker that is idle finds it at its next heartbeat.
+    If it `coalesces`, its body has no line feed, and a sender may join many such bodies into one message. If `wakes` is
+    false, no notification is sent, and an idle worker finds the message at its next heartbeat.
     """
 
     kind: str
@@ -110,10 +111,11 @@ Change: TypeAlias = Write | tuple[Write, ...]
 
 
 class Refusal(Struct, gc=False):
-    """Why a change did not apply: the index in it of the first write whose guard failed, and what that found.
+    """The reason why a change was not applied.
 
-    A job that is found comes without its body. `busy` means that another transaction has kept a job or a record of the
-    change locked: no guard was judged, and the change can be sent again.
+    `write` is the index in the change of the first write whose guard failed. `job` (without its body) or `record` is
+    what the guard found. `busy` means that another transaction kept a job or a record of the change locked: no guard
+    was checked, and the change can be sent again.
     """
 
     write: int = 0

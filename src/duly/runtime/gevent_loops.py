@@ -1,4 +1,4 @@
-"""Event loops in a process that gevent has patched."""
+"""This module makes asyncio event loops work in a process that gevent has patched."""
 
 import asyncio
 from functools import cache
@@ -9,7 +9,7 @@ from duly.runtime.gevent_support import is_patched
 
 
 def cooperative_loop() -> asyncio.AbstractEventLoop | None:
-    """A new loop that lets other greenlets run while it waits. None unless gevent has patched the process."""
+    """Return a new loop that lets other greenlets run while it waits, or None if gevent has not patched the process."""
     if not is_patched():
         return None
     give_each_greenlet_its_loop()
@@ -18,8 +18,9 @@ def cooperative_loop() -> asyncio.AbstractEventLoop | None:
 
 @cache
 def give_each_greenlet_its_loop() -> None:
-    """asyncio keeps one running loop for each native thread, so all greenlets would seem to be inside any that runs.
+    """Make asyncio's running loop follow the current greenlet.
 
+    asyncio keeps one running loop for each native thread, so every greenlet would seem to be inside any loop that runs.
     `asyncio.run` would then fail in a `def` handler, and Django would refuse its queries.
     """
 

@@ -1,4 +1,4 @@
-"""What duly must do differently in a process that gevent has monkey-patched."""
+"""This module has what duly must do differently in a process that gevent has monkey-patched."""
 
 import logging
 import sys
@@ -18,17 +18,17 @@ with suppress(ImportError):  # gevent needs this package, and announces there wh
 
 
 def is_patched(module: str = "threading") -> bool:
-    """Whether gevent has patched a module. By default, whether it has turned threads into greenlets."""
+    """Return whether gevent has patched a module. By default, that is whether it has turned threads into greenlets."""
     return bool(getattr(sys.modules.get("gevent.monkey"), "saved", {}).get(module))
 
 
 def is_patched_except_threads() -> bool:
-    """Whether I/O lets other greenlets run while locks do not, as after `patch_all(thread=False)` or in grequests."""
+    """Return whether I/O yields to other greenlets while locks do not, as after `patch_all(thread=False)`."""
     return not is_patched() and any(map(is_patched, ("socket", "select", "time")))
 
 
 def original(module: str, name: str) -> Any:
-    """A name from the standard library, as it was before any patch."""
+    """Return an attribute of a standard module as it was before any patch."""
     if is_patched(module):
         return sys.modules["gevent.monkey"].get_original(module, name)
     return getattr(import_module(module), name)
@@ -39,16 +39,16 @@ def start_program(command: list[str], **options: Any) -> "Popen[bytes]":
 
     gevent's `Popen` will not do: it runs the fork hooks, which wait for any exchange, and it fails on a native thread.
     """
-    if is_patched("subprocess"):  # the original needs these two as they were, and nothing else there uses them now
+    if is_patched("subprocess"):  # the original `Popen` needs these two unpatched, and gevent's does not use them
         plain_os = SimpleNamespace(**{name: original("os", name) for name in vars(import_module("os"))})
         vars(sys.modules["subprocess"]).update(os=plain_os, _fork_exec=original("subprocess", "_fork_exec"))
     process: Popen[bytes] = original("subprocess", "Popen")(command, start_new_session=True, **options)
     return process
 
 
-def for_any_thread(made: "socket") -> "socket":
-    """The same socket, fit to be shared. One of gevent's belongs to the native thread that made it."""
-    return original("socket", "socket")(fileno=made.detach()) if is_patched_except_threads() else made
+def for_any_thread(sock: "socket") -> "socket":
+    """Return the socket in a form that any thread may use. gevent's sockets belong to the thread that made them."""
+    return original("socket", "socket")(fileno=sock.detach()) if is_patched_except_threads() else sock
 
 
 def start_native_thread(target: Callable[[], object]) -> None:
@@ -60,7 +60,10 @@ def start_native_thread(target: Callable[[], object]) -> None:
 
 
 def raise_in_greenlet(ident: int, error: type[BaseException], is_wanted: Callable[[], bool]) -> bool:
-    """Have `error` raised where a patched thread is waiting, if it `is_wanted` then. False if the thread is native."""
+    """Raise `error` in a thread that is really a greenlet, if `is_wanted()` is still true at that moment.
+
+    Return False, and do nothing, if the thread is native.
+    """
     if not is_patched() or ident in sys._current_frames():
         return False
     import ctypes
@@ -71,7 +74,7 @@ def raise_in_greenlet(ident: int, error: type[BaseException], is_wanted: Callabl
 
 
 def forget_other_greenlets() -> None:
-    """Call this in a forked child. Threads do not survive a fork, but greenlets do, and would go on with their work."""
+    """Stop the parent's greenlets in a forked child. Unlike threads, they survive a fork and would go on working."""
     if is_patched():
         hubs = import_module("gevent.hub")
         hubs.get_hub().loop.destroy()  # `Hub.destroy` would switch to the main greenlet
@@ -80,7 +83,7 @@ def forget_other_greenlets() -> None:
 
 
 def on_patch(callback: Callable[[str], object]) -> None:
-    """Call `callback` with the name of each module that gevent patches later, as gunicorn has it do after a fork."""
+    """Call `callback` with the name of each module that gevent patches later, as happens under gunicorn."""
 
     def on_event(event: Any) -> None:
         if type(event).__name__ == "GeventDidPatchModuleEvent":

@@ -1,4 +1,4 @@
-"""Says whether a job's handler may take the GIL from the calling thread, and keep it.
+"""This module tells whether a job's handler may take the GIL from the calling thread, and keep it.
 
 A store that does its work inside this process must not hold a lock that other processes need while that can happen.
 """
@@ -24,7 +24,7 @@ class LocalWorkers(ForkAware):
 
     @contextmanager
     def registered(self, has_jobs_to_run: Callable[[], bool]) -> Iterator[None]:
-        """A worker's own thread stays inside this block while it works."""
+        """Register the calling thread as a worker's own thread, for the length of the block."""
         self._by_thread[thread := threading.get_ident()] = has_jobs_to_run
         try:
             yield
@@ -32,7 +32,10 @@ class LocalWorkers(ForkAware):
             self._by_thread.pop(thread, None)
 
     def may_run_handlers(self) -> bool:
-        """Only the thread of a process's one worker can know that no handler will start during its next exchange."""
+        """Return whether a handler may run during the calling thread's next exchange.
+
+        If the process has any workers, only the thread of its sole worker can know that none will.
+        """
         if not (by_thread := self._by_thread) or is_patched():  # under gevent, no greenlet runs during an exchange
             return False
         has_jobs_to_run = by_thread.get(threading.get_ident())

@@ -1,7 +1,11 @@
-"""Logic that talks to the store without knowing how.
+"""A procedure is logic that talks to the store without knowing how its requests get there.
 
-A procedure is a generator: it yields a `Request` and is sent the `Answer`, or thrown the store's error. So one body
-serves a sync caller, an async caller, a worker and the caller's own transaction.
+It is a generator: it yields a `Request`, and is sent the `Answer` or thrown the store's error. So one body serves a
+sync caller (`drive`), an async caller (`adrive`), a worker and the caller's own transaction. For example:
+
+    def is_paused(key: str) -> Procedure[bool]:
+        records = yield from read(RecordsByKey([key]))
+        return bool(records)
 """
 
 import sys
@@ -18,10 +22,13 @@ T = TypeVar("T")
 
 
 class Request(Struct, gc=False):
-    """Changes may name the same job or record; they then go in order, in separate exchanges. Reads follow them.
+    """What a procedure asks of the store: changes, and then reads.
 
-    Each read is answered in full, whatever its size. The reads see the store at one instant, unless they alone exceed
-    the budget of an exchange: then they are made in order, over several.
+    Changes may name the same job or record; they then go in order, in separate exchanges. Each read is answered in
+    full, whatever its size. The reads see the store at one instant, unless they alone exceed the budget of an exchange:
+    then they are made in order, over several.
+
+    `wake`, `prune` and `durable` are as for an `Exchange`.
     """
 
     changes: Sequence[Change] = ()
@@ -32,10 +39,10 @@ class Request(Struct, gc=False):
 
 
 class Answer(Struct, gc=False):
-    """`stamp` is what the last change wrote. If the request went `in_parts`, other changes may have written earlier
-    stamps, and the reads may have been made some time later.
+    """The store's answer to a `Request`. `refusals` is keyed by the index of the change.
 
-    No refusal is `busy`: those have been sent again.
+    `stamp` is what the last change wrote. If the request was sent `in_parts`, other changes may have written earlier
+    stamps, and the reads may have been made some time later. No refusal is `busy`: such changes have been sent again.
     """
 
     now: int
@@ -47,27 +54,33 @@ class Answer(Struct, gc=False):
 
 
 class Wait(Request, kw_only=True, gc=True):
-    """Asks nothing of the store. `adrive` awaits it and says so with its answer; `drive` passes it by."""
+    """A request for something other than the store. `adrive` awaits `begin()`, and `drive` skips it. See `wait`."""
 
     begin: Callable[[], Awaitable[Any]]
 
 
 Procedure: TypeAlias = Generator[Request, Answer, T]
 
-_PASSED: Final = Answer(0, 0, {}, [])
+# These two answers tell `wait`, by their identity, which driver is running the procedure.
+_SKIPPED: Final = Answer(0, 0, {}, [])
 _AWAITED: Final = Answer(0, 0, {}, [])
 
 
 def read(what: Read) -> Procedure[list[Any]]:
+    """Make one read, and return its answer."""
     return (yield Request(reads=(what,))).reads[0]
 
 
 def write(change: Change) -> Procedure[Refusal | None]:
+    """Make one change. Return its refusal, or None if it was applied."""
     return (yield Request((change,))).refusals.get(0)
 
 
 def wait(blocking: Callable[[], T], awaiting: Callable[[], Awaitable[T]]) -> Procedure[T]:
-    """Wait for something other than the store, in the way that suits the caller. Not for a worker's own thread."""
+    """Wait for something other than the store: call `blocking` for a sync caller, or await `awaiting` for an async one.
+
+    Do not use it on a worker's own thread.
+    """
     results: list[T] = []
     errors: list[Exception] = []
 
@@ -85,21 +98,22 @@ def wait(blocking: Callable[[], T], awaiting: Callable[[], Awaitable[T]]) -> Pro
 
 
 def off_loop(work: Callable[[], T]) -> Procedure[T]:
-    """Do work that blocks: on a thread, if the caller is async."""
+    """Do blocking work. For an async caller, it runs on a thread so that the event loop goes on."""
     return wait(work, lambda: sys.modules["asyncio"].to_thread(work))
 
 
 def no_store(request: Request) -> NoReturn:
-    """The `call` with which to drive a procedure that only waits."""
+    """Refuse any request. Pass this as the `call` of a procedure that only waits."""
     raise AssertionError("this procedure was to ask nothing of the store")
 
 
 def drive(procedure: Procedure[T], call: Callable[[Request], Answer]) -> T:
+    """Run a procedure to its end, answering each request with `call`, and return its result."""
     try:
         request = next(procedure)
         while True:
             try:
-                answer = call(request) if type(request) is Request else _PASSED
+                answer = call(request) if type(request) is Request else _SKIPPED
             except StoreError as error:
                 request = procedure.throw(error)
             else:
@@ -109,6 +123,7 @@ def drive(procedure: Procedure[T], call: Callable[[Request], Answer]) -> T:
 
 
 async def adrive(procedure: Procedure[T], call: Callable[[Request], Awaitable[Answer]]) -> T:
+    """Run a procedure as `drive` does, for an async caller."""
     try:
         request = next(procedure)
         while True:
@@ -127,7 +142,7 @@ async def adrive(procedure: Procedure[T], call: Callable[[Request], Awaitable[An
 
 
 def together(procedures: Iterable[Procedure[T]]) -> Procedure[list[T]]:
-    """Run procedures in step, with one request for all of them in each round."""
+    """Run procedures side by side, with one request for all of them in each round, and return their results."""
     running: list[tuple[int, Procedure[T], Any]] = [(index, each, None) for index, each in enumerate(procedures)]
     results: list[Any] = [None] * len(running)
     while True:
@@ -140,7 +155,7 @@ def together(procedures: Iterable[Procedure[T]]) -> Procedure[list[T]]:
         if not asking:
             return results
         requests = [request for _, _, request in asking]
-        whole = yield Request(
+        combined = yield Request(
             [change for request in requests for change in request.changes],
             [what for request in requests for what in request.reads],
             [notification for request in requests for notification in request.wake],
@@ -148,6 +163,8 @@ def together(procedures: Iterable[Procedure[T]]) -> Procedure[list[T]]:
         running, changes, reads = [], 0, 0
         for index, procedure, request in asking:
             span = range(changes, changes := changes + len(request.changes))
-            refusals = {each - span.start: whole.refusals[each] for each in span if each in whole.refusals}
-            found = whole.reads[reads : (reads := reads + len(request.reads))]
-            running.append((index, procedure, Answer(whole.now, whole.stamp, refusals, found, 0, whole.in_parts)))
+            refusals = {each - span.start: combined.refusals[each] for each in span if each in combined.refusals}
+            found = combined.reads[reads : (reads := reads + len(request.reads))]
+            running.append(
+                (index, procedure, Answer(combined.now, combined.stamp, refusals, found, 0, combined.in_parts))
+            )

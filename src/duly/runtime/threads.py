@@ -1,4 +1,4 @@
-"""The small pieces that duly's threads are made with."""
+"""This module has the tools that duly's threads are built with: starting them, waking them, and surviving a fork."""
 
 import os
 import threading
@@ -14,7 +14,11 @@ _RENEW_TIMEOUT: Final = 5.0
 
 
 class Wakeup:
-    """Wakes one thread. Far cheaper than an Event, and safe to ring from a signal handler."""
+    """A flag that wakes one waiting thread, and is cleared by the wait.
+
+    It is far cheaper than a `threading.Event`, and safe to set from a signal handler. It is a lock that is held while
+    the flag is clear.
+    """
 
     __slots__ = ("_lock",)
 
@@ -26,15 +30,15 @@ class Wakeup:
         if self._lock.locked():
             try:  # noqa: SIM105 - this runs for every job
                 self._lock.release()
-            except RuntimeError:  # another thread rang first
+            except RuntimeError:  # another thread set it first
                 pass
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether it has rung since the last wait."""
+        """Wait until the flag is set, and clear it. Return False if the timeout came first."""
         return self._lock.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
 
     def renew(self) -> None:
-        """Move to the kind of lock that `threading` makes now. A thread that is waiting wakes."""
+        """Switch to the kind of lock that `threading` makes after gevent's patch. A waiting thread wakes."""
         old = self._lock
         self._lock = threading.Lock()
         with suppress(RuntimeError):
@@ -42,16 +46,17 @@ class Wakeup:
 
 
 def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
-    """A daemon, so that it never keeps the process from exiting."""
+    """Start a daemon thread, which never keeps the process from exiting."""
     thread = threading.Thread(target=target, name=f"duly-{name}", daemon=True)
     thread.start()
     return thread
 
 
 class ForkAware:
-    """State that a forked child must not share with its parent. Call `watch_forks` once it is whole.
+    """A base for objects with state that a forked child must not share with its parent.
 
-    If gevent patches the process later, the locks and bells in it and in its parts are replaced with gevent's.
+    A subclass overrides `before_fork` or `after_fork`, and calls `watch_forks` at the end of `__init__`. If gevent
+    patches the process later, the locks and wakeups in the object and in its parts are replaced with gevent's.
     """
 
     def watch_forks(self) -> None:
@@ -84,7 +89,10 @@ def _after_fork(in_child: bool) -> None:
 
 
 def _renew_locks(patched: str) -> None:
-    """A greenlet that waits for a native lock blocks the greenlet that holds it, and a native RLock lets both in."""
+    """Replace the native locks of every `ForkAware` object, once gevent has patched `threading`.
+
+    A greenlet that waits for a native lock blocks the greenlet that holds it, and a native RLock lets both in.
+    """
     global _forking
     if patched != "threading":
         return

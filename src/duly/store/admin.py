@@ -1,4 +1,4 @@
-"""What an operator asks of a store, outside any exchange."""
+"""This module defines what an operator can ask of a store outside any exchange: its format and its health."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,19 +7,23 @@ from duly.store.caretaker import Finding
 
 
 class StoreAdmin(ABC):
-    """Each call makes one try on a connection of its own, changes nothing, and raises only `StoreError`s."""
+    """A store's format and health checks.
+
+    Each call makes one try on a connection of its own, changes nothing, and raises only `StoreError`s.
+    """
 
     @abstractmethod
     def stored_format(self) -> int:
-        """0 if the namespace has never been used."""
+        """Return the number of the namespace's format, or 0 if it has never been used."""
 
     @abstractmethod
     def migration_sql(self, stored: int, roles: Sequence[str] | None) -> str:
-        """A script that takes the namespace from that format to the newest, and lets `roles` use it. It does no I/O.
+        """Return a script that takes the namespace from format `stored` to the newest, and lets `roles` use it.
 
-        None stands for the role in the store's URL. Raises `InvalidOption` for what this store does not have.
+        It does no I/O. If `roles` is None, the role in the store's URL is used. Raises `InvalidOption` if this store
+        has no SQL or no roles.
         """
 
     @abstractmethod
     def examine(self) -> list[Finding]:
-        """Whether the store is set up to keep jobs safe."""
+        """Check whether the store is set up to keep jobs safe."""

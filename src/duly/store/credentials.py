@@ -1,4 +1,4 @@
-"""Logins that come from a function of the user's, which is called for each new connection."""
+"""This module calls the app's `credentials` function, which gives the login for each new connection."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -10,7 +10,7 @@ Credentials: TypeAlias = Callable[[], str | Sequence[str | None]]
 
 
 def fetch_login(credentials: Credentials) -> tuple[str | None, str]:
-    """Call the function for a user name, which is None if it gives none, and a password."""
+    """Call the function, and return the user name (None if it gives none) and the password."""
     try:
         login = credentials()
     except Exception as error:  # its text may hold a secret

@@ -1,4 +1,4 @@
-"""The refusal of new jobs by a store whose server would lose them in a crash."""
+"""This module lets a store refuse new jobs that its server would lose in a crash."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Keeps a listener listening, on a thread of its own."""
+"""This module keeps a store's `Listener` running in the background."""
 
 import threading
 from collections.abc import Callable
@@ -19,6 +19,8 @@ class Interrupted(Exception):
 
 
 class ListenerThread:
+    """A thread that passes a channel's notifications to `on_notifications`, and reconnects after any failure."""
+
     def __init__(self, store: Store, channel: Channel, on_notifications: Callable[[list[str]], None]) -> None:
         self._listener = store.listener(channel)
         self._on_notifications = on_notifications
@@ -31,16 +33,16 @@ class ListenerThread:
         self._thread.join(1)  # it may be waiting to connect; it then ends by itself
 
     def _run(self) -> None:
-        pause = heard = 0.0
+        pause = received_at = 0.0
         with closing(self._listener):
             while not self._stopped.is_set():
                 try:
                     notifications = self._listener.wait()
-                except StoreError:  # whoever listens also polls, and reports the outage
+                except StoreError:  # the thread's owner also polls the store, and reports the outage
                     pause = min(pause * 2 or 0.01, _LONGEST_PAUSE)
                     self._stopped.wait(pause)
                     continue
                 self._on_notifications(notifications)
-                pause, before, heard = 0.0, heard, monotonic()
-                if heard - before < _SHORTEST_GAP / 4:  # in a flood, let words gather and leave the GIL alone
+                pause, before, received_at = 0.0, received_at, monotonic()
+                if received_at - before < _SHORTEST_GAP / 4:  # in a flood, let notifications gather
                     self._stopped.wait(_SHORTEST_GAP)

@@ -1,4 +1,4 @@
-"""Turns a URL into a store."""
+"""This module turns a URL into a store."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from duly.model.errors import InvalidOption
 from duly.store.contract import Store
 from duly.store.credentials import Credentials
 
-# By the part of a scheme before any + or -.
+# The package for each scheme, keyed by the part of the scheme before any + or -.
 _PACKAGES: Final = {
     **dict.fromkeys(("sqlite", "sqlite3"), "sqlite"),
     **dict.fromkeys(("redis", "rediss", "valkey", "valkeys", "unix", "sentinel"), "redis"),
@@ -25,12 +25,12 @@ _EXAMPLES: Final = "sqlite:///jobs.db, redis://localhost:6379/0 or postgresql://
 
 
 def is_url(text: str) -> bool:
-    """Whether the text has the form of a store's address: a URL, or libpq's `host=... dbname=...`."""
+    """Return whether the text has the form of a store's address: a URL, or libpq's `host=... dbname=...`."""
     return bool(_URL.fullmatch(text := _unquoted(text)) or _LIBPQ_SETTINGS.fullmatch(text))
 
 
 def open_store(url: str, namespace: str, credentials: Credentials | None = None) -> Store:
-    """Hand the URL, trimmed and with its scheme in lower case, to `from_url` in its store's package."""
+    """Check the arguments, and have `from_url` in the right store's package make the store. This does no I/O."""
     if not isinstance(namespace, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", namespace):
         raise InvalidOption(
             f"namespace must be a lower-case letter and then up to 39 more letters, digits or underscores, such as "
@@ -67,6 +67,6 @@ def open_store(url: str, namespace: str, credentials: Credentials | None = None)
 
 
 def _unquoted(url: str) -> str:
-    """Quotes survive in values that come from an environment file."""
+    """Strip spaces and quotes, which survive in values that come from an environment file."""
     url = url.strip()
     return url[1:].removesuffix(url[0]) if url.startswith(("'", '"')) else url

@@ -1,4 +1,4 @@
-"""Migrates a store, and says what is wrong with it."""
+"""This feature migrates a store, and reports what is wrong with it. The checks are in `doctor.py`."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _UNUSED_KEY = "checkup:"
 
 
 class Checkup:
-    """What `app.checkup` is."""
+    """The store's health checks and migrations, available as `app.checkup`."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -23,17 +23,17 @@ class Checkup:
         self._core.client.run(read(RecordsByKey([_UNUSED_KEY])))
 
     def stuck_workers(self) -> dict[str, str]:
-        """The workers that hold a lease but have stood still for 10 s: the cause for each, by the worker's id."""
+        """Return the cause, by worker id, for each worker that holds a lease but has made no progress for 10 s."""
         from duly.worker.maintenance.stuck_workers import stuck_workers
 
         return self._core.client.run(stuck_workers())
 
     def format(self) -> int:
-        """The number of the format that the store is in, or 0 if nothing has made it yet. This creates nothing."""
+        """Return the number of the store's format, or 0 if nothing has created it yet. This creates nothing."""
         return self._core.client.store.admin().stored_format()
 
     def migrate(self) -> tuple[int, int]:
-        """Make the store, or bring it up to date, and give its format before and after.
+        """Create the store or bring it up to date, and return its format before and after.
 
         Any first use of an app does the same. Call this to do it at a time, or with a role, of your own choosing.
         """
@@ -42,10 +42,11 @@ class Checkup:
         return before, self.format()
 
     def migration_sql(self, since: int | None = None, *, grant: Sequence[str] | None = None) -> str:
-        """What `migrate` would do, as one script with its own BEGIN and COMMIT. Raises `InvalidOption` on Redis.
+        """Return the SQL that `migrate` would run, as one script with its own BEGIN and COMMIT.
 
-        It starts from the format `since` (0: nothing). Without that, the store is asked. On PostgreSQL it ends by
-        letting the roles in `grant` use the schema but not change it: by default, the role in the app's URL.
+        It starts from the format `since` (0: an empty store), or by default from the store's current format. On
+        PostgreSQL it ends by letting the roles in `grant` use the schema but not change it: by default, the role in the
+        app's URL. Raises `InvalidOption` on Redis.
         """
         stored = self.format() if since is None else checks.integer("since", since, 0)
         roles = [grant] if isinstance(grant, str) else grant

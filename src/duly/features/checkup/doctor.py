@@ -1,4 +1,4 @@
-"""The checks of `app.checkup.doctor()` that are the same on every store."""
+"""This module has the checks of `app.checkup.doctor()` that are the same on every store."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -27,10 +27,11 @@ _MOST_COUNTED: Final = 10_000
 
 
 def examine(core: Core) -> list[Finding]:
+    """Run the store's own checks, and then all those in this module."""
     inspector, admin = Inspector(core), core.client.store.admin()
     try:
         queues = inspector.queues()
-    except StoreUnavailable as error:  # its settings may say why. One that is out of reach raises again
+    except StoreUnavailable as error:  # the store's settings may say why. If it is unreachable, `examine` raises too
         text = "The store turns duly's requests away, so its jobs and workers were not checked."
         return [*admin.examine(), Finding("problem", "requests", text, str(error))]
     return [
@@ -46,6 +47,7 @@ def examine(core: Core) -> list[Finding]:
 
 
 def _clock(core: Core) -> Procedure[list[Finding]]:
+    """Measure the round trip to the store, and how far this machine's clock is from the store's."""
     if not core.client.store.has_server:
         return []
     samples = []
@@ -99,6 +101,7 @@ def _clocks_of(workers: list[WorkerInfo]) -> Iterator[Finding]:
 
 
 def _unknown(inspector: Inspector) -> Iterator[Finding]:
+    """Report the jobs that no live worker can run."""
     unknown = sorted(inspector.unknown(), key=lambda each: -each.jobs)
     for each in unknown[:_MOST_NAMED]:
         version = "" if each.version is None else f", version {each.version},"
@@ -159,5 +162,6 @@ def _stalled_workflows() -> Procedure[list[Finding]]:
 
 
 def _name_list(names: list[str]) -> str:
+    """Join the first few names, and count the rest."""
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,4 +1,4 @@
-"""Spares a process from reading a large job or record again and again while it is unchanged."""
+"""This module spares a process from reading a large job or record again and again while it is unchanged."""
 
 import threading
 from collections import OrderedDict
@@ -25,6 +25,8 @@ _Key: TypeAlias = tuple[str, str]
 
 
 class _Entry(NamedTuple):
+    """A cached job or record, or only its stamp."""
+
     stamp: int
     item: Row | Record | None  # None until it has been read twice with this stamp: most things are read only once
     size: int
@@ -32,7 +34,7 @@ class _Entry(NamedTuple):
 
 
 class LargeValueCache(ForkAware):
-    """Keeps the large jobs and records that a process polls for by id or key. Any thread may use it.
+    """A cache of the large jobs and records that a process polls for by id or key. Thread-safe.
 
     The store is still asked each time, but only for their stamps, so an answer is never out of date.
     """
@@ -48,7 +50,7 @@ class LargeValueCache(ForkAware):
             self._size = 0
 
     def around(self, procedure: Procedure[T]) -> Procedure[T]:
-        """The same procedure, with its requests going through this cache."""
+        """Run a procedure with its requests going through this cache."""
         resume: Callable[[Any], Request] = procedure.send
         outcome: Answer | StoreError | None = None
         while True:
@@ -62,21 +64,24 @@ class LargeValueCache(ForkAware):
                 resume, outcome = procedure.throw, error
 
     def answer(self, request: Request) -> Procedure[Answer]:
-        """If a kept value proves to have changed, all the reads are made again, so that they see one instant."""
+        """Answer a request, asking the store only for the stamps of what is cached.
+
+        If a cached value proves to have changed, all the reads are made again, so that they see one instant.
+        """
         if request.changes or not request.reads:
             return (yield request)
-        kept = [self._kept_for(read) for read in request.reads] if self._entries else []
-        while any(kept):
-            pairs = [_split(read, items) for read, items in zip(request.reads, kept, strict=True)]
+        cached = [self._cached_for(read) for read in request.reads] if self._entries else []
+        while any(cached):
+            pairs = [_split(read, items) for read, items in zip(request.reads, cached, strict=True)]
             answer = yield replace(request, reads=[read for pair in pairs for read in pair])
             lists, merged, is_current = iter(answer.reads), [], True
-            for items in kept:
+            for items in cached:
                 merged.append(found := next(lists))
-                for bare in next(lists) if items else ():
-                    if (item := items[_name_of(bare)]).stamp == bare.stamp:
+                for stamp_only in next(lists) if items else ():
+                    if (item := items[_name_of(stamp_only)]).stamp == stamp_only.stamp:
                         found.append(replace(item))
                     else:
-                        del items[_name_of(bare)]
+                        del items[_name_of(stamp_only)]
                         is_current = False
             if is_current:
                 answer.reads = merged
@@ -89,10 +94,10 @@ class LargeValueCache(ForkAware):
                     if (size := _size_of(item)) >= _LARGE or (
                         self._entries and (kind, _name_of(item)) in self._entries
                     ):
-                        self._note((kind, _name_of(item)), item, size)
+                        self._remember((kind, _name_of(item)), item, size)
         return answer
 
-    def _kept_for(self, read: Read) -> dict[str, Any]:
+    def _cached_for(self, read: Read) -> dict[str, Any]:
         if not (kind := _kind_of(read)):
             return {}
         with self._lock:
@@ -100,7 +105,7 @@ class LargeValueCache(ForkAware):
             entries = [(name, self._entries.get((kind, name))) for name in _names_in(read)]
         return {name: entry.item for name, entry in entries if entry and entry.item}
 
-    def _note(self, key: _Key, item: Row | Record, size: int) -> None:
+    def _remember(self, key: _Key, item: Row | Record, size: int) -> None:
         with self._lock:
             if old := self._entries.pop(key, None):
                 self._size -= old.size
@@ -120,6 +125,7 @@ class LargeValueCache(ForkAware):
 
 
 def _kind_of(read: Read) -> str:
+    """Return what a read fetches, as the first part of a cache key, or "" if its answer is never cached."""
     if type(read) is JobsById and read.notes:
         return "job with body" if read.bodies else "job"
     return "record" if type(read) is RecordsByKey and read.values else ""
@@ -137,11 +143,11 @@ def _size_of(item: Row | Record) -> int:
     return len(item.notes) + len(item.body or b"") if isinstance(item, Row) else len(item.value)
 
 
-def _split(read: Read, kept: dict[str, Any]) -> list[Read]:
-    """A read of what is not kept, and then one of the stamps of what is."""
-    if not kept:
+def _split(read: Read, cached: dict[str, Any]) -> list[Read]:
+    """Split a read in two: one for what is not cached, and one for the stamps of what is."""
+    if not cached:
         return [read]
-    others = [name for name in _names_in(read) if name not in kept]
+    others = [name for name in _names_in(read) if name not in cached]
     if isinstance(read, JobsById):
-        return [replace(read, ids=others), replace(read, ids=list(kept), bodies=False, notes=False)]
-    return [RecordsByKey(others), RecordsByKey(list(kept), values=False)]
+        return [replace(read, ids=others), replace(read, ids=list(cached), bodies=False, notes=False)]
+    return [RecordsByKey(others), RecordsByKey(list(cached), values=False)]

@@ -1,4 +1,4 @@
-"""Sends batches over one connection, again and again if need be, so that each applies once."""
+"""This module delivers exchanges over one connection, and resends them so that each is applied exactly once."""
 
 import os
 import threading
@@ -25,13 +25,17 @@ _LONGEST_PAUSE: Final = 0.5
 
 
 def fresh_stamp() -> int:
+    """Return a random stamp. It is odd, so that it is never ABSENT, and has room to grow."""
     return int.from_bytes(os.urandom(8)) >> 3 | 1
 
 
 class Sender(ForkAware):
-    """Any thread may append to `queue`. One at a time may take batches and send them.
+    """One connection, and the queue of requests that wait for it.
 
-    One that is only an extra for `main` resends over that one's connection: the server may have no other to give.
+    Any thread may append to `queue`. One thread at a time may take batches and send them. `blocked` has the requests
+    that met a lock, until they are due again.
+
+    A second sender that only helps `main` resends over `main`'s connection, since the server may have no other to give.
     """
 
     def __init__(self, store: Store, clock: Clock | None, main: "Sender | None" = None) -> None:
@@ -49,28 +53,29 @@ class Sender(ForkAware):
         self._id = os.urandom(12).hex()
         self._sequence = 0
         self._budget = Budget()
-        self._most_reads = READS_PER_EXCHANGE
+        self._max_reads = READS_PER_EXCHANGE
         self.stamp = fresh_stamp()
 
-    def next_batch(self, most: int = MAX_REQUESTS) -> Batch:
+    def next_batch(self, max_requests: int = MAX_REQUESTS) -> Batch:
+        """Take the next batch from the queue, after adding the blocked requests that are due."""
         if self.blocked:
             now = time.monotonic()
             self.queue += [pending for pending in self.blocked if pending.retry_at <= now]
             self.blocked = [pending for pending in self.blocked if pending.retry_at > now]
-        return Batch().fill(self.queue, most, self._most_reads)
+        return Batch().fill(self.queue, max_requests, self._max_reads)
 
     def next_retry(self) -> float:
-        """When, by `time.monotonic`, a ticket that met a lock is due again."""
+        """Return when, by `time.monotonic`, the next blocked request is due."""
         return min([pending.retry_at for pending in self.blocked]) if self.blocked else float("inf")
 
     def send(
         self, batch: Batch, should_retry: Callable[[StoreError], bool], claim: Claim | None = None
     ) -> tuple[Reply, list[PendingRequest]]:
-        """The reply, and the tickets that it finished."""
+        """Send a batch. Return the reply, and the requests that are now answered."""
         reply = self.exchange(batch, should_retry, claim)
         answered, blocked = batch.distribute(reply, self.stamp)
         if batch.reads:  # a store may work on reads that it then has no room for, so send about as many as fit
-            self._most_reads = min(2 * (self._most_reads if reply.cut is None else reply.cut + 1), READS_PER_EXCHANGE)
+            self._max_reads = min(2 * (self._max_reads if reply.cut is None else reply.cut + 1), READS_PER_EXCHANGE)
         for pending in blocked:
             now = time.monotonic()
             pending.retry_at = now + min(_FIRST_PAUSE + (now - pending.since) / 4, _LONGEST_PAUSE)
@@ -78,19 +83,19 @@ class Sender(ForkAware):
         return reply, answered
 
     def exchange(
-        self, load: Batch | Request, should_retry: Callable[[StoreError], bool], claim: Claim | None = None
+        self, contents: Batch | Request, should_retry: Callable[[StoreError], bool], claim: Claim | None = None
     ) -> Reply:
-        """After each failure, `persist` says whether to try again.
+        """Make one exchange. After each failure, `should_retry` says whether to try again.
 
         The reply has every claimed job. The reads of a request are answered in full; those of a batch may be cut.
         """
         self.stamp += 2
-        reads = load.reads and load.reads[:READS_PER_EXCHANGE]
-        exchange = Exchange(self._id, 0, self.stamp, load.changes, reads, load.wake, claim, load.prune)
-        exchange.durable = load.durable
+        reads = contents.reads and contents.reads[:READS_PER_EXCHANGE]
+        exchange = Exchange(self._id, 0, self.stamp, contents.changes, reads, contents.wake, claim, contents.prune)
+        exchange.durable = contents.durable
         reply = self._deliver(exchange, should_retry)
-        if reads and type(load) is Request and (reply.cut is not None or len(reads) < len(load.reads)):
-            partial = PartialReads(load.reads)
+        if reads and type(contents) is Request and (reply.cut is not None or len(reads) < len(contents.reads)):
+            partial = PartialReads(contents.reads)
             _add_reads(partial, reply)
             reply.reads = self._read_remaining(partial, should_retry)
         return reply
@@ -101,7 +106,7 @@ class Sender(ForkAware):
         return partial.answers
 
     def _deliver(self, exchange: Exchange, should_retry: Callable[[StoreError], bool]) -> Reply:
-        """Number an exchange and send it until it is answered. Each resend is smaller than the last."""
+        """Number an exchange, and send it until it is answered. Each resend has a smaller budget than the last."""
         budget = self._budget
         if budget.size < FULL_BUDGET:
             budget.grow_if_due()
@@ -143,10 +148,11 @@ class Sender(ForkAware):
     def _deliver_in_parts(
         self, exchange: Exchange, should_retry: Callable[[StoreError], bool], promoted: Sequence[str] = ()
     ) -> Reply:
-        """Send the changes a few at a time, and then all the rest. They name different jobs, so they share a stamp.
+        """Send the changes a few at a time, and then the claim and the reads.
 
-        A worker's parts have an empty claim, since a full store takes changes only with one. That may promote jobs,
-        so the real claim has a stamp of its own.
+        The changes name different jobs, so they can share a stamp. A worker's parts carry an empty claim, because a
+        full store takes changes only with one. An empty claim may promote jobs, so the real claim needs a stamp of its
+        own.
         """
         refusals: dict[int, Refusal] = {}
         first, empty = 0, exchange.claim and Claim(exchange.claim.worker_id)
@@ -164,7 +170,7 @@ class Sender(ForkAware):
             self._connection.close()
 
     def before_fork(self) -> None:
-        """A socket shared with a child garbles both; a SQLite connection that crosses a fork can lose commits."""
+        """Close the connection. A shared socket garbles replies, and a shared SQLite connection can lose commits."""
         self._in_use.acquire()
         self._connection.close()
 

@@ -1,4 +1,4 @@
-"""Makes exchanges smaller after one has failed, since its size may have been the cause."""
+"""This module makes exchanges smaller after one has failed, since its size may have been the cause."""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from duly.model.writes import Change, Check, Insert, Move, Post, Put, writes_of
 from duly.store.contract import FULL_BUDGET, Exchange, Reply
 
-LEAST_BUDGET: Final = 256 * 2**10
+_LEAST_BUDGET: Final = 256 * 2**10
 _SECONDS_TO_DOUBLE: Final = 5.0
 _BYTES_PER_WRITE: Final = 64
 
@@ -17,7 +17,8 @@ _BYTES_PER_WRITE: Final = 64
 class Budget:
     """The bytes that a sender allows an exchange. Each failure quarters them, and they grow back with time.
 
-    A timeout looks like any other outage. Small jobs fit even the least budget, so an outage does not slow them down.
+    Every outage shrinks the budget, because a timeout looks like any other. Small jobs fit even the least budget, so
+    that does not slow them down.
     """
 
     def __init__(self) -> None:
@@ -25,7 +26,7 @@ class Budget:
         self._changed_at = 0.0
 
     def shrink(self) -> None:
-        self.size, self._changed_at = max(self.size // 4, LEAST_BUDGET), time.monotonic()
+        self.size, self._changed_at = max(self.size // 4, _LEAST_BUDGET), time.monotonic()
 
     def grow_if_due(self) -> None:
         if time.monotonic() >= self._changed_at + _SECONDS_TO_DOUBLE:
@@ -33,7 +34,7 @@ class Budget:
 
 
 def split_changes(changes: Sequence[Change], budget: int) -> list[Sequence[Change]]:
-    """Consecutive runs of the changes. Each fits the budget, or is a single change."""
+    """Split the changes into consecutive parts, each of which fits the budget or is a single change."""
     parts, start, total = [], 0, 0
     for index, change in enumerate(changes):
         size = sum(map(_size_of, writes_of(change)))
@@ -54,7 +55,7 @@ def _size_of(write: object) -> int:
 
 
 def withdrawal_of(exchange: Exchange) -> Exchange:
-    """A small resend that finds out whether an exchange was applied, and if not, makes sure that it never will be.
+    """Return a small resend that finds out whether an exchange was applied, and if not, ensures that it never is.
 
     A store applies only the first copy of an exchange to arrive. This copy writes nothing, and has one change that is
     always refused, at an index that the original lacks. So the refusals tell which copy came first.
@@ -65,4 +66,5 @@ def withdrawal_of(exchange: Exchange) -> Exchange:
 
 
 def was_withdrawn(exchange: Exchange, reply: Reply) -> bool:
+    """Return whether the withdrawal arrived first, so that the exchange was not applied."""
     return len(exchange.changes) in reply.refusals

@@ -1,4 +1,8 @@
-"""The PostgreSQL store. An exchange is one call of a function that lives in the database: see routines/."""
+"""This package is the PostgreSQL store. An exchange is one call of a SQL function, whose source is in `routines/`.
+
+Read `connection.py` first. It has `encoding/` pack the exchange, and sends it over a `Wire`. `transaction.py` does the
+same through the caller's own connection, and `schema.py` installs the tables and routines.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class PostgresStore(Store):
+    """One namespace, which is a schema in a PostgreSQL database."""
+
     works_in_parallel = True
 
     def __init__(self, address: Address, namespace: str) -> None:

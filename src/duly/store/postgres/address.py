@@ -1,4 +1,7 @@
-"""Turns a URL into libpq's parameters. libpq's own parser misreads unescaped passwords, and quotes them in errors."""
+"""This module turns a URL into libpq's parameters.
+
+libpq's own parser is not used for URLs: it misreads unescaped passwords, and quotes them in its errors.
+"""
 
 import os
 import re
@@ -23,6 +26,8 @@ _EXAMPLE: Final = "postgresql://user:password@host:5432/database?sslmode=require
 
 @dataclass(frozen=True)
 class Address:
+    """Where a database is, and how to log in. `description` holds no password."""
+
     description: str
     parameters: dict[str, str] = field(repr=False)
     credentials: Credentials | None = field(default=None, repr=False)
@@ -59,7 +64,7 @@ def _split_settings(text: str) -> dict[str, str]:
 
 
 def _split_url(url: str) -> tuple[str, dict[str, str]]:
-    """The URL's hosts as it writes them, and all its parameters."""
+    """Return the URL's hosts as they are written, and all its parameters."""
     rest = url.partition("://")[2]
     # A password may hold any of "@/?#:", and a parameter may hold "@". So the login ends at the last "@" before the
     # first "?" that a real parameter follows.

@@ -1,4 +1,4 @@
-"""Looks at the server's settings, and at what else runs on it."""
+"""This module checks the PostgreSQL server's settings, and what else runs on it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -18,6 +18,8 @@ _FILLING_UP: Final = 0.5
 
 
 class PostgresAdmin(StoreAdmin):
+    """The format and health checks of a PostgreSQL store."""
+
     def __init__(self, address: Address, schema: Schema) -> None:
         self._address = address
         self._schema = schema
@@ -43,9 +45,9 @@ class PostgresAdmin(StoreAdmin):
         if queue_usage >= _FILLING_UP:
             text = f"The notification queue is {queue_usage:.0%} full. From 90%, idle workers notice new jobs late."
             findings.append(Finding("warning", "notifications", text, FULL_QUEUE_FIX))
-        most = int(settings["max_connections"])
-        text = f"{connections} of the server's {most} connections are in use."
-        if connections > 0.85 * most:
+        max_connections = int(settings["max_connections"])
+        text = f"{connections} of the server's {max_connections} connections are in use."
+        if connections > 0.85 * max_connections:
             findings.append(Finding("warning", "connections", text, "Raise max_connections, or add PgBouncer."))
         else:
             findings.append(Finding("ok", "connections", text))
@@ -57,14 +59,16 @@ class PostgresAdmin(StoreAdmin):
 
 def _durability(settings: dict[str, str], standbys: int) -> Iterator[Finding]:
     if settings["fsync"] == "off":
-        yield Finding("problem", "durability", "fsync is off, so a power cut can corrupt the database.", _on("fsync"))
+        yield Finding(
+            "problem", "durability", "fsync is off, so a power cut can corrupt the database.", _turn_on("fsync")
+        )
     if settings["synchronous_commit"] == "off":
         text = "synchronous_commit is off, so a crash of the server loses the last jobs."
         fix = "Set synchronous_commit = on wherever it was turned off: for the server, database or role, or in the URL."
         yield Finding("warning", "durability", text, fix)
     if settings["full_page_writes"] == "off":
         text = "full_page_writes is off, so a power cut can corrupt the database, unless its disk never tears a page."
-        yield Finding("warning", "durability", text, _on("full_page_writes"))
+        yield Finding("warning", "durability", text, _turn_on("full_page_writes"))
     if "off" not in (settings["fsync"], settings["synchronous_commit"], settings["full_page_writes"]):
         yield Finding("ok", "durability", "Each commit is synced to the disk.")
     if standbys and (not settings["synchronous_standby_names"] or settings["synchronous_commit"] in ("off", "local")):
@@ -75,7 +79,9 @@ def _durability(settings: dict[str, str], standbys: int) -> Iterator[Finding]:
 def _vacuum(settings: dict[str, str], snapshots: list[tuple[int, int]]) -> Finding:
     for name in ("autovacuum", "track_counts"):
         if settings[name] == "off":
-            return Finding("problem", "vacuum", f"{name} is off, so dead rows pile up and claims slow down.", _on(name))
+            return Finding(
+                "problem", "vacuum", f"{name} is off, so dead rows pile up and claims slow down.", _turn_on(name)
+            )
     for pid, seconds in snapshots:
         if seconds > _OLD_SNAPSHOT:
             text = f"A transaction has been open for {seconds // 60:,} minutes, and keeps vacuum from doing its work."
@@ -91,5 +97,5 @@ def _timeouts(settings: dict[str, str]) -> Iterator[Finding]:
             yield Finding("warning", "timeouts", text, f"Run ALTER ROLE name SET {name} = '30s' for duly's role.")
 
 
-def _on(setting: str) -> str:
+def _turn_on(setting: str) -> str:
     return f"Run ALTER SYSTEM SET {setting} = on; then SELECT pg_reload_conf();"

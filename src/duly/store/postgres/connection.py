@@ -1,4 +1,4 @@
-"""A connection that makes exchanges."""
+"""This module has duly's own connection to PostgreSQL."""
 
 import threading
 import time
@@ -22,10 +22,12 @@ _SHORT_TIMEOUT_SECONDS: Final = 1.0
 
 
 class PostgresConnection(Connection):
+    """A connection that makes each exchange as one statement, and then sends its notifications."""
+
     def __init__(self, address: Address, schema: Schema) -> None:
         self._address = address
         self._schema = schema
-        self._lock = threading.Lock()  # shared with the announcer's thread
+        self._lock = threading.Lock()  # shared with the notifier's thread
         self._notifier = Notifier(self._lock, self._notify)
         self._cursors = ClaimCursors()
         self._wire: Wire | None = None
@@ -68,9 +70,9 @@ class PostgresConnection(Connection):
         self._wire = wire = Wire(self._address)
         pooled, isolation = self._schema.inspect(wire)
         self._schema.migrate(wire)
-        is_again, statements = bool(self._statements), self._schema.own_statements(tuned=not pooled)
+        is_reconnecting, statements = bool(self._statements), self._schema.own_statements(tuned=not pooled)
         self._statements = statements
-        if is_again:  # the last session may still have the lock on this sender's receipt
+        if is_reconnecting:  # the last session may still have the lock on this sender's receipt
             wire.run(statements["end_stranded_sessions"])
         self._begin = "" if isolation == "read committed" else statements["begin"]
         if not pooled:  # a pooler may run each statement in a different session
@@ -85,7 +87,7 @@ class PostgresConnection(Connection):
             wire.close()
 
     def _notify(self, work: str | None, results: str | None) -> bool:
-        """The words' exchanges have committed, so this fails quietly. The words go with the next one that succeeds."""
+        """Send notifications, and return whether that worked. It never raises, as their exchanges have committed."""
         if self._wire is None:
             return False
         try:

@@ -1,4 +1,4 @@
-"""Runs one statement over a caller's connection. This is all that differs from one driver to the next."""
+"""This module runs one statement over a caller's connection. It holds all that differs from one driver to the next."""
 
 import asyncio
 import re
@@ -24,13 +24,14 @@ Rows: TypeAlias = Sequence[Any]
 
 
 class Driver(ABC):
-    """A statement has the placeholders $1, $2 and so on, each once and in order.
+    """An adapter for a caller's connection.
 
-    Whether it is prepared follows the connection's own setting, which its owner has suited to any pooler.
+    A statement has the placeholders $1, $2 and so on, each once and in order. Whether it is prepared follows the
+    connection's own setting, which its owner has suited to any pooler.
     """
 
     session: object
-    """Lasts as long as the connection to the server, and can be referred to weakly."""
+    """An object that lasts as long as the connection to the server, and can be referred to weakly."""
 
     errors: tuple[type[Exception], ...]
 
@@ -41,19 +42,22 @@ class Driver(ABC):
         return self.run(statement, values)
 
     def block_on(self, work: Callable[[], None]) -> None:
+        """Do blocking work from `run`'s context, without blocking an event loop that is behind it."""
         work()
 
     @abstractmethod
     def is_closed(self) -> bool: ...
 
     def explain(self, error: Any) -> tuple[str | None, str]:
-        """Its SQLSTATE and its primary message."""
+        """Return the SQLSTATE and the primary message of one of `errors`."""
         if diagnosis := getattr(error, "diag", None):
             return diagnosis.sqlstate, diagnosis.message_primary or str(error)
         return getattr(error, "sqlstate", None), getattr(error, "message", None) or str(error)
 
 
 class _Utf8Loader(Loader):
+    """A psycopg loader that decodes text as UTF-8, whatever the connection's encoding."""
+
     format = psycopg.pq.Format.BINARY
 
     def load(self, data: Buffer) -> str:
@@ -61,6 +65,8 @@ class _Utf8Loader(Loader):
 
 
 class _PsycopgBase(Driver):
+    """What psycopg's sync and async connections share."""
+
     errors = (psycopg.Error,)
 
     def __init__(self, connection: Any) -> None:
@@ -77,6 +83,8 @@ class _PsycopgBase(Driver):
 
 
 class Psycopg(_PsycopgBase):
+    """The adapter for a `psycopg.Connection`."""
+
     def run(self, statement: str, values: Sequence[Value]) -> Rows:
         with self._cursor(psycopg.RawCursor) as cursor:
             rows: Rows = cursor.execute(statement, values, binary=True).fetchall()
@@ -84,6 +92,8 @@ class Psycopg(_PsycopgBase):
 
 
 class AsyncPsycopg(_PsycopgBase):
+    """The adapter for a `psycopg.AsyncConnection`."""
+
     async def arun(self, statement: str, values: Sequence[Value]) -> Rows:
         async with self._cursor(psycopg.AsyncRawCursor) as cursor:
             await cursor.execute(statement, values, binary=True)
@@ -92,6 +102,8 @@ class AsyncPsycopg(_PsycopgBase):
 
 
 class Psycopg2(Driver):
+    """The adapter for a psycopg2 connection."""
+
     def __init__(self, connection: Any) -> None:
         if connection.async_:
             raise InvalidOption("psycopg2's asynchronous connections are not supported. Use psycopg or asyncpg.")
@@ -109,6 +121,8 @@ class Psycopg2(Driver):
 
 
 class Asyncpg(Driver):
+    """The adapter for an asyncpg connection, or for a pool's proxy of one."""
+
     def __init__(self, connection: Any) -> None:
         asyncpg = sys.modules["asyncpg"]
         self._connection = connection
@@ -124,11 +138,14 @@ class Asyncpg(Driver):
 
 
 class _Session:
-    pass
+    """A stand-in for `Driver.session`, which SQLAlchemy keeps for as long as the real connection lasts."""
 
 
 class SqlAlchemy(Driver):
-    """Goes through SQLAlchemy, not around it: only it knows when to send BEGIN, and to drop a dead connection."""
+    """The adapter for a SQLAlchemy connection.
+
+    It does not use the driver underneath, since only SQLAlchemy knows when to send BEGIN or to drop a dead connection.
+    """
 
     def __init__(self, connection: "Connection") -> None:
         self._connection = connection
@@ -165,7 +182,7 @@ _DRIVERS: dict[str | None, Callable[[Any], Driver]] = {
 
 
 def driver_of(given: Any) -> Driver | None:
-    """For a connection of a driver's own. None if it is no such thing."""
+    """Return the adapter for a connection from psycopg, psycopg2 or asyncpg, or None for anything else."""
     if (kind := kind_of(given)) == "psycopg transaction":
         return driver_of(given.connection)
     driver = _DRIVERS[kind](given) if kind in _DRIVERS else None
@@ -180,5 +197,5 @@ def _with_percents(statement: str) -> str:
 
 
 def _with_bytes(rows: Rows) -> Rows:
-    """psycopg2 gives a memoryview for each bytea."""
+    """Return the rows with bytes in place of the memoryviews that psycopg2 gives for a bytea."""
     return [tuple([bytes(cell) if type(cell) is memoryview else cell for cell in row]) for row in rows]

@@ -1,11 +1,11 @@
-"""Decides whether a failure is an outage, a full disk, or a refusal that waiting will not mend."""
+"""This module turns PostgreSQL's errors into `StoreError`s: an outage, a full disk, or a permanent refusal."""
 
 import re
 from typing import Final
 
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 
-# libpq gives no SQLSTATE for a failed connection. Whatever is not known to last is taken for an outage.
+# libpq gives no SQLSTATE for a failed connection. Any message but these is taken for an outage.
 _PERMANENT: Final = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|(database|role) \".*\" does not exist"
     r"|permission denied for|not permitted to log in|no such (database|user)|unsupported startup parameter"
@@ -42,6 +42,7 @@ FULL_QUEUE_FIX: Final = (
 
 
 def connection_failure(message: str, where: str, login_rotates: bool = False) -> StoreError:
+    """Return the error for a failure to connect. `login_rotates` means that the app has a `credentials` function."""
     message = " ".join(message.split())
     if login_rotates and "authentication failed" in message:  # the server and the function may not change together
         return StoreUnavailable(f"{where} refused the login from the app's `credentials` function: {message}")
@@ -51,12 +52,12 @@ def connection_failure(message: str, where: str, login_rotates: bool = False) ->
 
 
 def statement_failure(sqlstate: str | None, message: str, where: str) -> StoreError:
-    """`message` is the primary one alone: the server's detail and context can quote a job's data."""
+    """Return the error for a failed statement. Pass only the primary message: the detail can quote a job's data."""
     if sqlstate == "53100":
         return StoreFull(f"{where} has no room: {message}. Free some disk space on the server.")
     if sqlstate == "54000" and "NOTIFY" in message:
         return StoreUnavailable(f"the notification queue of {where} is full. {FULL_QUEUE_FIX}")
-    if not sqlstate or sqlstate.startswith(_TRANSIENT) or "cache lookup failed" in message:  # the last, as for 42883
+    if not sqlstate or sqlstate.startswith(_TRANSIENT) or "cache lookup failed" in message:  # same cause as 42883
         return StoreUnavailable(_timeout(message, where) or f"{where} is unavailable: {' '.join(message.split())}")
     if sqlstate == "42501":
         return StoreError(
@@ -70,6 +71,7 @@ def statement_failure(sqlstate: str | None, message: str, where: str) -> StoreEr
 
 
 def _timeout(message: str, where: str) -> str | None:
+    """Return a message that names the server's timeout which ran out, or None if none did."""
     setting = next((setting for words, setting in _TIMEOUTS.items() if f"due to {words}" in message), None)
     if setting is None:
         return None

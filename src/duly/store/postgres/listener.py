@@ -1,4 +1,4 @@
-"""Hears a channel through LISTEN, or says that anything may have happened where LISTEN does not work."""
+"""This module receives notifications from PostgreSQL."""
 
 import os
 import threading
@@ -19,6 +19,8 @@ _POLL_FOR: Final = 600.0
 
 
 class PostgresListener(Listener):
+    """A listener that uses LISTEN. Where a pooler breaks that, it gives ANYTHING at short intervals instead."""
+
     def __init__(self, address: Address, schema: Schema, channel: Channel) -> None:
         self._address = address
         self._schema = schema
@@ -61,6 +63,7 @@ class PostgresListener(Listener):
                 os.close(descriptor)
 
     def _open_alarm(self) -> int:
+        """Return the reading end of the pipe through which `interrupt` ends a wait."""
         with self._alarm_lock:
             if self._alarm is None:
                 self._alarm = os.pipe()
@@ -76,9 +79,10 @@ class PostgresListener(Listener):
             self._poll_until = time.monotonic() + _POLL_FOR
 
     def _can_listen_through_pooler(self, wire: Wire, alarm: int) -> bool:
-        """A pooler in transaction mode accepts LISTEN, and then gives the session to another client.
+        """Test whether a notification from another connection arrives.
 
-        The test has a channel of its own, so that such a client is never sent duly's words.
+        A pooler in transaction mode accepts LISTEN, and then gives the session to another client. The test has a
+        channel of its own, so that such a client is never sent duly's notifications.
         """
         channel = f"duly_echo_{os.urandom(8).hex()}"
         wire.run(f"listen {channel}")
@@ -95,6 +99,7 @@ class PostgresListener(Listener):
 
 
 def _receive(wire: Wire) -> list[str]:
+    """Wait for notifications, and ping the server meanwhile to notice a dead connection."""
     while not (payloads := wire.notifications(_PING_AFTER)):
         wire.run("select")
     return list(dict.fromkeys(notification for payload in payloads for notification in payload.split("\n")))

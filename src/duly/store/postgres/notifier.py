@@ -1,4 +1,4 @@
-"""Sends words after their commit. NOTIFY takes a server-wide lock, so a burst of words is sent as a few."""
+"""This module sends notifications after their commit. NOTIFY takes a server-wide lock, so bursts are merged."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ _PAYLOAD_BYTES: Final = 7900  # NOTIFY refuses 8,000
 
 
 def pack_notifications(notifications: Iterable[str]) -> str | None:
-    """Payloads with line feeds between their words, and carriage returns between one payload and the next."""
+    """Pack notifications into payloads for NOTIFY: line feeds separate notifications, and carriage returns payloads."""
     payloads: list[list[str]] = []
     room = 0
     for notification in notifications:
@@ -26,14 +26,15 @@ def pack_notifications(notifications: Iterable[str]) -> str | None:
 
 
 class Notifier:
-    """Sends at once after a quiet spell, and otherwise once in each interval.
+    """The sender of one connection's notifications: at once after a quiet spell, and otherwise once in each interval.
 
-    The interval grows only while it merges several exchanges' words, so it does not slow a caller who waits for each
-    result before enqueueing again.
+    The interval grows only while it merges the notifications of several exchanges, so it does not slow a caller who
+    waits for each result before enqueueing again.
 
-    In a burst the exchanges themselves do the sending. A thread stands by for the last words, and ends with the burst.
-    It is no daemon, so a program that enqueues and exits still wakes its workers. `send` says whether it succeeded,
-    and is called under `lock`, which those who call `add` and `flush` hold.
+    In a burst, the exchanges themselves do the sending, and a thread sends what is left when the burst ends. That
+    thread is no daemon, so a program that enqueues and exits still wakes its workers.
+
+    Callers of `add` and `flush` must hold `lock`. `send` is called under it, and returns whether it succeeded.
     """
 
     def __init__(self, lock: threading.Lock, send: Callable[[str | None, str | None], bool]) -> None:
@@ -49,7 +50,7 @@ class Notifier:
         self._closing = threading.Event()
 
     def claim_quiet_interval(self) -> bool:
-        """Whether it is quiet, so that the caller may send its words right behind their exchange."""
+        """Return whether the caller may send its notifications with its exchange. If so, a new interval begins."""
         now = time.monotonic()
         if now < self._quiet_at or self._work or self._results:
             return False
@@ -58,6 +59,7 @@ class Notifier:
         return True
 
     def add(self, work: Sequence[str], results: Sequence[str]) -> None:
+        """Queue the notifications of an exchange that has committed, and send all that are queued if it is time."""
         self._merged += bool(work or results)
         self._work.update(work)
         self._results.update(results)
@@ -65,6 +67,7 @@ class Notifier:
             self.flush()
 
     def flush(self) -> None:
+        """Send the queued notifications. If that fails, they stay queued for the next try."""
         if (self._work or self._results) and self._send(
             pack_notifications(self._work), pack_notifications(self._results)
         ):
@@ -83,6 +86,7 @@ class Notifier:
             self._closing.clear()
 
     def _start_flush_thread(self) -> bool:
+        """Make sure that a thread will flush after the burst. Return False if none can be started."""
         if not self._has_flush_thread:
             if self._thread is not None:
                 self._thread.join()  # it has let go of the lock, and has nothing more to do
@@ -95,7 +99,7 @@ class Notifier:
         return True
 
     def _flush_after_burst(self) -> None:
-        # A little after the interval ends, an exchange has either sent the words and begun another, or is not coming.
+        # A little after the interval ends, an exchange has either flushed and begun a new one, or is not coming.
         while (left := self._quiet_at + _SHORTEST_INTERVAL - time.monotonic()) > 0 and not self._closing.wait(left):
             pass
         with self._lock:

@@ -1,4 +1,4 @@
-"""A namespace's schema: its statements, and the migrations that make it."""
+"""This module creates and migrates a namespace's schema in PostgreSQL."""
 
 import re
 from functools import cached_property
@@ -17,6 +17,12 @@ _ROUTINE_FOR_ANYWHERE: Final = re.compile(r"^create or replace function \S+_anyw
 
 
 class Schema:
+    """A namespace's schema: its name, its statements, and its migrations.
+
+    A routine whose name ends in `_anywhere` sets its own planner settings, so it runs in any session. Each also gets a
+    *tuned* copy without the suffix or the settings, for sessions in which `tune_session` has made them once.
+    """
+
     def __init__(self, namespace: str) -> None:
         # The prefix keeps a namespace from being a reserved word, or one of the application's own schemas.
         self.name = "duly" if namespace == "duly" else f"duly_{namespace}"
@@ -26,12 +32,12 @@ class Schema:
         return load_statements(_FOLDER / "statements.sql", self.name)
 
     def own_statements(self, tuned: bool) -> dict[str, str]:
-        """With the mark that `end_stranded_sessions` looks for. `tuned` ones need `tune_session` to have run."""
+        """Return the statements for duly's own connections, with the comment that `end_stranded_sessions` looks for."""
         marked = {name: f"/* {self.name} */ {text}" for name, text in self.statements.items()}
         return {name: text.replace(_ANYWHERE, "(") for name, text in marked.items()} if tuned else marked
 
     def inspect(self, wire: Wire) -> tuple[bool, str]:
-        """Whether a pooler stands before the server, and the default isolation level. Raises if it is unfit."""
+        """Return whether a pooler is in front of the server, and the default isolation level. Raises if it is unfit."""
         [(pid, isolation, read_only, encoding, version)] = wire.run(self.statements["session"])
         if version // 10000 < _OLDEST_SERVER:
             raise StoreError(f"{wire.where} is PostgreSQL {version // 10000}. duly needs {_OLDEST_SERVER} or later.")
@@ -44,7 +50,10 @@ class Schema:
         return pid != wire.backend_pid, isolation
 
     def migrate(self, wire: Wire) -> None:
-        """Apply what is pending in one transaction, then the routines. A change to a routine needs a new number."""
+        """Apply the pending migrations and install the routines, in one transaction.
+
+        Routines are installed only with a migration, so any change to a routine needs a new one.
+        """
         if not self._pending(wire):
             return
         wire.run(self.statements["begin"])
@@ -58,7 +67,7 @@ class Schema:
         wire.run("commit")
 
     def script(self, stored: int, where: str, last: list[str]) -> str:
-        """What `migrate` would do to a schema in that format, and then the statements `last`, in one transaction."""
+        """Return the SQL that `migrate` would run on format `stored`, followed by `last`, as one transaction."""
         parts = [self.statements[name] for name in ("begin", "lift_timeouts", "lock_migrations")]
         if pending := pending_migrations(_FOLDER / "migrations", stored, where):
             parts += self._steps(pending)
@@ -69,7 +78,7 @@ class Schema:
         return int(wire.run(self.statements["format"])[0][0]) if has_migrations else 0
 
     def _steps(self, pending: list[tuple[int, Path]]) -> list[str]:
-        """The SQL that applies these migrations and installs the routines."""
+        """Return the SQL that applies these migrations and installs the routines."""
         statements = self.statements
         if pending[0][0] == 1:
             before, after = [statements["create_schema"], statements["create_migrations"]], []
@@ -84,15 +93,16 @@ class Schema:
         return [self._routine(path) for path in sorted(_FOLDER.glob("routines/*.sql"))]
 
     def _routine(self, path: Path) -> str:
+        """Return the SQL of a file of routines, with its fragments filled in and its tuned copies added."""
         text = load_script(path, self.name)
         for name, fragment in load_statements(_FOLDER / "fragments.sql", self.name).items():
             text = text.replace(f"${name}", fragment)
         return "\n".join([text, *map(self._tuned, _ROUTINE_FOR_ANYWHERE.findall(text))])
 
     def _tuned(self, routine: str) -> str:
-        made = self.statements["tune_session"].splitlines()
+        settings = self.statements["tune_session"].splitlines()
         lines = routine.replace(_ANYWHERE, "(", 1).splitlines(keepends=True)
-        return "".join(line for line in lines if f"{line.rstrip()};" not in made)
+        return "".join(line for line in lines if f"{line.rstrip()};" not in settings)
 
     def _pending(self, wire: Wire) -> list[tuple[int, Path]]:
         stored = self.stored_format(wire)

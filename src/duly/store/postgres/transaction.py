@@ -1,4 +1,4 @@
-"""Exchanges inside the caller's own transaction, whichever driver holds it."""
+"""This module makes exchanges inside the caller's own PostgreSQL transaction, whichever driver holds it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _FOR_THE_CALLER: Final = ("40001", "40P01")
 
 
 class DatabaseIdentity:
-    """The store's database, and the callers' connections that are known to lead to it.
+    """The identity of the store's database, and the callers' connections that are known to lead to it.
 
     A database is known by its name and the microsecond at which its server started. That takes no privilege and no
     table to read, so asking cannot spoil a transaction, and it tells a database from a copy of it.
@@ -42,6 +42,7 @@ class DatabaseIdentity:
         self._identity: str | None = None
 
     def verify(self, connection: object, identity: str) -> None:
+        """Accept a connection whose database has this identity, or raise `InvalidOption` if it is another database."""
         if identity != self._identity:  # not yet known, or the server has restarted
             # Tables are made over a connection of duly's own, so that they outlive a rollback of the caller's.
             with closing(Wire(self.address)) as wire:
@@ -56,6 +57,7 @@ class DatabaseIdentity:
         self.verified.add(connection)
 
     def failure(self, sqlstate: str | None, message: str) -> StoreError:
+        """Return the error for a failed statement, and forget what was verified."""
         self._identity = None  # so that the tables are looked for again
         self.verified.clear()
         return statement_failure(sqlstate, message, self.address.description)
@@ -65,6 +67,8 @@ class DatabaseIdentity:
 
 
 class PostgresTransaction(Transaction):
+    """The caller's transaction on a PostgreSQL connection."""
+
     def __init__(self, driver: Driver, database: DatabaseIdentity) -> None:
         self._driver = driver
         self._database = database

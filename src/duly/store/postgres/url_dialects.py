@@ -1,4 +1,4 @@
-"""The parameters that other tools put in a PostgreSQL URL, and what each means to libpq."""
+"""This module translates the parameters that other tools put in a PostgreSQL URL into libpq's."""
 
 from typing import Final
 
@@ -36,7 +36,7 @@ FOREIGN_PARAMETERS: Final = frozenset(
 
 
 def in_libpq_terms(given: dict[str, str]) -> dict[str, str]:
-    """The parameters, with libpq's own added for those of other tools that say where or how to connect."""
+    """Return the parameters, with libpq's own added for those of other tools that say where or how to connect."""
     parameters = {_RENAMED.get(key, key): value for key, value in given.items()}
     if mode := parameters.get("sslmode", parameters.get("ssl")):
         parameters["sslmode"] = _SSL_MODES.get(mode.lower(), mode)

@@ -1,4 +1,4 @@
-"""One connection, driven through libpq without blocking, so that every wait has an end."""
+"""This module drives one connection through libpq without blocking, so that every wait has a timeout."""
 
 import logging
 import select
@@ -31,7 +31,10 @@ Call: TypeAlias = tuple[str, Sequence[Value]]
 
 
 class Wire:
-    """Close it after any exception. If `alarm`, a file descriptor, is readable, every wait raises `Interrupted`."""
+    """An open connection to the server. Close it after any exception.
+
+    If the file descriptor `alarm` is readable, every wait raises `Interrupted`.
+    """
 
     def __init__(self, address: Address, alarm: int | None = None) -> None:
         self.where = address.description
@@ -47,7 +50,7 @@ class Wire:
 
     @property
     def backend_pid(self) -> int:
-        """As the handshake gave it. A pooler makes one up."""
+        """The server's process id, as the handshake gave it. A pooler makes one up."""
         return self._pg.backend_pid
 
     def prepare(self, statement: str) -> None:
@@ -61,8 +64,10 @@ class Wire:
         self._prepared[statement] = name
 
     def run(self, statement: str, values: Sequence[Value] = (), begin: str = "", then: Call | None = None) -> list[Any]:
-        """The rows of one statement. It runs between `begin` and COMMIT, if that is given, and `then` runs after its
-        commit, all in one round trip.
+        """Run one statement, and return its rows.
+
+        If `begin` is given, the statement runs between that and COMMIT. If `then` is given, it runs after the commit.
+        All of it takes one round trip.
         """
         pg = self._pg
         try:
@@ -86,15 +91,15 @@ class Wire:
         self._last_statement = statement
         return self._loader.load_rows(0, result.ntuples, tuple)
 
-    def run_script(self, script: str, silence: float = SILENCE_TIMEOUT) -> None:
+    def run_script(self, script: str, timeout: float = SILENCE_TIMEOUT) -> None:
         try:
             self._pg.send_query(script.encode())
-            self._results(silence)
+            self._results(timeout)
         except psycopg.Error as error:
             raise self._lost(error) from None
 
     def notifications(self, timeout: float) -> list[str]:
-        """The payloads that have come, or else those of the next data to come within `timeout`."""
+        """Return the payloads that have arrived. If there are none, wait up to `timeout` for more data."""
         payloads = self._take_notifications()
         try:
             if not payloads and self._ready(self._readable, timeout):
@@ -128,6 +133,7 @@ class Wire:
         return [notice.extra.decode(errors="replace") for notice in iter(self._pg.notifies, None)]
 
     def _connect(self, parameters: dict[str, str]) -> PGconn:
+        """Try each host in turn, and return the first connection that succeeds."""
         try:
             attempts = conninfo_attempts(dict(parameters))
         except (psycopg.Error, UnicodeError) as error:
@@ -156,16 +162,16 @@ class Wire:
             self._await(self._poller(pg, events), timeout)
             step = pg.connect_poll()
 
-    def _results(self, silence: float) -> list[PGresult]:
+    def _results(self, timeout: float) -> list[PGresult]:
         """Send what is queued, and collect the results of the first command not yet answered."""
         pg = self._pg
         while pg.flush():
-            self._await(self._poller(pg, select.POLLIN | select.POLLOUT), silence)
+            self._await(self._poller(pg, select.POLLIN | select.POLLOUT), timeout)
             pg.consume_input()
         results: list[PGresult] = []
         while True:
             while pg.is_busy():
-                self._await(self._readable, silence)
+                self._await(self._readable, timeout)
                 pg.consume_input()
             result = pg.get_result()
             if result is None:
@@ -200,7 +206,7 @@ class Wire:
 
 
 class _Notices:
-    """Hears what the server says outside any reply."""
+    """A handler of the notices that the server sends outside any reply."""
 
     def __init__(self, where: str) -> None:
         self.fatal = ""

@@ -1,4 +1,7 @@
-"""The Redis store: one server, Sentinel or Cluster. Each exchange is one Lua script."""
+"""This package is the Redis store: one server, Sentinel or Cluster. Each exchange is one Lua script, from `lua/`.
+
+Read `connection.py` first. It has `encoding/` pack the exchange, and `transport/` carry it to the right server.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class RedisStore(Store):
+    """One namespace in Redis."""
+
     has_memory_limit = True
 
     def __init__(self, node_list: NodeList) -> None:

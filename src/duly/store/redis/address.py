@@ -1,4 +1,4 @@
-"""Reads a Redis URL. No error quotes the URL, because the password of a malformed one could be anywhere in it."""
+"""This module parses a Redis URL. No error quotes the URL, since the password of a malformed one could be anywhere."""
 
 import os
 import re
@@ -91,6 +91,8 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Tls:
+    """The TLS options of a URL."""
+
     ca_file: str | None
     ca_folder: str | None
     cert_file: str | None
@@ -102,7 +104,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Address:
-    """`nodes` are the sentinels if there is a `service`. A login is the arguments of AUTH, or empty."""
+    """A parsed URL. If there is a `service`, the `nodes` are sentinels. A login is the arguments of AUTH, or empty."""
 
     nodes: tuple[Node, ...]
     service: str
@@ -166,7 +168,7 @@ def parse_url(url: str, credentials: Credentials | None = None) -> Address:
 
 
 def _options(query: str) -> dict[str, str]:
-    """The values stay escaped."""
+    """Return the options of a query string by duly's names for them. The values stay escaped."""
     pairs = (pair.partition("=") for pair in query.split("&") if pair)
     options = {_ALIASES.get(name, name): value for name, _, value in pairs}
     if options.keys() - _KNOWN:
@@ -189,7 +191,7 @@ def _node(text: str, default_port: int, example: str) -> Node:
 
 
 def _service(scheme: str, path: list[str], options: dict[str, str], example: str) -> str:
-    """The name that the sentinels know the primary by. If the path has it, it is taken out of the path."""
+    """Return the name by which the sentinels know the primary. If it is in `path`, it is removed from there."""
     if service := unquote(options.get("master_name", "")):
         return service
     if not path or (scheme == "sentinel" and path[0].isdecimal()):  # Celery's URL has only the database

@@ -1,4 +1,4 @@
-"""Runs exchanges."""
+"""This module has duly's connection to Redis."""
 
 from collections.abc import Callable
 from typing import Any, Final
@@ -20,13 +20,15 @@ _REPLICA_TIMEOUT_MS: Final = 2000
 
 
 class RedisConnection(Connection):
+    """A connection that makes each exchange as one call of the Lua script, on the namespace's primary."""
+
     def __init__(self, node_list: NodeList, note_memory: Callable[[dict[str, str]], None]) -> None:
         self._note_memory = note_memory
         self._durability = node_list.durability
         self._primary = Primary(node_list)
         self._scripts = node_list.scripts
         self._replicas = node_list.address.replicas
-        self._is_in_sync = True  # False while a reply may be on its way, however the call that asked for it ended
+        self._is_in_sync = True  # False while a reply may be unread, as after Ctrl-C; the wire is then unusable
 
     def exchange(self, exchange: Exchange) -> Reply:
         arguments, inserts = encode_exchange(exchange)
@@ -83,6 +85,7 @@ class RedisConnection(Connection):
 
 
 def _evaluate(wire: Wire, script: Script, keys: tuple[bytes, ...], arguments: tuple[bytes, ...]) -> Any:
+    """Run a script by its digest, or send its text if the server does not have it yet."""
     answer = wire.call((b"EVALSHA", script.digest, *keys, *arguments))
     if type(answer) is ReplyError and code_of(answer) == "NOSCRIPT":
         return wire.call((b"EVAL", script.text, *keys, *arguments))

@@ -1,4 +1,4 @@
-"""What Redis's error replies mean."""
+"""This module turns Redis's error replies into `StoreError`s that say what to do."""
 
 from typing import Any, Final
 
@@ -33,12 +33,12 @@ class Moved(StoreUnavailable):
 
 
 def code_of(reply: object) -> str:
-    """The first word of an error, or "" for any other reply."""
+    """Return the code that starts an error reply, or "" for any other reply."""
     return str(reply).partition(" ")[0] if isinstance(reply, ReplyError) else ""
 
 
 def checked(reply: Any, node: Node) -> Any:
-    """The reply, unless it is an error."""
+    """Return the reply, or raise the matching `StoreError` if it is an error."""
     if not isinstance(reply, ReplyError):
         return reply
     # An unknown command's error goes on to quote its arguments, which may be a password or a job.

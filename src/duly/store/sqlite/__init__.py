@@ -1,4 +1,8 @@
-"""The embedded store: one SQLite file, shared by the processes of one machine."""
+"""This package is the SQLite store: one file, shared by the processes of one machine.
+
+Read `connection.py` first. It opens and locks the file, and has `exchange/` run the SQL. `transaction.py` does the same
+on the caller's own connection, and `writer/` moves a worker's writes to a child process.
+"""
 
 import os
 import sqlite3
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class SqliteStore(Store):
+    """One namespace in a SQLite file. `database` is the file's real path."""
+
     has_server = False
 
     def __init__(self, database: str, namespace: str, synchronous: str) -> None:

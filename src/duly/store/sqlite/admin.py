@@ -1,4 +1,4 @@
-"""Looks at the database file, and at the disk under it."""
+"""This module checks the SQLite file, and the disk under it."""
 
 import os
 import shutil
@@ -30,6 +30,7 @@ _NETWORK_FILE_SYSTEMS: Final = (
     "fuse.glusterfs",
     "fuse.gcsfuse",
 )
+# What a file on each does not outlast.
 _TEMPORARY_FILE_SYSTEMS: Final = {
     "tmpfs": "a restart of the machine",
     "ramfs": "a restart of the machine",
@@ -38,13 +39,15 @@ _TEMPORARY_FILE_SYSTEMS: Final = {
 
 
 class SqliteAdmin(StoreAdmin):
+    """The format and health checks of a SQLite store."""
+
     def __init__(self, database: str, namespace: str, synchronous: str) -> None:
         self._database = database
         self._namespace = namespace
         self._synchronous = synchronous
 
     def stored_format(self) -> int:
-        with self._translating():
+        with self._translating_errors():
             try:
                 os.stat(self._database)
             except FileNotFoundError:
@@ -60,8 +63,8 @@ class SqliteAdmin(StoreAdmin):
         return schema.script(self._namespace, stored, self._database)
 
     def examine(self) -> list[Finding]:
-        with self._translating():
-            return [self._durability(), self._file_system(), self._room(), *self._log(), *self._integrity()]
+        with self._translating_errors():
+            return [self._durability(), self._file_system(), self._disk_space(), *self._log_size(), *self._integrity()]
 
     def _durability(self) -> Finding:
         if self._synchronous == "full":
@@ -82,7 +85,7 @@ class SqliteAdmin(StoreAdmin):
             return Finding("warning", "file system", text, "Move it to a disk, or to a mounted volume.")
         return Finding("ok", "file system", f"The file is on {kind}.")
 
-    def _room(self) -> Finding:
+    def _disk_space(self) -> Finding:
         free = shutil.disk_usage(os.path.dirname(self._database)).free
         size = os.path.getsize(self._database)
         text = f"The file takes {size / _MIB:,.1f} MiB, and its disk has {free / _MIB:,.0f} MiB free."
@@ -90,7 +93,7 @@ class SqliteAdmin(StoreAdmin):
             return Finding("warning", "room", text, "Free some space: on a full disk, enqueueing fails.")
         return Finding("ok", "room", text)
 
-    def _log(self) -> Iterator[Finding]:
+    def _log_size(self) -> Iterator[Finding]:
         log = Path(f"{self._database}-wal")
         if log.exists() and (size := log.stat().st_size) > 256 * _MIB:
             text = f"The write-ahead log has grown to {size / _MIB:,.0f} MiB, which slows every read."
@@ -111,7 +114,7 @@ class SqliteAdmin(StoreAdmin):
         return closing(sqlite3.connect(f"{Path(self._database).as_uri()}?mode=rw", timeout=LOCK_TIMEOUT, uri=True))
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:

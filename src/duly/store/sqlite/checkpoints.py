@@ -1,4 +1,4 @@
-"""Copies the write-ahead log into the database file, at moments when that is safe.
+"""This module makes checkpoints, which copy the write-ahead log into the database file, only when that is safe.
 
 Up to SQLite 3.51.2, a checkpoint that races another connection's write can corrupt the database. SQLite's automatic
 checkpoints run just after a commit, when any writer may begin. So duly turns them off, on its own connections and on
@@ -23,7 +23,7 @@ _next_try: dict[str, float] = {}
 
 
 def checkpoint(connection: sqlite3.Connection, database: str) -> None:
-    """Call this with the lock file held, and no transaction open on the connection."""
+    """Make a checkpoint, unless one was just tried. Hold the lock file, and have no transaction open."""
     if time.monotonic() >= _next_try.get(database, 0.0):
         connection.execute("BEGIN IMMEDIATE")
         _copy_log(database)
@@ -32,7 +32,7 @@ def checkpoint(connection: sqlite3.Connection, database: str) -> None:
 
 
 def take_over(connection: sqlite3.Connection, database: str) -> None:
-    """Turn off the checkpoints of a caller's connection. There may be no worker, so start one here if it is due."""
+    """Turn off the checkpoints of a caller's connection, and start one if it is due, since there may be no worker."""
     connection.execute("PRAGMA wal_autocheckpoint = 0").close()
     with suppress(OSError):
         if os.path.getsize(f"{database}-wal") > LONGEST_LOG:
@@ -41,14 +41,14 @@ def take_over(connection: sqlite3.Connection, database: str) -> None:
 
 
 def _copy_log(database: str) -> None:
-    """The connection that holds the write lock cannot do this itself. A failure only leaves the log longer."""
+    """Copy the log on a second connection, as the one with the write lock cannot. A failure only leaves it longer."""
     with suppress(sqlite3.Error), closing(sqlite3.connect(database, timeout=0)) as connection:
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 class _BackgroundCheckpoint(ForkAware):
-    """Makes one checkpoint on a thread, which gets the write lock once the caller's transaction has ended."""
+    """A thread that makes one checkpoint. It gets the write lock once the caller's transaction has ended."""
 
     def __init__(self) -> None:
         self._running = threading.Lock()

@@ -1,4 +1,4 @@
-"""Says what an error of SQLite's, or of the file system's, means to the caller."""
+"""This module turns errors of SQLite and of the file system into `StoreError`s that say what to do."""
 
 import errno
 import os

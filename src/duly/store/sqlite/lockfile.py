@@ -1,6 +1,6 @@
-"""The file beside the database on which writers take turns, and in which listeners enter their names.
+"""This module manages the lock file beside the database. Writers lock it, and it lists the listeners.
 
-SQLite's own busy handler backs off so far that a steady writer starves the others. Checkpoints are made under this
+SQLite's own busy handler backs off so far that a steady writer would starve the others. Checkpoints are made under this
 lock too; `checkpoints.py` says why.
 """
 
@@ -15,6 +15,8 @@ _LONGEST_PAUSE: Final = 0.001
 
 
 class LockFile:
+    """An open handle on a database's lock file."""
+
     def __init__(self, database: str) -> None:
         import fcntl
 
@@ -25,7 +27,7 @@ class LockFile:
         share_like(database, path)
 
     def acquire(self) -> None:
-        """Polls, because a blocking `flock` could wait for ever on a process that is frozen."""
+        """Take the lock, or raise `BlockingIOError`. It polls, as a frozen process could block `flock` for ever."""
         pause, deadline = 0.00005, None
         while True:
             try:
@@ -41,7 +43,7 @@ class LockFile:
         self._unlock()
 
     def listeners(self) -> bytes:
-        """A line for each listener. One that is read half-written is read again after the next commit."""
+        """Return the file's text: a line for each listener. Half-written text is read again at the next commit."""
         return os.pread(self._fd, size, 0) if (size := os.lseek(self._fd, 0, os.SEEK_END)) else b""
 
     def edit_listeners(self, edit: Callable[[list[str]], list[str]]) -> None:
@@ -60,7 +62,7 @@ class LockFile:
 
 
 def lock_now(descriptor: int) -> None:
-    """Raises `BlockingIOError` if the file is locked."""
+    """Lock an open file, or raise `BlockingIOError` at once if it is locked."""
     _locker(descriptor)()
 
 
@@ -71,11 +73,11 @@ def _locker(descriptor: int) -> Callable[[], None]:
 
 
 def share_like(database: str, path: str) -> None:
-    """Give a file of ours the database's owner and permissions, as SQLite does for its own, so that users can share."""
+    """Give one of duly's files the database's owner and permissions, as SQLite does, so that users can share it."""
     if not os.path.exists(database):  # whoever creates it calls this again
         return
-    model, ours = os.stat(database), os.stat(path)
+    wanted, ours = os.stat(database), os.stat(path)
     if os.geteuid() == 0:
-        os.chown(path, model.st_uid, model.st_gid)
+        os.chown(path, wanted.st_uid, wanted.st_gid)
     if os.geteuid() in (0, ours.st_uid):
-        os.chmod(path, model.st_mode & 0o666)
+        os.chmod(path, wanted.st_mode & 0o666)

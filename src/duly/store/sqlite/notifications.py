@@ -1,4 +1,4 @@
-"""Wakes other processes after a commit. Each listener has a named pipe beside the database."""
+"""This module carries notifications between processes on SQLite. Each listener has a named pipe beside the database."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ def _open_to_write(path: str) -> int:
 
 
 class Notifier:
-    """Writes words to the pipes of the listeners on the roster."""
+    """The sender of notifications. It writes to the pipes of the listeners that the lock file lists."""
 
     def __init__(self, database: str, namespace: str) -> None:
         self._database = database
@@ -45,6 +45,7 @@ class Notifier:
                     self._pipes.setdefault(channel, []).append(pipe)
 
     def notify(self, listeners: bytes, channel: Channel, notifications: Sequence[str]) -> None:
+        """Send notifications on a channel. `listeners` is the current text of the lock file."""
         if listeners != self._listeners:
             self._open_pipes(listeners)
         if channel not in self._pipes:
@@ -69,6 +70,8 @@ class Notifier:
 
 
 class SqliteListener(Listener):
+    """A listener that reads its own named pipe, and also polls the write-ahead log for callers' commits."""
+
     def __init__(self, database: str, namespace: str, channel: Channel) -> None:
         self._database = database
         self._channel = channel
@@ -103,13 +106,14 @@ class SqliteListener(Listener):
         return []
 
     def _log_has_changed(self) -> bool:
-        """Nobody announces the commit of a caller's own transaction, but it shows in the write-ahead log."""
+        """Return whether the log has been written to. That is the only sign of a commit by a caller's transaction."""
         before = self._log_time
         with suppress(OSError):
             self._log_time = os.stat(f"{self._database}-wal").st_mtime_ns
         return self._log_time != before
 
     def _register(self) -> None:
+        """Make the pipe, add it to the lock file's list, and drop dead listeners from that list."""
         os.mkfifo(self._path, 0o600)
         with self._pipe_lock:
             self._pipe = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
@@ -121,7 +125,7 @@ class SqliteListener(Listener):
             lock.edit_listeners(lambda entries: [*filter(self._is_alive, entries), self._entry])
 
     def _is_alive(self, entry: str) -> bool:
-        """Also clears away the pipe of a listener that was killed."""
+        """Return whether a listed listener still reads its pipe. If it does not, delete the pipe."""
         if not (parts := _ENTRY.fullmatch(entry)):
             return False
         path = _pipe_path(self._database, parts[3])
@@ -142,7 +146,7 @@ class SqliteListener(Listener):
                 os.write(self._pipe, b"\n")
 
     def close(self) -> None:
-        """The next listener to come takes this one off the roster."""
+        """Close and delete the pipe. The next listener to register drops this one from the list."""
         with self._pipe_lock:
             if self._pipe is not None:
                 os.close(self._pipe)

@@ -1,4 +1,4 @@
-"""Carries requests through the caller's own transaction."""
+"""This module sends requests through the caller's own database transaction."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from duly.store.contract import Exchange, Transaction
 
 
 class CallerTransaction:
+    """The stand-in for a `RequestBatcher` under `within()`. It sends each request at once, and never resends."""
+
     def __init__(self, transaction: Transaction, clock: Clock | None) -> None:
         self._transaction = transaction
         self._clock = clock
@@ -28,6 +30,7 @@ class CallerTransaction:
         return pending.result()
 
     def _exchanges(self, pending: PendingRequest) -> Iterator[tuple[Batch, Exchange]]:
+        """Yield the exchanges that a request needs. Distribute each reply before asking for the next."""
         queue = deque([pending])
         while queue:
             batch, now = Batch().fill(queue), self._clock() if self._clock else None

@@ -1,4 +1,4 @@
-"""Tells which library a caller's connection comes from, without importing any."""
+"""This module tells which library a caller's connection comes from, without importing any of them."""
 
 from functools import lru_cache
 from typing import Final, Literal, TypeAlias
@@ -8,6 +8,7 @@ Kind: TypeAlias = Literal[
     "sqlalchemy", "sqlalchemy async", "sqlalchemy source",
 ]  # fmt: skip
 
+# Keyed by the top-level package and the name of a class, or of any of its bases.
 _KINDS: Final[dict[tuple[str, str], Kind]] = {
     ("sqlite3", "Connection"): "sqlite3",
     ("aiosqlite", "Connection"): "aiosqlite",
@@ -34,6 +35,7 @@ CLOSED: Final = "this connection is closed. Pass an open one."
 
 
 def kind_of(given: object) -> Kind | None:
+    """Return the kind of a connection or session, or None if duly does not know its library."""
     return _kind_of_class(type(given))  # type: ignore[arg-type]
 
 

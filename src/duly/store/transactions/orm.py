@@ -1,4 +1,4 @@
-"""Finds the connection behind a SQLAlchemy session, and leaves the rest to the store."""
+"""This module finds the connection behind a SQLAlchemy session, and leaves the rest to the store."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -17,7 +17,10 @@ ORM_KINDS: Final = frozenset({"sqlalchemy", "sqlalchemy async", "sqlalchemy sour
 
 
 class OrmCaller(Transaction):
-    """A session takes a connection for each transaction, so it is asked for it at each exchange."""
+    """A base for transactions on a SQLAlchemy session or connection, sync or async.
+
+    A session takes a new connection for each transaction, so the connection is looked up at each exchange.
+    """
 
     def __init__(self, given: Any) -> None:
         kind = kind_of(given)
@@ -42,11 +45,11 @@ class OrmCaller(Transaction):
 
     @abstractmethod
     def through(self, given: Any, exchange: Exchange) -> Reply:
-        """Sync code. For an async session it runs under `run_sync`, where SQLAlchemy does the awaiting."""
+        """Make the exchange on a sync session or connection. An async one is turned into that by `run_sync`."""
 
 
 class OrmTransaction(OrmCaller):
-    """That of a session or a connection whose database has the jobs."""
+    """The transaction of a SQLAlchemy session or connection whose database has the jobs."""
 
     def __init__(self, given: Any, dialect: str, where: str, through: Through) -> None:
         super().__init__(given)
@@ -69,14 +72,14 @@ class OrmTransaction(OrmCaller):
 
 
 def has_begun(given: Any) -> bool:
-    """Whether a caller's session or SQLite connection is in a transaction, and so may have the file's lock."""
+    """Return whether a caller's session or SQLite connection is in a transaction, and so may hold the file's lock."""
     if kind_of(given) in ORM_KINDS:
         return bool(_unscoped(given).in_transaction())
     return bool(getattr(given, "in_transaction", False))
 
 
 def _unscoped(given: Any) -> Any:
-    """A scoped session gives the one that belongs to this thread, task or request."""
+    """Return the session itself. A scoped session gives the one that belongs to this thread, task or request."""
     return given() if callable(given) else given
 
 

@@ -1,4 +1,4 @@
-"""Packs an exchange's reads as JSON for routines/6_reads.sql, grouped by kind so that one query answers each kind."""
+"""This module packs an exchange's reads as JSON for `routines/6_reads.sql`."""
 
 import re
 from collections import defaultdict
@@ -31,6 +31,7 @@ _UNSTORABLE: Final = re.compile("[\0\ud800-\udfff]")
 
 
 def pack_reads(reads: Sequence[Read]) -> str:
+    """Return the reads grouped by kind, so that one query answers each kind. `part` is the index of a read."""
     asked: defaultdict[str, list[Any]] = defaultdict(list)
     for part, read in enumerate(reads):
         match read:
@@ -80,7 +81,7 @@ def _search(read: Search) -> dict[str, Any]:
 
 
 def _storable(names: list[str]) -> list[str]:
-    """A read may ask for text that PostgreSQL cannot hold. Nothing has such a name."""
+    """Drop the names that PostgreSQL cannot hold as text. Nothing that is stored has such a name."""
     if _UNSTORABLE.search("".join(names)):
         return [name for name in names if not _UNSTORABLE.search(name)]
     return names
@@ -91,7 +92,7 @@ def _cursor(after: str) -> str:
 
 
 def _span(prefix: str, after: str | None) -> dict[str, str]:
-    """The names from `start` up to, but not including, `stop`."""
+    """Return the range of names with this prefix, past `after`: from `start` up to, but not including, `stop`."""
     start = prefix if after is None else max(prefix, _cursor(after) + "\x01")
     if stem := prefix.rstrip(_LAST_CHARACTER):
         return {"start": start, "stop": stem[:-1] + ("\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1))}

@@ -1,4 +1,4 @@
-"""Turns the script's answer into a reply."""
+"""This module turns the Lua script's answer into a `Reply`."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -27,11 +27,12 @@ _HIT: Final = Struct(">??IqQ")  # fits, is last, size of notes, due, rank; then 
 
 
 def decode_reply(exchange: Exchange, answer: Any) -> Reply:
+    """Decode the script's answer. If there is nothing else to report, the answer is just the time."""
     if type(answer) is int:
         return Reply(answer)
     now, next_due, pruned, refusals, claimed, inboxes, answers, promoted = answer
     reply = Reply(now, next_due=next_due, pruned=pruned)
-    # A change may have several refusals. One that is past the budget has no name, and stands for them all.
+    # A change may have several refusals. One that is past the budget comes without what it found, and wins.
     for change, position, *found in sorted(refusals, key=lambda refusal: (len(refusal), refusal[1])):
         if change not in reply.refusals:
             reply.refusals[change] = _refusal(position, *found) if found else Refusal(busy=True)
@@ -91,7 +92,7 @@ def _refusal(position: int, name: bytes, row: bytes | None, record: bytes | None
 
 
 def _inbox(kind: bytes, key: bytes, record: bytes, scored: Sequence[Any], bodies: Sequence[bytes]) -> Inbox:
-    """`scored` has the id and the due time of each message. The last may have no body: they did not fit the budget."""
+    """Decode a claimed keeper. `scored` has each message's id and due time; those past the budget have no body."""
     messages = [Message(int.from_bytes(scored[2 * i]), scored[2 * i + 1], body) for i, body in enumerate(bodies)]
     return Inbox(kind.decode(), _record(key.decode(), record), messages)
 

@@ -1,4 +1,4 @@
-"""Turns an exchange into the script's arguments.
+"""This module turns an exchange into the Lua script's arguments.
 
 Text and small numbers go in MessagePack. Redis's Lua reads neither its binary type nor 64-bit numbers from that, so the
 writes are packed with `struct`.
@@ -42,13 +42,13 @@ _NO_CAP: Final = 2**63 - 1
 _MAX_LIMIT: Final = 10**8 - 1  # some versions of Redis hand larger round numbers to a command as 1e+8, which it refuses
 
 _Shape: TypeAlias = tuple[State | None, str, State | None, str, str, str, str, str]
-"""The state and place before a write, the same after it, and the job's queue, task, label and tenant."""
+"""What many writes share, and so is sent once: the state and place before and after, and the job's four names."""
 
 _encode: Final = msgpack.Encoder().encode
 
 
 def encode_exchange(exchange: Exchange) -> tuple[tuple[bytes, ...], bool]:
-    """The arguments, and whether the exchange inserts a job."""
+    """Return the script's arguments, and whether the exchange inserts a job."""
     ids: list[str] = []
     keys: list[str] = []
     shapes: dict[_Shape, int] = {}
@@ -123,7 +123,7 @@ def encode_exchange(exchange: Exchange) -> tuple[tuple[bytes, ...], bool]:
 
 @lru_cache(maxsize=1024)
 def _describe(shape: _Shape) -> Raw:
-    """What write_jobs.lua needs to know of a shape. The 0 is where it counts the shape's jobs."""
+    """Return what `write_jobs.lua` needs to know of a shape. The leading 0 is where it counts the shape's jobs."""
     before, old_place, after, place, queue, task, label, tenant = shape
     source, target = f"{before}:{old_place}", f"{after}:{place}"
     group, tags = f"{queue}{SEPARATOR}{task}", f"{label}{SEPARATOR}{tenant}"
@@ -169,7 +169,7 @@ def _claim(claim: Claim) -> tuple[Any, ...]:
 
 
 def _read(read: Read) -> tuple[Any, ...]:
-    """The name of a function in reads.lua, and its arguments."""
+    """Return the name of the function in `reads.lua` that answers a read, and its arguments."""
     match read:
         case JobsInLane():
             cursor = _member(read.state, read.after)
@@ -202,7 +202,7 @@ def _read(read: Read) -> tuple[Any, ...]:
 
 
 def _count_ranges(read: Counts) -> tuple[list[str], list[str]]:
-    """The prefix of each range of keys in counts.lua, and where to start in it."""
+    """Return the prefix of each range of keys for `counts.lua`, and where to start in it."""
     after = SEPARATOR.join(read.after) if read.after else None
     if read.queues is None:
         return [""], [f"({after}" if after else "[ "]  # the totals sort before every name
@@ -211,6 +211,7 @@ def _count_ranges(read: Counts) -> tuple[list[str], list[str]]:
 
 
 def _member(state: State, cursor: tuple[int, str] | None) -> tuple[Any, ...]:
+    """Return a cursor in a lane as Lua needs it: its order as two 32-bit halves, and the id."""
     if cursor is None:
         return ()
     order, id = cursor
@@ -218,7 +219,7 @@ def _member(state: State, cursor: tuple[int, str] | None) -> tuple[Any, ...]:
 
 
 def _search(read: Search) -> tuple[str, int, int]:
-    """The sieve goes as a Lua pattern for the names at the head of a row."""
+    """Return a search's limits, and its filter as a Lua pattern for the names at the head of a row."""
     names = [re.sub(r"[][^$()%.*+?-]", r"%\g<0>", name) for name in astuple(read.filter)]
     queue, task, label, tenant = (name or f"[^%z{SEPARATOR}]*" for name in names)
     pattern = f"^{read.state or ''}%Z*%z{queue}{SEPARATOR}{task}%z{label}{SEPARATOR}{tenant}%z"
@@ -226,7 +227,7 @@ def _search(read: Search) -> tuple[str, int, int]:
 
 
 def _possible_ids(ids: Iterable[str]) -> list[str]:
-    """The reply separates ids with spaces, so text that no job could have as its id is not asked for."""
+    """Drop text that cannot be a job's id. The reply separates ids with spaces, so it could be misread."""
     return [id for id in dict.fromkeys(ids) if id.isascii() and id.isalnum()]
 
 

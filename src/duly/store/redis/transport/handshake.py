@@ -1,4 +1,4 @@
-"""Logs in to a server, and makes sure that it is fit to hold jobs."""
+"""This module logs in to a Redis server, and makes sure that it is fit to hold jobs."""
 
 from typing import Any, Final
 
@@ -15,7 +15,7 @@ _HEROKU_USER: Final = b"h"  # older Heroku URLs have this placeholder, which is 
 
 
 def current_login(address: Address) -> tuple[bytes, ...]:
-    """The arguments of AUTH: from the app's function if it has one, or else from the URL."""
+    """Return the arguments of AUTH: from the app's `credentials` function if it has one, or else from the URL."""
     if address.credentials is None:
         return address.login
     user, password = fetch_login(address.credentials)
@@ -23,7 +23,7 @@ def current_login(address: Address) -> tuple[bytes, ...]:
 
 
 def log_in(wire: Wire, address: Address, namespace: str) -> list[Node]:
-    """Returns the nodes of the server's cluster, if it is in one."""
+    """Log in, check the server and select the database. Return the nodes of its cluster, if it is in one."""
     if login := current_login(address):
         _authenticate(wire, login, rotates=address.credentials is not None)
     info = read_info(wire)
@@ -43,7 +43,7 @@ def log_in(wire: Wire, address: Address, namespace: str) -> list[Node]:
 
 
 def read_info(wire: Wire, *sections: str) -> dict[str, str]:
-    """What the server says of itself. It is empty if INFO has been renamed, or is forbidden to this user."""
+    """Return the fields of INFO. There are none if the command has been renamed, or is forbidden to this user."""
     reply = wire.call(("INFO", *sections))
     if code_of(reply) == "NOPERM" or (code_of(reply) == "ERR" and "unknown command" in str(reply)):
         return {}
@@ -52,13 +52,13 @@ def read_info(wire: Wire, *sections: str) -> dict[str, str]:
 
 
 def memory_used(info: dict[str, str]) -> float | None:
-    """The share of `maxmemory` that is in use, as Redis counts it. None if there is no limit."""
+    """Return the share of `maxmemory` that is in use, as Redis counts it, or None if there is no limit."""
     used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
     return used / limit if (limit := int(info.get("maxmemory", 0))) else None
 
 
 def check_access(wire: Wire, address: Address, namespace: str, scripts: Scripts) -> None:
-    """Raises unless this is the namespace's primary, and the user may do all that an exchange does."""
+    """Raise unless this is the namespace's primary, and the user may do all that an exchange does."""
     channel = channel_name(namespace, address.database, "work")
     forbidden = _ask(wire, ("EVAL", scripts.access, *scripts.keys, channel), namespace)
     if forbidden:

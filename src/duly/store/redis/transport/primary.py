@@ -1,4 +1,4 @@
-"""Finds the server that takes a namespace's writes: alone, behind Sentinel or in a cluster."""
+"""This module finds the primary: the server that takes a namespace's writes, alone, behind Sentinel or in a cluster."""
 
 import socket
 from collections.abc import Iterable
@@ -13,14 +13,14 @@ from duly.store.redis.script import Scripts
 from duly.store.redis.transport.handshake import check_access, current_login, log_in
 from duly.store.redis.transport.wire import Wire
 
-_SEARCH_TIMEOUT: Final = 1.5  # seconds after which one try turns to no further node
+_SEARCH_TIMEOUT: Final = 1.5  # after this many seconds, a search tries no further node
 _SENTINEL_TIMEOUT: Final = 1.0
 _CONFIRM_EVERY: Final = 1.0
 _CONFIRM_AFTER_FAILURE: Final = 10.0
 
 
 class NodeList:
-    """What a store's connections know together: which nodes to ask, the most promising first.
+    """The nodes to try, the most promising first, and what else a store's connections share.
 
     Threads only ever replace `nodes` whole, so a race costs at most a worse order.
     """
@@ -33,6 +33,7 @@ class NodeList:
         self.durability = DurabilityCheck(address, namespace)
 
     def learn(self, cluster: Iterable[Node]) -> None:
+        """Take the current members of the cluster, keeping the order of those already known."""
         current = dict.fromkeys((*cluster, *self.address.nodes))
         self.nodes = tuple(dict.fromkeys(node for node in (*self.nodes, *current) if node in current))
 
@@ -44,7 +45,7 @@ class NodeList:
 
 
 class Primary:
-    """Keeps a wire to the primary, and to the sentinel that named it, if there is one."""
+    """A wire to the primary, and one to the sentinel that named it, if there is one."""
 
     def __init__(self, node_list: NodeList, alarm: socket.socket | None = None) -> None:
         self._node_list = node_list
@@ -55,7 +56,7 @@ class Primary:
         self._confirm_at = 0.0
 
     def wire(self) -> Wire:
-        """The same wire as last time, unless that one no longer leads to the primary. After an exception, `drop`."""
+        """Return a wire to the primary, connecting if need be. After any exception, call `drop`."""
         if self._address.service and self._wire is not None and monotonic() >= self._confirm_at:
             self._confirm(self._wire.node)
         return self._wire or self._search()
@@ -106,7 +107,10 @@ class Primary:
         return wire
 
     def _confirm(self, node: Node) -> None:
-        """A replaced primary goes on taking writes until Sentinel demotes it, and then forgets them. Leave it early."""
+        """Ask Sentinel whether the node is still the primary, and disconnect if not.
+
+        A replaced primary goes on taking writes until Sentinel demotes it, and then forgets them.
+        """
         asked = self._sentinel.node if self._sentinel else self._node_list.nodes[0]
         try:
             if self._ask_sentinel(asked) != node:

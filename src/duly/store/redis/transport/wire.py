@@ -1,4 +1,4 @@
-"""One socket to one server. hiredis speaks the protocol; this decides how long to wait."""
+"""This module has one socket to one Redis server. hiredis speaks the protocol, and this decides how long to wait."""
 
 import select
 import socket
@@ -26,9 +26,10 @@ _CUT_OFF: Final = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 
 
 class Wire:
-    """A reply that is an error is returned as a `hiredis.ReplyError`. After any exception, close the wire.
+    """An open connection to a server. Close it after any exception.
 
-    Every wait ends early once the socket `alarm` can be read.
+    An error reply is returned as a `hiredis.ReplyError`, not raised. If the socket `alarm` is readable, a wait for a
+    reply raises `Interrupted`.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class Wire:
         return reply
 
     def receive_within(self, seconds: float, otherwise: object = None) -> Any:
-        """The next reply, or `otherwise` after so many seconds of silence."""
+        """Return the next reply, or `otherwise` after this many seconds of silence."""
         try:
             while (reply := self._reader.gets()) is _PENDING:
                 events = self._readable.poll(seconds * 1000)
@@ -113,13 +114,13 @@ class Wire:
         return reply
 
     def close(self) -> None:
-        """Sends nothing, so a forked child leaves its parent's connection working."""
+        """Close the socket. This sends nothing, so a forked child leaves its parent's connection working."""
         self._socket.close()
 
     def _spin(self) -> None:
-        """Stay awake for the reply. From a server on this machine, going to sleep and waking is a fifth of the wait.
+        """Poll briefly for the reply without sleeping. With a local server, sleeping and waking is a fifth of the wait.
 
-        Across a network, for a large batch or on a busy CPU this is in vain, and is then seldom tried.
+        Across a network, for a large batch or on a busy CPU, the reply comes too late. Spinning is then seldom tried.
         """
         give_up_at = perf_counter() + _SPIN
         while not self._readable.poll(0):
@@ -161,7 +162,7 @@ def _open_socket(node: Node, timeout: float) -> socket.socket:
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:
-    """Made for each wire, so that renewed certificates are picked up."""
+    """Make a TLS context. Each wire makes its own, so that renewed certificates are picked up."""
     try:
         context = ssl.create_default_context(cafile=tls.ca_file, capath=tls.ca_folder)
         if tls.cert_file:

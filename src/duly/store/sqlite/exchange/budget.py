@@ -1,4 +1,4 @@
-"""Counts the bytes of a reply against the budget of its exchange."""
+"""This module counts the bytes of a reply against the budget of its exchange."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class ByteBudget:
         self.has_cut = False
 
     def take(self, items: list[T], sizes: Sequence[int]) -> list[T]:
-        """The first items, up to and including the one that spends the budget."""
+        """Spend the budget on the first items, and return them. The item that uses it up is included."""
         totals = list(accumulate(sizes, initial=0))
         count = min(bisect_left(totals, self.left), len(items))
         self.left -= totals[count]

@@ -1,4 +1,4 @@
-"""Judges the guards of changes."""
+"""This module checks the guards of changes against jobs and records that have been read."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from duly.model.writes import ABSENT, ANY, Add, Change, Check, Delete, Insert, M
 def check_guards(
     changes: Sequence[Change], records: Mapping[str, Record], jobs: Mapping[str, Row] | None
 ) -> dict[int, Refusal]:
-    """The changes whose guards fail against what was found. Without `jobs`, only records are judged."""
+    """Return a refusal for each change with a guard that fails. Without `jobs`, only guards on records are checked."""
     refusals = {}
     for index, change in enumerate(changes):
         if jobs is None and type(change) is Move:  # most of a worker's batch

@@ -1,4 +1,8 @@
-"""Answers reads."""
+"""This module answers an exchange's reads. Start at `answer_reads`, at the end.
+
+Python gives up the GIL for each row that it fetches, so every statement returns one row: its items as JSON, and their
+blobs *packed* end to end. A blob that is too large to pack is fetched later, if its item fits the budget.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -43,12 +47,12 @@ _by_due, _by_rank = attrgetter("due", "id"), attrgetter("rank", "id")
 
 
 def packable_within(budget: int, blobs: int) -> int:
-    """The size up to which blobs can be fetched along with their rows, before it is known which fit the budget."""
+    """Return the size up to which blobs may be packed, given that it is not yet known which of them fit the budget."""
     return min(max(budget // max(blobs, 1), _ALWAYS_PACKABLE), PACKABLE)
 
 
 def split(sizes: list[int], packed: bytes | None, packable: int) -> list[bytes]:
-    """Cut blobs that lie end to end. One that was too large to pack comes back empty."""
+    """Split packed blobs. One that was too large to pack comes back empty."""
     if not packed:
         return [b""] * len(sizes)
     end = 0
@@ -56,7 +60,7 @@ def split(sizes: list[int], packed: bytes | None, packable: int) -> list[bytes]:
 
 
 class FoundJobs:
-    """The answer of one `jobs_` statement."""
+    """The jobs that one `jobs_` statement found. Their large blobs are missing until `load_large_blobs` is called."""
 
     def __init__(
         self, sql: Sql, statement: str, bodies: bool, notes: bool = True, packable: int = PACKABLE, **parameters: object
@@ -90,7 +94,7 @@ class FoundJobs:
         return rowids
 
     def by_lane(self, lanes: int) -> list[list[Row]]:
-        """The rows of each lane that was asked for, in the lane's order."""
+        """Return the rows of each lane that was asked for, in the lane's order."""
         found: list[list[Row]] = [[] for _ in range(lanes)]
         for lane_index, row in zip(decode(self._lane_indices), self.rows, strict=True):
             found[lane_index].append(row)
@@ -99,7 +103,7 @@ class FoundJobs:
         return found
 
     def load_large_blobs(self, wanted: list[Row] | None = None) -> list[Row]:
-        """The rows, or those wanted, with the blobs that were too large to pack."""
+        """Fetch the blobs that were too large to pack, for all the rows or those `wanted`, and return those rows."""
         wanted = self.rows if wanted is None else wanted
         if max(self._notes_sizes + self._body_sizes, default=0) <= self._packable:
             return wanted
@@ -137,7 +141,7 @@ def records_by_key(sql: Sql, keys: list[str], now: int) -> list[Record]:
 def _find_records(
     sql: Sql, statement: str, packable: int, values: bool = True, **parameters: object
 ) -> list[tuple[Record, int]]:
-    """Each record with the size of its value, which it lacks as yet if that is not packable."""
+    """Return each record with the size of its value. A value that is too large to pack is left empty."""
     heads, listed, packed = sql.row(statement, parameters | {"packable": packable, "values": values})
     records, sizes = _decode_records(heads), decode(listed)
     for record, value in zip(records, split(sizes, packed, packable), strict=True):
@@ -146,6 +150,7 @@ def _find_records(
 
 
 def _load_large_values(sql: Sql, found: list[tuple[Record, int]]) -> list[Record]:
+    """Fetch the values that `_find_records` left empty, and return the records."""
     if small := {record.key: record for record, size in found if not record.value and 0 < size <= PACKABLE}:
         for record, _ in _find_records(sql, "records_by_key", PACKABLE, keys=as_json(list(small)), now=0):
             small[record.key].value = record.value
@@ -192,11 +197,12 @@ def _counts(sql: Sql, read: Counts, budget: ByteBudget) -> list[Count]:
 
 
 def _span(prefix: str, after: str | None) -> dict[str, str]:
+    """Return the range of names that start with `prefix` and sort past `after`."""
     return {"first": prefix if after is None else max(prefix, after + _JUST_AFTER), "end": prefix + _PAST_ANY_NAME}
 
 
 def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[FoundJobs, list[Row]]]:
-    """The rows of each read of jobs, by its index. Like reads share a statement: many keepers ask for them at once."""
+    """Return the rows for each read of jobs, by its index. Similar reads share a statement, as keepers make many."""
     lanes: dict[tuple[int, bool, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
     ids: dict[tuple[bool, bool], dict[int, list[str]]] = defaultdict(dict)
     most = 0
@@ -222,7 +228,7 @@ def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[
 
 
 def answer_reads(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> tuple[list[list[Any]], int | None]:
-    """The answers, and the index of the read at which the budget ran out."""
+    """Return the answers, and the index of the read at which the budget ran out, if it did."""
     answers: list[list[Any]] = [[] for _ in reads]
     budget, cut = ByteBudget(most_bytes), None
     jobs, given = _find_jobs(sql, reads, most_bytes), defaultdict[FoundJobs, list[Row]](list)

@@ -1,4 +1,4 @@
-"""Answers searches."""
+"""This module answers searches, with the statements in `searches.sql`."""
 
 from typing import Final
 
@@ -13,6 +13,7 @@ _decode: Final = Decoder(list[SearchHit]).decode
 
 
 def search(sql: Sql, read: Search) -> list[SearchHit]:
+    """Return the jobs that match. If the search used up its budget, the job at which it stopped comes last."""
     given = {"state": read.state or "", "limit": read.limit, "budget": read.budget, **asdict(read.filter)}
     if isinstance(read, SearchLane):
         walk = "lane_back" if read.reverse else "lane"

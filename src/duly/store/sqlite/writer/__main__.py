@@ -1,4 +1,4 @@
-"""The program of a writer process, which makes a worker's exchanges while its handlers run. See `delegating.py`."""
+"""This is the program of the writer process, which makes a worker's exchanges while its handlers run."""
 
 import gc
 import signal
@@ -27,12 +27,12 @@ class _WriterConnection(SqliteConnection):
     """A connection that stores its receipts, since this process may be killed between a commit and its reply."""
 
     def _try_single_insert(self, exchange: Exchange) -> None:
-        """The one statement of a lone insert has no transaction that a receipt could join."""
+        """Never take the quick route: its one statement has no transaction that a receipt could join."""
 
     def _store_receipt(self, exchange: Exchange, reply: Reply) -> None:
         if exchange.prune:
             self._sql.run("delete_old_receipts", (reply.now - _RECEIPT_LIFETIME,))
-        if exchange.changes or reply.jobs:  # or the commit may have nothing to write, and so need not wait for the disk
+        if exchange.changes or reply.jobs:  # an idle claim writes no receipt, so that it need not wait for the disk
             self._sql.run(
                 "put_receipt", (exchange.sender, exchange.sequence, reply.now, msgpack.encode(reply.refusals))
             )
@@ -42,14 +42,14 @@ class _WriterConnection(SqliteConnection):
         if sequence != exchange.sequence:
             return super()._stored_receipt(exchange)
         reply = Reply(0, msgpack.decode(refusals, type=dict[int, Refusal]))
-        if claim := exchange.claim:  # a repeat picks those with the claim's stamp
+        if claim := exchange.claim:  # `_reply_to_resend` keeps only the jobs with this claim's stamp
             running = JobsInLane("running", claim.worker_id, _EVERY_JOB, notes=False)
             [reply.jobs], _ = answer_reads(self._sql, [running], 0, exchange.budget)
         return sequence, reply
 
 
 def main() -> None:
-    """Serve until the worker closes its end. A service manager's signals are for the worker, which then does that."""
+    """Serve until the worker closes the socket. Signals are ignored, since the worker needs its writer to shut down."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
     gc.freeze()  # so that collections pass over the modules

@@ -1,4 +1,4 @@
-"""Sends exchanges and replies between a worker and its writer process, over a private socket pair.
+"""This module sends exchanges and replies between a worker and its writer process, over a private socket pair.
 
 They are pickled, and hold only duly's own structs.
 """
@@ -34,7 +34,7 @@ def receive(channel: socket.socket) -> Any:
 
 
 def packed(items: Sequence[Any], kind: type) -> Any:
-    """What to send in place of `items`. If they are all of this kind, msgspec is five times as fast as pickle."""
+    """Return what to send in place of `items`. A long list of one kind goes by msgspec, which is faster than pickle."""
     return _Packed(kind, items) if len(items) > _WORTH_PACKING and set(map(type, items)) == {kind} else items
 
 

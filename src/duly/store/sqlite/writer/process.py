@@ -1,4 +1,4 @@
-"""Starts the writer process, and sends it exchanges. `delegating.py` says why, and `writer.py` is its program."""
+"""This module starts the writer process, and sends it exchanges."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ _log: Final = logging.getLogger("duly")
 
 
 class WriterProcess(Connection):
-    """A child process that makes exchanges for this one. Any thread may use it."""
+    """The worker's handle on its writer process. Thread-safe."""
 
     def __init__(self, arguments: tuple[str, ...]) -> None:
         self._arguments = arguments
@@ -37,7 +37,7 @@ class WriterProcess(Connection):
         self._has_answered = False
 
     def is_ready(self, may_start: bool) -> bool:
-        """Whether the process takes exchanges. This never waits for it to start."""
+        """Return whether the process takes exchanges. This may start it, but never waits for it."""
         if self._has_answered or self.is_unusable:
             return self._has_answered
         with self._lock:
@@ -76,7 +76,7 @@ class WriterProcess(Connection):
         return answer
 
     def close(self) -> None:
-        """Wait until the process has ended, so that nothing it was sent can commit later."""
+        """End the process and wait for it, so that nothing it was sent can commit later."""
         with self._lock:
             child, self._child, self._has_answered = self._child, None, False
             if child:
@@ -89,7 +89,7 @@ class WriterProcess(Connection):
                     process.wait()
 
     def disown(self) -> None:
-        """Let go of the process in a forked child. It is the parent's to use, and to wait for."""
+        """Forget the process, in a forked child. It is the parent's to use, and to wait for."""
         if self._child:
             self._child[0].returncode = 0
             self._child[1].close()

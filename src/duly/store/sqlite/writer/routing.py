@@ -1,4 +1,4 @@
-"""Keeps a job that holds the GIL from holding up every other process that writes to the file.
+"""This module keeps a job that holds the GIL from blocking every other process that writes to the file.
 
 A transaction takes several statements, and Python gives up the GIL during each. If a handler then keeps it, in a long
 call to C code, the file stays locked for as long. So while handlers may run, a child process does the writing.
@@ -21,7 +21,7 @@ _PAUSE: Final = 0.0002
 
 
 class SharedWriter(ForkAware):
-    """The one writer process of a store's connections. Programs that run no worker never import its module."""
+    """The one writer process that a store's connections share. It is imported and made only when first needed."""
 
     def __init__(self, database: str, namespace: str, synchronous: str) -> None:
         self._arguments = database, namespace, synchronous
@@ -70,7 +70,10 @@ class RoutingConnection(Connection):
             self._writer.close()
 
     def _wait_for_writer(self) -> bool:
-        """False if the handlers end first. So a worker whose jobs are few and quick never starts the process."""
+        """Wait until the writer process is ready. Return False if it cannot start, or if the handlers end first.
+
+        So a worker whose jobs are few and quick never starts the process.
+        """
         process, start_at = self._writer.process, time.monotonic() + _TIME_FOR_QUICK_JOBS
         while not process.is_ready(may_start=time.monotonic() > start_at):
             if process.is_unusable or not local_workers.may_run_handlers():
