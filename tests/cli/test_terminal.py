@@ -87,6 +87,7 @@ def test_watching_follows_changes_through_an_outage_until_ctrl_c(project, own_se
 
 
 @sqlite_only
+@pytest.mark.slow
 def test_a_reloading_worker_follows_edits_and_outlives_a_syntax_error(project):
     shop = project.module("@app.task\ndef which() -> int: return 1")
     file = project.folder / "shop.py"

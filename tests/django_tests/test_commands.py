@@ -102,6 +102,7 @@ def test_schedules_follow_the_time_zone_and_results_name_their_alias_and_keep_th
     shop.shell(ALIASES)
 
 
+@pytest.mark.slow
 def test_the_logging_setting_does_not_silence_the_worker(shop):
     shop.configure("LOGGING = {'version': 1}")  # by default, that disables every logger that exists
     shop.run("manage.py", "migrate")

@@ -67,6 +67,7 @@ for story in before_the_commit, after_the_commit, after_the_store, between_two_c
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_neither_loses_nor_repeats_a_job(shop, redis_server, namespace):
     use_store(shop, redis_server.url, namespace=namespace)
     shop.migrate()
@@ -112,6 +113,7 @@ result.refresh()
 """
 
 
+@pytest.mark.slow
 def test_jobs_wait_out_an_outage_and_workers_send_each_once(shop):
     with RedisServer() as server:
         use_store(shop, server.url)
@@ -151,6 +153,7 @@ except duly.StoreError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_store_that_refuses_jobs_tells_the_caller_and_gets_them_once_it_accepts(shop):
     with RedisServer("--appendonly", "no") as server:
         use_store(shop, server.url)
@@ -181,6 +184,7 @@ DATABASE_ROUTERS = [OnlyDefault()]
 """
 
 
+@pytest.mark.slow
 def test_a_database_with_no_outbox_says_how_to_get_one(shop, on_postgres, redis_server, namespace):
     use_store(shop, redis_server.url, on_postgres, ROUTER, namespace=namespace)
     log = shop.shell(IMPORTS + UNMIGRATED)

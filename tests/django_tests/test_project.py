@@ -29,22 +29,26 @@ def test_on_the_projects_sqlite_file(shop):
     assert worker.log.count("path=probe.tasks.fail state=FAILED") == 1
 
 
+@pytest.mark.slow
 def test_on_the_projects_postgres_database(shop, on_postgres):
     persistent = {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "OPTIONS": {"assume_role": "postgres"}}
     shop.configure(on_postgres, f"DATABASES['default'] |= {persistent!r}")
     run_scenarios(shop, "check_transactions.py", "check_connections.py", "check_forks.py")
 
 
+@pytest.mark.slow
 def test_with_a_pool(shop, on_postgres):
     shop.configure(on_postgres, "DATABASES['default']['OPTIONS'] = {'pool': {'max_size': 4}}")
     run_scenarios(shop, "check_transactions.py", "check_connections.py::test_connections_do_not_pile_up")
 
 
+@pytest.mark.slow
 def test_with_psycopg2_as_djangos_driver(shop, on_postgres):
     shop.configure(on_postgres, PSYCOPG2)
     run_scenarios(shop, "check_transactions.py")
 
 
+@pytest.mark.slow
 def test_on_redis(shop, redis_server, namespace):
     shop.configure(
         f"OPTIONS |= {{'url': {redis_server.url!r}, 'namespace': {namespace!r}}}", "JOBS_IN_DATABASE = False"
@@ -53,6 +57,7 @@ def test_on_redis(shop, redis_server, namespace):
 
 
 @pytest.mark.parametrize("server", ["wsgi", "asgi"])
+@pytest.mark.slow
 def test_the_site_and_its_dashboard(shop, server, request):
     shop.run("manage.py", "migrate")
     request.addfinalizer((reserved := reserve_port()).close)

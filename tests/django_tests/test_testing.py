@@ -52,6 +52,7 @@ class Another(Own):
 
 
 @pytest.mark.parametrize("runner", ["django", "pytest"])
+@pytest.mark.slow
 def test_the_projects_own_app_and_enqueues_on_import_never_reach_the_real_store(shop, runner):
     shop.write("own", OWN_APP)
     shop.write("own_tests", OWN_TESTS)

@@ -87,6 +87,7 @@ def test_each_failed_attempt_is_one_sentry_event_with_its_stack_and_its_own_scop
     assert sum(event["tags"]["duly.job"] == divide.id for event in events) == 2
 
 
+@pytest.mark.slow
 def test_a_job_that_dies_with_its_worker_reaches_sentry(project):
     shop = project.module(SENTRY.format(level=None))
     project.write("started", "from shop import app, init\ninit()")

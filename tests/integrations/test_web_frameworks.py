@@ -77,6 +77,7 @@ def test_fastapi_with_a_worker_in_its_lifespan(env, warehouse, project):
         assert ("shutdown complete" in server.log, "Traceback" in server.log, app.workers()) == (True, False, [])
 
 
+@pytest.mark.slow
 def test_flask_under_gunicorn_with_preload(env, project):
     shutil.copytree(EXAMPLES / "flask_shop", project.folder, dirs_exist_ok=True)
     flags = "--preload", "--workers", 3, "--bind", "127.0.0.1:0", "--no-control-socket"

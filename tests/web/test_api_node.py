@@ -40,6 +40,7 @@ def reach_page(app, handle, page):
     wait_until(lambda: (progress := app.get(handle.id).progress) and int(progress.message.split()[1]) >= page)
 
 
+@pytest.mark.slow
 def test_jobs_outlive_a_killed_worker(project, shop):
     server = web(project)
     doomed = node(project, server)
@@ -58,6 +59,7 @@ def test_jobs_outlive_a_killed_worker(project, shop):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_an_attempt_outlives_a_killed_server_and_obeys_a_cancel_and_a_stop(project, shop, request):
     request.addfinalizer((reserved := reserve_port()).close)
     app, server = shop.app, web(project, reserved.getsockname()[1])
@@ -81,6 +83,7 @@ def test_an_attempt_outlives_a_killed_server_and_obeys_a_cancel_and_a_stop(proje
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_a_client_that_disconnects_during_a_long_poll_is_given_nothing(project, shop):
     app, server = shop.app, web(project)
     body = json.dumps({"worker": {"id": "gone", "queues": ["node"], "tasks": {"text.count": 1}}, "wait": 60})

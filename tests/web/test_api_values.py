@@ -168,6 +168,7 @@ def large_requests(kind, attempt):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the peak of memory from /proc")
 @pytest.mark.parametrize("kind", ["enqueueing", "checked or refused", "state", "result"])
+@pytest.mark.slow
 def test_a_request_costs_the_server_under_ten_times_its_size(project, kind):
     project.module(SERVER)
     token = "a-token-that-is-long-enough-0123456789"

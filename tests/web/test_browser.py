@@ -15,7 +15,7 @@ from duly.web.pages import jobs as job_pages
 from duly.worker.leases import lease_renewal, new_worker
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.stores("sqlite")
+pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.slow]
 MARKUP = "\"'><i id=markup>a/../b?c#d&amp;"
 
 

@@ -41,6 +41,7 @@ def test_the_command_serves_a_url_read_only_and_never_prints_a_given_token(proje
     assert "sesame" not in server.log
 
 
+@pytest.mark.slow
 def test_the_example_has_something_on_every_page(project, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "dashboard.py"
     with reserve_port() as reserved:
