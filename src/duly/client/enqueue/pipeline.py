@@ -48,13 +48,19 @@ def store_jobs(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]
     accepted = [each for each in jobs if not each.vetoed]
     if core.hooks.admit:
         yield from admit_jobs(core, accepted)
-    if (offline := core.ports.offline) and accepted and calls[0].transaction is None:
-        if not (yield from offline.commit(accepted)):
-            yield from _announce(core, accepted, "offline.buffered")
-            return [_spooled_handle(core, each) for each in jobs]
+    is_spooled = False
+    if core.ports.offline and accepted and calls[0].transaction is None:
+        is_spooled = not (yield from core.ports.offline.commit(accepted))
     elif accepted:
         yield from commit_jobs(core, accepted)
-    yield from _announce(core, accepted, "job.enqueued")
+    for each in accepted:
+        if each.plan and each.plan.afterwards and each.created:
+            yield from run_after_hooks(core, each.plan)
+        if core.events.observed and each.created:
+            event = "offline.buffered" if is_spooled else "job.enqueued"
+            yield from core.events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue)
+    if is_spooled:
+        return [_spooled_handle(core, each) for each in jobs]
     return [Handle(each.id, core, each.call.definition, each.created, each.vetoed) for each in jobs]
 
 
@@ -133,17 +139,6 @@ def _fall_back(core: Core, pending: PendingJob, refusal: Refusal) -> Procedure[N
         raise StoreError(f"job {pending.id} was not stored, because a write that a hook added was refused.")
     id = yield from fallback(refusal)
     pending.id, pending.created = id, id == pending.id
-
-
-def _announce(core: Core, jobs: list[PendingJob], event: str) -> Procedure[None]:
-    events = core.events
-    is_observed = events.observed and events.observers_of(event)
-    for each in jobs:
-        if each.created:
-            if each.plan and each.plan.afterwards:
-                yield from run_after_hooks(core, each.plan)
-            if is_observed:
-                yield from events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue)
 
 
 def run_after_hooks(core: Core, plan: EnqueuePlan) -> Procedure[None]:
