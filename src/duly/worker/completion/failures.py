@@ -74,12 +74,22 @@ def from_timeout(run: RunState, interruption: BaseException | None) -> AttemptFa
     """
     error = timeout_error(run)
     frame = sys._current_frames().get(run.runner) if isinstance(run.runner, int) else None
-    error.__traceback__ = interruption.__traceback__ if interruption else _traceback_to(frame)
+    error.__traceback__ = _traceback_of(interruption) if interruption else _traceback_to(frame)
     lines = traceback.format_tb(error.__traceback__)
     trace = storable("".join(["Traceback (most recent call last):\n", *lines, f"TimeoutError: {error}\n"]))
     context = run.context.copy() if run.context else copy_context()  # the watchdog's thread may be the one asking
     stored = Error("TimeoutError", str(error), trace)
     return AttemptFailure("TIMEOUT", stored, "a timeout", _retry_delay(run, error), error, context)
+
+
+def _traceback_of(interruption: BaseException) -> TracebackType | None:
+    """Return an interruption's traceback, cut to end in the interrupted code and not in the callback that raised it."""
+    step = interruption.__traceback__
+    while step and step.tb_next:
+        if step.tb_next.tb_next is None and step.tb_next.tb_frame.f_code.co_name == "_before_instruction":
+            step.tb_next = None
+        step = step.tb_next
+    return interruption.__traceback__
 
 
 def _traceback_to(frame: FrameType | None) -> TracebackType | None:
