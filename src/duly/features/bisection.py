@@ -4,6 +4,7 @@ from typing import Final
 
 from msgspec import Struct
 
+# The search gives up after this many single items have failed in a row. Each success allows more, up to a limit.
 _LONE_FAILURES: Final = 8
 _MORE_FOR_EACH_SUCCESS: Final = 4
 _MOST_LONE_FAILURES: Final = 24
@@ -23,6 +24,7 @@ class Bisection(Struct, array_like=True):
     is_likely_down: bool = False  # the search before this one was hopeless, so this one gives up sooner
 
     def failed(self, count: int) -> None:
+        """Record that a part of `count` items has failed."""
         self.failures += 1
         self.lone_failures += count == 1
         self.size = max(1, count >> self.failures)

@@ -1,6 +1,8 @@
-"""A job whose work another has taken over stays for as long as that heir does, so that its handle can follow.
+"""Merged jobs: a job whose work another has taken over, because it was fused or replaced.
 
-It has no time to be pruned. Its heir lists it, and as the heir ends it leaves word for when it will itself be pruned.
+A merged job is done, and its notes name its *merge target*, so that its handle can follow. It must be kept for as long
+as that target is, so it has no time at which it is pruned. Instead the target lists it, and when the target ends, it
+posts a message for its own pruning time. The keeper here then removes the merged jobs.
 """
 
 from typing import Final
@@ -18,9 +20,8 @@ from duly.model.rows import FINISHED, Row
 from duly.model.writes import Change, Move, Post, Remove, writes_of
 from duly.runtime.procedures import Procedure, read
 
-__all__ = ["dissolve", "install", "is_dissolved", "merge", "merged_ids", "unmerge"]
-
 _FEATURE: Final = "forerunners"
+"""The keeper's kind, and the note in which a target lists the ids of its merged jobs."""
 _DISSOLVED: Final = "dissolved"
 _KEEPERS: Final = 4
 _IDS_PER_MESSAGE: Final = 100
@@ -28,14 +29,14 @@ _IDS_PER_TURN: Final = 2500
 
 
 def install(core: Core) -> None:
-    """Each feature that merges jobs calls this."""
+    """Register the keeper and the hook, once. Each feature that merges jobs calls this."""
     if _FEATURE not in core.hooks.keepers:
         core.hooks.keepers[_FEATURE] = _prune
         core.hooks.on_move(_on_move, _FEATURE, stage=Stage.BATCH)
 
 
 def merge(core: Core, job: Row, notes: Notes, target: str, target_notes: Notes) -> Change:
-    """Ends the job. The same commit must store `heirs_notes`, which this edits."""
+    """Return the change that ends a job as merged. This edits `target_notes`, which the same commit must store."""
     notes.merged_into = target
     target_notes.features.setdefault(_FEATURE, []).append(job.id)
     change = core.move(job, notes, "done", "done")
@@ -46,7 +47,7 @@ def merge(core: Core, job: Row, notes: Notes, target: str, target_notes: Notes) 
 
 
 def merged_ids(notes: Notes) -> list[str]:
-    """The ids of the jobs that have been merged into the job with these notes."""
+    """Return the ids of the jobs that have been merged into the job with these notes."""
     return list(notes.features.get(_FEATURE, ()))
 
 
@@ -76,6 +77,7 @@ def _on_move(plan: MovePlan) -> None:
 
 
 def _reminders(target: str, notes: Notes, due: When) -> list[Post]:
+    """Return the messages that ask for a target's merged jobs to be removed at `due`."""
     ids, key = notes.features.get(_FEATURE, ()), f"{_FEATURE}:{crc32(target.encode()) % _KEEPERS}"
     return [
         Post(_FEATURE, key, " ".join([target, *ids[start : start + _IDS_PER_MESSAGE]]).encode(), due)
@@ -84,6 +86,7 @@ def _reminders(target: str, notes: Notes, due: When) -> list[Post]:
 
 
 def _prune(turn: Turn) -> Procedure[None]:
+    """Take a turn of the keeper: remove the merged jobs of each target that is gone, or due to be pruned."""
     groups: list[list[str]] = []
     count = 0
     while count < _IDS_PER_TURN and len(groups) < len(turn.messages):
@@ -91,12 +94,13 @@ def _prune(turn: Turn) -> Procedure[None]:
         count += len(groups[-1])
     del turn.messages[len(groups) :]
     jobs = {job.id: job for job in (yield from read(JobsById([id for group in groups for id in group])))}
-    for target, *ids in groups:
-        if target in jobs and not (jobs[target].state in FINISHED and jobs[target].due <= turn.now):
-            # If it has been retried, it will leave word again. If a later hook made it stay longer, ask again then.
-            if jobs[target].state in FINISHED and pruned_at(jobs[target]) != NEVER:
-                turn.add(Post(turn.kind, turn.key, " ".join([target, *ids]).encode(), jobs[target].due))
-            continue
-        for id in ids:
-            if job := jobs.pop(id, None):
-                turn.add((Remove(job), *_reminders(id, decode_notes(job.notes), NOW)))
+    for target_id, *ids in groups:
+        target = jobs.get(target_id)
+        if target and target.state not in FINISHED:
+            continue  # it has been retried, and will post again when it ends
+        if target is None or target.due <= turn.now:
+            for id in ids:
+                if job := jobs.pop(id, None):
+                    turn.add((Remove(job), *_reminders(id, decode_notes(job.notes), NOW)))
+        elif pruned_at(target) != NEVER:  # a later hook has made it stay longer
+            turn.add(Post(turn.kind, turn.key, " ".join([target_id, *ids]).encode(), target.due))

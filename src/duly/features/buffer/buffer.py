@@ -1,4 +1,4 @@
-"""The buffer as users hold it."""
+"""`Buffer`, the object that users add items to."""
 
 import os
 from collections.abc import Callable
@@ -45,9 +45,10 @@ class BufferFull(DulyError):
 class Buffer(ForkAware, Generic[Data]):
     """Collects items, and hands them to `send` in batches, on a thread of its own. A task as `send` is enqueued.
 
-    A batch goes at `size` items, or once one has waited for `interval`. One that fails is tried again `retries` times,
-    and then in parts, and the items that still fail are set aside. With `path`, items are plain data, kept in a SQLite
-    file until their send has succeeded; with `fsync` too, each `add` waits for the disk.
+    A batch is sent when it has `size` items, or once an item has waited for `interval`. A batch that fails is tried
+    again `retries` times, and then in parts, and the items that still fail are set aside. With `path`, items must be
+    plain data, and are kept in a SQLite file until they have been sent. With `fsync` too, each `add` waits for the
+    disk. Any thread may use a buffer.
     """
 
     def __init__(
@@ -76,14 +77,16 @@ class Buffer(ForkAware, Generic[Data]):
             self._wake()
 
     def _begin(self, settings: Settings) -> None:
+        """Start empty, as a new buffer and a forked child both do."""
         self._contents = Contents(self._journal)
         self._flusher = Flusher(self._send, settings, self._contents, self._events)
         self._id_prefix = Ids(system_clock).next()[0]
         self._numbers = count(10**11)  # all of one length, so that ids sort in the order of their adds
-        self._evicted, self._warn_at = 0, 0.0
+        self._evicted = 0  # since the last warning
+        self._warn_at = 0.0
 
     def add(self, data: Data) -> str:
-        """The new item's id. This does not wait for a send, unless the buffer is full and `when_full` is "block"."""
+        """Add an item, and return its id. This never waits for a send, unless the buffer is full and set to "block"."""
         contents, flusher, journal, evicted = self._contents, self._flusher, self._journal, None
         waiting, tenant = contents.waiting, current_tenant()
         if journal:
@@ -96,7 +99,7 @@ class Buffer(ForkAware, Generic[Data]):
             item = Item(id, data, _now(UTC))
             if journal:
                 if flusher.thread is None:
-                    contents.adopt()  # a forked child has yet to see what its number's last owner left
+                    contents.adopt()  # a forked child has not yet taken over what earlier processes left
                 journal.add(item, stored, tenant)
             if tenant:
                 contents.tenants[id] = tenant
@@ -121,33 +124,33 @@ class Buffer(ForkAware, Generic[Data]):
         return self.add(data)
 
     def remove(self, id: str) -> bool:
-        """False if the item is not here, or is being sent at this moment."""
+        """Drop one item. Return False if it is not here, or is being sent at this moment."""
         with self._flusher.lock:
             self._check_open()
             self._flusher.changed.notify_all()
             return self._contents.remove(id) is not None
 
     def clear(self) -> int:
-        """Drop every item, and say how many. A send under way goes on, and is not tried again."""
+        """Drop every item, and return how many there were. A send under way goes on, but is not tried again."""
         with self._flusher.lock:
             self._check_open()
             self._flusher.changed.notify_all()
             return self._contents.clear()
 
     def failed(self) -> list[Item[Data]]:
-        """The items that were set aside."""
+        """Return the items that were set aside."""
         with self._flusher.lock:
             return list(self._contents.failed.values())
 
     def retry(self, id: str | None = None) -> int:
-        """Put one item that was set aside, or all, back at the front with their retries restored. Says how many."""
+        """Put one item that was set aside, or all, back at the front with their retries restored. Return how many."""
         with self._flusher.lock:
             self._check_open()
             self._wake()
             return self._contents.put_back(id)
 
     def configure(self, **options: Unpack[BufferOptions]) -> None:
-        """The new values apply at once, to the items that are already here too."""
+        """Change options. The new values apply at once, also to the items that are already here."""
         flusher, changes = self._flusher, checked(options)
         with flusher.lock:
             flusher.settings = replace(flusher.settings, **changes)
@@ -160,7 +163,10 @@ class Buffer(ForkAware, Generic[Data]):
         return self._events.decorator(pattern)
 
     def flush(self, timeout: Duration | None = None) -> int:
-        """Send what is waiting, even during a back-off, and say how many items went. A failure raises nothing."""
+        """Send what is waiting, even during a back-off, and return how many items were sent.
+
+        A failure raises nothing.
+        """
         return self._request_flush("manual", checks.duration_or_none("timeout", timeout))
 
     async def aflush(self, timeout: Duration | None = None) -> int:
@@ -208,23 +214,24 @@ class Buffer(ForkAware, Generic[Data]):
             self._journal.disconnect()
 
     def after_fork(self, in_child: bool) -> None:
-        """The items stay the parent's, or both would send them."""
+        """Resume in the parent, or start empty in the child. The items stay the parent's, or both would send them."""
         if not in_child:
             return self._flusher.lock.release()
         if self._journal:
             self._journal.close()
         if self._closing:
-            self._closing = FlushRequest("close")
-            self._closing.done = True
+            self._closing = FlushRequest("close", done=True)
         return self._begin(self._flusher.settings)
 
     def _wake(self) -> None:
+        """Wake the flusher. If that starts its thread, also arrange to flush at exit."""
         if self._flusher.thread is None:
             exit_hooks.to_flush.add(self._flush_at_exit)
             exit_hooks.to_close.add(self._close_at_exit)
         self._flusher.wake()
 
     def _request_flush(self, trigger: str, timeout: float | None) -> int:
+        """Ask the flusher to send everything, wait for it, and return how many items it sent."""
         flusher = self._flusher
         with flusher.lock:
             if (request := self._closing) is None:
@@ -257,7 +264,7 @@ class Buffer(ForkAware, Generic[Data]):
             raise DulyError("this buffer is closed. Make a new one, or close it later.")
 
     def _make_room(self) -> Item[Data] | None:
-        """The item that it has evicted, if any."""
+        """Wait for room, evict an item or raise, as `when_full` says. Return the evicted item, if any."""
         contents, flusher = self._contents, self._flusher
 
         def may_go_on() -> bool:
@@ -270,16 +277,14 @@ class Buffer(ForkAware, Generic[Data]):
         if may_go_on():
             return None
         if flusher.settings.when_full == "drop_oldest":
-            return self._evict() if contents.waiting else None
+            if not contents.waiting:  # every item is being sent
+                return None
+            self._evicted += 1
+            return contents.remove(next(iter(contents.waiting)))
         raise BufferFull(
             f"the buffer holds {len(contents):,} items, and its capacity is {flusher.settings.capacity:,}: its sends "
             'are failing or cannot keep up. Raise size or capacity, or choose when_full="block" or "drop_oldest".'
         )
-
-    def _evict(self) -> Item[Data] | None:
-        item = self._contents.remove(next(iter(self._contents.waiting)))
-        self._evicted += 1
-        return item
 
     def _warn_of_evictions(self) -> None:
         with self._flusher.lock:

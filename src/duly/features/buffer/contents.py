@@ -1,4 +1,4 @@
-"""Where each of a buffer's items stands: waiting, being sent, or set aside."""
+"""The items of a buffer. Each is waiting, being sent, or set aside."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class Contents:
-    """Use it under the buffer's lock. A change that a caller asks for reaches the journal first, or is not made."""
+    """A buffer's items, mirrored in its journal if it has one. Use it only under the buffer's lock.
+
+    A change that a caller asks for is written to the journal first, so that it is not made at all if that fails.
+    """
 
     def __init__(self, journal: "Journal | None") -> None:
         self.journal = journal
@@ -23,7 +26,7 @@ class Contents:
         self.sending: list[Item] = []
         self.failed: dict[str, Item] = {}
         self.tenants: dict[str, str] = {}
-        """By id, for each item that a tenant's job has added."""
+        """The tenant, by id, of each item that a tenant's job has added."""
         self.since = 0.0
         """When, by `monotonic`, the oldest waiting item came."""
 
@@ -32,11 +35,12 @@ class Contents:
 
     def remove(self, id: str) -> Item | None:
         items = self.waiting if id in self.waiting else self.failed
-        if self.journal and id in items:
+        if id not in items:
+            return None
+        if self.journal:
             self.journal.forget([id])
-        if id in items:
-            self.tenants.pop(id, None)
-        return items.pop(id, None)
+        self.tenants.pop(id, None)
+        return items.pop(id)
 
     def clear(self) -> int:
         ids = [*self.waiting, *self.failed, *(item.id for item in self.sending)]
@@ -49,6 +53,7 @@ class Contents:
         return len(ids)
 
     def put_back(self, id: str | None) -> int:
+        """Make one item that was set aside, or all, wait again. Return how many."""
         ids = [*self.failed] if id is None else [id] if id in self.failed else []
         if self.journal and ids:
             self.journal.put_back(ids)
@@ -56,6 +61,7 @@ class Contents:
         return len(ids)
 
     def adopt(self) -> int:
+        """Take over the items that buffers which are gone have left in the journal. Return how many."""
         adopted = 0
         while self.journal and (found := self.journal.adopt()):
             self.failed |= {item.id: item for item, failed, _ in found if failed}
@@ -65,6 +71,7 @@ class Contents:
         return adopted
 
     def take(self, most: int) -> list[Item]:
+        """Mark the oldest waiting items as being sent, and return them."""
         waiting = self.waiting
         self.sending = [waiting.popitem(last=False)[1] for _ in range(min(most, len(waiting)))]
         if waiting:
@@ -82,7 +89,10 @@ class Contents:
             self.journal.forget(list(ids))
 
     def not_sent(self, may_retry: Callable[[int], bool], capacity: int) -> None:
-        """While `capacity` items are set aside, no more are: memory stays bounded, and nothing is dropped."""
+        """Count a failure for the items being sent. Each waits again, or is set aside if it has no retry left.
+
+        While `capacity` items are set aside, no more are. So memory stays bounded, and nothing is dropped.
+        """
         items, self.sending = [replace(item, retries=item.retries + 1) for item in self.sending], []
         spent = {item.id: item for item in items if len(self.failed) < capacity and not may_retry(item.retries)}
         self.failed |= spent

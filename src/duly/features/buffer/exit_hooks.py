@@ -14,12 +14,15 @@ to_close: Final[set[Callable[[], object]]] = set()
 
 @cache
 def watch_exit() -> None:
-    """By the time of `atexit`, thread pools refuse work, so an async send cannot even look up a host; and the children
-    of `multiprocessing` never get there. So buffers are flushed earlier too, by the hook that shuts those pools down.
+    """Register the exit hooks, once.
+
+    `atexit` alone is too late. By then thread pools refuse work, so an async send cannot even look up a host, and the
+    children of `multiprocessing` never get there. So buffers are also flushed by the earlier hook that shuts those
+    pools down.
     """
     atexit.register(_call_each, to_close)
     with suppress(RuntimeError):  # the exit has begun
-        import_module("concurrent.futures.thread")  # the last to register goes first
+        import_module("concurrent.futures.thread")  # its hook must be registered before ours, to run after it
         threading._register_atexit(_call_each, to_flush)  # type: ignore[attr-defined]
 
 

@@ -8,6 +8,8 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any, Final
 
+from msgspec import Struct
+
 from duly.client.error_text import describe, locate
 from duly.client.extend.events import Events, log
 from duly.client.retry import pause_after
@@ -23,23 +25,25 @@ from duly.model.errors import StoreError
 from duly.runtime.threads import Wakeup, start_thread
 
 _FOREVER: Final = float("inf")
-_ADOPTION_GAP: Final = 5.0
+_ADOPTION_GAP: Final = 5.0  # seconds between searches for items that other buffers have left in the file
 _PAUSES_AT_CLOSE: Final = (0.1, 0.2, 0.4)
 _WAIT_FOR_ROOM: Final = 0.05
 _ERRORS_NOT_FROM_ITEMS: Final = (StoreError, QueueFull, RateLimited)  # so smaller batches would fail too
 
 
-class FlushRequest:
-    """A request to send all that is waiting. Its `trigger` is "manual", "exit" or "close"."""
+class FlushRequest(Struct):
+    """A request to send all that is waiting."""
 
-    def __init__(self, trigger: str) -> None:
-        self.trigger = trigger
-        self.sent = 0
-        self.done = False
+    trigger: str  # "manual", "exit" or "close"
+    sent: int = 0
+    done: bool = False
 
 
 class Flusher:
-    """`lock` guards the whole buffer. It is never held while the user's code runs, and a log handler is that too."""
+    """Sends a buffer's batches, on a thread that it starts when it is first woken.
+
+    `lock` guards the whole buffer. It is never held while the user's code runs, which includes log handlers.
+    """
 
     def __init__(self, send: Send | Producer[Any, Any], settings: Settings, contents: Contents, events: Events) -> None:
         self.settings = settings
@@ -51,10 +55,10 @@ class Flusher:
         self._contents = contents
         self._events = events
         self._wakeup = Wakeup()
-        self._failures = 0
-        self._is_likely_down = False
+        self._failures = 0  # batches in a row
+        self._is_likely_down = False  # the last search for bad items found that everything fails
         self._retry_at = self._adopt_at = 0.0
-        self._began: float | None = None
+        self._began: float | None = None  # when the send under way began
 
     @property
     def is_current_thread(self) -> bool:
@@ -67,12 +71,16 @@ class Flusher:
         self._wakeup.set()
 
     def time_to_wait_for_room(self) -> float:
-        """How long a full buffer should wait for room: a tight loop of adds can fill it before this thread has run."""
+        """Return how long `add` should wait when the buffer is full, whatever `when_full` says.
+
+        A tight loop of adds can fill the buffer before this thread has had a chance to run.
+        """
         if self._failures or len(self._contents) < (self.settings.size or _FOREVER):
             return 0.0
         return _WAIT_FOR_ROOM if self._began is None else self._began + _WAIT_FOR_ROOM - monotonic()
 
     def adopt(self) -> None:
+        """Take over the items that other buffers have left in the file."""
         with self.lock:
             adopted = self._contents.adopt()
         if adopted:
@@ -102,7 +110,7 @@ class Flusher:
                 self._wakeup.wait(min(due, self._adopt_at if contents.journal else _FOREVER) - monotonic())
 
     def _next(self) -> tuple[str, float]:
-        """Why the next batch will go, and when."""
+        """Return why the next batch will be sent, and when."""
         waiting, settings = self._contents.waiting, self.settings
         if not waiting:
             return "", _FOREVER
@@ -113,7 +121,7 @@ class Flusher:
         return "interval", max(self._retry_at, self._contents.since + (settings.interval or _FOREVER))
 
     def _flush(self, request: FlushRequest, is_last_try: bool = False) -> None:
-        """It ends at the first batch that must wait for a retry. Items that come meanwhile do not prolong it."""
+        """Send what is waiting, up to the first batch that must wait for a retry. Newer items do not prolong this."""
         left = len(self._contents.waiting)
         while left > 0:
             taken, sent, set_aside = self._send(request.trigger, is_last_try)
@@ -123,6 +131,7 @@ class Flusher:
             left -= taken
 
     def _close(self, request: FlushRequest) -> None:
+        """Send what can be sent. Without a file this is the items' last chance, so it retries a few times, quickly."""
         contents = self._contents
         self._flush(request)
         pauses = () if contents.journal else _PAUSES_AT_CLOSE[: self.settings.retries.times]
@@ -152,7 +161,7 @@ class Flusher:
             self.changed.notify_all()
 
     def _send(self, trigger: str, is_last_try: bool = False) -> tuple[int, int, int]:
-        """How many items the batch had, how many were sent, and how many set aside."""
+        """Send one batch. Return how many items it had, how many were sent, and how many were set aside."""
         contents, retry = self._contents, self.settings.retries
         with self.lock:
             items = contents.take(self.settings.size or len(contents.waiting))
@@ -185,19 +194,25 @@ class Flusher:
                 self._began, self._failures = None, 0 if is_clear else self._failures + 1
         pause = 0.0 if is_clear or error is None else pause_after(retry, self._failures, error, "a buffer")
         self._retry_at = monotonic() + pause if pause else 0.0
+        self._report(trigger, duration, sent, count - sent, set_aside, error)
+        return count, sent, set_aside
+
+    def _report(
+        self, trigger: str, duration: float, sent: int, unsent: int, set_aside: int, error: BaseException | None
+    ) -> None:
+        """Log and emit what became of a batch."""
         if sent:
             level = logging.INFO if trigger == "manual" else logging.DEBUG
             log.log(level, "buffer sent %d items in %.1f ms (%s)", sent, duration * 1000, trigger)
             self._emit("buffer.flushed", trigger=trigger, count=sent, duration=duration)
         if error is not None:
             text = "buffer could not send %d items in %.1f ms (%s), and has set %d aside: %s"
-            log.error(text, count - sent, duration * 1000, trigger, set_aside, locate(error), exc_info=error)
-            about = {"count": count - sent, "duration": duration, "set_aside": set_aside, "error": describe(error)}
+            log.error(text, unsent, duration * 1000, trigger, set_aside, locate(error), exc_info=error)
+            about = {"count": unsent, "duration": duration, "set_aside": set_aside, "error": describe(error)}
             self._emit("buffer.error", trigger=trigger, **about)
-        return count, sent, set_aside
 
     def _send_in_parts(self, items: list[Item], tenant: str) -> int:
-        """Send what can be sent of a batch that has failed, in order, and say how many items that was."""
+        """Send what can be sent of a batch that has failed, in order, and return how many items that was."""
         search, start, sent = Bisection(is_likely_down=self._is_likely_down), 0, 0
         search.failed(len(items))
         while start < len(items) and not search.is_hopeless and self._contents.sending:  # `clear` empties that
@@ -207,11 +222,13 @@ class Flusher:
                 start, sent = start + len(part), sent + len(part)
             else:
                 search.failed(len(part))
-                start += len(part) == 1
+                if len(part) == 1:  # this item is at fault, so go on past it
+                    start += 1
         self._is_likely_down = search.is_hopeless
         return sent
 
     def _try(self, items: list[Item], tenant: str) -> BaseException | None:
+        """Make one call of the send function, and forget its items if it succeeds. Return its error otherwise."""
         if (error := self._sender.attempt(items, tenant)) is None:
             self._is_likely_down = False
             with self._recording():

@@ -1,4 +1,4 @@
-"""What a buffer holds."""
+"""`Item`, the wrapper in which a buffer hands on what was added to it."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -14,7 +14,10 @@ else:
 
 
 class Item(Struct, Generic[Data], frozen=True, gc=False):
-    """`time` is when it was added, and `retries` how many sends of it have failed. Its `id` never changes."""
+    """One thing that was added to a buffer. Its `id` never changes.
+
+    `time` is when it was added, and `retries` is how many sends of it have failed.
+    """
 
     id: str
     data: Data

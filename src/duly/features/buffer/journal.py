@@ -1,7 +1,7 @@
 """The SQLite file that lets a buffer's items outlive its process.
 
 Any number of buffers may share one. Each holds a lock on a numbered file beside it for as long as it lives, and marks
-its rows with that number. So rows whose number nobody holds were left behind, and are free to adopt.
+its rows with that number. So rows whose number nobody has locked were left behind, and another buffer may adopt them.
 """
 
 import os
@@ -25,16 +25,19 @@ _PRAGMAS: Final = ("page_size = 1024", "journal_mode = WAL", "journal_size_limit
 
 
 class Journal:
-    """For one thread at a time. Each method is one commit, and raises only `StoreError`s."""
+    """One buffer's access to the file.
+
+    Each method is one commit, and raises only `StoreError`s. It is not thread-safe.
+    """
 
     def __init__(self, path: str, fsync: bool) -> None:
         self._path = path
         self._pragmas = (*_PRAGMAS, f"synchronous = {'FULL' if fsync else 'NORMAL'}")
         self._statements = load_statements(Path(__file__).with_name("journal.sql"), "")
         self._opened: ExitStack | None = None
-        self._owner = 0
-        self._ownership: int | None = None
-        self._has_inherited = False
+        self._owner = 0  # this buffer's number
+        self._ownership: int | None = None  # the descriptor of that number's lock
+        self._has_inherited = False  # it has adopted the rows of that number's last owner
 
     def add(self, item: Item, data: bytes, tenant: str) -> None:
         self._run("add", item.id, self._number(), to_instant(item.time), data.decode(), tenant)
@@ -51,7 +54,7 @@ class Journal:
     def adopt(self) -> list[tuple[Item, bool, str]]:
         """Take over the items of one buffer that is gone, each with whether it was set aside, and its tenant.
 
-        Call this until it gives nothing.
+        Call this until it returns nothing.
         """
         mine = self._number()
         if not self._has_inherited:
@@ -68,19 +71,23 @@ class Journal:
         return []
 
     def disconnect(self) -> None:
-        """The rows stay this buffer's. A connection that is open across a fork can lose commits."""
+        """Close the connection, which could lose commits if it stayed open across a fork.
+
+        The rows stay this buffer's.
+        """
         opened, self._opened = self._opened, None
         if opened is not None:
             opened.close()
 
     def close(self) -> None:
-        """In a forked child, this leaves the parent's lock alone."""
+        """Disconnect, and give up this buffer's number. In a forked child, this leaves the parent's lock alone."""
         self.disconnect()
         if self._ownership is not None:
             os.close(self._ownership)
         self._ownership, self._has_inherited = None, False
 
     def _number(self) -> int:
+        """Return this buffer's number. The first call takes the lowest one that is free."""
         if self._ownership is None:
             for self._owner in count(1):
                 if (lock := self._try_to_own(self._owner)) is not None:
@@ -89,6 +96,7 @@ class Journal:
         return self._owner
 
     def _try_to_own(self, owner: int) -> int | None:
+        """Lock a number's file, and return its descriptor. None if another buffer has it."""
         path = f"{self._path}-owner-{owner}"
         try:
             with ExitStack() as stack:
@@ -119,7 +127,7 @@ class Journal:
             raise
 
     def _open(self) -> None:
-        """Returns with the turn to write taken."""
+        """Connect, and create or upgrade the table. This returns with the write lock held."""
         self._opened = opened = ExitStack()
         connection = sqlite3.connect(self._path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         self._execute = opened.enter_context(closing(connection)).cursor().execute

@@ -28,7 +28,10 @@ def checked_send(send: Any) -> Send | Producer[Any, Any]:
 
 
 class Sender:
-    """All async sends share one event loop, so that a client which one of them opens can serve the next."""
+    """Calls a buffer's send function, or enqueues its task, on the flusher's thread.
+
+    All async sends share one event loop, so that a client which one of them opens can serve the next.
+    """
 
     def __init__(self, send: Send | Producer[Any, Any]) -> None:
         self._is_task = isinstance(send, Producer)
@@ -37,7 +40,7 @@ class Sender:
         self._context = Context()  # a thread may inherit the context of the job that added the first item
 
     def groups(self, items: list[Item], tenants: Mapping[str, str]) -> list[tuple[str, list[Item]]]:
-        """The calls that send these items, each with the tenant that it is made for.
+        """Split items into the calls that will send them, each with the tenant that it is made for.
 
         A task gets a job for each tenant. A function gets one call, which has a tenant only if all its items share it.
         """
@@ -49,7 +52,7 @@ class Sender:
         return list(by_tenant.items()) if self._is_task or len(by_tenant) == 1 else [("", items)]
 
     def attempt(self, items: list[Item], tenant: str) -> BaseException | None:
-        """What the function raised, if it did. It gets a list of its own, which it may change."""
+        """Call the function with a copy of the list, which it may change. Return what it raised, if anything."""
         return self._context.run(call_for_tenant, lambda: tenant, self._attempt, list(items))
 
     def _attempt(self, items: list[Item]) -> BaseException | None:

@@ -14,6 +14,8 @@ WhenFull: TypeAlias = Literal["raise", "block", "drop_oldest"]
 
 
 class BufferOptions(TypedDict, total=False):
+    """The keyword arguments of `Buffer.configure`."""
+
     size: int | None
     interval: Duration | None
     capacity: int
@@ -22,6 +24,8 @@ class BufferOptions(TypedDict, total=False):
 
 
 class Settings(Struct, frozen=True):
+    """A buffer's current options, checked."""
+
     size: int | None
     interval: float | None
     capacity: int
@@ -39,6 +43,7 @@ _CHECKS: Final[dict[str, Check]] = {
 
 
 def checked(given: Mapping[str, object]) -> dict[str, Any]:
+    """Return these options checked and converted. Raises `InvalidOption`."""
     for option in given.keys() - _CHECKS.keys():
         raise checks.unknown_option(option, "configure()", _CHECKS)
     return {option: _CHECKS[option](option, value) for option, value in given.items()}

@@ -1,4 +1,4 @@
-"""For a feature that holds jobs back and starts their work in another job, as fusion does."""
+"""What a feature must know about deadlines if it holds jobs back and does their work in another, as fusion does."""
 
 from msgspec.structs import replace
 
@@ -12,13 +12,13 @@ from duly.model.writes import Change
 
 
 def release_by(notes: Notes) -> int:
-    """The instant past which a job must not be held back: halfway to its deadline, which leaves time to start it."""
+    """Return the instant past which a job must not be held: halfway to its deadline, which leaves time to start it."""
     deadline: Deadline | None = notes.features.get(FEATURE)
     return (deadline["since"] + deadline["at"]) // 2 if deadline else NEVER
 
 
 def stop_if_late(job: Row, notes: Notes, definition: Definition, now: int) -> Change | None:
-    """The change that hands a job to the deadline keeper to be ended, if its work must not start any more."""
+    """Return the change that hands a job to the deadline keeper to be ended, if it is too late to start its work."""
     deadline: Deadline | None = notes.features.get(FEATURE)
     if deadline is None or now < deadline["at"] or urgency_of(definition, deadline).on_miss != "dead":
         return None

@@ -1,4 +1,4 @@
-"""Where deadlines join a job's life: its enqueue, a late start, and a return to waiting."""
+"""The hooks of deadlines: at a job's enqueue, at a late start, and when it goes back to waiting."""
 
 from datetime import datetime
 from functools import partial
@@ -34,17 +34,19 @@ def _check_deadline(option: str, value: object) -> When:
 
 
 def _on_enqueue(core: Core, plan: EnqueuePlan) -> None:
+    """Note a job's deadline, and schedule its first check."""
     call, now = plan.call, core.client.clock()
     deadline = Deadline(at=resolve(call.options.extra["deadline"], now), since=now, base=call.options.priority)
     if urgency := call.options.extra.get("urgency"):
         deadline["urgency"] = to_plain(urgency)
     plan.notes.features[FEATURE] = deadline
-    # A producer that does not have the task cannot know its urgency, so a worker takes a look at once.
+    # A producer that does not have the task cannot know its urgency, so a worker checks the job at once.
     due = call.definition and next_check(deadline, urgency_of(call.definition, deadline), deadline["base"], now)
     plan.add(reminder(plan.job.id, due or NOW))
 
 
 def _is_late(core: Core, definition: Definition, notes: Notes) -> bool:
+    """Whether a job that is about to start is past its deadline, and that still has to be reported or to stop it."""
     deadline: Deadline | None = notes.features.get(FEATURE)
     if deadline is None or core.client.clock() < deadline["at"]:
         return False
@@ -52,7 +54,10 @@ def _is_late(core: Core, definition: Definition, notes: Notes) -> bool:
 
 
 def _on_late_start(plan: MovePlan) -> None:
-    """The keeper has not come to this job in time. It still does the rest, so that other features hear of a death."""
+    """Stop or report a job that starts late, before the keeper has checked it.
+
+    The keeper still ends the job or emits the event, so that other features' hooks see a normal death.
+    """
     job, notes = plan.job, plan.notes
     deadline: Deadline = notes.features[FEATURE]
     if urgency_of(plan.definition, deadline).on_miss == "dead":
@@ -60,12 +65,13 @@ def _on_late_start(plan: MovePlan) -> None:
         plan.call_off_start()
         plan.writes.append(reminder(job.id))
     else:
-        notes.features = notes.features | {FEATURE: {**deadline, "missed": True}}  # the run's own must stay as they are
+        notes.features = notes.features | {FEATURE: {**deadline, "missed": True}}  # a copy: the worker shares these
         details = STARTED_LATE + f"{job.task}\n{job.queue}\n{deadline['at']}".encode()
         plan.writes.append(reminder(job.id, details=details))
 
 
 def _on_move(core: Core, plan: MovePlan) -> None:
+    """Have a job that goes back to waiting checked again. One that is retried when overdue loses its deadline."""
     if plan.move.state in FINISHED:
         return
     job, notes = plan.job, plan.notes

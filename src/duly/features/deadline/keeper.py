@@ -1,4 +1,7 @@
-"""Boosts waiting jobs, and sees to those that miss their deadlines. Its messages are its only state."""
+"""The keeper that boosts waiting jobs, and handles those that miss their deadlines.
+
+It has no state but its messages.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -19,12 +22,13 @@ from duly.model.rows import FINISHED, Row, rank_of, split_rank
 from duly.runtime.procedures import Procedure, read, together
 
 _MISSED: Final = Error("DeadlineMissed", "the job was still waiting at its deadline")
-_FUNCTION_TIMEOUT: Final = 2.0  # with an urgency function: well within a keeper's claim
+_FUNCTION_TIMEOUT: Final = 2.0  # seconds for a task's urgency function; well within a keeper's claim
 
 _Job = tuple[Row, Notes]
 
 
 def run_turn(core: Core, turn: Turn) -> Procedure[None]:
+    """Check each job that a message names."""
     del turn.messages[turn.batch_size(len(turn.messages)) :]
     ids: dict[str, None] = {}
     for message in turn.messages:
@@ -39,32 +43,32 @@ def run_turn(core: Core, turn: Turn) -> Procedure[None]:
         for job in ((yield from read(JobsById(list(ids)))) if ids else ())
         if job.state not in FINISHED and FEATURE in (notes := decode_notes(job.notes)).features
     ]
-    answers = yield from _ask_functions(core, turn, jobs)
+    priorities = yield from _ask_functions(core, turn, jobs)
     for job, notes in jobs:
-        _check_job(core, turn, job, notes, answers)
+        _check_job(core, turn, job, notes, priorities)
 
 
 def _ask_functions(core: Core, turn: Turn, jobs: list[_Job]) -> Procedure[dict[str, int]]:
-    """The priority of each waiting job whose task has an urgency function, if that answers in time."""
+    """Return, by job id, the priorities that tasks' own urgency functions give in time. They run on other threads."""
     by_task: dict[str, list[_Job]] = {}
     for job, notes in jobs:
         urgency = urgency_of(core.tasks.get(job.task), notes.features[FEATURE])
         if not _has_started(job, notes) and callable(urgency.curve):
             by_task.setdefault(job.task, []).append((job, notes))
     asking = (
-        turn.run_in_thread(task, _answers(core, some, turn.now), _FUNCTION_TIMEOUT) for task, some in by_task.items()
+        turn.run_in_thread(task, _call_function(core, some, turn.now), _FUNCTION_TIMEOUT)
+        for task, some in by_task.items()
     )
-    answers: dict[str, int] = {}
+    priorities: dict[str, int] = {}
     for (task, some), given in zip(by_task.items(), (yield from together(asking)), strict=True):
-        answers.update(given)
+        priorities.update(given)
         if len(given) < len(some):
-            log.error(
-                "the urgency function of %s is too slow: %d jobs keep their priority", task, len(some) - len(given)
-            )
-    return answers
+            text = "the urgency function of %s is too slow: %d jobs keep their priority"
+            log.error(text, task, len(some) - len(given))
+    return priorities
 
 
-def _answers(core: Core, jobs: list[_Job], now: int) -> Iterator[tuple[str, int]]:
+def _call_function(core: Core, jobs: list[_Job], now: int) -> Iterator[tuple[str, int]]:
     for job, notes in jobs:
         deadline: Deadline = notes.features[FEATURE]
         priority = deadline["base"]
@@ -75,12 +79,13 @@ def _answers(core: Core, jobs: list[_Job], now: int) -> Iterator[tuple[str, int]
         yield job.id, priority
 
 
-def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str, int]) -> None:
+def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, priorities: dict[str, int]) -> None:
+    """Boost a job, report its miss or end it, as its urgency says, and schedule its next check."""
     deadline: Deadline = notes.features[FEATURE]
     urgency = urgency_of(core.tasks.get(job.task), deadline)
     overdue = turn.now >= deadline["at"]
     priority, instant, lifo = split_rank(own_rank(job, notes))
-    if _has_started(job, notes):  # if it comes back after its deadline, the hook for that move says so
+    if _has_started(job, notes):  # if it goes back to waiting when overdue, the move hook posts a message
         if not overdue:
             turn.add(reminder(job.id, next_check(deadline, urgency, priority, turn.now)))
         return
@@ -88,7 +93,7 @@ def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str
         _end(core, turn, job, notes)
         return
     if callable(urgency.curve):
-        wanted = answers.get(job.id, priority)
+        wanted = priorities.get(job.id, priority)
     else:
         wanted = urgency.priority(fraction_left(deadline, turn.now), deadline["base"])
     boosts = wanted > priority and turn.now >= earliest_boost(deadline, urgency)
@@ -111,13 +116,17 @@ def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, answers: dict[str
 
 
 def _has_started(job: Row, notes: Notes) -> bool:
-    """A workflow is held from its start to its end, so its state does not tell."""
+    """Whether a job has started. Its state alone does not tell, since a workflow is held while it runs."""
     return job.state == "running" or notes.begun
 
 
 def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
+    """End a job as dead for missing its deadline.
+
+    If that clashes with another write of this turn, do it in the next.
+    """
     deadline: Deadline = notes.features[FEATURE]
-    announced, deadline["missed"] = deadline.get("missed"), True
+    was_reported, deadline["missed"] = deadline.get("missed"), True
     notes.reason = "DEADLINE_MISSED"
     notes.record(Failure(notes.attempts + 1, notes.reason, _MISSED, ended=turn.now))
     if not turn.add_if_disjoint(core.move(job, notes, "dead", "dead")):
@@ -125,7 +134,7 @@ def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
         return
     if not notes.reason:  # a hook has kept it from dying, as for a batch whose other members go on
         return
-    if not announced:
+    if not was_reported:
         _report(turn, "job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
     _report(turn, "job.dead", job, attempts=notes.attempts, reason=notes.reason, error=_MISSED)
 

@@ -1,4 +1,4 @@
-"""When a job with a deadline next needs a look."""
+"""Computes when a job with a deadline must next be checked."""
 
 from typing import Final
 
@@ -10,16 +10,17 @@ _JUST_AFTER: Final = SECOND // 1000
 
 
 def fraction_left(deadline: Deadline, now: int) -> float:
+    """Return how much of a job's time remains, from 1 at its enqueue to 0 at its deadline."""
     return max(deadline["at"] - now, 0) / max(deadline["at"] - deadline["since"], 1)
 
 
 def earliest_boost(deadline: Deadline, urgency: Urgency) -> int:
-    """The first instant at which its priority may be rewritten again."""
+    """Return the first instant at which a job's priority may be raised again."""
     return deadline["boosted"] + round(urgency.interval * SECOND) if "boosted" in deadline else 0
 
 
 def next_check(deadline: Deadline, urgency: Urgency, priority: int, now: int) -> int:
-    """When its priority can next rise, or else its deadline."""
+    """Return when a job's priority can next rise, or else its deadline."""
     at, span, interval = deadline["at"], deadline["at"] - deadline["since"], round(urgency.interval * SECOND)
     rises = at - round(span * urgency.rises_under(priority, deadline["base"])) + _JUST_AFTER
     if urgency.curve != "step":

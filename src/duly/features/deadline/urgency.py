@@ -1,4 +1,4 @@
-"""How a job's priority follows the time that it has left."""
+"""`Urgency`, the rule by which a job's priority follows the time that it has left."""
 
 from collections.abc import Callable
 from typing import Final, Literal, TypeAlias
@@ -15,11 +15,12 @@ _POWERS: Final = {"linear": 1, "exponential": 2, "step": 0}
 
 
 class Urgency:
-    """Once the fraction of a job's time that is left falls under `threshold`, its priority follows `curve`.
+    """How a task's jobs gain priority as their deadlines near.
 
-    A named curve leads to `max_priority`. A function takes that fraction and the job's first priority, and decides for
-    itself. A priority never drops, and is rewritten at most once each `interval`. A job that is still waiting at its
-    deadline runs anyway, or with `on_miss="dead"` never starts.
+    Once the fraction of a job's time that is left falls under `threshold`, its priority follows `curve`. A named curve
+    leads to `max_priority`. A function takes that fraction and the job's first priority, and returns the new priority.
+    A priority never drops, and is raised at most once each `interval`. A job that is still waiting at its deadline runs
+    anyway, or with `on_miss="dead"` never starts.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Urgency:
         return f"duly.Urgency({self.curve!r}{options})"
 
     def priority(self, left: float, base: int) -> int:
-        """Of a job that began at `base`, and has the fraction `left` of its time remaining."""
+        """Return the priority of a job that began at `base`, and has the fraction `left` of its time remaining."""
         if left >= self.threshold:
             return base
         if callable(self.curve):
@@ -53,7 +54,7 @@ class Urgency:
         return max(base, round(base + (self.max_priority - base) * pressure))
 
     def rises_under(self, priority: int, base: int) -> float:
-        """The fraction of its time under which a job's priority may pass `priority`; 0 if it never will."""
+        """Return the fraction of time left under which a job's priority may pass `priority`, or 0 if it never will."""
         if callable(self.curve):
             return self.threshold
         if max(priority, base) >= self.max_priority:

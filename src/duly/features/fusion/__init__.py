@@ -1,4 +1,17 @@
-"""Job fusion: many small calls with the same key become one job."""
+"""Job fusion (`@app.batch`): many small calls with the same key become one job.
+
+Each call is stored as a *member*: a held job in the line for its key, which never runs itself. The line's keeper waits
+until there are `size` members or the window ends. It then stores one *fused job* with all their items, and in the same
+commit ends the members as merged into it. If the fused job fails for good, a *split* takes it apart and runs its
+members again in smaller batches, to find those at fault.
+
+Read `members.py` first (joining a line), then `keeper.py` (when a batch goes out) and `fuser.py` (making the fused
+job). The other files are:
+
+- Declaring a batch task: `spec`, `task`, `decorators`.
+- Splitting a failed batch: `failures`, `split`.
+- Members in the wrong place: `unsorted`, `orphans`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,10 +45,14 @@ _OWN_OPTIONS: Final = ("size", "window", "by", "fuse")
 
 
 class BatchOptions(TaskOptions, total=False):
+    """The optional arguments of `@app.batch`, other than its functions."""
+
     split: bool
 
 
 class Fusion:
+    """An app's batch tasks. It provides `app.batch`."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         core.hooks.on_enqueue(members.on_enqueue, [members.OPTION], stage=Stage.BATCH)

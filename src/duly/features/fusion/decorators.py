@@ -1,4 +1,4 @@
-"""The types by which `enqueue` takes one item where the handler takes many.
+"""The static types of `@app.batch`, by which `enqueue` takes one item where the handler takes many.
 
 A ParamSpec cannot be changed at its end, so each number of key parameters has its overloads. With more than three,
 the arguments of `enqueue` are checked only as it runs.
@@ -28,6 +28,8 @@ Keys3: TypeAlias = BatchTask[[A, B, C, T], R, Callable[[A, B, C, F], Out]]
 
 
 class Plain(Protocol):
+    """The decorator for a batch task with neither `by` nor `fuse`."""
+
     @overload
     def __call__(self, f: Callable[[list[T]], Async[R]], /) -> Keys0[T, R, list[T], Async[R]]: ...
     @overload
@@ -49,6 +51,8 @@ class Plain(Protocol):
 
 
 class WithFuse(Protocol[T_in, F]):
+    """The decorator for a batch task with `fuse`."""
+
     @overload
     def __call__(self, f: Callable[[F], Async[R]], /) -> Keys0[T_in, R, F, Async[R]]: ...
     @overload
@@ -70,6 +74,8 @@ class WithFuse(Protocol[T_in, F]):
 
 
 class WithBy(Protocol):
+    """The decorator for a batch task with `by`."""
+
     @overload
     def __call__(
         self, f: Callable[[*Key, list[T]], Async[R]], /
@@ -79,6 +85,8 @@ class WithBy(Protocol):
 
 
 class WithBoth(Protocol[T_in, F]):
+    """The decorator for a batch task with `by` and `fuse`."""
+
     @overload
     def __call__(self, f: Callable[[*Key, F], Async[R]], /) -> BatchTask[[T_in], R, Callable[[*Key, F], Async[R]]]: ...
     @overload

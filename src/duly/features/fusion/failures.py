@@ -1,4 +1,4 @@
-"""The hook that stops a fused job from dying of one member's fault, and hands it to the keeper of a split."""
+"""The hook that hands a failed fused job to the keeper of a split, so that one bad member does not kill the rest."""
 
 from typing import Final, Literal, NotRequired, TypedDict
 
@@ -12,7 +12,7 @@ from duly.model.notes import Notes
 from duly.model.rows import FINISHED
 from duly.model.writes import Post
 
-# A split is named after the job that failed first. These endings make the names of its lines.
+# A split is named after the job that failed first. These suffixes make the names of its lines.
 UNTRIED: Final = "-split"  # members that have yet to be tried; this names the keeper too
 SUSPECTS: Final = "-suspects"  # members that have failed alone
 FAILED: Final = "-failed"  # the job that is about to be taken apart
@@ -21,19 +21,22 @@ _MAY_BE_A_MEMBERS_FAULT: Final = ("FAILED", "ABORTED", "TIMEOUT", "WORKER_LOST",
 
 
 class Part(TypedDict):
-    """Marks a fused job that the keeper of a split is waiting for."""
+    """The note on a fused job that is part of a split, whose keeper waits for it to end."""
 
-    split: str
+    split: str  # the id of the job that failed first
     role: Literal["trial", "plain", "last"]  # a trial has one attempt, and the last part is not split again
     failures: int  # of the parts before it, in a row
-    has_borrowed_place: bool
+    has_borrowed_place: bool  # it runs in the place that the split holds at the head of an ordered limit
 
 
 class FusedNote(TypedDict):
-    """What a fused job notes, so that its members can be taken back. Format 1 has only `True`, and is never split."""
+    """What a fused job's notes say, so that its members can be taken back.
+
+    A job of format 1 has only `True` in its place, and is never split.
+    """
 
     key: str
-    sizes: list[int]
+    sizes: list[int]  # of its members' bodies
     splits: bool
     repeats_after_crash: bool
     part: NotRequired[Part]
@@ -49,6 +52,7 @@ def part_of(notes: Notes) -> Part | None:
 
 
 def on_move(core: Core, plan: MovePlan) -> None:
+    """Hold a fused job for its split instead of letting it fail, or tell the split that one of its parts has ended."""
     job, move, notes, definition = plan.job, plan.move, plan.notes, plan.definition
     if (note := note_of(notes)) is None or (definition and OPTION not in definition.options.extra):
         return
@@ -68,6 +72,7 @@ def on_move(core: Core, plan: MovePlan) -> None:
 
 
 def _must_split(plan: MovePlan, note: FusedNote) -> bool:
+    """Whether this move is a failure that taking the job apart may help with."""
     notes, role = plan.notes, note["part"]["role"] if "part" in note else "plain"
     if plan.cause != "dead":
         return plan.cause == "retry" and role == "trial"
@@ -80,7 +85,7 @@ def _must_split(plan: MovePlan, note: FusedNote) -> bool:
 
 
 def _pause(core: Core, plan: MovePlan, part: Part | None) -> When:
-    """After a failed trial, the task's back-off grows with each failure in a row, as it would for retries."""
+    """Return when to try the next part. The task's back-off grows with each failure in a row, as for retries."""
     if part is None or plan.definition is None or plan.notes.reason == "DEADLINE_MISSED":
         return NOW
     pause = after(plan.definition.retry.backoff(max(part["failures"], 1)))

@@ -1,4 +1,4 @@
-"""Turns members into one job. They end in the commit that stores it, so each is in exactly one."""
+"""Turns members into a fused job. They end in the commit that stores it, so each is in exactly one."""
 
 from collections.abc import Callable, Mapping
 from sys import maxsize
@@ -30,6 +30,8 @@ from duly.runtime.procedures import Procedure, read
 
 
 class Member(Struct, gc=False):
+    """A member that is being fused. Its `body`, `key` and `item` are filled in on the way."""
+
     job: Row
     notes: Notes
     body: bytes = b""
@@ -38,7 +40,7 @@ class Member(Struct, gc=False):
 
 
 def members_in(line: str, limit: int, after: tuple[int, str] | None = None) -> Procedure[list[Member]]:
-    """The first members of a line, without their bodies."""
+    """Return the first members of a line, without their bodies."""
     return [Member(job, decode_notes(job.notes)) for job in (yield from read(JobsInLane("held", line, limit, after)))]
 
 
@@ -65,12 +67,14 @@ class Fuser:
         self._is_done = False
 
     def fuse(self, batches: list[list[Member]]) -> Procedure[None]:
+        """Read the members' bodies, and add a fused job for each batch to the turn."""
         members = [member for batch in batches for member in batch]
-        rows = {job.id: job for job in (yield from read(JobsById([each.job.id for each in members], bodies=True)))}
+        rows = yield from read(JobsById([member.job.id for member in members], bodies=True))
+        bodies = {row.id: row.body for row in rows}
         for member in members:  # one that has changed between the two reads fails its guard, and the turn starts over
-            member.body = rows[member.job.id].body or b"" if member.job.id in rows else b""
+            member.body = bodies.get(member.job.id) or b""
         spec, definition = self._spec, self._spec.definition
-        # Another of the task's options may hold a function too, as a limit's `by` does.
+        # The user's code must not run on the worker's thread. Other options may hold some, as a limit's `by` does.
         if spec.fuse or definition.options.extra.keys() != {OPTION} or self._keys_may_differ(members):
             yield from self._turn.run_in_thread(definition.name, map(self._fuse, batches))
         else:
@@ -78,11 +82,12 @@ class Fuser:
                 self._fuse(batch)
 
     def _keys_may_differ(self, members: list[Member]) -> bool:
-        """A migration, or a `by` that a deploy has changed, can give a member another key than its line's."""
+        """Whether a member may have another key than its line's, because of a migration or a changed `by`."""
         version = self._spec.definition.version
         return self._spec.by is not None or any(member.notes.version != version for member in members)
 
     def _fuse(self, members: list[Member]) -> None:
+        """Decode these members, and make one job for each key among them."""
         by_key: dict[str, list[Member]] = {}
         keys_may_differ = self._keys_may_differ(members)
         for member in members:
@@ -103,22 +108,22 @@ class Fuser:
                 self._send(alike)
 
     def _send(self, members: list[Member]) -> None:
-        """Members that cannot be made into one job are halved, until the one at fault stands alone."""
+        """Make one job of members with the same key. If that fails, halve them until the one at fault is alone."""
         try:
-            planned, about = self._plan(members)
+            planned, meta = self._plan(members)
         except BaseException as error:
             if len(members) == 1:
                 self._fail_member(members[0], "FAILED", error)
                 return
         else:
-            self._store(members, planned, about)
+            self._store(members, planned, meta)
             return
         # The items are read again, because `fuse` may have changed them before it raised.
         self._fuse(members[: len(members) // 2])
         self._fuse(members[len(members) // 2 :])
 
     def _plan(self, members: list[Member]) -> tuple[EnqueuePlan, dict[str, Any]]:
-        """The fused job, and what its `meta` says of the batch. This runs the user's code, so it may raise anything."""
+        """Return the fused job's plan, and its `meta`. This runs the user's code, so it may raise anything."""
         core, definition, key = self._core, self._spec.definition, members[0].key
         body = self._spec.fused(key, [member.item for member in members])
         if len(body) > core.max_size:
@@ -126,22 +131,23 @@ class Fuser:
                 f"even as a batch of one it takes {len(body):,} bytes, over the limit of {core.max_size:,}. Store "
                 "the data elsewhere and pass its address, or raise App(max_size=...)."
             )
-        about = {
+        meta = {
             "members": [member.job.id for member in members],
             "key": json.decode(codec.encode(key[0] if len(key) == 1 else key or None, maxsize)),
             "count": len(members),
         }
-        call: Call[Any] = Call(definition.name, self._options(members, about), body, definition, core)
-        return plan_job(core, call, build_job(core, call)), about
+        call: Call[Any] = Call(definition.name, self._options(members, meta), body, definition, core)
+        return plan_job(core, call, build_job(core, call)), meta
 
-    def _store(self, members: list[Member], planned: EnqueuePlan, about: dict[str, Any]) -> None:
+    def _store(self, members: list[Member], planned: EnqueuePlan, meta: dict[str, Any]) -> None:
+        """Add a planned job to the turn, and merge its members into it."""
         core, turn = self._core, self._turn
         job = planned.job
         if planned.vetoed:
             for member in members:
                 turn.add(core.move(member.job, member.notes, "cancel", "cancelled"))
                 turn.emit("job.cancelled", id=member.job.id, task=job.task, queue=job.queue)
-            return None
+            return
         planned.notes.features[FUSED] = FusedNote(
             key=membership_of(members[0].notes).key,
             sizes=[len(member.body) for member in members],
@@ -153,20 +159,19 @@ class Fuser:
             self._is_done = True
         _link_traces(members, planned.notes)
         if "deadline" in planned.notes.features and _earliest_deadline(members).get("missed"):
-            planned.notes.features["deadline"]["missed"] = True  # it has been told of once
+            planned.notes.features["deadline"]["missed"] = True  # its event has been emitted for the member
         merges = []
         for member in members:
-            notes = member.notes
-            notes.features.pop(MEMBER, None)
-            if notes.features:
-                pass_key_duration(member.job.id, notes, planned.notes)
-            merges.append(merge(core, member.job, notes, job.id, planned.notes))
+            member.notes.features.pop(MEMBER, None)
+            pass_key_duration(member.job.id, member.notes, planned.notes)
+            merges.append(merge(core, member.job, member.notes, job.id, planned.notes))
         for change in (planned.change(), *merges):
             turn.add(change)
         turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
-        return turn.emit("job.fused", id=job.id, task=job.task, queue=job.queue, **about)
+        turn.emit("job.fused", id=job.id, task=job.task, queue=job.queue, **meta)
 
-    def _options(self, members: list[Member], about: dict[str, Any]) -> Options:
+    def _options(self, members: list[Member], meta: dict[str, Any]) -> Options:
+        """Return the fused job's options: the task's, with its members' highest priority and earliest deadline."""
         definition, first = self._spec.definition, members[0].job
         extra = {name: value for name, value in definition.options.extra.items() if name not in (OPTION, "unique")}
         if deadline := _earliest_deadline(members):
@@ -177,7 +182,7 @@ class Fuser:
             label=first.label if all(member.job.label == first.label for member in members) else "",
             priority=split_rank(min(own_rank(member.job, member.notes) for member in members))[0],
             timeout=self._longest_timeout(members),
-            meta=Raw(json.encode(about)),
+            meta=Raw(json.encode(meta)),
             extra={**extra, **self._more_options},
         )
 
@@ -186,7 +191,7 @@ class Fuser:
         if given == {None}:
             return None
         timeouts = [timeout or self._spec.definition.timeout for timeout in given]
-        return max(timeouts) if min(timeouts) > 0 else -1.0  # none is the longest
+        return max(timeouts) if min(timeouts) > 0 else -1.0  # -1 is no timeout, which is the longest
 
     def _fail_member(self, member: Member, reason: Reason, error: BaseException) -> None:
         turn, text, task = self._turn, describe(error), self._spec.definition.name
@@ -200,7 +205,7 @@ class Fuser:
 
 
 def _link_traces(members: list[Member], notes: Notes) -> None:
-    """The batch continues a trace only if every member came from one enqueue."""
+    """Link a fused job to its members' traces. It continues a trace only if they all have the same one."""
     traces = [member.notes.trace for member in members]
     if any(traces):
         notes.trace = traces[0] if traces.count(traces[0]) == len(traces) else None

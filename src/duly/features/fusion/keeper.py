@@ -1,4 +1,4 @@
-"""The keeper of one key decides when members go out, and which go together."""
+"""The keeper of one line of members. It decides when members go out, and which go together."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -28,14 +28,15 @@ _LONGEST_PAUSE: Final = 60 * SECOND
 
 
 class _BatchState(Struct, array_like=True):
-    """Spares a look at the line for each arrival. `members` can be too high, as after a cancellation."""
+    """A line's keeper's state. It counts arrivals, so that the line is read only when a batch may be ready."""
 
-    members: int = 0
-    check_at: int = 0  # when a message to look is next due, if one is on its way
+    members: int = 0  # it can be too high, as after a cancel
+    check_at: int = 0  # when the next `CHECK` message is due, if one has been posted
     page: int = 0  # how many members to read next, if the last turn could use only a few of those that it read
 
 
 def run_turn(core: Core, spec: BatchSpec, turn: Turn) -> Procedure[None]:
+    """Take a turn of any of a batch task's keepers. The key says which: a split's, the unsorted line's or a key's."""
     turn.outlasts_claim = True  # each member's own guard keeps it out of a second batch
     if turn.key.endswith(UNTRIED):
         return (yield from SplitTurn(core, spec, turn).run())
@@ -59,13 +60,14 @@ def run_turn(core: Core, spec: BatchSpec, turn: Turn) -> Procedure[None]:
 
 
 def _admit_delayed(core: Core, turn: Turn, ids: list[str]) -> Procedure[None]:
+    """Move delayed members that have fallen due into the line."""
     for job in sorted((yield from read(JobsById(ids))), key=lambda job: job.cursor):
         if job.state == "scheduled" and job.place == turn.key and job.due <= turn.now:
             turn.add(core.move(job, decode_notes(job.notes), "release", "ready"))
 
 
 def _fuse_ready(core: Core, spec: BatchSpec, turn: Turn, state: _BatchState) -> Procedure[int]:
-    """Fuse what is ready to go, and bring `tally` up to date. Returns when to look again (0: there is no need)."""
+    """Fuse the batches that are ready, and update `state`. Return when to check the line again, or 0 for never."""
     most = turn.batch_size(max(_MEMBERS_PER_TURN, _MEMBERS_IF_ALONE // turn.keepers_claimed))
     full_page = spec.size * max(1, most // spec.size)
     page = min(state.page or full_page, full_page)
@@ -77,7 +79,7 @@ def _fuse_ready(core: Core, spec: BatchSpec, turn: Turn, state: _BatchState) -> 
         yield from Fuser(core, spec, turn).fuse(batches)
     left = line[going:]
     state.members, state.page = len(left), 0
-    if left and left[0].notes.version > spec.definition.version:  # until a worker that knows it gets a turn
+    if left and left[0].notes.version > spec.definition.version:  # wait for a worker that has that version
         state.page = 1
         return turn.now + min(max(SECOND, (turn.now - left[0].job.due) // 4), _LONGEST_PAUSE)
     if has_more:
@@ -87,12 +89,11 @@ def _fuse_ready(core: Core, spec: BatchSpec, turn: Turn, state: _BatchState) -> 
 
 
 def _bytes_to_read(member: Member) -> int:
-    """The bytes that are read to fuse a member."""
     return membership_of(member.notes).size + len(member.job.notes)
 
 
 def _window_end(members: list[Member], spec: BatchSpec, now: int) -> int:
-    """When these members go out as a batch that is not full."""
+    """Return when these members go out, if no more come."""
     if members[0].job.due > now + SMALLEST_SET_BACK:  # the clock has been set back since they came
         return now
     return min(min(member.job.due + spec.window, release_by(member.notes)) for member in members)
@@ -101,24 +102,24 @@ def _window_end(members: list[Member], spec: BatchSpec, now: int) -> int:
 def _ready_batches(
     line: list[Member], is_whole: bool, spec: BatchSpec, max_size: int, now: int
 ) -> Iterator[list[Member]]:
-    """The batches at the head of a line. Unless `is_whole`, more members follow those in `line`.
+    """Yield the batches at the head of a line that are ready. Unless `is_whole`, more members follow those in `line`.
 
-    A batch goes early if the next member cannot join it.
+    A batch goes out early if the next member cannot join it, because it is too large or of a newer version.
     """
     batch: list[Member] = []
-    weight = total = 0
+    batch_bytes = turn_bytes = 0
     for member in line:
         is_unknown = member.notes.version > spec.definition.version
         size = membership_of(member.notes).size
-        if batch and (is_unknown or weight + size > max_size):
+        if batch and (is_unknown or batch_bytes + size > max_size):
             yield batch
-            batch, weight = [], 0
-        if is_unknown or (not batch and total > _BYTES_PER_TURN):
+            batch, batch_bytes = [], 0
+        if is_unknown or (not batch and turn_bytes > _BYTES_PER_TURN):
             return
         batch.append(member)
-        weight, total = weight + size, total + _bytes_to_read(member)
+        batch_bytes, turn_bytes = batch_bytes + size, turn_bytes + _bytes_to_read(member)
         if len(batch) == spec.size:
             yield batch
-            batch, weight = [], 0
+            batch, batch_bytes = [], 0
     if batch and is_whole and _window_end(batch, spec, now) <= now:
         yield batch

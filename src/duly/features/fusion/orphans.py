@@ -1,4 +1,4 @@
-"""Members that are not where they belong: some have yet to find their line, and some wait in one that nobody keeps."""
+"""Rescues members whose line has no keeper, because a deploy has made their batch task a plain task."""
 
 from typing import Final
 
@@ -20,7 +20,7 @@ _GRACE: Final = 60 * SECOND  # in a deploy that adds @app.batch, the workers tha
 
 
 class OrphanRecovery:
-    """A worker's chore: members of a task that is no longer a batch task go on as plain jobs."""
+    """A worker's maintenance step that sends such members on as plain jobs."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -33,6 +33,7 @@ class OrphanRecovery:
             yield from self._search("scheduled")
 
     def _search(self, state: State) -> Procedure[None]:
+        """Go through the lines of members, skipping all those of a task at once if it is still a batch task."""
         prefix, after = kind_of(""), None
         while lines := (yield from read(Places(state, prefix, _PAGE, after))):
             for line in lines:
@@ -47,6 +48,7 @@ class OrphanRecovery:
                 return
 
     def _release(self, state: State, line: str, version: int) -> Procedure[None]:
+        """Make a line's members ready, if they are long overdue and this worker has their version."""
         from duly.features.fusion.split import abandon  # it imports worker code, which producers need not load
 
         while True:

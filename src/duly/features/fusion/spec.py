@@ -1,4 +1,4 @@
-"""A batch task as it was declared, and how its members' arguments become its handler's."""
+"""`BatchSpec`: a batch task's options, and how its members' arguments become its handler's."""
 
 import typing
 from collections import abc
@@ -22,7 +22,7 @@ Function = Callable[[Any], Any]
 
 
 class BatchSpec:
-    """The handler's last parameter takes the items, and those before it are the key."""
+    """A batch task as it was declared. Its handler's last parameter takes the items, and any others are the key."""
 
     def __init__(
         self, definition: Definition, size: int, window: int, by: Function | None, fuse: Function | None, splits: bool
@@ -43,8 +43,9 @@ class BatchSpec:
         return Signature(self.definition.function, self.definition.name)
 
     def member_signature(self) -> Signature:
+        """Return the signature of `enqueue`, which takes one item where the handler takes many."""
         function = self.definition.function
-        self.handler_signature  # noqa: B018 - it has the clearest errors for annotations that cannot be used
+        self.handler_signature  # noqa: B018 - built first, since it gives the clearest errors for bad annotations
         written = signature_of(function)
         *key, items = written.parameters.values()
         item = items.replace(annotation=self._item_type(), default=Parameter.empty)
@@ -57,7 +58,7 @@ class BatchSpec:
         return _MemberSignature(member, self.definition.name)
 
     def read(self, body: bytes, version: int) -> tuple[list[Any], Any]:
-        """A member's key and its item. This runs the user's code, so it may raise anything."""
+        """Return a member's key and its item. This runs the user's code, so it may raise anything."""
         definition = self.definition
         body = definition.current_body(body, version)
         arguments = self.members.signature.load(body)
@@ -65,12 +66,13 @@ class BatchSpec:
         return [self.by(item)] if self.by else [arguments[name] for name in self._key_names], item
 
     def fused(self, key: list[Any], items: list[Any]) -> bytes:
-        """The body of the job for these items, however large. This too may raise anything."""
+        """Return the body of the fused job for these items, however large. This too runs the user's code."""
         arguments = dict(zip(self._key_names, key, strict=False))
         arguments[self._items] = self.fuse(items) if self.fuse else items
         return self.handler_signature.dump(arguments, maxsize)
 
     def _item_type(self) -> Any:
+        """Infer the type of one item, from the annotations of `fuse` and `by`, or else of the handler."""
         if self.fuse:
             from_fuse = _element_of(_first_annotation(self.fuse))
             return _first_annotation(self.by) if from_fuse in (None, Any) and self.by else from_fuse or Any
@@ -85,6 +87,7 @@ class BatchSpec:
 
 
 def check_handler(function: Callable[..., Any], has_by: bool) -> None:
+    """Reject a handler whose parameters are not a key and then the items."""
     if not callable(function):
         raise InvalidOption("@app.batch takes its options by name, as in @app.batch(size=50, window=5).")
     parameters = signature_of(function).parameters.values()
@@ -99,7 +102,7 @@ def check_handler(function: Callable[..., Any], has_by: bool) -> None:
 
 
 def _element_of(annotation: Any) -> Any:
-    """None if it is no collection of one type."""
+    """Return the type of a collection's elements, or None if the annotation is not a collection of one type."""
     if annotation in (Any, Unresolved):
         return Any
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
@@ -119,12 +122,15 @@ def _first_annotation(function: Function) -> Any:
 
 
 class _MemberSignature(Signature):
+    """The signature of one member, whose size limit leaves room for it to go out as a batch of one."""
+
     def dump(self, arguments: dict[str, Any], limit: int, exact: bool = True) -> bytes:
-        """A member must leave room to go out as a batch of one."""
         return super().dump(arguments, limit - _BRACKETS, exact)
 
 
 class _MemberDefinition(Definition):
+    """The task's definition as producers see it: the same, but with the signature of one member."""
+
     def __init__(self, spec: BatchSpec) -> None:
         self._spec = spec
 
@@ -137,7 +143,7 @@ class _MemberDefinition(Definition):
 
 
 class _TaskSignature:
-    """The handler's, except that what is sent by the task's name is a member."""
+    """The handler's signature, except that arguments which are sent by the task's name are stored as a member."""
 
     def __init__(self, spec: BatchSpec) -> None:
         self._spec = spec

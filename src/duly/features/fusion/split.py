@@ -26,7 +26,7 @@ from duly.model.clock import NOW, SECOND, When
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.rows import FINISHED, Row
-from duly.model.writes import ABSENT, Delete, Post, Put
+from duly.model.writes import ABSENT, Change, Delete, Post, Put
 from duly.runtime.procedures import Procedure, read, write
 from duly.worker.completion.outcomes import CRASHES_TO_DIE, CRASHES_TO_RUN_ALONE
 
@@ -36,17 +36,20 @@ _GOLDEN_RATIO: Final = 1.618  # its multiples spread evenly between whole number
 
 
 class _SplitState(Struct, omit_defaults=True):
-    """It has a guarded record of its own, so that it commits even if a slow `fuse` outlasts the keeper's claim."""
+    """The progress of a split.
+
+    It has a guarded record of its own, so that it commits even if a slow `fuse` outlasts the keeper's claim.
+    """
 
     awaited: str = ""  # the fused job that is under way
     search: Bisection = field(default_factory=Bisection)
     count: int = 0  # the most members that are left
-    version: int = 1
-    last_rank: int = 0
-    has_crashed: bool = False
-    is_ordered: bool = False
-    place: PlaceInOrder | None = None  # in an ordered line, if the batch had reached its head
-    rank: int = 0  # in that line, if it had not
+    version: int = 1  # the newest among the jobs that have been taken apart
+    last_rank: int = 0  # of the last member
+    has_crashed: bool = False  # a part has killed its worker
+    is_ordered: bool = False  # the task has an ordered limit
+    place: PlaceInOrder | None = None  # the batch's place in that limit's line, if it had reached the head
+    rank: int = 0  # its rank in that line, if it had not
 
 
 class SplitTurn:
@@ -61,14 +64,16 @@ class SplitTurn:
         self._state = _SplitState(awaited=self._id)
 
     def run(self) -> Procedure[None]:
+        """Check on the part that is under way, send the next one if it has ended, and store the progress."""
         turn, key, stamp = self._turn, self._turn.key + _STATE, ABSENT
         for record in (yield from read(RecordsByKey([key]))):
             self._state, stamp = json.decode(record.value, type=_SplitState), record.stamp
         state = self._state
-        if not (state.awaited and (yield from self._check_awaited())) and not (yield from self._send_next()):
-            turn.writes += [Delete(key, stamp), *([state.place.give_back()] if state.place else [])]
-        else:
+        must_wait = state.awaited and (yield from self._check_awaited())
+        if must_wait or (yield from self._send_next()):
             turn.add(Put(key, json.encode(state), stamp))
+        else:
+            turn.add(_end_split(key, stamp, state))
 
     def _check_awaited(self) -> Procedure[bool]:
         """Learn what has become of the job that was under way. True if the next part must wait."""
@@ -88,6 +93,7 @@ class SplitTurn:
         return False
 
     def _take_apart(self, job: Row, notes: Notes) -> Procedure[None]:
+        """Remove a failed fused job, and put its members back in this split's lines."""
         core, turn, state = self._core, self._turn, self._state
         ids, note, failure = merging.merged_ids(notes), note_of(notes), notes.failures[-1]
         assert note is not None
@@ -139,7 +145,7 @@ class SplitTurn:
         return True
 
     def _untried(self) -> Procedure[list[Member]]:
-        """The members of the next trial. Bad items often come together, so after one it looks somewhere else."""
+        """Return the members of the next trial. Bad items often come together, so after one it tries somewhere else."""
         state, search, line = self._state, self._state.search, self._name + UNTRIED
         members = yield from members_in(line, search.size or state.count)
         if members and search.lone_failures and not state.is_ordered:
@@ -178,5 +184,9 @@ def abandon(line: str) -> Procedure[None]:
     """End the split that this line belongs to, if it does, because its task is no longer a batch task."""
     key = line.rpartition("-")[0] + UNTRIED + _STATE
     for record in (yield from read(RecordsByKey([key]))):
-        place = json.decode(record.value, type=_SplitState).place
-        yield from write((Delete(key, record.stamp), *([place.give_back()] if place else [])))
+        yield from write(_end_split(key, record.stamp, json.decode(record.value, type=_SplitState)))
+
+
+def _end_split(key: str, stamp: int, state: _SplitState) -> Change:
+    """Return the change that deletes a split's state, and gives up its place at an ordered limit."""
+    return Delete(key, stamp), *([state.place.give_back()] if state.place else [])

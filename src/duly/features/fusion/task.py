@@ -1,4 +1,4 @@
-"""What `@app.batch` makes of a function."""
+"""`BatchTask`, which `@app.batch` makes of a function."""
 
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Final, Generic, ParamSpec, TypeVar
@@ -16,7 +16,10 @@ _FOR_MEMBERS: Final = (OPTION, "unique", "urgency")  # the task's other options,
 
 
 class BatchTask(Producer[P, R], Generic[P, R, Handler]):
-    """Each `enqueue` stores one member. Calling the task runs its handler here and now, on a whole batch."""
+    """A function declared with `@app.batch`. Each `enqueue` stores one member.
+
+    Calling the task runs its handler here and now, on a whole batch.
+    """
 
     def __init__(self, core: Core, spec: BatchSpec) -> None:
         options = spec.definition.options

@@ -1,4 +1,12 @@
-"""Unique jobs: at most one job for each key, which a later call gives way to, replaces or debounces."""
+"""Unique jobs: at most one unfinished job for each key. A later call keeps that job, replaces it or debounces it.
+
+A key is a record that is written in the same commit as its job, guarded so that it must not exist yet. That job is the
+key's *owner*. So a call costs nothing more unless the key is taken. A call that would replace the owner then waits in
+the key's line, until the caller or the key's keeper picks the next owner and merges the other jobs into it.
+
+Read `keys.py` first (what is stored), then `enqueueing.py` (taking a key) and `moves.py` (freeing it). `resolution.py`
+picks the next owner, `options.py` checks the options, and `shared_jobs.py` is only for workflows' steps.
+"""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""A new job takes its key in the commit that stores it. Only a conflict costs more."""
+"""Takes a new job's key in the commit that stores the job, and handles the conflict if the key is taken."""
 
 from contextlib import suppress
 from functools import partial
@@ -33,15 +33,18 @@ from duly.model.writes import ABSENT, Change, Check, Insert, Put, Refusal, Write
 from duly.runtime.procedures import Answer, Procedure, Request, read, together, write
 
 _REPLACING: Final = ("replace", "debounce")
-_FOLLOWS: Final = "unique follows"  # these two are options of a call that is planned again after a conflict
-_EXPECTS: Final = "unique expects"
-_BY_KEEPER: Final = "unique by keeper"
-_KEEPER_DELAY: Final = after(1)
+
+# Private options of a call that is planned again after a conflict.
+_FOLLOWS: Final = "unique follows"  # the id of the owner that it is to replace
+_EXPECTS: Final = "unique expects"  # the stamp of a stale record that it may overwrite
+_BY_KEEPER: Final = "unique by keeper"  # a keeper makes the call, so it cannot resolve the line itself
+
+_KEEPER_DELAY: Final = after(1)  # then the keeper resolves a line, in case the caller has failed to
 _MOST_LOST_RACES: Final = 3
 
 
 class DuplicateJob(DulyError):
-    """The key is taken, and the call said `on_conflict="raise"`. `id` is that of the job that holds it."""
+    """The key is taken, and the call said `on_conflict="raise"`. `id` is that of the job that owns the key."""
 
     def __init__(self, task: str, id: str) -> None:
         super().__init__(task, id)
@@ -53,6 +56,7 @@ class DuplicateJob(DulyError):
 
 
 def on_enqueue(core: Core, plan: EnqueuePlan) -> None:
+    """The enqueue hook. It adds the write that takes the key, with what to do if that is refused."""
     call, job = plan.call, plan.job
     extra = call.options.extra
     note = plan.notes.features[FEATURE] = new_note(call)
@@ -80,6 +84,7 @@ def with_key(call: Call[object], job: Insert) -> Change | None:
 
 
 def _join_line(plan: EnqueuePlan, note: UniqueNote) -> None:
+    """Plan a replacement to wait in the key's line, instead of in its queue."""
     call = plan.call
     note["due"], note["after"] = call.options.due, call.options.extra[_FOLLOWS]
     hold_by_arrival(plan.job, plan.notes, LINE + note["key"])
@@ -90,7 +95,7 @@ def _join_line(plan: EnqueuePlan, note: UniqueNote) -> None:
 
 
 def _keep_owner(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedure[str]:
-    """Give way to the key's holder, unless the key turns out to be free."""
+    """Handle a conflict by returning the id of the key's owner. If the key is free after all, store the job."""
     record = refusal.record
     while record is None or (owner := (yield from _rely_on_owner(call, record))) is None:
         planned = _plan_again(core, call, id, _EXPECTS, record.stamp if record else ABSENT)
@@ -104,12 +109,12 @@ def _keep_owner(core: Core, call: Call[object], id: str, refusal: Refusal) -> Pr
 
 
 def _rely_on_owner(call: Call[object], record: Record) -> Procedure[str | None]:
-    """The key's holder, if it has one. No workflow may cancel or undo that job once another caller has its handle."""
+    """Return the key's owner, if any. Since this caller gets its handle, no workflow may cancel or undo it any more."""
     while True:
-        looks: list[Procedure[Any]] = [_owner_of(record), read(RecordsByKey([SHARED_RECORD + record.value.decode()]))]
-        owner, shares = yield from together(looks)
+        reads: list[Procedure[Any]] = [_owner_of(record), read(RecordsByKey([SHARED_RECORD + record.value.decode()]))]
+        owner, shared = yield from together(reads)
         _check_may_share(call, owner)
-        if owner is None or not shares or (yield from protect_from_workflows(shares[0])):
+        if owner is None or not shared or (yield from protect_from_workflows(shared[0])):
             return cast(str | None, owner)
 
 
@@ -119,7 +124,7 @@ def _check_may_share(call: Call[object], owner: str | None) -> None:
 
 
 def resolve_conflict(call: Call[object], refusal: Refusal) -> Procedure[Call[object] | str]:
-    """For a keeper whose job was refused for its key: the id of the job to follow, or else the call to try instead."""
+    """Handle a conflict for a keeper. Return the id of the job to follow, or else the call to try instead."""
     record = refusal.record
     if record and call.options.extra.get("on_conflict") in _REPLACING:
         return with_option(with_option(call, _FOLLOWS, record.value.decode()), _BY_KEEPER, True)
@@ -128,13 +133,13 @@ def resolve_conflict(call: Call[object], refusal: Refusal) -> Procedure[Call[obj
 
 
 def owner_of_key(notes: Notes) -> Procedure[str | None]:
-    """The job that now holds the key of the job with these notes, which may be that job itself."""
+    """Return the id of the job that now owns the key in these notes, if there is one."""
     records = (yield from read(RecordsByKey([KEY_RECORD + note_of(notes)["key"]]))) if FEATURE in notes.features else []
     return (yield from _owner_of(records[0])) if records else None
 
 
 def call_for_stale_key(call: Call[object], write: Write, refusal: Refusal) -> Procedure[Call[object] | None]:
-    """For a keeper whose job was refused: the call to try instead, if what stood in its way is a key that is free."""
+    """Return the call that a keeper should try next, if its job was refused only for a stale record of a free key."""
     record = refusal.record
     if type(write) is not Put or not write.key.startswith(KEY_RECORD) or (record and (yield from _owner_of(record))):
         return None
@@ -142,22 +147,26 @@ def call_for_stale_key(call: Call[object], write: Write, refusal: Refusal) -> Pr
 
 
 def _owner_of(record: Record) -> Procedure[str | None]:
-    """A record can outlast its job: on its way to a successor, for a duration, or if the job's notes were damaged."""
+    """Return the id of the job that owns a key, or is next in line for it. None if the key is really free.
+
+    A record can outlast its job: while it is being passed on, if it has a duration, or if the job's notes were damaged.
+    """
     id = record.value.decode()
     if record.expires != NEVER:
-        stands = not (yield from read(RecordsByKey([VOID_RECORD + id])))
+        is_valid = not (yield from read(RecordsByKey([VOID_RECORD + id])))
     else:
-        stands = any(job.state not in FINISHED for job in (yield from read(JobsById([id]))))
-    if stands:
+        is_valid = any(job.state not in FINISHED for job in (yield from read(JobsById([id]))))
+    if is_valid:
         return id
     line: list[Row] = yield from read(JobsInLane("held", LINE + record.key.removeprefix(KEY_RECORD), 1))
     return line[0].id if line else None
 
 
 def _replace(core: Core, call: Call[object], id: str, refusal: Refusal) -> Procedure[str]:
-    """Join the line, and do the keeper's work at once. Of many calls that come together, only the last does that.
+    """Handle a conflict by joining the key's line, and then resolving the line without waiting for its keeper.
 
-    A call within a transaction leaves it to the keeper, and so locks no row that a worker needs.
+    Of many calls that come together, only the last resolves it. A call within a transaction leaves that to the keeper,
+    so that it locks no row that a worker needs.
     """
     assert refusal.record is not None
     owner = refusal.record.value.decode()
@@ -181,6 +190,7 @@ def _replace(core: Core, call: Call[object], id: str, refusal: Refusal) -> Proce
 
 
 def _resolve_line(core: Core, key: str, seen: Answer | None = None) -> Procedure[None]:
+    """Do the keeper's work in the caller. After losing a few races, leave it to the keeper."""
     lost = 0
     while lost < _MOST_LOST_RACES:
         resolution = KeyResolution(core, key)
@@ -196,7 +206,7 @@ def _resolve_line(core: Core, key: str, seen: Answer | None = None) -> Procedure
 
 
 def _plan_again(core: Core, call: Call[object], id: str, option: str, value: object) -> EnqueuePlan:
-    """From the start, because what later hooks add depends on where the job goes."""
+    """Plan a call again with one more option. Every hook runs again, since what they add depends on the job's place."""
     call = with_option(call, option, value)
     planned = plan_job(core, call, replace(build_job(core, call), id=id))
     if planned.vetoed:

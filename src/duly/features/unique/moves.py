@@ -1,4 +1,4 @@
-"""Frees a job's key in the very change that starts or ends it."""
+"""The hooks that free a job's key, in the same change that starts or ends the job."""
 
 from duly.client.extend.plan import MovePlan, hold_by_arrival
 from duly.client.tasks.definition import Definition
@@ -25,13 +25,17 @@ def must_record_start(definition: Definition, notes: Notes) -> bool:
 
 
 def on_start(plan: MovePlan) -> None:
+    """Free a key that was taken only until the job starts."""
     notes, note = plan.notes, note_of(plan.notes).copy()
     if plan.move.state == "running" and note.get("until") == "started":
-        notes.features = notes.features | {FEATURE: note}  # the worker keeps the old ones until this commits
+        notes.features = notes.features | {
+            FEATURE: note
+        }  # a copy, since the worker keeps the old notes until this commits
         _free(plan, note)
 
 
 def on_move(plan: MovePlan) -> None:
+    """Free or pass on the key of a job that ends, and ask for it again for a job that is retried."""
     note = note_of(plan.notes)
     duration = duration_of(note) if "holds" in note else None
     if plan.ends:
@@ -44,31 +48,33 @@ def on_move(plan: MovePlan) -> None:
             _free(plan, note)
     if duration is not None:
         _update_timed_keys(plan, {plan.job.id: duration})
-    elif plan.cause == "revive" and plan.job.state != "scheduled":  # a step is held first, for its workflow
+    elif plan.cause == "revive" and plan.job.state != "scheduled":  # a scheduled job still has its key
         _ask_for_key(plan, note)
 
 
 def pass_key_duration(id: str, notes: Notes, target_notes: Notes) -> None:
-    """A member that is fused is done, but whether its work succeeds is up to its heir."""
+    """Note on a fused job that a member's key has a duration. If the fused job fails, that key must be freed."""
     if FEATURE in notes.features and "holds" in (note := note_of(notes)) and (duration := duration_of(note)):
         target_notes.features.setdefault(MEMBER_KEYS, {})[id] = duration
 
 
 def on_fused_job_move(plan: MovePlan) -> None:
+    """Update the keys that a fused job's members took for a duration."""
     _update_timed_keys(plan, plan.notes.features[MEMBER_KEYS])
 
 
 def _update_timed_keys(plan: MovePlan, durations: dict[str, float]) -> None:
+    """Update keys that were taken for a duration, given by job id. They count only while the work has not failed."""
     if plan.cause in ("dead", "cancel", "remove"):
         plan.writes += [_void(id, duration) for id, duration in durations.items()]
-    elif plan.cause == "done" and plan.move.due <= 0:  # a repeat gets this job's handle, and needs its result
+    elif plan.cause == "done" and plan.move.due <= 0:  # a later call gets its handle, so it must be kept that long
         plan.move.due = min(plan.move.due, after(max(durations.values())))
     elif plan.cause == "revive" and plan.job.state in FINISHED:
         plan.writes += [Delete(VOID_RECORD + id) for id in durations]
 
 
 def free_after_undo(id: str, notes: Notes) -> list[Put]:
-    """The writes that free a key which a job took for a duration, because the job's work no longer stands."""
+    """Return the writes that free a key which a job took for a duration, because the job's work has been undone."""
     duration = duration_of(note_of(notes)) if FEATURE in notes.features else None
     return [] if duration is None else [_void(id, duration)]
 
@@ -83,6 +89,6 @@ def _free(plan: MovePlan, note: UniqueNote) -> None:
 
 
 def _ask_for_key(plan: MovePlan, note: UniqueNote) -> None:
-    """Another job may have taken it meanwhile, which only the keeper can see."""
+    """Hold a retried job in its key's line. Another job may have taken the key, which only the keeper can see."""
     hold_by_arrival(plan.move, plan.notes, LINE + note["key"])
     plan.writes.append(wake_keeper(note["key"]))

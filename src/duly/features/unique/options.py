@@ -1,4 +1,4 @@
-"""The options of unique jobs, and the mark that they make."""
+"""Checks the options of unique jobs, and computes a call's key."""
 
 from datetime import timedelta
 from typing import Final
@@ -42,6 +42,7 @@ def _check_on_conflict(option: str, value: object) -> str:
 
 
 def _check_together(call: Call[object]) -> None:
+    """Reject options that make sense only with others."""
     extra = call.options.extra
     if "key" not in extra and "unique" not in extra:
         given = next(option for option in JOB_OPTIONS if option in extra)
@@ -61,6 +62,7 @@ JOB_OPTIONS: Final[dict[str, Check]] = {
 
 
 def new_note(call: Call[object]) -> UniqueNote:
+    """Return the note of a job that has not taken its key yet."""
     _check_together(call)
     extra = call.options.extra
     note: UniqueNote = {"key": key_of(call)}
@@ -72,6 +74,7 @@ def new_note(call: Call[object]) -> UniqueNote:
 
 
 def key_of(call: Call[object]) -> str:
+    """Return a call's key: a digest of its task, its tenant, and its `key` option or else its arguments."""
     definition, options = call.definition, call.options
     if "key" in options.extra:
         source = options.extra["key"]

@@ -1,4 +1,8 @@
-"""Decides among the jobs that wait in a key's line. The key's keeper does this, and so may a producer."""
+"""Picks a key's next owner among the jobs that wait in its line. The key's keeper does this, and so may a producer.
+
+The newest replacement wins, and the others are merged into it. So is the present owner, unless it has begun: then the
+winner waits for it to end.
+"""
 
 from typing import Any, Final
 
@@ -32,18 +36,24 @@ _JOBS_AT_ONCE: Final = 500
 
 
 class _Job(Struct, gc=False):
+    """A job with its decoded notes, and the note about its key among them."""
+
     row: Row
     notes: Notes
     note: UniqueNote
 
 
 def key_reads(key: str, jobs: int) -> list[Read]:
-    """The key's records, and the head of its line."""
+    """Return the reads of a key's records, and of the first `jobs` jobs in its line."""
     return [RecordsByKey([KEY_RECORD + key, QUEUED_RECORD + key]), JobsInLane("held", LINE + key, jobs)]
 
 
 class KeyResolution:
-    """Plans one change, every write of which is guarded. `replaced` has the data of the events that follow it."""
+    """Plans the change that resolves one key's line. Every write is guarded, so it may race with another.
+
+    `plan` fills in `writes`, `replaced` (the data of each `job.replaced` event) and `more` (the line had too many jobs
+    for one change).
+    """
 
     def __init__(self, core: Core, key: str) -> None:
         self._core = core
@@ -56,42 +66,47 @@ class KeyResolution:
         self.more = False
 
     def plan(self, seen: Answer | None = None) -> Procedure[None]:
-        """`seen` is an answer to `key_reads` that has the whole line, and then jobs among which the holder may be."""
+        """Read the key and its line, and plan the change.
+
+        A caller that has just read them passes `seen`: the answer to `key_reads` with the whole line, followed by a
+        read of jobs that may include the owner.
+        """
         answer = seen or (yield Request(reads=key_reads(self._key, _JOBS_AT_ONCE)))
-        keys = KEY_RECORD + self._key, QUEUED_RECORD + self._key
-        found: list[Record] = answer.reads[0]
+        records: dict[str, Record] = {record.key: record for record in answer.reads[0]}
+        key_record, queued = records.get(KEY_RECORD + self._key), records.get(QUEUED_RECORD + self._key)
         waiting = [self._job(row) for row in answer.reads[1]]
         self._now, self.more = answer.now, len(waiting) == _JOBS_AT_ONCE
-        if (records := [record for record in found if record.key == keys[0]]) or waiting:
-            yield from self._decide(records, waiting, seen.reads[2] if seen else [])
-        if not (self.more or self._target_waits):
-            self.writes += [Delete(record.key, record.stamp) for record in found if record.key == keys[1]]
+        if key_record or waiting:
+            yield from self._decide(key_record, waiting, seen.reads[2] if seen else [])
+        if queued and not (self.more or self._target_waits):
+            self._add(Delete(queued.key, queued.stamp))
 
-    def _decide(self, records: list[Record], waiting: list[_Job], known: list[Row]) -> Procedure[None]:
+    def _decide(self, record: Record | None, waiting: list[_Job], known: list[Row]) -> Procedure[None]:
         row = None
-        if records:
-            id = records[0].value.decode()
+        if record:
+            id = record.value.decode()
             row = next((row for row in known if row.id == id), None) or (yield from find_job(id))
         owner = self._job(row) if row and row.state not in FINISHED else None
         owner = owner if owner and "holds" in owner.note else None
-        stamp = records[0].stamp if records else ABSENT
-        successors = [job for job in waiting if "due" in job.note]
+        stamp = record.stamp if record else ABSENT
+        replacements = [job for job in waiting if "due" in job.note]
         retried = [job for job in waiting if "due" not in job.note]
-        if successors:
-            self._replace_owner(owner, successors, stamp)
+        if replacements:
+            self._replace_owner(owner, replacements, stamp)
             if any("shared" in note for note in self._merged.values()):
                 self.writes += yield from protect_unless_one_run(list(self._merged))
         elif retried and not owner:
             self._add(take_key(retried[0].note, retried[0].row.id, stamp))
-        elif not owner and records[0].expires == NEVER:  # the successor that it was left for has been cancelled
-            self._add(Delete(records[0].key, stamp))
-        for job in retried:  # someone has asked for it to be run again, so it runs, with its key or without
+        elif not owner and record and record.expires == NEVER:  # the replacement that it was left for was cancelled
+            self._add(Delete(record.key, stamp))
+        for job in retried:  # someone has asked for it to run again, so it does, with its key or without
             self._release(job, own_rank(job.row, job.notes), NOW)
 
-    def _replace_owner(self, owner: _Job | None, successors: list[_Job], stamp: int) -> None:
-        *older, target = successors
+    def _replace_owner(self, owner: _Job | None, replacements: list[_Job], stamp: int) -> None:
+        """Merge the replacements into one job, and give that the key if the present owner has not begun."""
+        *older, target = replacements
         if owner and not _has_begun(owner) and _is_newer(owner, target):
-            for job in successors:
+            for job in replacements:
                 self._merge(job, owner)
             self._add(rewrite_notes(owner.row, owner.notes))
             return
@@ -121,7 +136,10 @@ class KeyResolution:
         self.replaced.append({"id": row.id, "task": row.task, "queue": row.queue, "by": target.row.id})
 
     def _timing(self, target: _Job) -> tuple[int, int]:
-        """Its rank and when it is due. One with no delay takes its forerunner's turn, or a busy key would never run."""
+        """Return the new owner's rank and due time.
+
+        Without a delay it takes the place of the first job that it replaced, or else a busy key would never run.
+        """
         priority, _, lifo = split_rank(own_rank(target.row, target.notes))
         since, asked = target.note["since"], target.note.pop("due")
         due = resolve(asked, target.row.due)
@@ -143,19 +161,20 @@ class KeyResolution:
 
 
 def _has_begun(job: _Job) -> bool:
-    """A job that is claimed may have begun, unless its start would have been recorded."""
+    """Whether a job may have begun. A claimed job may have, unless its start would have been stored."""
     if job.row.state != "running":
-        return job.notes.begun  # a workflow waits held between its steps
+        return job.notes.begun  # a workflow is held while it runs
     return job.notes.begun or job.notes.cancel is not None or not records_start(job.note)
 
 
-def _is_newer(owner: _Job, successor: _Job) -> bool:
-    """Whether the holder is a later replacement, which found the key free while the successor was still on its way."""
+def _is_newer(owner: _Job, replacement: _Job) -> bool:
+    """Whether the owner is the later call: it found the key free while this replacement was still being stored."""
     found_it_free = "since" in owner.note and "after" not in owner.note
-    return found_it_free and successor.note["after"] != owner.row.id and owner.row.id > successor.row.id
+    return found_it_free and replacement.note["after"] != owner.row.id and owner.row.id > replacement.row.id
 
 
 def run_turn(core: Core, turn: Turn) -> Procedure[None]:
+    """Take a turn of a key's keeper."""
     key = turn.key.removeprefix(LINE)
     resolution = KeyResolution(core, key)
     yield from resolution.plan()

@@ -15,14 +15,14 @@ from duly.model.writes import Delete, Post, Put, Write
 from duly.runtime.procedures import Procedure, read, write
 
 SHARED_RECORD: Final = "unique shared:"
-"""With a job's id: the key of its `SharedJob`."""
+"""With a job's id: the record that holds its `SharedJob`."""
 
 
 class SharedJob(Struct, omit_defaults=True):
-    """The users of one job. A user is a step, written as its run's id, a colon and its index."""
+    """The steps that use one job. Each is a *user*, written as its run's id, a colon and its index."""
 
-    active: list[str] = []
-    released: list[str] = []  # their runs have failed or been cancelled, and may be retried
+    active: list[str] = []  # the users that need the job
+    released: list[str] = []  # users whose runs have failed or been cancelled, and may be retried
     closer: str = ""  # the last user, while it cancels or undoes the job
     undone: bool = False
     waiting: list[tuple[str, str]] = []  # the kinds and keys of keepers to wake when the closer has finished
@@ -41,6 +41,7 @@ def user_of(run: str, index: int) -> str:
 
 
 def start_sharing(job: str, user: str) -> Put:
+    """Return the write that records the first user of a new job."""
     return Put(SHARED_RECORD + job, json.encode(SharedJob([user])))
 
 
@@ -50,15 +51,18 @@ def protect_from_workflows(record: Record) -> Procedure[bool]:
 
 
 def protect_unless_one_run(jobs: list[str]) -> Procedure[list[Write]]:
-    """The writes for jobs that replace one another. Their work is safe from workflows, unless one run asked for all."""
+    """Return the writes that protect jobs which replace one another from workflows, unless one run made them all."""
     records: list[Record] = yield from read(RecordsByKey([SHARED_RECORD + job for job in jobs]))
     runs = {user.partition(":")[0] for record in records for user in _decode(record.value).active}
-    is_one_runs = len(records) == len(jobs) and len(runs) <= 1
-    return [] if is_one_runs else [Delete(record.key, record.stamp) for record in records]
+    is_one_run = len(records) == len(jobs) and len(runs) <= 1
+    return [] if is_one_run else [Delete(record.key, record.stamp) for record in records]
 
 
 class SharedJobs:
-    """The shares that one turn of a keeper has read. Its edits come out of `writes`, guarded by what was read."""
+    """The `SharedJob` records that one turn of a keeper has read, and its edits to them.
+
+    `load` a job before using it.
+    """
 
     def __init__(self) -> None:
         self._records: dict[str, Record] = {}
@@ -76,6 +80,7 @@ class SharedJobs:
         return self._jobs[job]
 
     def join(self, job: str, user: str) -> None:
+        """Add a user, or make one that had released the job active again."""
         if (shared := self._jobs[job]) and user not in shared.active:
             shared.active.append(user)
             shared.released = [each for each in shared.released if each != user]
@@ -91,6 +96,7 @@ class SharedJobs:
         return shared.closer == user
 
     def close(self, job: str, user: str) -> None:
+        """Record that a user has finished cancelling or undoing the job, and wake the runs that waited for that."""
         if (shared := self._jobs[job]) and shared.closer == user:
             self._to_wake.update(shared.waiting)
             shared.closer, shared.waiting = "", []
@@ -104,6 +110,7 @@ class SharedJobs:
                 self._jobs[job] = None
 
     def writes(self) -> list[Write]:
+        """Return the edits as writes, each guarded by the stamp that was read."""
         if not self._records:
             return []
         writes: list[Write] = [Post(kind, key, b"") for kind, key in sorted(self._to_wake)]

@@ -1,4 +1,11 @@
-"""Payload versions: jobs that older code stored keep running, whatever became of their arguments or their name."""
+"""Payload versions: jobs that older code stored keep running, after their task's arguments or name have changed.
+
+Each job stores its task's version. Before an older job's arguments are decoded, the task's migration steps bring them
+up to date, one version at a time. Nothing is rewritten in the store.
+
+Read `migrations.py` first. `fused_jobs.py` applies the steps to a batch. `aliases.py` and `script_names.py` find a task
+under another name.
+"""
 
 from functools import partial
 
@@ -26,6 +33,7 @@ def _on_declare(definition: Definition) -> None:
 
 
 def _upgrade(definition: Definition, body: bytes, version: int) -> bytes:
+    """Return an older job's body as the task's current version would have stored it."""
     if not (definition.migrations or definition.fused_migrations) and version >= definition.min_version:
         return body  # its version was raised only to keep new jobs from old workers
     if spec := fused_jobs.spec_if_fused(definition):

@@ -1,4 +1,4 @@
-"""A task's former names."""
+"""The `aliases` option: former names of a task, under which its old jobs still run."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ def check_aliases(option: str, value: object) -> tuple[str, ...]:
 
 
 def on_declare(definition: Definition) -> None:
-    """The option is taken out of the jobs' own, which would put them on the slower path for features."""
+    """Move the option to the definition. Among a job's options, it would make each enqueue go through the hooks."""
     extra = dict(definition.options.extra)
     if OPTION in extra:
         definition.aliases = extra.pop(OPTION)
@@ -26,7 +26,7 @@ def on_declare(definition: Definition) -> None:
 
 
 def add_batch_keepers(core: Core) -> None:
-    """Members wait for a keeper that is named after the task as it was called then."""
+    """Serve a batch task's keepers under its aliases too, since old members wait for a keeper with the old name."""
     keepers = core.hooks.keepers
     for name, definition in core.tasks.items():
         if keeper := keepers.get(kind_of(definition.name)):

@@ -1,4 +1,4 @@
-"""A batch task's steps are written for one member, but a deploy can also find jobs that are fused already."""
+"""Migrates a job that was fused before a deploy. A batch task's steps are written for one member, not for a batch."""
 
 from collections.abc import Iterator
 from sys import maxsize
@@ -17,13 +17,17 @@ from duly.model.errors import InvalidValue
 
 
 def spec_if_fused(definition: Definition) -> BatchSpec | None:
-    """None unless a fused job is about to run. Members are read before there is any current job."""
+    """Return the task's `BatchSpec` if the body being upgraded is a fused job's, and None if it is a member's.
+
+    Members are read by a keeper, where there is no current job.
+    """
     job = current_job.get(None)
     is_fused = job and FUSED in job.features and job.task in (definition.name, *definition.aliases)
     return definition.options.extra.get(OPTION) if is_fused else None
 
 
 def upgrade_fused(spec: BatchSpec, body: bytes, version: int) -> bytes:
+    """Apply the steps for whole batches if there are any. Otherwise migrate each member, and fuse them again."""
     definition = spec.definition
     if any(start >= version for start in definition.fused_migrations):
         return upgrade(definition, definition.fused_migrations, body, version)
@@ -44,7 +48,7 @@ def upgrade_fused(spec: BatchSpec, body: bytes, version: int) -> bytes:
 
 
 def _members_of(body: bytes, with_key: bool) -> Iterator[bytes]:
-    """The body of each member of a fused job, whose last argument holds their items."""
+    """Yield the body of each member of a fused job, whose last argument holds their items."""
     text, hint = unpack(body)
     *key, (name, items) = read_object(text).items()
     shared = dict(key) if with_key else {}

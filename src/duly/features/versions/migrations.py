@@ -1,4 +1,4 @@
-"""A task's steps, each from one version of its arguments to the next."""
+"""Checks and applies a task's migration steps, each of which takes its arguments from one version to the next."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -21,6 +21,7 @@ from duly.model.errors import InvalidOption, InvalidValue
 
 
 def check(definition: Definition) -> None:
+    """Reject a task whose steps leave a gap, or that has steps for batches without being a batch task."""
     name, steps = definition.name, definition.migrations
     if definition.fused_migrations and BATCH not in definition.options.extra:
         raise InvalidOption(f"{name} is not a batch task, so none of its steps can be fused=True.")
@@ -41,7 +42,7 @@ def warn_of_missing_migrations(core: Core) -> None:
 
 
 def upgrade(definition: Definition, steps: Mapping[int, Migration], body: bytes, version: int) -> bytes:
-    """Each step gets its input as it would have been stored, whether an older job or an earlier step made it."""
+    """Apply the steps from `version` on. Each gets its input as it would have been stored, whoever made it."""
     for start in range(version, definition.version):
         if start not in steps:
             raise InvalidValue(
@@ -53,9 +54,10 @@ def upgrade(definition: Definition, steps: Mapping[int, Migration], body: bytes,
 
 
 def _apply(definition: Definition, step: Migration, version: int, body: bytes) -> bytes:
+    """Run one step on a body. Return the new body, which keeps the type hints of values that the step left alone."""
     which = f"the step from version {version}"
     text, old_hint = unpack(body)
-    read_object(text)  # a damaged body is not the step's fault
+    read_object(text)  # raises here if the body is damaged, so that the step is not blamed
     try:
         changed = step(codec.decode(body))
     except (Exception, SystemExit) as error:
@@ -67,7 +69,7 @@ def _apply(definition: Definition, step: Migration, version: int, body: bytes) -
         new_text = codec.encode(data, maxsize)
     except InvalidValue as error:
         raise InvalidValue(f"what {which} returned cannot be stored: {error}") from None
-    if old_hint is not NO_HINT or to_text(json.decode(text)) != text:  # or there are no hints or digits to keep
+    if old_hint is not NO_HINT or to_text(json.decode(text)) != text:  # there are hints or exact digits to keep
         data, hint = carry_hints((parse(text), old_hint), (parse(new_text), hint))
     parts = {}
     for name in read_object(new_text):

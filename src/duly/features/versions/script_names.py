@@ -11,7 +11,10 @@ from duly.features.workflow import names as workflow_names
 
 
 class ScriptNames:
-    """One of these names becomes an alias when a job turns up under it, unless it would fit two tasks."""
+    """The other names that tasks in scripts can have.
+
+    One becomes an alias when a job turns up under it, unless it would fit two tasks.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -25,7 +28,10 @@ class ScriptNames:
             self._core.ports.find_task = self._core.ports.find_task or self._find
 
     def _find(self, name: str) -> Definition | None:
-        """The script's other tasks get their aliases too, since a workflow's history names those of its steps."""
+        """Return the task that has this other name, if exactly one does.
+
+        The script's other tasks get their aliases too, since a workflow's history names the tasks of its steps.
+        """
         if len(self._candidates.get(name, ())) != 1:
             return None
         module = name.rpartition(".")[0]
@@ -35,7 +41,7 @@ class ScriptNames:
         return self._core.tasks[name]
 
     def _add_alias(self, definition: Definition, alias: str) -> None:
-        """Batches and workflows have keepers that are named after their task."""
+        """Register a task under another name, with its keepers if it is a batch task or a workflow."""
         keepers = self._core.hooks.keepers
         kinds = {members.kind_of(alias): members.kind_of(definition.name)}
         for version in range(1, definition.version + 1):
