@@ -60,9 +60,8 @@ def verify(app: "App", head: str | None, as_json: bool) -> None:
         for problem in report.problems:
             print_line(f"{problem.kind.upper()}: {problem.text}.")
         if report.ok:
-            print_line(
-                f"Entries {report.first} to {report.last} are intact." if report.last else "Nothing is chained yet."
-            )
+            intact = f"Entries {report.first} to {report.last} are intact."
+            print_line(intact if report.last else "Nothing is chained yet.")
             print_line(f"Head: {report.head}")
         print_line(f"Entries waiting to be chained: {report.waiting:,}")
     if absent:

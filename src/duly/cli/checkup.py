@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 import click
 
 from duly.cli.exits import NOT_DONE, CommandError
-from duly.cli.output import escape, json_option, print_json, print_line
+from duly.cli.output import escape, json_option, print_json, print_line, print_result
 from duly.cli.target import AppCommand, require_store, store_address
 from duly.model.errors import StoreError
 from duly.model.wording import counted
@@ -33,11 +33,11 @@ def migrate(app: "App", sql: bool, since: int | None, grant: tuple[str, ...], as
     if since is not None or grant:
         raise click.UsageError("--since and --grant go with --sql.")
     before, after = app.checkup.migrate()
-    if as_json:
-        return print_json({"before": before, "after": after})
     if before == after:
-        return print_line(f"{store_address(app)} is up to date, in format {after}.")
-    return print_line(f"{'Migrated' if before else 'Made'} {store_address(app)}. It is in format {after}.")
+        text = f"{store_address(app)} is up to date, in format {after}."
+    else:
+        text = f"{'Migrated' if before else 'Made'} {store_address(app)}. It is in format {after}."
+    return print_result(as_json, {"before": before, "after": after}, text)
 
 
 @click.command(cls=AppCommand, creates=True)  # it checks for the store itself, to exit with 1 and not 3

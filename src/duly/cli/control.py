@@ -8,7 +8,7 @@ import click
 
 from duly.cli.exits import BAD_INPUT, NOT_DONE, CommandError, job_progress
 from duly.cli.options import F, filter_options, job_id
-from duly.cli.output import json_option, print_json, print_line, print_note, suggestion
+from duly.cli.output import json_option, print_json, print_line, print_note, print_result, suggestion
 from duly.cli.target import AppCommand, is_url, store_address
 from duly.model.wording import counted
 
@@ -154,7 +154,7 @@ def dismiss(app: "App", worker: str, as_json: bool) -> None:
     if worker not in (known := [each.id for each in app.workers()]):
         raise CommandError(f"no worker {worker!r} has a lease. {suggestion(worker, known)}")
     app.dismiss(worker)
-    return print_json({"dismissed": worker}) if as_json else print_line(f"Dismissed {worker}.")
+    print_result(as_json, {"dismissed": worker}, f"Dismissed {worker}.")
 
 
 def _require_known(app: "App", queues: tuple[str, ...], advice: str = "") -> None:

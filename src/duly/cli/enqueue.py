@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any, Final
 import click
 
 from duly.cli.exits import NOT_DONE, CommandError, job_progress
-from duly.cli.options import text_encoding
+from duly.cli.options import encoding_option
 from duly.cli.output import json_option, print_json, print_note
 from duly.cli.target import AppCommand, require_store
 from duly.model.wording import counted
@@ -25,9 +25,7 @@ _CALLS_AT_ONCE: Final = 1000
 @click.option(
     "--file", "-f", type=click.File("rb"), help="JSON or JSON Lines, with an object for each job. - is stdin."
 )
-@click.option(
-    "--encoding", type=text_encoding, metavar="NAME", help="The file's encoding, if not UTF-8, UTF-16 or UTF-32."
-)
+@encoding_option
 @click.option("--queue", metavar="NAME", help="[default: the task's]")
 @click.option("--priority", type=int, help="Higher runs first.  [default: the task's]")
 @click.option("--delay", type=float, metavar="SECONDS", help="Run no sooner than this from now.")

@@ -16,12 +16,17 @@ F = TypeVar("F", bound=Callable[..., None])
 STATES: "Final[tuple[State, ...]]" = ("scheduled", "held", "ready", "running", "done", "dead", "cancelled")
 
 
-def text_encoding(name: str) -> str:
+def _text_encoding(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name)
     except LookupError:
         raise ValueError(f"{name!r} is no text encoding. Write one such as cp1252 or latin-1.") from None
     return name
+
+
+encoding_option: Final = click.option(
+    "--encoding", type=_text_encoding, metavar="NAME", help="The file's encoding, if not UTF-8, UTF-16 or UTF-32."
+)
 
 
 def _not_empty(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:

@@ -54,6 +54,11 @@ def print_json(value: object) -> None:
     click.echo(as_json_text(value))
 
 
+def print_result(as_json: bool, value: object, text: str) -> None:
+    """Prints `value` for a script, or else `text` for a person."""
+    click.echo(as_json_text(value) if as_json else escape(text))
+
+
 def as_json_text(value: object) -> str:
     """Returns JSON as one line of ASCII, which no terminal or locale can misread."""
     import msgspec

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from duly.cli.exits import CommandError
-from duly.cli.output import json_option, print_json, print_line, print_table, suggestion
+from duly.cli.output import json_option, print_json, print_line, print_result, print_table, suggestion
 from duly.cli.target import AppCommand, names_target
 from duly.model.wording import UNITS
 
@@ -50,7 +50,7 @@ def pause(app: "App", name: str, as_json: bool) -> None:
     """Keep a schedule from firing."""
     if not app.schedules.pause(name):
         raise _missing(app, name)
-    return print_json({"name": name, "paused": True}) if as_json else print_line(f"Paused {name}.")
+    print_result(as_json, {"name": name, "paused": True}, f"Paused {name}.")
 
 
 @schedules.command(cls=AppCommand)
@@ -60,7 +60,7 @@ def resume(app: "App", name: str, as_json: bool) -> None:
     """Let a schedule fire again. Runs that it missed are skipped."""
     if not app.schedules.resume(name):
         raise _missing(app, name)
-    return print_json({"name": name, "paused": False}) if as_json else print_line(f"Resumed {name}.")
+    print_result(as_json, {"name": name, "paused": False}, f"Resumed {name}.")
 
 
 @schedules.command(cls=AppCommand)
@@ -71,7 +71,7 @@ def run(app: "App", name: str, as_json: bool) -> None:
     if name not in {each.name for each in app.schedules.list()}:
         raise _missing(app, name)
     id = app.schedules.run_now(name).id
-    return print_json({"id": id}) if as_json else print_line(id)
+    print_result(as_json, {"id": id}, id)
 
 
 def _timing(schedule: "Schedule") -> str:
@@ -83,6 +83,5 @@ def _timing(schedule: "Schedule") -> str:
 
 
 def _missing(app: "App", name: str) -> CommandError:
-    return CommandError(
-        f"there is no schedule {name!r}. {suggestion(name, [each.name for each in app.schedules.list()])}"
-    )
+    names = [each.name for each in app.schedules.list()]
+    return CommandError(f"there is no schedule {name!r}. {suggestion(name, names)}")

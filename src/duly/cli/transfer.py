@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Final
 
 import click
 
-from duly.cli.options import text_encoding
-from duly.cli.output import json_option, print_json, print_line, print_note, progress
+from duly.cli.options import encoding_option
+from duly.cli.output import json_option, print_line, print_note, print_result, progress
 from duly.cli.target import AppCommand, is_url
 from duly.model.wording import counted
 
@@ -52,7 +52,7 @@ def export(
         if file is not None or not is_url(to):
             raise click.UsageError("give either a file, as in `duly export jobs.jsonl`, or --to and a store's URL.")
         moved = app.transfer.move(to, to_namespace, finished=finished, replace=replace, copy=copy, progress=progress)
-        _report("Copied" if copy else "Moved", moved, as_json)
+        print_result(as_json, moved, _summary("Copied" if copy else "Moved", moved))
         if moved.left:
             print_note(f"Meanwhile the old store got {counted(moved.left, 'job')} more. Run those with a worker on it.")
         return
@@ -63,7 +63,7 @@ def export(
     if file not in (None, "-"):
         with _new_file(Path(file or "").expanduser(), force) as output:
             moved = app.transfer.dump(output, finished=finished, progress=progress)
-        _report("Exported", moved, as_json)
+        print_result(as_json, moved, _summary("Exported", moved))
     elif as_json or (file is None and sys.stdout.isatty()):
         raise click.UsageError("name a file to write, as in `duly export jobs.jsonl`, or a store with --to URL.")
     else:
@@ -74,9 +74,7 @@ def export(
 @click.command("import", cls=AppCommand, creates=True)
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @_replace_option
-@click.option(
-    "--encoding", type=text_encoding, metavar="NAME", help="The file's encoding.  [default: UTF-8, UTF-16 or UTF-32]"
-)
+@encoding_option
 @json_option
 def import_(app: "App", file: str | None, replace: bool, encoding: str | None, as_json: bool) -> None:
     """Fill an empty store from what `duly export` wrote.
@@ -92,7 +90,7 @@ def import_(app: "App", file: str | None, replace: bool, encoding: str | None, a
     if moved.already and not as_json:
         print_line("This export has been imported here before, so nothing was done. To go back to it, add --replace.")
     else:
-        _report("Imported", moved, as_json)
+        print_result(as_json, moved, _summary("Imported", moved))
 
 
 @click.command(cls=AppCommand)
@@ -102,13 +100,6 @@ def unseal(app: "App") -> None:
     What it had imported is deleted, and workers can start again.
     """
     print_line("Unsealed." if app.transfer.unseal() else "This store is not sealed.")
-
-
-def _report(verb: str, moved: "Moved", as_json: bool) -> None:
-    if as_json:
-        print_json(moved)
-    else:
-        print_line(_summary(verb, moved))
 
 
 def _summary(verb: str, moved: "Moved") -> str:

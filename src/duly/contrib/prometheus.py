@@ -83,14 +83,9 @@ class Collector(BaseCollector):
         for index, queue in enumerate(sorted(queues, key=lambda queue: (queue.name not in established, queue.name))):
             groups[queue.name if index < self._max_queues else _OTHER].append(queue)
         jobs = GaugeMetricFamily(f"{self._prefix}_jobs", "Jobs in the store.", labels=["queue", "state"])
-        age, paused, workers = (
-            GaugeMetricFamily(f"{self._prefix}_queue_{name}", text, labels=["queue"])
-            for name, text in (
-                ("oldest_due_age_seconds", "How long the next ready job has waited; 0 if there is none."),
-                ("paused", "Whether the queue is paused."),
-                ("workers", "Live worker processes that serve the queue."),
-            )
-        )
+        age = self._queue_gauge("oldest_due_age_seconds", "How long the next ready job has waited; 0 if there is none.")
+        paused = self._queue_gauge("paused", "Whether the queue is paused.")
+        workers = self._queue_gauge("workers", "Live worker processes that serve the queue.")
         now = self._app.core.client.clock()
         for name, group in groups.items():
             counts: Counter[str] = Counter()
@@ -103,6 +98,9 @@ class Collector(BaseCollector):
             paused.add_metric([name], all(queue.paused for queue in group))
             workers.add_metric([name], min(queue.workers for queue in group))
         return [jobs, age, paused, workers]
+
+    def _queue_gauge(self, name: str, description: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"{self._prefix}_queue_{name}", description, labels=["queue"])
 
     def _run_metrics(self, totals: dict[tuple[str, str], JobStats]) -> list[Metric]:
         prefix, labels = self._prefix, ["queue", "task"]

@@ -39,16 +39,11 @@ _templates.globals |= {"style_sheet": Markup(_ASSETS["style.css"].decode()), "ve
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
     """Renders a template. Each gets `request`, `status`, `url` (see `relative_url`) and `here` (see `current_page`)."""
-    page = _templates.get_template(template).render(
-        request=request,
-        status=status,
-        url=partial(relative_url, request),
-        **({"here": current_page(request)} | context),
-    )
+    url, here = partial(relative_url, request), current_page(request)
+    page = _templates.get_template(template).render(request=request, status=status, url=url, here=here, **context)
     return Response(page.encode(errors="backslashreplace"), status, media_type="text/html")
 
 
 def asset(name: str, request: Request) -> Response:
-    return Response(
-        _ASSETS[name], media_type=_MEDIA_TYPES[name], headers={"cache-control": "private, max-age=31536000"}
-    )
+    headers = {"cache-control": "private, max-age=31536000"}  # a file's URL changes with its content
+    return Response(_ASSETS[name], media_type=_MEDIA_TYPES[name], headers=headers)

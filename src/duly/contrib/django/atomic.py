@@ -47,9 +47,8 @@ class AmbientAtomic:
             if pending:
                 send_after(core, awaited, pending)
             return handles
-        return drive(
-            store_jobs(core, calls), partial(client.call_through, connection) if connection else client.batcher.call
-        )
+        send = partial(client.call_through, connection) if connection else client.batcher.call
+        return drive(store_jobs(core, calls), send)
 
     def send(self, change: Change, transaction: object) -> Procedure[None]:
         if transaction is not None and not self.knows(transaction):

@@ -18,10 +18,8 @@ def check_store(**_: object) -> list[CheckMessage]:
         return [Error(str(error), id="duly.E001")]
     if alias is None or is_testing() or connections[alias].vendor != "sqlite":
         return []
-    if str(connections[alias].settings_dict["OPTIONS"].get("transaction_mode")).upper() in (
-        "IMMEDIATE",
-        "EXCLUSIVE",
-    ):
+    mode = connections[alias].settings_dict["OPTIONS"].get("transaction_mode")
+    if str(mode).upper() in ("IMMEDIATE", "EXCLUSIVE"):
         return []
     return [
         Error(

@@ -17,7 +17,7 @@ from duly.contrib.django.database_url import has_url, url_of
 from duly.store.urls import open_store
 
 _APP_OPTIONS: Final = signature(App).parameters.keys() - {"url"}
-_BACKEND_OPTIONS: Final = {"url", "database", "task_defaults"}
+_ALL_OPTIONS: Final = {"url", "database", "task_defaults", *_APP_OPTIONS}
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Config:
         if alias or not self.options.get("url"):
             return alias or DEFAULT_DB_ALIAS
         store = _describe_store(self.url)
+        # A description begins with "sqlite" or "postgresql", as the names of these vendors do.
         same_vendor = [each for each in connections if connections[each].vendor.startswith(store[:6]) and has_url(each)]
         return next((each for each in same_vendor if _describe_store(url_of(each)) == store), None)
 
@@ -60,10 +61,8 @@ def read_config() -> Config:
         raise ImproperlyConfigured(
             "a project has one duly store, but two entries of TASKS give it different OPTIONS. Keep those of one."
         )
-    for name in options.keys() - _APP_OPTIONS - _BACKEND_OPTIONS:
-        raise ImproperlyConfigured(
-            str(checks.unknown_option(name, "OPTIONS in TASKS", [*_BACKEND_OPTIONS, *_APP_OPTIONS]))
-        )
+    if unknown := options.keys() - _ALL_OPTIONS:
+        raise ImproperlyConfigured(str(checks.unknown_option(unknown.pop(), "OPTIONS in TASKS", _ALL_OPTIONS)))
     if (alias := options.get("database")) and alias not in connections:
         raise ImproperlyConfigured(f"OPTIONS in TASKS names the database {alias!r}, which is not in DATABASES.")
     return Config(options, backends)

@@ -34,7 +34,7 @@ class ProjectApp(App):
     core: ProjectCore
 
     def __init__(self, config: Config) -> None:
-        super().__init__("sqlite:///never-opened", **config.app_options)
+        super().__init__("sqlite:///never-opened", **config.app_options)  # `use_settings` chooses the real store
         core, hooks = self.core, self.core.hooks
         core.use_settings(config, core.client.namespace)
         self.config = config

@@ -17,6 +17,8 @@ from duly.contrib.django.project_app import project_app
 if TYPE_CHECKING:
     from starlette.requests import Request
 
+_WsgiApp = Callable[..., Iterable[bytes]]
+
 _OPERATOR: Final = "duly.operator"
 
 
@@ -54,7 +56,7 @@ def _to_login(request: HttpRequest) -> HttpResponse:
 
 
 @cache
-def _site(read_only: bool) -> Callable[..., Iterable[bytes]]:
+def _site(read_only: bool) -> _WsgiApp:
     from duly.web import wsgi
 
     return wsgi(project_app(), auth=_operator_of, read_only=read_only)
@@ -64,9 +66,7 @@ async def _operator_of(request: "Request") -> str:
     return str(request.scope["wsgi_environ"][_OPERATOR])
 
 
-def _call_wsgi_app(
-    site: Callable[..., Iterable[bytes]], request: HttpRequest, rest: str, operator: str
-) -> HttpResponse:
+def _call_wsgi_app(site: _WsgiApp, request: HttpRequest, rest: str, operator: str) -> HttpResponse:
     environ = {
         **request.META,
         "SCRIPT_NAME": request.path.removesuffix(rest).removesuffix("/").encode().decode("latin-1"),

@@ -47,8 +47,7 @@ class Inspector:
     ) -> Page:
         """Returns up to `limit` jobs: waiting ones in the order in which they will run, finished ones newest first.
 
-        After `patience` (by default 60 ms), a search among many jobs returns what it has, and a `next` to continue
-        from.
+        After `patience` (by default 60 ms), a long search returns what it has, and a `next` to continue from.
         """
         limit, cursor = checks.integer("limit", limit, 1, 10_000), Cursor.parse(after) if after else None
         seconds = checks.duration_or_none("patience", patience)

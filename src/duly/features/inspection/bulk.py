@@ -23,8 +23,7 @@ _JOBS_PER_COMMIT: Final = 1000
 class Action(NamedTuple):
     """One kind of bulk action. `plan` returns the change for one job, or None if there is nothing to do.
 
-    `states` are visited in the order in which a job passes through them, so a job that moves on meanwhile is not
-    missed.
+    `states` are visited in the order in which a job passes through them, so a job that moves on is not missed.
     """
 
     name: str
@@ -55,9 +54,9 @@ BY_VERB: Final = {"retry": RETRY, "cancel": CANCEL, "remove": REMOVE}
 
 
 def count(action: Action, filters: Filters) -> Procedure[int | None]:
-    finder = JobSearch(filters, action.states_within(filters))
-    yield from finder.begin()
-    return finder.total
+    search = JobSearch(filters, action.states_within(filters))
+    yield from search.begin()
+    return search.total
 
 
 def act_on_all(
@@ -68,13 +67,13 @@ def act_on_all(
     No job is acted on twice, and a stream of new jobs cannot keep the action going for ever.
     """
     states = action.states_within(filters)
-    finder = JobSearch(filters, states)
-    yield from finder.begin()
+    search = JobSearch(filters, states)
+    yield from search.begin()
     seen: set[str] = set()
     first_new_id = core.client.ids.next()[0]
     total = 0
-    while finder.cursor and len(seen) < 2 * finder.at_most:
-        rows = [row for row in (yield from finder.take(_JOBS_PER_COMMIT)) if row.id not in seen]
+    while search.cursor and len(seen) < 2 * search.at_most:
+        rows = [row for row in (yield from search.take(_JOBS_PER_COMMIT)) if row.id not in seen]
         seen.update(row.id for row in rows)
         rows = [row for row in rows if row.id < first_new_id or not _is_undo(row)]
         while rows:
@@ -82,7 +81,7 @@ def act_on_all(
             total += done
             if progress and done:
                 progress(done)
-            rows = yield from finder.still_fitting(conflicts, states)
+            rows = yield from search.still_fitting(conflicts, states)
     return total
 
 

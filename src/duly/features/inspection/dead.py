@@ -26,9 +26,8 @@ def largest_groups(limit: int) -> Procedure[list[DeadGroup]]:
     for _ in range(_MOST_REPAIRS):
         counters = sorted((yield from prune_empty_groups()), key=lambda counter: -counter.count)[:limit]
         sizes = {counter.key.removeprefix(dead_groups.GROUP): counter.count for counter in counters}
-        newest = (
-            yield Request(reads=[RecordsByPrefix(dead_groups.job_prefix(key), 1, reverse=True) for key in sizes])
-        ).reads
+        reads = [RecordsByPrefix(dead_groups.job_prefix(key), 1, reverse=True) for key in sizes]
+        newest = (yield Request(reads=reads)).reads
         entries: dict[str, Record] = {key: found[0] for key, found in zip(sizes, newest, strict=True) if found}
         ids = {key: dead_groups.hit_of(entry.key).id for key, entry in entries.items()}
         rows = {row.id: row for row in (yield from read(JobsById(list(ids.values()))))}

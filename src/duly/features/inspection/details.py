@@ -1,5 +1,6 @@
 """This module gathers all that is stored about one job."""
 
+from contextlib import suppress
 from typing import Any, Final
 
 from msgspec import json
@@ -26,12 +27,10 @@ def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
     cut = []
     for field, stored in {"arguments": row.body or b"", "result": notes.result, "saved": notes.state}.items():
         stored = codec.masked_json(stored)
-        try:
-            if len(stored) <= _LARGEST_VALUE:
+        if len(stored) <= _LARGEST_VALUE:
+            with suppress(ValueError, RecursionError):  # a damaged value is shown as text
                 values[field] = json.decode(stored)
                 continue
-        except (ValueError, RecursionError):
-            pass
         values[field] = bytes(stored)[:_EXCERPT].decode(errors="replace")
         cut.append(field)
     definition = core.tasks.get(row.task)

@@ -13,8 +13,9 @@ from duly.runtime.procedures import Procedure, Request, read, together
 
 PREFIX: Final = f"{KIND} on "
 
+# For example "limit on concurrency by user of mail.send", or "limit on starts per 60s named api".
 _NAME: Final = re.compile(rf"{PREFIX}(?:(order|concurrency)|starts per (\S+)s) (?:by (\S+) )?(?:of|named) (.*)")
-_PAST_ANY_KEY: Final = " [~"
+_PAST_ANY_KEY: Final = " [~"  # after a limit's name, this sorts behind all of its keys
 _MOST_LIMITS: Final = 500
 _MOST_KEYS: Final = 4000
 _MOST_JOBS: Final = 50_000
@@ -33,9 +34,9 @@ def parse_name(name: str) -> ParsedName:
     match = _NAME.fullmatch(name)
     assert match is not None
     kind, per, by, scope = match.groups()
-    return ParsedName(
-        "rate" if per else "order" if kind == "order" else "concurrency", (per and float(per)) or None, by, scope
-    )
+    if per:
+        return ParsedName("rate", float(per) or None, by, scope)
+    return ParsedName("order" if kind == "order" else "concurrency", None, by, scope)
 
 
 def limits(declared: dict[str, int]) -> Procedure[list[LimitInfo]]:

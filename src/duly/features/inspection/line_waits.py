@@ -26,7 +26,8 @@ _SMALL_NOTES: Final = 16 * 1024
 def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
     name = gate_name(job.place)
     limit, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
-    permits = decode_permit_state(stored) if (stored := (yield from _read_value(job.place))) else PermitState(0)
+    stored = yield from _read_value(job.place)
+    permits = decode_permit_state(stored) if stored else PermitState(0)
     size = permits.size or next((gate.size for gate in read_route(notes)[0] if gate.key == job.place), 0)
     scope = f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
     if limit.kind == "rate":
@@ -69,18 +70,15 @@ def at_breaker(job: Row) -> Procedure[Wait]:
 
 def in_tenants_line(job: Row) -> Procedure[Wait]:
     tenant, pool = split_line(job.place)
-    state = (
-        decode_tenant_state(stored) if (stored := (yield from _read_value(STATE_PREFIX + tenant))) else TenantState()
-    )
+    stored = yield from _read_value(STATE_PREFIX + tenant)
+    state = decode_tenant_state(stored) if stored else TenantState()
+    in_use = f"(jobs let through: {state.in_use:,})"
     if (share := state.shares.get(pool)) and not share.key:
-        cause = f"The tenant {tenant} is at its cap on concurrency or rate (jobs let through: {state.in_use:,})."
-        until = (
-            to_datetime(state.alarm) if state.recent_releases and state.alarm > state.recent_releases[-1][0] else None
-        )
+        cause = f"The tenant {tenant} is at its cap on concurrency or rate {in_use}."
+        waits_for_rate = state.recent_releases and state.alarm > state.recent_releases[-1][0]
+        until = to_datetime(state.alarm) if waits_for_rate else None
         return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until)
-    cause = (
-        f"The tenant {tenant} is using its fair share of the queue {job.queue} (jobs let through: {state.in_use:,})."
-    )
+    cause = f"The tenant {tenant} is using its fair share of the queue {job.queue} {in_use}."
     return Wait("tenant", f"{cause} Add workers, or give the tenant more weight.", tenant)
 
 

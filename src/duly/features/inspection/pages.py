@@ -18,18 +18,18 @@ _SMALL_STORE: Final = 5000
 
 def page(filters: Filters, limit: int, after: Cursor | None, timeout: float | None) -> Procedure[Page]:
     deadline = time.monotonic() + (_SEARCH_SECONDS if timeout is None else timeout)
-    finder = JobSearch(filters, _STATES, newest_first=True)
-    yield from finder.begin(after)
+    search = JobSearch(filters, _STATES, newest_first=True)
+    yield from search.begin(after)
     rows: list[Row] = []
     steps = 0
-    while finder.cursor and len(rows) < limit and finder.bytes < _MOST_BYTES:
+    while search.cursor and len(rows) < limit and search.bytes < _MOST_BYTES:
         # The deadline spares the first two steps, so that a search always advances. A small store has no deadline.
-        if steps > 1 and finder.stored > _SMALL_STORE and time.monotonic() > deadline:
+        if steps > 1 and search.stored > _SMALL_STORE and time.monotonic() > deadline:
             break
-        rows += yield from finder.take(limit - len(rows))
+        rows += yield from search.take(limit - len(rows))
         steps += 1
-        if after is None and len(rows) == finder.total:
-            finder.cursor = None
-    is_complete = after is None and finder.cursor is None
-    cursor = str(finder.cursor) if finder.cursor else None
-    return Page([job_of(row) for row in rows], cursor, len(rows) if is_complete else finder.total)
+        if after is None and len(rows) == search.total:
+            search.cursor = None
+    is_complete = after is None and search.cursor is None
+    cursor = str(search.cursor) if search.cursor else None
+    return Page([job_of(row) for row in rows], cursor, len(rows) if is_complete else search.total)

@@ -56,9 +56,8 @@ class QueueSnapshot(Struct):
             cause = f"It needs version {version} of {task}, and live workers know only up to version {newest}."
             return Wait("unknown_version", f"{cause} Deploy the newer code to a worker.", task)
         cause = f"No live worker knows the task {task}."
-        return Wait(
-            "unknown_task", f"{cause} Deploy its code, or if it was renamed, give the new task this alias.", task
-        )
+        fix = "Deploy its code, or if it was renamed, give the new task this alias."
+        return Wait("unknown_task", f"{cause} {fix}", task)
 
 
 def read_snapshot(only: list[str] | None = None) -> Procedure[QueueSnapshot]:
@@ -102,8 +101,7 @@ def _oldest_due(queues: list[str]) -> Procedure[dict[str, int]]:
 def unknown(snapshot: QueueSnapshot | None = None) -> Procedure[list[UnknownJobs]]:
     """Returns the groups of waiting jobs that no live worker can run, largest first.
 
-    Counts do not tell versions apart, so a job whose version is too new appears only after a worker has held it in a
-    line.
+    Counts do not tell versions apart, so a job whose version is too new appears only once a worker has held it.
     """
     snapshot = snapshot or (yield from read_snapshot())
     jobs: dict[tuple[str, str], int] = defaultdict(int)

@@ -39,8 +39,7 @@ WaitKind: TypeAlias = Literal[
 class QueueInfo(Struct, frozen=True):
     """The state of one queue.
 
-    `counts` has every state. `oldest_due` is when the oldest ready job became due. `workers` counts those that serve
-    it.
+    `counts` has every state. `oldest_due` is when the oldest ready job became due. `workers` is how many serve it.
     """
 
     name: str

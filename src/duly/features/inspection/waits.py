@@ -25,7 +25,7 @@ _TO_RUN_NOW: Final = "Retry it to run it now."
 
 
 def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
-    """Returns why a job is not running, or None if it is running or finished.
+    """Returns why a job is not running, or None if it has finished or a live worker is running it.
 
     Of two reasons, the one that needs an operator comes first, unless the job is not yet due.
     """

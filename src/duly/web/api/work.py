@@ -103,10 +103,8 @@ async def claim(context: RequestContext, body: Claim) -> Claimed:
 async def renew(context: RequestContext, body: Renewal) -> Renewed:
     """Keep jobs for one more lease, and hear which are cancelled, timed out or lost."""
     remote = context.app.remote
-    return Renewed(
-        await context.call(remote.renew, remote.arenew, body.worker, body.jobs),
-        heartbeat_interval(context.app.core.lease),
-    )
+    stop = await context.call(remote.renew, remote.arenew, body.worker, body.jobs)
+    return Renewed(stop, heartbeat_interval(context.app.core.lease))
 
 
 @operations.add("POST", "/work/complete")

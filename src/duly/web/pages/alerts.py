@@ -16,7 +16,6 @@ from duly.runtime.procedures import Procedure
 from duly.web.formatting import duration
 from duly.web.pages import bulk
 from duly.web.pages.context import PageContext
-from duly.web.urls import relative_url
 
 QUEUE_BEHIND_AFTER: Final = timedelta(minutes=5)
 SCHEDULE_LATE_AFTER: Final = timedelta(minutes=1)
@@ -51,23 +50,21 @@ def _worker_alerts(context: PageContext, workers: int) -> Iterator[Alert]:
     if not workers:
         waiting = sum(context.counts[state] for state in ("scheduled", "held", "ready", "running"))
         detail = f"{counted(waiting, 'job')} cannot run until one starts." if waiting else "No job is waiting for one."
-        yield Alert(
-            "bad" if waiting else "warn", "No worker is running", detail, relative_url(context.request, "workers")
-        )
+        yield Alert("bad" if waiting else "warn", "No worker is running", detail, context.url("workers"))
 
 
 def _dead_job_alerts(context: PageContext) -> Iterator[Alert]:
     if dead := context.counts["dead"]:
         largest = context.app.inspect.dead_groups(limit=1)
         detail = "".join(f"{group.jobs:,} of {group.task}, with {group.error.type}." for group in largest)
-        yield Alert("bad", counted(dead, "dead job"), detail, relative_url(context.request, "dead"))
+        yield Alert("bad", counted(dead, "dead job"), detail, context.url("dead"))
 
 
 def unknown_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Procedure[list[Alert]]:
     found = []
     for group in (yield from unknown(snapshot)):
         title = f"No worker can run {counted(group.jobs, 'job')} of {group.task}"
-        page = relative_url(context.request, "jobs", task=group.task, queue=group.queue)
+        page = context.url("jobs", task=group.task, queue=group.queue)
         found.append(Alert("bad", title, group.why.text, page))
     return found
 
@@ -80,17 +77,11 @@ def _breaker_alerts(context: PageContext) -> Iterator[Alert]:
             title = f"The breaker {breaker.name} is {breaker.state.replace('_', ' ')}"
             remedy = "Close now", "reset-breaker", breaker.name
             detail = f"Its jobs are stopped. A few may try again {when}."
-            yield Alert(
-                "bad" if breaker.state == "open" else "warn",
-                title,
-                detail,
-                relative_url(context.request, "limits"),
-                remedy,
-            )
+            yield Alert("bad" if breaker.state == "open" else "warn", title, detail, context.url("limits"), remedy)
 
 
 def _queue_alerts(context: PageContext, queue: QueueInfo, workers: int) -> Iterator[Alert]:
-    page, ready = relative_url(context.request, "queue", name=queue.name), counted(queue.counts["ready"], "job")
+    page, ready = context.url("queue", name=queue.name), counted(queue.counts["ready"], "job")
     if queue.paused:
         remedy = "Resume", "resume", queue.name
         yield Alert("warn", f"The queue {queue.name} is paused", f"It has {ready} ready to run.", page, remedy)
@@ -100,7 +91,7 @@ def _queue_alerts(context: PageContext, queue: QueueInfo, workers: int) -> Itera
 
 
 def schedule_alerts(context: PageContext) -> Procedure[list[Alert]]:
-    now, page = context.now, relative_url(context.request, "schedules")
+    now, page = context.now, context.url("schedules")
     late, is_complete = yield from overdue(to_instant(now - SCHEDULE_LATE_AFTER), _MOST_SCHEDULES)
     found = []
     if late:
@@ -118,4 +109,4 @@ def _bulk_action_alerts(context: PageContext) -> Iterator[Alert]:
     for report in bulk.reports(context.app):
         if report.state == "running":
             title, detail = f"An action to {report.verb} jobs is under way", f"{counted(report.done, 'job')} so far."
-            yield Alert("info", title, detail, relative_url(context.request, f"bulk/{report.id}"))
+            yield Alert("info", title, detail, context.url(f"bulk/{report.id}"))

@@ -17,6 +17,7 @@ from duly.model.rows import State
 from duly.runtime.procedures import Procedure, together
 from duly.web.pages.notices import notice_of
 from duly.web.renderer import render
+from duly.web.urls import relative_url
 
 PAGE_SIZE: Final = 50
 _FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error")
@@ -56,6 +57,9 @@ class PageContext:
         """Returns a query parameter as a whole number, or 0 if it is not one."""
         text = self.text(name)
         return int(text) if text.isdecimal() and len(text) < 16 else 0
+
+    def url(self, page: str, /, **query: object) -> str:
+        return relative_url(self.request, page, **query)
 
     def render(self, template: str, /, **context: Any) -> Response:
         client = self.app.core.client

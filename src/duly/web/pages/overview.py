@@ -62,12 +62,8 @@ def queue(context: PageContext) -> Response:
         pressure = context.app.backpressure.status(name)
     except InvalidOption:  # the queue has no backpressure
         pressure = None
-    return context.render(
-        "queue",
-        queue=found[0],
-        pressure=pressure,
-        **_history(context, context.app.history.series(_span(context), name)),
-    )
+    points = context.app.history.series(_span(context), name)
+    return context.render("queue", queue=found[0], pressure=pressure, **_history(context, points))
 
 
 def _span(context: PageContext) -> Literal["hour", "day"]:

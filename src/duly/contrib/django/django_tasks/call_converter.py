@@ -23,7 +23,7 @@ from duly.client.tasks.task import Producer
 from duly.model.errors import InvalidValue
 
 _META: Final = "django"
-_PLAIN: Final = frozenset({str, int, bool, NoneType})
+_PLAIN: Final = frozenset({str, int, bool, NoneType})  # types that JSON leaves as they are
 _encode: Final = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -58,12 +58,12 @@ class CallConverter:
 
     def call_of(self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call[Any]:
         """Returns the duly call. `task` is this converter's task, or a copy that `.using` has made."""
-        producer, declared, extras = self.producer, self.task, TaskExtras(run_after=task.run_after)
+        producer, extras = self.producer, TaskExtras(run_after=task.run_after)
         if self._stores_backend:
             extras.backend = task.backend
         if kwargs and not kwargs.keys().isdisjoint(self._positional):
             extras.positional = len(args)
-        if task is not declared or extras != _NO_EXTRAS:
+        if task is not self.task or extras != _NO_EXTRAS:
             at = task.run_after
             producer = producer.using(
                 queue=task.queue_name,

@@ -15,14 +15,8 @@ from duly.client.error_text import describe, why_unstorable
 from duly.client.retry import Snooze
 from duly.client.tasks.callables import mark_proxy, signature_of
 from duly.client.tasks.current import current
+from duly.contrib.django.django_tasks import results
 from duly.contrib.django.django_tasks.call_converter import CallConverter, as_stored
-from duly.contrib.django.django_tasks.results import (
-    CANCELLED,
-    result_of,
-    set_fields,
-    to_django_datetime,
-    unstorable_result_error,
-)
 from duly.model.errors import InvalidValue
 from duly.model.ids import created_at
 
@@ -35,7 +29,7 @@ class _Attempt:
 
     def __init__(self, converter: CallConverter) -> None:
         self._run = run = cast("Run", current())
-        self.result = result_of(converter, run.row, run.notes)
+        self.result = results.result_of(converter, run.row, run.notes)
         self.sender = type(self.result.task.get_backend())
         self.context = (TaskContext(task_result=self.result),) if converter.task.takes_context else ()
 
@@ -49,7 +43,7 @@ class _Attempt:
         except Exception as error:  # the job still counts as done: a handler that has returned is never retried
             why = f"cannot store the result of {self._run.task} as JSON: {error}"
             self._run.result_error = why_unstorable(error if isinstance(error, InvalidValue) else InvalidValue(why))
-            self.result.errors.append(unstorable_result_error(self._run.result_error))
+            self.result.errors.append(results.unstorable_result_error(self._run.result_error))
             self._finish(TaskResultStatus.FAILED)
             return None
         self._finish(TaskResultStatus.SUCCESSFUL, _return_value=value)
@@ -65,7 +59,7 @@ class _Attempt:
         elif run.stop in ("shutdown", "lost") or (isinstance(error, Snooze) and not run.stop):
             return False
         if run.stop == "cancel":
-            self.result.errors.append(CANCELLED)
+            self.result.errors.append(results.CANCELLED)
         elif is_abort(error) or not run.definition.retry.allows(run.attempt - run.notes.attempts_before_retry, error):
             text = describe(error)
             self.result.errors.append(TaskError(exception_class_path=text.path, traceback=text.traceback))
@@ -76,7 +70,7 @@ class _Attempt:
 
     def _finish(self, status: TaskResultStatus, **fields: object) -> None:
         finished = max(self._run.owner.core.client.clock(), created_at(self._run.id))
-        set_fields(self.result, status=status, finished_at=to_django_datetime(finished), **fields)
+        results.set_fields(self.result, status=status, finished_at=results.to_django_datetime(finished), **fields)
 
 
 def handler_of(task: Task[..., Any], converter: Callable[[], CallConverter]) -> Callable[..., Any]:

@@ -76,12 +76,13 @@ class DjangoTasks:
                 if converter.task.func is task.func:
                     return converter
                 del self._core.tasks[path]  # its module has been reloaded
-            if task.backend not in (ours := self._config.backends or [task.backend]):  # reached by .using(backend=)
-                task = copy_task(task, backend=ours[0])
+            aliases = self._config.backends or [task.backend]
+            if task.backend not in aliases:  # another backend's task, which `.using(backend=...)` may send to duly
+                task = copy_task(task, backend=aliases[0])
             own = {"name": path, "queue": task.queue_name, "priority": int(task.priority)}
             given = {**self._config.task_defaults, **getattr(task.func, _OPTIONS, {}), **own}
             definition = self._core.declare(handler_of(task, partial(self._converter_for, path)), given)
-            converter = self._converters[path] = CallConverter(self._core, task, definition, len(ours) > 1)
+            converter = self._converters[path] = CallConverter(self._core, task, definition, len(aliases) > 1)
             # This comes after the converter has taken the options, so that enqueues stay plain and run no hook.
             definition.options = definition.options.changed(extra={**definition.options.extra, FEATURE: True})
         return converter

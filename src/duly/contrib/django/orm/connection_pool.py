@@ -107,5 +107,6 @@ class _PoolWrapper:
             _log.warning(
                 "jobs are waiting long for a connection to the database %r, while others hold all %d. Raise the "
                 "pool's max_size or the server's max_connections, or lower --concurrency.",
-                *(self._alias, len(self._borrowers)),
+                self._alias,
+                len(self._borrowers),
             )

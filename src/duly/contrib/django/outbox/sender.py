@@ -31,7 +31,7 @@ class PendingEntry(Struct):
 
     entry: Entry
     handle: OutboxHandle[Any] | None = None
-    planned: EnqueuePlan | None = None
+    plan: EnqueuePlan | None = None
     context: Context | None = None
 
 
@@ -122,6 +122,7 @@ class TransactionSender:
         return drive(together(each.entry.deliver(self._delivery) for each in page), self._client.call_unless_down)
 
     def _clear(self, table: OutboxTable, ids: list[str]) -> None:
+        """Deletes the rows that were sent. Their receipts go too, unless a sweeper has marked one of the rows."""
         if table.delete(ids, unless_swept=True) == len(ids):
             drive(discard_receipts(ids), self._client.call_unless_down)
         else:
@@ -136,6 +137,7 @@ class TransactionSender:
                 self._run_after_hooks(each)
 
     def _finish(self, pending: PendingEntry, outcome: Delivered) -> None:
+        """Updates the entry's handle from its delivery, and runs its after-enqueue hooks and event."""
         if outcome.error:
             self._refused.append((pending, outcome.error))
         if pending.handle and pending.entry.planned_job:
@@ -147,8 +149,8 @@ class TransactionSender:
                 pending.context.run(pending.entry.planned_job.announce, self._core)
 
     def _run_after_hooks(self, pending: PendingEntry) -> None:
-        if pending.context and pending.planned and pending.planned.afterwards:
-            pending.context.run(self._client.run, run_after_hooks(self._core, pending.planned))
+        if pending.context and pending.plan and pending.plan.afterwards:
+            pending.context.run(self._client.run, run_after_hooks(self._core, pending.plan))
 
 
 def _replaces(entry: Entry) -> bool:

@@ -66,12 +66,13 @@ def _decoded(core: ProjectCore, rows: list[tuple[str, bytes | memoryview]]) -> I
 
 def sweep_while_working(core: ProjectCore) -> Iterator[None]:
     """The lifespan that runs a worker's sweepers. It waits for their first sweep, so that a burst has those jobs."""
-    from asyncio import _get_running_loop
+    import asyncio
 
     stopping = threading.Event()
     sweepers = [_Sweeper(core, table, stopping) for table in core.client.outbox_tables()]
     threads = [start_thread("outbox", sweeper.run) for sweeper in sweepers]
-    may_block, deadline = not _get_running_loop(), monotonic() + _WAIT_AT_START
+    may_block = asyncio._get_running_loop() is None  # an embedded worker may start on an event loop
+    deadline = monotonic() + _WAIT_AT_START
     for sweeper in sweepers if may_block else ():
         sweeper.has_swept.wait(deadline - monotonic())
     try:
@@ -110,7 +111,7 @@ class _Sweeper:
             pass  # the worker reports its store's outages
         except Exception as error:
             if isinstance(error, DatabaseError) and table.is_missing(error):
-                self._warn_once(table.missing_table_message)
+                self._warn_once(table.advice)
                 return _INTERVAL_WITH_NO_TABLE
             why = error if isinstance(error, DulyError) else locate(error)
             self._warn_once(

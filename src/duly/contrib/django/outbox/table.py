@@ -46,12 +46,10 @@ class OutboxTable:
         except DatabaseError as error:
             if not self.is_missing(error):
                 raise
-            raise DulyError(
-                f"cannot enqueue {entries[0].task or 'a signal'} inside atomic(): {self.missing_table_message}"
-            ) from None
+            raise DulyError(f"cannot enqueue {entries[0].task or 'a signal'} inside atomic(): {self.advice}") from None
 
     @property
-    def missing_table_message(self) -> str:
+    def advice(self) -> str:
         """The error message for a missing table, with the commands that create it."""
         problem = (
             f"the database {self.alias!r} has no table duly_outbox, where jobs wait between a commit and the store."
