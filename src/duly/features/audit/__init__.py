@@ -86,7 +86,7 @@ class AuditLog:
             recorder.log_is_checked.reset(token)
 
     def follow_store(self) -> None:
-        """For operators' tools: record what is done inside `acting_as`, if the store has a log. This does no I/O."""
+        """Record what is done inside `acting_as`, if the store has a log, as operators' tools must. Does no I/O."""
         from duly.features.audit.recorder import Recorder
 
         if self._core.ports.audit is None:

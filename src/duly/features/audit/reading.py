@@ -62,11 +62,11 @@ def _entries(client: StoreClient, before: int, job: str | None) -> Iterator[Audi
 
 def _indexed_blocks(client: StoreClient, job: str, before: int) -> Iterator[Record]:
     """Yield the blocks that may have entries about this job, newest first."""
-    for index_records in _pages(client, blocks.index_prefix(job), before) if job.isascii() and job.isalnum() else ():
-        found = client.run(
-            read(RecordsByKey([blocks.block_key(blocks.first_number(each.key)) for each in index_records]))
-        )
-        yield from sorted(found, key=lambda block: block.key)
+    if not (job.isascii() and job.isalnum()):
+        return
+    for index_records in _pages(client, blocks.index_prefix(job), before):
+        keys = [blocks.block_key(blocks.first_number(each.key)) for each in index_records]
+        yield from sorted(client.run(read(RecordsByKey(keys))), key=lambda block: block.key)
 
 
 def _pages(client: StoreClient, prefix: str, before: int) -> Iterator[list[Record]]:

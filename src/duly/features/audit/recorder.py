@@ -82,9 +82,8 @@ class Recorder(ForkAware):
 
     def _event(self, action: str, job: Insert | Row | None, details: Mapping[str, Any] | None) -> Post:
         at, who = self._core.client.clock(), actor.get() or self._process
-        event = (
-            (job.id, at, action, who, job.task, job.queue, details) if job else ("", at, action, who, "", "", details)
-        )
+        id, task, queue = (job.id, job.task, job.queue) if job else ("", "", "")
+        event = id, at, action, who, task, queue, details  # the fields of an `Event`
         return Post(KIND, HEAD, encode(event), _BATCHING_DELAY, True, False)
 
     def _is_audited_actor(self) -> bool:

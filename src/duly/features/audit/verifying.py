@@ -1,7 +1,7 @@
 """Checks the audit log's chain, from its head back to its first entry."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from typing import Final, Literal
@@ -46,9 +46,8 @@ class AuditReport(Struct, frozen=True):
 def verify(client: StoreClient, kept: str | None, progress: Callable[[int], object]) -> AuditReport:
     """Check the whole log, and that it leads through the head `kept`, if one is given."""
     kept_head = None if kept is None else _parse_head(kept)
-    newest = next(
-        newest_blocks(client), None
-    )  # before the head, so that a block past the head cannot just be a new one
+    # This is read before the head, so that a block past the head cannot simply be a new one.
+    newest = next(newest_blocks(client), None)
     head = _head(client)
     chain = _ChainCheck(head, kept_head)
     if newest and blocks.first_number(newest.key) > head.last:
@@ -57,9 +56,8 @@ def verify(client: StoreClient, kept: str | None, progress: Callable[[int], obje
         progress(chain.check(block))
     chain.finish(_head(client).first)
     problems = sorted(chain.problems, key=lambda problem: problem.number)
-    return AuditReport(
-        not problems, head.first, head.last, f"{head.last}:{head.hash}", sum(_count_waiting(client)), problems
-    )
+    waiting = _count_waiting(client)
+    return AuditReport(not problems, head.first, head.last, f"{head.last}:{head.hash}", waiting, problems)
 
 
 class _ChainCheck:
@@ -87,9 +85,8 @@ class _ChainCheck:
         elif last < self._number:
             self._missing(last + 1, self._number)
         elif (last, digest) != (self._number, self._hash):
-            self.report(
-                first, "edited", f"entries {first} to {last} do not have the hash that what follows them expects"
-            )
+            text = f"entries {first} to {last} do not have the hash that what follows them expects"
+            self.report(first, "edited", text)
         if self._kept_head and self._kept_head[0] == last:
             self._hash_at_kept_head = digest
         if not self._start and PRUNED.encode() in block.value:
@@ -106,9 +103,8 @@ class _ChainCheck:
             number, kept = self._kept_head
             found = self._hash if number == self._number else self._hash_at_kept_head
             if number > self._head.last:
-                self.report(
-                    self._head.last + 1, "truncated", f"the log ends before entry {number}, which was once its head"
-                )
+                text = f"the log ends before entry {number}, which was once its head"
+                self.report(self._head.last + 1, "truncated", text)
             elif number < start - 1:
                 self.report(number, "differs", f"entry {number} has been pruned, so that head can no longer be checked")
             elif found != kept:
@@ -116,7 +112,7 @@ class _ChainCheck:
 
     def _explain(self, number: int, lines: list[bytes]) -> None:
         """Report why the first of these lines is not entry `number`."""
-        stated = [int(word) if (word := line.partition(b" ")[0][:18]).isdigit() else 0 for line in lines]
+        stated = [int(digits) if (digits := line.partition(b" ")[0][:18]).isdigit() else 0 for line in lines]
         if number in stated[1:] and stated[0] != number:
             self.report(number, "reordered", f"entry {number} is out of its place")
         elif number < stated[0] <= self._number:
@@ -151,11 +147,12 @@ def _head(client: StoreClient) -> Head:
     return blocks.decode_head(records[0].value if records else b"")
 
 
-def _count_waiting(client: StoreClient) -> Iterator[int]:
-    after = None
+def _count_waiting(client: StoreClient) -> int:
+    """Count the events that are not yet chained. A message may hold many."""
+    events, after = 0, None
     while True:
         messages = client.run(blocks.waiting_messages(_MESSAGES_PER_READ, after))
-        yield sum(len(message.body.splitlines()) for message in messages)
+        events += sum(len(message.body.splitlines()) for message in messages)
         if len(messages) < _MESSAGES_PER_READ:
-            return
+            return events
         after = messages[-1]

@@ -34,19 +34,18 @@ def next_level(before: SharedLevel, rules: Backpressure, depth: int, error_rate:
     measures: dict[Cause, float] = {"errors": error_rate or 0, "depth": depth}
     for cause, measure in measures.items():
         pairs = zip(rules.thresholds(cause), before.met.get(cause, (0, 0)), strict=True)
-        warning, critical = (
-            _last_met(bool(threshold and measure >= threshold), last, cooldown, now) for threshold, last in pairs
-        )
+        warning, critical = (_last_met(measure, threshold, last, cooldown, now) for threshold, last in pairs)
         severities[cause] = 2 if critical else 1 if warning else 0
         if severities[cause]:
             met[cause] = warning, critical
     worst = max(severities, key=severities.__getitem__)
 
+    # The share falls at once, and rises one step for each cool-down.
     ceiling = _SHARES[severities["errors"]]
     # Depth lowers the share only once, as it sets in. As a ceiling, fewer slots would keep the queue deep for ever.
     dips = rules.slow_for_depth and "depth" in met and "depth" not in before.met
     share, stepped = before.share, before.stepped
-    if (lowered := min(ceiling, _SHARES[dips])) < share:
+    if (lowered := min(ceiling, _SHARES[1 if dips else 0])) < share:
         share, stepped = lowered, now
     elif share < ceiling and not 0 <= now - stepped < cooldown:
         share, stepped = share + SHARE_STEP, now
@@ -55,11 +54,11 @@ def next_level(before: SharedLevel, rules: Backpressure, depth: int, error_rate:
     return before if SharedLevel(*fields, before.judged) == before else SharedLevel(*fields, now)
 
 
-def _last_met(is_met: bool, last: int, cooldown: int, now: int) -> int:
+def _last_met(measure: float, threshold: float | None, last: int, cooldown: int, now: int) -> int:
     """Return when a threshold was last met, or 0 once it has cooled down.
 
     The time moves in tenths of a cool-down, so that most samples have nothing to store.
     """
-    if is_met:
+    if threshold and measure >= threshold:
         return last if 0 <= now - last < cooldown // 10 else now
     return last if 0 <= now - last < cooldown else 0

@@ -32,23 +32,21 @@ class PressureMonitor:
             if job.queue in controls:
                 arriving[job.queue] = arriving.get(job.queue, 0) + 1
         doubtful = {queue: jobs for queue, jobs in arriving.items() if not controls[queue].admits_at_once(jobs)}
-        return self._wait_for_room(doubtful, pending, pending[0].call.transaction) if doubtful else None
+        return self._wait_for_room(doubtful, pending) if doubtful else None
 
-    def _wait_for_room(
-        self, arriving: dict[str, int], pending: list[PendingJob], transaction: object
-    ) -> Procedure[None]:
+    def _wait_for_room(self, arriving: dict[str, int], pending: list[PendingJob]) -> Procedure[None]:
         """Ask the store about each queue. Jobs that can go to the offline spool are not held up by an outage."""
-        offline = self._core.ports.offline
-        may_be_spooled = offline is not None and transaction is None
-        if may_be_spooled and offline and offline.is_spooling:
+        transaction = pending[0].call.transaction
+        offline = self._core.ports.offline if transaction is None else None
+        if offline and offline.is_spooling:
             return
         try:
             for queue, jobs in arriving.items():
                 plans = [each.plan for each in pending if each.job.queue == queue]
-                timeout = min(planned.call.options.extra.get(OPTION, 0) if planned else 0 for planned in plans)
+                timeout = min(plan.call.options.extra.get(OPTION, 0) if plan else 0 for plan in plans)
                 yield from self._controls[queue].wait_for_room(jobs, transaction, timeout)
         except StoreUnavailable:
-            if not may_be_spooled:
+            if offline is None:
                 raise
 
     def count_attempt(self, plan: MovePlan) -> None:
@@ -73,5 +71,7 @@ class PressureMonitor:
             for event in changes:
                 events.deliver(event)
 
-        if changes and events.observed:
-            deliver() if self.client.test_clock else start_thread("pressure", deliver)
+        if self.client.test_clock:
+            deliver()
+        elif changes and events.observed:
+            start_thread("pressure", deliver)

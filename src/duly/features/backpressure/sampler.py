@@ -52,9 +52,8 @@ def sample_queues(core: Core, samplers: Sequence[QueueSampler], emit: Emit | Non
         queue, rules = sampler.queue, sampler.rules
         depth = sum(count.jobs for count in counts if count.queue == queue and count.state in rules.states)
         rate = error_rate(counters.pop(0), rules.min_attempts) if sampler.attempts else None
-        before, after = yield from _update_level(
-            sampler, stored.get(sampler.key), depth, rate, answer.now, emit is not None
-        )
+        record = stored.get(sampler.key)
+        before, after = yield from _update_level(sampler, record, depth, rate, answer.now, may_write=emit is not None)
         pressures.append(pressure := Pressure(queue, after.level, after.cause, depth, rate, after.share))
         if emit:
             _report(core, before, pressure, emit)

@@ -108,11 +108,9 @@ class FaultInjector:
     def _for_client(self) -> tuple[Identities, Interceptor]:
         """Return the state for the store client in use. `app.testing()` and each child process start afresh."""
         client = self._core.client
-        identities, interceptor = self._by_client.get(client) or self._by_client.setdefault(
-            client, (Identities(), Interceptor())
-        )
-        client.store.interceptor = interceptor
-        return identities, interceptor
+        state = self._by_client.get(client) or self._by_client.setdefault(client, (Identities(), Interceptor()))
+        client.store.interceptor = state[1]
+        return state
 
 
 def _run_with(faults: list[Fault]) -> Steps:

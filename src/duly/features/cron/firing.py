@@ -16,7 +16,7 @@ from duly.features.unique.enqueueing import call_for_stale_key
 from duly.model.clock import SECOND, to_datetime
 from duly.model.ids import derived_id
 from duly.model.notes import decode_notes
-from duly.model.rows import FINISHED
+from duly.model.rows import FINISHED, Row
 from duly.model.writes import Insert, Post, Write
 from duly.runtime.procedures import Procedure
 
@@ -44,19 +44,16 @@ class FiringTurn:
     def run(self) -> Procedure[int]:
         """Fire or skip what is due, and return when the keeper should next run."""
         schedule, rule, now = self._schedule, self._rule, self._turn.now
-        last = (yield from find_job(schedule.job)) if schedule.job and not rule.overlap else None
-        while last and (merge_target := decode_notes(last.notes).merged_into):
-            schedule.job = last.id  # not the merge target's: a batch is removed if it is split
-            last = yield from find_job(merge_target)
+        last = None if rule.overlap else (yield from self._find_last_job())
         busy = last is not None and last.state not in FINISHED
         latest = rule.timing.latest(schedule.next, now)
-        stale = now - latest > _MISSED_AFTER
+        is_missed = now - latest > _MISSED_AFTER
         if rule.missed == "all":
-            if stale or latest > schedule.next:
+            if is_missed or latest > schedule.next:
                 schedule.owed = latest
         elif latest > schedule.next:
             self._skip("missed", resume_at=latest)
-        if rule.missed == "skip" and stale:
+        if rule.missed == "skip" and is_missed:
             self._skip("missed")
         elif not busy:
             if self._charge and (until := (yield from self._charge(self._turn, build_job(self._core, self._call)))):
@@ -64,12 +61,21 @@ class FiringTurn:
             busy = (yield from self._fire_due()) and not rule.overlap
         elif not (self._runs_in_sequence and schedule.next <= schedule.owed):
             self._skip("overlap")
-        # A job that runs in sequence sends a message as it ends; a merge target may not.
         if busy and schedule.next <= now:
+            # A firing waits for the last job, which sends a message as it ends. A merge target may not.
             following = rule.timing.following(now, latest)
             must_poll = last and not self.writes and KIND not in decode_notes(last.notes).features
             return min(following, now + _POLL_INTERVAL) if must_poll else following
         return schedule.next
+
+    def _find_last_job(self) -> Procedure[Row | None]:
+        """Return the job of the last firing, or the job that has taken over its work."""
+        schedule = self._schedule
+        last = (yield from find_job(schedule.job)) if schedule.job else None
+        while last and (merge_target := decode_notes(last.notes).merged_into):
+            schedule.job = last.id  # not the merge target's: a batch is removed if it is split
+            last = yield from find_job(merge_target)
+        return last
 
     def _fire_due(self) -> Procedure[bool]:
         """Plan the jobs that are due, and return whether there were any.

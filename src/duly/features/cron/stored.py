@@ -32,18 +32,13 @@ class StoredSchedule(Struct, omit_defaults=True):
     alarm: int = 0  # when its earliest message is due
     passed_to: str = ""  # the kind of keeper that has been asked to fire it
 
-    def remade(self, rule: Rule, now: int) -> "StoredSchedule":
-        """Return a copy with another rule. It keeps its pause, its last job and, if timed alike, its next firing."""
-        same = rule.timing == self.rule.timing and not self.dormant
-        next = self.next if same else rule.timing.following(now)
-        return StoredSchedule(
-            rule, next, paused=self.paused, last=self.last, job=self.job, owed=self.owed, alarm=self.alarm
-        )
-
 
 def with_rule(old: StoredSchedule | None, rule: Rule, now: int) -> StoredSchedule:
-    """Return the schedule that has this rule: a new one, or else `old` changed."""
-    return old.remade(rule, now) if old else StoredSchedule(rule, rule.timing.following(now))
+    """Return a schedule with this rule. It keeps `old`'s pause and last job and, if timed alike, its next firing."""
+    if old is None:
+        return StoredSchedule(rule, rule.timing.following(now))
+    next = old.next if rule.timing == old.rule.timing and not old.dormant else rule.timing.following(now)
+    return StoredSchedule(rule, next, paused=old.paused, last=old.last, job=old.job, owed=old.owed, alarm=old.alarm)
 
 
 decode_schedule: Final = json.Decoder(StoredSchedule).decode

@@ -28,7 +28,7 @@ from duly.worker.leases import LEASE_KEY
 
 _VERSION_KEY: Final = "cron:release:"
 ALIVE_KEY: Final = "cron:alive:"
-_LIFE_WITHOUT_LEASES: Final = 10
+_LIFE_WITHOUT_LEASES: Final = 10  # seconds
 
 
 class CodeVersion(Struct, frozen=True):
@@ -58,7 +58,9 @@ class ScheduleSync:
         self._declarations = declarations
         self._keeper = keeper
         self._life = round((core.lease or _LIFE_WITHOUT_LEASES) * SECOND)
-        self._since = self._now = self._trusts_from = 0
+        self._since = 0  # when this worker's version came alive
+        self._now = 0  # the store's time at the last read
+        self._trusts_from = 0  # until then, after an outage, every stored version counts as alive
         self._synced: VersionSnapshot | None = None
 
     def __call__(self) -> Procedure[None]:
@@ -115,9 +117,8 @@ class ScheduleSync:
         by_key, changes = {record.key: record for record in found}, []
         for name in names:
             record = by_key.get(SCHEDULE_KEY + name)
-            if schedule := self._revised(
-                name, decode_schedule(record.value) if record else None, mine, snapshot, ended
-            ):
+            old = decode_schedule(record.value) if record else None
+            if schedule := self._revised(name, old, mine, snapshot, ended):
                 changes.append(writes_to_save(name, record, schedule))
         if changes and (yield Request(changes)).refusals:
             return snapshot
@@ -128,13 +129,11 @@ class ScheduleSync:
 
     def _succeeded_versions(self, mine: str, snapshot: VersionSnapshot) -> Iterator[str]:
         """Yield the ids of the dead versions of which this worker's code is a successor."""
-        for id, code_version in snapshot.versions.items():
+        tasks = set(self._core.tasks)
+        for id, version in snapshot.versions.items():
             if id != mine and id not in snapshot.alive:
-                tasks = set(self._core.tasks)
-                succeeds = code_version.tasks <= tasks or 2 * len(code_version.tasks & tasks) >= len(
-                    code_version.tasks | tasks
-                )
-                if succeeds or code_version.schedules.issubset(self._declarations.rules):
+                shares_half = 2 * len(version.tasks & tasks) >= len(version.tasks | tasks)
+                if version.tasks <= tasks or shares_half or version.schedules.issubset(self._declarations.rules):
                     yield id
 
     def _revised(
@@ -150,17 +149,14 @@ class ScheduleSync:
         if rule is None:
             if rivals or old is None or old.dormant or not old.code_version:
                 return None
-            if (
-                old.code_version in snapshot.versions and old.code_version not in ended
-            ):  # another app has taken the name
-                return None
+            if old.code_version in snapshot.versions and old.code_version not in ended:
+                return None  # another app has taken the name
             old.dormant = True
             return old
         if old and rivals and old.rule.task != rule.task:
             log.warning("workers disagree on the task of schedule %s; the code that started last prevails", name)
-        if any(rival > (self._since, mine) for rival in rivals) or (
-            old and old.code_version == mine and not old.dormant
-        ):
+        is_stored = old and old.code_version == mine and not old.dormant
+        if is_stored or any(rival > (self._since, mine) for rival in rivals):
             return None
         schedule = with_rule(old, rule, self._now)
         schedule.code_version, schedule.source = mine, self._declarations.source_of(name)

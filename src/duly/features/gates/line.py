@@ -136,19 +136,19 @@ class Line:
             gate = gate if applies else None
         return WaitingJob(job, notes, gate, route, permit_ids)
 
-    def _read_ahead(self, early: InlineContext, count: int) -> list[WaitingJob]:
+    def _read_ahead(self, inline: InlineContext, count: int) -> list[WaitingJob]:
         """Return the jobs that were read in advance, for an inline turn.
 
         The turn is dropped if they may lack a job that should go now, such as one that is returning to the line.
         """
-        read = early.watch.head
+        read = inline.watch.head
         assert read is not None
-        self.may_have_more = len(early.head) >= count
-        is_whole_line = read.after is None and len(early.head) < read.limit
+        self.may_have_more = len(inline.head) >= count
+        is_whole_line = read.after is None and len(inline.head) < read.limit
         if len(self.returned) < len(self._turn.messages) or not (self.may_have_more or is_whole_line):
             self._turn.messages.clear()
             return []
-        return [self.examine(job) for job in early.head[:count]]
+        return [self.examine(job) for job in inline.head[:count]]
 
     def _move_on(self, waiting: WaitingJob) -> None:
         """Plan a move to ready. The hook in `routing.py` diverts the job to the first gate that it has not passed."""

@@ -151,16 +151,17 @@ def _on_move(plan: MovePlan) -> None:
         kept = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
     elif state == "running":
         return
-    else:
+    else:  # only an ordered gate's permit outlasts a run
         kept = 1 if state not in FINISHED and route and route[0].ordered else 0
     if kept < len(permit_ids):
         write_permit_ids(notes, permit_ids := _give_back(plan, route, permit_ids, kept, plan.cause))
     gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
     in_order = gate and gate.ordered and job.state == "held" and job.place == gate.key
     if in_order and (move.state == "ready" or (move.state, move.place) == ("held", job.place)):
-        move.state, move.place, move.rank = "held", job.place, job.rank  # it keeps its place in the order
+        move.state, move.place, move.rank = "held", job.place, job.rank  # the job keeps its place in the order
         return
     runs = _is_going_to_run(move)
+    # A job's own rank is kept in its notes while an ordered line or a scheduler gives it another.
     if notes.rank is not None and move.rank != ARRIVAL and (runs or in_order):
         move.rank, notes.rank = notes.rank, None
     if gate and runs:

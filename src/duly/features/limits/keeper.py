@@ -29,7 +29,7 @@ def run_turn(gates: Gates, rules: LimitRules, turn: Turn) -> Procedure[None]:
     state.size = rules.sizes.get(gate_name(turn.key), state.size)
     if _is_dropped(gates.core, rules, turn.key, state):
         count = _JOBS_PER_TURN
-    else:
+    else:  # while the size is unknown, one job is enough to learn it
         count = min(permits.free + len(line.returned), _JOBS_PER_TURN) if state.size else 1
     steps: list[Procedure[Any]] = [line.read_waiting(count), permits.take_back(line.returned)]
     waived, admitted = False, []
@@ -47,7 +47,7 @@ def run_turn(gates: Gates, rules: LimitRules, turn: Turn) -> Procedure[None]:
             line.hold(waiting)
     if unfinished := line.may_have_more and (permits.free > 0 or waived):
         line.call_again()
-    elif admitted and (gate := admitted[-1].gate) and not gate.period:
+    elif admitted and (gate := admitted[-1].gate) and not gate.period:  # for speed only
         line.watch(admitted[-1], min(2 * len(admitted), state.size, _JOBS_PER_TURN))
         line.allow_handoff(admitted[-1])
     permits.save(even_if_idle=unfinished)

@@ -45,8 +45,13 @@ def _after_perform(
 ) -> Steps:
     if plugin.after_perform is None:
         return
-    status: Any = "done" if error is None else "snoozed" if isinstance(error, Snooze) else "failed"
-    status = "vetoed" if isinstance(error, Vetoed) else "stopped" if job.cancelled else status
+    status: Any
+    if isinstance(error, Vetoed):
+        status = "vetoed"
+    elif job.cancelled:
+        status = "stopped"
+    else:
+        status = "done" if error is None else "snoozed" if isinstance(error, Snooze) else "failed"
     try:
         yield from result_of(job, plugin.after_perform(job, Outcome(status, result, error, perf_counter() - began)))
     except GeneratorExit:

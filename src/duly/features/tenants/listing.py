@@ -42,7 +42,8 @@ def describe(
     limit: int | None = None,
 ) -> Procedure[list[TenantInfo]]:
     """Describe the tenant `only`, or else a page of all tenants."""
-    names, infos = [only] if only else (yield from _names(*queries.check_page(after, limit))), []
+    names = [only] if only else (yield from _names(*queries.check_page(after, limit)))
+    infos = []
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
         entries = {name: entry for name in page if (entry := tier_cache.look_up(name))}
@@ -52,10 +53,9 @@ def describe(
         for name, waiting in zip(page, counts, strict=True):
             state = decode_tenant_state(found.get(STATE_PREFIX + name))
             answer = entries[name].tier if name in entries else None
-            terms = tier_table.resolve(
-                state.tier if answer is None else answer, decode_override(found.get(OVERRIDE_PREFIX + name))
-            )
-            infos.append(TenantInfo(name, *terms, waiting, state.in_use))
+            override = decode_override(found.get(OVERRIDE_PREFIX + name))
+            tier_name, tier = tier_table.resolve(state.tier if answer is None else answer, override)
+            infos.append(TenantInfo(name, tier_name, tier, waiting, state.in_use))
     return infos
 
 

@@ -48,6 +48,10 @@ class Pool(Struct, array_like=True):
         window = self.slots + self.slots // 4 + 1 + min(int(self.pace), _MOST_AHEAD)
         return window if self.limit_room is None else min(window, self.limit_room + int(self.pace))
 
+    @property
+    def can_release(self) -> bool:
+        return bool(self.eligible) and self.in_use < self.window
+
     def count_ended(self, jobs: int, now: int) -> None:
         """Add ended jobs to `pace`, which decays exponentially."""
         self.pace, self.paced_at = self.pace * exp(min(0, self.paced_at - now) / _PACE_PERIOD) + jobs, now

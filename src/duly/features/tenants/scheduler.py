@@ -69,7 +69,7 @@ class FairScheduler:
     def run(self) -> Procedure[None]:
         turn, pools = self._turn, self._pools
         yield from self._apply_messages()
-        if pools_with_room := [name for name, pool in pools.items() if pool.eligible and pool.in_use < pool.window]:
+        if pools_with_room := [name for name, pool in pools.items() if pool.can_release]:
             yield from self._release_jobs(pools_with_room)
         if not turn.refused:
             yield from revoke_surplus(self._line, pools, turn)
@@ -77,7 +77,7 @@ class FairScheduler:
             self._update_shares(tenant)
             tenant.save(turn)
         self._state.pools = {name: pool for name, pool in pools.items() if pool.in_use or pool.lines}
-        if any(pool.eligible and pool.in_use < pool.window for pool in pools.values()):
+        if any(pool.can_release for pool in pools.values()):
             self._line.call_again()
         turn.state = msgpack.encode(self._state) if self._state.pools else b""
 
@@ -144,10 +144,8 @@ class FairScheduler:
                 share.key = ""
             elif not share.key or share.level != level:
                 front = pool.virtual_times.setdefault(level, 1) - 1
-                share.level, share.virtual_time = (
-                    level,
-                    max(share.virtual_time, front) if share.level == level else front,
-                )
+                share.virtual_time = max(share.virtual_time, front) if share.level == level else front
+                share.level = level
                 self._set_key(pool, share)
 
     def _set_key(self, pool: Pool, share: LineShare) -> None:
@@ -216,6 +214,7 @@ class FairScheduler:
                 visits.append((tenant, name, count))
                 tenant.promised += count
                 room -= count
+                # "~" sorts after every stored key, so among equals a line that was just served goes last.
                 heappush(order, (level, virtual_time + self._cost(tenant, count), f"~{len(visits):04}", tenant))
         return visits
 
