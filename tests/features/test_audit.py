@@ -1,3 +1,5 @@
+"""The audit log: what it records, how it is read and pruned, and how tampering is found."""
+
 import asyncio
 import json
 import sqlite3
@@ -117,15 +119,16 @@ def test_an_entry_commits_or_rolls_back_with_the_callers_transaction(app, add, u
     app.counts()
     connection = sqlite3.connect(url.removeprefix("sqlite:///"))
     ids = {}
-    for ending in ("rollback", "commit"):
+    for finish in ("rollback", "commit"):
         connection.execute("BEGIN IMMEDIATE")
-        ids[ending] = [job.id for job in app.enqueue_many(add.within(connection).bind(n) for n in range(10))]
-        getattr(connection, ending)()
+        ids[finish] = [job.id for job in app.enqueue_many(add.within(connection).bind(n) for n in range(10))]
+        getattr(connection, finish)()
     connection.close()
     assert [entry.job for entry in log(app)] == ids["commit"]
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_an_offline_job_is_recorded_when_it_is_pushed(url, tmp_path):
     offline = duly.Offline(tmp_path / "outbox.db", auto_sync=False)
     with duly.App(url, audit=True, offline=offline) as app:
@@ -271,7 +274,7 @@ def test_verify_names_what_was_tampered_with(app, chain):
 
 
 @on_sqlite
-def test_a_head_that_is_kept_elsewhere_shows_a_log_that_was_hashed_anew_or_set_back(app, chain):
+def test_a_head_that_is_kept_elsewhere_shows_a_log_that_was_rehashed_or_rolled_back(app, chain):
     kept, newest = app.audit.verify().head, chain[-1]
     assert kept == f"15:{sha256(newest.value).hexdigest()}"
     app.send("add"), app.audit.entries()

@@ -43,7 +43,7 @@ def make(url, namespace):
 
 
 def fill(producer):
-    """How many jobs are accepted."""
+    """Return how many jobs are accepted."""
     for accepted in range(2000):
         try:
             producer.enqueue()
@@ -77,7 +77,7 @@ def test_a_queue_fills_with_no_worker_and_opens_after_its_cool_down(make):
     assert shop.levels == ["warning", "critical", "normal"]
 
 
-def test_a_depth_that_wavers_about_a_threshold_is_one_change(make):
+def test_a_depth_that_hovers_around_a_threshold_is_one_change(make):
     shop = make(warning_depth=3, cooldown=5)
     for _ in range(10):
         shop.app.enqueue_many([shop.send.bind()] * 3)
@@ -92,7 +92,7 @@ def test_a_rare_producer_is_not_refused_for_pressure_that_passed_unseen(make):
     fill(shop.send)
     for job in list(shop.app.jobs()):
         shop.app.remove(job.id)
-    shop.jobs.instant += 3600 * 10**6  # with no worker's look
+    shop.jobs.instant += 3600 * 10**6  # with no worker sampling the queue
     assert fill(shop.send) == 2
 
 
@@ -133,11 +133,11 @@ def test_a_producer_alone_sees_an_error_rate_fade(make):
 
 def test_retries_count_as_failures_and_snoozes_and_other_queues_do_not(make):
     shop = make(warning_errors=0.9, min_attempts=1)
-    endings = iter([duly.Snooze(1), ValueError(), None])
+    outcomes = iter([duly.Snooze(1), ValueError(), None])
 
     @shop.app.task(queue="mail")
     def wobble():
-        if error := next(endings):
+        if error := next(outcomes):
             raise error
 
     wobble.enqueue()
@@ -148,7 +148,7 @@ def test_retries_count_as_failures_and_snoozes_and_other_queues_do_not(make):
 
 
 @pytest.mark.parametrize(("slows", "shares"), [(True, [0.5, 0.75, 1]), (False, [])])
-def test_depth_never_holds_workers_down(make, slows, shares):
+def test_depth_slows_workers_only_for_a_while(make, slows, shares):
     shop = make(warning_depth=2, critical_depth=4, slow_for_depth=slows)
     shop.app.pause("mail")
     fill(shop.send)
@@ -205,7 +205,7 @@ def test_a_job_that_a_plugin_vetoes_needs_no_room(make):
     assert shop.send.using(label="spam").enqueue().vetoed
 
 
-def test_most_enqueues_make_no_look_and_other_queues_none(make):
+def test_most_enqueues_take_no_sample_and_other_queues_never_do(make):
     shop = make(critical_depth=800, critical_errors=0.5)
     exchanges = watch_exchanges(shop.app)
     shop.send.using(queue="other").enqueue()
@@ -216,7 +216,7 @@ def test_most_enqueues_make_no_look_and_other_queues_none(make):
     assert len(exchanges) == 153
 
 
-def test_a_look_that_another_overtakes_gives_no_second_event(make):
+def test_a_sample_that_another_overtakes_gives_no_second_event(make):
     first, second = make(warning_depth=1), make(warning_depth=1)
     first.send.enqueue()
 
@@ -279,6 +279,6 @@ def test_the_share_never_rises_by_more_than_a_step(make):
         (lambda: duly.App().send("task", wait_for_room=True), "wait_for_room must be a number"),
     ],
 )
-def test_a_mistake_is_named(mistake, message):
+def test_a_wrong_option_is_named_in_the_error(mistake, message):
     with pytest.raises(duly.InvalidOption, match=message):
         mistake()

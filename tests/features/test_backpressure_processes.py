@@ -1,4 +1,4 @@
-"""Backpressure with the real clock: callers that wait, and fleets of processes."""
+"""Backpressure with the real clock: callers that wait, and several processes."""
 
 import asyncio
 import sqlite3
@@ -58,16 +58,16 @@ def test_a_caller_waits_for_room(project):
     assert sum(counts(shop.app).values()) == 8
 
 
-def test_a_crowd_of_coroutines_shares_its_looks_and_stops_at_the_threshold(project):
-    shop, looks = shop_with(project, "critical_depth=300"), []
+def test_many_coroutines_share_their_samples_and_stop_at_the_threshold(project):
+    shop, samples = shop_with(project, "critical_depth=300"), []
     store = shop.app.core.client.store
-    store.interceptor = lambda exchange, send: looks.append(exchange.reads.count(Counts())) or send(exchange)
+    store.interceptor = lambda exchange, send: samples.append(exchange.reads.count(Counts())) or send(exchange)
 
     async def main():
         return await asyncio.gather(*[shop.send.aenqueue() for _ in range(500)], return_exceptions=True)
 
     refused = [outcome for outcome in asyncio.run(main()) if isinstance(outcome, duly.QueueFull)]
-    assert sum(looks) < 20
+    assert sum(samples) < 20
     assert counts(shop.app) == {"ready": 500 - len(refused)}
     assert 199 <= len(refused) <= 200
     assert project.lines("levels") == ["critical"]
@@ -115,7 +115,8 @@ def test_several_producers_fill_a_queue_with_one_event_for_each_level(project):
     assert sorted(project.lines("levels")) == ["critical", "warning"]
 
 
-def test_a_fleet_slows_down_as_one_and_the_level_outlives_a_kill(project):
+@pytest.mark.slow
+def test_all_workers_slow_down_together_and_the_level_outlives_a_kill(project):
     shop = shop_with(project, "critical_errors=0.5, min_attempts=10, window=600, cooldown=0.1")
     shop.app.pause("default")
     shop.app.enqueue_many([shop.send.bind(True)] * 10)

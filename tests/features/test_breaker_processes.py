@@ -6,6 +6,7 @@ from support.jobs import counts, reasons
 from support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_a_deep_backlog_stops_in_every_worker(project):
     shop = project.module("""
         bank = duly.Breaker("bank", failures=5, reset=3600)

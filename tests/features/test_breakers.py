@@ -13,7 +13,7 @@ from support.leftovers import leftovers
 
 
 class Service:
-    """A task with a breaker. Its calls fail while it is `down`, and may be given a fate of their own."""
+    """A task with a breaker. Its calls fail while it is `down`, and single calls may be told how to end."""
 
     def __init__(self, app, *, failures=3, probes=2, on_open="wait", **options):
         self.down, self.calls, self.fates, self.events = True, [], {}, []
@@ -43,7 +43,7 @@ def state(app):
     return app.breakers.get("bank").state
 
 
-def test_it_opens_holds_a_backlog_probes_and_closes(app, jobs):
+def test_a_breaker_opens_holds_a_backlog_probes_and_closes(app, jobs):
     bank = Service(app)
     handles = bank.enqueue(range(30))
     assert counts(app) == {"ready": 30}
@@ -147,7 +147,7 @@ def test_a_probe_that_never_starts_is_replaced(app, jobs):
     assert (bank.calls, leftovers(app)) == ([0, 2, 3, 1], [])
 
 
-def test_on_open_dead(app, jobs):
+def test_with_on_open_dead_its_jobs_die_while_it_is_open(app, jobs):
     bank, dead = Service(app, failures=1, probes=1, on_open="dead", unique=True), []
     app.on("job.dead")(lambda event: dead.append(event.data["reason"]))
     handles = bank.enqueue(range(3))
@@ -163,7 +163,7 @@ def test_on_open_dead(app, jobs):
     assert (bank.calls, state(app), leftovers(app)) == ([0, 2], "closed", [])
 
 
-def test_reset_closes_it_at_once(app, jobs):
+def test_reset_closes_a_breaker_at_once(app, jobs):
     bank = Service(app, failures=2)
     bank.enqueue(range(6))
     jobs.drain()
@@ -205,7 +205,7 @@ def test_jobs_go_on_once_their_task_has_dropped_the_breaker(app, jobs, url):
         assert later.advance(60) == 5
 
 
-def test_a_worker_whose_news_is_old_asks_before_it_starts_a_job(app, jobs, url):
+def test_a_worker_whose_cached_state_is_stale_asks_the_store_before_it_starts_a_job(app, jobs, url):
     """No keeper's turn and no heartbeat tells this worker, since another opens the breaker while it runs a job."""
     bank = Service(app, failures=1)
 
@@ -224,7 +224,7 @@ def test_a_worker_whose_news_is_old_asks_before_it_starts_a_job(app, jobs, url):
 
 
 @pytest.mark.stores("sqlite")
-def test_mistakes_are_named(app):
+def test_a_wrong_option_is_named_in_the_error(app):
     Service(app)
     for mistake, text in [
         (lambda: Breaker("bank", failures=0), "failures"),

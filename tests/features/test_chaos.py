@@ -24,7 +24,7 @@ def test_importing_duly_does_not_load_chaos():
     subprocess.run([sys.executable, "-c", "import duly, sys; assert 'chaos' not in str([*sys.modules])"], check=True)
 
 
-def test_when_not_enabled_it_installs_nothing():
+def test_chaos_that_is_not_enabled_installs_nothing():
     app = duly.App("sqlite:///never-opened.db")
     before = repr(vars(app.core.hooks))
     app.use(chaos.Chaos(enabled=False, scenarios=[chaos.Crash(1)]))
@@ -163,7 +163,8 @@ def test_a_short_outage_is_waited_out_by_producer_and_worker(app, caplog):
 
 
 @pytest.mark.stores("sqlite")
-def test_a_long_outage_reaches_the_caller(app, url, namespace):
+def test_a_long_outage_reaches_the_caller(app, url, namespace, monkeypatch):
+    monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.1)
     use(app, chaos.Outage(1, duration=3600))
     with pytest.raises(duly.StoreUnavailable, match="chaos"):
         app.send("anything")

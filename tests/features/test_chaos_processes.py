@@ -8,6 +8,7 @@ from support.jobs import counts, reasons
 from support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_no_job_is_lost_and_none_is_stored_twice(project):
     shop = project.module("""
         from duly import chaos

@@ -111,7 +111,7 @@ def test_code_leaves_schedules_that_were_added_at_run_time(deploys):
     assert deploys.ran == [("tick", 10)]
 
 
-def test_unnamed_schedules_of_one_task(deploys):
+def test_unnamed_schedules_of_one_task_get_numbered_names(deploys):
     with deploys.code("tick") as (app, jobs, tick):
         for word in ("one", "two", "one"):
             app.cron("* * * * *", tick.bind(word))

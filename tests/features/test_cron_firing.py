@@ -157,7 +157,7 @@ def test_jobs_may_overlap(app, jobs, slow, ran):
     assert ran == [10, 20, 30, 40]
 
 
-def test_missed_firings_that_may_not_overlap_take_turns(app, jobs, slow, ran):
+def test_missed_firings_that_may_not_overlap_run_in_sequence(app, jobs, slow, ran):
     app.cron(slow.bind(), every=100, missed="all")
     downtime(jobs, 305)
     jobs.advance(24)
@@ -180,11 +180,11 @@ def test_a_job_takes_the_options_of_its_task_and_its_call(app, jobs):
 
 
 def test_a_firing_whose_key_is_taken_is_skipped(app, jobs, tick, ran, skipped):
-    holder = tick.using(key="one", delay=1000).enqueue()
+    key_owner = tick.using(key="one", delay=1000).enqueue()
     app.cron(tick.using(key="one").bind(), every=10, missed="all", overlap=True)
     downtime(jobs, 30)
     jobs.advance(10)
-    holder.cancel()
+    key_owner.cancel()
     jobs.advance(20)
     assert ran == [50, 60]
     assert skipped == ["duplicate"] * 4
@@ -280,7 +280,7 @@ def test_a_schedule_does_not_overlap_the_job_that_replaced_its_own(app, jobs):
     assert skipped == ["overlap"]
 
 
-def test_firings_that_take_turns_catch_up_through_fused_jobs(app, jobs):
+def test_firings_that_run_in_sequence_catch_up_through_fused_jobs(app, jobs):
     runs = []
 
     @app.batch(size=1, window=0)

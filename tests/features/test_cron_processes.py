@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import pytest
+
 from support.waiting import wait_until
 
 TICK = """
@@ -23,6 +25,7 @@ def assert_one_job_for_each_firing(app, every):
     assert {(later - earlier).total_seconds() for earlier, later in pairwise(firings)} == {every}
 
 
+@pytest.mark.slow
 def test_each_firing_makes_one_job_while_workers_die(project):
     shop = project.module(TICK + f"app.cron(tick.bind(), every=0.02, {EVERY_TICK})", lease=1)
     *doomed, survivor = [worker.ready() for worker in [project.work() for _ in range(3)]]
@@ -61,6 +64,7 @@ if os.environ.get("FREEZES"):  # its claims last half a second, so that the test
     assert_one_job_for_each_firing(shop.app, 0.05)
 
 
+@pytest.mark.slow
 def test_a_rolling_deploy_and_its_rollback(project):
     def version(word, extra):
         source = f"app.cron(tick.bind({word!r}), every=0.05, {EVERY_TICK})\n"

@@ -1,3 +1,5 @@
+"""Events: the manual's table matches the code, and listeners get the data that it promises."""
+
 import ast
 import asyncio
 import re

@@ -1,3 +1,5 @@
+"""`app.history`: how outcomes are counted, stored and expired."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -33,7 +35,7 @@ def stored(app):
     return app.core.client.run(records("history:"))
 
 
-def test_each_ending_is_counted_in_its_queue_and_its_minute(app, jobs):
+def test_each_outcome_is_counted_in_its_queue_and_its_minute(app, jobs):
     @app.task(retry=duly.Retry(1, delay=lambda attempt, error: 60))
     def divide(by: int) -> float:
         return 1 / by
@@ -100,7 +102,7 @@ def test_queues_past_the_cap_count_only_in_the_whole(app, jobs, monkeypatch):
 
 
 @on_sqlite
-def test_what_keepers_end_is_counted(app, jobs):
+def test_jobs_that_keepers_end_are_counted(app, jobs):
     step = app.task(lambda: None, name="step", queue="steps")
 
     @app.workflow(queue="flows")
@@ -116,7 +118,7 @@ def test_what_keepers_end_is_counted(app, jobs):
 
 
 @on_sqlite
-def test_what_remote_workers_end_is_counted_once(app, jobs):
+def test_jobs_that_remote_workers_end_are_counted_once(app, jobs):
     app.send("resize")
     app.send("resize")
     jobs.instant += 1_000_000
@@ -159,7 +161,7 @@ def test_a_wrong_span_is_refused(app):
         app.history.series("week")
 
 
-def test_writers_that_meet_lose_nothing(app, jobs):
+def test_concurrent_writers_lose_nothing(app, jobs):
     def begun(jobs_done):
         book = stats.StatsBuffer(app.core)
         for _ in range(jobs_done):

@@ -131,7 +131,7 @@ def test_a_parked_job_holds_no_permit_that_another_task_needs(deploy):
     assert without.jobs.drain() == 2
 
 
-def test_a_parked_head_keeps_its_place(deploy):
+def test_a_parked_job_at_the_head_of_an_order_keeps_its_place(deploy):
     limit = [Limit(ordered=True, by="key"), Limit(concurrency=2)]
     handles = deploy(limit).enqueue(4)
     without = deploy(knows=False)

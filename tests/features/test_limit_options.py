@@ -1,3 +1,5 @@
+"""The checks on `duly.Limit` and `duly.Rate`."""
+
 from datetime import timedelta
 
 import pytest

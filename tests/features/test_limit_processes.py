@@ -7,6 +7,7 @@ from support.pgbouncer import pgbouncer  # noqa: F401
 from support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_four_workers_keep_to_one_rate(project):
     shop = project.module("""
         @app.task(limit=duly.Limit(rate=duly.Rate(10, per=1)))
@@ -22,7 +23,8 @@ def test_four_workers_keep_to_one_rate(project):
     assert all(start >= began + number // 10 for number, start in enumerate(starts))
 
 
-def test_a_lock_comes_free_when_its_killed_holder_is_recovered(project):
+@pytest.mark.slow
+def test_a_lock_comes_free_when_the_job_of_a_killed_worker_is_recovered(project):
     shop = project.module(
         """
         @app.task(limit=duly.Limit(concurrency=1, by="account"))
@@ -45,7 +47,7 @@ def test_a_lock_comes_free_when_its_killed_holder_is_recovered(project):
     assert reasons(shop.app, handles[0]) == ["WORKER_LOST"]
 
 
-def test_a_head_that_dies_with_its_worker_or_times_out_frees_the_line(project):
+def test_the_first_job_of_an_order_that_dies_with_its_worker_or_times_out_frees_the_line(project):
     shop = project.module("""
         @app.task(limit=duly.Limit(ordered=True, rate=duly.Rate(5)), on_crash="dead", retry=0)
         def step(what):
@@ -106,6 +108,7 @@ def check_busy_workload(lines, keys, changes):
         assert set(order) == set(range(changes))
 
 
+@pytest.mark.slow
 def test_order_and_limits_hold_while_workers_are_killed(project):
     shop = project.module(BUSY, lease=1)
     shop.app.enqueue_many(shop.apply.bind(key, change) for change in range(20) for key in range(8))
@@ -118,6 +121,7 @@ def test_order_and_limits_hold_while_workers_are_killed(project):
 
 
 @pytest.mark.stores("postgres")
+@pytest.mark.slow
 def test_limits_hold_through_pgbouncer(project, pgbouncer):  # noqa: F811
     shop = project.module(BUSY, url=pgbouncer.url)
     project.work(), project.work()

@@ -106,7 +106,7 @@ def test_limits_listed_in_opposite_orders_do_not_deadlock(app, jobs):
     assert seen == [1] * 6
 
 
-ENDINGS = {
+OUTCOMES = {
     "done": (lambda app: None, "done"),
     "failed": (lambda app: 1 / 0, "dead"),
     "aborted": (lambda app: throw(duly.Abort("no")), "dead"),
@@ -123,14 +123,14 @@ def throw(error):
 
 def test_every_end_of_a_run_frees_every_limit(app, jobs):
     @app.task(limit=EVERYTHING, retry=0)
-    def work(key: str, ending: str):
-        return ENDINGS[ending][0](app)
+    def work(key: str, outcome: str):
+        return OUTCOMES[outcome][0](app)
 
-    for ending, (_, state) in ENDINGS.items():
-        first, second = work.enqueue("a", ending), work.enqueue("a", "done")
+    for outcome, (_, state) in OUTCOMES.items():
+        first, second = work.enqueue("a", outcome), work.enqueue("a", "done")
         jobs.advance(5)
-        assert [getattr(app.get(each.id), "state", None) for each in (first, second)] == [state, "done"], ending
-        assert leftovers(app) == [], ending
+        assert [getattr(app.get(each.id), "state", None) for each in (first, second)] == [state, "done"], outcome
+        assert leftovers(app) == [], outcome
 
 
 @pytest.mark.parametrize("end", ["cancel", "remove"])
@@ -257,7 +257,7 @@ def test_a_boost_breaks_no_order(app, jobs):
     assert app.get(urgent.id).priority > 0
 
 
-def test_fused_jobs_and_successors_meet_their_limits(app, jobs):
+def test_fused_and_replacement_jobs_meet_their_limits(app, jobs):
     ran, one_a_minute = [], Limit(rate=Rate(1, per=60), by="user")
 
     @app.batch(size=2, window=5, limit=one_a_minute)

@@ -1,3 +1,5 @@
+"""Plugins' hooks: their order, their vetoes and edits, and their errors."""
+
 import asyncio
 import contextvars
 import threading
@@ -27,7 +29,7 @@ class Recorder(duly.Plugin):
         self.log.append(f"{self.name} {outcome.status}")
 
 
-def shaped(function, is_async):
+def as_sync_or_async(function, is_async):
     """The same function, as an `async def` that really suspends."""
 
     async def twin(*args):
@@ -103,8 +105,8 @@ def test_before_enqueue_vetoes_and_the_caller_can_tell(app, jobs, async_hook, as
     def after_enqueue(job):
         stored.append(job.id)
 
-    app.use(shaped(before_enqueue, async_hook))
-    app.use(shaped(after_enqueue, async_hook))
+    app.use(as_sync_or_async(before_enqueue, async_hook))
+    app.use(as_sync_or_async(after_enqueue, async_hook))
     refused, allowed = enqueue(double, async_side, -1), enqueue(double, async_side, 1)
     assert (refused.vetoed, refused.created, allowed.vetoed, allowed.created) == (True, False, False, True)
     assert stored == [allowed.id] == [job.id for job in app.jobs()]
@@ -129,8 +131,8 @@ def test_an_error_before_enqueue_reaches_the_caller_and_one_after_is_only_logged
     def after_enqueue(job):
         raise ValueError("a secret")
 
-    app.use(shaped(before_enqueue, async_hook))
-    app.use(shaped(after_enqueue, async_hook))
+    app.use(as_sync_or_async(before_enqueue, async_hook))
+    app.use(as_sync_or_async(after_enqueue, async_hook))
     with pytest.raises(PermissionError):
         enqueue(double, async_side, 0)
     handle = enqueue(double, async_side, 1)
@@ -207,7 +209,7 @@ def test_an_edit_is_checked_as_the_callers_own_arguments_are(app):
     assert list(app.jobs()) == []
 
 
-def test_a_call_that_meets_a_taken_key_is_screened_once(app, jobs):
+def test_a_call_that_meets_a_taken_key_runs_its_hooks_once(app, jobs):
     log = []
     double = declare_double(app, False, plugins=[Recorder("t", log)])
     double.using(key="k").enqueue(1)
@@ -229,7 +231,7 @@ def test_a_job_vetoed_before_it_runs_is_cancelled_and_says_why(app, jobs, async_
     def before_perform(job):
         return bool(allowed)
 
-    app.use(shaped(before_perform, async_hook))
+    app.use(as_sync_or_async(before_perform, async_hook))
     handle = double.enqueue(1)
     jobs.advance(3600)
     job = app.get(handle.id)
@@ -270,7 +272,7 @@ def test_an_error_after_perform_changes_nothing(app, jobs, async_hook, async_sid
     def after_perform(job, outcome):
         raise fault
 
-    handle = declare_double(app, async_side, plugins=[shaped(after_perform, async_hook)]).enqueue(4)
+    handle = declare_double(app, async_side, plugins=[as_sync_or_async(after_perform, async_hook)]).enqueue(4)
     assert jobs.advance(3600) == 1
     assert handle.result() == 8
 
@@ -312,7 +314,7 @@ def test_after_perform_hears_of_a_timeout(app, async_hook, async_side):
     async def hang():
         await asyncio.Event().wait()
 
-    plugins = [shaped(after_perform, async_hook)]
+    plugins = [as_sync_or_async(after_perform, async_hook)]
     app.task(hang if async_side else spin, name="slow", timeout=0.1, retry=0, plugins=plugins).enqueue()
     app.work(burst=True)
     assert statuses == ["stopped"]
@@ -345,7 +347,7 @@ def test_context_variables_reach_the_handler_and_no_later_job(app, async_hook, a
     async def awhoami() -> str:
         return user.get()
 
-    app.use(shaped(before_perform, async_hook))
+    app.use(as_sync_or_async(before_perform, async_hook))
     task = app.task(awhoami if async_side else whoami, name="whoami")
     handles = [task.using(label="ada").enqueue(), task.enqueue()]
     app.work(burst=True, concurrency=1)
@@ -354,17 +356,17 @@ def test_context_variables_reach_the_handler_and_no_later_job(app, async_hook, a
 
 @either_hook
 def test_a_schedules_jobs_meet_the_enqueue_hooks_once_before_their_first_attempt(app, jobs, async_hook):
-    screened, told, runs = [], [], []
+    checked, told, runs = [], [], []
 
     def before_enqueue(job):
-        screened.append(job.id)
-        job.meta["firing"] = len(screened)
-        return len(screened) != 2
+        checked.append(job.id)
+        job.meta["firing"] = len(checked)
+        return len(checked) != 2
 
     def after_enqueue(job):
         told.append(job.id)
 
-    @app.task(plugins=[shaped(before_enqueue, async_hook), shaped(after_enqueue, async_hook)])
+    @app.task(plugins=[as_sync_or_async(before_enqueue, async_hook), as_sync_or_async(after_enqueue, async_hook)])
     def tick():
         job = duly.current()
         runs.append(job.meta["firing"])
@@ -374,8 +376,8 @@ def test_a_schedules_jobs_meet_the_enqueue_hooks_once_before_their_first_attempt
     app.schedules.add("tick", every=60, call=tick.bind())
     jobs.advance(60 * 3 + 30)
     assert runs[:4] == [1, 1, 3, 3]
-    assert told == screened[:1] + screened[2:]
-    assert app.get(screened[1]).state == "cancelled"
+    assert told == checked[:1] + checked[2:]
+    assert app.get(checked[1]).state == "cancelled"
 
 
 def test_a_batchs_members_and_then_its_fused_job_meet_the_enqueue_hooks(app, jobs):
@@ -394,10 +396,10 @@ def test_a_batchs_members_and_then_its_fused_job_meet_the_enqueue_hooks(app, job
     assert (handle.result(), seen) == (3, [1, 2, [1, 2]])
 
 
-class Lasting(duly.Plugin):
+class StartsAndStops(duly.Plugin):
     def __init__(self, name, log, is_async=False):
-        self.start = shaped(lambda: log.append(f"start {name}"), is_async)
-        self.stop = shaped(lambda: log.append(f"stop {name}"), is_async)
+        self.start = as_sync_or_async(lambda: log.append(f"start {name}"), is_async)
+        self.stop = as_sync_or_async(lambda: log.append(f"stop {name}"), is_async)
 
 
 @sqlite_only
@@ -405,8 +407,8 @@ class Lasting(duly.Plugin):
 @either_side
 def test_plugins_start_at_first_use_and_stop_in_reverse_at_close(app, async_hook, async_side):
     log, threads = [], set(threading.enumerate())
-    app.use(Lasting("a", log, async_hook))
-    shared = Lasting("b", log, async_hook)
+    app.use(StartsAndStops("a", log, async_hook))
+    shared = StartsAndStops("b", log, async_hook)
     double = declare_double(app, False, plugins=[shared])
     app.task(lambda: None, name="other", plugins=[shared])
     app.close()
@@ -432,7 +434,7 @@ def test_a_start_that_fails_is_tried_again_and_a_stop_that_fails_stops_no_other(
         def stop(self):
             raise OSError
 
-    app.use(Lasting("a", log))
+    app.use(StartsAndStops("a", log))
     app.use(Shaky())
     double = declare_double(app, False)
     with pytest.raises(OSError):

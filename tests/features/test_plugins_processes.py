@@ -1,3 +1,5 @@
+"""Plugins in real worker processes and forked children."""
+
 import pytest
 
 from support.waiting import wait_until
@@ -29,7 +31,7 @@ def test_a_slow_hook_on_a_schedules_job_stalls_no_heartbeat(project):
     shop = project.module(
         """
         def before_enqueue(job):
-            note("screening")
+            note("in the hook")
             hold()
 
         @app.task(plugins=[before_enqueue])
@@ -45,7 +47,7 @@ def test_a_slow_hook_on_a_schedules_job_stalls_no_heartbeat(project):
     shop.app.schedules.add("tick", every=1, call=shop.tick.bind())
     project.worker()
     project.wait_for_lines(1)
-    assert shop.other.enqueue().result(20) == 1  # the thread that sends heartbeats also claims and settles
+    assert shop.other.enqueue().result(20) == 1  # the thread that sends heartbeats also claims jobs and stores outcomes
     project.release()
     id = wait_until(lambda: [line.split()[1] for line in project.lines() if line.startswith("ran")])[0]
     assert shop.app.handle(id).result(20) is None

@@ -1,4 +1,4 @@
-"""`app.schedules`: steering schedules at run time."""
+"""`app.schedules`: managing schedules at run time."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -97,7 +97,7 @@ def test_running_now_leaves_the_timing_alone(app, jobs, report, ran):
     assert ran == [("acme", 10), ("acme", 60)]
 
 
-def test_a_declared_schedule_can_be_steered_before_any_worker_has_run(app, jobs, report, ran):
+def test_a_declared_schedule_can_be_managed_before_any_worker_has_run(app, jobs, report, ran):
     app.cron(report.bind("all"), every=10, name="all")
     assert app.schedules.pause("all")
     assert [each.paused for each in app.schedules.list()] == [True]
@@ -116,7 +116,7 @@ def test_a_declared_schedule_is_changed_only_in_code(app, report):
         app.schedules.add("all", "@hourly", report.bind("all"))
 
 
-def test_an_unknown_name(app, jobs):
+def test_an_unknown_name_is_reported(app, jobs):
     assert not app.schedules.pause("nobody")
     assert not app.schedules.resume("nobody")
     with pytest.raises(duly.InvalidSchedule, match="no schedule named 'nobody'"):
@@ -131,7 +131,7 @@ def test_names_stay_text(app, jobs, report, ran):
     assert sorted(name for name, _ in ran) == [each.name for each in app.schedules.list()] == names
 
 
-def test_async_twins(app, jobs, report, ran):
+def test_each_method_has_an_async_form(app, jobs, report, ran):
     async def story():
         await app.schedules.aadd("acme", report.bind("acme"), every=10)
         assert await app.schedules.apause("acme")

@@ -80,22 +80,22 @@ def test_a_job_enqueued_within_a_handlers_transaction_has_its_tenant(app, url, c
 @pytest.mark.stores("sqlite")
 def test_threads_that_jobs_share_do_not_keep_the_first_jobs_tenant(app, jobs, child, seen):
     pool, may_go_on = ThreadPoolExecutor(1), threading.Event()
-    lasting = threading.Thread(target=lambda: may_go_on.wait(30) and child.enqueue("lasting"))
+    outliving = threading.Thread(target=lambda: may_go_on.wait(30) and child.enqueue("outliving"))
 
     @app.task
     def parent() -> None:
         pool.submit(child.enqueue, f"pool for {duly.current().tenant}").result()
-        if lasting.ident is None:
-            lasting.start()
+        if outliving.ident is None:
+            outliving.start()
 
     with pool:
         for tenant in ("a", "b", None):
             parent.using(tenant=tenant).enqueue()
             jobs.drain()
     may_go_on.set()
-    lasting.join()
+    outliving.join()
     jobs.drain()
-    assert dict(seen) == {"pool for a": "a", "pool for b": "b", "pool for None": None, "lasting": None}
+    assert dict(seen) == {"pool for a": "a", "pool for b": "b", "pool for None": None, "outliving": None}
 
 
 def test_a_handler_cannot_enqueue_past_its_tenants_rate(app, jobs, child, seen):

@@ -61,6 +61,7 @@ def test_a_queue_that_no_worker_serves_holds_up_nothing(project):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_a_tier_of_that_hangs_costs_no_job_and_no_lease(project):
     shop = module(
         project,
@@ -96,6 +97,7 @@ def test_a_job_let_through_before_its_tier_was_known_counts_toward_its_rate(url)
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_jobs_let_through_at_a_quick_pace_go_back_when_they_turn_out_slow(project):
     shop = module(
         project,
@@ -116,6 +118,7 @@ def test_jobs_let_through_at_a_quick_pace_go_back_when_they_turn_out_slow(projec
     assert project.lines().index("new") < begun + 100
 
 
+@pytest.mark.slow
 def test_tenants_breakers_limits_and_priorities_hold_while_workers_are_killed(project):
     shop = module(
         project,

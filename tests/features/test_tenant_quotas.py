@@ -73,7 +73,7 @@ def test_producers_that_race_share_one_count(app, url, namespace):
 
 
 @pytest.mark.stores("sqlite", "postgres")
-def test_within_a_transaction(app, work, url, store_kind):
+def test_the_cap_holds_within_a_transaction(app, work, url, store_kind):
     acme = work.using(tenant="acme")
     acme.enqueue()
     with callers_transaction(url) as connection:
@@ -97,7 +97,7 @@ def test_a_cap_set_at_run_time_reaches_other_producers(url, namespace):
 
 
 @pytest.mark.stores("sqlite")
-def test_it_holds_beside_backpressure(url):
+def test_the_cap_holds_beside_backpressure(url):
     with duly.App(url, tenants=TENANTS, backpressure={"default": duly.Backpressure(critical_depth=8)}) as app:
         work = app.task(nothing)
         with pytest.raises(duly.RateLimited):

@@ -52,7 +52,7 @@ def shop(open_shop):
 
 
 @pytest.mark.parametrize(("policy", "pro"), [("weighted", 15), ("equal", 10), ("strict", 20)])
-def test_policies(open_shop, policy, pro):
+def test_each_policy_shares_the_slots_as_it_promises(open_shop, policy, pro):
     shop = open_shop(policy=policy)
     shop.enqueue("free", 20)
     shop.enqueue("pro", 20)
@@ -143,7 +143,7 @@ def test_a_limit_that_all_share_is_shared_fairly_and_holds_up_no_other_task(shop
     assert (len(shop.runs), leftovers(shop.app)) == (15, [])
 
 
-def test_delays_retries_and_cancellations(shop):
+def test_delayed_retried_and_cancelled_jobs_pass_through_their_tenants_line(shop):
     late, cancelled = shop.enqueue("capped", 2, delay=5)
     failures = [ValueError(), duly.Snooze(3)]
 
@@ -159,7 +159,7 @@ def test_delays_retries_and_cancellations(shop):
     assert (shop.app.get(late.id).state, leftovers(shop.app)) == ("done", [])
 
 
-def test_batches_workflows_schedules_and_deadlines_take_their_turns_too(shop):
+def test_batches_workflows_schedules_and_deadlines_use_their_tenants_share_too(shop):
     app, seen = shop.app, []
 
     @app.batch(size=2, window=5)
@@ -291,7 +291,7 @@ def test_a_random_mix_of_features_loses_nothing_and_passes_no_cap(shop):
 
 
 @pytest.mark.stores("sqlite")
-def test_mistakes_are_named(shop):
+def test_a_wrong_option_is_named_in_the_error(shop):
     for mistake, text in [
         (lambda: Tier(weight=0), "weight"),
         (lambda: Tier(rate=5), "must be a Rate"),

@@ -1,3 +1,5 @@
+"""Moving a store's contents to another, directly and through a file, with failures at every step."""
+
 import io
 import json
 import signal
@@ -75,36 +77,36 @@ def duly_command(*words, **options):
     return subprocess.run(command, capture_output=True, timeout=60, check=False, **options)
 
 
-def test_the_scene_ends_rightly_if_it_stays_where_it_is(other_url, namespace):
-    scene = MidFlight(namespace)
-    scene.start(other_url)
-    with scene.at(other_url):
-        scene.app.dismiss("lost-worker")
-    scene.finish(other_url)
+def test_the_workload_finishes_correctly_without_a_transfer(other_url, namespace):
+    workload = MidFlight(namespace)
+    workload.start(other_url)
+    with workload.at(other_url):
+        workload.app.dismiss("lost-worker")
+    workload.finish(other_url)
 
 
 def test_every_feature_survives_a_trip_around_all_stores(other_url, redis_server, postgres_server, namespace):
-    scene = MidFlight(namespace)
-    scene.start(other_url)
+    workload = MidFlight(namespace)
+    workload.start(other_url)
     stops = [other_url, redis_server.url, postgres_server.url, other_url, postgres_server.url, redis_server.url]
     for here, there in pairwise(stops):
-        with scene.at(here):
-            assert scene.app.transfer.move(there).left == 0
-            assert counts(scene.app).keys() <= {"done"}
-            assert dump(scene.app).count(b"\n") == 2
-    scene.finish(stops[-1])
+        with workload.at(here):
+            assert workload.app.transfer.move(there).left == 0
+            assert counts(workload.app).keys() <= {"done"}
+            assert dump(workload.app).count(b"\n") == 2
+    workload.finish(stops[-1])
 
 
 def test_every_feature_survives_a_file(url, other_url, namespace):
-    scene = MidFlight(namespace)
-    scene.start(other_url)
-    with scene.at(other_url):
-        text = dump(scene.app)
-    with scene.at(url):
-        load(scene.app, text)
-        assert dump(scene.app).count(b"\n") == text.count(b"\n")
-        assert not list(scene.app.jobs(label="forgotten"))
-    scene.finish(url)
+    workload = MidFlight(namespace)
+    workload.start(other_url)
+    with workload.at(other_url):
+        text = dump(workload.app)
+    with workload.at(url):
+        load(workload.app, text)
+        assert dump(workload.app).count(b"\n") == text.count(b"\n")
+        assert not list(workload.app.jobs(label="forgotten"))
+    workload.finish(url)
 
 
 def test_long_and_many_lines_keep_their_order(app, other, url):
@@ -360,7 +362,8 @@ def test_a_file_may_have_been_through_an_editor(app, other):
 
 
 @on_sqlite
-def test_the_commands(app, other, url, other_url, namespace, tmp_path):
+@pytest.mark.slow
+def test_the_commands_export_import_and_move(app, other, url, other_url, namespace, tmp_path):
     jobs, named, file = sorted(fill(app, 3)), ["--namespace", namespace], tmp_path / "jobs.jsonl"
     assert duly_command("export", url, file, *named).stdout == b"Exported 3 jobs, 0 records and 0 messages.\n"
     assert file.stat().st_mode & 0o077 == 0
