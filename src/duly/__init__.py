@@ -1,4 +1,4 @@
-"""A background job queue that loses nothing, on SQLite, Redis or PostgreSQL."""
+"""duly is a background job queue that loses nothing, on SQLite, Redis or PostgreSQL. Read `app.py` first."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

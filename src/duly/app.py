@@ -1,4 +1,4 @@
-"""The object that users hold. It wires the layers together, and has no logic of its own."""
+"""`App` is the object that users hold. It wires the layers together, and has no logic of its own."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, Type
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core, HasCore
-from duly.client.enqueue.bulk import call_by_name, enqueue_many, gather_calls
-from duly.client.enqueue.pipeline import enqueue, handle_of
+from duly.client.enqueue.bulk import enqueue_many, gather_calls
+from duly.client.enqueue.job_spec import call_by_name
+from duly.client.enqueue.pipeline import enqueue
 from duly.client.extend.events import L
 from duly.client.extend.lifespan import Lifespan
 from duly.client.extend.middleware import Middleware, checked_middleware
 from duly.client.jobs import control, queries
 from duly.client.jobs.audit import audited
 from duly.client.jobs.control import clean_id
-from duly.client.jobs.handle import Handle
+from duly.client.jobs.handle import Handle, handle_of
 from duly.client.jobs.job import Job, job_of
 from duly.client.options import JobOptions
 from duly.client.store_client import StoreCallbacks, StoreClient
@@ -55,6 +56,8 @@ M = TypeVar("M", bound=Middleware)
 
 
 class TaskDecorator(Protocol):
+    """The type of `app.task(...)` when it is called with options and no function."""
+
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
     @overload
@@ -62,13 +65,15 @@ class TaskDecorator(Protocol):
 
 
 class App(HasCore):
-    """Tasks, and the store that holds their jobs. Making one opens no connection and starts no thread.
+    """An app has tasks, and a store that holds their jobs. Making one opens no connection and starts no thread.
 
     `url` defaults to $DULY_URL, and then to the SQLite file ./duly.db. A worker that sends no heartbeat for `lease`
-    counts as lost (None: never). Done and cancelled jobs stay for `keep` (None: for ever). `max_size` is the most
-    bytes that a job's arguments, its result or its saved state may take. With `offline`, a job that cannot reach the
-    store waits in a local file. With `audit`, what happens to jobs and what operators do is kept in a hash-chained log.
-    `credentials` is a function that returns the store's current password, or a user name and a password.
+    counts as lost (None: never). Done and cancelled jobs stay for `keep` (None: for ever). `max_size` is the most bytes
+    that a job's arguments, its result or its saved state may take.
+
+    With `offline`, a job that cannot reach the store waits in a local file. With `audit`, what happens to jobs and what
+    operators do is kept in a hash-chained log. `credentials` is a function that returns the store's current password,
+    or a user name and a password.
     """
 
     _core_type: ClassVar[type[Core]] = Core
@@ -179,14 +184,14 @@ class App(HasCore):
         call = call_by_name(self.core, task, arguments, version, options)
         return (await self.core.client.arun(enqueue(self.core, [call])))[0]
 
-    # Looking
+    # Reading
 
     def counts(self, *, queue: str | None = None, task: str | None = None) -> dict[State, int]:
-        """How many jobs are in each state. Running ones include the few that workers have claimed ahead."""
+        """Return how many jobs are in each state. Running jobs include the few that workers have claimed ahead."""
         return self.core.client.run(queries.counts(queue, task))
 
     def get(self, id: str) -> Job | None:
-        """A snapshot of the job, or None if there is no such job."""
+        """Return a snapshot of the job, or None if there is no such job."""
         row = self.core.client.run(control.find_job(clean_id(id)))
         return job_of(row) if row else None
 
@@ -196,7 +201,7 @@ class App(HasCore):
         return job_of(row) if row else None
 
     def handle(self, id: str) -> Handle[Any]:
-        """A handle to any job, by its id. It is not checked that the job exists."""
+        """Return a handle for any job, by its id. It does not check that the job exists."""
         return handle_of(self.core, clean_id(id), None)
 
     def jobs(
@@ -208,11 +213,13 @@ class App(HasCore):
         label: str | None = None,
         tenant: str | None = None,
     ) -> Iterator[Job]:
-        """The jobs that fit, read a page at a time. One that changes state meanwhile may be missed, or met twice."""
-        return map(job_of, queries.rows(self.core.client, state, task, queue, label, tenant))
+        """Iterate over the jobs that fit. One that changes state meanwhile may be missed, or met twice."""
+        from duly.client.jobs.search import iter_rows  # most programs never list jobs
+
+        return map(job_of, iter_rows(self.core.client, state=state, task=task, queue=queue, label=label, tenant=tenant))
 
     def workers(self) -> "list[WorkerInfo]":
-        """The workers that hold a lease."""
+        """Return the workers that hold a lease."""
         from duly.worker.leases import live_workers
 
         return self.core.client.run(live_workers())
@@ -227,17 +234,20 @@ class App(HasCore):
         )
 
     def paused(self) -> list[str]:
-        """The queues that are paused."""
+        """Return the queues that are paused."""
         return self.core.client.run(control.paused())
 
-    # Steering
+    # Managing jobs and queues
 
     def retry(self, id: str) -> bool:
-        """Run a dead or cancelled job again, with its retries restored, or a scheduled one now. False for any other."""
+        """Run a dead or cancelled job again, with its retries restored, or run a scheduled job now.
+
+        Return False for any other job.
+        """
         return self.core.client.run(control.revive(self.core, clean_id(id)))
 
     def cancel(self, id: str) -> bool:
-        """False if the job has finished, or does not exist. A running job is cancelled once its handler stops."""
+        """Cancel a job, or return False if it has finished or is unknown. A running job ends once its handler stops."""
         return self.handle(id).cancel()
 
     async def acancel(self, id: str) -> bool:
@@ -245,11 +255,11 @@ class App(HasCore):
         return await self.handle(id).acancel()
 
     def remove(self, id: str) -> bool:
-        """Delete a job. False if it does not exist. A running job is cancelled, and goes once its handler stops."""
+        """Delete a job, or return False if it is unknown. A running job is cancelled, and goes when it stops."""
         return self.core.client.run(control.cancel(self.core, clean_id(id), remove=True))
 
     def pause(self, queue: str) -> None:
-        """No worker claims jobs of this queue until it is resumed. Jobs can still be enqueued."""
+        """Stop workers from claiming this queue's jobs until it is resumed. Jobs can still be enqueued."""
         queue = checks.name("queue", queue)
         self.core.client.run(audited(self.core, control.pause(queue), "queue.paused", queue=queue))
 
@@ -262,14 +272,14 @@ class App(HasCore):
 
     @cached_property
     def inspect(self) -> "Inspector":
-        """Queues, pages of jobs, why a job waits, and steering in bulk."""
+        """Lists queues and pages of jobs, explains why a job waits, and retries or cancels jobs in bulk."""
         from duly.features.inspection import Inspector
 
         return Inspector(self.core)
 
     @cached_property
     def checkup(self) -> "Checkup":
-        """Health, the doctor's checks, and migrations."""
+        """Checks the store's health, runs the doctor's checks, and migrates the store."""
         from duly.features.checkup import Checkup
 
         return Checkup(self.core)
@@ -283,7 +293,7 @@ class App(HasCore):
 
     @cached_property
     def remote(self) -> "RemoteWork":
-        """What the HTTP API does for producers and workers in other languages."""
+        """Does the HTTP API's work for producers and workers in other languages."""
         from duly.features.remote import RemoteWork
 
         return RemoteWork(self.core)
@@ -293,7 +303,7 @@ class App(HasCore):
     def work(
         self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25, burst: bool = False
     ) -> None:
-        """Be a worker until SIGTERM or Ctrl-C, or with `burst` until nothing is due or running."""
+        """Run a worker until SIGTERM or Ctrl-C, or with `burst` until nothing is due or running."""
         from duly.worker.launch.foreground import run_until_signalled
         from duly.worker.settings import checked_settings
         from duly.worker.worker import Worker
@@ -303,7 +313,7 @@ class App(HasCore):
     def worker(
         self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25
     ) -> "AbstractAsyncContextManager[WorkerInfo]":
-        """Be a worker for the length of an `async with` block. Async handlers run on the current event loop."""
+        """Run a worker for the length of an `async with` block. Async handlers run on the current event loop."""
         from duly.worker.launch.embedded import embedded
         from duly.worker.settings import checked_settings
 
@@ -321,7 +331,7 @@ class App(HasCore):
         return testing(self.core, url, now, raises)
 
     def close(self) -> None:
-        """Let go of connections and threads. The app opens them again if it is used again."""
+        """Close connections and stop threads. The app opens them again if it is used again."""
         if "remote" in vars(self):
             self.remote.close()
         self.offline.close()

@@ -1,4 +1,4 @@
-"""Faults on purpose: `app.use(chaos.Chaos(enabled=True, scenarios=[chaos.Crash(0.1)]))`."""
+"""Injects faults on purpose: `app.use(chaos.Chaos(enabled=True, scenarios=[chaos.Crash(0.1)]))`."""
 
 from duly.features.chaos import Chaos, ChaosError, Crash, Duplicate, Kill, LostReply, Outage, Scenario, Slow
 

@@ -1,4 +1,4 @@
-"""The names that `duly` exports."""
+"""The names that `duly` exports are listed here. `__init__.py` loads them at first use."""
 
 from duly.app import App
 from duly.client.extend.events import Event

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from duly.client.jobs.queries import rows
+from duly.client.jobs.search import iter_rows
 from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import FINISHED
@@ -19,7 +19,7 @@ def test_old_jobs_are_in_the_totals_and_are_pruned(store_kind, url):
         app, client = scene.app, scene.app.core.client
         jobs = list(app.jobs())
         assert sum(count.jobs for count in client.run(read(Counts([ALL_QUEUES])))) == len(jobs)
-        finished = [job for job in rows(client, None, None, None, None, None) if job.state in FINISHED]
+        finished = [job for job in iter_rows(client) if job.state in FINISHED]
         kept_for_ever = {job.id for job in finished if job.due == NEVER}
         assert len(finished) > len(kept_for_ever)
 

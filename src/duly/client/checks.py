@@ -1,4 +1,4 @@
-"""Checks of what users write in options. Each gives the clean value, or raises with the fix."""
+"""Checks of the options that users give. Each returns the clean value, or raises an error that names the fix."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -13,12 +13,12 @@ Duration: TypeAlias = float | timedelta
 
 LONGEST_NAME: Final = 255
 _LONGEST_DURATION: Final = timedelta(days=365 * 50).total_seconds()
-_LATEST_INSTANT: Final = datetime(2110, 1, 1, tzinfo=UTC)  # what a rank has room for
+_LATEST_INSTANT: Final = datetime(2110, 1, 1, tzinfo=UTC)  # a rank has no room for a later one
 _UNPRINTABLE: Final = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def kind_of(value: object) -> str:
-    """As in "an int". It says nothing of the value itself."""
+    """Name a value's type for an error message, as in "an int", without showing the value."""
     if value is None:
         return "None"
     kind = "string" if type(value) is str else type(value).__name__
@@ -26,11 +26,13 @@ def kind_of(value: object) -> str:
 
 
 def _shown(value: object) -> str:
+    """Show a short number or a timedelta as it is, and anything else only by its type."""
     is_short = isinstance(value, float | timedelta) or (isinstance(value, int) and value.bit_length() <= 64)
     return repr(value) if is_short else kind_of(value)
 
 
 def duration(option: str, value: object, *, zero: bool = True) -> float:
+    """Return a number of seconds, given that or a timedelta. `zero` says whether 0 is allowed."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or seconds != seconds:
         raise InvalidOption(f"{option} must be a number of seconds or a timedelta; got {_shown(value)}.")
@@ -44,6 +46,7 @@ def duration_or_none(option: str, value: object, *, zero: bool = True) -> float 
 
 
 def instant(option: str, value: object) -> int:
+    """Return the microseconds since 1970, given a datetime with a time zone."""
     if not isinstance(value, datetime):
         raise InvalidOption(f"{option} must be a datetime with a time zone; got {_shown(value)}.")
     if value.utcoffset() is None:
@@ -71,6 +74,7 @@ def fraction(option: str, value: object) -> float:
 
 
 def name(option: str, value: object) -> str:
+    """Return the name of a queue, a task, a tenant or the like, as a plain `str`."""
     if not isinstance(value, str):
         raise InvalidOption(f"{option} must be a string; got {_shown(value)}.")
     if not value or _UNPRINTABLE.search(value) or len(value.encode()) > LONGEST_NAME:
@@ -87,6 +91,7 @@ def choice(option: str, value: Any, choices: Collection[T]) -> T:
 
 
 def unknown_option(option: str, where: str, known: Iterable[str]) -> InvalidOption:
+    """Return the error for an option that `where` does not take, with the nearest one that it does."""
     from difflib import get_close_matches
 
     names = sorted(known)

@@ -1,4 +1,4 @@
-"""What every part of an app shares: its settings, tasks, hooks and link to the store."""
+"""The core holds what every part of an app shares, and plans every change of a job's state."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Final
@@ -21,19 +21,25 @@ _TO_THE_BACK: Final = frozenset({"retry", "snooze", "revive"})
 
 
 class Core:
+    """An app's settings, tasks, hooks, ports and events, and its client for the store.
+
+    Workers and features are given the core, and never the `App`, which is in a higher layer.
+    """
+
     def __init__(self, client: StoreClient, lease: float | None, keep: float | None, max_size: int) -> None:
         self.client = client
         self.lease = lease
         self.keep = keep
         self.max_size = max_size
         self.tasks: dict[str, Definition] = {}
-        """By name, and by each alias."""
+        """Each task by its name, and by each of its aliases."""
         self.hooks = Hooks()
         self.ports = Ports()
         self.events = Events(lambda: self.client.clock())
         self.hooks.on_worker.append(self.check_tasks)
 
     def declare(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Definition:
+        """Add a task to the app, after the features have seen it."""
         definition = Definition(function, options, self.hooks.task_options, self.keep)
         if definition.name in self.tasks:
             raise InvalidOption(f"this app already has a task named {definition.name!r}. Give one of them a name=.")
@@ -45,20 +51,21 @@ class Core:
         return definition
 
     def check_tasks(self) -> None:
-        """Raise now for a mistake that would otherwise fail job after job."""
+        """Raise now for a mistake in a task that would otherwise fail one job after another."""
         for definition in self.tasks.values():
             _ = definition.signature
             for check in self.hooks.task_checks:
                 check(definition)
 
     def retention_of(self, task: str) -> When:
-        """The `due` of its jobs once they are done or cancelled."""
+        """Return when a job of this task is to be pruned, once it is done or cancelled."""
         return definition.retention if (definition := self.tasks.get(task)) else retention(self.keep)
 
     def move(self, job: Row, notes: Notes, cause: Cause, state: State, due: When = NOW, place: str = "") -> Change:
-        """The change that takes a job to `state`, with whatever hooks add. They may edit `notes`.
+        """Return the change that takes a job to `state`, with whatever the hooks add. They may edit `notes`.
 
-        A finished job gets its time to be pruned, and one that is scheduled goes behind those due before it.
+        A finished job's `due` becomes its time to be pruned. A job that is retried, snoozed or revived goes behind the
+        jobs that are due before it.
         """
         rank = job.rank
         if state in FINISHED:
@@ -72,6 +79,7 @@ class Core:
             rank = set_rank(job, notes, rank_of(priority, resolve(due, self.client.ids.next()[1]), lifo))
         move = Move(job, state, place, rank, due, b"")
         hooks = self.hooks
+        # Most moves meet no hook and touch no dead group, and are spared a plan.
         if notes.features or hooks.plans_every_move or job.queue in hooks.by_queue or cause in _ALWAYS_PLANNED:
             plan = MovePlan(cause, move, notes, self.tasks.get(job.task))
             hooks.run_move_hooks(plan)
@@ -87,6 +95,6 @@ class Core:
 
 
 class HasCore:
-    """The base of `App`, by which lower layers can tell one. Plugins reach hooks and events through `core`."""
+    """The base class of `App`, by which lower layers recognise one. Plugins reach hooks and events through `core`."""
 
     core: Core

@@ -1,4 +1,4 @@
-"""The options of one job: its task's, as changed by `.using(...)`."""
+"""A job's options are those of its task, as changed by `.using(...)`."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -17,15 +17,15 @@ from duly.model.notes import NOTHING, Notes, Trace, encode_notes
 from duly.model.rows import MAX_PRIORITY
 
 Check: TypeAlias = Callable[[str, Any], Any]
-"""Takes an option's name and what the user wrote; returns the clean value or raises `InvalidOption`."""
+"""Takes an option's name and what the user wrote. Returns the clean value, or raises `InvalidOption`."""
 
 _LARGEST_META: Final = 64 * 1024
-_INHERITABLE: Final = frozenset({"priority", "label", "meta"})  # by a workflow's steps
+_INHERITABLE: Final = frozenset({"priority", "label", "meta"})  # what a workflow's steps inherit
 _IN_NOTES: Final = frozenset(Notes.__struct_fields__)
 
 
 class JobOptions(TypedDict, total=False):
-    """What `.using(...)` and `app.send` take."""
+    """The options that `.using(...)` and `app.send` take."""
 
     queue: str
     priority: int
@@ -44,7 +44,7 @@ class JobOptions(TypedDict, total=False):
 
 
 class Options(Struct, frozen=True):
-    """`extra` has the options that features own, checked, and without those that are None."""
+    """The checked options of a call. `extra` has those that features own, without any that are None."""
 
     queue: str = "default"
     priority: int = 0
@@ -57,18 +57,21 @@ class Options(Struct, frozen=True):
     meta: Raw = NOTHING
     extra: dict[str, Any] = {}
     trace: Trace | None = None  # None until a tracer has seen the call
-    chosen: frozenset[str] = frozenset()  # those of priority, label and meta that `using` was given
-    notes: bytes = b""  # as they are stored, if no hook edits them
+    chosen: frozenset[str] = frozenset()  # the inheritable options that `using` was given
+    notes: bytes = b""  # the encoded notes of a job that no hook edits
 
     def changed(self, **fields: Any) -> "Options":
+        """Return a copy with these fields replaced, and with `notes` brought up to date."""
         options = replace(self, **fields)
         notes = encode_notes(options.first_notes())
         return replace(options, notes=b"" if notes == b"{}" else notes)
 
     def first_notes(self) -> Notes:
+        """Return the notes of a new job, before any hook has edited them."""
         return Notes(version=self.version, timeout=self.timeout, meta=self.meta, trace=self.trace or None)
 
     def using(self, given: Mapping[str, Any], extras: Mapping[str, Check], where: str = ".using()") -> "Options":
+        """Return a copy with the options that a user has given. `extras` has the checks of features' options."""
         if given.get("delay") is not None and given.get("at") is not None:
             raise InvalidOption("give either delay or at, not both.")
         fields: dict[str, Any] = {}
@@ -109,7 +112,7 @@ def _check_meta(option: str, value: object) -> Raw:
     return Raw(stored)
 
 
-# For each option: the field that it sets, its check, and what None means (None: it is not allowed).
+# For each option: the field that it sets, its check, and the value that None stands for, if it is allowed.
 _CORE: Final[dict[str, tuple[str, Check, object]]] = {
     "queue": ("queue", checks.name, None),
     "priority": ("priority", check_priority, None),

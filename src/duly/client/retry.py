@@ -1,4 +1,4 @@
-"""When a failed job is tried again, and how a handler can say otherwise."""
+"""Retries: when a failed job is tried again, and the exceptions with which a handler overrides that."""
 
 from collections.abc import Callable, Iterable
 from types import UnionType
@@ -14,12 +14,13 @@ ErrorTypes: TypeAlias = "type[BaseException] | UnionType | Iterable[ErrorTypes]"
 
 
 class Retry:
-    """Up to `times` retries after the first attempt, for errors of the types in `on`.
+    """A policy of up to `times` retries after the first attempt, for errors of the types in `on`.
 
     An exception group, such as a task group raises, is retried if `except*` with those types would catch all of it.
 
     The pause starts at `base` and doubles up to `cap` (300 s, or `base` if that is longer), less a random share of at
-    most `jitter`. Or `delay`, given the number of the attempt that failed and its error, returns the pause.
+    most `jitter`. If you give `delay`, it decides the pause instead, from the number of the attempt that failed and its
+    error.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Retry:
             )
 
     def allows(self, attempt: int, error: BaseException) -> bool:
+        """Return whether a retry follows this failed attempt."""
         return attempt <= self.times and self._matches(error)
 
     def _matches(self, error: BaseException) -> bool:
@@ -54,13 +56,14 @@ class Retry:
         return all(isinstance(part, Snooze) or self._matches(part) for part in error.exceptions)
 
     def backoff(self, attempt: int) -> float:
+        """Return the seconds to pause after this attempt, if there is no `delay` function."""
         from random import random
 
         return min(self.base * 2.0 ** min(attempt - 1, 64), self.cap) * (1 - self.jitter * random())
 
 
 def _error_types(given: object) -> tuple[type[BaseException], ...]:
-    """The classes in whatever `isinstance` takes, or in a list or a set of such."""
+    """Return the classes in whatever `isinstance` takes, or in a list or a set of those."""
     if isinstance(given, type) and issubclass(given, BaseException):
         return (given,)
     if get_origin(given) in (UnionType, Union):
@@ -71,14 +74,14 @@ def _error_types(given: object) -> tuple[type[BaseException], ...]:
 
 
 def leaves_of(error: BaseException) -> list[BaseException]:
-    """The errors in an exception group, at any depth; or the error itself, if it is no group."""
+    """Return the errors in an exception group, at any depth. An error that is no group is its own leaf."""
     if isinstance(error, BaseExceptionGroup):
         return [leaf for part in error.exceptions for leaf in leaves_of(part)]
     return [error]
 
 
 def pause_after(retry: Retry, attempt: int, error: BaseException, owner: str) -> float:
-    """`owner` is for the log: the task or the buffer that has this `Retry`."""
+    """Return the seconds to pause after a failed attempt. `owner` names the task or buffer, for the log."""
     if retry.delay:
         try:
             # The function was written for the errors in `on`. Of several in a group, the longest pause suits all.

@@ -1,4 +1,4 @@
-"""Everything that ties an app to one store. Tests swap it whole."""
+"""The store client holds everything that ties an app to one store, so that a test can replace it whole."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @dataclass
 class StoreCallbacks:
-    """What a link asks of its app. A link that replaces another to the same store is given the same ones."""
+    """What a store client asks of its app. A client that replaces another to the same store takes them over."""
 
     credentials: Credentials | None = None
     make_room: Callable[[], Procedure[bool]] | None = None
@@ -33,6 +33,11 @@ class StoreCallbacks:
 
 
 class StoreClient(ForkAware):
+    """An app's access to its store. It runs procedures there, makes job ids, and watches for results.
+
+    Making one opens no connection and starts no thread. Thread-safe.
+    """
+
     def __init__(
         self, url: str, namespace: str, test_clock: Clock | None = None, callbacks: StoreCallbacks | None = None
     ) -> None:
@@ -40,7 +45,7 @@ class StoreClient(ForkAware):
         self.url = url
         self.namespace = namespace
         self.folder = current_folder()
-        """Where the relative paths in the URL start."""
+        """The directory from which relative paths in the URL start."""
         self.test_clock = test_clock
         self.clock = test_clock or system_clock
         self.large_values = LargeValueCache()
@@ -52,16 +57,19 @@ class StoreClient(ForkAware):
         self.watch_forks()
 
     def __str__(self) -> str:
-        """The store's address and the namespace, with no password."""
+        """Show the store's address and the namespace, with no password."""
         return f"{self.store.description} (namespace {self.namespace})"
 
     def run(self, procedure: Procedure[T], transaction: object = None) -> T:
+        """Run a procedure to its end: on the app's own connection, or else in the caller's `transaction`."""
         return drive(procedure, self._call if transaction is None else self._within(transaction).call)
 
     def arun(self, procedure: Procedure[T], transaction: object = None) -> Awaitable[T]:
+        """`run`, for async code."""
         return adrive(procedure, self._acall if transaction is None else self._within(transaction).acall)
 
     def transaction_of(self, given: object) -> Transaction:
+        """Adapt a user's connection or session to the store. Raises if the store cannot join it."""
         return self.store.within(given)
 
     def close(self) -> None:
@@ -85,12 +93,13 @@ class StoreClient(ForkAware):
         return adrive(self.large_values.answer(request), self.batcher.acall)
 
     def _is_in_job(self) -> bool:
-        """Whether the caller is a handler that is running a job of this store."""
+        """Return whether the caller is a handler that is running a job of this store."""
         return getattr(current_job.get(None), "client", None) is self
 
     def _make_room(self) -> bool:
+        """Try to free memory in a full store. Return whether a refused write is worth another try."""
         if self.callbacks.make_room and self.store.has_memory_limit:
-            # A pump of its own, because the refused exchange must stay the last of its sender until it is sent again.
+            # This needs its own batcher: a refused exchange must stay its sender's last until it is sent again.
             self._room_batcher = self._room_batcher or RequestBatcher(self.store, self.test_clock)
             with suppress(StoreError):
                 return drive(self.callbacks.make_room(), self._room_batcher.call)

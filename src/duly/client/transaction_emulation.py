@@ -1,4 +1,4 @@
-"""Lets `within` and `complete` follow a SQLAlchemy session in a test, whose private store is in another database."""
+"""Lets `within` and `complete` follow a SQLAlchemy session in a test, although the test's store is a separate file."""
 
 import sqlite3
 from contextlib import closing
@@ -20,7 +20,7 @@ _NEEDS_THE_DATABASE = (
 
 
 class PrivateStoreClient(StoreClient):
-    """To a SQLite file that stands in for the store of `real`."""
+    """A client for a test's private SQLite file, which stands in for the store of `real`."""
 
     def __init__(self, url: str, real: StoreClient, test_clock: Clock) -> None:
         super().__init__(url, real.namespace, test_clock)
@@ -29,13 +29,15 @@ class PrivateStoreClient(StoreClient):
     def transaction_of(self, given: object) -> Transaction:
         is_orm = kind_of(given) in ORM_KINDS
         if is_orm or kind_of(given) is None:
-            self.real.transaction_of(given)  # what the real store would refuse at sight must not pass a test
+            self.real.transaction_of(given)  # raises for what the real store would refuse
         if not is_orm:
             raise InvalidOption(_NEEDS_THE_DATABASE)
         return _EmulatedTransaction(given, self)
 
 
 class _EmulatedTransaction(OrmCaller):
+    """A transaction of the private store that commits or rolls back when a SQLAlchemy session does."""
+
     def __init__(self, given: object, client: StoreClient) -> None:
         super().__init__(given)
         self._client = client
@@ -51,7 +53,11 @@ class _EmulatedTransaction(OrmCaller):
 
 
 class _PendingExchanges:
-    """One session's exchanges. Each is tried out and undone, so that no lock is held between calls."""
+    """The exchanges that one session has made and not yet committed.
+
+    Each is tried out and rolled back, so that no lock is held between calls. When the session commits, they are all
+    applied.
+    """
 
     def __init__(self, session: Any, client: StoreClient) -> None:
         from sqlalchemy import event

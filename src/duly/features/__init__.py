@@ -1,1 +1,1 @@
-"""One module or package for each feature, built on hooks and keepers alone."""
+"""Each feature is one module or package, built on hooks, ports and keepers. Read `deadline/` first: it is small."""

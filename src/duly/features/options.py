@@ -1,4 +1,4 @@
-"""The options of `@app.task`, with those that features add."""
+"""The type of `@app.task`'s options, including those that features add."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class TaskOptions(CoreTaskOptions, total=False):
+    """Every option of `@app.task`, for type checkers."""
+
     limit: "Limit | Sequence[Limit] | None"
     urgency: "Urgency | None"
     breaker: "Breaker | None"

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, for async hooks and listeners whose caller has none to lend."""
+"""An event loop on a thread of its own, for async hooks and listeners whose caller is not async."""
 
 import threading
 from collections.abc import Awaitable
@@ -17,7 +17,7 @@ _TIME_TO_END: Final = 5.0
 
 
 class BackgroundLoop(ForkAware):
-    """It starts at its first use, and again after `close`."""
+    """An event loop for sync callers. It starts at its first use, and again after `close`. Thread-safe."""
 
     def __init__(self) -> None:
         self.after_fork(in_child=True)
@@ -29,7 +29,7 @@ class BackgroundLoop(ForkAware):
             self._running: tuple[AbstractEventLoop, threading.Thread] | None = None
 
     def run(self, awaitable: Awaitable[T]) -> T:
-        """Block until it is done. It sees the caller's context variables."""
+        """Block until the awaitable is done, and return its result. It sees the caller's context variables."""
         import asyncio  # both are slow to import, and most programs never come here
         from concurrent.futures import Future
 
@@ -42,14 +42,14 @@ class BackgroundLoop(ForkAware):
         async def follow() -> None:
             try:
                 ended.set_result(await awaitable)
-            except BaseException as error:  # even SystemExit is the caller's, and must not end the loop
+            except BaseException as error:  # even SystemExit goes to the caller, and must not end the loop
                 ended.set_exception(error)
 
         asyncio.run_coroutine_threadsafe(follow(), loop)
         return ended.result()
 
     def wait_for(self, awaitable: Awaitable[T]) -> Procedure[T]:
-        """On the caller's own loop if the caller is async, and else here."""
+        """Await from a procedure: on the caller's own loop if the caller is async, and otherwise here."""
         return wait(lambda: self.run(awaitable), lambda: awaitable)
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ class BackgroundLoop(ForkAware):
         if running:
             loop, thread = running
             loop.call_soon_threadsafe(loop.stop)
-            with suppress(RuntimeError):  # this is that thread
+            with suppress(RuntimeError):  # a thread cannot join itself
                 thread.join(_TIME_TO_END)
 
     def _start(self) -> "tuple[AbstractEventLoop, threading.Thread]":
@@ -67,7 +67,7 @@ class BackgroundLoop(ForkAware):
         from duly.runtime.gevent_loops import cooperative_loop
 
         def serve() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:  # which cancels the tasks that are left
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it cancels the tasks that are left
                 runner.get_loop().run_forever()
 
         with self._starting:

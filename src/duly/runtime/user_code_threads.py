@@ -17,6 +17,8 @@ _PAUSE_PER_EXCHANGE: Final = 0.005
 
 
 class _UserCall:
+    """A lazy iterable that a thread runs through, for as long as its results are `wanted`."""
+
     def __init__(self, work: Iterable[Any]) -> None:
         self._work = work
         self.results: list[Any] = []
@@ -36,7 +38,7 @@ class _UserCall:
 
 
 class UserCodeThreads:
-    """Each task has a thread for as long as it has work, so its code runs one call at a time and delays no other's."""
+    """One thread for each task that has work, so that a task's code runs in order and delays no other task's."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -45,9 +47,9 @@ class UserCodeThreads:
         self._pause_ends = 0.0
 
     def collect(self, task: str, work: Iterable[T], timeout: float = inf) -> Procedure[list[T]]:
-        """What the lazy `work` yields, or as much of that as is there after `patience` seconds.
+        """Return what the lazy `work` yields, or as much of it as is ready after `timeout` seconds.
 
-        It waits by making empty requests, so the worker goes on with all else, and knows that it is not yet idle.
+        This waits by making empty requests, so the worker goes on with everything else, and knows that it is not idle.
         """
         call, gives_up = _UserCall(work), monotonic() + timeout
         with self._lock:
@@ -56,7 +58,7 @@ class UserCodeThreads:
             self._calls.setdefault(task, deque()).append(call)
         try:
             while monotonic() < gives_up:
-                if (stamp := (yield Request()).stamp) != self._exchange:  # all who wait share one pause
+                if (stamp := (yield Request()).stamp) != self._exchange:  # waiters share one pause
                     self._exchange, self._pause_ends = stamp, monotonic() + _PAUSE_PER_EXCHANGE
                 if call.ended.wait(self._pause_ends - monotonic()):
                     break

@@ -1,4 +1,7 @@
-"""A private store, a clock that the test moves, and handlers that run on the test's own thread."""
+"""`app.testing()` gives a test a private store, a clock that it moves, and handlers that run on its own thread.
+
+Read `Jobs` here first. `stepped_worker.py` is the worker that it drives.
+"""
 
 import asyncio
 from collections.abc import Callable, Generator, Iterator
@@ -14,9 +17,9 @@ from urllib.parse import quote
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.jobs import queries
 from duly.client.jobs.control import find_job
 from duly.client.jobs.job import Job, job_of
+from duly.client.jobs.search import iter_rows
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.store_client import StoreClient
@@ -39,9 +42,10 @@ __tracebackhide__ = True  # pytest then shows the test and the handler, and noth
 
 
 class Jobs:
-    """What `app.testing()` gives. Handlers run one at a time, in the order in which a worker would start them.
+    """The object that `app.testing()` yields, with which a test runs jobs and moves the clock.
 
-    While `raises` is true, `drain` and `advance` stop at a job's failure, once it is stored, and raise its exception.
+    Handlers run one at a time, in the order in which a worker would start them. While `raises` is true, `drain` and
+    `advance` stop at a job's failure, once it is stored, and raise its exception.
     """
 
     def __init__(self, core: Core, now: int, stack: ExitStack, raises: bool) -> None:
@@ -89,7 +93,7 @@ class Jobs:
         return count
 
     def assert_enqueued(self, task: Producer[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        """The first unfinished job of this task with these arguments. Fails with a list of what there is instead."""
+        """Return the first unfinished job of this task with these arguments, or fail with a list of the others."""
         call, others = task.bind(*args, **kwargs), []
         assert call.definition is not None
         load = call.definition.signature.load
@@ -103,7 +107,7 @@ class Jobs:
         raise AssertionError(f"{call.task} {_excerpt(call.body)} is not enqueued. {instead}")
 
     def assert_not_enqueued(self, task: Producer[..., Any], /) -> None:
-        """Fails if this task has an unfinished job, whatever its arguments."""
+        """Fail if this task has an unfinished job, whatever its arguments."""
         if found := [_shown(row) for row in self._unfinished() if row.task == task.name]:
             raise AssertionError(f"{task.name} is enqueued:{''.join(found[:_MOST_SHOWN])}")
 
@@ -122,12 +126,12 @@ class Jobs:
     def _unfinished(self) -> Iterator[Row]:
         self._check_open()
         client = self._core.client
-        for listed in queries.rows(client, None, None, None, None, None):
+        for listed in iter_rows(client):
             if listed.state not in FINISHED and (row := client.run(find_job(listed.id, bodies=True))):
                 yield row
 
     def _life(self) -> Lifespans:
-        """Each drain is the life of one worker."""
+        """Return the app's lifespans, to enter around one drain. Each drain is the life of one worker."""
         self._check_open()
         return Lifespans(self._core.hooks.lifespans, lambda hook: self._off_loop(self._runner.run, hook))
 
@@ -136,14 +140,14 @@ class Jobs:
             raise DulyError("this `with app.testing()` block has ended. Use `jobs` only inside it.")
 
     def _off_loop(self, action: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        """On this thread, unless the test has a loop running here: in a worker, a handler never meets that."""
+        """Call `action` on this thread, or on another if an event loop is running here, as none would in a worker."""
         if asyncio._get_running_loop():
             self._elsewhere.submit(action, *args, **kwargs).result()
         else:
             action(*args, **kwargs)
 
     def _runs(self, duration: Duration) -> Generator[tuple[HandlerRunner, Run], None, None]:
-        """Yields each run for the caller to perform."""
+        """Move the clock by `duration`, and yield each run that falls due, for the caller to perform."""
         until = self.instant + round(checks.duration("the time to advance", duration) * SECOND)
         with closing(SteppedWorker(self._core, self._loop.submit, self.raises)) as worker:
             worker.run_maintenance()
@@ -167,6 +171,7 @@ def _excerpt(body: bytes) -> str:
 def testing(
     core: Core, url: str | None, now: datetime | None, raises: bool, make_jobs: Callable[..., Jobs] = Jobs
 ) -> Iterator[Jobs]:
+    """Give the core a test's store and clock for the length of the block. See `App.testing`."""
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="duly-")) if url is None else ""
         jobs = make_jobs(core, system_clock() if now is None else checks.instant("now", now), stack, raises)

@@ -1,4 +1,4 @@
-"""A worker with no thread of its own. It hands each run to its caller, and takes no step unless asked."""
+"""The worker of `app.testing()` has no thread of its own, and takes a step only when it is asked to."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -24,6 +24,8 @@ __tracebackhide__ = True
 
 
 class _OneAtATime:
+    """Stands in for a worker's slots. Runs wait here until the test takes them."""
+
     def __init__(self) -> None:
         self.waiting: deque[Run] = deque()
 
@@ -35,7 +37,7 @@ class _OneAtATime:
 
 
 class _RecordingRunner(HandlerRunner):
-    """Keeps what the last handler raised, and hears of each failure once it is stored."""
+    """A handler runner that remembers what the last handler raised, and the first failure that was stored."""
 
     raised: tuple[str, BaseException | None] = ("", None)
     failure: Event | None = None
@@ -48,6 +50,7 @@ class _RecordingRunner(HandlerRunner):
         self.failure = self.failure or event
 
     def exception_of(self, failure: Event) -> BaseException:
+        """Return the exception behind a failure event: the handler's own, or else a `JobFailed`."""
         data, (id, error) = failure.data, self.raised
         if id != data["id"] or error is None:
             text = data["error"]
@@ -57,7 +60,10 @@ class _RecordingRunner(HandlerRunner):
 
 
 class SteppedWorker:
-    """With `raises`, a job's exception is raised from `due_runs` once its failure is stored."""
+    """A worker that hands each run to its caller to perform.
+
+    With `raises`, a job's exception is raised from `due_runs` once its failure is stored.
+    """
 
     def __init__(self, core: Core, on_loop: Callable[[Awaitable[Any]], Future[Any]], raises: bool) -> None:
         self._core = core
@@ -79,7 +85,7 @@ class SteppedWorker:
         self._engine.maintenance.begin()
 
     def due_runs(self) -> Iterator[tuple[HandlerRunner, Run]]:
-        """Until nothing is due at this instant. The caller performs each before it asks for the next."""
+        """Yield runs until nothing is due at this instant. The caller performs each before it asks for the next."""
         engine, handler_runner, waiting, runs = self._engine, self._handler_runner, self._slots.waiting, 0
         while True:
             drained = engine.is_drained()

@@ -13,7 +13,7 @@ from duly.client.error_text import storable
 from duly.client.extend.plan import Cause
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
-from duly.client.tasks.current import ResultWait
+from duly.client.tasks.acting_job import ResultWait
 from duly.client.tasks.definition import Definition
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue

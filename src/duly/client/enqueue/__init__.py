@@ -1,1 +1,1 @@
-"""The way from a call to a stored job. Read `pipeline.py` first."""
+"""This package turns calls into stored jobs. Read `pipeline.py` first."""

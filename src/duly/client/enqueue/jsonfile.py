@@ -1,4 +1,4 @@
-"""Reads the JSON and JSON Lines files that people hand to duly."""
+"""Reads the JSON and JSON Lines files that people give to duly, with errors that say what to mend."""
 
 import io
 import json
@@ -13,11 +13,11 @@ _GAP: Final = re.compile("[ \t\r\n\ufeff]*")  # files that were joined have a by
 
 
 def read_values(file: IO[bytes], name: str, encoding: str | None = None) -> Iterator[tuple[int, Any]]:
-    """Each value, with the number of the line on which it starts. A list at the top stands for its items.
+    """Yield each value, with the number of the line on which it starts. A list at the top yields its items.
 
-    Values may have a line each, or be spread over many. JSON Lines are read a line at a time; anything else is read
+    Values may have a line each, or be spread over many. JSON Lines are read a line at a time, and anything else is read
     whole. Unless `encoding` says otherwise, the text is UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
-    Raises `InvalidValue`, which names the place in `name` and never quotes a value.
+    Raises `InvalidValue`, which names the place in the file `name` and never quotes a value.
     """
     buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)
     text = io.TextIOWrapper(buffered, encoding or json.detect_encoding(buffered.peek(4)[:4]))
@@ -40,7 +40,7 @@ def read_values(file: IO[bytes], name: str, encoding: str | None = None) -> Iter
 
 
 def parse_values(text: str, name: str, first_line: int = 1) -> Iterator[tuple[int, Any]]:
-    """The same, for text in hand."""
+    """Yield the values in a string, as `read_values` does for a file."""
     line, counted = first_line, 0
     at, in_list = _past_gap(text, 0), False
     try:
@@ -71,7 +71,7 @@ def parse_values(text: str, name: str, first_line: int = 1) -> Iterator[tuple[in
 
 
 def parse_value(text: str) -> Any:
-    """One value, by the same rules. Raises `ValueError`."""
+    """Parse a single value by the same rules. Raises `ValueError`."""
     try:
         return _DECODER.decode(text)
     except RecursionError:
@@ -85,6 +85,7 @@ def _past_gap(text: str, at: int) -> int:
 
 
 def _cause(error: json.JSONDecodeError) -> str:
+    """Explain a syntax error. The usual mistakes of hand-written JSON get their own advice."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
     if not rest:
         return "it ends too soon"

@@ -18,9 +18,8 @@ from duly.client.core import Core
 from duly.client.enqueue.tenant_inheritance import current_tenant, with_tenant
 from duly.client.extend.plan import EnqueuePlan, PendingJob
 from duly.client.jobs.coalescing import commit_coalesced
-from duly.client.jobs.handle import Handle
+from duly.client.jobs.handle import Handle, handle_of
 from duly.client.tasks.call import Call
-from duly.client.tasks.definition import Definition
 from duly.model.clock import resolve
 from duly.model.errors import InvalidOption, StoreError
 from duly.model.rows import rank_of
@@ -152,12 +151,6 @@ def _spooled_handle(core: Core, pending: PendingJob) -> Handle[Any]:
     handle = handle_of(core, pending.id, pending.call.definition)
     handle.created, handle.vetoed = pending.created, pending.vetoed
     return handle
-
-
-def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]:
-    """Return a handle for a job that was enqueued earlier, or elsewhere."""
-    offline = core.ports.offline
-    return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
 
 
 def check_transaction(core: Core, transaction: object) -> None:

@@ -1,4 +1,4 @@
-"""Work that a job starts belongs to that job's tenant, unless it names another."""
+"""A job that another job enqueues inherits that job's tenant, unless it names its own."""
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -13,18 +13,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 tenant_source: Final[ContextVar[Callable[[], str] | None]] = ContextVar("duly.tenant", default=None)
-"""Gives the tenant to code that works for a job outside the job's own context, as on another thread."""
+"""Returns the tenant for code that works for a job outside the job's own context, as on another thread."""
 
 
 def current_tenant() -> str:
-    """The tenant for which the calling code is working, or "" if there is none."""
+    """Return the tenant for which the calling code is working, or "" if there is none."""
     if (job := current_job.get(None)) is not None:
         return job.tenant or ""
     return source() if (source := tenant_source.get()) else ""
 
 
 def call_for_tenant(source: Callable[[], str], function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-    """Call `function`. Whatever it enqueues belongs to the tenant that `source` gives at that moment."""
+    """Call `function`. Whatever it enqueues belongs to the tenant that `source` returns at that moment."""
     token = tenant_source.set(source)
     try:
         return function(*args, **kwargs)
@@ -33,12 +33,7 @@ def call_for_tenant(source: Callable[[], str], function: Callable[P, R], /, *arg
 
 
 def with_tenant(calls: Sequence[Call[R]], tenant: str) -> list[Call[R]]:
-    """These calls, with `tenant` for each that has none."""
-    inherited = []
-    given = options = None
-    for call in calls:
-        if options is None or call.options is not given:  # calls that share their options are planned faster
-            given = call.options
-            options = given if given.tenant else replace(given, tenant=tenant)
-        inherited.append(replace(call, options=options))
-    return inherited
+    """Return the calls, with `tenant` set on each that has none."""
+    return [
+        call if call.options.tenant else replace(call, options=replace(call.options, tenant=tenant)) for call in calls
+    ]

@@ -1,1 +1,1 @@
-"""What features and plugins plug into: hooks, ports, middleware, events and keepers. Read `hooks.py` first."""
+"""Features and plugins plug into what this package defines. Read `hooks.py` first, and then `keepers.py`."""

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 log: Final = logging.getLogger("duly")
 ALREADY_REPORTED: Final = "duly_already_reported"
-"""The attribute of a log record whose error has been logged before, so that an error tracker can pass it over."""
+"""The attribute of a log record whose error has been logged before, so that an error tracker can skip it."""
 
 
 class Event(Struct, frozen=True):
-    """Something that has happened in this process, as `app.on` hears it."""
+    """Something that has happened in this process, as a listener of `app.on` receives it."""
 
     name: str
     data: dict[str, Any]
@@ -36,6 +36,8 @@ L = TypeVar("L", bound=Observer)
 
 
 class Events:
+    """An app's listeners, as `core.events`, and the ways to send them an event. Thread-safe."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._observers: list[tuple[str, Observer]] = []
@@ -43,7 +45,7 @@ class Events:
         self._tasks: set[Task[None]] = set()  # a loop does not keep its tasks alive
         self.background_loop = BackgroundLoop()
         self.observed = False
-        """Test this before gathering an event's data."""
+        """Whether there is any listener. Test this before gathering an event's data."""
 
     def on(self, pattern: str, observer: Observer) -> None:
         self._observers.append((pattern, observer))
@@ -51,7 +53,7 @@ class Events:
         self.observed = True
 
     def decorator(self, pattern: str) -> Callable[[L], L]:
-        """`on`, as users write it."""
+        """Return the decorator behind `@app.on(pattern)`."""
         pattern = checks.name("an event's name or pattern", pattern)
 
         def listen(listener: L) -> L:
@@ -69,11 +71,12 @@ class Events:
         return Event(name, data, to_datetime(self._clock()))
 
     def emit(self, name: str, /, **data: Any) -> None:
+        """Call the listeners of an event now, on this thread."""
         if self.observed and self.observers_of(name):
             self.deliver(self.make(name, **data))
 
     def announce(self, name: str, /, **data: Any) -> Procedure[None]:
-        """Emit from a procedure, whose caller then waits for async listeners as it does for others."""
+        """Emit from a procedure. An async caller then waits for async listeners, as a sync caller does."""
         if self.observers_of(name) and (tasks := self.deliver(self.make(name, **data))):
             yield from wait(lambda: None, lambda: sys.modules["asyncio"].wait(tasks))
 
@@ -84,17 +87,21 @@ class Events:
         return by_name[name]
 
     def deliver(self, event: Event) -> "list[Task[None]]":
-        """An async listener is waited for, unless this thread runs a loop: then it becomes a task, one of these."""
+        """Call an event's listeners, and return the asyncio tasks of those that are still running.
+
+        An async listener becomes a task if this thread runs an event loop. Otherwise this waits for it, on the
+        background loop.
+        """
         tasks = []
         for observer in self.observers_of(event.name):
             try:
                 if (result := observer(event)) is not None and isinstance(result, Awaitable):
-                    tasks += self._follow(event, result)
+                    tasks += self._await_listener(event, result)
             except Exception as error:
                 _log_failure(event, error)
         return tasks
 
-    def _follow(self, event: Event, listening: Awaitable[object]) -> "list[Task[None]]":
+    def _await_listener(self, event: Event, listening: Awaitable[object]) -> "list[Task[None]]":
         import asyncio
 
         async def listen() -> None:

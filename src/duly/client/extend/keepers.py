@@ -1,4 +1,8 @@
-"""A keeper is a record, an inbox and a function. It is how a feature keeps state without keeping it in a process."""
+"""A keeper is a durable actor: a record, an inbox of messages, and a function that handles them.
+
+It is how a feature keeps state without keeping it in a process. Any worker that knows the keeper's kind may claim it
+when a message is due, and one run of its function is called a turn.
+"""
 
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
@@ -17,7 +21,10 @@ NO_PERMIT: Final = 0
 
 
 class Watch(NamedTuple):
-    """For the ending of this job, for `lasts` microseconds at most. `head` is read just after the turn commits."""
+    """A keeper's request for an inline turn when `job` finishes in this worker, within `lasts` microseconds.
+
+    `job` may be `ANY_JOB`. `head` is a read of a line, which is made just after the asking turn commits.
+    """
 
     job: str
     head: JobsInLane | None = None
@@ -25,7 +32,7 @@ class Watch(NamedTuple):
 
 
 class InlineContext(NamedTuple):
-    """The last turn's watch, and the jobs that it found at the head of the line at that instant."""
+    """What an inline turn knows without reading: the last turn's `watch`, and the `head` that it read `at`."""
 
     watch: Watch
     head: list[Row]
@@ -33,47 +40,35 @@ class InlineContext(NamedTuple):
 
 
 class PermitNotes(Protocol):
-    """How a job's notes say that a keeper has given it a permit. See `Turn.relays_in`."""
+    """Reads and writes the permit id in a job's notes, for permit handoff. See `Turn.handoff_queue`."""
 
     def read(self, notes: Notes) -> tuple[str, int]:
-        """The key of the one keeper whose permit the job needs, or "", and its ticket for that."""
+        """Return the key of the one keeper whose permit the job needs (or else ""), and the job's permit id."""
 
-    def lacks_any(self, notes: Notes) -> bool: ...
+    def lacks_any(self, notes: Notes) -> bool:
+        """Return whether the job still needs a permit."""
 
     def write(self, notes: Notes, permit_id: int) -> None:
-        """With NO_TICKET, the job may start, has nothing to give back, and returns to its line if interrupted."""
+        """Set the permit id.
+
+        With `NO_PERMIT`, the job may start, has nothing to give back, and returns to its line if it is interrupted.
+        """
 
 
 CodeRunner: TypeAlias = Callable[["Turn", Callable[[], None]], None]
 
 
 def busy_key(keeper: str) -> str:
-    """The key of a record that exists while a worker runs slow code for this keeper. It holds the keeper's state."""
+    """Return the key of the record that exists while a worker runs slow code for this keeper. It holds the state."""
     return f"busy {keeper}"
 
 
 class Turn:
-    """One keeper, claimed. What its function leaves here commits as one change, with the deletion of `messages`.
+    """One run of a keeper. Its function reads `state` and `messages`, and leaves here what is to be committed.
 
-    An empty `state` deletes the record. `now` is the store's time at the claim, and `crowd` how many keepers the worker
-    has in hand. If a guard among `writes` fails, the function is called again with a fresh turn, so it should have no
-    other effects; `refused` then has each write that has failed so far. After the commit `events` are emitted,
-    `afterwards` are called, and `wake` is announced.
-
-    The function runs on the worker's own thread, so it leaves a user's code to `aside`. That may take longer than the
-    claim lasts. If their own guards are enough to make `writes` right, set `outlasts_claim`: they then commit all the
-    same, without the state, and the messages are delivered again.
-
-    Code that is nearly always quick may go to `run_inline` instead. If it proves slow, the worker keeps its lease, and
-    the turn still commits unless another has. A worker that finds the keeper's `busy_key` should set `is_postponed`:
-    nothing is then committed, and the messages are delivered again when the claim lapses.
-
-    Set `watch` if endings will post the next messages. If those come soon, in this worker, the next turn is `early`:
-    it has their messages alone, and commits with them. Other messages may be waiting, and if the commit is refused,
-    these may never have been true. An early turn is dropped if it reads, or clears `messages`.
-
-    Set `relays_in` to a queue if its jobs wait in the line named by `key` for nothing but this keeper's permits, in no
-    strict order. The worker may then claim some, and start each as one that has a permit ends.
+    The new state, the writes and the deletion of the messages commit as one change. If a guard among the writes fails,
+    the function is called again with a fresh turn, so it should have no other effects. It runs on the worker's own
+    thread, so it must leave a user's code to `run_in_thread` or `run_on_worker_thread`.
     """
 
     def __init__(
@@ -86,37 +81,75 @@ class Turn:
         keepers_claimed: int = 1,
         runner: CodeRunner | None = None,
     ) -> None:
-        self._runner = runner
-        self.ran_user_code = self.is_postponed = False
-        self.keepers_claimed = keepers_claimed
-        self.inline = inline
-        self.watch: Watch | None = None
-        self.handoff_queue = ""
-        self.run_in_thread = (threads or UserCodeThreads()).collect
-        self.outlasts_claim = False
-        self.refused = refused
+        # What the function reads
         self.kind = inbox.kind
         self.key = inbox.record.key
-        self.state = inbox.record.value
         self.messages = list(inbox.messages)
+        """The messages that are due. One that the function takes out of this list is delivered again."""
         self.now = now
+        """The store's time at the claim."""
+        self.refused = refused
+        """Each write whose guard has failed in an earlier try of this turn."""
+        self.keepers_claimed = keepers_claimed
+        """How many keepers the worker has in hand."""
+        self.run_in_thread = (threads or UserCodeThreads()).collect
+        """Runs a user's code on another thread. That may take longer than the claim lasts; see `outlasts_claim`."""
+        self.inline = inline
+        """Set if this is an inline turn, which commits together with the job outcomes that post its messages.
+
+        It has only those messages. Others may be waiting, and if the commit is refused, these may never have been true.
+        An inline turn is dropped if it reads, or clears `messages`.
+        """
+
+        # What the function leaves
+        self.state = inbox.record.value
+        """The keeper's state. An empty one deletes the record."""
         self.writes: list[Write] = []
         self.events: list[tuple[str, dict[str, Any]]] = []
         self.afterwards: list[Callable[[], None]] = []
         self.wake: list[str] = []
+        """After the commit, `events` are emitted, `afterwards` are called, and these notifications are sent."""
+        self.outlasts_claim = False
+        """Set this if the guards among `writes` are enough to make them right.
+
+        If the claim has lapsed, they then commit all the same, without the state, and the messages are delivered again.
+        """
+        self.is_postponed = False
+        """Set this on finding the keeper's `busy_key`. Nothing commits; the messages return when the claim lapses."""
+        self.watch: Watch | None = None
+        """Set this if job outcomes will post the next messages. If they come soon, here, that turn is inline."""
+        self.handoff_queue = ""
+        """Set this to a queue if its jobs wait in the line named `key` only for this keeper's permits, in any order.
+
+        The worker may then claim some as standby jobs, and start each when a job that has a permit ends.
+        """
+
+        self.ran_user_code = False
+        self._runner = runner
         self._stamp = inbox.record.stamp
-        self._only_summed: dict[str, bool] = {}  # for each record that `add_if_apart` has named
+        self._only_summed: dict[str, bool] = {}  # for each record that `add_if_disjoint` has seen
 
     def run_on_worker_thread(self, code: Callable[[], None]) -> None:
-        """Call a user's code on the worker's own thread."""
+        """Call a user's code that is nearly always quick.
+
+        If it proves slow, the worker keeps its lease and writes the keeper's `busy_key`, and the turn still commits
+        unless another has.
+        """
         self.ran_user_code = True
-        self._runner(self, code) if self._runner else code()
+        if self._runner:
+            self._runner(self, code)
+        else:
+            code()
 
     def add(self, change: Change) -> None:
+        """Add a change's writes to the turn's commit."""
         self.writes += writes_of(change)
 
     def add_if_disjoint(self, change: Change) -> bool:
-        """Add it unless it names a record that an earlier one added this way has named. Plain sums may share one."""
+        """Add a change, unless it names a record that an earlier one added by this method has named.
+
+        Return whether it was added. Additions to a counter with no cap may share a record.
+        """
         named = {
             write.key: type(write) is Add and write.cap is None
             for write in writes_of(change)
@@ -129,13 +162,15 @@ class Turn:
         return True
 
     def batch_size(self, most: int) -> int:
-        """How many jobs to take on. One that moves meanwhile spoils the whole turn, so each new try takes on fewer."""
+        """Return how many jobs to take on: fewer at each new try, since one that moves spoils the whole turn."""
         return max(1, most >> 2 * len(self.refused))
 
     def emit(self, name: str, /, **data: Any) -> None:
+        """Emit an event after the commit."""
         self.events.append((name, data))
 
     def change(self) -> tuple[Write, ...]:
+        """Return the change that commits this turn."""
         record = Put(self.key, self.state, self._stamp) if self.state else Delete(self.key, self._stamp)
         if self.inline:
             return (record, *self.writes)
@@ -143,5 +178,4 @@ class Turn:
 
 
 Keeper: TypeAlias = Callable[[Turn], Procedure[None]]
-"""It may yield requests for reads, which go in one exchange with those of the other keepers claimed with it. A message
-that it takes out of `turn.messages` is delivered again."""
+"""A keeper's function. Its reads go in one exchange with those of the other keepers that were claimed with it."""

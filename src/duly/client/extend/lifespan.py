@@ -1,4 +1,4 @@
-"""Start-up and shut-down hooks of workers, for the things that their handlers share."""
+"""A lifespan runs around a worker's life, to open and close the things that its handlers share."""
 
 import inspect
 import threading
@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class Lifespan(ForkAware, Generic[T]):
-    """What `@app.lifespan` makes of a generator. Workers of one process share one run of it, or one for each loop."""
+    """What `@app.lifespan` makes of a generator function.
+
+    The workers of one process share one run of the generator. An async generator has one run for each event loop.
+    """
 
     def __init__(self, function: Callable[[], Iterator[T] | AsyncIterator[T]], name: str = "") -> None:
         plain = inspect.unwrap(function) if callable(function) else function  # it may be under @contextmanager
@@ -40,7 +43,7 @@ class Lifespan(ForkAware, Generic[T]):
 
     @property
     def value(self) -> T:
-        """What the generator yielded. It is there while a worker runs in this process."""
+        """What the generator yielded. It is available while a worker runs in this process."""
         runs = self._runs
         run = runs.get(_running_loop()) if len(runs) > 1 else None
         for each in [run] if run else list(runs.values()):
@@ -55,7 +58,7 @@ class Lifespan(ForkAware, Generic[T]):
         return f"<duly: {self.name}>"
 
     def after_fork(self, in_child: bool) -> None:
-        """A child's workers run it for themselves. The parent's runs are kept, or collecting them would end them."""
+        """Start afresh in a child. The parent's runs are kept, since collecting them would run their clean-up."""
         if in_child:
             self._inherited: object = vars(self).copy()
             self._lock = threading.RLock()
@@ -63,6 +66,7 @@ class Lifespan(ForkAware, Generic[T]):
 
     @contextmanager
     def share(self) -> Iterator[None]:
+        """Keep a `def` generator running for one worker. The first worker starts it, and the last one ends it."""
         with self._lock:
             if (run := self._runs.get(None)) is None:
                 run = _Run[T]()
@@ -82,7 +86,7 @@ class Lifespan(ForkAware, Generic[T]):
 
     @asynccontextmanager
     async def ashare(self) -> AsyncIterator[None]:
-        """The generator has one task for its whole life, as task groups and cancel scopes require."""
+        """`share`, for an async generator. It stays on one task, as task groups and cancel scopes require."""
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -115,11 +119,14 @@ class Lifespan(ForkAware, Generic[T]):
                 raise
 
     def _manager(self, decorate: Callable[[Any], Any]) -> Any:
+        """Call the function, and return a context manager, whether or not it was written as one."""
         made = self._function()
         return decorate(lambda: made)() if inspect.isgenerator(made) or inspect.isasyncgen(made) else made
 
 
 class _Run(Generic[T]):
+    """One run of a lifespan's generator, and how many workers share it. The fields below are for an async run."""
+
     began: "Future[None]"
     over: "Event"
     task: "Task[None]"

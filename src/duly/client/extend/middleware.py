@@ -10,8 +10,11 @@ from duly.model.errors import InvalidOption
 Steps: TypeAlias = Generator[Any, Any, Any]
 
 Middleware: TypeAlias = Callable[[CurrentJob], Steps]
-"""A bare `yield` runs the handler, and gives its result or raises its error. Leave it out to skip the handler, or
-repeat it. `yield seconds` waits, and `yield awaitable` awaits. Return a value to replace the result."""
+"""A bare `yield` runs the handler, and evaluates to its result or raises its error.
+
+Leave it out to skip the handler, or repeat it. `yield seconds` waits, and `yield awaitable` awaits. Return a value to
+replace the result.
+"""
 
 
 def checked_middleware(middleware: Middleware) -> Middleware:
@@ -23,7 +26,7 @@ def checked_middleware(middleware: Middleware) -> Middleware:
 
 
 def around(chain: Sequence[Middleware], job: CurrentJob, innermost: Callable[[], Steps]) -> Steps:
-    """The whole chain as one middleware. The first in it is the outermost."""
+    """Run a chain of middleware around `innermost`, as if it were one. The first in the chain is the outermost."""
     if not chain:
         return (yield from innermost())
     steps = chain[0](job)

@@ -1,4 +1,4 @@
-"""A change to one job, while hooks may still edit it."""
+"""A plan is a change to one job that hooks may still edit."""
 
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
@@ -26,19 +26,20 @@ Cause: TypeAlias = Literal[
     "revive",  # app.retry
     "release",  # a feature that was keeping the job back lets it go on
 ]
+"""Why a job moves."""
 
 Fallback: TypeAlias = Callable[[Refusal], Procedure[str]]
 """Runs when a guard of an enqueue fails. Returns the id of the job that stands for the call, or raises."""
 
 
 def hold_by_arrival(write: Insert | Move, notes: Notes, line: str) -> None:
-    """Send a job to the end of a line. Its notes keep its own rank meanwhile."""
+    """Send a job to the end of a line. Its notes keep its own rank while it waits there."""
     notes.rank = own_rank(write, notes)
     write.state, write.place, write.rank, write.due = "held", line, ARRIVAL, NOW
 
 
 class EnqueuePlan:
-    """Hooks edit `job` and `notes`, and `add` writes that commit with the job."""
+    """The change that stores a new job. Hooks edit `job` and `notes`, `add` writes, or set `vetoed`."""
 
     __slots__ = ("afterwards", "call", "fallbacks", "job", "notes", "vetoed", "writes")
 
@@ -49,17 +50,19 @@ class EnqueuePlan:
         self.writes: list[Write] = []
         self.fallbacks: dict[int, Fallback] = {}
         self.afterwards: list[Callable[[], object]] = []
-        """Called once `enqueue` has stored the job. An awaitable that one returns is waited for."""
+        """Called once `enqueue` has stored the job. If one returns an awaitable, `enqueue` waits for it."""
         self.vetoed = False
 
     def add(self, write: Write, otherwise: Fallback | None = None) -> None:
+        """Add a write that commits with the job. If its guard fails, `otherwise` decides what happens."""
         self.writes.append(write)
         if otherwise:
             self.fallbacks[len(self.writes)] = otherwise
 
     def change(self) -> tuple[Write, ...]:
+        """Put the notes in the job, and return the change."""
         notes = encode_notes(self.notes)
-        self.job.notes = b"" if notes == b"{}" else notes  # as if no hook had run, which spares a worker some work
+        self.job.notes = b"" if notes == b"{}" else notes  # a worker need not decode empty notes
         return (self.job, *self.writes)
 
 
@@ -79,9 +82,9 @@ class PendingJob(Struct, gc=False):
 
 
 class MovePlan(Struct, eq=False):
-    """Hooks edit `move` and `notes`, and append to `writes`, which commit with the move and must have no guards.
+    """The change that moves a job. Hooks edit `move` and `notes`, and append `writes`, which must have no guards.
 
-    `move.job` is the job as it stands, and `definition` its task if this process knows it. A hook may be called again
+    `job` is the job as it stands, and `definition` is its task if this process knows it. A hook may be called again
     with a fresh plan, and must not block.
     """
 
@@ -101,7 +104,7 @@ class MovePlan(Struct, eq=False):
         return self.job.state not in FINISHED and self.move.state in FINISHED
 
     def call_off_start(self) -> None:
-        """For a hook that sends a starting job elsewhere."""
+        """Take the start out of the notes, for a hook that sends a starting job elsewhere."""
         notes = self.notes
         notes.started, notes.begun, notes.at_most_once = decode_notes(self.job.notes).started, False, False
 

@@ -1,4 +1,4 @@
-"""Puts an operator's action on record, in the commit that carries it out."""
+"""Records an operator's action in the audit log, in the same commit that carries it out."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -14,12 +14,16 @@ T = TypeVar("T")
 
 
 def audit_writes(core: Core, action: str, details: Mapping[str, Any]) -> tuple[Write, ...]:
-    """The writes that record an action: none, unless there is an audit log."""
+    """Return the writes that record an action. There are none if the app has no audit log."""
     return core.ports.audit(action, None, details) if core.ports.audit else ()
 
 
 def audited(core: Core, procedure: Procedure[T], action: str, /, **details: Any) -> Procedure[T]:
-    """The entry joins the first change of each request until one applies. So what changes nothing leaves no entry."""
+    """Run a procedure, and record the action together with the first change that it commits.
+
+    The audit entry is added to the first change of each request, until one applies. So a procedure that changes nothing
+    leaves no entry.
+    """
     writes = audit_writes(core, action, details)
     try:
         request = next(procedure)

@@ -1,4 +1,4 @@
-"""Changes that anyone may make to a job or a queue. Each reads the job, plans, and starts over if it has moved."""
+"""Cancels, removes and retries jobs, and pauses queues. Any process may do these, even one without the task."""
 
 import re
 from collections.abc import Callable
@@ -23,18 +23,20 @@ _ID: Final = re.compile("[0-9a-f]{24}")
 
 
 def clean_id(id: object) -> str:
+    """Return a job's id as it is stored, given what a user has typed."""
     if not isinstance(id, str):
         raise InvalidOption(f"a job's id is a string, such as handle.id; got {kind_of(id)}.")
     return id.strip().lower()
 
 
 def find_job(id: str, bodies: bool = False) -> Procedure[Row | None]:
+    """Return the job, or None if there is none with this id. With `bodies`, it has its arguments."""
     rows: list[Row] = (yield from read(JobsById([id], bodies))) if _ID.fullmatch(id) else []
     return rows[0] if rows else None
 
 
 def find_merge_target(id: str, bodies: bool = False) -> Procedure[Row | None]:
-    """The job that does this one's work: itself, unless it has been merged into another."""
+    """Return the job that does this one's work: the job itself, unless it has been merged into another."""
     first, gone = id, {id}
     while True:
         if job := (yield from find_job(id, bodies)):
@@ -42,23 +44,26 @@ def find_merge_target(id: str, bodies: bool = False) -> Procedure[Row | None]:
                 return job
         elif id in gone:
             return None
-        else:  # a batch that is split is removed, and its members then lead elsewhere
+        else:  # a batch that is split is removed, and its members are merged anew, so start over
             gone.add(id)
             id = first
 
 
 def rewrite_notes(job: Row, notes: Notes) -> Move:
-    """New notes for a job that stays where it is."""
+    """Return the write that gives a job new notes, and leaves it where it is."""
     return Move(job, job.state, job.place, job.rank, job.due, encode_notes(notes))
 
 
 def stop_notifications(job: Row) -> list[str]:
-    """What to announce with a cancel, so that workers stop the job, or the steps of a workflow that has begun."""
+    """Return the notifications that make workers stop this job, or its steps if it is a workflow."""
     return [STOP_NOTIFICATION + job.id] if job.state == "running" or decode_notes(job.notes).begun else []
 
 
 def change_job(id: str, planner: Callable[[Row, Notes], Change | None]) -> Procedure[Row | None]:
-    """The job as it was before the change; None if there is no such job, or the planner had no change for it."""
+    """Read a job, commit the change that `planner` returns for it, and start over if the job has moved.
+
+    Return the job as it was before the change, or None if there is no such job or the planner had no change for it.
+    """
     job = yield from find_job(id)
     while job and (change := planner(job, decode_notes(job.notes))):
         wake = stop_notifications(job)
@@ -69,14 +74,15 @@ def change_job(id: str, planner: Callable[[Row, Notes], Change | None]) -> Proce
 
 
 def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Change | None:
-    """A running job is only marked. It ends when its handler has stopped, so nothing that waits for it overlaps it.
+    """Return the change that cancels or removes a job, if any. Send its `stop_notifications` with it.
 
-    Announce its `stop_notifications` with the change.
+    A running job is only marked. It ends when its handler has stopped, so that no job which waits for it can overlap
+    it.
     """
     if job.state == "running":
         mark = rewrite_notes(job, replace(notes, cancel="remove" if remove else notes.cancel or "keep"))
-        if witness := core.ports.audit:
-            return (mark, *witness("job.remove_requested" if remove else "job.cancel_requested", job, {}))
+        if audit := core.ports.audit:
+            return (mark, *audit("job.remove_requested" if remove else "job.cancel_requested", job, {}))
         return mark
     if remove:
         return core.move(job, notes, "remove", job.state if job.state in FINISHED else "cancelled")
@@ -84,6 +90,7 @@ def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Cha
 
 
 def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
+    """Cancel or remove a job. Return False if there was nothing to do."""
     job = yield from change_job(id, lambda job, notes: plan_cancel(core, job, notes, remove))
     if job and job.state != "running":
         core.ports.count_cancelled([job])
@@ -92,6 +99,7 @@ def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
 
 
 def plan_revive(core: Core, job: Row, notes: Notes) -> Change | None:
+    """Return the change that makes a dead, cancelled or scheduled job ready, or None for any other job."""
     if job.state in ("dead", "cancelled"):
         notes = replace(notes, attempts_before_retry=notes.attempts, crashes=0, reason=None, finished=0, result=NOTHING)
         notes.returned = False
@@ -101,7 +109,7 @@ def plan_revive(core: Core, job: Row, notes: Notes) -> Change | None:
 
 
 def revive(core: Core, id: str) -> Procedure[bool]:
-    """Retry a job, or the one that has taken over its work."""
+    """Retry a job, or the job that it was merged into. Return False if there was nothing to do."""
     if (target := (yield from find_merge_target(id))) is None:
         return False
     if job := (yield from change_job(target.id, lambda job, notes: plan_revive(core, job, notes))):

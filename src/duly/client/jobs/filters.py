@@ -1,4 +1,4 @@
-"""Which jobs a search is for, and how far it has come."""
+"""Filters say which jobs a search is for, and a cursor says how far it has come."""
 
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -17,7 +17,7 @@ _GROUP_KEY: Final = f"[0-9a-f]{{{KEY_LENGTH}}}"
 
 
 class JobFilters(TypedDict, total=False):
-    """A job must fit all that are not None. `error` is the key of a `DeadGroup`."""
+    """The filters of a search. A job must fit all that are not None. `error` is the key of a `DeadGroup`."""
 
     state: State | None
     queue: str | None
@@ -28,6 +28,8 @@ class JobFilters(TypedDict, total=False):
 
 
 class Filters(Struct, frozen=True):
+    """Checked filters. `store_filter` has those that the store applies as it searches."""
+
     state: State | None
     store_filter: SearchFilter
     error: str
@@ -44,12 +46,13 @@ class Filters(Struct, frozen=True):
 
     @property
     def tag(self) -> tuple[Literal["label", "tenant"], str] | None:
-        """The one that is likely to be the rarer."""
+        """The label or else the tenant to search by, since a label is likely to be the rarer."""
         if self.store_filter.label:
             return "label", self.store_filter.label
         return ("tenant", self.store_filter.tenant) if self.store_filter.tenant else None
 
     def may_fit(self, count: Count) -> bool:
+        """Return whether any of the jobs in this count could fit."""
         if self.state not in (None, count.state) or (self.error and count.state != "dead"):
             return False
         return self.store_filter.queue in ("", count.queue) and self.store_filter.task in ("", count.task)
@@ -59,7 +62,10 @@ Order = Literal["position", "place", "id"]
 
 
 class Cursor(Struct, frozen=True, array_like=True):
-    """The last job that a search has passed, and the order in which it goes through that state. No `id`: its start."""
+    """The last job that a search has passed, and the order in which it goes through that state.
+
+    A cursor with no `id` is at the start of its state. Its text is the `next` of a page.
+    """
 
     state: State
     order: Order = "position"
@@ -68,6 +74,7 @@ class Cursor(Struct, frozen=True, array_like=True):
     id: Annotated[str, Meta(pattern=r"^[0-9a-f]*\Z")] = ""
 
     def key(self, at: "SearchHit | Cursor") -> tuple[str, int, str]:
+        """Return the sort key of a hit in this cursor's order."""
         return at.place if self.order == "place" else "", 0 if self.order == "id" else at.position, at.id
 
     def moved_to(self, hit: SearchHit) -> "Cursor":

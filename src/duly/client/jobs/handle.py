@@ -1,9 +1,9 @@
-"""The caller's hold on a stored job."""
+"""A handle lets a caller wait for a stored job's result, or cancel the job."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
@@ -14,7 +14,7 @@ from duly.client.jobs import control
 from duly.client.jobs.results import Lookup
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS, explain
-from duly.client.tasks.current import ResultWait, acting_job
+from duly.client.tasks.acting_job import ResultWait, acting_job
 from duly.client.tasks.definition import Definition
 from duly.model.errors import (
     InvalidValue,
@@ -34,7 +34,10 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Handle(Struct, Generic[R_co], gc=False, eq=False):
-    """`created` is false if this call stored no new job. `vetoed` is true if that is because a hook refused it."""
+    """A reference to a job, as `enqueue` returns it.
+
+    `created` is false if that call stored no new job. `vetoed` is true if the reason is that a hook refused it.
+    """
 
     id: str
     _core: Core
@@ -46,13 +49,14 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         return f"<duly.Handle {self.id}>"
 
     def __deepcopy__(self, memo: object) -> "Handle[R_co]":
-        """The copy shares the app. Django's `TestCase` copies whatever `setUpTestData` has put on the class."""
+        """Return a copy that shares the app. Django's `TestCase` copies whatever `setUpTestData` has made."""
         return self.__copy__()  # type: ignore[attr-defined,no-any-return]
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Wait for the job. Raises `JobFailed`, `JobCancelled`, `JobNotFound` or `TimeoutError`.
+        """Wait for the job, and return its result.
 
-        A handler that calls this gives up its slot while it waits.
+        Raises `JobFailed`, `JobCancelled`, `JobNotFound` or `TimeoutError`. A handler that calls this gives up its slot
+        while it waits.
         """
         deadline, handle, gone = deadline_in(timeout), self, {self.id}
         while target := self._next_to_await(handle, lookups := handle._wait(deadline), gone):
@@ -67,7 +71,7 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         return handle._unpack(lookups)
 
     def cancel(self) -> bool:
-        """False if the job had already finished. A running job is cancelled once its handler stops."""
+        """Cancel the job. Return False if it had already finished. A running job ends once its handler stops."""
         return self._core.client.run(control.cancel(self._core, self.id))
 
     async def acancel(self) -> bool:
@@ -75,6 +79,7 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         return await self._core.client.arun(control.cancel(self._core, self.id))
 
     def _wait(self, deadline: float | None) -> list[Lookup]:
+        """Wait for this very job. Return a list of the lookup that ended the wait, which is empty at a timeout."""
         client, lookups, wakeup = self._core.client, list[Lookup](), Wakeup()
         client.run(self._peek(deadline, lookups))
 
@@ -123,6 +128,7 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         return lookups
 
     def _peek(self, deadline: float | None, lookups: list[Lookup]) -> Procedure[None]:
+        """Read the job once, and append it to `lookups` if there is no need to wait."""
         with suppress(StoreUnavailable):
             job = yield from control.find_job(self.id)
             if job is None or job.state in FINISHED:
@@ -131,7 +137,11 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
                 raise ResultTimeout(f"job {self.id} is {job.state}. Call jobs.drain() or jobs.advance(...) to run it.")
 
     def _next_to_await(self, last: "Handle[Any]", lookups: list[Lookup], gone: set[str]) -> "Handle[R_co] | None":
-        """The job to wait for after `last`. A batch that is split is removed, so the search then starts over, once."""
+        """Return a handle for the job that `last` was merged into, or None if `lookups` is the answer.
+
+        A batch that is split is removed, and its members are merged anew. So when a job is missing, the search starts
+        over from this one, unless that job is already in `gone`.
+        """
         if lookups == [None] and last.id not in gone:
             gone.add(last.id)
             return self
@@ -158,8 +168,14 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         return why
 
 
+def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]:
+    """Return a handle for a job that was enqueued earlier, or elsewhere."""
+    offline = core.ports.offline
+    return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
+
+
 class _PlainWait:
-    """The wait of a caller that has no slot to give up."""
+    """The wait of a caller that is not a job, and so has no slot to give up."""
 
     def is_over(self, has_result: bool) -> bool:
         return has_result
@@ -174,6 +190,7 @@ def _begin_wait(id: str, blocks_for: Definition | None, wake: Callable[[], objec
 
 
 def deadline_in(timeout: Duration | None) -> float | None:
+    """Return when a timeout ends, by `time.monotonic`."""
     return None if timeout is None else monotonic() + checks.duration("timeout", timeout)
 
 
@@ -182,7 +199,7 @@ def time_left(deadline: float | None) -> float | None:
 
 
 def result_of(job: Row, definition: Definition | None) -> Any:
-    """The result of a finished job, as its task annotates it."""
+    """Return a finished job's result, in the type that its task annotates, or raise its failure."""
     notes = decode_notes(job.notes)
     if job.state == "cancelled":
         raise JobCancelled(f"job {job.id} was cancelled.")

@@ -1,4 +1,4 @@
-"""A job as users see it: a snapshot."""
+"""`Job` is the snapshot of a stored job that users see."""
 
 from datetime import datetime
 from typing import Any
@@ -13,7 +13,7 @@ from duly.model.rows import FINISHED, Row, State, split_rank
 
 
 class Attempt(Struct, frozen=True):
-    """A run that went wrong. One whose reason is WORKER_LOST used no attempt, so its number comes again."""
+    """A failed run of a job. One whose reason is WORKER_LOST used no attempt, so its number comes again."""
 
     number: int
     reason: Reason
@@ -24,10 +24,13 @@ class Attempt(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True):
-    """`attempts` counts those used, and the one under way. `error` is the last in `history`, unless the job is done.
+    """A snapshot of a stored job.
 
-    `worker` holds a running job, and a held one waits in `line`. `due_at` is when a scheduled job will be ready, or
-    since when another unfinished one has waited. `started_at` shows once a run has lasted a heartbeat, or ended.
+    `attempts` counts those that are used, and the one under way. `error` is the last in `history`, unless the job is
+    done. `worker` is the worker of a running job, and `line` is where a held job waits.
+
+    `due_at` is when a scheduled job will be ready, or since when any other unfinished job has waited. `started_at` is
+    set once a run has lasted a heartbeat, or has ended.
     """
 
     id: str
@@ -58,6 +61,7 @@ class Job(Struct, frozen=True):
 
 
 def job_of(row: Row) -> Job:
+    """Return the snapshot of a job that was read from the store."""
     notes = decode_notes(row.notes)
     return Job(
         id=row.id,

@@ -1,4 +1,4 @@
-"""Searches many lanes as if they were one."""
+"""Searches many lanes in one order, as if they were one lane."""
 
 from collections.abc import Mapping
 from typing import Final, TypeAlias
@@ -11,26 +11,32 @@ from duly.model.rows import SearchHit
 from duly.runtime.procedures import Procedure, Request
 
 BUDGET: Final = 4000
-"""Jobs to look at in one exchange, which holds up everyone else on Redis."""
+"""How many jobs one exchange may look at. On Redis, everyone else waits meanwhile."""
 
 Found: TypeAlias = tuple[list[SearchHit], SearchHit | None]
-"""Jobs that fit, in order, and the point up to which there are no others. None: up to the end."""
+"""The jobs that fit, in order, and how far the search has looked. That is None if it has reached the end."""
 
 _LEAST_BUDGET: Final = 16
 
 
 def found_in(hits: list[SearchHit], limit: int) -> Found:
+    """Interpret the store's answer to a search for `limit` hits."""
     has_more = len(hits) == limit or (hits and hits[-1].last)
     return [hit for hit in hits if hit.fits], hits[-1] if has_more else None
 
 
 class _Lane(Struct):
+    """About how many jobs a lane holds, and the last one that the merge has read."""
+
     size: int
     reached: SearchHit | None = None
 
 
 class LaneMerge:
-    """Reads a little of each lane, and then more of only those that could hold one of the next jobs."""
+    """A merge of sorted lanes. It reads a little of each, and then more of those that could hold the next jobs.
+
+    `sizes` has about how many jobs each lane holds, by its place. A larger lane gets a larger share of each read.
+    """
 
     def __init__(self, sizes: Mapping[str, int], store_filter: SearchFilter, reverse: bool) -> None:
         self._lanes = {place: _Lane(size) for place, size in sizes.items()}
@@ -39,6 +45,7 @@ class LaneMerge:
         self._hits: list[SearchHit] = []
 
     def following(self, cursor: Cursor, limit: int) -> Procedure[Found]:
+        """Return the next hits after `cursor`, of which the caller wants `limit`."""
         if cursor.id:
             self._hits = [hit for hit in self._hits if self._precedes(cursor, hit)]
         bound = self._hits[limit - 1] if len(self._hits) >= limit else None

@@ -1,28 +1,26 @@
-"""Counts and lists of what is in the store."""
+"""Procedures that count jobs, and list records and places, a page at a time."""
 
-from collections.abc import Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Final
+from collections.abc import Iterable, Sized
+from typing import Final
 
 from duly.client import checks
-from duly.client.store_client import StoreClient
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
 from duly.runtime.procedures import Procedure, read
-
-if TYPE_CHECKING:
-    from duly.client.jobs.search import JobSearch
 
 _PAGE: Final = 200
 _LARGEST_PAGE: Final = 2000
 
 
 def counts(queue: str | None, task: str | None) -> Procedure[dict[State, int]]:
+    """Return the number of jobs in each state."""
     queue = None if queue is None else checks.name("queue", queue)
     task = None if task is None else checks.name("task", task)
     return by_state((yield from read(Counts([queue or ALL_QUEUES]))), None, task)
 
 
 def by_state(counts: Iterable[Count], queue: str | None = None, task: str | None = None) -> dict[State, int]:
+    """Add up counts by state, for one queue or task if it is given."""
     totals = dict.fromkeys(STATES, 0)
     for count in counts:
         if queue in (None, count.queue) and task in (None, count.task):
@@ -31,7 +29,7 @@ def by_state(counts: Iterable[Count], queue: str | None = None, task: str | None
 
 
 def records(prefix: str, after: str = "", limit: int | None = None) -> Procedure[list[Record]]:
-    """All of them, or the first `limit`, whose keys go on from `prefix` with something past `after`."""
+    """Return the records under `prefix`, or the first `limit`. With `after`, start past the key `prefix + after`."""
     found: list[Record] = []
     last = after and prefix + after
     while size := _size(found, limit):
@@ -43,6 +41,7 @@ def records(prefix: str, after: str = "", limit: int | None = None) -> Procedure
 
 
 def places(state: State, prefix: str = "", limit: int | None = None) -> Procedure[list[str]]:
+    """Return the places under `prefix` that have jobs in this state, or the first `limit`."""
     found: list[str] = []
     while size := _size(found, limit):
         found += (page := (yield from read(Places(state, prefix, size, found[-1] if found else None))))
@@ -52,34 +51,18 @@ def places(state: State, prefix: str = "", limit: int | None = None) -> Procedur
 
 
 def lane_head(state: State, place: str, limit: int) -> Procedure[list[Row]]:
-    """The head of a lane, less any job that leaves it meanwhile. Reading by id lets large jobs be cached."""
+    """Return a lane's first jobs, less any that leave it meanwhile. Reading by id lets large ones be cached."""
     ids = [job.id for job in (yield from read(JobsInLane(state, place, limit, notes=False)))]
     jobs = (yield from read(JobsById(ids))) if ids else []
     return sorted([job for job in jobs if (job.state, job.place) == (state, place)], key=lambda job: job.cursor)
 
 
 def _size(found: Sized, limit: int | None) -> int:
+    """Return the size of the next page, which grows with the number found. It is 0 once `limit` is reached."""
     size = min(max(_PAGE, len(found)), _LARGEST_PAGE)
     return size if limit is None else min(size, limit - len(found))
 
 
 def check_page(after: object, limit: object) -> tuple[str, int | None]:
-    """For a list that is in order of name."""
+    """Check the `after` and `limit` of a list that is in order of name."""
     return checks.name("after", after) if after else "", None if limit is None else checks.integer("limit", limit, 1)
-
-
-def rows(
-    client: StoreClient, state: State | None, task: str | None, queue: str | None, label: str | None, tenant: str | None
-) -> Iterator[Row]:
-    """Finished jobs come first: jobs move toward those states, so one that moves is seldom met twice."""
-    from duly.client.jobs.filters import Filters  # most programs never list jobs
-    from duly.client.jobs.search import JobSearch
-
-    filters = Filters.of({"state": state, "task": task, "queue": queue, "label": label, "tenant": tenant})
-    return _found(client, JobSearch(filters, STATES[::-1]))
-
-
-def _found(client: StoreClient, search: "JobSearch") -> Iterator[Row]:
-    client.run(search.begin())
-    while search.cursor:
-        yield from client.run(search.take(_PAGE))

@@ -1,4 +1,4 @@
-"""Waits for jobs to finish. However many are awaited, a process has one listener and one batched poll."""
+"""Watches for jobs to finish. However many are awaited, a process has one listener and one batched poll."""
 
 import threading
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from duly.store.contract import ANYTHING, Store
 from duly.store.listener_thread import ListenerThread
 
 Lookup: TypeAlias = Row | StoreError | None
+"""What ends a wait: the finished job, an error, or None if there is no such job."""
 Waiter: TypeAlias = Callable[[Lookup], None]
 
 _POLL: Final = 2.0
@@ -23,6 +24,12 @@ _IDS_PER_READ: Final = 1000
 
 
 class ResultWatcher(ForkAware):
+    """Calls waiters when their jobs finish. Thread-safe.
+
+    Its thread starts with the first waiter, and ends a few seconds after the last. It reads a job when it is first
+    awaited, and again when the store sends a notification for it. A poll covers notifications that are lost.
+    """
+
     def __init__(self, store: Store, batcher: RequestBatcher) -> None:
         self._store = store
         self._batcher = batcher
@@ -40,7 +47,7 @@ class ResultWatcher(ForkAware):
             self._idle_from = 0.0
 
     def add(self, id: str, waiter: Waiter) -> None:
-        """`waiter` is called once, on another thread: with the finished job, None if it is gone, or an error."""
+        """Have `waiter` called once, on another thread: with the finished job, None if it is gone, or an error."""
         with self._lock:
             self._waiters.setdefault(id, []).append(waiter)
             self._new.add(id)
@@ -59,14 +66,14 @@ class ResultWatcher(ForkAware):
         with self._lock:
             thread, ids, self._idle_from = self._thread, list(self._waiters), 0.0
         for id in ids:
-            self._tell(id, StoreError("the app was closed while this result was awaited."))
+            self._call_waiters(id, StoreError("the app was closed while this result was awaited."))
         if thread:
             self._wakeup.set()
             thread.join(_LINGER)
 
-    def _hear(self, words: list[str]) -> None:
+    def _hear(self, notifications: list[str]) -> None:
         with self._lock:
-            self._heard.update(word for word in words if word in self._waiters or word == ANYTHING)
+            self._heard.update(each for each in notifications if each in self._waiters or each == ANYTHING)
         if self._heard:
             self._wakeup.set()
 
@@ -82,13 +89,18 @@ class ResultWatcher(ForkAware):
                 polled = set[str]()
                 if ANYTHING in heard or monotonic() >= next_poll:
                     polled, next_poll = set(self._waiters), monotonic() + _POLL
-            self._look(list(new), watch=True)
-            self._look(list(heard - new - {ANYTHING}), watch=False)
-            self._look(list(polled - heard - new), watch=False, notes=False)  # they may be large, and seldom needed
+            self._read(list(new), watch=True)
+            self._read(list(heard - new - {ANYTHING}), watch=False)
+            self._read(list(polled - heard - new), watch=False, notes=False)  # notes may be large
             self._wakeup.wait(next_poll - monotonic())
         listening.stop()
 
-    def _look(self, ids: list[str], watch: bool, notes: bool = True) -> None:
+    def _read(self, ids: list[str], watch: bool, notes: bool = True) -> None:
+        """Read these jobs, and call the waiters of those that have finished.
+
+        With `watch`, the store will send a notification when each finishes. Without `notes`, a finished job is only
+        queued to be read in full.
+        """
         for start in range(0, len(ids), _IDS_PER_READ):
             some = ids[start : start + _IDS_PER_READ]
             lookups: dict[str, Lookup]
@@ -102,12 +114,12 @@ class ResultWatcher(ForkAware):
             except StoreError as error:
                 lookups = dict.fromkeys(some, error)
             for id, lookup in lookups.items():
-                if not isinstance(lookup, Row):
-                    self._tell(id, lookup)
+                if not isinstance(lookup, Row) or (notes and lookup.state in FINISHED):
+                    self._call_waiters(id, lookup)
                 elif lookup.state in FINISHED:
-                    self._tell(id, lookup) if notes else self._hear([id])
+                    self._hear([id])
 
-    def _tell(self, id: str, lookup: Lookup) -> None:
+    def _call_waiters(self, id: str, lookup: Lookup) -> None:
         with self._lock:
             waiters = self._waiters.pop(id, [])
         for waiter in waiters:

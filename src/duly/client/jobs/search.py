@@ -1,13 +1,14 @@
 """Finds the jobs that fit some filters, in steps whose work is bounded however many jobs are stored."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Iterator, Sequence
+from typing import Final, Unpack
 
 from duly.client.jobs import dead_groups
-from duly.client.jobs.filters import Cursor, Filters, Order
+from duly.client.jobs.filters import Cursor, Filters, JobFilters, Order
 from duly.client.jobs.lane_merge import BUDGET, Found, LaneMerge, found_in
 from duly.client.jobs.queries import places
+from duly.client.store_client import StoreClient
 from duly.model.notes import decode_notes
 from duly.model.reads import (
     ALL_QUEUES,
@@ -20,20 +21,37 @@ from duly.model.reads import (
     SearchState,
     SearchTag,
 )
-from duly.model.rows import FINISHED, Count, Row, SearchHit, State
+from duly.model.rows import FINISHED, STATES, Count, Row, SearchHit, State
 from duly.runtime.procedures import Procedure, Request, read
 
+_PAGE: Final = 200
 _FEW: Final = 3000
-"""So many jobs of one tag can all be found at once, and sorted here."""
+"""If a tag has fewer jobs than this, they are all read at once, and sorted here."""
 _PROBE: Final = 2 * BUDGET
 _MOST_LINES_MERGED: Final = 200
 _BYTES_PER_STEP: Final = 4 * 2**20
 
 
-class JobSearch:
-    """Goes through `states` in turn. Call `begin`, and then `take` until `cursor` is None.
+def iter_rows(client: StoreClient, **filters: Unpack[JobFilters]) -> Iterator[Row]:
+    """Check the filters now, and return an iterator that reads the jobs which fit them, a page at a time.
 
-    `total` is how many jobs fit, where that is cheap to know, and `at_most` a bound on it. `bytes` counts notes read.
+    Finished jobs come first: jobs move toward those states, so one that moves is seldom met twice.
+    """
+    search = JobSearch(Filters.of(filters), STATES[::-1])
+
+    def rows() -> Iterator[Row]:
+        client.run(search.begin())
+        while search.cursor:
+            yield from client.run(search.take(_PAGE))
+
+    return rows()
+
+
+class JobSearch:
+    """A search that goes through `states` in turn. Call `begin`, and then `take` until `cursor` is None.
+
+    `total` is how many jobs fit, if that is cheap to know, and `at_most` is a bound on that number. `stored` is the
+    number of all jobs in the store, and `bytes` the size of the notes read so far.
     """
 
     def __init__(self, filters: Filters, states: Sequence[State], newest_first: bool = False) -> None:
@@ -49,6 +67,7 @@ class JobSearch:
         self.at_most = self.bytes = self.stored = 0
 
     def begin(self, after: Cursor | None = None) -> Procedure[None]:
+        """Count the jobs that may fit, and put the cursor at the start, or at `after`."""
         filters = self._filters
         reads = Counts([filters.store_filter.queue] if filters.store_filter.queue else None), Counts([ALL_QUEUES])
         self._counts, totals = (yield Request(reads=reads)).reads
@@ -74,7 +93,7 @@ class JobSearch:
             self.cursor = after
 
     def take(self, limit: int) -> Procedure[list[Row]]:
-        """Up to `limit` more jobs, and perhaps none."""
+        """Return up to `limit` more jobs. It may return none, although more are to come."""
         cursor = self.cursor
         assert cursor is not None
         if not cursor.id and self._lane_merge is None:
@@ -96,9 +115,10 @@ class JobSearch:
         return rows
 
     def still_fitting(self, ids: list[str], states: Sequence[State]) -> Procedure[list[Row]]:
+        """Read these jobs, and return those that are still in one of `states` and in the dead group sought."""
         found = {row.id: row for row in (yield from read(JobsById(ids)))} if ids else {}
         rows = [row for id in ids if (row := found.get(id)) and row.state in states]
-        if key := self._filters.error:  # the store has applied no sieve
+        if key := self._filters.error:  # a dead group is listed by its records, so the store has filtered nothing
             store_filter = self._filters.store_filter
             rows = [
                 row
@@ -108,6 +128,7 @@ class JobSearch:
         return rows
 
     def _start_at(self, index: int) -> None:
+        """Put the cursor at the first state from `index` on that may have a job which fits."""
         if self._has_all_tagged:
             present = {hit.state for hit in self._tagged}
         else:
@@ -116,6 +137,7 @@ class JobSearch:
         self._lane_merge = None
 
     def _order_for(self, state: State) -> Procedure[Order]:
+        """Choose the order in which it is cheapest to go through a state."""
         if self._filters.error:
             return "position"
         if state == "held" and not self._has_all_tagged:
@@ -128,6 +150,7 @@ class JobSearch:
         return "place" if state in ("held", "running") else "position"
 
     def _following(self, cursor: Cursor, limit: int) -> Procedure[Found]:
+        """Return the next hits after `cursor`, from whichever index suits the filters."""
         filters, state = self._filters, cursor.state
         reverse = self._newest_first and state in FINISHED
         if filters.error:
@@ -152,7 +175,7 @@ class JobSearch:
         return (yield from self._lane_merge.following(cursor, limit))
 
     def _lanes(self, state: State) -> Procedure[dict[str, int]]:
-        """The places that may hold a job which fits, and about how many jobs each holds."""
+        """Return the places that may hold a job which fits, and about how many jobs each holds."""
         if state == "scheduled":
             return dict.fromkeys((yield from places(state)), 1)
         counts = [count for count in self._counts if count.state == state]

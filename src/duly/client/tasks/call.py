@@ -12,13 +12,16 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Call(Struct, Generic[R_co], frozen=True, gc=False):
-    """What `task.bind(...)` gives. Its arguments are checked and encoded, so later changes to them do not count."""
+    """A task with its arguments and options, as `task.bind(...)` returns it.
+
+    The arguments are already checked and encoded, so later changes to them have no effect.
+    """
 
     task: str
     options: Options
     body: bytes
     definition: Definition | None
-    core: object  # of the app that made it
+    core: object  # the core of the app that made it
     transaction: object = None
 
     def __repr__(self) -> str:
@@ -26,5 +29,5 @@ class Call(Struct, Generic[R_co], frozen=True, gc=False):
 
 
 def with_option(call: Call[R_co], option: str, value: object) -> Call[R_co]:
-    """With one more of the options that features own. It is not checked."""
+    """Return the call with one more of the options that features own. The value is not checked."""
     return replace(call, options=replace(call.options, extra=call.options.extra | {option: value}))

@@ -1,22 +1,19 @@
-"""The job that a handler is running."""
+"""`duly.current()` gives a handler the job that it is running."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol
 
 from duly.model.errors import NoCurrentJob
 
-if TYPE_CHECKING:
-    from duly.client.tasks.definition import Definition
-
 
 class CurrentJob(Protocol):
-    """The job that a handler is running, as `duly.current()` gives it."""
+    """The job that a handler is running, as `duly.current()` returns it."""
 
     @property
     def id(self) -> str:
-        """The same at every attempt, so it serves as an idempotency key."""
+        """The job's id. It is the same at every attempt, so it can serve as an idempotency key."""
 
     @property
     def task(self) -> str:
@@ -27,7 +24,7 @@ class CurrentJob(Protocol):
 
     @property
     def attempt(self) -> int:
-        """From 1. A snooze, a crash or a shutdown does not raise it."""
+        """The number of this attempt, from 1. A snooze, a crash or a shutdown does not raise it."""
 
     @property
     def label(self) -> str | None: ...
@@ -37,33 +34,37 @@ class CurrentJob(Protocol):
 
     @property
     def meta(self) -> dict[str, Any]:
-        """What `.using(meta=...)` gave, and plugins added."""
+        """The data from `.using(meta=...)`, with whatever plugins have added."""
 
     @property
     def scheduled_for(self) -> datetime | None:
-        """The firing of the schedule that made this job, however late it runs."""
+        """The time for which a schedule made this job, however late it runs. None if no schedule did."""
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """By name, as the handler gets them. Middleware may edit them."""
+        """The arguments by name, as the handler gets them. Middleware may edit them."""
 
     @property
     def features(self) -> dict[str, Any]:
-        """What features have noted on the job, each under its name."""
+        """The data that features keep in the job's notes, each under the feature's name."""
 
     @property
     def state(self) -> Any:
-        """What `save` last stored, in this run or an earlier one; None at first."""
+        """The value that `save` last stored, in this attempt or an earlier one. None at first."""
 
     @property
     def cancelled(self) -> bool:
-        """The handler should stop: the job was cancelled, timed out or taken away, or the worker's grace is over.
+        """Whether the handler should stop.
 
-        Whatever the handler returns or raises from then on is set aside.
+        It is true once the job is cancelled, times out or is taken from this worker, or the worker's grace period is
+        over. Whatever the handler returns or raises from then on is ignored.
         """
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
-        """Call this once `cancelled` is true: on another thread for a `def` handler, on the loop for an async one."""
+        """Have `callback` called once `cancelled` is true.
+
+        For a `def` handler it runs on another thread, and for an async handler on the event loop.
+        """
 
     def progress(self, fraction: float, message: str = "") -> None:
         """Report progress from 0 to 1. It does not wait, and only a few reports a second are stored."""
@@ -84,35 +85,11 @@ class CurrentJob(Protocol):
         """`complete`, for async code."""
 
 
-class ResultWait(Protocol):
-    """One wait for a result. A job that waits has no slot meanwhile."""
-
-    def is_over(self, has_result: bool) -> bool:
-        """Whether the caller may go on. If not, it is woken to ask again. Raises if its job has been stopped."""
-
-    def end(self) -> None:
-        """Call this however the wait has ended."""
-
-
-class ActingJob(Protocol):
-    """A running job, as a handle sees it."""
-
-    def begin_wait(self, id: str, blocks_for: "Definition | None", wake: Callable[[], object]) -> ResultWait | None:
-        """Note a wait for job `id`. `blocks_for` is that job's task, if the wait blocks the calling thread."""
-
-
 current_job: ContextVar[CurrentJob] = ContextVar("duly.current")
-works_for: ContextVar[ActingJob | None] = ContextVar("duly.works_for")
-"""Set on a thread that a job has handed work to. It takes precedence over `current_job`."""
-
-
-def acting_job() -> ActingJob | None:
-    """Return the job that the calling code works for, in its handler or on a thread that it has handed work to."""
-    return works_for.get(cast("ActingJob | None", current_job.get(None)))
 
 
 def current() -> CurrentJob:
-    """The job whose handler is calling."""
+    """Return the job that the calling handler is running."""
     try:
         return current_job.get()
     except LookupError:

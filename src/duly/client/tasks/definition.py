@@ -1,4 +1,4 @@
-"""A task as it was declared."""
+"""A definition holds a task's function and its checked options."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,10 +17,12 @@ from duly.model.clock import NEVER, When, after
 from duly.model.errors import InvalidOption
 
 Migration: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
-"""Takes the stored arguments of one version, and gives those of the next."""
+"""Takes the stored arguments of one version, and returns those of the next."""
 
 
 class CoreTaskOptions(TypedDict, total=False):
+    """The options of `@app.task` that belong to no feature."""
+
     name: str
     queue: str
     priority: int
@@ -38,6 +40,12 @@ _CORE: Final = CoreTaskOptions.__optional_keys__
 
 
 class Definition:
+    """A task as it was declared. Producers, workers and features all read it; users hold a `Task`.
+
+    `given` has the options as the user wrote them, `extras` the checks of those that features own, and `keep` the app's
+    default.
+    """
+
     def __init__(
         self, function: Callable[..., Any], given: Mapping[str, Any], extras: Mapping[str, Check], keep: float | None
     ) -> None:
@@ -51,15 +59,16 @@ class Definition:
         self.aliases: tuple[str, ...] = ()
         """Other names under which the app knows this task. A hook may set them as it is declared."""
         self.migrations: dict[int, Migration] = {}
+        """The migration steps, each by the version that it starts from."""
         self.fused_migrations: dict[int, Migration] = {}
-        """Each by the version that it starts from. The second are for a batch task's jobs once they are fused."""
+        """The same, for a batch task's jobs once they are fused."""
         retry = given.get("retry", 3)
         self.retry = retry if isinstance(retry, Retry) else Retry(checks.integer("retry", retry, 0))
         self.timeout = checks.duration_or_none("timeout", given.get("timeout"), zero=False) or 0.0
         self.retention = retention(checks.duration_or_none("keep", given.get("keep", keep)))
         self.fragile = checks.choice("on_crash", given.get("on_crash", "retry"), ("retry", "dead")) == "dead"
         self.remote = checks.choice("remote", given.get("remote", False), (False, True))
-        """Its jobs are for workers that serve through the HTTP API. The function is only its signature."""
+        """True if HTTP workers run the task's jobs. The function then only gives the signature."""
         self.needs_slot = True
         """False if a hook sends each of its jobs elsewhere as it starts, so that no handler runs."""
         self.options = Options().changed(
@@ -75,15 +84,15 @@ class Definition:
         )
         self.middleware: list[Middleware] = []
         self.upgrade: Callable[[bytes, int], bytes] | None = None
-        """Takes a stored body and its version, and gives the body to decode in its place."""
+        """Takes a stored body and its version, and returns the body to decode in its place."""
 
     @cached_property
     def signature(self) -> Signature:
-        """Read at first use, when annotations may name what the module defines further down."""
+        """The function's signature. It is read at first use, since annotations may name later definitions."""
         return Signature(self.function, self.name)
 
     def current_body(self, body: bytes, version: int) -> bytes:
-        """Stored arguments of any version, as this one takes them. It may run a user's migration steps."""
+        """Return stored arguments of any version in this version's form. It may run migration steps."""
         return self.upgrade(body, version) if self.upgrade and version != self.version else body
 
     def add_migration(self, version: int, step: Migration, fused: bool) -> None:
@@ -96,9 +105,11 @@ class Definition:
 
 
 def retention(keep: float | None) -> When:
+    """Return when to prune a finished job that is to be kept for this many seconds."""
     return NEVER if keep is None else after(keep)
 
 
 def check_task_options(given: Mapping[str, Any], extras: Mapping[str, Check]) -> None:
+    """Raise for an option that neither the core nor a feature knows."""
     for option in given.keys() - _CORE - extras.keys():
         raise checks.unknown_option(option, "@app.task", [*_CORE, *extras])

@@ -1,4 +1,4 @@
-"""A task's default name, and the other names that a task in a script goes by."""
+"""Works out a task's default name, and the other names of a task that is declared in a script."""
 
 import inspect
 import os
@@ -14,6 +14,7 @@ MAIN: Final = frozenset({"__main__", "__mp_main__"})
 
 
 def default_name(function: Callable[..., Any]) -> str:
+    """Return `module.function`."""
     name = getattr(function, "__name__", "<lambda>")
     if name == "<lambda>":
         raise InvalidOption('this handler has no name of its own. Give it one, as in app.task(name="mail.send").')
@@ -21,19 +22,19 @@ def default_name(function: Callable[..., Any]) -> str:
 
 
 def module_name(function: Callable[..., Any]) -> str:
-    """The name by which another process imports the function's module."""
+    """Return the name by which another process imports the function's module."""
     return _script_name(_globals_of(function)) if function.__module__ in MAIN else function.__module__
 
 
 def importable_name(module: str) -> str:
-    """The same, for a module in `sys.modules`."""
+    """Return the name by which another process imports a module that is in `sys.modules` here."""
     return _script_name(vars(sys.modules[module])) if module in MAIN else module
 
 
 def script_names(function: Callable[..., Any]) -> list[str]:
-    """Each name that a function has in some process, if its file is both run and imported.
+    """Return each name that a function may have in some process, if its file is both run and imported.
 
-    /srv/shop/jobs.py is `jobs` as a script, and `shop.jobs` or `srv.shop.jobs` to those who import it from above.
+    /srv/shop/jobs.py is `jobs` as a script, and `shop.jobs` or `srv.shop.jobs` when it is imported from a folder above.
     """
     file = _globals_of(function).get("__file__")
     if not isinstance(file, str) or not hasattr(function, "__qualname__"):
@@ -51,7 +52,7 @@ def script_names(function: Callable[..., Any]) -> list[str]:
 
 @cache
 def has_main_part(file: str) -> bool:
-    """Whether a file asks if it is being run as a script."""
+    """Return whether a file seems to check if it is being run as a script."""
     try:
         return b"__main__" in Path(file).read_bytes()
     except OSError:
@@ -59,7 +60,7 @@ def has_main_part(file: str) -> bool:
 
 
 def _script_name(variables: Mapping[str, Any]) -> str:
-    """A script goes by its file's name alone, so that nothing about how it was started matters."""
+    """Return a script's module name: its file's name alone, so that it does not matter where it was started."""
     if (spec := variables.get("__spec__")) and spec.name not in MAIN:  # `python -m` imports it
         return str(spec.name)
     if not (file := variables.get("__file__")):
@@ -73,7 +74,7 @@ def _local_name(function: Callable[..., Any]) -> str:
 
 
 def _globals_of(function: Callable[..., Any]) -> Mapping[str, Any]:
-    """Under a profiler, a script's variables are not those of `sys.modules["__main__"]`."""
+    """Return the variables of a function's module. Under a profiler, they are not in `sys.modules["__main__"]`."""
     variables = getattr(inspect.unwrap(function), "__globals__", {})
     if variables.get("__name__") == (module := getattr(function, "__module__", "")):
         return variables

@@ -1,4 +1,4 @@
-"""What `@app.task` makes of a function."""
+"""A task is what `@app.task` makes of a function. A job begins its life here, in `Producer.enqueue`."""
 
 from collections.abc import Callable, Coroutine
 from functools import update_wrapper
@@ -6,9 +6,9 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.enqueue.pipeline import check_transaction, enqueue, handle_of
+from duly.client.enqueue.pipeline import check_transaction, enqueue
 from duly.client.jobs.control import clean_id
-from duly.client.jobs.handle import Handle
+from duly.client.jobs.handle import Handle, handle_of
 from duly.client.options import JobOptions, Options
 from duly.client.tasks.call import Call
 from duly.client.tasks.callables import is_method_of, unbound_method
@@ -21,7 +21,7 @@ M = TypeVar("M", bound=Migration)
 
 
 class Producer(Generic[P, R]):
-    """A task with options for its jobs. `using` and `within` give a new one, and leave this one as it is."""
+    """A task together with options for its jobs. `using` and `within` return a new producer."""
 
     def __init__(self, core: Core, definition: Definition, options: Options, transaction: object = None) -> None:
         self._core = core
@@ -31,7 +31,7 @@ class Producer(Generic[P, R]):
         self.name = definition.name
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
-        """Store a job. When this returns, it is stored."""
+        """Store a job that calls the task with these arguments, and return its handle once it is stored."""
         return self._core.client.run(enqueue(self._core, (self._call(args, kwargs),)), self._transaction)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
@@ -39,7 +39,7 @@ class Producer(Generic[P, R]):
         return (await self._core.client.arun(enqueue(self._core, (self._call(args, kwargs),)), self._transaction))[0]
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
-        """A call with its arguments checked, for `app.enqueue_many` and its like."""
+        """Return a call with these arguments, checked but not stored, as for `app.enqueue_many`."""
         return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call[R]:
@@ -51,7 +51,7 @@ class Producer(Generic[P, R]):
         return Call(self.name, self._options, body, self._definition, self._core, self._transaction)
 
     def using(self, **options: Unpack[JobOptions]) -> "Producer[P, R]":
-        """The same task with other options for its jobs. The original is unchanged."""
+        """Return the same task with other options for its jobs. The original is unchanged."""
         changed = self._options.using(options, self._core.hooks.job_options)
         return Producer(self._core, self._definition, changed, self._transaction)
 
@@ -61,13 +61,14 @@ class Producer(Generic[P, R]):
         return Producer(self._core, self._definition, self._options, transaction)
 
     def handle(self, id: str) -> Handle[R]:
-        """A handle for a job that was enqueued earlier, or elsewhere."""
+        """Return a handle for a job that was enqueued earlier, or elsewhere."""
         return handle_of(self._core, clean_id(id), self._definition)
 
     def migrate(self, *, from_version: int, fused: bool = False) -> Callable[[M], M]:
-        """Declare the step that takes stored arguments from this version to the next, as a dict by name.
+        """Declare the step that converts stored arguments, as a dict by name, from this version to the next.
 
-        A batch task's steps take one member's arguments; with `fused`, those of a job that its `fuse=` has made.
+        A batch task's step takes the arguments of one member. With `fused`, it takes those of a job that `fuse=` has
+        made.
         """
         definition, version = self._definition, checks.integer("from_version", from_version, 1)
         if version >= definition.version:
@@ -83,7 +84,7 @@ class Producer(Generic[P, R]):
         return declare
 
     def __reduce__(self) -> str:
-        """By name, like a plain function, so that a process pool can call it."""
+        """Pickle the task by name, like a plain function, so that a process pool can call it."""
         if name := vars(self).get("__qualname__"):
             return str(name)
         raise InvalidOption(f"{self.name} cannot be pickled with options or a transaction. Pass the task itself.")
@@ -93,12 +94,14 @@ class Producer(Generic[P, R]):
 
 
 class _Declared(Producer[P, R]):
+    """The base of tasks: a producer with the task's own options, and the function's name and docstring."""
+
     def __init__(self, core: Core, definition: Definition) -> None:
         super().__init__(core, definition, definition.options)
         update_wrapper(self, definition.function, updated=())  # type: ignore[arg-type]
 
     def __get__(self, instance: object, owner: type) -> Self:
-        """A method whose first parameter is not called `self` looks like any function until an instance uses it."""
+        """Refuse a method as a task. One whose first parameter is not `self` shows only when an instance uses it."""
         function, is_static = self._definition.function, self._definition.is_static
         if instance is not None and not is_static and any(is_method_of(function, base) for base in owner.__mro__):
             raise unbound_method(function)
@@ -106,7 +109,7 @@ class _Declared(Producer[P, R]):
 
 
 class Task(_Declared[P, R]):
-    """A `def` handler. Calling it runs it here and now, like the plain function."""
+    """A task whose handler is a `def`. Calling it runs the handler at once, like the plain function."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._definition.function(*args, **kwargs)
@@ -114,7 +117,7 @@ class Task(_Declared[P, R]):
 
 
 class AsyncTask(_Declared[P, R]):
-    """An `async def` handler. Calling it gives its coroutine, like the plain function."""
+    """A task whose handler is an `async def`. Calling it returns a coroutine, like the plain function."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         coroutine: Coroutine[Any, Any, R] = self._definition.function(*args, **kwargs)

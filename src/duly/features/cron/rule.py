@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, json
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
-from duly.client.enqueue.bulk import check_together
+from duly.client.enqueue.dependent_checks import check_together
 from duly.client.options import Options
 from duly.client.tasks.call import Call
 from duly.features.cron.expression import Cron, InvalidSchedule

@@ -1,4 +1,8 @@
-"""Offline sync: while the store is away, new jobs wait in a local file, and are pushed in order when it is back."""
+"""Offline sync: while the store is unavailable, new jobs wait in a local file, and are pushed in order afterwards.
+
+That file is called the spool. Read `enqueuer.py` first, which chooses between the store and the spool, and then
+`pusher.py`, which empties the spool.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -17,10 +21,11 @@ __all__ = ["Offline", "OfflineFull", "Outbox", "SpooledJob"]
 
 
 class Outbox:
-    """`app.offline`. For an app without `offline=`, it is always empty."""
+    """The jobs that wait in the local file, as `app.offline`. For an app without `offline=`, it is always empty."""
 
     def __init__(self, core: Core, offline: Offline | None) -> None:
         self._enqueuer: OfflineEnqueuer | None = None
+        # Even without `offline=`, since Django's outbox delivers with receipts too.
         core.hooks.on_enqueue(add_receipt, [RECEIPT], stage=Stage.PREPARE)
         if offline is None:
             return
@@ -31,16 +36,16 @@ class Outbox:
         self._enqueuer = enqueuer.OfflineEnqueuer(core, offline)
 
     def push(self) -> int:
-        """Push every job that waits, and say how many this call pushed. Raises `StoreUnavailable` in an outage."""
+        """Push every job that waits, and return how many this call pushed. Raises `StoreUnavailable` in an outage."""
         return self._enqueuer.push() if self._enqueuer else 0
 
     def count(self) -> int:
-        """How many jobs wait in the file, whichever process put them there."""
+        """Return how many jobs wait in the file, whichever process put them there."""
         spool = self._enqueuer and self._enqueuer.spool()
         return spool.count() if spool else 0
 
     def jobs(self) -> list[SpooledJob]:
-        """Those jobs, in the order in which they will be pushed."""
+        """Return the jobs that wait in the file, in the order in which they will be pushed."""
         spool = self._enqueuer and self._enqueuer.spool()
         jobs, after = list[SpooledJob](), 0
         while spool and (page := spool.page(after)):

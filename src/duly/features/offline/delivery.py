@@ -1,4 +1,7 @@
-"""Takes jobs that were planned earlier into the store, so that each arrives once however often it is sent."""
+"""Stores jobs that were planned earlier, so that each arrives once however often it is sent.
+
+The spool's pusher and Django's outbox both use this.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -24,9 +27,10 @@ from duly.runtime.procedures import Procedure, write
 
 
 class Delivered(Struct, frozen=True):
-    """What became of one job. `id` is that of the job that stands for the call: another's, if its key was taken.
+    """What became of one job.
 
-    `error` is why it was refused, for a caller that waits.
+    `id` names the job that stands for the call, which is another job if its key was taken. `error` is why the job was
+    refused, for a caller that waits.
     """
 
     id: str
@@ -35,9 +39,9 @@ class Delivered(Struct, frozen=True):
 
 
 class Delivery:
-    """One push, of any number of pages. Run the jobs of a page `together`, in their order.
+    """One push, of any number of pages. Deliver the jobs of a page `together`, in their order.
 
-    A job that is refused, as by `on_conflict="raise"`, is stored as dead, unless the `caller_waits` to hear of it.
+    A job that is refused, as by `on_conflict="raise"`, is stored as dead, unless the `caller_waits` to be told.
     """
 
     def __init__(self, core: Core, caller_waits: bool = False) -> None:
@@ -46,13 +50,14 @@ class Delivery:
         self._expiring: dict[str, Put] = {}
 
     def deliver(self, planned_job: PlannedJob, cancelled: bool = False) -> Procedure[Delivered]:
+        """Store one job together with its receipt."""
         if cancelled:
-            if (yield from write(self._ending(planned_job, "cancelled"))):  # an earlier try did store it
+            if (yield from write(self._finished(planned_job, "cancelled"))):  # an earlier try did store it
                 yield from control.cancel(self._core, planned_job.id)
             return Delivered(planned_job.id)
         change = (planned_job.job, receipt(planned_job.id), *planned_job.hooks_writes())
         refusal = self._earlier_conflict(planned_job, change) or (yield from write(change))
-        if refusal is None or refusal.write < 2:
+        if refusal is None or refusal.write < 2:  # the job or its receipt may be there already
             return Delivered(planned_job.id, "stored before" if refusal else "stored")
         try:
             key_owner = yield from self._fall_back(planned_job, change[refusal.write], refusal)
@@ -60,22 +65,25 @@ class Delivery:
             return (yield from self._refuse(planned_job, error))
         if key_owner == planned_job.id:
             return Delivered(planned_job.id, "stored")
-        yield from write(self._ending(planned_job, "cancelled", merged_into=key_owner))
+        yield from write(self._finished(planned_job, "cancelled", merged_into=key_owner))
         return Delivered(key_owner)
 
     def _refuse(self, planned_job: PlannedJob, error: Exception) -> Procedure[Delivered]:
-        """If the receipt is there already, another sender has dealt with the job, and the error counts for nothing."""
+        """Report a refused job, or store it as dead. If its receipt exists, another sender has dealt with it."""
         if self._caller_waits:
             if (yield from write(receipt(planned_job.id))):
                 return Delivered(planned_job.id, "stored before")
             return Delivered(planned_job.id, error=error)
         failures = [Failure(0, "ABORTED", describe(error))]
-        if not (yield from write(self._ending(planned_job, "dead", reason="ABORTED", failures=failures))):
+        if not (yield from write(self._finished(planned_job, "dead", reason="ABORTED", failures=failures))):
             log.error("job %s of %s is dead: its push raised %s", planned_job.id, planned_job.job.task, locate(error))
         return Delivered(planned_job.id)
 
     def _earlier_conflict(self, planned_job: PlannedJob, change: Sequence[Write]) -> Refusal | None:
-        """A key that is taken for a while may expire in the spool. What counts is whether it was taken at the call."""
+        """Return a refusal if an earlier job of this push held the same key when this job was enqueued.
+
+        A key that is taken for a duration may have expired in the spool, so the store could not tell.
+        """
         for index, put in enumerate(change[2:], 2):
             if type(put) is Put and put.expect == ABSENT and put.expires != NEVER:
                 earlier = self._expiring.get(put.key)
@@ -86,7 +94,7 @@ class Delivery:
         return None
 
     def _fall_back(self, planned_job: PlannedJob, refused: Write, refusal: Refusal) -> Procedure[str]:
-        """What to do about a failed guard is code, which no file can hold. Planning the call again gives it back."""
+        """Run the fallback of the refused write. It is code, which no file can hold, so the call is planned again."""
         call = planned_job.call(self._core, **{RECEIPT: True})
         planned = plan_job(self._core, call, replace(build_job(self._core, call), id=planned_job.id))
         guards = {index: planned.writes[index - 1] for index in planned.fallbacks}
@@ -96,8 +104,8 @@ class Delivery:
             raise StoreError("a write that a hook added was refused, and the process that pushed it has no such hook.")
         return (yield from planned.fallbacks[(same or alike)[0]](refusal))
 
-    def _ending(self, planned_job: PlannedJob, state: State, **fields: object) -> Change:
-        """The job, stored as finished: for its handle to find, and for `app.retry`."""
+    def _finished(self, planned_job: PlannedJob, state: State, **fields: object) -> Change:
+        """Return the change that stores the job as finished, for its handle to find and for `app.retry`."""
         core, job = self._core, planned_job.job
         notes: Notes = replace(planned_job.call(core).options.first_notes(), **fields)
         rank = rank_of(planned_job.priority, created_at(job.id), planned_job.lifo)

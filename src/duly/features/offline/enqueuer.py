@@ -1,4 +1,4 @@
-"""Decides, for each enqueue, between the store and the spool."""
+"""Chooses between the store and the spool for each enqueue."""
 
 import os
 import sys
@@ -23,7 +23,11 @@ from duly.runtime.threads import ForkAware
 
 
 class OfflineEnqueuer(ForkAware):
-    """Inside `app.testing()` it stands aside: a test's jobs must not reach the real file, nor real jobs the test."""
+    """The provider of `ports.offline`. It opens the spool and its pusher at first use. Thread-safe.
+
+    Inside `app.testing()` it never uses the spool: a test's jobs must not reach the real file, nor real jobs the test's
+    store.
+    """
 
     def __init__(self, core: Core, offline: Offline) -> None:
         self._core = core
@@ -46,13 +50,14 @@ class OfflineEnqueuer(ForkAware):
         return is_stored
 
     def _store_or_spool(self, jobs: list[PendingJob]) -> Procedure[bool]:
+        """Store the jobs and return True, unless the store is unavailable or earlier jobs still wait."""
         if self._core.client.test_clock:
             yield from commit_jobs(self._core, jobs)
             return True
         spool, pusher = self._open or (yield from off_loop(self._opened))
         try:
             if spool.head and self._offline.auto_sync and not pusher.store_is_down:
-                yield from off_loop(pusher.try_to_push)  # here and now: a short-lived process has no later
+                yield from off_loop(pusher.try_to_push)  # now, since a short-lived process may not push later
             pusher.start()
             if not spool.head:
                 pusher.store_is_down = False
@@ -66,7 +71,7 @@ class OfflineEnqueuer(ForkAware):
         planned_jobs = [pack(each.plan, created_at(each.job.id)) for each in jobs if each.plan and each.created]
         pusher.start()
         yield from off_loop(lambda: spool.add(planned_jobs, self._offline.capacity))
-        if not pusher.store_is_down:  # they only wait behind others, whose pusher may have just finished
+        if not pusher.store_is_down:  # these only wait behind earlier jobs, which may have just been pushed
             pusher.hurry()
         return False
 
@@ -74,7 +79,7 @@ class OfflineEnqueuer(ForkAware):
         return SpoolHandle(id, self._core, definition, find_spool=self.spool)
 
     def spool(self) -> Spool | None:
-        """The spool, for someone who looks at it and may be waiting for it to empty."""
+        """Return the spool, or None in a test. The pusher is started, as the caller may be waiting for it."""
         if self._core.client.test_clock:
             return None
         spool, pusher = self._opened()
@@ -90,6 +95,7 @@ class OfflineEnqueuer(ForkAware):
         return pusher.push()
 
     def close(self) -> None:
+        """Push what waits, even if this process has not used the spool, and close it."""
         has_work = self._offline.auto_sync and not self._core.client.test_clock and os.path.exists(self._offline.path)
         if self._open is None and has_work:
             try:
@@ -110,7 +116,7 @@ class OfflineEnqueuer(ForkAware):
             return self._open
 
     def _worker_starts(self) -> None:
-        """It pushes before it works, so that a burst has those jobs too; but not if that would block a loop."""
+        """Push before the worker claims, so that a burst has those jobs too, unless that blocks a loop."""
         if self._core.client.test_clock:
             return
         pusher = self._opened()[1]

@@ -1,4 +1,4 @@
-"""The handle of a job that may still be in the spool."""
+"""Handles of an offline app look in the spool as well as in the store."""
 
 import sys
 import time
@@ -15,7 +15,11 @@ _POLL: Final = 0.05
 
 
 class SpoolHandle(Handle[Any], kw_only=True):
-    """It asks the spool first. A job leaves the spool only after it is in the store, so it is never in neither."""
+    """A handle for a job that may still be in the spool.
+
+    It asks the spool first. A job leaves the spool only after it is in the store, so it is always in at least one of
+    them.
+    """
 
     find_spool: Callable[[], Spool | None]
 
@@ -38,7 +42,7 @@ class SpoolHandle(Handle[Any], kw_only=True):
         return spool.cancel(self.id) if spool and spool.head else None
 
     def _until_pushed(self, deadline: float | None) -> Procedure[float | None]:
-        """Gives the time that is left."""
+        """Wait until the job has left the spool, and return the time that is left."""
         spool, number = yield from off_loop(self._locate)
         while spool and 0 < spool.head <= number:
             if time_left(deadline) == 0:

@@ -1,4 +1,4 @@
-"""A job that is planned and not yet stored, in a form that any process can push."""
+"""A planned job is one that hooks have seen but that is not stored yet, in a form that any process can push."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -42,7 +42,11 @@ class SpooledJob(Struct, frozen=True):
 
 
 class PlannedJob(Struct, array_like=True):
-    """`job` and `writes` are what the hooks planned. The rest is the call, to plan again if a guard fails."""
+    """A job in the spool or in Django's outbox. The order of the fields is the stored format.
+
+    `job` and `writes` are what the hooks planned. The other fields are the call's options, with which to plan it again
+    if a guard fails.
+    """
 
     job: Insert
     writes: PackedWrites
@@ -65,6 +69,7 @@ class PlannedJob(Struct, array_like=True):
         core.events.emit("job.enqueued", id=self.id, task=self.job.task, queue=self.job.queue)
 
     def call(self, core: Core, **extra: Any) -> Call[Any]:
+        """Rebuild the call, with `extra` as further options of features."""
         job, definition = self.job, core.tasks.get(self.job.task)
         extra = (definition.options.extra if definition else {}) | self.extra | extra
         options = Options(job.queue, self.priority, self.lifo, self.version, self.timeout, self.due).changed(
@@ -73,6 +78,7 @@ class PlannedJob(Struct, array_like=True):
         return Call(job.task, options, job.body, definition, core)
 
     def view(self, cancelled: bool) -> SpooledJob:
+        """Return the job as users see it."""
         job, created = self.job, created_at(self.id)
         tags = job.label or None, job.tenant or None, codec.decode(self.meta) or {}
         times = to_datetime(created), to_datetime(resolve(self.due, created))
@@ -80,7 +86,7 @@ class PlannedJob(Struct, array_like=True):
 
 
 def pack(planned: EnqueuePlan, called_at: int) -> PlannedJob:
-    """Every span of time becomes an instant, so that it counts from the call and not from the push."""
+    """Return a plan in its stored form. Delays become instants, so that they count from the call, not the push."""
     options = planned.call.options
     extra = {name: value for name, value in options.extra.items() if isinstance(value, str | int | float)}
     if "deadline" in extra:
@@ -99,10 +105,12 @@ def unpack_writes(packed: PackedWrites) -> list[Write]:
 
 
 def _fixed(when: When, called_at: int) -> When:
+    """Turn a delay into an instant. `NOW` stays as it is."""
     return when and resolve(when, called_at)
 
 
 def _pinned(write: Write, called_at: int) -> Any:
+    """Return a write with its delay or its expiry as an instant."""
     if isinstance(write, Insert | Post):
         return replace(write, due=_fixed(write.due, called_at))
     return replace(write, expires=_fixed(write.expires, called_at)) if isinstance(write, Put | Add) else write

@@ -1,4 +1,4 @@
-"""Empties the spool into the store: when asked, and from a thread of its own."""
+"""Moves the spool's jobs to the store, when asked and at intervals."""
 
 import threading
 import time
@@ -21,12 +21,14 @@ _POLL: Final = 0.01
 
 
 class Pusher(ForkAware):
+    """Empties the spool, on the caller's thread or on its own. Of all threads and processes, one pushes at a time."""
+
     def __init__(self, core: Core, offline: Offline, spool: Spool) -> None:
         self._core = core
         self._offline = offline
         self._spool = spool
         self.store_is_down = False
-        """Whether this process's last try met an outage."""
+        """Whether the store was unavailable when this process last tried it."""
         self.after_fork(in_child=True)
         self.watch_forks()
 
@@ -37,7 +39,7 @@ class Pusher(ForkAware):
             self._thread: threading.Thread | None = None
 
     def push(self) -> int:
-        """Waits for another pusher for as long as that one makes progress."""
+        """Push every job, and return how many. This waits for another pusher for as long as that one makes progress."""
         spool, head, deadline = self._spool, 0, 0.0
         while (pushed := self.try_to_push()) is None:
             if spool.head != head:
@@ -48,15 +50,19 @@ class Pusher(ForkAware):
         return pushed
 
     def try_to_push(self) -> int | None:
-        """How many jobs it pushed. None if someone else is pushing."""
+        """Push every job, and return how many. Return None at once if someone else is pushing."""
         if not self._spool.head:
             return 0
-        with self._spool.pushing() as mine:
-            return self._push_all() if mine else None
+        with self._spool.pushing() as has_lock:
+            return self._push_all() if has_lock else None
 
     def push_quietly(self, wait: bool = False) -> None:
+        """Push, and log any error instead of raising it."""
         try:
-            self.push() if wait else self.try_to_push()
+            if wait:
+                self.push()
+            else:
+                self.try_to_push()
         except StoreUnavailable as error:
             log.debug("the jobs in %s go on waiting: %s", self._spool.path, error)
         except Exception as error:
@@ -64,7 +70,7 @@ class Pusher(ForkAware):
             log.error("cannot push the jobs in %s, which stay there: %s", self._spool.path, why)
 
     def start(self) -> bool:
-        """Whether this call started the thread."""
+        """Start the thread, if `auto_sync` is on. Return whether this call started it."""
         if self._thread or not self._offline.auto_sync:
             return False
         with self._starting:
@@ -73,9 +79,11 @@ class Pusher(ForkAware):
         return True
 
     def hurry(self) -> None:
+        """Make the thread push now, and not at its next interval."""
         self._wakeup.set()
 
     def close(self) -> None:
+        """Stop the thread, and push for the last time."""
         with self._starting:
             thread, wakeup, self._thread, self._wakeup = self._thread, self._wakeup, None, Wakeup()
         wakeup.set()
@@ -89,6 +97,7 @@ class Pusher(ForkAware):
                 log.warning("jobs stay in %s, for the next process that uses it to push", self._spool.path)
 
     def _run(self, wakeup: Wakeup) -> None:
+        """Push at each interval, until `close` replaces the wakeup."""
         while self._wakeup is wakeup:
             wakeup.wait(self._offline.interval)
             if self._wakeup is wakeup:
@@ -107,7 +116,7 @@ class Pusher(ForkAware):
                 gone = spool.remove(entries)
                 pushed += len(gone)
                 if gone:
-                    with suppress(StoreUnavailable):  # they expire
+                    with suppress(StoreUnavailable):  # they expire anyway
                         client.run(discard_receipts(each.planned_job.id for each in gone))
                 for entry, outcome in zip(entries, outcomes, strict=True):
                     if outcome.state != "not stored":

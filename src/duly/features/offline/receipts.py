@@ -1,7 +1,7 @@
 """A receipt is a record that commits with a delivered job, so that a second delivery is refused.
 
-A job's id guards it only while the job exists, and a sender may be killed and followed long after. A receipt is
-discarded once nobody can send its job again.
+A job's id prevents that only while the job exists, and a sender that was killed may be followed by another much later.
+A receipt is discarded once nobody can send its job again.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from duly.model.writes import ABSENT, Delete, Put
 from duly.runtime.procedures import Procedure, Request
 
 RECEIPT: Final = "offline:"
-_RECEIPTS_LAST: Final = after(365 * 24 * 3600)  # only those that a killed sender leaves
+_RECEIPTS_LAST: Final = after(365 * 24 * 3600)  # for those that a killed sender leaves behind
 
 
 def receipt(id: str) -> Put:
@@ -21,7 +21,7 @@ def receipt(id: str) -> Put:
 
 
 def add_receipt(plan: EnqueuePlan) -> None:
-    """The enqueue hook for a job that is planned again during its delivery."""
+    """Add the receipt to a job that is planned again during its delivery. This is an enqueue hook."""
     plan.add(receipt(plan.job.id))
 
 

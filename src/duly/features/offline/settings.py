@@ -1,4 +1,4 @@
-"""What `App(offline=...)` takes."""
+"""The settings that `App(offline=...)` takes, and the error for a full file."""
 
 import os
 
@@ -8,13 +8,14 @@ from duly.model.errors import DulyError, InvalidOption
 
 
 class OfflineFull(DulyError):
-    """The local file holds as many jobs as it may. None of them is dropped, and this call's were not added."""
+    """The local file holds as many jobs as it may. None of those is dropped, but this call's jobs were not added."""
 
 
 class Offline:
-    """While the store is away, up to `capacity` jobs wait in the SQLite file at `path`.
+    """Settings for offline sync. While the store is unavailable, up to `capacity` jobs wait in a SQLite file at `path`.
 
-    With `auto_sync` they are pushed at first use, each `interval`, and at close; without, only by `app.offline.push()`.
+    With `auto_sync`, they are pushed at first use, every `interval`, and at close. Without it, only
+    `app.offline.push()` pushes them.
     """
 
     def __init__(

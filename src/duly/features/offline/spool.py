@@ -1,6 +1,6 @@
-"""The local file of jobs that wait for the store. Any number of threads and processes may share it.
+"""The spool is the local SQLite file of jobs that wait for the store.
 
-Beside it is a lock file. Whoever pushes holds its lock, and its eight bytes, which every process has mapped, are the
+Beside it is a lock file. Whoever pushes holds its lock. Its eight bytes, which every process maps into memory, are the
 number of the first job in the spool, or 0. So an enqueue learns that nothing waits without a system call.
 """
 
@@ -23,7 +23,7 @@ from duly.store.scripts import check_format, load_statements
 from duly.store.sqlite.lockfile import lock_now, share_like
 
 _FORMAT: Final = 1
-_PATIENCE: Final = 10.0
+_BUSY_TIMEOUT: Final = 10.0
 _JOBS_PER_PAGE: Final = 500
 _BYTES_PER_PAGE: Final = 8 * 2**20
 # No write-ahead log: a spool is seldom written, and it can then be moved or copied as one file.
@@ -31,12 +31,16 @@ _PRAGMAS: Final = ("auto_vacuum = FULL", "journal_mode = TRUNCATE", "synchronous
 
 
 class Entry(Struct):
+    """A job in the spool. `number` is its place in the order of arrival."""
+
     number: int
     cancelled: bool
     planned_job: PlannedJob
 
 
 class Spool(ForkAware):
+    """A process's access to the spool. Any number of threads and processes may share the file."""
+
     def __init__(self, path: str, store: str, namespace: str) -> None:
         self.path = path
         self._statements = load_statements(Path(__file__).with_name("spool.sql"), "")
@@ -54,10 +58,14 @@ class Spool(ForkAware):
 
     @property
     def head(self) -> int:
-        """It may be left too low, or above 0 for an empty spool, until the next `remove`. It is never too high."""
+        """The number of the first job, or 0 if none waits.
+
+        It may be too low, or above 0 for an empty spool, until the next `remove`. It is never too high.
+        """
         return self._head[0]
 
     def add(self, planned_jobs: Sequence[PlannedJob], capacity: int) -> None:
+        """Add all these jobs, or raise `OfflineFull` and add none."""
         rows = [(planned_job.id, msgpack.encode(planned_job)) for planned_job in planned_jobs]
         with self._using() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
@@ -70,17 +78,18 @@ class Spool(ForkAware):
             self._head[0] = self._value("head")
 
     def remove(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Those that have gone. One that has been cancelled since it was read stays, to be pushed again."""
+        """Remove these entries, and return those that went. One cancelled since it was read stays for another push."""
         with self._using() as connection:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 gone = [each for each in entries if self._run("remove", each.number, each.cancelled).rowcount]
-            with connection:  # only now: were the head to move first, a kill would hide the jobs from everyone
+            with connection:  # if the head moved first, a kill in between would hide the jobs from everyone
                 connection.execute("BEGIN IMMEDIATE")
                 self._head[0] = self._value("head")
         return gone
 
     def page(self, after: int = 0) -> list[Entry]:
+        """Return the first entries whose numbers are above `after`."""
         entries, size = [], 0
         with self._using(), closing(self._run("entries", after, _JOBS_PER_PAGE)) as rows:
             for number, cancelled, planned_job in rows:
@@ -94,27 +103,27 @@ class Spool(ForkAware):
             return self._value("count")
 
     def number(self, id: str) -> int:
-        """0 if the job is not here."""
+        """Return a job's number, or 0 if it is not here."""
         with self._using():
             return self._value("number", id)
 
     def cancel(self, id: str) -> bool | None:
-        """None if the job is not here."""
+        """Mark a job as cancelled. Return False if it already was, and None if it is not here."""
         with self._using():
             return True if self._run("cancel", id).rowcount else False if self._value("number", id) else None
 
     @contextmanager
     def pushing(self) -> Iterator[bool]:
-        """Whether this thread may push, as no other in any process does. A kill frees the lock."""
+        """Try to take the push lock for the block, and yield whether that worked. A kill frees the lock."""
         with self._using():
             self._push_locks.add(descriptor := self._open_lock_file())
         try:
             try:
                 lock_now(descriptor)
-                mine = True
+                has_lock = True
             except BlockingIOError:
-                mine = False
-            yield mine
+                has_lock = False
+            yield has_lock
         finally:
             with self._lock:
                 if descriptor in self._push_locks:
@@ -122,7 +131,7 @@ class Spool(ForkAware):
                     os.close(descriptor)
 
     def close(self) -> None:
-        """The next use opens it again."""
+        """Close the connection. The next use opens it again."""
         with self._lock:
             self._disconnect()
 
@@ -131,11 +140,12 @@ class Spool(ForkAware):
         self._disconnect()
 
     def after_fork(self, in_child: bool) -> None:
-        while in_child and self._push_locks:  # or the lock would outlive its holder
+        while in_child and self._push_locks:  # or the lock would outlive the parent
             os.close(self._push_locks.pop())
         self._lock.release()
 
     def _claim(self, connection: sqlite3.Connection, store: str, namespace: str) -> None:
+        """Create the tables and mark the file as this store's. Raises if it belongs to another."""
         connection.executescript(self._statements["create"])
         self._run("claim", store, namespace, _FORMAT)
         [(its_store, its_namespace, its_format)] = self._run("owner").fetchall()
@@ -158,11 +168,12 @@ class Spool(ForkAware):
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
+        """Lock and yield the connection, which is opened if need be. SQLite's errors become a `DulyError`."""
         with self._lock:
             try:
                 if self._connection is None:
                     self._connection = sqlite3.connect(
-                        self.path, _PATIENCE, isolation_level=None, check_same_thread=False
+                        self.path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
                     )
                     for pragma in _PRAGMAS:
                         self._connection.execute(f"PRAGMA {pragma}").fetchall()

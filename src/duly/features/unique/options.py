@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Final
 
 from duly.client import checks
-from duly.client.enqueue.bulk import DependentCheck
+from duly.client.enqueue.dependent_checks import DependentCheck
 from duly.client.options import Check
 from duly.client.serialization import codec
 from duly.client.serialization.fingerprint import canonical_arguments, digest

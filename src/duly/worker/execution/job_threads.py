@@ -7,7 +7,7 @@ from functools import cache, partial, wraps
 from types import MethodType
 from typing import Any, cast
 
-from duly.client.tasks.current import acting_job, works_for
+from duly.client.tasks.acting_job import acting_job, works_for
 from duly.worker.contention.thread_clocks import ThreadClock
 from duly.worker.run import Run
 
