@@ -1,4 +1,4 @@
-"""Packs waiting requests into one exchange, and deals its reply back out."""
+"""This module packs waiting requests into one exchange, and distributes its reply among them."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -17,58 +17,64 @@ from duly.store.contract import JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Reply
 _CAPACITY: Final = 16 * 2**20
 _WRITE_COST: Final = _CAPACITY // 4000  # so that one figure bounds both the bytes and the writes of an exchange
 MAX_REQUESTS: Final = 2000
-_SUM_PREFIX: Final = "\0"  # marks a record that only takes plain sums, of which an exchange may hold many
+_SUM_PREFIX: Final = "\0"  # marks a key that has only uncapped `Add`s, of which an exchange may hold many
 
 
 class PendingRequest(Struct, eq=False):
-    """A request on its way. It is finished once it has an `answer` or an `error`."""
+    """A request that waits to be sent, and its progress. It is finished once it has an `answer` or an `error`."""
 
     request: Request
     unsent: Sequence[Change]
-    since: float = 0.0
-    waiter: Any = None
+    since: float = 0.0  # when it was queued, by `time.monotonic`
+    waiter: Any = None  # whatever its owner needs in order to pass the answer on
     refusals: dict[int, Refusal] = {}
-    busy: tuple[int, ...] = ()
-    indices: Sequence[int] | None = None  # of the unsent changes in the request; None until some have gone
+    busy: tuple[int, ...] = ()  # the indices of changes that met a lock, and must be sent again
+    indices: Sequence[int] | None = None  # of the unsent changes in the request; None until some have been sent
     retry_at: float = 0.0
-    partial: PartialReads | None = None  # once its changes are made, if its reads did not fit in the same exchange
-    written: Answer | None = None  # what that exchange said of the changes
+    partial: PartialReads | None = None  # set if its reads did not fit in the exchange that made its changes
+    written: Answer | None = None  # that exchange's answer to the changes
     answer: Answer | None = None
     error: StoreError | None = None
 
     @property
     def reads(self) -> Sequence[Read]:
-        """Those that have yet to be answered."""
+        """The reads that have yet to be answered."""
         return self.partial.remaining if self.partial else self.request.reads
 
     def result(self) -> Answer:
+        """Return the answer, or raise the error."""
         if self.answer is None:
             assert self.error is not None
-            raise type(self.error)(*self.error.args)  # many callers may share one failure
+            raise type(self.error)(*self.error.args)  # a copy, because many callers may share one error
         return self.answer
 
 
 class Batch(Struct, gc=False):
+    """The changes and reads of several requests, combined for one exchange. Call `fill`, send it, then `distribute`."""
+
     changes: list[Change] = []
     reads: list[Read] = []
     notifications: set[str] = set()
     prune: int = 0
     durable: bool = False
-    _keys: set[str] = set()
+    _keys: set[str] = set()  # the jobs and records that its writes name
     _room: int = _CAPACITY
+    # For each set of options of `JobsById`: the index of the one read that serves them all, and its rows by id.
     _merged_reads: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
+    # For each request: how many of its changes are in the batch, and the index in `reads` of each of its reads.
     _parts: list[tuple[PendingRequest, int, Sequence[int]]] = []
     _queue: deque[PendingRequest] | None = None
 
     def fill(
-        self, queue: deque[PendingRequest], most: int = MAX_REQUESTS, most_reads: int = READS_PER_EXCHANGE
+        self, queue: deque[PendingRequest], max_requests: int = MAX_REQUESTS, max_reads: int = READS_PER_EXCHANGE
     ) -> Self:
-        """Take the longest run from the head of the queue that one exchange can carry.
+        """Take as many requests from the head of the queue as one exchange can carry.
 
-        Once it has `most_reads`, it takes only the changes of further tickets, whose reads wait for the next exchange.
+        If only some changes of a request fit, it stays at the head of the queue. Once the batch has `max_reads`, it
+        takes only the changes of further requests, whose reads wait for the next exchange.
         """
         self._queue = queue
-        while queue and len(self._parts) < most:
+        while queue and len(self._parts) < max_requests:
             pending = queue[0]
             taken = self.reserve(pending.unsent)
             if pending.request.durable and (taken or not pending.unsent):
@@ -80,8 +86,8 @@ class Batch(Struct, gc=False):
             queue.popleft()
             request = pending.request
             self.changes += pending.unsent
-            asks = request.reads and len(self.reads) < most_reads
-            self._parts.append((pending, taken, self._add_reads_of(pending) if asks else ()))
+            has_room_to_read = request.reads and len(self.reads) < max_reads
+            self._parts.append((pending, taken, self._add_reads_of(pending) if has_room_to_read else ()))
             if (request.wake or request.prune) and not pending.partial:
                 self.notifications.update(request.wake)
                 self.prune += request.prune
@@ -99,7 +105,10 @@ class Batch(Struct, gc=False):
         return [*self.notifications]
 
     def reserve(self, changes: Sequence[Change]) -> int:
-        """How many of these fit: up to one that names a job or a record a second time, or until the batch is full."""
+        """Reserve room for changes, note whom they must wake, and return how many fit.
+
+        It stops when the batch is full, or at a change that names a job or a record which the batch already has.
+        """
         keys, room, queue, taken = self._keys, self._room, None, 0
         for change in changes:
             if room <= 0:
@@ -140,12 +149,12 @@ class Batch(Struct, gc=False):
         return taken
 
     def _add_reads_of(self, pending: PendingRequest) -> list[int]:
-        """Where the answers to its reads will be, for as many of them as the exchange has room for.
+        """Add as many of a request's reads as fit, and return the index of each in the batch.
 
-        Reads of jobs by id become one, since every waiting handle makes its own. Those of a ticket that has been cut
-        stay apart, so that the budget goes to one ticket after another.
+        Reads of jobs by id are merged into one, since every waiting handle makes its own. The reads of a request that
+        has been cut short stay apart, so that the budget goes to one request after another.
         """
-        places = []
+        read_indices = []
         for what in pending.reads[: READS_PER_EXCHANGE - len(self.reads)]:
             index = len(self.reads)
             if isinstance(what, JobsById) and not pending.partial:
@@ -153,46 +162,53 @@ class Batch(Struct, gc=False):
                 rows.update(dict.fromkeys(what.ids))
             if index == len(self.reads):
                 self.reads.append(what)
-            places.append(index)
-        return places
+            read_indices.append(index)
+        return read_indices
 
     def _items_for(self, pending: PendingRequest, what: Read, index: int, reply: Reply) -> list[Any]:
         if isinstance(what, JobsById) and not pending.partial:
             return list(filter(None, map(self._merged_reads[what.bodies, what.watch, what.notes][1].get, what.ids)))
         return reply.reads[index]
 
-    def _collect_reads(self, pending: PendingRequest, places: Sequence[int], reply: Reply) -> list[list[Any]] | None:
-        """The answers to all of a ticket's reads, or None if some are still to be made.
+    def _collect_reads(
+        self, pending: PendingRequest, read_indices: Sequence[int], reply: Reply
+    ) -> list[list[Any]] | None:
+        """Return the answers to all of a request's reads, or None if some are still to be made.
 
-        A ticket that had to share the budget starts its reads over, so that they see one instant if they can.
+        A request that had to share the budget starts its reads over, so that they see one instant if they can.
         """
         reads, cut = pending.reads, reply.cut
-        found = [self._items_for(pending, what, index, reply) for what, index in zip(reads, places, strict=False)]
-        whole = len(found) if cut is None else next((n for n, index in enumerate(places) if index >= cut), len(found))
-        if whole == len(reads) and not pending.partial:
+        found = [self._items_for(pending, what, index, reply) for what, index in zip(reads, read_indices, strict=False)]
+        complete = (
+            len(found) if cut is None else next((n for n, index in enumerate(read_indices) if index >= cut), len(found))
+        )
+        if complete == len(reads) and not pending.partial:
             return found
-        is_first = pending.partial and places and places[0] == 0
+        is_first = pending.partial and read_indices and read_indices[0] == 0
         partial = pending.partial = pending.partial or PartialReads(reads)
-        if whole == len(reads) or is_first or len(self._parts) == 1:
-            partial.add(found[:whole], found[whole] if whole < len(found) and places[whole] == cut else [])
+        if complete == len(reads) or is_first or len(self._parts) == 1:
+            partial.add(
+                found[:complete], found[complete] if complete < len(found) and read_indices[complete] == cut else []
+            )
         return None if partial.remaining else partial.answers
 
     def distribute(self, reply: Reply, stamp: int) -> tuple[list[PendingRequest], list[PendingRequest]]:
-        """The tickets that are answered, and those that met a lock and now hold the changes to send again.
+        """Give each request its part of the reply. Return the answered requests, and those that met a lock.
 
-        Those that still have reads to make go back to the head of the queue.
+        The latter now hold the changes to send again. Requests that still have reads to make go back to the head of the
+        queue.
         """
         unread = []
         answered, blocked, first = [], [], 0
         if self._merged_reads:
             for index, rows in self._merged_reads.values():
                 rows.update((row.id, row) for row in reply.reads[index])
-        for pending, taken, places in self._parts:
-            whole, in_parts = taken == len(pending.unsent), pending.indices is not None
-            if reply.refusals or not whole:
+        for pending, taken, read_indices in self._parts:
+            is_all_sent, in_parts = taken == len(pending.unsent), pending.indices is not None
+            if reply.refusals or not is_all_sent:
                 _record_refusals(pending, taken, reply.refusals, first)
             first += taken
-            if not whole:
+            if not is_all_sent:
                 continue
             if pending.busy:
                 pending.unsent = [pending.request.changes[index] for index in pending.busy]
@@ -201,7 +217,7 @@ class Batch(Struct, gc=False):
                 continue
             answer = pending.written or Answer(reply.now, stamp, pending.refusals, [], reply.pruned, in_parts)
             if pending.request.reads:
-                if (found := self._collect_reads(pending, places, reply)) is None:
+                if (found := self._collect_reads(pending, read_indices, reply)) is None:
                     pending.unsent, pending.written, answer.in_parts = (), answer, True
                     unread.append(pending)
                     continue
@@ -214,18 +230,14 @@ class Batch(Struct, gc=False):
 
 
 def with_notifications(request: Request) -> Request:
-    """With all that is to be announced, for a request that has at most one change and an exchange to itself."""
-    job: Any = request.changes and request.changes[0]
-    if type(job) is tuple and len(job) == 2 and type(job[1]) is Put:
-        job = job[0]
-    if type(job) is Insert and job.state == "ready" and not request.wake:  # the usual enqueue, spared a batch
-        return Request(request.changes, request.reads, [JOBS_NOTIFICATION + job.queue], request.prune, request.durable)
+    """Return the request with all the notifications that its change calls for, so that it can be sent unbatched."""
     batch = Batch(notifications={*request.wake})
     batch.reserve(request.changes)
     return Request(request.changes, request.reads, batch.wake, request.prune, request.durable)
 
 
 def _record_refusals(pending: PendingRequest, taken: int, refusals: dict[int, Refusal], first: int) -> None:
+    """Record the refusals of a request's `taken` changes, which start at `first` in the batch, and mark them sent."""
     indices = pending.indices or range(len(pending.unsent))
     for position, index in enumerate(indices[:taken], first):
         if (refusal := refusals.get(position)) is None:

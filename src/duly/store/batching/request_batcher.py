@@ -1,4 +1,4 @@
-"""A process's one way to the store. Requests pile up while an exchange is in flight, and the next takes them all."""
+"""This module is a process's way to the store, for everything but a worker's own loop."""
 
 import sys
 import threading
@@ -31,7 +31,10 @@ _REENTERED: Final = (
 
 
 def _update_callers_send(*_: str) -> None:
-    """Where gevent has patched I/O but not locks, greenlets cannot share a connection, and nor can threads."""
+    """Decide whether callers may use the connection themselves.
+
+    Where gevent has patched I/O but not locks, neither greenlets nor threads can share a connection.
+    """
     global _callers_send
     _callers_send = not is_patched_except_threads()
 
@@ -42,6 +45,12 @@ on_patch(_update_callers_send)
 
 
 class RequestBatcher(ForkAware):
+    """A queue of requests that share one connection. Thread-safe.
+
+    Requests pile up while an exchange is in flight, and the next exchange takes them all. So the batcher never waits to
+    fill a batch. Its thread starts when it is first needed, and ends when it has been idle for a few seconds.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -49,9 +58,9 @@ class RequestBatcher(ForkAware):
         is_in_job: Callable[[], bool] = lambda: False,
         make_room: Callable[[], bool] = lambda: False,
     ) -> None:
-        """A caller who `is_in_job` may add jobs to a volatile store, so that workers can drain it.
+        """If `is_in_job()`, a caller may add jobs even to a volatile store, so that workers can drain it.
 
-        `make_room` is called when the store is full, and says whether to try again.
+        `make_room` is called when the store is full, and returns whether to try again.
         """
         self._may_be_volatile = store.may_be_volatile
         self._is_in_job = is_in_job
@@ -70,24 +79,28 @@ class RequestBatcher(ForkAware):
         self._last_duration = 0.0
 
     def call(self, request: Request) -> Answer:
-        """A caller with one change or none who finds the pump idle does the exchange, and saves two thread switches."""
+        """Send a request, and wait for its answer.
+
+        If the batcher is idle and the request has at most one change, the calling thread makes the exchange itself,
+        which saves two thread switches.
+        """
         sender, began = self._sender, monotonic()
         if self._sending._is_owned():  # type: ignore[attr-defined]
             raise StoreError(_REENTERED)
         if self._may_be_volatile():
             self._require_durability(request)
         if len(request.changes) < 2 and not sender.queue and _callers_send:
-            try:  # around the acquiring too: Ctrl-C or a timeout can strike just after it
+            try:  # this covers `acquire` too, because Ctrl-C or a timeout can strike just after it
                 if self._sending.acquire(False):
                     self._sent_at = began
                     reply = sender.exchange(with_notifications(request), self._should_retry)
                     if not (reply.refusals and reply.refusals[0].busy):
                         return Answer(reply.now, sender.stamp, reply.refusals, reply.reads, reply.pruned)
             except StoreError as error:
-                self._wake_callers(self._fail([], error))
+                self._wake_callers(self._fail_long_waiters(error))
                 raise
             finally:
-                try:  # noqa: SIM105 - no other call may come first
+                try:  # noqa: SIM105 - `suppress` is a call, during which Ctrl-C could strike
                     self._sending.release()
                 except RuntimeError:  # it was not acquired
                     pass
@@ -98,7 +111,8 @@ class RequestBatcher(ForkAware):
         return pending.result()
 
     def acall(self, request: Request) -> "Future[Answer]":
-        # Importing asyncio would be a third of the time to import duly, and whoever awaits has done it already.
+        """Queue a request, and return a future for its answer on the running event loop."""
+        # Importing asyncio would add a third to duly's import time, and an async caller has imported it already.
         future: Future[Answer] = sys.modules["asyncio"].get_running_loop().create_future()
         if self._may_be_volatile():
             self._require_durability(request)
@@ -107,7 +121,7 @@ class RequestBatcher(ForkAware):
         return future
 
     def close(self) -> None:
-        """Finish what is waiting, and let go of the thread and the connection. A later call starts them again."""
+        """Send what is waiting, then end the thread and close the connection. A later call starts them again."""
         if thread := self._thread:
             self._closing = True
             self._wakeup.set()
@@ -137,10 +151,10 @@ class RequestBatcher(ForkAware):
                 if sender.queue or sender.next_retry() <= monotonic():
                     self._send_next_batch()
                     continue
-                patience = min(sender.next_retry() - monotonic(), _IDLE_TIMEOUT)
+                timeout = min(sender.next_retry() - monotonic(), _IDLE_TIMEOUT)
             if sender.blocked:
-                self._wakeup.wait(patience)
-            elif self._closing or not self._wakeup.wait(patience):
+                self._wakeup.wait(timeout)
+            elif self._closing or not self._wakeup.wait(timeout):
                 with self._starting:
                     thread, self._thread = self._thread, None
                     if not sender.queue and not sender.blocked:
@@ -156,74 +170,53 @@ class RequestBatcher(ForkAware):
         try:
             finished = sender.send(batch, self._should_retry)[1]
         except StoreError as error:
-            finished = self._fail(self._requeue_unaffected(batch.requests, error), error)
+            finished = self._fail_batch(batch.requests, error)
         except Exception as error:
-            finished = self._fail(
-                batch.requests, StoreError(f"an exchange with the store raised {type(error).__name__}.")
-            )
+            text = f"an exchange with the store raised {type(error).__name__}."
+            finished = self._fail_batch(batch.requests, StoreError(text))
         self._last_duration = monotonic() - self._sent_at
         if sender.blocked:
             overdue = [pending for pending in sender.blocked if monotonic() - pending.since > RETRY_TIMEOUT]
             sender.blocked = [pending for pending in sender.blocked if pending not in overdue]
-            finished += self._fail(overdue, StoreUnavailable(_LOCKED), outage=False)
+            finished += _fail(overdue, StoreUnavailable(_LOCKED))
         self._wake_callers(finished)
 
     def _batch_size(self) -> int:
-        """How many of the waiting requests to send.
+        """Return how many of the waiting requests to send.
 
-        Many tasks on one loop fall into step: all wait while the store works, and the store idles while they run.
-        Sending half puts them out of step, and the two overlap from then on; unless the server is so far away that a
-        second round trip costs more.
+        Many tasks on one event loop fall into step: all wait while the store works, and the store idles while they run.
+        Sending half of their requests makes the two overlap from then on. That does not pay if the server is so far
+        away that a second round trip costs more.
         """
         queue = self._sender.queue
-        waiting = len(queue)
-        in_step = (
-            self._has_server
-            and waiting >= _MIN_REQUESTS_TO_HALVE
-            and queue[-1].since - queue[0].since > self._last_duration / 2
-        )
-        return min(waiting // 2 if in_step else MAX_REQUESTS, MAX_REQUESTS)
+        is_crowded = self._has_server and len(queue) >= _MIN_REQUESTS_TO_HALVE
+        if is_crowded and queue[-1].since - queue[0].since > self._last_duration / 2:
+            return min(len(queue) // 2, MAX_REQUESTS)
+        return MAX_REQUESTS
 
     def _should_retry(self, error: StoreError) -> bool:
         if monotonic() - self._sent_at >= RETRY_TIMEOUT:
             return False
         return isinstance(error, StoreUnavailable) or (isinstance(error, StoreFull) and self._make_room())
 
-    def _requeue_unaffected(self, requests: list[PendingRequest], error: StoreError) -> list[PendingRequest]:
-        """The tickets that an error is for. If the store only refused new jobs, the others go back in the queue."""
-
-        def is_cause(pending: PendingRequest) -> bool:
-            if isinstance(error, NotDurable):
-                return pending.request.durable
-            # An exchange that went in parts may have stored some writes, so only reads are safe to send again.
-            return not isinstance(error, StoreFull) or bool(pending.unsent)
-
-        causes = list(filter(is_cause, requests))
-        if 0 < len(causes) < len(requests):
-            queue = self._sender.queue
-            if queue and queue[0] is requests[-1]:  # it was being sent in parts
-                queue.popleft()
-            queue.extendleft(pending for pending in reversed(requests) if not is_cause(pending))
-        return causes or requests
-
-    def _fail(self, requests: list[PendingRequest], error: StoreError, outage: bool = True) -> list[PendingRequest]:
-        """Those who have queued through most of an outage share its fate, or their wait would double."""
+    def _fail_batch(self, requests: list[PendingRequest], error: StoreError) -> list[PendingRequest]:
+        """Fail the requests that caused an error, and return them. Any others go back to the head of the queue."""
         queue = self._sender.queue
-        if queue and requests and queue[0] is requests[-1]:  # it was being sent in parts
+        if queue and requests and queue[0] is requests[-1]:  # only a part of it was in the batch
             queue.popleft()
-        while (
-            outage
-            and queue
-            and isinstance(error, StoreUnavailable)
-            and monotonic() - queue[0].since > RETRY_TIMEOUT / 2
-        ):
-            requests.append(queue.popleft())
-        for pending in requests:
-            pending.error = error
-        return requests
+        if causes := [pending for pending in requests if _may_have_caused(pending, error)]:
+            queue.extendleft(pending for pending in reversed(requests) if not _may_have_caused(pending, error))
+        return _fail(causes or requests, error) + self._fail_long_waiters(error)
+
+    def _fail_long_waiters(self, error: StoreError) -> list[PendingRequest]:
+        """Fail the requests that have queued through most of an outage, or their wait would double. Return them."""
+        queue, waiters = self._sender.queue, []
+        while queue and isinstance(error, StoreUnavailable) and monotonic() - queue[0].since > RETRY_TIMEOUT / 2:
+            waiters.append(queue.popleft())
+        return _fail(waiters, error)
 
     def _wake_callers(self, requests: list[PendingRequest]) -> None:
-        """Wakes each event loop once, however many of its tasks were waiting."""
+        """Wake the callers of finished requests. An event loop is woken once, however many of its tasks wait."""
         by_loop: dict[AbstractEventLoop, list[PendingRequest]] = {}
         for pending in requests:
             if type(waiter := pending.waiter) is Wakeup:
@@ -233,6 +226,20 @@ class RequestBatcher(ForkAware):
         for loop, waiting in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(_resolve, waiting)
+
+
+def _may_have_caused(pending: PendingRequest, error: StoreError) -> bool:
+    """Return False if the store refused only new jobs, and this request can safely be sent again without them."""
+    if isinstance(error, NotDurable):
+        return pending.request.durable
+    # An exchange that went in parts may have stored some writes, so only reads are safe to send again.
+    return not isinstance(error, StoreFull) or bool(pending.unsent)
+
+
+def _fail(requests: list[PendingRequest], error: StoreError) -> list[PendingRequest]:
+    for pending in requests:
+        pending.error = error
+    return requests
 
 
 def _resolve(requests: list[PendingRequest]) -> None:

@@ -1,4 +1,4 @@
-"""Looks at how the primary keeps its data."""
+"""This module checks how the Redis primary keeps its data."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -9,7 +9,7 @@ from duly.store.admin import StoreAdmin
 from duly.store.caretaker import Finding
 from duly.store.redis.durability import REMEDIES, is_volatile
 from duly.store.redis.failures import checked
-from duly.store.redis.layout import key_prefix
+from duly.store.redis.layout import meta_key
 from duly.store.redis.transport.handshake import read_info
 from duly.store.redis.transport.primary import NodeList, Primary
 
@@ -18,14 +18,15 @@ _MAKE_PERMANENT: Final = "and put the same in redis.conf."
 
 
 class RedisAdmin(StoreAdmin):
+    """The format and health checks of a Redis store."""
+
     def __init__(self, node_list: NodeList) -> None:
         self._node_list = node_list
 
     def stored_format(self) -> int:
         with closing(Primary(self._node_list)) as primary:
             wire = primary.wire()
-            meta = f"{key_prefix(self._node_list.namespace)}:meta"
-            return int(checked(wire.call(("HGET", meta, "format")), wire.node) or 0)
+            return int(checked(wire.call(("HGET", meta_key(self._node_list.namespace), "format")), wire.node) or 0)
 
     def migration_sql(self, stored: int, roles: Sequence[str] | None) -> str:
         raise InvalidOption("this app keeps its jobs in Redis, which has no schema and takes no SQL.")

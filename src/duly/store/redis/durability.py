@@ -1,4 +1,4 @@
-"""Keeps new jobs away from a Redis that would lose them in a crash."""
+"""This module keeps new jobs away from a Redis that would lose them in a crash."""
 
 import logging
 from typing import Final
@@ -6,11 +6,11 @@ from typing import Final
 from duly.store.durability import NotDurable
 from duly.store.redis.address import Address
 from duly.store.redis.failures import checked
-from duly.store.redis.layout import key_prefix
+from duly.store.redis.layout import meta_key
 from duly.store.redis.transport.handshake import read_info
 from duly.store.redis.transport.wire import Wire
 
-PASSED_FIELD: Final = "durable"
+_PASSED_FIELD: Final = "durable"
 """The field of the `meta` hash that says that the namespace has once passed the check."""
 REMEDIES: Final = "Set `appendonly yes` in redis.conf, or add ?volatile=true to the URL to accept the risk."
 
@@ -18,23 +18,28 @@ log: Final = logging.getLogger("duly")
 
 
 def is_volatile(info: dict[str, str]) -> bool:
-    """Whether the server says that it has neither an append-only file nor a replica."""
+    """Return whether the server says that it has neither an append-only file nor a replica."""
     return info.get("aof_enabled") == "0" and info.get("connected_slaves") == "0"
 
 
 class DurabilityCheck:
-    """Checks one namespace until it passes. That is stored, so a replica that is away later stops no process."""
+    """The check that a namespace's server is durable. It is repeated until it passes once.
+
+    A pass is stored in Redis, so a replica that is away later stops no process.
+    """
 
     def __init__(self, address: Address, namespace: str) -> None:
         self.is_pending = not address.volatile
-        self._meta = f"{key_prefix(namespace)}:meta"
+        self._meta = meta_key(namespace)
         self._has_warned = False
 
     def require(self, wire: Wire) -> None:
         """Raise `NotDurable` unless the server passes, or once did."""
         if self._fails(wire):
             raise NotDurable(f"{_risk(wire)}, and duly takes no new ones for it. {REMEDIES}")
-        wire.call(("HSET", self._meta, PASSED_FIELD, 1))  # a full server refuses this, and the next process tries again
+        wire.call(
+            ("HSET", self._meta, _PASSED_FIELD, 1)
+        )  # a full server refuses this, and the next process tries again
         self.is_pending = False
 
     def warn_once(self, wire: Wire) -> None:
@@ -45,7 +50,7 @@ class DurabilityCheck:
             self._has_warned = True
 
     def _fails(self, wire: Wire) -> bool:
-        return is_volatile(read_info(wire)) and not checked(wire.call(("HGET", self._meta, PASSED_FIELD)), wire.node)
+        return is_volatile(read_info(wire)) and not checked(wire.call(("HGET", self._meta, _PASSED_FIELD)), wire.node)
 
 
 def _risk(wire: Wire) -> str:

@@ -1,4 +1,4 @@
-"""How jobs and records are laid out in Redis. The Lua files describe the keys that hold them."""
+"""This module defines how jobs and records are laid out in Redis. The Lua files describe the keys that hold them."""
 
 from struct import Struct
 from typing import Final
@@ -17,10 +17,15 @@ RECORD_NUMBERS: Final = Struct(">qqq")  # stamp, expires, count
 
 
 def key_prefix(namespace: str) -> str:
-    """The braces put every key of a namespace in one slot of a cluster."""
+    """Return the start of a namespace's keys. The braces put them all in one slot of a cluster."""
     return f"duly:{{{namespace}}}"
 
 
+def meta_key(namespace: str) -> str:
+    """Return the key of the hash that has the namespace's format."""
+    return f"{key_prefix(namespace)}:meta"
+
+
 def channel_name(namespace: str, database: int, channel: str) -> str:
-    """A server's databases share its channels, so the name has to keep them apart."""
+    """Return a channel's full name. It includes the database, because a server's databases share its channels."""
     return f"{key_prefix(namespace)}:{database}:{channel}"

@@ -1,4 +1,4 @@
-"""Puts the Lua files together into the script that runs one exchange."""
+"""This module puts the Lua files together into the script that runs one exchange."""
 
 from functools import cached_property
 from hashlib import sha1
@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 from duly.store.contract import BYTES_PER_COUNT, MESSAGES_PER_INBOX, PROMOTIONS_PER_CLAIM
 from duly.store.redis.encoding.request import JOB_WRITE
-from duly.store.redis.layout import FORMAT, key_prefix
+from duly.store.redis.layout import FORMAT, key_prefix, meta_key
 from duly.store.scripts import load_script
 
 _FOLDER: Final = Path(__file__).with_name("lua")
@@ -32,6 +32,8 @@ _PARTS_OF_READS: Final = ("searches", "letters")
 
 
 class Script(NamedTuple):
+    """A Lua script, and the SHA-1 digest by which Redis knows it."""
+
     text: bytes
     digest: bytes
 
@@ -44,21 +46,23 @@ class Scripts:
         self._database = database
         # The second key never exists. While a cluster moves the namespace's slot, some of its keys are on each of two
         # nodes, and a command that names a missing key beside another is refused by both until the move is over.
-        self.keys = (b"2", f"{self._prefix}:meta".encode(), f"{self._prefix}:absent".encode())
+        self.keys = (b"2", meta_key(namespace).encode(), f"{self._prefix}:absent".encode())
         # A third key tells the script to answer a resend and refuse anything else.
         self.keys_when_full = (b"3", *self.keys[1:], f"{self._prefix}:full".encode())
 
     @cached_property
     def access(self) -> bytes:
+        """The script that checks a user's permissions."""
         return (_FOLDER / "access.lua").read_bytes()
 
     @cached_property
     def needing_room(self) -> Script:
-        """Redis refuses to start this one once it has reached `maxmemory`."""
+        """The exchange script, in a form that Redis refuses to start once it has reached `maxmemory`."""
         return self._exchange("#!lua")
 
     @cached_property
     def even_if_full(self) -> Script:
+        """The exchange script, in a form that also runs on a full server."""
         return self._exchange("#!lua flags=allow-oom")
 
     def _exchange(self, shebang: str) -> Script:

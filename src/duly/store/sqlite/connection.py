@@ -1,4 +1,4 @@
-"""duly's own connection to the database file."""
+"""This module has duly's own connection to the SQLite file."""
 
 import os
 import sqlite3
@@ -11,16 +11,16 @@ from duly.model.reads import JobsById
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.sqlite import checkpoints, schema
 from duly.store.sqlite.exchange.claims import claim_work, prune
-from duly.store.sqlite.exchange.commit import Commit
+from duly.store.sqlite.exchange.commit import LARGEST_INLINE_BODY, Commit
 from duly.store.sqlite.exchange.reads import answer_reads, jobs_by_id
-from duly.store.sqlite.exchange.single_insert import insert_job, insert_with_record, single_insert_of
+from duly.store.sqlite.exchange.single_insert import insert_job, insert_with_record
 from duly.store.sqlite.exchange.sql import Sql, as_json
 from duly.store.sqlite.failures import translated
 from duly.store.sqlite.lockfile import LOCK_TIMEOUT, LockFile
 from duly.store.sqlite.notifications import Notifier
 
 _PRAGMAS = (
-    "page_size = 2048",  # a lone enqueue rewrites three pages, so small ones commit sooner
+    "page_size = 2048",  # a single enqueue rewrites three pages, so small ones commit sooner
     "journal_mode = WAL",
     "wal_autocheckpoint = 0",
     f"journal_size_limit = {checkpoints.LONGEST_LOG}",
@@ -31,13 +31,16 @@ _PRAGMAS = (
 
 
 class SqliteConnection(Connection):
+    """A connection that makes each exchange in this process: one write transaction, and then one for the reads."""
+
     def __init__(self, database: str, namespace: str, synchronous: str) -> None:
         self._database = database
         self._namespace = namespace
         self._synchronous = synchronous
         self._opened: ExitStack | None = None
         self._notifier = Notifier(database, namespace)
-        # No request travels, so a receipt need not be stored: only this connection's own caller can repeat one.
+        # A receipt is a sender's last sequence and reply, which answers a resend. Memory is enough for them, because
+        # only this connection's own caller can resend.
         self._receipts: dict[str, tuple[int, Reply]] = {}
 
     def exchange(self, exchange: Exchange) -> Reply:
@@ -65,8 +68,8 @@ class SqliteConnection(Connection):
             raise
 
     def _try_single_insert(self, exchange: Exchange) -> Reply | None:
-        """None, with nothing written, if the exchange needs more than that."""
-        if (writes := single_insert_of(exchange)) is None:
+        """Store one new job by the quick route. Return None, with nothing written, if the exchange needs `_write`."""
+        if (writes := exchange.single_insert(LARGEST_INLINE_BODY)) is None:
             return None
         job, put = writes
         self._lock_for_writing()
@@ -83,6 +86,7 @@ class SqliteConnection(Connection):
         return reply
 
     def _write(self, exchange: Exchange) -> Reply:
+        """Apply the changes, prune and claim in one transaction, and then notify those who wait for results."""
         sql = self._sql
         self._lock_for_writing()
         sql.execute("BEGIN IMMEDIATE")
@@ -100,7 +104,7 @@ class SqliteConnection(Connection):
             sql.run("watch_jobs", (as_json(ids),))
         commit.finish()
         self._store_receipt(exchange, reply)
-        try:
+        try:  # the receipt comes first, because Ctrl-C may strike just after the commit
             self._receipts[exchange.sender] = (exchange.sequence, reply)
             sql.execute("COMMIT")
         except BaseException as error:
@@ -119,17 +123,18 @@ class SqliteConnection(Connection):
             checkpoints.checkpoint(self._sql.connection, self._database)
 
     def _stored_receipt(self, exchange: Exchange) -> tuple[int, Reply]:
-        """The sequence and the reply of the sender's last write, for a subclass that stores receipts."""
+        """Return the sequence and the reply of the sender's last write. Only a subclass stores receipts."""
         return _NO_RECEIPT
 
     def _store_receipt(self, exchange: Exchange, reply: Reply) -> None:
-        """This is called inside the exchange's transaction."""
+        """Store a receipt, inside the exchange's transaction. Only a subclass does."""
 
     def _start_over(self) -> None:
         self._sql.connection.rollback()
         self._sql.execute("BEGIN IMMEDIATE")
 
     def _unwatch_finished(self) -> list[str]:
+        """Stop watching the jobs that have finished, and return their ids."""
         (listed,) = self._sql.row("watched_and_finished")
         ids: list[str] = decode(listed)
         if ids:
@@ -137,6 +142,7 @@ class SqliteConnection(Connection):
         return ids
 
     def _reply_to_resend(self, exchange: Exchange, first: Reply) -> Reply:
+        """Repeat the first reply, without the claimed jobs that someone has written to since."""
         found = {row.id: row for row in jobs_by_id(self._sql, [job.id for job in first.jobs], bodies=True)}
         jobs = [found[job.id] for job in first.jobs if job.id in found and found[job.id].stamp == exchange.stamp + 1]
         now = exchange.now or system_clock()
@@ -149,11 +155,11 @@ class SqliteConnection(Connection):
         )
         opened.enter_context(closing(connection))
         self._lock = opened.enter_context(closing(LockFile(self._database)))
-        opened.callback(connection.rollback)  # before the lock goes
+        opened.callback(connection.rollback)  # this runs before the lock file is closed
         opened.callback(self._notifier.close)
         self._sql = sql = Sql(connection, self._namespace)
         sql.execute(f"PRAGMA synchronous = {self._synchronous}")
-        # A file that is in order is opened with reads alone, so that looking at it never waits for a writer.
+        # A file that is up to date is opened with reads alone, so that looking at it never waits for a writer.
         ready = os.path.getsize(self._database) and sql.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
         if ready and not schema.pending(sql, self._database):
             self._configure()

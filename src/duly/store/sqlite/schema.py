@@ -1,7 +1,8 @@
-"""Brings a namespace's tables to the newest format."""
+"""This module migrates a namespace's SQLite tables to the newest format."""
 
 import sqlite3
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from duly.store.scripts import load_script, pending_migrations
@@ -16,19 +17,24 @@ def stored_format(sql: Sql) -> int:
     return int(sql.execute(f"SELECT format FROM {meta}").fetchall()[0][0]) if exists else 0
 
 
+@cache
+def newest_format() -> int:
+    return pending_migrations(_MIGRATIONS, 0, "")[-1][0]
+
+
 def pending(sql: Sql, where: str) -> list[tuple[int, Path]]:
     return pending_migrations(_MIGRATIONS, stored_format(sql), where)
 
 
 def migrate(sql: Sql, where: str) -> None:
-    """Call this inside a write transaction, so that processes that start together apply each file once."""
+    """Apply the pending migrations. Call it in a write transaction, so that racing processes apply each only once."""
     for number, path in pending(sql, where):
         for statement in _statements(_step(sql.namespace, number, path)):
             sql.execute(statement)
 
 
 def script(namespace: str, stored: int, where: str) -> str:
-    """What `migrate` would do to a file in that format."""
+    """Return the SQL that `migrate` would run on a file in format `stored`."""
     steps = [_step(namespace, number, path) for number, path in pending_migrations(_MIGRATIONS, stored, where)]
     return "\n".join(["BEGIN IMMEDIATE;\n", *steps, "COMMIT;\n"])
 
@@ -38,7 +44,7 @@ def _step(namespace: str, number: int, path: Path) -> str:
 
 
 def _statements(script: str) -> Iterator[str]:
-    """One at a time, because `executescript` would commit the transaction."""
+    """Split a script into statements, because `executescript` would commit the transaction."""
     statement = ""
     for line in script.splitlines(keepends=True):
         statement += line

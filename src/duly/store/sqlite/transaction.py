@@ -1,19 +1,20 @@
-"""Exchanges through the caller's own connection. They never touch the lock file, or the two locks would deadlock."""
+"""This module makes exchanges through the caller's own SQLite connection.
+
+They never touch the lock file: the caller may already hold SQLite's write lock, so the two locks could deadlock.
+"""
 
 import os
 import sqlite3
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from duly.model.clock import system_clock
 from duly.model.errors import InvalidOption
 from duly.store.contract import Exchange, Reply, Transaction
-from duly.store.scripts import pending_migrations
 from duly.store.sqlite import checkpoints, schema
-from duly.store.sqlite.exchange.commit import Commit
+from duly.store.sqlite.exchange.commit import LARGEST_INLINE_BODY, Commit
 from duly.store.sqlite.exchange.reads import answer_reads
-from duly.store.sqlite.exchange.single_insert import insert_job, single_insert_of
+from duly.store.sqlite.exchange.single_insert import insert_job
 from duly.store.sqlite.exchange.sql import Sql
 from duly.store.sqlite.failures import translated
 from duly.store.transactions.libraries import CLOSED, NEEDS_ASYNC_CALL, class_name, kind_of
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def transaction_of(given: Any, database: str, namespace: str) -> Transaction:
+    """Wrap a connection from sqlite3 or aiosqlite, or a SQLAlchemy session or connection."""
     kind = kind_of(given)
     if kind == "sqlite3":
         return SqliteTransaction(given, database, namespace)
@@ -48,7 +50,10 @@ def _through_sqlalchemy(database: str, namespace: str, connection: "Connection",
 
 
 class AiosqliteTransaction(Transaction):
-    """The whole exchange is one trip to the thread that owns the connection. aiosqlite has no public way there."""
+    """A transaction on an aiosqlite connection.
+
+    The whole exchange runs in one trip to the connection's thread. aiosqlite has no public way to do that.
+    """
 
     def __init__(self, connection: Any, database: str, namespace: str) -> None:
         try:
@@ -66,6 +71,8 @@ class AiosqliteTransaction(Transaction):
 
 
 class SqliteTransaction(Transaction):
+    """A transaction on a sqlite3 connection. A savepoint keeps a failed exchange from spoiling it."""
+
     def __init__(self, connection: sqlite3.Connection, database: str, namespace: str) -> None:
         self._connection = connection
         self._database = database
@@ -94,8 +101,8 @@ class SqliteTransaction(Transaction):
             raise translated(error, self._database) from None
 
     def _try_single_insert(self, sql: Sql, exchange: Exchange) -> Reply | None:
-        """One statement needs no savepoint, provided that a transaction holds it together with the counting."""
-        if self._connection.in_transaction and (writes := single_insert_of(exchange)):
+        """Store one new job without a savepoint, or return None. The caller's transaction must be open."""
+        if self._connection.in_transaction and (writes := exchange.single_insert(LARGEST_INLINE_BODY)):
             job, put = writes
             if not put and _take_lock(sql):
                 now = exchange.now or system_clock()
@@ -126,23 +133,18 @@ class SqliteTransaction(Transaction):
 
 
 def _take_lock(sql: Sql) -> bool:
-    """Also says whether the tables are in the newest format.
+    """Take SQLite's write lock, and return whether the tables are in the newest format.
 
     It must come before any read: a transaction that has read cannot wait for another writer, and would fail at once.
     """
     try:
-        return not sql.run("take_lock", (_newest_format(),))
+        return not sql.run("take_lock", (schema.newest_format(),))
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:  # which says that the tables are yet to be made
+        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:  # that code means that the tables do not exist yet
             raise
         return False
 
 
-@cache
-def _newest_format() -> int:
-    return pending_migrations(Path(__file__).with_name("migrations"), 0, "")[-1][0]
-
-
 def _begins_implicitly(connection: sqlite3.Connection) -> bool:
-    """Whether the caller's own INSERT would open a transaction here, as the job's must then too."""
+    """Return whether the caller's own INSERT would open a transaction. If so, the job's must open one too."""
     return connection.isolation_level is not None and getattr(connection, "autocommit", None) is not True

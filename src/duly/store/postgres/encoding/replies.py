@@ -1,6 +1,7 @@
-"""Unpacks the rows of the SQL function `exchange`.
+"""This module unpacks the rows that the SQL function `exchange` returns.
 
-They all have a job's columns, then `part`, `change` and `write`. What is not a job borrows the columns of its types.
+Every row has a job's columns, and then `part`, `change` and `write`. A row that is not a job puts its values in the
+job's columns of the right types.
 """
 
 import struct
@@ -25,7 +26,7 @@ from duly.model.rows import AddressedMessage, Count, Inbox, Message, Record, Row
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
 
-# What a row is. From 0 up, it answers the read with that index.
+# The values of `part`, which says what a row is. From 0 up, the row answers the read with that index.
 _CLAIMED: Final = -1
 _SUMMARY: Final = -2
 _KEEPER: Final = -3
@@ -39,7 +40,7 @@ _CLAIMED_BEFORE: Final = -10
 _CUT: Final = -11
 _LEFT_OUT: Final = -12
 
-_FIGURES: Final = struct.Struct(">iqqii")  # seat, rank, due, and the sizes of the notes and the body
+_FIGURES: Final = struct.Struct(">iqqii")  # position in the claim, rank, due, and the sizes of the notes and the body
 
 
 class Unpacked(Struct, gc=False):
@@ -53,12 +54,11 @@ class Unpacked(Struct, gc=False):
     ended: list[str] = []
     last_ranks: dict[int, int] = {}
     search_time: int = 0
-    jobs_remain: bool = False
 
 
 def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
     reply = Reply(0, reads=[[] for _ in exchange.reads])
-    answer = Unpacked(reply)
+    answer, jobs_remain = Unpacked(reply), False
     claimed: dict[int, Row] = {}
     inboxes: dict[str, Inbox] = {}
     for row in rows:
@@ -78,7 +78,7 @@ def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
         elif part == _KEEPER:
             inboxes[id] = Inbox(queue, _record(row), [])
         elif part == _LANES:
-            answer.jobs_remain, answer.search_time = rank > 0, due
+            jobs_remain, answer.search_time = rank > 0, due
         elif part == _CLAIMED_BEFORE:
             reply.jobs.append(_job(row))
         elif part == _LEFT_OUT:
@@ -98,13 +98,13 @@ def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
     if claimed:
         reply.jobs = [claimed[position] for position in sorted(claimed)]
     reply.keepers += inboxes.values()
-    if answer.jobs_remain:
+    if jobs_remain:
         reply.next_due = min(reply.next_due, reply.now)
     return answer
 
 
 def _unpack_claimed(row: tuple[Any, ...], exchange: Exchange, claimed: dict[int, Row]) -> int:
-    """Unpack a group of claimed jobs, each under its seat in the claim. Returns the rank of the last."""
+    """Add a group of claimed jobs to `claimed`, by their position in the claim. Return the rank of the last."""
     assert exchange.claim is not None
     worker_id, stamp = exchange.claim.worker_id, exchange.stamp + 1
     ids, queue, task, _, _, _, _, _, labels, tenants, figures, blob, *_ = row

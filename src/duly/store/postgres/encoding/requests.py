@@ -1,6 +1,7 @@
-"""Packs an exchange into the plain arguments of the SQL function `exchange`. routines/1_lines.sql unpacks them.
+"""This module packs an exchange into the arguments of the SQL function `exchange`. `1_lines.sql` unpacks them.
 
-Writes go as lines of text because a driver spends more on one array element than this does on a whole write.
+Writes go as lines of tab-separated text, and their bytes in one shared blob, because a driver spends more on one
+element of an array than this module does on a whole write.
 """
 
 from collections import defaultdict
@@ -10,7 +11,7 @@ from typing import Final, TypeAlias
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidValue
 from duly.model.rows import FINISHED
-from duly.model.writes import ABSENT, ANY, ARRIVAL, Ack, Add, Change, Check, Delete, Insert, Move, Post, Put, Remove
+from duly.model.writes import ANY, ARRIVAL, Ack, Add, Change, Check, Delete, Insert, Move, Post, Put, Remove
 from duly.store.contract import Claim, Exchange, Lane
 from duly.store.postgres.encoding.reads import pack_reads
 from duly.store.postgres.notifier import pack_notifications
@@ -26,7 +27,7 @@ _Groups: TypeAlias = defaultdict[tuple[str, str, str, str, str], list[str]]
 
 
 def pack_own(exchange: Exchange, lock_timeout: str | None, cursors: Mapping[Lane, int]) -> list[Value]:
-    """`patience` is how long to wait for a lock. `floors` has the ranks from which to search lanes."""
+    """Return the arguments for duly's own connection. `cursors` has the ranks from which to search lanes."""
     return [
         exchange.sender,
         exchange.sequence,
@@ -43,32 +44,30 @@ def pack_own(exchange: Exchange, lock_timeout: str | None, cursors: Mapping[Lane
 
 
 def pack_single_insert(exchange: Exchange) -> tuple[Value, ...] | None:
-    """The arguments of `insert_alone`, if it can stand in for `exchange`."""
-    if len(exchange.changes) != 1 or exchange.reads or exchange.claim or exchange.prune:
+    """Return the arguments of the cheaper SQL function `insert_alone`, or None if the exchange needs more than that."""
+    if (writes := exchange.single_insert()) is None:
         return None
-    w: object = exchange.changes[0]
-    record: tuple[Value, ...] = _NO_RECORD
-    if type(w) is tuple and len(w) == 1:
-        (w,) = w
-    elif type(w) is tuple and len(w) == 2:
-        w, put = w
-        if type(put) is not Put or put.expect != ABSENT or not put.key.isprintable():
-            return None
-        record = put.key, put.expires, put.value
-    if type(w) is not Insert or w.state in FINISHED or w.rank == ARRIVAL:
-        return None
-    if not f"{w.queue}{w.task}{w.place}{w.label}{w.tenant}".isprintable():
+    job, put = writes
+    names = f"{job.queue}{job.task}{job.place}{job.label}{job.tenant}{put.key if put else ''}"
+    if job.state in FINISHED or not names.isprintable():
         return None
     sent = exchange.sender, exchange.sequence, exchange.stamp, exchange.now
-    return *sent, w.id, w.queue, w.task, w.state, w.place, w.rank, w.due, w.label, w.tenant, w.notes, w.body, *record
+    row = job.id, job.queue, job.task, job.state, job.place, job.rank, job.due, job.label, job.tenant
+    record = (put.key, put.expires, put.value) if put else _NO_RECORD
+    return *sent, *row, job.notes, job.body, *record
 
 
 def pack_within(exchange: Exchange) -> list[Value]:
-    """For a caller's transaction: no sender, the caller's own patience, and words that wait for the commit."""
+    """Return the arguments for a caller's transaction: no sender, no lock timeout, and notifications at the commit."""
     return [None, *pack_own(exchange, None, {})[1:-1], pack_notifications(exchange.wake)]
 
 
 def _pack_changes(changes: Sequence[Change]) -> tuple[Value, ...]:
+    """Return the arguments for the changes.
+
+    Each write `w` becomes a line that starts with the index of its change, `c`, and its index in that change, `n`. Its
+    bytes go in the blob, at the offset `at`.
+    """
     inserts: _Groups = defaultdict(list)
     moves: _Groups = defaultdict(list)
     edits: list[str] = []
@@ -150,6 +149,7 @@ def _pack_claim(claim: Claim, cursors: Mapping[Lane, int]) -> tuple[Value, ...]:
 
 
 def _join_groups(groups: _Groups, cells: int) -> str:
+    """Join groups of lines about jobs. Each group starts with the names that its jobs share."""
     packed = []
     for (was, state, place, queue, task), lines in groups.items():
         shared = _join([f"{len(lines)}\t{was}\t{state}\t{place}\t{queue}\t{task}"], 6)
@@ -158,7 +158,7 @@ def _join_groups(groups: _Groups, cells: int) -> str:
 
 
 def _join(lines: list[str], cells: int) -> str:
-    """Checks that no name holds a separator, which would let it pass for other cells."""
+    """Join lines of `cells` cells each. Raises if a name holds a separator, which would let it pass for other cells."""
     text = "\n".join(lines)
     if (
         text.count("\n") != len(lines) - 1

@@ -1,4 +1,4 @@
-"""Hears a channel."""
+"""This module receives notifications from Redis."""
 
 import socket
 import threading
@@ -8,7 +8,7 @@ from typing import Any, Final
 from duly.store.contract import ANYTHING, Channel, Listener
 from duly.store.listener_thread import Interrupted
 from duly.store.redis.failures import checked
-from duly.store.redis.layout import channel_name, key_prefix
+from duly.store.redis.layout import channel_name, meta_key
 from duly.store.redis.transport.primary import NodeList, Primary
 from duly.store.redis.transport.wire import Command, Wire
 
@@ -17,14 +17,16 @@ _MESSAGES_PER_WAIT: Final = 1000
 
 
 class RedisListener(Listener):
+    """A listener that subscribes on the primary, and probes it to notice a dead connection or a failover."""
+
     def __init__(self, node_list: NodeList, channel: Channel) -> None:
         self._node_list = node_list
         self._channel = channel_name(node_list.namespace, node_list.address.database, channel)
         # A write that changes nothing. Unlike PING, it fails on a server that is no longer the primary.
-        self._probe = ("HDEL", f"{key_prefix(node_list.namespace)}:meta", "absent")
+        self._probe = ("HDEL", meta_key(node_list.namespace), "absent")
         self._probe_at = 0.0
         self._interrupted = False
-        self._lock = threading.RLock()  # keeps `interrupt` off a bell that is being closed, even in a signal handler
+        self._lock = threading.RLock()  # keeps `interrupt` off an alarm that is being closed; reentrant for signals
         self._alarm: tuple[socket.socket, socket.socket] | None = None
         self._primary: Primary | None = None
         self._subscribed: Wire | None = None
@@ -84,13 +86,14 @@ class RedisListener(Listener):
         self._subscribed = wire
 
     def _ask(self, wire: Wire, command: Command, notifications: dict[str, None]) -> None:
+        """Send a command and wait for its reply, collecting any notifications that come first."""
         wire.send(command)
         while _collect(checked(wire.receive(), wire.node), notifications):
             pass
 
 
 def _collect(reply: Any, notifications: dict[str, None]) -> bool:
-    """Adds the words of a reply, and says whether it was a message."""
+    """Add the notifications in a reply, and return whether it was a published message."""
     is_message = isinstance(reply, list) and reply[0] == b"message"
     if is_message:
         notifications.update(dict.fromkeys(reply[2].decode(errors="replace").split("\n")))

@@ -1,6 +1,5 @@
-"""Claims and pruning: the parts of an exchange in which the store chooses the jobs."""
+"""This module claims and prunes: the parts of an exchange in which the store chooses the jobs."""
 
-from collections import Counter
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Final
@@ -22,6 +21,7 @@ _counted_as: Final = attrgetter("queue", "task", "state")
 
 
 def claim_work(commit: Commit, claim: Claim, reply: Reply, budget: int) -> None:
+    """Carry out a `Claim`, and put the jobs and keepers that it takes in the reply."""
     now = commit.now
     lanes, scheduled_due, keeper_due = _find_work(commit, claim)
     if scheduled_due <= now:
@@ -38,7 +38,7 @@ def claim_work(commit: Commit, claim: Claim, reply: Reply, budget: int) -> None:
 
 
 def _find_work(commit: Commit, claim: Claim) -> tuple[list[Lane], int, int]:
-    """The open lanes that have jobs, and when the next scheduled job and the next keeper are due."""
+    """Return the unpaused lanes that have jobs, and when the next scheduled job and the next keeper are due."""
     lanes = as_json([(lane.state, lane.place, lane.unless) for lane in claim.lanes])
     found, job_due, keeper_due = commit.sql.row(
         "survey", {"lanes": lanes, "kinds": as_json(list(claim.kinds)), "now": commit.now}
@@ -46,27 +46,19 @@ def _find_work(commit: Commit, claim: Claim) -> tuple[list[Lane], int, int]:
     return [claim.lanes[index] for index in decode(found)], job_due or NEVER, keeper_due or NEVER
 
 
-def _recount(commit: Commit, jobs: Counter[tuple[str, ...]], state: str | None) -> None:
-    """Count jobs, tallied by queue, task and old state, as having gone to `state`, or away."""
-    for (queue, task, old), number in jobs.items():
-        commit.counts[queue, task, old] = commit.counts.get((queue, task, old), 0) - number
-        if state:
-            commit.counts[queue, task, state] = commit.counts.get((queue, task, state), 0) + number
-
-
 def _promote(commit: Commit) -> list[str]:
-    """Returns the queues of the jobs that it made ready."""
+    """Make due jobs ready, and return their queues."""
     rowids, jobs = commit.sql.row("due_jobs", {"now": commit.now, "limit": PROMOTIONS_PER_CLAIM})
     commit.sql.run("advance_jobs", {"state": "ready", "place": None, "stamp": commit.stamp + 1, "rowids": rowids})
-    groups = Counter(_decode_tuples(jobs))
-    _recount(commit, groups, "ready")
-    return list({queue for queue, _, _ in groups})
+    promoted = _decode_tuples(jobs)
+    commit.recount(promoted, "ready")
+    return list({queue for queue, _, _ in promoted})
 
 
 def _take_jobs(commit: Commit, claim: Claim, lanes: list[Lane], budget: int) -> tuple[list[Row], bool]:
-    """The jobs taken, and whether any may be left."""
+    """Make jobs from the heads of the lanes running. Return them, and whether any may be left."""
     heads = [(lane.state, lane.place, *LANE_START) for lane in lanes[: claim.limit]]
-    share = -(-claim.limit // len(heads))
+    share = -(-claim.limit // len(heads))  # rounded up
     packable = packable_within(budget, claim.limit)
     found = FoundJobs(commit.sql, "jobs_in_lanes", True, True, packable, lanes=as_json(heads), limit=share)
     shares = found.by_lane(len(heads))
@@ -74,7 +66,7 @@ def _take_jobs(commit: Commit, claim: Claim, lanes: list[Lane], budget: int) -> 
     if found.size >= budget:
         jobs = ByteBudget(budget).take(jobs, found.sizes_of(jobs))
     found.load_large_blobs(jobs)
-    _recount(commit, Counter(map(_counted_as, jobs)), "running")
+    commit.recount(map(_counted_as, jobs), "running")
     worker_id, stamp = claim.worker_id, commit.stamp + 1
     for job in jobs:
         job.state, job.place, job.stamp = "running", worker_id, stamp
@@ -84,6 +76,7 @@ def _take_jobs(commit: Commit, claim: Claim, lanes: list[Lane], budget: int) -> 
 
 
 def _take_keepers(commit: Commit, claim: Claim, budget: int) -> list[Inbox]:
+    """Claim the keepers that have due messages, and return their inboxes."""
     sql, now = commit.sql, commit.now
     asked = {"kinds": as_json(list(claim.kinds)), "now": now, "limit": claim.keepers, "messages": MESSAGES_PER_INBOX}
     taken: dict[str, tuple[str, list[Message]]] = {}
@@ -105,8 +98,9 @@ def _take_keepers(commit: Commit, claim: Claim, budget: int) -> list[Inbox]:
 
 
 def prune(commit: Commit, limit: int) -> int:
+    """Delete up to `limit` expired jobs and as many expired records, and return how many went."""
     sql, expiry = commit.sql, {"now": commit.now, "limit": limit}
     sql.run("count_new_jobs")
     stamps, jobs = sql.row("expired_jobs", expiry)
-    _recount(commit, Counter(_decode_tuples(jobs)), None)
+    commit.recount(_decode_tuples(jobs), None)
     return (commit.delete_jobs(stamps) if stamps != "{}" else 0) + sql.run("delete_expired_records", expiry)

@@ -1,5 +1,6 @@
-"""Writes the changes of one exchange, with a fixed number of statements however many there are."""
+"""This module writes the changes of one exchange, with a fixed number of statements however many changes there are."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, Final
@@ -30,22 +31,32 @@ from duly.store.sqlite.exchange.guards import check_guards
 from duly.store.sqlite.exchange.reads import jobs_by_id, records_by_key
 from duly.store.sqlite.exchange.sql import Sql, as_json
 
-LARGEST_INLINE_BODY: Final = 1024
-MOST_UNCOUNTED: Final = 256
+LARGEST_INLINE_BODY: Final = 1024  # a larger body goes in a table of its own
+_MOST_UNCOUNTED: Final = 256
 _LARGEST_LISTED_NOTES: Final = 64 * 1024  # an update from a list of rows copies each value several times
 _EMPTY: Final = bytearray()  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes
 _JOB_ID: Final = attrgetter("job.id")
 _RECORD_WRITES: Final = frozenset({Put, Delete, Check, Add})
 
 
-def row_of(job: Insert, rank: int, stamp: int, now: int) -> tuple[object, ...]:
-    """For `insert_jobs`. A large body is left out."""
+def job_values(job: Insert, rank: int, stamp: int, now: int) -> tuple[object, ...]:
+    """Return a job's values for the statement `insert_jobs`. A large body is left out."""
     state, due = job.state, resolve(job.due, now)
     return (
         job.id, job.queue, job.task, state, state, job.place, due if state in ORDERED_BY_DUE else rank, rank, due,
         stamp, job.label, job.tenant, None if len(job.body) > LARGEST_INLINE_BODY else bytearray(job.body),
         bytearray(job.notes) if job.notes else _EMPTY,
     )  # fmt: skip
+
+
+def record_values(put: Put, stamp: int, now: int) -> tuple[object, ...]:
+    """Return a record's values for the statements `put_records` and `put_new_records`."""
+    return put.key, stamp, resolve(put.expires, now), 0, bytearray(put.value)
+
+
+def must_count(sql: Sql, inserted: int) -> bool:
+    """Return whether to run `count_new_jobs`, just after inserting jobs. To save writes, that is done only seldom."""
+    return (sql.cursor.lastrowid or 0) % _MOST_UNCOUNTED < inserted
 
 
 def _by_type(changes: Iterable[Change]) -> dict[type, list[Any]]:
@@ -61,7 +72,10 @@ def _by_type(changes: Iterable[Change]) -> dict[type, list[Any]]:
 
 
 class Commit(Struct, gc=False):
-    """The writes of one open transaction. `counts` gathers how the number of jobs changes, for `finish` to store."""
+    """The writes of one open transaction. Call `apply`, and then `finish`.
+
+    `counts` gathers the change in the number of jobs, by queue, task and state.
+    """
 
     sql: Sql
     stamp: int
@@ -69,14 +83,18 @@ class Commit(Struct, gc=False):
     counts: dict[tuple[str, str, str], int] = {}
     moved: bool = False
     removed_watched: list[str] = []
-    _many_uncounted: bool = False
+    _must_count: bool = False
     _all_guards_checked: bool = False
     _records: dict[str, Record] = {}
     _changes: Sequence[Change] = ()
     _arrivals: dict[int, int] | None = None
 
     def apply(self, changes: Sequence[Change], undo: Callable[[], None]) -> dict[int, Refusal]:
-        """Guards on jobs and new records nearly always hold, so the statements check them; a miss has them read."""
+        """Write the changes whose guards hold, and return the refusals of the others.
+
+        Guards on jobs and on new records nearly always hold, so the first try leaves them to the statements. If one
+        fails, `undo` rolls the writes back, and the second try reads everything and checks each guard beforehand.
+        """
         groups = _by_type(changes)
         self.moved = Move in groups
         if (
@@ -99,7 +117,8 @@ class Commit(Struct, gc=False):
         return refusals
 
     def finish(self) -> None:
-        if self._many_uncounted:
+        """Store the changes in the counts."""
+        if self._must_count:
             self.sql.run("count_new_jobs")
         values: list[object] = []
         for key, jobs in self.counts.items():
@@ -109,8 +128,18 @@ class Commit(Struct, gc=False):
             self.sql.run_rows("add_counts", 4, values)
         self.counts.clear()
 
+    def recount(self, jobs: Iterable[tuple[str, ...]], state: str | None) -> None:
+        """Count jobs, each given as its queue, task and old state, as having gone to `state`, or as deleted."""
+        for (queue, task, old), number in Counter(jobs).items():
+            self.counts[queue, task, old] = self.counts.get((queue, task, old), 0) - number
+            if state:
+                self.counts[queue, task, state] = self.counts.get((queue, task, state), 0) + number
+
     def delete_jobs(self, stamps: str) -> int:
-        """`stamps` is a JSON object by id. New jobs are counted before they go, and again as rowids come free."""
+        """Delete jobs, given as a JSON object of stamps by id, and return how many went.
+
+        New jobs are counted by rowid, so they are counted before they go, and again afterwards as rowids come free.
+        """
         self.sql.run("count_new_jobs")
         self.sql.run("delete_large_bodies", (stamps,))
         deleted = self.sql.run("delete_jobs", (stamps,))
@@ -118,7 +147,7 @@ class Commit(Struct, gc=False):
         return deleted
 
     def _read_records(self, groups: dict[type, list[Any]]) -> bool:
-        """Whether there were any to read."""
+        """Read the records that guards and `Add`s need, and return whether there were any to read."""
         unread = (ANY,) if self._all_guards_checked else (ANY, ABSENT)
         keys = [put.key for put in groups.get(Put, ()) if put.expect not in unread]
         keys += [write.key for kind in (Delete, Check) for write in groups.get(kind, ()) if write.expect != ANY]
@@ -128,15 +157,13 @@ class Commit(Struct, gc=False):
         return bool(keys)
 
     def _write(self, changes: Sequence[Change], groups: dict[type, list[Any]]) -> bool:
-        """False if a job or a new record was not as its guard expects; the transaction must then be undone."""
+        """Write the changes. Return False if a guard in a statement failed; the writes must then be undone."""
         self._changes = changes
         self._arrivals = None
-        for kind, writes in groups.items():  # noqa: SIM110 - a generator costs a lone enqueue a microsecond
-            if _WRITERS[kind](self, writes) is False:
-                return False
-        return True
+        return all(_WRITERS[kind](self, writes) is not False for kind, writes in groups.items())
 
     def _arrival(self, write: Insert | Move) -> int:
+        """Return the rank for a write that asks for ARRIVAL. The first call numbers all such writes."""
         if self._arrivals is None:
             writes = (write for change in self._changes for write in writes_of(change))
             arriving = [id(write) for write in writes if isinstance(write, Insert | Move) and write.rank == ARRIVAL]
@@ -149,14 +176,14 @@ class Commit(Struct, gc=False):
         values: list[object] = []
         large: list[object] = []
         for job in inserts:
-            values += row_of(job, job.rank if job.rank != ARRIVAL else self._arrival(job), stamp, now)
+            values += job_values(job, job.rank if job.rank != ARRIVAL else self._arrival(job), stamp, now)
             if len(job.body) > LARGEST_INLINE_BODY:
                 large += (job.id, job.body)
         if large:
             self.sql.run_rows("set_large_bodies", 2, large)
         if self.sql.run_rows("insert_jobs", 14, values) != len(inserts):
             return False
-        self._many_uncounted = (self.sql.cursor.lastrowid or 0) % MOST_UNCOUNTED < len(inserts)
+        self._must_count = must_count(self.sql, len(inserts))
         return True
 
     def _move(self, moves: list[Move]) -> bool:
@@ -195,9 +222,7 @@ class Commit(Struct, gc=False):
     def _remove(self, removes: list[Remove]) -> bool:
         jobs = [remove.job for remove in removes]
         self.removed_watched = decode(self.sql.row("watched_among", (as_json([job.id for job in jobs]),))[0])
-        for job in jobs:
-            key = (job.queue, job.task, job.state)
-            self.counts[key] = self.counts.get(key, 0) - 1
+        self.recount(((job.queue, job.task, job.state) for job in jobs), None)
         return self.delete_jobs(as_json({job.id: job.stamp for job in jobs})) == len(jobs)
 
     def _put(self, puts: list[Put]) -> bool:
@@ -205,7 +230,7 @@ class Commit(Struct, gc=False):
         others: list[object] = []
         for put in puts:
             values = new if put.expect == ABSENT and not self._all_guards_checked else others
-            values += (put.key, self.stamp, resolve(put.expires, self.now), 0, bytearray(put.value))
+            values += record_values(put, self.stamp, self.now)
         if others:
             self.sql.run_rows("put_records", 5, others)
         return not new or self.sql.run_rows("put_new_records", 5, new) * 5 == len(new)

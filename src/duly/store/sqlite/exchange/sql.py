@@ -1,4 +1,4 @@
-"""Runs this package's named statements on one connection."""
+"""This module loads the named statements in this package's `.sql` files, and runs them."""
 
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ _MOST_ROWS: Final = 512
 
 @cache
 def _statements(namespace: str) -> dict[str, str]:
+    """Load a namespace's statements, and wrap those that find rows in the statements that pack them."""
     statements: dict[str, str] = {}
     for name in ("writes", "claims", "reads", "searches"):
         statements |= load_statements(Path(__file__).with_name(f"{name}.sql"), namespace)
@@ -29,14 +30,14 @@ def _statements(namespace: str) -> dict[str, str]:
     return statements
 
 
-@cache
 def _for_rows(statement: str, width: int, rows: int) -> str:
+    """Return the statement with placeholders for this many rows in place of `$values`."""
     return statement.replace("$values", ",".join([f"({','.join('?' * width)})"] * rows))
 
 
 @lru_cache(1024)
 def _parts(statement: str, width: int, values: int) -> list[tuple[str, slice]]:
-    """Rows go in powers of two: few statements for any batch, and few shapes for SQLite to prepare."""
+    """Split rows into powers of two, so that any batch needs few statements and SQLite has few shapes to prepare."""
     parts, start = [], 0
     while left := (values - start) // width:
         rows = min(1 << left.bit_length() - 1, _MOST_ROWS)
@@ -49,6 +50,8 @@ def as_json(value: object) -> str:
 
 
 class Sql:
+    """A runner of named statements on one connection."""
+
     def __init__(self, connection: sqlite3.Connection, namespace: str) -> None:
         self.connection = connection
         self.namespace = namespace
@@ -58,17 +61,15 @@ class Sql:
         self.execute = self.cursor.execute
 
     def run(self, name: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> int:
-        """Run a statement, and say how many rows it changed."""
+        """Run a statement, and return how many rows it changed."""
         return self.execute(self._statements[name], parameters).rowcount
 
     def row(self, name: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> Any:
-        """The one row of a statement. It is read to its end, or it would keep its snapshot."""
+        """Run a statement, and return its one row. It is read to its end, or it would keep its snapshot open."""
         return self.execute(self._statements[name], parameters).fetchall()[0]
 
     def run_rows(self, name: str, width: int, values: list[Any], *leading: object) -> int:
-        """Run a statement over `values`, which are rows of `width` laid end to end."""
-        if len(values) == width and not leading:
-            return self.execute(_for_rows(self._statements[name], width, 1), values).rowcount
+        """Run a statement over `values`, which are rows of `width` laid end to end. Return how many rows it changed."""
         changed = 0
         for statement, part in _parts(self._statements[name], width, len(values)):
             changed += self.execute(statement, [*leading, *values[part]] if leading else values[part]).rowcount
