@@ -1,4 +1,4 @@
-"""One suite for every store, which knows a store only by its contract."""
+"""The conformance suite runs on every store, and knows each only through `duly.store.contract`."""
 
 from contextlib import ExitStack, closing
 
@@ -16,7 +16,7 @@ def store(url, namespace):
 
 @pytest.fixture
 def connect(url, namespace):
-    """Makes senders that share nothing in memory, as if each were in a process of its own."""
+    """A maker of senders that share nothing in memory, as if each were in a process of its own."""
     with ExitStack() as stack:
         yield lambda url=url, namespace=namespace: stack.enter_context(closing(Sender(open_store(url, namespace))))
 

@@ -1,4 +1,4 @@
-"""No part of a reply goes on once it has spent the exchange's budget of bytes."""
+"""Each part of a reply stops once it has spent the exchange's budget of bytes."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,3 +1,5 @@
+"""A claim takes the right jobs in the right order, promotes due ones, and says when to claim again."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -9,9 +11,9 @@ from support.sender import START, claim, ids, ids_of, insert, move
 
 
 @pytest.mark.parametrize("lane", [Lane("ready", "mail"), Lane("held", "line")], ids=["ready", "held"])
-def test_a_claimed_job_is_running_under_its_holder_with_a_new_stamp(sender, lane):
+def test_a_claimed_job_is_running_under_its_worker_id_with_a_new_stamp(sender, lane):
     waiting = sender.stored(insert(1, lane.state, rank=-4, due=START - 5, notes=b"n", label="l", tenant="t"))
-    (job,) = sender.take(lane, holder="worker 1")
+    (job,) = sender.take(lane, worker_id="worker 1")
     assert job == replace(waiting, state="running", place="worker 1", stamp=sender.last.stamp + 1)
     assert sender.job(1) == job
     assert (sender.lane(lane.state, lane.place), sender.lane("running", "worker 1")) == ([], ids(1))
@@ -80,7 +82,7 @@ def test_a_claim_stops_once_its_bodies_fill_it(sender, shortfall, taken):
 
 
 @pytest.mark.parametrize("pause", [Put("pause", b""), Add("pause", 0)], ids=["value", "counter"])
-def test_a_lane_is_passed_over_while_its_record_exists(sender, pause):
+def test_a_lane_is_skipped_while_its_pause_record_exists(sender, pause):
     lanes = Lane("ready", "mail", unless="pause"), Lane("ready", "other", unless="no such record")
     sender.apply(insert(1), insert(2, queue="other"), insert(3, queue="other"))
     assert ids_of(sender.apply(pause, claim=claim(*lanes, limit=2)).jobs) == ids(2, 3)
@@ -105,7 +107,7 @@ def test_a_scheduled_job_becomes_ready_when_it_is_due_even_if_nothing_is_taken(s
     assert sender.counts() == {("mail", "send", "ready"): 1}
 
 
-def test_a_job_that_falls_due_takes_its_turn_by_rank_in_the_same_claim(sender):
+def test_a_job_that_falls_due_is_ordered_by_rank_in_the_same_claim(sender):
     sender.apply(insert(1, rank=2), insert(2, "scheduled", rank=3, due=-1), insert(3, "scheduled", rank=1, due=-2))
     sender.now += 60
     assert [(job.rank, job.due) for job in sender.take("mail")] == [(1, START + 2), (2, START), (3, START + 1)]
@@ -143,7 +145,7 @@ def test_next_due_is_now_while_jobs_remain(sender, queues, limit):
     assert reply.next_due <= START
 
 
-def test_next_due_lets_a_worker_with_nothing_to_take_rest(sender):
+def test_next_due_is_in_the_future_when_there_is_nothing_to_claim(sender):
     sender.apply(insert(1), Put("pause", b""), insert(2, queue="other"))
     sender.apply(insert(3, "scheduled", place="keeper"), insert(4, "scheduled", due=-(10**9)))
     assert sender.apply(claim=claim(Lane("ready", "mail", unless="pause"), "empty")).next_due > START

@@ -1,3 +1,5 @@
+"""A connection does no I/O until it is used, releases everything when closed, and survives Ctrl-C."""
+
 import gc
 import itertools
 import os
@@ -17,7 +19,7 @@ from support.waiting import wait_until
 
 
 def resources():
-    """This process's threads, and the sockets and files that it has open."""
+    """Return this process's threads, and the sockets and files that it has open."""
     held = set(threading.enumerate())
     for descriptor in os.listdir("/proc/self/fd"):
         with suppress(FileNotFoundError):
@@ -32,13 +34,13 @@ def make_everything(url, namespace):
 
 
 @pytest.mark.stores("sqlite")
-def test_making_things_touches_no_file(url, namespace, tmp_path):
+def test_making_a_connection_or_listener_touches_no_file(url, namespace, tmp_path):
     make_everything(url, namespace)
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.stores("redis", "postgres")
-def test_making_things_sends_nothing(server, namespace):
+def test_making_a_connection_or_listener_sends_nothing(server, namespace):
     with Proxy(server) as proxy:
         make_everything(proxy.url, namespace)
         assert proxy.bytes_passed == 0

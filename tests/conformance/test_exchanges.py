@@ -1,4 +1,4 @@
-"""How the parts of one exchange bear on each other."""
+"""The parts of one exchange apply in order, and each change applies whole or not at all."""
 
 from msgspec.structs import replace
 
@@ -80,7 +80,7 @@ def test_changes_come_first_then_pruning_then_the_claim_then_the_reads(sender):
         Put("key", b"value"),
         Post("kind", "keeper", b"message"),
         prune=10,
-        claim=Claim("holder", [Lane("ready", "mail")], 10, ["kind"], 10),
+        claim=Claim("worker", [Lane("ready", "mail")], 10, ["kind"], 10),
         reads=[JobsById(ids(1, 2), bodies=True), RecordsByKey(["keeper"]), RecordsByKey(["key"]), Counts()],
     )
     (job,), (inbox,) = reply.jobs, reply.keepers
@@ -93,7 +93,7 @@ def test_changes_come_first_then_pruning_then_the_claim_then_the_reads(sender):
 
 def test_a_job_can_be_handed_back_and_claimed_in_one_exchange(sender):
     (job,) = sender.apply(insert(1), claim=claim("mail")).jobs
-    (again,) = sender.apply(move(job, "ready", notes=b"back"), claim=claim("mail", holder="next")).jobs
+    (again,) = sender.apply(move(job, "ready", notes=b"back"), claim=claim("mail", worker_id="next")).jobs
     assert again == replace(job, place="next", notes=b"back", stamp=sender.last.stamp + 1)
     assert sender.counts() == {("mail", "send", "running"): 1}
 

@@ -1,3 +1,5 @@
+"""Jobs are inserted, moved and removed under their guards, and come back as they were stored."""
+
 import itertools
 
 import pytest
@@ -8,7 +10,7 @@ from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import STATES, Row
 from duly.model.writes import ARRIVAL, Refusal, Remove
 from support import awkward
-from support.sender import START, ids, ids_of, insert, job_id, move, place_for, spot_of, tagged
+from support.sender import START, hit_of, ids, ids_of, insert, job_id, move, place_for, tagged
 
 INSERTABLE = [state for state in STATES if state != "running"]
 
@@ -48,7 +50,7 @@ def test_a_job_moves_from_any_state_to_any_other(sender):
         job = replace(job, state=state, place=place_for(state, "mail"), stamp=sender.last.stamp, **changed)
         lanes = [JobsInLane(each, place_for(each, "mail"), 10, bodies=True) for each in STATES]
         assert sender.apply(reads=lanes).reads == [[job] if each == state else [] for each in STATES]
-        assert sender.read(tagged("label", "order 1")) == [spot_of(job)]
+        assert sender.read(tagged("label", "order 1")) == [hit_of(job)]
         assert sender.counts() == {("mail", "send", state): 1}
 
 
@@ -140,10 +142,10 @@ def test_names_are_any_text(sender):
     sender.apply(*(insert(n, queue=name, task=name, label=name, tenant=name) for n, name in enumerate(names)))
     assert sender.counts() == {(name, name, "ready"): 1 for name in names}
     for number, name in enumerate(names):
-        (job,) = sender.take(name, holder=name)
+        (job,) = sender.take(name, worker_id=name)
         assert (job.id, job.queue, job.task, job.place, job.label, job.tenant) == (job_id(number), *[name] * 5)
         reads = [JobsInLane("running", name, 10), tagged("label", name), tagged("tenant", name)]
-        assert sender.apply(reads=reads).reads == [[replace(job, body=None)], [spot_of(job)], [spot_of(job)]]
+        assert sender.apply(reads=reads).reads == [[replace(job, body=None)], [hit_of(job)], [hit_of(job)]]
 
 
 def test_all_names_of_a_job_may_be_the_longest_at_once(sender):

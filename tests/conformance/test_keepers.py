@@ -1,3 +1,5 @@
+"""Keepers get their due messages in order, and one worker at a time may act on them."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -82,7 +84,7 @@ def test_an_earlier_message_wakes_a_keeper_that_waits_for_a_later_one(sender):
     assert list(map(bodies_of, sender.inboxes("kind"))) == [[b"now"]]
 
 
-def test_a_keeper_stays_claimed_for_its_hold_and_then_its_old_holder_cannot_write(sender):
+def test_a_keeper_stays_claimed_until_its_timeout_and_then_its_old_worker_cannot_write(sender):
     sender.apply(Post("kind", "keeper", b"first"))
     (lapsed,) = sender.inboxes("kind", keeper_timeout=10)
     sender.apply(Post("kind", "keeper", b"second"))
@@ -187,7 +189,7 @@ def test_next_due_is_no_later_than_a_keeper_can_be_claimed(sender):
     assert next_due(Post("kind", "one", b""), Post("kind", "two", b""), keepers=1) <= sender.now
 
 
-def test_next_due_lets_a_worker_with_no_keeper_to_take_rest(sender):
+def test_next_due_is_in_the_future_when_no_keeper_can_be_claimed(sender):
     sender.apply(Post("kind", "claimed", b""), Post("kind", "finished", b""), Post("other kind", "foreign", b""))
     finished = max(sender.inboxes("kind"), key=lambda inbox: inbox.record.key)
     sender.apply(acknowledge(finished), Post("kind", "claimed", b""), Post("kind", "later", b"", -SECOND))

@@ -1,3 +1,5 @@
+"""Listeners receive notifications after their commit, or learn that they may have missed some."""
+
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -18,12 +20,12 @@ def listener(request, store):
         yield listener
 
 
-def hear_out(sender, results):
-    """Announce one more id and wait for it, so that whatever was announced before has been heard."""
+def flush_results(sender, results):
+    """Send one more notification and wait for it, so that all earlier ones have been received."""
     (last,) = sender.apply(insert(999), reads=[JobsById(ids(999), watch=True)]).reads[0]
     sender.apply(Remove(last))
     results.wait_for(last.id)
-    results.words.remove(last.id)
+    results.notifications.remove(last.id)
 
 
 def test_a_listener_first_says_that_it_may_have_missed_anything(listener):
@@ -56,23 +58,23 @@ def test_an_interrupt_may_come_after_the_close(listener):
     assert listener.wait() == []
 
 
-def test_every_listener_hears_each_word_each_time(sender, listen):
+def test_every_listener_gets_each_notification_each_time(sender, listen):
     collectors = [listen("work"), listen("work")]
     for changes in ([insert(1)], [], [Check("missing", 5)]):
         sender.exchange(*changes, wake=["mail", "reports"])
         for collector in collectors:
             collector.wait_for("mail", "reports")
-            collector.words.clear()
+            collector.notifications.clear()
 
 
-def test_words_that_come_between_two_waits_are_not_lost(store, sender):
+def test_notifications_that_come_between_two_waits_are_not_lost(store, sender):
     with closing(store.listener("work")) as listener:
         listener.wait()
         sender.apply(wake=["mail"])
         assert {"mail", ANYTHING} & set(listener.wait())
 
 
-def test_a_word_comes_after_its_commit(store, sender, connect):
+def test_a_notification_comes_after_its_commit(store, sender, connect):
     observer = connect()
     with closing(store.listener("work")) as listener, ThreadPoolExecutor() as pool:
         listener.wait()
@@ -83,32 +85,32 @@ def test_a_word_comes_after_its_commit(store, sender, connect):
         sending.result()
 
 
-def test_words_are_any_text(sender, listen):
+def test_notifications_are_any_text(sender, listen):
     work = listen("work")
-    words = [*awkward.NAMES, awkward.longest_name(0)]
-    sender.apply(wake=words)
-    work.wait_for(*words)
-    assert work.words - {ANYTHING} == set(words) - {ANYTHING}
+    notifications = [*awkward.NAMES, awkward.longest_name(0)]
+    sender.apply(wake=notifications)
+    work.wait_for(*notifications)
+    assert work.notifications - {ANYTHING} == set(notifications) - {ANYTHING}
 
 
-def test_a_flood_of_words_is_heard_or_owned_up_to(sender, listen):
+def test_a_flood_of_notifications_arrives_or_is_reported_as_missed(sender, listen):
     work = listen("work")
-    words = [awkward.longest_name(seed) for seed in range(200)]
-    sender.apply(wake=words)
-    work.wait_for_or_gap(*words)
+    notifications = [awkward.longest_name(seed) for seed in range(200)]
+    sender.apply(wake=notifications)
+    work.wait_for_or_gap(*notifications)
 
 
-@pytest.mark.parametrize("ending", [*sorted(FINISHED), "removed"])
-def test_a_watched_job_is_announced_when_it_ends(sender, connect, listen, ending):
+@pytest.mark.parametrize("outcome", [*sorted(FINISHED), "removed"])
+def test_a_watched_job_sends_a_notification_when_it_ends(sender, connect, listen, outcome):
     results = listen("results")
     job = sender.stored(insert(1))
     (watched,) = connect().read(JobsById([job.id], bodies=True, watch=True))
     assert watched == sender.job(1) == job
-    sender.apply(Remove(job) if ending == "removed" else move(job, ending))
+    sender.apply(Remove(job) if outcome == "removed" else move(job, outcome))
     results.wait_for(job.id)
 
 
-def test_a_watch_lasts_through_moves_and_claims_none_of_which_is_announced(sender, listen):
+def test_a_watch_lasts_through_moves_and_claims_which_send_no_notification(sender, listen):
     results = listen("results")
     (job,) = sender.apply(insert(1, "held"), reads=[JobsById(ids(1), watch=True)]).reads[0]
     sender.apply(move(job, "scheduled", body=b"new"))
@@ -116,20 +118,20 @@ def test_a_watch_lasts_through_moves_and_claims_none_of_which_is_announced(sende
     sender.refusal(move(job, "done"))
     sender.apply(move(claimed, "ready"))
     (claimed,) = sender.take("mail")
-    hear_out(sender, results)
-    assert job.id not in results.words
+    flush_results(sender, results)
+    assert job.id not in results.notifications
     sender.apply(move(claimed, "done"))
     results.wait_for(job.id)
 
 
-def test_a_job_that_nobody_watches_ends_in_silence(sender, listen):
+def test_a_job_that_nobody_watches_sends_no_notification(sender, listen):
     results = listen("results")
     sender.apply(move(sender.stored(insert(1)), "done"))
-    hear_out(sender, results)
-    assert job_id(1) not in results.words
+    flush_results(sender, results)
+    assert job_id(1) not in results.notifications
 
 
-def test_a_flood_of_endings_is_heard_or_owned_up_to(sender, listen):
+def test_a_flood_of_results_arrives_or_is_reported_as_missed(sender, listen):
     results = listen("results")
     watched = ids(*range(3000))
     jobs = sender.apply(*map(insert, range(3000)), reads=[JobsById(watched, watch=True)]).reads[0]
@@ -137,11 +139,11 @@ def test_a_flood_of_endings_is_heard_or_owned_up_to(sender, listen):
     results.wait_for_or_gap(*watched)
 
 
-def test_the_channels_are_apart(sender, listen):
+def test_the_channels_are_separate(sender, listen):
     work, results = listen("work"), listen("results")
     sender.apply(wake=["first"])
-    hear_out(sender, results)
+    flush_results(sender, results)
     sender.apply(wake=["last"])
     work.wait_for("last")
-    assert "first" not in results.words
-    assert job_id(999) not in work.words
+    assert "first" not in results.notifications
+    assert job_id(999) not in work.notifications

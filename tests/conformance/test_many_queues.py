@@ -9,22 +9,22 @@ from support.sender import claim, ids, insert, move
 
 
 @pytest.fixture(params=[False, True], ids=["at once", "after upkeep"])
-def settle(request, sender, connect):
-    """A store may put off its sums. A new sender and a pruning each make it catch up."""
+def catch_up(request, sender, connect):
+    """A function that makes the store catch up on counting that it has put off. A new sender's pruning does that."""
 
-    def settle():
+    def catch_up():
         if request.param:
             connect().apply(prune=1, now=1)
 
-    return settle
+    return catch_up
 
 
-def test_counts_of_some_queues_and_the_totals(sender, settle):
+def test_counts_of_some_queues_and_the_totals(sender, catch_up):
     sender.apply(*(insert(n, queue=f"q{n % 100}", task="st"[n // 200]) for n in range(300)))
-    settle()
+    catch_up()
     first, _ = sender.take("q1", limit=2)
     sender.apply(move(first, "done"), Remove(sender.job(201)), insert(300, queue="q10"))
-    settle()
+    catch_up()
     assert sender.read(Counts(["q1", "none", "q1"])) == [Count("q1", "s", "done", 1), Count("q1", "s", "running", 1)]
     assert [(count.queue, count.task, count.state, count.jobs) for count in sender.read(Counts([ALL_QUEUES]))] == [
         (ALL_QUEUES, "s", "done", 1),
@@ -44,13 +44,13 @@ def test_a_claim_names_the_queues_in_which_it_promoted_jobs(sender):
     assert sender.apply(claim=claim(limit=0)).promoted == []
 
 
-def test_pruning_follows_jobs_as_their_due_times_change(sender, settle):
+def test_pruning_follows_jobs_as_their_due_times_change(sender, catch_up):
     sender.apply(*(insert(n, "done", queue=f"q{n // 2}", due=-100 * (1 + n % 2)) for n in range(200)))
-    settle()
+    catch_up()
     sender.apply(move(sender.job(1), "done", due=-10), move(sender.job(2), "done", due=-1000))
-    settle()
+    catch_up()
     for pause, pruned in (5, 0), (10, 1), (100, 99), (100, 99), (1000, 1):
         sender.now += pause
         assert sender.apply(prune=1000).pruned == pruned
-        settle()
+        catch_up()
     assert sender.read(JobsById(ids(*range(200)))) == sender.read(Counts([ALL_QUEUES])) == []

@@ -1,3 +1,5 @@
+"""Namespaces in one store share no jobs, records, receipts or notifications."""
+
 import pytest
 
 from duly.model.errors import InvalidOption
@@ -18,7 +20,7 @@ def test_a_namespace_sees_nothing_of_one_whose_name_it_begins(connect, namespace
     before = theirs.apply(*writes, reads=reads).reads
     assert all(before)
 
-    reply = ours.apply(prune=10, claim=Claim("holder", [Lane("ready", "mail")], 10, ["kind"], 10), reads=reads)
+    reply = ours.apply(prune=10, claim=Claim("worker", [Lane("ready", "mail")], 10, ["kind"], 10), reads=reads)
     assert (reply.pruned, reply.jobs, reply.keepers, reply.reads) == (0, [], [], [[]] * len(reads))
     ours.apply(*writes)
     assert theirs.apply(reads=reads).reads == before
@@ -31,14 +33,14 @@ def test_a_sender_is_remembered_in_each_namespace_apart(connect, namespace):
     assert theirs.record("added").count == 1
 
 
-def test_words_stay_in_their_namespace(connect, listen, namespace):
+def test_notifications_stay_in_their_namespace(connect, listen, namespace):
     work, results = listen("work"), listen("results")
     for number, sender in enumerate([connect(namespace=f"{namespace}x"), connect()]):
         (job,) = sender.apply(insert(number), reads=[JobsById(ids(number), watch=True)]).reads[0]
         sender.apply(move(job, "done"), wake=[job.id])
     for collector in (work, results):
         collector.wait_for(*ids(1))
-        assert collector.words.isdisjoint(ids(0))
+        assert collector.notifications.isdisjoint(ids(0))
 
 
 def test_the_longest_namespaces_differ_by_their_last_letter(connect, listen, namespace):
@@ -49,11 +51,11 @@ def test_the_longest_namespaces_differ_by_their_last_letter(connect, listen, nam
         work.wait_for("mail")
 
 
-def test_a_namespace_may_be_a_word_that_a_database_keeps_for_itself(connect):
-    for word in ["order", "user", "public", "pg_jobs", "sqlite_jobs"]:
+def test_a_namespace_may_be_a_reserved_name_or_is_refused_at_once(connect):
+    for name in ["order", "user", "public", "pg_jobs", "sqlite_jobs"]:
         try:
-            sender = connect(namespace=word)
-        except InvalidOption as error:  # turning it down in plain words, before any job is at stake, will do
-            assert word in str(error)
+            sender = connect(namespace=name)
+        except InvalidOption as error:  # a clear refusal, before any job is at stake, is acceptable too
+            assert name in str(error)
         else:
             assert len(sender.apply(insert(1), claim=claim("mail")).jobs) == 1

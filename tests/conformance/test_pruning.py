@@ -1,3 +1,5 @@
+"""Pruning deletes finished jobs past their due time and expired records, and nothing else."""
+
 from duly.model.clock import NEVER
 from duly.model.reads import Places, RecordsByPrefix
 from duly.model.rows import FINISHED
@@ -36,7 +38,7 @@ def test_nothing_unfinished_or_unexpired_is_pruned_however_old(sender):
     assert list(map(bodies_of, sender.inboxes("kind"))) == [[b"old"]]
 
 
-def test_what_was_given_a_new_life_is_not_pruned(sender):
+def test_a_retried_job_or_a_renewed_record_is_not_pruned(sender):
     retried, kept = sender.stored(insert(1, "dead", due=-10)), sender.stored(insert(2, "dead", due=-10))
     sender.apply(Put("renewed", b"", expires=-10), Put("recreated", b"", expires=-10))
     sender.apply(move(retried, "ready"), move(kept, "dead", due=-100), Put("renewed", b""))

@@ -1,3 +1,5 @@
+"""Each kind of read gives the right items in the right order, a page at a time."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ PREFIXES = ["", "b", "%", "_", "*", "\\", *awkward.NAMES]
 
 
 def pages(sender, read, cursor_of):
-    """Everything that a read finds, a page at a time."""
+    """Return everything that a read finds, asking a page at a time."""
     found = []
     while page := sender.read(read):
         assert len(page) <= read.limit
@@ -111,7 +113,7 @@ def test_a_claim_takes_emptied_places_off_the_list(sender):
     sender.apply(insert(1, "scheduled"), insert(2, queue="other"))
     sender.take("other")
     reads = [Places(state, "", 10) for state in ("scheduled", "ready", "running")]
-    assert sender.apply(reads=reads).reads == [[], ["mail"], ["holder"]]
+    assert sender.apply(reads=reads).reads == [[], ["mail"], ["worker"]]
 
 
 def test_places_can_be_read_past_the_unnamed_one(sender):
@@ -122,7 +124,7 @@ def test_places_can_be_read_past_the_unnamed_one(sender):
 
 @pytest.fixture(params=["held", "done", "records"])
 def names(request, sender):
-    """Stores the awkward names as places or as keys, and lists them."""
+    """Store the awkward names as places or as keys, and return a function that lists them."""
     if request.param == "records":
         sender.apply(*(Put(name, b"") for name in awkward.NAMES))
         return lambda *args: [record.key for record in sender.read(RecordsByPrefix(*args))]

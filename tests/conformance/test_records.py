@@ -1,3 +1,5 @@
+"""Records keep values and counters under their guards, until they expire."""
+
 import pytest
 
 from duly.model.clock import NEVER, NOW
@@ -50,7 +52,7 @@ def test_a_record_that_is_gone_is_absent_to_guards(sender, guarded, gone):
     sender.apply(guarded("one", ABSENT), guarded("two", ANY), guarded("never there", ABSENT))
 
 
-def test_a_lone_job_and_its_new_record_are_stored_together_or_not_at_all(sender):
+def test_a_single_job_and_its_new_record_are_stored_together_or_not_at_all(sender):
     sender.apply((insert(1), Put("key", b"one", ABSENT, -10)))
     record = Record("key", sender.last.stamp, START + 10, 0, b"one")
     assert sender.connection.exchange(sender.last).refusals == {}
@@ -72,8 +74,8 @@ def test_a_check_writes_nothing(sender):
 
 
 def test_a_record_is_absent_to_reads_from_the_instant_it_expires(sender):
-    sender.apply(Put("key", b"value", expires=-10), Put("stillborn", b"value", expires=NOW))
-    reads = [RecordsByKey(["key", "stillborn"]), RecordsByPrefix("", 10)]
+    sender.apply(Put("key", b"value", expires=-10), Put("expired", b"value", expires=NOW))
+    reads = [RecordsByKey(["key", "expired"]), RecordsByPrefix("", 10)]
     record = Record("key", sender.last.stamp, START + 10, 0, b"value")
     assert sender.apply(reads=reads, now=START + 9).reads == [[record], [record]]
     assert sender.apply(reads=reads, now=START + 10).reads == [[], []]

@@ -14,7 +14,7 @@ from support.sender import START, acknowledge, bodies_of, claim, claim_keepers, 
 
 @pytest.fixture
 def other(connect):
-    """Looks and meddles, which `sender` cannot do while it has an exchange in flight."""
+    """A second sender, to read and write while `sender` has an exchange in flight."""
     return connect()
 
 
@@ -90,7 +90,7 @@ def test_a_resend_of_a_claim_that_found_nothing_takes_nothing(sender, other):
     assert other.lane("ready", "mail") == ids(1)
 
 
-def test_keepers_of_a_lost_reply_stay_claimed_and_come_back_after_the_hold(sender, other):
+def test_keepers_of_a_lost_reply_stay_claimed_until_their_timeout(sender, other):
     other.apply(Post("kind", "keeper", b"kept"))
     inboxes = sender.inboxes("kind", keeper_timeout=10)
     assert resend(sender).keepers in ([], inboxes)
@@ -118,24 +118,24 @@ def test_next_due_is_not_late_in_a_resend(sender, other):
     "later", [{"prune": 1}, {"claim": claim("empty")}, {"reads": [RecordsByKey(["key"])]}], ids=lambda f: next(iter(f))
 )
 @pytest.mark.stores("redis", "postgres")
-def test_a_stray_that_comes_after_a_later_exchange_writes_nothing(sender, other, later, arrived_before):
-    stray = sender.prepare(Add("added", 1), claim=claim("mail"))
+def test_a_late_copy_that_comes_after_a_later_exchange_writes_nothing(sender, other, later, arrived_before):
+    late = sender.prepare(Add("added", 1), claim=claim("mail"))
     if arrived_before:
-        sender.connection.exchange(stray)
+        sender.connection.exchange(late)
     sender.apply(**later)
     other.apply(insert(1), Delete("added"))
     with suppress(StoreError):  # nobody waits for its reply
-        other.connection.exchange(stray)
+        other.connection.exchange(late)
     assert (other.record("added"), other.lane("ready", "mail")) == (None, ids(1))
 
 
 @pytest.mark.stores("redis", "postgres")
-def test_a_stray_does_not_make_the_store_forget_the_latest_exchange(sender, other):
+def test_a_late_copy_does_not_make_the_store_forget_the_latest_exchange(sender, other):
     sender.apply(Add("added", 1))
-    stray = sender.last
+    late = sender.last
     sender.apply(Add("added", 10))
     with suppress(StoreError):
-        other.connection.exchange(stray)
+        other.connection.exchange(late)
     assert resend(sender).refusals == {}
     assert other.record("added").count == 11
 

@@ -1,3 +1,5 @@
+"""Searches find their matches within a budget, and lines, records and messages can be listed."""
+
 from itertools import product
 
 import pytest
@@ -11,16 +13,16 @@ from support.sender import START, acknowledge, ids, ids_of, insert
 ANY = SearchFilter()
 
 
-def fitting(sender, read_after):
-    """The ids that a search finds, going on from where each try stops."""
-    found, spot = [], None
-    while spots := sender.read(read := read_after(spot)):
-        assert len(spots) <= read.limit
-        assert all(spot.fits or spot.last for spot in spots)
-        found += [spot.id for spot in spots if spot.fits]
-        if len(spots) < read.limit and not spots[-1].last:
+def matching_ids(sender, read_after):
+    """Return the ids that a search finds, continuing from where each read stops."""
+    found, hit = [], None
+    while hits := sender.read(read := read_after(hit)):
+        assert len(hits) <= read.limit
+        assert all(hit.fits or hit.last for hit in hits)
+        found += [hit.id for hit in hits if hit.fits]
+        if len(hits) < read.limit and not hits[-1].last:
             break
-        spot = spots[-1]
+        hit = hits[-1]
     return found
 
 
@@ -31,19 +33,19 @@ def test_every_search_finds_what_fits_in_order_whatever_its_limit_and_budget(sen
         for n in numbers
     ]
     sender.apply(*jobs)
-    for state, sieve, (limit, budget) in product(
+    for state, search_filter, (limit, budget) in product(
         ("held", "done"), (ANY, SearchFilter(task="u")), [(2, 99), (99, 3), (1, 1)]
     ):
-        fit = [job for job in jobs if job.state == state and sieve.task in ("", job.task)]
+        fit = [job for job in jobs if job.state == state and search_filter.task in ("", job.task)]
         by_id = ids_of(fit)
         fit.sort(key=lambda job: (job.place, job.rank if job.state == "held" else job.due, job.id))
-        lane, terms = ids_of(job for job in fit if job.place == "a"), (sieve, limit, budget)
-        assert fitting(sender, lambda s: SearchLane(state, "a", *terms, s and (s.position, s.id))) == lane  # noqa: B023
-        back = fitting(sender, lambda s: SearchLane(state, "a", *terms, s and (s.position, s.id), True))  # noqa: B023
+        lane, terms = ids_of(job for job in fit if job.place == "a"), (search_filter, limit, budget)
+        assert matching_ids(sender, lambda s: SearchLane(state, "a", *terms, s and (s.position, s.id))) == lane  # noqa: B023
+        back = matching_ids(sender, lambda s: SearchLane(state, "a", *terms, s and (s.position, s.id), True))  # noqa: B023
         assert back == lane[::-1]
-        whole = fitting(sender, lambda s: SearchState(state, *terms, s and (s.place, s.position, s.id)))  # noqa: B023
+        whole = matching_ids(sender, lambda s: SearchState(state, *terms, s and (s.place, s.position, s.id)))  # noqa: B023
         assert whole == ids_of(fit)
-        assert fitting(sender, lambda s: SearchTag("tenant", "x", state, *terms, s.id if s else "")) == by_id  # noqa: B023
+        assert matching_ids(sender, lambda s: SearchTag("tenant", "x", state, *terms, s.id if s else "")) == by_id  # noqa: B023
 
 
 def test_a_search_stops_at_its_budget_and_says_where(sender):
@@ -60,11 +62,11 @@ def test_running_jobs_can_be_searched(sender):
 
 
 @pytest.mark.parametrize("field", asdict(ANY))
-def test_a_sieve_takes_names_as_they_are(sender, field):
+def test_a_filter_takes_names_literally(sender, field):
     names = list(dict.fromkeys(["a", "a.", "a-", "aa", "%a", "[a]", "^a$", *awkward.NAMES]))
     sender.apply(*[insert(n, "held", **{field: name}) for n, name in enumerate(names, 1)])
     reads = [SearchState("held", SearchFilter(**{field: name}), 99, 99) for name in names]
-    assert [ids_of(spots) for spots in sender.apply(reads=reads).reads] == [ids(n + 1) for n in range(len(names))]
+    assert [ids_of(hits) for hits in sender.apply(reads=reads).reads] == [ids(n + 1) for n in range(len(names))]
 
 
 def test_lines_are_counted_up_to_a_bound(sender):
@@ -86,12 +88,12 @@ def test_all_messages_can_be_paged_through(sender, limit):
         for key in ("b", "a b", "a", "é")
     ]
     sender.apply(*posts)
-    letters = []
-    while page := sender.read(Messages(limit, letters[-1].cursor if letters else None)):
+    messages = []
+    while page := sender.read(Messages(limit, messages[-1].cursor if messages else None)):
         assert len(page) <= limit
-        letters += page
+        messages += page
     posts.sort(key=lambda post: (post.key, post.due))
-    assert [(each.kind, each.key, each.due, each.body) for each in letters] == [
+    assert [(each.kind, each.key, each.due, each.body) for each in messages] == [
         (post.kind, post.key, post.due, post.body) for post in posts
     ]
 
@@ -111,6 +113,6 @@ def test_messages_can_be_acknowledged_without_a_claim(sender):
     sender.apply((Put("b", b"state"), Ack("k", "b", [second.id])))
     assert sender.read(Messages(2, ("b", 0, 0)))[0] == first
     sender.apply((Put("b", b"state"), Ack("k", "b", [first.id])))
-    assert [letter.key for letter in sender.read(Messages(9))] == ["a", "c"]
+    assert [message.key for message in sender.read(Messages(9))] == ["a", "c"]
     sender.now += 10
     assert [inbox.record.key for inbox in sender.inboxes("k")] == ["a", "c"]

@@ -1,1 +1,1 @@
-"""Dumps of each stored format, in a folder for each number, which all later code must open."""
+"""This package has a dump of each stored format, in a folder for each number. All later code must open them."""

@@ -1,4 +1,4 @@
-"""Saves and restores a whole store as text, through the store's own tools and none of duly's."""
+"""This module saves and restores a whole store as text, with the store's own tools and none of duly's."""
 
 import json
 import re
@@ -7,13 +7,15 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from formats.scene import NAMESPACE
+from formats.sample import NAMESPACE
 from support.servers import PostgresServer
 
 FOLDER = Path(__file__).parent
 
 
 class SqliteDump:
+    """A SQLite file as SQL statements."""
+
     name = "sqlite.sql"
 
     def __init__(self, url):
@@ -29,7 +31,7 @@ class SqliteDump:
 
 
 class RedisDump:
-    """A command on each line. In its strings, each character stands for one byte."""
+    """A Redis namespace as one JSON command on each line. In its strings, each character stands for one byte."""
 
     name = "redis.jsonl"
 
@@ -64,6 +66,8 @@ class RedisDump:
 
 
 class PostgresDump:
+    """A PostgreSQL schema as `pg_dump` writes it."""
+
     name = "postgres.sql"
 
     def __init__(self, url):

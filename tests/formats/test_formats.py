@@ -1,4 +1,4 @@
-"""Today's code opens what was stored before, and finishes the work. `scripts/remake-formats` makes the dumps."""
+"""The current code opens each stored format, and finishes its work. `scripts/remake-formats` makes the dumps."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from duly.model.reads import Messages
 from duly.model.rows import STATES
 from duly.runtime.procedures import read
 from formats.dumps import DUMPS, FOLDER
-from formats.scene import Scene
+from formats.sample import SampleApp
 from support.jobs import counts
 
 FORMATS = sorted(int(path.name) for path in FOLDER.glob("[0-9]*"))
@@ -14,14 +14,13 @@ FORMATS = sorted(int(path.name) for path in FOLDER.glob("[0-9]*"))
 
 @pytest.mark.parametrize("number", FORMATS)
 def test_work_that_was_stored_in_mid_flight_is_finished(store_kind, url, number):
-    dump, scene = DUMPS[store_kind](url), Scene()
+    dump, sample = DUMPS[store_kind](url), SampleApp()
     dump.restore((FOLDER / str(number) / dump.name).read_text(encoding="utf-8"))
-    with scene.at(url):
-        app = scene.app
+    with sample.at(url):
+        app = sample.app
         assert app.checkup.migrate() == (number, FORMATS[-1]), "the newest format has no dump"
         assert counts(app).keys() == set(STATES)
         if number == FORMATS[-1]:
-            assert {
-                letter.kind for letter in app.core.client.run(read(Messages(1000)))
-            } == app.core.hooks.keepers.keys()
-    scene.finish(url)
+            messages = app.core.client.run(read(Messages(1000)))
+            assert {message.kind for message in messages} == app.core.hooks.keepers.keys()
+    sample.finish(url)

@@ -8,15 +8,15 @@ from duly.model.reads import ALL_QUEUES, Counts
 from duly.model.rows import FINISHED
 from duly.runtime.procedures import read
 from formats.dumps import DUMPS, FOLDER
-from formats.scene import Scene
+from formats.sample import SampleApp
 from support.sender import Sender
 
 
 def test_old_jobs_are_in_the_totals_and_are_pruned(store_kind, url):
-    dump, scene = DUMPS[store_kind](url), Scene()
+    dump, sample = DUMPS[store_kind](url), SampleApp()
     dump.restore((FOLDER / "1" / dump.name).read_text(encoding="utf-8"))
-    with scene.at(url):
-        app, client = scene.app, scene.app.core.client
+    with sample.at(url):
+        app, client = sample.app, sample.app.core.client
         jobs = list(app.jobs())
         assert sum(count.jobs for count in client.run(read(Counts([ALL_QUEUES])))) == len(jobs)
         finished = [job for job in iter_rows(client) if job.state in FINISHED]

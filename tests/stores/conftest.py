@@ -1,3 +1,5 @@
+"""These tests cover what is particular to each store. What all stores share is in `tests/conformance/`."""
+
 import pytest
 
 from support.postgres import Database

@@ -1,4 +1,4 @@
-"""What the doctor says of servers and files that really are set up that way."""
+"""The doctor reports on servers and files that really are set up badly."""
 
 import os
 
@@ -38,6 +38,7 @@ def test_a_store_that_is_far_away(server, namespace):
 
 
 @pytest.mark.stores("redis")
+@pytest.mark.slow
 def test_replicas_that_writes_do_not_wait_for_or_wait_for_in_vain(store_kind, monkeypatch):
     with primary_and_replica() as (primary, _):
         (unawaited,) = findings(primary.url, "failover")
@@ -64,6 +65,7 @@ def test_a_redis_that_cannot_write_its_snapshot_or_is_full(own_server, url, monk
     monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0)
     with pytest.raises(duly.StoreUnavailable, match="cannot write to its disk"):
         findings(url)
+    own_server.kill()  # it would refuse to stop, since it cannot save
 
 
 def alter(db, **settings):

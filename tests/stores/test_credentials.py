@@ -1,4 +1,4 @@
-"""Logins that rotate, from a function."""
+"""Logins from the app's `credentials` function may rotate."""
 
 import pytest
 
@@ -109,6 +109,7 @@ def test_sentinels_are_offered_the_functions_login(redis_server):
             assert (app.counts()["ready"], connections_of(primary, "ada")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_each_node_of_a_cluster_gets_the_functions_login(redis_server):
     with Cluster("duly:{duly}") as cluster:
         login = ["ada", ""]

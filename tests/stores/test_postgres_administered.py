@@ -1,4 +1,4 @@
-"""Databases as administrators set them up: with few privileges, with publications, and with timeouts."""
+"""The store works in databases as administrators set them up: with few privileges, publications and timeouts."""
 
 import re
 import subprocess
@@ -11,7 +11,7 @@ import duly
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.model.writes import ARRIVAL, Post, Put
 from formats.dumps import FOLDER, PostgresDump
-from formats.scene import NAMESPACE
+from formats.sample import NAMESPACE
 from support.future import future_duly
 from support.postgres import Database
 from support.sender import acknowledge, insert, move
@@ -76,6 +76,7 @@ def test_an_upgrade_from_format_1_keeps_the_owner_and_grants_and_works_under_a_p
     assert db.sql(f"select distinct relowner::regrole::text {tables}", url) == [(owner,)]
 
 
+@pytest.mark.slow
 def test_a_migration_outlasts_the_timeouts_grants_its_new_tables_and_drops_old_routines(db, tmp_path):
     url = db.create()
     db.sender(url).apply()
@@ -106,6 +107,7 @@ def test_every_change_can_be_captured(store_kind):
 
 
 @pytest.mark.parametrize("setting", ["statement_timeout", "transaction_timeout"])
+@pytest.mark.slow
 def test_a_timeout_that_cuts_an_exchange_short_is_named_and_can_be_waited_out(db, namespace, setting):
     if setting == "transaction_timeout":
         needs_version_17(db)
@@ -132,6 +134,7 @@ def test_a_timeout_of_the_callers_transaction_is_named(db, app, setting):
 
 
 @pytest.mark.parametrize("setting", ["idle_session_timeout", "idle_in_transaction_session_timeout"])
+@pytest.mark.slow
 def test_an_idle_timeout_is_named_and_costs_an_enqueue_on_dulys_own_connection_nothing(db, namespace, setting):
     url = f"{db.url}?application_name={namespace}&options=-c{setting}%3D700"
     sessions = f"select pid from pg_stat_activity where application_name = '{namespace}'"

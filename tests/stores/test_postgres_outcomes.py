@@ -11,6 +11,7 @@ JOBS = 20_000
 
 @pytest.mark.stores("postgres")
 @pytest.mark.parametrize("connections", [3, 10])
+@pytest.mark.slow
 def test_quick_jobs_all_end_once_however_few_connections_there_are(store_kind, connections):
     ran = []
     with PostgresServer() as server:

@@ -1,3 +1,5 @@
+"""The store works behind PgBouncer, which may run each transaction in a different session."""
+
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -61,7 +63,7 @@ def test_a_listener_listens_in_session_mode(db, postgres_server):
     ):
         db.sender().apply(wake=["mail"])
         collector.wait_for("mail")
-        assert collector.words == {"mail"}
+        assert collector.notifications == {"mail"}
 
 
 def test_a_transaction_through_the_pooler_is_one_on_the_same_database(db, postgres_server):

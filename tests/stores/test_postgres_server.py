@@ -1,4 +1,4 @@
-"""Servers that refuse, fail, or are set up in unusual ways."""
+"""The store copes with PostgreSQL servers that refuse, fail, or are set up in unusual ways."""
 
 import os
 import signal
@@ -84,7 +84,7 @@ def test_a_standby_is_an_outage_until_it_is_promoted(db, own_server):
 
 
 @pytest.mark.parametrize("what", ["an insert", "a record", "a claim"])
-def test_only_what_must_outlast_a_crash_waits_for_its_commit(db, own_server, impatient, what):
+def test_only_what_must_outlast_a_crash_waits_for_its_commit(db, own_server, shorten_timeout, what):
     """The standby that commits must wait for never comes."""
     sender = db.sender()
     sender.apply(insert(1), Put("taken", b""), Post("kind", "keeper", b""))
@@ -97,7 +97,7 @@ def test_only_what_must_outlast_a_crash_waits_for_its_commit(db, own_server, imp
     assert sender.exchange(claim=claim_keepers("kind")).keepers
     assert sender.exchange(Put("taken", b"", ABSENT)).refusals
     changes = {"an insert": [insert(2)], "a record": [Put("taken", b"", ABSENT), Put("new", b"")], "a claim": []}[what]
-    impatient()
+    shorten_timeout()
     with pytest.raises(StoreUnavailable, match="did not answer"):
         sender.exchange(*changes, claim=claim("empty" if changes else "mail"))
     wait_until(lambda: db.sql("select 1 from pg_stat_activity where wait_event = 'SyncRep'"))
@@ -164,7 +164,7 @@ def test_a_database_that_cannot_hold_every_name_is_refused(db):
 
 
 @pytest.mark.parametrize("namespace", ["public", "user", "pg_catalog", "duly"])
-def test_a_namespace_may_be_a_word_that_postgres_has_taken(server, namespace):
+def test_a_namespace_may_be_a_name_that_postgres_reserves(server, namespace):
     with closing(Sender(open_store(server.url, namespace))) as sender:
         sender.apply(Put("key", b"value"))
         assert sender.record("key").value == b"value"
@@ -180,6 +180,7 @@ def test_a_dropped_schema_is_made_again(db):
     assert sender.lane("ready", "mail") == ids(2)
 
 
+@pytest.mark.slow
 def test_a_locked_table_is_an_outage_that_leaves_no_session_waiting(db):
     sender = db.sender()
     sender.apply()
@@ -199,17 +200,17 @@ def test_a_name_cannot_pass_for_other_writes(db, field, separator):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def shorten_timeout(monkeypatch):
     return lambda: monkeypatch.setattr("duly.store.postgres.wire.SILENCE_TIMEOUT", 0.2)
 
 
 @pytest.mark.parametrize("size", [1, 2**24], ids=["small", "large"])
-def test_an_exchange_on_a_silent_connection_ends(db, impatient, monkeypatch, size):
+def test_an_exchange_on_a_silent_connection_ends(db, shorten_timeout, monkeypatch, size):
     with Proxy(db.server) as proxy:
         sender = db.sender(proxy.url)
         sender.apply()
         proxy.silence()
-        impatient()
+        shorten_timeout()
         with pytest.raises(StoreUnavailable, match="did not answer"):
             sender.exchange(insert(1, body=bytes(size)))
         monkeypatch.undo()
@@ -218,13 +219,14 @@ def test_an_exchange_on_a_silent_connection_ends(db, impatient, monkeypatch, siz
 
 
 def snapshots(db):
-    """How many sessions have one, and have lately used this schema."""
+    """Return how many sessions hold a snapshot, and last ran an exchange in this schema."""
     mentions = f"position('{db.schema}.exchange' in query) > 0 and pid <> pg_backend_pid()"
     return db.sql(f"select count(*) from pg_stat_activity where backend_xmin is not null and {mentions}")[0][0]
 
 
-def test_a_session_left_in_mid_request_is_ended_by_anyones_upkeep(db, impatient, monkeypatch):
-    """It would keep vacuum from removing anything. A caller's own session is never ended."""
+@pytest.mark.slow
+def test_a_session_left_in_mid_request_is_ended_by_anyones_pruning(db, shorten_timeout, monkeypatch):
+    """Such a session would keep vacuum from removing anything. A caller's own session is never ended."""
     other = db.sender()
     other.apply()
     with Proxy(db.server) as proxy, ThreadPoolExecutor(1) as pool:
@@ -237,7 +239,7 @@ def test_a_session_left_in_mid_request_is_ended_by_anyones_upkeep(db, impatient,
         sender = db.sender(proxy.url)
         sender.apply()
         proxy.strand_next_request(b"stranded", before=DESCRIBE)
-        impatient()
+        shorten_timeout()
         with pytest.raises(StoreUnavailable, match="did not answer"):
             sender.exchange(Put("stranded", b""))
         monkeypatch.undo()
@@ -248,7 +250,8 @@ def test_a_session_left_in_mid_request_is_ended_by_anyones_upkeep(db, impatient,
         assert stuck.exception()
 
 
-def test_a_slow_upload_is_not_taken_for_a_lost_client(db, impatient, monkeypatch):
+@pytest.mark.slow
+def test_a_slow_upload_is_not_taken_for_a_lost_client(db, shorten_timeout, monkeypatch):
     """With this default, as behind a pooler, the statement has begun by the time that its arguments come."""
     url = db.create(default_transaction_isolation="repeatable read")
     waiting = f"from pg_stat_activity where state = 'active' and query like '/* {db.schema} */%'"
@@ -256,7 +259,7 @@ def test_a_slow_upload_is_not_taken_for_a_lost_client(db, impatient, monkeypatch
         sender = db.sender(url.replace(f":{db.server.port}/", f":{proxy.port}/"))
         sender.apply()
         proxy.strand_next_request(b"unsent", before=b"unsent")
-        impatient()
+        shorten_timeout()
         with pytest.raises(StoreUnavailable, match="did not answer"):
             sender.exchange(Put("unsent", b""))
         monkeypatch.undo()
@@ -267,8 +270,9 @@ def test_a_slow_upload_is_not_taken_for_a_lost_client(db, impatient, monkeypatch
 
 
 @pytest.mark.parametrize("leg", ["request", "reply"])
+@pytest.mark.slow
 def test_a_resend_is_not_kept_waiting_by_the_session_that_lost_its_client(db, leg):
-    """That has done the work, and holds its locks until it can commit."""
+    """The old session has done the work, and holds its locks until it can commit."""
 
     def resend():
         with suppress(StoreUnavailable):
@@ -283,11 +287,11 @@ def test_a_resend_is_not_kept_waiting_by_the_session_that_lost_its_client(db, le
         assert wait_until(resend, timeout=40).refusals == {}
 
 
-def test_a_listener_notices_a_silent_connection_and_listens_again(db, impatient, monkeypatch):
+def test_a_listener_notices_a_silent_connection_and_listens_again(db, shorten_timeout, monkeypatch):
     with Proxy(db.server) as proxy, closing(db.store(proxy.url).listener("work")) as listener:
         assert listener.wait() == [ANYTHING]
         proxy.silence()
-        impatient()
+        shorten_timeout()
         monkeypatch.setattr("duly.store.postgres.listener._PING_AFTER", 0.1)
         with pytest.raises(StoreUnavailable, match="did not answer"):
             listener.wait()
@@ -297,14 +301,14 @@ def test_a_listener_notices_a_silent_connection_and_listens_again(db, impatient,
         assert listener.wait() == ["mail"]
 
 
-def test_a_server_that_accepts_and_never_speaks_is_an_outage(db, impatient):
+def test_a_server_that_accepts_and_never_speaks_is_an_outage(db, shorten_timeout):
     with socket.create_server((HOST, 0)) as mute:
         url = f"postgresql://{HOST}:{mute.getsockname()[1]}/shop"
         with closing(db.store(url).listener("work")) as listener, ThreadPoolExecutor(1) as pool:
-            words = pool.submit(listener.wait)
+            waiting = pool.submit(listener.wait)
             with mute.accept()[0]:
                 listener.interrupt()
-                assert words.result() == []
-        impatient()
+                assert waiting.result() == []
+        shorten_timeout()
         with pytest.raises(StoreUnavailable, match="did not answer"):
             db.sender(url).exchange()

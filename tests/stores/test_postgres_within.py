@@ -1,4 +1,4 @@
-"""Exchanges inside the caller's transaction, and what everyone else sees while it is open."""
+"""Exchanges inside the caller's transaction commit with it, and block others only where they have written."""
 
 import asyncio
 import sqlite3
@@ -109,7 +109,7 @@ def test_another_database_is_refused_and_its_transaction_goes_on(db, within, has
     assert db.sender(other).counts() == {}
 
 
-def test_a_database_is_known_after_a_restart_and_told_from_its_namesake(db, own_server, postgres_server, within):
+def test_a_database_is_known_after_a_restart_and_told_from_another_of_its_name(db, own_server, postgres_server, within):
     within(db.connect(autocommit=True), insert(1))
     own_server.stop()
     own_server.start()
@@ -137,7 +137,7 @@ def test_a_refusal_leaves_the_transaction_usable_and_locks_nothing(db, sender, w
     assert sender.lane("ready", "mail") == ids(1, 3)
 
 
-def test_a_lone_job_is_refused_if_its_id_has_finished_and_else_announced(db, sender, within):
+def test_a_single_job_is_refused_if_its_id_has_finished_and_otherwise_notifies(db, sender, within):
     sender.apply(insert(1))
     sender.apply(move(*sender.take("mail"), "done"))
     with NotificationCollector(db.store().listener("work")) as work:
@@ -150,7 +150,7 @@ def test_a_lone_job_is_refused_if_its_id_has_finished_and_else_announced(db, sen
     assert sender.counts() == {("mail", "send", "done"): 1, ("mail", "send", "ready"): 1}
 
 
-def test_a_lone_job_and_its_new_record_stand_or_fall_together(db, sender, within):
+def test_a_single_job_and_its_new_record_are_stored_together_or_not_at_all(db, sender, within):
     sender.apply(insert(1), Put("taken", b""))
     caller = db.connect()
     assert within(caller, (insert(1), Put("free", b"one", ABSENT))).refusals[0].write == 0
@@ -225,7 +225,7 @@ def test_a_conflict_that_the_snapshot_hides_is_a_serialization_failure(db, sende
         within(caller, Put("unique", b"", ABSENT))
 
 
-def test_words_wait_for_the_commit(db, sender, within):
+def test_notifications_wait_for_the_commit(db, sender, within):
     sender.apply(insert(1))
     (running,) = sender.take("mail")
     with (
@@ -236,7 +236,7 @@ def test_words_wait_for_the_commit(db, sender, within):
         within(caller, move(running, "done"), wake=["inside"])
         sender.apply(wake=["outside"], reads=[JobsById(ids(1), watch=True)])
         work.wait_for("outside")
-        assert (work.words, results.words) == ({"outside"}, set())
+        assert (work.notifications, results.notifications) == ({"outside"}, set())
         caller.commit()
         work.wait_for("inside")
         results.wait_for(job_id(1))

@@ -1,4 +1,4 @@
-"""Passwords, ACL users and TLS."""
+"""The store reaches Redis with passwords, ACL users and TLS, and explains each refusal."""
 
 import shutil
 from tempfile import TemporaryDirectory
@@ -88,7 +88,7 @@ def test_the_check_of_a_user_covers_every_command_that_exchanges_run(clients):
         sender = clients.sender(server.url)
         sender.apply(insert(1, label="a"), insert(2, "scheduled"), Put("key", b"", expires=-1), Post("kind", "k", b""))
         jobs = sender.take("mail")
-        sender.apply(reads=[JobsById(ids(1), watch=True), JobsInLane("running", "holder", 5)])
+        sender.apply(reads=[JobsById(ids(1), watch=True), JobsInLane("running", "worker", 5)])
         sender.apply(*(move(job, "done") for job in jobs), acknowledge(*sender.inboxes("kind")))
         sender.now += 5
         sender.apply(prune=10)
@@ -100,7 +100,7 @@ def test_the_check_of_a_user_covers_every_command_that_exchanges_run(clients):
             assert_refused_for_good(clients, f"redis://ada:hunter2@{HOST}:{server.port}", f"run {command.upper()} for")
 
 
-def test_databases_share_neither_jobs_nor_words(clients, redis_server):
+def test_databases_share_neither_jobs_nor_notifications(clients, redis_server):
     urls = [f"redis://{HOST}:{redis_server.port}/{database}" for database in (1, 2)]
     one, two, listener = clients.sender(urls[0]), clients.sender(urls[1]), clients.listener(urls[1])
     listener.wait()

@@ -1,3 +1,5 @@
+"""The store follows its namespace around a Redis Cluster."""
+
 import pytest
 
 from duly.model.errors import StoreError, StoreUnavailable
@@ -9,6 +11,7 @@ from support.servers import HOST
 from support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_any_node_leads_to_the_namespace_and_a_move_of_its_slot_is_waited_out(clients, namespace):
     with Cluster(f"{{{namespace}}}") as cluster:
         source, target = cluster.owner, cluster.other
@@ -16,10 +19,10 @@ def test_any_node_leads_to_the_namespace_and_a_move_of_its_slot_is_waited_out(cl
             clients.sender(f"redis://{HOST}:{source.port}/1").apply()
 
         sender, idle = clients.sender(cluster.third.url), clients.sender(source.url)
-        collector = clients.patient_ear(cluster.third.url)
+        collector = clients.reconnecting_collector(cluster.third.url)
         sender.apply(insert(1, label="a"), insert(2), Put("key", b""), Post("kind", "keeper", b""), wake=["mail"])
         (job,) = idle.take("mail", limit=1)
-        wait_until(lambda: "mail" in collector.words)
+        wait_until(lambda: "mail" in collector.notifications)
 
         ask(target, "CLUSTER", "SETSLOT", cluster.slot, "IMPORTING", cluster.id_of(source))
         ask(source, "CLUSTER", "SETSLOT", cluster.slot, "MIGRATING", cluster.id_of(target))
@@ -39,9 +42,10 @@ def test_any_node_leads_to_the_namespace_and_a_move_of_its_slot_is_waited_out(cl
         collector.wait_until_listening_again(sender)
 
 
+@pytest.mark.slow
 def test_a_failover_is_followed_even_when_the_url_names_the_dead_node(clients, namespace):
     with Cluster(f"{{{namespace}}}", replica=True) as cluster:
-        sender, collector = clients.sender(cluster.owner.url), clients.patient_ear(cluster.owner.url)
+        sender, collector = clients.sender(cluster.owner.url), clients.reconnecting_collector(cluster.owner.url)
         sender.apply(insert(1), insert(2))
         (job,) = deliver(clients.sender(f"{cluster.replica.url}?replicas=1"), claim=claim("mail", limit=1)).jobs
 

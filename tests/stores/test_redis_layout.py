@@ -1,4 +1,4 @@
-"""What the store leaves in Redis."""
+"""The store leaves in Redis only the keys that it should, and checks their format."""
 
 import pytest
 
@@ -34,13 +34,13 @@ def test_no_key_expires_and_only_the_format_and_receipts_outlast_the_data(redis_
     )
     first, second = sender.take("mail")
     (inbox,) = sender.inboxes("kind")
-    sender.apply(reads=[JobsById(ids(1, 2, 3, 4), watch=True), JobsInLane("running", "holder", 1)])
+    sender.apply(reads=[JobsById(ids(1, 2, 3, 4), watch=True), JobsInLane("running", "worker", 1)])
     keys = ask(redis_server, "KEYS", f"{prefix}*")
     assert len(keys) == 20
     assert {ask(redis_server, "TTL", key) for key in keys} == {-1}
 
-    endings = move(first, "done"), move(second, "dead"), Remove(sender.job(3))
-    sender.apply(*endings, Delete("lasting"), acknowledge(inbox, retire=True))
+    outcomes = move(first, "done"), move(second, "dead"), Remove(sender.job(3))
+    sender.apply(*outcomes, Delete("lasting"), acknowledge(inbox, retire=True))
     sender.now += 5
     assert sender.apply(prune=10).pruned == 3
     assert sorted(ask(redis_server, "KEYS", f"{prefix}*")) == [f"{prefix}meta", f"{prefix}senders"]

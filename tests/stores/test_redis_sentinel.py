@@ -1,3 +1,5 @@
+"""The store finds its primary through Sentinel, and follows a failover."""
+
 import signal
 
 import pytest
@@ -11,10 +13,14 @@ from support.waiting import wait_until
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.slow
 def test_senders_and_listeners_follow_a_failover(clients, fate):
     with primary_and_replica() as (primary, replica), Sentinel(primary) as sentinel:
         sentinel.hurry()
-        confirmed, collector = clients.sender(f"{sentinel.url}?replicas=1"), clients.patient_ear(sentinel.url)
+        confirmed, collector = (
+            clients.sender(f"{sentinel.url}?replicas=1"),
+            clients.reconnecting_collector(sentinel.url),
+        )
         sender = clients.sender(sentinel.url)
         sender.apply(insert(1), insert(2))
         (job,) = deliver(confirmed, claim=claim("mail", limit=1)).jobs
@@ -29,11 +35,12 @@ def test_senders_and_listeners_follow_a_failover(clients, fate):
         assert survivor.lane("ready", "mail") == ids(2, 3)
 
 
+@pytest.mark.slow
 def test_a_primary_that_was_replaced_is_left_though_it_still_takes_writes(clients):
     with primary_and_replica() as (primary, replica), Sentinel(primary) as sentinel:
         sentinel.hurry()
         ask(sentinel, "SENTINEL", "DEBUG", "publish-period", 60_000)  # it demotes the old primary after four of these
-        sender, collector = clients.sender(sentinel.url), clients.patient_ear(sentinel.url)
+        sender, collector = clients.sender(sentinel.url), clients.reconnecting_collector(sentinel.url)
         sender.apply()
         ask(sentinel, "SENTINEL", "FAILOVER", "jobs")
         wait_until(lambda: sentinel.primary_port == replica.port)

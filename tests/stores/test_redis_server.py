@@ -1,4 +1,4 @@
-"""What one server can get up to: filling, loading, blocking, losing scripts and turning into a replica."""
+"""The store copes with a Redis server that fills up, loads, blocks, loses scripts or becomes a replica."""
 
 import signal
 import socket
@@ -91,6 +91,7 @@ def test_a_server_that_is_not_redis_is_no_outage(clients):
     assert not isinstance(raised.value, StoreUnavailable)
 
 
+@pytest.mark.slow
 def test_a_frozen_server_is_an_outage_even_in_the_middle_of_a_large_request(server, sender):
     sender.apply()
     server.process.send_signal(signal.SIGSTOP)
@@ -147,7 +148,7 @@ def test_a_server_that_is_loading_is_an_outage(server, sender):
 @pytest.mark.parametrize(
     ("setting", "complaint"), [(("min-replicas-to-write", 1), "NOREPLICAS"), (("maxclients", 1), "maxclients|reach")]
 )
-def test_a_server_that_turns_writers_away_for_now_is_an_outage(server, sender, setting, complaint):
+def test_a_server_that_rejects_writers_for_now_is_an_outage(server, sender, setting, complaint):
     with socket.create_connection((HOST, server.port)) as other:
         other.sendall("CONFIG SET {} {}\r\n".format(*setting).encode())
         assert other.recv(100) == b"+OK\r\n"
@@ -155,6 +156,7 @@ def test_a_server_that_turns_writers_away_for_now_is_an_outage(server, sender, s
             sender.apply(insert(1))
 
 
+@pytest.mark.slow
 def test_a_demoted_server_is_an_outage_to_senders_and_listeners(clients):
     with primary_and_replica() as (primary, replica):
         sender, listener = clients.sender(primary.url), clients.listener(primary.url)
@@ -171,13 +173,15 @@ def test_a_demoted_server_is_an_outage_to_senders_and_listeners(clients):
         assert ids_of(clients.sender(f"redis://{HOST}:{primary.port},{HOST}:{replica.port}").take("mail")) == ids(1)
 
 
+@pytest.mark.slow
 def test_a_listener_notices_a_connection_that_died_silently(clients, server, sender):
     with Proxy(server) as proxy:
-        collector = clients.patient_ear(proxy.url)
+        collector = clients.reconnecting_collector(proxy.url)
         proxy.silence()
         collector.wait_until_listening_again(sender)
 
 
+@pytest.mark.slow
 def test_a_write_is_not_confirmed_until_the_replicas_asked_for_have_it(clients):
     with primary_and_replica() as (primary, replica):
         sender = clients.sender(f"{primary.url}?replicas=1")

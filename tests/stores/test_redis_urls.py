@@ -1,3 +1,5 @@
+"""Redis URLs are read as people and other tools write them, and no error shows a password."""
+
 import pytest
 
 from duly.model.errors import InvalidOption

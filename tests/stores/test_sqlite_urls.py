@@ -1,3 +1,5 @@
+"""SQLite URLs name the file that people expect, and a wrong one is refused with the fix."""
+
 import os
 import sqlite3
 

@@ -43,16 +43,17 @@ def test_a_job_that_holds_the_gil_holds_up_no_enqueue(project, when):
             ctypes.PyDLL(None).flock(os.open("gate", os.O_RDONLY), 2)  # keeps the GIL until the test lets go
     """)
     project.worker().ready()
-    for turn in range(1, 4):
+    for round_number in range(1, 4):
         (project.folder / "gate").unlink(missing_ok=True)
         with open(project.folder / "gate", "w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             shop.app.enqueue_many([*[shop.quick.bind()] * 900, shop.hog.bind(), *[shop.quick.bind()] * 4000])
-            project.wait_for_lines(turn)
+            project.wait_for_lines(round_number)
             assert all(shop.quick.enqueue().created for _ in range(20))
     wait_until(lambda: counts(shop.app) == {"done": 3 * 4921})
 
 
+@pytest.mark.slow
 def test_a_writer_that_is_killed_again_and_again_loses_and_repeats_nothing(project):
     shop = project.module("""
         @app.task(retry=0)
@@ -64,10 +65,10 @@ def test_a_writer_that_is_killed_again_and_again_loses_and_repeats_nothing(proje
             note(n)
     """)
     shop.app.enqueue_many(shop.parent.bind(n) for n in range(1500))
-    worker, dice = project.worker("--burst"), random.Random(1)
+    worker, rng = project.worker("--burst"), random.Random(1)
     for _ in range(4):
         (writer, *_) = wait_until(lambda: writers_of(worker.pid))
-        project.wait_for_lines(len(project.lines()) + dice.randint(5, 40))
+        project.wait_for_lines(len(project.lines()) + rng.randint(5, 40))
         with suppress(psutil.NoSuchProcess):
             writer.kill()
     assert worker.wait(60) == 0

@@ -11,7 +11,7 @@ class NotificationCollector:
 
     def __init__(self, listener):
         self.listener = listener
-        self.words = set()
+        self.notifications = set()
         self._error = None
         self._thread = threading.Thread(target=self._listen, name="collector", daemon=True)
 
@@ -26,14 +26,18 @@ class NotificationCollector:
         self.listener.close()
         self._raise_error()
 
-    def wait_for(self, *words):
-        self._wait_for(words, lambda: self.words.issuperset(words))
+    def wait_for(self, *notifications):
+        self._wait_for(notifications, lambda: self.notifications.issuperset(notifications))
 
-    def wait_for_or_gap(self, *words):
-        self._wait_for(words, lambda: ANYTHING in self.words or self.words.issuperset(words))
+    def wait_for_or_gap(self, *notifications):
+        self._wait_for(
+            notifications, lambda: ANYTHING in self.notifications or self.notifications.issuperset(notifications)
+        )
 
-    def _wait_for(self, words, heard):
-        wait_until(lambda: self._error or heard(), what=f"{len(words)} notifications such as {words[0][:50]!r}")
+    def _wait_for(self, notifications, heard):
+        wait_until(
+            lambda: self._error or heard(), what=f"{len(notifications)} notifications such as {notifications[0][:50]!r}"
+        )
         self._raise_error()
 
     def _raise_error(self):
@@ -42,7 +46,7 @@ class NotificationCollector:
 
     def _listen(self):
         try:
-            while words := self.listener.wait():
-                self.words.update(words)
+            while notifications := self.listener.wait():
+                self.notifications.update(notifications)
         except Exception as error:
             self._error = error

@@ -25,7 +25,7 @@ class Clients(ExitStack):
     def listener(self, url):
         return self.enter_context(closing(open_store(url, self._namespace).listener("work")))
 
-    def patient_ear(self, url):
+    def reconnecting_collector(self, url):
         return self.enter_context(closing(ReconnectingCollector(self.listener(url))))
 
 
@@ -40,8 +40,8 @@ class ReconnectingCollector:
     """Collects notifications in order, and listens again after an outage, as a worker does."""
 
     def __init__(self, listener):
-        self.words = listener.wait()
-        assert self.words == [ANYTHING]
+        self.notifications = listener.wait()
+        assert self.notifications == [ANYTHING]
         self._listener = listener
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._listen, daemon=True)
@@ -57,14 +57,14 @@ class ReconnectingCollector:
 
         def heard():
             deliver(sender, wake=["again"])
-            return "again" in self.words and ANYTHING in self.words[1:]
+            return "again" in self.notifications and ANYTHING in self.notifications[1:]
 
         wait_until(heard)
 
     def _listen(self):
         while not self._closing.wait(0.02):
             with suppress(StoreUnavailable):
-                self.words += self._listener.wait()
+                self.notifications += self._listener.wait()
 
 
 def deliver(sender, *changes, **fields):

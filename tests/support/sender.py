@@ -28,7 +28,7 @@ def ids_of(rows):
 
 def place_for(state, queue):
     """Return the usual place of a job of this queue in this state."""
-    return queue if state in FINISHED else {"scheduled": "", "held": "line", "ready": queue, "running": "holder"}[state]
+    return queue if state in FINISHED else {"scheduled": "", "held": "line", "ready": queue, "running": "worker"}[state]
 
 
 def insert(number, state="ready", *, queue="mail", **fields):
@@ -46,17 +46,17 @@ def tagged(tag, value, limit=10, after=""):
     return SearchTag(tag, value, None, SearchFilter(), limit, 100, after)
 
 
-def spot_of(job):
+def hit_of(job):
     return SearchHit(job.state, job.place, job.cursor[0], job.id, len(job.notes))
 
 
-def claim(*lanes, limit=100, holder="holder"):
+def claim(*lanes, limit=100, worker_id="worker"):
     """A claim of jobs. A lane that is given as text is that queue's ready lane."""
-    return Claim(holder, [Lane("ready", lane) if isinstance(lane, str) else lane for lane in lanes], limit)
+    return Claim(worker_id, [Lane("ready", lane) if isinstance(lane, str) else lane for lane in lanes], limit)
 
 
 def claim_keepers(*kinds, keepers=100, **fields):
-    return Claim("holder", kinds=kinds, keepers=keepers, **fields)
+    return Claim("worker", kinds=kinds, keepers=keepers, **fields)
 
 
 def acknowledge(inbox, value=b"", retire=False):

@@ -1,4 +1,4 @@
-"""What the dumps hold: every feature in mid-flight, with work for each kind of keeper."""
+"""This module makes the data that the dumps hold: every feature in mid-flight, with work for each kind of keeper."""
 
 from datetime import timedelta
 
@@ -9,7 +9,9 @@ from support.midflight import NOW, MidFlight
 NAMESPACE = "stored"
 
 
-class Scene(MidFlight):
+class SampleApp(MidFlight):
+    """The sample app. `start` stores its unfinished work, and `finish` runs that work and checks the results."""
+
     def __init__(self):
         super().__init__(NAMESPACE)
         self.app.audit = AuditLog(self.app.core, True)
@@ -19,9 +21,9 @@ class Scene(MidFlight):
         super().start(url)
         with self.at(url):
             for value in ("replaced", "retried"):
-                heir = self.keyed.using(key="k", on_conflict="replace", delay=5, label=value).enqueue(value)
-            heir.cancel()
-            self.app.retry(heir.id)
+                replacement = self.keyed.using(key="k", on_conflict="replace", delay=5, label=value).enqueue(value)
+            replacement.cancel()
+            self.app.retry(replacement.id)
             self.approved.send("unborn", "stored")
 
     def finish(self, url):

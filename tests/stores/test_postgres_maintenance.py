@@ -1,4 +1,4 @@
-"""What keeps the store quick and small as it ages: plans, clean-up, remembered positions and merged words."""
+"""The store stays quick and small as it ages, through its plans, clean-up, claim cursors and merged notifications."""
 
 import threading
 
@@ -65,7 +65,7 @@ def test_plans_made_for_empty_tables_read_little_of_full_ones(db, statistics):
     assert [(name, rows) for name, rows in read if rows > 500] == []
 
 
-def test_tallies_are_added_up_and_old_senders_forgotten(db):
+def test_counts_are_added_up_and_old_senders_forgotten(db):
     gone, sender = db.sender(), db.sender()
     gone.apply()
     for number in range(300):
@@ -93,7 +93,7 @@ def test_autovacuum_does_not_sleep_on_the_busiest_tables(db, table):
 
 @pytest.fixture
 def busy_worker(db, monkeypatch):
-    """It has a floor in the lane "mail", which lasts, with jobs 3 to 5 above it and job 99 below."""
+    """A sender with a lasting claim cursor in the lane "mail". Jobs 3 to 5 are past the cursor, and 99 is before it."""
     monkeypatch.setattr(claim_cursors, "_JOBS_IN_EXACT_ORDER", 0)
     monkeypatch.setattr(claim_cursors, "_SEARCH_INTERVAL_FACTOR", 1e9)
     monkeypatch.setattr(claim_cursors, "_LONGEST_SEARCH_INTERVAL", 1000)
@@ -106,9 +106,9 @@ def busy_worker(db, monkeypatch):
 
 
 def test_a_job_that_was_passed_over_is_found_once_the_lane_is_no_longer_busy(busy_worker):
-    reply = busy_worker.apply(claim=Claim("holder", [Lane("ready", "mail")], 3))
+    reply = busy_worker.apply(claim=Claim("worker", [Lane("ready", "mail")], 3))
     assert (ids_of(reply.jobs), reply.next_due) == (ids(3, 4, 5), reply.now)
-    reply = busy_worker.apply(claim=Claim("holder", [Lane("ready", "mail")], 3))
+    reply = busy_worker.apply(claim=Claim("worker", [Lane("ready", "mail")], 3))
     assert (reply.jobs, reply.next_due) == ([], reply.now)
     assert ids_of(busy_worker.take("mail")) == ids(99)
 
@@ -119,19 +119,19 @@ def test_a_job_that_was_passed_over_is_found_in_time_though_the_lane_stays_busy(
     assert ids_of(busy_worker.take("mail", limit=1)) == ids(99)
 
 
-def test_a_burst_of_words_is_merged_and_its_last_is_sent(db, monkeypatch):
+def test_a_burst_of_notifications_is_merged_and_its_last_is_sent(db, monkeypatch):
     monkeypatch.setattr("duly.store.postgres.notifier._SHORTEST_INTERVAL", 0.1)
     monkeypatch.setattr("duly.store.postgres.notifier._LONGEST_INTERVAL", 0.1)
     sender, counter = db.sender(), db.connect(autocommit=True)
     counter.execute(f'listen "{db.schema}.work"')
     with NotificationCollector(db.store().listener("work")) as collector:
         for number in range(100):
-            sender.apply(wake=[f"word {number}"])
-        collector.wait_for(*(f"word {number}" for number in range(100)))
+            sender.apply(wake=[f"queue {number}"])
+        collector.wait_for(*(f"queue {number}" for number in range(100)))
     assert 2 <= len(list(counter.notifies(timeout=0.1))) < 50
 
 
-def test_closing_sends_the_last_word_and_leaves_no_thread(db, monkeypatch):
+def test_closing_sends_the_last_notification_and_leaves_no_thread(db, monkeypatch):
     monkeypatch.setattr("duly.store.postgres.notifier._SHORTEST_INTERVAL", 1000)
     sender = db.sender()
     with NotificationCollector(db.store().listener("work")) as collector:

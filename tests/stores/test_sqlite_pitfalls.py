@@ -1,4 +1,4 @@
-"""What SQLite really does, and the store must cope with."""
+"""The store copes with SQLite's pitfalls: locks, snapshots, forks, the GIL and full disks."""
 
 import asyncio
 import fcntl
@@ -35,7 +35,7 @@ def own(path):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_timeouts(monkeypatch):
     monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.05)
     for module in ("lockfile", "connection"):
         monkeypatch.setattr(f"duly.store.sqlite.{module}.LOCK_TIMEOUT", 0.05)
@@ -43,7 +43,7 @@ def impatient(monkeypatch):
 
 @pytest.fixture
 def watch(monkeypatch):
-    """Has each statement of duly's connections reported as it starts."""
+    """A function that has each statement of duly's connections passed to `report` as it starts."""
     connect = sqlite3.connect
 
     def watch(report):
@@ -101,7 +101,7 @@ def test_no_read_keeps_a_snapshot_that_would_make_the_log_grow(app, work, own):
     assert own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall() == [(0, 0, 0)]
 
 
-def test_a_plain_enqueue_inside_the_callers_own_transaction_gives_up_and_names_within(impatient, app, work, own):
+def test_a_plain_enqueue_inside_the_callers_own_transaction_gives_up_and_names_within(short_timeouts, app, work, own):
     work.enqueue()
     own.execute("BEGIN IMMEDIATE")
     with pytest.raises(duly.StoreUnavailable, match=r"task\.within\(connection\)"):
@@ -113,7 +113,7 @@ def test_a_plain_enqueue_inside_the_callers_own_transaction_gives_up_and_names_w
 
 
 def test_a_frozen_writer_delays_others_for_a_bounded_time_and_within_never_waits_for_it(
-    impatient, app, work, own, path
+    short_timeouts, app, work, own, path
 ):
     work.enqueue()
     with open(f"{path}-lock") as file:
@@ -151,7 +151,7 @@ def test_within_makes_the_tables_and_copes_with_the_callers_row_factory(app, wor
     assert counts(app) == {"ready": 1}
 
 
-def test_a_commit_that_nobody_announces_still_wakes_a_worker(url, namespace, own):
+def test_a_callers_commit_wakes_a_worker_without_a_notification(url, namespace, own):
     async def story(app):
         work = app.task(lambda: 7, name="work")
         async with app.worker():
@@ -179,7 +179,7 @@ if child:
     assert (done.stdout, done.returncode, counts(app)) == ("[]\n", 0, {"ready": 101}), done.stderr
 
 
-def test_writers_take_turns(url, namespace):
+def test_concurrent_writers_all_get_their_jobs_stored(url, namespace):
     def produce(_):
         with duly.App(url, namespace=namespace) as app:
             return [app.send("work").id for _ in range(50)]
