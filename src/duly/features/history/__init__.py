@@ -16,6 +16,7 @@ from duly.model.rows import FINISHED, Row
 from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
+    from duly.features.history.charts import Chart
     from duly.model.stats import StatsByMinute
     from duly.worker.completion.stats import SharedStatsBuffer
 
@@ -35,23 +36,22 @@ class History:
 
     def series(self, span: Span = "hour", queue: str | None = None) -> list[Point]:
         """Return every point of one queue, or of all together, oldest first. The last is still filling."""
-        from duly.features.history import charts
-
         queue = None if queue is None else checks.name("queue", queue)
-        client = self._core.client
-        return client.run(charts.read_chart(span, client.clock())).series(queue)
+        return self._read_chart(span).series(queue)
 
     def by_queue(self, span: Span = "hour") -> dict[str, list[Point]]:
         """Return the series of each queue in which something has ended during the span, in order of name."""
-        from duly.features.history import charts
-
-        client = self._core.client
-        return client.run(charts.read_chart(span, client.clock())).by_queue()
+        return self._read_chart(span).by_queue()
 
     def close(self) -> None:
         """Store the cancellations that this process has yet to report. `app.close()` calls it."""
         if self._cancellations:
             self._cancellations.write()
+
+    def _read_chart(self, span: Span) -> "Chart":
+        from duly.features.history.charts import read_chart
+
+        return self._core.client.run(read_chart(span, self._core.client.clock()))
 
     def _count_cancelled(self, jobs: Sequence[Row]) -> None:
         from duly.worker.completion.stats import SharedStatsBuffer

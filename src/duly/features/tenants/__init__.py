@@ -15,7 +15,7 @@ import builtins
 from functools import partial
 from typing import TypedDict, Unpack
 
-from msgspec import json, to_builtins
+from msgspec import to_builtins
 
 from duly.client import checks
 from duly.client.core import Core
@@ -23,23 +23,15 @@ from duly.client.extend.stages import AdmitStage
 from duly.client.jobs.audit import audited
 from duly.features.gates import Gates
 from duly.features.limits import Rate
-from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY, TenantRoutes
+from duly.features.tenants.lines import KIND, TenantRoutes
 from duly.features.tenants.listing import TenantInfo, describe
 from duly.features.tenants.options import Tenants, Tier
 from duly.features.tenants.quota import Quota, RateLimited
 from duly.features.tenants.tier_cache import TierCache
-from duly.features.tenants.tier_table import (
-    CAPPED_PREFIX,
-    OVERRIDE_PREFIX,
-    TIERS_KEY,
-    Override,
-    TierTable,
-    decode_tiers,
-)
+from duly.features.tenants.tier_table import TIERS_KEY, Override, TierTable, decode_tiers, store_override, store_tier
 from duly.model.errors import InvalidOption
 from duly.model.reads import RecordsByKey
-from duly.model.writes import ABSENT, Delete, Post, Put
-from duly.runtime.procedures import Procedure, read, write
+from duly.runtime.procedures import Procedure, read
 
 __all__ = ["RateLimited", "Tenancy", "TenantInfo", "Tenants", "Tier"]
 
@@ -65,19 +57,12 @@ class Tenancy:
             raise InvalidOption(
                 f"tenants must be a Tenants, such as duly.Tenants(tiers); got {checks.kind_of(tenants)}."
             )
-        from duly.features.tenants import (
-            pools,
-            scheduler,  # most apps have no tenants
-            threads,
-        )
+        from duly.features.tenants import pools, scheduler, threads  # most apps have no tenants
 
         self._tier_cache = TierCache(core, tenants)
         self._quota = Quota(core, self._tier_cache, TierTable(tenants))
-        gates.add(
-            KIND,
-            TenantRoutes(),
-            partial(scheduler.run_turn, gates, self._tier_cache, TierTable(tenants), tenants.policy),
-        )
+        keeper = partial(scheduler.run_turn, gates, self._tier_cache, TierTable(tenants), tenants.policy)
+        gates.add(KIND, TenantRoutes(), keeper)
         gates.route_tenants()
         core.hooks.on_worker.append(pools.CapacityWatcher)
         core.hooks.on_worker.append(threads.pass_tenants_to_threads)
@@ -95,7 +80,7 @@ class Tenancy:
         self._declared()
         if tier is not None and not isinstance(tier, Tier):
             raise InvalidOption(f"set_tier takes a Tier, such as duly.Tier(weight=5); got {checks.kind_of(tier)}.")
-        setting = _set_tier(name := checks.name("a tier's name", name), tier)
+        setting = store_tier(name := checks.name("a tier's name", name), tier)
         self._core.client.run(audited(self._core, setting, "tenant.tier_set", tier=name, terms=to_builtins(tier)))
         self._quota.forget()
 
@@ -108,17 +93,10 @@ class Tenancy:
         tenant = checks.name("tenant", tenant)
         for field in fields.keys() - TierFields.__optional_keys__:
             raise checks.unknown_option(field, "override", ["tier", *TierFields.__optional_keys__])
-        Tier(**fields)
+        Tier(**fields)  # raises if a value is wrong
         override = Override("" if tier is None else checks.choice("tier", tier, self.tiers()), to_builtins(fields))
-        change = (
-            Put(OVERRIDE_PREFIX + tenant, json.encode(override))
-            if tier or fields
-            else Delete(OVERRIDE_PREFIX + tenant),
-            Put(CAPPED_PREFIX + tenant, b"") if fields.get("enqueue_rate") else Delete(CAPPED_PREFIX + tenant),
-            Post(KIND, SCHEDULER_KEY, CHECK_TENANT + tenant.encode()),
-        )
         details = {"tenant": tenant, "tier": tier, "terms": to_builtins(fields)}
-        self._core.client.run(audited(self._core, write(change), "tenant.overridden", **details))
+        self._core.client.run(audited(self._core, store_override(tenant, override), "tenant.overridden", **details))
         self._quota.forget()
 
     def get(self, tenant: str, *, count_to: int = 10_000) -> TenantInfo:
@@ -142,14 +120,3 @@ class Tenancy:
         if self._tenants is None:
             raise InvalidOption("this app has no tiers. Make it with duly.App(tenants=duly.Tenants(...)).")
         return self._tenants
-
-
-def _set_tier(name: str, tier: Tier | None) -> Procedure[None]:
-    """Edit the record of stored tiers, trying again if another process edits it first."""
-    while True:
-        records = yield from read(RecordsByKey([TIERS_KEY]))
-        stored, stamp = (records[0].value, records[0].stamp) if records else (None, ABSENT)
-        tiers = {each: terms for each, terms in (decode_tiers(stored) | {name: tier}).items() if terms}
-        record = Put(TIERS_KEY, json.encode(tiers), stamp) if tiers else Delete(TIERS_KEY, stamp)
-        if (yield from write((record, Post(KIND, SCHEDULER_KEY, CHECK_ALL)))) is None:
-            return

@@ -1,4 +1,4 @@
-"""Finds a tenant's tier from the code's tiers, the tiers that `set_tier` has stored, and the tenant's override."""
+"""Stores the tiers and overrides that are set at run time, and finds a tenant's tier from those and the code's."""
 
 from typing import Any, Final
 
@@ -6,7 +6,11 @@ from msgspec import Struct, json, to_builtins
 
 from duly.client.extend.events import log
 from duly.features.limits import Rate
+from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY
 from duly.features.tenants.options import Tenants, Tier
+from duly.model.reads import RecordsByKey
+from duly.model.writes import ABSENT, Delete, Post, Put, Refusal
+from duly.runtime.procedures import Procedure, read, write
 
 TIERS_KEY: Final = "tenants' tiers"
 OVERRIDE_PREFIX: Final = "tenant override "
@@ -63,3 +67,22 @@ class TierTable:
         if override and override.fields:
             return name, _tier_from(to_builtins(tiers[name]) | override.fields)
         return name, tiers[name]
+
+
+def store_tier(name: str, tier: Tier | None) -> Procedure[None]:
+    """Edit the record of stored tiers, trying again if another process edits it first."""
+    while True:
+        records = yield from read(RecordsByKey([TIERS_KEY]))
+        stored, stamp = (records[0].value, records[0].stamp) if records else (None, ABSENT)
+        tiers = {each: value for each, value in (decode_tiers(stored) | {name: tier}).items() if value}
+        record = Put(TIERS_KEY, json.encode(tiers), stamp) if tiers else Delete(TIERS_KEY, stamp)
+        if (yield from write((record, Post(KIND, SCHEDULER_KEY, CHECK_ALL)))) is None:
+            return
+
+
+def store_override(tenant: str, override: Override) -> Procedure[Refusal | None]:
+    """Replace a tenant's override, or delete it if the new one is empty, and tell the scheduler."""
+    key, capped_key = OVERRIDE_PREFIX + tenant, CAPPED_PREFIX + tenant
+    record = Put(key, json.encode(override)) if override.tier or override.fields else Delete(key)
+    capped = Put(capped_key, b"") if override.fields.get("enqueue_rate") else Delete(capped_key)
+    return write((record, capped, Post(KIND, SCHEDULER_KEY, CHECK_TENANT + tenant.encode())))
