@@ -32,7 +32,7 @@ from duly.features.backpressure import Backpressure, Pressures
 from duly.features.breakers import Breakers
 from duly.features.cron import Schedules
 from duly.features.fusion import Fusion
-from duly.features.gates import Gates
+from duly.features.gates.routing import Gates
 from duly.features.history import History
 from duly.features.offline import Offline, Outbox
 from duly.features.options import TaskOptions

@@ -10,7 +10,7 @@ import pytest
 
 import duly
 from duly.client.jobs.control import STOP_NOTIFICATION, find_job
-from duly.features.gates import read_route
+from duly.features.gates.gate import read_route
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane

@@ -9,7 +9,7 @@ import duly
 from duly import Limit
 from duly.client.extend.keepers import ANY_JOB, Turn, Watch
 from duly.client.jobs.control import find_job
-from duly.features.gates import LEFT
+from duly.features.gates.gate import LEFT
 from duly.model.clock import NEVER
 from duly.model.rows import Inbox, Record
 from duly.model.writes import ABSENT, Insert, Move, Post, Put

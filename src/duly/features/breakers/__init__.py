@@ -24,7 +24,7 @@ from duly.features.breakers.cache import OPTION, BreakerCache
 from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, Position, decode_circuit
 from duly.features.breakers.keeper import BreakerTurn
 from duly.features.breakers.options import Breaker, check_breaker
-from duly.features.gates import Gates
+from duly.features.gates.routing import Gates
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidOption
 from duly.model.writes import Post, Put

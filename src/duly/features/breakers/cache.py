@@ -14,7 +14,7 @@ from duly.client.tasks.current import CurrentJob
 from duly.client.tasks.definition import Definition
 from duly.features.breakers.circuit import FEATURE, KIND, PREFIX, Circuit, StoredOptions, decode_circuit
 from duly.features.breakers.options import Breaker
-from duly.features.gates import Gate
+from duly.features.gates.gate import Gate
 from duly.model.clock import SECOND
 from duly.model.errors import DulyError, InvalidOption, StoreError
 from duly.model.notes import Notes

@@ -8,7 +8,8 @@ from duly.client.extend.keepers import Turn
 from duly.client.tasks.definition import Definition
 from duly.features.breakers.cache import BreakerCache
 from duly.features.breakers.circuit import FAILED, FEATURE, PREFIX, Position, StoredOptions, decode_circuit
-from duly.features.gates import Gates, Line, WaitingJob
+from duly.features.gates.line import Line, WaitingJob
+from duly.features.gates.routing import Gates
 from duly.model.clock import began_by, to_datetime
 from duly.model.notes import Error, Failure
 from duly.model.writes import Post

@@ -5,7 +5,7 @@ from typing import Final, Literal, NotRequired, TypedDict
 from duly.client.core import Core
 from duly.client.extend.plan import MovePlan
 from duly.features.fusion.members import CHECK, FUSED, OPTION, kind_of, line_of
-from duly.features.gates import take_place
+from duly.features.gates.ordering import take_place
 from duly.features.merging import merged_ids
 from duly.model.clock import NOW, When, after, resolve
 from duly.model.notes import Notes

@@ -20,7 +20,8 @@ from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_
 from duly.features.fusion.fuser import Fuser, Member, members_in
 from duly.features.fusion.members import CHECK, FUSED, MEMBER, Membership
 from duly.features.fusion.spec import BatchSpec
-from duly.features.gates import BORROWED_PLACE, PlaceInOrder, gates_held, is_ordered, take_place
+from duly.features.gates.long_running import gates_held
+from duly.features.gates.ordering import BORROWED_PLACE, PlaceInOrder, is_ordered, take_place
 from duly.features.unique.keys import MEMBER_KEYS
 from duly.model.clock import NOW, SECOND, When
 from duly.model.notes import Notes, decode_notes

@@ -18,7 +18,7 @@ LEFT: Final = b"left"
 SPENT: Final = 0
 """Stands in a job's notes for a permit that is already on its way back to its gate."""
 
-AHEAD_OF_ARRIVALS: Final[When] = 1
+_AHEAD_OF_ARRIVALS: Final[When] = 1
 """A due time so early that its message comes first in the inbox, however many jobs have arrived."""
 _WHOLE: Final = "all"
 _ROUTES_CACHED: Final = 2**14
@@ -53,7 +53,7 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
     def return_message(self, permit_id: int, cause: Cause) -> Post:
         """Return the message that gives a permit back. A rate's permit that was used to start a job waits a period."""
-        due = after(self.period) if cause == "start" and self.period else AHEAD_OF_ARRIVALS
+        due = after(self.period) if cause == "start" and self.period else _AHEAD_OF_ARRIVALS
         body = b"%b %d %b" % (LEFT, permit_id, cause.encode())
         if self.scheduler:
             return Post(self.kind, self.scheduler, b"%b %b" % (body, self.key.encode()), due, coalesces=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
-from duly.features.gates import gate_key, gate_name
+from duly.features.gates.gate import gate_key, gate_name
 from duly.features.inspection.types import LimitInfo
 from duly.features.limits.permits import decode_permit_state
 from duly.features.limits.rules import KIND

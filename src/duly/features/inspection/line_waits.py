@@ -5,7 +5,8 @@ from typing import Final
 from duly.features.breakers import circuit
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
 from duly.features.fusion.members import membership_of
-from duly.features.gates import gate_name, gates_held, read_route
+from duly.features.gates.gate import gate_name, read_route
+from duly.features.gates.long_running import gates_held
 from duly.features.inspection import limits
 from duly.features.inspection.types import Wait
 from duly.features.limits.permits import PermitState, decode_permit_state

@@ -11,7 +11,7 @@ in use.
 from functools import partial
 
 from duly.client.core import Core
-from duly.features.gates import Gates
+from duly.features.gates.routing import Gates
 from duly.features.limits.keeper import ChangedLimitScan, run_turn
 from duly.features.limits.options import Limit, Rate, check_limits
 from duly.features.limits.rules import KIND, OPTION, LimitRules

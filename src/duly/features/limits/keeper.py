@@ -7,7 +7,9 @@ from typing import Any, Final
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
-from duly.features.gates import Gates, Line, gate_name
+from duly.features.gates.gate import gate_name
+from duly.features.gates.line import Line
+from duly.features.gates.routing import Gates
 from duly.features.limits.permits import Permits, PermitState, decode_permit_state
 from duly.features.limits.rules import KIND, LimitRules
 from duly.model.reads import Places, RecordsByKey

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.callables import signature_of
 from duly.client.tasks.definition import Definition
-from duly.features.gates import Gate, gate_key, is_long_running
+from duly.features.gates.gate import Gate, gate_key
+from duly.features.gates.long_running import is_long_running
 from duly.features.limits.options import Limit, seconds_of
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import Row

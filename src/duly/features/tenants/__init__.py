@@ -21,7 +21,7 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.extend.stages import AdmitStage
 from duly.client.jobs.audit import audited
-from duly.features.gates import Gates
+from duly.features.gates.routing import Gates
 from duly.features.limits import Rate
 from duly.features.tenants.lines import KIND, TenantRoutes
 from duly.features.tenants.listing import TenantInfo, describe

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Final
 
-from duly.features.gates import LEFT
+from duly.features.gates.gate import LEFT
 from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, COUNT_SLOTS, JOINED, split_line
 from duly.model.rows import Message
 

@@ -14,7 +14,10 @@ from msgspec import json
 from duly.client.extend.keepers import Turn
 from duly.client.serialization.fingerprint import digest
 from duly.client.tasks.definition import Definition
-from duly.features.gates import Gate, Gates, Line, is_long_running
+from duly.features.gates.gate import Gate
+from duly.features.gates.line import Line
+from duly.features.gates.long_running import is_long_running
+from duly.features.gates.routing import Gates
 from duly.model.rows import Row
 from duly.model.writes import Insert, Post
 from duly.runtime.procedures import Procedure

@@ -3,7 +3,7 @@
 from typing import Final
 
 from duly.client.extend.keepers import Turn
-from duly.features.gates import Line
+from duly.features.gates.line import Line
 from duly.features.tenants.lines import KIND, SCHEDULER_KEY, queue_of, split_line
 from duly.features.tenants.pools import Pool
 from duly.model.clock import SECOND

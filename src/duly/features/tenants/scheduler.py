@@ -14,7 +14,9 @@ from typing import Any, Final, TypeAlias
 from msgspec import msgpack
 
 from duly.client.extend.keepers import Turn
-from duly.features.gates import Gates, WaitingJob, gate_name
+from duly.features.gates.gate import gate_name
+from duly.features.gates.line import WaitingJob
+from duly.features.gates.routing import Gates
 from duly.features.tenants.inbox import InboxSummary
 from duly.features.tenants.lines import (
     CHECK_ALL,

@@ -12,8 +12,7 @@ from typing import Final
 from msgspec import Struct
 
 from duly.client.jobs.control import rewrite_notes
-from duly.features.gates import Gate, gate_name, read_route
-from duly.features.gates.gate import SPENT
+from duly.features.gates.gate import SPENT, Gate, gate_name, read_route
 from duly.features.limits.permits import decode_permit_state
 from duly.features.limits.rules import KIND as LIMIT
 from duly.features.unique import keys as unique

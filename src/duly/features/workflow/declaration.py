@@ -11,7 +11,7 @@ from duly.client.core import Core
 from duly.client.tasks.callables import mark_proxy, signature_of
 from duly.client.tasks.definition import Definition
 from duly.client.tasks.task import Producer
-from duly.features.gates import mark_long_running
+from duly.features.gates.long_running import mark_long_running
 from duly.features.workflow.flow import Flow
 from duly.model.errors import InvalidOption
 

@@ -5,7 +5,7 @@ from msgspec import json
 from duly.client.core import Core
 from duly.client.extend.plan import MovePlan
 from duly.client.tasks.definition import Definition
-from duly.features.gates import return_scheduler_permits
+from duly.features.gates.long_running import return_scheduler_permits
 from duly.features.merging import is_dissolved
 from duly.features.workflow import fanout, results
 from duly.features.workflow.addresses import Address, addresses_in, set_addresses

@@ -13,7 +13,7 @@ from duly.client.jobs.control import rewrite_notes
 from duly.client.retry import Abort
 from duly.client.serialization.codec import explain
 from duly.client.tasks.definition import Definition
-from duly.features.gates import gates_held
+from duly.features.gates.long_running import gates_held
 from duly.features.unique import keys as unique
 from duly.features.workflow import fanout, signals
 from duly.features.workflow.execution import Execution, Mismatch

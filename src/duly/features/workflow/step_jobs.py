@@ -7,7 +7,8 @@ from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.error_text import describe
 from duly.client.extend.plan import EnqueuePlan
 from duly.client.tasks.call import Call
-from duly.features.gates import gate_name, gates_held, is_long_running, read_route
+from duly.features.gates.gate import gate_name, read_route
+from duly.features.gates.long_running import gates_held, is_long_running
 from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict
 from duly.features.unique.shared_jobs import start_sharing, user_of
