@@ -13,7 +13,7 @@ pytestmark = pytest.mark.stores("sqlite")
 
 SHOP = """
     import multiprocessing, subprocess
-    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+    from concurrent import futures  # its process pool is imported only when a job asks for it
     from os import system
 
     def script(name):
@@ -42,8 +42,8 @@ SHOP = """
         "system": lambda name: system(script(name)),
         "fork": lambda name: in_process("fork", name),
         "forkserver": lambda name: in_process("forkserver", name),
-        "threads": lambda name: in_pool(ThreadPoolExecutor, os.system, script(name)),
-        "processes": lambda name: in_pool(ProcessPoolExecutor, sleeper, name),
+        "threads": lambda name: in_pool(futures.ThreadPoolExecutor, os.system, script(name)),
+        "processes": lambda name: in_pool(futures.ProcessPoolExecutor, sleeper, name),
     }
 
     @app.task(retry=0)

@@ -1,17 +1,18 @@
 """Reads one thread's CPU time, and the time that it has waited for a core, from another thread."""
 
+import ctypes
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
-from typing import Any, Final
+from typing import Final
 
 from duly.runtime.gevent_support import is_patched
 
 _THREAD_BASIC_INFO: Final = 3
 _INFO_WORDS: Final = 10
+_libc: Final = ctypes.PyDLL(None)  # its calls keep the GIL
 
 
 class ThreadClock:
@@ -38,25 +39,14 @@ class ThreadClock:
 
     def advance_queued(self) -> float:
         """Return the seconds that the thread has waited for a core since the last call. Only Linux tells."""
-        import ctypes
-
-        system = _system()
-        if not self._schedstat or (file := system.open(self._schedstat, os.O_RDONLY | os.O_CLOEXEC)) < 0:
+        if not self._schedstat or (file := _libc.open(self._schedstat, os.O_RDONLY | os.O_CLOEXEC)) < 0:
             return 0.0
         text = ctypes.create_string_buffer(80)
-        system.read(file, text, ctypes.c_size_t(len(text) - 1))
-        system.close(file)
+        _libc.read(file, text, ctypes.c_size_t(len(text) - 1))
+        _libc.close(file)
         before, fields = self._queued, text.value.split()
         self._queued = int(fields[1]) / 1e9 if len(fields) > 1 else before
         return self._queued - before
-
-
-@cache
-def _system() -> Any:
-    """Return the C library, whose calls keep the GIL. It is loaded at first use, since quick jobs never need it."""
-    import ctypes
-
-    return ctypes.PyDLL(None)
 
 
 def _reader() -> Callable[[], float]:
@@ -73,14 +63,11 @@ def _reader() -> Callable[[], float]:
 
 def _mach_reader() -> Callable[[], float]:
     """Return a reader for macOS, which lacks `pthread_getcpuclockid`."""
-    import ctypes
-
-    system = _system()
-    port = system.pthread_mach_thread_np(ctypes.c_void_p(threading.get_ident()))
+    port = _libc.pthread_mach_thread_np(ctypes.c_void_p(threading.get_ident()))
 
     def read() -> float:
         info, words = (ctypes.c_int * _INFO_WORDS)(), ctypes.c_uint(_INFO_WORDS)
-        system.thread_info(port, _THREAD_BASIC_INFO, info, ctypes.byref(words))
+        _libc.thread_info(port, _THREAD_BASIC_INFO, info, ctypes.byref(words))
         return float(info[0] + info[2] + (info[1] + info[3]) / 1e6)  # user and system time, in seconds and microseconds
 
     return read

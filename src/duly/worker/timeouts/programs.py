@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from functools import cache, wraps
 from importlib import import_module
@@ -32,10 +32,11 @@ from duly.worker.timeouts.thread_interrupts import Interrupted
 _VARIABLE: Final = "DULY_ATTEMPT"
 _SCRIPT: Final = str(Path(__file__).with_name("end_programs.py"))
 _SQLITE_WRITER: Final = "duly.store.sqlite.writer"
+_PROCESS_POOLS: Final = "concurrent.futures.process"
 _PRUNE_AT: Final = 256
 _ARGUMENTS_BEFORE_ENV: Final = 11  # of Popen.__init__, with self
 
-_pools: WeakKeyDictionary[ProcessPoolExecutor, "JobPrograms"] = WeakKeyDictionary()
+_pools: WeakKeyDictionary[Any, "JobPrograms"] = WeakKeyDictionary()
 """The process pools that a job has made, and that no other job has used."""
 
 
@@ -106,8 +107,10 @@ def track_programs() -> None:
     """From now on, record the programs that jobs start."""
     _wrap(subprocess.Popen, "__init__", _popen)
     _wrap(BaseProcess, "start", _process)
-    _wrap(ProcessPoolExecutor, "__init__", _make_pool)
-    _wrap(ProcessPoolExecutor, "submit", _use_pool)
+    # `ProcessPoolExecutor` takes milliseconds to import, so it is wrapped only once the app has imported it.
+    Executor.__init_subclass__ = classmethod(_track_pools)  # type: ignore[assignment, method-assign]
+    for cls in Executor.__subclasses__():
+        _track_pools(cls)
     for name in ("fork", "posix_spawn", "posix_spawnp"):
         _wrap(os, name, _spawn)
     system = os.system
@@ -120,6 +123,12 @@ def track_programs() -> None:
     if find_spec("uvloop"):  # asyncio's own loop uses Popen
         for name in ("subprocess_exec", "subprocess_shell"):
             _wrap(import_module("uvloop").Loop, name, _on_uvloop)
+
+
+def _track_pools(cls: type) -> None:
+    if cls.__module__ == _PROCESS_POOLS:
+        _wrap(cls, "__init__", _make_pool)
+        _wrap(cls, "submit", _use_pool)
 
 
 def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:

@@ -5,6 +5,7 @@ was made to give up the GIL first runs on to the next such point, which may be a
 the exception itself, from a `sys.monitoring` callback, and is sent one only if it stays blocked in a call.
 """
 
+import ctypes  # not at first use: beside handlers that compute, an import would delay a timeout by half a second
 import sys
 import time
 from collections import Counter
@@ -75,8 +76,6 @@ class _Interruption:
 
     def attempt(self) -> bool:
         """Try once, and return whether there is nothing more to do."""
-        import ctypes  # most workers never need it
-
         send = ctypes.pythonapi.PyThreadState_SetAsyncExc
         target, error = ctypes.c_ulong(self._thread), ctypes.py_object(Interrupted)
         with stop_lock:
