@@ -1,4 +1,8 @@
-"""A worker's lease is a record that expires. Jobs whose holder has no record are anyone's to take back."""
+"""Leases, by which a worker shows that it is alive.
+
+A lease is one record for each worker, not for each job. It expires unless a heartbeat renews it. Any worker may then
+recover the jobs that are running under its id.
+"""
 
 import os
 import socket
@@ -17,7 +21,7 @@ from duly.model.writes import Delete, Put
 from duly.runtime.procedures import Procedure, read
 
 LEASE_KEY: Final = "worker:"
-_LONGEST_BEAT: Final = 2.0
+_LONGEST_HEARTBEAT: Final = 2.0
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -40,17 +44,18 @@ class WorkerInfo(Struct, frozen=True):
 
 
 def new_worker(queues: Sequence[str] | None, concurrency: int, pid: int | None = None) -> WorkerInfo:
+    """Describe a worker on this host, under a new id."""
     host, pid = socket.gethostname(), pid or os.getpid()
     id = f"{host}-{pid}-{os.urandom(3).hex()}"
     return WorkerInfo(id, host, pid, list(queues) if queues else None, concurrency, datetime.now(UTC))
 
 
 def heartbeat_interval(lease: float | None) -> float:
-    return min(lease / 4, _LONGEST_BEAT) if lease else _LONGEST_BEAT
+    return min(lease / 4, _LONGEST_HEARTBEAT) if lease else _LONGEST_HEARTBEAT
 
 
 def runnable_versions(tasks: Mapping[str, Definition]) -> dict[str, int]:
-    """The versions of those tasks that are not left to remote workers."""
+    """Return the version of each task that a Python worker runs, by name. Remote tasks are left out."""
     declared = dict(tasks)  # a handler may meanwhile import a module that declares more
     return {name: definition.version for name, definition in declared.items() if not definition.remote}
 
@@ -64,11 +69,12 @@ def lease_removal(id: str) -> Delete:
 
 
 def live_workers() -> Procedure[list[WorkerInfo]]:
-    """A web server that gives keepers their turns has a lease too, but no slots, and is not counted."""
+    """Return the workers that have a lease, except for web servers, which have one only to run keepers."""
     return [worker for worker in map(worker_in, (yield from records(LEASE_KEY))) if worker.concurrency]
 
 
 def worker_in(lease: Record) -> WorkerInfo:
+    """Decode the description of its worker that a lease holds."""
     return json.decode(lease.value, type=WorkerInfo)
 
 
@@ -77,5 +83,6 @@ def leases_of(ids: Sequence[str]) -> RecordsByKey:
 
 
 def without_lease(ids: Sequence[str]) -> Procedure[list[str]]:
+    """Return those of these workers' ids that have no lease."""
     live = {record.key for record in (yield from read(leases_of(ids)))}
     return [id for id in ids if LEASE_KEY + id not in live]

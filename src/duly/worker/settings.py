@@ -1,4 +1,4 @@
-"""How a worker is to work."""
+"""A worker's settings, and the checks on them."""
 
 from collections.abc import Iterable
 
@@ -10,14 +10,17 @@ from duly.model.errors import InvalidOption
 
 
 class Settings(Struct, frozen=True):
+    """The options of `app.work()` and `duly worker`. With no `queues`, the worker serves all queues of its tasks."""
+
     queues: list[str] | None = None
     concurrency: int = 32
     grace: float = 25.0
     burst: bool = False
-    alone: bool = False  # it runs the jobs that have crashed twice, one at a time, and no others
+    alone: bool = False  # run only the jobs that need a process of their own, such as those that have crashed twice
 
 
 def checked_settings(queues: str | Iterable[str] | None, concurrency: int, grace: Duration, burst: bool) -> Settings:
+    """Build `Settings` from a user's arguments, or raise `InvalidOption`."""
     names = None
     if queues is not None:
         listed = filter(None, map(str.strip, queues.split(","))) if isinstance(queues, str) else queues

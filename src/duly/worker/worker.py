@@ -1,9 +1,10 @@
-"""A worker's life: start, cycle until told to stop, finish what it can, and hand back the rest."""
+"""A worker's main loop: start, take steps until told to stop, finish what there is time for, and hand back the rest."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
 from contextlib import ExitStack
+from math import inf
 from time import monotonic
 from typing import Final
 
@@ -30,11 +31,10 @@ from duly.worker.settings import Settings
 from duly.worker.supervisor.isolation import IsolatedWorkers
 from duly.worker.timeouts.interrupts import stop
 
-_FOREVER: Final = float("inf")
-_TIME_TO_UNWIND: Final = 1.0
-_TIME_TO_HAND_BACK: Final = 2.0
-_TIME_FOR_HOOK: Final = 10.0
-_BURST_POLL: Final = 0.05
+_TIME_TO_CLEAN_UP: Final = 1.0  # for interrupted handlers, after the grace
+_TIME_TO_HAND_BACK: Final = 2.0  # for the last exchanges, after that
+_TIME_FOR_LIFESPAN: Final = 10.0
+_POLL_GAP: Final = 0.05
 
 
 class _StoppedEarly(BaseException):
@@ -42,7 +42,12 @@ class _StoppedEarly(BaseException):
 
 
 class Worker:
-    """`retire` asks a supervisor for a replacement; without one, a thread that ignores its timeout is waited for."""
+    """Claims and runs jobs until it is stopped. The thread that calls `run` is the worker's thread.
+
+    `retire` asks a supervisor to replace this process, which is the only way to end a handler that ignores its timeout.
+    Without it, such a handler is waited for. `target` and `environment` say how to start a process for a job that must
+    run alone.
+    """
 
     def __init__(
         self,
@@ -59,20 +64,20 @@ class Worker:
         self._settings = settings
         self._retire = retire
         self._engine = Engine(core, settings, self.info, self._should_retry, LIVE)
-        self._engine.slots = self._slots = Slots(self._engine.claimed_jobs, settings.concurrency, loop, self._stuck)
-        self._isolation = IsolatedWorkers(
-            core, settings, target, environment or LaunchEnvironment(), self._engine.wakeup.set, self._in_process
-        )
+        self._jobs = self._engine.claimed_jobs
+        self._engine.slots = self._slots = Slots(self._jobs, settings.concurrency, loop, self._on_stuck_handler)
+        environment, wake = environment or LaunchEnvironment(), self._engine.wakeup.set
+        self._isolation = IsolatedWorkers(core, settings, target, environment, wake, self._worker_in_process)
         self._asked_to_stop = False
-        self._interrupted = False
-        self._deadline = _FOREVER
-        self._unwind = _TIME_TO_UNWIND
+        self._has_interrupted = False
+        self._deadline = inf  # by `monotonic`, when the grace ends and handlers are interrupted
+        self._time_to_clean_up = _TIME_TO_CLEAN_UP
         self._active_at = monotonic()
         self.has_cut_jobs_short = False
 
     @property
     def claimed_count(self) -> int:
-        return len(self._engine.claimed_jobs.runs)
+        return len(self._jobs.runs)
 
     @property
     def is_throttled(self) -> bool:
@@ -80,16 +85,16 @@ class Worker:
 
     @property
     def stalled_for(self) -> float:
-        """Seconds since this worker's thread last went round, or tried to reach the store. Normally under a beat."""
+        """Seconds since the worker's thread last took a step or tried the store. Normally under a heartbeat."""
         return monotonic() - self._active_at
 
     def stop(self, grace: float | None = None) -> None:
-        """Take nothing new, and stop within `grace`. Safe from any thread, and from a signal handler."""
+        """Claim nothing more, and stop within `grace` seconds. Any thread or signal handler may call this."""
         grace = self._settings.grace if grace is None else grace
-        if self._asked_to_stop and not grace:
-            self._unwind = _TIME_TO_UNWIND / 10
+        if self._asked_to_stop and not grace:  # asked again, as by a second Ctrl-C
+            self._time_to_clean_up = _TIME_TO_CLEAN_UP / 10
         self._deadline = min(self._deadline, monotonic() + grace)
-        self._asked_to_stop = self._engine.claimed_jobs.is_stopping = True
+        self._asked_to_stop = self._jobs.is_stopping = True
         self._engine.wakeup.set()
 
     def run(self, started: Callable[[], None] = lambda: None, prepared: Callable[[], None] = lambda: None) -> None:
@@ -105,25 +110,23 @@ class Worker:
             stack.enter_context(refusing_patches())
             stack.callback(self._slots.close)
             try:
-                stack.enter_context(Lifespans(self._core.hooks.lifespans, self._on_loop))
+                stack.enter_context(Lifespans(self._core.hooks.lifespans, self._await_lifespan))
             except _StoppedEarly:
                 return
             finally:
-                for close in (engine.reporter.close, engine.session.close, self._abandon):
+                for close in (engine.reporter.close, engine.session.close, self._stop_handlers):
                     stack.callback(close)
             stack.enter_context(local_workers.registered(self._has_jobs_to_run))
             self._active_at = monotonic()
             prepared()
             try:
-                engine.session.start(refuse_if_sealed())
-                engine.session.deliver(engine.session.exchange(None)[1])
-                self._step()
+                self._register()
                 stack.callback(ListenerThread(self._core.client.store, "work", engine.on_notifications).stop)
                 log.info("worker %s is serving %s", self.info.id, self._core.client.store.description)
                 engine.reporter.emit("worker.started", worker=self.info.id)
                 started()
                 self._serve()
-                self._wind_down()
+                self._shut_down()
             except StoreError:
                 if not self._asked_to_stop:
                     raise
@@ -132,119 +135,148 @@ class Worker:
                 log.info("worker %s has stopped", self.info.id)
             engine.reporter.emit("worker.stopped", worker=self.info.id)
 
-    def _has_jobs_to_run(self) -> bool:
-        claimed_jobs = self._engine.claimed_jobs
-        return len(claimed_jobs.runs) > len(claimed_jobs.finished) or bool(claimed_jobs.lost or claimed_jobs.overdue)
-
-    def _on_loop(self, hook: Awaitable[object]) -> None:
-        """A start-up gives way to a stop. A shut-down has a time limit, as a handler may be blocking the loop."""
-        future, began, ending = self._slots.loop.submit(hook), monotonic(), self._interrupted
-        while not wait([future], _BURST_POLL).done:
-            if ending and monotonic() > began + _TIME_FOR_HOOK:
-                future.cancel()
-                raise TimeoutError
-            if not ending and self._asked_to_stop:
-                future.cancel()
-                self._interrupt()
-                raise _StoppedEarly
-        future.result()
-
-    def _in_process(self, settings: Settings) -> "Worker":
-        """It shares this worker's loop, and so its lifespans."""
-        return Worker(self._core, settings, self._slots.loop.get())
+    def _register(self) -> None:
+        """Check that the store is not sealed, and take the first step, which writes this worker's lease."""
+        session = self._engine.session
+        session.start(refuse_if_sealed())
+        session.deliver(session.exchange(None)[1])
+        self._step()
 
     def _serve(self) -> None:
-        engine, settings = self._engine, self._settings
+        """The main loop: take steps, and sleep while there is nothing to do."""
+        engine = self._engine
         while not self._asked_to_stop:
-            if self._step():
-                pass
-            elif not settings.burst or engine.claimed_jobs.runs:
-                engine.wait()
-            else:
-                isolating = self._isolation.is_busy
-                if engine.is_drained():
-                    elsewhere = engine.maintenance.running or engine.finder.has_jobs_to_isolate or isolating
-                    if settings.alone or not elsewhere:
-                        return
-                if not engine.claimed_jobs.runs:
-                    engine.wait(monotonic() + _BURST_POLL)
+            if not self._step():
+                if not self._settings.burst or self._jobs.runs:
+                    engine.wait()
+                elif self._is_burst_over():
+                    return
+                elif not self._jobs.runs:
+                    engine.wait(monotonic() + _POLL_GAP)
             if engine.finder.has_jobs_to_isolate:
                 engine.finder.has_jobs_to_isolate = False
                 self._isolation.add_process()
 
     def _step(self) -> bool:
+        """Begin a heartbeat if one is due, and make an exchange. Return False if there was nothing to do."""
         engine, lease = self._engine, self._core.lease
         self._active_at = monotonic()
         if engine.maintenance.begin_if_due() and self._slots.loop_blocked_for > stuck_after(lease):
             engine.session.start(write(stuck_record(self.info.id, "its event loop is blocked", lease)))
         return engine.step()
 
-    def _wind_down(self) -> None:
-        engine, claimed_jobs = self._engine, self._engine.claimed_jobs
-        claimed_jobs.is_stopping = True
-        log.info("worker %s is stopping, with %d jobs in hand", self.info.id, len(claimed_jobs.runs))
+    def _is_burst_over(self) -> bool:
+        """Return whether nothing is due, and no job that is running elsewhere could come back to this worker."""
+        engine, is_isolating = self._engine, self._isolation.is_busy
+        if not engine.is_drained():
+            return False
+        return self._settings.alone or not (
+            engine.maintenance.running or engine.finder.has_jobs_to_isolate or is_isolating
+        )
+
+    def _shut_down(self) -> None:
+        """Let handlers finish within the grace, interrupt the rest, and hand their jobs back."""
+        self._jobs.is_stopping = True
+        log.info("worker %s is stopping, with %d jobs in hand", self.info.id, len(self._jobs.runs))
         self._work_until(lambda: self._deadline)
         self._deadline = min(self._deadline, monotonic())
         self._interrupt()
-        self._work_until(lambda: self._deadline + self._unwind)
-        engine.session.start(claimed_jobs.store_outcomes(claimed_jobs.take_finished()))
-        for run in claimed_jobs.runs.values():  # a handler may have ended with its outcome still unwritten
-            run.stop = run.stop or "shutdown"
-        # The job of a stuck handler stays held. A supervisor takes it back once this process has ended.
-        engine.session.start(
-            claimed_jobs.store_outcomes([run for run in claimed_jobs.runs.values() if not run.overdue])
-        )
-        if not (stuck := list(claimed_jobs.runs.values())):
-            engine.session.start(write(lease_removal(self.info.id)))
-        while not engine.session.is_clear and monotonic() < self._deadline + self._unwind + _TIME_TO_HAND_BACK:
-            engine.step() or engine.wakeup.wait(_BURST_POLL)
-        if stuck and not self._retire:
-            hold_until_ended(self._core, self.info, stuck)
+        self._work_until(lambda: self._deadline + self._time_to_clean_up)
+        self._hand_back()
 
     def _work_until(self, deadline: Callable[[], float]) -> None:
-        """Or until nothing is left but handlers that are stuck."""
-        claimed_jobs = self._engine.claimed_jobs
+        """Take steps until the deadline, which `stop` may move, or until only stuck handlers are left."""
+        jobs = self._jobs
         while monotonic() < deadline():
             self._isolation.stop(self._deadline - monotonic())
             if not self._step():
-                if all(run.overdue for run in claimed_jobs.runs.values()) and not self._isolation.is_busy:
+                if all(run.overdue for run in jobs.runs.values()) and not self._isolation.is_busy:
                     return
-                if self._deadline == _FOREVER and claimed_jobs.overdue and claimed_jobs.is_only_waiting:
+                if self._deadline == inf and jobs.overdue and jobs.is_only_waiting:
                     self.stop()  # they may be waiting for a stuck job, whose retry waits for this process to end
                 self._engine.wait(deadline())
 
-    def _abandon(self) -> None:
-        self._engine.claimed_jobs.is_stopping = True
+    def _hand_back(self) -> None:
+        """Store the last outcomes, return unfinished jobs to their queues, and give up the lease."""
+        engine, jobs = self._engine, self._jobs
+        engine.session.start(jobs.store_outcomes(jobs.take_finished()))
+        for run in jobs.runs.values():  # a handler may have ended without having written its result to the run
+            run.stop = run.stop or "shutdown"
+        # The job of a stuck handler stays running. A supervisor recovers it once this process has ended.
+        engine.session.start(jobs.store_outcomes([run for run in jobs.runs.values() if not run.overdue]))
+        if not (stuck := list(jobs.runs.values())):
+            engine.session.start(write(lease_removal(self.info.id)))
+        while not engine.session.is_clear and self._has_time_left():
+            if not engine.step():
+                engine.wakeup.wait(_POLL_GAP)
+        if stuck and not self._retire:
+            hold_until_ended(self._core, self.info, stuck)
+
+    def _has_time_left(self) -> bool:
+        return monotonic() < self._deadline + self._time_to_clean_up + _TIME_TO_HAND_BACK
+
+    def _stop_handlers(self) -> None:
+        """Make sure that no handler starts or goes on running, however `run` is ending."""
+        self._jobs.is_stopping = True
         self._interrupt()
         self._isolation.close()
 
     def _interrupt(self) -> None:
-        """Only once, so that a handler which is cleaning up is left to it."""
-        if not self._interrupted:
-            self._interrupted = True
-            for run in list(self._engine.claimed_jobs.runs.values()):
+        """Interrupt every handler. This happens only once, so that one which is cleaning up is left to do so."""
+        if not self._has_interrupted:
+            self._has_interrupted = True
+            for run in list(self._jobs.runs.values()):
                 self.has_cut_jobs_short |= bool(run.started and not run.ended)
                 stop(run, "shutdown")
 
+    # The worker's parts call the methods below.
+
     def _should_retry(self, error: StoreError) -> bool:
-        """Wait for a store for ever, unless the very first answer is a refusal, or the time to stop has passed."""
-        engine = self._engine
-        if not engine.store_health.has_answered and not isinstance(error, StoreUnavailable | StoreFull):
+        """Return whether to repeat a failed exchange.
+
+        A worker waits for its store for ever, unless the very first answer is a refusal, or it is time to stop.
+        """
+        health = self._engine.store_health
+        if not health.has_answered and not isinstance(error, StoreUnavailable | StoreFull):
             return False
-        engine.store_health.note_failure(error)
+        health.note_failure(error)
         self._active_at = monotonic()
         if self._asked_to_stop:
             self._isolation.stop(self._deadline - monotonic())
         if monotonic() >= self._deadline:
             self._interrupt()
-        if self._asked_to_stop and not engine.claimed_jobs.runs and not engine.claimed_jobs.storing:
+        if self._asked_to_stop and not self._jobs.runs and not self._jobs.storing:
             return False
-        return monotonic() < self._deadline + self._unwind + _TIME_TO_HAND_BACK
+        return self._has_time_left()
 
-    def _stuck(self, run: Run) -> None:
-        """Its neighbours may finish in their own time, unless it is their event loop that is stuck."""
+    def _on_stuck_handler(self, run: Run) -> None:
+        """Have this worker replaced. Other jobs may take as long as they need, unless their event loop is stuck."""
         if self._retire and not run.ended:
             log.error("job %s of %s will not stop, so worker %s is being replaced", run.id, run.task, self.info.id)
             if not self._asked_to_stop:
                 self._retire()
-            self.stop(None if run.definition.is_async else _FOREVER)
+            self.stop(None if run.definition.is_async else inf)
+
+    def _await_lifespan(self, hook: Awaitable[object]) -> None:
+        """Run the start-up or the shut-down of an async lifespan on the event loop.
+
+        A stop cancels a start-up. A shut-down has a time limit, because a handler may be blocking the loop.
+        """
+        future, began, is_shut_down = self._slots.loop.submit(hook), monotonic(), self._has_interrupted
+        while not wait([future], _POLL_GAP).done:
+            if is_shut_down and monotonic() > began + _TIME_FOR_LIFESPAN:
+                future.cancel()
+                raise TimeoutError
+            if not is_shut_down and self._asked_to_stop:
+                future.cancel()
+                self._interrupt()
+                raise _StoppedEarly
+        future.result()
+
+    def _has_jobs_to_run(self) -> bool:
+        jobs = self._jobs
+        return len(jobs.runs) > len(jobs.finished) or bool(jobs.lost or jobs.overdue)
+
+    def _worker_in_process(self, settings: Settings) -> "Worker":
+        """Make another worker that shares this one's event loop, and so its lifespans."""
+        return Worker(self._core, settings, self._slots.loop.get())

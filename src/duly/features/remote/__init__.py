@@ -1,4 +1,8 @@
-"""Claims and settles jobs for workers in other languages, with the leases and the fencing of a Python worker."""
+"""Serves workers in other languages, which claim jobs and report outcomes through the HTTP API.
+
+They get the same leases and guards as a Python worker. Read `RemoteWork` below first. A claim goes through
+`long_poll.py`, `fetcher.py` and `starter.py`, and an outcome through `recorder.py`.
+"""
 
 import atexit
 import threading
@@ -50,28 +54,28 @@ __all__ = [
 
 
 class _RemoteRuntime:
-    """The threads and connections for one store. Under a test's clock, the test gives keepers their turns."""
+    """The threads and connections that serve remote workers on one store. In a test, the test runs the keepers."""
 
     def __init__(self, core: Core) -> None:
         self.client = core.client
         self.recorder = OutcomeRecorder(core)
-        self.claims = LongPoller(self.recorder)
+        self.poller = LongPoller(self.recorder)
         self._slotless = (
-            None if core.client.test_clock else SlotlessWorker(self.recorder, self.claims.waiters.on_notifications)
+            None if core.client.test_clock else SlotlessWorker(self.recorder, self.poller.waiters.on_notifications)
         )
 
     def close(self) -> None:
         if self._slotless:
             self._slotless.stop()
-        self.claims.close()
+        self.poller.close()
         self.recorder.close()
 
 
 class RemoteWork(ForkAware):
-    """`app.remote`, which the HTTP API calls. All that it knows is in the store, so any process can take any call.
+    """The operations behind the HTTP API for workers, at `app.remote`.
 
-    From a worker's first call until `app.close()`, this process also does what a worker does between jobs: it gives
-    keepers their turns, takes back the jobs of lost workers, and prunes.
+    All their state is in the store, so any process can take any call. From a worker's first call until `app.close()`,
+    this process also does a worker's maintenance: it runs keepers, recovers the jobs of lost workers, and prunes.
     """
 
     _runtime: _RemoteRuntime | None
@@ -83,7 +87,7 @@ class RemoteWork(ForkAware):
         core.hooks.on_enqueue(once.on_enqueue, [once.OPTION])
 
     def send(self, calls: Sequence[Call[Any]], key: str | None = None, request: bytes = b"") -> list[Enqueued]:
-        """Enqueue. For a day, the same `key` gives the same jobs; with another `request`, it raises `KeyReused`."""
+        """Enqueue calls. For a day, the same `key` gives the same jobs, or raises `KeyReused` if `request` differs."""
         return self._core.client.run(self._send(calls, key, request))
 
     async def asend(self, calls: Sequence[Call[Any]], key: str | None = None, request: bytes = b"") -> list[Enqueued]:
@@ -91,11 +95,11 @@ class RemoteWork(ForkAware):
         return await self._core.client.arun(self._send(calls, key, request))
 
     def claim(self, worker: RemoteWorker, limit: int = 1, wait: Duration = 0) -> list[ClaimedJob]:
-        """Start up to `limit` jobs, as soon as there is one or after `wait`. They are the worker's for one lease."""
+        """Start up to `limit` jobs for `worker`, waiting up to `wait` for the first. They are its own for one lease."""
         return self._core.client.run(self._claim(worker, limit, wait))
 
     async def aclaim(self, worker: RemoteWorker, limit: int = 1, wait: Duration = 0) -> list[ClaimedJob]:
-        """Cancelling this strands no job."""
+        """`claim`, for async code. Cancelling it leaves no job claimed."""
         return await self._core.client.arun(self._claim(worker, limit, wait))
 
     def renew(self, worker: RemoteWorker, jobs: Sequence[Held]) -> list[Stop]:
@@ -115,7 +119,7 @@ class RemoteWork(ForkAware):
         return await self._core.client.arun(self._open().recorder.report(outcomes))
 
     def progress(self, news: Sequence[Progressed]) -> list[Receipt]:
-        """Store how far attempts have come, and the state that they save."""
+        """Store the progress of attempts, and the state that they save."""
         return self._core.client.run(self._open().recorder.progress(news))
 
     async def aprogress(self, news: Sequence[Progressed]) -> list[Receipt]:
@@ -143,13 +147,14 @@ class RemoteWork(ForkAware):
 
     def _claim(self, worker: RemoteWorker, limit: int, wait: Duration) -> Procedure[list[ClaimedJob]]:
         limit, timeout = checks.integer("limit", limit, 1, MOST_JOBS), checks.duration("wait", wait)
-        return self._open().claims.claim(worker, limit, timeout)
+        return self._open().poller.claim(worker, limit, timeout)
 
     def _renew(self, worker: RemoteWorker, jobs: Sequence[Held]) -> Procedure[list[Stop]]:
         self._open()  # after a restart, a busy worker makes no other call
         return leases.renew(self._core, worker, jobs)
 
     def _open(self) -> _RemoteRuntime:
+        """Return the runtime for the app's current store, and start it if need be."""
         with self._lock:
             if self._runtime and self._runtime.client is not self._core.client:  # `app.testing()` has begun or ended
                 self.close()

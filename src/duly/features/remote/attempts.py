@@ -1,4 +1,4 @@
-"""An attempt lives in its job's notes and nowhere else, so any server can take the next call about it."""
+"""Reads a remote worker's attempt from its job's notes. It is kept only there, so any server can take any call."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -14,6 +14,7 @@ from duly.model.rows import Row
 from duly.worker.run_state import RunState
 
 REMOTE_PREFIX: Final = "remote:"
+"""Precedes the id of a remote worker in the store."""
 
 
 @cache
@@ -22,7 +23,7 @@ def _default_definition() -> Definition:
 
 
 def definition_for(core: Core, job: Row) -> Definition:
-    """A task that this app does not have gets the defaults of `@app.task`."""
+    """Return a job's task. One that this app does not have gets the defaults of `@app.task`."""
     return core.tasks.get(job.task) or _default_definition()
 
 
@@ -31,15 +32,16 @@ def jobs_of(attempts: Sequence[Held]) -> JobsById:
 
 
 def is_under_way(job: Row, notes: Notes, token: int) -> bool:
-    """A cancel or a report of progress changes the job's stamp, so it is the token that tells attempts apart."""
+    """Return whether the attempt with this token still has the job. The stamp cannot tell, as progress changes it."""
     return job.state == "running" and job.place.startswith(REMOTE_PREFIX) and notes.begun and notes.token == token
 
 
 def run_of(core: Core, job: Row, notes: Notes, now: int) -> RunState:
-    """The attempt as a Python worker would have it, were it to end now."""
+    """Describe the attempt as a run that ends now, for the rules that Python workers use."""
     started = notes.started if notes.begun else 0
     return RunState(job, notes, definition_for(core, job), notes.attempts + 1, started, max(now, started))
 
 
 def is_late(run: RunState) -> bool:
+    """Return whether a run has exceeded its timeout."""
     return 0 < run.timeout * SECOND < run.ended - run.started

@@ -1,6 +1,7 @@
-"""Takes jobs from the store for remote workers. Claims that want the same jobs and come together share an exchange.
+"""Claims jobs from the store for remote workers. Requests that want the same jobs and come together share one claim.
 
-The store gives a claim's jobs to one holder. Each then passes to its own worker with the write that starts it.
+The store gives all of a claim's jobs to one worker id. Each job then passes to its own worker in the write that starts
+it.
 """
 
 import random
@@ -9,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Final, NamedTuple
 
-from duly.client.jobs.control import PAUSE_KEY
 from duly.features.remote.attempts import REMOTE_PREFIX
 from duly.features.remote.recorder import OutcomeRecorder
 from duly.features.remote.starter import AttemptStarter
@@ -25,7 +25,7 @@ from duly.store.batching.batch import Batch
 from duly.store.batching.request_batcher import RETRY_TIMEOUT
 from duly.store.batching.sender import Sender
 from duly.store.contract import Claim, Lane, Reply
-from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, parse_line
+from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, line_lane, parse_line, ready_lane
 
 _THREADS: Final = 4
 _MOST_LINES: Final = 10_000
@@ -33,11 +33,15 @@ _MOST_AT_ONCE: Final = 2000
 
 
 class FetchResult(NamedTuple):
+    """The jobs that one fetch has started."""
+
     jobs: list[ClaimedJob]
-    pause: float  # until it is worth another try
+    pause: float  # seconds until another fetch is worth trying
 
 
 class _FetchRequest(NamedTuple):
+    """One worker's request for jobs, with the renewal of its lease."""
+
     worker: RemoteWorker
     limit: int
     lease: Put
@@ -45,6 +49,8 @@ class _FetchRequest(NamedTuple):
 
 
 class Fetcher:
+    """Makes claims on a few threads of its own. Any thread may call it."""
+
     def __init__(self, recorder: OutcomeRecorder) -> None:
         self._recorder = recorder
         self._client = recorder.core.client
@@ -56,6 +62,7 @@ class Fetcher:
         self._lines: dict[str, tuple[str, str, int]] = {}  # as the last claim saw them: only a hint
 
     def fetch(self, worker: RemoteWorker, limit: int, lease: Put) -> Future[FetchResult]:
+        """Ask for up to `limit` jobs, once, without waiting for any to come."""
         request, wants = _FetchRequest(worker, limit, lease, Future()), wants_of(worker)
         with self._requests_lock:
             if wants not in self._requests:
@@ -63,28 +70,26 @@ class Fetcher:
             self._requests.setdefault(wants, []).append(request)
         return request.result
 
-    def abandon(self, result: Future[FetchResult]) -> None:
-        """If the store is already answering, the jobs go straight back."""
-        if not result.cancel():
-            self._threads.submit(self._hand_back, result)
+    def abandon(self, fetch: Future[FetchResult]) -> None:
+        """Cancel a fetch. If it is too late for that, hand its jobs straight back."""
+        if not fetch.cancel():
+            self._threads.submit(self._hand_back, fetch)
 
     def close(self) -> None:
         self._threads.shutdown()
         self._sender.close()
 
-    def _hand_back(self, result: Future[FetchResult]) -> None:
-        self._client.run(self._recorder.report([Held(job.id, job.token) for job in result.result().jobs]))
+    def _hand_back(self, fetch: Future[FetchResult]) -> None:
+        self._client.run(self._recorder.report([Held(job.id, job.token) for job in fetch.result().jobs]))
 
     def _serve(self, wants: Wants) -> None:
+        """Make one claim for all the requests that want these jobs, and answer each."""
         requests: list[_FetchRequest] = []
         try:
             with self._sending:
                 with self._requests_lock:
-                    requests = [
-                        request
-                        for request in self._requests.pop(wants)
-                        if request.result.set_running_or_notify_cancel()
-                    ]
+                    asked = self._requests.pop(wants)
+                requests = [request for request in asked if request.result.set_running_or_notify_cancel()]
                 if not requests:
                     return
                 starter = AttemptStarter(self._recorder, requests[0].worker)
@@ -101,10 +106,10 @@ class Fetcher:
                 request.result.set_exception(error)
 
     def _claim(self, requests: list[_FetchRequest], lanes: list[Lane]) -> Reply:
+        """Renew the workers' leases, claim for them all, and list the lines of parked jobs, in one exchange."""
         limit, until = min(sum(request.limit for request in requests), _MOST_AT_ONCE), monotonic() + RETRY_TIMEOUT
-        claim = Claim(
-            REMOTE_PREFIX + requests[0].worker.id, random.sample(lanes, len(lanes)), limit
-        )  # no lane starves another
+        shuffled = random.sample(lanes, len(lanes))  # so that no lane starves another
+        claim = Claim(REMOTE_PREFIX + requests[0].worker.id, shuffled, limit)
         leases = {request.lease.key: request.lease for request in requests}
         batch = Batch([*leases.values()], [Places("held", UNKNOWN_TASK_LINE, _MOST_LINES)])
         reply = self._sender.exchange(
@@ -114,19 +119,19 @@ class Fetcher:
         return reply
 
     def _lanes(self, worker: RemoteWorker, versions: dict[str, int]) -> list[Lane]:
-        """Its queues, and the lines in which other workers have left jobs that it can run."""
+        """Return the lanes of a worker's queues, and the lines where other workers left jobs that it can run."""
         queues = set(worker.queues)
-        lanes = [Lane("ready", queue, PAUSE_KEY + queue) for queue in queues]
+        lanes = [ready_lane(queue) for queue in queues]
         for line, (queue, task, version) in self._lines.items():
             if queue in queues and version <= versions.get(task, 0):
-                lanes.append(Lane("held", line, PAUSE_KEY + queue))
+                lanes.append(line_lane(line, queue))
         return lanes
 
 
 def _distribute(jobs: list[Row], limits: list[int]) -> list[list[Row]]:
-    """One to each in turn, so that a few jobs are spread over the workers."""
-    turns = sorted((turn, index) for index, limit in enumerate(limits) for turn in range(min(limit, len(jobs))))
+    """Give one job to each worker in rotation, up to its limit, so that even a few jobs are spread out."""
+    order = sorted((rank, index) for index, limit in enumerate(limits) for rank in range(min(limit, len(jobs))))
     shares: list[list[Row]] = [[] for _ in limits]
-    for job, (_, index) in zip(jobs, turns, strict=False):
+    for job, (_, index) in zip(jobs, order, strict=False):
         shares[index].append(job)
     return shares

@@ -1,6 +1,6 @@
-"""A remote worker has a lease like any other. Beside it is a roll of the jobs that it says it has.
+"""Renews the leases of remote workers, and records which jobs each says that it has.
 
-Only the roll can show that the reply to a claim never arrived: the worker lives on, and never names those jobs.
+Only that record can show that the reply to a claim never arrived: the worker stays alive, but never names those jobs.
 """
 
 from collections.abc import Sequence
@@ -23,22 +23,26 @@ _KEPT_WITHOUT_LEASES: Final = 3600
 
 
 class RenewedJobs(Struct, array_like=True):
+    """The ids of the jobs that a worker named when it last renewed its lease, and when that was."""
+
     at: int
     jobs: set[str]
 
 
 def versions_of(core: Core, worker: RemoteWorker) -> dict[str, int]:
-    """Its tasks, with the former names that this app knows them by."""
+    """Return the newest version that a worker can run of each task, by name and by alias."""
     known = [(core.tasks[name], version) for name, version in worker.tasks.items() if name in core.tasks]
     return {alias: version for definition, version in known for alias in definition.aliases} | worker.tasks
 
 
 def next_lease(core: Core, worker: RemoteWorker) -> Procedure[Put]:
+    """Return the write that renews a worker's lease."""
     answer = yield Request(reads=[leases_of([REMOTE_PREFIX + worker.id])])
     return _lease(core, worker, answer.reads[0], answer.now)
 
 
 def renew(core: Core, worker: RemoteWorker, attempts: Sequence[Held]) -> Procedure[list[Stop]]:
+    """Renew a worker's lease and record its jobs. Return the attempts that should stop."""
     worker_id = REMOTE_PREFIX + worker.id
     answer = yield Request(reads=[leases_of([worker_id]), *([jobs_of(attempts)] if attempts else [])])
     jobs = {job.id: job for rows in answer.reads[1:] for job in rows if job.place == worker_id}

@@ -1,4 +1,4 @@
-"""A claim that waits until there is something to take."""
+"""Long polling: a claim that waits until there is a job to take."""
 
 import asyncio
 from concurrent import futures
@@ -20,21 +20,23 @@ _TIME_TO_SORT: Final = 1.0  # beyond its wait, a claim may spend this on jobs th
 
 
 class LongPoller:
+    """Repeats a remote worker's claim until it gets a job or its time is up."""
+
     def __init__(self, recorder: OutcomeRecorder) -> None:
         self.waiters = Waiters()
         self._core = recorder.core
         self._fetcher = Fetcher(recorder)
 
     def claim(self, worker: RemoteWorker, limit: int, timeout: float) -> Procedure[list[ClaimedJob]]:
-        """It also looks at each heartbeat, which keeps the worker's lease and makes up for a word that was lost."""
+        """Claim now, at each notification, and at each heartbeat, which renews the lease and misses no job."""
         deadline = monotonic() + timeout
         with self.waiters.joined(worker) as waiter:
             while True:
                 woken = waiter.woken = Future()
-                looks: list[Procedure[Any]] = [next_lease(self._core, worker), refuse_if_sealed()]
-                lease, _ = yield from together(looks)
-                result = self._fetcher.fetch(worker, limit, lease)
-                jobs, pause = yield from wait(result.result, partial(self._await, result))
+                reads: list[Procedure[Any]] = [next_lease(self._core, worker), refuse_if_sealed()]
+                lease, _ = yield from together(reads)
+                fetch = self._fetcher.fetch(worker, limit, lease)
+                jobs, pause = yield from wait(fetch.result, partial(self._await, fetch))
                 left = deadline - monotonic()
                 if jobs or left <= (0 if pause else -_TIME_TO_SORT):
                     return jobs
@@ -44,11 +46,11 @@ class LongPoller:
     def close(self) -> None:
         self._fetcher.close()
 
-    async def _await(self, result: Future[FetchResult]) -> FetchResult:
+    async def _await(self, fetch: Future[FetchResult]) -> FetchResult:
         try:
-            return await asyncio.wrap_future(result)
+            return await asyncio.wrap_future(fetch)
         except asyncio.CancelledError:
-            self._fetcher.abandon(result)
+            self._fetcher.abandon(fetch)
             raise
 
 

@@ -1,4 +1,4 @@
-"""Watches the jobs of remote workers that are alive: for timeouts, and for jobs that their worker does not have."""
+"""Checks the jobs of live remote workers for timeouts, and for jobs that their worker does not have."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -28,6 +28,8 @@ _TIME_TO_NAME_A_JOB: Final = 10.0  # where there are no leases
 
 
 class RemoteJobMonitor:
+    """Does for remote workers what a Python worker's watchdog and `OrphanedJobs` do. It runs at each heartbeat."""
+
     def __init__(self, recorder: OutcomeRecorder, reporter: JobReporter, store_health: StoreHealth) -> None:
         self._core = recorder.core
         self._recorder = recorder
@@ -38,14 +40,13 @@ class RemoteJobMonitor:
 
     def check(self) -> Procedure[None]:
         seen, self._unstarted = self._unstarted, set()
-        yield from together(
-            [self._check_worker(worker_id, seen) for worker_id in (yield from places("running", REMOTE_PREFIX))]
-        )
+        worker_ids = yield from places("running", REMOTE_PREFIX)
+        yield from together([self._check_worker(worker_id, seen) for worker_id in worker_ids])
 
     def _check_worker(self, worker_id: str, seen: set[tuple[str, int]]) -> Procedure[None]:
         after = None
         while True:
-            # By id, the notes of a job that has not changed need not be read again.
+            # The notes are read by id, because such a read is cached for a job that has not changed.
             listed = yield from read(JobsInLane("running", worker_id, _PAGE, after, notes=False))
             reads = [
                 JobsById([job.id for job in listed]),
@@ -70,19 +71,22 @@ class RemoteJobMonitor:
     def _orphans(
         self, runs: list[RunState], renewed: RenewedJobs, now: int, seen: set[tuple[str, int]]
     ) -> Iterator[Row]:
-        """One that has no start was claimed by a server that then failed; but at one look, it may only be starting."""
+        """Yield the jobs that their worker has not named for a whole lease, or that were claimed but never started.
+
+        The latter were left by a server that failed. They must be seen twice, as at one look they may just be starting.
+        """
         may_recover = self._store_health.may_recover or not self._core.lease
         started_before = (now if self._core.lease else renewed.at) - self._grace
         for run in runs:
             if not run.started:
-                self._unstarted.add(mark := (run.id, run.row.stamp))
-                if mark in seen:
+                self._unstarted.add(sighting := (run.id, run.row.stamp))
+                if sighting in seen:
                     yield run.row
             elif may_recover and run.started < started_before and run.id not in renewed.jobs:
                 yield run.row
 
     def _time_out(self, run: RunState) -> Procedure[object]:
-        """The timeout is recorded now. Whatever must not overlap the attempt waits until its worker lets go of it."""
+        """Record a timeout now. Whatever must not overlap the attempt waits until its worker lets go of the job."""
         failure = run.failure = failures.from_timeout(run, None)
         if can_end_while_overdue(run, failure):
             return self._recorder.end(run)

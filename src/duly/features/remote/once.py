@@ -1,4 +1,4 @@
-"""Idempotency keys. A key's record commits with its job, so a call that is sent again finds the job it made."""
+"""Idempotency keys for HTTP enqueues. A key's record commits with its job, so a repeated call finds the same job."""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
@@ -23,12 +23,14 @@ _REMEMBERED: Final = after(24 * 3600)
 
 
 class KeyReused(DulyError):
-    """An idempotency key has come with another request than the one that it first came with."""
+    """An idempotency key was sent again with a different request."""
 
 
 class Enqueued(Struct, frozen=True):
-    """`created` is false if this call stored no new job: `id` is then that of the job which stands for it. If that
-    is because a plugin refused it, `vetoed` is true, and there is no such job.
+    """The answer to one enqueued call.
+
+    `created` is false if this call stored no new job: `id` is then that of the job which stands for it. If that is
+    because a plugin refused it, `vetoed` is true, and there is no such job.
     """
 
     id: str
@@ -37,13 +39,17 @@ class Enqueued(Struct, frozen=True):
 
 
 class _IdempotencyKey(NamedTuple):
-    key: str
+    """The key of one call's record, and the digest of the request that the call came in."""
+
+    record_key: str
     request: str
 
     def record(self, id: str) -> Put:
-        return Put(self.key, f"{id} {self.request}".encode(), ABSENT, _REMEMBERED)
+        """Return the write that remembers the call's job, unless the key is taken."""
+        return Put(self.record_key, f"{id} {self.request}".encode(), ABSENT, _REMEMBERED)
 
     def recall(self, record: Record) -> Enqueued:
+        """Return the answer that the first copy of the call got."""
         id, request = record.value.decode().split()
         if request != self.request:
             raise KeyReused("this idempotency key was first sent with another request. Make a new key for each.")
@@ -51,12 +57,13 @@ class _IdempotencyKey(NamedTuple):
 
 
 def on_enqueue(plan: EnqueuePlan) -> None:
-    once: _IdempotencyKey = plan.call.options.extra[OPTION]
-    plan.add(once.record(plan.job.id), _give_way)
+    """Add the key's record to the change that stores the job."""
+    key: _IdempotencyKey = plan.call.options.extra[OPTION]
+    plan.add(key.record(plan.job.id), _give_way)
 
 
 def _give_way(refusal: Refusal) -> Procedure[str]:
-    """A copy of the same request has come first. Its record is read afterwards."""
+    """Give way to a copy of the same request that was stored first."""
     yield from ()
     return ""
 
@@ -65,14 +72,14 @@ def send(core: Core, calls: Sequence[Call[Any]]) -> Procedure[list[Enqueued]]:
     return [Enqueued(each.id, each.created, each.vetoed) for each in (yield from enqueue(core, calls))]
 
 
-def send_once(core: Core, calls: Sequence[Call[Any]], key: str, request: bytes) -> Procedure[list[Enqueued]]:
-    """Each job has a record of its own, since the jobs of one call are stored or refused one by one."""
-    prefix, fingerprint = _KEY + digest(key), digest(request)
+def send_once(
+    core: Core, calls: Sequence[Call[Any]], idempotency_key: str, request: bytes
+) -> Procedure[list[Enqueued]]:
+    """Enqueue the calls that have no record yet. Each has its own, as the jobs are stored or refused one by one."""
+    prefix, fingerprint = _KEY + digest(idempotency_key), digest(request)
     keys = [_IdempotencyKey(f"{prefix}:{index}", fingerprint) for index in range(len(calls))]
     answers = yield from _recall(keys)
-    fresh = {
-        once: with_option(call, OPTION, once) for once, call in zip(keys, calls, strict=True) if once not in answers
-    }
+    fresh = {key: with_option(call, OPTION, key) for key, call in zip(keys, calls, strict=True) if key not in answers}
     try:
         answers |= zip(fresh, (yield from send(core, list(fresh.values()))), strict=True)
     except StoreUnavailable:
@@ -82,12 +89,12 @@ def send_once(core: Core, calls: Sequence[Call[Any]], key: str, request: bytes) 
             raise
         fresh = {}
     # A call that gave way to another job has no record yet, and must get the same answer once that job has ended.
-    if yielded := [once for once in fresh if not (answers[once].created or answers[once].vetoed)]:
-        refusals = (yield Request([once.record(answers[once].id) for once in yielded])).refusals
-        answers |= {yielded[at]: yielded[at].recall(each.record) for at, each in refusals.items() if each.record}
-    return [answers[once] for once in keys]
+    if gave_way := [key for key in fresh if not (answers[key].created or answers[key].vetoed)]:
+        refusals = (yield Request([key.record(answers[key].id) for key in gave_way])).refusals
+        answers |= {gave_way[at]: gave_way[at].recall(each.record) for at, each in refusals.items() if each.record}
+    return [answers[key] for key in keys]
 
 
 def _recall(keys: list[_IdempotencyKey]) -> Procedure[dict[_IdempotencyKey, Enqueued]]:
-    records = {record.key: record for record in (yield from read(RecordsByKey([once.key for once in keys])))}
-    return {once: once.recall(records[once.key]) for once in keys if once.key in records}
+    records = {record.key: record for record in (yield from read(RecordsByKey([key.record_key for key in keys])))}
+    return {key: key.recall(records[key.record_key]) for key in keys if key.record_key in records}

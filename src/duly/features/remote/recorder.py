@@ -1,4 +1,4 @@
-"""Stores what remote workers report. Each write is fenced by the attempt's token, and then by the job's stamp."""
+"""Stores what remote workers report. Each write is guarded by the attempt's token, and by the job's stamp."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -27,7 +27,7 @@ H = TypeVar("H", bound=Held)
 
 
 class OutcomeRecorder:
-    """Any thread may use it."""
+    """Stores the outcomes and the progress that HTTP workers report. Any thread may use it."""
 
     def __init__(self, core: Core) -> None:
         self.core = core
@@ -38,14 +38,14 @@ class OutcomeRecorder:
         return _for_each(outcomes, self._store_outcome)
 
     def progress(self, updates: Sequence[Progressed]) -> Procedure[list[Receipt]]:
-        """A state that cannot be stored raises before anything is written."""
+        """Store progress and saved state. A state that cannot be stored raises before anything is written."""
         states = {
             id(each): self._stored(untyped_codec("state"), each.state) for each in updates if each.state is not UNSET
         }
         return _for_each(updates, lambda each, job, now: self._store_progress(each, job, states.get(id(each))))
 
     def end(self, run: RunState) -> Procedure[Receipt | Row | None]:
-        """A receipt; or, if the job has been written to meanwhile, what stands there now."""
+        """Store a run's outcome and return a receipt. If the job has changed meanwhile, return its row, or None."""
         cause, change = plan_outcome(self.core, run)
         if refusal := (yield from write(change)):
             return refusal.job
@@ -62,6 +62,7 @@ class OutcomeRecorder:
         started: int = 0,
         ended: int = 0,
     ) -> None:
+        """Count a stored outcome in the metrics, and report it."""
         self._stats.note(job, cause, started, ended)
         if cause != "done" or notes.result_error or self.reporter.wants_successes:
             self.reporter.report(cause, job, notes, failure)
@@ -75,9 +76,10 @@ class OutcomeRecorder:
         while job:
             notes = decode_notes(job.notes)
             if not is_under_way(job, notes, token):
-                return Receipt(job.id, notes.token == -token != 0, job.state)
+                is_repeat = token != 0 and notes.token == -token
+                return Receipt(job.id, is_repeat, job.state)
             run = run_of(self.core, job, notes, now)
-            notes.token = -token  # so that the same report, sent again, is known for what it is
+            notes.token = -token  # so that the same report, sent again, is recognised
             self._apply(run, outcome)
             if isinstance(found := (yield from self.end(run)), Receipt):
                 return found
@@ -85,6 +87,7 @@ class OutcomeRecorder:
         return Receipt(outcome.id, False, None)
 
     def _apply(self, run: RunState, outcome: Held) -> None:
+        """Put a reported outcome on the run, as a handler would leave it. A late one is a timeout, whatever it says."""
         if is_late(run):
             run.failure = failures.from_timeout(run, None)
         elif isinstance(outcome, Done):
@@ -93,36 +96,37 @@ class OutcomeRecorder:
             except DECODE_ERRORS as error:
                 run.result_error = storable(f"cannot store the result of {run.task}: {explain(error)}")
         elif isinstance(outcome, Failed):
-            said = outcome.error
-            text = Error(said.type, storable(said.message), storable(said.traceback, LONGEST_TRACEBACK))
+            reported = outcome.error
+            text = Error(reported.type, storable(reported.message), storable(reported.traceback, LONGEST_TRACEBACK))
             run.failure = failures.from_remote_error(run, text, outcome.abort)
         elif isinstance(outcome, Snoozed):
             run.snooze = outcome.delay
         else:
             run.stop = "shutdown"
 
-    def _stored(self, shape: ValueCodec, value: object) -> Raw:
+    def _stored(self, codec: ValueCodec, value: object) -> Raw:
+        """Encode a reported value for the store."""
         limit = self.core.max_size
         received = unparsed(value if isinstance(value, Raw) else encode(value, limit))
-        return Raw(pack_checked(*shape.write(received), limit))
+        return Raw(pack_checked(*codec.write(received), limit))
 
-    def _store_progress(self, updates: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
-        while job and is_under_way(job, notes := decode_notes(job.notes), int(updates.token, 16)):
-            if updates.fraction is not None:
-                notes.progress = Progress(updates.fraction, storable(updates.message, 1000))
+    def _store_progress(self, update: Progressed, job: Row | None, state: Raw | None) -> Procedure[Receipt]:
+        while job and is_under_way(job, notes := decode_notes(job.notes), int(update.token, 16)):
+            if update.fraction is not None:
+                notes.progress = Progress(update.fraction, storable(update.message, 1000))
             notes.state = notes.state if state is None else state
             if (refusal := (yield from write(rewrite_notes(job, notes)))) is None:
-                if updates.fraction is not None:
+                if update.fraction is not None:
                     self.reporter.emit_for_job("job.progress", job, progress=notes.progress)
                 return Receipt(job.id, True, job.state)
             job = refusal.job
-        return Receipt(updates.id, False, job.state if job else None)
+        return Receipt(update.id, False, job.state if job else None)
 
 
 def _for_each(
     attempts: Sequence[H], act: Callable[[H, Row | None, int], Procedure[Receipt]]
 ) -> Procedure[list[Receipt]]:
-    """One exchange reads all the jobs, and one more writes to them."""
+    """Read the jobs of these attempts in one exchange, and `act` on them all in another."""
     if not attempts:
         return []
     answer = yield Request(reads=[jobs_of(attempts)])

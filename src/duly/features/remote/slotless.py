@@ -1,4 +1,4 @@
-"""A worker with no slots, so that keepers, recovery and pruning go on where every other worker is remote."""
+"""A worker with no slots, which runs keepers, recovery and pruning where every other worker is remote."""
 
 import threading
 from collections import deque
@@ -27,6 +27,8 @@ _TIME_TO_STOP: Final = 5.0
 
 
 class _NoSlots:
+    """The `RunQueue` of a worker that claims no jobs."""
+
     def __init__(self) -> None:
         self.waiting: deque[Run] = deque()
 
@@ -38,12 +40,12 @@ class _NoSlots:
 
 
 class SlotlessWorker:
-    """It passes on every word that it hears from the store."""
+    """Drives an `Engine` on a thread of its own, and passes every notification on to `on_notifications`."""
 
-    def __init__(self, recorder: OutcomeRecorder, hear: Callable[[list[str]], None]) -> None:
+    def __init__(self, recorder: OutcomeRecorder, on_notifications: Callable[[list[str]], None]) -> None:
         self._core = recorder.core
         self._recorder = recorder
-        self._pass_on = hear
+        self._pass_on = on_notifications
         self._stopped = threading.Event()
         self._wakeup = Wakeup()
         self._is_checking = False
@@ -55,6 +57,7 @@ class SlotlessWorker:
         self._thread.join(_TIME_TO_STOP)
 
     def _run(self) -> None:
+        """Serve until stopped, and start again after any error."""
         while not self._stopped.is_set():
             try:
                 with ExitStack() as stack:
@@ -62,7 +65,7 @@ class SlotlessWorker:
             except StoreError:  # the store is sealed, or away while this is starting or stopping
                 self._stopped.wait(heartbeat_interval(self._core.lease))
             except Exception as error:
-                log.error("the upkeep for remote workers raised %s, and will begin again", locate(error))
+                log.error("the maintenance for remote workers raised %s, and will begin again", locate(error))
                 self._stopped.wait(_PAUSE_AFTER_A_FAULT)
 
     def _serve(self, stack: ExitStack) -> None:
@@ -86,17 +89,13 @@ class SlotlessWorker:
 
     def _check_remote_jobs(self, monitor: RemoteJobMonitor) -> Procedure[None]:
         self._is_checking = True
-        yield from refuse_if_sealed()  # a worker with no slots does not keep a move from beginning
+        yield from refuse_if_sealed()  # a transfer does not wait for this worker, so it may have begun
         yield from self._core.client.large_values.around(monitor.check())
         self._is_checking = False
 
     def _on_notifications(self, notifications: list[str]) -> None:
         self._pass_on(notifications)
-        if mine := [
-            notification
-            for notification in notifications
-            if notification == ANYTHING or notification.startswith(KEEPER_NOTIFICATION)
-        ]:
+        if mine := [each for each in notifications if each == ANYTHING or each.startswith(KEEPER_NOTIFICATION)]:
             self._engine.on_notifications(mine)
 
     def _should_retry(self, error: StoreError) -> bool:

@@ -1,4 +1,4 @@
-"""Turns claimed rows into attempts. The start is stored before a worker hears of the job."""
+"""Turns claimed rows into attempts. A job's start is stored before its remote worker hears of it."""
 
 from msgspec import json
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from duly.worker.completion.outcomes import plan_start
 
 
 class AttemptStarter:
-    """For any worker that has the same tasks as this one."""
+    """Starts jobs for `worker`, or for any other worker that has the same tasks."""
 
     def __init__(self, recorder: OutcomeRecorder, worker: RemoteWorker) -> None:
         self.versions = versions_of(recorder.core, worker)
@@ -32,10 +32,11 @@ class AttemptStarter:
         self._worker = worker
 
     def start(self, worker_id: str, jobs: list[Row], now: int) -> Procedure[list[ClaimedJob]]:
-        """Those that the worker is to run. The others are sent on: to a line, a gate or a keeper."""
+        """Return the jobs that the worker is to run. The others are sent on to a line, a gate or a keeper."""
         return list(filter(None, (yield from together(self._start(worker_id, job, now) for job in jobs))))
 
     def _start(self, worker_id: str, job: Row, now: int) -> Procedure[ClaimedJob | None]:
+        """Start one job, and try again if someone else has written to it but left it claimed."""
         while isinstance(found := (yield from self._try(worker_id, job, decode_notes(job.notes), now)), Row):
             if (found.state, found.place) != ("running", job.place) or decode_notes(found.notes).begun:
                 return None  # it has been taken back, and perhaps claimed anew
@@ -43,7 +44,7 @@ class AttemptStarter:
         return found
 
     def _try(self, worker_id: str, job: Row, notes: Notes, now: int) -> Procedure[ClaimedJob | Row | None]:
-        """A row is what someone else has meanwhile made of the job."""
+        """Try once to start a job. If someone else has written to it meanwhile, return its new row."""
         definition = definition_for(self._core, job)
         # A workflow's start hands it to its keeper, so this server can begin one with no Python worker.
         newest = definition.version if is_workflow(definition, notes) else self.versions.get(job.task, 0)
@@ -65,6 +66,7 @@ class AttemptStarter:
         return claimed
 
     def _reject(self, job: Row, error: Exception, now: int) -> Procedure[Row | None]:
+        """End a job whose stored arguments cannot be read."""
         run = run_of(self._core, job, decode_notes(job.notes), now)
         failures.reject_arguments(run, error, now)
         found = yield from self._recorder.end(run)
@@ -75,7 +77,7 @@ class AttemptStarter:
         if job.task in self._core.tasks and version <= definition.version <= newest:
             body, version = self._current_arguments(definition, body, version), definition.version
         else:
-            json.decode(codec.plain_json(body), type=dict)  # a damaged one would garble the reply for all the others
+            json.decode(codec.plain_json(body), type=dict)  # a damaged body would garble the whole reply
         timeout = notes.timeout or definition.timeout
         return ClaimedJob(
             id=job.id,
@@ -96,7 +98,7 @@ class AttemptStarter:
         )
 
     def _current_arguments(self, definition: Definition, body: bytes, version: int) -> bytes:
-        """Migrated, checked, and with the signature's defaults."""
+        """Return the arguments migrated and checked, with the signature's defaults filled in."""
         body = definition.current_body(body, version)
         arguments = definition.signature.load(body)
         try:

@@ -1,4 +1,4 @@
-"""What remote workers say and are told. The HTTP API reads and writes these very types."""
+"""The requests and replies of remote workers. The HTTP API reads and writes these types directly."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias
@@ -21,7 +21,7 @@ else:
 
 
 class Strict(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base of request types, which refuse unknown fields."""
 
 
 class RemoteWorker(Strict, frozen=True):

@@ -1,4 +1,4 @@
-"""The claims that are waiting in this process. A new job wakes one of them, however many could take it."""
+"""Wakes the long polls that are waiting in this process. A new job wakes one of them, however many could take it."""
 
 import threading
 from collections.abc import Iterator
@@ -14,27 +14,28 @@ Wants: TypeAlias = tuple[frozenset[str], frozenset[tuple[str, int]]]
 
 
 def wants_of(worker: RemoteWorker) -> Wants:
-    """The words that may mean a job for it, and its tasks."""
+    """Return what a worker waits for: the notifications that may mean a job for it, and its tasks."""
     notifications = frozenset([ANYTHING, LINES_NOTIFICATION, *(JOBS_NOTIFICATION + queue for queue in worker.queues)])
     return notifications, frozenset(worker.tasks.items())
 
 
 class Waiter:
-    """It takes a fresh `rung` before each look at the store, so that no word falls between the look and the wait."""
+    """One long poll. It sets a fresh `woken` before each claim, so that it misses no notification before it waits."""
 
     def __init__(self) -> None:
         self.woken: Future[None] = Future()
 
 
 class Waiters:
-    """Those who want the same jobs stand in a row. Only its first is woken, and it wakes the next as it leaves."""
+    """Groups the waiters that want the same jobs. Only a group's first is woken, and it wakes the next as it leaves."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # a claim that is abandoned may be collected, and so leave, at any moment
+        self._lock = threading.RLock()  # the garbage collector may end an abandoned claim at any moment
         self._groups: dict[Wants, dict[Waiter, None]] = {}
 
     @contextmanager
     def joined(self, worker: RemoteWorker) -> Iterator[Waiter]:
+        """Add a waiter for `worker`, until the block ends."""
         wants, waiter = wants_of(worker), Waiter()
         with self._lock:
             group = self._groups.setdefault(wants, {})

@@ -49,16 +49,16 @@ class LaneFinder:
         self._notified: dict[str, None] = {}
         self._wants_listing = False
         self._waiting = self._waiting_when_listed = 0
-        self._unearned: float = 0  # lanes that the last listing read, less the jobs that were claimed since
+        self._listing_debt: float = 0  # lanes that the last listing read, less the jobs that were claimed since
         self._listed_at = 0.0
         self.running = 0
-        """At the last survey: running jobs that this worker could run."""
+        """How many jobs that this worker could run were running, in any worker, at the last refresh."""
         self.has_jobs_to_isolate = False
-        """At the last listing: whether a job that this worker could run waits for a process of its own."""
+        """Whether the last listing found a job of this worker's tasks that waits for a process of its own."""
         self._add_queues(sorted(self._named))
 
     def note_new_job(self, queue: str) -> bool:
-        """Note that a queue has got a job. Returns whether a survey must tell if that is a job for this worker."""
+        """Note that a queue has got a job. Return whether it takes a refresh to tell if the job is for this worker."""
         if queue in self._lanes.queues or self._alone:
             return False
         if queue in self._named:
@@ -69,20 +69,20 @@ class LaneFinder:
         return False
 
     def note_claimed(self, jobs: int) -> None:
-        self._unearned -= jobs
+        self._listing_debt -= jobs
 
     def announce(self, promoted: list[str]) -> Procedure[None]:
-        """Tell the other workers of jobs that have come due in queues which they may not know of."""
+        """Notify the other workers of jobs that have come due in queues which they may not know of."""
         declared = {definition.options.queue for definition in list(self._core.tasks.values())}
         if notifications := [JOBS_NOTIFICATION + queue for queue in promoted if queue not in declared]:
             yield Request(wake=notifications)
 
     def demand_listing(self) -> None:
         """Make the next listing happen, whatever it costs."""
-        self._unearned = -inf
+        self._listing_debt = -inf
 
     def refresh(self) -> Procedure[None]:
-        """Look up the totals, the queues that were heard of, and those that may have no more jobs."""
+        """Read the job counts: the totals, the queues that notifications named, and queues that may have emptied."""
         self._wants_listing = True
         notified, self._notified = list(self._notified), {}
         unnamed = self._lanes.queues - self._named if len(self._lanes) <= FEW_LANES else set()
@@ -102,26 +102,26 @@ class LaneFinder:
             self._add_queues(sorted(self._named))
 
     def list_lanes(self) -> Procedure[None]:
-        """Read the names of all lanes that have jobs, if a survey has begun since the last time and that is earned."""
+        """Read the names of all lanes that have jobs, if there has been a refresh since the last listing."""
         while self._wants_listing and self._has_earned_listing():
-            self._wants_listing, self._unearned = False, 0
-            looks: list[Procedure[Any]] = [
+            self._wants_listing, self._listing_debt = False, 0
+            reads: list[Procedure[Any]] = [
                 self._list_queues(),
                 places("held", UNKNOWN_TASK_LINE),
                 places("held", RUN_ALONE_LINE),
             ]
-            queues, unknown, alone = yield from together(looks)
+            queues, unknown, alone = yield from together(reads)
             self._follow_lines(unknown + alone, (yield from paused()) if alone else [])
-            self._unearned += queues + len(unknown) + len(alone)
+            self._listing_debt += queues + len(unknown) + len(alone)
             self._waiting_when_listed, self._listed_at = self._waiting, monotonic()
 
     def _has_earned_listing(self) -> bool:
-        """A listing is paid for by time, or by jobs that come or go. So it adds a fixed cost to each job at most."""
+        """Return whether enough time has passed, or enough jobs have come or gone, to pay for another listing."""
         earned = (monotonic() - self._listed_at) * _LANES_LISTED_PER_SECOND
-        return self._unearned <= _LANES_LISTED_FREELY + earned + abs(self._waiting - self._waiting_when_listed)
+        return self._listing_debt <= _LANES_LISTED_FREELY + earned + abs(self._waiting - self._waiting_when_listed)
 
     def _list_queues(self) -> Procedure[int]:
-        """Returns how many have ready jobs."""
+        """Add the queues that have ready jobs for this worker. Return how many queues were listed."""
         if self._alone or (self._chosen is not None and len(self._chosen) <= FEW_LANES):
             return 0
         total, after = 0, None
@@ -135,7 +135,8 @@ class LaneFinder:
                 return total
             after = page[-1]
 
-    def _follow_lines(self, lines: list[str], stopped: list[str]) -> None:
+    def _follow_lines(self, lines: list[str], paused_queues: list[str]) -> None:
+        """Add the lines whose jobs this worker can run, and forget those that have emptied."""
         self.has_jobs_to_isolate, listed = False, set(lines)
         self._lanes.forget(
             [lane for lane in self._lanes.upcoming() if lane.state == "held" and lane.place not in listed]
@@ -145,15 +146,17 @@ class LaneFinder:
             if (self._chosen is None or queue in self._chosen) and version <= self._tasks.get(task, 0):
                 if line.startswith(RUN_ALONE_LINE) == self._alone:
                     self._lanes.add(line_lane(line, queue), urgent=True)
-                elif not self._alone and queue not in stopped:
+                elif not self._alone and queue not in paused_queues:
                     self.has_jobs_to_isolate = True
 
     def _named_queues(self) -> set[str]:
+        """Return the queues that the worker was given, or else those that its tasks name."""
         if self._chosen is not None:
             return self._chosen
         return {self._core.tasks[task].options.queue for task in self._tasks}
 
     def _busy_queues(self, counts: list[Count]) -> set[str]:
+        """Return the queues that have unfinished jobs of this worker's tasks."""
         return {count.queue for count in counts if count.task in self._tasks and count.state not in FINISHED}
 
     def _add_queues(self, queues: Iterable[str], urgent: bool = False) -> None:

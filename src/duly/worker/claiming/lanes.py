@@ -1,7 +1,7 @@
-"""Which lanes a worker claims from.
+"""The lanes that a worker claims from: the ready jobs of its queues, and some lines.
 
-A job that a worker cannot run where it is waits in a line for its queue, task and version. The workers that can run it
-claim it from there, so it never passes by the others again.
+A job that a worker cannot run waits in a line for its queue, task and version. The workers that can run it claim it
+from there, so the others never get it again.
 """
 
 from collections import OrderedDict
@@ -16,23 +16,26 @@ from duly.model.rows import Row
 from duly.store.contract import Claim, Lane, Reply
 
 FEW_LANES: Final = 64
-"""So many lanes cost a claim next to nothing, even if they are empty."""
+"""Up to this many lanes cost a claim next to nothing, even if they are empty."""
 
 UNKNOWN_TASK_LINE: Final = "unknown task "
 RUN_ALONE_LINE: Final = "run alone "
 LINES_NOTIFICATION: Final = "lines"
+"""Says that a job has been put in one of those lines."""
 
 
 def line_for(prefix: str, job: Row, version: int) -> str:
+    """Return the name of the line in which a job waits for a worker that can run it."""
     return prefix + json.encode([job.queue, job.task, version]).decode()
 
 
 def parse_line(line: str) -> tuple[str, str, int]:
-    """The queue, the task and the version."""
+    """Return the queue, the task and the version in a name that `line_for` made."""
     return json.decode(line.removeprefix(UNKNOWN_TASK_LINE).removeprefix(RUN_ALONE_LINE), type=tuple[str, str, int])
 
 
 def ready_lane(queue: str) -> Lane:
+    """Return the lane of a queue's ready jobs. A claim skips it while the queue is paused."""
     return Lane("ready", queue, PAUSE_KEY + queue)
 
 
@@ -49,10 +52,10 @@ class Lanes:
 
     def __init__(self) -> None:
         self._rotation: OrderedDict[Lane, None] = OrderedDict()  # those served longest ago come first
-        self._arrivals: OrderedDict[Lane, None] = OrderedDict()  # not yet served; they take every other turn
+        self._arrivals: OrderedDict[Lane, None] = OrderedDict()  # not yet served; they get every other place in a claim
         self._arrivals_lead = True
         self.queues: set[str] = set()
-        """Those whose ready lanes are here."""
+        """The queues whose ready lanes are among these."""
         self.has_untried = False
         """Whether the last claim left out any lane."""
 
@@ -63,7 +66,7 @@ class Lanes:
         return lane in self._rotation or lane in self._arrivals
 
     def add(self, lane: Lane, urgent: bool = False) -> None:
-        """An `urgent` lane has just got a job, and does not wait for a whole round."""
+        """Add a lane. An `urgent` one has just got a job, and does not wait for a whole round."""
         if lane not in self:
             (self._arrivals if urgent else self._rotation)[lane] = None
             self.has_untried = True
@@ -78,7 +81,7 @@ class Lanes:
                 self.queues.discard(lane.place)
 
     def upcoming(self, limit: int = 0) -> list[Lane]:
-        """The lanes for a claim of `limit` jobs."""
+        """Return the lanes for a claim of `limit` jobs."""
         lanes: Iterable[Lane] = self._rotation
         if arrivals := self._arrivals:
             pairs = zip_longest(arrivals, lanes) if self._arrivals_lead else zip_longest(lanes, arrivals)
@@ -86,7 +89,7 @@ class Lanes:
         return list(islice(lanes, max(limit, FEW_LANES)))
 
     def note_claim(self, claim: Claim, reply: Reply) -> None:
-        """Start the next claim after the lanes that this one reached."""
+        """Move the lanes that a claim served to the back, and forget empty ones if there are many."""
         if not claim.limit or len(self) < 2:
             self.has_untried &= not claim.limit
             return
@@ -95,10 +98,10 @@ class Lanes:
         keys = {PAUSE_KEY + queue for queue in {job.queue for job in reply.jobs}}
         if served := [lane for lane in tried if lane.unless in keys]:
             self._arrivals_lead = served[0] not in self._arrivals
-            # A queue and its lines share a key, so they take turns among themselves too.
+            # A queue and its lines share a key, so they rotate among themselves too.
             self._send_back([*served[1:], served[0]])
         if len(self) > FEW_LANES:
-            if reply.next_due > reply.now:
+            if reply.next_due > reply.now:  # the claim has emptied them all
                 self.forget(tried)
             elif reply.jobs:
                 self.forget(_passed_over(tried, keys, PAUSE_KEY + reply.jobs[-1].queue))
@@ -113,6 +116,6 @@ class Lanes:
 
 
 def _passed_over(lanes: list[Lane], served: Collection[str], last: str) -> list[Lane]:
-    """The lanes that gave no job although a later one did. The others are known by their `unless`."""
+    """Return the lanes that gave no job although a later one did. `served` and `last` are lanes' `unless` keys."""
     end = next((index for index, lane in enumerate(lanes) if lane.unless == last), len(lanes))
     return [lane for lane in lanes[:end] if lane.unless not in served]

@@ -1,4 +1,4 @@
-"""Says what happened to which job, in the log and as events. A log line's text holds none of a job's data."""
+"""Reports what happened to each job, in the log and as events. The text of a log line holds none of a job's data."""
 
 import logging
 import queue
@@ -29,7 +29,10 @@ _OUTCOMES: Final[dict[Cause, tuple[str, int, str]]] = {
 
 
 class JobReporter:
-    """Unless `inline`, listeners run on a thread of their own, so that a slow one cannot cost the worker its lease."""
+    """Writes a worker's log lines about jobs, and emits its events.
+
+    Unless `inline` is set, listeners run on a thread of their own, so that a slow one cannot cost the worker its lease.
+    """
 
     def __init__(self, events: Events, inline: bool, stats: StatsBuffer | None = None) -> None:
         self.stats = stats
@@ -41,14 +44,16 @@ class JobReporter:
 
     @property
     def wants_successes(self) -> bool:
+        """Whether anyone would see the report of a job that is done."""
         return self._events.observed or log.isEnabledFor(logging.DEBUG)
 
     @property
     def is_behind(self) -> bool:
+        """Whether so many events wait for their listeners that the worker should claim nothing."""
         return self._thread is not None and self._undelivered.qsize() > _MOST_UNDELIVERED
 
     def count_and_report(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
-        """Of a job whose handler did not run here."""
+        """Count and report the outcome of a job whose handler did not run here."""
         self.count(job.queue, job.task, cause)
         self.report(cause, job, notes, failure)
 
@@ -57,6 +62,7 @@ class JobReporter:
             self.stats.count(queue, task, cause)
 
     def report(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
+        """Write the log line for an outcome, and emit its event."""
         name, level, text = _OUTCOMES[cause]
         data: dict[str, Any] = {"attempts": notes.attempts}
         if cause in ("retry", "dead") and notes.failures:
@@ -97,7 +103,7 @@ class JobReporter:
         while event := self._undelivered.get():
             try:
                 self._events.deliver(event)
-            except BaseException as error:  # were this thread to end, the worker would wait for it for ever
+            except BaseException as error:  # if this thread ended, the worker would wait for it for ever
                 log.error("a listener for %s raised %s", event.name, locate(error))
 
 
@@ -106,6 +112,7 @@ def log_unstored_result(id: str, task: str) -> None:
 
 
 def _log_failure(level: int, arguments: tuple[str, ...], failure: AttemptFailure) -> None:
+    """Log a failure with its exception. The record is made by hand, so that a garbled traceback can be replaced."""
     if log.isEnabledFor(level):
         error = failure.exception
         exc_info = None if error is None else (type(error), error, error.__traceback__)

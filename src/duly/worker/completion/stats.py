@@ -1,4 +1,4 @@
-"""Adds up the endings that have been stored, and hands the sums to the history now and then."""
+"""Adds up stored outcomes in memory, and writes the sums to the metrics history every few seconds."""
 
 import atexit
 import threading
@@ -24,13 +24,16 @@ _MOST_UNSUMMED: Final = 2000
 
 
 def due_since(job: Row, notes: Notes) -> int:
-    """Being held or handed back resets `due`, but the rank still tells. A job with no notes has been neither."""
+    """Return when a job first came due. Holding it or handing it back resets `due`, but its rank keeps that time."""
     rank = own_rank(job, notes)
     return rank if 0 < rank <= job.due else min(job.due, split_rank(rank)[1])  # with no priority, a rank is an instant
 
 
 class StatsBuffer:
-    """For one thread. Times are kept in lists and summed in bulk, which costs a job a fraction of a microsecond."""
+    """The metrics that one thread has not stored yet.
+
+    Times are appended to lists and summed in bulk, which costs each job a fraction of a microsecond.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -42,7 +45,7 @@ class StatsBuffer:
         self._is_writing = False
 
     def times_for(self, runs: int) -> defaultdict[tuple[str, str, Cause], list[int]]:
-        """Where to put, by queue, task and cause, how long each of so many runs waited and then how long it ran."""
+        """Return the lists, by queue, task and cause, to which to add the waiting and running time of so many runs."""
         now = self._core.client.clock()
         if self._unsummed > _MOST_UNSUMMED or not 0 <= now - self._minute < MINUTE:
             self._sum()
@@ -52,14 +55,14 @@ class StatsBuffer:
         return self._times
 
     def note(self, job: Row, cause: Cause, started: int, ended: int) -> None:
-        """`job` is the row as it was claimed."""
+        """Add one outcome with its times. `job` is the row as it was claimed."""
         self.times_for(1)[job.queue, job.task, cause] += (
             started - due_since(job, decode_notes(job.notes)),
             ended - started,
         )
 
     def count(self, queue: str, task: str, cause: Cause) -> None:
-        """An ending that has no times."""
+        """Add one outcome that has no times."""
         self.times_for(0)
         self._sums[self._minute, queue, task].count(cause, 1)
 
@@ -67,15 +70,13 @@ class StatsBuffer:
         return self._since is not None and not self._is_writing and (at_once or monotonic() - self._since > _GAP)
 
     def write(self) -> Procedure[None]:
-        return self._write(self._take())
-
-    def _take(self) -> StatsByMinute:
+        """Empty the buffer now, and return the procedure that stores what it held."""
         self._sum()
         sums, self._sums, self._since = self._sums, defaultdict(JobStats), None
-        return sums
+        return self._write(sums)
 
     def _write(self, sums: StatsByMinute) -> Procedure[None]:
-        """Sums that may or may not have been stored are dropped: nothing is ever counted twice."""
+        """Store the sums. After an error they are dropped: they may have been stored, and must not count twice."""
         self._is_writing = True
         try:
             if sums and (store_tallies := self._core.ports.store_stats):
@@ -97,9 +98,10 @@ class StatsBuffer:
 
 
 class SharedStatsBuffer(ForkAware):
-    """For a process that stores endings without being a worker. Any thread may call it, and none waits for the store.
+    """A `StatsBuffer` for a process that stores outcomes without being a worker, such as a web server.
 
-    Under a test's clock it writes at once.
+    Any thread may call it. A timer writes the sums, so that no caller waits for the store. Under a test's clock they
+    are written at once.
     """
 
     def __init__(self, core: Core) -> None:
@@ -108,7 +110,7 @@ class SharedStatsBuffer(ForkAware):
         self.watch_forks()
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child:  # what has gathered is the parent's to write
+        if in_child:  # the parent writes the sums so far
             self._stats = StatsBuffer(self._core)
             self._lock = threading.RLock()  # a signal's handler may cancel a job
             self._timer: threading.Timer | None = None
@@ -120,7 +122,7 @@ class SharedStatsBuffer(ForkAware):
             return self._stats.note(job, cause, started, ended)
 
     def count(self, jobs: Sequence[Row], cause: Cause) -> None:
-        """Endings that have no times."""
+        """Add outcomes that have no times."""
         with self._writing_later():
             for job in jobs:
                 self._stats.count(job.queue, job.task, cause)
@@ -138,7 +140,7 @@ class SharedStatsBuffer(ForkAware):
             self.write()
 
     def write(self) -> None:
-        """Store what has gathered. This blocks."""
+        """Store the sums now, and wait for the store."""
         with self._lock:
             if self._timer:
                 self._timer.cancel()

@@ -20,9 +20,9 @@ _BUSY_EXPIRES: Final = after(5)
 
 
 class SlowCodeMonitor:
-    """Runs a user's code on the worker's own thread, and looks in on it from another twice a heartbeat.
+    """Runs a user's code on the worker's thread, and checks on it from another thread twice in each heartbeat.
 
-    Workflow code nearly always takes microseconds, less than it would cost to hand it to another thread. When the
+    Workflow code nearly always takes microseconds, which is less than handing it to another thread would cost. When the
     monitor finds code running, it renews the lease. When it finds the same turn twice, it also marks that keeper as
     busy, so that other workers do not start the same slow code when the claim lapses.
     """
@@ -35,7 +35,7 @@ class SlowCodeMonitor:
         self._is_watching = False
 
     def run(self, turn: Turn, code: Callable[[], None]) -> None:
-        """Call `code` on this thread, which is the worker's own."""
+        """Call `code` on the calling thread, which is the worker's."""
         with self._lock:
             self._turn = turn
             if not self._is_watching:

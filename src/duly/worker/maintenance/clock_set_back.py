@@ -1,8 +1,8 @@
-"""Notices that the store's clock has been set back, and moves the waits that this would have stretched.
+"""Notices that the store's clock has been set back, and shortens the waits that this would have stretched.
 
 A time of day, such as `at=` or a cron firing, follows the clock. A duration, such as a back-off, a lease or a keeper's
-timer, is stored as the instant when it ends, and would last longer by the size of the step. So a worker moves those
-that end soon after the step. The others are longer than the step, and so are late by less than their own length.
+timer, is stored as the instant when it ends, and so would last longer by the size of the set-back. A worker moves those
+that end soon after the set-back. The others are longer than it, so they are late by less than their own length.
 """
 
 from time import monotonic
@@ -30,14 +30,14 @@ _PAGE: Final = 500
 
 
 class _Reading(Struct):
-    """What the clock last showed, for a worker that starts after a step; and from where it was last set back."""
+    """The stored time that the clock last showed, for a worker that starts later; and the last set-back's start."""
 
     now: int = 0
     last_step_from: int = 0
 
 
 class _SetBack(NamedTuple):
-    """The store's clock went back from `before` to `now`."""
+    """A jump of the store's clock, back from `before` to `now`."""
 
     before: int
     now: int
@@ -47,7 +47,7 @@ class _SetBack(NamedTuple):
         return self.before - self.now
 
     def covers(self, instant: int) -> bool:
-        """The range is as long as the step, so whatever has been moved lies outside it, and is not moved again."""
+        """Return whether to move a wait. The range is as long as the set-back, so no wait is moved twice."""
         start = self.before - min(self.size // 2, _LONGEST_BACKLOG)
         return start < instant <= start + self.size
 
@@ -56,7 +56,7 @@ class _SetBack(NamedTuple):
 
 
 class SetBackMonitor:
-    """Compares the store's clock with this process's monotonic one at each heartbeat. Any number of workers may."""
+    """Compares the store's clock with the monotonic one at each heartbeat. Any number of workers may do so at once."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -88,7 +88,7 @@ class SetBackMonitor:
         yield from write(Put(CLOCK_KEY, json.encode(reading), expires=after(_READING_LASTS)))
 
     def _move_leases(self, set_back: _SetBack) -> Procedure[None]:
-        """Each is left a whole lease, since it may have been renewed after the step."""
+        """Move leases, but leave each a whole lease's time, as it may have been renewed since the set-back."""
         shortest = set_back.now + round((self._core.lease or 0) * SECOND)
         leases = [
             lease for lease in (yield from records(LEASE_KEY)) if self._core.lease and set_back.covers(lease.expires)
@@ -98,7 +98,7 @@ class SetBackMonitor:
         )
 
     def _move_messages(self, set_back: _SetBack) -> Procedure[None]:
-        """A keeper may count on a message to itself, and need it at the old time too. So most are copied."""
+        """Copy delayed messages to the new time, as a keeper may need them at both. Move those that must come once."""
         cursor = None
         while messages := (yield from read(Messages(_PAGE, cursor))):
             cursor, copies = messages[-1].cursor, list[Change]()
@@ -114,7 +114,7 @@ class SetBackMonitor:
 
 
 def _replace(message: AddressedMessage, copy: Post) -> Procedure[None]:
-    """A new stamp on the keeper's record refuses any turn, or any other worker, that has read the same message."""
+    """Move a message. This changes its keeper's stamp, which refuses any turn or worker that has read the old one."""
     while True:
         reads = RecordsByKey([message.key]), Messages(1, (message.key, message.due, message.id - 1))
         found, still_there = (yield Request(reads=reads)).reads
@@ -139,8 +139,8 @@ def _move_jobs(set_back: _SetBack) -> Procedure[None]:
 
 
 def _was_delayed_before(job: Row, set_back: _SetBack) -> bool:
-    """Whether the job waits out a duration that began before the step."""
+    """Return whether a job is waiting out a duration that began before the set-back."""
     notes = decode_notes(job.notes)
-    # A rank holds the due time by the sender's clock. Only a time of day gives the store's clock the very same one.
+    # The rank has the due time by the sender's clock, and `due` by the store's. They match only for a time of day.
     is_time_of_day = not notes.started and split_rank(own_rank(job, notes))[1] == job.due
     return not is_time_of_day and max(created_at(job.id), notes.started) > set_back.now

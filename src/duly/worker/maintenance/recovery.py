@@ -1,4 +1,8 @@
-"""Takes back jobs that no worker is running, though the store says that one is."""
+"""Recovers jobs that the store lists as running, but that no worker is running. Usually their worker has died.
+
+`plan_recovery` in `completion/outcomes.py` decides where each goes. Every move is guarded by the job's stamp, so
+several workers may recover the same jobs at once.
+"""
 
 from collections.abc import Callable
 from typing import Final, TypeAlias
@@ -19,15 +23,16 @@ from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer
 from duly.worker.leases import lease_removal, leases_of, without_lease
 
-_JOBS_PER_ROUND: Final = 500
+_PAGE: Final = 500
 
 RecoveryPlanner: TypeAlias = Callable[[Core, Row, Notes], tuple[Cause, Change]]
 """Decides where a job goes once its worker has ended."""
 
 
-def lost_workers(me: str) -> Procedure[list[str]]:
-    holders = [worker_id for worker_id in (yield from places("running")) if worker_id != me]
-    return (yield from without_lease(holders)) if holders else []
+def lost_workers(own_id: str) -> Procedure[list[str]]:
+    """Return the ids of the other workers that have running jobs but no lease."""
+    others = [worker_id for worker_id in (yield from places("running")) if worker_id != own_id]
+    return (yield from without_lease(others)) if others else []
 
 
 def recover_worker(
@@ -37,15 +42,15 @@ def recover_worker(
     may_recover: Callable[[], bool],
     plan: RecoveryPlanner = plan_recovery,
 ) -> Procedure[None]:
-    """The jobs are read before the lease, so none that the holder claims after a renewal is among them.
+    """Recover a worker's jobs, a page at a time, for as long as it has no lease.
 
-    `may_judge` is asked after each read, since a whole outage may lie between a request and its answer.
+    The jobs are read before the lease, so they include none that the worker claimed after renewing it. `may_recover` is
+    asked after each read, because a whole outage may lie between a request and its answer.
     """
     taken = 0
     while True:
-        jobs, lease = (
-            yield Request(reads=[JobsInLane("running", worker_id, _JOBS_PER_ROUND), leases_of([worker_id])])
-        ).reads
+        answer = yield Request(reads=[JobsInLane("running", worker_id, _PAGE), leases_of([worker_id])])
+        jobs, lease = answer.reads
         if lease or not jobs or not may_recover():
             break
         taken += yield from recover_jobs(core, reporter, jobs, plan)
@@ -55,48 +60,50 @@ def recover_worker(
 
 
 def recover_ended_worker(core: Core, worker_id: str, plan: RecoveryPlanner = plan_recovery) -> Procedure[None]:
-    """For a worker that is known to have ended: nobody need wait for its lease to run out."""
+    """Recover the jobs of a worker that is known to have ended, without waiting for its lease to expire."""
     yield from write(lease_removal(worker_id))
     stats = StatsBuffer(core)
     yield from recover_worker(core, JobReporter(core.events, True, stats), worker_id, lambda: True, plan)
     yield from stats.write()
 
 
-class OrphanedJobs:
-    """A failover can undo an outcome that the store had confirmed. The job is then running again, in the name of a
-    worker that is alive and has forgotten it, so only that worker can tell.
-    """
-
-    def __init__(self, claimed_jobs: ClaimedJobs) -> None:
-        self._claimed_jobs = claimed_jobs
-        self._seen: set[tuple[str, int]] = set()
-
-    def hand_back(self) -> Procedure[None]:
-        """A job must be found twice, unchanged: at one look, its outcome may just have been stored."""
-        claimed_jobs = self._claimed_jobs
-        jobs = yield from read(
-            JobsInLane("running", claimed_jobs.worker_id, len(claimed_jobs.runs) + _JOBS_PER_ROUND, notes=False)
-        )
-        known = claimed_jobs.runs.keys() | {run.id for runs in claimed_jobs.storing for run in runs}
-        unknown = [job for job in jobs if job.id not in known]
-        seen, self._seen = self._seen, {(job.id, job.stamp) for job in unknown}
-        twice = dict(seen & self._seen)
-        orphans = [job for job in (yield from read(JobsById([*twice]))) if job.stamp == twice[job.id]] if twice else []
-        if orphans and (taken := (yield from recover_jobs(claimed_jobs.core, claimed_jobs.reporter, orphans))):
-            log.warning("the store has lost the outcomes of %d jobs of worker %s", taken, claimed_jobs.worker_id)
-
-
 def recover_jobs(
     core: Core, reporter: JobReporter, jobs: list[Row], plan: RecoveryPlanner = plan_recovery
 ) -> Procedure[int]:
-    notes = [decode_notes(job.notes) for job in jobs]
-    outcomes = [plan(core, *pair) for pair in zip(jobs, notes, strict=True)]
+    """Count a crash against each job and move it on, unless it has changed meanwhile. Return how many were moved."""
+    all_notes = [decode_notes(job.notes) for job in jobs]
+    outcomes = [plan(core, job, notes) for job, notes in zip(jobs, all_notes, strict=True)]
     refusals = (yield Request([change for _, change in outcomes])).refusals
-    for index, (cause, _) in enumerate(outcomes):
-        if index not in refusals:
-            is_dead = cause == "dead" and notes[index].reason == "WORKER_LOST"
-            failure = failures.from_lost_worker(notes[index].failures[-1].error) if is_dead else None
-            if failure:
-                failures.report_to_tracker(core, jobs[index], failure)
-            reporter.count_and_report(cause, jobs[index], notes[index], failure)
+    for index, (job, notes, (cause, _)) in enumerate(zip(jobs, all_notes, outcomes, strict=True)):
+        if index in refusals:
+            continue
+        failure = None
+        if cause == "dead" and notes.reason == "WORKER_LOST":
+            failure = failures.from_lost_worker(notes.failures[-1].error)
+            failures.report_to_tracker(core, job, failure)
+        reporter.count_and_report(cause, job, notes, failure)
     return len(jobs) - len(refusals)
+
+
+class OrphanedJobs:
+    """Finds jobs that the store lists as running in this worker, although the worker is not running them.
+
+    A failover can undo an outcome that the store had confirmed. The worker's lease is still valid, so only the worker
+    itself can notice.
+    """
+
+    def __init__(self, claimed_jobs: ClaimedJobs) -> None:
+        self._jobs = claimed_jobs
+        self._seen: set[tuple[str, int]] = set()  # the ids and stamps of the unknown jobs at the last look
+
+    def hand_back(self) -> Procedure[None]:
+        """Recover the jobs that were found twice, unchanged. At one look, an outcome may only just have been stored."""
+        own = self._jobs
+        jobs = yield from read(JobsInLane("running", own.worker_id, len(own.runs) + _PAGE, notes=False))
+        known = own.runs.keys() | {run.id for runs in own.storing for run in runs}
+        seen, self._seen = self._seen, {(job.id, job.stamp) for job in jobs if job.id not in known}
+        if not (stamps := dict(seen & self._seen)):
+            return
+        orphans = [job for job in (yield from read(JobsById([*stamps]))) if job.stamp == stamps[job.id]]
+        if orphans and (taken := (yield from recover_jobs(own.core, own.reporter, orphans))):
+            log.warning("the store has lost the outcomes of %d jobs of worker %s", taken, own.worker_id)

@@ -1,4 +1,4 @@
-"""A store is sealed while jobs are moved into or out of it. A worker must not start on half of them."""
+"""Keeps workers off a store that is *sealed*: jobs are being moved into or out of it, so only some are there."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Minds the jobs whose handlers have ignored their timeouts and outlived a worker that has no supervisor."""
+"""Keeps the jobs of handlers that ignored their timeouts and outlived their worker, where there is no supervisor."""
 
 import atexit
 import os
@@ -15,10 +15,10 @@ from duly.worker.run import Run
 
 
 def hold_until_ended(core: Core, worker: WorkerInfo, runs: list[Run]) -> None:
-    """Keep the lease, so that no retry overlaps them, until they end or the process does."""
+    """Renew the lease on another thread until the handlers or the process end, so that no retry overlaps them."""
 
-    def let_go() -> None:
-        if os.getpid() == worker.pid:
+    def recover() -> None:
+        if os.getpid() == worker.pid:  # a fork inherits exit handlers
             with suppress(StoreError):
                 core.client.run(recover_ended_worker(core, worker.id))
 
@@ -27,9 +27,9 @@ def hold_until_ended(core: Core, worker: WorkerInfo, runs: list[Run]) -> None:
             with suppress(StoreError):
                 core.client.run(write(lease_renewal(worker, core.lease)))
             time.sleep(heartbeat_interval(core.lease))
-        let_go()
-        atexit.unregister(let_go)
+        recover()
+        atexit.unregister(recover)
 
-    if not core.lease:  # nothing else would ever free them
-        atexit.register(let_go)
+    if not core.lease:  # no lease expires, so nothing else would recover the jobs
+        atexit.register(recover)
     start_thread("stragglers", hold)

@@ -9,19 +9,19 @@ from duly.runtime.procedures import Procedure
 from duly.worker.leases import heartbeat_interval
 
 _KEY: Final = "stuck:"
-_BEATS_TO_BE_STUCK: Final = 5
-_BEATS_TO_EXPIRE: Final = 3
+_HEARTBEATS_TO_BE_STUCK: Final = 5
+_HEARTBEATS_TO_EXPIRE: Final = 3
 
 
 def stuck_after(lease: float | None) -> float:
-    """For how many seconds a process may stand still before it counts as stuck."""
-    return _BEATS_TO_BE_STUCK * heartbeat_interval(lease)
+    """Return for how many seconds a process may stand still before it counts as stuck."""
+    return _HEARTBEATS_TO_BE_STUCK * heartbeat_interval(lease)
 
 
 def stuck_record(worker: str, cause: str, lease: float | None) -> Put:
-    return Put(_KEY + worker, cause.encode(), expires=after(_BEATS_TO_EXPIRE * heartbeat_interval(lease)))
+    return Put(_KEY + worker, cause.encode(), expires=after(_HEARTBEATS_TO_EXPIRE * heartbeat_interval(lease)))
 
 
 def stuck_workers() -> Procedure[dict[str, str]]:
-    """The cause for each, by the worker's id."""
+    """Return why each stuck worker is stuck, by its id."""
     return {record.key.removeprefix(_KEY): record.value.decode() for record in (yield from records(_KEY))}
