@@ -24,7 +24,7 @@ from duly.model.writes import (
     Remove,
     writes_of,
 )
-from support.sender import spot_of
+from support.sender import hit_of
 
 
 @dataclass
@@ -195,7 +195,7 @@ class Oracle:
                 lane = [job for job in self._lane(read.state, read.place) if not read.after or job.cursor > read.after]
                 return lane if read.bodies else list(map(_bodiless, lane))
             case SearchTag():
-                return [spot_of(job) for job in jobs if getattr(job, read.tag) == read.value and job.id > read.after]
+                return [hit_of(job) for job in jobs if getattr(job, read.tag) == read.value and job.id > read.after]
             case Places():
                 return _listing({job.place for job in jobs if job.state == read.state}, read)
             case RecordsByKey():

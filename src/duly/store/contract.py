@@ -73,24 +73,24 @@ class Claim(Struct, gc=False):
 class Exchange(Struct, gc=False):
     """One round trip and one commit: the changes, then pruning, then the claim, then the reads.
 
-    **Changes** succeed or fail independently. No two writes in one exchange name the same job or record, except `Add`s
+    Changes succeed or fail independently. No two writes in one exchange name the same job or record, except `Add`s
     without a cap, so a store may check every guard before it writes. `Post`s and ARRIVAL ranks take their numbers in
     the order given. What the changes write gets `stamp`; what the claim writes gets `stamp + 1`.
 
-    **The budget** bounds the bytes of the reply. The refusals, the claimed jobs, the claimed keepers and the reads may
+    The budget bounds the bytes of the reply. The refusals, the claimed jobs, the claimed keepers and the reads may
     each spend `budget` bytes. Each takes no more items once it has spent them, so each always gives at least one.
     Notes, bodies and values count, and a `Count` costs BYTES_PER_COUNT; places, search hits and sizes are bounded by
     their own limits. A store with a server reports the refusals past the budget as `busy`, except in a caller's
     transaction.
 
-    **Resends.** A sender has one exchange in flight at a time, and its `sequence` rises. If a reply is lost, it sends
+    A sender has one exchange in flight at a time, and its `sequence` rises. If a reply is lost, it sends
     the same exchange again. That writes nothing, and gets the same refusals and those claimed jobs that nobody has
     written to since; claimed keepers may be left out, and reads are made anew. A store with a server remembers a sender
     for an hour or more, and a stray copy that arrives after a later exchange writes nothing. A resend may have a
     smaller budget, or even other changes: only the copy that arrives first is applied, and every copy is answered with
     that one's refusals.
 
-    **The other fields:**
+    As for the other fields:
     - `prune` deletes up to that many finished jobs that are past their `due`, and up to that many expired records. Its
       cost does not depend on how many queues have no such job. A store that has to load jobs in order to prune or
       promote them may stop short if they are very large.
@@ -112,7 +112,7 @@ class Exchange(Struct, gc=False):
     budget: int = FULL_BUDGET
 
     def single_insert(self, largest_body: float = inf) -> tuple[Insert, Put | None] | None:
-        """If the exchange only stores one new job and at most one new record, return those writes.
+        """Return the writes of an exchange that only stores one new job and at most one new record, or else None.
 
         That is the exchange of a single enqueue, for which a store may have a quicker route.
         """

@@ -64,13 +64,24 @@ class LargeValueCache(ForkAware):
                 resume, outcome = procedure.throw, error
 
     def answer(self, request: Request) -> Procedure[Answer]:
-        """Answer a request, asking the store only for the stamps of what is cached.
+        """Answer a request with the help of the cache, and remember the large items in the answer."""
+        if request.changes or not request.reads:
+            return (yield request)
+        answer = (yield from self._read_through(request)) if self._entries else (yield request)
+        for read, found in zip(request.reads, answer.reads, strict=True):
+            if kind := _kind_of(read):
+                for item in found:
+                    size = _size_of(item)
+                    if size >= _LARGE or (self._entries and (kind, _name_of(item)) in self._entries):
+                        self._remember((kind, _name_of(item)), item, size)
+        return answer
+
+    def _read_through(self, request: Request) -> Procedure[Answer]:
+        """Make the reads, asking the store only for the stamps of what is cached.
 
         If a cached value proves to have changed, all the reads are made again, so that they see one instant.
         """
-        if request.changes or not request.reads:
-            return (yield request)
-        cached = [self._cached_for(read) for read in request.reads] if self._entries else []
+        cached = [self._cached_for(read) for read in request.reads]
         while any(cached):
             pairs = [_split(read, items) for read, items in zip(request.reads, cached, strict=True)]
             answer = yield replace(request, reads=[read for pair in pairs for read in pair])
@@ -85,17 +96,8 @@ class LargeValueCache(ForkAware):
                         is_current = False
             if is_current:
                 answer.reads = merged
-                break
-        else:
-            answer = yield request
-        for read, found in zip(request.reads, answer.reads, strict=True):
-            if kind := _kind_of(read):
-                for item in found:
-                    if (size := _size_of(item)) >= _LARGE or (
-                        self._entries and (kind, _name_of(item)) in self._entries
-                    ):
-                        self._remember((kind, _name_of(item)), item, size)
-        return answer
+                return answer
+        return (yield request)
 
     def _cached_for(self, read: Read) -> dict[str, Any]:
         if not (kind := _kind_of(read)):

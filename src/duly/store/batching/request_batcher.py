@@ -58,9 +58,10 @@ class RequestBatcher(ForkAware):
         is_in_job: Callable[[], bool] = lambda: False,
         make_room: Callable[[], bool] = lambda: False,
     ) -> None:
-        """If `is_in_job()`, a caller may add jobs even to a volatile store, so that workers can drain it.
+        """Make an idle batcher.
 
-        `make_room` is called when the store is full, and returns whether to try again.
+        If `is_in_job()`, a caller may add jobs even to a volatile store, so that workers can drain it. `make_room` is
+        called when the store is full, and returns whether to try again.
         """
         self._may_be_volatile = store.may_be_volatile
         self._is_in_job = is_in_job

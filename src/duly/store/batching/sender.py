@@ -114,6 +114,8 @@ class Sender(ForkAware):
             if len(split_changes(exchange.changes, budget.size)) > 1:
                 return self._deliver_in_parts(exchange, should_retry)
         self._sequence = exchange.sequence = self._sequence + 1
+        # `carrier` is the sender whose connection is used. `sent` is the exchange, or its withdrawal once it is too
+        # large for the budget.
         pause, carrier, sent = 0.0, self, exchange
         while True:
             if self._clock:

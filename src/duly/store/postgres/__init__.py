@@ -2,6 +2,10 @@
 
 Read `connection.py` first. It has `encoding/` pack the exchange, and sends it over a `Wire`. `transaction.py` does the
 same through the caller's own connection, and `schema.py` installs the tables and routines.
+
+The routines are stored in the database, so even a new name needs a migration. They say `holder` for a worker id,
+`patience` for a lock timeout, `floor` for a claim cursor, and `announce` for sending notifications. A `bell` is a row
+that says that a keeper has new messages, and a `tally` is a change to the counts that is yet to be added up.
 """
 
 from typing import TYPE_CHECKING

@@ -41,11 +41,11 @@ class PostgresConnection(Connection):
             try:
                 wire = self._wire or self._connect()
                 statements, wake, then = self._statements, exchange.wake, None
-                if wake and self._notifier.claim_quiet_interval():
+                if wake and self._notifier.claim_quiet_interval():  # they can share the exchange's round trip
                     wake, then = (), (statements["announce"], (pack_notifications(wake), None))
                 if single := pack_single_insert(exchange):
                     [(now,)] = wire.run(statements["insert_alone"], single, self._begin, then)
-                    if now is not None:
+                    if now is not None:  # otherwise it wrote nothing, and the full exchange finds out why
                         self._notifier.add(wake, ())
                         return Reply(now)
                 values = pack_own(exchange, lock_timeout, self._cursors.current())

@@ -1,6 +1,8 @@
 """This package is the Redis store: one server, Sentinel or Cluster. Each exchange is one Lua script, from `lua/`.
 
 Read `connection.py` first. It has `encoding/` pack the exchange, and `transport/` carry it to the right server.
+
+The Lua says `holder` for a worker id, `spot` for a `SearchHit`, and `letter` for an `AddressedMessage`.
 """
 
 from typing import TYPE_CHECKING

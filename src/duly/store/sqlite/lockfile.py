@@ -49,9 +49,8 @@ class LockFile:
     def edit_listeners(self, edit: Callable[[list[str]], list[str]]) -> None:
         self.acquire()
         try:
-            text = "".join(
-                f"{line}\n" for line in edit(self.listeners().decode(errors="replace").splitlines())
-            ).encode()
+            lines = edit(self.listeners().decode(errors="replace").splitlines())
+            text = "".join(f"{line}\n" for line in lines).encode()
             os.pwrite(self._fd, text, 0)
             os.ftruncate(self._fd, len(text))
         finally:
