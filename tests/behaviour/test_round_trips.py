@@ -285,7 +285,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def round_trip():
-    """Gives what a handler returns of a value that it was given, so that is two trips."""
+    """Return a function that passes a value to a handler and returns its result, which makes two round trips."""
     app, tasks = duly.App(), {}
     with app.testing(raises=True) as jobs:
 

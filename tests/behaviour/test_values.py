@@ -1,3 +1,5 @@
+"""Arguments and results arrive equal and of the same type, or are refused when they are sent."""
+
 import enum
 import math
 from collections.abc import Iterator

@@ -38,7 +38,7 @@ def body_of(app, handle):
     return app.core.client.run(control.find_job(handle.id, bodies=True)).body
 
 
-def test_meta_saved_state_and_a_result_read_by_id(app, jobs):
+def test_meta_saved_state_and_results_keep_their_types(app, jobs):
     seen = []
 
     @app.task
@@ -75,7 +75,7 @@ def test_a_process_without_the_task_sends_types_too(app, jobs):
     assert comparable(handle.result(0)) == comparable([RICH, EVE, UUID(int=7), [1, 2]])
 
 
-def test_the_members_of_a_batch(app, jobs):
+def test_the_members_of_a_batch_keep_their_types(app, jobs):
     seen = []
 
     @app.batch(size=2, window=5)
@@ -88,7 +88,7 @@ def test_the_members_of_a_batch(app, jobs):
     assert comparable(seen) == comparable([[(1, EVE), [PATCH, Patch(email=None)]]])
 
 
-def test_steps_undoing_and_signals_of_a_workflow(app, jobs):
+def test_a_workflows_steps_compensations_and_signals_keep_their_types(app, jobs):
     changed, seen = app.signal("changed", Patch), []
     echo, undo = echo_task(app, BARE), app.task(lambda value: seen.append(value), name="undo")
 
@@ -106,7 +106,7 @@ def test_steps_undoing_and_signals_of_a_workflow(app, jobs):
 
 
 @sqlite_only
-def test_a_schedule_and_a_plugin_that_edits_a_job(app, jobs):
+def test_values_survive_a_schedule_and_a_plugin_that_edits_the_job(app, jobs):
     seen = []
 
     class Stamp(duly.Plugin):
@@ -124,7 +124,7 @@ def test_a_schedule_and_a_plugin_that_edits_a_job(app, jobs):
     assert comparable(seen) == comparable([[PATCH, 1, {"rich": RICH, "stamp": EVE}]])
 
 
-def test_an_export_file(app, jobs):
+def test_values_survive_an_export_file(app, jobs):
     file = io.BytesIO()
     with duly.App() as source, source.testing(now=jobs.now):
         id = echo_task(source, tuple[Patch, Any]).enqueue((PATCH, RICH)).id
@@ -135,7 +135,7 @@ def test_an_export_file(app, jobs):
     assert comparable(handle.result(0)) == comparable((PATCH, RICH))
 
 
-def test_the_file_of_a_buffer(tmp_path):
+def test_values_survive_a_buffers_journal(tmp_path):
     sent = []
 
     def refuse(items):
@@ -149,7 +149,7 @@ def test_the_file_of_a_buffer(tmp_path):
     assert comparable([item.data for item in sent]) == comparable([RICH])
 
 
-def test_the_offline_file(tmp_path):
+def test_values_survive_the_offline_spool(tmp_path):
     offline = duly.Offline(tmp_path / "outbox.db", auto_sync=False)
     with duly.App(f"sqlite:///{tmp_path}/jobs.db", offline=offline) as app:
         echo = echo_task(app, BARE)

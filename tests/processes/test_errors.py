@@ -88,7 +88,7 @@ def test_a_handler_cannot_end_the_event_loop(project):
 
 
 @pytest.mark.stores("sqlite")
-def test_a_listener_that_exits_goes_on_hearing(project):
+def test_a_listener_that_calls_exit_still_gets_later_events(project):
     shop = project.module("""
         app.task(name="nothing")(lambda: None)
 

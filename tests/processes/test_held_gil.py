@@ -60,33 +60,33 @@ def health(project):
     return probe.wait(), probe.log
 
 
-def test_the_holder_times_out_once_and_its_neighbours_lose_nothing(project, shop):
-    check_blame(project, shop, shop.runaway.bind("computing"))
+def test_a_job_that_computes_with_the_gil_times_out_once_and_other_jobs_lose_nothing(project, shop):
+    check_only_it_times_out(project, shop, shop.runaway.bind("computing"))
 
 
 @only_redis
-def test_so_it_is_for_a_holder_that_sleeps(project, shop):
-    check_blame(project, shop, shop.runaway.bind("sleeping"))
+def test_a_job_that_sleeps_with_the_gil_times_out_alone(project, shop):
+    check_only_it_times_out(project, shop, shop.runaway.bind("sleeping"))
 
 
 @only_redis
-def test_so_it_is_for_a_coroutine(project, shop):
-    check_blame(project, shop, shop.runaway_on_the_loop.bind("computing"))
+def test_a_coroutine_that_holds_the_gil_times_out_alone(project, shop):
+    check_only_it_times_out(project, shop, shop.runaway_on_the_loop.bind("computing"))
 
 
-def check_blame(project, shop, call):
+def check_only_it_times_out(project, shop, call):
     project.worker().ready()
     tasks = [shop.neighbour, shop.neighbour.using(timeout=1), shop.neighbour_on_the_loop.using(timeout=1)]
-    *neighbours, holder = shop.app.enqueue_many([*(task.bind() for task in tasks), call])
-    assert wait_for_state(shop.app, holder, "dead").reason == "TIMEOUT"
-    assert (reasons(shop.app, holder), project.lines("stalls")) == (["TIMEOUT"], ["stalled"])
+    *neighbours, runaway = shop.app.enqueue_many([*(task.bind() for task in tasks), call])
+    assert wait_for_state(shop.app, runaway, "dead").reason == "TIMEOUT"
+    assert (reasons(shop.app, runaway), project.lines("stalls")) == (["TIMEOUT"], ["stalled"])
     for handle in neighbours:
         handle.result(20)
         assert (shop.app.get(handle.id).attempts, reasons(shop.app, handle)) == (1, [])
 
 
 @pytest.mark.stores("sqlite")
-def test_a_holder_with_no_timeout_is_left_alone_and_fails_the_probe(project, shop):
+def test_a_job_that_holds_the_gil_with_no_timeout_is_left_alone_and_fails_the_health_check(project, shop):
     worker = project.worker("--grace", 0).ready()
     assert health(project) == (0, "ok\n")
     handles = shop.app.enqueue_many([shop.neighbour.using(timeout=0.5).bind(), shop.untimed.bind()])
@@ -99,7 +99,7 @@ def test_a_holder_with_no_timeout_is_left_alone_and_fails_the_probe(project, sho
 
 
 @only_redis
-def test_the_probe_passes_again_once_the_gil_is_free(project, shop):
+def test_the_health_check_passes_again_once_the_gil_is_free(project, shop):
     os.mkfifo(project.folder / "pipe")
     handle = shop.pause.enqueue()
     project.worker()

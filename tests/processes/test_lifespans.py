@@ -1,3 +1,5 @@
+"""Lifespans begin before a worker's first job, and end after its last."""
+
 import asyncio
 import threading
 from contextlib import asynccontextmanager, contextmanager
@@ -166,7 +168,7 @@ def test_each_worker_process_starts_before_its_first_job_and_stops_after_its_las
     project.release()
     assert worker.wait() == 0
     by_process = sorted(project.lines(), key=lambda line: int(line.split()[0]))
-    assert by_process == [f"{pid} {word}" for pid in children for word in ("start", "began", "ended", "stop")]
+    assert by_process == [f"{pid} {stage}" for pid in children for stage in ("start", "began", "ended", "stop")]
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ def test_a_worker_is_measured_runs_jobs_and_stops(project, start):
 @pytest.mark.stores("redis")
 def test_where_threads_cannot_be_inspected_each_suspect_runs_alone_to_find_who_holds_the_gil(project, start):
     shop = project.module(SHOP, lease=0.8)
-    neighbour, holder = shop.app.enqueue_many([shop.neighbour.bind(), shop.runaway.bind()])
+    neighbour, runaway = shop.app.enqueue_many([shop.neighbour.bind(), shop.runaway.bind()])
     start()
-    wait_for_state(shop.app, holder, "dead", timeout=40)
+    wait_for_state(shop.app, runaway, "dead", timeout=40)
     neighbour.result(20)
-    assert (reasons(shop.app, holder), reasons(shop.app, neighbour)) == (["TIMEOUT"], [])
+    assert (reasons(shop.app, runaway), reasons(shop.app, neighbour)) == (["TIMEOUT"], [])

@@ -10,11 +10,11 @@ from support.waiting import wait_until
 
 sqlite = pytest.mark.stores("sqlite")
 
-# Other tests may be using every core, so each test says how much is spare. The supervisor is also made to look
-# more often, and notes each look.
+# Other tests may be using every core, so each test says how much is spare. The supervisor is also made to check
+# more often, and notes each check.
 CPU = """
     def spare(self):
-        note(to="looks")
+        note(to="checks")
         return 0.0 if files.is_released("no cpu") and not files.is_released("cpu") else 8.0
     if sys.argv[1:2] == ["worker"]:
         from duly.worker.supervisor import cpu
@@ -49,9 +49,9 @@ GROW = """
 """
 
 
-def more_looks(project, looks=6):
-    """Enough for the supervisor to have added a process, were it going to."""
-    project.wait_for_lines(len(project.lines("looks")) + looks, "looks")
+def wait_for_checks(project, checks=6):
+    """Wait until the supervisor would have added a process, if it were going to."""
+    project.wait_for_lines(len(project.lines("checks")) + checks, "checks")
 
 
 def assert_each_ran_once(app, jobs):
@@ -82,11 +82,11 @@ def test_no_process_is_added_for_jobs_that_it_could_not_run_or_without_cpu(proje
     for options in ({"queue": "paused"}, {"queue": "elsewhere"}, {"delay": 3600}):
         shop.app.enqueue_many(shop.pack.using(**options).bind() for _ in range(5))
     shop.app.send("unknown")
-    more_looks(project)
+    wait_for_checks(project)
     project.release("no cpu")
-    more_looks(project, 1)
+    wait_for_checks(project, 1)
     shop.app.resume("paused")
-    more_looks(project)
+    wait_for_checks(project)
     assert len(worker.children) == 1
     project.release("cpu")
     worker.ready(2)

@@ -21,8 +21,8 @@ def simulate(demand, seconds, computes=False, cores=64):
         done = min(waiting, count, cores if computes else count)
         waiting -= done
         each = done / count
-        load = ChildStatus(SLOTS if waiting else 1, each) if computes else ChildStatus(round(each * SLOTS), 0.01)
-        if change := scaler.decide(tick / 2, [load] * count, int(waiting * SLOTS), cores - load.cpu * count):
+        status = ChildStatus(SLOTS if waiting else 1, each) if computes else ChildStatus(round(each * SLOTS), 0.01)
+        if change := scaler.decide(tick / 2, [status] * count, int(waiting * SLOTS), cores - status.cpu * count):
             changes.append((tick / 2, count := count + change))
     return changes
 
@@ -35,7 +35,7 @@ def test_a_steady_load_settles_on_enough_processes(demand, computes):
     assert demand <= count <= demand / 0.6 + 1
 
 
-def test_it_keeps_within_its_range():
+def test_the_number_of_processes_stays_within_its_range():
     counts = [count for _, count in simulate(lambda t: 20 if t < 30 else 0, 600)]
     assert counts == [2, 3, 4, 5, 6, 7, 8, 7, 6, 5, 4, 3, 2, 1]
 
@@ -58,18 +58,18 @@ def test_a_load_that_comes_in_waves_stops_causing_changes():
     assert changes[-1][0] < 600
 
 
-def test_workers_that_backpressure_has_slowed_get_no_company():
+def test_no_process_is_added_while_backpressure_slows_the_workers():
     scaler = Scaler(ProcessLimits(1, 8), SLOTS)
     assert {scaler.decide(now, [ChildStatus(SLOTS, 0.1, is_throttled=True)], 10_000, 8) for now in range(60)} == {0}
 
 
 def test_processes_that_outgrow_the_limit_at_once_are_left_for_longer_each_time():
-    growth, pid, now = memory.MemoryLimit(2**20), os.getpid(), memory.monotonic
+    limit, pid, now = memory.MemoryLimit(2**20), os.getpid(), memory.monotonic
     for age in (0, 1, 2, 4, 8, 10):
-        assert growth.excess(pid, now() - age) > 2**20
-    assert growth.excess(pid, now()) is None
-    assert growth.excess(pid, now() - 3600)
-    assert growth.excess(pid, now())
+        assert limit.excess(pid, now() - age) > 2**20
+    assert limit.excess(pid, now()) is None
+    assert limit.excess(pid, now() - 3600)
+    assert limit.excess(pid, now())
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_bad_size_is_refused(text):
 
 
 @pytest.mark.parametrize(("text", "span"), [("3", (3, 3)), ("1:8", (1, 8)), (" 2 : 2 ", (2, 2)), ("1-8", (1, 8))])
-def test_a_number_or_a_range_of_processes(text, span):
+def test_processes_may_be_a_number_or_a_range(text, span):
     assert parse_limits(text, 30, None) == ProcessLimits(*span)
 
 
@@ -118,7 +118,7 @@ def version_1(group, quota):
         ("2:cpu:/worker", version_1("worker", -1), 6),
     ],
 )
-def test_a_quota_counts(tmp_path, monkeypatch, membership, files, spare):
+def test_a_cgroup_quota_limits_the_spare_cpu(tmp_path, monkeypatch, membership, files, spare):
     """Over ten seconds the machine has six idle cores, and the cgroup uses one."""
 
     def at(seconds):

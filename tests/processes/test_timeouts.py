@@ -1,4 +1,4 @@
-"""Timeouts strike threads and coroutines alike, and a retry never overlaps the attempt that timed out."""
+"""Timeouts stop threads and coroutines alike, and a retry never overlaps the attempt that timed out."""
 
 import signal
 
@@ -141,18 +141,18 @@ def test_with_no_supervisor_the_timeout_is_recorded_and_the_retry_waits_for_the_
 
 
 @only_sqlite
-@pytest.mark.parametrize("ending", ["thread", "process"])
-def test_the_retry_waits_for_a_thread_that_outlives_its_worker(project, shop, ending):
+@pytest.mark.parametrize("what_ends", ["thread", "process"])
+def test_the_retry_waits_for_a_thread_that_outlives_its_worker(project, shop, what_ends):
     handle = shop.stubborn.enqueue()
     script = project.script("from shop import *\napp.work()\nnote('returned', to='script')\nhold('exit')")
     wait_until(lambda: reasons(shop.app, handle) == ["TIMEOUT"])
     script.signal(signal.SIGTERM)
     project.wait_for_lines(1, of="script")
     project.work()
-    shop.quick.using(delay=2 if ending == "thread" else 0).enqueue().result(20)
+    shop.quick.using(delay=2 if what_ends == "thread" else 0).enqueue().result(20)
     assert len(project.lines()) == 1
 
-    project.release("gate" if ending == "thread" else "exit")
+    project.release("gate" if what_ends == "thread" else "exit")
     project.wait_for_lines(2)
     assert reasons(shop.app, handle)[0] == "TIMEOUT"
     assert "WORKER_LOST" not in reasons(shop.app, handle)
@@ -178,7 +178,7 @@ def test_a_quick_job_runs_though_every_slot_was_filled_by_a_job_that_blocks(proj
 
 
 @pytest.mark.stores("sqlite")
-def test_timeouts_that_strike_just_as_handlers_end_harm_no_other_job(project):
+def test_timeouts_that_come_just_as_handlers_end_harm_no_other_job(project):
     shop = project.module("""
         @app.task(timeout=0.01, retry=0)
         def close_call(n):
@@ -209,7 +209,7 @@ def test_timeouts_that_strike_just_as_handlers_end_harm_no_other_job(project):
     ],
     ids=["import", "logging", "condition", "with", "try"],
 )
-def test_a_timeout_that_strikes_while_a_lock_is_being_taken_leaves_it_free(project, take, free, use):
+def test_a_timeout_while_a_lock_is_being_taken_leaves_it_free(project, take, free, use):
     shop = project.module(f"""
         import _imp, ctypes, logging
 

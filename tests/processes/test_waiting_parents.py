@@ -181,22 +181,22 @@ def test_parents_do_not_fill_the_share_of_their_tenant(project):
 
 
 @only_sqlite
-@pytest.mark.parametrize("ending", ["timeout", "cancel", "stop"])
-def test_a_wait_ends_when_its_job_is_stopped_and_leaves_the_slots_as_they_were(project, ending):
+@pytest.mark.parametrize("cause", ["timeout", "cancel", "stop"])
+def test_a_wait_ends_when_its_job_is_stopped_and_leaves_the_slots_as_they_were(project, cause):
     shop = project.module(SHOP + "\n    @app.task\n    def sit():\n        note('sits', to='sitters')\n        hold()")
-    options = {"timeout": 1} if ending == "timeout" else {}
+    options = {"timeout": 1} if cause == "timeout" else {}
     handles = [task.using(**options).enqueue() for task in (shop.forlorn, shop.aforlorn)]
     worker = project.work(queues=["default"], concurrency=1, grace=0.1)
     project.wait_for_lines(2)
-    if ending == "stop":
+    if cause == "stop":
         assert worker.stop() == 0
     for handle in handles:
-        if ending == "cancel":
+        if cause == "cancel":
             handle.cancel()
-        wait_for_state(shop.app, handle, {"timeout": "dead", "cancel": "cancelled", "stop": "ready"}[ending])
-        assert reasons(shop.app, handle) == ["TIMEOUT"] * (ending == "timeout")
+        wait_for_state(shop.app, handle, {"timeout": "dead", "cancel": "cancelled", "stop": "ready"}[cause])
+        assert reasons(shop.app, handle) == ["TIMEOUT"] * (cause == "timeout")
     project.wait_for_lines(2, of="ends")
-    if ending != "stop":
+    if cause != "stop":
         _, second = shop.app.enqueue_many([shop.sit.bind()] * 2)
         project.wait_for_lines(1, of="sitters")
         wait_for_state(shop.app, second, "ready")

@@ -56,7 +56,7 @@ def worker(
     from duly.worker.launch.environment import LaunchEnvironment
     from duly.worker.launch.exiting import exit_soon
     from duly.worker.launch.foreground import run_until_signalled
-    from duly.worker.launch.loading import load_core
+    from duly.worker.launch.loading import load_app
     from duly.worker.launch.logs import log_to_stderr
     from duly.worker.launch.signals import SignalHandlers
     from duly.worker.launch.streams import flush_each_line, open_missing_streams
@@ -79,7 +79,7 @@ def worker(
         return run_until_signalled(Reloader(app, _options_to_forward()))
     environment, code = LaunchEnvironment(), NOT_DONE
     try:
-        core = load_core(app)
+        core = load_app(app).core
         if not core.tasks and not core.ports.find_task:
             raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
         core.check_tasks()

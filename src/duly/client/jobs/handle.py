@@ -13,7 +13,8 @@ from duly.client.core import Core
 from duly.client.jobs import control
 from duly.client.jobs.results import Lookup
 from duly.client.serialization import codec
-from duly.client.serialization.codec import DECODE_ERRORS, explain
+from duly.client.serialization.codec import DECODE_ERRORS
+from duly.client.serialization.errors import explain
 from duly.client.tasks.acting_job import ResultWait, acting_job
 from duly.client.tasks.definition import Definition
 from duly.model.errors import (

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from duly.client.serialization.errors import Unstorable, explain, mismatch
+from duly.client.serialization.errors import Unstorable, mismatch
 from duly.client.serialization.external_json import checked_json
 from duly.client.serialization.hints import NO_HINT, Hint, Json, Text, Written, has_hints, masked, pack, unpack
 from duly.client.serialization.introspection.annotations import Unresolved
@@ -24,21 +24,6 @@ from duly.client.serialization.serializers.pydantic_models import ModelSerialize
 from duly.client.serialization.serializers.scalars import ScalarSerializer
 from duly.client.serialization.serializers.untyped import OwnClass
 from duly.model.errors import InvalidValue
-
-__all__ = [
-    "DECODE_ERRORS",
-    "MAX_DEPTH",
-    "ValueCodec",
-    "checked_text",
-    "decode",
-    "encode",
-    "explain",
-    "masked_json",
-    "pack_checked",
-    "plain_json",
-    "to_json",
-    "untyped_codec",
-]
 
 T = TypeVar("T")
 
@@ -57,7 +42,6 @@ class ValueCodec:
 
     def __init__(self, label: str, annotation: Any = Any, advice: str = "", lenient: bool = False) -> None:
         self.label = label
-        self.annotation = annotation
         self.serializer = serializer_for(annotation)
         self._advice = advice
         self._lenient = lenient

@@ -93,8 +93,16 @@ class Parameters:
         def implausibility(guess: CallArguments) -> tuple[int, bool, int, bool]:
             start = guess.positional[0] if guess.positional else 0
             fitting = [fits(name, value) for name, value in guess.items() if name not in kwargs]
-            is_short = any(name not in guess for name in self.required if name not in self.positional[: max(start, 0)])
-            return fitting.count(False), bool(start) or is_short or spare < 0, -fitting.count(True), is_short
+            lacks_required = any(
+                name not in guess for name in self.required if name not in self.positional[: max(start, 0)]
+            )
+            # Prefer the fewest mismatches, then no shift, then the most matches, then no missing argument.
+            return (
+                fitting.count(False),
+                bool(start) or lacks_required or spare < 0,
+                -fitting.count(True),
+                lacks_required,
+            )
 
         return min(guesses, key=implausibility)
 
@@ -128,11 +136,9 @@ class Parameters:
         args, kwargs = [], self.given(arguments)
         var_positional = kwargs.pop(self.var_positional, ()) if self.var_positional else ()
         start, count = arguments.positional or (0, 0)
-        forced = [
-            n + 1
-            for n, name in enumerate(self.positional)
-            if var_positional or name in self._never_keywords & kwargs.keys()
-        ]
+        # Every argument before `*args`, or up to one that cannot be a keyword, must go by position.
+        not_keywords = self._never_keywords & kwargs.keys()
+        forced = [n + 1 for n, name in enumerate(self.positional) if var_positional or name in not_keywords]
         least = max(forced, default=start)
         for index in range(start, max(start + count, least)):
             name = self._name_at(index)

@@ -15,6 +15,7 @@ from duly.client.extend.plan import EnqueuePlan
 from duly.client.extend.ports import LINKS
 from duly.client.options import Options
 from duly.client.serialization import codec
+from duly.client.serialization.errors import explain
 from duly.client.tasks.call import Call
 from duly.features.deadline.held_jobs import stop_if_late
 from duly.features.fusion.failures import FusedNote
@@ -221,4 +222,4 @@ def _earliest_deadline(members: list[Member]) -> dict[str, Any]:
 
 
 def _explain(error: BaseException) -> str:
-    return codec.explain(error) if isinstance(error, Exception) else f"reading it raised {locate(error)}"
+    return explain(error) if isinstance(error, Exception) else f"reading it raised {locate(error)}"

@@ -9,7 +9,8 @@ from duly.client.core import Core
 from duly.client.error_text import LONGEST_TRACEBACK, storable
 from duly.client.extend.plan import Cause
 from duly.client.jobs.control import rewrite_notes
-from duly.client.serialization.codec import DECODE_ERRORS, ValueCodec, encode, explain, pack_checked, untyped_codec
+from duly.client.serialization.codec import DECODE_ERRORS, ValueCodec, encode, pack_checked, untyped_codec
+from duly.client.serialization.errors import explain
 from duly.client.serialization.external_json import unparsed
 from duly.features.remote.attempts import is_late, is_under_way, jobs_of, run_of
 from duly.features.remote.types import Done, Failed, Held, Progressed, Receipt, Snoozed

@@ -7,7 +7,8 @@ from contextvars import Context
 from traceback import walk_tb
 from typing import Any, NoReturn
 
-from duly.client.serialization.codec import DECODE_ERRORS, explain
+from duly.client.serialization.codec import DECODE_ERRORS
+from duly.client.serialization.errors import explain
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
 from duly.features.workflow.history import Outcome, StepRecord
 from duly.model.errors import DulyError, InvalidValue, JobCancelled, JobFailed, JobNotFound

@@ -11,7 +11,7 @@ from duly.client.error_text import describe, locate, storable
 from duly.client.extend.events import ALREADY_REPORTED, log
 from duly.client.jobs.control import rewrite_notes
 from duly.client.retry import Abort
-from duly.client.serialization.codec import explain
+from duly.client.serialization.errors import explain
 from duly.client.tasks.definition import Definition
 from duly.features.gates.long_running import gates_held
 from duly.features.unique import keys as unique

@@ -9,7 +9,7 @@ from msgspec import Struct, ValidationError
 
 from duly.client.error_text import locate
 from duly.client.extend.events import log
-from duly.client.serialization.codec import explain
+from duly.client.serialization.errors import explain
 from duly.features.backpressure import QueueFull
 from duly.features.offline import OfflineFull
 from duly.features.remote import KeyReused

@@ -8,7 +8,7 @@ from types import FrameType, TracebackType
 from duly.client.core import Core
 from duly.client.error_text import describe, is_printable, locate, past_own_frames, storable
 from duly.client.retry import Abort, Snooze, leaves_of, pause_after
-from duly.client.serialization.codec import explain
+from duly.client.serialization.errors import explain
 from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Reason
 from duly.model.rows import Row

@@ -85,10 +85,10 @@ class HandlerRunner(ForkAware):
                 return
             run.runner = asyncio.current_task()
             if run.stop is None:
-                has_middleware = self._hooks.middleware or run.definition.middleware
-                handler = (
-                    self._athrough_middleware(run) if has_middleware else run.definition.signature.call(run.arguments)
-                )
+                if self._hooks.middleware or run.definition.middleware:
+                    handler = self._athrough_middleware(run)
+                else:
+                    handler = run.definition.signature.call(run.arguments)
                 value = await (timeout_table.table.follow(run, handler) if run.timeout > 0 else handler)
         except BaseException as raised:
             error = raised

@@ -205,10 +205,10 @@ class ResultWaits:
 
         def plan() -> Change:
             notes = replace(run.notes)
-            moving = MovePlan("start", rewrite_notes(run.row, notes), notes, run.definition)
+            move_plan = MovePlan("start", rewrite_notes(run.row, notes), notes, run.definition)
             for hook in self._claimed_jobs.core.hooks.on_wait:
-                hook(moving)
-            return moving.change()
+                hook(move_plan)
+            return move_plan.change()
 
         if type(change := plan()) is tuple and len(change) > 1:
             yield from self._claimed_jobs.rewrite(run, plan)

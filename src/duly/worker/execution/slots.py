@@ -104,12 +104,12 @@ class Slots:
 
     def _start(self, run: Run) -> None:
         if not run.definition.is_async:
-            return self._threads.submit(run)
+            self._threads.submit(run)
+            return
         self._without_task.append(run)
         if not self._is_loop_called:
             self._is_loop_called = True
             self.loop.call(self._start_tasks)
-        return None
 
     def _start_tasks(self) -> None:
         self._is_loop_called = False

@@ -11,10 +11,6 @@ from duly.client.tasks.naming import MAIN, has_main_part, importable_name
 from duly.model.errors import DulyError, InvalidOption
 
 
-def load_core(target: str) -> Core:
-    return load_app(target).core
-
-
 def load_app(target: str) -> HasCore:
     """Import the app that `target` names. Raises `InvalidOption`, with advice, if that fails.
 

@@ -21,7 +21,7 @@ from duly.worker.execution import debugger
 from duly.worker.launch import signals
 from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.exiting import exit_soon
-from duly.worker.launch.loading import load_core
+from duly.worker.launch.loading import load_app
 from duly.worker.launch.logs import log_to_stderr
 from duly.worker.launch.signals import SignalHandlers, stop_signals
 from duly.worker.launch.streams import survive_lost_output
@@ -58,7 +58,7 @@ class _SupervisedWorker:
         start_native_thread(lambda: self._read_stop_requests(incoming, config.settings.grace))
         environment = LaunchEnvironment()
         sys.path[:] = config.path
-        core = load_core(config.target)
+        core = load_app(config.target).core
         for module in config.modules:
             import_module(module)
         _use_supervisors_store(core, config)

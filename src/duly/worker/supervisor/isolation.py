@@ -66,11 +66,10 @@ class IsolatedWorkers:
         target = (self._target or target_of(self._core)) if self._loadable else None
         if len(self._workers) < (self._max_processes if target else 1):
             self._next_start = monotonic() + 1
-            worker = (
-                Supervisor(self._core, target, self._environment, self._settings)
-                if target
-                else self._in_process(self._settings)
-            )
+            if target:
+                worker: Stoppable = Supervisor(self._core, target, self._environment, self._settings)
+            else:
+                worker = self._in_process(self._settings)
             with self._lock:
                 self._workers[worker] = start_thread("isolation", lambda: self._run(worker))
 

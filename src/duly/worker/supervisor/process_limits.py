@@ -36,9 +36,8 @@ def parse_limits(processes: str, retire_after: float, max_memory: str | None) ->
             f"got {processes!r}."
         )
     limit = None if max_memory is None else _bytes_of(max_memory)
-    return ProcessLimits(
-        min_processes, max_processes, checks.duration("--retire-after", retire_after, zero=False), limit
-    )
+    retire_after = checks.duration("--retire-after", retire_after, zero=False)
+    return ProcessLimits(min_processes, max_processes, retire_after, limit)
 
 
 def _bytes_of(text: str) -> int:

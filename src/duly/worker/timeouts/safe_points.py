@@ -58,24 +58,20 @@ def _analyse(code: CodeType) -> _Offsets:
     for index, instruction in enumerate(instructions):
         is_load = instruction.opname.startswith("LOAD_") and instruction.opname != "LOAD_CONST"
         # From 3.14 on, `with` loads and calls `__enter__` in separate instructions.
-        if (
-            not is_load
-            or (instruction.argrepr if instruction.opname == "LOAD_SPECIAL" else instruction.argval) not in _ACQUIRING
-        ):
+        name = instruction.argrepr if instruction.opname == "LOAD_SPECIAL" else instruction.argval
+        if not is_load or name not in _ACQUIRING:
             continue
         call = next((each for each in calls if each > index and _starts_with(instructions[each], instruction)), None)
         if call is not None:
             following = next((each for each in calls if each > call), len(instructions) - 1)
             if set(handlers[call : following + 1]) - {handlers[call], None}:
-                first = (
-                    call - 1 if instructions[call - 1].opname == "PRECALL" else call
-                )  # in 3.11, that may make the call
+                # In Python 3.11, PRECALL may make the call itself.
+                first = call - 1 if instructions[call - 1].opname == "PRECALL" else call
                 unguarded.update(range(instructions[first].offset, instructions[call + 1].offset))
     after = {instruction.offset for instruction in instructions if instruction.opname == "JUMP_BACKWARD"}
     for index, (instruction, successor) in enumerate(pairwise(instructions)):
-        is_point = instruction.opname == "RESUME" or (
-            instruction.opname in _CALLS and instruction.offset not in unguarded
-        )
+        is_safe_call = instruction.opname in _CALLS and instruction.offset not in unguarded
+        is_point = is_safe_call or instruction.opname == "RESUME"
         if is_point and handlers[index] == handlers[index + 1] and not successor.is_jump_target:
             after.add(successor.offset)
     return _Offsets(frozenset(unguarded), frozenset(after))

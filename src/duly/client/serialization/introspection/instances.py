@@ -24,7 +24,7 @@ def attributes_of(instance: Any) -> dict[str, Any]:
     cls: type = type(instance)
     fields, slots = _layout(cls)
     own = getattr(instance, "__dict__", {})
-    found = {} if own.keys() <= fields else {n: v for n, v in own.items() if n not in fields and n[:2] != "__"}
+    found = {name: value for name, value in own.items() if name not in fields and name[:2] != "__"}
     for slot in slots:
         try:
             value = slot.__get__(instance)  # `getattr` would make attrs compute a cached property
@@ -71,11 +71,8 @@ def is_identical(one: Any, other: Any) -> bool:
     if isinstance(one, list | tuple | deque):
         return len(one) == len(other) and all(map(is_identical, one, other))
     if isinstance(one, dict):
-        return (
-            len(one) == len(other)
-            and all(map(is_identical, one, other))
-            and all(map(is_identical, one.values(), other.values()))
-        )
+        has_same_keys = len(one) == len(other) and all(map(is_identical, one, other))
+        return has_same_keys and all(map(is_identical, one.values(), other.values()))
     if (fields := field_names(cls)) is not None:
         return _same_record(one, other, fields)
     try:

@@ -52,10 +52,9 @@ def read_attributes(instance: Any, hint: Hint, lookup: Lookup) -> None:
 def write_unconverted(serializer: Serializer, value: Any) -> Written:
     """Write a value that an instance already holds so that it arrives unchanged, ignoring the annotation if need be."""
     try:
-        written = serializer.write(value)
-        if hasattr(value, "__pydantic_fields_set__") or is_identical(
-            value, serializer.read_back(to_text(written[0]), written[1])
-        ):
+        data, hint = written = serializer.write(value)
+        is_model = hasattr(value, "__pydantic_fields_set__")  # its serializer has already checked it
+        if is_model or is_identical(value, serializer.read_back(to_text(data), hint)):
             return written
     except Unstorable as error:
         written, refusal = None, error

@@ -28,7 +28,7 @@ def _fitted(serializers: Iterable[Serializer], text: Text) -> Json:
         parts = split(written)
         items = enumerate(parts) if isinstance(parts, list) else parts.items()
         fitted = {
-            key: _fitted([it for serializer in serializers for it in serializer.serializers_at(key)], part)
+            key: _fitted([child for serializer in serializers for child in serializer.serializers_at(key)], part)
             for key, part in items
         }
         return list(fitted.values()) if isinstance(parts, list) else fitted

@@ -40,16 +40,14 @@ class ModelSerializer(RecordSerializer):
             self.cls.model_rebuild(raise_errors=False)
         declared = self.cls.model_fields.items()
         return [
-            Field(name, it.serialization_alias or name, self.serializer_for(it.annotation)) for name, it in declared
+            Field(name, field.serialization_alias or name, self.serializer_for(field.annotation))
+            for name, field in declared
         ]
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
         if self._is_root:
-            return [
-                serializer
-                for root in self.fields[0].serializer.alternatives()
-                for serializer in root.serializers_at(key)
-            ]
+            members = self.fields[0].serializer.alternatives()
+            return [serializer for member in members for serializer in member.serializers_at(key)]
         declared = self.cls.model_fields
         return [
             serializer for name, own, serializer in self.fields if key in (name, own, declared[name].validation_alias)
@@ -180,8 +178,8 @@ def _changed_fields(fields: list[Field], given: Any, arrived: Any, parts: dict[s
     if arrived is None:
         return [field for field in fields if field.key not in parts] or fields
     lost = given.model_fields_set - arrived.model_fields_set
-    return [
-        it
-        for it in fields
-        if it.name in lost or not is_identical(_field_value(given, it.name), _field_value(arrived, it.name))
-    ]
+
+    def is_changed(name: str) -> bool:
+        return name in lost or not is_identical(_field_value(given, name), _field_value(arrived, name))
+
+    return [field for field in fields if is_changed(field.name)]
