@@ -28,10 +28,10 @@ EVERY = list(range(JOBS))
 
 
 class Line:
-    """Jobs under a lock. `interlude` is called by the first of three or more followers that were claimed together."""
+    """Jobs under a lock. The first of three or more standby jobs that were claimed together calls `interlude`."""
 
     def __init__(self, app):
-        self.app, self.ran, self.exchanges, self.followers = app, [], [], []
+        self.app, self.ran, self.exchanges, self.standby = app, [], [], []
         self.reached, self.go_on = threading.Event(), threading.Event()
         self.before_exchange = lambda exchange: None
         self.task = app.task(self._handle, name="task", limit=duly.Limit(concurrency=1), retry=0)
@@ -69,16 +69,16 @@ class Line:
 
     def _handle(self, number: int) -> None:
         self.ran.append(number)
-        if self.followers[:1] == [duly.current().id] and not self.reached.is_set():
+        if self.standby[:1] == [duly.current().id] and not self.reached.is_set():
             self.interlude()
 
     def _watch(self, exchange, send):
         self.before_exchange(exchange)
         reply = send(exchange)
         self.exchanges.append(exchange)
-        ticketless = [job.id for job in reply.jobs if not read_route(decode_notes(job.notes))[1]]
-        if len(ticketless) >= 3 and not self.followers:
-            self.followers = ticketless
+        without_permit = [job.id for job in reply.jobs if not read_route(decode_notes(job.notes))[1]]
+        if len(without_permit) >= 3 and not self.standby:
+            self.standby = without_permit
         return reply
 
 
@@ -98,17 +98,17 @@ def test_many_jobs_pass_a_lock_for_each_turn_of_its_keeper(app, jobs, line):
     Worker(app.core, Settings(burst=True)).run()
     assert line.ran == EVERY
     assert sum(exchange.claim.lanes[-1].state == "held" for exchange in line.exchanges if exchange.claim) < JOBS / 2
-    assert line.followers
+    assert line.standby
     assert leftovers(app) == []
 
 
-def test_a_slow_follower_keeps_the_permit_and_holds_up_no_outcome(app, jobs, line):
+def test_a_slow_standby_job_keeps_the_permit_and_holds_up_no_outcome(app, jobs, line):
     with line.at_the_interlude(), line.worker():
         earlier = len(line.ran) - 1
         wait_until(lambda: counts(app).get("done") == earlier)
         jobs.instant += 2 * LONGEST_WAIT
         wait_until(lambda: counts(app) == {"done": earlier, "running": 1, "held": JOBS - earlier - 1})
-        assert read_route(decode_notes(app.core.client.run(find_job(line.followers[0])).notes))[1]
+        assert read_route(decode_notes(app.core.client.run(find_job(line.standby[0])).notes))[1]
         assert len(line.ran) == earlier + 1
         line.finish()
     assert line.ran == EVERY
@@ -116,26 +116,26 @@ def test_a_slow_follower_keeps_the_permit_and_holds_up_no_outcome(app, jobs, lin
     assert is_tidy(app, jobs)
 
 
-def test_followers_take_no_room_from_other_jobs(app, jobs, line):
+def test_standby_jobs_take_no_room_from_other_jobs(app, jobs, line):
     plain = app.task(name="plain")(lambda: None)
     line.fill()
     with line.worker(concurrency=2):
         assert line.reached.wait(20)
-        jobs.instant += LONGEST_WAIT  # no job has ended lately, so none is prefetched; but no follower is stale yet
+        jobs.instant += LONGEST_WAIT  # this ends the prefetch, but no standby job is stale yet
         wait_for_state(app, plain.enqueue(), "done")
-        assert app.get(line.followers[-1]).state == "running"
+        assert app.get(line.standby[-1]).state == "running"
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["running", "waiting"])
-def test_a_cancelled_follower_leaves_the_permit_to_the_rest(app, jobs, line, which):
+def test_a_cancelled_standby_job_leaves_the_permit_to_the_rest(app, jobs, line, which):
     with line.at_the_interlude() as worker:
-        id = line.followers[which]
+        id = line.standby[which]
         assert app.cancel(id)
         worker._engine.on_notifications([STOP_NOTIFICATION + id])  # it may not be listening yet
         wait_until(lambda: worker._engine.claimed_jobs.runs[id].cancelled)
         line.finish()
     number = [handle.id for handle in line.handles].index(id)
-    if which == 0:  # the followers go back to the line, where the keeper may pass them before they arrive
+    if which == 0:  # the standby jobs go back to the line, where the keeper may pass them before they arrive
         assert sorted(line.ran) == EVERY
     else:
         assert line.ran == [each for each in EVERY if each != number]
@@ -143,7 +143,7 @@ def test_a_cancelled_follower_leaves_the_permit_to_the_rest(app, jobs, line, whi
     assert is_tidy(app, jobs)
 
 
-def test_a_stopping_worker_returns_its_followers_to_their_places(app, jobs, line):
+def test_a_stopping_worker_returns_its_standby_jobs_to_their_places(app, jobs, line):
     with line.at_the_interlude() as worker:
         worker.stop()
     assert line.ran == EVERY[: len(line.ran)]
@@ -153,17 +153,17 @@ def test_a_stopping_worker_returns_its_followers_to_their_places(app, jobs, line
 
 
 def test_no_permit_is_passed_on_once_the_lease_may_have_lapsed(app, jobs, line):
-    """Another worker may have taken the permit back, though the follower was claimed later and is safe."""
+    """Another worker may have taken the permit back, though the standby job was claimed later and is safe."""
     with line.at_the_interlude() as worker:
-        holder = worker._engine.claimed_jobs
-        slow, *followers = [holder.runs[id] for id in line.followers]
-        holder.lapsed_at = slow.claimed_at = slow.claimed_at - SECOND
+        claimed_jobs = worker._engine.claimed_jobs
+        slow, *others = [claimed_jobs.runs[id] for id in line.standby]
+        claimed_jobs.lapsed_at = slow.claimed_at = slow.claimed_at - SECOND
         line.finish()
-    assert not any(follower.started for follower in followers)
+    assert not any(run.started for run in others)
     assert line.ran == EVERY
 
 
-def test_a_job_of_a_paused_queue_does_not_run_as_a_follower(app, jobs, line):
+def test_a_job_of_a_paused_queue_does_not_run_as_a_standby_job(app, jobs, line):
     app.pause("paused")
     line.go_on.set()
     calls = [(line.task.using(queue="paused") if number == 20 else line.task).bind(number) for number in EVERY]
@@ -177,7 +177,7 @@ def test_a_job_of_a_paused_queue_does_not_run_as_a_follower(app, jobs, line):
 
 
 @pytest.mark.parametrize("odd", ["queue", "task", "version", "limits"])
-def test_a_job_that_cannot_follow_goes_straight_back_to_its_place(app, jobs, odd):
+def test_a_job_that_cannot_stand_by_goes_straight_back_to_its_place(app, jobs, odd):
     """It may be for other workers, which share the limit."""
     lock, ran = duly.Limit(concurrency=1, name="lock"), []
     more = [duly.Limit(concurrency=9, name="wider")] if odd == "limits" else []
@@ -199,14 +199,14 @@ def test_a_job_that_cannot_follow_goes_straight_back_to_its_place(app, jobs, odd
 
 
 @pytest.mark.stores("postgres")
-def test_an_outcome_that_waits_for_a_followers_transaction_is_not_taken_for_lost(app, jobs, line, url):
+def test_an_outcome_that_waits_for_a_standby_jobs_transaction_is_not_taken_for_lost(app, jobs, line, url):
     def complete():
         with callers_transaction(url) as connection:
             duly.current().complete(connection)
             Line.interlude(line)
 
     def hold_the_bequest(exchange):
-        if line.followers and exchange.changes:
+        if line.standby and exchange.changes:
             assert line.reached.wait(20)
 
     def looks_for_strays():
@@ -224,7 +224,7 @@ def test_an_outcome_that_waits_for_a_followers_transaction_is_not_taken_for_lost
 
 
 @pytest.mark.stores("sqlite", "postgres")
-def test_jobs_that_complete_themselves_bring_no_followers(app, jobs, line, url):
+def test_jobs_that_complete_themselves_bring_no_standby_jobs(app, jobs, line, url):
     @app.task(limit=duly.Limit(concurrency=1))
     def pay(number: int) -> None:
         with callers_transaction(url) as connection:
@@ -232,10 +232,10 @@ def test_jobs_that_complete_themselves_bring_no_followers(app, jobs, line, url):
 
     app.enqueue_many(pay.bind(number) for number in range(10))
     Worker(app.core, Settings(burst=True)).run()
-    assert (counts(app), line.followers, leftovers(app)) == ({"done": 10}, [], [])
+    assert (counts(app), line.standby, leftovers(app)) == ({"done": 10}, [], [])
 
 
-def test_a_permit_comes_back_from_a_worker_that_is_killed_while_a_follower_has_it(project):
+def test_a_permit_comes_back_from_a_worker_that_is_killed_while_a_standby_job_has_it(project):
     shop = project.module(
         """
         @app.task(limit=duly.Limit(concurrency=1))

@@ -22,7 +22,7 @@ from support.leftovers import leftovers
 from support.postgres import Database
 from support.rows import watch_changes
 
-LIMITS = {"ordered": Limit(ordered=True), "lock": Limit(concurrency=1, by="key")}  # neither is relayed
+LIMITS = {"ordered": Limit(ordered=True), "lock": Limit(concurrency=1, by="key")}  # neither uses permit handoff
 either_limit = pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
 
 
@@ -81,11 +81,9 @@ def test_a_job_that_comes_straight_back_to_the_line_is_not_left_there(app, sent,
 @pytest.mark.stores("postgres")
 @pytest.mark.parametrize("meets_a_lock", [False, True])
 def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, server, namespace, meets_a_lock):
-    """A later turn may have written that stamp, which would then vouch for this one's outdated state."""
-    client, express = (
-        app.core.client,
-        InlineTurns(app.core, keepers=None, on_commit=lambda turn: None, reads_ahead=True),
-    )
+    """A later turn may have written that stamp, which would then make this one's outdated state look current."""
+    client = app.core.client
+    inline = InlineTurns(app.core, keepers=None, on_commit=lambda turn: None, reads_ahead=True)
     turn = Turn(Inbox("kind", Record("keeper", ABSENT, NEVER), []), 0, [])
     turn.state, turn.watch = b"state", Watch(ANY_JOB)
     client.run(write(Put("neighbour", b"")))
@@ -100,12 +98,12 @@ def test_a_turn_is_not_remembered_under_the_stamp_of_a_later_exchange(app, serve
         if meets_a_lock:
             other.execute(f"select from {db.schema}.records where key = 'neighbour' for update")
         client.store.interceptor = let_go_after_one_try
-        assert client.run(together([express.commit(turn, turn.change()), write(Put("neighbour", b""))])) == [None, None]
-    assert express.watches == (0 if meets_a_lock else 1)
+        assert client.run(together([inline.commit(turn, turn.change()), write(Put("neighbour", b""))])) == [None, None]
+    assert inline.watches == (0 if meets_a_lock else 1)
 
 
 def move_to_the_front(app, handle):
-    """As a deadline does, with no word to the limit's keeper."""
+    """As a deadline does, with no message to the limit's keeper."""
     job = app.core.client.run(find_job(handle.id))
     change = Move(job, job.state, job.place, -1, job.due, job.notes)
     assert app.core.client.run(write(change)) is None
@@ -129,7 +127,7 @@ def test_a_job_that_moves_up_is_next_after_a_slow_job_and_is_never_left_behind(a
     assert (ran, leftovers(app)) == (order, [])
 
 
-def test_a_bulk_enqueue_knocks_once_for_each_change_and_no_change_is_huge(app, sent):
+def test_a_bulk_enqueue_sends_one_message_for_each_change_and_no_change_is_huge(app, sent):
     task = app.task(name="task", limit=LIMITS["lock"])(lambda text, key="": None)
     app.enqueue_many([*(task.bind("") for _ in range(2500)), *(task.bind("x" * 900_000) for _ in range(12))])
     jobs = [[each for each in change if type(each) is Insert] for change in sent]

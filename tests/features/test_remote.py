@@ -44,7 +44,7 @@ def declare(app, **options):
 
 
 @pytest.fixture
-def brisk(url, namespace):
+def short_lease_app(url, namespace):
     with duly.App(url, namespace=namespace, lease=0.4) as app:
         yield app
 
@@ -253,18 +253,18 @@ def test_a_lost_workers_jobs_come_back_and_old_ones_are_pruned(url, namespace):
         wait_until(lambda: app.get(first.id) is None)
 
 
-def test_a_job_whose_claim_was_never_heard_comes_back_while_its_worker_lives(brisk):
-    brisk.send("resize")
-    (known,) = brisk.remote.claim(NODE)
-    unheard = brisk.send("resize")
-    brisk.remote.claim(NODE)
+def test_a_job_whose_claim_reply_was_lost_comes_back_while_its_worker_lives(short_lease_app):
+    short_lease_app.send("resize")
+    (known,) = short_lease_app.remote.claim(NODE)
+    undelivered = short_lease_app.send("resize")
+    short_lease_app.remote.claim(NODE)
 
     def is_back():
-        assert brisk.remote.renew(NODE, [held(known)]) == []
-        return brisk.get(unheard.id).state == "ready"
+        assert short_lease_app.remote.renew(NODE, [held(known)]) == []
+        return short_lease_app.get(undelivered.id).state == "ready"
 
     wait_until(is_back)
-    assert report(brisk, done(known)) == (True, "done")
+    assert report(short_lease_app, done(known)) == (True, "done")
 
 
 @sqlite_only
@@ -280,13 +280,13 @@ def test_a_job_comes_back_if_its_server_fails_between_the_claim_and_the_start(ur
 
 @sqlite_only
 @pytest.mark.parametrize("retry", [0, 1])
-def test_a_timeout_is_recorded_while_the_worker_runs_on_and_the_retry_waits(brisk, retry):
-    handle = declare(brisk, timeout=0.05, retry=duly.Retry(retry, base=0)).enqueue(1)
-    (job,) = brisk.remote.claim(NODE)
-    wait_until(lambda: [brisk.remote.renew(NODE, [held(job)])] and brisk.get(job.id).history)
-    assert brisk.get(job.id).state == ("running" if retry else "dead")
-    assert report(brisk, done(job, 1)) == ((True, "ready") if retry else (False, "dead"))
-    assert [attempt.reason for attempt in brisk.get(handle.id).history] == ["TIMEOUT"]
+def test_a_timeout_is_recorded_while_the_worker_runs_on_and_the_retry_waits(short_lease_app, retry):
+    handle = declare(short_lease_app, timeout=0.05, retry=duly.Retry(retry, base=0)).enqueue(1)
+    (job,) = short_lease_app.remote.claim(NODE)
+    wait_until(lambda: [short_lease_app.remote.renew(NODE, [held(job)])] and short_lease_app.get(job.id).history)
+    assert short_lease_app.get(job.id).state == ("running" if retry else "dead")
+    assert report(short_lease_app, done(job, 1)) == ((True, "ready") if retry else (False, "dead"))
+    assert [attempt.reason for attempt in short_lease_app.get(handle.id).history] == ["TIMEOUT"]
 
 
 def test_each_waiting_claim_is_woken_by_the_store(app, url, namespace, monkeypatch):
@@ -413,9 +413,9 @@ def test_a_job_that_must_not_be_late_or_repeated_is_not(app, jobs):
 
 
 @sqlite_only
-def test_a_schedule_fires_with_no_python_worker(brisk):
-    brisk.schedules.add("often", declare(brisk).bind(1), every=1)
-    (job,) = brisk.remote.claim(NODE, wait=20)
+def test_a_schedule_fires_with_no_python_worker(short_lease_app):
+    short_lease_app.schedules.add("often", declare(short_lease_app).bind(1), every=1)
+    (job,) = short_lease_app.remote.claim(NODE, wait=20)
     assert job.scheduled_for is not None
 
 
@@ -424,19 +424,19 @@ def test_without_leases_a_job_comes_back_only_once_its_worker_leaves_it_out(url,
     monkeypatch.setattr("duly.features.remote.monitor._TIME_TO_NAME_A_JOB", 0.01)
     monkeypatch.setattr("duly.features.remote.slotless.heartbeat_interval", lambda lease: 0.02)
     with duly.App(url, lease=None) as app:
-        silent, unheard = app.send("resize"), app.send("resize")
+        silent, undelivered = app.send("resize"), app.send("resize")
         app.remote.claim(OTHER)
         app.remote.claim(NODE)
-        wait_until(lambda: not app.remote.renew(NODE, []) and app.get(unheard.id).state == "ready")
+        wait_until(lambda: not app.remote.renew(NODE, []) and app.get(undelivered.id).state == "ready")
         assert app.get(silent.id).state == "running"
 
 
 @sqlite_only
-def test_nothing_is_claimed_from_a_sealed_store_and_upkeep_begins_once_it_is_open(brisk):
-    handle = declare(brisk, limit=duly.Limit(concurrency=1)).enqueue(1)
-    brisk.core.client.run(write(Put(SEAL_KEY, b'{"notice": "an import is under way"}')))
+def test_nothing_is_claimed_from_a_sealed_store_and_maintenance_begins_once_it_is_open(short_lease_app):
+    handle = declare(short_lease_app, limit=duly.Limit(concurrency=1)).enqueue(1)
+    short_lease_app.core.client.run(write(Put(SEAL_KEY, b'{"notice": "an import is under way"}')))
     with pytest.raises(duly.StoreError, match="an import is under way"):
-        brisk.remote.claim(NODE)
-    assert (brisk.workers(), brisk.get(handle.id).state) == ([], "held")
-    brisk.core.client.run(write(Delete(SEAL_KEY)))
-    assert [job.id for job in brisk.remote.claim(NODE, wait=20)] == [handle.id]
+        short_lease_app.remote.claim(NODE)
+    assert (short_lease_app.workers(), short_lease_app.get(handle.id).state) == ([], "held")
+    short_lease_app.core.client.run(write(Delete(SEAL_KEY)))
+    assert [job.id for job in short_lease_app.remote.claim(NODE, wait=20)] == [handle.id]

@@ -50,7 +50,7 @@ SHOP = """
     def plain(): ...
 
     @app.workflow
-    async def patient(flow):
+    async def sleeper(flow):
         await flow.sleep(3)
 
     @app.workflow
@@ -80,7 +80,7 @@ def test_every_kind_of_wait_ends_after_the_clock_is_set_back(project, worker_is_
     alarm = shop.plain.using(at=datetime.now(UTC) + timedelta(seconds=4)).enqueue()
     waits = [shop.paced.enqueue(), shop.paced.enqueue(), *(shop.metered.using(tenant="ada").enqueue() for _ in "12")]
     waits += [shop.gather.enqueue(1), shop.plain.using(delay=3).enqueue(), shop.paced.using(delay=3).enqueue()]
-    waits += [task.enqueue() for task in (shop.flaky, shop.guarded, shop.patient, shop.hopeful)]
+    waits += [task.enqueue() for task in (shop.flaky, shop.guarded, shop.sleeper, shop.hopeful)]
     wait_until(lambda: shop.app.breakers.get("bank").state == "open" and shop.app.steps(waits[-1].id))
     if not worker_is_up:
         worker.stop()

@@ -1,4 +1,4 @@
-"""Workers that die: their jobs run again, and a job that kills them is found out."""
+"""Workers that die: their jobs run again, and a job that kills them is identified."""
 
 import os
 import signal

@@ -32,7 +32,7 @@ def test_jobs_that_only_new_code_knows_all_run_on_a_new_worker(project):
     assert {(job.attempts, len(job.history)) for job in new.app.jobs(task="invoice")} == {(1, 0)}
 
 
-def test_a_job_whose_task_was_removed_waits_in_sight_until_its_name_is_restored(project):
+def test_a_job_whose_task_was_removed_is_parked_until_its_name_is_restored(project):
     orphan = project.module(NEW).invoice.using(delay=0.2).enqueue()
     shop = project.module(OLD)
     worker = project.worker()

@@ -48,7 +48,7 @@ def test_ten_thousand_jobs_survive_kills(project):
 
 def endure(project, outage):
     def work_into(part):
-        """Jobs are let go a part at a time, so that each mishap finds workers busy however fast they are."""
+        """Jobs are released a part at a time, so that each fault finds workers busy however fast they are."""
         project.release(f"part {part}")
         project.wait_for_lines(2000 * part + 300, timeout=60)
 

@@ -17,14 +17,14 @@ def test_large_arguments_states_results_and_errors_are_not_read_again(app, monke
     app.core.lease, release, saved = 1, threading.Event(), threading.Event()
 
     @app.task(retry=0)
-    def work(ending, text):
+    def work(final_state, text):
         duly.current().save(text)
-        if ending == "running":
+        if final_state == "running":
             saved.set()
             release.wait(60)
-        elif ending == "dead":
+        elif final_state == "dead":
             raise ValueError(text)
-        elif ending == "scheduled":
+        elif final_state == "scheduled":
             raise duly.Snooze(3600)
         return text
 

@@ -62,7 +62,7 @@ def test_a_thawed_worker_cannot_write_to_the_job_that_it_lost(project):
     stale = project.worker()
     (child,) = project.wait_for_lines(1)
     spare = project.work().ready()
-    stale.freeze(only=stale.children)  # its supervisor runs on, and must not vouch for it
+    stale.freeze(only=stale.children)  # its supervisor runs on, and must not renew its lease
     project.wait_for_lines(2)
     assert [worker.pid for worker in shop.app.workers()] == [spare.pid]
 

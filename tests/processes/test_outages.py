@@ -67,7 +67,7 @@ def test_after_an_outage_longer_than_the_lease_a_live_worker_has_time_to_renew(p
     kept = shop.pack.using(queue="slow").enqueue(1)
     project.wait_for_lines(1)
     judge = project.work(queues=["default"]).ready()
-    shop.tick.using(delay=1.2).enqueue().result(20)  # a new worker judges nobody for a lease
+    shop.tick.using(delay=1.2).enqueue().result(20)  # a new worker recovers no jobs for a lease
 
     own_server.kill()
     judge.wait_for_log("waiting for")

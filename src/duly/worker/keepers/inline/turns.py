@@ -26,7 +26,7 @@ class _CachedKeeper(NamedTuple):
 
     kind: str
     record: Record
-    early: InlineContext
+    context: InlineContext
     sent: int  # when that turn was sent, by this worker's clock
 
 
@@ -106,16 +106,16 @@ class InlineTurns:
         """Return the key of the first cached keeper that watches for this outcome, or ""."""
         for write in outcome:
             cached = self._cache.get(write.key) if type(write) is Post else None
-            if cached and ((job := cached.early.watch.job) == ANY_JOB or job == name_of(outcome[0])):
+            if cached and ((job := cached.context.watch.job) == ANY_JOB or job == name_of(outcome[0])):
                 return cached.record.key
         return ""
 
     def _plan_turn(self, cached: _CachedKeeper, outcomes: list[Change]) -> tuple[Turn, Change] | None:
         """Run the keeper. Return its turn and one change for both that and the outcomes, or None to send messages."""
         age = self._core.client.clock() - cached.sent
-        if not 0 <= age < cached.early.watch.lasts:
+        if not 0 <= age < cached.context.watch.lasts:
             return None
-        now = cached.early.at + age  # never behind the store's clock, so no delay is cut short
+        now = cached.context.at + age  # never behind the store's clock, so no delay is cut short
         writes, messages = [], []
         for outcome in outcomes:
             for write in writes_of(outcome):
@@ -125,9 +125,8 @@ class InlineTurns:
                     writes.append(write)
         if not messages:
             return None
-        turn = Turn(
-            Inbox(cached.kind, cached.record, messages), now, [], inline=cached.early, runner=self._keepers.code_runner
-        )
+        inbox = Inbox(cached.kind, cached.record, messages)
+        turn = Turn(inbox, now, [], inline=cached.context, runner=self._keepers.code_runner)
         try:
             with closing(self._core.hooks.keepers[cached.kind](turn)) as procedure:
                 if next(procedure, None) is not None or not turn.messages:  # a read would not see the outcomes
