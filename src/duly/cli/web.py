@@ -1,7 +1,12 @@
 """This module has `duly web`."""
 
+import ipaddress
 import os
+import signal
+import socket
+from contextlib import suppress
 from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
 import click
 
@@ -10,7 +15,7 @@ from duly.cli.output import print_note
 from duly.cli.target import AppCommand, store_address
 
 if TYPE_CHECKING:
-    import socket
+    from starlette.types import ASGIApp
 
     from duly.app import App
 
@@ -24,13 +29,10 @@ def web(app: "App", host: str, port: int, read_only: bool) -> None:
 
     It prints a link that holds a fresh token. Set $DULY_TOKEN to use your own, which is never printed.
     """
-    import ipaddress
     import logging
     import secrets
-    from urllib.parse import urlencode
 
     from duly.web import Token, create
-    from duly.web.server import serve
     from duly.worker.launch.logs import log_to_stderr
 
     given = os.environ.get("DULY_TOKEN", "").strip()
@@ -46,13 +48,23 @@ def web(app: "App", host: str, port: int, read_only: bool) -> None:
         print_note(f"Serving {store_address(app)}{', read-only' if read_only else ''}. Ctrl-C stops it.")
         suffix = " (sign in with $DULY_TOKEN)" if given else f"?{urlencode({'token': secret})}"
         click.echo(f"http://{shown}:{port}/{suffix}")
-        serve(site, listener)
+        _serve(site, listener)
 
 
-def _listen(host: str, port: int) -> "socket.socket":
-    import socket
-
+def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise CommandError(f"cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
+
+
+def _serve(site: "ASGIApp", listener: socket.socket) -> None:
+    """Serves `site` on `listener` until SIGTERM or Ctrl-C."""
+    import uvicorn
+
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets this only on its own sockets
+    # Remote workers would flood an access log, and their long polls would delay the shutdown.
+    config = uvicorn.Config(site, access_log=False, timeout_graceful_shutdown=2, log_config=None, log_level="warning")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises the signal again once it has stopped
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

@@ -1,6 +1,6 @@
 """This module exports metrics for Prometheus. Each scrape reads the store, so one target covers every worker."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Final
@@ -12,6 +12,7 @@ from duly.features.history.totals import read_totals
 from duly.features.inspection import QueueInfo
 from duly.model.clock import SECOND, to_instant
 from duly.model.errors import InvalidOption, StoreError
+from duly.model.rows import STATES
 from duly.model.stats import BOUNDS, JobStats
 
 try:
@@ -88,11 +89,8 @@ class Collector(BaseCollector):
         workers = self._queue_gauge("workers", "Live worker processes that serve the queue.")
         now = self._app.core.client.clock()
         for name, group in groups.items():
-            counts: Counter[str] = Counter()
-            for queue in group:
-                counts.update(queue.counts)
-            for state, count in counts.items():
-                jobs.add_metric([name, state], count)
+            for state in STATES:
+                jobs.add_metric([name, state], sum(queue.counts[state] for queue in group))
             oldest = min([now, *(to_instant(queue.oldest_due) for queue in group if queue.oldest_due)])
             age.add_metric([name], (now - oldest) / SECOND)
             paused.add_metric([name], all(queue.paused for queue in group))

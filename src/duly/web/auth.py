@@ -77,15 +77,6 @@ OPEN: Final[Auth] = _anyone
 """An `auth` that lets everyone in. Use it only behind something else that authenticates requests."""
 
 
-def checked_auth(auth: Auth) -> Auth:
-    if not callable(auth) or isinstance(auth, type):
-        raise InvalidOption(
-            "auth must be duly.web.Token(secret), a function from a request to the operator's name or None, "
-            "or duly.web.OPEN to let everyone in."
-        )
-    return auth
-
-
 async def operator_of(request: Request, auth: Auth) -> str | None:
     """Returns the operator's name, or None to refuse. A sync `auth` runs in a thread, as it may query a database."""
     is_async = isinstance(auth, Token) or inspect.iscoroutinefunction(auth)

@@ -15,13 +15,12 @@ from duly.web import formatting
 from duly.web.urls import current_page, relative_url
 
 _MEDIA_TYPES: Final = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_ASSETS: Final = {name: (files("duly.web") / "static" / name).read_bytes() for name in _MEDIA_TYPES}
-ASSET_NAMES: Final = tuple(_ASSETS)
-_VERSION: Final = sha256(b"".join(_ASSETS.values())).hexdigest()[:10]
+ASSETS: Final = {name: (files("duly.web") / "static" / name).read_bytes() for name in _MEDIA_TYPES}
+_VERSION: Final = sha256(b"".join(ASSETS.values())).hexdigest()[:10]
 
 # The sign-in page has the style sheet inline, because its reader is not allowed to fetch static files.
 CONTENT_SECURITY_POLICY: Final = (
-    f"default-src 'none'; style-src 'self' 'sha256-{b64encode(sha256(_ASSETS['style.css']).digest()).decode()}'; "
+    f"default-src 'none'; style-src 'self' 'sha256-{b64encode(sha256(ASSETS['style.css']).digest()).decode()}'; "
     "script-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
@@ -34,7 +33,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters |= formatting.FILTERS
-_templates.globals |= {"style_sheet": Markup(_ASSETS["style.css"].decode()), "version": _VERSION}
+_templates.globals |= {"style_sheet": Markup(ASSETS["style.css"].decode()), "version": _VERSION}
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
@@ -46,4 +45,4 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
 
 def asset(name: str, request: Request) -> Response:
     headers = {"cache-control": "private, max-age=31536000"}  # a file's URL changes with its content
-    return Response(_ASSETS[name], media_type=_MEDIA_TYPES[name], headers=headers)
+    return Response(ASSETS[name], media_type=_MEDIA_TYPES[name], headers=headers)

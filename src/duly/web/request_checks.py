@@ -81,7 +81,7 @@ async def _handle_session(request: Request, token: Token) -> Response | None:
         token.end_session(request, response := redirect(request))
         return response
     if request.method == "POST" and path == "/sign-in":
-        form = dict(await read_form(request))
+        form = await read_form(request)
         return _sign_in(request, token, form.get("token", ""), form.get("back", ""))
     if "token" in request.query_params:
         offered = request.query_params["token"]

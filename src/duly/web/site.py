@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 from duly.app import App
 from duly.model.errors import DulyError, InvalidOption, StoreError
 from duly.web import api, pages
-from duly.web.auth import Auth, checked_auth
+from duly.web.auth import Auth
 from duly.web.error_responses import on_error
 from duly.web.request_checks import RequestChecks
 
@@ -31,6 +31,11 @@ def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
     """
     if not isinstance(app, App):
         raise InvalidOption(f"the dashboard takes a duly.App; got a {type(app).__name__}.")
+    if not callable(auth) or isinstance(auth, type):
+        raise InvalidOption(
+            "auth must be duly.web.Token(secret), a function from a request to the operator's name or None, "
+            "or duly.web.OPEN to let everyone in."
+        )
 
     def healthz(request: Request) -> Response:
         try:
@@ -53,7 +58,7 @@ def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
             Mount("/api", Router(api.routes(app, read_only=read_only), redirect_slashes=False)),
             *pages.routes(app, read_only=read_only),
         ],
-        middleware=[Middleware(RequestChecks, checked_auth(auth))],
+        middleware=[Middleware(RequestChecks, auth)],
         exception_handlers={HTTPException: on_error, DulyError: on_error, Exception: on_error},
     )
     site.router.redirect_slashes = False  # Starlette would build the redirect from the untrusted Host header

@@ -6,6 +6,7 @@ Every URL is relative, so the site needs to know neither its host nor a prefix t
 import re
 from urllib.parse import parse_qsl, quote, urlencode
 
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse
@@ -50,11 +51,11 @@ def redirect_back(request: Request, back: str, /, **query: object) -> RedirectRe
     return redirect(request, page, **(dict(parse_qsl(rest)) | query))
 
 
-async def read_form(request: Request) -> list[tuple[str, str]]:
+async def read_form(request: Request) -> QueryParams:
     """Returns the fields of a URL-encoded form, which may be at most 64 KiB."""
     body = b""
     async for chunk in request.stream():
         body += chunk
         if len(body) > _LARGEST_FORM:
             raise HTTPException(413, "That form is too large.")
-    return parse_qsl(body.decode(errors="replace"))
+    return QueryParams(parse_qsl(body.decode(errors="replace")))

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from time import monotonic
+from typing import Final, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connections
@@ -10,7 +11,6 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from duly.client.store_client import StoreCallbacks, StoreClient
 from duly.contrib.django.config import Config
-from duly.contrib.django.outbox.outage import Outage
 from duly.contrib.django.outbox.table import OutboxTable
 from duly.contrib.django.transactions import AfterCommit, django_connection, is_atomic, is_open
 from duly.model.clock import Clock
@@ -18,6 +18,8 @@ from duly.model.errors import InvalidOption, StoreError, StoreUnavailable
 from duly.runtime.procedures import Answer, Procedure, Request, drive
 
 T = TypeVar("T")
+
+_OUTAGE_SECONDS: Final = 5.0
 
 
 class ProjectStoreClient(StoreClient):
@@ -34,7 +36,7 @@ class ProjectStoreClient(StoreClient):
         super().__init__(url, namespace, test_clock, callbacks)
         self._config = config
         self._test_commits: list[AfterCommit] = []
-        self.outage = Outage()
+        self._down_until, self._down_message = 0.0, ""
         self.store_alias = None if test_clock else config.home
         """The alias of the database that holds the jobs. It is None in a test, or if the store is elsewhere."""
 
@@ -83,12 +85,17 @@ class ProjectStoreClient(StoreClient):
 
     def call_unless_down(self, request: Request) -> Answer:
         """Sends a request for jobs that can wait in the outbox. It fails at once if the store was down a moment ago."""
-        self.outage.raise_if_recent()
+        self.raise_if_down()
         try:
             return self.call_without_deadlock(request)
         except StoreUnavailable as error:
-            self.outage.record(error)
+            self._down_until, self._down_message = monotonic() + _OUTAGE_SECONDS, str(error)
             raise
+
+    def raise_if_down(self) -> None:
+        """Repeats an outage's error for a few seconds, so that web requests do not each wait for the store."""
+        if monotonic() < self._down_until:
+            raise StoreUnavailable(self._down_message)
 
     def outbox_tables(self) -> list[OutboxTable]:
         """Returns the tables in which jobs of this store may wait. A test's store has none."""

@@ -9,7 +9,7 @@ from msgspec import Raw, json
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.web.api import jobs, work
+from duly.web.api import jobs, openapi, work
 from duly.web.api.operations import Operation, RequestContext
 from duly.web.api.resource import Resource
 
@@ -19,9 +19,7 @@ _OPERATIONS = [*jobs.operations, *work.operations]
 
 @cache
 def _document() -> Raw:
-    from duly.web.api.openapi import document
-
-    return Raw(json.encode(document(_OPERATIONS)))
+    return Raw(json.encode(openapi.document(_OPERATIONS)))
 
 
 async def _get_document(context: RequestContext) -> Raw:

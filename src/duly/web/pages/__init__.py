@@ -5,10 +5,9 @@ This file has the routes. Read `context.py` next, and then any page. `actions.py
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import ImmutableMultiDict
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,7 +16,7 @@ from starlette.routing import BaseRoute, Route
 from duly.app import App
 from duly.web.pages import actions, bulk, jobs, lists, overview
 from duly.web.pages.context import PageContext
-from duly.web.renderer import ASSET_NAMES, asset
+from duly.web.renderer import ASSETS, asset
 from duly.web.urls import read_form
 
 _PAGES: Final[dict[str, Callable[[PageContext], Response]]] = {
@@ -43,11 +42,10 @@ def routes(app: App, *, read_only: bool) -> list[BaseRoute]:
     async def change(request: Request) -> Response:
         if read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
-        form: ImmutableMultiDict[str, Any] = ImmutableMultiDict(await read_form(request))
-        return await run_in_threadpool(actions.perform, PageContext(app, request, read_only), form)
+        return await run_in_threadpool(actions.perform, PageContext(app, request, read_only), await read_form(request))
 
     return [
         *(Route(path, partial(show, page)) for path, page in _PAGES.items()),
-        *(Route(f"/static/{name}", partial(asset, name)) for name in ASSET_NAMES),
+        *(Route(f"/static/{name}", partial(asset, name)) for name in ASSETS),
         Route("/do/{action}", change, methods=["POST"]),
     ]

@@ -1,9 +1,9 @@
 """This module carries out the dashboard's buttons. Each one posts a form to `/do/{action}`."""
 
 from collections.abc import Callable
-from typing import Any, Final, TypeAlias
+from typing import Final
 
-from starlette.datastructures import ImmutableMultiDict
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
@@ -11,8 +11,6 @@ from duly.app import App
 from duly.web.pages import bulk
 from duly.web.pages.context import PageContext, filters_in
 from duly.web.urls import redirect, redirect_back
-
-Form: TypeAlias = ImmutableMultiDict[str, Any]
 
 _JOB_ACTIONS: Final = {"retry": App.retry, "cancel": App.cancel, "remove": App.remove}
 _NAMED_ACTIONS: Final[dict[str, Callable[[App, str], bool | None]]] = {
@@ -26,7 +24,7 @@ _NAMED_ACTIONS: Final[dict[str, Callable[[App, str], bool | None]]] = {
 }
 
 
-def perform(context: PageContext, form: Form) -> Response:
+def perform(context: PageContext, form: QueryParams) -> Response:
     """Carries out an action. The redirect's `did` and `n` parameters choose the notice that the next page shows."""
     app, request, action = context.app, context.request, context.request.path_params["action"]
     name, back = form.get("name", ""), form.get("back", "")
@@ -44,7 +42,7 @@ def perform(context: PageContext, form: Form) -> Response:
     raise HTTPException(404, "There is no such action.")
 
 
-def _act_on_selected(context: PageContext, verb: str, form: Form) -> Response:
+def _act_on_selected(context: PageContext, verb: str, form: QueryParams) -> Response:
     """Retries, cancels or removes the jobs whose ids are in the form."""
     ids, back = form.getlist("id"), form.get("back", "")
     if not ids:
@@ -57,7 +55,7 @@ def _act_on_selected(context: PageContext, verb: str, form: Form) -> Response:
     return redirect_back(context.request, back, did=verb, n=changed)
 
 
-def _act_on_matching(context: PageContext, verb: str, form: Form) -> Response:
+def _act_on_matching(context: PageContext, verb: str, form: QueryParams) -> Response:
     """Retries, cancels or removes every job that matches the form's filters."""
     filters, back = filters_in(form), form.get("back", "")
     if not filters:
@@ -72,6 +70,6 @@ def _act_on_matching(context: PageContext, verb: str, form: Form) -> Response:
     return redirect_back(context.request, back, did=verb, n=changed)
 
 
-def _confirm(context: PageContext, verb: str, form: Form, total: int | None = None) -> Response:
+def _confirm(context: PageContext, verb: str, form: QueryParams, total: int | None = None) -> Response:
     cancel = redirect_back(context.request, form.get("back", "")).headers["location"]
     return context.render("confirm", verb=verb, form=form, filters=filters_in(form), total=total, cancel=cancel)

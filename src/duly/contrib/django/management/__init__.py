@@ -1,1 +1,1 @@
-"""This package adds duly's commands to manage.py. Read `command_proxy.py` first."""
+"""This package adds duly's commands to manage.py. Read `commands/duly.py` first."""

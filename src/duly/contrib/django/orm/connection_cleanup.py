@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, cast
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
+from django.db.backends.signals import connection_created
 
 from duly.client.core import Core
 from duly.client.extend.middleware import Steps
@@ -18,7 +19,7 @@ def prepare_connections(core: Core) -> None:
     """Sets up query cancellation and the connection pools, as a worker starts."""
     if core.client.test_clock:
         return
-    watch_queries()
+    connection_created.connect(watch_queries)
     for alias in connections:
         if connections.settings[alias]["OPTIONS"].get("pool") and connections[alias].vendor == "postgresql":
             from duly.contrib.django.orm.connection_pool import fit_pool_to_jobs

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Final
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
 
 from duly.client.error_text import locate
 from duly.runtime.threads import start_thread
@@ -21,11 +20,6 @@ _POLL: Final = 0.02
 _TIME_TO_UNWIND: Final = 1.0
 _TIME_TO_CANCEL: Final = 3.0
 _current: Final[ContextVar["JobQueries | None"]] = ContextVar("duly.django.queries", default=None)
-
-
-def watch_queries() -> None:
-    """Makes each new connection record which job used it last."""
-    connection_created.connect(_add_wrapper)
 
 
 class JobQueries:
@@ -116,7 +110,8 @@ class _ExecuteWrapper:
             raise
 
 
-def _add_wrapper(connection: BaseDatabaseWrapper, **_: object) -> None:
+def watch_queries(connection: BaseDatabaseWrapper, **_: object) -> None:
+    """Makes a new connection record which job used it last."""
     wrappers = connection.execute_wrappers
     if connection.vendor in ("postgresql", "sqlite") and not any(type(each) is _ExecuteWrapper for each in wrappers):
         wrappers.insert(0, _ExecuteWrapper(connection))  # `execute_wrapper()` takes the last one off as it ends

@@ -115,7 +115,7 @@ class TransactionSender:
 
     def _deliver(self, page: Sequence[PendingEntry]) -> list[Delivered]:
         if self._table:
-            self._client.outage.raise_if_recent()
+            self._client.raise_if_down()
             # Send older rows of these tasks first. If one arrived later, it would replace the newer job.
             if tasks := {each.entry.task for each in page if _replaces(each.entry)}:
                 sweep(self._core, self._table, task__in=tasks, id__lt=page[0].entry.id)

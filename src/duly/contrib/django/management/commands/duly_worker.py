@@ -1,9 +1,9 @@
 """This module has `manage.py duly_worker`."""
 
-from duly.contrib.django.management.command_proxy import CommandProxy
+from duly.contrib.django.management.commands import duly
 
 
-class Command(CommandProxy):
+class Command(duly.Command):
     """A proxy for `duly worker`."""
 
     help = "Run this project's jobs. It takes the options of `duly worker`."
