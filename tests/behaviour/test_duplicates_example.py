@@ -1,3 +1,5 @@
+"""`examples/duplicates.py` finds the equal files in a folder."""
+
 import os
 import shutil
 import subprocess

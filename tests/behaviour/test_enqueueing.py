@@ -1,3 +1,5 @@
+"""Every way to enqueue a job stores it, with the arguments and options that it was given."""
+
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date

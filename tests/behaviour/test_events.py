@@ -1,3 +1,5 @@
+"""Listeners hear what happens to jobs, and cannot harm them."""
+
 import asyncio
 
 import pytest

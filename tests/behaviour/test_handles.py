@@ -1,3 +1,5 @@
+"""A handle waits for its job's result, however many others are waiting."""
+
 import asyncio
 import pickle
 import threading
@@ -43,7 +45,7 @@ def test_an_app_without_the_task_gets_the_stored_form(app, day, url, namespace):
         assert other.handle(handle.id).result() == "2000-01-01"
 
 
-def test_every_ending_wakes_its_waiters_without_the_poll(app, day, monkeypatch):
+def test_every_outcome_wakes_its_waiters_without_the_poll(app, day, monkeypatch):
     monkeypatch.setattr(results, "_POLL", 3600)
     done, dead, cancelled, removed = handles = [day.enqueue(number) for number in (2000, 0, 1, 1)]
     with ThreadPoolExecutor(5) as pool:

@@ -77,24 +77,24 @@ def test_a_start_hook_can_keep_the_handler_from_running(app, jobs, invert):
     assert (handle.result(), app.get(handle.id).attempts) == (0.5, 1)
 
 
-def test_a_keeper_counts_each_ending_once_even_if_it_fails(app, jobs, invert):
+def test_a_keeper_counts_each_outcome_once_even_if_it_fails(app, jobs, invert):
     totals, failures = [], [OSError()]
 
     def tell_keeper(plan):
         if plan.ends:
-            plan.writes.append(Post("tally", "tally:all", b"", after(10)))
+            plan.writes.append(Post("counter", "counter:all", b"", after(10)))
 
-    def tally(turn):
+    def counter(turn):
         total = int(turn.state or 0) + len(turn.messages)
         turn.state = str(total).encode()
-        turn.emit("tally.changed", total=total)
+        turn.emit("counter.changed", total=total)
         if failures:
             raise failures.pop()
         yield from ()
 
     app.core.hooks.on_move(tell_keeper)
-    app.core.hooks.keepers["tally"] = tally
-    app.on("tally.changed")(lambda event: totals.append(event.data["total"]))
+    app.core.hooks.keepers["counter"] = counter
+    app.on("counter.changed")(lambda event: totals.append(event.data["total"]))
     app.enqueue_many(invert.bind(number) for number in range(3))
     jobs.advance(10)
     assert (totals, failures) == ([], [])

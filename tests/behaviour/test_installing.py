@@ -25,6 +25,7 @@ def run(folder, *command):
     return done.stdout.strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_package_runs_a_job(tmp_path, monkeypatch, source):
     for variable in ("DULY_URL", "PYTHONPATH", "GIT_DIR", "GIT_INDEX_FILE"):

@@ -1,3 +1,5 @@
+"""Counting, listing, cancelling, retrying and removing jobs, and pausing queues."""
+
 import asyncio
 from datetime import timedelta
 from itertools import islice

@@ -83,14 +83,14 @@ def test_the_changes_of_a_request_apply_once_while_its_reads_go_on(client):
 def test_requests_that_fit_the_budget_are_each_read_at_one_instant(client):
     """Three of them ask for more than the budget together, and a counter rises after each exchange."""
     reads = [RecordsByKey(["sum"]), JobsInLane("ready", "mail", 3, bodies=True), RecordsByKey(["sum"])]
-    tickets = [PendingRequest(Request(reads=reads), ()) for _ in range(3)]
+    requests = [PendingRequest(Request(reads=reads), ()) for _ in range(3)]
     with closing(Sender(client.store, None)) as sender:
         allow(client, 450)
-        sender.queue += tickets
+        sender.queue += requests
         while sender.queue:
             client.run(write(Add("sum", 1)))
             sender.send(sender.next_batch(), lambda error: False)
-    sums = [[found[0].count for found in ticket.result().reads[:3:2]] for ticket in tickets]
+    sums = [[found[0].count for found in request.result().reads[:3:2]] for request in requests]
     assert [first for first, _ in sums] == [last for _, last in sums]
     assert len({first for first, _ in sums}) > 1
 

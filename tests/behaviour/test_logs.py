@@ -1,3 +1,5 @@
+"""The log says what happened, and shows no job's data and no password."""
+
 import logging
 
 import pytest

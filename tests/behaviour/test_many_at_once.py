@@ -13,13 +13,13 @@ def turns_in(changes):
     return sum(type(write) is Ack for change in changes for write in change)
 
 
-def test_joined_changes_are_cut_at_2000_jobs_and_a_refusal_keeps_its_index(app):
-    """A worker with thousands of slots can have that many endings at once."""
+def test_coalesced_changes_are_cut_at_2000_jobs_and_a_refusal_keeps_its_index(app):
+    """A worker with thousands of slots can have that many outcomes at once."""
     client = app.core.client
-    joining = [(insert(number), Post("kind", "key", b"line", coalesces=True)) for number in range(2010)]
-    assert client.run(commit_coalesced(joining[2005:2006])) == {}
+    changes_with_messages = [(insert(number), Post("kind", "key", b"line", coalesces=True)) for number in range(2010)]
+    assert client.run(commit_coalesced(changes_with_messages[2005:2006])) == {}
     changes = watch_changes(app)
-    assert list(client.run(commit_coalesced(joining))) == [2005]
+    assert list(client.run(commit_coalesced(changes_with_messages))) == [2005]
     assert [sum(type(write) is Insert for write in change) for change in changes] == [2000, 10, *[1] * 10]
     assert counts(app) == {"ready": 2010}
 

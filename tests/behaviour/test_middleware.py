@@ -1,3 +1,5 @@
+"""Middleware runs around handlers, and may skip, repeat or delay them."""
+
 import asyncio
 from contextvars import ContextVar
 
@@ -48,7 +50,7 @@ def test_the_first_middleware_is_outermost_and_each_sees_the_result(app, jobs, i
 
 def test_middleware_can_skip_repeat_rescue_or_fail_a_job(app, jobs, invert, trail):
     @app.middleware
-    def steer(job):
+    def control(job):
         if job.label == "skip":
             return -1.0
         if job.label == "abort":
@@ -106,11 +108,11 @@ def test_a_handler_does_not_begin_if_the_lease_lapsed_while_middleware_waited(ap
     def wait_a_moment(job):
         waits.append(job.id)
         if len(waits) == 1:  # as a late renewal would
-            job.holder.lapsed_at, jobs.instant = jobs.instant, jobs.instant + 1
+            job.owner.lapsed_at, jobs.instant = jobs.instant, jobs.instant + 1
         yield 0.001
         try:
             return (yield)
-        except BaseException:  # to insist does not help
+        except BaseException:  # a second try is refused too
             return (yield)
 
     def work():
@@ -124,7 +126,7 @@ def test_a_handler_does_not_begin_if_the_lease_lapsed_while_middleware_waited(ap
     assert (calls, app.get(handle.id).state, app.get(handle.id).attempts) == ([2], "done", 1)
 
 
-def test_nor_does_it_begin_in_a_worker_that_is_stopping(app, jobs):
+def test_a_handler_does_not_begin_in_a_worker_that_is_stopping(app, jobs):
     worker, calls = Worker(app.core, Settings()), []
 
     @app.middleware

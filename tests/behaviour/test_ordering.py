@@ -1,3 +1,5 @@
+"""The order in which jobs run: by priority, by arrival, and by when they are due."""
+
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest

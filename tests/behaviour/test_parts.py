@@ -1,3 +1,5 @@
+"""A long job works in parts: it snoozes, saves its state and reports its progress."""
+
 import pytest
 
 import duly

@@ -1,3 +1,5 @@
+"""Finished jobs are pruned after `keep`, and leave nothing behind."""
+
 import sqlite3
 from contextlib import closing
 from datetime import timedelta

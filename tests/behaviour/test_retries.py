@@ -1,3 +1,5 @@
+"""A job that fails is retried by its task's rule, and its failures are recorded."""
+
 import asyncio
 import threading
 from itertools import pairwise

@@ -1,3 +1,5 @@
+"""What can be declared as a task, what it is named, and how its arguments reach it."""
+
 import asyncio
 import functools
 import inspect

@@ -1,3 +1,5 @@
+"""`app.testing()` runs jobs in a private store, with a clock that the test moves."""
+
 import asyncio
 import os
 import tempfile

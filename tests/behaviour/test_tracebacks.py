@@ -1,3 +1,5 @@
+"""A failed job's traceback is the one that Python would print, from the handler on."""
+
 import traceback
 
 import pytest

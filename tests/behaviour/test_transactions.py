@@ -1,3 +1,5 @@
+"""`within` and `complete` commit a job together with the caller's own rows."""
+
 import asyncio
 import sqlite3
 from contextlib import closing, suppress

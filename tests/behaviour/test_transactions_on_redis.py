@@ -1,3 +1,5 @@
+"""Redis cannot join the caller's transaction, and the error says what to do instead."""
+
 import sqlite3
 from contextlib import closing
 

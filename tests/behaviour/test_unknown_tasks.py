@@ -1,3 +1,5 @@
+"""A worker holds the jobs of a task that it does not know, for a worker that does."""
+
 import duly
 from support.jobs import counts
 

@@ -1,4 +1,4 @@
-"""Each test stops a real server. The first enqueue of an outage waits for it, and these wait less than users' do."""
+"""Offline sync, through outages of a real server. The first enqueue of an outage times out sooner than for users."""
 
 import asyncio
 import sqlite3
@@ -10,14 +10,16 @@ import pytest
 
 import duly
 from duly.model.reads import RecordsByPrefix
+from duly.model.writes import Post
 from duly.runtime.procedures import read
 from support.proxy import Proxy
+from support.rows import watch_changes
 from support.servers import SERVERS, RedisServer
 from support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
+def short_timeouts(monkeypatch):
     monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0.1)
 
 
@@ -32,14 +34,14 @@ class LockedFile:
     """The outage of a SQLite store: someone else's transaction holds it."""
 
     def __init__(self, path):
-        self.path, self.url, self._holder = path, f"sqlite:///{path}", None
+        self.path, self.url, self._locker = path, f"sqlite:///{path}", None
 
     def stop(self):
-        self._holder = sqlite3.connect(self.path, isolation_level=None)
-        self._holder.execute("BEGIN EXCLUSIVE")
+        self._locker = sqlite3.connect(self.path, isolation_level=None)
+        self._locker.execute("BEGIN EXCLUSIVE")
 
     def start(self):
-        self._holder.close()
+        self._locker.close()
 
 
 @pytest.fixture
@@ -101,6 +103,16 @@ def test_jobs_wait_out_an_outage_and_arrive_once_in_order(store, make_app):
     assert app.core.client.run(read(RecordsByPrefix("offline:", 1))) == []
 
 
+def test_a_bulk_enqueue_coalesces_its_messages_as_it_would_without_offline(make_app):
+    app = make_app()
+    record, ran = recording(app, limit=duly.Limit(1))
+    changes = watch_changes(app)
+    app.enqueue_many(record.bind(n) for n in range(20))
+    assert sum(type(write) is Post for change in changes for write in change) == 1
+    app.work(burst=True)
+    assert sorted(ran) == list(range(20))
+
+
 @on_servers
 def test_only_the_first_enqueue_of_an_outage_tries_the_store(store, make_app):
     store.stop()
@@ -149,7 +161,7 @@ def test_keys_limits_and_batches_hold_whoever_pushes(store, make_app, pusher_kno
     def total(items: list[int]) -> int:
         return sum(items)
 
-    holder = record.using(key="a").enqueue(1)
+    key_owner = record.using(key="a").enqueue(1)
     store.stop()
     kept = record.using(key="a").enqueue(2)
     refused = record.using(key="a", on_conflict="raise").enqueue(3)
@@ -162,7 +174,16 @@ def test_keys_limits_and_batches_hold_whoever_pushes(store, make_app, pusher_kno
     assert app.get(limited.id).state == "held"
     app.work(burst=True)
     assert sorted(ran, key=str) == [1, 6, 8, "once"]
-    assert [handle.result(5) for handle in (holder, kept, replacing[-1], *twins, *members)] == [1, 1, 6, 7, 7, 6, 6, 6]
+    assert [handle.result(5) for handle in (key_owner, kept, replacing[-1], *twins, *members)] == [
+        1,
+        1,
+        6,
+        7,
+        7,
+        6,
+        6,
+        6,
+    ]
     with pytest.raises(duly.JobFailed, match="DuplicateJob"):
         refused.result(5)
 
@@ -214,11 +235,12 @@ def test_enqueue_hooks_run_once_at_the_call(store, make_app):
 
 
 @on_servers
+@pytest.mark.slow
 def test_a_first_try_that_was_stored_after_all_is_not_stored_again(store, make_app, monkeypatch):
     with Proxy(store) as proxy:
         app = make_app(proxy.url)
         record, ran = recording(app)
-        app.remove(record.using(key="k").enqueue(0).id)  # so that the server has its code for the next
+        app.remove(record.using(key="k").enqueue(0).id)  # so that the server has loaded its script before the next call
         monkeypatch.setattr("duly.store.batching.request_batcher.RETRY_TIMEOUT", 0)
         proxy.drop_next_reply(b"record")
         handle = record.using(key="k").enqueue(1)

@@ -1,3 +1,5 @@
+"""Offline sync across processes that share a file, fork, or are killed."""
+
 import signal
 
 import pytest
@@ -8,7 +10,7 @@ from support.waiting import wait_until
 SHOP = """
     from duly.store.batching import request_batcher
 
-    request_batcher.RETRY_TIMEOUT = float(os.environ.get("PATIENCE", request_batcher.RETRY_TIMEOUT))
+    request_batcher.RETRY_TIMEOUT = float(os.environ.get("RETRY_TIMEOUT", request_batcher.RETRY_TIMEOUT))
     offline = duly.Offline({outbox!r}, interval=0.05, auto_sync={auto_sync})
     app = duly.App({url!r}, namespace={namespace!r}, keep={keep}, offline=offline)
 
@@ -16,7 +18,7 @@ SHOP = """
     def record(who: str, n: int):
         note(who, n)
 """
-IMPATIENT = {"PATIENCE": "0.1"}
+SHORT_TIMEOUT = {"RETRY_TIMEOUT": "0.1"}
 
 
 def make_shop(project, auto_sync, keep=3600):
@@ -30,7 +32,7 @@ def test_a_push_that_is_killed_at_any_exchange_repeats_no_job_even_one_that_has_
     shop = make_shop(project, auto_sync=False, keep=0)
     own_server.stop()
     filling = "import shop\nshop.app.enqueue_many(shop.record.bind('a', n) for n in range(1300))"
-    assert project.script(filling, env=IMPATIENT).wait() == 0
+    assert project.script(filling, env=SHORT_TIMEOUT).wait() == 0
     own_server.start()
     pushing = """
         import os, signal, shop
@@ -53,6 +55,7 @@ def test_a_push_that_is_killed_at_any_exchange_repeats_no_job_even_one_that_has_
     assert project.lines() == [f"a {n}" for n in range(1300)]
 
 
+@pytest.mark.slow
 def test_processes_that_share_a_file_keep_their_order_through_a_crash_of_the_server(project, own_server):
     shop = make_shop(project, auto_sync=True)
     producing = """
@@ -65,7 +68,7 @@ def test_processes_that_share_a_file_keep_their_order_through_a_crash_of_the_ser
             shop.time.sleep(0.005)
         shop.app.close()
     """
-    producers = {who: project.script(producing, env={"WHO": who} | IMPATIENT) for who in "abc"}
+    producers = {who: project.script(producing, env={"WHO": who} | SHORT_TIMEOUT) for who in "abc"}
 
     def each_sends_more():
         before = len(project.lines("sent"))
@@ -99,13 +102,14 @@ def test_a_worker_pushes_what_a_killed_producer_and_its_forked_child_left(projec
         shop.record.enqueue("parent" if child else "child", 2)
         os.kill(os.getpid(), 9)
     """
-    assert project.script(producing, env=IMPATIENT).wait() == -signal.SIGKILL
+    assert project.script(producing, env=SHORT_TIMEOUT).wait() == -signal.SIGKILL
     own_server.start()
     project.worker("--concurrency", 1)
     assert project.wait_for_lines(3) == ["parent 1", "child 2", "parent 2"]
 
 
 @pytest.mark.stores("redis")
+@pytest.mark.slow
 def test_a_job_in_the_offline_file_can_be_cancelled_by_its_id(own_server, url, tmp_path):
     with duly.App(url, offline=duly.Offline(str(tmp_path / "outbox.db"), auto_sync=False)) as app:
         own_server.stop()

@@ -1,5 +1,8 @@
+"""A plain app imports only what a producer needs, so that it starts quickly."""
+
 import subprocess
 import sys
+from importlib.util import find_spec
 
 FOR_OTHER_PROGRAMS = """
     asyncio click cronsim hiredis psycopg rich starlette
@@ -17,3 +20,8 @@ def test_a_plain_app_loads_no_worker_no_other_store_and_nothing_that_operators_u
     loaded = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=True).stdout.split()
     assert "duly.store.sqlite" in loaded
     assert set(FOR_OTHER_PROGRAMS.split()).intersection(loaded) == set()
+
+
+def test_every_module_that_is_listed_exists():
+    """Otherwise the test above would pass for a module that has been renamed."""
+    assert [name for name in FOR_OTHER_PROGRAMS.split() if find_spec(name) is None] == []

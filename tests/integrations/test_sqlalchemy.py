@@ -1,4 +1,4 @@
-"""Each story is told once, as a coroutine, on every driver: `done` awaits what an async driver gives."""
+"""Transactions through SQLAlchemy. Each test is a coroutine that runs on every driver, sync or async."""
 
 import asyncio
 import inspect
@@ -25,6 +25,7 @@ sqlite_drivers = pytest.mark.parametrize("driver", DRIVERS["sqlite"])
 
 
 async def done(value):
+    """Return what a driver's call gives, awaiting it if the driver is async."""
     return await value if inspect.isawaitable(value) else value
 
 
@@ -110,6 +111,8 @@ def double(app):
 
 
 def story(test):
+    """Make a test of a coroutine function."""
+
     def run(**fixtures):
         asyncio.run(test(**fixtures))
 

@@ -30,6 +30,7 @@ def pyright(folder):
     return {each["range"]["start"]["line"] + 1: each["message"] for each in found if each["severity"] == "error"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", [mypy, pyright])
 @pytest.mark.parametrize("name", [USES, pytest.param("django_uses.py", marks=NEEDS_DJANGO)])
 def test_each_wrong_use_is_caught_and_each_right_one_passes(checker, name, tmp_path):

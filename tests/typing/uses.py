@@ -93,7 +93,7 @@ def inside_a_handler() -> None:
     raise duly.Snooze("soon")  # wrong
 
 
-def looking() -> None:
+def reading() -> None:
     assert_type(app.counts()["ready"], int)
     assert_type(app.get("id"), duly.Job | None)
     assert_type(next(app.jobs(state="dead")).created_at, datetime)

@@ -21,7 +21,6 @@ Check: TypeAlias = Callable[[str, Any], Any]
 
 _LARGEST_META: Final = 64 * 1024
 _INHERITABLE: Final = frozenset({"priority", "label", "meta"})  # what a workflow's steps inherit
-_IN_NOTES: Final = frozenset(Notes.__struct_fields__)
 
 
 class JobOptions(TypedDict, total=False):
@@ -91,8 +90,6 @@ class Options(Struct, frozen=True):
                 extra[option] = extras[option](option, value)
         if not _INHERITABLE.isdisjoint(fields):
             fields["chosen"] = self.chosen | _INHERITABLE.intersection(fields)
-        if _IN_NOTES.isdisjoint(fields):
-            return replace(self, **fields, extra=extra)
         return self.changed(**fields, extra=extra)
 
 
