@@ -225,7 +225,7 @@ def test_a_send_may_use_its_own_buffer(make):
     wait_until(lambda: sent == ["a", "b"])
 
 
-def test_async_sends_share_a_loop_and_async_callers_have_twins(make):
+def test_async_sends_share_a_loop_and_async_callers_have_async_methods(make):
     loops = []
 
     async def send(items):

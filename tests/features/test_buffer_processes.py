@@ -10,8 +10,8 @@ from support.processes import Project
 PREAMBLE = """
 import asyncio, multiprocessing, os, signal, sys, threading
 import duly
-from support.shared_files import Stage
-stage = Stage(".")
+from support.shared_files import SharedFiles
+files = SharedFiles(".")
 
 def send(items):
     for item in items:

@@ -1,4 +1,4 @@
-"""A waiting job rises as its deadline nears, and what happens when it misses it."""
+"""A waiting job's priority rises as its deadline nears, and what happens when the job misses it."""
 
 import sys
 import threading
@@ -14,7 +14,7 @@ from duly.store.contract import Claim, Exchange
 
 
 @pytest.fixture
-def heard(app, jobs):
+def emitted(app, jobs):
     """Events about deadlines, each with the seconds since the test began."""
     events, start = [], jobs.now
 
@@ -43,12 +43,12 @@ def declare(app, ran):
     return declare
 
 
-def story(heard):
-    return [(name, at) for name, at, _ in heard if name != "boosted"]
+def timeline(emitted):
+    return [(name, at) for name, at, _ in emitted if name != "boosted"]
 
 
-def boosts(heard):
-    return [(round(at), data["new_priority"]) for name, at, data in heard if name == "boosted"]
+def boosts(emitted):
+    return [(round(at), data["new_priority"]) for name, at, data in emitted if name == "boosted"]
 
 
 @pytest.mark.parametrize(
@@ -85,67 +85,67 @@ def test_a_boosted_job_overtakes_others(app, jobs, ran):
     assert ran == [60, 0, 30]
 
 
-def test_boosts_are_announced_and_keep_their_interval(app, jobs, declare, heard):
+def test_boosts_are_announced_and_keep_their_interval(app, jobs, declare, emitted):
     id = declare(interval=7).using(deadline=timedelta(seconds=100), delay=1000).enqueue().id
     jobs.advance(200)
-    events = [data for name, _, data in heard if name == "boosted"]
+    events = [data for name, _, data in emitted if name == "boosted"]
     about = {"id": id, "task": "ship", "queue": "default"}
     assert events[0] == about | {"old_priority": 0, "new_priority": 13, "time_left": 43}
     assert all(earlier["new_priority"] == later["old_priority"] for earlier, later in pairwise(events))
-    assert [at for at, _ in boosts(heard)] == list(range(57, 107, 7))
+    assert [at for at, _ in boosts(emitted)] == list(range(57, 107, 7))
     assert (app.get(id).state, app.get(id).priority) == ("scheduled", 95)
 
 
-def test_a_deadline_shorter_than_the_interval_still_boosts(jobs, declare, heard):
+def test_a_deadline_shorter_than_the_interval_still_boosts(jobs, declare, emitted):
     declare().using(deadline=4, delay=1000).enqueue()
     jobs.advance(3.5)
-    assert boosts(heard) == [(3, 48)]
+    assert boosts(emitted) == [(3, 48)]
 
 
-def test_a_long_deadline_is_rewritten_only_when_the_priority_changes(jobs, declare, heard):
+def test_a_long_deadline_is_rewritten_only_when_the_priority_changes(jobs, declare, emitted):
     declare(max_priority=4).using(deadline=80_000, delay=100_000).enqueue()
     jobs.advance(80_000)
-    assert boosts(heard) == [(45_000, 1), (55_000, 2), (65_000, 3), (75_000, 4)]
+    assert boosts(emitted) == [(45_000, 1), (55_000, 2), (65_000, 3), (75_000, 4)]
 
 
 @pytest.mark.parametrize("curve", ["linear", "step", lambda left, base: 0, lambda left, base: 1 / 0, lambda *_: "high"])
-def test_a_priority_never_drops_and_a_bad_curve_loses_nothing(app, jobs, declare, heard, curve):
+def test_a_priority_never_drops_and_a_bad_curve_loses_nothing(app, jobs, declare, emitted, curve):
     id = declare(curve).using(deadline=20, priority=99, delay=1000).enqueue().id
     jobs.advance(30)
-    assert (app.get(id).priority, boosts(heard), story(heard)) == (99, [], [("deadline_missed", 20)])
+    assert (app.get(id).priority, boosts(emitted), timeline(emitted)) == (99, [], [("deadline_missed", 20)])
 
 
-def test_a_missed_deadline_is_announced_once_and_the_job_runs(app, jobs, declare, heard, ran):
+def test_a_missed_deadline_is_announced_once_and_the_job_runs(app, jobs, declare, emitted, ran):
     declare().using(deadline=20, delay=60).enqueue(17)
     jobs.advance(100)
-    assert (story(heard), ran) == ([("deadline_missed", 20)], [17])
+    assert (timeline(emitted), ran) == ([("deadline_missed", 20)], [17])
 
 
-def test_a_miss_can_end_the_job_and_a_retry_forgives_it(app, jobs, declare, heard, ran):
+def test_a_miss_can_end_the_job_and_a_retry_forgives_it(app, jobs, declare, emitted, ran):
     handle = declare(on_miss="dead").using(deadline=20, delay=60).enqueue(17)
     jobs.advance(100)
-    assert (story(heard), ran) == ([("deadline_missed", 20), ("dead", 20)], [])
+    assert (timeline(emitted), ran) == ([("deadline_missed", 20), ("dead", 20)], [])
     with pytest.raises(duly.JobFailed, match="DEADLINE_MISSED"):
         handle.result()
     assert app.retry(handle.id)
     jobs.drain()
-    assert (len(story(heard)), ran) == (2, [17])
+    assert (len(timeline(emitted)), ran) == (2, [17])
 
 
 @pytest.mark.parametrize("on_miss", ["run", "dead"])
-def test_a_miss_counts_even_if_no_worker_was_up(app, jobs, declare, heard, ran, on_miss):
+def test_a_miss_counts_even_if_no_worker_was_up(app, jobs, declare, emitted, ran, on_miss):
     ship = declare(on_miss=on_miss)
     ids = [ship.using(deadline=20).enqueue(order).id for order in range(3)]
     jobs.instant += 60 * SECOND
     jobs.advance(60)
-    assert sorted(data["id"] for name, _, data in heard if name == "deadline_missed") == ids
+    assert sorted(data["id"] for name, _, data in emitted if name == "deadline_missed") == ids
     assert ran == ([0, 1, 2] if on_miss == "run" else [])
     if on_miss == "dead":
         assert {(job.reason, job.attempts, job.started_at) for job in app.jobs()} == {("DEADLINE_MISSED", 0, None)}
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_a_run_that_starts_in_time_may_finish_late_but_not_retry(app, jobs, heard, fails):
+def test_a_run_that_starts_in_time_may_finish_late_but_not_retry(app, jobs, emitted, fails):
     @app.task(urgency=duly.Urgency(on_miss="dead"), retry=duly.Retry(3, base=100))
     def ship() -> None:
         jobs.instant += 30 * SECOND
@@ -154,7 +154,7 @@ def test_a_run_that_starts_in_time_may_finish_late_but_not_retry(app, jobs, hear
     id = ship.using(deadline=20).enqueue().id
     jobs.drain()
     assert (app.get(id).state, app.get(id).attempts) == ("dead" if fails else "done", 1)
-    assert story(heard) == ([("deadline_missed", 30), ("dead", 30)] if fails else [])
+    assert timeline(emitted) == ([("deadline_missed", 30), ("dead", 30)] if fails else [])
 
 
 def test_a_job_is_boosted_between_its_attempts(app, jobs):
@@ -167,14 +167,14 @@ def test_a_job_is_boosted_between_its_attempts(app, jobs):
     assert (app.get(id).attempts, app.get(id).priority) == (3, 76)
 
 
-def test_a_cancelled_job_that_is_retried_in_time_keeps_its_deadline(app, jobs, declare, heard):
+def test_a_cancelled_job_that_is_retried_in_time_keeps_its_deadline(app, jobs, declare, emitted):
     app.pause("default")
     handle = declare().using(deadline=100).enqueue()
     handle.cancel()
     jobs.advance(60)
     app.retry(handle.id)
     jobs.advance(40)
-    assert (app.get(handle.id).priority, story(heard)) == (95, [("deadline_missed", 100)])
+    assert (app.get(handle.id).priority, timeline(emitted)) == (95, [("deadline_missed", 100)])
 
 
 @pytest.mark.parametrize("noticed", [True, False])
@@ -228,7 +228,7 @@ def test_a_producer_that_lacks_the_task_gets_its_urgency(app, jobs, declare):
     assert app.get(id).reason == "DEADLINE_MISSED"
 
 
-def test_a_job_that_finishes_early_leaves_nothing_past_its_deadline(app, jobs, declare, heard):
+def test_a_job_that_finishes_early_leaves_nothing_past_its_deadline(app, jobs, declare, emitted):
     def messages_wait():
         connection = app.core.client.store.connection()
         claim = Claim("onlooker", kinds=["deadline"], keepers=1)
@@ -243,7 +243,7 @@ def test_a_job_that_finishes_early_leaves_nothing_past_its_deadline(app, jobs, d
     assert messages_wait()
     jobs.advance(100)
     assert not messages_wait()
-    assert app.core.client.run(records("deadline")) == heard == []
+    assert app.core.client.run(records("deadline")) == emitted == []
 
 
 @pytest.mark.parametrize(
@@ -266,6 +266,7 @@ def test_a_wrong_option_raises_where_it_is_written(write, message):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_an_urgency_function_that_hangs_or_exits_stops_nothing_else(app, jobs, caplog):
     over = threading.Event()
 

@@ -1,3 +1,5 @@
+"""Batch tasks: when members go out, what the fused job gets from them, and what happens when they fail."""
+
 import asyncio
 import json
 import sys
@@ -115,7 +117,7 @@ def test_a_delayed_member_joins_when_it_is_due(app, jobs, notify, sent):
     assert (sent[1:], leftovers(app)) == ([("ada", "ac")], [])
 
 
-def test_the_fused_job_takes_the_most_of_each_member(app, jobs):
+def test_the_fused_job_takes_the_highest_priority_earliest_deadline_and_longest_timeout(app, jobs):
     events, seen = [], []
     app.on("job.fused")(events.append)
 
@@ -176,7 +178,7 @@ def test_by_chooses_the_key_and_fuse_the_payload(app, jobs):
         return dict(Counter(click.day for click in clicks))
 
     @app.batch(size=9, window=1, by=attrgetter("page"), fuse=count_days)
-    def tally(page: str, days: dict[date, int]) -> None:
+    def count_items(page: str, days: dict[date, int]) -> None:
         seen.append((page, days))
 
     @app.batch(size=9, window=2, by=lambda click: click.day)
@@ -190,7 +192,7 @@ def test_by_chooses_the_key_and_fuse_the_payload(app, jobs):
     day = date(2027, 1, 4)
     clicks = [Click("/", day), Click("/buy", day), Click("/", day)]
     for click in clicks:
-        tally.enqueue(click), store.enqueue(click), add.enqueue("ada", 2)
+        count_items.enqueue(click), store.enqueue(click), add.enqueue("ada", 2)
     jobs.advance(3)
     assert sorted(seen[:2]) == [("/", {day: 2}), ("/buy", {day: 1})]
     assert seen[2:] == [clicks, ("ada", 6)]
@@ -329,7 +331,7 @@ def test_a_members_handle_resolves_however_long_the_fused_job_waits(app, jobs):
     assert member.result(0) == 1
 
 
-def test_a_members_missed_deadline_is_told_once(app, jobs):
+def test_a_members_missed_deadline_is_reported_once(app, jobs):
     missed = []
     app.on("job.deadline_missed")(missed.append)
 
@@ -391,7 +393,7 @@ def test_members_run_after_their_task_stops_being_a_batch(app, jobs, other_app, 
 
     members = [notify.enqueue("ada", "a"), notify.using(delay=30).enqueue("bob", "b")]
     other_app.jobs_.advance(60)
-    assert app.counts()["done"] == 0  # in a deploy that goes the other way, a worker that fuses may yet come
+    assert app.counts()["done"] == 0  # the deploy may be adding @app.batch, so a worker that fuses may yet come
     other_app.jobs_.advance(60)
     assert [member.result(0) for member in members] == [97, 98]
 

@@ -1,3 +1,5 @@
+"""The example of batched webhooks works as its page says."""
+
 import re
 import subprocess
 import sys

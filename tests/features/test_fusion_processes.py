@@ -7,6 +7,7 @@ import pytest
 from support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_each_member_is_in_exactly_one_batch_whoever_is_killed(project):
     shop = project.module(
         """
@@ -41,6 +42,7 @@ def test_each_member_is_in_exactly_one_batch_whoever_is_killed(project):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_a_slow_fuse_does_not_cost_the_worker_its_other_jobs(project):
     shop = project.module(
         """
@@ -55,14 +57,14 @@ def test_a_slow_fuse_does_not_cost_the_worker_its_other_jobs(project):
             return len(items)
 
         @app.batch(size=1, window=0, fuse=merge)
-        def tally(count: int): ...
+        def count_items(count: int): ...
         """,
         lease=1,
     )
     project.work().ready()
     shop.long.enqueue()
     project.wait_for_lines(1)
-    member = shop.tally.enqueue(1)
+    member = shop.count_items.enqueue(1)
     project.wait_for_lines(1, of="fuse")
     project.work().ready()
     member.result(15)
@@ -73,15 +75,16 @@ def test_a_slow_fuse_does_not_cost_the_worker_its_other_jobs(project):
 def test_a_fuse_that_exits_does_not_end_the_worker(project):
     shop = project.module("""
         @app.batch(size=1, window=0, fuse=lambda items: sys.exit(1))
-        def tally(count: int): ...
+        def count_items(count: int): ...
     """)
     worker = project.work().ready()
-    member = shop.tally.enqueue(1)
+    member = shop.count_items.enqueue(1)
     wait_until(lambda: not worker.running or shop.app.get(member.id).state == "dead")
     assert worker.running
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_a_fuse_that_outlasts_its_keepers_claim_still_goes_out(project):
     shop = project.module("""
         def merge(items):
@@ -89,9 +92,9 @@ def test_a_fuse_that_outlasts_its_keepers_claim_still_goes_out(project):
             return sum(items)
 
         @app.batch(size=2, window=60, fuse=merge)
-        def tally(total: int) -> int:
+        def count_items(total: int) -> int:
             return total
     """)
-    members = shop.app.enqueue_many(shop.tally.bind(n) for n in (1, 2))
+    members = shop.app.enqueue_many(shop.count_items.bind(n) for n in (1, 2))
     project.work()
     assert [member.result(30) for member in members] == [3, 3]

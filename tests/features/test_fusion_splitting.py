@@ -1,4 +1,4 @@
-"""What one member of a batch brings never harms the others."""
+"""A failed batch is split, so that one bad member does not harm the others."""
 
 import random
 
@@ -267,6 +267,7 @@ def test_a_split_frees_its_ordered_line_when_its_task_stops_being_a_batch(app, j
 
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("poison", ["os._exit(1)", "time.sleep(60)"])
+@pytest.mark.slow
 def test_a_member_that_crashes_or_hangs_its_handler_dies_alone_while_others_are_awaited(project, poison):
     shop = project.module(f"""
         @app.batch(size=3, window=60, timeout={0.3 if "sleep" in poison else None}, retry=duly.Retry(0, base=0))

@@ -1,3 +1,5 @@
+"""Signals: which wait takes which signal, and how long a signal is kept."""
+
 import asyncio
 from contextlib import suppress
 from datetime import date

@@ -1,3 +1,5 @@
+"""Unique jobs: when a key is taken and freed, and what keep, raise, replace and debounce do."""
+
 import asyncio
 import pickle
 from copy import copy
@@ -60,7 +62,7 @@ def test_a_key_belongs_to_one_task_and_one_tenant(app, jobs, work):
     assert [handle.created for handle in handles] == [True] * 4 + [False] * 3
 
 
-def test_raise_names_the_holder_and_not_the_key(app, jobs, work):
+def test_raise_names_the_owner_and_not_the_key(app, jobs, work):
     first = work.using(key="secret", on_conflict="raise").enqueue(1)
     with pytest.raises(duly.DuplicateJob) as caught:
         work.using(key="secret", on_conflict="raise").enqueue(2)
@@ -163,7 +165,7 @@ def test_a_job_and_its_result_last_as_long_as_its_key(app, jobs, work):
 
 
 @pytest.mark.parametrize("then", ["", "fail"])
-def test_a_job_that_outlasts_its_duration_leaves_the_next_holder_alone(jobs, work, then):
+def test_a_job_that_outlasts_its_duration_leaves_the_next_owner_alone(jobs, work, then):
     work.using(key="k", until=10, delay=20).enqueue(1, then)
     jobs.advance(10)
     second = work.using(key="k", delay=60).enqueue(2)
@@ -176,11 +178,11 @@ def test_a_job_that_outlasts_its_duration_leaves_the_next_holder_alone(jobs, wor
 def test_a_retried_job_runs_without_a_key_that_another_has_taken(app, jobs, work, ran, until):
     dead = work.using(key="k", until=until).enqueue(1, "fail")
     jobs.drain()
-    holder = work.using(key="k", until=until, delay=60).enqueue(2)
+    owner = work.using(key="k", until=until, delay=60).enqueue(2)
     assert app.retry(dead.id)
     jobs.drain()
     assert ran == [1, 1]
-    assert work.using(key="k").enqueue(3).id == holder.id
+    assert work.using(key="k").enqueue(3).id == owner.id
 
 
 @pytest.mark.parametrize("until", ["finished", 3600])
@@ -208,7 +210,7 @@ def test_replace_takes_effect_before_enqueue_returns(app, jobs, work, ran):
     assert (ran, first.result(), leftovers(app)) == ([3], 3, [])
 
 
-def test_a_replacement_keeps_its_forerunners_turn(jobs, app, work, ran):
+def test_a_replacement_keeps_the_queue_position_of_the_job_it_replaced(jobs, app, work, ran):
     app.pause("default")
     work.using(key="k", on_conflict="replace").enqueue(1)
     jobs.advance(1)
@@ -222,7 +224,7 @@ def test_a_replacement_keeps_its_forerunners_turn(jobs, app, work, ran):
 @pytest.mark.parametrize("until", ["finished", 3600])
 @pytest.mark.parametrize("mode", ["replace", "debounce"])
 @pytest.mark.parametrize("fails", [False, True])
-def test_a_running_job_gets_one_successor(app, jobs, mode, until, fails):
+def test_a_running_job_gets_one_replacement(app, jobs, mode, until, fails):
     seen = []
 
     @app.task(retry=0)
@@ -244,7 +246,7 @@ def test_a_running_job_gets_one_successor(app, jobs, mode, until, fails):
 
 
 @pytest.mark.parametrize("mode", ["keep", "replace"])
-def test_no_call_slips_in_between_a_job_and_its_successor(app, jobs, mode):
+def test_no_call_slips_in_between_a_job_and_its_replacement(app, jobs, mode):
     ran, between = [], []
 
     @app.task
@@ -263,7 +265,7 @@ def test_no_call_slips_in_between_a_job_and_its_successor(app, jobs, mode):
     assert (ran, between, leftovers(app)) == ([0, 1 if mode == "keep" else 2], [mode == "replace"], [])
 
 
-def test_a_cancelled_successor_leaves_the_key_with_the_running_job(app, jobs):
+def test_a_cancelled_replacement_leaves_the_key_with_the_running_job(app, jobs):
     during = []
 
     @app.task(unique=True)
@@ -339,7 +341,7 @@ def test_within_a_transaction(app, jobs, url, work, ran, mode, expected):
 
 @pytest.mark.stores("postgres")
 @pytest.mark.parametrize("mode", ["keep", "replace"])
-def test_an_open_transaction_does_not_hold_up_the_keys_holder(jobs, url, work, ran, mode):
+def test_an_open_transaction_does_not_hold_up_the_keys_owner(jobs, url, work, ran, mode):
     work.using(key="k").enqueue(1)
     with callers_transaction(url) as connection:
         work.using(key="k", on_conflict=mode).within(connection).enqueue(2)
@@ -390,6 +392,7 @@ def test_equal_arguments_are_one_key_however_they_are_written(app, jobs):
     assert search.using(key="mine").enqueue(one).created
 
 
+@pytest.mark.slow
 def test_jobs_that_differ_in_one_nested_uuid_are_all_accepted(app, jobs):
     @app.task(unique=True)
     def sync(change: dict[str, dict[str, UUID]]) -> None: ...
@@ -431,7 +434,7 @@ def test_a_handle_follows_any_number_of_replacements(jobs, work):
     assert handles[0].result() == asyncio.run(handles[0].aresult()) == 1199
 
 
-def test_a_replaced_jobs_handle_outlives_keep_while_its_heir_waits(app, jobs):
+def test_a_replaced_jobs_handle_outlives_keep_while_its_replacement_waits(app, jobs):
     @app.task(keep=60)
     def save(n: int) -> int:
         return n

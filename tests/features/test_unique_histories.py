@@ -10,7 +10,7 @@ from support.leftovers import leftovers
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_key_has_one_job_and_at_most_one_successor(app, jobs, seed):
+def test_a_key_has_one_job_and_at_most_one_replacement(app, jobs, seed):
     chance, handles, faults = random.Random(seed), [], []
 
     @app.task(retry=duly.Retry(1, base=2, jitter=0), limit=duly.Limit(concurrency=1))

@@ -1,5 +1,6 @@
 """Unique jobs among real processes, some of which are killed."""
 
+import pytest
 from support.leftovers import leftovers
 from support.waiting import wait_until
 
@@ -27,6 +28,7 @@ def test_racing_producers_store_one_job_for_each_key(project):
     assert len({(order, id) for order, id, _ in answers}) == shop.app.counts()["ready"] == 200
 
 
+@pytest.mark.slow
 def test_a_key_outlives_its_worker_only_if_the_job_does(project):
     shop = project.module(
         """

@@ -76,7 +76,7 @@ class Model(pydantic.BaseModel):
 
 
 @pytest.mark.parametrize("kind", [Plain, Struct, Model])
-def test_a_misfit_is_dead_at_once_with_its_path_and_runs_after_a_fix(app, jobs, kind):
+def test_a_job_whose_arguments_do_not_fit_is_dead_at_once_with_its_path_and_runs_after_a_fix(app, jobs, kind):
     @app.task(name="greet", version=2)
     def greet(user: kind) -> int:
         return user.age
@@ -114,7 +114,7 @@ def test_a_step_that_goes_wrong_makes_a_dead_job_and_logs_no_data(app, jobs, cap
 
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize(("steps", "gap"), [((1, 3), "2"), ((2, 3), "1"), ((1,), "2, 3")])
-def test_a_gap_in_the_chain_stops_a_worker_before_any_job(app, steps, gap):
+def test_a_gap_in_the_steps_stops_a_worker_before_any_job(app, steps, gap):
     task = app.task(lambda: None, name="send", version=4)
     for version in steps:
         task.migrate(from_version=version)(dict)
@@ -165,7 +165,7 @@ def test_wrong_declarations_raise_where_they_are_written(offline_app):
     assert sorted(app.core.tasks) == ["other", "post", "send"]
 
 
-def test_versions_and_aliases_keep_a_job_off_the_planned_path(offline_app):
+def test_versions_and_aliases_send_no_enqueue_through_the_hooks(offline_app):
     assert offline_app.task(lambda: None, name="a", version=2, aliases=["b"]).bind().options.extra == {}
 
 

@@ -85,11 +85,11 @@ def test_a_plain_job_that_has_one_permit_and_waits_for_another_can_close_a_cycle
     def step(key: int) -> None: ...
 
     @app.workflow(limit=second)
-    async def holder(flow: duly.Flow, key: int) -> None:
+    async def permit_owner(flow: duly.Flow, key: int) -> None:
         await flow.sleep(5)
         await flow.run(step.bind(key))
 
-    run = holder.enqueue(1)
+    run = permit_owner.enqueue(1)
     jobs.drain()
     plain = both.enqueue(1)
     jobs.advance(10)
@@ -105,10 +105,10 @@ def test_a_run_whose_batch_needs_its_permit_fails_and_the_other_members_do_not(a
         booked.extend(amounts)
 
     @app.workflow(limit=lock)
-    async def settle(flow: duly.Flow, account: str) -> None:
+    async def close_account(flow: duly.Flow, account: str) -> None:
         await flow.run(book.bind(account, 5))
 
-    other, run = book.enqueue("ada", 1), settle.enqueue("ada")
+    other, run = book.enqueue("ada", 1), close_account.enqueue("ada")
     jobs.advance(120)
     (message,) = errors(app, [run])
     assert ("cycle" in message, other.result(0)) == (True, None)

@@ -193,7 +193,7 @@ def test_a_new_optional_field_stalls_no_run_but_a_changed_value_does(deploy, mon
     assert app.get(id).state == "done"
 
 
-def test_a_mark_of_format_1_fits_a_model_that_has_gained_fields():
+def test_a_fingerprint_of_format_1_fits_a_model_that_has_gained_fields():
     order = make_dataclass("Order", [("number", int), ("gift", bool, False), ("note", str, ""), ("tip", int, 0)])
 
     def handler(order): ...

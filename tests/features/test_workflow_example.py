@@ -1,3 +1,6 @@
+"""The example of a sign-up workflow, run over HTTP with workers that are killed."""
+
+import pytest
 import re
 from contextlib import closing
 from http.client import HTTPConnection
@@ -10,6 +13,7 @@ from support.waiting import wait_until
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sign_up.py"
 
 
+@pytest.mark.slow
 def test_a_sign_up_over_http_outlives_its_workers(tmp_path):
     def ask(method, path, body=None):
         with closing(HTTPConnection("127.0.0.1", port, timeout=20)) as connection:

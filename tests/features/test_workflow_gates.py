@@ -23,7 +23,7 @@ def whose(app):
     return whose
 
 
-def test_waiting_workflows_hold_up_neither_their_tenant_nor_another(app, jobs, whose):
+def test_waiting_workflows_hold_up_neither_treplacement_tenant_nor_another(app, jobs, whose):
     @app.workflow
     async def nap(flow: duly.Flow) -> None:
         await flow.sleep(100)
@@ -45,7 +45,7 @@ def test_waiting_workflows_hold_up_neither_their_tenant_nor_another(app, jobs, w
     [None, duly.Limit(concurrency=1), duly.Limit(concurrency=1, ordered=True), duly.Limit(rate=duly.Rate(1))],
     ids=["none", "concurrency", "order", "rate"],
 )
-def test_steps_get_the_only_turn_of_their_workflows_tenant(app, jobs, whose, limit):
+def test_steps_get_the_only_slot_of_treplacement_workflows_tenant(app, jobs, whose, limit):
     @app.workflow(limit=limit)
     async def pair(flow: duly.Flow) -> None:
         await flow.all([whose.using(tenant="acme").bind() for _ in range(2)])
@@ -137,9 +137,9 @@ def test_a_retried_workflow_that_is_replaced_before_it_resumes_leaves_no_history
     app.pause("default")
     app.retry(first.id)
     jobs.drain()
-    heir = keyed.enqueue(False)
+    replacement = keyed.enqueue(False)
     app.resume("default")
     jobs.drain()
-    assert (first.result(0), heir.result(0)) == (None, None)
+    assert (first.result(0), replacement.result(0)) == (None, None)
     jobs.advance(2 * 24 * 3600)
     assert_nothing_is_left(app, jobs)

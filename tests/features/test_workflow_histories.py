@@ -1,4 +1,4 @@
-"""Random workflows, steered at random, while coroutines are dropped and turns fail to commit."""
+"""Random workflows, cancelled and retried at random, while coroutines are dropped and turns fail to commit."""
 
 import random
 from collections import Counter
@@ -16,11 +16,11 @@ SAGAS = ("saga", "started", "all")
 KEEPERS = ("workflow play 1", "signal")
 
 
-def random_plan(dice, name, depth=0):
+def random_plan(rng, name, depth=0):
     plan = []
-    for number in range(dice.randint(2, 6)):
-        kind, step = dice.choice(KINDS[: -1 if depth == 2 else None]), f"{name}.{number}"
-        plan.append([kind, step, random_plan(dice, step, depth + 1) if kind == "child" else dice.randint(0, 3)])
+    for number in range(rng.randint(2, 6)):
+        kind, step = rng.choice(KINDS[: -1 if depth == 2 else None]), f"{name}.{number}"
+        plan.append([kind, step, random_plan(rng, step, depth + 1) if kind == "child" else rng.randint(0, 3)])
     return plan
 
 
@@ -32,10 +32,10 @@ def names_in(plan, kinds):
             yield from names_in(detail, kinds)
 
 
-def unreliable(keeper, dice):
+def unreliable(keeper, rng):
     def keep(turn):
         yield from keeper(turn)
-        if len(turn.refused) < 3 and dice.random() < 0.15:
+        if len(turn.refused) < 3 and rng.random() < 0.15:
             turn.add(Check("nothing", 1))
 
     return keep
@@ -43,7 +43,7 @@ def unreliable(keeper, dice):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kind, seed):
-    dice, shop, go = random.Random(f"{store_kind} {seed}"), Shop(app), app.signal("go")
+    rng, shop, go = random.Random(f"{store_kind} {seed}"), Shop(app), app.signal("go")
 
     @app.workflow(name="play")
     async def play(flow: duly.Flow, plan: list) -> None:
@@ -72,10 +72,10 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
                 # A finished child is not undone with its parent, so its own steps have no undo here.
                 await flow.run(play.bind([["optional" if k in SAGAS else k, n, d] for k, n, d in detail]))
 
-    keep = ExecutionCache.put
-    monkeypatch.setattr(ExecutionCache, "put", lambda *args: keep(*args) if dice.random() < 0.7 else None)
-    app.core.hooks.keepers |= {kind: unreliable(app.core.hooks.keepers[kind], dice) for kind in KEEPERS}
-    plans = [random_plan(dice, str(number)) for number in range(8)]
+    put = ExecutionCache.put
+    monkeypatch.setattr(ExecutionCache, "put", lambda *args: put(*args) if rng.random() < 0.7 else None)
+    app.core.hooks.keepers |= {kind: unreliable(app.core.hooks.keepers[kind], rng) for kind in KEEPERS}
+    plans = [random_plan(rng, str(number)) for number in range(8)]
     names = [name for plan in plans for name in names_in(plan, KINDS)]
     handles = [play.enqueue(plan) for plan in plans]
 
@@ -99,16 +99,16 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
 
     shop._note = count
     for _ in range(25):
-        shop.broken = set(dice.sample([*names, "common"], 4)) | {
-            f"-{name}" for name in dice.sample([*names, "common"], 8)
+        shop.broken = set(rng.sample([*names, "common"], 4)) | {
+            f"-{name}" for name in rng.sample([*names, "common"], 8)
         }
-        for _ in range(dice.randint(0, 2)):
-            dice.choice([app.cancel, app.retry, app.retry])(dice.choice(handles).id)
-        if dice.random() < 0.2:
-            app.inspect.retry_all(task=dice.choice([None, "do"]), state=dice.choice(["dead", "dead", "cancelled"]))
-        if dice.random() < 0.3:
+        for _ in range(rng.randint(0, 2)):
+            rng.choice([app.cancel, app.retry, app.retry])(rng.choice(handles).id)
+        if rng.random() < 0.2:
+            app.inspect.retry_all(task=rng.choice([None, "do"]), state=rng.choice(["dead", "dead", "cancelled"]))
+        if rng.random() < 0.3:
             go.send("k")
-        jobs.advance(dice.choice([0, 0.5, 1]))
+        jobs.advance(rng.choice([0, 0.5, 1]))
         assert all(effects[name] in (0, 1) for plan in plans for kind, name, _ in plan if kind in SAGAS)
         assert effects["common"] in (0, 1)
     shop.broken = set()

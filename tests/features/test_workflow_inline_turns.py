@@ -1,4 +1,4 @@
-"""A step's ending and the workflow's next turn in one commit, and what must keep that from happening."""
+"""Inline turns: a step's outcome and the workflow's next turn in one commit, and when that must not happen."""
 
 import pytest
 

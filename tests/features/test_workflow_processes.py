@@ -65,6 +65,7 @@ def test_a_step_that_is_running_at_a_cancel_is_stopped_and_undone(project, kille
     assert project.wait_for_lines(4) == ["first", "slow", "undo slow", "undo first"]
 
 
+@pytest.mark.slow
 def test_workflows_outlive_their_workers_and_no_step_is_made_twice(project):
     shop = project.module(
         """
@@ -118,12 +119,13 @@ RACES = """
         for number in range(times):
             flow.start(knock.bind(flow.id, number))
             if number % 2:
-                await flow.sleep(0)  # which gives the signal a start on the wait
+                await flow.sleep(0)  # so that the signal may come before the wait
             heard.append(await flow.wait(go, key=flow.id))
         return heard
 """
 
 
+@pytest.mark.slow
 def test_several_workers_end_each_fan_in_once_and_pair_each_signal_with_its_wait(project):
     shop = project.module(RACES)
     for _ in range(3):
@@ -159,6 +161,7 @@ def test_a_cancel_stops_a_fan_out_at_once(project):
 
 
 @pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.slow
 def test_slow_code_runs_once_and_costs_its_worker_neither_its_run_nor_its_lease(project):
     shop = project.module(
         """
@@ -205,6 +208,7 @@ def test_two_workers_of_one_app_share_its_coroutines(app):
     assert app.counts(task=add.name)["done"] == 300
 
 
+@pytest.mark.slow
 def test_waves_of_workflows_with_keys_and_limits_leave_nothing_behind(url, namespace):
     with duly.App(url, namespace=namespace, keep=0) as app:
         go, ran = app.signal("go"), []
@@ -220,7 +224,7 @@ def test_waves_of_workflows_with_keys_and_limits_leave_nothing_behind(url, names
 
         def is_clean(expected):
             app.work(burst=True)
-            left = [each for each in leftovers(app) if not str(each).endswith(" latest run")]  # the signal's, for weeks
+            left = [each for each in leftovers(app) if not str(each).endswith(" latest run")]  # kept for weeks
             return len(ran) == expected and not any(app.counts().values()) and not left
 
         for number in (1, 2):

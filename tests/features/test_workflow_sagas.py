@@ -1,4 +1,4 @@
-"""Undoing, cancelling and resuming."""
+"""Compensation: a run that fails or is cancelled undoes its steps, and a retry goes on from there."""
 
 import pytest
 

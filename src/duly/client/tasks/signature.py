@@ -58,9 +58,6 @@ class Signature:
             self._decode_all = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
         self._is_simple = all(each.is_simple for each in serializers)
         self._type_checks = [(name, each.require_exact_types) for name, each in by_name.items() if each.can_lose_type]
-        is_all_passthrough = all(each.passthrough_type for each in serializers)
-        self.is_flat = bool(self._decode_all) and is_all_passthrough and not parameters.defaults
-        """Whether each argument is an int, a str or a bool that has no default, and so has only one spelling."""
 
     def codec_for(self, name: str) -> ValueCodec | None:
         """Return the codec for the argument `name`, or None if the handler takes no such argument."""

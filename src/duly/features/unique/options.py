@@ -80,8 +80,6 @@ def key_of(call: Call[object]) -> str:
         source = options.extra["key"]
     elif definition is None or definition.version != options.version:
         source = canonical_arguments(codec.decode(call.body), {})
-    elif (signature := definition.signature).is_flat:
-        source = sorted(signature.load(call.body).items())
     else:
-        source = canonical_arguments(signature.load(call.body), signature.parameters)
+        source = canonical_arguments(definition.signature.load(call.body), definition.signature.parameters)
     return digest(call.task, options.tenant, source)

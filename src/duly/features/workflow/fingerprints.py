@@ -26,9 +26,6 @@ def fingerprint_of(call: Call[Any] | str | None) -> tuple[str, Fields | None]:
         return call or "", None
     assert call.definition is not None
     signature = call.definition.signature
-    arguments = signature.load(call.body)
-    if signature.is_flat:  # it has no records and no defaults
-        return digest(sorted(arguments.items())), None
     fields: Fields = {}
 
     def pick_all(record: Any, names: list[str]) -> list[str]:
@@ -37,7 +34,7 @@ def fingerprint_of(call: Call[Any] | str | None) -> tuple[str, Fields | None]:
             known += [name for name in names if name not in known]
         return names
 
-    return digest(canonical_arguments(arguments, signature.parameters, pick_all)), fields or None
+    return digest(canonical_arguments(signature.load(call.body), signature.parameters, pick_all)), fields or None
 
 
 def matches(call: Call[Any] | str | None, step: StepRecord) -> bool:
