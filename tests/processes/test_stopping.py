@@ -148,9 +148,9 @@ def test_no_thread_of_the_app_keeps_the_command_from_exiting(project):
 
 
 @only_sqlite
-def test_a_failure_that_is_still_being_described_is_not_taken_for_a_success(project):
+def test_a_failure_whose_retry_delay_is_still_being_computed_is_not_taken_for_a_success(project):
     shop = project.module("""
-        @app.task(retry=duly.Retry(delay=lambda attempt, error: note("judging") or hold()))
+        @app.task(retry=duly.Retry(delay=lambda attempt, error: note("computing") or hold()))
         def fail():
             raise ValueError
     """)

@@ -116,16 +116,12 @@ class Engine:
         self._queue_progress_and_refresh()
         claim = None if self.claimed_jobs.is_stopping else self._plan_claim(now)
         self._had_room = claim is not None and claim.limit > 0
-        is_due = monotonic() >= self._due_at
-        is_worth_claiming = claim and (is_due or (claim.limit and self._planner.may_find_jobs))
+        is_worth_claiming = claim and (monotonic() >= self._due_at or (claim.limit and self._planner.may_find_jobs))
         if not (is_worth_claiming or self.session.has_work):
             return False
-        if is_due or not self._mode.partial_claims or not self.session.only_reads:
-            self._exchange(claim)
-        elif claim and is_worth_claiming and not self.session.has_work:
-            self._claim_without_keepers(claim)
-        else:  # a keeper's turn makes several reads in a row, and a claim would turn each into a write
-            self._exchange(claim if is_worth_claiming else None)
+        if not is_worth_claiming and self._mode.reads_without_claims and self.session.only_reads:
+            claim = None  # a keeper's turn makes several reads in a row, and a claim would turn each into a write
+        self._exchange(claim)
         return True
 
     def wait(self, until: float = inf) -> None:
@@ -236,12 +232,6 @@ class Engine:
         if reply.jobs and keeper_awaits_jobs and self._prefetch and not self.session.has_work:
             self._wait_for_quick_jobs()
         self._planner.note_untried_lanes()
-
-    def _claim_without_keepers(self, claim: Claim) -> None:
-        """Claim only jobs, so that a job which wakes an idle worker need not wait for a look at every keeper."""
-        next_due, due_at = self.next_due, self._due_at
-        self._exchange(Claim(claim.worker_id, claim.lanes, claim.limit))
-        self.next_due, self._due_at = min(next_due, self.next_due), min(due_at, self._due_at)
 
     def _dispatch(self, jobs: list[Row]) -> None:
         now = self._core.client.clock()

@@ -20,8 +20,8 @@ class EngineMode(Struct, frozen=True):
     """A limit's permits pass from job to job inside the worker. This needs `prefetch`."""
     read_ahead: bool
     """A keeper's line is read in advance, so that its next turn can be an inline turn."""
-    partial_claims: bool
-    """An exchange that only reads may leave out the claim, or the keepers in it."""
+    reads_without_claims: bool
+    """An exchange that only reads leaves out a claim that would find nothing."""
     slow_code_monitor: bool
     """Another thread renews the lease while a workflow's code blocks the worker's thread."""
     event_thread: bool
