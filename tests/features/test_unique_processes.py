@@ -1,6 +1,7 @@
 """Unique jobs among real processes, some of which are killed."""
 
 import pytest
+
 from support.leftovers import leftovers
 from support.waiting import wait_until
 

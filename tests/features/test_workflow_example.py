@@ -1,10 +1,11 @@
 """The example of a sign-up workflow, run over HTTP with workers that are killed."""
 
-import pytest
 import re
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
+
+import pytest
 
 import duly
 from support.processes import Project

@@ -227,7 +227,7 @@ def sharing() -> None:
     assert_type(orders.value, list[Order])
     database.value.fetch("select 1")  # wrong
     orders.value = []  # wrong
-    app.lifespan(looking)  # wrong
+    app.lifespan(reading)  # wrong
     app.lifespan(enqueueing_asynchronously)  # wrong
 
 
