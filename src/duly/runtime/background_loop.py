@@ -20,13 +20,11 @@ class BackgroundLoop(ForkAware):
     """An event loop for sync callers. It starts at its first use, and again after `close`. Thread-safe."""
 
     def __init__(self) -> None:
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._starting = threading.Lock()
-            self._running: tuple[AbstractEventLoop, threading.Thread] | None = None
+    def _reset(self) -> None:
+        self._starting = threading.Lock()
+        self._running: tuple[AbstractEventLoop, threading.Thread] | None = None
 
     def run(self, awaitable: Awaitable[T]) -> T:
         """Block until the awaitable is done, and return its result. It sees the caller's context variables."""

@@ -16,8 +16,10 @@ class LocalWorkers(ForkAware):
     """The workers that are running in this process."""
 
     def __init__(self) -> None:
-        self._by_thread: dict[int, Callable[[], bool]] = {}
         self.watch_forks()
+
+    def _reset(self) -> None:
+        self._by_thread: dict[int, Callable[[], bool]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_thread)
@@ -40,10 +42,6 @@ class LocalWorkers(ForkAware):
             return False
         has_jobs_to_run = by_thread.get(threading.get_ident())
         return has_jobs_to_run is None or len(by_thread) > 1 or has_jobs_to_run()
-
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._by_thread.clear()
 
 
 local_workers: Final = LocalWorkers()

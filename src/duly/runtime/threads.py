@@ -55,19 +55,25 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
 class ForkAware:
     """A base for objects with state that a forked child must not share with its parent.
 
-    A subclass overrides `before_fork` or `after_fork`, and calls `watch_forks` at the end of `__init__`. If gevent
-    patches the process later, the locks and wakeups in the object and in its parts are replaced with gevent's.
+    A subclass makes that state in `_reset`, and calls `watch_forks` at the end of `__init__`. One that has more to do
+    overrides `before_fork` or `after_fork`. If gevent patches the process later, the locks and wakeups in the object
+    and in its parts are replaced with gevent's.
     """
 
     def watch_forks(self) -> None:
+        self._reset()
         with _forking:
             _watchers.add(self)
+
+    def _reset(self) -> None:
+        """Make the state that belongs to one process. This is called at the start, and again in each forked child."""
 
     def before_fork(self) -> None:
         pass
 
     def after_fork(self, in_child: bool) -> None:
-        pass
+        if in_child:
+            self._reset()
 
 
 _watchers: WeakSet[ForkAware] = WeakSet()

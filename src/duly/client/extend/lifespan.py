@@ -38,7 +38,6 @@ class Lifespan(ForkAware, Generic[T]):
         except TypeError:
             raise InvalidOption(f"{self.name} is called with no arguments. Let it need none.") from None
         self._function: Any = function
-        self.after_fork(in_child=True)
         self.watch_forks()
 
     @property
@@ -57,12 +56,11 @@ class Lifespan(ForkAware, Generic[T]):
     def __repr__(self) -> str:
         return f"<duly: {self.name}>"
 
-    def after_fork(self, in_child: bool) -> None:
+    def _reset(self) -> None:
         """Start afresh in a child. The parent's runs are kept, since collecting them would run their clean-up."""
-        if in_child:
-            self._inherited: object = vars(self).copy()
-            self._lock = threading.RLock()
-            self._runs: dict[AbstractEventLoop | None, _Run[T]] = {}
+        self._inherited: object = vars(self).copy()
+        self._lock = threading.RLock()
+        self._runs: dict[AbstractEventLoop | None, _Run[T]] = {}
 
     @contextmanager
     def share(self) -> Iterator[None]:

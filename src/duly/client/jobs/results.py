@@ -33,18 +33,16 @@ class ResultWatcher(ForkAware):
     def __init__(self, store: Store, batcher: RequestBatcher) -> None:
         self._store = store
         self._batcher = batcher
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._lock = threading.Lock()
-            self._wakeup = Wakeup()
-            self._thread: threading.Thread | None = None
-            self._waiters: dict[str, list[Waiter]] = {}
-            self._new: set[str] = set()
-            self._heard: set[str] = set()
-            self._idle_from = 0.0
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._wakeup = Wakeup()
+        self._thread: threading.Thread | None = None
+        self._waiters: dict[str, list[Waiter]] = {}
+        self._new: set[str] = set()
+        self._heard: set[str] = set()
+        self._idle_from = 0.0
 
     def add(self, id: str, waiter: Waiter) -> None:
         """Have `waiter` called once, on another thread: with the finished job, None if it is gone, or an error."""

@@ -51,10 +51,9 @@ class Recorder(ForkAware):
         core.hooks.on_enqueue(self._on_enqueue, stage=Stage.AUDIT)
         core.hooks.on_move(self._on_move, stage=Stage.AUDIT)
         core.ports.audit = self._record_action
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
+    def _reset(self) -> None:
         self._process = f"process:{socket.gethostname()}-{os.getpid()}"
 
     def _record_action(self, action: str, job: Insert | Row | None, details: Mapping[str, Any]) -> tuple[Post, ...]:

@@ -34,15 +34,13 @@ class OfflineEnqueuer(ForkAware):
         self._offline = offline
         self._open: tuple[Spool, Pusher] | None = None
         self.is_spooling = False
-        self.after_fork(in_child=True)
         self.watch_forks()
         core.ports.offline = self
         core.hooks.plans_every_enqueue = True
         core.hooks.on_worker.append(self._worker_starts)
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._opening = threading.Lock()
+    def _reset(self) -> None:
+        self._opening = threading.Lock()
 
     def commit(self, jobs: list[PendingJob]) -> Procedure[bool]:
         is_stored = yield from self._store_or_spool(jobs)

@@ -29,14 +29,12 @@ class Pusher(ForkAware):
         self._spool = spool
         self.store_is_down = False
         """Whether the store was unavailable when this process last tried it."""
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._starting = threading.Lock()
-            self._wakeup = Wakeup()
-            self._thread: threading.Thread | None = None
+    def _reset(self) -> None:
+        self._starting = threading.Lock()
+        self._wakeup = Wakeup()
+        self._thread: threading.Thread | None = None
 
     def push(self) -> int:
         """Push every job, and return how many. This waits for another pusher for as long as that one makes progress."""

@@ -21,14 +21,12 @@ class Lifecycle(ForkAware):
     def __init__(self, core: Core) -> None:
         self._core = core
         self._plugins: list[PluginHooks] = []
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
+    def _reset(self) -> None:
         """A child starts each plugin for itself, and does not stop its parent's."""
-        if in_child:
-            self._lock = threading.Lock()
-            self._started = 0
+        self._lock = threading.Lock()
+        self._started = 0
 
     @property
     def needs_start(self) -> bool:

@@ -82,7 +82,6 @@ class RemoteWork(ForkAware):
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.after_fork(in_child=True)
         self.watch_forks()
         core.hooks.on_enqueue(once.on_enqueue, [once.OPTION])
 
@@ -137,10 +136,9 @@ class RemoteWork(ForkAware):
             atexit.unregister(self.close)
             runtime.close()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._lock = threading.RLock()
-            self._runtime = None
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._runtime = None
 
     def _send(self, calls: Sequence[Call[Any]], key: str | None, request: bytes) -> Procedure[list[Enqueued]]:
         return once.send(self._core, calls) if key is None else once.send_once(self._core, calls, key, request)

@@ -44,16 +44,14 @@ class TierCache(ForkAware):
         self._core = core
         self._tier_of = tenants.tier_of
         self._refresh = round(checks.duration("refresh", tenants.refresh) * SECOND)
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._lock = threading.Lock()
-            self._client: object = None
-            self._entries: dict[str, CachedTier] = {}
-            self._requests: deque[tuple[str, CachedTier]] = deque()
-            self._threads = 0
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._client: object = None
+        self._entries: dict[str, CachedTier] = {}
+        self._requests: deque[tuple[str, CachedTier]] = deque()
+        self._threads = 0
 
     def look_up(self, tenant: str) -> CachedTier | None:
         """Return what is known so far, and refresh it in the background if it is stale. None if there is no `tier_of`.

@@ -40,14 +40,12 @@ class LargeValueCache(ForkAware):
     """
 
     def __init__(self) -> None:
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._lock = threading.RLock()  # a signal's handler may read a job
-            self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the least recently used come first
-            self._size = 0
+    def _reset(self) -> None:
+        self._lock = threading.RLock()  # a signal's handler may read a job
+        self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the least recently used come first
+        self._size = 0
 
     def around(self, procedure: Procedure[T]) -> Procedure[T]:
         """Run a procedure with its requests going through this cache."""

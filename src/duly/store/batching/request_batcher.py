@@ -68,7 +68,6 @@ class RequestBatcher(ForkAware):
         self._make_room = make_room
         self._sender = Sender(store, clock)
         self._has_server = store.has_server
-        self._reset()
         self.watch_forks()
 
     def _reset(self) -> None:
@@ -129,10 +128,6 @@ class RequestBatcher(ForkAware):
             thread.join()
         self._closing = False
         self._sender.close()
-
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._reset()
 
     def _require_durability(self, request: Request) -> None:
         if inserts_jobs(request.changes) and not self._is_in_job():

@@ -43,7 +43,6 @@ class Sender(ForkAware):
         self._store = store
         self._connection = store.connection()
         self._clock = clock
-        self._reset()
         self.watch_forks()
 
     def _reset(self) -> None:

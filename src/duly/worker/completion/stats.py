@@ -106,14 +106,13 @@ class SharedStatsBuffer(ForkAware):
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.after_fork(in_child=True)
         self.watch_forks()
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:  # the parent writes the sums so far
-            self._stats = StatsBuffer(self._core)
-            self._lock = threading.RLock()  # a signal's handler may cancel a job
-            self._timer: threading.Timer | None = None
+    def _reset(self) -> None:
+        """Start with no sums. After a fork, the parent writes those so far."""
+        self._stats = StatsBuffer(self._core)
+        self._lock = threading.RLock()  # a signal's handler may cancel a job
+        self._timer: threading.Timer | None = None
 
     def note(self, job: Row, cause: Cause, started: int = 0, ended: int = 0) -> None:
         if not started:
