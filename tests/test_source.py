@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support.manual import fences
+
 SRC = Path(__file__).parents[1] / "src"
 MOST_FILES_IN_A_FOLDER = 12
 
@@ -47,3 +49,20 @@ def test_there_is_no_import_cycle(modules):
 def test_no_folder_of_the_worker_or_the_client_is_too_large_to_scan():
     files = Counter(path.parent for package in ("worker", "client") for path in (SRC / "duly" / package).rglob("*.py"))
     assert {folder: count for folder, count in files.items() if count > MOST_FILES_IN_A_FOLDER} == {}
+
+
+def test_the_feature_in_the_contributors_guide_works(app, jobs):
+    (example,) = [fence for fence in fences(SRC.parent / "CONTRIBUTING.md") if fence.language == "python"]
+    exec(example.compiled(), feature := {})
+    feature["install"](app.core)
+    streaks = []
+    app.on("task.streak")(lambda event: streaks.append(event.data["key"]))
+
+    @app.task(name="invert", streak=2, retry=0)
+    def invert(number: int) -> float:
+        return 1 / number
+
+    for number in (0, 1, 0, 0, 0):
+        invert.enqueue(number)
+        jobs.advance(1)
+    assert streaks == ["streak:invert"]

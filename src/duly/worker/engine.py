@@ -60,7 +60,7 @@ class RunQueue(Protocol):
 class Engine:
     """Builds the parts of a worker, and drives them with `step`.
 
-    The engine has no thread. Whichever thread calls `step` is *the worker's thread*, and it alone claims jobs and
+    The engine has no thread. Whichever thread calls `step` is *the worker's thread*, which claims jobs and
     stores their outcomes. The engine's owner must set `slots` first.
     """
 
@@ -175,8 +175,8 @@ class Engine:
         if stopped:
             self.session.start(self.claimed_jobs.reread(stopped))
             unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
-            if (screen := self._core.ports.check_claimed) and (screening := screen(unstarted)):
-                self.session.start(screening)  # they may be steps of a workflow that has just been cancelled
+            if (check_claimed := self._core.ports.check_claimed) and (check := check_claimed(unstarted)):
+                self.session.start(check)  # they may be steps of a workflow that has just been cancelled
 
     def _look_everywhere(self) -> None:
         """Make the next step claim jobs and keepers, and reread the queues."""
@@ -239,14 +239,14 @@ class Engine:
 
     def _offer(self, runs: list[Run]) -> None:
         """Pass runs to the slots, after any read that a feature needs before they start."""
-        screen = self._core.ports.check_claimed
-        if screen and (screening := screen([run.notes for run in runs if run.notes.features])):
-            self.session.start(self._offer_after(screening, runs))
+        check_claimed = self._core.ports.check_claimed
+        if check_claimed and (check := check_claimed([run.notes for run in runs if run.notes.features])):
+            self.session.start(self._offer_after(check, runs))
         else:
             self.slots.offer(runs)
 
-    def _offer_after(self, screening: Procedure[None], runs: list[Run]) -> Procedure[None]:
-        yield from screening
+    def _offer_after(self, check: Procedure[None], runs: list[Run]) -> Procedure[None]:
+        yield from check
         self.slots.offer(runs)
 
     def _note_reply(self, claim: Claim, reply: Reply) -> None:
