@@ -304,7 +304,7 @@ class App(HasCore):
         self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25, burst: bool = False
     ) -> None:
         """Run a worker until SIGTERM or Ctrl-C, or with `burst` until nothing is due or running."""
-        from duly.worker.launch.foreground import run_until_signalled
+        from duly.worker.launch.signals import run_until_signalled
         from duly.worker.settings import checked_settings
         from duly.worker.worker import Worker
 

@@ -1,12 +1,13 @@
 """When a supervisor grows and shrinks, how it reads its flags, and how it finds spare CPU."""
 
 import os
+import time
 
 import pytest
 
 import duly
-from duly.worker.supervisor import cpu, memory
-from duly.worker.supervisor.process_limits import ProcessLimits, parse_limits
+from duly.worker.supervisor import cpu
+from duly.worker.supervisor.process_limits import MemoryLimit, ProcessLimits, parse_limits
 from duly.worker.supervisor.protocol import ChildStatus
 from duly.worker.supervisor.scaling import Scaler
 
@@ -64,7 +65,7 @@ def test_no_process_is_added_while_backpressure_slows_the_workers():
 
 
 def test_processes_that_outgrow_the_limit_at_once_are_left_for_longer_each_time():
-    limit, pid, now = memory.MemoryLimit(2**20), os.getpid(), memory.monotonic
+    limit, pid, now = MemoryLimit(2**20), os.getpid(), time.monotonic
     for age in (0, 1, 2, 4, 8, 10):
         assert limit.excess(pid, now() - age) > 2**20
     assert limit.excess(pid, now()) is None

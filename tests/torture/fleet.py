@@ -2,7 +2,7 @@
 
 import sys
 
-from duly.worker.supervisor.memory import memory_of
+from duly.worker.supervisor.process_limits import memory_of
 from support.waiting import wait_until
 from torture import event_log
 

@@ -1,6 +1,6 @@
 """This package is the `duly` command. Read `target.py` first: nearly every command is an `AppCommand`.
 
-`_COMMANDS` says where each command is. Modules import the rest of duly only when a command runs, so that `--help`
+`_MODULES` says where each command is. Modules import the rest of duly only when a command runs, so that `--help`
 starts at once.
 """
 
@@ -12,30 +12,20 @@ import click
 from duly.cli.exits import ErrorHandlingGroup
 from duly.cli.output import suggestion
 
-_COMMANDS: Final = {
-    "worker": "worker:worker",
-    "web": "web:web",
-    "status": "status:status",
-    "jobs": "jobs:jobs",
-    "dead": "jobs:dead",
-    "show": "show:show",
-    "workers": "status:workers",
-    "schedules": "schedules:schedules",
-    "enqueue": "enqueue:enqueue",
-    "retry": "control:retry",
-    "cancel": "control:cancel",
-    "remove": "control:remove",
-    "pause": "control:pause",
-    "resume": "control:resume",
-    "dismiss": "control:dismiss",
-    "health": "checkup:health",
-    "doctor": "checkup:doctor",
-    "migrate": "checkup:migrate",
-    "export": "transfer:export",
-    "import": "transfer:import_",
-    "unseal": "transfer:unseal",
-    "audit": "audit:audit",
+_MODULES: Final = {
+    "worker": ["worker"],
+    "web": ["web"],
+    "status": ["status", "workers"],
+    "jobs": ["jobs", "dead"],
+    "show": ["show"],
+    "schedules": ["schedules"],
+    "enqueue": ["enqueue"],
+    "control": ["retry", "cancel", "remove", "pause", "resume", "dismiss"],
+    "checkup": ["health", "doctor", "migrate"],
+    "transfer": ["export", "import", "unseal"],
+    "audit": ["audit"],
 }
+_COMMANDS: Final = {command: module for module, commands in _MODULES.items() for command in commands}
 
 
 class _LazyGroup(ErrorHandlingGroup):
@@ -49,9 +39,8 @@ class _LazyGroup(ErrorHandlingGroup):
             if ctx.resilient_parsing:  # shell completion
                 return None
             raise click.UsageError(f"there is no command {cmd_name!r}. {suggestion(cmd_name, _COMMANDS)}", ctx)
-        module, _, name = _COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(import_module(f"duly.cli.{module}"), name)
-        return command
+        names = vars(import_module(f"duly.cli.{_COMMANDS[cmd_name]}"))
+        return next(each for each in names.values() if isinstance(each, click.Command) and each.name == cmd_name)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -1,8 +1,7 @@
 """This module has the commands that change jobs, queues and workers: retry, cancel, remove, pause, resume, dismiss."""
 
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 import click
 
@@ -14,6 +13,8 @@ from duly.model.wording import counted
 
 if TYPE_CHECKING:
     from duly.app import App
+
+_Verb: TypeAlias = Literal["retry", "cancel", "remove"]
 
 _DONE: Final = {"retry": "retried", "cancel": "cancelled", "remove": "removed"}
 _DOING: Final = {"retry": "Retrying", "cancel": "Cancelling", "remove": "Removing"}
@@ -31,7 +32,7 @@ def retry(app: "App", **selection: Any) -> None:
 
     Give their ids, or filters. Filters choose among the dead jobs, unless --state says otherwise.
     """
-    _act_on_jobs(app, "retry", app.retry, app.inspect.retry_all, **selection)
+    _act_on_jobs(app, "retry", **selection)
 
 
 @click.command(cls=AppCommand)
@@ -41,7 +42,7 @@ def cancel(app: "App", **selection: Any) -> None:
 
     Give their ids, or filters. A running job ends once its handler stops.
     """
-    _act_on_jobs(app, "cancel", app.cancel, app.inspect.cancel_all, **selection)
+    _act_on_jobs(app, "cancel", **selection)
 
 
 @click.command(cls=AppCommand)
@@ -52,20 +53,14 @@ def remove(app: "App", yes: bool, **selection: Any) -> None:
 
     Give their ids, or filters. With filters it asks first, and so needs a terminal or --yes.
     """
-    _act_on_jobs(app, "remove", app.remove, app.inspect.remove_all, ask=not yes, **selection)
+    _act_on_jobs(app, "remove", ask=not yes, **selection)
 
 
 def _act_on_jobs(
-    app: "App",
-    verb: Literal["retry", "cancel", "remove"],
-    one: Callable[[str], bool],
-    many: Callable[..., int],
-    ids: tuple[str, ...],
-    every: bool,
-    as_json: bool,
-    ask: bool = False,
-    **filters: Any,
+    app: "App", verb: _Verb, ids: tuple[str, ...], every: bool, as_json: bool, ask: bool = False, **filters: Any
 ) -> None:
+    """Calls `app.retry` for each id, or `app.inspect.retry_all` with the filters; likewise for the other verbs."""
+    one, many = getattr(app, verb), getattr(app.inspect, f"{verb}_all")
     filters = {name: value for name, value in filters.items() if value is not None}
     if bool(ids) == bool(filters or every):
         raise click.UsageError(f"give either the ids of jobs to {verb}, or filters such as --queue, or --all.")

@@ -21,7 +21,8 @@ class Reloader:
     It never imports the app itself, so no mistake in the app can end it.
     """
 
-    def __init__(self, target: str, flags: list[str]) -> None:
+    def __init__(self, target: str, options: dict[str, object]) -> None:
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
         self._arguments = ["worker", *flags, "--", target]
         self._folders = {Path.cwd()}
         if (file := Path(target.strip().partition(":")[0])).is_file() and Path.cwd() not in file.resolve().parents:

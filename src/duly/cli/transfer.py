@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Final
+from typing import IO, TYPE_CHECKING, Any, Final
 
 import click
 
@@ -26,22 +26,14 @@ _replace_option: Final = click.option(
 @click.command(cls=AppCommand)
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True))
 @click.option("--to", metavar="URL", help="Move to this store, and then empty this one.")
-@click.option("--to-namespace", metavar="NAME", help="The namespace to move to, with --to.  [default: the same]")
+@click.option("--to-namespace", "namespace", metavar="NAME", help="With --to, the namespace.  [default: the same]")
 @click.option("--copy", is_flag=True, help="With --to, keep the jobs here too. They could then run twice.")
 @_replace_option
 @click.option("--finished", is_flag=True, help="Take every done and cancelled job too, with its result.")
 @click.option("--force", is_flag=True, help="Overwrite FILE.")
 @json_option
 def export(
-    app: "App",
-    file: str | None,
-    to: str | None,
-    to_namespace: str | None,
-    copy: bool,
-    replace: bool,
-    finished: bool,
-    force: bool,
-    as_json: bool,
+    app: "App", file: str | None, to: str | None, finished: bool, force: bool, as_json: bool, **move_options: Any
 ) -> None:
     """Move all that is unfinished to another store, or to a file.
 
@@ -51,12 +43,12 @@ def export(
     if to is not None:
         if file is not None or not is_url(to):
             raise click.UsageError("give either a file, as in `duly export jobs.jsonl`, or --to and a store's URL.")
-        moved = app.transfer.move(to, to_namespace, finished=finished, replace=replace, copy=copy, progress=progress)
-        print_result(as_json, moved, _summary("Copied" if copy else "Moved", moved))
+        moved = app.transfer.move(to, finished=finished, progress=progress, **move_options)
+        print_result(as_json, moved, _summary("Copied" if move_options["copy"] else "Moved", moved))
         if moved.left:
             print_note(f"Meanwhile the old store got {counted(moved.left, 'job')} more. Run those with a worker on it.")
         return
-    if to_namespace is not None or copy or replace:
+    if any(value not in (None, False) for value in move_options.values()):
         raise click.UsageError("--to-namespace, --copy and --replace go with --to URL.")
     if file is not None and is_url(file):
         raise click.UsageError("to move to another store, put --to before its URL.")

@@ -3,6 +3,7 @@
 import signal
 import threading
 from contextlib import closing, suppress
+from typing import Any
 
 import click
 
@@ -34,18 +35,7 @@ _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=Fal
 @click.option(
     "--reload", is_flag=True, help="Start again whenever a Python file in this folder changes. For development."
 )
-def worker(
-    app: str,
-    queues: str | None,
-    concurrency: int,
-    processes: str,
-    retire_after: float,
-    max_memory: str | None,
-    grace: float,
-    burst: bool,
-    log_level: str,
-    reload: bool,
-) -> None:
+def worker(app: str, burst: bool, reload: bool, **options: Any) -> None:
     """Run an app's jobs.
 
     APP is a module and a name in it, such as shop.jobs:app. It defaults to $DULY_APP.
@@ -55,28 +45,27 @@ def worker(
     from duly.client.jobs.queries import counts
     from duly.worker.launch.environment import LaunchEnvironment
     from duly.worker.launch.exiting import exit_soon
-    from duly.worker.launch.foreground import run_until_signalled
     from duly.worker.launch.loading import load_app
     from duly.worker.launch.logs import log_to_stderr
-    from duly.worker.launch.signals import SignalHandlers
+    from duly.worker.launch.signals import SignalHandlers, run_until_signalled
     from duly.worker.launch.streams import flush_each_line, open_missing_streams
     from duly.worker.settings import checked_settings
     from duly.worker.supervisor.process_limits import parse_limits
     from duly.worker.supervisor.supervisor import Supervisor
 
-    settings = checked_settings(queues, concurrency, grace, burst)
-    limits = parse_limits(processes, retire_after, max_memory)
+    settings = checked_settings(options["queues"], options["concurrency"], options["grace"], burst)
+    limits = parse_limits(options["processes"], options["retire_after"], options["max_memory"])
     refuse_url(app)
     open_missing_streams()
     flush_each_line()
-    level = logging.getLevelNamesMapping()[log_level.upper()]
+    level = logging.getLevelNamesMapping()[options["log_level"].upper()]
     if reload:
         from duly.cli.reloader import Reloader
 
         if burst:
             raise click.UsageError("give --reload or --burst, not both.")
         log_to_stderr(level)
-        return run_until_signalled(Reloader(app, _options_to_forward()))
+        return run_until_signalled(Reloader(app, options))
     environment, code = LaunchEnvironment(), NOT_DONE
     try:
         core = load_app(app).core
@@ -95,9 +84,3 @@ def worker(
         if sum(not thread.daemon for thread in threading.enumerate()) > 1:  # the app started one as it was imported
             exit_soon(code)
     return None
-
-
-def _options_to_forward() -> list[str]:
-    """Returns this command's options, as arguments for the worker that a reloader starts."""
-    given = click.get_current_context().params | {"app": None, "burst": None, "reload": None}
-    return [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]

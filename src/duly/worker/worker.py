@@ -22,8 +22,8 @@ from duly.worker.execution.slots import Slots
 from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.streams import flush_each_line, open_missing_streams
 from duly.worker.leases import WorkerInfo, lease_removal, new_worker
+from duly.worker.maintenance.recovery import hold_until_ended
 from duly.worker.maintenance.seal import refuse_if_sealed
-from duly.worker.maintenance.stuck_handlers import hold_until_ended
 from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
 from duly.worker.mode import LIVE
 from duly.worker.run import Run

@@ -1,7 +1,7 @@
 """A handle lets a caller wait for a stored job's result, or cancel the job."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any, Generic, TypeVar, cast
 
@@ -15,7 +15,7 @@ from duly.client.jobs.results import Lookup
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.errors import explain
-from duly.client.tasks.acting_job import ResultWait, acting_job
+from duly.client.tasks.acting_job import acting_job
 from duly.client.tasks.definition import Definition
 from duly.model.errors import (
     InvalidValue,
@@ -81,61 +81,62 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
 
     def _wait(self, deadline: float | None) -> list[Lookup]:
         """Wait for this very job. Return a list of the lookup that ended the wait, which is empty at a timeout."""
-        client, lookups, wakeup = self._core.client, list[Lookup](), Wakeup()
-        client.run(self._peek(deadline, lookups))
-
-        def waiter(lookup: Lookup) -> None:
-            lookups.append(lookup)
-            wakeup.set()
-
-        if not lookups:
-            wait = _begin_wait(self.id, self._definition, wakeup.set)
-            try:
-                client.results.add(self.id, waiter)
-                while not wait.is_over(bool(lookups)) and wakeup.wait(time_left(deadline)):
+        if not (lookups := self._core.client.run(self._peek(deadline))):
+            wakeup = Wakeup()
+            with self._watching(lookups, self._definition, wakeup.set) as is_over:
+                while not is_over() and wakeup.wait(time_left(deadline)):
                     pass
-            finally:
-                wait.end()
-                client.results.discard(self.id, waiter)
         return lookups
 
     async def _await(self, deadline: float | None) -> list[Lookup]:
         import asyncio  # sync programs never need it, and it is slow to import
 
-        client, lookups, found = self._core.client, list[Lookup](), asyncio.Event()
-        await client.arun(self._peek(deadline, lookups))
-        loop = asyncio.get_running_loop()
+        loop, found = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(found.set)
 
+        if not (lookups := await self._core.client.arun(self._peek(deadline))):
+            with self._watching(lookups, None, wake) as is_over, suppress(TimeoutError):
+                async with asyncio.timeout(time_left(deadline)):
+                    while not is_over():
+                        await found.wait()
+                        found.clear()
+        return lookups
+
+    @contextmanager
+    def _watching(
+        self, lookups: list[Lookup], blocks_for: Definition | None, wake: Callable[[], object]
+    ) -> Iterator[Callable[[], bool]]:
+        """Have the job's end appended to `lookups`. Yield a function to ask, after each `wake`, whether to go on.
+
+        A caller that is itself a job gives up its slot meanwhile, and may go on only once it has one again.
+        """
+
         def waiter(lookup: Lookup) -> None:
             lookups.append(lookup)
             wake()
 
-        if not lookups:
-            wait = _begin_wait(self.id, None, wake)
-            try:
-                client.results.add(self.id, waiter)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(time_left(deadline)):
-                        while not wait.is_over(bool(lookups)):
-                            await found.wait()
-                            found.clear()
-            finally:
+        job, results = acting_job(), self._core.client.results
+        wait = job.begin_wait(self.id, blocks_for, wake) if job else None
+        try:
+            results.add(self.id, waiter)
+            yield lambda: wait.is_over(bool(lookups)) if wait else bool(lookups)
+        finally:
+            if wait:
                 wait.end()
-                client.results.discard(self.id, waiter)
-        return lookups
+            results.discard(self.id, waiter)
 
-    def _peek(self, deadline: float | None, lookups: list[Lookup]) -> Procedure[None]:
-        """Read the job once, and append it to `lookups` if there is no need to wait."""
+    def _peek(self, deadline: float | None) -> Procedure[list[Lookup]]:
+        """Read the job once. Return a list of the lookup, which is empty if the caller must wait."""
         with suppress(StoreUnavailable):
             job = yield from control.find_job(self.id)
             if job is None or job.state in FINISHED:
-                lookups.append(job)
-            elif deadline is None and self._core.client.test_clock:
+                return [job]
+            if deadline is None and self._core.client.test_clock:
                 raise ResultTimeout(f"job {self.id} is {job.state}. Call jobs.drain() or jobs.advance(...) to run it.")
+        return []
 
     def _next_to_await(self, last: "Handle[Any]", lookups: list[Lookup], gone: set[str]) -> "Handle[R_co] | None":
         """Return a handle for the job that `last` was merged into, or None if `lookups` is the answer.
@@ -173,21 +174,6 @@ def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]
     """Return a handle for a job that was enqueued earlier, or elsewhere."""
     offline = core.ports.offline
     return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
-
-
-class _PlainWait:
-    """The wait of a caller that is not a job, and so has no slot to give up."""
-
-    def is_over(self, has_result: bool) -> bool:
-        return has_result
-
-    def end(self) -> None:
-        pass
-
-
-def _begin_wait(id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait:
-    job = acting_job()
-    return (job.begin_wait(id, blocks_for, wake) if job else None) or _PlainWait()
 
 
 def deadline_in(timeout: Duration | None) -> float | None:

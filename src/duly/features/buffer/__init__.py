@@ -5,7 +5,7 @@ buffer sends a batch when it is full or old enough, retries it if that fails, an
 failing.
 
 Read `buffer.py` first (what users call), then `flusher.py` (the thread). `contents.py` holds the items, `journal.py` is
-the file, `sender.py` calls the user's function, and `exit_hooks.py` flushes at exit.
+the file, and `sender.py` calls the user's function.
 """
 
 from duly.features.buffer.buffer import Buffer, BufferFull

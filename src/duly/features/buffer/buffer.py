@@ -1,8 +1,13 @@
 """`Buffer`, the object that users add items to."""
 
+import atexit
 import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
+from importlib import import_module
 from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar, Unpack
@@ -17,7 +22,6 @@ from duly.client.retry import Retry
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
 from duly.client.tasks.task import Producer
-from duly.features.buffer import exit_hooks
 from duly.features.buffer.contents import Contents
 from duly.features.buffer.flusher import Flusher, FlushRequest
 from duly.features.buffer.item import Data, Item
@@ -36,6 +40,7 @@ R = TypeVar("R")
 _LARGEST_STORED_ITEM: Final = 256 * 2**20
 _TIMEOUT_AT_EXIT: Final = 10.0
 _now: Final = datetime.now
+_started: Final[set["Buffer"]] = set()  # the open buffers that may have items to send at exit
 
 
 class BufferFull(DulyError):
@@ -70,7 +75,7 @@ class Buffer(ForkAware, Generic[Data]):
         self._journal = _journal_at(path, fsync)
         self._closing: FlushRequest | None = None
         self._begin(settings)
-        exit_hooks.watch_exit()
+        _watch_exit()
         self.watch_forks()
         self._flusher.adopt()
         if self._contents.waiting:
@@ -178,8 +183,7 @@ class Buffer(ForkAware, Generic[Data]):
         self._request_flush("close", checks.duration_or_none("timeout", timeout))
         if not self._flusher.is_current_thread:
             self._events.background_loop.close()
-        exit_hooks.to_flush.discard(self._flush_at_exit)
-        exit_hooks.to_close.discard(self._close_at_exit)
+        _started.discard(self)
 
     async def aclose(self, timeout: Duration | None = None) -> None:
         """`close`, for async code."""
@@ -226,8 +230,7 @@ class Buffer(ForkAware, Generic[Data]):
     def _wake(self) -> None:
         """Wake the flusher. If that starts its thread, also arrange to flush at exit."""
         if self._flusher.thread is None:
-            exit_hooks.to_flush.add(self._flush_at_exit)
-            exit_hooks.to_close.add(self._close_at_exit)
+            _started.add(self)
         self._flusher.wake()
 
     def _request_flush(self, trigger: str, timeout: float | None) -> int:
@@ -252,12 +255,6 @@ class Buffer(ForkAware, Generic[Data]):
         if not in_time:
             log.error("buffer waited %g s for a send (%s); %d items are unsent", timeout, trigger, len(self))
         return request.sent if request.trigger == trigger else 0
-
-    def _flush_at_exit(self) -> None:
-        self._request_flush("exit", _TIMEOUT_AT_EXIT)
-
-    def _close_at_exit(self) -> None:
-        self.close(_TIMEOUT_AT_EXIT)
 
     def _check_open(self) -> None:
         if self._closing:
@@ -292,6 +289,25 @@ class Buffer(ForkAware, Generic[Data]):
         if evicted:
             self._warn_at = monotonic() + 1
             log.warning("buffer is full, and has evicted its %d oldest items", evicted)
+
+
+@cache
+def _watch_exit() -> None:
+    """Register the exit hooks, once.
+
+    `atexit` alone is too late. By then thread pools refuse work, so an async send cannot even look up a host, and the
+    children of `multiprocessing` never get there. So buffers are also flushed by the earlier hook that shuts those
+    pools down.
+    """
+
+    def at_exit(action: Callable[[Buffer], object]) -> None:
+        for buffer in list(_started):
+            action(buffer)
+
+    atexit.register(at_exit, lambda buffer: buffer.close(_TIMEOUT_AT_EXIT))
+    with suppress(RuntimeError):  # the exit has begun
+        import_module("concurrent.futures.thread")  # its hook must be registered before ours, to run after it
+        threading._register_atexit(at_exit, lambda buffer: buffer._request_flush("exit", _TIMEOUT_AT_EXIT))  # type: ignore[attr-defined]
 
 
 def _journal_at(path: object, fsync: bool) -> "Journal | None":

@@ -4,7 +4,7 @@
 `meta`. Its middleware then applies those that affect the handler, and a store interceptor those that affect the
 connection.
 
-Read `scenarios.py` first, then `injector.py`.
+Read `scenarios.py` first, then `plugin.py`.
 """
 
 from duly.features.chaos.plugin import Chaos

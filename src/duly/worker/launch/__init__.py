@@ -1,4 +1,4 @@
 """The ways to start and end a worker's process: loading the app, logging, signals and exit.
 
-Read `foreground.py` first, or `embedded.py` for a worker inside a web server.
+Read `signals.py` first, or `embedded.py` for a worker inside a web server.
 """

@@ -1,16 +1,47 @@
-"""Handles the signals that stop a worker."""
+"""Runs a worker or a supervisor in the foreground, and handles the signals that stop it."""
 
 import signal
+import threading
 from collections.abc import Callable
+from contextlib import closing
+from math import inf
 from subprocess import CalledProcessError
-from typing import Final
+from time import monotonic
+from typing import Final, Protocol
 
 from duly.runtime.threads import ForkAware
 
 _LONGEST_CHAIN: Final = 20
+_DUPLICATE_WITHIN: Final = 0.05  # a wrapper such as `timeout` signals both its child and its process group
 
 has_own_session = False
 """Whether this process is a supervisor's child. No signal from a terminal then reaches it, or its jobs' programs."""
+
+
+class Stoppable(Protocol):
+    """A worker or a supervisor."""
+
+    def run(self) -> None: ...
+
+    def stop(self, grace: float | None = None) -> None: ...
+
+
+def run_until_signalled(worker: Stoppable) -> None:
+    """Run the worker. The first stop signal lets its jobs finish within the grace, and a second stops it at once."""
+    if threading.current_thread() is not threading.main_thread():
+        return worker.run()
+    first, first_at = 0, inf
+
+    def handle(number: int) -> None:
+        nonlocal first, first_at
+        if not first:
+            first, first_at = number, monotonic()
+            worker.stop()
+        elif number != signal.SIGHUP and (number != first or monotonic() > first_at + _DUPLICATE_WITHIN):
+            worker.stop(0)  # not for SIGHUP, which a closing terminal and its shell both send, as systemd may
+
+    with closing(SignalHandlers(handle, *stop_signals())):
+        return worker.run()
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -4,24 +4,31 @@
 several workers may recover the same jobs at once.
 """
 
+import atexit
+import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final, TypeAlias
 
 from duly.client.core import Core
 from duly.client.extend.events import log
 from duly.client.extend.plan import Cause
 from duly.client.jobs.queries import places
+from duly.model.errors import StoreError
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row
 from duly.model.writes import Change
 from duly.runtime.procedures import Procedure, Request, read, write
+from duly.runtime.threads import start_thread
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_recovery
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer
-from duly.worker.leases import lease_removal, leases_of, without_lease
+from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_removal, lease_renewal, leases_of, without_lease
+from duly.worker.run import Run
 
 _PAGE: Final = 500
 
@@ -65,6 +72,30 @@ def recover_ended_worker(core: Core, worker_id: str, plan: RecoveryPlanner = pla
     stats = StatsBuffer(core)
     yield from recover_worker(core, JobReporter(core.events, True, stats), worker_id, lambda: True, plan)
     yield from stats.write()
+
+
+def hold_until_ended(core: Core, worker: WorkerInfo, runs: list[Run]) -> None:
+    """Keep the jobs of handlers that have outlived their worker, where there is no supervisor to end them.
+
+    Another thread renews the lease until the handlers or the process end, so that no retry overlaps them.
+    """
+
+    def recover() -> None:
+        if os.getpid() == worker.pid:  # a fork inherits exit handlers
+            with suppress(StoreError):
+                core.client.run(recover_ended_worker(core, worker.id))
+
+    def hold() -> None:
+        while not all(run.ended for run in runs):
+            with suppress(StoreError):
+                core.client.run(write(lease_renewal(worker, core.lease)))
+            time.sleep(heartbeat_interval(core.lease))
+        recover()
+        atexit.unregister(recover)
+
+    if not core.lease:  # no lease expires, so nothing else would recover the jobs
+        atexit.register(recover)
+    start_thread("stragglers", hold)
 
 
 def recover_jobs(

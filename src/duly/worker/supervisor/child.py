@@ -25,16 +25,8 @@ from duly.worker.launch.loading import load_app
 from duly.worker.launch.logs import log_to_stderr
 from duly.worker.launch.signals import SignalHandlers, stop_signals
 from duly.worker.launch.streams import survive_lost_output
-from duly.worker.supervisor.protocol import (
-    FINISHED,
-    INTERRUPTED,
-    LOADED,
-    REFUSED,
-    RETIRING,
-    TIME_TO_EXIT,
-    ChildConfig,
-    ChildStatus,
-)
+from duly.worker.supervisor.process_limits import check_fresh_process
+from duly.worker.supervisor.protocol import TIME_TO_EXIT, ChildConfig, ChildStatus, Notice
 from duly.worker.timeouts import timeout_table
 from duly.worker.worker import Worker
 
@@ -64,16 +56,14 @@ class _SupervisedWorker:
         _use_supervisors_store(core, config)
         log_to_stderr(config.log_level)
         if config.max_memory:
-            from duly.worker.supervisor.memory import check_fresh_process
-
             check_fresh_process(config.max_memory, config.is_first)
-        retire = partial(self.send, RETIRING)
+        retire = partial(self.send, "retiring")
         self._worker = worker = Worker(core, config.settings, None, config.info, retire, config.target, environment)
         # A second signal does nothing more here: the supervisor counts them, and shortens the grace.
         self._signal_handlers = SignalHandlers(lambda _: worker.stop(), *stop_signals())
 
         def prepared() -> None:  # a process that ends before this has failed to start, which is not a crash
-            self.send(LOADED)
+            self.send("loaded")
             start_thread("pulse", lambda: self._report_status(worker, config.status_interval))
 
         def started() -> None:
@@ -81,24 +71,25 @@ class _SupervisedWorker:
 
         with closing(core.client):
             worker.run(started, prepared)
-        self.send(INTERRUPTED + FINISHED if worker.has_cut_jobs_short else FINISHED)
+        if worker.has_cut_jobs_short:
+            self.send("interrupted")
+        self.send("finished")
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: Notice | ChildStatus) -> None:
         with suppress(OSError):
-            self._socket.sendall(message)
+            self._socket.sendall(json.encode(message) + b"\n")
 
     def _report_status(self, worker: Worker, interval: float) -> None:
         while True:
             began, used = time.monotonic(), time.process_time()
             time.sleep(interval)
             cpu = (time.process_time() - used) / (time.monotonic() - began)
-            status = ChildStatus(worker.claimed_count, cpu, worker.is_throttled, worker.stalled_for)
-            self.send(json.encode(status) + b"\n")
+            self.send(ChildStatus(worker.claimed_count, cpu, worker.is_throttled, worker.stalled_for))
 
     def _read_stop_requests(self, incoming: BinaryIO, grace: float) -> None:
         with suppress(OSError):
             for line in incoming:
-                self._stop(float(line))
+                self._stop(float(json.decode(line)))
         # The supervisor is gone, so nothing else would kill this process. This timer does not need the GIL.
         faulthandler.dump_traceback_later(min(grace, 1e6) + TIME_TO_EXIT, exit=True, file=2)
         self._stop(grace)
@@ -132,11 +123,11 @@ def main() -> None:
         process.run()
         code = 0
     except DulyError as error:
-        process.send(REFUSED)
+        process.send("refused")
         sys.exit(f"Error: {error}")
     finally:
         if code and not process.has_started:
-            process.send(REFUSED)
+            process.send("refused")
         exit_soon(code)
 
 

@@ -18,12 +18,13 @@ from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.leases import new_worker
 from duly.worker.settings import Settings
 from duly.worker.supervisor.held_gil import KillReason
-from duly.worker.supervisor.protocol import FINISHED, INTERRUPTED, LOADED, REFUSED, RETIRING, ChildConfig, ChildStatus
+from duly.worker.supervisor.protocol import ChildConfig, ChildStatus, Notice
 from duly.worker.timeouts import timeout_table
 
 _LONGEST_GAP: Final = 6.0  # between two checks; after a longer one, the supervisor itself must have been frozen
 _SILENCE_BEFORE_REAPER: Final = 3.0
 _REAPER: Final = "import os, sys; os.read(0, 1) or os.killpg(int(sys.argv[1]), 9)"
+_decode: Final = json.Decoder(Notice | ChildStatus).decode
 
 
 class ChildProcess:
@@ -46,7 +47,7 @@ class ChildProcess:
             self._process = environment.start("duly.worker.supervisor.child", descriptors)
             self._files = ours.pop_all()
         self.info = new_worker(settings.queues, settings.concurrency, self._process.pid)
-        self._received: set[bytes] = set()
+        self.notices: set[Notice] = set()
         self._unfinished_line = b""
         self._reaper: subprocess.Popen[bytes] | None = None
         self.began = self._checked_at = monotonic()
@@ -58,20 +59,9 @@ class ChildProcess:
         """For how many seconds the child has sent nothing although it is not frozen: C code must be holding its GIL."""
         self.kill_reason: KillReason | None = None
 
-    def configure(self, config: ChildConfig) -> None:
-        self._send(json.encode(config))
-
     @property
     def has_loaded(self) -> bool:
-        return LOADED in self._received and REFUSED not in self._received
-
-    @property
-    def has_finished(self) -> bool:
-        return FINISHED in self._received
-
-    @property
-    def is_retiring(self) -> bool:
-        return RETIRING in self._received
+        return "loaded" in self.notices and "refused" not in self.notices
 
     @property
     def is_frozen(self) -> bool:
@@ -107,8 +97,12 @@ class ChildProcess:
             self._start_reaper()
         return code
 
+    def send(self, message: ChildConfig | str) -> None:
+        with suppress(OSError):
+            self._socket.sendall(json.encode(message) + b"\n")
+
     def stop(self, grace: float) -> None:
-        self._send(str(grace).encode())
+        self.send(str(grace))  # as text, since JSON has no infinity
 
     def retire(self) -> None:
         """Let the child finish its jobs, however long they take, and claim no more. A later `stop` still applies."""
@@ -128,7 +122,7 @@ class ChildProcess:
             self._signal_group(signal.SIGKILL)
 
     def close(self) -> None:
-        if INTERRUPTED in self._received:  # those jobs will run again, and must not overlap their own programs
+        if "interrupted" in self.notices:  # those jobs will run again, and must not overlap their own programs
             self._signal_group(signal.SIGTERM)
         self._end_reaper()
         self._files.close()
@@ -155,12 +149,8 @@ class ChildProcess:
 
     def _parse(self, data: bytes) -> None:
         *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
-        for line in lines:
-            if line.startswith(b"{"):
-                self.status = json.decode(line, type=ChildStatus)
+        for message in map(_decode, lines):
+            if isinstance(message, ChildStatus):
+                self.status = message
             else:
-                self._received.add(line + b"\n")
-
-    def _send(self, line: bytes) -> None:
-        with suppress(OSError):
-            self._socket.sendall(line + b"\n")
+                self.notices.add(message)

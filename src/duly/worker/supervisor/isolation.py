@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from time import monotonic
-from typing import Final, Protocol
+from typing import Final
 
 from duly.client.core import Core
 from duly.client.error_text import locate
@@ -12,17 +12,10 @@ from duly.model.errors import DulyError
 from duly.runtime.threads import start_thread
 from duly.worker.launch.environment import LaunchEnvironment
 from duly.worker.launch.loading import target_of
+from duly.worker.launch.signals import Stoppable
 from duly.worker.settings import Settings
 
 _MOST_PROCESSES: Final = 4
-
-
-class Stoppable(Protocol):
-    """A worker or a supervisor."""
-
-    def run(self) -> None: ...
-
-    def stop(self, grace: float | None = None) -> None: ...
 
 
 class IsolatedWorkers:

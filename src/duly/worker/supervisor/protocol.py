@@ -1,21 +1,25 @@
 """The messages that a supervisor and its child exchange over a socket, one on each line.
 
 The supervisor sends a `ChildConfig`. Each later line of its own is a number: the seconds within which to stop. The
-child sends the constants below, and a `ChildStatus` at regular intervals.
+child sends each `Notice`, and a `ChildStatus` at regular intervals, as JSON.
 """
 
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
 
 from duly.worker.leases import WorkerInfo
 from duly.worker.settings import Settings
 
-LOADED: Final = b"loaded\n"  # the app is imported, and its lifespans have begun
-RETIRING: Final = b"retiring\n"  # the child has a stuck handler, and asks to be replaced
-REFUSED: Final = b"refused\n"  # the child could not start, and has printed why
-INTERRUPTED: Final = b"interrupted\n"  # the grace ended before the child's jobs did
-FINISHED: Final = b"finished\n"  # a clean stop; an exit code cannot say this, since a handler may call os._exit(0)
+Notice: TypeAlias = Literal["loaded", "retiring", "refused", "interrupted", "finished"]
+"""What a child says once, when it happens.
+
+- loaded: the app is imported, and its lifespans have begun.
+- retiring: the child has a stuck handler, and asks to be replaced.
+- refused: the child could not start, and has printed why.
+- interrupted: the grace ended before the child's jobs did.
+- finished: a clean stop. An exit code cannot say this, since a handler may call `os._exit(0)`.
+"""
 
 TIME_TO_EXIT: Final = 4.0
 """How long after its grace a child is killed."""

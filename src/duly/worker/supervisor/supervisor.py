@@ -18,8 +18,7 @@ from duly.worker.settings import Settings
 from duly.worker.supervisor.child_leases import recover_jobs_of, renew_child_lease
 from duly.worker.supervisor.child_process import ChildProcess
 from duly.worker.supervisor.held_gil import KillReason
-from duly.worker.supervisor.memory import MemoryLimit
-from duly.worker.supervisor.process_limits import ProcessLimits, in_megabytes
+from duly.worker.supervisor.process_limits import MemoryLimit, ProcessLimits, in_megabytes
 from duly.worker.supervisor.protocol import TIME_TO_EXIT, ChildConfig
 from duly.worker.supervisor.scaling import Scaler, backlog
 
@@ -122,7 +121,8 @@ class Supervisor:
                     child.close()
                 self._has_worked |= child.has_loaded
                 recover_jobs_of(self._core, child, self._stopping)
-                if child.is_leaving or self._deadline is not None or (child.has_finished and self._settings.burst):
+                is_burst_over = self._settings.burst and "finished" in child.notices
+                if child.is_leaving or self._deadline is not None or is_burst_over:
                     return
                 if not self._has_worked:
                     raise DulyError(f"a worker process could not start (exit code {code}); its error is above.")
@@ -150,7 +150,7 @@ class Supervisor:
                         raise
                     log.error("cannot start a process (%s); trying again in %d s", error, _LONGEST_PAUSE)
                 else:
-                    child.configure(self._config_for(child))
+                    child.send(self._config_for(child))
                     self._children.add(child)
                     return child
             self._stopping.wait(_LONGEST_PAUSE)
@@ -181,7 +181,7 @@ class Supervisor:
             if predecessor and child.has_loaded:
                 predecessor.retire()
                 predecessor = None
-            if child.is_retiring:
+            if "retiring" in child.notices:
                 self._replace(child)
             elif self._memory_limit and child.status:
                 self._check_memory(child, self._memory_limit)
