@@ -1,5 +1,6 @@
 """Import paths that users' programs and stored jobs depend on, and that therefore must not move."""
 
+import sys
 from pkgutil import resolve_name
 
 import pytest
@@ -47,6 +48,6 @@ def test_each_exception_class_is_defined_where_stored_failures_say():
 
 @pytest.mark.parametrize("path", DOCUMENTED)
 def test_a_documented_path_can_be_imported(path):
-    if path.startswith("duly.contrib.django"):
-        pytest.importorskip("django")
+    if path.startswith("duly.contrib.django") and sys.version_info < (3, 12):
+        pytest.skip("django.tasks needs Python 3.12 or later")
     assert resolve_name(path) is not None

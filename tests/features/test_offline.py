@@ -105,7 +105,7 @@ def test_jobs_wait_out_an_outage_and_arrive_once_in_order(store, make_app):
 
 def test_a_bulk_enqueue_coalesces_its_messages_as_it_would_without_offline(make_app):
     app = make_app()
-    record, ran = recording(app, limit=duly.Limit(1))
+    record, ran = recording(app, limit=duly.Limit(concurrency=1))
     changes = watch_changes(app)
     app.enqueue_many(record.bind(n) for n in range(20))
     assert sum(type(write) is Post for change in changes for write in change) == 1

@@ -63,17 +63,23 @@ def test_a_writer_that_is_killed_again_and_again_loses_and_repeats_nothing(proje
         @app.task(retry=0, limit=duly.Limit(concurrency=3))
         def child(n):
             note(n)
+
+        @app.task
+        def keep_the_writer_in_use():
+            hold()
     """)
-    shop.app.enqueue_many(shop.parent.bind(n) for n in range(1500))
-    worker, rng = project.worker("--burst"), random.Random(1)
-    for _ in range(4):
+    shop.keep_the_writer_in_use.enqueue()
+    worker, rng = project.worker("--burst", "--processes", 1), random.Random(1)
+    for first in range(0, 1500, 375):
+        shop.app.enqueue_many(shop.parent.bind(n) for n in range(first, first + 375))
         (writer, *_) = wait_until(lambda: writers_of(worker.pid))
-        project.wait_for_lines(len(project.lines()) + rng.randint(5, 40))
+        project.wait_for_lines(first + rng.randint(5, 40))
         with suppress(psutil.NoSuchProcess):
             writer.kill()
+    project.release()
     assert worker.wait(60) == 0
     assert sorted(map(int, project.lines())) == list(range(1500))
-    assert counts(shop.app) == {"done": 3000}
+    assert counts(shop.app) == {"done": 3001}
 
 
 def test_a_new_writer_answers_a_resend_as_the_old_one_did(app, url, namespace):
