@@ -13,7 +13,8 @@ else:
             globals()[name] = import_module("duly.app").App
         elif name == "__all__" or not name.startswith("_"):
             public = import_module("duly.public")
-            globals().update({each: getattr(public, each) for each in ["__all__", *public.__all__]})
+            names = [each for each in dir(public) if each[0].isalpha()]
+            globals().update({each: getattr(public, each) for each in names}, __all__=names)
         if name not in globals():
             raise AttributeError(f"module 'duly' has no attribute {name!r}")
         return globals()[name]

@@ -1,107 +1,69 @@
-"""The names that `duly` exports are listed here. `__init__.py` loads them at first use."""
+"""The names that `duly` exports are listed here. `__init__.py` loads them at first use.
 
-from duly.app import App
-from duly.client.extend.events import Event
-from duly.client.extend.lifespan import Lifespan
-from duly.client.jobs.handle import Handle
-from duly.client.jobs.job import Attempt, Job
-from duly.client.retry import Abort, Retry, Snooze
-from duly.client.tasks.call import Call
-from duly.client.tasks.current import CurrentJob, current
-from duly.client.tasks.task import AsyncTask, Producer, Task
-from duly.features.audit import Audit
-from duly.features.backpressure import Backpressure, Pressure, QueueFull
-from duly.features.breakers import Breaker, BreakerInfo
-from duly.features.buffer import Buffer, BufferFull, Item
-from duly.features.cron import Cron, InvalidSchedule, Schedule
-from duly.features.deadline import Urgency
-from duly.features.fusion.task import BatchTask
-from duly.features.history import Point
-from duly.features.limits import Limit, Rate
-from duly.features.offline import Offline, OfflineFull, SpooledJob
-from duly.features.plugins import NewJob, Outcome, Plugin, Vetoed
-from duly.features.tenants import RateLimited, TenantInfo, Tenants, Tier
-from duly.features.unique import DuplicateJob
-from duly.features.workflow import Flow, Signal, Step, StepInfo, WaitTimeout, Workflow
-from duly.model.errors import (
-    DulyError,
-    InvalidOption,
-    InvalidValue,
-    JobCancelled,
-    JobFailed,
-    JobNotFound,
-    LeaseLost,
-    NoCurrentJob,
-    ResultTimeout,
-    StoreError,
-    StoreFull,
-    StoreUnavailable,
-)
-from duly.model.notes import Error, Progress
+`X as X` tells type checkers that a name is exported.
+"""
 
-__all__ = [
-    "Abort",
-    "App",
-    "AsyncTask",
-    "Attempt",
-    "Audit",
-    "Backpressure",
-    "BatchTask",
-    "Breaker",
-    "BreakerInfo",
-    "Buffer",
-    "BufferFull",
-    "Call",
-    "Cron",
-    "CurrentJob",
-    "DulyError",
-    "DuplicateJob",
-    "Error",
-    "Event",
-    "Flow",
-    "Handle",
-    "InvalidOption",
-    "InvalidSchedule",
-    "InvalidValue",
-    "Item",
-    "Job",
-    "JobCancelled",
-    "JobFailed",
-    "JobNotFound",
-    "LeaseLost",
-    "Lifespan",
-    "Limit",
-    "NewJob",
-    "NoCurrentJob",
-    "Offline",
-    "OfflineFull",
-    "Outcome",
-    "Plugin",
-    "Point",
-    "Pressure",
-    "Producer",
-    "Progress",
-    "QueueFull",
-    "Rate",
-    "RateLimited",
-    "ResultTimeout",
-    "Retry",
-    "Schedule",
-    "Signal",
-    "Snooze",
-    "SpooledJob",
-    "Step",
-    "StepInfo",
-    "StoreError",
-    "StoreFull",
-    "StoreUnavailable",
-    "Task",
-    "TenantInfo",
-    "Tenants",
-    "Tier",
-    "Urgency",
-    "Vetoed",
-    "WaitTimeout",
-    "Workflow",
-    "current",
-]
+from duly.app import App as App
+from duly.client.extend.events import Event as Event
+from duly.client.extend.lifespan import Lifespan as Lifespan
+from duly.client.jobs.handle import Handle as Handle
+from duly.client.jobs.job import Attempt as Attempt
+from duly.client.jobs.job import Job as Job
+from duly.client.retry import Abort as Abort
+from duly.client.retry import Retry as Retry
+from duly.client.retry import Snooze as Snooze
+from duly.client.tasks.call import Call as Call
+from duly.client.tasks.current import CurrentJob as CurrentJob
+from duly.client.tasks.current import current as current
+from duly.client.tasks.task import AsyncTask as AsyncTask
+from duly.client.tasks.task import Producer as Producer
+from duly.client.tasks.task import Task as Task
+from duly.features.audit import Audit as Audit
+from duly.features.backpressure import Backpressure as Backpressure
+from duly.features.backpressure import Pressure as Pressure
+from duly.features.backpressure import QueueFull as QueueFull
+from duly.features.breakers import Breaker as Breaker
+from duly.features.breakers import BreakerInfo as BreakerInfo
+from duly.features.buffer import Buffer as Buffer
+from duly.features.buffer import BufferFull as BufferFull
+from duly.features.buffer import Item as Item
+from duly.features.cron import Cron as Cron
+from duly.features.cron import InvalidSchedule as InvalidSchedule
+from duly.features.cron import Schedule as Schedule
+from duly.features.deadline import Urgency as Urgency
+from duly.features.fusion.task import BatchTask as BatchTask
+from duly.features.history import Point as Point
+from duly.features.limits import Limit as Limit
+from duly.features.limits import Rate as Rate
+from duly.features.offline import Offline as Offline
+from duly.features.offline import OfflineFull as OfflineFull
+from duly.features.offline import SpooledJob as SpooledJob
+from duly.features.plugins import NewJob as NewJob
+from duly.features.plugins import Outcome as Outcome
+from duly.features.plugins import Plugin as Plugin
+from duly.features.plugins import Vetoed as Vetoed
+from duly.features.tenants import RateLimited as RateLimited
+from duly.features.tenants import TenantInfo as TenantInfo
+from duly.features.tenants import Tenants as Tenants
+from duly.features.tenants import Tier as Tier
+from duly.features.unique import DuplicateJob as DuplicateJob
+from duly.features.workflow import Flow as Flow
+from duly.features.workflow import Signal as Signal
+from duly.features.workflow import Step as Step
+from duly.features.workflow import StepInfo as StepInfo
+from duly.features.workflow import WaitTimeout as WaitTimeout
+from duly.features.workflow import Workflow as Workflow
+from duly.model.errors import DulyError as DulyError
+from duly.model.errors import InvalidOption as InvalidOption
+from duly.model.errors import InvalidValue as InvalidValue
+from duly.model.errors import JobCancelled as JobCancelled
+from duly.model.errors import JobFailed as JobFailed
+from duly.model.errors import JobNotFound as JobNotFound
+from duly.model.errors import LeaseLost as LeaseLost
+from duly.model.errors import NoCurrentJob as NoCurrentJob
+from duly.model.errors import ResultTimeout as ResultTimeout
+from duly.model.errors import StoreError as StoreError
+from duly.model.errors import StoreFull as StoreFull
+from duly.model.errors import StoreUnavailable as StoreUnavailable
+from duly.model.notes import Error as Error
+from duly.model.notes import Progress as Progress

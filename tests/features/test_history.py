@@ -226,6 +226,6 @@ def test_a_process_that_is_no_worker_writes_by_itself(app, monkeypatch):
     row = app.core.client.run(find_job(app.send("elsewhere").id))
     shared = stats.SharedStatsBuffer(app.core)
     for done in (1, 2):
-        shared.note(row, "done", row.due + 1_000_000, row.due + 3_000_000)
+        shared.note([row], "done", row.due + 1_000_000, row.due + 3_000_000)
         wait_until(lambda done=done: totals(app) == (done, 0, 0))
     assert {point.mean_run for point in app.history.series() if point.done} == {2}

@@ -16,7 +16,7 @@ from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.notes import NOTHING, Notes, Trace, encode_notes
 from duly.model.rows import MAX_PRIORITY
 
-Check: TypeAlias = Callable[[str, Any], Any]
+OptionCheck: TypeAlias = Callable[[str, Any], Any]
 """Takes an option's name and what the user wrote. Returns the clean value, or raises `InvalidOption`."""
 
 _LARGEST_META: Final = 64 * 1024
@@ -69,7 +69,7 @@ class Options(Struct, frozen=True):
         """Return the notes of a new job, before any hook has edited them."""
         return Notes(version=self.version, timeout=self.timeout, meta=self.meta, trace=self.trace or None)
 
-    def using(self, given: Mapping[str, Any], extras: Mapping[str, Check], where: str = ".using()") -> "Options":
+    def using(self, given: Mapping[str, Any], extras: Mapping[str, OptionCheck], where: str = ".using()") -> "Options":
         """Return a copy with the options that a user has given. `extras` has the checks of features' options."""
         if given.get("delay") is not None and given.get("at") is not None:
             raise InvalidOption("give either delay or at, not both.")
@@ -110,7 +110,7 @@ def _check_meta(option: str, value: object) -> Raw:
 
 
 # For each option: the field that it sets, its check, and the value that None stands for, if it is allowed.
-_CORE: Final[dict[str, tuple[str, Check, object]]] = {
+_CORE: Final[dict[str, tuple[str, OptionCheck, object]]] = {
     "queue": ("queue", checks.name, None),
     "priority": ("priority", check_priority, None),
     "timeout": ("timeout", lambda option, value: checks.duration(option, value, zero=False), -1.0),

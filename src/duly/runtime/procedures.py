@@ -9,7 +9,7 @@ sync caller (`drive`), an async caller (`adrive`), a worker and the caller's own
 """
 
 import sys
-from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from typing import Any, Final, NoReturn, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -133,6 +133,30 @@ async def adrive(procedure: Procedure[T], call: Callable[[Request], Awaitable[An
                 else:
                     await request.begin()
                     answer = _AWAITED
+            except StoreError as error:
+                request = procedure.throw(error)
+            else:
+                request = procedure.send(answer)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that blocks instead of suspending, with no event loop, and return its result."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise AssertionError("this coroutine was not to suspend")
+
+
+def intercept(procedure: Procedure[T], ask: Callable[[Request], Procedure[Answer]]) -> Procedure[T]:
+    """Run a procedure, with each of its requests made by `ask`."""
+    try:
+        request = next(procedure)
+        while True:
+            try:
+                answer = yield from ask(request)
             except StoreError as error:
                 request = procedure.throw(error)
             else:

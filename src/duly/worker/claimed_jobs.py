@@ -26,7 +26,7 @@ from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer
 from duly.worker.contention.admission import CpuAdmission
 from duly.worker.execution.job_threads import JobThread
-from duly.worker.run import Run, WaitRegistry
+from duly.worker.run import BeginWait, Run
 from duly.worker.store_session import StoreSession
 from duly.worker.timeouts.interrupts import stop
 
@@ -79,8 +79,8 @@ class ClaimedJobs:
         self.admission = CpuAdmission()
         self.threads: set[JobThread] = set()
         """The threads that work for these jobs."""
-        self.waits: WaitRegistry | None = None
-        """None if the worker has no slots to give up, as in a test."""
+        self.begin_wait: BeginWait = lambda *wait: None
+        """It does nothing if the worker has no slots to give up, as in a test."""
         self.awaiting_results: set[Run] = set()
         """Runs that wait for the results of other jobs, and need no slot meanwhile."""
         self.postponed_until = 0.0
@@ -139,9 +139,7 @@ class ClaimedJobs:
             notes, now = replace(run.notes), self.core.client.clock()
             return plan_start(self.core, run.row, notes, run.definition, self.worker_id, now).change()
 
-        if not self.may_start(run, self.core.client.clock()):
-            return False
-        return (yield from self.rewrite(run, plan))
+        return self.may_start(run, self.core.client.clock()) and (yield from self.rewrite(run, plan))
 
     def save(self, run: Run, state: Raw) -> Procedure[None]:
         """Store the state that a handler has saved for the job's next attempt."""

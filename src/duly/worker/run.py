@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol, TypeAlias
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -133,7 +133,7 @@ class Run(RunState, kw_only=True):
 
     def begin_wait(self, id: str, blocks_for: Definition | None, wake: Callable[[], object]) -> ResultWait | None:
         """Note that the handler is about to wait for the result of job `id`. A `Handle` calls this."""
-        return self.owner.waits.begin(self, id, blocks_for, wake) if self.owner.waits else None
+        return self.owner.begin_wait(self, id, blocks_for, wake)
 
     def wake_waits(self) -> None:
         for wait in list(self.waits or ()):
@@ -157,6 +157,10 @@ class Run(RunState, kw_only=True):
             raise InvalidValue(f"cannot save the state of job {self.id}: {error}") from None
 
 
+BeginWait: TypeAlias = Callable[[Run, str, Definition | None, Callable[[], object]], ResultWait | None]
+"""Frees the slot of a run that waits for another job's result. See `execution/result_waits.py`."""
+
+
 # The classes below describe what a run refers to. Their implementations import `Run`, so this file cannot import them.
 
 
@@ -167,7 +171,7 @@ class RunOwner(Protocol):
     session: "StoreSession"
     reporter: "JobReporter"
     threads: set[Any]
-    waits: "WaitRegistry | None"
+    begin_wait: BeginWait
 
     def note_progress(self, run: Run) -> None: ...
 
@@ -176,14 +180,6 @@ class RunOwner(Protocol):
     def complete(self, run: Run, transaction: object, result: Any) -> Procedure[None]: ...
 
     def rewrite(self, run: Run, plan: Callable[[], Change]) -> Procedure[bool]: ...
-
-
-class WaitRegistry(Protocol):
-    """Frees the slots of runs that wait for other jobs' results. See `execution/result_waits.py`."""
-
-    def begin(
-        self, run: Run, id: str, awaited: Definition | None, wake: Callable[[], object], /
-    ) -> ResultWait | None: ...
 
 
 class Programs(Protocol):

@@ -3,23 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct
+
 from duly.client.core import Core
-from duly.client.options import Check
+from duly.client.options import OptionCheck
 from duly.client.tasks.call import Call
 
 
-class DependentCheck:
+class DependentCheck(Struct, frozen=True):
     """The check of an option that is valid only beside certain others, which a later `.using` may add.
 
     `alone` checks the value as it is given, and `in_call` checks the finished call.
     """
 
-    def __init__(self, alone: Check, in_call: Callable[[Call[Any]], None]) -> None:
-        self._alone = alone
-        self.in_call = in_call
+    alone: OptionCheck
+    in_call: Callable[[Call[Any]], None]
 
     def __call__(self, option: str, value: object) -> Any:
-        return self._alone(option, value)
+        return self.alone(option, value)
 
 
 def check_together(core: Core, call: Call[Any]) -> None:

@@ -101,7 +101,7 @@ def build_job(core: Core, call: Call[Any]) -> Insert:
 
 def plan_job(core: Core, call: Call[Any], job: Insert) -> EnqueuePlan:
     """Run the enqueue hooks on a new job, until one vetoes it."""
-    plan = EnqueuePlan(call, job)
+    plan = EnqueuePlan(call, job, call.options.first_notes())
     for hook in core.hooks.for_enqueue(call.options):
         hook(plan)
         if plan.vetoed:

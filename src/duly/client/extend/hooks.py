@@ -12,7 +12,7 @@ from duly.client.extend.lifespan import Lifespan
 from duly.client.extend.middleware import Middleware
 from duly.client.extend.plan import EnqueuePlan, MovePlan, PendingJob
 from duly.client.extend.stages import AdmitStage, Stage
-from duly.client.options import Check, Options
+from duly.client.options import OptionCheck, Options
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.model.notes import Notes
@@ -39,9 +39,9 @@ class Hooks:
 
     def __init__(self) -> None:
         # Declaring
-        self.task_options: dict[str, Check] = {}
+        self.task_options: dict[str, OptionCheck] = {}
         """The options that features add to `@app.task`, each with its check."""
-        self.job_options: dict[str, Check] = {}
+        self.job_options: dict[str, OptionCheck] = {}
         """The options that features add to `.using`, each with its check."""
         self.on_declare: list[Callable[[Definition], None]] = []
         """Called as each task is declared. They may raise."""

@@ -1,6 +1,7 @@
 """A lifespan runs around a worker's life, to open and close the things that its handlers share."""
 
 import inspect
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -44,7 +45,7 @@ class Lifespan(ForkAware, Generic[T]):
     def value(self) -> T:
         """What the generator yielded. It is available while a worker runs in this process."""
         runs = self._runs
-        run = runs.get(_running_loop()) if len(runs) > 1 else None
+        run = runs.get(sys.modules["asyncio"]._get_running_loop()) if len(runs) > 1 else None
         for each in [run] if run else list(runs.values()):
             if each.yielded:
                 return each.yielded[0]
@@ -133,9 +134,3 @@ class _Run(Generic[T]):
         self.workers = 0
         self.yielded: list[T] = []
         self.stack = ExitStack()
-
-
-def _running_loop() -> "AbstractEventLoop | None":
-    import asyncio
-
-    return asyncio._get_running_loop()

@@ -1,7 +1,7 @@
 """Middleware runs around handlers. It is a generator, so one definition serves `def` and `async def` alike."""
 
 import inspect
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, TypeAlias
 
 from duly.client.tasks.current import CurrentJob
@@ -25,10 +25,15 @@ def checked_middleware(middleware: Middleware) -> Middleware:
     return middleware
 
 
-def around(chain: Sequence[Middleware], job: CurrentJob, innermost: Callable[[], Steps]) -> Steps:
-    """Run a chain of middleware around `innermost`, as if it were one. The first in the chain is the outermost."""
+async def around(
+    chain: Sequence[Middleware],
+    job: CurrentJob,
+    handler: Callable[[], Awaitable[Any]],
+    wait: Callable[[object], Awaitable[Any]],
+) -> Any:
+    """Run a chain of middleware around `handler`, outermost first. `wait` is given each pause or awaitable."""
     if not chain:
-        return (yield from innermost())
+        return await handler()
     steps = chain[0](job)
     result = None
     try:
@@ -37,9 +42,9 @@ def around(chain: Sequence[Middleware], job: CurrentJob, innermost: Callable[[],
             try:
                 if step is None:
                     result = None
-                    outcome = result = yield from around(chain[1:], job, innermost)
+                    outcome = result = await around(chain[1:], job, handler, wait)
                 else:
-                    outcome = yield step
+                    outcome = await wait(step)
             except BaseException as error:
                 step = steps.throw(error)
             else:

@@ -38,20 +38,17 @@ def hold_by_arrival(write: Insert | Move, notes: Notes, line: str) -> None:
     write.state, write.place, write.rank, write.due = "held", line, ARRIVAL, NOW
 
 
-class EnqueuePlan:
+class EnqueuePlan(Struct, eq=False):
     """The change that stores a new job. Hooks edit `job` and `notes`, `add` writes, or set `vetoed`."""
 
-    __slots__ = ("afterwards", "call", "fallbacks", "job", "notes", "vetoed", "writes")
-
-    def __init__(self, call: Call[object], job: Insert) -> None:
-        self.call = call
-        self.job = job
-        self.notes = call.options.first_notes()
-        self.writes: list[Write] = []
-        self.fallbacks: dict[int, Fallback] = {}
-        self.afterwards: list[Callable[[], object]] = []
-        """Called once `enqueue` has stored the job. If one returns an awaitable, `enqueue` waits for it."""
-        self.vetoed = False
+    call: Call[object]
+    job: Insert
+    notes: Notes
+    writes: list[Write] = []
+    fallbacks: dict[int, Fallback] = {}
+    afterwards: list[Callable[[], object]] = []
+    """Called once `enqueue` has stored the job. If one returns an awaitable, `enqueue` waits for it."""
+    vetoed: bool = False
 
     def add(self, write: Write, otherwise: Fallback | None = None) -> None:
         """Add a write that commits with the job. If its guard fails, `otherwise` decides what happens."""

@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from duly.client.core import Core
-from duly.model.errors import StoreError
 from duly.model.writes import Write, writes_of
-from duly.runtime.procedures import Procedure
+from duly.runtime.procedures import Answer, Procedure, Request, intercept
 
 T = TypeVar("T")
 
@@ -25,19 +24,15 @@ def audited(core: Core, procedure: Procedure[T], action: str, /, **details: Any)
     leaves no entry.
     """
     writes = audit_writes(core, action, details)
-    try:
-        request = next(procedure)
-        while True:
-            if writes and request.changes:
-                first, *rest = request.changes
-                request = replace(request, changes=[(*writes_of(first), *writes), *rest])
-            try:
-                answer = yield request
-            except StoreError as error:
-                request = procedure.throw(error)
-            else:
-                if request.changes and 0 not in answer.refusals:
-                    writes = ()
-                request = procedure.send(answer)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
+
+    def ask(request: Request) -> Procedure[Answer]:
+        nonlocal writes
+        if writes and request.changes:
+            first, *rest = request.changes
+            request = replace(request, changes=[(*writes_of(first), *writes), *rest])
+        answer = yield request
+        if request.changes and 0 not in answer.refusals:
+            writes = ()
+        return answer
+
+    return (yield from intercept(procedure, ask))

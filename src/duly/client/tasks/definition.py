@@ -8,7 +8,7 @@ from typing import Any, Final, Literal, TypeAlias, TypedDict
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.extend.middleware import Middleware
-from duly.client.options import Check, Options, check_priority
+from duly.client.options import OptionCheck, Options, check_priority
 from duly.client.retry import Retry
 from duly.client.tasks.callables import checked_handler
 from duly.client.tasks.naming import default_name
@@ -47,7 +47,11 @@ class Definition:
     """
 
     def __init__(
-        self, function: Callable[..., Any], given: Mapping[str, Any], extras: Mapping[str, Check], keep: float | None
+        self,
+        function: Callable[..., Any],
+        given: Mapping[str, Any],
+        extras: Mapping[str, OptionCheck],
+        keep: float | None,
     ) -> None:
         check_task_options(given, extras)
         self.is_static = isinstance(function, staticmethod)
@@ -109,7 +113,7 @@ def retention(keep: float | None) -> When:
     return NEVER if keep is None else after(keep)
 
 
-def check_task_options(given: Mapping[str, Any], extras: Mapping[str, Check]) -> None:
+def check_task_options(given: Mapping[str, Any], extras: Mapping[str, OptionCheck]) -> None:
     """Raise for an option that neither the core nor a feature knows."""
     for option in given.keys() - _CORE - extras.keys():
         raise checks.unknown_option(option, "@app.task", [*_CORE, *extras])

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.options import Check
+from duly.client.options import OptionCheck
 from duly.client.retry import Retry
 
 WhenFull: TypeAlias = Literal["raise", "block", "drop_oldest"]
@@ -33,7 +33,7 @@ class Settings(Struct, frozen=True):
     when_full: WhenFull
 
 
-_CHECKS: Final[dict[str, Check]] = {
+_CHECKS: Final[dict[str, OptionCheck]] = {
     "size": lambda option, value: None if value is None else checks.integer(option, value, 1),
     "interval": lambda option, value: checks.duration_or_none(option, value, zero=False),
     "capacity": lambda option, value: checks.integer(option, value, 1),

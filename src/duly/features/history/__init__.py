@@ -58,7 +58,7 @@ class History:
 
         if waiting := [job for job in jobs if job.state not in FINISHED]:
             self._cancellations = self._cancellations or SharedStatsBuffer(self._core)
-            self._cancellations.count(waiting, "cancel")
+            self._cancellations.note(waiting, "cancel")
 
     def _store_stats(self, stats: "StatsByMinute") -> Procedure[None]:
         from duly.features.history import charts, shared_records, totals

@@ -70,7 +70,7 @@ class EnqueueHookRunner:
             if answer is not None and isinstance(answer, Awaitable):
                 answer = yield from core.events.background_loop.wait_for(answer)
             if answer is False:
-                planned = EnqueuePlan(call, job)
+                planned = EnqueuePlan(call, job, call.options.first_notes())
                 planned.vetoed = True
                 if core.events.observed:
                     yield from core.events.announce(

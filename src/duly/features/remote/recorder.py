@@ -64,7 +64,7 @@ class OutcomeRecorder:
         ended: int = 0,
     ) -> None:
         """Count a stored outcome in the metrics, and report it."""
-        self._stats.note(job, cause, started, ended)
+        self._stats.note([job], cause, started, ended)
         if cause != "done" or notes.result_error or self.reporter.wants_successes:
             self.reporter.report(cause, job, notes, failure)
 

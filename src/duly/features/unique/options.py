@@ -5,7 +5,7 @@ from typing import Final
 
 from duly.client import checks
 from duly.client.enqueue.dependent_checks import DependentCheck
-from duly.client.options import Check
+from duly.client.options import OptionCheck
 from duly.client.serialization import codec
 from duly.client.serialization.fingerprint import canonical_arguments, digest
 from duly.client.tasks.call import Call
@@ -53,7 +53,7 @@ def _check_together(call: Call[object]) -> None:
         raise InvalidOption(f'cannot enqueue {call.task}: max_wait goes only with on_conflict="debounce".')
 
 
-JOB_OPTIONS: Final[dict[str, Check]] = {
+JOB_OPTIONS: Final[dict[str, OptionCheck]] = {
     "key": _check_key,
     "on_conflict": DependentCheck(_check_on_conflict, _check_together),
     "until": DependentCheck(_check_until, _check_together),

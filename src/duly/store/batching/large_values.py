@@ -2,16 +2,14 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from time import monotonic
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from duly.model.errors import StoreError
 from duly.model.reads import JobsById, Read, RecordsByKey
 from duly.model.rows import Record, Row
-from duly.runtime.procedures import Answer, Procedure, Request
+from duly.runtime.procedures import Answer, Procedure, Request, intercept
 from duly.runtime.threads import ForkAware
 
 T = TypeVar("T")
@@ -49,17 +47,7 @@ class LargeValueCache(ForkAware):
 
     def around(self, procedure: Procedure[T]) -> Procedure[T]:
         """Run a procedure with its requests going through this cache."""
-        resume: Callable[[Any], Request] = procedure.send
-        outcome: Answer | StoreError | None = None
-        while True:
-            try:
-                request = resume(outcome)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            try:
-                resume, outcome = procedure.send, (yield from self.answer(request))
-            except StoreError as error:
-                resume, outcome = procedure.throw, error
+        return intercept(procedure, self.answer)
 
     def answer(self, request: Request) -> Procedure[Answer]:
         """Answer a request with the help of the cache, and remember the large items in the answer."""

@@ -39,8 +39,7 @@ def _update_callers_send(*_: str) -> None:
     _callers_send = not is_patched_except_threads()
 
 
-_callers_send = True
-_update_callers_send()
+_callers_send = not is_patched_except_threads()
 on_patch(_update_callers_send)
 
 

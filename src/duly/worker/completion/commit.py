@@ -9,7 +9,7 @@ from duly.runtime.procedures import Procedure, Request
 from duly.worker.completion.outcomes import plan_outcome
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer, due_since
-from duly.worker.run import Run, Transfer
+from duly.worker.run import Run
 
 Refusals: TypeAlias = dict[int, Refusal]
 """The changes that the store refused, by their index in the batch."""
@@ -27,13 +27,17 @@ def commit_outcomes(core: Core, runs: list[Run], commit: BatchCommit, is_stoppin
             transfers[len(changes)] = transfer
         run.cause, change = plan_outcome(core, run, is_stopping)
         changes.append(change)
-    if transfers:
-        return (yield from _commit_with_transfers(changes, transfers))
-    has_other_writes = tuple in map(type, changes)
     # A job that its handler has completed may still be locked by that transaction, so it must not be merged.
-    if has_other_writes and not any(run.completed for run in runs):
+    if not transfers and tuple in map(type, changes) and not any(run.completed for run in runs):
         return (yield from commit(changes))
-    return (yield Request(changes)).refusals
+    for index, transfer in transfers.items():
+        changes[index] = transfer.add_to(changes[index])
+    answer = yield Request(changes)
+    refusals = dict(answer.refusals)
+    for index, transfer in transfers.items():
+        if refusal := transfer.conclude(answer, refusals.get(index)):
+            refusals[index] = refusal
+    return refusals
 
 
 def report_outcomes(core: Core, runs: list[Run], reporter: JobReporter, stats: StatsBuffer) -> None:
@@ -51,14 +55,3 @@ def report_outcomes(core: Core, runs: list[Run], reporter: JobReporter, stats: S
                     run.failure = None  # its traceback holds the run, and a cycle would wait for the garbage collector
         elif cause != "interrupt":
             reporter.count_and_report(cause, job, run.notes, run.failure)
-
-
-def _commit_with_transfers(changes: list[Change], transfers: dict[int, Transfer]) -> Procedure[Refusals]:
-    for index, transfer in transfers.items():
-        changes[index] = transfer.add_to(changes[index])
-    answer = yield Request(changes)
-    refusals = dict(answer.refusals)
-    for index, transfer in transfers.items():
-        if refusal := transfer.conclude(answer, refusals.get(index)):
-            refusals[index] = refusal
-    return refusals

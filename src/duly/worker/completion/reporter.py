@@ -35,7 +35,7 @@ class JobReporter:
     """
 
     def __init__(self, events: Events, inline: bool, stats: StatsBuffer | None = None) -> None:
-        self.stats = stats
+        self._stats = stats
         self._events = events
         self._inline = inline
         self._undelivered: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
@@ -58,8 +58,8 @@ class JobReporter:
         self.report(cause, job, notes, failure)
 
     def count(self, queue: str, task: str, cause: Cause) -> None:
-        if self.stats:
-            self.stats.count(queue, task, cause)
+        if self._stats:
+            self._stats.count(queue, task, cause)
 
     def report(self, cause: Cause, job: Row, notes: Notes, failure: AttemptFailure | None = None) -> None:
         """Write the log line for an outcome, and emit its event."""

@@ -3,8 +3,6 @@
 import atexit
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from time import monotonic
 from typing import Final
 
@@ -56,10 +54,8 @@ class StatsBuffer:
 
     def note(self, job: Row, cause: Cause, started: int, ended: int) -> None:
         """Add one outcome with its times. `job` is the row as it was claimed."""
-        self.times_for(1)[job.queue, job.task, cause] += (
-            started - due_since(job, decode_notes(job.notes)),
-            ended - started,
-        )
+        waited = started - due_since(job, decode_notes(job.notes))
+        self.times_for(1)[job.queue, job.task, cause] += waited, ended - started
 
     def count(self, queue: str, task: str, cause: Cause) -> None:
         """Add one outcome that has no times."""
@@ -114,22 +110,14 @@ class SharedStatsBuffer(ForkAware):
         self._lock = threading.RLock()  # a signal's handler may cancel a job
         self._timer: threading.Timer | None = None
 
-    def note(self, job: Row, cause: Cause, started: int = 0, ended: int = 0) -> None:
-        if not started:
-            return self.count([job], cause)
-        with self._writing_later():
-            return self._stats.note(job, cause, started, ended)
-
-    def count(self, jobs: Sequence[Row], cause: Cause) -> None:
-        """Add outcomes that have no times."""
-        with self._writing_later():
-            for job in jobs:
-                self._stats.count(job.queue, job.task, cause)
-
-    @contextmanager
-    def _writing_later(self) -> Iterator[None]:
+    def note(self, jobs: list[Row], cause: Cause, started: int = 0, ended: int = 0) -> None:
+        """Add the outcomes of these jobs, with their times if they `started`."""
         with self._lock:
-            yield
+            for job in jobs:
+                if started:
+                    self._stats.note(job, cause, started, ended)
+                else:
+                    self._stats.count(job.queue, job.task, cause)
             if not (self._core.client.test_clock or (self._timer and self._timer.is_alive())):
                 self._timer = threading.Timer(_GAP, self.write)
                 self._timer.name, self._timer.daemon = "duly-ledger", True

@@ -1,10 +1,12 @@
 """Provides the event loop on which `async def` handlers run."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -25,18 +27,27 @@ class EventLoop:
         if self._loop is None:
             with self._starting:
                 if self._loop is None:
-                    loop = cooperative_loop()
-                    loop = loop or import_module("uvloop" if find_spec("uvloop") else "asyncio").new_event_loop()
+                    library = "uvloop" if find_spec("uvloop") else "asyncio"
+                    loop = cooperative_loop() or import_module(library).new_event_loop()
                     self._thread = threading.Thread(target=self._run, args=[loop], name="duly-loop", daemon=True)
                     self._thread.start()
                     self._loop = loop
-        assert self._loop is not None
         return self._loop
 
     def call(self, callback: Callable[[], object]) -> None:
         """Schedule a callback on the loop, from any thread."""
-        with suppress(RuntimeError):  # the loop has closed
-            self.get().call_soon_threadsafe(callback)
+        if (loop := self.get()) is asyncio._get_running_loop():
+            loop.call_soon(callback)
+        else:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(callback)
+
+    def task_starter(self) -> Callable[..., object]:
+        """Return a `create_task` whose tasks begin at once if they can, which spares each a trip through the loop."""
+        loop = self.get()
+        if sys.version_info >= (3, 12) and loop.get_task_factory() is None:
+            return partial(asyncio.Task, loop=loop, eager_start=True)
+        return loop.create_task
 
     def submit(self, awaitable: Awaitable[Any]) -> Future[Any]:
         """Await something on the loop, from any thread."""

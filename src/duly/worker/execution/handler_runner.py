@@ -9,16 +9,17 @@ from typing import Any
 
 from duly.client import checks
 from duly.client.error_text import why_unstorable
-from duly.client.extend.middleware import Steps, around
+from duly.client.extend.middleware import around
 from duly.client.retry import Snooze
 from duly.client.tasks.current import current_job
 from duly.runtime.gevent_support import forget_other_greenlets
+from duly.runtime.procedures import run_blocking
 from duly.runtime.threads import ForkAware, Wakeup
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.completion import failures
 from duly.worker.execution.job_threads import track_threads
 from duly.worker.launch.exiting import end_fork
-from duly.worker.run import Run
+from duly.worker.run import Programs, Run
 from duly.worker.timeouts import timeout_table
 from duly.worker.timeouts.programs import track_programs
 from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
@@ -62,7 +63,7 @@ class HandlerRunner(ForkAware):
                 run.runner = threading.get_ident()  # looked up each time, since gevent may replace it
                 if run.stop is None or not run.cancelled:  # reading `cancelled` notes that the stop took effect
                     has_middleware = self._hooks.middleware or run.definition.middleware
-                    value = self._through_middleware(run) if has_middleware else self._call(run)
+                    value = run_blocking(self._through_middleware(run)) if has_middleware else self._call(run)
             finally:
                 run.runner = None
         except BaseException as raised:
@@ -74,7 +75,7 @@ class HandlerRunner(ForkAware):
             except Interrupted:
                 pass
         self._end(run, value, error)
-        if run.programs and (ended := _end_programs(run)):
+        if run.is_forced and run.programs and (ended := _end_programs(run.programs)):
             ended.result()
 
     async def arun(self, run: Run) -> None:
@@ -86,7 +87,7 @@ class HandlerRunner(ForkAware):
             run.runner = asyncio.current_task()
             if run.stop is None:
                 if self._hooks.middleware or run.definition.middleware:
-                    handler = self._athrough_middleware(run)
+                    handler = self._through_middleware(run)
                 else:
                     handler = run.definition.signature.call(run.arguments)
                 value = await (timeout_table.table.follow(run, handler) if run.timeout > 0 else handler)
@@ -94,7 +95,7 @@ class HandlerRunner(ForkAware):
             error = raised
         run.runner = None
         self._end(run, value, error)
-        if run.programs and (ended := _end_programs(run)):
+        if run.is_forced and run.programs and (ended := _end_programs(run.programs)):
             await asyncio.wrap_future(ended)
 
     def must_record_start(self, run: Run) -> bool:
@@ -119,14 +120,12 @@ class HandlerRunner(ForkAware):
             run.end_span = self._ports.tracer.begin(run)
         try:
             body: bytes = run.row.body  # type: ignore[assignment]
-            if definition.upgrade and run.notes.version != definition.version:
-                body = definition.upgrade(body, run.notes.version)
+            if run.notes.version != definition.version:
+                body = definition.current_body(body, run.notes.version)
             run.arguments = definition.signature.load(body)
         except Exception as error:
-            failure = failures.reject_arguments(run, error, now)
-            failures.report_to_tracker(self._core, run.row, failure)
-            if run.end_span:
-                _end_span(run)
+            failures.reject_arguments(run, error, now)
+            self._report_end(run)
             return False
         if (timeout := run.notes.timeout or definition.timeout) > 0:
             self._watchdog.watch(run, timeout)
@@ -159,10 +158,16 @@ class HandlerRunner(ForkAware):
                 run.failure = failures.from_error(run, fault)
         else:
             run.failure = failures.from_error(run, error)
+        if run.failure or run.end_span:
+            self._report_end(run)
+
+    def _report_end(self, run: Run) -> None:
+        """Tell the error tracker and the tracer that a run has ended."""
         if run.failure and not run.overdue:
             failures.report_to_tracker(self._core, run.row, run.failure)
-        if run.end_span:
-            _end_span(run)
+        if end_span := run.end_span:
+            run.end_span = None  # it holds the run, and a cycle would wait for the collector
+            end_span()
 
     def _call(self, run: Run) -> Any:
         value = run.definition.signature.call(run.arguments)
@@ -173,75 +178,36 @@ class HandlerRunner(ForkAware):
         run.on_cancel(future.cancel)
         return future.result()
 
-    def _steps(self, run: Run) -> Steps:
-        """Return the chain of middleware as a generator. It yields None for the handler, an awaitable, or a pause."""
-        has_begun = False
+    async def _through_middleware(self, run: Run) -> Any:
+        """Call the handler inside its middleware. For a `def` handler, this blocks instead of suspending."""
+        has_begun, definition = False, run.definition
 
-        def handler() -> Steps:
+        async def handler() -> Any:
             """Check the lease, which may have lapsed during middleware. A worker that is only stopping goes on."""
             nonlocal has_begun
             if not has_begun and not self._claimed_jobs.is_lease_valid(run, self._clock()):
                 run.stop = run.stop or "shutdown"
                 raise Interrupted
             has_begun = True
-            return (yield)
+            return await definition.signature.call(run.arguments) if definition.is_async else self._call(run)
 
-        return around([*self._hooks.middleware, *run.definition.middleware], run, handler)
+        async def wait(step: object) -> Any:
+            if isinstance(step, Awaitable):
+                return await step if definition.is_async else self._wait_for(run, step)
+            seconds = checks.duration("what middleware yields, unless it is nothing or an awaitable,", step)
+            return await asyncio.sleep(seconds) if definition.is_async else _pause(run, seconds)
 
-    def _through_middleware(self, run: Run) -> Any:
-        steps = self._steps(run)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    if step is None:
-                        outcome = self._call(run)
-                    else:
-                        outcome = self._wait_for(run, step) if isinstance(step, Awaitable) else _pause(run, step)
-                except BaseException as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(outcome)
-        except StopIteration as end:
-            return end.value
-
-    async def _athrough_middleware(self, run: Run) -> Any:
-        steps = self._steps(run)
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    if step is None:
-                        step = run.definition.signature.call(run.arguments)
-                    outcome = await (step if isinstance(step, Awaitable) else asyncio.sleep(_seconds(step)))
-                except BaseException as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(outcome)
-        except StopIteration as end:
-            return end.value
+        return await around([*self._hooks.middleware, *definition.middleware], run, handler, wait)
 
 
-def _end_programs(run: Run) -> Future[None] | None:
+def _end_programs(programs: Programs) -> Future[None] | None:
     """End the programs of a run that was forced to stop. The caller waits for them, so that no retry overlaps them."""
-    if not (run.is_forced and run.programs):
-        return None
-    run.programs.end()
-    return run.programs.ended
+    programs.end()
+    return programs.ended
 
 
-def _end_span(run: Run) -> None:
-    end, run.end_span = run.end_span, None  # it holds the run, and a cycle would wait for the collector
-    if end:
-        end()
-
-
-def _seconds(step: object) -> float:
-    return checks.duration("what middleware yields, unless it is nothing or an awaitable,", step)
-
-
-def _pause(run: Run, step: object) -> Any:
+def _pause(run: Run, seconds: float) -> Any:
     wakeup = Wakeup()
     run.on_cancel(wakeup.set)
-    if wakeup.wait(_seconds(step)):
+    if wakeup.wait(seconds):
         raise Interrupted

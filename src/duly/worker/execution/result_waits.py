@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from time import monotonic
-from typing import Final, TypeVar
+from typing import Any, Final
 
 from msgspec.structs import replace
 
@@ -22,8 +22,6 @@ from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.run import Run, stop_lock
 from duly.worker.timeouts.thread_interrupts import Interrupted, absorb_interrupt
-
-K = TypeVar("K")
 
 _MOST_THREADS: Final = 256
 _MOST_COROUTINES: Final = 10_000
@@ -214,7 +212,7 @@ class ResultWaits:
             yield from self._claimed_jobs.rewrite(run, plan)
 
 
-def _subtract(counter: Counter[K], key: K) -> None:
+def _subtract(counter: Counter[Any], key: object) -> None:
     counter[key] -= 1
     if not counter[key]:
         del counter[key]

@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
@@ -44,12 +43,12 @@ class Slots:
         self._lock = threading.Lock()
         self._context = copy_context()
         self.loop = EventLoop(loop)
-        self._without_task: deque[Run] = deque()  # async runs, until the loop has made a task for each
-        self._with_task: deque[Run] = deque()  # then they are here, until that task begins
+        self._for_loop: deque[Run] = deque()  # async runs that have a slot, until a task begins for each
         self._is_loop_called = False
         self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
         self._threads = ThreadPool(self._on_thread, claimed_jobs.threads)
-        self._waits = claimed_jobs.waits = ResultWaits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
+        self._waits = ResultWaits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
+        claimed_jobs.begin_wait = self._waits.begin
         self._monitor = ContentionMonitor(claimed_jobs, self.loop, self._tasks, self._on_sample)
         self._watchdog = Watchdog(self._on_overdue, stuck, self._monitor.excused)
         self._handler_runner = HandlerRunner(claimed_jobs, self._watchdog, self._submit_to_loop)
@@ -106,25 +105,21 @@ class Slots:
         if not run.definition.is_async:
             self._threads.submit(run)
             return
-        self._without_task.append(run)
+        self._for_loop.append(run)
         if not self._is_loop_called:
             self._is_loop_called = True
             self.loop.call(self._start_tasks)
 
     def _start_tasks(self) -> None:
-        self._is_loop_called = False
-        with suppress(IndexError):
-            while True:
-                self._start_task(self._without_task.popleft())
-
-    def _start_task(self, run: Run) -> None:
-        """Make a task. It takes its run only as it begins, so that a blocked loop's runs can still be handed back."""
-        self._with_task.append(run)
-        self.loop.get().create_task(self._on_loop(), context=self._context.copy())
+        """Make a task for each run that waits for the loop. Later runs must let the loop take a turn first."""
+        self._is_loop_called, start_task = False, self.loop.task_starter()
+        for _ in range(len(self._for_loop)):
+            start_task(self._on_loop(), context=self._context.copy())
 
     async def _on_loop(self) -> None:
+        """Run the next async job. It is taken only now, so that a blocked loop's runs can still be handed back."""
         try:
-            run = self._with_task.popleft()
+            run = self._for_loop.popleft()
         except IndexError:
             return
         if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
@@ -135,7 +130,7 @@ class Slots:
             await self._handler_runner.arun(run)
             del self._tasks[run]
         if next_run := self._finish(run):
-            (self._start_task if next_run.definition.is_async else self._start)(next_run)
+            self._start(next_run)
 
     def _on_thread(self, run: Run) -> None:
         if not ((self._admission.is_selective or self._waits.tasks) and self._refuses(run)):
@@ -204,11 +199,10 @@ class Slots:
         admission = self._admission
         admission.note(active, usage, self._monitor.is_loop_blocked)
         if admission.is_loop_blocked:
-            for unstarted in (self._with_task, self._without_task):
-                for run in take_stale(unstarted, NEVER):
-                    admission.refuse(run)
-                    if next_run := self._finish(run):
-                        self._start(next_run)
+            for run in take_stale(self._for_loop, NEVER):
+                admission.refuse(run)
+                if next_run := self._finish(run):
+                    self._start(next_run)
         if self._waits.resuming:
             for run in list(self._waits.resuming):
                 run.excused += elapsed

@@ -49,7 +49,7 @@ class ThreadPool:
     def _serve(self) -> None:
         queue, execute, wakeup = self.queue, self._execute, Wakeup()
         self._job_threads.add(this_thread := JobThread())
-        while True:
+        while not self._closed:
             self._waking = False
             while queue:
                 try:
@@ -63,8 +63,5 @@ class ThreadPool:
                 this_thread.run = None
                 del run  # or an idle thread would keep its last job's data
             self._idle.append((wakeup, threading.current_thread()))
-            if self._closed:
-                return
-            wakeup.wait()
-            if self._closed:
-                return
+            if not self._closed:
+                wakeup.wait()
