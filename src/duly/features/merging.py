@@ -103,4 +103,4 @@ def _prune(turn: Turn) -> Procedure[None]:
                 if job := jobs.pop(id, None):
                     turn.add((Remove(job), *_reminders(id, decode_notes(job.notes), NOW)))
         elif pruned_at(target) != NEVER:  # a later hook has made it stay longer
-            turn.add(Post(turn.kind, turn.key, " ".join([target_id, *ids]).encode(), target.due))
+            turn.schedule(target.due, " ".join([target_id, *ids]).encode())

@@ -7,11 +7,11 @@ when a message is due, and one run of its function is called a turn.
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
-from duly.model.clock import SECOND
+from duly.model.clock import NOW, SECOND, When
 from duly.model.notes import Notes
 from duly.model.reads import JobsInLane
 from duly.model.rows import Inbox, Row
-from duly.model.writes import Ack, Add, Change, Check, Delete, Put, Refusal, Write, writes_of
+from duly.model.writes import Ack, Add, Change, Check, Delete, Insert, Post, Put, Refusal, Write, writes_of
 from duly.runtime.procedures import Procedure
 from duly.runtime.user_code_threads import UserCodeThreads
 
@@ -103,7 +103,7 @@ class Turn:
 
         # What the function leaves
         self.state = inbox.record.value
-        """The keeper's state. An empty one deletes the record."""
+        """The keeper's state, as bytes. It is empty at first, and leaving it empty deletes the record."""
         self.writes: list[Write] = []
         self.events: list[tuple[str, dict[str, Any]]] = []
         self.afterwards: list[Callable[[], None]] = []
@@ -168,6 +168,18 @@ class Turn:
     def emit(self, name: str, /, **data: Any) -> None:
         """Emit an event after the commit."""
         self.events.append((name, data))
+
+    def emit_for_job(self, name: str, job: Row | Insert, /, **data: Any) -> None:
+        """Emit an event about a job after the commit."""
+        self.emit(name, id=job.id, task=job.task, queue=job.queue, **data)
+
+    def emit_death(self, job: Row, notes: Notes) -> None:
+        """Emit the event for a job that this turn ends as dead, with the last failure in its notes."""
+        self.emit_for_job("job.dead", job, attempts=notes.attempts, reason=notes.reason, error=notes.failures[-1].error)
+
+    def schedule(self, due: When = NOW, body: bytes = b"") -> None:
+        """Post this keeper a message, so that it gets another turn at `due`."""
+        self.writes.append(Post(self.kind, self.key, body, due))
 
     def change(self) -> tuple[Write, ...]:
         """Return the change that commits this turn."""

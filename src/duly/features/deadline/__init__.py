@@ -4,8 +4,8 @@ Nothing polls. An enqueue posts a message for the first moment at which the job'
 boosts the job if it is still waiting, and posts the next message. The last one comes at the deadline, and reports a
 miss.
 
-Read `urgency.py` first (the rule), then `hooks.py` and `keeper.py`. `notes.py` has what is stored, `timing.py` says
-when to check next, and `held_jobs.py` is for fusion.
+Read `urgency.py` first (the rule), then `hooks.py` and `keeper.py`. `notes.py` has what is stored, and `timing.py`
+says when to check next.
 """
 
 from duly.features.deadline.hooks import install

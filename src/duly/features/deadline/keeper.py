@@ -4,7 +4,7 @@ It has no state but its messages.
 """
 
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -101,12 +101,12 @@ def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, priorities: dict[
     rank = job.rank
     if boosts:
         left = max(deadline["at"] - turn.now, 0) / SECOND
-        _report(turn, "job.boosted", job, old_priority=priority, new_priority=wanted, time_left=left)
+        turn.emit_for_job("job.boosted", job, old_priority=priority, new_priority=wanted, time_left=left)
         priority, deadline["boosted"] = wanted, turn.now
         rank = set_rank(job, notes, rank_of(priority, instant, lifo))
     if misses:
         deadline["missed"] = True
-        _report(turn, "job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
+        turn.emit_for_job("job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
     if boosts or misses:
         turn.add(replace(rewrite_notes(job, notes), rank=rank))
     if not overdue:
@@ -135,9 +135,5 @@ def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
     if not notes.reason:  # a hook has kept it from dying, as for a batch whose other members go on
         return
     if not was_reported:
-        _report(turn, "job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
-    _report(turn, "job.dead", job, attempts=notes.attempts, reason=notes.reason, error=_MISSED)
-
-
-def _report(turn: Turn, event: str, job: Row, **data: Any) -> None:
-    turn.emit(event, id=job.id, task=job.task, queue=job.queue, **data)
+        turn.emit_for_job("job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
+    turn.emit_death(job, notes)

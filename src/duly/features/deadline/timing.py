@@ -1,10 +1,17 @@
-"""Computes when a job with a deadline must next be checked."""
+"""Computes when a job with a deadline must next be checked, and how long a feature such as fusion may hold it back."""
 
 from typing import Final
 
-from duly.features.deadline.notes import Deadline
+from msgspec.structs import replace
+
+from duly.client.jobs.control import rewrite_notes
+from duly.client.tasks.definition import Definition
+from duly.features.deadline.notes import FEATURE, TOO_LATE, Deadline, reminder, urgency_of
 from duly.features.deadline.urgency import Urgency
-from duly.model.clock import SECOND
+from duly.model.clock import NEVER, SECOND
+from duly.model.notes import Notes
+from duly.model.rows import Row
+from duly.model.writes import Change
 
 _JUST_AFTER: Final = SECOND // 1000
 
@@ -29,3 +36,17 @@ def next_check(deadline: Deadline, urgency: Urgency, priority: int, now: int) ->
         rises = max(rises, at - window + min(interval, window // 2))
     moment = max(rises, earliest_boost(deadline, urgency))
     return min(moment if moment > now else now + interval, at)
+
+
+def release_by(notes: Notes) -> int:
+    """Return the instant past which a job must not be held: halfway to its deadline, which leaves time to start it."""
+    deadline: Deadline | None = notes.features.get(FEATURE)
+    return (deadline["since"] + deadline["at"]) // 2 if deadline else NEVER
+
+
+def stop_if_late(job: Row, notes: Notes, definition: Definition, now: int) -> Change | None:
+    """Return the change that hands a job to the deadline keeper to be ended, if it is too late to start its work."""
+    deadline: Deadline | None = notes.features.get(FEATURE)
+    if deadline is None or now < deadline["at"] or urgency_of(definition, deadline).on_miss != "dead":
+        return None
+    return replace(rewrite_notes(job, notes), place=TOO_LATE), reminder(job.id)

@@ -10,7 +10,7 @@ job). The other files are:
 
 - Declaring a batch task: `spec`, `task`, `decorators`.
 - Splitting a failed batch: `failures`, `split`.
-- Members in the wrong place: `unsorted`, `orphans`.
+- Members whose task is no longer a batch task: `orphans`.
 """
 
 from collections.abc import Callable

@@ -17,7 +17,7 @@ from duly.client.options import Options
 from duly.client.serialization import codec
 from duly.client.serialization.errors import explain
 from duly.client.tasks.call import Call
-from duly.features.deadline.held_jobs import stop_if_late
+from duly.features.deadline.timing import stop_if_late
 from duly.features.fusion.failures import FusedNote
 from duly.features.fusion.members import FUSED, MEMBER, OPTION, key_of, membership_of
 from duly.features.fusion.spec import BatchSpec
@@ -45,27 +45,19 @@ def members_in(line: str, limit: int, after: tuple[int, str] | None = None) -> P
     return [Member(job, decode_notes(job.notes)) for job in (yield from read(JobsInLane("held", line, limit, after)))]
 
 
-class Fuser:
+class Fuser(Struct):
     """Makes the fused jobs of one keeper's turn. A member that cannot be fused dies alone, and the line moves on.
 
-    A split passes `mark_part`, which edits the plan of its next part, and more `options` for that job. Only one job is
+    A split passes a function that edits the plan of its next part, and more options for that job. Only one job is
     then made, and members that are not in it stay where they are.
     """
 
-    def __init__(
-        self,
-        core: Core,
-        spec: BatchSpec,
-        turn: Turn,
-        mark_part: Callable[[EnqueuePlan], None] | None = None,
-        options: Mapping[str, Any] = {},
-    ) -> None:
-        self._core = core
-        self._spec = spec
-        self._turn = turn
-        self._mark_part = mark_part
-        self._more_options = options
-        self._is_done = False
+    _core: Core
+    _spec: BatchSpec
+    _turn: Turn
+    _mark_part: Callable[[EnqueuePlan], None] | None = None
+    _more_options: Mapping[str, Any] = {}
+    _is_done: bool = False
 
     def fuse(self, batches: list[list[Member]]) -> Procedure[None]:
         """Read the members' bodies, and add a fused job for each batch to the turn."""
@@ -168,8 +160,8 @@ class Fuser:
             merges.append(merge(core, member.job, member.notes, job.id, planned.notes))
         for change in (planned.change(), *merges):
             turn.add(change)
-        turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
-        turn.emit("job.fused", id=job.id, task=job.task, queue=job.queue, **meta)
+        turn.emit_for_job("job.enqueued", job)
+        turn.emit_for_job("job.fused", job, **meta)
 
     def _options(self, members: list[Member], meta: dict[str, Any]) -> Options:
         """Return the fused job's options: the task's, with its members' highest priority and earliest deadline."""
@@ -195,14 +187,13 @@ class Fuser:
         return max(timeouts) if min(timeouts) > 0 else -1.0  # -1 is no timeout, which is the longest
 
     def _fail_member(self, member: Member, reason: Reason, error: BaseException) -> None:
-        turn, text, task = self._turn, describe(error), self._spec.definition.name
-        job, notes = member.job, member.notes
+        job, notes, turn, task = member.job, member.notes, self._turn, self._spec.definition.name
         shown = None if reason == "SCHEMA_MISMATCH" else error  # a validator's message may quote the arguments
         log.error("member %s of %s cannot be fused: %s", job.id, task, locate(error), exc_info=shown)
         notes.reason = reason
-        notes.record(Failure(notes.attempts, reason, text, ended=turn.now))
+        notes.record(Failure(notes.attempts, reason, describe(error), ended=turn.now))
         turn.add(self._core.move(job, notes, "dead", "dead"))
-        turn.emit("job.dead", id=job.id, task=task, queue=job.queue, attempts=0, reason=reason, error=text)
+        turn.emit_death(job, notes)
 
 
 def _link_traces(members: list[Member], notes: Notes) -> None:

@@ -1,23 +1,26 @@
 """The keeper of one line of members. It decides when members go out, and which go together."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
-from duly.features.deadline.held_jobs import release_by
+from duly.client.jobs.control import rewrite_notes
+from duly.features.deadline.timing import release_by
 from duly.features.fusion.failures import UNTRIED
 from duly.features.fusion.fuser import Fuser, Member, members_in
-from duly.features.fusion.members import ARRIVED, CHECK, UNSORTED, membership_of
+from duly.features.fusion.members import ARRIVED, CHECK, MEMBER, UNSORTED, arrival, key_of, line_of, membership_of
 from duly.features.fusion.spec import BatchSpec
 from duly.features.fusion.split import SplitTurn
-from duly.features.fusion.unsorted import sort_members
 from duly.model.clock import NOW, SECOND, SMALLEST_SET_BACK
 from duly.model.notes import decode_notes
-from duly.model.reads import JobsById
-from duly.model.writes import Post
+from duly.model.reads import JobsById, JobsInLane
+from duly.model.rows import Row
+from duly.model.writes import Change
 from duly.runtime.procedures import Procedure, read
 
 # A worker may claim hundreds of keepers at once, so each takes only this much in a turn, or else one batch.
@@ -46,7 +49,7 @@ def run_turn(core: Core, spec: BatchSpec, turn: Turn) -> Procedure[None]:
     if due := {message.body.decode() for message in turn.messages if message.body[:1] not in (ARRIVED, CHECK)}:
         yield from _admit_delayed(core, turn, list(due))
     if turn.key.endswith(f" {UNSORTED}"):
-        return (yield from sort_members(spec, turn))
+        return (yield from _sort_members(spec, turn))
     state.members += sum(message.body.count(ARRIVED) for message in arrivals)
     window_end = state.check_at or (arrivals[0].due + spec.window if arrivals else 0)
     for message in arrivals:
@@ -54,7 +57,7 @@ def run_turn(core: Core, spec: BatchSpec, turn: Turn) -> Procedure[None]:
     if must_check or state.members >= spec.size or 0 < window_end <= turn.now:
         window_end = yield from _fuse_ready(core, spec, turn, state)
     if window_end and not turn.now < state.check_at <= window_end:
-        turn.add(Post(turn.kind, turn.key, CHECK, window_end if window_end > turn.now else NOW))
+        turn.schedule(window_end if window_end > turn.now else NOW, CHECK)
         state.check_at = window_end
     turn.state = json.encode(state) if state.members else b""
 
@@ -123,3 +126,36 @@ def _ready_batches(
             batch, batch_bytes = [], 0
     if batch and is_whole and _window_end(batch, spec, now) <= now:
         yield batch
+
+
+def _sort_members(spec: BatchSpec, turn: Turn) -> Procedure[None]:
+    """Take a turn of the `UNSORTED` line's keeper: move a page of its members to their own lines.
+
+    A producer that does not have the task stores a member as a plain job, and `members.on_start` puts it in this line.
+    """
+    line: list[Row] = yield from read(JobsInLane("held", turn.key, _MEMBERS_PER_TURN))
+    ids, size = [], 0
+    for job in line:
+        if size <= _BYTES_PER_TURN:
+            ids.append(job.id)
+            size += membership_of(decode_notes(job.notes)).size
+    if ids:
+        jobs = [job for job in (yield from read(JobsById(ids, bodies=True))) if job.place == turn.key]
+        for change in (yield from turn.run_in_thread(spec.definition.name, _sorted(spec, jobs))):
+            turn.add(change)
+    if len(line) == _MEMBERS_PER_TURN or len(ids) < len(line):
+        turn.schedule(NOW, ARRIVED)
+
+
+def _sorted(spec: BatchSpec, jobs: list[Row]) -> Iterator[Change]:
+    """Yield the change that moves each job. Finding a key runs the user's code."""
+    for job in jobs:
+        notes = decode_notes(job.notes)
+        # Without a key, it gets a line to itself. That keeper records what is wrong, or waits for a newer worker.
+        key = job.id
+        if notes.version <= spec.definition.version:
+            with suppress(BaseException):
+                key = key_of(job, spec.read(job.body or b"", notes.version)[0])
+        notes.features[MEMBER] = membership_of(notes)._replace(key=key)
+        line = line_of(job.task, key)
+        yield replace(rewrite_notes(job, notes), place=line), arrival(job.task, line, notes)

@@ -6,7 +6,7 @@ from duly.client.extend.plan import EnqueuePlan, MovePlan, hold_by_arrival
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
-from duly.features.deadline.held_jobs import release_by
+from duly.features.deadline.timing import release_by
 from duly.features.fusion.spec import BatchSpec
 from duly.model.clock import NEVER
 from duly.model.ids import created_at

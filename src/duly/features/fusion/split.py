@@ -18,16 +18,16 @@ from duly.features import merging
 from duly.features.bisection import Bisection
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED, Part, note_of, part_of
 from duly.features.fusion.fuser import Fuser, Member, members_in
-from duly.features.fusion.members import CHECK, FUSED, MEMBER, Membership
+from duly.features.fusion.members import FUSED, MEMBER, Membership
 from duly.features.fusion.spec import BatchSpec
 from duly.features.gates.long_running import gates_held
 from duly.features.gates.ordering import BORROWED_PLACE, PlaceInOrder, is_ordered, take_place
 from duly.features.unique.keys import MEMBER_KEYS
-from duly.model.clock import NOW, SECOND, When
+from duly.model.clock import SECOND
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.rows import FINISHED, Row
-from duly.model.writes import ABSENT, Change, Delete, Post, Put
+from duly.model.writes import ABSENT, Change, Delete, Put
 from duly.runtime.procedures import Procedure, read, write
 from duly.worker.completion.outcomes import CRASHES_TO_DIE, CRASHES_TO_RUN_ALONE
 
@@ -100,12 +100,11 @@ class SplitTurn:
         assert note is not None
         members: dict[str, Row] = {member.id: member for member in (yield from read(JobsById(ids)))}
         state.awaited, state.place = "", take_place(notes) or state.place
-        self._schedule_turn()
+        self._turn.schedule()
         if len(members) < len(ids):  # only the fused job still has the items of members that were removed
             notes.features[FUSED], notes.reason = True, failure.reason
             turn.add(core.move(job, notes, "dead", "dead"))
-            about = {"attempts": notes.attempts, "reason": failure.reason, "error": failure.error}
-            return turn.emit("job.dead", id=job.id, task=job.task, queue=job.queue, **about)
+            return turn.emit_death(job, notes)
         if has_failed := failure.reason != "DEADLINE_MISSED":
             state.search.failed(len(ids))
         if not state.count:
@@ -120,13 +119,13 @@ class SplitTurn:
             turn.add(merging.unmerge(core, members[id], own, line))
         notes.features.pop(MEMBER_KEYS, None)  # the members keep their keys
         turn.add(merging.dissolve(core, job, notes))
-        return turn.emit("job.split", id=job.id, task=job.task, queue=job.queue, members=ids, reason=failure.reason)
+        return turn.emit_for_job("job.split", job, members=ids, reason=failure.reason)
 
     def _send_next(self) -> Procedure[bool]:
         """Fuse the next part. False if no member is left."""
         state, search = self._state, self._state.search
         if state.version > self._spec.definition.version:
-            self._schedule_turn(self._turn.now + _WAIT_FOR_NEWER_WORKER)
+            self._turn.schedule(self._turn.now + _WAIT_FOR_NEWER_WORKER)
             return True
         if not state.count:
             return False
@@ -175,10 +174,7 @@ class SplitTurn:
         options = {BORROWED_PLACE: state.place} if state.place else {}
         yield from Fuser(self._core, self._spec, self._turn, mark, options).fuse([members])
         if not state.awaited:
-            self._schedule_turn()
-
-    def _schedule_turn(self, due: When = NOW) -> None:
-        self._turn.add(Post(self._turn.kind, self._turn.key, CHECK, due))
+            self._turn.schedule()
 
 
 def abandon(line: str) -> Procedure[None]:

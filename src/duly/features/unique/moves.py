@@ -28,9 +28,8 @@ def on_start(plan: MovePlan) -> None:
     """Free a key that was taken only until the job starts."""
     notes, note = plan.notes, note_of(plan.notes).copy()
     if plan.move.state == "running" and note.get("until") == "started":
-        notes.features = notes.features | {
-            FEATURE: note
-        }  # a copy, since the worker keeps the old notes until this commits
+        # A copy, since the worker keeps the old notes until this commits.
+        notes.features = notes.features | {FEATURE: note}
         _free(plan, note)
 
 

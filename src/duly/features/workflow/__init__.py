@@ -11,7 +11,7 @@ Read `flow.py` first (what a workflow's code sees), then `keeper.py` (one turn) 
 - How jobs reach the keeper: `declaration`, `hooks`.
 - What every phase of the keeper uses: `turn`, `step_jobs`.
 - The phases: `running_phase` (with `execution` and `cache`), `compensation`, `retries`, `pruning`.
-- Signals: `signals`, `signal_keeper`, `mailbox`, `stopped_runs`.
+- Signals: `signals`, `signal_keeper`, `mailbox`.
 - Special cases: `followed_jobs`, `fanout`, `deadlocks`.
 - What `app.steps` returns: `step_info`.
 """
@@ -34,16 +34,15 @@ from duly.client.tasks.definition import Definition, check_task_options
 from duly.features.options import TaskOptions
 from duly.features.workflow import fanout, hooks, retries, signal_keeper, signals
 from duly.features.workflow.cache import ExecutionCache
-from duly.features.workflow.declaration import Workflow, WorkflowDecorator, call_workflow, check_options, stand_in_for
+from duly.features.workflow.declaration import Workflow, WorkflowDecorator, check_options, stand_in_for
 from duly.features.workflow.flow import Flow, Step, WaitTimeout
-from duly.features.workflow.names import FAILED_STEP_NOTE, KEEPER_PREFIX, RUN_NOTE, STALLED_LINE, STEP_NOTE, keeper_kind
+from duly.features.workflow.names import FAILED_STEP_NOTE, RUN_NOTE, STALLED_LINE, STEP_NOTE, keeper_kind, message_to
 from duly.features.workflow.signals import Signal
 from duly.features.workflow.step_info import StepInfo, steps_of
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidOption
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
-from duly.model.writes import Post
 from duly.runtime.procedures import Procedure, Request, read
 
 __all__ = ["Flow", "Signal", "Step", "StepInfo", "WaitTimeout", "Workflow", "Workflows"]
@@ -66,7 +65,7 @@ class Workflows:
         self.signals: dict[str, Signal[Any]] = {}
         """The declared signals, by name."""
         core.hooks.on_start(hooks.hand_to_keeper, hooks.is_workflow, stage=Stage.ADMITTED)
-        core.hooks.on_start(fanout.hold_if_stopped, hooks.must_record_start, stage=Stage.ADMITTED)
+        core.hooks.on_start(fanout.hold_if_stopped, fanout.must_record_start, stage=Stage.ADMITTED)
         core.hooks.on_move(partial(hooks.on_run_move, core), RUN_NOTE, stage=Stage.ADMITTED)
         core.hooks.on_move(partial(hooks.on_step_move, core), STEP_NOTE, stage=Stage.ADMITTED)
         core.hooks.on_move(retries.on_failed_step_move, FAILED_STEP_NOTE, stage=Stage.ADMITTED)
@@ -87,10 +86,9 @@ class Workflows:
         if function is None:
             return lambda function: self.declare(function, **options)
         definition = core.declare(stand_in_for(function), options)
-        call = partial(call_workflow, function, definition)
         # The producer is made first, so that enqueues do not carry the option below, which only workers need.
         workflow: Workflow[..., Any] = Workflow(core, definition)
-        definition.options = definition.options.changed(extra=definition.options.extra | {RUN_NOTE: call})
+        definition.options = definition.options.changed(extra=definition.options.extra | {RUN_NOTE: function})
         definition.needs_slot = False
         for name in (definition.name, *definition.aliases):
             for version in range(1, definition.version + 1):
@@ -153,6 +151,5 @@ class Workflows:
             while line.removeprefix(STALLED_LINE) in self._core.tasks:
                 if not (jobs := (yield from read(JobsInLane("held", line, _PAGE, after)))):
                     break
-                kinds = [keeper_kind(job.task, decode_notes(job.notes).version) for job in jobs]
-                yield Request([Post(kind, KEEPER_PREFIX + job.id, b"") for kind, job in zip(kinds, jobs, strict=True)])
+                yield Request([message_to(job, decode_notes(job.notes)) for job in jobs])
                 after = jobs[-1].cursor

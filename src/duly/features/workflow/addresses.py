@@ -6,13 +6,7 @@ from typing import Final, NamedTuple
 from msgspec import json
 
 from duly.features.workflow.history import Outcome
-from duly.features.workflow.names import (
-    FAILED_STEP_NOTE,
-    KEEPER_PREFIX,
-    OUTCOME_MESSAGE,
-    PARENT_NOTE,
-    STEP_NOTE,
-)
+from duly.features.workflow.names import FAILED_STEP_NOTE, KEEPER_PREFIX, OUTCOME_MESSAGE, PARENT_NOTE, STEP_NOTE
 from duly.model.notes import Notes
 from duly.model.writes import Post, Put, Write
 

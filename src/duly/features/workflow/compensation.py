@@ -81,7 +81,7 @@ def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
     workflow.turn.add(plan_cancel(workflow.core, job, decode_notes(job.notes)) or ())
     workflow.turn.wake += stop_notifications(job)
     if job.state != "running":
-        workflow.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
+        workflow.turn.emit_for_job("job.cancelled", job)
 
 
 def await_steps(workflow: WorkflowTurn) -> Procedure[None]:
@@ -124,9 +124,8 @@ def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
                     workflow.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
             key = history.outcome_key(index, step, undo=True)
             permits = step_jobs.permits_in(workflow.notes()) if workflow.job else []
-            run.undoing = (
-                yield from step_jobs.enqueue(workflow, _call_of(workflow.core, step.undo), key, permits)
-            ) or ""
+            call = _call_of(workflow.core, step.undo)
+            run.undoing = (yield from step_jobs.enqueue(workflow, call, key, permits, None, ())) or ""
         return None
     if page.stop >= 0:
         return workflow.enter("undoing", page.stop + 1)

@@ -6,7 +6,7 @@ the wait graph. It assumes that any job which it has not read can finish, so the
 deadlock, but never invent one.
 """
 
-from collections.abc import Iterable
+from itertools import chain
 from typing import Final
 
 from msgspec import Struct
@@ -18,14 +18,7 @@ from duly.features.limits.rules import KIND as LIMIT
 from duly.features.unique import keys as unique
 from duly.features.workflow.addresses import addresses_in, is_only_for, set_addresses
 from duly.features.workflow.history import History, Outcome
-from duly.features.workflow.names import (
-    DEADLOCK_MESSAGE,
-    KEEPER_PREFIX,
-    PARENT_NOTE,
-    STEP_NOTE,
-    is_waiting,
-    keeper_kind,
-)
+from duly.features.workflow.names import DEADLOCK_MESSAGE, KEEPER_PREFIX, PARENT_NOTE, STEP_NOTE, is_waiting, message_to
 from duly.features.workflow.retries import note_failure
 from duly.features.workflow.run_state import RunState, decode_state
 from duly.features.workflow.turn import WorkflowTurn
@@ -33,8 +26,8 @@ from duly.model.clock import SECOND, after
 from duly.model.notes import Error, Failure, Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane, RecordsByKey, RecordsByPrefix
 from duly.model.rows import Row
-from duly.model.writes import Post, Put
-from duly.runtime.procedures import Procedure, read, together
+from duly.model.writes import Put
+from duly.runtime.procedures import Procedure, Request, read, together
 
 _LONGEST_GAP: Final = 300 * SECOND
 _MOST_JOBS: Final = 3000
@@ -68,14 +61,9 @@ class _WaitGraph:
     def __init__(self, workflow: WorkflowTurn) -> None:
         self._workflow = workflow
         self.nodes: dict[str, _Node] = {}
+        self.limits: dict[str, int] = {}  # those at which a job waits, each with its number of permits
         self._seen: set[str] = set()
-        self._limits_seen: set[str] = set()
         self._lines_seen: set[str] = set()
-        self._sizes: dict[str, int] = {}  # how many permits each limit has
-
-    @property
-    def has_limits(self) -> bool:
-        return bool(self._limits_seen)
 
     def explore(self) -> Procedure[None]:
         """Read the jobs that the run waits for, and those that they wait for, breadth first."""
@@ -85,9 +73,9 @@ class _WaitGraph:
             held = [job for job in (yield from read(JobsById(ids))) if job.state == "held"]
             nodes = [_Node(job, decode_notes(job.notes)) for job in held]
             self.nodes |= {node.job.id: node for node in nodes}
-            ids = _flat((yield from together(map(self._awaited_by, nodes))))
-            if self.has_limits:  # a job that waits at one limit may have the permit of another
-                ids += _flat((yield from together(map(self._permit_owners_in_line, self._unseen_lines()))))
+            ids = list(chain(*(yield from together(map(self._awaited_by, nodes)))))
+            if self.limits:  # a job that waits at one limit may have the permit of another
+                ids += chain(*(yield from together(map(self._permit_owners_in_line, self._unseen_lines()))))
         self._keep_proven_waits()
 
     def blocked(self) -> set[str]:
@@ -142,16 +130,13 @@ class _WaitGraph:
 
     def _recorded_permit_owners(self, gate: Gate) -> Procedure[list[str]]:
         """Read a limit's size, and return the runs that have recorded that they hold its permits."""
-        if gate.key in self._limits_seen:
+        if gate.key in self.limits:
             return []
-        self._limits_seen.add(gate.key)
+        self.limits[gate.key] = gate.size
         prefix = _permit_owner_key(gate.key, "")
-        keepers, owners = yield from together(
-            [read(RecordsByKey([gate.key])), read(RecordsByPrefix(prefix, _MOST_JOBS))]
-        )
-        self._sizes[gate.key] = (
-            keepers and keepers[0].value and decode_permit_state(keepers[0].value).size
-        ) or gate.size
+        keepers, owners = (yield Request(reads=(RecordsByKey([gate.key]), RecordsByPrefix(prefix, _MOST_JOBS)))).reads
+        if keepers and keepers[0].value:
+            self.limits[gate.key] = decode_permit_state(keepers[0].value).size or gate.size
         return [record.key.removeprefix(prefix) for record in owners]
 
     def _unseen_lines(self) -> list[str]:
@@ -171,17 +156,13 @@ class _WaitGraph:
             for key in _permits_of(node.notes):
                 owners.setdefault(key, []).append(id)
         for id, node in self.nodes.items():
-            needs = [self.nodes[each] for each in node.needs if each in self.nodes]
+            needs = {each: self.nodes[each].notes for each in node.needs if each in self.nodes}
             if node.limit:
-                node.needs, node.enough = owners.get(node.limit, []), self._sizes[node.limit]
+                node.needs, node.enough = owners.get(node.limit, []), self.limits[node.limit]
             elif is_waiting(node.job):
-                node.needs = [
-                    each.job.id for each in needs if any(to.flow == id for to in addresses_in(each.notes, STEP_NOTE))
-                ]
+                node.needs = [each for each in needs if id in {to.flow for to in addresses_in(needs[each], STEP_NOTE)}]
             else:
-                node.needs = [
-                    each.job.id for each in needs if each.notes.features.get(unique.FEATURE, {}).get("followed")
-                ]
+                node.needs = [each for each in needs if needs[each].features.get(unique.FEATURE, {}).get("followed")]
 
 
 def check(workflow: WorkflowTurn) -> Procedure[None]:
@@ -196,8 +177,8 @@ def check(workflow: WorkflowTurn) -> Procedure[None]:
         run.check_gap = min(max(2 * run.check_gap, SECOND), _LONGEST_GAP)
         run.check_at = turn.now + run.check_gap if has_steps_under_way and run.exclusive else 0
         if run.check_at:
-            workflow.schedule_turn(run.check_at)
-    if graph.has_limits:
+            workflow.turn.schedule(run.check_at)
+    if graph.limits:
         turn.writes += [
             Put(_permit_owner_key(key, workflow.id), b"", expires=_PERMIT_OWNER_EXPIRES)
             for key in _permits_of(workflow.notes())
@@ -218,14 +199,11 @@ def _break(workflow: WorkflowTurn, cycle: list[_Node]) -> None:
     runs = [node for node, awaited in waits if is_waiting(node.job) and not _is_child(awaited, node)]
     victim = max(runs or cycle[:1], key=lambda node: node.job.id)
     if victim is not cycle[0]:
-        return workflow.turn.add(
-            Post(keeper_kind(victim.job.task, victim.notes.version), KEEPER_PREFIX + victim.job.id, DEADLOCK_MESSAGE)
-        )
-    chain = ", which ".join(_describe(node, awaited) for node, awaited in waits)
+        return workflow.turn.add(message_to(victim.job, victim.notes, DEADLOCK_MESSAGE))
+    path = ", which ".join(_describe(node, awaited) for node, awaited in waits)
     fix = "Take limits and keys in the same order everywhere, or give a limit to a workflow or to its steps, not both."
-    return _fail_step(
-        workflow, waits[0][1], Error("Deadlock", f"these wait for each other in a cycle: {victim} {chain}. {fix}")
-    )
+    error = Error("Deadlock", f"these wait for each other in a cycle: {victim} {path}. {fix}")
+    return _fail_step(workflow, waits[0][1], error)
 
 
 def _fail_step(workflow: WorkflowTurn, awaited: _Node, error: Error) -> None:
@@ -235,9 +213,7 @@ def _fail_step(workflow: WorkflowTurn, awaited: _Node, error: Error) -> None:
         notes.reason = "FAILED"
         notes.record(Failure(notes.attempts + 1, "FAILED", error, ended=turn.now))
         turn.add(workflow.core.move(job, notes, "dead", "dead"))
-        turn.emit(
-            "job.dead", id=job.id, task=job.task, queue=job.queue, attempts=notes.attempts, reason="FAILED", error=error
-        )
+        turn.emit_death(job, notes)
         return
     addresses = addresses_in(notes, STEP_NOTE)
     own = [address for address in addresses if address.flow == workflow.id]
@@ -276,7 +252,3 @@ def _permits_of(notes: Notes) -> list[str]:
 
 def _permit_owner_key(limit: str, run: str) -> str:
     return f"{_PERMIT_OWNER}{limit} {run}"
-
-
-def _flat(lists: Iterable[list[str]]) -> list[str]:
-    return [each for some in lists for each in some]

@@ -57,9 +57,3 @@ def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
     mark_proxy(update_wrapper(stand_in, function), stored, function)
     mark_long_running(stand_in)
     return stand_in
-
-
-def call_workflow(function: Callable[..., Any], definition: Definition, flow: Flow, arguments: dict[str, Any]) -> Any:
-    """Call a workflow's function with a job's arguments, and return its coroutine."""
-    args, kwargs = definition.signature.split(arguments)
-    return function(flow, *args, **kwargs)

@@ -9,8 +9,10 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.extend.plan import MovePlan
 from duly.client.jobs.control import rewrite_notes
+from duly.client.tasks.definition import Definition
 from duly.features.unique import keys as unique
 from duly.features.workflow.history import History
+from duly.features.workflow.names import UNDOABLE_NOTE
 from duly.model.clock import NOW
 from duly.model.notes import Notes
 from duly.model.reads import RecordsByKey
@@ -46,6 +48,11 @@ def _mark_stopped(steps: list[Notes]) -> Procedure[None]:
 def is_stopped(notes: Notes) -> bool:
     """Whether `check_claimed` has found that this step's run is stopped."""
     return notes.features.get(FANOUT_NOTE) == []
+
+
+def must_record_start(definition: Definition, notes: Notes) -> bool:
+    """Whether a step's start must be committed before its handler runs: it has an undo, or must be held instead."""
+    return UNDOABLE_NOTE in notes.features or is_stopped(notes)
 
 
 def hold_if_stopped(plan: MovePlan) -> None:

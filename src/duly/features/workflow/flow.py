@@ -34,20 +34,6 @@ class WaitTimeout(DulyError, TimeoutError):
 class Step(Generic[R_co]):
     """A job, sleep or wait that a workflow has begun. Awaiting it, any number of times, gives its result or error."""
 
-    __slots__ = (
-        "_flow",
-        "call",
-        "decode",
-        "due",
-        "ended",
-        "index",
-        "is_error_handled",
-        "kind",
-        "name",
-        "record",
-        "undo",
-    )
-
     def __init__(self, flow: "Flow", kind: StepKind, name: str, decode: Callable[[Any], Any] | None, due: When) -> None:
         self._flow = flow
         self.index = len(flow.steps)

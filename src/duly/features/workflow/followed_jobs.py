@@ -55,6 +55,6 @@ def _attach(workflow: WorkflowTurn, job: Row, addresses: list[Address], revive: 
     if has_failed or retries.is_held(job):
         turn.add(retries.restart(core, job, notes))
         if has_failed:
-            turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
+            turn.emit_for_job("job.revived", job)
     else:
         turn.add(fanout.exempt(core, job, notes) if job.place == fanout.LINE else rewrite_notes(job, notes))

@@ -10,30 +10,16 @@ from duly.features.merging import is_dissolved
 from duly.features.workflow import fanout, results
 from duly.features.workflow.addresses import Address, addresses_in, set_addresses
 from duly.features.workflow.history import History, Outcome, outcome_of
-from duly.features.workflow.names import (
-    KEEPER_PREFIX,
-    PARENT_NOTE,
-    RUN_NOTE,
-    STEP_NOTE,
-    STOP_MESSAGE,
-    UNDOABLE_NOTE,
-    WAITING_LINE,
-    keeper_kind,
-)
+from duly.features.workflow.names import PARENT_NOTE, RUN_NOTE, STEP_NOTE, STOP_MESSAGE, WAITING_LINE, message_to
 from duly.features.workflow.retries import note_failure
 from duly.features.workflow.run_state import PendingNotice
 from duly.model.clock import NEVER, NOW
 from duly.model.notes import Notes
-from duly.model.writes import Post, Put
+from duly.model.writes import Put
 
 
 def is_workflow(definition: Definition, notes: Notes) -> bool:
     return RUN_NOTE in definition.options.extra
-
-
-def must_record_start(definition: Definition, notes: Notes) -> bool:
-    """Whether a step's start must be committed before its handler runs."""
-    return UNDOABLE_NOTE in notes.features or fanout.is_stopped(notes)
 
 
 def hand_to_keeper(plan: MovePlan) -> None:
@@ -46,7 +32,7 @@ def hand_to_keeper(plan: MovePlan) -> None:
         move.state, move.place, move.due = "held", WAITING_LINE + plan.job.task, NOW
         notes.features = notes.features | {RUN_NOTE: True}
         return_scheduler_permits(plan)
-        plan.writes.append(_to_keeper(plan, b""))
+        plan.writes.append(message_to(plan.job, notes))
 
 
 def on_run_move(core: Core, plan: MovePlan) -> None:
@@ -59,12 +45,12 @@ def on_run_move(core: Core, plan: MovePlan) -> None:
         outcome = _outcome(core, plan)
         notice = PendingNotice(_take_addresses(notes, outcome), outcome)
         notes.features, notes.begun = notes.features | {RUN_NOTE: False}, False
-        plan.writes.append(_to_keeper(plan, STOP_MESSAGE + json.encode(notice)))
+        plan.writes.append(message_to(plan.job, notes, STOP_MESSAGE + json.encode(notice)))
         plan.writes.append(Put(History(plan.job.id).stop_key, b""))
         if plan.cause == "cancel" and PARENT_NOTE in notes.features and any(not to.is_undo for to in notice.addresses):
             plan.move.due = NEVER  # a retry of its parent needs its history; see `retries.allow_pruning`
     elif plan.cause in ("remove", "cancel") or notes.merged_into:
-        plan.writes.append(_to_keeper(plan, b""))
+        plan.writes.append(message_to(plan.job, notes))
 
 
 def on_step_move(core: Core, plan: MovePlan) -> None:
@@ -97,7 +83,3 @@ def _outcome(core: Core, plan: MovePlan) -> Outcome:
     state = "removed" if plan.cause == "remove" else plan.move.state
     ran = notes.started != 0 and RUN_NOTE not in notes.features
     return outcome_of(job.id, state, notes, core.client.clock(), ran)
-
-
-def _to_keeper(plan: MovePlan, body: bytes) -> Post:
-    return Post(keeper_kind(plan.job.task, plan.notes.version), KEEPER_PREFIX + plan.job.id, body)

@@ -18,13 +18,7 @@ from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.execution import Execution
 from duly.features.workflow.followed_jobs import follow
 from duly.features.workflow.history import Outcome
-from duly.features.workflow.names import (
-    DEADLOCK_MESSAGE,
-    OUTCOME_MESSAGE,
-    RETRIED_MESSAGE,
-    STOP_MESSAGE,
-    is_waiting,
-)
+from duly.features.workflow.names import DEADLOCK_MESSAGE, OUTCOME_MESSAGE, RETRIED_MESSAGE, STOP_MESSAGE, is_waiting
 from duly.features.workflow.run_state import PendingNotice, Phase, RunState
 from duly.features.workflow.running_phase import run_code
 from duly.features.workflow.turn import WorkflowTurn
@@ -178,7 +172,7 @@ def _do_side_work(workflow: WorkflowTurn, work: _Work, following: dict[str, Outc
         yield from retries.handle_retried(workflow)
     else:
         yield from deadlocks.check(workflow)
-    workflow.schedule_turn()
+    workflow.turn.schedule()
 
 
 def _run_phase(workflow: WorkflowTurn) -> Procedure[None]:

@@ -2,7 +2,9 @@
 
 from typing import Final
 
+from duly.model.notes import Notes
 from duly.model.rows import Row
+from duly.model.writes import Post
 
 KEEPER_PREFIX: Final = "workflow:"
 """With a run's id: the key of its keeper."""
@@ -24,7 +26,7 @@ DEADLOCK_MESSAGE: Final = b"deadlock"
 RUN_NOTE: Final = "workflow"
 """In a workflow job's notes: true from its start until its keeper has ended it, or has been told of its end.
 
-It is also the key, in a workflow's options, of the function that calls its code.
+It is also the key, in a workflow's options, of its function.
 """
 PARENT_NOTE: Final = "parent"
 """In a step's notes: the id of the run that made it. Unlike `STEP_NOTE`, it stays after the step has reported."""
@@ -39,6 +41,11 @@ UNDOABLE_NOTE: Final = "undoable"
 def keeper_kind(task: str, version: int) -> str:
     """Return the kind of a run's keeper. It has the version, so that a worker claims only runs whose code it has."""
     return f"{WAITING_LINE}{task} {version}"
+
+
+def message_to(run: Row, notes: Notes, body: bytes = b"") -> Post:
+    """Return the write that sends `body` to the keeper of a workflow's job."""
+    return Post(keeper_kind(run.task, notes.version), KEEPER_PREFIX + run.id, body)
 
 
 def task_of(kind: str) -> str:

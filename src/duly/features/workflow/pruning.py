@@ -24,7 +24,7 @@ def retry_or_prune(workflow: WorkflowTurn) -> Procedure[None]:
         workflow.enter("rewinding")
     elif job.state in FINISHED and job.due <= turn.now:
         turn.add(Remove(job))
-        workflow.schedule_turn()
+        workflow.turn.schedule()
     elif job.state in FINISHED and pruned_at(job) != NEVER:
         workflow.remind_at(job.due)
 
@@ -44,4 +44,4 @@ def _delete_history(workflow: WorkflowTurn) -> Procedure[None]:
     yield from results.release(turn, workflow.id, records)
     turn.writes += [Delete(record.key) for record in records]
     if len(records) == _DELETED_PER_TURN:
-        workflow.schedule_turn()
+        workflow.turn.schedule()

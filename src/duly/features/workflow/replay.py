@@ -68,7 +68,7 @@ class Replay:
         except _OutOfTime:
             # The next turn gets twice as long, so the replay ends even if the coroutine is never found in the cache.
             run.pauses += 1
-            workflow.schedule_turn()
+            workflow.turn.schedule()
             return False
         run.pauses = 0
         ended = execution.awaited is None and (is_reconciled or execution.error is not None)
@@ -93,11 +93,11 @@ class Replay:
             if record.due <= run.latest:
                 return True
             run.wakes[step.index] = now + record.due - record.began
-            workflow.schedule_turn(run.wakes[step.index])
+            workflow.turn.schedule(run.wakes[step.index])
         if min(record.due, run.wakes.get(step.index, NEVER)) <= now:
             return True
         if now < record.due <= run.latest:  # its message may have come before the clock was set back
-            workflow.schedule_turn(record.due)
+            workflow.turn.schedule(record.due)
         return False
 
     def _read_outcome(self, step: Step[Any]) -> Procedure[Outcome | None]:
@@ -147,7 +147,7 @@ class Replay:
             index = execution.pending_steps = index + 1
         run.steps, run.reached = max(run.steps, index), max(run.reached, index)
         if made and (index < len(steps) or not awaits_new):  # an older step that it awaits may have ended already
-            workflow.schedule_turn()
+            workflow.turn.schedule()
         return not made and index == len(steps)
 
     def _has_made_enough(self, made: int) -> bool:
@@ -194,7 +194,7 @@ class Replay:
             turn.add(signals.message(step.call, signals.Waiting(workflow.address(key), record.due)))
         else:  # a sleep
             record.due = resolve(step.due, turn.now)
-            workflow.schedule_turn(record.due)
+            workflow.turn.schedule(record.due)
         if earlier and earlier.job:
             yield from retries.supersede(workflow, step.index, earlier, record)
         step.record = record

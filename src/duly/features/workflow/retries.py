@@ -21,21 +21,13 @@ from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import results
 from duly.features.workflow.addresses import Address, addresses_in, is_only_for, set_addresses
 from duly.features.workflow.history import Outcome, StepRecord, outcome_of, step_index
-from duly.features.workflow.names import (
-    FAILED_STEP_NOTE,
-    KEEPER_PREFIX,
-    PARENT_NOTE,
-    RETRIED_MESSAGE,
-    RUN_NOTE,
-    STEP_NOTE,
-    keeper_kind,
-)
+from duly.features.workflow.names import FAILED_STEP_NOTE, PARENT_NOTE, RETRIED_MESSAGE, RUN_NOTE, STEP_NOTE, message_to
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER, NOW
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row
-from duly.model.writes import Change, Delete, Post, Put
+from duly.model.writes import Change, Delete, Put
 from duly.runtime.procedures import Procedure, read
 
 LINE: Final = "retried step of "
@@ -132,28 +124,26 @@ def _note_completed(workflow: WorkflowTurn, job: Row, steps: list[tuple[int, Ste
     history, done = workflow.history, outcome_of(job.id, "done", decode_notes(job.notes), workflow.turn.now)
     if steps and done.state == "done" and not done.error and (failure := history.outcome(*steps[0])):
         addresses = [workflow.address(history.outcome_key(index, step)) for index, step in steps]
-        workflow.turn.writes += results.deliver(
-            addresses, replace(failure, result=done.result, completed=True, ran=True)
-        )
+        completed = replace(failure, result=done.result, completed=True, ran=True)
+        workflow.turn.writes += results.deliver(addresses, completed)
 
 
 def resume_or_clear_line(workflow: WorkflowTurn) -> Procedure[None]:
     """Retry a dead run whose step was retried. Otherwise, empty the line of retried jobs of a run that has ended."""
     run, turn, job = workflow.run, workflow.turn, workflow.job
     resumes, run.resumes = run.resumes, False
-    workflow.schedule_turn()
+    workflow.turn.schedule()
     if resumes and job and job.state == "dead":
         turn.add(restart(workflow.core, job, workflow.notes()))
-        turn.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
+        turn.emit_for_job("job.revived", job)
         return
     line: list[Row] = yield from read(JobsInLane("held", LINE + workflow.id, turn.batch_size(_PAGE)))
     run.holds_retried = bool(line)
     for held in line:
         notes = decode_notes(held.notes)
         if job and job.state == "dead" and (reason := notes.features.pop(_WAS_DEAD, None)):
-            turn.add(
-                workflow.core.move(held, replace(notes, reason=reason), "dead", "dead")
-            )  # the run failed before it
+            # The run failed again before it reached this step.
+            turn.add(workflow.core.move(held, replace(notes, reason=reason), "dead", "dead"))
         elif job:
             _cancel_unneeded(workflow, held)
         else:
@@ -171,7 +161,7 @@ def _cancel_unneeded(workflow: WorkflowTurn, job: Row) -> None:
         notes.features.pop(_WAS_DEAD, None)
         notes.reason, notes.finished = None, 0
         workflow.turn.add(workflow.core.move(job, notes, "cancel", "cancelled"))
-        workflow.turn.emit("job.cancelled", id=job.id, task=job.task, queue=job.queue)
+        workflow.turn.emit_for_job("job.cancelled", job)
         if is_held(job):
             text = "job %s of %s is not retried: its workflow %s is cancelled, or has done without it"
             workflow.turn.afterwards.append(lambda: log.warning(text, job.id, job.task, workflow.id))
@@ -275,4 +265,4 @@ def allow_pruning(workflow: WorkflowTurn, job: Row) -> None:
     notes = decode_notes(job.notes)
     if job.state == "cancelled" and job.due == NEVER and RUN_NOTE in notes.features:
         workflow.turn.add(replace(rewrite_notes(job, notes), due=workflow.core.retention_of(job.task)))
-        workflow.turn.add(Post(keeper_kind(job.task, notes.version), KEEPER_PREFIX + job.id, b""))
+        workflow.turn.add(message_to(job, notes))

@@ -1,8 +1,7 @@
 """The "running" phase, in which the keeper drives a workflow's code until it returns, fails or stalls."""
 
-from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -80,7 +79,7 @@ def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
     version, body = notes.version, workflow.job.body or b""
     try:
         body = definition.current_body(body, version)
-        arguments = definition.signature.load(body)
+        args, kwargs = definition.signature.split(definition.signature.load(body))
     except Exception as error:
         mismatch = Mismatch(f"its stored arguments do not fit {definition.name}", explain(error))
         if workflow.run.steps:
@@ -89,8 +88,8 @@ def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
         workflow.fail("SCHEMA_MISMATCH", Error("InvalidValue", str(mismatch)))
         return None
     flow = Flow(workflow.job, notes, workflow.run.started, workflow.core)
-    bound: Callable[..., Coroutine[Any, Any, Any]] = definition.options.extra[RUN_NOTE]
-    execution = Execution(flow, partial(bound, flow, arguments), workflow.run.generation, permits_in(notes))
+    code = partial(definition.options.extra[RUN_NOTE], flow, *args, **kwargs)
+    execution = Execution(flow, code, workflow.run.generation, permits_in(notes))
     execution.outer_runs = fanout.outer_runs(notes)
     workflow.run.exclusive = unique.FEATURE in notes.features or bool(gates_held(notes))
     if tracer := workflow.core.ports.tracer:
@@ -134,7 +133,7 @@ def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
     if job.place != STALLED_LINE + job.task or not notes.failures or notes.failures[-1].error != error:
         notes.record(Failure(notes.attempts + 1, "SCHEMA_MISMATCH", error, "", notes.started, now))
         workflow.turn.add(replace(rewrite_notes(job, notes), place=STALLED_LINE + job.task))
-        workflow.turn.emit("workflow.stalled", id=job.id, task=job.task, queue=job.queue, error=error)
+        workflow.turn.emit_for_job("workflow.stalled", job, error=error)
         log.error("workflow %s of %s has stalled until its code is mended: %s", job.id, job.task, mismatch.summary)
 
 
@@ -142,9 +141,8 @@ def _unstall(workflow: WorkflowTurn) -> None:
     """Move a stalled run's job back to its usual line, now that the code matches the history again."""
     if workflow.run.stalled and (job := workflow.job):
         workflow.run.stalled = False
-        workflow.turn.add(
-            replace(rewrite_notes(job, _notes_without_mismatches(workflow)), place=WAITING_LINE + job.task)
-        )
+        notes = _notes_without_mismatches(workflow)
+        workflow.turn.add(replace(rewrite_notes(job, notes), place=WAITING_LINE + job.task))
 
 
 def _notes_without_mismatches(workflow: WorkflowTurn) -> Notes:

@@ -6,13 +6,16 @@ from typing import Final
 from msgspec import Raw, json
 
 from duly.client.extend.keepers import Turn
-from duly.features.workflow.addresses import Address
-from duly.features.workflow.history import Outcome
+from duly.features.unique import keys as unique
+from duly.features.workflow.addresses import Address, addresses_in
+from duly.features.workflow.history import History, Outcome
 from duly.features.workflow.mailbox import Mailbox
+from duly.features.workflow.names import STEP_NOTE
 from duly.features.workflow.signals import Sent, Waiting, Withdrawn, message
-from duly.features.workflow.stopped_runs import stopped_among
 from duly.model.clock import NEVER, began_by
-from duly.runtime.procedures import Procedure
+from duly.model.notes import decode_notes
+from duly.model.reads import JobsById, RecordsByKey
+from duly.runtime.procedures import Procedure, Request
 
 _RUNS_PER_READ: Final = 200
 _decode: Final = json.Decoder(Sent | Waiting | Withdrawn | None).decode
@@ -42,7 +45,7 @@ def run_turn(turn: Turn) -> Procedure[None]:
         if run not in stopped:
             unknown = (address.flow for address in chain(waits, arriving) if address.flow not in stopped)
             runs = {run, *islice(unknown, _RUNS_PER_READ)}
-            found = yield from stopped_among(runs)
+            found = yield from _stopped_among(runs)
             stopped.update({each: each in found for each in runs})
         return stopped[run]
 
@@ -76,3 +79,20 @@ def run_turn(turn: Turn) -> Procedure[None]:
             end(event.address, Outcome("cancelled", at))
     mailbox.save()
     turn.state = json.encode(list(waits.values())) if waits else b""
+
+
+def _stopped_among(runs: set[str]) -> Procedure[set[str]]:
+    """Return those of these runs that were ended from outside, or that a stopped parent is about to cancel."""
+    if not runs:
+        return set()
+    by_key = {History(run).stop_key: run for run in runs}
+    records, jobs = (yield Request(reads=(RecordsByKey(list(by_key)), JobsById(list(runs))))).reads
+    parents = {}
+    for job in jobs:
+        notes = decode_notes(job.notes)
+        addresses = addresses_in(notes, STEP_NOTE)
+        # An undo outlasts its parent's cancel, and so may a run with a key, since others can need it.
+        if len(addresses) == 1 and not addresses[0].is_undo and unique.FEATURE not in notes.features:
+            parents[job.id] = addresses[0].flow
+    above = yield from _stopped_among(set(parents.values()))
+    return {by_key[record.key] for record in records} | {run for run, parent in parents.items() if parent in above}

@@ -1,5 +1,6 @@
 """`Signal`, which sends a value to a waiting workflow, and the messages that a signal's keeper gets."""
 
+from copy import copy
 from typing import Any, Final, Generic, TypeVar
 
 from msgspec import Raw, Struct, json
@@ -52,21 +53,13 @@ class Signal(Generic[T]):
     A signal that an earlier run left untaken answers no later run, unless `carry_over` is set.
     """
 
-    def __init__(
-        self,
-        core: Core,
-        name: str,
-        codec: ValueCodec,
-        keep: Duration,
-        carry_over: bool = False,
-        transaction: object = None,
-    ) -> None:
+    def __init__(self, core: Core, name: str, codec: ValueCodec, keep: Duration, carry_over: bool) -> None:
         self.name = name
         self.codec = codec
         self._core = core
         self._keep = keep
         self._carry_over = carry_over
-        self._transaction = transaction
+        self._transaction: object = None
 
     def __repr__(self) -> str:
         return f"<duly.Signal {self.name}>"
@@ -82,7 +75,9 @@ class Signal(Generic[T]):
     def within(self, transaction: object) -> "Signal[T]":
         """Send through the caller's connection, so that the signal counts only if the caller's rows commit."""
         check_transaction(self._core, transaction)
-        return Signal(self._core, self.name, self.codec, self._keep, self._carry_over, transaction)
+        signal = copy(self)
+        signal._transaction = transaction
+        return signal
 
     def keeper_key(self, key: object) -> str:
         """Return the key of the keeper for this signal and key. Keys are often private, so it holds only a digest."""

@@ -13,7 +13,6 @@ from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict
 from duly.features.unique.shared_jobs import start_sharing, user_of
 from duly.features.workflow import fanout
-from duly.features.workflow.addresses import Address
 from duly.features.workflow.history import Outcome, StepRecord, step_index
 from duly.features.workflow.names import PARENT_NOTE, STEP_NOTE, UNDOABLE_NOTE
 from duly.features.workflow.turn import WorkflowTurn
@@ -26,19 +25,14 @@ _PARENTS_PERMITS_NOTE: Final = "parents' permits"
 
 
 def enqueue(
-    workflow: WorkflowTurn,
-    call: Call[Any],
-    key: str,
-    permits: list[str],
-    step: StepRecord | None = None,
-    runs: Sequence[str] = (),
+    workflow: WorkflowTurn, call: Call[Any], key: str, permits: list[str], step: StepRecord | None, runs: Sequence[str]
 ) -> Procedure[str | None]:
     """Make a job that reports to the outcome record `key`. Return its id, or None if it must wait for a later turn.
 
     If another job owns the call's unique key, the step follows that job, whose id is returned. `step` is filled in; an
     undo has none. `permits` are those that the run holds, and `runs` are those whose cancel must stop the job at once.
     """
-    core, turn, address = workflow.core, workflow.turn, workflow.address(key)
+    core, turn = workflow.core, workflow.turn
     job = build_job(core, call)
     if job.tenant and (charge := core.ports.charge_tenant) and (until := (yield from charge(turn, job))):
         workflow.remind_at(until)  # the tenant is over its quota
@@ -55,46 +49,42 @@ def enqueue(
             return None
         if isinstance(decision, str):
             id, is_shared = decision, has_key
-            workflow.follow(address, id)
+            workflow.follow(workflow.address(key), id)
         elif decision.vetoed:
-            turn.writes += address.deliver(Outcome("cancelled", turn.now, id))
+            turn.writes += workflow.address(key).deliver(Outcome("cancelled", turn.now, id))
         else:
             id, is_shared = decision.job.id, has_key
-            _store(workflow, decision, address, permits, step, runs)
+            if permits:
+                _check_permits(decision, permits)
+            _store(workflow, decision, key, step, runs)
             if user:
                 turn.add(start_sharing(id, user))
     except Exception as error:  # the step fails, and the workflow may catch that
         is_shared = False
-        turn.writes += address.deliver(Outcome("dead", turn.now, id, reason="FAILED", error=describe(error)))
+        turn.writes += workflow.address(key).deliver(
+            Outcome("dead", turn.now, id, reason="FAILED", error=describe(error))
+        )
     if step:
         step.job, step.shared = id, is_shared
     return id
 
 
-def _store(
-    workflow: WorkflowTurn,
-    plan: EnqueuePlan,
-    address: Address,
-    permits: list[str],
-    step: StepRecord | None,
-    runs: Sequence[str],
-) -> None:
+def _store(workflow: WorkflowTurn, plan: EnqueuePlan, key: str, step: StepRecord | None, runs: Sequence[str]) -> None:
     """Write in a planned job's notes what ties it to its run, and add it to the turn."""
     job, notes, definition = plan.job, plan.notes, plan.call.definition
-    if permits:
-        _check_permits(plan, permits)
     if workflow.run.exclusive and (notes.features or (definition and is_long_running(definition))):
         workflow.check_for_deadlock_soon()
     if step and unique.FEATURE in notes.features:
         unique.note_of(notes)["shared"] = True
-    notes.features[STEP_NOTE], notes.features[PARENT_NOTE], notes.trace = [address], workflow.id, workflow.run.trace
+    notes.features[STEP_NOTE], notes.features[PARENT_NOTE] = [workflow.address(key)], workflow.id
+    notes.trace = workflow.run.trace
     if step and step.undo:
         notes.features[UNDOABLE_NOTE] = True
     if runs:
         notes.features[fanout.FANOUT_NOTE] = list(runs)
     workflow.turn.add(plan.change())
     if workflow.core.events.observed:
-        workflow.turn.emit("job.enqueued", id=job.id, task=job.task, queue=job.queue)
+        workflow.turn.emit_for_job("job.enqueued", job)
 
 
 def _after_refusal(workflow: WorkflowTurn, plan: EnqueuePlan, user: str) -> Procedure[EnqueuePlan | str | None]:

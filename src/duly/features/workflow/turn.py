@@ -12,10 +12,10 @@ from duly.features.workflow.addresses import Address
 from duly.features.workflow.history import History, Outcome
 from duly.features.workflow.names import KEEPER_PREFIX, RUN_NOTE, is_waiting
 from duly.features.workflow.run_state import Phase, RunState, decode_state
-from duly.model.clock import NOW, SECOND, When, resolve
+from duly.model.clock import SECOND, resolve
 from duly.model.notes import Error, Failure, Notes, Reason, decode_notes
 from duly.model.rows import Row, State
-from duly.model.writes import Move, Post, writes_of
+from duly.model.writes import Move, writes_of
 from duly.runtime.procedures import Procedure
 
 _MOST_KEYED_STEPS: Final = 1024
@@ -55,19 +55,16 @@ class WorkflowTurn:
         """Return the address of this run's outcome record `key`."""
         return Address(self.turn.kind, self.id, key)
 
-    def schedule_turn(self, due: When = NOW) -> None:
-        self.turn.add(Post(self.turn.kind, self.turn.key, b"", due))
-
     def remind_at(self, instant: int) -> None:
         """Schedule a turn for an instant, unless that has been done already."""
         if self.run.reminder != instant:
             self.run.reminder = instant
-            self.schedule_turn(instant)
+            self.turn.schedule(instant)
 
     def enter(self, phase: Phase, cursor: int = 0) -> None:
         """Go on with this phase in the next turn. This turn cannot, because its reads do not see its own writes."""
         self.run.phase, self.run.cursor = phase, cursor
-        self.schedule_turn()
+        self.turn.schedule()
 
     def follow(self, address: Address, job: str, revive: bool = False) -> None:
         """Let an existing job do a step's work. With `revive`, it is retried if it has failed."""
@@ -79,7 +76,7 @@ class WorkflowTurn:
         run, soon = self.run, self.turn.now + _FIRST_DEADLOCK_CHECK
         if run.exclusive and not 0 < run.check_at <= soon:
             run.check_at, run.check_gap = soon, _FIRST_DEADLOCK_CHECK
-            self.schedule_turn(soon)
+            self.turn.schedule(soon)
 
     def is_first_write_to(self, job: Row) -> bool:
         """Reserve a job for one write. A change may name a job only once, and several steps may have the same job."""
@@ -105,7 +102,7 @@ class WorkflowTurn:
     def report_start(self) -> None:
         """Emit the event, and begin the trace, for a run that starts or is retried."""
         if self.core.events.observed and (job := self.job):
-            self.turn.emit("job.started", id=job.id, task=job.task, queue=job.queue, attempt=self.notes().attempts + 1)
+            self.turn.emit_for_job("job.started", job, attempt=self.notes().attempts + 1)
         if (tracer := self.core.ports.tracer) and self.job and (begun := tracer.begin_workflow(self.job, self.notes())):
             self.run.trace = begun[0] or None
             self.turn.afterwards.append(begun[1])
@@ -122,17 +119,16 @@ class WorkflowTurn:
         notes.features[RUN_NOTE] = notes.begun = False
         if notes.reason:
             change = self.core.move(job, notes, "dead", "dead")
-            failure = {"reason": notes.reason, "error": notes.failures[-1].error}
-            self.turn.emit("job.dead", id=job.id, task=job.task, queue=job.queue, attempts=notes.attempts, **failure)
+            self.turn.emit_death(job, notes)
         else:
             change = self.core.move(job, notes, "done", "done")
-            self.turn.emit("job.done", id=job.id, task=job.task, queue=job.queue, attempts=notes.attempts)
+            self.turn.emit_for_job("job.done", job, attempts=notes.attempts)
         self.turn.add(change)
         move = writes_of(change)[0]
         assert isinstance(move, Move)
         self.trace_end(notes, move.state)
         if self.run.holds_retried:
-            self.schedule_turn()
+            self.turn.schedule()
         if move.due <= 0:  # the job will be pruned, and its history must go with it
             self.remind_at(resolve(move.due, self.turn.now))
 

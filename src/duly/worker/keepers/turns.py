@@ -52,7 +52,7 @@ class KeeperRunner:
     def run(self, inbox: Inbox, now: int, keepers_claimed: int) -> Procedure[None]:
         """Give a claimed keeper its turn, after any turn of it that is still under way here.
 
-        `crowd` is how many keepers were claimed together.
+        `keepers_claimed` is how many keepers were claimed together.
         """
         key = inbox.record.key
         is_under_way, self.claimed[key] = key in self.claimed, (inbox, now)
@@ -67,14 +67,8 @@ class KeeperRunner:
     ) -> Procedure[None]:
         """Run and commit a turn. After a failure, the claim lapses in a few seconds and the messages come again."""
         while len(refused) < _MOST_TRIES:
-            turn = Turn(
-                inbox,
-                now,
-                refused,
-                self._aside,
-                keepers_claimed=max(keepers_claimed, len(self.claimed)),
-                runner=self.code_runner,
-            )
+            in_hand = max(keepers_claimed, len(self.claimed))
+            turn = Turn(inbox, now, refused, self._aside, keepers_claimed=in_hand, runner=self.code_runner)
             try:
                 yield from self._core.hooks.keepers[inbox.kind](turn)
             except BaseException as error:
