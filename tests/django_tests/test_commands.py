@@ -50,7 +50,7 @@ def test_a_url_that_names_the_projects_own_file_shares_its_transactions(shop):
 
 
 def test_the_url_keeps_all_that_databases_says():
-    from duly.contrib.django.database_url import postgres_url, sqlite_url
+    from duly.contrib.django.config import postgres_url, sqlite_url
     from duly.store.postgres.address import parse_url
     from duly.store.urls import open_store
 

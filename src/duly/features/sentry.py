@@ -15,10 +15,8 @@ def install(core: Core) -> None:
 
 
 def _find_reporter() -> "SentryReporter | None":
-    if "sentry_sdk" not in sys.modules:
-        return None
-    sdk = sys.modules["sentry_sdk"]
-    is_active = hasattr(sdk, "is_initialized") and sdk.is_initialized()  # version 1 of the SDK lacks that function
+    sdk: Any = sys.modules.get("sentry_sdk")
+    is_active = sdk and hasattr(sdk, "is_initialized") and sdk.is_initialized()  # version 1 of the SDK lacks that
     return _reporter_for(sdk) if is_active else None
 
 

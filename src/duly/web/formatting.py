@@ -1,8 +1,7 @@
 """This module formats numbers, times and data for people. Templates use its functions as filters."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final
+from typing import Final
 
 from msgspec import json
 
@@ -54,6 +53,4 @@ def data(value: object) -> str:
     return text
 
 
-FILTERS: Final[dict[str, Callable[..., Any]]] = {
-    each.__name__: each for each in (number, compact, counted, duration, relative, instant, data)
-}
+FILTERS: Final = {each.__name__: each for each in (number, compact, counted, duration, relative, instant, data)}

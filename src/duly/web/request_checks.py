@@ -10,9 +10,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from duly.web.auth import Auth, Token, operator_of
-from duly.web.error_responses import error_response, sign_in_required, wants_json
-from duly.web.renderer import CONTENT_SECURITY_POLICY
-from duly.web.urls import current_page, path_below_mount, read_form, redirect, redirect_back
+from duly.web.renderer import CONTENT_SECURITY_POLICY, error_response, sign_in_required, wants_json
+from duly.web.urls import current_page, read_form, redirect, redirect_back
 
 _SAFE_METHODS: Final = ("GET", "HEAD", "OPTIONS")
 _HEADERS: Final = {
@@ -26,7 +25,8 @@ _HEADERS: Final = {
 class RequestChecks:
     """ASGI middleware that refuses cross-site changes and unknown clients, and adds security headers.
 
-    It puts three keys in the scope: "duly.path" (below the mount), "duly.actor" and "duly.has_session".
+    It puts three keys in the scope: "duly.actor", "duly.has_session" and "duly.path". That is the path below the mount,
+    such as "/jobs", and is "" for the mount's prefix with no trailing slash.
     """
 
     def __init__(self, inner: ASGIApp, auth: Auth) -> None:
@@ -46,7 +46,8 @@ class RequestChecks:
                     headers.setdefault(name, value)
             await send(message)
 
-        scope["duly.path"] = path_below_mount(scope)
+        path, prefix = scope["path"], scope.get("root_path", "")
+        scope["duly.path"] = path[len(prefix) :] if f"{path}/".startswith(f"{prefix}/") else path
         request = Request(scope, receive)
         try:
             response = await self._intercept(request)

@@ -17,7 +17,7 @@ from duly.app import App
 from duly.model.errors import DulyError, InvalidOption, StoreError
 from duly.web import api, pages
 from duly.web.auth import Auth
-from duly.web.error_responses import on_error
+from duly.web.renderer import on_error
 from duly.web.request_checks import RequestChecks
 
 _log = logging.getLogger("duly.web")

@@ -10,16 +10,8 @@ from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse
-from starlette.types import Scope
 
 _LARGEST_FORM = 64 * 1024
-
-
-def path_below_mount(scope: Scope) -> str:
-    """Returns the path without the mount's prefix, such as "/jobs". It is "" for the prefix with no trailing slash."""
-    path: str = scope["path"]
-    prefix = scope.get("root_path", "")
-    return path[len(prefix) :] if f"{path}/".startswith(f"{prefix}/") else path
 
 
 def relative_url(request: Request, page: str = "", /, **query: object) -> str:

@@ -163,23 +163,20 @@ def encode(value: object, limit: int) -> bytes:
 
 def pack_checked(data: Json, hint: Hint, limit: int) -> bytes:
     """Return the bytes to store for what `ValueCodec.write` gave. Raises `InvalidValue` if too deep or too large."""
-    stored = pack(checked_text(_translating_errors(to_text, data), limit), hint)
-    if len(stored) > limit:
-        raise _too_large(stored, limit)
-    return stored
+    return _within_limit(pack(checked_text(_translating_errors(to_text, data), limit), hint), limit)
 
 
 def checked_text(text: bytes, limit: int) -> bytes:
     """Return the JSON unchanged, or raise `InvalidValue` if it is too deep or too large."""
     if len(text) > 2 * MAX_DEPTH and is_deeper(text, MAX_DEPTH):
         raise InvalidValue(f"it nests more than {MAX_DEPTH} levels deep. Flatten it.")
-    if len(text) > limit:
-        raise _too_large(text, limit)
-    return text
+    return _within_limit(text, limit)
 
 
-def _too_large(stored: bytes, limit: int) -> InvalidValue:
-    return InvalidValue(
+def _within_limit(stored: bytes, limit: int) -> bytes:
+    if len(stored) <= limit:
+        return stored
+    raise InvalidValue(
         f"it takes {len(stored):,} bytes, over the limit of {limit:,}. Store the data elsewhere and pass its "
         "address, or raise App(max_size=...)."
     )

@@ -1,27 +1,28 @@
-"""Checks JSON that another program has sent.
+"""Checks JSON that another program has sent, and respells its numbers so that they fit their annotations.
 
 JSON that is *dense* (see `json_size.py`) would take too much memory to parse at once. It is checked in slices, and
 stored as it came.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Final
 
 from msgspec import DecodeError, Raw, ValidationError, json
 
 from duly.client.serialization.errors import mismatch
-from duly.client.serialization.hints import Text
+from duly.client.serialization.hints import Json, Text
 from duly.client.serialization.json_size import is_dense
-from duly.client.serialization.json_text import Unparsed
+from duly.client.serialization.json_text import Unparsed, split, to_text
 from duly.client.serialization.serializers.base import Serializer
 from duly.client.serialization.serializers.containers import CollectionSerializer
-from duly.client.serialization.serializers.numbers import fit_numbers
 
 _SLICE: Final = 16 * 1024
 _MOST_TRIES: Final = 500
 _FIRST_INDEX: Final = re.compile(r"(?<=`\$\[)\d+")
 _check_syntax: Final = json.Decoder(Raw).decode
+_FRACTION: Final = re.compile(rb"(?:^|[:,\[])\s*-?\d+[.eE]")  # a string may match too, which only costs time
 
 
 def unparsed(text: Text) -> Unparsed:
@@ -82,3 +83,31 @@ def _end_of_slice(text: bytes, start: int) -> int:
             continue
         return end
     return len(text) - 1
+
+
+def fit_numbers(serializer: Serializer, text: Text) -> Text:
+    """Turn a number for a `Decimal` into a string with the same digits, and 2.0 for an `int` into 2."""
+    return to_text(_fitted([serializer], text)) if _FRACTION.search(text) else text
+
+
+def _fitted(serializers: Iterable[Serializer], text: Text) -> Json:
+    serializers = [member for serializer in serializers for member in serializer.alternatives()]
+    if not serializers or any(serializer.is_untyped for serializer in serializers) or not _FRACTION.search(text):
+        return Raw(text)
+    written = bytes(text).strip()
+    if written.startswith((b"[", b"{")):
+        parts = split(written)
+        items = enumerate(parts) if isinstance(parts, list) else parts.items()
+        fitted = {
+            key: _fitted([child for serializer in serializers for child in serializer.serializers_at(key)], part)
+            for key, part in items
+        }
+        return list(fitted.values()) if isinstance(parts, list) else fitted
+    classes = {serializer.cls for serializer in serializers}
+    if written.startswith(b'"') or float in classes:
+        return Raw(text)
+    if Decimal in classes:
+        return written.decode()
+    # Data frames and spreadsheets write 2 as 2.0. From 2**53 on, their float may have lost the last digits.
+    number = Decimal(written.decode())
+    return int(number) if number.copy_abs() < 2**53 and number == number.to_integral_value() else Raw(text)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeAlias
 from msgspec import json
 
 from duly.client.serialization import codec
-from duly.client.serialization.introspection.fields import fields_of
+from duly.client.serialization.introspection.instances import fields_of
 from duly.client.serialization.introspection.subclasses import as_base
 from duly.client.serialization.json_text import OWN_JSON_TYPES
 

@@ -33,6 +33,9 @@ class Signature:
         self._is_opaque = wrapping is Wrapping.OPAQUE
         self._parameters = parameters = Parameters(signature, takes_keywords(function))
         self.parameters: Mapping[str, Parameter] = dict(signature.parameters)
+        self.positional, self.var_positional = parameters.positional, parameters.var_positional
+        self.split = parameters.split
+        """Turns the arguments that `load` returned into the positional and the keyword arguments of a call."""
         self.replays_calls = wrapping is not Wrapping.NONE
         """Whether a decorator could tell how each argument was passed, in which case that is stored too."""
         self.name_arguments: Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]] = parameters.name
@@ -134,10 +137,6 @@ class Signature:
         args, kwargs = self.split(arguments)
         return self._function(*args, **kwargs)
 
-    def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Turn the arguments that `load` returned into the positional and the keyword arguments of a call."""
-        return self._parameters.split(arguments)
-
     def _missing(self, arguments: Mapping[str, Any]) -> str | None:
         """Return the first required argument that is absent, unless a decorator could supply it."""
         for name in () if self._is_opaque else self._parameters.required:
@@ -155,10 +154,7 @@ class Signature:
 
 
 def _field(defaults: Mapping[str, Any], name: str) -> Any:
-    if name not in defaults:
-        return msgspec.field()
-    default = defaults[name]
-    return msgspec.field(default_factory=lambda: default)
+    return msgspec.field(default_factory=lambda: defaults[name]) if name in defaults else msgspec.field()
 
 
 def _codec_of(

@@ -4,20 +4,25 @@ If the store is in that database, they are written in the transaction itself. Ot
 """
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from functools import partial
 from typing import TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from msgspec.structs import replace
 
-from duly.client.enqueue.pipeline import store_jobs
+from duly.client.enqueue.pipeline import admit_jobs, prepare_jobs, store_jobs
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.outbox.commits import send_after
-from duly.contrib.django.outbox.planner import plan_change, plan_jobs
+from duly.contrib.django.outbox.handle import OutboxHandle
+from duly.contrib.django.outbox.sender import PendingEntry, send_after
+from duly.contrib.django.outbox.table import Entry
 from duly.contrib.django.transactions import atomic_connections, django_connection, is_atomic, is_open
-from duly.model.writes import Change
+from duly.features.offline.planned_job import pack, pack_writes
+from duly.model.errors import StoreFull, StoreUnavailable
+from duly.model.ids import created_at
+from duly.model.writes import Change, writes_of
 from duly.runtime.procedures import Procedure, Request, drive, write
 
 R = TypeVar("R")
@@ -43,7 +48,7 @@ class AmbientAtomic:
         if connection or given is not None:
             calls = [replace(call, transaction=connection and connection.connection) for call in calls]
         if awaited:
-            handles, pending = drive(plan_jobs(core, calls), client.call_unless_down)
+            handles, pending = drive(_plan_jobs(core, calls), client.call_unless_down)
             if pending:
                 send_after(core, awaited, pending)
             return handles
@@ -59,7 +64,8 @@ class AmbientAtomic:
         if connection:
             client.call_through(connection, request)
         elif awaited:
-            send_after(self._core, awaited, [plan_change(self._core, change)])
+            id, now = client.ids.next()
+            send_after(self._core, awaited, [PendingEntry(Entry(id, writes=pack_writes(writes_of(change), now)))])
         else:
             client.batcher.call(request)
 
@@ -73,3 +79,21 @@ class AmbientAtomic:
         if connection := client.store_transaction():
             return connection, []
         return None, atomic_connections()
+
+
+def _plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[list[Handle[R]], list[PendingEntry]]]:
+    """Returns a handle for each call, and an outbox entry for each call that no hook has vetoed.
+
+    Jobs are planned at the call, where hooks see the caller's context and can still refuse.
+    """
+    context, handles, pending = copy_context(), list[Handle[R]](), list[PendingEntry]()
+    jobs = yield from prepare_jobs(core, calls, plan_all=True)
+    for each in jobs:
+        handle: OutboxHandle[R] = OutboxHandle(each.id, core, each.call.definition, each.created, each.vetoed)
+        handles.append(handle)
+        if each.plan and not each.vetoed:
+            handle.uncommitted = Entry(each.id, pack(each.plan, created_at(each.id)))
+            pending.append(PendingEntry(handle.uncommitted, handle, each.plan, context))
+    # The outbox is there to take jobs while the store is down or full.
+    yield from admit_jobs(core, [each for each in jobs if not each.vetoed], ignore=(StoreUnavailable, StoreFull))
+    return handles, pending

@@ -1,10 +1,12 @@
-"""This module reads duly's part of `settings.TASKS`."""
+"""This module reads duly's part of `settings.TASKS`, and turns an entry of `settings.DATABASES` into a store's URL."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from inspect import signature
 from typing import Any, Final
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -13,11 +15,17 @@ from django.utils.module_loading import import_string
 
 from duly.app import App
 from duly.client import checks
-from duly.contrib.django.database_url import has_url, url_of
+from duly.model.errors import InvalidOption
 from duly.store.urls import open_store
 
 _APP_OPTIONS: Final = signature(App).parameters.keys() - {"url"}
 _ALL_OPTIONS: Final = {"url", "database", "task_defaults", *_APP_OPTIONS}
+_LOGIN: Final = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
+# Django or psycopg acts on these, and libpq never sees them.
+_NOT_FOR_LIBPQ: Final = {
+    "assume_role", "autocommit", "connection_factory", "context", "cursor_factory", "isolation_level", "pool",
+    "prepare_threshold", "row_factory", "server_side_binding",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Config:
 
     @cached_property
     def url(self) -> str:
-        return self.options.get("url") or url_of(self.options.get("database") or DEFAULT_DB_ALIAS)
+        return self.options.get("url") or _url_of(self.options.get("database") or DEFAULT_DB_ALIAS)
 
     @cached_property
     def home(self) -> str | None:
@@ -47,10 +55,10 @@ class Config:
         alias: str | None = self.options.get("database")
         if alias or not self.options.get("url"):
             return alias or DEFAULT_DB_ALIAS
-        store = _describe_store(self.url)
+        store = open_store(self.url, "duly").description
         # A description begins with "sqlite" or "postgresql", as the names of these vendors do.
-        same_vendor = [each for each in connections if connections[each].vendor.startswith(store[:6]) and has_url(each)]
-        return next((each for each in same_vendor if _describe_store(url_of(each)) == store), None)
+        candidates = [each for each in connections if connections[each].vendor.startswith(store[:6]) and _has_url(each)]
+        return next((each for each in candidates if open_store(_url_of(each), "duly").description == store), None)
 
 
 def read_config() -> Config:
@@ -72,5 +80,37 @@ def _is_duly_backend(path: str) -> bool:
     return not path.startswith("django.") and getattr(import_string(path), "stores_in_duly", False)
 
 
-def _describe_store(url: str) -> str:
-    return open_store(url, "duly").description
+def _has_url(alias: str) -> bool:
+    """Returns whether a database could be a store: it must be PostgreSQL, or SQLite in a file."""
+    connection = connections[alias]
+    if connection.vendor == "sqlite":
+        name = os.fspath(connection.settings_dict["NAME"] or ":memory:")
+        return ":memory:" not in name and "mode=memory" not in name
+    return connection.vendor == "postgresql"
+
+
+def _url_of(alias: str) -> str:
+    connection = connections[alias]
+    if not _has_url(alias):
+        raise InvalidOption(
+            f"duly cannot keep jobs in the database {alias!r}, which is neither PostgreSQL nor a SQLite file. Give "
+            'its entry in TASKS a store, as in "OPTIONS": {"url": "redis://localhost:6379/0"}.'
+        )
+    return (sqlite_url if connection.vendor == "sqlite" else postgres_url)(connection.settings_dict)
+
+
+def sqlite_url(database: Mapping[str, Any]) -> str:
+    name = os.fspath(database["NAME"])
+    path = unquote(urlsplit(name).path) if name.startswith("file:") else name
+    return f"sqlite:///{quote(os.path.abspath(path))}"
+
+
+def postgres_url(database: Mapping[str, Any]) -> str:
+    """Returns the URL. All settings go in its query, where a socket's folder or many hosts need no special form."""
+    options = database.get("OPTIONS", {})
+    parameters = {name: value for name, value in options.items() if name not in _NOT_FOR_LIBPQ and value is not None}
+    parameters |= {name: database[key] for key, name in _LOGIN.items() if database.get(key)}
+    if role := options.get("assume_role"):
+        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
+        parameters["options"] = f"{parameters.get('options', '')} -c role={escaped}".strip()
+    return f"postgresql:///{quote(database.get('NAME') or '', safe='')}?{urlencode(parameters, quote_via=quote)}"

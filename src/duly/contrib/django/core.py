@@ -6,8 +6,7 @@ from duly.client.core import Core
 from duly.client.store_client import StoreClient
 from duly.contrib.django.config import Config
 from duly.contrib.django.store_client import ProjectStoreClient
-from duly.contrib.django.testing.isolation import is_testing
-from duly.contrib.django.testing.scopes import private_client
+from duly.contrib.django.testing.isolation import is_testing, private_client
 from duly.model.clock import system_clock
 
 
@@ -18,7 +17,7 @@ class _TestProjectStoreClient(ProjectStoreClient):
 class ProjectCore(Core):
     """The `Core` of the project's app. Its store client is the real one, a test's, or one that was installed."""
 
-    _config: Config | None = None
+    _config: Config
 
     def use_settings(self, config: Config, namespace: str) -> None:
         """Lets the settings choose the store from now on. No client is made yet, as tests may have no real database."""
@@ -40,7 +39,7 @@ class ProjectCore(Core):
     @client.setter
     def client(self, client: StoreClient) -> None:
         """`app.testing()` and a supervisor's child each install a client. The first later restores the old one."""
-        if self._config is None:
+        if not hasattr(self, "_config"):  # `Core.__init__` is running
             self._override = client  # type: ignore[assignment]
         elif client is self._real or isinstance(client, _TestProjectStoreClient):
             self._override = None
@@ -52,7 +51,6 @@ class ProjectCore(Core):
             )
 
     def _make_real(self) -> ProjectStoreClient:
-        assert self._config is not None
         with self._lock:
             self._real = self._real or ProjectStoreClient(
                 self._config, self._config.url, self._namespace, None, self._callbacks
@@ -60,5 +58,4 @@ class ProjectCore(Core):
         return self._real
 
     def _make_for_test(self, url: str) -> ProjectStoreClient:
-        assert self._config is not None
         return _TestProjectStoreClient(self._config, url, self._namespace, system_clock)

@@ -1,31 +1,40 @@
-"""This module makes the spans. A job carries its trace context in its notes, from the enqueue to each attempt."""
+"""This module makes the spans. A job carries its trace context in its notes, from the enqueue to each attempt.
+
+Names follow OpenTelemetry's semantic conventions for messaging. No attribute holds a job's arguments or result.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, Final, ParamSpec, TypeVar
+from typing import Any, Final, ParamSpec, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 from opentelemetry import context, propagate, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind
+from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode
 
 from duly.client.error_text import describe, locate
 from duly.client.extend.events import log
 from duly.client.extend.ports import LINKS, Enqueue, EnqueueResult
 from duly.client.options import Options
 from duly.client.tasks.call import Call
-from duly.contrib.otel import conventions
-from duly.model.notes import Notes, Trace
+from duly.model.notes import Error, Notes, Trace
 from duly.model.rows import Row, State
 from duly.runtime.procedures import Procedure
 from duly.worker.run import Run
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Attributes: TypeAlias = dict[str, Any]
 
 _NANOSECONDS: Final = 1000  # in a microsecond, the store's unit of time
 _CONSUMER: Final = SpanKind.CONSUMER
 _NOT_SAMPLED: Final = NonRecordingSpan(SpanContext(trace_id=1, span_id=1, is_remote=False))
+_QUEUE: Final = "messaging.destination.name"
+_JOB: Final = "messaging.message.id"
+_BATCH: Final = "messaging.batch.message_count"
+_OUTCOME: Final = "duly.outcome"
+_TASK: Final = "duly.task"
+_ATTEMPT: Final = "duly.attempt"
 
 
 def _never_raises(function: Callable[P, R]) -> Callable[P, R | None]:
@@ -83,13 +92,13 @@ class OpenTelemetry:
     @_never_raises
     def end_workflow(self, job: Row, notes: Notes, state: State, carried: Trace) -> None:
         """Records a span for the whole workflow. It is made afterwards, since no one process sees all of a workflow."""
-        name, attributes = conventions.describe_job("process", job, notes.attempts + (state == "cancelled"))
-        attributes[conventions.OUTCOME] = state
+        name, attributes = _describe_job("process", job, notes.attempts + (state == "cancelled"))
+        attributes[_OUTCOME] = state
         parent, began = _extract(carried), notes.started * _NANOSECONDS or None
         span = self._tracer.start_span(name, parent, _CONSUMER, attributes, start_time=began)
         if state == "dead":
             error = notes.failures[-1].error
-            conventions.mark_failed(span, error, f"{notes.reason}, with {error.type}", self._error_messages)
+            _mark_failed(span, error, f"{notes.reason}, with {error.type}", self._error_messages)
         span.end(notes.finished * _NANOSECONDS or None)
 
     def mute(self) -> None:
@@ -98,29 +107,29 @@ class OpenTelemetry:
 
     @_never_raises
     def _begin_send(self, calls: Sequence[Call[Any]]) -> tuple[Span, Trace]:
-        name, attributes = conventions.describe_calls(calls)
+        name, attributes = _describe_calls(calls)
         span = self._tracer.start_span(name, None, SpanKind.PRODUCER, attributes)
         return span, _inject(span, None)
 
     @_never_raises
     def _end_send(self, span: Span, handles: Sequence[EnqueueResult], error: BaseException | None) -> None:
         if isinstance(error, Exception):
-            conventions.mark_failed(span, describe(error), locate(error), self._error_messages)
+            _mark_failed(span, describe(error), locate(error), self._error_messages)
         elif len(handles) == 1:
-            span.set_attribute(conventions.JOB, handles[0].id)
+            span.set_attribute(_JOB, handles[0].id)
         span.end()
 
     def _start_consumer_span(self, operation: str, job: Row, notes: Notes, attempt: int) -> tuple[Span, Context]:
         """Starts a job's span. Its parent is the context that the job carries, never a span open in the worker."""
-        name, attributes = conventions.describe_job(operation, job, attempt)
+        name, attributes = _describe_job(operation, job, attempt)
         carried, parent, links = self._last_extracted
         if notes.trace != carried:
             parent = _extract(notes.trace)
             links = _links(parent, None)
             self._last_extracted = notes.trace, parent, links
         if notes.features and (sources := notes.features.get(LINKS)):
-            attributes[conventions.BATCH] = len(sources)
-            links = [link for id, each in sources.items() for link in _links(_extract(each), {conventions.JOB: id})]
+            attributes[_BATCH] = len(sources)
+            links = [link for id, each in sources.items() for link in _links(_extract(each), {_JOB: id})]
         return self._tracer.start_span(name, parent, _CONSUMER, attributes, links), parent
 
     @_never_raises
@@ -129,10 +138,8 @@ class OpenTelemetry:
         if not span.is_recording():
             return
         if failure := run.failure:
-            conventions.mark_failed(
-                span, failure.error, f"{failure.reason}, with {failure.where}", self._error_messages
-            )
-        span.set_attribute(conventions.OUTCOME, _outcome(run))
+            _mark_failed(span, failure.error, f"{failure.reason}, with {failure.where}", self._error_messages)
+        span.set_attribute(_OUTCOME, _outcome(run))
         span.end()
 
 
@@ -146,7 +153,7 @@ def _inject(span: Span, parent: Context | None) -> Trace:
     return carried
 
 
-def _links(source: Context, attributes: conventions.Attributes | None) -> tuple[Link, ...]:
+def _links(source: Context, attributes: Attributes | None) -> tuple[Link, ...]:
     linked = trace.get_current_span(source).get_span_context()
     return (Link(linked, attributes),) if linked.is_valid else ()
 
@@ -164,3 +171,37 @@ def _outcome(run: Run) -> str:
     if run.failure:
         return "dead" if run.failure.retry_in is None else "retried"
     return "interrupted" if run.stop else "done" if run.snooze is None else "snoozed"
+
+
+def _operation_attributes(name: str, kind: str) -> Attributes:
+    """Returns the attributes of every span. The conventions renamed `messaging.system`, so both names are set."""
+    return {
+        "messaging.system": "duly",
+        "messaging.system.name": "duly",
+        "messaging.operation.name": name,
+        "messaging.operation.type": kind,
+    }
+
+
+def _describe_calls(calls: Sequence[Call[Any]]) -> tuple[str, Attributes]:
+    """Returns the name and attributes of an enqueue's span. A queue or task is named only if all the calls share it."""
+    attributes = _operation_attributes("send", "send")
+    for key, names in ((_QUEUE, {call.options.queue for call in calls}), (_TASK, {call.task for call in calls})):
+        if len(names) == 1:
+            attributes[key] = names.pop()
+    if len(calls) > 1:
+        attributes[_BATCH] = len(calls)
+    return f"send {attributes[_QUEUE]}" if _QUEUE in attributes else "send", attributes
+
+
+def _describe_job(operation: str, job: Row, attempt: int) -> tuple[str, Attributes]:
+    """Returns the name and attributes of the span of one attempt."""
+    about = {_QUEUE: job.queue, _JOB: job.id, _TASK: job.task, _ATTEMPT: attempt}
+    return f"{operation} {job.queue}", _operation_attributes(operation, "process") | about
+
+
+def _mark_failed(span: Span, error: Error, summary: str, with_message: bool) -> None:
+    span.set_attribute("error.type", error.type)
+    span.set_status(StatusCode.ERROR, str(error) if with_message else summary)
+    details = {"exception.message": error.message, "exception.stacktrace": error.traceback} if with_message else {}
+    span.add_event("exception", {"exception.type": error.type} | details)

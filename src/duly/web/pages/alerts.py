@@ -35,25 +35,16 @@ class Alert(Struct, frozen=True):
 
 def all_alerts(context: PageContext, queues: list[QueueInfo], workers: int, more: list[list[Alert]]) -> list[Alert]:
     """Returns every alert, worst first. `more` has the alerts that the caller has already read from the store."""
-    found = [
-        *_worker_alerts(context, workers),
-        *_dead_job_alerts(context),
-        *chain(*more),
-        *_breaker_alerts(context),
-        *_bulk_action_alerts(context),
-    ]
+    found = [*_job_alerts(context, workers), *chain(*more), *_breaker_alerts(context), *_bulk_action_alerts(context)]
     found += [alert for queue in queues for alert in _queue_alerts(context, queue, workers)]
     return sorted(found, key=lambda alert: _LEVELS.index(alert.level))
 
 
-def _worker_alerts(context: PageContext, workers: int) -> Iterator[Alert]:
+def _job_alerts(context: PageContext, workers: int) -> Iterator[Alert]:
     if not workers:
         waiting = sum(context.counts[state] for state in ("scheduled", "held", "ready", "running"))
         detail = f"{counted(waiting, 'job')} cannot run until one starts." if waiting else "No job is waiting for one."
         yield Alert("bad" if waiting else "warn", "No worker is running", detail, context.url("workers"))
-
-
-def _dead_job_alerts(context: PageContext) -> Iterator[Alert]:
     if dead := context.counts["dead"]:
         largest = context.app.inspect.dead_groups(limit=1)
         detail = "".join(f"{group.jobs:,} of {group.task}, with {group.error.type}." for group in largest)
@@ -64,8 +55,7 @@ def unknown_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Proced
     found = []
     for group in (yield from unknown(snapshot)):
         title = f"No worker can run {counted(group.jobs, 'job')} of {group.task}"
-        page = context.url("jobs", task=group.task, queue=group.queue)
-        found.append(Alert("bad", title, group.why.text, page))
+        found.append(Alert("bad", title, group.why.text, context.url("jobs", task=group.task, queue=group.queue)))
     return found
 
 

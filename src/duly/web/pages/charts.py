@@ -1,7 +1,7 @@
 """This module computes the SVG paths of charts. Each fits a box of 100 by 100, which the page stretches."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Final
@@ -40,9 +40,10 @@ def attempts_chart(points: Sequence[Point]) -> Chart:
         ("done", "area done", _bars([(0, point.done) for point in points], top)),
         ("failed", "area dead", _bars([(point.done, failures(point)) for point in points], top)),
     ]
-    hints = _hints(
-        points, lambda p: f"{number(p.done)} done, {number(failures(p))} failed, {number(p.dead)} of them for good"
-    )
+    hints = [
+        f"{p.at:%H:%M} UTC: {number(p.done)} done, {number(failures(p))} failed, {number(p.dead)} of them for good"
+        for p in points
+    ]
     title = f"Attempts per {duration(points[0].seconds).replace('1 min', 'minute')}"
     return Chart(title, series, [compact(top), compact(top / 2), "0"], hints, not most)
 
@@ -53,7 +54,7 @@ def mean_time_chart(points: Sequence[Point]) -> Chart:
     half = max(most, 0.002) / 2
     half = next((step for step in _TIME_STEPS if half > 50 and step >= half), _round_up(half))
     series = [("waiting", "line held", _line(waits, 2 * half)), ("running", "line running", _line(runs, 2 * half))]
-    hints = _hints(points, lambda p: f"waited {duration(p.mean_wait)}, ran {duration(p.mean_run)}")
+    hints = [f"{p.at:%H:%M} UTC: waited {duration(p.mean_wait)}, ran {duration(p.mean_run)}" for p in points]
     is_empty = all(value is None for value in [*waits, *runs])
     return Chart("Mean time", series, [duration(2 * half), duration(half), "0"], hints, is_empty)
 
@@ -102,7 +103,3 @@ def _line(values: Sequence[float | None], top: float) -> str:
         for index, value in enumerate(values)
     ]
     return "".join(f"M{'L'.join(run)}h0" for is_drawn, run in groupby(coordinates, bool) if is_drawn)
-
-
-def _hints(points: Sequence[Point], describe: Callable[[Point], str]) -> list[str]:
-    return [f"{point.at:%H:%M} UTC: {describe(point)}" for point in points]

@@ -14,13 +14,26 @@ from duly.client.jobs.queries import by_state
 from duly.features.inspection.queue_snapshot import QueueSnapshot, read_snapshot
 from duly.model.clock import to_datetime
 from duly.model.rows import State
+from duly.model.wording import counted
 from duly.runtime.procedures import Procedure, together
-from duly.web.pages.notices import notice_of
 from duly.web.renderer import render
 from duly.web.urls import relative_url
 
 PAGE_SIZE: Final = 50
 _FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error")
+_NOTICES: Final = {
+    "retry": "Sent {jobs} to run.",
+    "cancel": "Cancelled {jobs}. A running job ends once its handler stops.",
+    "remove": "Removed {jobs}.",
+    "pause": "Paused the queue. Jobs that are running will finish.",
+    "resume": "Resumed the queue.",
+    "run-schedule": "Enqueued this job for the schedule.",
+    "pause-schedule": "Paused the schedule.",
+    "resume-schedule": "Resumed the schedule.",
+    "reset-breaker": "Closed the breaker.",
+    "dismiss": "Took back the worker's jobs.",
+    "unchosen": "Nothing was changed: tick some jobs first.",
+}
 
 
 @dataclass
@@ -70,7 +83,7 @@ class PageContext:
             now=self.now,
             read_only=self.read_only,
             store=f"{client.namespace} at {client.store.description}",
-            notice=notice_of(self.text("did"), self.number("n")),
+            notice=_notice_of(self.text("did"), self.number("n")),
             size=PAGE_SIZE,
             **context,
         )
@@ -78,3 +91,12 @@ class PageContext:
 
 def filters_in(values: Mapping[str, str]) -> dict[str, Any]:
     return {name: values[name] for name in _FILTERS if values.get(name)}
+
+
+def _notice_of(action: str, changed: int) -> str | None:
+    """Returns the notice to show after an action. The URL only selects one, so a link cannot bring its own text."""
+    if action not in _NOTICES:
+        return None
+    if not changed and action != "unchosen":
+        return "Nothing was changed: it had already moved on, or is gone."
+    return _NOTICES[action].format(jobs=counted(changed, "job"))

@@ -71,10 +71,9 @@ def _span(context: PageContext) -> Literal["hour", "day"]:
 
 
 def _history(context: PageContext, points: list[Point]) -> dict[str, Any]:
-    summary = _summary(points, context.now)
     return {
         "span": _span(context),
-        "summary": summary,
+        "summary": _summary(points, context.now),
         "old": QUEUE_BEHIND_AFTER,
         "charts": [charts.attempts_chart(points), charts.mean_time_chart(points)],
     }

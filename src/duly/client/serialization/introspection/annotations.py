@@ -6,10 +6,17 @@ import sys
 import typing
 from collections import abc
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Final
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
+
+    # By default these raise for an annotation that they cannot evaluate.
+    written_signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    _written_in = partial(get_annotations, format=Format.FORWARDREF)
+else:
+    written_signature, _written_in = inspect.signature, inspect.get_annotations
 
 # Linters move the imports of these names under `if TYPE_CHECKING`, so a module may lack them at run time.
 _STANDARD_NAMES: Final = {
@@ -120,16 +127,3 @@ def substitute(annotation: Any, bound: Mapping[Any, Any]) -> Any:
     if bound and typing.get_origin(annotation) and (variables := getattr(annotation, "__parameters__", ())):
         return annotation[tuple(bound.get(variable, variable) for variable in variables)]
     return annotation
-
-
-def written_signature(function: Any, follow_wrapped: bool = True) -> inspect.Signature:
-    """Return `inspect.signature`, without the error that Python 3.14 raises for an annotation it cannot evaluate."""
-    if sys.version_info >= (3, 14):
-        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function, follow_wrapped=follow_wrapped)
-
-
-def _written_in(cls: type) -> dict[str, Any]:
-    if sys.version_info >= (3, 14):
-        return get_annotations(cls, format=Format.FORWARDREF)
-    return inspect.get_annotations(cls)

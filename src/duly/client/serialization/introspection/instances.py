@@ -1,5 +1,9 @@
-"""Reads and sets an instance's attributes, and compares two values more strictly than `==` does."""
+"""Reads and sets an instance's fields and attributes, and compares two values more strictly than `==` does.
 
+A *record* is an instance of a dataclass, an attrs class, a msgspec struct or a pydantic model.
+"""
+
+import dataclasses
 from collections import deque
 from collections.abc import Iterable
 from datetime import datetime, time
@@ -8,15 +12,41 @@ from functools import cache
 from types import MemberDescriptorType
 from typing import Any, Final
 
+from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from duly.client.serialization.errors import Unstorable
-from duly.client.serialization.introspection.fields import field_names
 from duly.client.serialization.time_zones import zone_hint
 
 ABSENT: Final[Any] = object()
 _PLAIN: Final = frozenset({str, int, bool, float, type(None)})
 _CACHED_HASH: Final = "_attrs_cached_hash"
+
+
+@cache
+def field_names(cls: type) -> tuple[str, ...] | None:
+    """Return the names of a class's fields, or None if it is not a record class."""
+    if issubclass(cls, Struct):
+        return cls.__struct_fields__
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    if is_model(cls):
+        return tuple(cls.model_fields)  # type: ignore[attr-defined]
+    if hasattr(cls, "__attrs_attrs__"):
+        return tuple(field.name for field in cls.__attrs_attrs__)
+    return None
+
+
+def fields_of(value: Any) -> list[str] | None:
+    """Return the names of a value's fields, with a pydantic model's extra ones, or None if it is not a record."""
+    cls: type = type(value)
+    if (names := field_names(cls)) is None:
+        return None
+    return [*names, *(value.model_extra or ())] if is_model(cls) else list(names)
+
+
+def is_model(cls: type) -> bool:
+    return hasattr(cls, "model_validate_json")
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A hint can never make duly import a module of its choice, or call anything but t
 """
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -16,6 +17,19 @@ from duly.client.serialization.errors import Unstorable
 from duly.client.serialization.json_text import WrittenFloat
 
 _IMPORTED_AS_NEEDED: Final = ("numpy", "markupsafe", "django.utils.safestring")
+# These bypass whatever the subclass overrides. A `datetime` is also a `date`, so it comes first.
+_TO_BASE: Final[dict[type, Callable[[Any], Any]]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes: lambda value: bytes(memoryview(value)),
+    datetime: lambda value: datetime.combine(date(value.year, value.month, value.day), datetime.timetz(value)),
+    date: lambda value: date(value.year, value.month, value.day),
+    time: lambda value: time(value.hour, value.minute, value.second, value.microsecond, value.tzinfo, fold=value.fold),
+    timedelta: timedelta().__add__,
+    UUID: lambda value: UUID(int=value.int),
+    Decimal: Decimal,
+}
 
 
 def name_of(cls: type) -> str:
@@ -71,27 +85,9 @@ def as_base(value: Any) -> Any:
         return value.item()
     if is_lazy_string(value):
         value = str(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int):
-        return int.__int__(value)
-    if isinstance(value, float):
-        return float.__float__(value)
-    if isinstance(value, bytes):
-        return bytes(memoryview(value))
-    if isinstance(value, datetime):
-        if value != value:
-            raise Unstorable("is NaT, which JSON cannot hold. Pass None")
-        return datetime.combine(date(value.year, value.month, value.day), datetime.timetz(value))
-    if isinstance(value, date):
-        return date(value.year, value.month, value.day)
-    if isinstance(value, time):
-        return time(value.hour, value.minute, value.second, value.microsecond, value.tzinfo, fold=value.fold)
-    if isinstance(value, timedelta):
-        return timedelta.__add__(timedelta(), value)
-    if isinstance(value, UUID):
-        return UUID(int=value.int)
-    return Decimal(value) if isinstance(value, Decimal) else value
+    if isinstance(value, datetime) and value != value:
+        raise Unstorable("is NaT, which JSON cannot hold. Pass None")
+    return next((convert(value) for base, convert in _TO_BASE.items() if isinstance(value, base)), value)
 
 
 def as_subclass(cls: Any, value: Any) -> Any:

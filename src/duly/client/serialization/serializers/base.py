@@ -54,6 +54,13 @@ class Serializer:
             return Raw(text), NO_HINT
         return self._write(value)
 
+    def write_part(self, value: Any, step: str) -> Written:
+        """Write one part of a container, and add `step` to the path in any error."""
+        try:
+            return self.write(value)
+        except Unstorable as error:
+            raise error.at_step(step) from None
+
     def read(self, text: Text, hint: Hint = NO_HINT) -> Any:
         """Return the value. This runs the user's validators, so it may raise anything."""
         if hint is NO_HINT and self.native_decode:
@@ -137,18 +144,11 @@ class Serializer:
 
     def require_exact_types(self, value: Any) -> None:
         """Raise `ValueError` if a part needs a hint to keep its type, although it would come back equal."""
-        if type(value) is self._sole_container:
-            return
         try:
             marshal.dumps(value, 2)  # the quickest way to find subclasses, which it refuses; later formats are slower
         except ValueError:
             if self.has_untyped_part or not _container_types(value) <= self._classes:
                 raise
-
-    @cached_property
-    def _sole_container(self) -> Any:
-        """`cls`, if no part inside it can lose its type."""
-        return None if any(serializer.can_lose_type for serializer in self.children()) else self.cls
 
     @cached_property
     def _classes(self) -> set[type]:

@@ -1,8 +1,9 @@
-"""Checks the bounds that pydantic and `annotated_types` put in an annotation, as in `PositiveInt`."""
+"""Serializers that narrow another's values: to bounds, as in pydantic's `PositiveInt`, or to one member of an enum."""
 
 import operator
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from enum import Enum
 from typing import Any, Final
 
 from msgspec import ValidationError
@@ -60,3 +61,17 @@ class BoundsSerializer(Serializer):
             if not holds(value, Decimal(str(bound)) if isinstance(value, Decimal) else bound):
                 raise ValidationError(f"Expected `{self.name}` {wording} {bound}")
         return value
+
+
+class EnumLiteralSerializer(BoundsSerializer):
+    """Serializes a `Literal` that names one member of an enum, which msgspec does not support."""
+
+    def __init__(self, annotation: Any, lookup: Lookup, member: Enum) -> None:
+        super().__init__(annotation, lookup, lookup(type(member)), [])
+        self._member = member
+        self.name = f"{self.cls.__name__}.{member.name}"
+
+    def _read(self, text: Text, hint: Hint) -> Any:
+        if self._inner.read(text, hint) is not self._member:
+            raise ValidationError("Invalid enum value")
+        return self._member

@@ -71,8 +71,10 @@ class ContainerSerializer(Serializer):
         cls = _CONTAINERS.get(hint.container or hint.type)
         return cls if cls and issubclass(cls, self._annotated_class) else self.cls
 
-    def _splitter(self, kind: Any) -> Callable[[Text], Any]:
-        """Return a decoder that parses one level of the JSON, and checks any constraint on its length."""
+    @cached_property
+    def _split(self) -> Callable[[Text], Any]:
+        """A decoder that parses one level of the JSON, and checks any constraint on its length."""
+        kind = dict[str, Raw] if issubclass(self.cls, dict) else list[Raw]
         constraints = get_args(self.annotation)[1:] if get_origin(self.annotation) is Annotated else ()
         return decoder(Annotated[(kind, *constraints)] if constraints else kind)
 
@@ -86,10 +88,6 @@ class CollectionSerializer(ContainerSerializer):
     def _children_for(self, count: int) -> Sequence[Serializer] | None:
         """Return a serializer for each of `count` items, or None if that is a wrong number."""
         return self._children * count
-
-    @cached_property
-    def _split(self) -> Callable[[Text], list[Raw]]:
-        return self._splitter(list[Raw])
 
     def _write(self, value: Any) -> Written:
         if not isinstance(value, _COLLECTIONS) or (children := self._children_for(len(value))) is None:
@@ -153,10 +151,6 @@ class DictSerializer(ContainerSerializer):
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
         return self._children[1:] if isinstance(key, str) else ()
 
-    @cached_property
-    def _split(self) -> Callable[[Text], dict[str, Raw]]:
-        return self._splitter(dict[str, Raw])
-
     def _write(self, value: Any) -> Written:
         if not isinstance(value, Mapping):
             self.refuse(value)
@@ -167,10 +161,7 @@ class DictSerializer(ContainerSerializer):
             name, key_hint = self._write_key(key)
             if name in items:
                 raise Unstorable('has two keys that JSON writes alike, such as 1 and "1". Use keys of one type')
-            try:
-                items[name], hint = self._children[1].write(item)
-            except Unstorable as error:
-                raise error.at_step("[...]") from None
+            items[name], hint = self._children[1].write_part(item, "[...]")
             if hint is not NO_HINT or key_hint is not NO_HINT:
                 hints[name] = hint if key_hint is NO_HINT else replace(hint, key=key_hint)
         return items, self._with_type(value, hint_of_parts(hints, len(items)))
@@ -179,10 +170,7 @@ class DictSerializer(ContainerSerializer):
         serializer = self._children[0]
         if type(key) is str and (serializer.is_untyped or serializer.passthrough_type is str):
             return key, NO_HINT
-        try:
-            data, hint = serializer.write(key)
-        except Unstorable as error:
-            raise error.at_step(".keys()[...]") from None
+        data, hint = serializer.write_part(key, ".keys()[...]")
         if (text := to_text(data)).startswith(b'"'):
             return json.decode(text), hint
         if serializer.cls is int:  # msgspec takes these out of their quotes by itself
@@ -246,10 +234,7 @@ class TypedDictSerializer(Serializer):
             raise Unstorable(f"does not fit its annotation: {missing_field(key)}")
         items, hints = {}, {}
         for key, item in value.items():
-            try:
-                items[key], hint = self._children[key].write(item)
-            except Unstorable as error:
-                raise error.at_step(f"[{key!r}]") from None
+            items[key], hint = self._children[key].write_part(item, f"[{key!r}]")
             if hint is not NO_HINT:
                 hints[key] = hint
         return items, Hint(parts=hints) if hints else NO_HINT

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Final, TypeVar, get_args, get_origin
 import msgspec
 
 from duly.client.serialization.introspection.annotations import Unresolved, is_union, substitute
-from duly.client.serialization.introspection.fields import is_model
+from duly.client.serialization.introspection.instances import is_model
 from duly.client.serialization.introspection.subclasses import is_numpy_scalar
 from duly.client.serialization.serializers import containers, records, scalars
 from duly.client.serialization.serializers.base import Serializer
-from duly.client.serialization.serializers.bounds import BoundsSerializer, bounds_in
+from duly.client.serialization.serializers.bounds import BoundsSerializer, EnumLiteralSerializer, bounds_in
 from duly.client.serialization.serializers.pydantic_models import ModelSerializer
 from duly.client.serialization.serializers.unions import UnionSerializer
 from duly.client.serialization.serializers.untyped import OwnClass, OwnClassSerializer, UntypedSerializer
@@ -69,7 +69,7 @@ def _new_serializer(annotation: Any) -> Serializer:
             # Plain values come first, because an enum's member would also accept its own value.
             plain_first = sorted(arguments, key=lambda each: isinstance(each, Enum))
             return UnionSerializer(constrained, serializer_for, tuple(cls[each] for each in plain_first))
-        return scalars.EnumLiteralSerializer(constrained, serializer_for, arguments[0])
+        return EnumLiteralSerializer(constrained, serializer_for, arguments[0])
     if is_union(bare):
         return UnionSerializer(constrained, serializer_for, arguments)
     if not isinstance(cls, type):

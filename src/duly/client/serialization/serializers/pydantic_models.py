@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from duly.client.checks import kind_of
 from duly.client.serialization.errors import Unstorable, missing_field
+from duly.client.serialization.external_json import fit_numbers
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.introspection.instances import ABSENT, is_identical
 from duly.client.serialization.json_text import read_object, to_text
 from duly.client.serialization.serializers.attributes import write_attributes, write_unconverted
 from duly.client.serialization.serializers.base import Lookup, Serializer
-from duly.client.serialization.serializers.numbers import fit_numbers
 from duly.client.serialization.serializers.records import Field, RecordSerializer
 
 
@@ -38,10 +38,9 @@ class ModelSerializer(RecordSerializer):
     def fields(self) -> list[Field]:
         if not self.cls.__pydantic_complete__ and self._generic:
             self.cls.model_rebuild(raise_errors=False)
-        declared = self.cls.model_fields.items()
         return [
             Field(name, field.serialization_alias or name, self.serializer_for(field.annotation))
-            for name, field in declared
+            for name, field in self.cls.model_fields.items()
         ]
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:

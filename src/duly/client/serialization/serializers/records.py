@@ -12,7 +12,13 @@ from duly.client.checks import kind_of
 from duly.client.serialization.errors import Unstorable, missing_field, unknown_field
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
 from duly.client.serialization.introspection.annotations import annotations_of, bind_parameters, substitute
-from duly.client.serialization.introspection.instances import ABSENT, attributes_of, is_identical, set_attribute
+from duly.client.serialization.introspection.instances import (
+    ABSENT,
+    attributes_of,
+    field_names,
+    is_identical,
+    set_attribute,
+)
 from duly.client.serialization.introspection.subclasses import find_subclass, name_of
 from duly.client.serialization.json_text import read_object, to_text
 from duly.client.serialization.serializers.attributes import read_attributes, write_attributes
@@ -41,7 +47,7 @@ class RecordSerializer(Serializer):
 
     def _keys(self) -> Iterable[tuple[str, str]]:
         """Return each field's name, and its key in the JSON."""
-        raise NotImplementedError
+        return [(name, name) for name in field_names(self.cls) or ()]
 
     def children(self) -> Iterable[Serializer]:
         return [field.serializer for field in self.fields]
@@ -92,17 +98,14 @@ class DataclassSerializer(RecordSerializer):
     As in msgspec, reading assigns the fields without `__init__`, and runs `__post_init__`.
     """
 
-    def _keys(self) -> Iterable[tuple[str, str]]:
-        return [(field.name, field.name) for field in dataclasses.fields(self.cls)]
-
     @cached_property
     def _post_init(self) -> Callable[[Any], None] | None:
         """The class's `__post_init__`, if it can be run again.
 
         One that takes an `InitVar` cannot, since the instance has not kept it. What it assigned is stored instead.
         """
-        has_init_var = any(each._field_type.name == "_FIELD_INITVAR" for each in self.cls.__dataclass_fields__.values())
-        return None if has_init_var else getattr(self.cls, "__post_init__", None)
+        kinds = [each._field_type.name for each in getattr(self.cls, "__dataclass_fields__", {}).values()]
+        return None if "_FIELD_INITVAR" in kinds else getattr(self.cls, "__post_init__", None)
 
     def _write_instance(self, value: Any) -> Written:
         data, hints = {}, {}
@@ -113,10 +116,7 @@ class DataclassSerializer(RecordSerializer):
             elif item is ABSENT:
                 hints[key] = Hint(unset=True)
             elif item is not UNSET:
-                try:
-                    data[key], hint = serializer.write(item)
-                except Unstorable as error:
-                    raise error.at_step(f".{name}") from None
+                data[key], hint = serializer.write_part(item, f".{name}")
                 if hint is not NO_HINT:
                     hints[key] = hint
         laid_out = self._lay_out(value, data, hints)
@@ -171,9 +171,6 @@ class DataclassSerializer(RecordSerializer):
 class AttrsSerializer(DataclassSerializer):
     """Serializes an attrs class. Reading runs its validators but not its converters, which have already run once."""
 
-    def _keys(self) -> Iterable[tuple[str, str]]:
-        return [(field.name, field.name) for field in self.cls.__attrs_attrs__]
-
     @cached_property
     def _post_init(self) -> Callable[[Any], None] | None:
         validated = [field for field in self.cls.__attrs_attrs__ if field.validator]
@@ -213,10 +210,6 @@ class StructSerializer(DataclassSerializer):
         if self._config.array_like:
             return [(name, str(index)) for index, name in enumerate(self.cls.__struct_fields__, len(self._tag))]
         return zip(self.cls.__struct_fields__, self.cls.__struct_encode_fields__, strict=True)
-
-    @cached_property
-    def _post_init(self) -> Callable[[Any], None] | None:
-        return getattr(self.cls, "__post_init__", None)
 
     def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
         if self._config.array_like:

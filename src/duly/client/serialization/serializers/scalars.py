@@ -97,27 +97,6 @@ class EnumNameSerializer(Serializer):
         return member
 
 
-class EnumLiteralSerializer(Serializer):
-    """Serializes a `Literal` that names one member of an enum, which msgspec does not support."""
-
-    is_native = False
-
-    def __init__(self, annotation: Any, lookup: Lookup, member: Enum) -> None:
-        super().__init__(annotation, lookup, type(member))
-        self._member = member
-        self.name = f"{self.cls.__name__}.{member.name}"
-
-    def _write(self, value: Any) -> Written:
-        data, hint = self.serializer_for(self.cls).write(value)
-        self.read_back(to_text(data), hint)
-        return data, hint
-
-    def _read(self, text: Text, hint: Hint) -> Any:
-        if self.serializer_for(self.cls).read(text, hint) is not self._member:
-            raise ValidationError("Invalid enum value")
-        return self._member
-
-
 class SubclassSerializer(Serializer):
     """Serializes a subclass of `str`, `int` or `float` that is the annotation, such as `Markup` or `numpy.float32`."""
 
@@ -198,9 +177,7 @@ def _too_fine(value: object) -> Unstorable:
 
 
 def _is_equal(given: Any, arrived: Any) -> bool:
-    if is_identical(given, arrived):  # this also covers classes that have no `==`
-        return True
     try:
-        return bool(given == arrived)
+        return is_identical(given, arrived) or bool(given == arrived)  # the first covers classes that have no `==`
     except Exception:  # a signalling NaN, or an array
         return False

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from duly.client.checks import kind_of
 from duly.client.serialization.errors import NotFinite, Unstorable, Unsupported
 from duly.client.serialization.hints import NO_HINT, Hint, Text, Written
-from duly.client.serialization.introspection.fields import field_names, fields_of
+from duly.client.serialization.introspection.instances import field_names, fields_of
 from duly.client.serialization.introspection.subclasses import (
     as_base,
     as_subclass,

@@ -6,8 +6,6 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
-from inspect import Parameter
 from types import NoneType
 from typing import Any, Final
 
@@ -61,7 +59,7 @@ class CallConverter:
         producer, extras = self.producer, TaskExtras(run_after=task.run_after)
         if self._stores_backend:
             extras.backend = task.backend
-        if kwargs and not kwargs.keys().isdisjoint(self._positional):
+        if kwargs and not kwargs.keys().isdisjoint(self.definition.signature.positional):
             extras.positional = len(args)
         if task is not self.task or extras != _NO_EXTRAS:
             at = task.run_after
@@ -77,24 +75,16 @@ class CallConverter:
 
     def arguments_of(self, body: bytes, extras: TaskExtras) -> tuple[list[Any], dict[str, Any]]:
         """Returns a stored job's arguments as the `args` and `kwargs` that it was enqueued with."""
-        args: list[Any] = []
-        if self.definition.signature.replays_calls:
+        signature, args = self.definition.signature, list[Any]()
+        if signature.replays_calls:
             with suppress(*codec.DECODE_ERRORS):  # the job may be of another version of the task
-                return self.definition.signature.split(self.definition.signature.load(body))
+                return signature.split(signature.load(body))
         kwargs = codec.decode(body)
-        for name in self._positional[: extras.positional]:
+        for name in signature.positional[: extras.positional]:
             if name not in kwargs:
                 return args, kwargs
             args.append(kwargs.pop(name))
-        rest = self._names_of(Parameter.VAR_POSITIONAL)
-        return [*args, *(kwargs.pop(rest[0], ()) if rest else ())], kwargs
-
-    @cached_property
-    def _positional(self) -> list[str]:
-        return self._names_of(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-
-    def _names_of(self, *kinds: object) -> list[str]:
-        return [name for name, each in self.definition.signature.parameters.items() if each.kind in kinds]
+        return [*args, *kwargs.pop(signature.var_positional, ())], kwargs
 
 
 def extras_in(meta: Mapping[str, Any]) -> TaskExtras:

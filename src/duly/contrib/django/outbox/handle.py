@@ -10,9 +10,8 @@ from django.db import DatabaseError, connections, transaction
 from duly.client.checks import Duration
 from duly.client.jobs.handle import Handle, deadline_in, time_left
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.sweeper import sweep
-from duly.contrib.django.outbox.table import OutboxTable
+from duly.contrib.django.outbox.table import Entry, OutboxTable
 from duly.contrib.django.transactions import is_open
 from duly.model.errors import ResultTimeout, StoreFull, StoreUnavailable
 from duly.model.rows import Row

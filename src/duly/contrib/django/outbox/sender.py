@@ -1,22 +1,24 @@
 """This module sends a transaction's jobs from the process that made them, right after the commit."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any, Final
 
 from django.db import Error
+from django.db.backends.base.base import BaseDatabaseWrapper
 from msgspec import Struct
 
 from duly.client.enqueue.pipeline import run_after_hooks
 from duly.client.error_text import locate
 from duly.client.extend.plan import EnqueuePlan
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.outbox.entry import Entry
 from duly.contrib.django.outbox.handle import OutboxHandle
 from duly.contrib.django.outbox.sweeper import clear_swept, sweep
-from duly.contrib.django.outbox.table import ROWS_PER_PAGE, OutboxTable
+from duly.contrib.django.outbox.table import ROWS_PER_PAGE, Entry, OutboxTable
+from duly.contrib.django.transactions import AfterCommit
 from duly.features.offline.delivery import Delivered, Delivery
 from duly.features.offline.receipts import discard_receipts
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
@@ -160,3 +162,40 @@ def _replaces(entry: Entry) -> bool:
 def _describe(pending: Sequence[PendingEntry]) -> str:
     more = f"; and {len(pending) - _MOST_NAMED:,} more" if len(pending) > _MOST_NAMED else ""
     return "; ".join(str(each.entry) for each in pending[:_MOST_NAMED]) + more
+
+
+def send_after(core: ProjectCore, awaited: list[BaseDatabaseWrapper], pending: Sequence[PendingEntry]) -> None:
+    """Sends the entries once all the `awaited` connections have committed, and never if one rolls back.
+
+    They are written to the database that commits last, as soon as all the others have committed. So a row that anyone
+    else can see needs no further check.
+    """
+    client = core.client
+    if client.test_clock:
+        sender = TransactionSender(core, None)
+        sender.add(pending)
+        client.after_test_commit(awaited, sender.send_and_report)
+    elif len(awaited) == 1:
+        _sender_for(core, awaited[0]).add(pending)
+    else:
+        AfterCommit(awaited, partial(send_after, core, pending=pending), _first_on_commit, all_but=1)
+
+
+def _sender_for(core: ProjectCore, connection: BaseDatabaseWrapper) -> TransactionSender:
+    """Returns the sender of this connection's transaction, which the first call registers."""
+    for _, callback, *_ in connection.run_on_commit:
+        if type(sender := getattr(callback, "__self__", None)) is TransactionSender:
+            return sender
+    sender = TransactionSender(core, OutboxTable(connection.alias, core.client.namespace))
+    _first_on_commit(connection, sender.send)
+    connection.on_commit(sender.report)
+    # Detach both callbacks from their savepoints. The sender checks for itself which rows were rolled back.
+    connection.run_on_commit[0][0].clear()
+    connection.run_on_commit[-1][0].clear()
+    return sender
+
+
+def _first_on_commit(connection: BaseDatabaseWrapper, callback: Callable[[], None]) -> None:
+    """As `on_commit`, but ahead of the project's own callbacks, since Django drops all those after one that raises."""
+    connection.on_commit(callback)
+    connection.run_on_commit.insert(0, connection.run_on_commit.pop())

@@ -12,8 +12,7 @@ from msgspec import DecodeError
 
 from duly.client.error_text import locate
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.outbox.entry import Entry
-from duly.contrib.django.outbox.table import OutboxTable
+from duly.contrib.django.outbox.table import Entry, OutboxTable
 from duly.features.offline.delivery import Delivery
 from duly.features.offline.receipts import discard_receipts
 from duly.model.clock import after

@@ -1,14 +1,18 @@
-"""This module has the queries on the outbox table."""
+"""This module has the outbox table: what one row holds, and the queries on the rows."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, Self
 
 from django.apps import apps
 from django.db import DatabaseError, connections, router
 from django.db.models.functions import Length
+from msgspec import Struct, field, msgpack
 
-from duly.contrib.django.outbox.entry import Entry
+from duly.features.offline.delivery import Delivered, Delivery
+from duly.features.offline.planned_job import PackedWrites, PlannedJob, unpack_writes
+from duly.features.offline.receipts import receipt
 from duly.model.errors import DulyError
+from duly.runtime.procedures import Procedure, write
 
 if TYPE_CHECKING:
     from django.db.models import QuerySet
@@ -17,6 +21,35 @@ if TYPE_CHECKING:
 
 ROWS_PER_PAGE: Final = 500
 _BYTES_PER_PAGE: Final = 8 * 2**20
+
+
+class Entry(Struct):
+    """The stored payload of an outbox row: a planned job, or else the `writes` of a signal."""
+
+    id: str
+    planned_job: PlannedJob | None = field(default=None, name="parcel")
+    writes: PackedWrites = []
+    cancelled: bool = False
+
+    @classmethod
+    def decode(cls, payload: bytes | memoryview) -> Self:
+        return msgpack.decode(payload, type=cls)
+
+    def encode(self) -> bytes:
+        return msgpack.encode(self)
+
+    @property
+    def task(self) -> str:
+        return self.planned_job.job.task if self.planned_job else ""
+
+    def __str__(self) -> str:
+        return f"job {self.id} of {self.task}" if self.planned_job else "a signal"
+
+    def deliver(self, delivery: Delivery) -> Procedure[Delivered]:
+        if self.planned_job:
+            return (yield from delivery.deliver(self.planned_job, self.cancelled))
+        refusal = yield from write((receipt(self.id), *unpack_writes(self.writes)))
+        return Delivered(self.id, "stored before" if refusal else "stored")
 
 
 class OutboxTable:

@@ -40,13 +40,10 @@ class Command(BaseCommand):
     def handle(self, *arguments: str, **options: Any) -> None:
         connections.close_all()  # those that the checks opened would idle for as long as a worker runs
         os.environ["DULY_APP"] = TARGET
+        # `cli` is a higher layer, which this one may not import.
+        script = distribution("duly").entry_points.select(group="console_scripts")["duly"].load()
         try:
-            _duly_script()([*self.leading_arguments, *arguments], prog_name="manage.py duly")
+            script([*self.leading_arguments, *arguments], prog_name="manage.py duly")
         except SystemExit as end:
             if end.code:
                 raise
-
-
-def _duly_script() -> Any:
-    """Loads the `duly` command through its entry point. `cli` is a higher layer, which this one may not import."""
-    return distribution("duly").entry_points.select(group="console_scripts")["duly"].load()
