@@ -35,7 +35,6 @@ _LONGEST_PASS: Final = 1.0
 _FIRST_BATCH: Final = 8  # batches double from here, so that few jobs go if they are large
 _LARGEST_BATCH: Final = 1000
 _PAGE: Final = 200
-_LANES_PER_READ: Final = 500
 _WARN_EVERY: Final = 600.0
 
 
@@ -152,12 +151,10 @@ class _FinishedJobs:
         """Read the first job of each lane past the cursor `after`."""
         for state in _STATES:
             queues = yield from places(state)
-            for first in range(0, len(queues), _LANES_PER_READ):
-                reads = [JobsInLane(state, queue, 1, after) for queue in queues[first : first + _LANES_PER_READ]]
-                answer = yield Request(reads=reads)
-                self.now = answer.now
-                for page in answer.reads:
-                    self._add(page)
+            answer = yield Request(reads=[JobsInLane(state, queue, 1, after) for queue in queues])
+            self.now = answer.now
+            for page in answer.reads:
+                self._add(page)
 
     def take(self, most: int) -> Procedure[list[Row]]:
         """Return the next jobs, reading on in each lane that runs out."""

@@ -84,6 +84,9 @@ class Check(Struct, gc=False):
 class Post(Struct, gc=False):
     """Leave a message for the keeper whose record is `key`. A key must always be used with the same kind.
 
+    `kind` selects the function in `hooks.keepers` that gets the message. Each `key` has its own state and inbox. Keys
+    share one space with all other records, so give them a prefix. `due=after(seconds)` delays the message.
+
     If it `coalesces`, its body has no line feed, and a sender may join many such bodies into one message. If `wakes` is
     false, no notification is sent, and an idle worker finds the message at its next heartbeat.
     """

@@ -1,7 +1,6 @@
 """This module loads a store's SQL and Lua files, and finds the migrations that are left to apply."""
 
 import re
-from functools import cache
 from pathlib import Path
 
 from duly.model.errors import StoreError
@@ -28,11 +27,6 @@ def check_format(stored: int, known: int, where: str) -> None:
 
 def pending_migrations(folder: Path, stored: int, where: str) -> list[tuple[int, Path]]:
     """Return, in order, the files `NUMBER_name.sql` that take a store from format `stored` (0: empty) to the newest."""
-    known = _migrations(folder)
+    known = sorted((int(path.name.partition("_")[0]), path) for path in folder.glob("[0-9]*_*.sql"))
     check_format(stored, known[-1][0], where)
     return [(number, path) for number, path in known if number > stored]
-
-
-@cache
-def _migrations(folder: Path) -> list[tuple[int, Path]]:
-    return sorted((int(path.name.partition("_")[0]), path) for path in folder.glob("[0-9]*_*.sql"))

@@ -1,10 +1,12 @@
 """Procedures that count jobs, and list records and places, a page at a time."""
 
-from collections.abc import Iterable, Sized
-from typing import Final
+from collections.abc import Callable, Iterable
+from functools import partial
+from sys import maxsize
+from typing import Any, Final
 
 from duly.client import checks
-from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, RecordsByPrefix
+from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Places, Read, RecordsByPrefix
 from duly.model.rows import STATES, Count, Record, Row, State
 from duly.runtime.procedures import Procedure, read
 
@@ -30,24 +32,13 @@ def by_state(counts: Iterable[Count], queue: str | None = None, task: str | None
 
 def records(prefix: str, after: str = "", limit: int | None = None) -> Procedure[list[Record]]:
     """Return the records under `prefix`, or the first `limit`. With `after`, start past the key `prefix + after`."""
-    found: list[Record] = []
-    last = after and prefix + after
-    while size := _size(found, limit):
-        found += (page := (yield from read(RecordsByPrefix(prefix, size, last))))
-        if len(page) < size:
-            break
-        last = page[-1].key
-    return found
+    start = after and prefix + after
+    return _paged(lambda size, last: RecordsByPrefix(prefix, size, last.key if last else start), limit)
 
 
 def places(state: State, prefix: str = "", limit: int | None = None) -> Procedure[list[str]]:
     """Return the places under `prefix` that have jobs in this state, or the first `limit`."""
-    found: list[str] = []
-    while size := _size(found, limit):
-        found += (page := (yield from read(Places(state, prefix, size, found[-1] if found else None))))
-        if len(page) < size:
-            break
-    return found
+    return _paged(partial(Places, state, prefix), limit)
 
 
 def lane_head(state: State, place: str, limit: int) -> Procedure[list[Row]]:
@@ -57,10 +48,14 @@ def lane_head(state: State, place: str, limit: int) -> Procedure[list[Row]]:
     return sorted([job for job in jobs if (job.state, job.place) == (state, place)], key=lambda job: job.cursor)
 
 
-def _size(found: Sized, limit: int | None) -> int:
-    """Return the size of the next page, which grows with the number found. It is 0 once `limit` is reached."""
-    size = min(max(_PAGE, len(found)), _LARGEST_PAGE)
-    return size if limit is None else min(size, limit - len(found))
+def _paged(page_after: Callable[[int, Any], Read], limit: int | None) -> Procedure[list[Any]]:
+    """Read ever larger pages, up to `limit` items. `page_after` is given a size, and the last item so far or None."""
+    found: list[Any] = []
+    while size := min(max(_PAGE, len(found)), _LARGEST_PAGE, (maxsize if limit is None else limit) - len(found)):
+        found += (page := (yield from read(page_after(size, found[-1] if found else None))))
+        if len(page) < size:
+            break
+    return found
 
 
 def check_page(after: object, limit: object) -> tuple[str, int | None]:

@@ -119,12 +119,8 @@ class JobSearch:
         found = {row.id: row for row in (yield from read(JobsById(ids)))} if ids else {}
         rows = [row for id in ids if (row := found.get(id)) and row.state in states]
         if key := self._filters.error:  # a dead group is listed by its records, so the store has filtered nothing
-            store_filter = self._filters.store_filter
-            rows = [
-                row
-                for row in rows
-                if _fits(row, store_filter) and dead_groups.group_key(decode_notes(row.notes)) in ("", key)
-            ]
+            rows = [row for row in rows if _fits(row, self._filters.store_filter)]
+            rows = [row for row in rows if dead_groups.group_key(decode_notes(row.notes)) in ("", key)]
         return rows
 
     def _start_at(self, index: int) -> None:
@@ -160,13 +156,11 @@ class JobSearch:
         if self._has_all_tagged:
             key, start = cursor.key, cursor.key(cursor)
             hits = sorted([hit for hit in self._tagged if hit.state == state], key=key, reverse=reverse)
-            return [
-                each for each in hits if not cursor.id or (key(each) < start if reverse else key(each) > start)
-            ], None
+            later = [hit for hit in hits if not cursor.id or (key(hit) < start if reverse else key(hit) > start)]
+            return later, None
         if cursor.order == "id" and filters.tag:
-            return found_in(
-                (yield from read(SearchTag(*filters.tag, state, filters.store_filter, limit, BUDGET, cursor.id))), limit
-            )
+            search = SearchTag(*filters.tag, state, filters.store_filter, limit, BUDGET, cursor.id)
+            return found_in((yield from read(search)), limit)
         if cursor.order == "place":
             after = cursor.key(cursor) if cursor.id else None
             return found_in((yield from read(SearchState(state, filters.store_filter, limit, BUDGET, after))), limit)

@@ -116,9 +116,8 @@ def _unknown(inspector: Inspector) -> Iterator[Finding]:
 
 def _queues(core: Core, queues: list[QueueInfo]) -> Iterator[Finding]:
     if paused := [queue.name for queue in queues if queue.paused]:
-        yield Finding(
-            "warning", "queues", f"Paused: {_name_list(paused)}.", "Run `duly resume QUEUE` when they may go on."
-        )
+        fix = "Run `duly resume QUEUE` when they may go on."
+        yield Finding("warning", "queues", f"Paused: {_name_list(paused)}.", fix)
     long_ago = to_datetime(core.client.clock()) - _LATE
     served = [queue for queue in queues if queue.workers and not queue.paused]
     if behind := [queue.name for queue in served if queue.oldest_due and queue.oldest_due < long_ago]:

@@ -1,7 +1,6 @@
 """This module describes the limits in a store, from the names of their lines and the records of their keepers."""
 
 import re
-from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
 from duly.features.gates.gate import gate_key, gate_name
@@ -53,7 +52,6 @@ def _names(in_lines: bool) -> Procedure[set[str]]:
     names: set[str] = set()
     after = ""
     while len(names) < _MOST_LIMITS:
-        keys: Iterable[str]
         if in_lines:
             keys = yield from read(Places("held", PREFIX, 100, after))
         else:

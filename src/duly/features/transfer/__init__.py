@@ -62,9 +62,8 @@ class Transfer:
         Once the target has everything, it is deleted here; with `copy`, it stays.
         """
         core, client = self._core, self._core.client
-        with closing(
-            StoreClient(url, client.namespace if namespace is None else namespace, client.test_clock)
-        ) as other:
+        namespace = client.namespace if namespace is None else namespace
+        with closing(StoreClient(url, namespace, client.test_clock)) as other:
             target = Core(other, core.lease, core.keep, core.max_size)
             Recorder(target, always=False)
             return direct.DirectTransfer(core, target, progress).run(finished, replace, copy)
@@ -99,8 +98,7 @@ class Transfer:
         with TemporaryFile() as scratch:
             reader = export_file.Reader(file, name, encoding, scratch)
             with progress("Checking", reader.header.jobs) as advance:
-                for jobs in reader.check():
-                    advance(jobs)
+                reader.check(advance)
             return self._store(reader, replace, progress)
 
     def unseal(self) -> bool:

@@ -1,6 +1,5 @@
 """The entries of an export file, one to a line, and their conversion to and from the store's writes."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Final, Literal, TypeAlias
 
@@ -94,20 +93,16 @@ def entry_of(item: Item) -> ItemEntry:
     return RecordEntry(item.key, count=item.amount, expires=expires)
 
 
-def items_of(entries: Iterable[ItemEntry]) -> list[Item]:
-    items: list[Item] = []
-    for entry in entries:
-        if isinstance(entry, JobEntry):
-            rank, contents = ARRIVAL if entry.rank is None else entry.rank, (_bytes(entry.body), _bytes(entry.notes))
-            where = entry.queue, entry.task, entry.state, entry.place
-            items.append(Insert(entry.id, *where, rank, entry.due, *contents, entry.label, entry.tenant))
-        elif isinstance(entry, MessageEntry):
-            items.append(Post(entry.kind, entry.key, _bytes(entry.body), entry.due))
-        elif entry.count:
-            items.append(Add(entry.key, entry.count, expires=entry.expires or NEVER))
-        else:
-            items.append(Put(entry.key, _bytes(entry.value), expires=entry.expires or NEVER))
-    return items
+def item_of(entry: ItemEntry) -> Item:
+    if isinstance(entry, JobEntry):
+        rank, contents = ARRIVAL if entry.rank is None else entry.rank, (_bytes(entry.body), _bytes(entry.notes))
+        where = entry.queue, entry.task, entry.state, entry.place
+        return Insert(entry.id, *where, rank, entry.due, *contents, entry.label, entry.tenant)
+    if isinstance(entry, MessageEntry):
+        return Post(entry.kind, entry.key, _bytes(entry.body), entry.due)
+    if entry.count:
+        return Add(entry.key, entry.count, expires=entry.expires or NEVER)
+    return Put(entry.key, _bytes(entry.value), expires=entry.expires or NEVER)
 
 
 def _blob(stored: bytes) -> Blob:

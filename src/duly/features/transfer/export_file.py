@@ -5,7 +5,7 @@ the encoding.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 from json import dumps
 from typing import IO, Final
@@ -13,7 +13,7 @@ from typing import IO, Final
 from msgspec import json
 
 from duly.client.enqueue.jsonfile import read_values
-from duly.features.transfer.export_entries import FORMAT, AnyEntry, End, Header, ItemEntry, JobEntry, entry_of, items_of
+from duly.features.transfer.export_entries import FORMAT, AnyEntry, End, Header, ItemEntry, JobEntry, entry_of, item_of
 from duly.features.transfer.outcome import Item, Moved
 from duly.model.errors import InvalidValue
 
@@ -57,8 +57,8 @@ class Reader:
         self.checksum = ""
         self.header = self._header()
 
-    def check(self) -> Iterator[int]:
-        """Check the whole file, yielding the number of jobs just checked now and then."""
+    def check(self, advance: Callable[[int], object]) -> None:
+        """Check the whole file. Now and then, `advance` is called with the number of jobs just checked."""
         checksum, items, jobs, entry, number = sha256(), 0, 0, None, 1
         for number, value in self._values:
             if isinstance(entry := self._entry(number, value), End | Header):
@@ -68,9 +68,9 @@ class Reader:
             self._scratch.write(text)
             items, jobs = items + 1, jobs + (type(entry) is JobEntry)
             if jobs == _LINES_PER_REPORT:
-                yield jobs
+                advance(jobs)
                 jobs = 0
-        yield jobs
+        advance(jobs)
         if not isinstance(entry, End):
             raise self._damaged(f"the export breaks off at line {number}, with no end")
         if extra := next(self._values, None):
@@ -85,7 +85,7 @@ class Reader:
         """Yield the checked items, a page at a time. Call this after `check`."""
         self._scratch.seek(0)
         while texts := self._scratch.readlines(_BYTES_PER_READ):
-            yield items_of(_decode_items(b"".join(texts)))
+            yield list(map(item_of, _decode_items(b"".join(texts))))
 
     def _header(self) -> Header:
         number, value = next(self._values, (0, None))

@@ -59,9 +59,8 @@ class PostgresAdmin(StoreAdmin):
 
 def _durability(settings: dict[str, str], standbys: int) -> Iterator[Finding]:
     if settings["fsync"] == "off":
-        yield Finding(
-            "problem", "durability", "fsync is off, so a power cut can corrupt the database.", _turn_on("fsync")
-        )
+        text = "fsync is off, so a power cut can corrupt the database."
+        yield Finding("problem", "durability", text, _turn_on("fsync"))
     if settings["synchronous_commit"] == "off":
         text = "synchronous_commit is off, so a crash of the server loses the last jobs."
         fix = "Set synchronous_commit = on wherever it was turned off: for the server, database or role, or in the URL."
@@ -79,9 +78,8 @@ def _durability(settings: dict[str, str], standbys: int) -> Iterator[Finding]:
 def _vacuum(settings: dict[str, str], snapshots: list[tuple[int, int]]) -> Finding:
     for name in ("autovacuum", "track_counts"):
         if settings[name] == "off":
-            return Finding(
-                "problem", "vacuum", f"{name} is off, so dead rows pile up and claims slow down.", _turn_on(name)
-            )
+            text = f"{name} is off, so dead rows pile up and claims slow down."
+            return Finding("problem", "vacuum", text, _turn_on(name))
     for pid, seconds in snapshots:
         if seconds > _OLD_SNAPSHOT:
             text = f"A transaction has been open for {seconds // 60:,} minutes, and keeps vacuum from doing its work."

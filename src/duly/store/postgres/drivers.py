@@ -3,7 +3,6 @@
 import asyncio
 import re
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 Rows: TypeAlias = Sequence[Any]
 
 
-class Driver(ABC):
+class Driver:
     """An adapter for a caller's connection.
 
     A statement has the placeholders $1, $2 and so on, each once and in order. Whether it is prepared follows the
@@ -34,6 +33,7 @@ class Driver(ABC):
     """An object that lasts as long as the connection to the server, and can be referred to weakly."""
 
     errors: tuple[type[Exception], ...]
+    is_closed: bool
 
     def run(self, statement: str, values: Sequence[Value]) -> Rows:
         raise InvalidOption(NEEDS_ASYNC_CALL)
@@ -44,9 +44,6 @@ class Driver(ABC):
     def block_on(self, work: Callable[[], None]) -> None:
         """Do blocking work from `run`'s context, without blocking an event loop that is behind it."""
         work()
-
-    @abstractmethod
-    def is_closed(self) -> bool: ...
 
     def explain(self, error: Any) -> tuple[str | None, str]:
         """Return the SQLSTATE and the primary message of one of `errors`."""
@@ -71,9 +68,7 @@ class _PsycopgBase(Driver):
 
     def __init__(self, connection: Any) -> None:
         self.session = self._connection = connection
-
-    def is_closed(self) -> bool:
-        return bool(self._connection.closed)
+        self.is_closed = bool(connection.closed)
 
     def _cursor(self, factory: Any) -> Any:
         cursor = factory(self._connection, row_factory=tuple_row)
@@ -109,9 +104,7 @@ class Psycopg2(Driver):
             raise InvalidOption("psycopg2's asynchronous connections are not supported. Use psycopg or asyncpg.")
         self.session = self._connection = connection
         self.errors = (connection.Error,)
-
-    def is_closed(self) -> bool:
-        return bool(self._connection.closed)
+        self.is_closed = bool(connection.closed)
 
     def run(self, statement: str, values: Sequence[Value]) -> Rows:
         plain = sys.modules["psycopg2.extensions"].cursor  # the connection's own may give dicts
@@ -128,9 +121,7 @@ class Asyncpg(Driver):
         self._connection = connection
         self.session = getattr(connection, "_con", connection)  # a pool lends a new stand-in each time
         self.errors = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
-
-    def is_closed(self) -> bool:
-        return self.session is None or bool(self._connection.is_closed())
+        self.is_closed = self.session is None or connection.is_closed()
 
     async def arun(self, statement: str, values: Sequence[Value]) -> Rows:
         rows: Rows = await self._connection.fetch(statement, *values)
@@ -152,20 +143,17 @@ class SqlAlchemy(Driver):
         self.session = connection.info.setdefault("duly", _Session())
         self.errors = (sys.modules["sqlalchemy.exc"].DBAPIError,)
 
-    def is_closed(self) -> bool:
-        return self._connection.closed
-
     def run(self, statement: str, values: Sequence[Value]) -> Rows:
         if self._connection.dialect.paramstyle != "numeric_dollar":
             statement = _with_percents(statement)
         return _with_bytes(self._connection.exec_driver_sql(statement, tuple(values)).all())
 
     def block_on(self, work: Callable[[], None]) -> None:
-        if not self._connection.dialect.is_async:
-            return work()
-        adapted: Any = self._connection.connection.dbapi_connection
-        adapted.run_async(lambda _: asyncio.to_thread(work))
-        return None
+        if self._connection.dialect.is_async:
+            adapted: Any = self._connection.connection.dbapi_connection
+            adapted.run_async(lambda _: asyncio.to_thread(work))
+        else:
+            work()
 
     def explain(self, error: Any) -> tuple[str | None, str]:
         error.hide_parameters = True  # they are a job's data, and the error may go on to the caller
@@ -186,7 +174,7 @@ def driver_of(given: Any) -> Driver | None:
     if (kind := kind_of(given)) == "psycopg transaction":
         return driver_of(given.connection)
     driver = _DRIVERS[kind](given) if kind in _DRIVERS else None
-    if driver and driver.is_closed():
+    if driver and driver.is_closed:
         raise InvalidOption(CLOSED)
     return driver
 

@@ -87,10 +87,7 @@ class Schema:
         migrations = []
         for number, path in pending:
             migrations += [load_script(path, self.name), statements["record_migration"].replace("$1", str(number))]
-        return [*before, *migrations, *self._routines(), *after]
-
-    def _routines(self) -> list[str]:
-        return [self._routine(path) for path in sorted(_FOLDER.glob("routines/*.sql"))]
+        return [*before, *migrations, *map(self._routine, sorted(_FOLDER.glob("routines/*.sql"))), *after]
 
     def _routine(self, path: Path) -> str:
         """Return the SQL of a file of routines, with its fragments filled in and its tuned copies added."""

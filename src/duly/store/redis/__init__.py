@@ -12,7 +12,6 @@ from duly.store.contract import Channel, Connection, Listener, Store, Transactio
 from duly.store.credentials import Credentials
 from duly.store.redis.address import parse_url
 from duly.store.redis.connection import RedisConnection
-from duly.store.redis.transport.handshake import memory_used
 from duly.store.redis.transport.listener import RedisListener
 from duly.store.redis.transport.primary import NodeList
 
@@ -50,7 +49,9 @@ class RedisStore(Store):
         )
 
     def _note_memory(self, info: dict[str, str]) -> None:
-        self.memory_used = memory_used(info)
+        """Take the share of `maxmemory` that is in use, as Redis counts it, from the fields of INFO."""
+        used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
+        self.memory_used = used / limit if (limit := int(info.get("maxmemory", 0))) else None
         self.is_also_a_cache = info.get("maxmemory_policy", "").startswith("volatile")
 
 

@@ -37,9 +37,8 @@ class DurabilityCheck:
         """Raise `NotDurable` unless the server passes, or once did."""
         if self._fails(wire):
             raise NotDurable(f"{_risk(wire)}, and duly takes no new ones for it. {REMEDIES}")
-        wire.call(
-            ("HSET", self._meta, _PASSED_FIELD, 1)
-        )  # a full server refuses this, and the next process tries again
+        # A full server refuses this, and the next process tries again.
+        wire.call(("HSET", self._meta, _PASSED_FIELD, 1))
         self.is_pending = False
 
     def warn_once(self, wire: Wire) -> None:

@@ -1,5 +1,6 @@
 """This module puts the Lua files together into the script that runs one exchange."""
 
+import re
 from functools import cached_property
 from hashlib import sha1
 from pathlib import Path
@@ -12,23 +13,10 @@ from duly.store.redis.layout import FORMAT, key_prefix, meta_key
 from duly.store.scripts import load_script
 
 _FOLDER: Final = Path(__file__).with_name("lua")
-_PARTS: Final = (
-    "begin",
-    "lanes",
-    "records",
-    "budget",
-    "guards",
-    "write_jobs",
-    "write_records",
-    "write_messages",
-    "prune",
-    "claim_jobs",
-    "claim_keepers",
-    "counts",
-    "commit",
-    "reads",
-)
-_PARTS_OF_READS: Final = ("searches", "letters")
+_INCLUDE: Final = re.compile(r"#include (\w+)")
+
+ACCESS_SCRIPT: Final = (_FOLDER / "access.lua").read_bytes()
+"""The script that checks a user's permissions."""
 
 
 class Script(NamedTuple):
@@ -51,11 +39,6 @@ class Scripts:
         self.keys_when_full = (b"3", *self.keys[1:], f"{self._prefix}:full".encode())
 
     @cached_property
-    def access(self) -> bytes:
-        """The script that checks a user's permissions."""
-        return (_FOLDER / "access.lua").read_bytes()
-
-    @cached_property
     def needing_room(self) -> Script:
         """The exchange script, in a form that Redis refuses to start once it has reached `maxmemory`."""
         return self._exchange("#!lua")
@@ -66,9 +49,7 @@ class Scripts:
         return self._exchange("#!lua flags=allow-oom")
 
     def _exchange(self, shebang: str) -> Script:
-        parts = [load_script(_FOLDER / f"{part}.lua", self._prefix) for part in _PARTS]
-        text = Template("\n".join([shebang, *parts])).safe_substitute(
-            **{part: load_script(_FOLDER / f"{part}.lua", self._prefix) for part in _PARTS_OF_READS},
+        text = Template(f"{shebang}\n{self._source('exchange')}").safe_substitute(
             db=self._database,
             format=FORMAT,
             job_write_size=JOB_WRITE.size,
@@ -77,3 +58,7 @@ class Scripts:
             promotions_per_claim=PROMOTIONS_PER_CLAIM,
         )
         return Script(text.encode(), sha1(text.encode(), usedforsecurity=False).hexdigest().encode())
+
+    def _source(self, name: str) -> str:
+        """Return the text of a Lua file, with the files that it includes."""
+        return _INCLUDE.sub(lambda line: self._source(line[1]), load_script(_FOLDER / f"{name}.lua", self._prefix))

@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Final
 
@@ -47,13 +47,14 @@ class SqliteAdmin(StoreAdmin):
         self._synchronous = synchronous
 
     def stored_format(self) -> int:
-        with self._translating_errors():
-            try:
-                os.stat(self._database)
-            except FileNotFoundError:
-                return 0
+        try:
+            os.stat(self._database)
             with self._open() as connection:
                 return schema.stored_format(Sql(connection, self._namespace))
+        except FileNotFoundError:
+            return 0
+        except (sqlite3.Error, OSError) as error:
+            raise translated(error, self._database) from None
 
     def migration_sql(self, stored: int, roles: Sequence[str] | None) -> str:
         if roles:
@@ -63,8 +64,10 @@ class SqliteAdmin(StoreAdmin):
         return schema.script(self._namespace, stored, self._database)
 
     def examine(self) -> list[Finding]:
-        with self._translating_errors():
+        try:
             return [self._durability(), self._file_system(), self._disk_space(), *self._log_size(), *self._integrity()]
+        except (sqlite3.Error, OSError) as error:
+            raise translated(error, self._database) from None
 
     def _durability(self) -> Finding:
         if self._synchronous == "full":
@@ -112,10 +115,3 @@ class SqliteAdmin(StoreAdmin):
 
     def _open(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(f"{Path(self._database).as_uri()}?mode=rw", timeout=LOCK_TIMEOUT, uri=True))
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise translated(error, self._database) from None

@@ -7,8 +7,11 @@ lock too; `checkpoints.py` says why.
 import os
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Final
+
+with suppress(ImportError):  # so that duly can be imported where there is none
+    import fcntl
 
 LOCK_TIMEOUT: Final = 2.0
 _LONGEST_PAUSE: Final = 0.001
@@ -18,12 +21,8 @@ class LockFile:
     """An open handle on a database's lock file."""
 
     def __init__(self, database: str) -> None:
-        import fcntl
-
         path = f"{database}-lock"
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self._lock = _locker(self._fd)
-        self._unlock = partial(fcntl.flock, self._fd, fcntl.LOCK_UN)
         share_like(database, path)
 
     def acquire(self) -> None:
@@ -31,7 +30,7 @@ class LockFile:
         pause, deadline = 0.00005, None
         while True:
             try:
-                return self._lock()
+                return lock_now(self._fd)
             except BlockingIOError:
                 deadline = deadline or time.monotonic() + LOCK_TIMEOUT
                 if time.monotonic() > deadline:
@@ -40,7 +39,7 @@ class LockFile:
             pause = min(pause * 1.2, _LONGEST_PAUSE)
 
     def release(self) -> None:
-        self._unlock()
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
 
     def listeners(self) -> bytes:
         """Return the file's text: a line for each listener. Half-written text is read again at the next commit."""
@@ -62,13 +61,7 @@ class LockFile:
 
 def lock_now(descriptor: int) -> None:
     """Lock an open file, or raise `BlockingIOError` at once if it is locked."""
-    _locker(descriptor)()
-
-
-def _locker(descriptor: int) -> Callable[[], None]:
-    import fcntl  # here, so that duly can be imported where there is none
-
-    return partial(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def share_like(database: str, path: str) -> None:

@@ -6,22 +6,12 @@ job's columns of the right types.
 
 import struct
 from collections.abc import Callable, Iterable
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from msgspec import Struct
 
 from duly.model.clock import NEVER
-from duly.model.reads import (
-    Counts,
-    LineSizes,
-    Messages,
-    Places,
-    RecordsByKey,
-    RecordsByPrefix,
-    SearchLane,
-    SearchState,
-    SearchTag,
-)
+from duly.model.reads import Counts, LineSizes, Messages, Places, RecordsByKey, RecordsByPrefix, Search
 from duly.model.rows import AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
@@ -139,9 +129,7 @@ _ITEMS: Final[dict[type, Callable[[tuple[Any, ...]], object]]] = {
     RecordsByPrefix: _record,
     Places: lambda row: row[0],
     Counts: lambda row: Count(queue=row[1], task=row[2], state=row[3], jobs=row[5]),
-    SearchLane: _hit,
-    SearchState: _hit,
-    SearchTag: _hit,
+    **dict.fromkeys(get_args(Search), _hit),
     LineSizes: lambda row: row[5],
     Messages: lambda row: AddressedMessage(kind=row[1], key=row[0], id=row[5], due=row[6], body=row[11]),
 }

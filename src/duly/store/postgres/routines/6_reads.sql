@@ -37,7 +37,7 @@ returns setof $ns.all_jobs language sql stable as $$
         order by pos, id collate "POSIX" limit most
     ) union all (
         select * from $ns.all_jobs
-        where walk = 'lane back' and state = wanted and place = spot and (pos, id collate "POSIX") < (past, past_id)
+        where walk = 'lane_back' and state = wanted and place = spot and (pos, id collate "POSIX") < (past, past_id)
         order by pos desc, id collate "POSIX" desc limit most
     ) union all (
         select * from $ns.all_jobs
@@ -128,8 +128,8 @@ begin
         select j.id, null, null, j.state::text, j.place, j.pos, j.size::bigint, null::bigint, null, null,
             null::bytea, null::bytea, q.part, j.fits::integer, j.is_last::integer
         from jsonb_to_recordset(reads -> 'search') q (
-                part integer, walk text, state $ns.state, place text, pos bigint, id text, most bigint, budget bigint,
-                queue text, task text, label text, tenant text
+                part integer, walk text, state $ns.state, place text, position bigint, id text, most bigint,
+                budget bigint, queue text, task text, label text, tenant text
             ),
             lateral (
                 select * from (
@@ -137,7 +137,7 @@ begin
                         row_number() over (rows unbounded preceding) = q.budget as is_last,
                         (q.state is null or state = q.state) and q.queue in ('', queue) and q.task in ('', task)
                             and q.label in ('', label) and q.tenant in ('', tenant) as fits
-                    from $ns.walk(q.walk, q.state, q.place, q.pos, q.id, q.budget)
+                    from $ns.walk(q.walk, q.state, q.place, q.position, q.id, q.budget)
                 ) seen
                 where fits or is_last limit q.most
             ) j;

@@ -6,18 +6,7 @@ from itertools import repeat
 from struct import Struct
 from typing import Any, Final, cast
 
-from duly.model.reads import (
-    Counts,
-    JobsById,
-    JobsInLane,
-    LineSizes,
-    Messages,
-    Places,
-    Read,
-    SearchLane,
-    SearchState,
-    SearchTag,
-)
+from duly.model.reads import Counts, JobsById, JobsInLane, LineSizes, Messages, Places, Read, Search
 from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit, State
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
@@ -106,15 +95,12 @@ def _read(read: Read, found: Any) -> list[Any]:
             return [lane.decode().partition(":")[2] for lane in found]
         case Counts():
             return [_count(field.decode(), int(jobs)) for field, jobs in zip(*found, strict=True)]
-        case SearchLane() | SearchState() | SearchTag():
+        case _ if isinstance(read, Search):
             return _hits(found)
         case LineSizes():
             return list(found)
         case Messages():
-            return [
-                AddressedMessage(kind.decode(), key.decode(), int.from_bytes(id), *rest)
-                for kind, key, id, *rest in found
-            ]
+            return [_addressed_message(*message) for message in found]
         case _:
             return [_record(key.decode(), record) for key, record in found]
 
@@ -130,6 +116,10 @@ def _hits(packed: bytes) -> list[SearchHit]:
         hits.append(SearchHit(cast(State, state), place, position, id, size, fits, last))
         start = end + 1
     return hits
+
+
+def _addressed_message(kind: bytes, key: bytes, id: bytes, due: int, body: bytes) -> AddressedMessage:
+    return AddressedMessage(kind.decode(), key.decode(), int.from_bytes(id), due, body)
 
 
 def _count(field: str, jobs: int) -> Count:

@@ -1,4 +1,4 @@
--- One exchange is one script: this file, then the others in the order that script.py gives. Redis does not roll back a
+-- One exchange is one script: this file, then the others in the order of exchange.lua. Redis does not roll back a
 -- script that fails, so every guard is judged before the first write.
 --
 -- A Lua number holds 53 bits. Stamps, ranks and instants therefore travel as 8 big-endian bytes, which also sort.

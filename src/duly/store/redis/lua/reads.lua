@@ -112,8 +112,8 @@ if reads then
   end
 
   if inspects then
-    $searches
-    $letters
+    #include searches
+    #include letters
   end
 
   -- `prefixes` has the beginning of the keys of each queue that is asked for, in order; or "" for all queues.

@@ -7,7 +7,7 @@ from duly.store.credentials import fetch_login
 from duly.store.redis.address import Address, Node
 from duly.store.redis.failures import checked, code_of
 from duly.store.redis.layout import channel_name, key_prefix
-from duly.store.redis.script import Scripts
+from duly.store.redis.script import ACCESS_SCRIPT, Scripts
 from duly.store.redis.transport.wire import Command, Wire
 
 _COMMANDS: Final = "+@read +@write +@scripting +@pubsub +@connection +time +info +cluster|slots"
@@ -51,16 +51,10 @@ def read_info(wire: Wire, *sections: str) -> dict[str, str]:
     return {name: value for name, _, value in (line.partition(":") for line in lines)}
 
 
-def memory_used(info: dict[str, str]) -> float | None:
-    """Return the share of `maxmemory` that is in use, as Redis counts it, or None if there is no limit."""
-    used = int(info.get("used_memory", 0)) - int(info.get("mem_not_counted_for_evict", 0))
-    return used / limit if (limit := int(info.get("maxmemory", 0))) else None
-
-
 def check_access(wire: Wire, address: Address, namespace: str, scripts: Scripts) -> None:
     """Raise unless this is the namespace's primary, and the user may do all that an exchange does."""
     channel = channel_name(namespace, address.database, "work")
-    forbidden = _ask(wire, ("EVAL", scripts.access, *scripts.keys, channel), namespace)
+    forbidden = _ask(wire, ("EVAL", ACCESS_SCRIPT, *scripts.keys, channel), namespace)
     if forbidden:
         raise _forbidden(wire.node, b", ".join(forbidden).decode(), namespace)
 

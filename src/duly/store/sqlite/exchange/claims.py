@@ -10,9 +10,8 @@ from duly.model.clock import NEVER
 from duly.model.reads import LANE_START
 from duly.model.rows import Inbox, Message, Row
 from duly.store.contract import MESSAGES_PER_INBOX, PROMOTIONS_PER_CLAIM, Claim, Lane, Reply
-from duly.store.sqlite.exchange.budget import ByteBudget
 from duly.store.sqlite.exchange.commit import Commit
-from duly.store.sqlite.exchange.reads import FoundJobs, load_bodies, packable_within, records_by_key
+from duly.store.sqlite.exchange.reads import ByteBudget, FoundJobs, load_bodies, packable_within, records_by_key
 from duly.store.sqlite.exchange.sql import as_json
 
 _decode_keepers: Final = Decoder(list[tuple[str, str, int, list[tuple[int, int, int]]]]).decode

@@ -1,7 +1,7 @@
 """This module writes the changes of one exchange, with a fixed number of statements however many changes there are."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Final
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from duly.model.clock import resolve
-from duly.model.rows import FINISHED, ORDERED_BY_DUE, Record
+from duly.model.rows import FINISHED, ORDERED_BY_DUE, Record, Row
 from duly.model.writes import (
     ABSENT,
     ANY,
@@ -27,7 +27,6 @@ from duly.model.writes import (
     Remove,
     writes_of,
 )
-from duly.store.sqlite.exchange.guards import check_guards
 from duly.store.sqlite.exchange.reads import jobs_by_id, records_by_key
 from duly.store.sqlite.exchange.sql import Sql, as_json
 
@@ -59,15 +58,41 @@ def must_count(sql: Sql, inserted: int) -> bool:
     return (sql.cursor.lastrowid or 0) % _MOST_UNCOUNTED < inserted
 
 
+def check_guards(
+    changes: Sequence[Change], records: Mapping[str, Record], jobs: Mapping[str, Row] | None
+) -> dict[int, Refusal]:
+    """Return a refusal for each change with a guard that fails. Without `jobs`, only guards on records are checked."""
+    refusals = {}
+    for index, change in enumerate(changes):
+        if jobs is None and type(change) is Move:  # most of a worker's batch
+            continue
+        for position, write in enumerate(writes_of(change)):
+            job = record = None
+            if isinstance(write, Put | Delete | Check):
+                record = records.get(write.key)
+                holds = write.expect in (ANY, record.stamp if record else ABSENT)
+            elif isinstance(write, Add):
+                record = records.get(write.key)
+                holds = write.cap is None or (record.count if record else 0) + write.amount <= write.cap
+            elif jobs is not None and isinstance(write, Insert):
+                job = jobs.get(write.id)
+                holds = job is None
+            elif jobs is not None and isinstance(write, Move | Remove):
+                job = jobs.get(write.job.id)
+                holds = job is not None and job.stamp == write.job.stamp
+            else:
+                continue
+            if not holds:
+                refusals[index] = Refusal(position, job, record)
+                break
+    return refusals
+
+
 def _by_type(changes: Iterable[Change]) -> dict[type, list[Any]]:
-    groups: dict[type, list[Any]] = {}
+    groups: dict[type, list[Any]] = defaultdict(list)
     for change in changes:
         for write in change if type(change) is tuple else (change,):
-            kind = type(write)
-            if kind in groups:
-                groups[kind].append(write)
-            else:
-                groups[kind] = [write]
+            groups[type(write)].append(write)
     return groups
 
 

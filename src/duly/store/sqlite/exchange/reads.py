@@ -4,11 +4,13 @@ Python gives up the GIL for each row that it fetches, so every statement returns
 blobs *packed* end to end. A blob that is too large to pack is fetched later, if its item fits the budget.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from operator import add, attrgetter
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from msgspec.json import Decoder, decode
 
@@ -23,27 +25,41 @@ from duly.model.reads import (
     Read,
     RecordsByKey,
     RecordsByPrefix,
-    SearchLane,
-    SearchState,
-    SearchTag,
+    Search,
 )
-from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Message, Record, Row
+from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Message, Record, Row, SearchHit
 from duly.store.contract import BYTES_PER_COUNT
-from duly.store.sqlite.exchange.budget import ByteBudget
-from duly.store.sqlite.exchange.searches import search
+from duly.store.ranges import name_range, search_range
 from duly.store.sqlite.exchange.sql import Sql, as_json
+
+T = TypeVar("T")
 
 PACKABLE: Final = 32 * 1024
 _ALWAYS_PACKABLE: Final = 128
-_PAST_ANY_NAME: Final = "\U0010ffff" * 2
-_JUST_AFTER: Final = "\x01"  # names hold no control characters
 
 _decode_rows = Decoder(list[Row]).decode
 _decode_records = Decoder(list[Record]).decode
 _decode_counts = Decoder(list[Count]).decode
 _decode_messages = Decoder(list[AddressedMessage]).decode
+_decode_hits = Decoder(list[SearchHit]).decode
 _id_of = attrgetter("id")
 _by_due, _by_rank = attrgetter("due", "id"), attrgetter("rank", "id")
+
+
+class ByteBudget:
+    """The bytes that one part of a reply may still take. `has_cut` says that something has been left out."""
+
+    def __init__(self, size: int) -> None:
+        self.left = size
+        self.has_cut = False
+
+    def take(self, items: list[T], sizes: Sequence[int]) -> list[T]:
+        """Spend the budget on the first items, and return them. The item that uses it up is included."""
+        totals = list(accumulate(sizes, initial=0))
+        count = min(bisect_left(totals, self.left), len(items))
+        self.left -= totals[count]
+        self.has_cut |= count < len(items)
+        return items[:count]
 
 
 def packable_within(budget: int, blobs: int) -> int:
@@ -66,10 +82,11 @@ class FoundJobs:
         self, sql: Sql, statement: str, bodies: bool, notes: bool = True, packable: int = PACKABLE, **parameters: object
     ) -> None:
         self._sql, self._bodies, self._notes, self._packable = sql, bodies, notes, packable
-        heads, self._rowids, self._lane_indices, notes_sizes, packed_notes, body_sizes, packed = sql.row(
+        heads, rowids, self._lane_indices, notes_sizes, packed_notes, body_sizes, packed = sql.row(
             statement, parameters | {"bodies": bodies, "notes": notes, "packable": packable}
         )
         self.rows = _decode_rows(heads)
+        self.rowids: list[int] = decode(rowids)
         self._notes_sizes: list[int] = decode(notes_sizes)
         self._body_sizes: list[int] = decode(body_sizes)
         self.size = sum(self._notes_sizes) + sum(self._body_sizes)
@@ -86,12 +103,6 @@ class FoundJobs:
 
     def sizes_of(self, rows: list[Row]) -> list[int]:
         return [*map(self._sizes.__getitem__, map(_id_of, rows))]
-
-    @property
-    def rowids(self) -> list[int]:
-        """SQLite's rowid of each row."""
-        rowids: list[int] = decode(self._rowids)
-        return rowids
 
     def by_lane(self, lanes: int) -> list[list[Row]]:
         """Return the rows of each lane that was asked for, in the lane's order."""
@@ -165,12 +176,8 @@ def _records(sql: Sql, read: RecordsByKey | RecordsByPrefix, now: int, budget: B
         packable = packable_within(budget.left, len(read.keys))
         found = _find_records(sql, "records_by_key", packable, read.values, keys=as_json(read.keys), now=now)
     else:
-        statement, span = "records_by_prefix", _span(read.prefix, read.after)
-        if read.reverse:
-            end = min(read.after or _PAST_ANY_NAME, read.prefix + _PAST_ANY_NAME)
-            statement, span = "records_by_prefix_back", {"first": read.prefix, "end": end}
-        packable = packable_within(budget.left, read.limit)
-        found = _find_records(sql, statement, packable, True, limit=read.limit, now=now, **span)
+        statement = "records_by_prefix_back" if read.reverse else "records_by_prefix"
+        found = _find_records(sql, statement, packable_within(budget.left, read.limit), now=now, **name_range(read))
         found.sort(key=lambda each: each[0].key, reverse=read.reverse)
     return _load_large_values(sql, budget.take(found, [size for _, size in found]))
 
@@ -196,9 +203,17 @@ def _counts(sql: Sql, read: Counts, budget: ByteBudget) -> list[Count]:
     return budget.take(counts, [BYTES_PER_COUNT] * len(counts))
 
 
-def _span(prefix: str, after: str | None) -> dict[str, str]:
-    """Return the range of names that start with `prefix` and sort past `after`."""
-    return {"first": prefix if after is None else max(prefix, after + _JUST_AFTER), "end": prefix + _PAST_ANY_NAME}
+def _search(sql: Sql, read: Search) -> list[SearchHit]:
+    """Return the jobs that match. If the search used up its budget, the job at which it stopped comes last."""
+    given = search_range(read)
+    hits = _decode_hits(sql.row(f"spots_of_{given['walk']}", given)[0])
+    if read.budget and (len(hits) < read.limit or len(hits) == read.budget):
+        for last in _decode_hits(sql.row(f"last_spot_of_{given['walk']}", given)[0]):
+            if not hits or hits[-1].id != last.id:
+                last.fits = False
+                hits.append(last)
+            hits[-1].last = True
+    return hits
 
 
 def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[FoundJobs, list[Row]]]:
@@ -240,18 +255,18 @@ def answer_reads(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> 
                 found, rows = jobs[index]
                 answers[index] = budget.take(rows, found.sizes_of(rows))
                 given[found] += answers[index]
-            case Places(state, prefix, limit, past):
-                answers[index] = decode(sql.row("places", {"state": state, "limit": limit, **_span(prefix, past)})[0])
+            case Places(state):
+                answers[index] = decode(sql.row("places", {"state": state, **name_range(read)})[0])
             case RecordsByKey() | RecordsByPrefix():
                 answers[index] = _records(sql, read, now, budget)
             case Counts():
                 answers[index] = _counts(sql, read, budget)
-            case SearchLane() | SearchState() | SearchTag():
-                answers[index] = search(sql, read)
             case LineSizes(lines, most):
                 answers[index] = decode(sql.row("line_sizes", {"lines": as_json(lines), "most": most})[0])
             case Messages():
                 answers[index] = _messages(sql, read, budget)
+            case _:
+                answers[index] = _search(sql, read)
         if budget.has_cut:
             cut = index
             break

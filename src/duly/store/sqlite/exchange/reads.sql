@@ -42,13 +42,13 @@ SELECT CAST(coalesce(body, (SELECT body FROM $ns_bodies WHERE id = jobs.id)) AS 
 
 -- name: places
 WITH RECURSIVE places (place) AS (
-    SELECT (SELECT min(place) FROM $ns_jobs WHERE state = :state AND place >= :first)
+    SELECT (SELECT min(place) FROM $ns_jobs WHERE state = :state AND place >= :start)
     UNION ALL
     SELECT (SELECT min(place) FROM $ns_jobs WHERE state = :state AND place > places.place)
-    FROM places WHERE place < :end
-    LIMIT :limit
+    FROM places WHERE place < :stop
+    LIMIT :most
 )
-SELECT json_group_array(place) FROM places WHERE place < :end
+SELECT json_group_array(place) FROM places WHERE place < :stop
 
 -- name: pack_records
 SELECT
@@ -62,12 +62,12 @@ SELECT * FROM $ns_records WHERE key IN (SELECT value FROM json_each(:keys)) AND 
 
 -- name: records_by_prefix
 SELECT * FROM $ns_records WHERE rowid IN (
-    SELECT rowid FROM $ns_records WHERE key >= :first AND key < :end AND expires > :now ORDER BY key LIMIT :limit
+    SELECT rowid FROM $ns_records WHERE key >= :start AND key < :stop AND expires > :now ORDER BY key LIMIT :most
 )
 
 -- name: records_by_prefix_back
 SELECT * FROM $ns_records WHERE rowid IN (
-    SELECT rowid FROM $ns_records WHERE key >= :first AND key < :end AND expires > :now ORDER BY key DESC LIMIT :limit
+    SELECT rowid FROM $ns_records WHERE key >= :start AND key < :stop AND expires > :now ORDER BY key DESC LIMIT :most
 )
 
 -- name: line_sizes

@@ -5,9 +5,9 @@ SELECT json_group_array(json_array(state, place, position, id, size)) FROM (
     SELECT * FROM (
         SELECT state, place, position, id, length(notes) AS size, queue, task, label, tenant $walk LIMIT :budget
     )
-    WHERE (:state = '' OR state = :state) AND (:queue = '' OR queue = :queue) AND (:task = '' OR task = :task)
+    WHERE (:state IS NULL OR state = :state) AND (:queue = '' OR queue = :queue) AND (:task = '' OR task = :task)
       AND (:label = '' OR label = :label) AND (:tenant = '' OR tenant = :tenant)
-    LIMIT :limit
+    LIMIT :most
 )
 
 -- name: last_spot
@@ -25,7 +25,7 @@ ORDER BY position DESC, id DESC
 FROM $ns_jobs WHERE state = :state AND (place, position, id) > (:place, :position, :id) ORDER BY place, position, id
 
 -- name: walk_label
-FROM $ns_jobs WHERE label = :value AND label <> '' AND id > :id ORDER BY id
+FROM $ns_jobs WHERE label = :place AND label <> '' AND id > :id ORDER BY id
 
 -- name: walk_tenant
-FROM $ns_jobs WHERE tenant = :value AND tenant <> '' AND id > :id ORDER BY id
+FROM $ns_jobs WHERE tenant = :place AND tenant <> '' AND id > :id ORDER BY id

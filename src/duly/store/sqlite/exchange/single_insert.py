@@ -8,8 +8,7 @@ import sqlite3
 from contextlib import suppress
 
 from duly.model.writes import Insert, Put, Refusal
-from duly.store.sqlite.exchange.commit import job_values, must_count, record_values
-from duly.store.sqlite.exchange.guards import check_guards
+from duly.store.sqlite.exchange.commit import check_guards, job_values, must_count, record_values
 from duly.store.sqlite.exchange.reads import records_by_key
 from duly.store.sqlite.exchange.sql import Sql
 

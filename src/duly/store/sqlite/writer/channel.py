@@ -6,21 +6,16 @@ They are pickled, and hold only duly's own structs.
 import pickle
 import socket
 from collections.abc import Sequence
+from functools import partial
 from struct import Struct
+from types import GenericAlias
 from typing import Any, Final
 
 from msgspec import msgpack
 
-from duly.model.rows import Row
-from duly.model.writes import Move
-
 READY: Final = b"+"
 _LENGTH: Final = Struct(">Q")
 _WORTH_PACKING: Final = 8
-_DECODERS: Final[dict[type, msgpack.Decoder[Any]]] = {
-    Move: msgpack.Decoder(list[Move]),
-    Row: msgpack.Decoder(list[Row]),
-}
 
 
 def send(channel: socket.socket, value: object) -> None:
@@ -42,14 +37,11 @@ class _Packed:
     """A list of structs that is pickled as MessagePack, and arrives as the list."""
 
     def __init__(self, kind: type, items: Sequence[Any]) -> None:
-        self._arguments = kind, msgpack.encode(items)
+        self._decode = partial(msgpack.decode, type=GenericAlias(list, kind))
+        self._data = msgpack.encode(items)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, self._arguments
-
-
-def _unpack(kind: type, data: bytes) -> Any:
-    return _DECODERS[kind].decode(data)
+        return self._decode, (self._data,)
 
 
 def _read(channel: socket.socket, size: int) -> bytearray:
