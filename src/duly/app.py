@@ -108,7 +108,7 @@ class App(HasCore):
         deadline.install(self.core)
         self.batch = Fusion(self.core).declare
         unique.install(self.core)
-        gates = Gates(self.core, ["limit", "breaker"])
+        gates = Gates(self.core, ["limit", "tenant"] if tenants else ["limit"])
         limits.install(self.core, gates)
         self.breakers = Breakers(self.core, gates)
         self.tenants = Tenancy(self.core, gates, tenants)

@@ -4,7 +4,7 @@ Each change posts an *event* to the log's keeper in its own commit, so none can 
 events and appends them to the chain, where they are *entries*.
 
 Read `blocks.py` first, for the stored format. `recorder.py` posts the events, `keeper.py` chains them, and `reading.py`
-and `verifying.py` read the result. They are imported on first use, since most apps have no log.
+and `verifying.py` read the result. The last three are imported on first use, since most apps have no log.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -17,19 +17,17 @@ from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.jobs.control import clean_id
+from duly.features.audit import blocks, recorder
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption
-from duly.model.rows import AddressedMessage
 
 if TYPE_CHECKING:
     from duly.features.audit.reading import AuditPage
-    from duly.features.audit.recorder import Recorder
     from duly.features.audit.verifying import AuditReport
 
 __all__ = ["Audit", "AuditLog"]
 
 _LONGEST_ACTOR: Final = 200
-_TURNS_BEFORE_A_READ: Final = 3
 
 
 class Audit(Struct, frozen=True):
@@ -46,12 +44,12 @@ class AuditLog:
 
     def __init__(self, core: Core, audit: bool | Audit) -> None:
         self._core = core
-        self._store_follower: Recorder | None = None
+        self._store_follower: recorder.Recorder | None = None
         if not isinstance(audit, bool | Audit):
             raise InvalidOption(f"audit must be True, False or duly.Audit(keep=...); got {checks.kind_of(audit)}.")
-        core.hooks.unrepeatable.append(_is_event)
+        core.hooks.unrepeatable.append(lambda message: message.kind == blocks.KIND)
         if audit:
-            from duly.features.audit import blocks, keeper, recorder
+            from duly.features.audit import keeper
 
             keep = checks.duration_or_none("keep", (Audit() if audit is True else audit).keep)
             retention = None if keep is None else round(keep * SECOND)
@@ -61,8 +59,6 @@ class AuditLog:
     @contextmanager
     def acting_as(self, actor: str) -> Iterator[None]:
         """Name the actor, such as "web:ada", of what this thread or async task does inside the block."""
-        from duly.features.audit import recorder
-
         if not isinstance(actor, str) or not actor.strip():
             raise InvalidOption(f'an actor is a name, such as "web:ada"; got {checks.kind_of(actor)}.')
         token = recorder.actor.set(actor[:_LONGEST_ACTOR].encode(errors="replace").decode())
@@ -74,8 +70,6 @@ class AuditLog:
     @asynccontextmanager
     async def aacting_as(self, actor: str) -> AsyncIterator[None]:
         """`acting_as`, for async code. After `follow_store` it asks the store first, so that nothing inside blocks."""
-        from duly.features.audit import recorder
-
         if self._store_follower:
             await self._core.client.arun(self._store_follower.check_for_log())
         token = recorder.log_is_checked.set(True)
@@ -87,10 +81,8 @@ class AuditLog:
 
     def follow_store(self) -> None:
         """Record what is done inside `acting_as`, if the store has a log, as operators' tools must. Does no I/O."""
-        from duly.features.audit.recorder import Recorder
-
         if self._core.ports.audit is None:
-            self._store_follower = Recorder(self._core, always=False)
+            self._store_follower = recorder.Recorder(self._core, always=False)
 
     def entries(self, limit: int = 50, after: str | None = None, *, job: str | None = None) -> "AuditPage":
         """Return a page of entries, newest first: all, or one job's. `after` is the `next` of the page before.
@@ -101,7 +93,7 @@ class AuditLog:
 
         limit, job = checks.integer("limit", limit, 1, 10_000), None if job is None else clean_id(job)
         if after is None:
-            self._core.client.run(keeper.catch_up(_TURNS_BEFORE_A_READ))
+            self._core.client.run(keeper.catch_up())
         elif not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 18):
             raise InvalidOption("`after` must be the `next` of an earlier page, which is an entry's number as text.")
         return reading.page(self._core.client, limit, NEVER if after is None else int(after), job)
@@ -114,9 +106,3 @@ class AuditLog:
         from duly.features.audit.verifying import verify
 
         return verify(self._core.client, head, progress or (lambda entries: None))
-
-
-def _is_event(message: AddressedMessage) -> bool:
-    from duly.features.audit import blocks
-
-    return message.kind == blocks.KIND

@@ -17,7 +17,7 @@ from duly.store.contract import MESSAGES_PER_INBOX
 
 _PRUNE_EVERY: Final = 60 * SECOND
 _PRUNED_PER_TURN: Final = 2000
-_MOST_REFUSALS: Final = 3
+_TURNS_TO_CATCH_UP: Final = 3
 
 
 def run_turn(retention: int | None, turn: Turn) -> Procedure[None]:
@@ -37,20 +37,16 @@ def run_turn(retention: int | None, turn: Turn) -> Procedure[None]:
     turn.state = encode(head)
 
 
-def catch_up(turns: int) -> Procedure[None]:
-    """Run up to this many turns from outside a worker. The head's stamp keeps them and a worker's from clashing."""
-    refusals = 0
-    while turns and refusals < _MOST_REFUSALS:
+def catch_up() -> Procedure[None]:
+    """Run a few turns from outside a worker. The head's stamp keeps them and a worker's from clashing."""
+    for _ in range(_TURNS_TO_CATCH_UP):
         if not (yield from blocks.waiting_messages(1)):
             return
         heads = yield from blocks.read_head()
         turn = Turn(Inbox(KIND, heads[0] if heads else Record(HEAD, ABSENT, NEVER), []), NOW, [])
         yield from run_turn(None, turn)
-        if (yield from write(turn.change())):
-            refusals += 1
-        elif len(turn.messages) < MESSAGES_PER_INBOX:
+        if (yield from write(turn.change())) is None and len(turn.messages) < MESSAGES_PER_INBOX:
             return
-        turns -= 1
 
 
 def _append(turn: Turn, head: Head, events: list[bytes]) -> None:

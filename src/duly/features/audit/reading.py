@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Final
 
 from msgspec import Struct
@@ -47,8 +47,7 @@ def page(client: StoreClient, limit: int, before: int, job: str | None) -> Audit
 
 def newest_blocks(client: StoreClient, before: int = NEVER) -> Iterator[Record]:
     """Yield the blocks that start before this entry, newest first."""
-    for records in _pages(client, BLOCK, before):
-        yield from records
+    return chain.from_iterable(_pages(client, BLOCK, before))
 
 
 def _entries(client: StoreClient, before: int, job: str | None) -> Iterator[AuditEntry]:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.client.extend.plan import MovePlan, PendingJob
 from duly.client.extend.stages import AdmitStage
 from duly.features.backpressure.settings import OPTION, Backpressure, Pressure, QueueFull
 from duly.model.errors import InvalidOption
@@ -36,16 +35,18 @@ class Pressures(ForkAware):
 
     def __init__(self, core: Core, queues: Mapping[str, Backpressure] | None) -> None:
         self._core = core
-        self._queues = _checked(queues)
-        self._monitor: PressureMonitor | None = None
+        queues = {} if queues is None else queues
+        if not isinstance(queues, Mapping) or not all(isinstance(rules, Backpressure) for rules in queues.values()):
+            raise InvalidOption(f"backpressure must give each queue's name its thresholds, as in {_EXAMPLE}.")
+        self._queues = {checks.name("a queue's name", queue): rules for queue, rules in queues.items()}
         core.hooks.job_options[OPTION] = checks.duration
         if not self._queues:
             return
-        core.hooks.on_admit(self._admit, stage=AdmitStage.BACKPRESSURE)
+        core.hooks.on_admit(lambda pending: self._current_monitor().admit(pending), stage=AdmitStage.BACKPRESSURE)
         core.hooks.on_worker.append(lambda: self._maintain)
         core.ports.throttle = lambda served: self._current_monitor().slot_share(served)
         if with_error_thresholds := [queue for queue, rules in self._queues.items() if any(rules.thresholds("errors"))]:
-            core.hooks.on_move_in(with_error_thresholds, self._count_attempt)
+            core.hooks.on_move_in(with_error_thresholds, lambda plan: self._current_monitor().count_attempt(plan))
         self.watch_forks()
 
     def status(self, queue: str) -> Pressure:
@@ -56,9 +57,8 @@ class Pressures(ForkAware):
         """`status`, for async code."""
         return (await self._core.client.arun(self._sample(queue)))[0]
 
-    def after_fork(self, in_child: bool) -> None:
-        if in_child:
-            self._monitor = None
+    def _reset(self) -> None:
+        self._monitor: PressureMonitor | None = None
 
     def _current_monitor(self) -> "PressureMonitor":
         """Return the monitor of the store in use, which `app.testing()` may have replaced."""
@@ -75,22 +75,5 @@ class Pressures(ForkAware):
             raise InvalidOption(f"the queue {queue} has no thresholds. Give the app some, as in {_EXAMPLE}.")
         return sample_queues(self._core, [self._current_monitor().samplers[queue]], self._core.events.deliver)
 
-    def _admit(self, pending: list[PendingJob]) -> Procedure[None] | None:
-        for each in pending:
-            if each.job.queue in self._queues:
-                return self._current_monitor().admit(pending)
-        return None
-
     def _maintain(self) -> Procedure[None]:
         return self._current_monitor().maintain()
-
-    def _count_attempt(self, plan: MovePlan) -> None:
-        self._current_monitor().count_attempt(plan)
-
-
-def _checked(queues: object) -> dict[str, Backpressure]:
-    if queues is None:
-        return {}
-    if not isinstance(queues, Mapping) or not all(isinstance(rules, Backpressure) for rules in queues.values()):
-        raise InvalidOption(f"backpressure must give each queue's name its thresholds, as in {_EXAMPLE}.")
-    return {checks.name("a queue's name", queue): rules for queue, rules in queues.items()}

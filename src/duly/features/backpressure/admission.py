@@ -2,9 +2,10 @@
 
 import sys
 import time
+from concurrent.futures import Future
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from msgspec import Struct
 
@@ -14,9 +15,6 @@ from duly.features.backpressure.settings import Pressure, QueueFull
 from duly.model.clock import SECOND
 from duly.runtime.procedures import Procedure, wait
 from duly.store.transactions.orm import has_begun
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 _SAMPLE_LASTS: Final = SECOND
 _FULL_SAMPLE_LASTS: Final = SECOND // 5
@@ -74,8 +72,6 @@ class AdmissionControl:
         self._admitted += jobs
 
     def _current_pressure(self, transaction: object, is_locked: bool) -> Procedure[Pressure]:
-        from concurrent.futures import Future
-
         sample = self._sample
         if sample and sample.is_full and sample.at <= self._core.client.clock() < sample.until:
             return sample.pressure
@@ -119,7 +115,7 @@ async def _sleep(seconds: float) -> None:
     await sys.modules["asyncio"].sleep(seconds)
 
 
-async def _ends_soon(sampling: "Future[None]") -> bool:
+async def _ends_soon(sampling: Future[None]) -> bool:
     asyncio = sys.modules["asyncio"]
     done, _ = await asyncio.wait([asyncio.wrap_future(sampling)], timeout=_SHARED_SAMPLE_TIMEOUT)
     return bool(done)

@@ -28,9 +28,8 @@ class PressureMonitor:
         """Return None if these jobs may be stored at once, or else a procedure that waits for room or raises."""
         controls, arriving = self._controls, dict[str, int]()
         for each in pending:
-            job = each.job
-            if job.queue in controls:
-                arriving[job.queue] = arriving.get(job.queue, 0) + 1
+            if (queue := each.job.queue) in controls:
+                arriving[queue] = arriving.get(queue, 0) + 1
         doubtful = {queue: jobs for queue, jobs in arriving.items() if not controls[queue].admits_at_once(jobs)}
         return self._wait_for_room(doubtful, pending) if doubtful else None
 
@@ -57,9 +56,7 @@ class PressureMonitor:
 
     def slot_share(self, served: Collection[str]) -> float:
         """Return the share of its slots that a worker of these queues may use."""
-        if not (slowed := self._slowed):
-            return 1.0
-        return min([share for queue, share in slowed.items() if queue in served], default=1.0)
+        return min([share for queue, share in self._slowed.items() if queue in served], default=1.0)
 
     def maintain(self) -> Procedure[None]:
         """A worker's maintenance step: sample every queue. Listeners get a thread, since this one sends heartbeats."""

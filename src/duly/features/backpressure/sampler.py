@@ -5,26 +5,68 @@ the change and emits its event.
 """
 
 import logging
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Final, TypeAlias
 
 from msgspec import json
 
 from duly.client.core import Core
 from duly.client.extend.events import Event, log
-from duly.features.backpressure.attempts import AttemptCounter, error_rate
 from duly.features.backpressure.levels import SharedLevel, next_level
 from duly.features.backpressure.settings import Backpressure, Pressure
-from duly.model.reads import Counts, Read, RecordsByKey
+from duly.model.clock import SECOND
+from duly.model.reads import Counts, Read, RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
-from duly.model.writes import ABSENT, Put
+from duly.model.writes import ABSENT, Add, Put
 from duly.runtime.procedures import Procedure, Request, write
 
 Emit: TypeAlias = Callable[[Event], object]
 
 PRESSURE_KEY: Final = "pressure:"
 _MOST_TRIES: Final = 3
+_SLICES: Final = 10
+_MOST_COUNTERS: Final = 1000  # machines whose clocks differ keep different slices
 _decode: Final = json.Decoder(SharedLevel).decode
+
+
+class AttemptCounter:
+    """One process's count of the attempts that have ended in one queue. Thread-safe.
+
+    Each sample adds the count to the store, which has a counter of successes and one of failures for each tenth of the
+    window. The counters expire, so the error rate fades without anybody's work.
+    """
+
+    def __init__(self, queue: str, window: float) -> None:
+        self._prefix = f"attempts:{json.encode(queue).decode()}:"
+        self._window = round(window * SECOND)
+        self._slice = max(1, self._window // _SLICES)
+        self._ended: deque[tuple[int, bool, str, int]] = deque()
+        self.counters = RecordsByPrefix(self._prefix, _MOST_COUNTERS)
+
+    def count(self, id: str, attempt: int, failed: bool, now: int) -> None:
+        self._ended.append((now - now % self._slice, failed, id, attempt))
+
+    def take_writes(self, now: int) -> list[Add]:
+        """Return the writes that store what has been counted since the last call."""
+        seen = set()  # an outcome may be planned more than once
+        with suppress(IndexError):  # another thread is taking them too
+            for _ in range(len(self._ended)):
+                seen.add(self._ended.popleft())
+        totals = Counter((began, failed) for began, failed, _, _ in seen)
+        return [
+            Add(f"{self._prefix}{began}:{'failed' if failed else 'done'}", count, expires=-left)
+            for (began, failed), count in sorted(totals.items())
+            if (left := began + self._window - now) > 0
+        ]
+
+
+def _error_rate(counters: list[Record], min_attempts: int) -> float | None:
+    """Return the share of attempts that failed, or None if there are too few to tell."""
+    attempts = sum(counter.count for counter in counters)
+    failed = sum(counter.count for counter in counters if counter.key.endswith(":failed"))
+    return failed / attempts if attempts >= min_attempts else None
 
 
 class QueueSampler:
@@ -51,7 +93,7 @@ def sample_queues(core: Core, samplers: Sequence[QueueSampler], emit: Emit | Non
     for sampler in samplers:
         queue, rules = sampler.queue, sampler.rules
         depth = sum(count.jobs for count in counts if count.queue == queue and count.state in rules.states)
-        rate = error_rate(counters.pop(0), rules.min_attempts) if sampler.attempts else None
+        rate = _error_rate(counters.pop(0), rules.min_attempts) if sampler.attempts else None
         record = stored.get(sampler.key)
         before, after = yield from _update_level(sampler, record, depth, rate, answer.now, may_write=emit is not None)
         pressures.append(pressure := Pressure(queue, after.level, after.cause, depth, rate, after.share))

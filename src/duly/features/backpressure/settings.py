@@ -1,7 +1,7 @@
 """Backpressure's public types: its thresholds, a queue's status, and the error for a full queue."""
 
 from collections.abc import Collection
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal, TypeAlias, get_args
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -16,7 +16,7 @@ Level: TypeAlias = Literal["normal", "warning", "critical"]
 Cause: TypeAlias = Literal["depth", "errors"]
 Waiting: TypeAlias = Literal["ready", "held", "scheduled"]
 
-_WAITING: Final = ("ready", "held", "scheduled")
+_WAITING: Final = get_args(Waiting)
 
 
 class Backpressure(Struct, frozen=True, kw_only=True):

@@ -58,7 +58,7 @@ class Breakers:
         core.hooks.on_enqueue(hooks.on_enqueue, [OPTION], stage=Stage.GATE)
         core.hooks.on_move(partial(hooks.on_move, cache), FEATURE, stage=Stage.GATE)
         core.hooks.on_worker.append(lambda: cache.maintain if cache.options else None)
-        gates.add(KIND, None, lambda turn: BreakerTurn(gates, cache, turn).run())
+        core.hooks.keepers[KIND] = lambda turn: BreakerTurn(gates, cache, turn).run()
 
     def get(self, name: str) -> BreakerInfo:
         """Return the state of the breaker with this name."""

@@ -5,7 +5,6 @@ from typing import Final
 from msgspec import json
 
 from duly.client.extend.keepers import Turn
-from duly.client.tasks.definition import Definition
 from duly.features.breakers.cache import BreakerCache
 from duly.features.breakers.circuit import FAILED, FEATURE, PREFIX, Position, StoredOptions, decode_circuit
 from duly.features.gates.line import Line, WaitingJob
@@ -26,7 +25,7 @@ class BreakerTurn:
         self._cache = cache
         self._turn = turn
         self._name = turn.key.removeprefix(PREFIX)
-        self._line = Line(gates, turn, self._applies)
+        self._line = Line(gates, turn, lambda definition: cache.name_for(definition) == self._name)
         self._circuit = circuit = decode_circuit(turn.state)
         circuit.serial = circuit.serial or turn.now
         circuit.options = cache.options.get(self._name, circuit.options)
@@ -51,9 +50,6 @@ class BreakerTurn:
             turn.add(Post(turn.kind, turn.key, b"", wanted))
         turn.state = json.encode(circuit) if wanted or circuit.position != "closed" else b""
         self._cache.update(self._name, circuit)
-
-    def _applies(self, definition: Definition) -> bool:
-        return self._cache.name_for(definition) == self._name
 
     def _count_failure(self, serial: int, moment: int) -> None:
         """Count a failure, which may open the breaker. Unless the breaker is closed, only a probe's failure counts."""

@@ -16,34 +16,26 @@ class Declarations:
     def __init__(self, tasks: Collection[str]) -> None:
         self._tasks = tasks
         self.rules: dict[str, Rule] = {}
-        self._unnamed: dict[str, str] = {}  # the digest of each one's rule
-        self._code_version = ((0, 0), "")  # cached, with the numbers of schedules and tasks that it covers
+        self.sources: dict[str, str] = {}
+        """For each unnamed schedule, what the ids of its jobs derive from: the digest of its rule.
+
+        A default name shifts when an earlier schedule is removed. Under both names, a firing must make the same job.
+        """
 
     def add(self, name: str | None, rule: Rule) -> None:
         """Add a schedule, named after its task unless it has a name. Declaring the very same one twice adds it once."""
         if name is None:
             names = (rule.task if number == 1 else f"{rule.task}#{number}" for number in count(1))
             name = next(each for each in names if self.rules.get(each, rule) == rule)
-            self._unnamed[name] = _digest(rule)
+            self.sources[name] = _digest(rule)
         if self.rules.setdefault(name, rule) != rule:
             raise InvalidSchedule(
                 f"this app already declares a schedule named {name!r}. Give one of them another name=."
             )
 
-    def source_of(self, name: str) -> str:
-        """Return what the ids of an unnamed schedule's jobs derive from, or "" for a named one.
-
-        A default name shifts when an earlier schedule is removed. Under both names, a firing must make the same job.
-        """
-        return self._unnamed.get(name, "")
-
-    @property
     def code_version(self) -> str:
-        """A digest that is the same in each process with these schedules and tasks, or "" if there is no schedule."""
-        size = len(self.rules), len(self._tasks)
-        if self.rules and self._code_version[0] != size:
-            self._code_version = size, _digest([self.rules, sorted(self._tasks)])
-        return self._code_version[1]
+        """Return a digest that is the same in each process with these schedules and tasks, or "" with no schedule."""
+        return _digest([self.rules, sorted(self._tasks)]) if self.rules else ""
 
 
 def _digest(value: object) -> str:

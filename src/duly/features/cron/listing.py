@@ -38,6 +38,7 @@ def list_schedules(
 ) -> Procedure[list[Schedule]]:
     """Return a page of the stored schedules, and of those that this app declares but no worker has stored yet."""
     after, limit = check_page(after, limit)
+    code_version = declarations.code_version()
     found: dict[str, StoredSchedule] = {}
     while page := (yield from records(SCHEDULE_KEY, max(found, default=after), limit)):
         found |= {record.key.removeprefix(SCHEDULE_KEY): decode_schedule(record.value) for record in page}
@@ -46,7 +47,7 @@ def list_schedules(
     for name, rule in declarations.rules.items():
         if name > after and (name not in found or found[name].dormant):
             found[name] = with_rule(found.get(name), rule, now)
-            found[name].code_version = declarations.code_version
+            found[name].code_version = code_version
     return [_snapshot(name, found[name]) for name in sorted(found) if not found[name].dormant][:limit]
 
 

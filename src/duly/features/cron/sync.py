@@ -64,7 +64,7 @@ class ScheduleSync:
         self._synced: VersionSnapshot | None = None
 
     def __call__(self) -> Procedure[None]:
-        mine = self._declarations.code_version
+        mine = self._declarations.code_version()
         snapshot = yield from self._read_versions(mine)
         if mine:
             yield from self._renew(mine, snapshot)
@@ -159,5 +159,5 @@ class ScheduleSync:
         if is_stored or any(rival > (self._since, mine) for rival in rivals):
             return None
         schedule = with_rule(old, rule, self._now)
-        schedule.code_version, schedule.source = mine, self._declarations.source_of(name)
+        schedule.code_version, schedule.source = mine, self._declarations.sources.get(name, "")
         return schedule

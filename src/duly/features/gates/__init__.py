@@ -6,6 +6,5 @@ commit that takes its id off the notes. So a crash can neither lose a permit nor
 
 Read `gate.py` first. `routing.py` is the job's side of a gate, and `line.py` is the keeper's side.
 
-To add a kind of gate, call `Gates.add` with a `GateSource` that says which jobs must pass it, and a keeper that uses
-`Line`.
+To add a kind of gate, append a `GateSource` to `Gates.sources`, and add a keeper that uses `Line`.
 """

@@ -21,7 +21,6 @@ SPENT: Final = 0
 _AHEAD_OF_ARRIVALS: Final[When] = 1
 """A due time so early that its message comes first in the inbox, however many jobs have arrived."""
 _WHOLE: Final = "all"
-_ROUTES_CACHED: Final = 2**14
 
 
 class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -61,7 +60,8 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
 
 Route: TypeAlias = Sequence[Gate]
-_decode_route: Final = json.Decoder(tuple[Gate, ...]).decode
+# A route is stored as text, so that it is parsed once for all the jobs that share it and all their moves.
+_parse_route: Final = lru_cache(2**14)(json.Decoder(tuple[Gate, ...]).decode)
 
 
 def gate_key(name: str, part: str = _WHOLE) -> str:
@@ -81,20 +81,9 @@ def read_route(notes: Notes) -> tuple[Route, list[int]]:
 
 def write_route(notes: Notes, route: Route, permit_ids: list[int]) -> None:
     # A new dict: a plan's notes are a shallow copy, and the plan may never commit.
-    notes.features = {**notes.features, FEATURE: (_format_route(tuple(route)), permit_ids)}
+    notes.features = {**notes.features, FEATURE: (json.encode(route).decode(), permit_ids)}
 
 
 def write_permit_ids(notes: Notes, permit_ids: list[int]) -> None:
     """Replace a job's permit ids, and leave its route as it is."""
     notes.features = {**notes.features, FEATURE: (notes.features[FEATURE][0], permit_ids)}
-
-
-# A route is stored as text, so that it is parsed once for all the jobs that share it and all their moves.
-@lru_cache(_ROUTES_CACHED)
-def _parse_route(text: str) -> Route:
-    return _decode_route(text)
-
-
-@lru_cache(_ROUTES_CACHED)
-def _format_route(route: tuple[Gate, ...]) -> str:
-    return json.encode(route).decode()

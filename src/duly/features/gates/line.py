@@ -35,7 +35,7 @@ class Line:
     """The jobs that wait at one gate, during one turn of its keeper.
 
     Messages only tell the keeper where to look, so one that is stray or repeated does no harm. `applies` says whether a
-    task still has this gate. By default, the gate's source is asked.
+    task still has this gate. By default, `Gates.names` says so.
     """
 
     def __init__(self, gates: Gates, turn: Turn, applies: Callable[[Definition], bool] | None = None) -> None:
@@ -131,8 +131,11 @@ class Line:
         route, permit_ids = read_route(notes)
         gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
         definition = self._gates.core.tasks.get(job.task)
-        if gate and definition and notes.version <= definition.version:
-            applies = self._applies(definition) if self._applies else self._name in self._gates.names(definition)
+        # A scheduler's gate belongs to the job, so no change to its task removes it.
+        if gate and not gate.scheduler and definition and notes.version <= definition.version:
+            applies = (
+                self._applies(definition) if self._applies else self._name in self._gates.names.get(definition, ())
+            )
             gate = gate if applies else None
         return WaitingJob(job, notes, gate, route, permit_ids)
 

@@ -1,97 +1,54 @@
 """The job's side of gates: the hooks that send it to its next gate, and that give its permits back."""
 
 from collections.abc import Callable, Collection
-from typing import Protocol
+from typing import TypeAlias
 
 from duly.client.core import Core
-from duly.client.extend.keepers import Keeper, Turn
+from duly.client.extend.keepers import NO_PERMIT
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan, hold_by_arrival
 from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import Definition
-from duly.features.gates.gate import (
-    ARRIVALS_PREFIX,
-    FEATURE,
-    SPENT,
-    Gate,
-    Route,
-    gate_name,
-    read_route,
-    write_permit_ids,
-    write_route,
-)
+from duly.features.gates.gate import FEATURE, SPENT, Gate, Route, gate_name, read_route, write_permit_ids, write_route
 from duly.features.gates.long_running import return_scheduler_permits
 from duly.features.gates.ordering import BORROWED_PLACE
-from duly.features.gates.permit_notes import SingleGatePermitNotes
 from duly.model.clock import NOW
 from duly.model.notes import Notes, own_rank
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Insert, Move, Post
-from duly.runtime.procedures import Procedure
 
+GateSource: TypeAlias = Callable[[list[Gate], Definition | None, Insert | Row, int], None]
+"""Adds one feature's gates to a route, given the job's task, the job and its version.
 
-class GateSource(Protocol):
-    """A feature that adds gates to routes. All jobs must meet any two gates in one order, or they may deadlock."""
-
-    def names(self, definition: Definition) -> Collection[str]:
-        """Return the names of the gates that every job of this task must pass."""
-
-    def extend(self, route: list[Gate], definition: Definition | None, job: Insert | Row, version: int) -> None:
-        """Add this job's gates among those of earlier sources. An ordered gate must be the first of the whole route."""
+An ordered gate must be the first of the whole route. All jobs must meet any two gates in one order, or may deadlock.
+"""
 
 
 class Gates:
     """An app's gates. It builds each job's route, and holds the job back until it has a permit for every gate.
 
-    `options` names the task options that can give a job a gate.
+    `options` names the options that can give a job a gate.
     """
 
     def __init__(self, core: Core, options: Collection[str]) -> None:
         self.core = core
-        self._options = options
+        self.sources: list[GateSource] = []
+        """They extend a route in this order."""
+        self.names: dict[Definition, frozenset[str]] = {}
+        """For each task that has any, the names of the gates that all its jobs must pass."""
         self.sizes: dict[str, int] = {}
         """How many jobs a gate lets through at a time, by its name, where this app's code fixes that."""
         self.detour: Callable[[Definition, Notes], Gate | None] | None = None
         """May send a starting job to one more gate. The job then gives up every permit but that of an ordered gate."""
-        self._sources: list[GateSource] = []
-        self._names: dict[Definition, frozenset[str]] = {}
         core.hooks.on_enqueue(self._on_enqueue, options, stage=Stage.GATE)
         core.hooks.on_start(self._on_start, self._must_check_start, stage=Stage.GATE)
         core.hooks.on_move(_on_move, FEATURE, stage=Stage.GATE)
         core.hooks.on_wait.append(return_scheduler_permits)
-        core.ports.permit_notes = SingleGatePermitNotes()
-
-    def add(self, kind: str, source: GateSource | None, keeper: Keeper) -> None:
-        """Add a kind of gate and its keeper. Sources extend a route in the order of these calls."""
-
-        def run_turn(turn: Turn) -> Procedure[None]:
-            if turn.key.startswith(ARRIVALS_PREFIX):  # any number of arrivals become one message
-                turn.add(Post(kind, turn.key.removeprefix(ARRIVALS_PREFIX), b""))
-            else:
-                yield from keeper(turn)
-
-        if source:
-            self._sources.append(source)
-        self.core.hooks.keepers[kind] = run_turn
-
-    def route_tenants(self) -> None:
-        """Also give a route to each job that has a tenant, whatever its task's options."""
-
-        def on_enqueue(plan: EnqueuePlan) -> None:
-            if plan.call.options.extra.keys().isdisjoint(self._options):
-                self._on_enqueue(plan)
-
-        self.core.hooks.on_enqueue(on_enqueue, ["tenant"], stage=Stage.GATE)
-
-    def names(self, definition: Definition) -> frozenset[str]:
-        """Return the names of the gates that every job of this task must pass."""
-        if (names := self._names.get(definition)) is None:
-            names = self._names[definition] = frozenset().union(*[each.names(definition) for each in self._sources])
-        return names
+        core.ports.permit_notes = _SingleGatePermitNotes()
 
     def _route(self, definition: Definition | None, job: Insert | Row, version: int) -> list[Gate]:
         route: list[Gate] = []
-        for source in self._sources:
-            source.extend(route, definition, job, version)
+        for source in self.sources:
+            source(route, definition, job, version)
         return route
 
     def _on_enqueue(self, plan: EnqueuePlan) -> None:
@@ -115,8 +72,8 @@ class Gates:
 
     def _lacks_a_gate(self, definition: Definition, route: Route) -> bool:
         """Whether the task has a gate that is not on the route, as after a deploy that added a limit."""
-        names = self.names(definition)
-        return bool(names) and not names.issubset([gate_name(gate.key) for gate in route])
+        names = self.names.get(definition)
+        return names is not None and not names.issubset([gate_name(gate.key) for gate in route])
 
     def _on_start(self, plan: MovePlan) -> None:
         """Send a job that lacks a permit to its gate. Otherwise let it start, and spend its rates' permits."""
@@ -139,6 +96,24 @@ class Gates:
             plan.writes += [gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.period]
             permit_ids = [SPENT if gate.period else permit_id for gate, permit_id in passed]
         write_route(notes, route, permit_ids)
+
+
+class _SingleGatePermitNotes:
+    """The `PermitNotes` of jobs that have a single gate, with which a worker hands permits on.
+
+    A job that runs on another job's permit is marked `SPENT`: it may start, but has nothing to give back or keep.
+    """
+
+    def read(self, notes: Notes) -> tuple[str, int]:
+        route, permit_ids = read_route(notes)
+        return (route[0].key if len(route) == 1 else "", permit_ids[0] if permit_ids else NO_PERMIT)
+
+    def lacks_any(self, notes: Notes) -> bool:
+        route, permit_ids = read_route(notes)
+        return len(permit_ids) < len(route)
+
+    def write(self, notes: Notes, permit_id: int) -> None:
+        write_permit_ids(notes, [permit_id or SPENT])
 
 
 def _on_move(plan: MovePlan) -> None:

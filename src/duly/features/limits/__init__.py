@@ -20,8 +20,9 @@ __all__ = ["Limit", "Rate", "install"]
 
 
 def install(core: Core, gates: Gates) -> None:
-    rules = LimitRules(gates.sizes)
+    rules = LimitRules(gates)
     core.hooks.task_options[OPTION] = check_limits
     core.hooks.on_declare.append(rules.declare)
-    core.hooks.on_worker.append(partial(ChangedLimitScan, core, rules))
-    gates.add(KIND, rules, partial(run_turn, gates, rules))
+    core.hooks.on_worker.append(partial(ChangedLimitScan, gates))
+    gates.sources.append(rules.extend)
+    core.hooks.keepers[KIND] = partial(run_turn, gates)

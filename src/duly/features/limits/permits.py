@@ -49,9 +49,8 @@ class Permits:
     def take_back(self, permit_ids: Collection[int]) -> Procedure[None]:
         """Free these permits. An id that is not in use is ignored."""
         pages = self.state.pages
-        if wanted := {
-            self._key(page): page for page in {permit_id // _IDS_PER_PAGE for permit_id in permit_ids} - pages.keys()
-        }:
+        missing = {permit_id // _IDS_PER_PAGE for permit_id in permit_ids} - pages.keys()
+        if wanted := {self._key(page): page for page in missing}:
             for record in (yield from read(RecordsByKey(list(wanted)))):
                 pages[wanted[record.key]] = int(record.value)
                 self._fetched.append(wanted[record.key])

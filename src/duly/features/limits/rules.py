@@ -10,6 +10,7 @@ from duly.client.tasks.callables import signature_of
 from duly.client.tasks.definition import Definition
 from duly.features.gates.gate import Gate, gate_key
 from duly.features.gates.long_running import is_long_running
+from duly.features.gates.routing import Gates
 from duly.features.limits.options import Limit, seconds_of
 from duly.model.errors import InvalidOption, InvalidValue
 from duly.model.rows import Row
@@ -33,11 +34,10 @@ class _Rule(NamedTuple):
 
 
 class LimitRules:
-    """The limits of an app's tasks. This is the `GateSource` of limits."""
+    """The limits of an app's tasks. `extend` is their `GateSource`."""
 
-    def __init__(self, sizes: dict[str, int]) -> None:
-        self.sizes = sizes
-        """The number of permits, by the name of the gate."""
+    def __init__(self, gates: Gates) -> None:
+        self._gates = gates
         self._by_task: dict[str, list[_Rule]] = {}
         self._shared: dict[str, tuple[Definition, Limit]] = {}
 
@@ -57,11 +57,10 @@ class LimitRules:
         if len({rule.name for rule in rules}) < len(rules):
             raise InvalidOption(f"{task} has two limits on the same thing. Keep the stricter, or give one a name=.")
         self._shared.update(shared)
-        self.sizes.update({rule.name: rule.gate.size for rule in rules})
+        if rules:
+            self._gates.sizes.update({rule.name: rule.gate.size for rule in rules})
+            self._gates.names[definition] = frozenset(rule.name for rule in rules)
         self._by_task[task] = sorted(rules, key=lambda rule: rule.position)
-
-    def names(self, definition: Definition) -> list[str]:
-        return [rule.name for rule in self._by_task.get(definition.name, ())]
 
     def extend(self, route: list[Gate], definition: Definition | None, job: Insert | Row, version: int) -> None:
         """Add the gates of the job's task.
@@ -102,7 +101,8 @@ def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
 
 def _check_shared(definition: Definition, limit: Limit, other: Definition, other_limit: Limit) -> None:
     """Raise unless two tasks can share the named limit that both declare."""
-    if _as_shared(other_limit) != _as_shared(limit):
+    # Each task may have its own name for the `by` argument.
+    if replace(limit, by=limit.by and "key") != replace(other_limit, by=other_limit.by and "key"):
         raise InvalidOption(
             f"{definition.name} has {limit}, but {other.name} has {other_limit}. Limits that share a name must agree: "
             "make one Limit and give it to both, or change a name."
@@ -113,11 +113,6 @@ def _check_shared(definition: Definition, limit: Limit, other: Definition, other
             "its permit while it waits for tasks, so they could wait for each other for ever. Give the limit to the "
             "workflow's steps only, or change a name."
         )
-
-
-def _as_shared(limit: Limit) -> Limit:
-    """Return what must agree in a shared limit. Each task may have its own name for the `by` argument."""
-    return replace(limit, by=limit.by and "key")
 
 
 def _check_by(definition: Definition, by: str) -> None:
@@ -131,8 +126,7 @@ def _check_by(definition: Definition, by: str) -> None:
 def _arguments(definition: Definition, body: bytes, version: int) -> dict[str, Any] | None:
     """Decode arguments as the handler would get them, so that a default, or a UUID sent as text, gives the same key."""
     try:
-        body = definition.current_body(body, version)
-        return definition.signature.load(body)
+        return definition.signature.load(definition.current_body(body, version))
     except Exception:
         return None
 

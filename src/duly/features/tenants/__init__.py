@@ -11,7 +11,6 @@ Read `lines.py` first, then `scheduler.py`.
 - `quota.py` enforces `enqueue_rate`, without the scheduler.
 """
 
-import builtins
 from functools import partial
 from typing import TypedDict, Unpack
 
@@ -21,17 +20,18 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.extend.stages import AdmitStage
 from duly.client.jobs.audit import audited
+from duly.client.jobs.queries import check_page
 from duly.features.gates.routing import Gates
 from duly.features.limits import Rate
-from duly.features.tenants.lines import KIND, TenantRoutes
-from duly.features.tenants.listing import TenantInfo, describe
+from duly.features.tenants.lines import KIND, add_tenant_gate
+from duly.features.tenants.listing import TenantInfo, describe, page_of_names
 from duly.features.tenants.options import Tenants, Tier
 from duly.features.tenants.quota import Quota, RateLimited
 from duly.features.tenants.tier_cache import TierCache
 from duly.features.tenants.tier_table import TIERS_KEY, Override, TierTable, decode_tiers, store_override, store_tier
 from duly.model.errors import InvalidOption
 from duly.model.reads import RecordsByKey
-from duly.runtime.procedures import Procedure, read
+from duly.runtime.procedures import read
 
 __all__ = ["RateLimited", "Tenancy", "TenantInfo", "Tenants", "Tier"]
 
@@ -62,8 +62,8 @@ class Tenancy:
         self._tier_cache = TierCache(core, tenants)
         self._quota = Quota(core, self._tier_cache, TierTable(tenants))
         keeper = partial(scheduler.run_turn, gates, self._tier_cache, TierTable(tenants), tenants.policy)
-        gates.add(KIND, TenantRoutes(), keeper)
-        gates.route_tenants()
+        core.hooks.keepers[KIND] = keeper
+        gates.sources.append(add_tenant_gate)
         core.hooks.on_worker.append(pools.CapacityWatcher)
         core.hooks.on_worker.append(threads.pass_tenants_to_threads)
         core.hooks.on_admit(self._quota.admit, stage=AdmitStage.QUOTA)
@@ -101,20 +101,17 @@ class Tenancy:
 
     def get(self, tenant: str, *, count_to: int = 10_000) -> TenantInfo:
         """Describe one tenant. Its waiting jobs are counted one by one, and no further than `count_to`."""
-        return self._core.client.run(self._describe(checks.name("tenant", tenant), count_to))[0]
+        names, tier_table = [checks.name("tenant", tenant)], TierTable(self._declared())
+        return self._core.client.run(describe(self._tier_cache, tier_table, names, count_to))[0]
 
     def list(self, *, count_to: int = 10_000, after: str = "", limit: int | None = None) -> list[TenantInfo]:
         """Return the tenants that have waiting or running jobs, or an override.
 
         They come in order of name: up to `limit` of them, starting past `after`.
         """
-        return self._core.client.run(self._describe(None, count_to, after, limit))
-
-    def _describe(
-        self, only: str | None, count_to: int, after: str = "", limit: int | None = None
-    ) -> Procedure[builtins.list[TenantInfo]]:
         tier_table = TierTable(self._declared())
-        return describe(self._tier_cache, tier_table, only, checks.integer("count_to", count_to, 0), after, limit)
+        names = self._core.client.run(page_of_names(*check_page(after, limit)))
+        return self._core.client.run(describe(self._tier_cache, tier_table, names, count_to))
 
     def _declared(self) -> Tenants:
         if self._tenants is None:

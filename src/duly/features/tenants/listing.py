@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct, json
 
+from duly.client import checks
 from duly.client.jobs import queries
 from duly.features.tenants.lines import LINE_PREFIX, split_line
 from duly.features.tenants.options import Tier
@@ -33,23 +34,16 @@ class TenantInfo(Struct, frozen=True):
     running: int
 
 
-def describe(
-    tier_cache: TierCache,
-    tier_table: TierTable,
-    only: str | None,
-    count_to: int,
-    after: str = "",
-    limit: int | None = None,
-) -> Procedure[list[TenantInfo]]:
-    """Describe the tenant `only`, or else a page of all tenants."""
-    names = [only] if only else (yield from _names(*queries.check_page(after, limit)))
+def describe(cache: TierCache, tier_table: TierTable, names: list[str], count_to: int) -> Procedure[list[TenantInfo]]:
+    """Describe these tenants."""
+    count_to = checks.integer("count_to", count_to, 0)
     infos = []
     for start in range(0, len(names), _TENANTS_AT_ONCE):
         page = names[start : start + _TENANTS_AT_ONCE]
-        entries = {name: entry for name in page if (entry := tier_cache.look_up(name))}
+        entries = {name: entry for name in page if (entry := cache.look_up(name))}
         found = yield from read_tenant_records(page, tier_table)
         counts = yield from together(_count(name, count_to) for name in page)
-        tier_cache.wait_for(entries.values())
+        cache.wait_for(entries.values())
         for name, waiting in zip(page, counts, strict=True):
             state = decode_tenant_state(found.get(STATE_PREFIX + name))
             answer = entries[name].tier if name in entries else None
@@ -59,7 +53,7 @@ def describe(
     return infos
 
 
-def _names(after: str, limit: int | None) -> Procedure[list[str]]:
+def page_of_names(after: str, limit: int | None) -> Procedure[list[str]]:
     """Return a page of tenants' names. One has no state until a worker has met its jobs, so lines are listed too."""
     names: set[str] = set()
     for prefix in (STATE_PREFIX, OVERRIDE_PREFIX):

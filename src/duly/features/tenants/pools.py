@@ -6,10 +6,12 @@ from typing import Any, Final
 
 from msgspec import Struct, msgpack
 
+from duly.client.extend.keepers import Turn
 from duly.client.jobs.control import paused
-from duly.features.tenants.lines import CHECK_ALL, COUNT_SLOTS, KIND, SCHEDULER_KEY, queue_of
+from duly.features.gates.line import Line
+from duly.features.tenants.lines import CHECK_ALL, COUNT_SLOTS, KIND, SCHEDULER_KEY, queue_of, split_line
 from duly.model.clock import SECOND
-from duly.model.reads import Counts, RecordsByKey
+from duly.model.reads import Counts, JobsInLane, RecordsByKey
 from duly.model.writes import Post
 from duly.runtime.procedures import Procedure, Request, read, together
 from duly.worker.maintenance.capabilities import group_live_workers
@@ -18,6 +20,8 @@ SHARE_PREFIX: Final = "tenant seat "
 
 _PACE_PERIOD: Final = SECOND // 5
 _MOST_AHEAD: Final = 2000
+_JOBS_PER_READ: Final = 1000
+_PAUSE_AFTER_NONE_FOUND: Final = SECOND // 2
 
 
 class Pool(Struct, array_like=True):
@@ -78,6 +82,28 @@ def count_slots(pools: Collection[str]) -> Procedure[dict[str, int]]:
         queue = queue_of(pool)
         slots[pool] = 0 if queue in paused_queues else sum(each.concurrency for each in workers.serving(queue))
     return slots
+
+
+def revoke_surplus(line: Line, pools: dict[str, Pool], turn: Turn) -> Procedure[None]:
+    """Return one pool's surplus of ready jobs to their lines, as when its queue is paused or its jobs have slowed.
+
+    A search that finds none is not soon repeated, since the surplus may all be running.
+    """
+    for name, pool in pools.items():
+        if pool.in_use > 2 * pool.window and not 0 <= turn.now - pool.revoked_at < _PAUSE_AFTER_NONE_FOUND:
+            ready = yield from read(JobsInLane("ready", queue_of(name), _JOBS_PER_READ))
+            surplus = [
+                (passed, index)
+                for passed in map(line.examine, ready)
+                for index, gate in enumerate(passed.route[: len(passed.permit_ids)])
+                if gate.scheduler == SCHEDULER_KEY and split_line(gate.key)[1] == name
+            ][pool.window :]
+            for passed, index in surplus:
+                line.revoke(passed, index)
+            if not surplus:
+                pool.revoked_at = turn.now
+                turn.add(Post(KIND, SCHEDULER_KEY, b""))  # for the other pools
+            return
 
 
 class CapacityWatcher:

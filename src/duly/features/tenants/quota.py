@@ -142,9 +142,8 @@ class Quota:
             return {}, []
         overrides = self._overrides
         if missing := [name for name in names if name not in overrides]:
-            found = {
-                r.key: r.value for r in (yield from read(RecordsByKey([OVERRIDE_PREFIX + name for name in missing])))
-            }
+            records = yield from read(RecordsByKey([OVERRIDE_PREFIX + name for name in missing]))
+            found = {record.key: record.value for record in records}
             overrides.update({name: decode_override(found.get(OVERRIDE_PREFIX + name)) for name in missing})
         entries = {name: entry for name in names if has_caps and (entry := self._tier_cache.look_up(name))}
         awaited = [entry for entry in entries.values() if entry.is_awaited]

@@ -15,22 +15,12 @@ from msgspec import msgpack
 
 from duly.client.extend.keepers import Turn
 from duly.features.gates.gate import gate_name
-from duly.features.gates.line import WaitingJob
+from duly.features.gates.line import Line, WaitingJob
 from duly.features.gates.routing import Gates
-from duly.features.tenants.inbox import InboxSummary
-from duly.features.tenants.lines import (
-    CHECK_ALL,
-    KIND,
-    SCHEDULER_KEY,
-    has_limits_ahead,
-    line_for,
-    line_name,
-    run_line_turn,
-    split_line,
-)
+from duly.features.tenants import lines
+from duly.features.tenants.lines import CHECK_ALL, KIND, SCHEDULER_KEY, InboxSummary, line_name, split_line
 from duly.features.tenants.options import MAX_WEIGHT
-from duly.features.tenants.pools import Pool, count_slots, decode_scheduler_state
-from duly.features.tenants.revocation import revoke_surplus
+from duly.features.tenants.pools import Pool, count_slots, decode_scheduler_state, revoke_surplus
 from duly.features.tenants.states import STATE_PREFIX, LineShare, LoadedTenant, TenantStates
 from duly.features.tenants.tier_cache import TierCache
 from duly.features.tenants.tier_table import TierTable
@@ -52,7 +42,7 @@ _Visit: TypeAlias = tuple[LoadedTenant, str, int]
 def run_turn(gates: Gates, tier_cache: TierCache, tier_table: TierTable, policy: str, turn: Turn) -> Procedure[None]:
     """Run a turn of the scheduler, or of one line's keeper: both are of the same kind."""
     if turn.key != SCHEDULER_KEY:
-        return run_line_turn(gates, turn)
+        return lines.run_line_turn(gates, turn)
     return FairScheduler(gates, TenantStates(tier_cache, tier_table, turn.now), policy, turn).run()
 
 
@@ -64,7 +54,7 @@ class FairScheduler:
         self._tenants = tenants
         self._policy = policy
         self._turn = turn
-        self._line = line_for(gates, turn)
+        self._line = Line(gates, turn)
         self._state = decode_scheduler_state(turn.state)
         self._pools = self._state.pools
 
@@ -92,7 +82,7 @@ class FairScheduler:
         names += [name for name, _ in (*inbox.joined, *inbox.returns)]
         for _, pool_name in inbox.joined:
             if pool_name not in pools:
-                limit_room = 1 if has_limits_ahead(pool_name) else None  # until a job shows the limits' sizes
+                limit_room = 1 if lines.has_limits_ahead(pool_name) else None  # until a job shows the limits' sizes
                 pools[pool_name] = Pool(self._next_serial(), limit_room=limit_room)
                 inbox.must_count_slots = True
         reads: list[Procedure[Any]] = [self._tenants.load(names)]
@@ -206,9 +196,7 @@ class FairScheduler:
         jobs_per_visit = ceil(room / _VISITS_PER_POOL)
         visits: list[_Visit] = []
         shares = [(tenant, tenant.state.shares.get(name)) for tenant in self._tenants.loaded.values()]
-        order = [
-            (share.level, share.virtual_time, share.key, tenant) for tenant, share in shares if share and share.key
-        ]
+        order = [(each.level, each.virtual_time, each.key, tenant) for tenant, each in shares if each and each.key]
         heapify(order)
         while order and room > 0 and len(visits) < _VISITS_PER_POOL:
             level, virtual_time, _, tenant = heappop(order)

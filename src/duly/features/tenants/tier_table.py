@@ -2,10 +2,9 @@
 
 from typing import Any, Final
 
-from msgspec import Struct, json, to_builtins
+from msgspec import Struct, convert, json, to_builtins
 
 from duly.client.extend.events import log
-from duly.features.limits import Rate
 from duly.features.tenants.lines import CHECK_ALL, CHECK_TENANT, KIND, SCHEDULER_KEY
 from duly.features.tenants.options import Tenants, Tier
 from duly.model.reads import RecordsByKey
@@ -32,13 +31,7 @@ def decode_override(stored: bytes | None) -> Override | None:
 
 
 def decode_tiers(stored: bytes | None) -> dict[str, Tier]:
-    plain: dict[str, dict[str, Any]] = json.decode(stored) if stored else {}
-    return {name: _tier_from(fields) for name, fields in plain.items()}
-
-
-def _tier_from(fields: dict[str, Any]) -> Tier:
-    rates: dict[str, Any] = {name: Rate(**fields[name]) for name in ("rate", "enqueue_rate") if fields.get(name)}
-    return Tier(**fields | rates)
+    return json.decode(stored, type=dict[str, Tier]) if stored else {}
 
 
 class TierTable:
@@ -65,7 +58,7 @@ class TierTable:
                 log.warning("there is no tier named %r; its tenants get the default tier", name)
             name = self._tenants.default
         if override and override.fields:
-            return name, _tier_from(to_builtins(tiers[name]) | override.fields)
+            return name, convert(to_builtins(tiers[name]) | override.fields, Tier)
         return name, tiers[name]
 
 
