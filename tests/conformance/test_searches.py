@@ -5,10 +5,19 @@ from itertools import product
 import pytest
 from msgspec.structs import asdict
 
-from duly.model.reads import LineSizes, Messages, RecordsByPrefix, SearchFilter, SearchLane, SearchState, SearchTag
-from duly.model.writes import Ack, Post, Put
+from duly.model.reads import (
+    RARE,
+    LineSizes,
+    Messages,
+    RecordsByPrefix,
+    SearchFilter,
+    SearchLane,
+    SearchState,
+    SearchTag,
+)
+from duly.model.writes import Ack, Post, Put, Remove
 from support import awkward
-from support.sender import START, acknowledge, ids, ids_of, insert
+from support.sender import START, acknowledge, ids, ids_of, insert, move
 
 ANY = SearchFilter()
 
@@ -53,6 +62,40 @@ def test_a_search_stops_at_its_budget_and_says_where(sender):
     hit, stop = sender.read(SearchLane("ready", "mail", SearchFilter(task="rare"), 10, 5))
     assert (hit.state, hit.place, hit.position, hit.size, hit.fits, hit.last) == ("ready", "mail", 2, 3, True, False)
     assert ([stop.id], stop.fits, stop.last) == (ids(5), False, True)
+
+
+def indexed_ids(sender, task, state=None):
+    return sorted(ids_of(sender.read(SearchTag("task", task, state, SearchFilter(task=task), 9000, 9000))))
+
+
+@pytest.mark.parametrize("prune", [0, 1], ids=["at once", "after upkeep"])
+def test_a_rare_task_s_jobs_are_found_in_every_state_until_they_are_deleted(sender, prune):
+    sender.apply(insert(1, task="rare"))
+    sender.apply(*[insert(n, queue="other", task="common") for n in range(100, 100 + RARE + 500)])
+    sender.apply(*[insert(n, "held", task="rare") for n in range(2, 80)], insert(80, "scheduled", task="rare"))
+    sender.apply(prune=prune)
+    assert indexed_ids(sender, "rare") == ids(*range(1, 81))
+
+    first, last = sender.take("mail")
+    assert indexed_ids(sender, "rare", "running") == ids(1, 80)
+    sender.apply(move(first, "done", due=START + 5), move(last, "dead", due=START + 9), Remove(sender.job(2)))
+    assert indexed_ids(sender, "rare", "done") == ids(1)
+    sender.now = START + 5
+    assert sender.apply(prune=9).pruned == 1
+    sender.apply(insert(2, task="another"), prune=prune)
+    assert indexed_ids(sender, "rare") == ids(*range(3, 81))
+
+
+def test_the_index_of_a_common_task_stays_small(sender):
+    for first in range(0, 2 * RARE, 500):
+        sender.apply(*[insert(first + n, task="common") for n in range(1, 501)])
+    assert len(indexed_ids(sender, "common")) <= RARE + 500
+
+
+@pytest.mark.parametrize("name", awkward.NAMES)
+def test_a_rare_task_may_have_any_name(sender, name):
+    sender.apply(insert(1, task=name), insert(2, "done", task=name), prune=1)
+    assert indexed_ids(sender, name)[:1] == ids(1)
 
 
 def test_running_jobs_can_be_searched(sender):

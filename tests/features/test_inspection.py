@@ -6,6 +6,7 @@ import pytest
 import duly
 from duly.client.jobs import dead_groups, lane_merge, queries, search
 from duly.features.inspection import pages
+from duly.model.reads import RARE
 from support.jobs import counts
 from support.rows import damage
 
@@ -71,6 +72,31 @@ def test_pages_are_in_order_and_miss_nothing_under_any_filter(app, jobs, any_siz
         assert app.inspect.page(1, **filters).total in (None, len(fit))
         assert sorted(job.id for job in app.jobs(**filters)) == sorted(fit)
     assert app.inspect.page(1, task="rare", state="ready").total == 3
+
+
+def test_the_first_page_has_every_job_of_a_rare_task(app, jobs, monkeypatch):
+    for module, name in [(lane_merge, "BUDGET"), (pages, "_SMALL_STORE"), (pages, "_SEARCH_SECONDS")]:
+        monkeypatch.setattr(module, name, 0)
+    common, rare = (app.task(name=name)(lambda: None) for name in ("common", "rare"))
+    ids = []
+    for label in "aab":
+        app.enqueue_many(common.bind() for _ in range(100))
+        ids.append(rare.using(label=label).enqueue().id)
+    page = app.inspect.page(task="rare")
+    assert ([job.id for job in page.jobs], page.next, page.total) == (ids, None, 3)
+    assert all_pages(app, 1, task="rare", label="a") == ids[:2]
+    jobs.drain()
+    assert sorted(job.id for job in app.inspect.page(task="rare").jobs) == ids
+
+
+def test_jobs_that_were_enqueued_while_their_task_was_common_are_found_once_it_is_rare(app, monkeypatch):
+    monkeypatch.setattr(search, "_RARITY", 1)
+    task = app.task(name="task")(lambda: None)
+    app.enqueue_many(task.using(queue="crowd").bind() for _ in range(RARE + 1))
+    late = [handle.id for handle in app.enqueue_many(task.bind() for _ in range(600))]
+    app.inspect.remove_all(queue="crowd")
+    scheduled = task.using(delay=60).enqueue().id
+    assert all_pages(app, 500, task="task") == [*late, scheduled]
 
 
 def test_held_jobs_are_listed_line_by_line(app, any_size):

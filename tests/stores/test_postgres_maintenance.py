@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from duly.model.reads import JobsById, JobsInLane, Places, RecordsByKey, RecordsByPrefix
-from duly.model.writes import Add, Post, Put
+from duly.model.writes import Add, Post, Put, Remove
 from duly.store.contract import Claim, Lane
 from duly.store.postgres import claim_cursors
 from support.notifications import NotificationCollector
@@ -143,3 +143,18 @@ def test_closing_sends_the_last_notification_and_leaves_no_thread(db, monkeypatc
         sender.close()
         assert not set(threading.enumerate()) - before
         collector.wait_for("last")
+
+
+def test_the_index_of_a_rare_task_forgets_deleted_jobs(db):
+    sender = db.sender()
+
+    def tidy():
+        db.sql(f"select setval('{db.schema}.next_tidy', 1)")
+        sender.apply(prune=1)
+        return [id for (id,) in db.sql(f"select id from {db.schema}.rare_jobs order by id")]
+
+    sender.apply(insert(1), insert(2), insert(3))
+    assert tidy() == ids(1, 2, 3)
+    sender.apply(Remove(sender.job(1)), insert(4))
+    sender.apply(Remove(sender.job(4)))
+    assert tidy() == ids(2, 3)

@@ -4,7 +4,7 @@ import pytest
 
 from duly.model.clock import SECOND
 from duly.model.errors import StoreError, StoreUnavailable
-from duly.model.reads import JobsById, JobsInLane
+from duly.model.reads import JobsById, JobsInLane, SearchFilter, SearchTag
 from duly.model.writes import ARRIVAL, Add, Delete, Post, Put, Remove
 from support.redis_clients import clients_fixture  # noqa: F401
 from support.redis_servers import ask
@@ -36,7 +36,7 @@ def test_no_key_expires_and_only_the_format_and_receipts_outlast_the_data(redis_
     (inbox,) = sender.inboxes("kind")
     sender.apply(reads=[JobsById(ids(1, 2, 3, 4), watch=True), JobsInLane("running", "worker", 1)])
     keys = ask(redis_server, "KEYS", f"{prefix}*")
-    assert len(keys) == 20
+    assert len(keys) == 21
     assert {ask(redis_server, "TTL", key) for key in keys} == {-1}
 
     outcomes = move(first, "done"), move(second, "dead"), Remove(sender.job(3))
@@ -67,6 +67,18 @@ def test_an_older_format_is_raised_by_the_first_exchange(redis_server, sender, p
     ask(redis_server, "HSET", f"{prefix}meta", "format", 1)
     assert ids_of(sender.take("mail")) == ids(1)
     assert ask(redis_server, "HGET", f"{prefix}meta", "format") == "2"
+
+
+def test_the_old_jobs_of_a_large_namespace_are_indexed_by_task_as_it_is_pruned(redis_server, sender, prefix):
+    sender.apply(*[insert(n, task="common" if n % 500 else "rare", notes=b"x" * 2000) for n in range(1, 5001)])
+    ask(redis_server, "DEL", f"{prefix}task:rare", f"{prefix}task:common")
+    ask(redis_server, "HSET", f"{prefix}meta", "format", 1)
+    sender.apply()
+    assert ask(redis_server, "HEXISTS", f"{prefix}meta", "indexed up to")
+    for _ in range(5):
+        sender.apply(prune=1)
+    assert not ask(redis_server, "HEXISTS", f"{prefix}meta", "indexed up to")
+    assert len(sender.read(SearchTag("task", "rare", None, SearchFilter(), 99, 99))) == 10
 
 
 def test_a_newer_format_is_refused_even_on_an_open_connection(redis_server, sender, prefix):

@@ -15,6 +15,9 @@ LANE_END: Final = (2**63 - 1, "~")
 ALL_QUEUES: Final = ""
 """The queue under which `Counts` gives the totals of all queues. No real queue has this name."""
 
+RARE: Final = 2000
+"""A store indexes a task's jobs only while it has at most this many, so that a common task's jobs cost nothing."""
+
 
 class JobsById(Struct, gc=False):
     """A read of jobs by id. The answer has the `Row` of each that exists, in any order.
@@ -81,9 +84,13 @@ class SearchState(Struct, gc=False):
 
 
 class SearchTag(Struct, gc=False):
-    """A search like `SearchLane`, of the jobs that carry a tag, in order of id. If `state` is set, it must match."""
+    """A search like `SearchLane`, of the jobs that carry a tag, in order of id. If `state` is set, it must match.
 
-    tag: Literal["label", "tenant"]
+    The tag "task" finds the jobs that were stored while their task was RARE, and perhaps others, in no order and with
+    no `after`. A `Counts` in the same exchange tells whether those are all.
+    """
+
+    tag: Literal["label", "tenant", "task"]
     value: str
     state: State | None
     filter: SearchFilter

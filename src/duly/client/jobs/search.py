@@ -7,11 +7,12 @@ from typing import Final, Unpack
 from duly.client.jobs import dead_groups
 from duly.client.jobs.filters import Cursor, Filters, JobFilters, Order
 from duly.client.jobs.lane_merge import BUDGET, Found, LaneMerge, found_in
-from duly.client.jobs.queries import places
+from duly.client.jobs.queries import by_state, places
 from duly.client.store_client import StoreClient
 from duly.model.notes import decode_notes
 from duly.model.reads import (
     ALL_QUEUES,
+    RARE,
     Counts,
     JobsById,
     Places,
@@ -28,6 +29,7 @@ _PAGE: Final = 200
 _FEW: Final = 3000
 """If a tag has fewer jobs than this, they are all read at once, and sorted here."""
 _PROBE: Final = 2 * BUDGET
+_RARITY: Final = 10  # a task that has more than one job in this many is found sooner in the lanes
 _MOST_LINES_MERGED: Final = 200
 _BYTES_PER_STEP: Final = 4 * 2**20
 
@@ -60,7 +62,7 @@ class JobSearch:
         self._newest_first = newest_first
         self._counts: list[Count] = []
         self._tagged: list[SearchHit] = []
-        self._has_all_tagged = False
+        self._states_read: set[State] = set()  # those of which `_tagged` has every job that fits
         self._lane_merge: LaneMerge | None = None
         self.cursor: Cursor | None = None
         self.total: int | None = None
@@ -83,10 +85,15 @@ class JobSearch:
             hits = yield from read(SearchTag(*filters.tag, filters.state, filters.store_filter, _FEW, _PROBE))
             self._tagged, reached = found_in(hits, _FEW)
             if reached is None:
-                self._has_all_tagged = True
-                self.total = self.at_most = sum(hit.state in self._states for hit in self._tagged)
+                self._states_read = set(STATES)
         else:
             self.total = self.at_most
+        of_task = sum(count.jobs for count in totals if count.task == filters.store_filter.task)
+        is_rare = 0 < of_task <= min(RARE, self.stored // _RARITY)
+        if is_rare and self.at_most and not (filters.error or self._states_read):
+            yield from self._read_rare_task()
+        if self._states_read.issuperset(self._states):
+            self.total = self.at_most = sum(hit.state in self._states for hit in self._tagged)
         first = self._states.index(after.state) if after else 0
         self._start_at(first)
         if after and self.cursor and self.cursor.state == after.state:
@@ -123,12 +130,21 @@ class JobSearch:
             rows = [row for row in rows if dead_groups.group_key(decode_notes(row.notes)) in ("", key)]
         return rows
 
+    def _read_rare_task(self) -> Procedure[None]:
+        """Read the index of the task. It is used for those states of which the counts show it to have every job."""
+        state, wanted = self._filters.state, self._filters.store_filter
+        filters = dict.fromkeys((SearchFilter(task=wanted.task), wanted))
+        searches = [SearchTag("task", wanted.task, state, each, _PROBE, _PROBE) for each in filters]
+        totals, *found = (yield Request(reads=[Counts([ALL_QUEUES]), *searches])).reads
+        indexed = Counter(hit.state for hit in found[0] if hit.fits)
+        stored = by_state(totals, task=wanted.task)
+        self._states_read = {each for each in STATES if indexed[each] == stored[each] or state not in (None, each)}
+        self._tagged = [hit for hit in found[-1] if hit.fits]
+
     def _start_at(self, index: int) -> None:
         """Put the cursor at the first state from `index` on that may have a job which fits."""
-        if self._has_all_tagged:
-            present = {hit.state for hit in self._tagged}
-        else:
-            present = {count.state for count in self._counts if self._filters.may_fit(count)}
+        present = {count.state for count in self._counts if self._filters.may_fit(count)} - self._states_read
+        present.update(hit.state for hit in self._tagged if hit.state in self._states_read)
         self.cursor = next((Cursor(state) for state in self._states[index:] if state in present), None)
         self._lane_merge = None
 
@@ -136,11 +152,11 @@ class JobSearch:
         """Choose the order in which it is cheapest to go through a state."""
         if self._filters.error:
             return "position"
-        if state == "held" and not self._has_all_tagged:
+        if state == "held" and state not in self._states_read:
             # Lines have no order among themselves, and those of a busy tag may lie behind a million other jobs.
             is_common = sum(hit.state == "held" for hit in self._tagged) > _FEW // 10
             return "id" if is_common else "place"
-        if state == "scheduled" and not self._has_all_tagged:
+        if state == "scheduled" and state not in self._states_read:
             lines = yield from read(Places(state, "", _MOST_LINES_MERGED))
             return "place" if len(lines) == _MOST_LINES_MERGED else "position"
         return "place" if state in ("held", "running") else "position"
@@ -153,7 +169,7 @@ class JobSearch:
             last = cursor.id and dead_groups.record_key(filters.error, cursor.position, cursor.id)
             records = yield from read(RecordsByPrefix(dead_groups.job_prefix(filters.error), limit, last, reverse))
             return found_in([dead_groups.hit_of(record.key) for record in records], limit)
-        if self._has_all_tagged:
+        if state in self._states_read:
             key, start = cursor.key, cursor.key(cursor)
             hits = sorted([hit for hit in self._tagged if hit.state == state], key=key, reverse=reverse)
             later = [hit for hit in hits if not cursor.id or (key(hit) < start if reverse else key(hit) > start)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Final, NamedTuple
 
+from duly.model.reads import RARE
 from duly.store.contract import BYTES_PER_COUNT, MESSAGES_PER_INBOX, PROMOTIONS_PER_CLAIM
 from duly.store.redis.encoding.request import JOB_WRITE
 from duly.store.redis.layout import FORMAT, key_prefix, meta_key
@@ -52,6 +53,7 @@ class Scripts:
         text = Template(f"{shebang}\n{self._source('exchange')}").safe_substitute(
             db=self._database,
             format=FORMAT,
+            rare=RARE,
             job_write_size=JOB_WRITE.size,
             bytes_per_count=BYTES_PER_COUNT,
             messages_per_inbox=MESSAGES_PER_INBOX,

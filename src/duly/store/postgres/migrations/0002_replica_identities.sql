@@ -21,3 +21,10 @@ create table $ns.prunable (
     primary key (place, state)
 ) with (autovacuum_vacuum_scale_factor = 0.05);
 create index prunable_by_due on $ns.prunable (due);
+
+-- The jobs of tasks that have few. An index on `task` would cost every job three entries, so a tally of new jobs has
+-- their ids instead, and `fold_tallies` keeps those of rare tasks. A row may outlast its job.
+alter table $ns.tallies add column ids text[] collate "C";
+create table $ns.rare_jobs (task text collate "C", id text collate "C", primary key (task, id));
+insert into $ns.rare_jobs select task, id from $ns.all_jobs
+where task in (select task from $ns.tallies group by task having sum(jobs) <= 2000);

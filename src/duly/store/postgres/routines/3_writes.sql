@@ -46,6 +46,22 @@ begin
     return true;
 end $$;
 
+-- Whether a task may be rare. The tallies have no index, so they are read only if the counts leave it open.
+create or replace function $ns.is_rare(name text) returns boolean language plpgsql stable as $$
+declare
+    folded bigint := $ns.jobs_of_task(name);
+begin
+    if folded > 2000 then
+        return false;
+    end if;
+    return folded + coalesce(sum(jobs), 0) <= 2000 from $ns.tallies where task = name;
+end $$;
+
+create or replace function $ns.jobs_of_task(name text) returns bigint language plpgsql stable as $$
+begin
+    return coalesce(sum(jobs), 0) from $ns.counts where queue = '' and task_digest = sha256(convert_to(name, 'UTF8'));
+end $$;
+
 -- `lowest` is the lowest of the ids, or null if any of the jobs is born finished.
 create or replace function $ns.insert_jobs(
     groups text, lowest text, blob bytea, now bigint, new_stamp bigint, arrivals bigint[]
@@ -54,7 +70,12 @@ begin
     -- Even a job that is born finished passes through `jobs`, whose key decides a race for an id.
     $insert_into_jobs from $ns.inserts(groups, blob, now, arrivals);
 
-    insert into $ns.tallies select jobs, state, queue, task from $ns.groups(groups) g;
+    -- To ask whether the task is rare costs more than a few ids do.
+    insert into $ns.tallies
+    select jobs, state, queue, task, case when jobs <= 50 or jobs <= 2000 and $ns.is_rare(task) then
+        array(select split_part(unnest(string_to_array(lines, E'\n')), E'\t', 3))
+    end
+    from $ns.groups(groups) g;
 
     -- After the insert, to see a job that finished meanwhile. New ids are usually past every finished one.
     perform from $ns.finished where id >= lowest limit 1;

@@ -50,6 +50,11 @@ returns setof $ns.all_jobs language sql stable as $$
         select * from $ns.all_jobs
         where walk = 'tenant' and tenant = spot and tenant <> '' and id collate "POSIX" > past_id
         order by id collate "POSIX" limit most
+    ) union all (
+        select j.*
+        from (select id from $ns.rare_jobs where task = spot union select unnest(ids) from $ns.tallies where task = spot) r,
+            lateral (select * from $ns.all_jobs where id = r.id limit 1) j
+        where walk = 'task' limit most
     )
 $$;
 

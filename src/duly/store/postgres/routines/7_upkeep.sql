@@ -49,7 +49,8 @@ exception when insufficient_privilege then
 end $$;
 
 -- Moves tallies into `counts`, and returns how many. Every write to a finished job leaves a tally, so this is also where
--- `prunable` learns when each finished lane next has a job to prune. One transaction at a time may call it.
+-- `prunable` learns when each finished lane next has a job to prune. `rare_jobs` is kept here too.
+-- One transaction at a time may call it.
 create or replace function $ns.fold_tallies() returns bigint language plpgsql set enable_hashagg = on as $$
 declare
     folded bigint;
@@ -73,6 +74,23 @@ begin
     ), scheduled as (
         insert into $ns.prunable as p select pos, state, queue from lanes where pos is not null
         on conflict (place, state) do update set due = excluded.due where p.due <> excluded.due
+    ), tasks as materialized (
+        select task, $ns.jobs_of_task(task) + sum(jobs) as jobs, coalesce(sum(cardinality(ids)), 0) - sum(jobs) as deleted
+        from old group by task
+    ), indexed as (
+        insert into $ns.rare_jobs
+        select * from (
+            select task, unnest(ids) as id from old where (task in (select task from tasks where jobs <= 2000)) is true
+        ) new
+        where (select true from $ns.all_jobs where id = new.id limit 1)
+        on conflict do nothing
+    ), to_sweep as materialized (
+        -- Tallies do not say which jobs were deleted. A task's rows are checked once about a quarter of them have been.
+        select task from tasks where random() * jobs < 4 * deleted
+    ), swept as (
+        delete from $ns.rare_jobs r using to_sweep
+        where r.task between to_sweep.task and to_sweep.task
+            and (select true from $ns.all_jobs where id = r.id limit 1) is null
     )
     select count(*) into folded from old;
     delete from $ns.counts where jobs = 0;

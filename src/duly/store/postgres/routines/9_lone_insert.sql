@@ -24,7 +24,7 @@ begin
     with receipt as (
         $advance_receipt returning true
     ), tallied as (
-        insert into $ns.tallies select 1, state, queue, task from receipt
+        insert into $ns.tallies select 1, state, queue, task, array[id] from receipt
     )
     $insert_into_jobs from receipt;
     if not found then
@@ -65,7 +65,7 @@ begin
     end if;
     $insert_into_jobs where not exists (select from $ns.finished f where f.id = id) on conflict do nothing;
     if found then
-        insert into $ns.tallies select 1, state, queue, task
+        insert into $ns.tallies select 1, state, queue, task, array[id]
         where not exists (select from $ns.finished f where f.id = id);
         if found then
             return case when $ns.announce(wake, null) then now end;

@@ -140,6 +140,7 @@ def _describe(shape: _Shape) -> Raw:
         size_at + (4 if before in ORDERED_BY_DUE else 12),
         after in ORDERED_BY_DUE,
         before is not None and (after is None or after in FINISHED),
+        task,
     )
     return Raw(_encode(fields))
 
@@ -192,6 +193,8 @@ def _read(read: Read) -> tuple[Any, ...]:
         case SearchState(state, after=past):
             lane = f"{state}:{past[0] if past else ''}"
             return "search_state", *_search(read), f"{state}:", lane, *_member(state, past[1:] if past else None)
+        case SearchTag("task", task):
+            return "search_task", *_search(read), task
         case SearchTag(tag, value):
             return "search_tag", *_search(read), *_range(f"{tag}:{value}{SEPARATOR}", "", read.after, 0)[:2]
         case LineSizes():

@@ -8,6 +8,7 @@
 #include write_jobs
 #include write_records
 #include write_messages
+#include upgrade
 #include prune
 #include claim_jobs
 #include claim_keepers

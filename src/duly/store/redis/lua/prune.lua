@@ -21,13 +21,6 @@ if prune > 0 or claim then
   end
 end
 
--- Format 1 had no PRUNABLE.
-if fresh and format == '1' then
-  for _, lane in ipairs(call('ZRANGE', LANES, '[c', '(e', 'BYLEX')) do
-    schedule_pruning(lane)
-  end
-end
-
 if fresh and prune > 0 then
   local untagged, left = {}, 16 * budget -- these rows do not travel
   while pruned < prune and left > 0 do
@@ -38,14 +31,20 @@ if fresh and prune > 0 then
     local ids, rows
     ids, rows, left = pop_due(lane, prune - pruned, left)
     schedule_pruning(lane)
+    local groups, group_at = {}, 10 + #lane
     for i, row in ipairs(rows) do
       if row then
-        local group, tags = decode('ss', row, 10 + #lane)
-        count(string.match(lane, '^%a+:') .. group, -1)
+        local group, tags = decode('ss', row, group_at)
+        local of_group = list_under(groups, group)
+        of_group[#of_group + 1] = ids[i]
         if tags ~= '\31' then
           add_tag_members(untagged, tags, ids[i])
         end
       end
+    end
+    for group, of_group in next, groups do
+      count(string.match(lane, '^%a+:') .. group, -#of_group)
+      write_many('SREM', TASK .. string.match(group, '\31(.*)'), of_group)
     end
     write_many('HDEL', JOBS, ids)
     write_many('HDEL', BODIES, ids)

@@ -13,8 +13,8 @@ local function search(following, id_at, pattern, limit, budget)
     end
     for i, row in ipairs(read_many('HMGET', JOBS, wanted)) do
       -- A row is copied whole, so large notes spend more.
-      budget = budget - (#row < 8192 and 1 or math.floor(#row / 4096))
-      local fits = find(row, pattern, 9)
+      budget = budget - (not row and 0 or #row < 8192 and 1 or math.floor(#row / 4096))
+      local fits = row and find(row, pattern, 9)
       if fits or budget <= 0 then
         local _, head_end = find(row, '^%Z*%z%Z*%z%Z*%z', 9)
         spots[#spots + 1] = encode('>BBI', fits and 1 or 0, budget <= 0 and 1 or 0, #row - head_end - 20)
@@ -56,6 +56,15 @@ function read.search_state(pattern, limit, budget, prefix, lane, ...)
     return members
   end
   return search(following, 9, pattern, limit, budget)
+end
+
+function read.search_task(pattern, limit, budget, task)
+  local ids, given = call('SMEMBERS', TASK .. task), 0
+  local function following(most)
+    given = given + most
+    return { unpack(ids, given - most + 1, min(given, #ids)) }
+  end
+  return search(following, 1, pattern, limit, budget)
 end
 
 function read.search_tag(pattern, limit, budget, start, prefix)

@@ -1,12 +1,15 @@
 -- Inserts, moves and removals. Writes with the same lanes and names share a shape, which is worked out once.
+--
+-- Each task has a set of the ids of its jobs. A set that is full takes no more, so a common task pays for none.
 
 if old_rows then
   local ARRIVAL = '\0\0\0\0\0\0\0\1'
   local leaving, joining = {}, {}
   local rows, bodies, rows_end, bodies_end = { nil, nil }, { nil, nil }, 0, 0
-  local ended, removed, tagged, untagged = {}, {}, {}, {}
+  local ended, removed, tagged, untagged, by_task = {}, {}, {}, {}, {}
   local shape, shape_number, last_when, due, arrival
-  local source, target, names, tags, size_at, order_at, by_due, ends, head, left, joined, left_end, joined_end
+  local source, target, names, tags, size_at, order_at, by_due, ends, task, head, left, joined, left_end, joined_end
+  local indexed, room
   local next_datum = FIRST_DATUM
 
   for i = 1, #job_ids do
@@ -18,10 +21,14 @@ if old_rows then
     if not refused[change] then
       if number ~= shape_number then
         shape, shape_number = shapes[number], number
-        source, target, names, tags, size_at, order_at, by_due, ends = unpack(shape, 4, 11)
+        source, target, names, tags, size_at, order_at, by_due, ends, task = unpack(shape, 4, 12)
         head = stamp .. names
         left, joined = source and list_under(leaving, source), target and list_under(joining, target)
         left_end, joined_end = left and #left, joined and #joined
+        if not source then
+          indexed = by_task[task] or { room = $rare - call('SCARD', TASK .. task) }
+          by_task[task], room = indexed, indexed.room
+        end
       end
       shape[1] = shape[1] + 1
       local id, old_row = job_ids[i], old_rows[i]
@@ -29,8 +36,13 @@ if old_rows then
       if source then
         left_end = left_end + 1
         left[left_end] = sub(old_row, order_at, order_at + 7) .. id
-      elseif tags then
-        add_tag_members(tagged, tags, id, '0')
+      else
+        if room > 0 and #indexed < room then
+          indexed[#indexed + 1] = id
+        end
+        if tags then
+          add_tag_members(tagged, tags, id, '0')
+        end
       end
 
       if target then
@@ -50,7 +62,8 @@ if old_rows then
         rows_end, joined_end = rows_end + 2, joined_end + 1
         joined[joined_end] = (by_due and due or rank) .. id
       else
-        removed[#removed + 1] = id
+        local ids = list_under(removed, task)
+        ids[#ids + 1] = id
         if tags then
           add_tag_members(untagged, tags, id)
         end
@@ -65,11 +78,15 @@ if old_rows then
   write_many('HSET', JOBS, rows)
   write_many('HSET', BODIES, bodies)
   write_many('ZADD', TAGS, tagged)
-  if removed[1] then
-    write_many('HDEL', JOBS, removed)
-    write_many('HDEL', BODIES, removed)
-    write_many('ZREM', TAGS, untagged)
+  for name, ids in next, by_task do
+    write_many('SADD', TASK .. name, ids)
   end
+  for name, ids in next, removed do
+    write_many('HDEL', JOBS, ids)
+    write_many('HDEL', BODIES, ids)
+    write_many('SREM', TASK .. name, ids)
+  end
+  write_many('ZREM', TAGS, untagged)
   if arrival then
     call('HSET', META, 'arrivals', string.format('%d', arrival))
   end

@@ -27,5 +27,12 @@ FROM $ns_jobs WHERE state = :state AND (place, position, id) > (:place, :positio
 -- name: walk_label
 FROM $ns_jobs WHERE label = :place AND label <> '' AND id > :id ORDER BY id
 
+-- name: walk_task
+FROM $ns_jobs WHERE rowid IN (
+    SELECT rowid FROM $ns_jobs WHERE task = :place AND is_rare
+    UNION ALL
+    SELECT rowid FROM $ns_jobs WHERE task = :place AND rowid > (SELECT counted FROM $ns_meta)
+)
+
 -- name: walk_tenant
 FROM $ns_jobs WHERE tenant = :place AND tenant <> '' AND id > :id ORDER BY id

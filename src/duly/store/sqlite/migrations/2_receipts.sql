@@ -41,3 +41,18 @@ END;
 CREATE TRIGGER $ns_on_changed_count AFTER UPDATE ON $ns_counts WHEN new.queue <> '' BEGIN
     INSERT INTO $ns_recount VALUES (new.queue, new.task, new.state, new.jobs, new.jobs - old.jobs);
 END;
+
+-- Only the jobs of tasks that have few are indexed by task. They are marked as they are counted.
+CREATE VIEW $ns_rare_tasks AS SELECT task FROM $ns_counts WHERE queue = '' GROUP BY task HAVING sum(jobs) <= 2000;
+ALTER TABLE $ns_jobs ADD COLUMN is_rare INTEGER;
+UPDATE $ns_jobs SET is_rare = 1 WHERE task IN $ns_rare_tasks;
+CREATE INDEX $ns_jobs_by_task ON $ns_jobs (task) WHERE is_rare;
+
+DROP TRIGGER $ns_count_new_jobs;
+CREATE TRIGGER $ns_count_new_jobs AFTER UPDATE OF counted ON $ns_meta WHEN new.counted > old.counted BEGIN
+    INSERT INTO $ns_counts (queue, task, state, jobs)
+    SELECT queue, task, first_state, count(*) FROM $ns_jobs
+    WHERE rowid > old.counted GROUP BY 1, 2, 3
+    ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs;
+    UPDATE OR IGNORE $ns_jobs SET is_rare = 1 WHERE rowid > old.counted AND task IN $ns_rare_tasks;
+END;
