@@ -19,7 +19,8 @@ WORKLOADS = {
     "bulk": "enqueue in bulk",
     "latency": "enqueue to start, median in ms",
     "psyqueue": "5,000 jobs at a concurrency of 10",
-    "steps": "workflow steps",
+    "steps": "steps of many workflows",
+    "sequence": "steps of one workflow, in sequence",
 }
 
 
@@ -95,7 +96,7 @@ GROUPS = {
     "postgres": (
         "PostgreSQL",
         [
-            _duly("steps"),
+            _duly("steps sequence"),
             Entry(
                 "PgQueuer",
                 "pgqueuer",
@@ -113,7 +114,9 @@ GROUPS = {
                 "select count(*) from huey_task",
                 {"threads": 4},
             ),
-            Entry("DBOS", "dbos", "steps", "stores each step's result; started with no queue", "", {"threads": 4}),
+            Entry(
+                "DBOS", "dbos", "steps sequence", "stores each step's result; started with no queue", "", {"threads": 4}
+            ),
         ],
     ),
 }

@@ -16,7 +16,8 @@ from peers.install import command_for
 import duly
 
 _TIMEOUT = 30
-_METHOD = {"batch": 1000, "passes": [0.2, 0.5], "gap": 0.02, "steps": 10}  # the first pass warms up
+_METHOD = {"batch": 1000, "passes": [0.2, 0.5], "gap": 0.02}  # the first pass warms up
+_WORKFLOWS = {"steps": (300, 10), "sequence": (1, 1500)}  # how many runs, and how many steps in each
 _WARM_UP, _TIMED = 40, 60
 
 
@@ -56,8 +57,11 @@ class Trial:
         self._entry, self._workload, self._url = entry, workload, url
 
     def figure(self):
-        if self._workload in ("psyqueue", "steps"):
-            return self._run_role(self._workload, 5000 if self._workload == "psyqueue" else 300)
+        if self._workload == "psyqueue":
+            return self._run_role("psyqueue", 5000)
+        if self._workload in _WORKFLOWS:
+            runs, steps = _WORKFLOWS[self._workload]
+            return self._run_role("steps", runs, steps=steps)
         if self._workload == "latency":
             return self._latency()
         return self._drain() if self._workload.startswith("drain") else self._enqueue()
@@ -86,16 +90,16 @@ class Trial:
             self._expect(0)
         return 1000 * median(waits[_WARM_UP:])
 
-    def _run_role(self, role, jobs):
-        with self._role_process(role, jobs) as answer:
+    def _run_role(self, role, jobs, **more):
+        with self._role_process(role, jobs, **more) as answer:
             return answer()
 
     @contextmanager
-    def _role_process(self, role, jobs):
+    def _role_process(self, role, jobs, **more):
         entry = self._entry
         trial = {"adapter": entry.adapter, "settings": entry.settings, "url": self._url, "role": role, "jobs": jobs}
         trial |= {"workload": self._workload, "producers": 100 if self._workload == "concurrent" else 1, **_METHOD}
-        command = [*command_for(entry.adapter), json.dumps(trial)]
+        command = [*command_for(entry.adapter), json.dumps(trial | more)]
 
         def answer():
             if select.select([child.stdout], [], [], _TIMEOUT)[0] and (line := child.stdout.readline()):

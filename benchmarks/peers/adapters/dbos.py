@@ -24,7 +24,7 @@ def steps():
     DBOS(config={"name": "bench", "log_level": "ERROR", "system_database_url": URL})
     DBOS.launch()
     with ThreadPoolExecutor(SETTINGS["threads"]) as pool:
-        for runs in (8, JOBS):  # the first pass warms up
+        for runs in (min(8, JOBS), JOBS):  # the first pass warms up
             began, lengths = time.monotonic(), [TRIAL["steps"]] * runs
             assert list(pool.map(count, lengths)) == lengths
     return JOBS * TRIAL["steps"] / (time.monotonic() - began)

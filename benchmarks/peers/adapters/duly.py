@@ -47,7 +47,7 @@ def steps():
             total = await flow.run(add.bind(total))
         return total
 
-    for runs in (8, JOBS):  # the first pass warms up
+    for runs in (min(8, JOBS), JOBS):  # the first pass warms up
         began = time.monotonic()
         handles = app.enqueue_many(count.bind() for _ in range(runs))
         app.work(burst=True)

@@ -6,24 +6,37 @@
 create or replace function $ns.edit_records(lines text, blob bytea, now bigint, new_stamp bigint)
 returns boolean language plpgsql as $$
 declare
-    created text[];
+    complete text[];
+    vacant text[];
 begin
-    -- Locks every key, present or not, and in one order. A put that finds its key free, and may, is then complete.
+    -- Locks every key, present or not, and in one order. That completes a put which finds its key free, and may, or
+    -- finds the stamp that it expects. Any other write to a free key leaves a row with stamp 0, only to hold the lock.
+    -- ON CONFLICT sees nothing but the new row, so its `count` carries the expected stamp, or -1 if it is to go again.
     with locked as (
-        insert into $ns.records (stamp, expires, count, key, value)
+        insert into $ns.records as r (stamp, expires, count, key, value)
         select distinct on (key collate "C")
-            case when verb = 'put' and expect <= 0 then new_stamp else 0 end, expires, 0, key, value
+            case when verb = 'put' and expect <= 0 then new_stamp else 0 end,
+            expires,
+            case when verb = 'put' and expect > 0 then expect when verb not in ('put', 'add') and expect <= 0 then -1
+                else 0 end,
+            key,
+            value
         from $ns.edits(lines, blob, now)
         order by key collate "C"
-        on conflict (key) do update set stamp = 0 where false
-        returning key, stamp
+        on conflict (key) do update set stamp = new_stamp, expires = excluded.expires, count = 0, value = excluded.value
+        where r.stamp = excluded.count and r.stamp > 0 and r.expires > now
+        returning key, stamp, count
     )
-    select array_agg(key) into created from locked where stamp <> 0;
-    if cardinality(created) = cardinality(string_to_array(lines, E'\n')) then
+    select array_agg(key), array_agg(key) filter (where count = -1) into complete, vacant
+    from locked where stamp <> 0 or count = -1;
+    if vacant is not null then
+        delete from $ns.records where key = any(vacant);
+    end if;
+    if cardinality(complete) = cardinality(string_to_array(lines, E'\n')) then
         return true;
-    elsif created is not null then
+    elsif complete is not null then
         select string_agg(line, E'\n') into lines from string_to_table(lines, E'\n') line
-        where split_part(line, E'\t', 3) not in (select unnest(created));
+        where split_part(line, E'\t', 3) not in (select unnest(complete));
     end if;
 
     if exists (select from $ns.failed_edits(lines, now)) then
