@@ -1,10 +1,11 @@
-"""`--processes LEAST:MOST` and `--max-memory`, with real processes."""
+"""`--processes`, its default, and `--max-memory`, with real processes."""
 
 import os
 import signal
 
 import pytest
 
+from duly.worker.supervisor import resources
 from support.jobs import counts
 from support.waiting import wait_until
 
@@ -13,16 +14,17 @@ sqlite = pytest.mark.stores("sqlite")
 # Other tests may be using every core, so each test says how much is spare. The supervisor is also made to check
 # more often, and notes each check.
 CPU = """
-    def spare(self):
+    from duly.worker.supervisor import resources, scaling
+
+    def decide(self, *arguments, decide=scaling.Scaler.decide):
         note(to="checks")
-        return 0.0 if files.is_released("no cpu") and not files.is_released("cpu") else 8.0
+        return decide(self, *arguments)
+
     if sys.argv[1:2] == ["worker"]:
-        from duly.worker.supervisor import cpu
-        from duly.worker.supervisor import scaling
-        from duly.worker.supervisor import supervisor
-        cpu.CpuMeter.spare = spare
-        supervisor.TICK = 0.1
-        scaling._GROW_AFTER = 0.2
+        resources.CpuMeter.spare = lambda self: 0 if files.is_released("no cpu") and not files.is_released("cpu") else 8
+        resources.free_memory = lambda: 2**20 if files.is_released("no memory") else 2**40
+        scaling.Scaler.decide = decide
+        scaling.TICK = 0.1
 
     @app.on("worker.scaled")
     def scaled(event):
@@ -33,6 +35,17 @@ PACK = """
     def pack(gate="gate"):
         note(os.getpid(), gate)
         hold(gate)
+"""
+# Beside other tests, a process that computes may get only a small part of a core.
+COMPUTE = """
+    if sys.argv[1:2] == ["worker"]:
+        scaling.TICK, scaling._BUSY = 0.4, 0.1
+
+    @app.task
+    def compute():
+        note(os.getpid())
+        while not files.is_released("gate"):
+            sum(range(10_000))
 """
 GROW = """
     hoard = []
@@ -132,6 +145,78 @@ def test_a_burst_scales_and_ends(project):
     project.release()
     assert worker.wait() == 0
     assert_each_ran_once(shop.app, jobs)
+
+
+def default_worker(project, *flags):
+    if resources.allowed_cores() < 2:
+        pytest.skip("with one core, there is never a second process")
+    return project.duly("worker", "shop:app", "--concurrency", 1, *flags)
+
+
+def test_by_default_jobs_that_compute_get_another_process_until_they_are_done(project):
+    shop = project.module(CPU + COMPUTE)
+    jobs = [shop.compute.enqueue() for _ in range(2)]
+    worker = default_worker(project, "--retire-after", 0.5)
+    assert len(set(project.wait_for_lines(2))) == 2
+    project.release()
+    wait_until(lambda: len(worker.children) == len(shop.app.workers()) == 1)
+    assert_each_ran_once(shop.app, jobs)
+    assert worker.stop() == 0
+    assert project.lines("scaled") == ["1 2", "2 1"]
+
+
+@sqlite
+def test_by_default_a_burst_grows_too_and_ends(project):
+    shop = project.module(CPU + COMPUTE)
+    jobs = [shop.compute.enqueue() for _ in range(2)]
+    worker = default_worker(project, "--burst")
+    project.wait_for_lines(2)
+    project.release()
+    assert worker.wait() == 0
+    assert_each_ran_once(shop.app, jobs)
+
+
+@sqlite
+@pytest.mark.parametrize(("task", "jobs", "lacking"), [("pack", 9, ""), ("compute", 1, ""), ("compute", 9, "memory")])
+def test_by_default_growth_needs_jobs_that_compute_a_backlog_and_memory(project, task, jobs, lacking):
+    shop = project.module(CPU + PACK + COMPUTE)
+    project.release(f"no {lacking}")
+    shop.app.enqueue_many(getattr(shop, task).bind() for _ in range(jobs))
+    worker = default_worker(project)
+    project.wait_for_lines(1)
+    wait_for_checks(project)
+    assert (len(worker.children), project.lines("scaled")) == (1, [])
+
+
+@sqlite
+def test_a_worker_that_reloads_keeps_to_one_process(project):
+    source = """
+    from duly.worker.supervisor import supervisor
+
+    def run(self, run=supervisor.Supervisor.run):
+        note(self._limits.max_processes)
+        run(self)
+
+    if sys.argv[1:2] == ["worker"]:
+        supervisor.Supervisor.run = run
+    """
+    project.module(PACK + source)
+    default_worker(project, "--reload")
+    assert project.wait_for_lines(1) == ["1"]
+
+
+@sqlite
+def test_an_app_that_cannot_start_twice_goes_on_in_one_process(project):
+    lifespan = "\n    @app.lifespan\n    def port():\n        assert not lines()\n        yield"
+    shop = project.module(CPU + PACK + lifespan)
+    jobs = [shop.pack.enqueue() for _ in range(4)]
+    worker = project.worker("--processes", "1:2", "--concurrency", 1)
+    worker.wait_for_log("an added process could not start")
+    wait_for_checks(project)
+    assert project.lines("scaled") == ["1 2"]
+    project.release()
+    assert_each_ran_once(shop.app, jobs)
+    assert worker.stop() == 0
 
 
 def test_a_process_that_has_grown_is_replaced_and_finishes_its_job(project):

@@ -231,8 +231,8 @@ class Project(SharedFiles):
         return self.start(sys.executable, "-P", "-m", "duly", *arguments, env=env)
 
     def worker(self, *flags, app="shop:app", env=None):
-        """Start `duly worker`. It returns at once: add `.ready()` to wait until it serves."""
-        return self.duly("worker", app, *flags, env=env)
+        """Start `duly worker`, by default with one process. Add `.ready()` to wait until it serves."""
+        return self.duly("worker", app, "--processes", 1, *flags, env=env)
 
     def script(self, source, env=None):
         """Run source text as a program, with logging on."""

@@ -21,9 +21,9 @@ _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=Fal
 @click.option(
     "--processes",
     "-p",
-    metavar="N|LEAST:MOST",
-    default="1",
-    help="Worker processes. With 1:8, they follow the backlog.",
+    metavar="auto|N|LEAST:MOST",
+    help="Worker processes. auto is one, and up to one for each core while jobs that compute are waiting. With 1:8, "
+    "they follow any backlog.  [default: auto, or 1 with --reload]",
 )
 @click.option("--retire-after", type=float, default=30, help="Seconds that a process must be spare before it stops.")
 @click.option("--max-memory", metavar="SIZE", help="Replace a process that grows past this, such as 500M or 1.5G.")
@@ -54,6 +54,8 @@ def worker(app: str, burst: bool, reload: bool, **options: Any) -> None:
     from duly.worker.supervisor.supervisor import Supervisor
 
     settings = checked_settings(options["queues"], options["concurrency"], options["grace"], burst)
+    if options["processes"] is None:
+        options["processes"] = "1" if reload else "auto"
     limits = parse_limits(options["processes"], options["retire_after"], options["max_memory"])
     refuse_url(app)
     open_missing_streams()

@@ -81,10 +81,8 @@ class _SupervisedWorker:
 
     def _report_status(self, worker: Worker, interval: float) -> None:
         while True:
-            began, used = time.monotonic(), time.process_time()
             time.sleep(interval)
-            cpu = (time.process_time() - used) / (time.monotonic() - began)
-            self.send(ChildStatus(worker.claimed_count, cpu, worker.is_throttled, worker.stalled_for))
+            self.send(ChildStatus(worker.claimed_count, worker.is_throttled, worker.stalled_for))
 
     def _read_stop_requests(self, incoming: BinaryIO, grace: float) -> None:
         with suppress(OSError):

@@ -36,7 +36,7 @@ def renew_child_lease(core: Core, child: ChildProcess) -> None:
             core.client.run(write(lease_renewal(child.info, core.lease)))
         if child.silence > limit:
             core.client.run(write(stuck_record(child.info.id, "a handler lets no other code run", core.lease)))
-        elif child.status and child.status.stalled_for > limit:
+        elif child.status.stalled_for > limit:
             core.client.run(write(stuck_record(child.info.id, "the thread that claims jobs is blocked", core.lease)))
 
 

@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack, suppress
 from math import inf
 from time import monotonic
-from typing import Final
+from typing import Any, Final
 
 from msgspec import json
 
@@ -49,9 +49,10 @@ class ChildProcess:
         self.info = new_worker(settings.queues, settings.concurrency, self._process.pid)
         self.notices: set[Notice] = set()
         self._unfinished_line = b""
+        self._meter: Any = None
         self._reaper: subprocess.Popen[bytes] | None = None
         self.began = self._checked_at = monotonic()
-        self.status: ChildStatus | None = None
+        self.status = ChildStatus()
         """The child's latest status report."""
         self.is_leaving = False
         """Whether the child has been retired or replaced, so that no other is to be started when it ends."""
@@ -71,6 +72,15 @@ class ChildProcess:
         with suppress(psutil.Error):
             return psutil.Process(self._process.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
         return self._process.poll() is not None
+
+    def cpu_use(self) -> float:
+        """Return how many cores the child has used since the last call. This works even while C code holds its GIL."""
+        import psutil
+
+        with suppress(psutil.Error):
+            self._meter = self._meter or psutil.Process(self._process.pid)
+            return float(self._meter.cpu_percent() / 100)
+        return 0.0
 
     @property
     def has_unread_message(self) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from duly.client import checks
 from duly.client.extend.events import log
 from duly.model.errors import InvalidOption
+from duly.worker.supervisor import resources
 
 _MOST_PROCESSES: Final = 1024
 _RANGE: Final = re.compile(r"\s*(\d{1,9})\s*(?:(?::|-|\.\.)\s*(\d{1,9})\s*)?")
@@ -24,23 +25,30 @@ class ProcessLimits(Struct, frozen=True):
     max_processes: int = 1
     retire_after: float = 30.0
     max_memory: int | None = None  # in bytes
+    is_auto: bool = False  # only a lack of CPU adds a process, and only if memory allows
 
     @property
     def can_scale(self) -> bool:
         return self.min_processes < self.max_processes
 
+    def fitting(self, pids: list[int]) -> int:
+        """Return how many processes like these would fit in memory, with room left for one of them to be replaced."""
+        sizes = [*map(memory_of, pids)]
+        return (resources.free_memory() + sum(sizes)) // max(self.max_memory or 1, *sizes) - 1
+
 
 def parse_limits(processes: str, retire_after: float, max_memory: str | None) -> ProcessLimits:
-    found = _RANGE.fullmatch(processes)
+    is_auto = processes.strip().lower() == "auto"
+    found = _RANGE.fullmatch(f"1:{min(resources.allowed_cores(), _MOST_PROCESSES)}" if is_auto else processes)
     min_processes, max_processes = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
     if not 1 <= min_processes <= max_processes <= _MOST_PROCESSES:
         raise InvalidOption(
-            f"--processes must be a number from 1 to {_MOST_PROCESSES}, or the least and the most, as in 1:8; "
+            f"--processes must be auto, a number from 1 to {_MOST_PROCESSES}, or the least and the most, as in 1:8; "
             f"got {processes!r}."
         )
     limit = None if max_memory is None else _bytes_of(max_memory)
     retire_after = checks.duration("--retire-after", retire_after, zero=False)
-    return ProcessLimits(min_processes, max_processes, retire_after, limit)
+    return ProcessLimits(min_processes, max_processes, retire_after, limit, is_auto)
 
 
 def _bytes_of(text: str) -> int:

@@ -29,7 +29,6 @@ class ChildStatus(Struct, frozen=True):
     """A child's status report. It is sent for as long as Python code can run there."""
 
     jobs: int = 0
-    cpu: float = 0.0  # in cores, since the last report
     is_throttled: bool = False
     stalled_for: float = 0.0  # seconds since the worker's main loop last took a step
 

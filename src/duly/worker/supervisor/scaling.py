@@ -1,8 +1,8 @@
-"""Decides when a supervisor should have one process more, or one fewer."""
+"""Decides when a supervisor should have more processes, or fewer."""
 
 from collections.abc import Sequence
-from math import inf
-from typing import Any, Final
+from math import ceil, inf
+from typing import Any, Final, NamedTuple
 
 from duly.client.core import Core
 from duly.client.jobs.control import paused
@@ -13,14 +13,14 @@ from duly.runtime.procedures import Procedure, Request, together
 from duly.worker.claiming.lanes import UNKNOWN_TASK_LINE, parse_line
 from duly.worker.leases import runnable_versions
 from duly.worker.supervisor.process_limits import ProcessLimits
-from duly.worker.supervisor.protocol import ChildStatus
 
+TICK: Final = 0.5  # seconds between measurements of the children, with a range or a memory limit
 _MOST_LINES: Final = 1000
-_GROW_AFTER: Final = 1.0
+_CHECKS_TO_GROW: Final = 3
 _BUSY: Final = 0.75  # of a process's slots, or of the one core that its Python code can use
 _QUIET: Final = 0.6  # likewise; the gap between the two keeps a steady load from crossing both
-_LEAST_SPARE: Final = 0.1  # cores; a new process needs as much as the others use, within these bounds
-_ENOUGH_SPARE: Final = 0.5
+_LEAST_SPARE: Final = 0.1  # cores; a new process is taken to need at least this
+_SMOOTHING: Final = 0.2  # so that one brief job now and then keeps no process
 _MOST_QUIET_FACTOR: Final = 16
 
 
@@ -43,47 +43,75 @@ def backlog(core: Core, queues: Sequence[str] | None) -> Procedure[int]:
     return ready(served) - ready(in_paused) + in_lines
 
 
+class Load(NamedTuple):
+    """What a supervisor's processes are doing, all together. `cpu` is in cores."""
+
+    processes: int
+    cpu: float
+    jobs: int
+    is_throttled: bool = False
+
+
 class Scaler:
-    """Adds a process after a second of backlog, and retires one only after a long quiet time.
+    """Adds processes as soon as a backlog has lasted for a few checks, and retires them only after a long quiet time.
 
     If a process is needed again soon after one was retired, that time doubles. So a load that comes in waves does not
     start and stop processes for ever.
     """
 
     def __init__(self, limits: ProcessLimits, concurrency: int) -> None:
+        self.interval = TICK / 2 if limits.is_auto else TICK
+        """The seconds between checks. With `auto`, most of them ask nothing of the store."""
         self._limits = limits
-        self._concurrency = concurrency
+        self._slots = inf if limits.is_auto else concurrency  # with `auto`, full slots are no reason to grow
         self._quiet_factor = 1
         self._shrank_at = -inf
         self.reset()
 
     def reset(self) -> None:
-        """Start timing the backlog and the quiet time afresh."""
-        self._behind_since = self._quiet_since = inf
+        """Forget the checks so far."""
+        self._checks_behind = 0
+        self._quiet_since = inf
+        self._smoothed = self._peak = 0.0  # the processes needed in the quiet time
 
-    def decide(self, now: float, statuses: Sequence[ChildStatus], waiting: int, spare: float) -> int:
-        """Return 1 to add a process, -1 to retire one, or 0. `waiting` is the backlog, and `spare` is in cores."""
-        count, quiet_needed = len(statuses), self._limits.retire_after * self._quiet_factor
-        cpu = sum(status.cpu for status in statuses)
-        needed = max(cpu, sum(status.jobs for status in statuses) / self._concurrency)  # in processes
-        if any(status.is_throttled for status in statuses):  # more slots would undo what backpressure is doing
+    def needs_backlog(self, load: Load) -> bool:
+        """Whether the backlog and the spare CPU can affect the decision. If not, they need not be measured."""
+        is_bound = load.cpu >= _BUSY * load.processes
+        return not self._limits.is_auto or (is_bound and load.processes < self._limits.max_processes)
+
+    def decide(self, now: float, load: Load, waiting: int, spare: float) -> int:
+        """Return how many processes there should be. `waiting` is the backlog, and `spare` is in cores."""
+        count, needed = load.processes, max(load.cpu, load.jobs / self._slots)
+        if load.is_throttled:  # more slots would undo what backpressure is doing
             self.reset()
-            return 0
-        is_behind = waiting > (0 if needed >= _BUSY * count else self._concurrency * count)
-        has_cpu = spare >= min(max(cpu / count, _LEAST_SPARE), _ENOUGH_SPARE)
-        is_quiet = not is_behind and needed <= _QUIET * (count - 1)
-        self._behind_since = min(self._behind_since, now) if is_behind and has_cpu else inf
-        self._quiet_since = min(self._quiet_since, now) if is_quiet else inf
-        if count < self._limits.max_processes and now - self._behind_since >= _GROW_AFTER:
-            if now - self._shrank_at < 2 * quiet_needed:
-                self._quiet_factor = min(self._quiet_factor * 2, _MOST_QUIET_FACTOR)
-            elif self._shrank_at > -inf:
-                self._quiet_factor = 1
-            self._shrank_at = -inf
-            self.reset()
-            return 1
-        if count > self._limits.min_processes and now - self._quiet_since >= quiet_needed:
+            return count
+        if needed >= _BUSY * count or waiting > self._slots * count:
+            each = min(max(load.cpu / count, _LEAST_SPARE), 1)  # the cores that a new process would use
+            more = min(count, waiting, round(spare / each), self._limits.max_processes - count)
+            return self._when_busy(now, count, max(more, 0))
+        return self._when_quiet(now, count, needed)
+
+    def _when_busy(self, now: float, count: int, more: int) -> int:
+        checks = self._checks_behind + 1 if more else 0
+        self.reset()
+        if checks < _CHECKS_TO_GROW:
+            self._checks_behind = checks
+            return count
+        if now - self._shrank_at < 2 * self._limits.retire_after * self._quiet_factor:
+            self._quiet_factor = min(self._quiet_factor * 2, _MOST_QUIET_FACTOR)
+        elif self._shrank_at > -inf:
+            self._quiet_factor = 1
+        self._shrank_at = -inf
+        return count + more
+
+    def _when_quiet(self, now: float, count: int, needed: float) -> int:
+        self._checks_behind, self._quiet_since = 0, min(self._quiet_since, now)
+        self._smoothed += (needed - self._smoothed) * _SMOOTHING
+        self._peak = max(self._peak, self._smoothed)
+        if now - self._quiet_since < self._limits.retire_after * self._quiet_factor:
+            return count
+        enough = max(ceil(max(self._peak, needed) / _QUIET), self._limits.min_processes)
+        self.reset()
+        if enough < count:
             self._shrank_at = now
-            self.reset()
-            return -1
-        return 0
+        return min(enough, count)

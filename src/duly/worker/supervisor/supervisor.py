@@ -20,19 +20,20 @@ from duly.worker.supervisor.child_process import ChildProcess
 from duly.worker.supervisor.held_gil import KillReason
 from duly.worker.supervisor.process_limits import MemoryLimit, ProcessLimits, in_megabytes
 from duly.worker.supervisor.protocol import TIME_TO_EXIT, ChildConfig
-from duly.worker.supervisor.scaling import Scaler, backlog
+from duly.worker.supervisor.resources import CpuMeter
+from duly.worker.supervisor.scaling import TICK, Load, Scaler, backlog
 
-TICK: Final = 0.5  # seconds between measurements of the children, with scaling or a memory limit
 _ONE: Final = ProcessLimits()
 _SHORTEST_LIFE: Final = 0.2  # a child that ends sooner is restarted after a growing pause
 _LONGEST_PAUSE: Final = 10.0
+_PAUSE_AFTER_FAILED_GROWTH: Final = 60.0
 
 
 class Supervisor:
     """Runs workers as child processes, and replaces any that crashes, gets stuck or outgrows its memory limit.
 
-    Each child is watched by a thread of its own. With a range of processes, another thread scales their number. The
-    thread that calls `run` only passes on requests to stop or suspend.
+    Each child is watched by a thread of its own. If their number may vary, another thread scales it. The thread
+    that calls `run` only passes on requests to stop or suspend.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Supervisor:
         self._stopping = threading.Event()
         self._deadline: float | None = None
         self._has_worked = False  # until some child has loaded the app, a child's failure ends the supervisor
+        self._grow_at = 0.0
         self._must_suspend = False
         self._failure: DulyError | None = None
 
@@ -103,13 +105,16 @@ class Supervisor:
             for child in self._children:
                 child.resume()
 
-    def _add_child(self, predecessor: ChildProcess | None = None) -> None:
-        """Start a thread that keeps one more child running. `predecessor` is retired once that child has loaded."""
+    def _add_child(self, predecessor: ChildProcess | None = None, is_trial: bool = False) -> None:
+        """Start a thread that keeps one more child running. `predecessor` is retired once that child has loaded.
+
+        With `is_trial`, the thread gives up if the child cannot load. The app may not work in two processes.
+        """
         with self._lock:
             self._child_threads += 1
-        start_thread("minder", lambda: self._keep_one_running(predecessor))
+        start_thread("minder", lambda: self._keep_one_running(predecessor, is_trial))
 
-    def _keep_one_running(self, predecessor: ChildProcess | None) -> None:
+    def _keep_one_running(self, predecessor: ChildProcess | None, is_trial: bool) -> None:
         pause = 0.0
         try:
             while not self._stopping.wait(pause) and (child := self._spawn()):
@@ -126,6 +131,10 @@ class Supervisor:
                     return
                 if not self._has_worked:
                     raise DulyError(f"a worker process could not start (exit code {code}); its error is above.")
+                if is_trial := is_trial and not child.has_loaded:
+                    self._grow_at = monotonic() + _PAUSE_AFTER_FAILED_GROWTH
+                    log.error("an added process could not start. If the app allows only one, use --processes 1")
+                    return
                 log.error("worker %s ended with exit code %d; starting another", child.info.id, code)
                 healthy = child.has_loaded and monotonic() - child.began > _SHORTEST_LIFE
                 pause = 0.0 if healthy else min(pause * 2 or 0.05, _LONGEST_PAUSE)
@@ -157,7 +166,7 @@ class Supervisor:
 
     def _config_for(self, child: ChildProcess) -> ChildConfig:
         core, limits = self._core, self._limits
-        is_measured = limits.can_scale or limits.max_memory
+        is_measured = (limits.can_scale and not limits.is_auto) or limits.max_memory
         return ChildConfig(
             target=self._target,
             modules=list(dict.fromkeys(module_name(task.function) for task in core.tasks.values())),
@@ -183,7 +192,7 @@ class Supervisor:
                 predecessor = None
             if "retiring" in child.notices:
                 self._replace(child)
-            elif self._memory_limit and child.status:
+            elif self._memory_limit and child.has_loaded:
                 self._check_memory(child, self._memory_limit)
             if monotonic() >= renew_at:
                 renew_child_lease(self._core, child)
@@ -214,40 +223,55 @@ class Supervisor:
         self._core.events.emit("worker.outgrown", worker=child.info.id, memory=size, limit=memory_limit.limit)
 
     def _scale(self) -> None:
-        from duly.worker.supervisor.cpu import CpuMeter  # it loads psutil, which is slow
-
         scaler, cpu = Scaler(self._limits, self._settings.concurrency), CpuMeter()
-        while not self._stopping.wait(TICK):
-            try:
-                waiting = self._core.client.run(backlog(self._core, self._settings.queues))
-            except StoreError:  # the children report outages
+        while not self._stopping.wait(scaler.interval):
+            if not (children := self._steady_children()):
                 scaler.reset()
                 continue
-            if resized := self._resize(scaler, waiting, cpu.spare()):
-                self._core.events.emit("worker.scaled", processes=resized[1], previous=resized[0], backlog=waiting)
+            load, waiting, spare = _load_of(children), 0, 0.0
+            if scaler.needs_backlog(load):
+                try:
+                    waiting, spare = self._core.client.run(backlog(self._core, self._settings.queues)), cpu.spare()
+                except StoreError:  # the children report outages
+                    scaler.reset()
+                    continue
+            wanted = scaler.decide(monotonic(), load, waiting, spare)
+            if wanted != len(children) and (count := self._resize(children, wanted, waiting)) != len(children):
+                self._core.events.emit("worker.scaled", processes=count, previous=len(children), backlog=waiting)
 
-    def _resize(self, scaler: Scaler, waiting: int, spare: float) -> tuple[int, int] | None:
-        """Add or retire a child if the scaler says so. Return the number of processes before and after, or None."""
+    def _steady_children(self) -> list[ChildProcess]:
+        """Return the children that are not leaving, or none at all while one is starting or has just ended."""
         with self._lock:
-            statuses = {child: child.status for child in self._children if child.status and not child.is_leaving}
-            staying = sum(not child.is_leaving for child in self._children)
-            is_starting_or_ending = len(statuses) < staying or len(self._children) < self._child_threads
-            if is_starting_or_ending or not statuses:
-                scaler.reset()
-                return None
-            change = scaler.decide(monotonic(), list(statuses.values()), waiting, spare)
-            idlest = min(statuses, key=lambda child: (statuses[child].jobs, child.began))
-            if change > 0 and self._deadline is None:
-                log.info("%d jobs are waiting; going up to %d processes", waiting, staying + 1)
+            staying = [child for child in self._children if not child.is_leaving]
+            is_steady = len(self._children) == self._child_threads and all(child.has_loaded for child in staying)
+            return staying if is_steady else []
+
+    def _resize(self, children: list[ChildProcess], wanted: int, waiting: int) -> int:
+        """Add or retire children until there are `wanted`, as far as that is possible. Return how many there are."""
+        count = len(children)
+        if wanted > count and self._limits.is_auto:
+            wanted = max(count, min(wanted, self._limits.fitting([child.info.pid for child in children])))
+        with self._lock:
+            if self._deadline is not None or set(children) != set(self._steady_children()):
+                return count
+            if wanted > count and monotonic() >= self._grow_at:
+                log.info("%d jobs are waiting; going up to %d processes", waiting, wanted)
                 self._has_worked = True
-                self._add_child()
-            elif change < 0 and self._may_retire(idlest):
-                log.info("retiring worker %s; going down to %d processes", idlest.info.id, staying - 1)
-                idlest.is_leaving = True
-                idlest.retire()
-            else:
-                return None
-            return staying, staying + change
+                for _ in range(wanted - count):
+                    self._add_child(is_trial=True)
+                return wanted
+            for child in sorted(children, key=lambda child: (child.status.jobs, child.began)):
+                if count > wanted and self._may_retire(child):
+                    count -= 1
+                    log.info("retiring worker %s; going down to %d processes", child.info.id, count)
+                    child.is_leaving = True
+                    child.retire()
+            return count
+
+
+def _load_of(children: list[ChildProcess]) -> Load:
+    cpu, jobs = sum(child.cpu_use() for child in children), sum(child.status.jobs for child in children)
+    return Load(len(children), cpu, jobs, any(child.status.is_throttled for child in children))
 
 
 def _as_failure(error: BaseException) -> DulyError:
