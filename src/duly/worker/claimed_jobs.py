@@ -91,12 +91,13 @@ class ClaimedJobs:
         """Whether every run that is not overdue waits for another job's result."""
         return all(run.overdue or run in self.awaiting_results for run in self.runs.values())
 
-    def may_start(self, run: Run, now: int) -> bool:
-        """Return whether the handler of `run` may start now. Any thread may call this."""
-        return not self.is_stopping and self.is_lease_valid(run, now)
+    def may_start(self, run: Run, now: int, even_if_stopping: bool = False) -> bool:
+        """Return whether the handler of `run` may start now. Any thread may call this.
 
-    def is_lease_valid(self, run: Run, now: int) -> bool:
-        """Return whether the lease has held ever since `run` was claimed, so that no other worker can have its job."""
+        The lease must have held ever since `run` was claimed, so that no other worker can have its job.
+        """
+        if self.is_stopping and not even_if_stopping:
+            return False
         return now <= self.leased_until and run.claimed_at > self.lapsed_at
 
     def take_finished(self) -> list[Run]:

@@ -51,6 +51,7 @@ class Run(RunState, kw_only=True):
 
     # Written by the handler's thread, or by threads that the handler has started.
     arguments: dict[str, Any] = None  # type: ignore[assignment]  # set before any handler can look
+    is_timed: bool = False  # the watchdog has been given its timeout
     completed: bool = False  # by `complete()`, inside a transaction that may yet roll back
     end_span: Callable[[], None] | None = None
     programs: "Programs | None" = None

@@ -43,8 +43,10 @@ def enqueue(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
 
 def store_jobs(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
     """Run the whole pipeline, and return a handle for each call. All the calls have the same transaction."""
-    jobs = yield from prepare_jobs(core, calls)
-    accepted = [each for each in jobs if not each.vetoed]
+    jobs = accepted = build_jobs(core, calls)
+    if planned := core.hooks.jobs_to_plan(jobs):
+        yield from plan_jobs(core, planned)
+        accepted = [each for each in jobs if not each.vetoed]
     if core.hooks.admit:
         yield from admit_jobs(core, accepted)
     is_spooled = False
@@ -52,37 +54,16 @@ def store_jobs(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]
         is_spooled = not (yield from core.ports.offline.commit(accepted))
     elif accepted:
         yield from commit_jobs(core, accepted)
-    for each in accepted:
-        if each.plan and each.plan.afterwards and each.created:
-            yield from run_after_hooks(core, each.plan)
-        if core.events.observed and each.created:
-            event = "offline.buffered" if is_spooled else "job.enqueued"
-            yield from core.events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue)
+    if planned or core.events.observed:
+        yield from _announce(core, accepted, "offline.buffered" if is_spooled else "job.enqueued")
     if is_spooled:
         return [_spooled_handle(core, each) for each in jobs]
     return [Handle(each.id, core, each.call.definition, each.created, each.vetoed) for each in jobs]
 
 
-def prepare_jobs(core: Core, calls: Sequence[Call[Any]], plan_all: bool = False) -> Procedure[list[PendingJob]]:
-    """Build and plan a job for each call. A job that meets no hook gets no plan, unless `plan_all`."""
-    hooks, around_plan = core.hooks, core.ports.around_plan
-    jobs = []
-    options = needs_plan = shortcut = None
-    for call in calls:
-        if call.options is not options:  # the calls of a bulk enqueue mostly share their options
-            options = call.options
-            needs_plan = plan_all or hooks.may_plan(options)
-            shortcut = hooks.shortcut_for(options) if needs_plan and not (plan_all or around_plan) else None
-        job = build_job(core, call)
-        if not needs_plan:
-            jobs.append(PendingJob(job.id, call, job, job))
-        elif shortcut and (change := shortcut(call, job)):
-            jobs.append(PendingJob(job.id, call, job, change))
-        else:
-            plan = (yield from around_plan(call, job)) if around_plan else plan_job(core, call, job)
-            change = () if plan.vetoed else plan.change()
-            jobs.append(PendingJob(plan.job.id, call, plan.job, change, plan, not plan.vetoed, plan.vetoed))
-    return jobs
+def build_jobs(core: Core, calls: Sequence[Call[Any]]) -> list[PendingJob]:
+    """Make a job of each call, as it is stored if it meets no hook."""
+    return [PendingJob((job := build_job(core, call)).id, call, job, job) for call in calls]
 
 
 def build_job(core: Core, call: Call[Any]) -> Insert:
@@ -97,6 +78,21 @@ def build_job(core: Core, call: Call[Any]) -> Insert:
     if due:
         job.state, job.place = "scheduled", ""
     return job
+
+
+def plan_jobs(core: Core, jobs: list[PendingJob], with_shortcuts: bool = True) -> Procedure[None]:
+    """Let the enqueue hooks edit or veto each job. One that takes a shortcut gets its change, but no plan."""
+    around_plan, options, shortcut = core.ports.around_plan, None, None
+    for each in jobs:
+        call, job = each.call, each.job
+        if call.options is not options and with_shortcuts and not around_plan:  # in bulk, calls mostly share them
+            options, shortcut = call.options, core.hooks.shortcut_for(call.options)
+        if shortcut and (change := shortcut(call, job)):
+            each.change = change
+            continue
+        plan = each.plan = (yield from around_plan(call, job)) if around_plan else plan_job(core, call, job)
+        each.id, each.job, each.vetoed, each.created = plan.job.id, plan.job, plan.vetoed, not plan.vetoed
+        each.change = () if plan.vetoed else plan.change()
 
 
 def plan_job(core: Core, call: Call[Any], job: Insert) -> EnqueuePlan:
@@ -138,6 +134,14 @@ def _fall_back(core: Core, pending: PendingJob, refusal: Refusal) -> Procedure[N
         raise StoreError(f"job {pending.id} was not stored, because a write that a hook added was refused.")
     id = yield from fallback(refusal)
     pending.id, pending.created = id, id == pending.id
+
+
+def _announce(core: Core, jobs: list[PendingJob], event: str) -> Procedure[None]:
+    for each in jobs:
+        if each.plan and each.plan.afterwards and each.created:
+            yield from run_after_hooks(core, each.plan)
+        if core.events.observed and each.created:
+            yield from core.events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue)
 
 
 def run_after_hooks(core: Core, plan: EnqueuePlan) -> Procedure[None]:

@@ -126,9 +126,11 @@ class Hooks:
         """Add a move hook for every job of these queues. A queue has one such hook, which runs after every stage."""
         self.by_queue |= dict.fromkeys(queues, hook)
 
-    def may_plan(self, options: Options) -> bool:
-        """Return False if a new job with these options surely meets no hook."""
-        return self.plans_every_enqueue or bool(options.extra or (options.tenant and self.plans_tenants))
+    def jobs_to_plan(self, jobs: list[PendingJob]) -> list[PendingJob]:
+        """Leave out the new jobs that surely meet no hook."""
+        if self.plans_every_enqueue:
+            return jobs
+        return [each for each in jobs if each.call.options.extra or (self.plans_tenants and each.job.tenant)]
 
     def for_enqueue(self, options: Options) -> list[EnqueueHook]:
         given = (*options.extra, "tenant") if options.tenant else tuple(options.extra)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from django.db.backends.base.base import BaseDatabaseWrapper
 from msgspec.structs import replace
 
-from duly.client.enqueue.pipeline import admit_jobs, prepare_jobs, store_jobs
+from duly.client.enqueue.pipeline import admit_jobs, build_jobs, plan_jobs, store_jobs
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call
 from duly.contrib.django.core import ProjectCore
@@ -87,7 +87,8 @@ def _plan_jobs(core: ProjectCore, calls: Sequence[Call[R]]) -> Procedure[tuple[l
     Jobs are planned at the call, where hooks see the caller's context and can still refuse.
     """
     context, handles, pending = copy_context(), list[Handle[R]](), list[PendingEntry]()
-    jobs = yield from prepare_jobs(core, calls, plan_all=True)
+    jobs = build_jobs(core, calls)
+    yield from plan_jobs(core, jobs, with_shortcuts=False)
     for each in jobs:
         handle: OutboxHandle[R] = OutboxHandle(each.id, core, each.call.definition, each.created, each.vetoed)
         handles.append(handle)

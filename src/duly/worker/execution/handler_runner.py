@@ -90,7 +90,7 @@ class HandlerRunner(ForkAware):
                     handler = self._through_middleware(run)
                 else:
                     handler = run.definition.signature.call(run.arguments)
-                value = await (timeout_table.table.follow(run, handler) if run.timeout > 0 else handler)
+                value = await (timeout_table.table.follow(run, handler) if run.is_timed else handler)
         except BaseException as raised:
             error = raised
         run.runner = None
@@ -128,6 +128,7 @@ class HandlerRunner(ForkAware):
             self._report_end(run)
             return False
         if (timeout := run.notes.timeout or definition.timeout) > 0:
+            run.is_timed = True
             self._watchdog.watch(run, timeout)
         if self._core.events.observed:
             self._claimed_jobs.reporter.emit_for_job("job.started", run.row, attempt=run.attempt)
@@ -138,7 +139,7 @@ class HandlerRunner(ForkAware):
         if self._is_fork:
             end_fork(error)
         run.ended = self._clock()
-        if run.notes.timeout or run.definition.timeout:
+        if run.is_timed:
             self._watchdog.forget(run)
         if run.stop is not None and (error is not None or run.definition.is_async):
             run.may_know_of_stop = True
@@ -185,7 +186,7 @@ class HandlerRunner(ForkAware):
         async def handler() -> Any:
             """Check the lease, which may have lapsed during middleware. A worker that is only stopping goes on."""
             nonlocal has_begun
-            if not has_begun and not self._claimed_jobs.is_lease_valid(run, self._clock()):
+            if not has_begun and not self._claimed_jobs.may_start(run, self._clock(), even_if_stopping=True):
                 run.stop = run.stop or "shutdown"
                 raise Interrupted
             has_begun = True
