@@ -5,7 +5,10 @@ job's columns of the right types.
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, Final, get_args
 
 from msgspec import Struct
@@ -30,7 +33,8 @@ _CLAIMED_BEFORE: Final = -10
 _CUT: Final = -11
 _LEFT_OUT: Final = -12
 
-_FIGURES: Final = struct.Struct(">iqqii")  # position in the claim, rank, due, and the sizes of the notes and the body
+_BYTES_OF_FIGURES: Final = 24  # for each claimed job
+_in_order: Final = attrgetter("rank", "id")
 
 
 class Unpacked(Struct, gc=False):
@@ -49,13 +53,12 @@ class Unpacked(Struct, gc=False):
 def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
     reply = Reply(0, reads=[[] for _ in exchange.reads])
     answer, jobs_remain = Unpacked(reply), False
-    claimed: dict[int, Row] = {}
+    claimed: dict[int, list[Row]] = defaultdict(list)  # by the index of their lane
     inboxes: dict[str, Inbox] = {}
     for row in rows:
         id, queue, _, _, _, rank, due, stamp, _, _, _, body, part, change, write = row
         if part == _CLAIMED:
-            rank = _unpack_claimed(row, exchange, claimed)
-            answer.last_ranks[change] = max(rank, answer.last_ranks.get(change, rank))
+            claimed[change] += _claimed_jobs(row, exchange)
         elif part == _SUMMARY:
             reply.now, reply.pruned = stamp, rank or 0
             reply.next_due = NEVER if due is None else min(due, NEVER)
@@ -85,30 +88,31 @@ def unpack(rows: Iterable[tuple[Any, ...]], exchange: Exchange) -> Unpacked:
             reply.refusals[change] = Refusal(write, job=_job(row))
         elif part == _REFUSED_BY_RECORD:
             reply.refusals[change] = Refusal(write, record=_record(row))
-    if claimed:
-        reply.jobs = [claimed[position] for position in sorted(claimed)]
+    for lane, jobs in sorted(claimed.items()):
+        jobs.sort(key=_in_order)
+        reply.jobs += jobs
+        answer.last_ranks[lane] = jobs[-1].rank
     reply.keepers += inboxes.values()
     if jobs_remain:
         reply.next_due = min(reply.next_due, reply.now)
     return answer
 
 
-def _unpack_claimed(row: tuple[Any, ...], exchange: Exchange, claimed: dict[int, Row]) -> int:
-    """Add a group of claimed jobs to `claimed`, by their position in the claim. Return the rank of the last."""
+def _claimed_jobs(row: tuple[Any, ...], exchange: Exchange) -> Iterable[Row]:
+    """Unpack a group of claimed jobs.
+
+    `figures` has their ranks, then their due times, and then pairs of sizes. `blob` has their notes, and then bodies.
+    """
     assert exchange.claim is not None
-    worker_id, stamp = exchange.claim.worker_id, exchange.stamp + 1
     ids, queue, task, _, _, _, _, _, labels, tenants, figures, blob, *_ = row
-    end = rank = 0
-    for id, label, tenant, (position, rank, due, notes_size, body_size) in zip(
-        ids.split("\t"), labels.split("\t"), tenants.split("\t"), _FIGURES.iter_unpack(figures), strict=True
-    ):
-        middle = end + notes_size
-        notes = blob[end:middle]
-        end = middle + body_size
-        claimed[position] = Row(
-            id, queue, task, "running", worker_id, rank, due, stamp, label, tenant, notes, blob[middle:end]
-        )
-    return rank
+    count, end = len(figures) // _BYTES_OF_FIGURES, 0
+    numbers = struct.unpack(f">{2 * count}q{2 * count}i", figures)
+    ranks, dues, sizes = numbers[:count], numbers[count : 2 * count], numbers[2 * count :]
+    notes = [blob[end : (end := end + size)] if size else b"" for size in sizes[::2]]
+    bodies = [blob[end : (end := end + size)] for size in sizes[1::2]]
+    names = map(repeat, (queue, task, "running", exchange.claim.worker_id))
+    tags = labels.split("\t"), tenants.split("\t")
+    return map(Row, ids.split("\t"), *names, ranks, dues, repeat(exchange.stamp + 1), *tags, notes, bodies)
 
 
 def _record(row: tuple[Any, ...]) -> Record:

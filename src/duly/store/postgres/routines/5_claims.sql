@@ -38,6 +38,9 @@ declare
     states $ns.state[];
     places text[];
     heads bigint[];
+    seats jsonb;
+    picked record;
+    addresses tid[];
     summary $ns.reply;
 begin
     select array_agg(number - 1), array_agg(state), array_agg(place), array_agg(head)
@@ -57,42 +60,48 @@ begin
     summary.rank := 0;
 
     if numbers is not null then
-        return query
-        with picked as (
-            select l.number, l.state, j.ctid as address, row_number() over so_far as seat,
-                sum(j.size) over so_far - j.size as bytes_before
-            from unnest(numbers[:wanted], states[:wanted], places[:wanted], heads[:wanted])
-                l (number, state, place, head),
-            lateral (
-                select ctid, octet_length(notes) + octet_length(body) as size from $ns.jobs
-                where state = l.state and place = l.place and pos >= l.head
-                order by pos, id collate "POSIX"
-                limit (wanted - 1) / least(wanted, cardinality(numbers)) + 1 for update skip locked
-            ) j
-            window so_far as (rows unbounded preceding)
-            limit wanted
-        ), claimed as (
-            update $ns.jobs j set state = 'running', place = holder, stamp = new_stamp, seat = picked.seat
-            from picked where j.ctid = picked.address and picked.bytes_before < budget
-            returning j.id, j.queue, j.task, j.rank, j.due, j.label, j.tenant, j.notes, j.body, j.seat,
-                picked.number, picked.state as was
-        ), groups as (
-            select count(*) as jobs, number, was, queue, task,
-                string_agg(id, E'\t') as ids, string_agg(label, E'\t') as labels, string_agg(tenant, E'\t') as tenants,
-                string_agg(
-                    int4send(seat) || int8send(rank) || int8send(due)
-                        || int4send(length(notes)) || int4send(length(body)),
-                    ''
-                ) as figures,
-                string_agg(notes || body, '') as bytes
-            from claimed group by number, was, queue, task
-        ), tallied as (
-            insert into $ns.tallies
-            select -jobs, was, queue, task from groups union all select jobs, 'running', queue, task from groups
-        )
-        select ids, queue, task, null, null, null::bigint, null::bigint, null::bigint, labels, tenants, figures, bytes,
-            -1, number, null::integer
-        from groups;
+        -- The jobs are read as they are locked, and updated afterwards: to join the update to them would cost more.
+        for picked in
+            with locked as (
+                select l.number, l.state as was, j.*, sum(j.size) over (rows unbounded preceding) - j.size as bytes_before
+                from unnest(numbers[:wanted], states[:wanted], places[:wanted], heads[:wanted])
+                    l (number, state, place, head),
+                lateral (
+                    select ctid as address, id, queue, task, label, tenant, rank, due, notes, body,
+                        length(notes) + length(body) as size
+                    from $ns.jobs where state = l.state and place = l.place and pos >= l.head
+                    order by pos, id collate "POSIX"
+                    limit (wanted - 1) / least(wanted, cardinality(numbers)) + 1 for update skip locked
+                ) j
+                limit wanted
+            ), groups as (
+                select count(*) as jobs, number, was, queue, task, array_agg(address) as addresses,
+                    string_agg(id, E'\t') as ids, string_agg(label, E'\t') as labels, string_agg(tenant, E'\t') as tenants,
+                    string_agg(int8send(rank), '') || string_agg(int8send(due), '')
+                        || string_agg(int8send(length(notes)::bigint << 32 | length(body)), '') as figures,
+                    string_agg(notes, '') || string_agg(body, '') as bytes
+                from locked where bytes_before < budget group by number, was, queue, task
+            ), tallied as (
+                insert into $ns.tallies
+                select -jobs, was, queue, task from groups union all select jobs, 'running', queue, task from groups
+            )
+            table groups
+        loop
+            addresses := addresses || picked.addresses;
+            return next (
+                picked.ids, picked.queue, picked.task, null, null, null, null, null, picked.labels, picked.tenants,
+                picked.figures, picked.bytes, -1, picked.number, null
+            )::$ns.reply;
+        end loop;
+
+        -- A job's seat is the number of its lane, by which a resent claim is put in the same order.
+        if cardinality(numbers) > 1 then
+            select jsonb_object_agg(state::text || place, number) into seats
+            from unnest(numbers, states, places) l (number, state, place);
+        end if;
+        update $ns.jobs set state = 'running', place = holder, stamp = new_stamp,
+            seat = case when seats is not null then (seats ->> (state::text || place))::integer end
+        where ctid = any(addresses);
 
         -- From the tail, so as not to walk over the jobs just claimed.
         select count(*) into summary.rank from unnest(states, places, heads) l (state, place, head)
@@ -113,7 +122,7 @@ returns setof $ns.reply language sql stable as $$
     from (
         select *, coalesce(sum(octet_length(notes) + octet_length(body)) over earlier, 0) < budget as fits
         from $ns.jobs where state = 'running' and place = holder and stamp = claim_stamp
-        window earlier as (order by seat rows between unbounded preceding and 1 preceding)
+        window earlier as (order by seat, rank, id rows between unbounded preceding and 1 preceding)
     ) j
-    order by seat
+    order by seat, rank, id
 $$;
