@@ -20,11 +20,13 @@ def table(heading, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
-def save(name, text, page=RESULTS):
-    """Replace what stands between `<!-- figures: NAME -->` and the next `<!-- end -->`."""
+def save(name, text):
+    """Replace what stands between `<!-- figures: NAME -->` and the next `<!-- end -->`, in the page that has it."""
     opening = f"<!-- figures: {name} -->"
     place = re.compile(f"{re.escape(opening)}.*?<!-- end -->", re.DOTALL)
-    saved, found = place.subn(lambda _: f"{opening}\n\n{text}\n\n<!-- end -->", page.read_text())
-    if not found:
-        raise SystemExit(f"{page} has no place for these figures. Add the lines {opening} and <!-- end -->.")
-    page.write_text(saved)
+    for page in (COMPARISON, RESULTS):
+        saved, found = place.subn(lambda _: f"{opening}\n\n{text}\n\n<!-- end -->", page.read_text())
+        if found:
+            page.write_text(saved)
+            return
+    raise SystemExit(f"no page has a place for these figures. Add the lines {opening} and <!-- end --> to {RESULTS}.")

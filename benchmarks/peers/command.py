@@ -12,7 +12,7 @@ from peers.install import Unavailable, command_for
 from peers.report import comparison, entries_table, machine
 from peers.trials import Failed, Trial, emptied
 from stores import store
-from tables import COMPARISON, DOCS, save
+from tables import DOCS, save
 
 
 def declare(parser):
@@ -63,7 +63,7 @@ def run(options):
     text = f"{comparison(results['figures'])}\n\n{how} on {results['machine']}."
     print(text)
     if options.save and not failures:
-        save("peers", text, COMPARISON)
+        save("peers", text)
         save("entries", entries_table())
         (DOCS / "speed.svg").write_text(draw(results))
     return bool(failures)

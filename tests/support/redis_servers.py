@@ -11,6 +11,7 @@ from support.waiting import wait_until
 
 # Redis otherwise waits for more replicas before it syncs one, and for replicas and their first AOF before it stops.
 NO_DELAYS = ("--repl-diskless-sync-delay", 0, "--shutdown-on-sigterm", "now", "force")
+_SLOTS = 2**14
 
 
 def ask(server, *command, password=None):
@@ -73,20 +74,21 @@ class Sentinel(RedisServer):
 class Cluster:
     """A Redis Cluster of three primaries. `owner` has the slot of `key`; `replica`, if asked for, follows it."""
 
-    def __init__(self, key, replica=False):
+    def __init__(self, key, *options, replica=False):
         self._key = key
+        self._options = options
         self._size = 4 if replica else 3
 
     def __enter__(self):
         with ExitStack() as stack:
             buses = [stack.enter_context(reserve_port()).getsockname()[1] for _ in range(self._size)]
-            options = (*NO_DELAYS, "--cluster-enabled", "yes", "--cluster-node-timeout", 1000)
+            options = (*NO_DELAYS, "--cluster-enabled", "yes", "--cluster-node-timeout", 1000, *self._options)
             self.nodes = [stack.enter_context(RedisServer(*options, "--cluster-port", bus)) for bus in buses]
+            self.slot = ask(self.nodes[0], "CLUSTER", "KEYSLOT", self._key)
+            thirds = [range(n * _SLOTS // 3, (n + 1) * _SLOTS // 3) for n in range(3)]
             self.owner, self.other, self.third, *replicas = self.nodes
-            self.slot = ask(self.owner, "CLUSTER", "KEYSLOT", self._key)
-            spare = [slot for slot in range(2**14) if slot != self.slot]
-            for node, slots in zip(self.nodes, ([self.slot, *spare[:100]], spare[100:200], spare[200:]), strict=False):
-                ask(node, "CLUSTER", "ADDSLOTS", *slots)
+            for node, slots in zip(self.nodes, sorted(thirds, key=lambda slots: self.slot not in slots), strict=False):
+                ask(node, "CLUSTER", "ADDSLOTSRANGE", slots[0], slots[-1])
             for number, (node, bus) in enumerate(zip(self.nodes, buses, strict=True)):
                 ask(node, "CLUSTER", "SET-CONFIG-EPOCH", number + 1)
                 for earlier in self.nodes[:number]:
