@@ -5,11 +5,13 @@ import os
 import random
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import psutil
 import pytest
 
+from duly.model.errors import StoreUnavailable
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Add, Put
 from duly.store.contract import Claim, Exchange, Lane
@@ -94,6 +96,26 @@ def test_a_new_writer_answers_a_resend_as_the_old_one_did(app, url, namespace):
     assert [job.id for job in first.jobs] == [handle.id]
     assert (second.jobs, second.refusals, second.reads) == (first.jobs, first.refusals, first.reads)
     assert (list(second.refusals), second.reads[0][0].count) == ([1], 1)
+
+
+@pytest.mark.parametrize("kills", [0, 3])
+def test_threads_that_share_a_writer_each_get_their_own_replies(url, namespace, kills):
+    def count(key):
+        for sequence in range(1, 21):
+            large = Put(f"{key} large", key.encode() * 400_000)  # more than the socket holds, in both directions
+            exchange = Exchange(key, sequence, 2 * sequence + 1, [Add(key, 1), large], [RecordsByKey([key, large.key])])
+            reply = None
+            while reply is None:
+                with suppress(StoreUnavailable):
+                    reply = writer.exchange(exchange)
+            assert {each.key: each.count for each in reply.reads[0]} == {key: sequence, large.key: 0}
+            if key == "a" and sequence % 5 == 0 and sequence <= 5 * kills:
+                for process in writers_of(os.getpid()):
+                    process.kill()
+
+    writer = WriterProcess((url.removeprefix("sqlite:///"), namespace, "normal"))
+    with closing(writer), ThreadPoolExecutor(3) as threads:
+        list(threads.map(count, "abc"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -54,20 +54,26 @@ class WriterProcess(Connection):
             return self._has_answered
 
     def exchange(self, exchange: Exchange) -> Reply:
-        with self._lock:
-            while not self.is_ready(may_start=True):
-                if self.is_unusable:
-                    self.is_unusable = False  # only a writer process can answer a resend, so it is tried again
-                    raise StoreUnavailable("the process that writes to SQLite for this worker cannot be started.")
-                time.sleep(0.005)
-            assert self._child is not None
+        """Send an exchange and wait for its reply. Other threads may send theirs meanwhile, to keep the writer busy."""
+        # This process's clock counts, in case a test has patched it.
+        exchange = replace(exchange, changes=packed(exchange.changes, Move), now=exchange.now or system_clock())
+        channel = None
+        earlier = unanswered = threading.RLock()
+        with unanswered:
             try:
-                # This process's clock counts, in case a test has patched it.
-                now = exchange.now or system_clock()
-                send(self._child[1], replace(exchange, changes=packed(exchange.changes, Move), now=now))
-                answer: Reply | Exception = receive(self._child[1])
+                with self._lock:
+                    channel = self._ready_channel()
+                    earlier, self._unanswered = self._unanswered, unanswered
+                    send(channel, exchange)
+                with earlier:  # replies come in order
+                    answer: Reply | Exception = receive(channel)
             except BaseException as error:
-                self.close()
+                if channel:
+                    with suppress(OSError):
+                        channel.shutdown(socket.SHUT_RDWR)  # no other thread waits on it any longer
+                    with earlier, self._lock:
+                        if self._child and self._child[1] is channel:
+                            self.close()
                 if isinstance(error, OSError | EOFError):
                     raise StoreUnavailable("the process that writes to SQLite for this worker has ended.") from None
                 raise
@@ -94,6 +100,15 @@ class WriterProcess(Connection):
             self._child[0].returncode = 0
             self._child[1].close()
 
+    def _ready_channel(self) -> socket.socket:
+        while not self.is_ready(may_start=True):
+            if self.is_unusable:
+                self.is_unusable = False  # only a writer process can answer a resend, so it is tried again
+                raise StoreUnavailable("the process that writes to SQLite for this worker cannot be started.")
+            time.sleep(0.005)
+        assert self._child is not None
+        return self._child[1]
+
     def _start(self) -> None:
         ours, theirs = map(for_any_thread, socket.socketpair())
         ours.setblocking(False)
@@ -110,6 +125,7 @@ class WriterProcess(Connection):
                 ours.close()
                 raise
         self._child, self._start_by = (process, ours), time.monotonic() + _TIME_TO_START
+        self._unanswered = threading.RLock()  # held by the last thread to send to this process, until it has its reply
 
     def _poll_for_ready(self, channel: socket.socket) -> None:
         with suppress(BlockingIOError):
