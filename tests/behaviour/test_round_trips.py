@@ -3,7 +3,7 @@
 import enum
 import threading
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import cached_property
@@ -216,6 +216,41 @@ class Slot(NamedTuple):
     length: timedelta = timedelta(hours=1)
 
 
+class Item(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+    unit_price: Decimal
+    weight: float = 0
+    sent: datetime | None = None
+    parts: "dict[str, list[Item]]" = {}
+
+
+class Counted(BaseModel):
+    count: int = Field(gt=0)
+
+
+class Doubled(BaseModel):
+    count: Annotated[int, pydantic.AfterValidator(lambda count: 2 * count)]
+
+
+class Shouted(BaseModel):
+    model_config = ConfigDict(str_to_upper=True)
+
+    text: str
+
+
+class Incremented(BaseModel):
+    count: int
+
+    def __init__(self, count):
+        super().__init__(count=count + 1)
+
+
+def item(**fields):
+    """An `Item` in which every field is set."""
+    return Item(**{"unit_price": 1, "weight": 1.0, "sent": None, "parts": {}} | fields)
+
+
 def having(instance, **attributes):
     for name, value in attributes.items():
         setattr(instance, name, value)
@@ -264,6 +299,15 @@ CASES = {
     "model serializer": (Flattened, Flattened(a=1)),
     "generic model": (Envelope[Line], Envelope[Line](body=Line(Decimal(1), EVE))),
     "root model": (Patches, Patches([Patch(name="Ada")])),
+    "nested fields set": (Item, item(parts={"a": [item(), Item(unit_price=1, weight=2)], "b": []})),
+    "nested zone": (Item, item(parts={"a": [item(sent=EVE)]})),
+    "nested attribute": (Item, item(parts={"a": [having(item(), _seen=True)]})),
+    "model's int for a float": (list[Item], [Item(unit_price=1), having(item(), weight=2)]),
+    "model's infinite decimal": (Item, having(item(), unit_price=Decimal("Infinity"))),
+    "broken constraint": (list[Counted], [Counted(count=1), having(Counted(count=1), count=0)]),
+    "validator": (Box[Doubled], Box(Doubled(count=1))),
+    "validating config": (Shouted, having(Shouted(text="a"), text="quiet")),
+    "model's constructor": (Incremented, Incremented(1)),
     "lone secret": (SecretStr | None, SecretStr("hunter2")),
     "not compared": (Line, Line(Decimal("1.50"), EVE, extra={"a": (1,)})),
     "assigned attribute": (Line, having(Line(Decimal(1)), seen={ID})),
@@ -411,3 +455,56 @@ def test_any_unannotated_value_arrives_as_it_was_sent(round_trip, value):
 @given(records)
 def test_any_record_arrives_as_it_was_sent(round_trip, value):
     assert comparable(round_trip(Account | Line | Invoice | Parcel | Renamed | Packed, value)) == comparable(value)
+
+
+class Access(enum.IntFlag):
+    READ = 1
+    WRITE = 2
+
+
+LEAVES = {
+    int: st.integers(),
+    str: texts,
+    float: st.floats(allow_nan=False, allow_infinity=False),
+    bytes: st.binary(max_size=2),
+    UUID: st.uuids(),
+    Decimal: decimals,
+    date: st.dates(),
+    datetime: moments,
+    timedelta: st.timedeltas(),
+    Colour: st.just(Colour.RED),
+    Access: st.sampled_from([Access.READ, Access.READ | Access.WRITE]),
+    Literal["a", 1]: st.sampled_from(["a", 1]),
+    int | str: st.integers() | texts,
+    Any: unannotated,
+}
+
+
+def wrapped(inner):
+    """Return each way to put an annotation in a container or a record, with a strategy for its values."""
+    annotation, values = inner
+    model = pydantic.create_model(
+        "Model", __config__=ConfigDict(arbitrary_types_allowed=True), x=annotation, n=(int, 0)
+    )
+    plain = make_dataclass("Plain", [("x", annotation)])
+    struct = msgspec.defstruct("Struct", [("x", annotation)], rename="upper")
+    return [
+        (annotation | None, st.none() | values),
+        (list[annotation], st.lists(values, max_size=2)),
+        (tuple[annotation, int], st.tuples(values, st.integers())),
+        (dict[int, annotation], st.dictionaries(st.integers(), values, max_size=2)),
+        (model, values.map(lambda x: model.model_construct(x=x))),
+        (model, values.map(lambda x: model.model_construct(x=x, n=1))),
+        (plain, values.map(plain)),
+        (struct, values.map(struct)),
+    ]
+
+
+@seeded
+@given(st.data())
+def test_any_nesting_of_containers_and_records_arrives_as_it_was_sent(round_trip, data):
+    chosen = data.draw(st.sampled_from([*LEAVES.items()]))
+    for choice in data.draw(st.lists(st.integers(0, 7), min_size=1, max_size=3)):
+        chosen = wrapped(chosen)[choice]
+    annotation, value = chosen[0], data.draw(chosen[1])
+    assert comparable(round_trip(annotation, value)) == comparable(value)

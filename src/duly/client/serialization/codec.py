@@ -3,10 +3,9 @@
 A value that would not come back as it was sent is refused at once, where the sender can still see the error.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 import msgspec
 from msgspec import Raw
@@ -25,10 +24,9 @@ from duly.client.serialization.serializers.scalars import ScalarSerializer
 from duly.client.serialization.serializers.untyped import OwnClass
 from duly.model.errors import InvalidValue
 
-T = TypeVar("T")
-
 MAX_DEPTH: Final = 100
 DECODE_ERRORS: Final = (Exception,)  # decoding runs the user's validators, which may raise anything
+_ENCODE_ERRORS: Final = (RecursionError, TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
 class ValueCodec:
@@ -53,11 +51,6 @@ class ValueCodec:
 
     def dump(self, value: object, limit: int) -> bytes:
         """Return the bytes to store, at most `limit` of them. Raises `InvalidValue`."""
-        try:
-            if self.serializer.is_simple and (text := self.serializer.json_if_lossless(value)):
-                return checked_text(text, limit)
-        except RecursionError:  # `write` turns it into a clear error
-            pass
         return pack_checked(*self.write(value), limit)
 
     def decode(self, stored: Text) -> Any:
@@ -69,12 +62,15 @@ class ValueCodec:
 
         Unless `exact`, the value may also be given as its JSON: a UUID as a string, or a dataclass as a dict.
         """
-        if type(value) is self.serializer.passthrough_type:
+        serializer = self.serializer
+        if type(value) is serializer.passthrough_type:
             return value, NO_HINT
         try:
-            return _translating_errors(self._write, value, exact)
+            return serializer.write_if_lossless(value) or self._write(value, exact)
         except Unstorable as error:
             raise self._refusal(error) from None
+        except _ENCODE_ERRORS as error:
+            raise _invalid(error) from None
 
     def _write(self, value: object, exact: bool) -> Written:
         serializer = self.serializer
@@ -82,8 +78,8 @@ class ValueCodec:
             return Raw(checked_json(serializer, value.text)), NO_HINT
         try:
             data, hint = serializer.write(value)
-            checks_itself = serializer.is_untyped or isinstance(serializer, ModelSerializer)
-            if not (checks_itself or (serializer.is_simple and type(data) is Raw)):  # a simple one has read it back
+            checks_itself = serializer.is_untyped or type(serializer) in (ModelSerializer, ScalarSerializer)
+            if not checks_itself:
                 serializer.read_back(data := Raw(to_text(data)), hint)
             return data, hint
         except Unstorable:
@@ -151,46 +147,42 @@ def masked_json(stored: Text) -> Raw:
 def to_json(value: object) -> bytes:
     """Return the plain JSON of any value that can be stored, without hints. Raises `InvalidValue`."""
     try:
-        return _translating_errors(to_text, value)
+        return _to_text(value)
     except InvalidValue:  # it has a part that msgspec does not know
-        return _translating_errors(to_text, ValueCodec("value", OwnClass).write(value)[0])
+        return _to_text(ValueCodec("value", OwnClass).write(value)[0])
 
 
 def encode(value: object, limit: int) -> bytes:
     """Return `to_json(value)`, after checking its size and depth."""
-    return checked_text(to_json(value), limit)
+    return pack_checked(Raw(to_json(value)), NO_HINT, limit)
 
 
 def pack_checked(data: Json, hint: Hint, limit: int) -> bytes:
     """Return the bytes to store for what `ValueCodec.write` gave. Raises `InvalidValue` if too deep or too large."""
-    return _within_limit(pack(checked_text(_translating_errors(to_text, data), limit), hint), limit)
-
-
-def checked_text(text: bytes, limit: int) -> bytes:
-    """Return the JSON unchanged, or raise `InvalidValue` if it is too deep or too large."""
+    text = _to_text(data)
     if len(text) > 2 * MAX_DEPTH and is_deeper(text, MAX_DEPTH):
         raise InvalidValue(f"it nests more than {MAX_DEPTH} levels deep. Flatten it.")
-    return _within_limit(text, limit)
+    if len(stored := pack(text, hint)) > limit:
+        raise InvalidValue(
+            f"it takes {len(stored):,} bytes, over the limit of {limit:,}. Store the data elsewhere and pass its "
+            "address, or raise App(max_size=...)."
+        )
+    return stored
 
 
-def _within_limit(stored: bytes, limit: int) -> bytes:
-    if len(stored) <= limit:
-        return stored
-    raise InvalidValue(
-        f"it takes {len(stored):,} bytes, over the limit of {limit:,}. Store the data elsewhere and pass its "
-        "address, or raise App(max_size=...)."
-    )
-
-
-def _translating_errors(write: Callable[..., T], *arguments: Any) -> T:
+def _to_text(data: Json) -> bytes:
     try:
-        return write(*arguments)
-    except RecursionError:
-        raise InvalidValue(f"it nests more than {MAX_DEPTH} levels deep, or contains itself. Flatten it.") from None
-    except UnicodeError:
-        raise InvalidValue("a string holds a lone surrogate, which is not text. Pass bytes instead.") from None
-    except (TypeError, ValueError, OverflowError, msgspec.MsgspecError) as error:
-        raise InvalidValue(f"{error}.") from None
+        return to_text(data)
+    except _ENCODE_ERRORS as error:
+        raise _invalid(error) from None
+
+
+def _invalid(error: Exception) -> InvalidValue:
+    if isinstance(error, RecursionError):
+        return InvalidValue(f"it nests more than {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
+    if isinstance(error, UnicodeError):
+        return InvalidValue("a string holds a lone surrogate, which is not text. Pass bytes instead.")
+    return InvalidValue(f"{error}.")
 
 
 def _as_json(value: object) -> bytes | None:

@@ -11,7 +11,7 @@ from msgspec import Raw, json
 from duly.client.checks import kind_of
 from duly.model.errors import InvalidValue
 
-OWN_JSON_TYPES: Final = frozenset({str, int, bool, type(None)})
+OWN_JSON_TYPES: Final[frozenset[type]] = frozenset({str, int, bool, type(None)})
 """The types whose values JSON holds exactly, with no check and no hint."""
 
 STORED_AS_STRING: Final = {

@@ -14,7 +14,8 @@ from duly.client.serialization import codec
 from duly.client.serialization.codec import ValueCodec
 from duly.client.serialization.errors import missing_field, unknown_field
 from duly.client.serialization.hints import NO_HINT, Hint, has_hints, unpack
-from duly.client.serialization.json_text import decoder, read_object, to_text
+from duly.client.serialization.json_text import decoder, read_object
+from duly.client.serialization.lossless.converters import unchecked_types
 from duly.client.tasks.callables import Wrapping, annotation_in, signature_of, takes_keywords, wrapping_of
 from duly.client.tasks.parameters import CallArguments, Parameters
 from duly.model.errors import InvalidOption, InvalidValue
@@ -53,14 +54,12 @@ class Signature:
         self.result = codec_of(result, is_result=True)
 
         by_name = {name: each.serializer for name, each in self._codecs.items()}
-        serializers = by_name.values()
+        self._unchecked_types = {name: unchecked_types(each) for name, each in by_name.items()}
         self._decode_all = None
         """msgspec's decoder for all the arguments at once, if it supports them. Most jobs are read by this alone."""
-        if not (self.replays_calls or self._kwargs_codec) and all(each.native_decode for each in serializers):
+        if not (self.replays_calls or self._kwargs_codec) and all(each.native_decode for each in by_name.values()):
             fields = [(name, each.annotation, _field(parameters.defaults, name)) for name, each in by_name.items()]
             self._decode_all = decoder(msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True))
-        self._is_simple = all(each.is_simple for each in serializers)
-        self._type_checks = [(name, each.require_exact_types) for name, each in by_name.items() if each.can_lose_type]
 
     def codec_for(self, name: str) -> ValueCodec | None:
         """Return the codec for the argument `name`, or None if the handler takes no such argument."""
@@ -71,25 +70,13 @@ class Signature:
 
         Unless `exact`, a value may also be given as its JSON: a UUID as a string, or a dataclass as a dict.
         """
-        if self._is_simple and self._decode_all:
-            try:
-                arrived = self._decode_all(body := to_text(arguments))
-                for name, value in arguments.items():
-                    if value != getattr(arrived, name):
-                        break
-                else:
-                    for name, check in self._type_checks:
-                        check(arguments.get(name))
-                    return codec.checked_text(body, limit)
-            except InvalidValue:
-                raise
-            except Exception:  # one argument needs a hint or is wrong, which shows below
-                pass
         positional = None
         if isinstance(arguments, CallArguments):
             positional, arguments = arguments.positional, self._parameters.given(arguments)
-        data, hints = {}, {}
+        data, hints = {**arguments}, {}
         for name, value in arguments.items():
+            if type(value) in self._unchecked_types.get(name, ()):
+                continue
             if value_codec := self.codec_for(name):
                 data[name], hint = value_codec.write(value, exact)
             elif self._is_opaque and exact:  # it may be for the decorator

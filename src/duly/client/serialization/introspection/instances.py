@@ -69,6 +69,11 @@ def attributes_of(instance: Any) -> dict[str, Any]:
     return found
 
 
+def has_other_slots(cls: type) -> bool:
+    """Whether a class has slots for attributes that are not fields. pydantic's own slots do not count."""
+    return any(slot.__name__ != "__pydantic_private__" for slot in _layout(cls)[1])
+
+
 def set_attribute(instance: Any, name: str, value: Any) -> None:
     """Assign an attribute without validation, even if the instance is frozen."""
     if name in getattr(type(instance), "__private_attributes__", ()):

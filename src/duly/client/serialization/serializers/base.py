@@ -1,7 +1,5 @@
 """The base class of serializers."""
 
-import gc
-import marshal
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
@@ -10,7 +8,7 @@ from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 from uuid import UUID
 
-from msgspec import Raw, ValidationError
+from msgspec import ValidationError
 
 from duly.client.checks import kind_of
 from duly.client.serialization.errors import NotFinite, Unstorable, Unsupported, at_step, mismatch
@@ -24,21 +22,19 @@ Lookup: TypeAlias = Callable[[Any], "Serializer"]
 class Serializer:
     """Writes the values of one annotation as JSON and a hint, and reads them back.
 
-    A subclass implements `_write` and `_read`, which go through the value in Python and call the serializers of its
-    parts. That is slow, so `write` and `read` first try msgspec alone. It can read JSON that has no hint, and it can
-    write a value if `==` is enough to show that nothing was lost.
+    A subclass implements `_write` and `_read`, which handle any value and call the serializers of its parts. They are
+    slow, and most values need neither a hint nor a conversion. So `write` first tries `lossless/`, which mostly
+    checks types, and `read` leaves JSON that has no hint to msgspec.
     """
 
     is_native = True
     """Whether msgspec reads the annotation as this serializer does, provided that the same holds of its children."""
-    equality_suffices = True
-    """Whether a value that comes back equal has lost nothing, provided that the same holds of its parts."""
-    equals_other_types = False
-    """Whether a value that is read may equal one of another type that must be kept, as a dict equals a `Counter`."""
     is_untyped = False
     """Whether the annotation names no type, so that the value's own type decides."""
     passthrough_type: type | None = None
     """A type whose instances are their own JSON and always fit, so they are written with no check."""
+    make_lossless_writer: "Callable[[Serializer], Callable[[Any], Written | None]]"
+    """`lookup.py` sets this, because `lossless/` imports every serializer."""
 
     def __init__(self, annotation: Any, lookup: Lookup, cls: Any = None) -> None:
         self.annotation = annotation
@@ -50,9 +46,11 @@ class Serializer:
         """Return the value's JSON and its hint. Raises `Unstorable`."""
         if type(value) is self.passthrough_type:
             return value, NO_HINT
-        if self.is_simple and (text := self.json_if_lossless(value)):
-            return Raw(text), NO_HINT
-        return self._write(value)
+        return self.write_if_lossless(value) or self._write(value)
+
+    @cached_property
+    def write_if_lossless(self) -> Callable[[Any], Written | None]:
+        return self.make_lossless_writer(self)
 
     def write_part(self, value: Any, step: str) -> Written:
         """Write one part of a container, and add `step` to the path in any error."""
@@ -130,44 +128,8 @@ class Serializer:
             return None
 
     @cached_property
-    def is_simple(self) -> bool:
-        """Whether msgspec can decode the value, and `==` can then tell whether anything was lost."""
-        return self.native_decode is not None and all(serializer.equality_suffices for serializer in self.walk())
-
-    @cached_property
     def has_untyped_part(self) -> bool:
         return any(serializer.is_untyped for serializer in self.walk())
-
-    @cached_property
-    def can_lose_type(self) -> bool:
-        return any(serializer.is_untyped or serializer.equals_other_types for serializer in self.walk())
-
-    def require_exact_types(self, value: Any) -> None:
-        """Raise `ValueError` if a part needs a hint to keep its type, although it would come back equal."""
-        try:
-            marshal.dumps(value, 2)  # the quickest way to find subclasses, which it refuses; later formats are slower
-        except ValueError:
-            if self.has_untyped_part or not _container_types(value) <= self._classes:
-                raise
-
-    @cached_property
-    def _classes(self) -> set[type]:
-        return {dict, *(serializer.cls for serializer in self.walk())}
-
-    def json_if_lossless(self, value: Any) -> bytes | None:
-        """Return the value's JSON, if that brings it back with no hint. Call this only if `is_simple`."""
-        assert self.native_decode is not None
-        try:
-            text = to_text(value)
-            if value == self.native_decode(text):
-                if self.can_lose_type:
-                    self.require_exact_types(value)
-                return text
-        except RecursionError:
-            raise
-        except Exception:  # `_write` will find the cause
-            pass
-        return None
 
     def refuse(self, value: Any) -> NoReturn:
         """Raise the clearest error for a value that is not of the annotated type."""
@@ -185,13 +147,3 @@ class Serializer:
             # The reader would only complain of the string that JSON makes of it.
             raise Unstorable(f"is {kind_of(value)}, but its annotation is {self.name}. Convert it, or change that")
         raise Unstorable(f"is {kind_of(value)}, but its annotation would make it {kind_of(self.read_back(text))}")
-
-
-def _container_types(value: Any) -> set[type]:
-    """Return the types of all the containers in a value."""
-    found: set[type] = set()
-    level = [value]
-    while types := {cls for cls in set(map(type, level)) if issubclass(cls, dict | list | tuple | set | frozenset)}:
-        found |= types
-        level = gc.get_referents(*[part for part in level if type(part) in types])
-    return found

@@ -33,8 +33,8 @@ class ContainerSerializer(Serializer):
         bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
         self._annotated_class = get_origin(bare) or bare
         self.is_native = cls not in (deque, OrderedDict, Counter, defaultdict) and self._annotated_class is not Iterable
-        self.equality_suffices = self._annotated_class is not Set  # a set equals a frozenset
-        self.equals_other_types = cls in (dict, tuple)
+        self.exact_type = cls if self.is_native and bare is annotation else None
+        """`cls`, if any instance of it fits and needs no hint of its own."""
 
     @cached_property
     def _children(self) -> list[Serializer]:
@@ -208,19 +208,17 @@ class TypedDictSerializer(Serializer):
         self._types = {key: substitute(each, bind_parameters(annotation)) for key, each in annotations_of(cls).items()}
         # The class itself cannot see these marks in annotations that are strings.
         marks = {key: _requirement(each) for key, each in self._types.items()}
-        self._required = {
-            key for key, mark in marks.items() if (key in cls.__required_keys__ if mark is None else mark)
-        }
+        self.required = {key for key, mark in marks.items() if (key in cls.__required_keys__ if mark is None else mark)}
 
     @cached_property
-    def _children(self) -> dict[str, Serializer]:
+    def by_key(self) -> dict[str, Serializer]:
         return {key: self.serializer_for(each) for key, each in self._types.items()}
 
     def children(self) -> Iterable[Serializer]:
-        return self._children.values()
+        return self.by_key.values()
 
     def serializers_at(self, key: str | int) -> Iterable[Serializer]:
-        return (self._children[key],) if key in self._children else ()
+        return (self.by_key[key],) if key in self.by_key else ()
 
     def ignored_keys(self, text: Text) -> int:
         return len(read_object(text).keys() - self._types.keys())
@@ -230,18 +228,18 @@ class TypedDictSerializer(Serializer):
             self.refuse(value)
         if not value.keys() <= self._types.keys():
             raise Unstorable("has a key that its annotation does not allow, which would be lost")
-        for key in sorted(self._required - value.keys()):
+        for key in sorted(self.required - value.keys()):
             raise Unstorable(f"does not fit its annotation: {missing_field(key)}")
         items, hints = {}, {}
         for key, item in value.items():
-            items[key], hint = self._children[key].write_part(item, f"[{key!r}]")
+            items[key], hint = self.by_key[key].write_part(item, f"[{key!r}]")
             if hint is not NO_HINT:
                 hints[key] = hint
         return items, Hint(parts=hints) if hints else NO_HINT
 
     def _read(self, text: Text, hint: Hint) -> Any:
-        parts, children = read_object(text), self._children
-        for key in sorted(self._required - parts.keys()):
+        parts, children = read_object(text), self.by_key
+        for key in sorted(self.required - parts.keys()):
             raise missing_field(key)
         return {key: children[key].read_part(parts[key], hint.part(key), f".{key}") for key in parts if key in children}
 

@@ -13,6 +13,7 @@ import msgspec
 from duly.client.serialization.introspection.annotations import Unresolved, is_union, substitute
 from duly.client.serialization.introspection.instances import is_model
 from duly.client.serialization.introspection.subclasses import is_numpy_scalar
+from duly.client.serialization.lossless.writer import lossless_writer
 from duly.client.serialization.serializers import containers, records, scalars
 from duly.client.serialization.serializers.base import Serializer
 from duly.client.serialization.serializers.bounds import BoundsSerializer, EnumLiteralSerializer, bounds_in
@@ -45,7 +46,11 @@ def serializer_for(annotation: Any) -> Serializer:
         known = _serializers.get(key)
     except TypeError:  # its metadata cannot be hashed
         known = _serializers.get(key := id(annotation))
-    return (known or _serializers.setdefault(key, (annotation, _new_serializer(annotation))))[1]
+    if known is None:
+        serializer = _new_serializer(annotation)
+        serializer.make_lossless_writer = lossless_writer
+        known = _serializers.setdefault(key, (annotation, serializer))
+    return known[1]
 
 
 def _new_serializer(annotation: Any) -> Serializer:

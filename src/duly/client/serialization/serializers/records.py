@@ -36,8 +36,6 @@ class Field(NamedTuple):
 class RecordSerializer(Serializer):
     """The base for classes with named fields. An instance of a subclass arrives as that subclass."""
 
-    equality_suffices = False  # `==` may leave fields out, and never looks at other attributes
-
     @cached_property
     def fields(self) -> list[Field]:
         types, bound = annotations_of(self.cls), bind_parameters(self.annotation)
@@ -98,8 +96,11 @@ class DataclassSerializer(RecordSerializer):
     As in msgspec, reading assigns the fields without `__init__`, and runs `__post_init__`.
     """
 
+    has_layout = False
+    """Whether the JSON is anything but an object with a key for each field."""
+
     @cached_property
-    def _post_init(self) -> Callable[[Any], None] | None:
+    def post_init(self) -> Callable[[Any], None] | None:
         """The class's `__post_init__`, if it can be run again.
 
         One that takes an `InitVar` cannot, since the instance has not kept it. What it assigned is stored instead.
@@ -119,17 +120,17 @@ class DataclassSerializer(RecordSerializer):
                 data[key], hint = serializer.write_part(item, f".{name}")
                 if hint is not NO_HINT:
                     hints[key] = hint
-        laid_out = self._lay_out(value, data, hints)
-        if not (self._post_init or attributes_of(value)):
+        laid_out = self.lay_out(value, data, hints)
+        if not (self.post_init or attributes_of(value)):
             return laid_out, Hint(parts=hints) if hints else NO_HINT
         arrived = self.read_back(text := to_text(laid_out), Hint(parts=hints) if hints else NO_HINT)
-        for name, key, _ in self.fields if self._post_init else ():
+        for name, key, _ in self.fields if self.post_init else ():
             if key in data and not is_identical(getattr(value, name), getattr(arrived, name, ABSENT)):
                 hints[key] = replace(hints.get(key, NO_HINT), restore=True)
         attributes = write_attributes(value, arrived, self.serializer_for)
         return Raw(text), Hint(parts=hints, attributes=attributes) if hints or attributes else NO_HINT
 
-    def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
+    def lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
         """Return the JSON data of an instance, given that of its fields."""
         return data
 
@@ -155,8 +156,8 @@ class DataclassSerializer(RecordSerializer):
                 object.__setattr__(instance, name, values[name])
             elif not hint.part(key).unset:
                 object.__setattr__(instance, name, self._default(name, instance))
-        if self._post_init:
-            self._post_init(instance)
+        if self.post_init:
+            self.post_init(instance)
         return instance
 
     def _default(self, name: str, instance: Any) -> Any:
@@ -172,7 +173,7 @@ class AttrsSerializer(DataclassSerializer):
     """Serializes an attrs class. Reading runs its validators but not its converters, which have already run once."""
 
     @cached_property
-    def _post_init(self) -> Callable[[Any], None] | None:
+    def post_init(self) -> Callable[[Any], None] | None:
         validated = [field for field in self.cls.__attrs_attrs__ if field.validator]
         own = getattr(self.cls, "__attrs_post_init__", None)
 
@@ -203,6 +204,7 @@ class StructSerializer(DataclassSerializer):
         super().__init__(annotation, lookup, cls)
         self._config = config = cls.__struct_config__
         self._tag = {} if config.tag is None else {"0" if config.array_like else config.tag_field: config.tag}
+        self.has_layout = bool(self._tag or config.array_like or config.omit_defaults)
         defaults = zip(reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False)
         self._defaults = {name: default for name, default in defaults if default is not NODEFAULT}
 
@@ -211,13 +213,13 @@ class StructSerializer(DataclassSerializer):
             return [(name, str(index)) for index, name in enumerate(self.cls.__struct_fields__, len(self._tag))]
         return zip(self.cls.__struct_fields__, self.cls.__struct_encode_fields__, strict=True)
 
-    def _lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
+    def lay_out(self, value: Any, data: dict[str, Any], hints: dict[str, Hint]) -> Any:
         if self._config.array_like:
             return [*self._tag.values(), *data.values()]
         for name, key, _ in self.fields if self._config.omit_defaults else ():
             item, default = getattr(value, name), self._defaults.get(name, ABSENT)
             is_empty = type(item) in (list, set, dict) and type(item) is getattr(default, "factory", None) and not item
-            if (item is default or is_empty) and not self._post_init:
+            if (item is default or is_empty) and not self.post_init:
                 data.pop(key, None)
                 hints.pop(key, None)
         return self._tag | data

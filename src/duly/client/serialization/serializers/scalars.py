@@ -26,8 +26,6 @@ class ScalarSerializer(Serializer):
     def __init__(self, annotation: Any, lookup: Lookup, cls: Any = None) -> None:
         super().__init__(annotation, lookup, cls)
         self.passthrough_type = cls if annotation is cls and cls in OWN_JSON_TYPES else None
-        # A `Raw` could hold anything, even the mark of hints. The `==` of times ignores their zones.
-        self.equality_suffices = cls not in (Raw, datetime, time)
 
     @cached_property
     def decode(self) -> Callable[[Text], Any]:

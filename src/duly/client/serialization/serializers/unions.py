@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 from msgspec import UnsetType, ValidationError
 from msgspec.structs import replace
@@ -38,6 +38,17 @@ class UnionSerializer(Serializer):
         names = [member.name for member in self._non_null]
         unique = (name if names.count(name) == 1 else f"{name}#{n}" for n, name in enumerate(names))
         return dict(zip(self._non_null, unique, strict=True))
+
+    @cached_property
+    def unambiguous_members(self) -> list[Serializer]:
+        """The members whose JSON is read back as that member, with no hint to name it."""
+        if self._members[0].is_untyped:
+            return self._members[:1]
+        is_optional = len(self._non_null) == 1
+        # msgspec applies a constraint to every member of the same JSON type.
+        if any(get_origin(each.annotation) is Annotated for each in (self, *(() if is_optional else self._members))):
+            return []
+        return self._members if is_optional or self.native_decode else []
 
     def children(self) -> Iterable[Serializer]:
         return self._members
