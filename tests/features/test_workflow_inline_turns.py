@@ -1,8 +1,13 @@
 """Inline turns: a step's outcome and the workflow's next turn in one commit, and when that must not happen."""
 
+import gc
+import weakref
+
 import pytest
 
 import duly
+from duly.features.workflow.history import History, StepRecord
+from duly.model.reads import RecordsByKey
 from duly.model.writes import Ack, writes_of
 
 
@@ -86,3 +91,64 @@ def test_a_step_takes_the_unique_key_that_the_one_before_it_frees(app, jobs):
     handle = chain.enqueue()
     jobs.drain()
     assert (handle.result(0), ran, len(entered)) == (None, [0, 1, 2, 3], 1)
+
+
+def test_a_refused_turn_does_not_disturb_those_that_share_its_commit(app):
+    @app.task
+    def step(run: int, number: int) -> int:
+        if number == 2 and run % 3 == 0:
+            app.cancel(handles[run].id)
+        return number
+
+    @app.workflow
+    async def chain(flow: duly.Flow, run: int) -> list[int]:
+        return [await flow.run(step.bind(run, number)) for number in range(5)]
+
+    handles = app.enqueue_many(map(chain.bind, range(30)))
+    app.work(burst=True)
+    for run, handle in enumerate(handles):
+        if run % 3:
+            assert handle.result(0) == [0, 1, 2, 3, 4]
+        else:
+            assert len(app.steps(handle.id)) == 3
+    assert app.counts(task=chain.name)["cancelled"] == 10
+
+
+def test_the_awaited_step_is_not_read_again_each_time_another_ends(app, jobs):
+    @app.task
+    def step(number: int) -> int:
+        app.resume(f"q{number - 1}")
+        return number
+
+    @app.workflow
+    async def gather(flow: duly.Flow) -> list[int]:
+        return await flow.all(step.using(queue=f"q{number}").bind(number) for number in range(6))
+
+    def watch(exchange, send):
+        keys.extend(key for read in exchange.reads if isinstance(read, RecordsByKey) for key in read.keys)
+        return send(exchange)
+
+    for number in range(5):  # so that the steps end from the last to the first
+        app.pause(f"q{number}")
+    handle, keys = gather.enqueue(), []
+    app.core.client.store.interceptor = watch
+    jobs.drain()
+    assert handle.result(0) == [0, 1, 2, 3, 4, 5]
+    assert keys.count(History(handle.id).outcome_key(0, StepRecord("run", 0))) == 1
+
+
+def test_a_run_that_is_done_frees_its_steps_without_the_garbage_collector(app, jobs):
+    task, steps = app.task(lambda: None, name="task"), []
+
+    @app.workflow
+    async def once(flow: duly.Flow) -> None:
+        steps.append(weakref.ref(step := flow.start(task.bind())))
+        await step
+
+    gc.disable()
+    try:
+        once.enqueue()
+        jobs.drain()
+        assert [step() for step in steps] == [None]
+    finally:
+        gc.enable()

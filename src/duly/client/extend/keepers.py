@@ -4,8 +4,11 @@ It is how a feature keeps state without keeping it in a process. Any worker that
 when a message is due, and one run of its function is called a turn.
 """
 
-from collections.abc import Callable
-from typing import Any, Final, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import Any, Final, Protocol, TypeAlias, TypeVar
+
+from msgspec import Struct
 
 from duly.model.clock import NOW, SECOND, When
 from duly.model.notes import Notes
@@ -15,12 +18,14 @@ from duly.model.writes import Ack, Add, Change, Check, Delete, Insert, Post, Put
 from duly.runtime.procedures import Procedure
 from duly.runtime.user_code_threads import UserCodeThreads
 
+T = TypeVar("T")
+
 ANY_JOB: Final = "*"
 LONGEST_WATCH: Final = SECOND
 NO_PERMIT: Final = 0
 
 
-class Watch(NamedTuple):
+class Watch(Struct, frozen=True, gc=False):
     """A keeper's request for an inline turn when `job` finishes in this worker, within `lasts` microseconds.
 
     `job` may be `ANY_JOB`. `head` is a read of a line, which is made just after the asking turn commits.
@@ -31,7 +36,7 @@ class Watch(NamedTuple):
     lasts: int = LONGEST_WATCH
 
 
-class InlineContext(NamedTuple):
+class InlineContext(Struct, frozen=True, gc=False):
     """What an inline turn knows without reading: the last turn's `watch`, and the `head` that it read `at`."""
 
     watch: Watch
@@ -92,8 +97,6 @@ class Turn:
         """Each write whose guard has failed in an earlier try of this turn."""
         self.keepers_claimed = keepers_claimed
         """How many keepers the worker has in hand."""
-        self.run_in_thread = (threads or UserCodeThreads()).collect
-        """Runs a user's code on another thread. That may take longer than the claim lasts; see `outlasts_claim`."""
         self.inline = inline
         """Set if this is an inline turn, which commits together with the job outcomes that post its messages.
 
@@ -125,9 +128,14 @@ class Turn:
         """
 
         self.ran_user_code = False
+        self._threads = threads
         self._runner = runner
         self._stamp = inbox.record.stamp
         self._only_summed: dict[str, bool] = {}  # for each record that `add_if_disjoint` has seen
+
+    def run_in_thread(self, task: str, work: Iterable[T], timeout: float = inf) -> Procedure[list[T]]:
+        """Run a user's code on another thread. That may take longer than the claim lasts; see `outlasts_claim`."""
+        return (self._threads or UserCodeThreads()).collect(task, work, timeout)
 
     def run_on_worker_thread(self, code: Callable[[], None]) -> None:
         """Call a user's code that is nearly always quick.

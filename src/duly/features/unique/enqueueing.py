@@ -21,7 +21,7 @@ from duly.features.unique.keys import (
     take_key,
     wake_keeper,
 )
-from duly.features.unique.options import new_note
+from duly.features.unique.options import key_of, new_note
 from duly.features.unique.resolution import KeyResolution, key_reads
 from duly.features.unique.shared_jobs import SHARED_RECORD, protect_from_workflows
 from duly.model.clock import NEVER, NOW, after, resolve
@@ -77,7 +77,7 @@ def with_key(call: Call[object], job: Insert) -> Change | None:
     """Return the change that `on_enqueue` would plan, if the job has no other notes. It speeds up a bulk enqueue."""
     if job.notes:
         return None
-    note = new_note(call)
+    note: UniqueNote = {"key": key_of(call)}  # it has no option that adds to this
     key_record = take_key(note, job.id, ABSENT)
     job.notes = encode_notes(Notes(features={FEATURE: note}))
     return job, key_record

@@ -62,6 +62,7 @@ class Execution:
         self.committed_failures = self.pending_failures = 0  # those of `flow.failures` that are recorded as caught
         # The message of that turn, if it was an inline turn. Unless the turn committed, the message may be untrue.
         self.unconfirmed_message = b""
+        self.known_unfinished: Step[Any] | None = None  # the step for which that turn found no outcome
 
         # Where the code is: it awaits a step, or it has ended with a result or an error.
         self.awaited: Step[Any] | None = None

@@ -75,8 +75,8 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
 
     if following or work.has_retried_jobs or work.checks_deadlock:
         yield from _do_side_work(workflow, work, following)
-        if execution and is_current:  # it stays current, and the next turn reads the outcomes that it missed
-            execution.turn_id, execution.unconfirmed_message = run.turn_id, b""
+        if execution and is_current:  # it has not been given this turn's outcomes, so it must read them
+            execution.turn_id, execution.unconfirmed_message, execution.known_unfinished = run.turn_id, b"", None
     elif not was_running:
         yield from _run_phase(workflow)
     elif execution := (yield from run_code(workflow, definition, execution, is_current)):

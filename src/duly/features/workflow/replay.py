@@ -47,6 +47,9 @@ class Replay:
         self._page = _FIRST_PAGE
         self._results = ResultReader()
         self._outcomes_read = range(0)
+        # If this step has ended since, a message says so. That saves a read each time that another step ends first.
+        self._known_unfinished = execution.known_unfinished if is_current else None
+        execution.known_unfinished = None
         if is_current:
             execution.committed_steps = execution.pending_steps
             execution.committed_failures = execution.pending_failures
@@ -61,6 +64,7 @@ class Replay:
         try:
             while (is_reconciled := (yield from self._reconcile())) and (step := execution.awaited):
                 if (outcome := self._outcome(step) or (yield from self._read_outcome(step))) is None:
+                    execution.known_unfinished = step
                     break
                 if outcome.result_apart:
                     outcome = yield from self._results.fill_in(outcome)
@@ -101,9 +105,10 @@ class Replay:
         return False
 
     def _read_outcome(self, step: Step[Any]) -> Procedure[Outcome | None]:
-        """Read a step's outcome, with those of its neighbours, unless this turn has looked for it already."""
+        """Read a step's outcome, with those of the steps after it, unless it is known to have none."""
         history, index = self._workflow.history, step.index
-        if step.kind == "sleep" or index in history.steps or index in self._outcomes_read:
+        was_read = index in history.steps or index in self._outcomes_read
+        if was_read or step.kind == "sleep" or step is self._known_unfinished:
             return None
         self._outcomes_read = self._next_page(index)
         steps = self._execution.flow.steps[index : self._outcomes_read.stop]

@@ -109,6 +109,7 @@ def _finish(workflow: WorkflowTurn, definition: Definition, execution: Execution
         if step.kind == "wait" and step.record and step.ended is None:
             address = workflow.address(workflow.history.outcome_key(step.index, step.record))
             workflow.turn.add(signals.message(step.record.fingerprint, signals.Withdrawn(address)))
+    execution.flow.steps.clear()  # they hold the flow, and a cycle would keep every result until a full collection
     workflow.run.phase = "over"
     workflow.end(replace(_notes_without_mismatches(workflow), result=result, result_error=result_error))
 

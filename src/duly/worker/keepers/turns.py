@@ -139,6 +139,6 @@ def _record_if_only_claimed(inbox: Inbox, refusal: Refusal) -> Procedure[Record 
 
 def name_of(write: Write) -> str:
     """Return the id of the job, or the key of the record, that a write names."""
-    if isinstance(write, (Move, Remove)):
+    if type(write) is Move or type(write) is Remove:
         return write.job.id
-    return write.id if isinstance(write, Insert) else write.key
+    return write.id if type(write) is Insert else write.key  # type: ignore[union-attr]

@@ -2,9 +2,10 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Final
+
+from msgspec import Struct
 
 from duly.client.core import Core
 from duly.client.extend.keepers import ANY_JOB, LONGEST_WATCH, InlineContext, Turn
@@ -21,7 +22,7 @@ from duly.worker.run import Run
 _EXCHANGES_PER_TURN: Final = 2
 
 
-class _CachedKeeper(NamedTuple):
+class _CachedKeeper(Struct, gc=False):
     """A keeper as its last turn in this worker left it."""
 
     kind: str
@@ -50,21 +51,32 @@ class InlineTurns:
         self._contested_since = 0
 
     def commit(self, turn: Turn, change: Change) -> Procedure[Refusal | None]:
-        """Commit a turn, claimed or inline. If it leaves a watch, remember the keeper for an inline turn."""
-        sent, watch = self._core.client.clock(), turn.watch
-        if watch and (not turn.state or (watch.head and not self._reads_ahead) or self._is_contested(turn.key, sent)):
-            watch = None
-        self._on_commit(turn)
-        answer: Answer = yield Request([change], [watch.head] if watch and watch.head else (), turn.wake)
-        self._cache.pop(turn.key, None)
-        if answer.refusals or watch is None or answer.in_parts:  # the stamp may then be that of a later turn
-            return answer.refusals.get(0)
-        while self._cache and not 0 <= sent - next(iter(self._cache.values())).sent < LONGEST_WATCH:
-            self._cache.popitem(last=False)
-        record, head = Record(turn.key, answer.stamp, NEVER, value=turn.state), answer.reads[0] if watch.head else []
-        self._cache[turn.key] = _CachedKeeper(turn.kind, record, InlineContext(watch, head, answer.now), sent)
-        self.watches += 1
-        return None
+        """Commit a claimed turn."""
+        return (yield from self._commit_turns([turn], [change])).get(0)
+
+    def _commit_turns(self, turns: list[Turn], changes: list[Change]) -> Procedure[Refusals]:
+        """Commit turns, each with its change. Remember the keepers that leave a watch, for an inline turn."""
+        sent, heads, wake = self._core.client.clock(), [], []
+        self._forget_expired(sent)
+        for turn in turns:
+            watch = turn.watch
+            if watch and (not turn.state or (watch.head and not self._reads_ahead) or turn.key in self._contested):
+                turn.watch = None
+            elif watch and watch.head:
+                heads.append(watch.head)
+            wake += turn.wake
+            self._on_commit(turn)
+        answer: Answer = yield Request(changes, heads, wake)
+        lines = iter(answer.reads)
+        for index, turn in enumerate(turns):
+            self._cache.pop(turn.key, None)
+            if watch := turn.watch:
+                context = InlineContext(watch, next(lines) if watch.head else [], answer.now)
+                if index not in answer.refusals and not answer.in_parts:  # or the stamp may be that of a later turn
+                    record = Record(turn.key, answer.stamp, NEVER, value=turn.state)
+                    self._cache[turn.key] = _CachedKeeper(turn.kind, record, context, sent)
+                    self.watches += 1
+        return answer.refusals
 
     def store_outcomes(self, claimed_jobs: ClaimedJobs, runs: list[Run]) -> Procedure[None]:
         """Store outcomes as `ClaimedJobs.store_outcomes` does, with an inline turn for each keeper that watches."""
@@ -88,19 +100,19 @@ class InlineTurns:
         for _ in range(_EXCHANGES_PER_TURN):
             if not others and all(key in self._keepers.claimed for key in groups):
                 yield Request()
-        commits, parts = [], []
+        turns, changes, parts = [], [], []
         for key, indices in groups.items():
             part, cached = [outcomes[index] for index in indices], self._cache.pop(key, None)
             if cached and key not in self._keepers.claimed and (planned := self._plan_turn(cached, part)):
-                commits.append(self._commit_inline(*planned, part, committed))
+                turns.append(planned[0])
+                changes.append(planned[1])
                 parts.append(indices)
             else:
                 others += indices
-        if others:
-            commits.append(commit_coalesced([outcomes[index] for index in others]))
-            parts.append(others)
-        results = zip(parts, (yield from together(commits)), strict=True)
-        return {indices[index]: refusal for indices, refusals in results for index, refusal in refusals.items()}
+        refused, refusals = yield from together([self._commit_turns(turns, changes), _commit_some(outcomes, others)])
+        committed += [turn for index, turn in enumerate(turns) if index not in refused]
+        self._contested.update(turns[index].key for index in refused)
+        return refusals | (yield from _commit_some(outcomes, [each for index in refused for each in parts[index]]))
 
     def _watching_keeper(self, outcome: tuple[Write, ...]) -> str:
         """Return the key of the first cached keeper that watches for this outcome, or ""."""
@@ -128,26 +140,25 @@ class InlineTurns:
         inbox = Inbox(cached.kind, cached.record, messages)
         turn = Turn(inbox, now, [], inline=cached.context, runner=self._keepers.code_runner)
         try:
-            with closing(self._core.hooks.keepers[cached.kind](turn)) as procedure:
-                if next(procedure, None) is not None or not turn.messages:  # a read would not see the outcomes
-                    return None
+            procedure = self._core.hooks.keepers[cached.kind](turn)
+            if next(procedure, None) is not None or not turn.messages:  # a read would not see the outcomes
+                procedure.close()
+                return None
         except Exception:  # the normal turn will raise it again, and log it
             return None
         change = (*writes, *turn.change())
         names = [name_of(write) for write in change if type(write) is not Post]
         return (turn, change) if len(set(names)) == len(names) else None  # a change may name each only once
 
-    def _commit_inline(
-        self, turn: Turn, change: Change, outcomes: list[Change], committed: list[Turn]
-    ) -> Procedure[Refusals]:
-        if (yield from self.commit(turn, change)):
-            self._contested.add(turn.key)
-            return (yield from commit_coalesced(outcomes))
-        committed.append(turn)
-        return {}
-
-    def _is_contested(self, key: str, now: int) -> bool:
+    def _forget_expired(self, now: int) -> None:
+        while self._cache and not 0 <= now - next(iter(self._cache.values())).sent < LONGEST_WATCH:
+            self._cache.popitem(last=False)
         if not 0 <= now - self._contested_since < LONGEST_WATCH:
             self._contested.clear()
             self._contested_since = now
-        return key in self._contested
+
+
+def _commit_some(outcomes: list[Change], indices: list[int]) -> Procedure[Refusals]:
+    """Commit the outcomes at these indices, with their messages. The refusals have the same indices."""
+    refusals = yield from commit_coalesced([outcomes[index] for index in indices])
+    return {indices[position]: refusal for position, refusal in refusals.items()}
