@@ -180,6 +180,22 @@ def test_jobs_that_compute_are_left_for_other_workers_and_those_that_wait_use_al
     assert len(project.lines()) == 32
 
 
+def test_even_a_fresh_worker_leaves_part_of_a_small_batch_that_computes(project):
+    shop = project.module(SHOP)
+
+    def leaves_some(gate):
+        shop.app.enqueue_many([shop.compute.bind(gate)] * 6)
+        before, worker = len(project.lines()), project.work(burst=True)
+        project.wait_for_lines(before + 1)
+        wait_until(lambda: counts(shop.app).get("running") == len(project.lines()) - before)
+        left = counts(shop.app).get("ready", 0)
+        project.release(gate)
+        assert worker.wait() == 0
+        return left
+
+    assert any(map(leaves_some, "abc"))  # on a busy machine, a job may get too little CPU to be seen computing
+
+
 def test_jobs_that_compute_for_ever_do_not_shut_out_those_behind_them(project):
     shop = project.module(SHOP)
     shop.app.enqueue_many([shop.compute.bind()] * 2)

@@ -28,13 +28,16 @@ class ThreadClock:
         self._schedstat = b"/proc/self/task/%d/schedstat" % threading.get_native_id() if is_listed else b""
         self.advance()
 
+    def total(self) -> float:
+        """Return the seconds of CPU that the thread has used, or 0 if it has ended."""
+        try:
+            return self._read()
+        except OSError:
+            return 0.0
+
     def advance(self) -> float:
         """Return the seconds of CPU that the thread has used since the last call."""
-        before = self._last
-        try:
-            self._last = max(before, self._read())
-        except OSError:  # the thread has ended
-            return 0.0
+        before, self._last = self._last, max(self._last, self.total())
         return self._last - before
 
     def advance_queued(self) -> float:

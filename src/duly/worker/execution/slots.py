@@ -46,7 +46,7 @@ class Slots:
         self._for_loop: deque[Run] = deque()  # async runs that have a slot, until a task begins for each
         self._is_loop_called = False
         self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
-        self._threads = ThreadPool(self._on_thread, claimed_jobs.threads)
+        self._threads = ThreadPool(self._on_thread, claimed_jobs.threads, self._admission)
         self._waits = ResultWaits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
         claimed_jobs.begin_wait = self._waits.begin
         self._monitor = ContentionMonitor(claimed_jobs, self.loop, self._tasks, self._on_sample)

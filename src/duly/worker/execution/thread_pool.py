@@ -1,12 +1,20 @@
 """The threads on which `def` handlers run."""
 
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
+from typing import Final
 
+from duly.model.clock import SECOND, system_clock
 from duly.runtime.threads import Wakeup
+from duly.worker.contention.admission import CpuAdmission
 from duly.worker.execution.job_threads import JobThread
 from duly.worker.run import Run
+
+_LONGEST_HOLD: Final = 0.2
+_HOLD_STEP: Final = 0.0005
 
 
 class ThreadPool:
@@ -17,13 +25,15 @@ class ThreadPool:
     quick jobs stay on one or two and do not fight for the GIL.
     """
 
-    def __init__(self, execute: Callable[[Run], None], job_threads: set[JobThread]) -> None:
+    def __init__(self, execute: Callable[[Run], None], job_threads: set[JobThread], admission: CpuAdmission) -> None:
         self.queue: deque[Run] = deque()
         """The runs that wait for a thread. `execute` may append one without a wake-up, since its own thread is next."""
         self._execute = execute
         self._job_threads = job_threads
         self._idle: list[tuple[Wakeup, threading.Thread]] = []
+        self._admission = admission
         self._waking = False
+        self._woken_at = 0.0
         self._closed = False
 
     def submit(self, run: Run) -> None:
@@ -40,16 +50,32 @@ class ThreadPool:
             thread.join()
 
     def _wake_one(self) -> None:
-        self._waking = True
+        self._waking, self._woken_at = True, time.monotonic()
         try:
             self._idle.pop()[0].set()
         except IndexError:
             threading.Thread(target=self._serve, name="duly-handler", daemon=True).start()
 
+    def _hold_while_jobs_compute(self) -> None:
+        """Start nothing while a running job keeps the GIL, until admission has had time to notice it.
+
+        A dozen jobs that compute would otherwise all have started by then, and none be left for other processes.
+        """
+        until, least = time.monotonic() + _LONGEST_HOLD, sys.getswitchinterval() / 2
+        since = system_clock() - least * SECOND  # among quick jobs, there is nothing to wait for
+        runs = {each: run for each in list(self._job_threads) if (run := each.run) and 0 < run.started < since}
+        while runs and not self._admission.is_selective and time.monotonic() < until:
+            used = {thread: thread.clock.total() for thread in runs}
+            time.sleep(_HOLD_STEP)
+            if not any(each.run is runs[each] and each.clock.total() > used[each] + least for each in runs):
+                return
+
     def _serve(self) -> None:
         queue, execute, wakeup = self.queue, self._execute, Wakeup()
         self._job_threads.add(this_thread := JobThread())
         while not self._closed:
+            if queue and time.monotonic() > self._woken_at + sys.getswitchinterval():  # it had to wait for the GIL
+                self._hold_while_jobs_compute()
             self._waking = False
             while queue:
                 try:
