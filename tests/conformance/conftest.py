@@ -29,6 +29,6 @@ def sender(connect):
 @pytest.fixture
 def listen(url, namespace):
     with ExitStack() as stack:
-        yield lambda channel, namespace=namespace: stack.enter_context(
-            NotificationCollector(open_store(url, namespace).listener(channel))
+        yield lambda channel, namespace=namespace, waiter="": stack.enter_context(
+            NotificationCollector(open_store(url, namespace).listener(channel, waiter))
         )

@@ -8,8 +8,8 @@ import pytest
 
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED
-from duly.model.writes import Check, Remove
-from duly.store.contract import ANYTHING
+from duly.model.writes import Check, Delete, Put, Remove
+from duly.store.contract import ANYTHING, BROADCAST, WAITER_KEY
 from support import awkward
 from support.sender import ids, insert, job_id, move
 
@@ -147,3 +147,40 @@ def test_the_channels_are_separate(sender, listen):
     work.wait_for("last")
     assert "first" not in results.notifications
     assert job_id(999) not in work.notifications
+
+
+def heard_by(sender, collectors, *changes, wake):
+    """Make an exchange, and return the names of the collectors that get its first notification."""
+    sender.apply(*changes, wake=wake)
+    sender.apply(wake=[last := f"{BROADCAST}after {wake[0]}"])
+    for collector in collectors.values():
+        collector.wait_for(last)
+    return {name for name, collector in collectors.items() if wake[0] in collector.notifications}
+
+
+@pytest.fixture
+def waiters(sender, listen):
+    """Two groups of waiters, whose first are `b` and `d`, and a listener that is no waiter."""
+    keys = ["mail:1:a", "mail:0:b", "mail:0:c", "mail2:9:d", "mail2:9:e"]
+    sender.apply(*(Put(WAITER_KEY + key, b"") for key in keys), Put("waiter", b""), Put("waiter;", b""))
+    return {name: listen("work", waiter=name) for name in [*"abcde", ""]}
+
+
+def test_only_the_first_waiter_of_each_group_is_notified(sender, waiters):
+    assert heard_by(sender, waiters, wake=["jobs urgent!"]) == {"b", "d", ""}
+
+
+def test_the_first_waiter_is_chosen_after_the_writes_of_the_same_exchange(sender, waiters):
+    moved = Delete(WAITER_KEY + "mail:0:b"), Put(WAITER_KEY + "mail:9:b", b"")
+    assert heard_by(sender, waiters, *moved, wake=["jobs mail"]) == {"c", "d", ""}
+
+
+@pytest.mark.parametrize("wake", [["!stop"], ["jobs mail", "!burst"]])
+def test_a_broadcast_takes_its_exchanges_notifications_to_every_waiter(sender, waiters, wake):
+    assert heard_by(sender, waiters, wake=wake) == waiters.keys()
+
+
+def test_an_expired_waiter_is_passed_over_once_it_is_pruned(sender, waiters):
+    sender.apply(Put(WAITER_KEY + "mail:0:b", b"", expires=1))
+    sender.apply(prune=10)
+    assert heard_by(sender, waiters, wake=["jobs mail"]) == {"c", "d", ""}

@@ -13,8 +13,9 @@ from hashlib import sha256
 from importlib import import_module
 
 import duly
-from simulation.run import simulate
+from simulation.run import Simulation, simulate
 from simulation.sabotage import SABOTAGES
+from simulation.wakeups import WakeupSimulation
 
 
 def load_duly():
@@ -29,23 +30,26 @@ def main():
     parser.add_argument("--seeds", type=int, default=100, help="how many")
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
     parser.add_argument("--url", help="a Redis or PostgreSQL server to fill; default: temporary SQLite files")
+    parser.add_argument("--wakeups", action="store_true", help="check that a job wakes one worker, and never none")
     parser.add_argument("--trace", action="store_true", help="print every write, claim and run")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break this guard, and stop when that is caught")
     options = parser.parse_args()
     load_duly()
     logging.getLogger("duly").propagate = False
+    logging.getLogger("duly").addHandler(logging.NullHandler())
     totals, digest, failed = Counter(), sha256(), 0
+    kind, flags = (WakeupSimulation, "--wakeups --trace") if options.wakeups else (Simulation, "--trace")
     for seed in range(options.first, options.first + options.seeds):
         namespace = f"simulation_{os.urandom(4).hex()}" if options.url else "duly"
         sabotage = SABOTAGES[options.sabotage]() if options.sabotage else nullcontext()
         with tempfile.TemporaryDirectory() as folder, sabotage:
             url = options.url or f"sqlite:///{folder}/jobs.db?synchronous=normal"
             try:
-                counts, history = simulate(seed, url, namespace, print if options.trace else None)
+                counts, history = simulate(kind, seed, url, namespace, print if options.trace else None)
             except Exception as error:
                 failed += 1
                 print(f"seed {seed}: {error}" if hasattr(error, "rule") else f"seed {seed}: {traceback.format_exc()}")
-                print(f"  replay it with: scripts/simulate --first {seed} --seeds 1 --trace", flush=True)
+                print(f"  replay it with: scripts/simulate --first {seed} --seeds 1 {flags}", flush=True)
                 if options.sabotage:
                     break
             else:

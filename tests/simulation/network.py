@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from duly.client import store_client
 from duly.model.errors import StoreUnavailable
-from duly.store.contract import ANYTHING, Listener
+from duly.model.writes import Delete, Put
+from duly.store.contract import ANYTHING, BROADCAST, WAITER_KEY, Listener
 from duly.store.urls import open_store
 from simulation.threads import Event
 
@@ -19,7 +20,7 @@ LEASE = 3
 class Network:
     """Carries exchanges and notifications. Unless `is_healthy`, it also loses them, and kills or freezes senders."""
 
-    def __init__(self, scheduler, rng, observer, counts):
+    def __init__(self, scheduler, rng, observer, counts, latency=None):
         self.is_healthy = False
         self._scheduler = scheduler
         self._rng = rng
@@ -27,8 +28,12 @@ class Network:
         self._counts = counts
         self._down_until = 0.0
         self._listeners = []
+        self._waiters = {}  # when each waiter's record expires, by its key
+        self.loses_notifications = False
+        self.notified = set()
+        """The names of the waiters that have been notified."""
         self._connections = []
-        self._latency = rng.choice([0.0002, 0.002, 0.02])
+        self._latency = latency or rng.choice([0.0002, 0.002, 0.02])
         # Each seed has its own mix, and lacks some faults altogether: one that is rare is not drowned by the others.
         most = {self._lose: 0.05, self._kill: 0.01, self._freeze: 0.01, self._stall: 0.02, self._outage: 0.002}
         self._faults = [(fault, chance * rng.choice([0, 0.3, 1, 2])) for fault, chance in most.items()]
@@ -44,7 +49,7 @@ class Network:
             return SimpleNamespace(exchange=self._connections[-1].exchange, close=lambda: None)
 
         store.connection, store.interceptor = connection, self._carry
-        store.listener = lambda channel: _SimulatedListener(self._listeners)
+        store.listener = lambda channel, waiter: _SimulatedListener(self._listeners, waiter)
         with patch.object(store_client, "open_store", lambda *address: store):
             return store_client.StoreClient(url, namespace, clock)
 
@@ -57,11 +62,34 @@ class Network:
         self._travel("request")
         reply = send(replace(exchange, now=self._scheduler.clock(), wake=()))
         self._observer.observe(getcurrent().process, exchange, reply)
-        for listener in self._listeners if exchange.wake else ():
-            if self.is_healthy or self._rng.random() > 0.05:
-                listener.notify(exchange.wake)
+        self._track_waiters(exchange)
+        if exchange.wake and not self.loses_notifications:
+            self._notify(exchange.wake)
         self._travel("reply")
         return reply
+
+    def first_waiters(self):
+        """Return the name of the first waiter of each group."""
+        keys = [key.split(":") for key in sorted(self._waiters, reverse=True)]
+        return list({group: name for _, group, _, name in keys}.values())
+
+    def _track_waiters(self, exchange):
+        now = self._scheduler.seconds
+        for write in exchange.changes:
+            if type(write) is Put and write.key.startswith(WAITER_KEY):
+                self._waiters[write.key] = now - write.expires / 1e6
+            elif type(write) is Delete:
+                self._waiters.pop(write.key, None)
+        if exchange.prune:
+            self._waiters = {key: expires for key, expires in self._waiters.items() if expires > now}
+
+    def _notify(self, notifications):
+        """Choose the listeners as `Store.listener` says that a store does."""
+        is_broadcast, chosen = any(each.startswith(BROADCAST) for each in notifications), ["", *self.first_waiters()]
+        for listener in self._listeners:
+            if (is_broadcast or listener.waiter in chosen) and (self.is_healthy or self._rng.random() > 0.05):
+                self.notified.add(listener.waiter)
+                listener.notify(notifications)
 
     def _travel(self, leg):
         self._scheduler.sleep(self._latency * self._rng.random())
@@ -100,7 +128,8 @@ class Network:
 class _SimulatedListener(Listener):
     """A listener that waits on the scheduler. A store's own blocks on a socket, which the scheduler cannot see."""
 
-    def __init__(self, listeners):
+    def __init__(self, listeners, waiter):
+        self.waiter = waiter
         self._notifications, self._notified, self._interrupted = [ANYTHING], Event(), False
         self._notified.set()
         listeners.append(self)

@@ -23,12 +23,12 @@ _LONGER_THAN_A_CLAIM = 6
 _LONGER_THAN_ANYTHING_IS_KEPT = 400 * 24 * 3600
 
 
-def simulate(seed, url, namespace, trace=None):
-    """Raises `Violation`, or returns what was counted and a digest of all that happened."""
+def simulate(kind, seed, url, namespace, trace=None):
+    """Run one seed of a simulation. Raise `Violation`, or return what was counted and a digest of what happened."""
     rng = random.Random(seed)
     scheduler = Scheduler(rng)
     with running_on(scheduler, seed), ExitStack() as stack:
-        simulation = Simulation(scheduler, rng, url, namespace, stack, trace)
+        simulation = kind(scheduler, rng, url, namespace, stack, trace)
         stack.callback(scheduler.close)
         scheduler.run(simulation.run)
         return simulation.counts, simulation.observer.digest.hexdigest()

@@ -9,6 +9,7 @@ from duly.features.unique import enqueueing, moves
 from duly.features.unique.keys import take_key
 from duly.model.writes import ANY
 from duly.worker import claimed_jobs
+from duly.worker.claiming import waiter
 from duly.worker.maintenance import maintenance
 from duly.worker.permits import local_permit
 
@@ -45,7 +46,7 @@ def permits():
     return patch.object(Permits, "free", property(lambda self: free(self) + 1))
 
 
-def relaying():
+def handoff():
     """A job gives its permit back as it ends, although it has passed that on."""
     return patch.object(local_permit.LocalPermit, "prepare_transfer", lambda self, run: None)
 
@@ -72,5 +73,15 @@ def firings():
     return patch.object(firing.FiringTurn, "_fire", forgetful)
 
 
-_GUARDS = fencing, recovery, keepers_claim, permits, relaying, taking_a_key, freeing_a_key, firings
+def polling():
+    """Nobody looks whether the waiter that was notified has taken the job."""
+    return patch.object(waiter, "_POLL_INTERVALS", (60,))
+
+
+def passing_on():
+    """A worker with no room keeps to itself that there are more jobs."""
+    return patch.object(waiter.Waiter, "_take_unclaimed", lambda self: [])
+
+
+_GUARDS = fencing, recovery, keepers_claim, permits, handoff, taking_a_key, freeing_a_key, firings, polling, passing_on
 SABOTAGES = {each.__name__: each for each in _GUARDS}

@@ -44,7 +44,7 @@ def test_a_seed_replays_in_another_process():
         ("recovery", "ends once"),
         ("keepers_claim", "[a-z ]+"),  # which promise breaks depends on the keeper
         ("permits", "limits|order"),
-        ("relaying", "limits"),
+        ("handoff", "limits"),
         ("taking_a_key", "unique"),
         ("freeing_a_key", "nothing is left"),
         ("firings", "one job a firing"),
@@ -55,3 +55,16 @@ def test_a_broken_guard_is_caught(guard, broken):
     assert ran.returncode == 1
     assert re.match(rf"seed \d+: ({broken}): ", ran.stdout)
     assert "Traceback" not in ran.stdout + ran.stderr
+
+
+def test_a_job_wakes_one_worker_and_no_wakeup_is_lost():
+    ran = simulate("--wakeups", "--seeds", 30)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert all(episode in ran.stdout for episode in ("killed", "frozen", "full", "stopped", "lost", "burst", "unknown"))
+
+
+@pytest.mark.parametrize("guard", ["polling", "passing_on"])
+def test_a_lost_wakeup_is_caught(guard):
+    ran = simulate("--wakeups", "--sabotage", guard, "--seeds", 30)
+    assert ran.returncode == 1
+    assert re.match(r"seed \d+: starts promptly: ", ran.stdout)

@@ -38,6 +38,19 @@ KEEPER_NOTIFICATION: Final = "keeper "
 ANYTHING: Final = "*"
 """The notification that a listener gives when it may have missed others."""
 
+UNANNOUNCED: Final = "?"
+"""The notification that a waiter's listener gives after a commit that may be a caller's, if the store cannot tell."""
+
+BROADCAST: Final = "!"
+"""The first character of a notification that every waiter must get."""
+
+BURST_NOTIFICATION: Final = BROADCAST + "burst"
+BURST_SIZE: Final = 32
+"""So many jobs at once are worth waking every worker for."""
+
+WAITER_KEY: Final = "waiter:"
+"""The start of the key `waiter:GROUP:LOAD:NAME` of a waiter's record. `Store.listener` says what those are for."""
+
 
 class Lane(Struct, frozen=True, gc=False):
     """A lane to claim from. It is skipped while the record `unless` exists, which is how a queue is paused."""
@@ -243,7 +256,14 @@ class Store(ABC):
     def connection(self) -> Connection: ...
 
     @abstractmethod
-    def listener(self, channel: Channel) -> Listener: ...
+    def listener(self, channel: Channel, waiter: str = "") -> Listener:
+        """Return a listener. Without a `waiter`, it gets all of the channel's notifications.
+
+        `waiter` is a name of up to 32 lower-case letters and digits, and only for the "work" channel. Such a listener
+        gets an exchange's notifications if one of them starts with BROADCAST, or if, after that exchange's writes, the
+        first key of some group under WAITER_KEY has its name. Keys of expired records count until they are pruned. So
+        one job wakes one worker of each group. Where there is no choice of waiters, a store may notify any.
+        """
 
     @abstractmethod
     def admin(self) -> "StoreAdmin":

@@ -21,8 +21,10 @@ class Interrupted(Exception):
 class ListenerThread:
     """A thread that passes a channel's notifications to `on_notifications`, and reconnects after any failure."""
 
-    def __init__(self, store: Store, channel: Channel, on_notifications: Callable[[list[str]], None]) -> None:
-        self._listener = store.listener(channel)
+    def __init__(
+        self, store: Store, channel: Channel, on_notifications: Callable[[list[str]], None], waiter: str = ""
+    ) -> None:
+        self._listener = store.listener(channel, waiter)
         self._on_notifications = on_notifications
         self._stopped = threading.Event()
         self._thread = start_thread(f"listen-{channel}", self._run)

@@ -15,13 +15,22 @@ from duly.model.rows import Row
 from duly.model.writes import Change, Refusal
 from duly.runtime.procedures import Procedure
 from duly.runtime.threads import Wakeup
-from duly.store.contract import ANYTHING, JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Claim, Reply
+from duly.store.contract import (
+    ANYTHING,
+    BURST_NOTIFICATION,
+    JOBS_NOTIFICATION,
+    KEEPER_NOTIFICATION,
+    UNANNOUNCED,
+    Claim,
+    Reply,
+)
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.dispatch import dispatch_jobs
 from duly.worker.claiming.lane_finder import LaneFinder
 from duly.worker.claiming.lanes import LINES_NOTIFICATION, Lanes
 from duly.worker.claiming.planner import ClaimPlanner
 from duly.worker.claiming.prefetch import LONGEST_WAIT, Prefetch
+from duly.worker.claiming.waiter import Waiter
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer
 from duly.worker.keepers.inline.turns import InlineTurns
@@ -39,6 +48,7 @@ from duly.worker.store_session import StoreSession
 _PROGRESS_GAP: Final = 0.2
 _REFRESH_GAP: Final = 0.02
 _KEEPER_CHECK_GAP: Final = 0.05
+_SECOND_LOOK_GAP: Final = 0.002
 _TIME_FOR_QUICK_JOBS: Final = 0.0005
 
 
@@ -80,14 +90,15 @@ class Engine:
         lease = core.lease if mode.expiring_lease else None
 
         self.wakeup = Wakeup()
-        self.session = StoreSession(core.client, self.wakeup, should_retry, mode.own_thread)
+        self.session = StoreSession(core.client, self.wakeup, should_retry, self._trim_notifications, mode.own_thread)
         self.stats = StatsBuffer(core)
         self.reporter = JobReporter(core.events, not mode.event_thread, self.stats)
         self.claimed_jobs = ClaimedJobs(info.id, core, self.session, self.wakeup, self.reporter, self.stats)
         self.store_health = StoreHealth(lease, core.client.store.description)
         self.lanes = Lanes()
         self.finder = LaneFinder(core, self.lanes, settings.queues, settings.alone)
-        self.maintenance = Maintenance(self.claimed_jobs, info, lease, self.finder, self.store_health)
+        self.waiter = Waiter(self.claimed_jobs, settings.queues, mode.listed_waiter and not settings.alone)
+        self.maintenance = Maintenance(self.claimed_jobs, info, lease, self.finder, self.waiter, self.store_health)
         self._prefetch = Prefetch() if mode.prefetch and not settings.alone else None
         permit_notes = core.ports.permit_notes if mode.permit_handoff and self._prefetch else None
         self._handoff = PermitHandoff(self.claimed_jobs, permit_notes)
@@ -100,6 +111,7 @@ class Engine:
         """By the store's clock, when a scheduled job or a keeper is next due."""
         self._notifications: set[str] = set()
         self._wants_refresh = False
+        self._posted_quietly = False  # the last exchange left a keeper a message, and notified nobody
         self._had_room = False  # at the last step, for at least one more job
         self._fruitful_claims = 0  # how many claims have found a job or a keeper
         # These are by `monotonic`.
@@ -116,19 +128,21 @@ class Engine:
         self._queue_progress_and_refresh()
         claim = None if self.claimed_jobs.is_stopping else self._plan_claim(now)
         self._had_room = claim is not None and claim.limit > 0
-        is_worth_claiming = claim and (monotonic() >= self._due_at or (claim.limit and self._planner.may_find_jobs))
+        expects_jobs = self._had_room and self._planner.may_find_jobs
+        is_prompted = claim is not None and (expects_jobs or monotonic() >= self._due_at)
+        is_worth_claiming = self.waiter.update(claim, expects_jobs, now) or is_prompted
         if not (is_worth_claiming or self.session.has_work):
             return False
         if not is_worth_claiming and self._mode.reads_without_claims and self.session.only_reads:
             claim = None  # a keeper's turn makes several reads in a row, and a claim would turn each into a write
-        self._exchange(claim)
+        self._exchange(claim, is_prompted)
         return True
 
     def wait(self, until: float = inf) -> None:
         """Sleep until there is reason for a step or a heartbeat, and at most until `until`, by `monotonic`."""
         moments = [until, self.maintenance.due_at, self.session.next_retry()]
         if not self.claimed_jobs.is_stopping:
-            moments.append(self._due_at)
+            moments += self._due_at, self.waiter.due_at
         if self.slots.waiting or self._handoff.standby_count or self.reporter.is_behind:
             moments.append(monotonic() + LONGEST_WAIT / SECOND / 2)
         if self.claimed_jobs.progressed:
@@ -154,8 +168,9 @@ class Engine:
 
     def on_notifications(self, notifications: list[str]) -> None:
         """Keep notifications for the next step, and wake the worker's thread. The listener's thread calls this."""
-        self._notifications.update(notifications)
-        self.wakeup.set()
+        if notifications != [UNANNOUNCED] or not self.waiter.position:  # every waiter gets that one
+            self._notifications.update(notifications)
+            self.wakeup.set()
 
     # Before the exchange: queue its requests in the session.
 
@@ -163,15 +178,21 @@ class Engine:
         stopped = []
         for notification in [self._notifications.pop() for _ in range(len(self._notifications))]:
             if notification.startswith(JOBS_NOTIFICATION):
-                self._planner.may_find_jobs = True
-                self._wants_refresh |= self.finder.note_new_job(notification.removeprefix(JOBS_NOTIFICATION))
+                if self.finder.may_serve(queue := notification.removeprefix(JOBS_NOTIFICATION)):
+                    self._planner.may_find_jobs = True
+                    self._wants_refresh |= self.finder.note_new_job(queue)
+                    self.waiter.note_notification(notification)
             elif notification.startswith(KEEPER_NOTIFICATION):
                 if notification.removeprefix(KEEPER_NOTIFICATION) in self._core.hooks.keepers:
                     self._due_at = 0.0
+                    self.waiter.note_notification(notification)
             elif notification.startswith(STOP_NOTIFICATION):
                 stopped.append(notification.removeprefix(STOP_NOTIFICATION))
-            elif notification in (LINES_NOTIFICATION, ANYTHING):
+            elif notification == BURST_NOTIFICATION:
+                self.waiter.note_notification(notification)
+            elif notification in (LINES_NOTIFICATION, ANYTHING, UNANNOUNCED):
                 self._look_everywhere()
+                self.waiter.note_notification(notification)
         if stopped:
             self.session.start(self.claimed_jobs.reread(stopped))
             unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
@@ -189,6 +210,7 @@ class Engine:
         if finished := jobs.take_finished():
             for runs in self._handoff.group_finished(finished, now):
                 self.session.start(self._inline.store_outcomes(jobs, runs))  # this calls `jobs.store_outcomes`
+            self.waiter.note_finished(finished)
             if self._prefetch:
                 self._prefetch.note_finished(finished, now)
         if self.slots.waiting or self._handoff.standby_count:
@@ -213,12 +235,13 @@ class Engine:
 
     # The exchange, and what follows from its reply.
 
-    def _exchange(self, claim: Claim | None) -> None:
+    def _exchange(self, claim: Claim | None, is_prompted: bool) -> None:
         """Send the queued requests with `claim`. Start what it claims, and resume the procedures that asked."""
+        self._posted_quietly = False
         reply, answered = self.session.exchange(claim, self._dispatch, after_turns=self._handoff.is_claiming)
         self.store_health.note_answer(reply.now)
         if claim:
-            self._note_reply(claim, reply)
+            self._note_reply(claim, reply, is_prompted)
         for inbox in reply.keepers:
             self.session.start(self._keepers.run(inbox, reply.now, len(reply.keepers)))
         watches = self._inline.watches
@@ -228,10 +251,18 @@ class Engine:
         skipped_keepers = claim and claim.kinds and not claim.keepers
         if skipped_keepers and reply.next_due <= reply.now:
             self._due_at = 0.0
+        elif (skipped_keepers or self._posted_quietly) and self._core.client.store.works_in_parallel:
+            # If one worker ends a keeper's turn while another posts to it, neither claim sees the other's write.
+            self._due_at = min(self._due_at, monotonic() + _SECOND_LOOK_GAP)
         keeper_awaits_jobs = skipped_keepers or self._inline.watches > watches
         if reply.jobs and keeper_awaits_jobs and self._prefetch and not self.session.has_work:
             self._wait_for_quick_jobs()
         self._planner.note_untried_lanes()
+
+    def _trim_notifications(self, notifications: set[str], claim: Claim) -> None:
+        """Wake nobody for the jobs and messages that the same exchange's claim will find."""
+        covered = self.waiter.take_covered(notifications, claim)
+        self._posted_quietly = any(each.startswith(KEEPER_NOTIFICATION) for each in covered)
 
     def _dispatch(self, jobs: list[Row]) -> None:
         now = self._core.client.clock()
@@ -249,7 +280,7 @@ class Engine:
         yield from check
         self.slots.offer(runs)
 
-    def _note_reply(self, claim: Claim, reply: Reply) -> None:
+    def _note_reply(self, claim: Claim, reply: Reply, was_prompted: bool) -> None:
         """Work out from a claim's reply when, and from where, to claim next."""
         self._fruitful_claims += bool(reply.jobs or reply.keepers)
         self._planner.note_reply(claim, reply)
@@ -257,12 +288,16 @@ class Engine:
         if reply.promoted:
             for queue in reply.promoted:
                 self._wants_refresh |= self.finder.note_new_job(queue)
-            self.session.start(self.finder.announce(reply.promoted))
+            self.session.start(self.waiter.announce(reply.promoted, claim))
+        self.waiter.note_reply(claim, reply, was_prompted)
         self.next_due = reply.next_due
         has_more = reply.next_due <= reply.now
         # While jobs are left over, `next_due` cannot also say when a keeper is due. So look again soon in any case.
         pause = _KEEPER_CHECK_GAP if has_more and reply.jobs else (reply.next_due - reply.now) / SECOND
-        self._due_at = monotonic() + pause if has_more or self._mode.timers else inf
+        if has_more or (self._mode.timers and not self.waiter.position):
+            self._due_at = monotonic() + pause
+        elif monotonic() >= self._due_at:  # the first waiter keeps the time, so that a due job wakes only one
+            self._due_at = inf
 
     def _wait_for_quick_jobs(self) -> None:
         """Wait a moment for jobs that a keeper has just released, so that its next turn gets their outcomes too."""

@@ -12,6 +12,8 @@ class EngineMode(Struct, frozen=True):
     """The worker's thread sends all requests. Otherwise, whoever makes a request sends it."""
     timers: bool
     """The worker looks again when the next job or keeper is due. Otherwise, it waits to be asked."""
+    listed_waiter: bool
+    """The worker is notified only while it is first in its group of waiters. Otherwise, it must hear everything."""
     expiring_lease: bool
     """The lease can lapse, and the jobs of workers whose leases have lapsed are recovered."""
     prefetch: bool

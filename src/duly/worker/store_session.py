@@ -32,12 +32,19 @@ class StoreSession:
     worker's thread. Other threads may call only `submit`, `call` and `acall`. In a test there is no such thread
     (`has_own_thread` is false), so the caller of `submit` sends the requests.
 
-    `should_retry` says whether to repeat an exchange that has failed.
+    `should_retry` says whether to repeat an exchange that has failed. `trim_notifications` is called before each
+    exchange that claims, and may remove any of its notifications.
     """
 
     def __init__(
-        self, client: StoreClient, wakeup: Wakeup, should_retry: Callable[[StoreError], bool], has_own_thread: bool
+        self,
+        client: StoreClient,
+        wakeup: Wakeup,
+        should_retry: Callable[[StoreError], bool],
+        trim_notifications: Callable[[set[str], Claim], None],
+        has_own_thread: bool,
     ) -> None:
+        self._trim_notifications = trim_notifications
         self._sender = Sender(client.store, client.test_clock)
         self._second = Sender(client.store, client.test_clock, self._sender) if client.store.works_in_parallel else None
         self._thread = ThreadPoolExecutor(1, "duly-beside")
@@ -115,7 +122,10 @@ class StoreSession:
     def _send(self, claim: Claim | None, on_jobs: Callable[[list[Row]], None]) -> tuple[Reply, list[PendingRequest]]:
         if claim and self._sender.queue and self._sender.queue[0].partial:
             claim.keepers = 0  # the current turns' reads exceed one exchange, and more would only fill memory
-        reply, answered = self._sender.send(self._sender.next_batch(), self._should_retry, claim)
+        batch = self._sender.next_batch()
+        if claim and batch.notifications:
+            self._trim_notifications(batch.notifications, claim)
+        reply, answered = self._sender.send(batch, self._should_retry, claim)
         if reply.jobs:
             on_jobs(reply.jobs)
         return reply, answered

@@ -121,7 +121,8 @@ class Worker:
             prepared()
             try:
                 self._register()
-                stack.callback(ListenerThread(self._core.client.store, "work", engine.on_notifications).stop)
+                listener = ListenerThread(self._core.client.store, "work", engine.on_notifications, engine.waiter.name)
+                stack.callback(listener.stop)
                 log.info("worker %s is serving %s", self.info.id, self._core.client.store.description)
                 engine.reporter.emit("worker.started", worker=self.info.id)
                 started()

@@ -15,10 +15,10 @@ from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import Change, Delete, Move, Put
 from duly.runtime.procedures import Procedure, Request, read, write
-from duly.store.contract import JOBS_NOTIFICATION
+from duly.store.contract import BROADCAST, JOBS_NOTIFICATION
 
 PAUSE_KEY: Final = "pause:"
-STOP_NOTIFICATION: Final = "stop "
+STOP_NOTIFICATION: Final = BROADCAST + "stop "
 _ID: Final = re.compile("[0-9a-f]{24}")
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Final
 
+from msgspec.structs import replace
+
 from duly.client.error_text import locate
 from duly.client.extend.events import log
 from duly.features.remote.monitor import RemoteJobMonitor
@@ -71,7 +73,8 @@ class SlotlessWorker:
     def _serve(self, stack: ExitStack) -> None:
         core, info = self._core, new_worker(None, 0)
         core.client.run(refuse_if_sealed())
-        engine = self._engine = Engine(core, Settings(queues=[], concurrency=1), info, self._should_retry, LIVE)
+        mode = replace(LIVE, listed_waiter=False)  # the long polls need every notification
+        engine = self._engine = Engine(core, Settings(queues=[], concurrency=1), info, self._should_retry, mode)
         engine.slots, self._wakeup, self._is_checking = _NoSlots(), engine.wakeup, False
         stack.callback(engine.reporter.close)
         stack.callback(engine.session.close)

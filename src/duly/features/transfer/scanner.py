@@ -15,6 +15,7 @@ from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts, JobsById, JobsInLane, Messages, Places, Read, RecordsByPrefix
 from duly.model.rows import STATES, AddressedMessage, Record, Row, State
 from duly.runtime.procedures import Request, read
+from duly.store.contract import WAITER_KEY
 from duly.worker.leases import LEASE_KEY
 from duly.worker.maintenance.capabilities import CAPABILITIES_KEY
 from duly.worker.maintenance.clock_set_back import CLOCK_KEY
@@ -25,7 +26,17 @@ DONE_OR_CANCELLED: Final[tuple[State, ...]] = ("done", "cancelled")
 UNFINISHED: Final[tuple[State, ...]] = tuple(state for state in STATES if state not in DONE_OR_CANCELLED)
 
 # The prefixes of the keys that describe a store and its workers, and not its jobs.
-_LEFT_BEHIND: Final = (LEASE_KEY, CLOCK_KEY, CAPABILITIES_KEY, ALIVE_KEY, PRESSURE_KEY, "transfer:", HISTORY, AUDIT)
+_LEFT_BEHIND: Final = (
+    LEASE_KEY,
+    WAITER_KEY,
+    CLOCK_KEY,
+    CAPABILITIES_KEY,
+    ALIVE_KEY,
+    PRESSURE_KEY,
+    "transfer:",
+    HISTORY,
+    AUDIT,
+)
 _LAST_CHARACTER: Final = "\U0010ffff"
 _ID: Final = re.compile(rb"(?<![0-9a-f])[0-9a-f]{24}(?![0-9a-f])")
 _FIRST_PAGE: Final = 4

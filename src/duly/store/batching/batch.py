@@ -12,7 +12,7 @@ from duly.model.rows import Row
 from duly.model.writes import Ack, Add, Change, Insert, Move, Post, Put, Refusal, Remove
 from duly.runtime.procedures import Answer, Request
 from duly.store.batching.partial_reads import READS_PER_EXCHANGE, PartialReads
-from duly.store.contract import JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Reply
+from duly.store.contract import BURST_NOTIFICATION, BURST_SIZE, JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Reply
 
 _CAPACITY: Final = 16 * 2**20
 _WRITE_COST: Final = _CAPACITY // 4000  # so that one figure bounds both the bytes and the writes of an exchange
@@ -102,7 +102,8 @@ class Batch(Struct, gc=False):
 
     @property
     def wake(self) -> list[str]:
-        return [*self.notifications]
+        is_burst = len(self.changes) >= BURST_SIZE and self.notifications
+        return [*self.notifications, BURST_NOTIFICATION] if is_burst else [*self.notifications]
 
     def reserve(self, changes: Sequence[Change]) -> int:
         """Reserve room for changes, note whom they must wake, and return how many fit.

@@ -36,8 +36,8 @@ class PostgresStore(Store):
     def connection(self) -> Connection:
         return PostgresConnection(self._address, self._schema)
 
-    def listener(self, channel: Channel) -> Listener:
-        return PostgresListener(self._address, self._schema, channel)
+    def listener(self, channel: Channel, waiter: str = "") -> Listener:
+        return PostgresListener(self._address, self._schema, channel, waiter)
 
     def admin(self) -> "StoreAdmin":
         from duly.store.postgres.admin import PostgresAdmin

@@ -21,10 +21,10 @@ _POLL_FOR: Final = 600.0
 class PostgresListener(Listener):
     """A listener that uses LISTEN. Where a pooler breaks that, it gives ANYTHING at short intervals instead."""
 
-    def __init__(self, address: Address, schema: Schema, channel: Channel) -> None:
+    def __init__(self, address: Address, schema: Schema, channel: Channel, waiter: str) -> None:
         self._address = address
         self._schema = schema
-        self._channel = channel
+        self._channels = [f"{schema.name}.all", f"duly waiter {waiter}"] if waiter else [f"{schema.name}.{channel}"]
         self._wire: Wire | None = None
         self._poll_until = 0.0
         self._interrupted = threading.Event()
@@ -73,7 +73,8 @@ class PostgresListener(Listener):
         self._wire = wire = Wire(self._address, alarm)
         pooled, _ = self._schema.inspect(wire)
         if not pooled or self._can_listen_through_pooler(wire, alarm):
-            wire.run(f'listen "{self._schema.name}.{self._channel}"')
+            for channel in self._channels:
+                wire.run(f'listen "{channel}"')
         else:
             self._disconnect()
             self._poll_until = time.monotonic() + _POLL_FOR

@@ -34,8 +34,8 @@ class RedisStore(Store):
     def may_be_volatile(self) -> bool:
         return self._node_list.durability.is_pending
 
-    def listener(self, channel: Channel) -> Listener:
-        return RedisListener(self._node_list, channel)
+    def listener(self, channel: Channel, waiter: str = "") -> Listener:
+        return RedisListener(self._node_list, channel, waiter)
 
     def admin(self) -> "StoreAdmin":
         from duly.store.redis.admin import RedisAdmin

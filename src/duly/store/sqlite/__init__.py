@@ -36,8 +36,8 @@ class SqliteStore(Store):
             raise StoreError(f"duly needs SQLite 3.37 or later, and this Python has {sqlite3.sqlite_version}.")
         return RoutingConnection(SqliteConnection(self._database, self._namespace, self._synchronous), self._writer)
 
-    def listener(self, channel: Channel) -> Listener:
-        return SqliteListener(self._database, self._namespace, channel)
+    def listener(self, channel: Channel, waiter: str = "") -> Listener:
+        return SqliteListener(self._database, self._namespace, channel, waiter)
 
     def admin(self) -> "StoreAdmin":
         from duly.store.sqlite.admin import SqliteAdmin

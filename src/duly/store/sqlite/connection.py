@@ -55,7 +55,7 @@ class SqliteConnection(Connection):
             else:
                 reply = Reply(exchange.now or system_clock())
             if exchange.wake and (listeners := self._lock.listeners()):
-                self._notifier.notify(listeners, "work", exchange.wake)
+                self._notifier.notify_workers(listeners, exchange.wake, self._sql)
             if exchange.reads:
                 self._sql.execute("BEGIN")
                 reply.reads, reply.cut = answer_reads(self._sql, exchange.reads, reply.now, exchange.budget)
@@ -113,7 +113,7 @@ class SqliteConnection(Connection):
             raise
         self._lock.release()
         if ended:
-            self._notifier.notify(self._lock.listeners(), "results", ended)
+            self._notifier.notify_results(self._lock.listeners(), ended)
         return reply
 
     def _lock_for_writing(self) -> None:

@@ -5,17 +5,19 @@ import os
 import re
 import select
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Final
 
-from duly.store.contract import ANYTHING, Channel, Listener
+from duly.store.contract import ANYTHING, BROADCAST, UNANNOUNCED, Channel, Listener
+from duly.store.sqlite.exchange.sql import Sql
 from duly.store.sqlite.failures import translated
 from duly.store.sqlite.lockfile import LockFile, share_like
 
 _POLL_INTERVAL_MS: Final = 50
 _PIPE_BYTES: Final = 1 << 16
-_ENTRY: Final = re.compile(r"(\w+) (work|results) ([0-9a-f]{12})")
+_ENTRY: Final = re.compile(r"(\w+) (work|waiter|results) ([0-9a-z]+)")
 
 
 def _pipe_path(database: str, name: str) -> str:
@@ -27,56 +29,69 @@ def _open_to_write(path: str) -> int:
 
 
 class Notifier:
-    """The sender of notifications. It writes to the pipes of the listeners that the lock file lists."""
+    """The sender of notifications. It writes to the pipes of the listeners that the lock file lists.
+
+    Each method takes the lock file's current text as `listeners`.
+    """
 
     def __init__(self, database: str, namespace: str) -> None:
         self._database = database
         self._namespace = namespace
         self._listeners = b""
-        self._pipes: dict[str, list[int]] = {}
+        self._pipes: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by the listener's kind, and its name
 
-    def _open_pipes(self, listeners: bytes) -> None:
-        self.close()
-        self._listeners = listeners
-        for namespace, channel, name in _ENTRY.findall(listeners.decode(errors="replace")):
-            if namespace == self._namespace:
-                with suppress(OSError):  # its process has died
-                    pipe = _open_to_write(_pipe_path(self._database, name))
-                    self._pipes.setdefault(channel, []).append(pipe)
+    def notify_results(self, listeners: bytes, notifications: Sequence[str]) -> None:
+        self._open_pipes(listeners)
+        _write(list(self._pipes["results"].values()), notifications)
 
-    def notify(self, listeners: bytes, channel: Channel, notifications: Sequence[str]) -> None:
-        """Send notifications on a channel. `listeners` is the current text of the lock file."""
-        if listeners != self._listeners:
-            self._open_pipes(listeners)
-        if channel not in self._pipes:
-            return
-        # Only a write of up to PIPE_BUF bytes is sure not to mingle with another process's.
-        parts = [b""]
-        for notification in notifications:
-            line = f"{notification}\n".encode()
-            if len(parts[-1]) + len(line) > select.PIPE_BUF:
-                parts.append(b"")
-            parts[-1] += line
-        for pipe in self._pipes[channel]:
-            with suppress(OSError):  # the listener is gone, or its pipe is full, which it will notice
-                for part in parts:
-                    os.write(pipe, part)
+    def notify_workers(self, listeners: bytes, notifications: Sequence[str], sql: Sql) -> None:
+        self._open_pipes(listeners)
+        waiters = self._pipes["waiter"]
+        if len(waiters) > 1 and not any(each.startswith(BROADCAST) for each in notifications):
+            names = [key.rpartition(":")[2] for key in sql.row("first_waiters")[0].split("\n")]
+            waiters = {name: waiters[name] for name in names if name in waiters}
+        _write([*waiters.values(), *self._pipes["work"].values()], notifications)
 
     def close(self) -> None:
         for pipes in self._pipes.values():
-            for pipe in pipes:
+            for pipe in pipes.values():
                 os.close(pipe)
-        self._listeners, self._pipes = b"", {}
+        self._listeners = b""
+        self._pipes.clear()
+
+    def _open_pipes(self, listeners: bytes) -> None:
+        if listeners == self._listeners:
+            return
+        self.close()
+        self._listeners = listeners
+        for namespace, kind, name in _ENTRY.findall(listeners.decode(errors="replace")):
+            if namespace == self._namespace and name not in self._pipes[kind]:
+                with suppress(OSError):  # its process has died
+                    self._pipes[kind][name] = _open_to_write(_pipe_path(self._database, name))
+
+
+def _write(pipes: list[int], notifications: Sequence[str]) -> None:
+    # Only a write of up to PIPE_BUF bytes is sure not to mingle with another process's.
+    parts = [b""]
+    for notification in notifications if pipes else ():
+        line = f"{notification}\n".encode()
+        if len(parts[-1]) + len(line) > select.PIPE_BUF:
+            parts.append(b"")
+        parts[-1] += line
+    for pipe in pipes:
+        with suppress(OSError):  # the listener is gone, or its pipe is full, which it will notice
+            for part in parts:
+                os.write(pipe, part)
 
 
 class SqliteListener(Listener):
     """A listener that reads its own named pipe, and also polls the write-ahead log for callers' commits."""
 
-    def __init__(self, database: str, namespace: str, channel: Channel) -> None:
+    def __init__(self, database: str, namespace: str, channel: Channel, waiter: str) -> None:
         self._database = database
-        self._channel = channel
-        name = os.urandom(6).hex()
-        self._entry = f"{namespace} {channel} {name}"
+        self._kind = "waiter" if waiter else channel
+        name = waiter or os.urandom(6).hex()
+        self._entry = f"{namespace} {self._kind} {name}"
         self._path = _pipe_path(database, name)
         self._pipe: int | None = None
         self._pipe_lock = threading.Lock()
@@ -101,8 +116,8 @@ class SqliteListener(Listener):
                     return [*notifications, ANYTHING]
                 if notifications:
                     return notifications
-            elif self._channel == "work" and self._log_has_changed():
-                return [ANYTHING]
+            elif self._kind != "results" and self._log_has_changed():
+                return [UNANNOUNCED if self._kind == "waiter" else ANYTHING]
         return []
 
     def _log_has_changed(self) -> bool:

@@ -15,7 +15,6 @@ from duly.client.jobs.queries import places
 from duly.model.reads import ALL_QUEUES, Counts, Places
 from duly.model.rows import FINISHED, Count
 from duly.runtime.procedures import Procedure, Request, read, together
-from duly.store.contract import JOBS_NOTIFICATION
 from duly.worker.claiming.lanes import (
     FEW_LANES,
     RUN_ALONE_LINE,
@@ -57,6 +56,9 @@ class LaneFinder:
         """Whether the last listing found a job of this worker's tasks that waits for a process of its own."""
         self._add_queues(sorted(self._named))
 
+    def may_serve(self, queue: str) -> bool:
+        return self._chosen is None or queue in self._chosen
+
     def note_new_job(self, queue: str) -> bool:
         """Note that a queue has got a job. Return whether it takes a refresh to tell if the job is for this worker."""
         if queue in self._lanes.queues or self._alone:
@@ -70,12 +72,6 @@ class LaneFinder:
 
     def note_claimed(self, jobs: int) -> None:
         self._listing_debt -= jobs
-
-    def announce(self, promoted: list[str]) -> Procedure[None]:
-        """Notify the other workers of jobs that have come due in queues which they may not know of."""
-        declared = {definition.options.queue for definition in list(self._core.tasks.values())}
-        if notifications := [JOBS_NOTIFICATION + queue for queue in promoted if queue not in declared]:
-            yield Request(wake=notifications)
 
     def demand_listing(self) -> None:
         """Make the next listing happen, whatever it costs."""
@@ -143,7 +139,7 @@ class LaneFinder:
         )
         for line in lines:
             queue, task, version = parse_line(line)
-            if (self._chosen is None or queue in self._chosen) and version <= self._tasks.get(task, 0):
+            if self.may_serve(queue) and version <= self._tasks.get(task, 0):
                 if line.startswith(RUN_ALONE_LINE) == self._alone:
                     self._lanes.add(line_lane(line, queue), urgent=True)
                 elif not self._alone and queue not in paused_queues:

@@ -13,14 +13,14 @@ from msgspec import json
 
 from duly.client.jobs.control import PAUSE_KEY
 from duly.model.rows import Row
-from duly.store.contract import Claim, Lane, Reply
+from duly.store.contract import BROADCAST, Claim, Lane, Reply
 
 FEW_LANES: Final = 64
 """Up to this many lanes cost a claim next to nothing, even if they are empty."""
 
 UNKNOWN_TASK_LINE: Final = "unknown task "
 RUN_ALONE_LINE: Final = "run alone "
-LINES_NOTIFICATION: Final = "lines"
+LINES_NOTIFICATION: Final = BROADCAST + "lines"
 """Says that a job has been put in one of those lines."""
 
 

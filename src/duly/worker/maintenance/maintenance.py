@@ -1,5 +1,6 @@
 """The work of each heartbeat: renew the lease, reread the queues, recover lost workers' jobs, and prune."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -14,6 +15,7 @@ from duly.model.reads import JobsById
 from duly.runtime.procedures import Procedure, Request, read
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.claiming.lane_finder import LaneFinder
+from duly.worker.claiming.waiter import Waiter
 from duly.worker.launch.logs import keep_enabled
 from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_renewal
 from duly.worker.maintenance.capabilities import CapabilityPublisher
@@ -22,6 +24,7 @@ from duly.worker.maintenance.recovery import OrphanedJobs, lost_workers, recover
 from duly.worker.maintenance.store_health import StoreHealth
 
 _PRUNED_AT_ONCE: Final = 2000
+_JITTER: Final = 0.2
 _TOO_NEW_TO_CHECK: Final = SECOND // 10
 
 
@@ -37,12 +40,14 @@ class Maintenance:
         info: WorkerInfo,
         lease: float | None,
         finder: LaneFinder,
+        waiter: Waiter,
         store_health: StoreHealth,
     ) -> None:
         self._jobs = claimed_jobs
         self._info = info
         self._lease = lease
         self._finder = finder
+        self._waiter = waiter
         self._store_health = store_health
         self._core = core = claimed_jobs.core
         self._other_steps = [step for hook in core.hooks.on_worker if (step := hook())]
@@ -63,7 +68,8 @@ class Maintenance:
         """Begin a heartbeat if it is time for one, and return whether it was."""
         if (now := monotonic()) < self.due_at:
             return False
-        self.due_at = now + heartbeat_interval(self._lease)
+        # Workers that started together drift apart, so that between them they look at the store all the time.
+        self.due_at = now + heartbeat_interval(self._lease) * (1 - _JITTER * os.urandom(1)[0] / 256)
         self.begin()
         return True
 
@@ -76,6 +82,7 @@ class Maintenance:
             self._start_step(self._check_runs)
         if self._jobs.is_stopping:
             return
+        self._waiter.note_heartbeat()
         self.refresh()
         self._start_step(self._prune)
         self._start_step(self._orphans.hand_back)

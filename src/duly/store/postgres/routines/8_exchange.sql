@@ -1,12 +1,25 @@
 -- Each argument has the payloads for one channel, with carriage returns between them.
--- A NOTIFY that finds the server's queue full fails the whole commit. Words only save time, so they are left out then.
-create or replace function $ns.announce(work text, results text) returns boolean language plpgsql as $$
+-- A NOTIFY that finds the server's queue full fails the whole commit. Notifications only save time, so none is sent then.
+create or replace function $ns.announce(work text, results text) returns boolean language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off as $$
+declare
+    channels text[];
+    waiter text;
+    next_group text := 'waiter:';
 begin
     if pg_notification_queue_usage() > 0.9 then
         raise notice 'the notification queue is full' using errcode = 'DU002';
         return true;
     end if;
-    perform pg_notify('$ns.work', payload) from string_to_table(work, E'\r') payload
+    while work !~ '(^|[\n\r])!' loop  -- the first waiter of each group; ';' sorts just after ':'
+        select key into waiter from $ns.records where key > next_group and key < 'waiter;' order by key limit 1;
+        exit when not found;
+        channels := channels || ('duly waiter ' || split_part(waiter, ':', 4));
+        next_group := 'waiter:' || split_part(waiter, ':', 2) || ';';
+    end loop;
+    -- With no waiter, all are notified too: one may come before a caller's transaction commits.
+    perform pg_notify(channel, payload)
+    from string_to_table(work, E'\r') payload, unnest(coalesce(channels, '{$ns.all}') || '$ns.work'::text) channel
     union all
     select pg_notify('$ns.results', payload) from string_to_table(results, E'\r') payload;
     return true;

@@ -5,7 +5,7 @@ import threading
 from time import monotonic
 from typing import Any, Final
 
-from duly.store.contract import ANYTHING, Channel, Listener
+from duly.store.contract import ANYTHING, BROADCAST, Channel, Listener
 from duly.store.listener_thread import Interrupted
 from duly.store.redis.failures import checked
 from duly.store.redis.layout import channel_name, meta_key
@@ -19,9 +19,10 @@ _MESSAGES_PER_WAIT: Final = 1000
 class RedisListener(Listener):
     """A listener that subscribes on the primary, and probes it to notice a dead connection or a failover."""
 
-    def __init__(self, node_list: NodeList, channel: Channel) -> None:
+    def __init__(self, node_list: NodeList, channel: Channel, waiter: str) -> None:
         self._node_list = node_list
-        self._channel = channel_name(node_list.namespace, node_list.address.database, channel)
+        name = channel_name(node_list.namespace, node_list.address.database, channel)
+        self._channels = [f"{name}:{BROADCAST}", f"{name}:{waiter}"] if waiter else [name]
         # A write that changes nothing. Unlike PING, it fails on a server that is no longer the primary.
         self._probe = ("HDEL", meta_key(node_list.namespace), "absent")
         self._probe_at = 0.0
@@ -82,7 +83,8 @@ class RedisListener(Listener):
     def _subscribe(self, wire: Wire, notifications: dict[str, None]) -> None:
         checked(wire.call(("HELLO", 3)), wire.node)  # the older protocol allows a subscriber no probe
         notifications[ANYTHING] = None
-        self._ask(wire, ("SUBSCRIBE", self._channel), notifications)
+        for channel in self._channels:
+            self._ask(wire, ("SUBSCRIBE", channel), notifications)
         self._subscribed = wire
 
     def _ask(self, wire: Wire, command: Command, notifications: dict[str, None]) -> None:

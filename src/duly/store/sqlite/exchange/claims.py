@@ -55,7 +55,7 @@ def _promote(commit: Commit) -> list[str]:
 
 
 def _take_jobs(commit: Commit, claim: Claim, lanes: list[Lane], budget: int) -> tuple[list[Row], bool]:
-    """Make jobs from the heads of the lanes running. Return them, and whether any may be left."""
+    """Make jobs from the heads of the lanes running. Return them, and whether any are left."""
     heads = [(lane.state, lane.place, *LANE_START) for lane in lanes[: claim.limit]]
     share = -(-claim.limit // len(heads))  # rounded up
     packable = packable_within(budget, claim.limit)
@@ -71,7 +71,8 @@ def _take_jobs(commit: Commit, claim: Claim, lanes: list[Lane], budget: int) -> 
         job.state, job.place, job.stamp = "running", worker_id, stamp
     rowids = [number for number, row in zip(found.rowids, found.rows, strict=True) if row.state == "running"]
     commit.sql.run("advance_jobs", {"state": "running", "place": worker_id, "stamp": stamp, "rowids": as_json(rowids)})
-    return jobs, len(heads) < len(lanes) or len(jobs) < len(found.rows) or share in map(len, shares)
+    has_left_jobs = len(heads) < len(lanes) or len(jobs) < len(found.rows)
+    return jobs, has_left_jobs or (share in map(len, shares) and bool(_find_work(commit, claim)[0]))
 
 
 def _take_keepers(commit: Commit, claim: Claim, budget: int) -> list[Inbox]:

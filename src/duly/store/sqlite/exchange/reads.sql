@@ -110,3 +110,16 @@ UNION ALL
 SELECT *, 1 FROM uncounted WHERE queue IN (SELECT value FROM json_each(:queues))
 UNION ALL
 SELECT '', task, first_state, 1 FROM uncounted WHERE '' IN (SELECT value FROM json_each(:queues))
+
+-- name: first_waiters
+-- The first key of each group, a line each. ';' sorts just after ':'.
+WITH RECURSIVE first (key) AS (
+    SELECT min(key) FROM $ns_records WHERE key > 'waiter:' AND key < 'waiter;'
+    UNION ALL
+    SELECT (
+        SELECT min(key) FROM $ns_records
+        WHERE key > substr(first.key, 1, 6 + instr(substr(first.key, 8), ':')) || ';' AND key < 'waiter;'
+    )
+    FROM first WHERE key IS NOT NULL
+)
+SELECT coalesce(group_concat(key, char(10)), '') FROM first
