@@ -1,4 +1,8 @@
-"""Enqueueing through Django, against the ORM's own insert of one row. The target is at most 1.5 times its cost."""
+"""Enqueueing through Django, against the ORM's own insert of one row, and draining Django's tasks.
+
+With the jobs in the project's database, the target is at most 1.5 times the insert's cost. With Redis, an `atomic()`
+block also pays for the outbox.
+"""
 
 import subprocess
 import sys
@@ -6,6 +10,7 @@ import time
 from contextlib import nullcontext
 from importlib.util import find_spec
 from statistics import median
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 ROUNDS = 40
@@ -14,7 +19,7 @@ CALLS = 50
 
 def measure(bench):
     """In a process of its own, since Django can be set up only once."""
-    if bench.kind == "redis" or not (find_spec("django") and find_spec("django.tasks")):
+    if not (find_spec("django") and find_spec("django.tasks")):
         return
     lines = subprocess.check_output([sys.executable, "-P", __file__, bench.url], text=True)
     for line in lines.splitlines():
@@ -35,15 +40,18 @@ def database_at(url):
     return {"ENGINE": "django.db.backends.postgresql", **login}
 
 
-def set_up(url):
-    """The three calls to compare, the ORM's first."""
+def set_up(url, folder):
+    """The three calls to compare, the ORM's first. With Redis, the project's database is a SQLite file."""
     import django
     from django.conf import settings
+    from django.core.management import call_command
     from django.db import connection, models
     from django.tasks import task
 
-    tasks = {"default": {"BACKEND": "duly.contrib.django.Backend"}}
-    settings.configure(DATABASES={"default": database_at(url)}, INSTALLED_APPS=["duly.contrib.django"], TASKS=tasks)
+    options = {"url": url, "namespace": "bench_django"} if url.startswith("redis") else {}
+    database = database_at(f"sqlite:///{folder}/project.db" if options else url)
+    tasks = {"default": {"BACKEND": "duly.contrib.django.Backend", "OPTIONS": options}}
+    settings.configure(DATABASES={"default": database}, INSTALLED_APPS=["duly.contrib.django"], TASKS=tasks)
     django.setup()
     from duly.contrib.django import app
 
@@ -53,7 +61,7 @@ def set_up(url):
         class Meta:
             app_label = "bench"
 
-    app.checkup.migrate()
+    call_command("migrate", verbosity=0)
     with connection.schema_editor() as editor:
         editor.create_model(Row)
     return {
@@ -88,8 +96,8 @@ def drain_rate(enqueue, jobs=3000):
     return jobs / seconds
 
 
-def main(url):
-    calls = set_up(url)
+def main(url, folder):
+    calls = set_up(url, folder)
     from django.db.transaction import atomic
 
     for mode, blocks in {
@@ -107,4 +115,5 @@ def main(url):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with TemporaryDirectory() as folder:
+        main(sys.argv[1], folder)

@@ -11,9 +11,10 @@ from django.tasks.signals import task_enqueued
 
 from duly.client.enqueue.pipeline import enqueue
 from duly.client.jobs.control import find_merge_target
-from duly.contrib.django.django_tasks.results import new_result, result_of, set_fields, set_id
+from duly.contrib.django.django_tasks.results import new_result, result_of, set_fields, to_django_datetime
 from duly.contrib.django.outbox.handle import find_unsent
 from duly.contrib.django.project_app import project_app
+from duly.model.ids import created_at
 from duly.model.notes import decode_notes
 from duly.model.rows import Row
 
@@ -40,7 +41,8 @@ class Backend(BaseTaskBackend):
             task = task.using(backend=self.alias)
         app, result = project_app(), new_result(task, args, kwargs)
         call = app.django_tasks.declare(task).call_of(task, result.args, result.kwargs)
-        set_id(result, app.core.client.run(enqueue(app.core, (call,)))[0].id)
+        id = app.core.client.run(enqueue(app.core, (call,)))[0].id
+        set_fields(result, id=id, enqueued_at=to_django_datetime(created_at(id)))
         task_enqueued.send(type(self), task_result=result)
         return result
 

@@ -6,12 +6,13 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from types import NoneType
 from typing import Any, Final
 
 from django.tasks.base import Task
 from django.utils import timezone
-from msgspec import Struct, convert, to_builtins
+from msgspec import Raw, Struct, convert, to_builtins
 
 from duly.client.core import Core
 from duly.client.serialization import codec
@@ -19,6 +20,7 @@ from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.client.tasks.task import Producer
 from duly.model.errors import InvalidValue
+from duly.model.notes import NOTHING
 
 _META: Final = "django"
 _PLAIN: Final = frozenset({str, int, bool, NoneType})  # types that JSON leaves as they are
@@ -38,6 +40,8 @@ _NO_EXTRAS: Final = TaskExtras()
 
 def as_stored(value: object) -> Any:
     """Returns normalized data as it is after a round trip through JSON, which makes keys strings and enums plain."""
+    if type(value) in _PLAIN:
+        return value
     try:
         return json.loads(_encode(value))
     except ValueError:
@@ -53,6 +57,11 @@ class CallConverter:
         self.task = task
         self.definition = definition
         self.producer: Producer[..., Any] = Producer(core, definition, definition.options)
+
+    @cached_property
+    def backend_class(self) -> type:
+        """The sender of the task's signals. Django would make a new backend in each job's context to find it."""
+        return type(self.task.get_backend())
 
     def call_of(self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call[Any]:
         """Returns the duly call. `task` is this converter's task, or a copy that `.using` has made."""
@@ -87,5 +96,6 @@ class CallConverter:
         return [*args, *kwargs.pop(signature.var_positional, ())], kwargs
 
 
-def extras_in(meta: Mapping[str, Any]) -> TaskExtras:
+def extras_in(stored_meta: Raw) -> TaskExtras:
+    meta = {} if stored_meta == NOTHING else codec.decode(stored_meta)
     return convert(meta[_META], TaskExtras) if _META in meta else _NO_EXTRAS

@@ -30,7 +30,8 @@ class _Attempt:
     def __init__(self, converter: CallConverter) -> None:
         self._run = run = cast("Run", current())
         self.result = results.result_of(converter, run.row, run.notes)
-        self.sender = type(self.result.task.get_backend())
+        is_own_backend = self.result.backend == converter.task.backend
+        self.sender = converter.backend_class if is_own_backend else type(self.result.task.get_backend())
         self.context = (TaskContext(task_result=self.result),) if converter.task.takes_context else ()
 
     def succeed(self, returned: object) -> Any:
@@ -38,8 +39,9 @@ class _Attempt:
         if self._run.stop:  # the worker discards the result of a stopped job
             raise InterruptedError
         try:
-            value = as_stored(normalize_json(returned))
-            self._run.stored_result(value)  # a value that is too large must fail before the success signal
+            if (value := returned) is not None:
+                value = as_stored(normalize_json(returned))
+                self._run.stored_result(value)  # a value that is too large must fail before the success signal
         except Exception as error:  # the job still counts as done: a handler that has returned is never retried
             why = f"cannot store the result of {self._run.task} as JSON: {error}"
             self._run.result_error = why_unstorable(error if isinstance(error, InvalidValue) else InvalidValue(why))

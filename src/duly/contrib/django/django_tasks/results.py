@@ -9,13 +9,12 @@ from django.conf import settings
 from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
 from django.utils import timezone
 
-from duly.client.jobs.job import job_of
 from duly.client.serialization import codec
-from duly.contrib.django.django_tasks.call_converter import CallConverter, extras_in
+from duly.contrib.django.django_tasks.call_converter import CallConverter, TaskExtras, extras_in
 from duly.model.clock import to_datetime
 from duly.model.ids import created_at
-from duly.model.notes import Failure, Notes
-from duly.model.rows import Row, State
+from duly.model.notes import NOTHING, Failure, Notes, own_rank
+from duly.model.rows import Row, State, split_rank
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,41 +58,58 @@ def new_result(task: Task[P, R], args: Any, kwargs: Any) -> TaskResult[P, R]:
     )  # fmt: skip
 
 
-def set_id(result: TaskResult[..., Any], id: str) -> None:
-    set_fields(result, id=id, enqueued_at=to_django_datetime(created_at(id)))
-
-
 def result_of(converter: CallConverter, row: Row, notes: Notes, alias: str | None = None) -> TaskResult[..., Any]:
     """Returns a job's result. `alias` is the backend to name if the job has not recorded one."""
-    job, task = job_of(row), converter.task
-    extras = extras_in(job.meta)
-    backend, run_after = extras.backend or alias or task.backend, extras.run_after
-    task = copy_task(task, queue_name=job.queue, priority=job.priority, backend=backend, run_after=run_after)
-    result = new_result(task, *converter.arguments_of(row.body or b"{}", extras))
-    set_id(result, row.id)
+    extras = extras_in(notes.meta)
+    task = _task_of(converter.task, row, notes, extras, alias)
+    args, kwargs = converter.arguments_of(row.body or b"{}", extras)
     # A job that a worker has only prefetched has not started, and losing that worker is not a failed attempt.
     state = "ready" if row.state == "running" and not (notes.begun or notes.overdue) else row.state
-    failures = [each for each in notes.failures if each.started or each.reason != "WORKER_LOST"]
-    result.errors.extend(map(_error_of, failures))
+    errors, workers, starts = [], [], []
+    for failure in notes.failures:
+        if failure.started or failure.reason != "WORKER_LOST":
+            errors.append(_error_of(failure))
+            workers.append(failure.worker)
+            starts.append(failure.started)
     if row.state == "cancelled":
-        result.errors.append(CANCELLED)
+        errors.append(CANCELLED)
     if has_no_result := row.state == "done" and notes.result_error:
-        result.errors.append(unstorable_result_error(notes.result_error))
-    last_worker = job.worker if state == "running" and not notes.overdue else None
-    workers = [*(each.worker for each in failures), last_worker or notes.features.get(FEATURE)]
-    result.worker_ids.extend(filter(None, workers))
+        errors.append(unstorable_result_error(notes.result_error))
+    workers.append(row.place if state == "running" and not notes.overdue else notes.features.get(FEATURE, ""))
     # The instant in an id may be a little ahead of its clock, and the clocks of two machines differ.
     enqueued = created_at(row.id)
-    starts = [max(at, enqueued) for at in (*(each.started for each in failures), notes.started) if at] or [0]
-    set_fields(
-        result,
+    starts = [max(at, enqueued) for at in (*starts, notes.started) if at] or [0]
+    started_at = to_django_datetime(starts[0])
+    result: TaskResult[..., Any] = TaskResult(
+        task=task,
+        id=row.id,
         status=TaskResultStatus.FAILED if has_no_result else _STATUS[state],
-        started_at=to_django_datetime(starts[0]),
-        last_attempted_at=to_django_datetime(starts[-1]),
+        enqueued_at=to_django_datetime(enqueued),
+        started_at=started_at,
+        last_attempted_at=to_django_datetime(starts[-1]) if len(starts) > 1 else started_at,
         finished_at=to_django_datetime(notes.finished and max(notes.finished, enqueued, starts[-1])),
-        _return_value=codec.decode(notes.result),
+        args=args,
+        kwargs=kwargs,
+        backend=task.backend,
+        errors=errors,
+        worker_ids=[worker for worker in workers if worker],
     )
+    if notes.result != NOTHING:
+        set_fields(result, _return_value=codec.decode(notes.result))
     return result
+
+
+def _task_of(task: Task[P, R], row: Row, notes: Notes, extras: TaskExtras, alias: str | None) -> Task[P, R]:
+    """Returns the task with the options that the job was enqueued with."""
+    priority, backend = split_rank(own_rank(row, notes))[0], extras.backend or alias or task.backend
+    if (row.queue, priority, backend, extras.run_after) == (
+        task.queue_name,
+        task.priority,
+        task.backend,
+        task.run_after,
+    ):
+        return task
+    return copy_task(task, queue_name=row.queue, priority=priority, backend=backend, run_after=extras.run_after)
 
 
 def copy_task(task: Task[P, R], **fields: object) -> Task[P, R]:
