@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 PACKAGES = {
     "bullmq": ["bullmq@6.9.0", "ioredis@6.2.0"],
+    "celery": ["celery[redis]==5.7.0", "hiredis==3.5.0"],
     "dbos": ["dbos==3.9.0"],
     "honker": ["honker==0.5.0"],
     "huey": ["huey==3.6.1", "cysqlite==0.4.0", "redis", "hiredis==3.5.0", "psycopg[binary]"],
