@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -61,7 +62,12 @@ def carry(bench, shape, app):
 def cpu_seconds(pid):
     """The CPU time of a server and of its children, living or ended."""
     server = psutil.Process(pid)
-    return sum(sum(each.cpu_times()[:4]) for each in [server, *server.children()])
+    while True:
+        with suppress(psutil.NoSuchProcess):
+            children = server.children()
+            seconds = sum(sum(each.cpu_times()[:4]) for each in [server, *children])
+            if server.children() == children:  # one that ended meanwhile may have been missed
+                return seconds
 
 
 def measure(bench):

@@ -70,7 +70,7 @@ def test_a_password_that_the_server_does_not_expect_is_not_quoted_back(clients, 
 
 @pytest.mark.parametrize(
     ("rules", "forbidden"),
-    [("+@all ~*", "PUBLISH"), ("+@all -zadd ~* &*", "ZADD"), ("+@all &*", "EVAL")],
+    [("+@all ~*", "SPUBLISH"), ("+@all -zadd ~* &*", "ZADD"), ("+@all &*", "EVAL")],
 )
 def test_a_user_who_may_do_too_little_is_refused_before_any_write_and_told_the_fix(clients, rules, forbidden):
     with RedisServer() as server:
@@ -93,7 +93,7 @@ def test_the_check_of_a_user_covers_every_command_that_exchanges_run(clients):
         sender.now += 5
         sender.apply(prune=10)
         used = {line[8:].partition(":")[0] for line in ask(server, "INFO", "commandstats").splitlines()[1:]}
-        assert {"zunionstore", "smismember", "publish"} <= used
+        assert {"zunionstore", "smismember", "spublish"} <= used
 
         for command in used - {"ping", "eval", "info"}:
             ask(server, "ACL", "SETUSER", "ada", "reset", "on", ">hunter2", "+@all", "~*", "&*", f"-{command}")

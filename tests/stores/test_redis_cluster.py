@@ -23,6 +23,7 @@ def test_any_node_leads_to_the_namespace_and_a_move_of_its_slot_is_waited_out(cl
         sender.apply(insert(1, label="a"), insert(2), Put("key", b""), Post("kind", "keeper", b""), wake=["mail"])
         (job,) = idle.take("mail", limit=1)
         wait_until(lambda: "mail" in collector.notifications)
+        assert "publish" not in ask(source, "CLUSTER", "INFO")  # no other node was sent the notification
 
         ask(target, "CLUSTER", "SETSLOT", cluster.slot, "IMPORTING", cluster.id_of(source))
         ask(source, "CLUSTER", "SETSLOT", cluster.slot, "MIGRATING", cluster.id_of(target))

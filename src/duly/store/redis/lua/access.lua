@@ -5,7 +5,7 @@
 local key = KEYS[1]
 local needs = {
   { 'TIME' },
-  { 'PUBLISH', ARGV[1], '' },
+  { 'SPUBLISH', ARGV[1], '' },
   { 'EVALSHA', '', '1', key },
   { 'EXISTS', key },
   { 'DEL', key },

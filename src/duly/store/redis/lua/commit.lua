@@ -29,13 +29,13 @@ if fresh then
   end
 
   if wake then
-    redis.pcall('PUBLISH', '$ns:$db:work', wake)
+    redis.pcall('SPUBLISH', '$ns:$db:work', wake)
     if string.find('\n' .. wake, '\n!', 1, true) then
-      redis.pcall('PUBLISH', '$ns:$db:work:!', wake)
+      redis.pcall('SPUBLISH', '$ns:$db:work:!', wake)
     else -- to the first waiter of each group; ';' sorts just after ':'
       local first = call('ZRANGE', RECORD_KEYS, '[waiter:', '(waiter;', 'BYLEX', 'LIMIT', '0', '1')[1]
       while first do
-        redis.pcall('PUBLISH', '$ns:$db:work:' .. string.match(first, '.*:(.*)'), wake)
+        redis.pcall('SPUBLISH', '$ns:$db:work:' .. string.match(first, '.*:(.*)'), wake)
         local next_group = '(' .. string.match(first, '^waiter:[^:]*') .. ';'
         first = call('ZRANGE', RECORD_KEYS, next_group, '(waiter;', 'BYLEX', 'LIMIT', '0', '1')[1]
       end

@@ -116,7 +116,7 @@ if old_rows then
     end
     if awaited[1] then
       write_many('SREM', WATCHED, awaited)
-      redis.pcall('PUBLISH', '$ns:$db:results', table.concat(awaited, '\n'))
+      redis.pcall('SPUBLISH', '$ns:$db:results', table.concat(awaited, '\n'))
     end
   end
 end

@@ -1,10 +1,11 @@
-"""This module receives notifications from Redis."""
+"""This module receives notifications from Redis, on sharded channels: a cluster sends the others to every node."""
 
 import socket
 import threading
 from time import monotonic
 from typing import Any, Final
 
+from duly.model.errors import StoreUnavailable
 from duly.store.contract import ANYTHING, BROADCAST, Channel, Listener
 from duly.store.listener_thread import Interrupted
 from duly.store.redis.failures import checked
@@ -84,7 +85,7 @@ class RedisListener(Listener):
         checked(wire.call(("HELLO", 3)), wire.node)  # the older protocol allows a subscriber no probe
         notifications[ANYTHING] = None
         for channel in self._channels:
-            self._ask(wire, ("SUBSCRIBE", channel), notifications)
+            self._ask(wire, ("SSUBSCRIBE", channel), notifications)
         self._subscribed = wire
 
     def _ask(self, wire: Wire, command: Command, notifications: dict[str, None]) -> None:
@@ -96,7 +97,9 @@ class RedisListener(Listener):
 
 def _collect(reply: Any, notifications: dict[str, None]) -> bool:
     """Add the notifications in a reply, and return whether it was a published message."""
-    is_message = isinstance(reply, list) and reply[0] == b"message"
-    if is_message:
+    kind = reply[0] if isinstance(reply, list) else None
+    if kind == b"sunsubscribe":
+        raise StoreUnavailable("the Redis cluster has moved this namespace to another node.")
+    if is_message := kind == b"smessage":
         notifications.update(dict.fromkeys(reply[2].decode(errors="replace").split("\n")))
     return is_message
