@@ -35,6 +35,7 @@ class WriterProcess(Connection):
         self._lock = threading.RLock()
         self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_answered = False
+        self._unanswered = threading.RLock()  # held by the thread that sent the latest exchange, until its reply
 
     def is_ready(self, may_start: bool) -> bool:
         """Return whether the process takes exchanges. This may start it, but never waits for it."""
