@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from duly.model.clock import NEVER, SECOND
+from duly.model.reads import ClaimedKeepers
 from duly.model.rows import Record
 from duly.model.writes import Ack, Add, Delete, Post, Put, Refusal
-from duly.store.contract import MESSAGES_PER_INBOX
+from duly.store.contract import MESSAGES_PER_INBOX, Claim
 from support import awkward
 from support.sender import START, acknowledge, bodies_of, claim_keepers, keys_of
 
@@ -194,3 +195,22 @@ def test_next_due_is_in_the_future_when_no_keeper_can_be_claimed(sender):
     finished = max(sender.inboxes("kind"), key=lambda inbox: inbox.record.key)
     sender.apply(acknowledge(finished), Post("kind", "claimed", b""), Post("kind", "later", b"", -SECOND))
     assert sender.apply(claim=claim_keepers("kind")).next_due > START
+
+
+def test_a_workers_claims_can_be_listed_and_ended_without_losing_a_message(sender):
+    for worker, keys in {"dead": ["a", "b é", "done"], "alive": ["c"]}.items():
+        sender.apply(*(Post("a kind", key, b"hello") for key in keys))
+        inboxes = sender.apply(claim=Claim(worker, kinds=["a kind"], keepers=9)).keepers
+        sender.apply(*(acknowledge(inbox) for inbox in inboxes if inbox.record.key == "done"))
+    sender.apply(Post("a kind", "done", b"later", NEVER - 1), Post("a kind", "b é", b"later", NEVER - 1))
+    assert sorted(sender.read(ClaimedKeepers("dead"))) == [("a kind", "a"), ("a kind", "b é")]
+    assert sender.read(ClaimedKeepers("nobody")) == sender.inboxes("a kind") == []
+
+    sender.apply(Ack("a kind", "a", []))
+    assert sender.read(ClaimedKeepers("dead")) == [("a kind", "b é")]
+    assert [(inbox.record.key, bodies_of(inbox)) for inbox in sender.inboxes("a kind")] == [("a", [b"hello"])]
+
+    sender.now += 5 * SECOND
+    assert sender.read(ClaimedKeepers("alive")) == [("a kind", "c")]
+    assert len(sender.inboxes("a kind")) == 3
+    assert sender.read(ClaimedKeepers("dead")) == sender.read(ClaimedKeepers("alive")) == []

@@ -144,6 +144,15 @@ class Messages(Struct, gc=False):
     after: tuple[str, int, int] | None = None
 
 
+class ClaimedKeepers(Struct, gc=False):
+    """A read of (kind, key) for each keeper whose latest claim is this worker's and has had no `Ack`, in any order.
+
+    It may scan every keeper that has messages, so it is only for a worker that has died.
+    """
+
+    worker_id: str
+
+
 class Counts(Struct, gc=False):
     """A read of a `Count` for each queue, task and state that has jobs, in order of `cursor`, starting past `after`.
 
@@ -157,4 +166,4 @@ class Counts(Struct, gc=False):
 
 Search: TypeAlias = SearchLane | SearchState | SearchTag
 _OfJobs: TypeAlias = JobsById | JobsInLane | Search | LineSizes | Places | Counts
-Read: TypeAlias = _OfJobs | RecordsByKey | RecordsByPrefix | Messages
+Read: TypeAlias = _OfJobs | RecordsByKey | RecordsByPrefix | Messages | ClaimedKeepers

@@ -70,9 +70,9 @@ class Claim(Struct, gc=False):
        more once their notes and bodies add up to the exchange's `budget`.
     3. Takes up to `keepers` keepers of these `kinds` that have a due message and are not claimed, longest waiting
        first, each with at most MESSAGES_PER_INBOX messages. Each keeper's record gets a new stamp and no expiry, and
-       is created empty if absent. The keeper stays claimed until an `Ack`, or for `keeper_timeout` microseconds. An
-       inbox takes no more messages once their bodies add up to the budget, and the claim takes no more keepers once
-       their values and messages do.
+       is created empty if absent. The keeper stays claimed by `worker_id` until an `Ack`, or for `keeper_timeout`
+       microseconds. An inbox takes no more messages once their bodies add up to the budget, and the claim takes no more
+       keepers once their values and messages do.
     """
 
     worker_id: str

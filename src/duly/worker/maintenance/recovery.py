@@ -13,15 +13,18 @@ from typing import Final, TypeAlias
 
 from duly.client.core import Core
 from duly.client.extend.events import log
+from duly.client.extend.keepers import busy_key
 from duly.client.extend.plan import Cause
 from duly.client.jobs.queries import places
+from duly.model.clock import after
 from duly.model.errors import StoreError
 from duly.model.notes import Notes, decode_notes
-from duly.model.reads import JobsById, JobsInLane
+from duly.model.reads import ClaimedKeepers, JobsById, JobsInLane
 from duly.model.rows import Row
-from duly.model.writes import Change
+from duly.model.writes import Ack, Add, Change, Delete
 from duly.runtime.procedures import Procedure, Request, read, write
 from duly.runtime.threads import start_thread
+from duly.store.contract import BROADCAST, KEEPER_NOTIFICATION
 from duly.worker.claimed_jobs import ClaimedJobs
 from duly.worker.completion import failures
 from duly.worker.completion.outcomes import plan_recovery
@@ -31,6 +34,7 @@ from duly.worker.leases import WorkerInfo, heartbeat_interval, lease_removal, le
 from duly.worker.run import Run
 
 _PAGE: Final = 500
+_RELEASES_A_MINUTE: Final = 5
 
 RecoveryPlanner: TypeAlias = Callable[[Core, Row, Notes], tuple[Cause, Change]]
 """Decides where a job goes once its worker has ended."""
@@ -72,6 +76,21 @@ def recover_ended_worker(core: Core, worker_id: str, plan: RecoveryPlanner = pla
     stats = StatsBuffer(core)
     yield from recover_worker(core, JobReporter(core.events, True, stats), worker_id, lambda: True, plan)
     yield from stats.write()
+
+
+def release_keepers(worker_id: str) -> Procedure[None]:
+    """End a dead worker's claims on keepers, so that they go on at once and not when those claims lapse.
+
+    That is always safe, since a turn is guarded by its record's stamp. But a workflow's own code may be what kills its
+    workers, and must leave them time for other jobs. So each keeper is released only a few times a minute.
+    """
+    if keepers := (yield from read(ClaimedKeepers(worker_id))):
+        changes = [
+            (Add(f"released {key}", 1, _RELEASES_A_MINUTE, after(60)), Ack(kind, key, []), Delete(busy_key(key)))
+            for kind, key in keepers
+        ]
+        # Every worker is told, since the one that died may still be the first waiter.
+        yield Request(changes, wake=[BROADCAST, *{KEEPER_NOTIFICATION + kind for kind, _ in keepers}])
 
 
 def hold_until_ended(core: Core, worker: WorkerInfo, runs: list[Run]) -> None:

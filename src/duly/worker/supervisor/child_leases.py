@@ -12,7 +12,7 @@ from duly.model.reads import JobsInLane
 from duly.runtime.procedures import read, write
 from duly.worker.completion.outcomes import plan_recovery
 from duly.worker.leases import lease_renewal
-from duly.worker.maintenance.recovery import recover_ended_worker
+from duly.worker.maintenance.recovery import recover_ended_worker, release_keepers
 from duly.worker.maintenance.stuck_workers import stuck_after, stuck_record
 from duly.worker.supervisor.child_process import ChildProcess
 from duly.worker.supervisor.held_gil import find_kill_reason
@@ -54,10 +54,12 @@ def _kill_if_overdue(core: Core, child: ChildProcess, stalled_for: float) -> boo
 
 
 def recover_jobs_of(core: Core, child: ChildProcess, stopping: threading.Event) -> None:
-    """Take back the jobs of a child that has ended. With leases off nobody else will, so this waits out an outage."""
+    """Take back an ended child's jobs and keepers. With leases off nobody else will, so this waits out an outage."""
     plan = child.kill_reason.plan if child.kill_reason else plan_recovery
     while child.has_loaded:
         try:
+            if "finished" not in child.notices:
+                core.client.run(release_keepers(child.info.id))
             return core.client.run(recover_ended_worker(core, child.info.id, plan))
         except StoreError:
             if core.lease or stopping.wait(1):

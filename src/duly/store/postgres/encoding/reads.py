@@ -8,6 +8,7 @@ import msgspec
 
 from duly.model.reads import (
     LANE_START,
+    ClaimedKeepers,
     Counts,
     JobsById,
     JobsInLane,
@@ -49,6 +50,8 @@ def pack_reads(reads: Sequence[Read]) -> str:
                 asked["search"].append({"part": part, **search_range(read)})
             case LineSizes(lines, most):
                 asked["sizes"].append({"part": part, "most": most, "lines": lines})
+            case ClaimedKeepers(worker_id):
+                asked["claimed"].append({"part": part, "holder": worker_id})
             case Messages(most, past):
                 key, due, number = past or ("", 0, 0)
                 asked["messages"].append({"part": part, "most": most, "key": key, "due": due, "id": number})

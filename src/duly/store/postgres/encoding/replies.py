@@ -14,7 +14,7 @@ from typing import Any, Final, get_args
 from msgspec import Struct
 
 from duly.model.clock import NEVER
-from duly.model.reads import Counts, LineSizes, Messages, Places, RecordsByKey, RecordsByPrefix, Search
+from duly.model.reads import ClaimedKeepers, Counts, LineSizes, Messages, Places, RecordsByKey, RecordsByPrefix, Search
 from duly.model.rows import AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
@@ -135,5 +135,6 @@ _ITEMS: Final[dict[type, Callable[[tuple[Any, ...]], object]]] = {
     Counts: lambda row: Count(queue=row[1], task=row[2], state=row[3], jobs=row[5]),
     **dict.fromkeys(get_args(Search), _hit),
     LineSizes: lambda row: row[5],
+    ClaimedKeepers: lambda row: (row[1], row[0]),
     Messages: lambda row: AddressedMessage(kind=row[1], key=row[0], id=row[5], due=row[6], body=row[11]),
 }

@@ -28,3 +28,6 @@ alter table $ns.tallies add column ids text[] collate "C";
 create table $ns.rare_jobs (task text collate "C", id text collate "C", primary key (task, id));
 insert into $ns.rare_jobs select task, id from $ns.all_jobs
 where task in (select task from $ns.tallies group by task having sum(jobs) <= 2000);
+
+-- The worker that last claimed each keeper, so that the claims of one that has died can be ended early.
+alter table $ns.keepers add held_by text;

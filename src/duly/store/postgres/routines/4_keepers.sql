@@ -53,7 +53,7 @@ returns table (id bigint, due bigint, body bytea) language sql stable as $$
 $$;
 
 create or replace function $ns.claim_keepers(
-    kinds text[], wanted integer, hold bigint, now bigint, new_stamp bigint, patience text, budget bigint
+    holder text, kinds text[], wanted integer, hold bigint, now bigint, new_stamp bigint, patience text, budget bigint
 ) returns setof $ns.reply language plpgsql as $$
 declare
     keys text[];
@@ -102,7 +102,8 @@ begin
 
     return query
     with held as (
-        update $ns.keepers k set held_until = now + hold from unnest(keys) taken where k.key between taken and taken
+        update $ns.keepers k set held_until = now + hold, held_by = holder
+        from unnest(keys) taken where k.key between taken and taken
         returning k.key, k.kind
     )
     select r.key, held.kind, null, null, null, r.count, r.expires, r.stamp, null, null, r.value, null::bytea,

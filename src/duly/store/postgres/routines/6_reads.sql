@@ -172,6 +172,13 @@ begin
                 order by key, due, id + 0 limit q.most
             ) m;
     end if;
+    if reads ? 'claimed' then
+        return query
+        select k.key, k.kind, null, null, null, null::bigint, null::bigint, null::bigint, null, null,
+            null::bytea, null::bytea, q.part, null::integer, null::integer
+        from jsonb_to_recordset(reads -> 'claimed') q (part integer, holder text),
+            lateral (select key, kind from $ns.keepers where held_until > 0 and held_by = q.holder offset 0) k;
+    end if;
     if reads ? 'counts' then
         return query
         select null, t.queue, t.task, t.state::text, null, t.jobs, null::bigint, null::bigint, null, null,

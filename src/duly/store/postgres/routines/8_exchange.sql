@@ -191,8 +191,9 @@ begin
                 next_keeper bigint := $ns.next_keeper(kind_list, now);
             begin
                 if next_keeper <= now then
-                    return query
-                    select * from $ns.claim_keepers(kind_list, keepers, hold, now, new_stamp + 1, patience, budget);
+                    return query select * from $ns.claim_keepers(
+                        holder, kind_list, keepers, hold, now, new_stamp + 1, patience, budget
+                    );
                     next_keeper := $ns.next_keeper(kind_list, now);
                 end if;
                 summary.due := least(summary.due, next_keeper);

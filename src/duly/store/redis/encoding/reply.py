@@ -6,7 +6,7 @@ from itertools import repeat
 from struct import Struct
 from typing import Any, Final, cast
 
-from duly.model.reads import Counts, JobsById, JobsInLane, LineSizes, Messages, Places, Read, Search
+from duly.model.reads import ClaimedKeepers, Counts, JobsById, JobsInLane, LineSizes, Messages, Places, Read, Search
 from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit, State
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
@@ -99,6 +99,8 @@ def _read(read: Read, found: Any) -> list[Any]:
             return _hits(found)
         case LineSizes():
             return list(found)
+        case ClaimedKeepers():
+            return [(kind.decode(), key.decode()) for kind, key in found]
         case Messages():
             return [_addressed_message(*message) for message in found]
         case _:

@@ -14,6 +14,7 @@ from msgspec import Raw, msgpack
 from msgspec.structs import astuple
 
 from duly.model.reads import (
+    ClaimedKeepers,
     Counts,
     JobsById,
     JobsInLane,
@@ -199,6 +200,8 @@ def _read(read: Read) -> tuple[Any, ...]:
             return "search_tag", *_search(read), *_range(f"{tag}:{value}{SEPARATOR}", "", read.after, 0)[:2]
         case LineSizes():
             return "line_sizes", read.lines, _limit(read.most)
+        case ClaimedKeepers():
+            return "claimed_keepers", read.worker_id
         case Messages():
             key, due, id = read.after or ("", 0, 0)
             return "letters", _limit(read.limit), key, float(due), float(id)

@@ -27,7 +27,8 @@ if fresh and claim and claim[5][1] then
       local kind, key = due[i].kind, due[i].key
       local scored = list_under(postponed, kind)
       local n = #scored
-      holds[2 * i - 1], holds[2 * i], scored[n + 1], scored[n + 2] = key, held_until, held_until, key
+      holds[2 * i - 1], holds[2 * i] = key, held_until .. '\1' .. claim[1] .. '\1' .. kind
+      scored[n + 1], scored[n + 2] = held_until, key
 
       found[key] = call('HGET', RECORDS, key)
       local old = unless_expired(found[key])

@@ -111,6 +111,17 @@ if reads then
     return lines
   end
 
+  function read.claimed_keepers(worker)
+    local holds, found = call('HGETALL', HOLDS), {}
+    for i = 1, #holds, 2 do
+      local holder, kind = string.match(holds[i + 1], '\1(.*)\1(.*)')
+      if holder == worker then
+        found[#found + 1] = { kind, holds[i] }
+      end
+    end
+    return found
+  end
+
   if inspects then
     #include searches
     #include letters

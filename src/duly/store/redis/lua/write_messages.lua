@@ -1,8 +1,8 @@
 -- Posts (P) and acks (A).
 --
 -- A keeper's inbox holds the ids(8) of its messages, scored by when they are due. MESSAGES has each body under
--- id .. key. Each kind has a set of its keepers that have messages, scored by when they can next be claimed. HOLDS says
--- until when each claimed keeper is held. INBOXES lists key \1 kind for every keeper that has messages.
+-- id .. key. Each kind has a set of its keepers that have messages, scored by when they can next be claimed. HOLDS has
+-- until \1 worker \1 kind for each claimed keeper. INBOXES lists key \1 kind for every keeper that has messages.
 
 if fresh and message_writes ~= '' then
   local last_id = tonumber(call('HGET', META, 'messages')) or 0
@@ -47,8 +47,8 @@ if fresh and message_writes ~= '' then
   end
 
   local waiting, idle, listed, unlisted = {}, {}, {}, {}
-  for i, held_until in ipairs(read_many('HMGET', HOLDS, keys)) do
-    local key = keys[i]
+  for i, hold in ipairs(read_many('HMGET', HOLDS, keys)) do
+    local key, held_until = keys[i], hold and string.match(hold, '^%d+')
     local due = call('ZRANGE', INBOX .. key, '0', '0', 'WITHSCORES')[2]
     local list = list_under(due and waiting or idle, kinds[key])
     if due then

@@ -90,7 +90,7 @@ def _take_keepers(commit: Commit, claim: Claim, budget: int) -> list[Inbox]:
         if (left := left - value_size - (budget - inbox.left)) <= 0:
             break
     keys = as_json(list(taken))
-    sql.run("hold_inboxes", {"keys": keys, "until": now + claim.keeper_timeout})
+    sql.run("hold_inboxes", {"keys": keys, "until": now + claim.keeper_timeout, "worker": claim.worker_id})
     sql.run("stamp_records", {"keys": keys, "stamp": commit.stamp + 1, "now": now, "never": NEVER})
     records = {record.key: record for record in records_by_key(sql, list(taken), now)}
     load_bodies(sql, [message for _, messages in taken.values() for message in messages], sizes)

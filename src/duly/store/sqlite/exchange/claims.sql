@@ -36,7 +36,8 @@ SELECT json_group_array(json_array(
 ) AS keepers
 
 -- name: hold_inboxes
-UPDATE $ns_inboxes SET due = :until, claimed_until = :until WHERE key IN (SELECT value FROM json_each(:keys))
+UPDATE $ns_inboxes SET due = :until, claimed_until = :until, claimed_by = :worker
+WHERE key IN (SELECT value FROM json_each(:keys))
 
 -- name: stamp_records
 INSERT INTO $ns_records (key, stamp, expires, count, value)

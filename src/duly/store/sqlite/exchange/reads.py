@@ -16,6 +16,7 @@ from msgspec.json import Decoder, decode
 
 from duly.model.reads import (
     LANE_START,
+    ClaimedKeepers,
     Counts,
     JobsById,
     JobsInLane,
@@ -263,6 +264,8 @@ def answer_reads(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> 
                 answers[index] = _counts(sql, read, budget)
             case LineSizes(lines, most):
                 answers[index] = decode(sql.row("line_sizes", {"lines": as_json(lines), "most": most})[0])
+            case ClaimedKeepers(worker_id):
+                answers[index] = decode(sql.row("claimed_keepers", (worker_id,))[0], type=list[tuple[str, str]])
             case Messages():
                 answers[index] = _messages(sql, read, budget)
             case _:

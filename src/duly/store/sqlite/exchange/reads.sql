@@ -75,6 +75,9 @@ SELECT json_group_array((
     SELECT count(*) FROM (SELECT 1 FROM $ns_jobs WHERE state = 'held' AND place = lines.value LIMIT :most)
 )) FROM json_each(:lines) AS lines
 
+-- name: claimed_keepers
+SELECT json_group_array(json_array(kind, key)) FROM $ns_inboxes WHERE claimed_by = ?
+
 -- name: letters
 SELECT json_group_array(json_array(kind, key, id, due)), json_group_array(size) FROM (
     SELECT (SELECT kind FROM $ns_inboxes WHERE key = messages.key) AS kind, * FROM (

@@ -56,3 +56,6 @@ CREATE TRIGGER $ns_count_new_jobs AFTER UPDATE OF counted ON $ns_meta WHEN new.c
     ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs;
     UPDATE OR IGNORE $ns_jobs SET is_rare = 1 WHERE rowid > old.counted AND task IN $ns_rare_tasks;
 END;
+
+-- The worker that has claimed each keeper, so that the claims of one that has died can be ended early.
+ALTER TABLE $ns_inboxes ADD claimed_by TEXT;
