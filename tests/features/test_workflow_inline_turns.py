@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from collections import Counter
 
 import pytest
 
@@ -152,3 +153,46 @@ def test_a_run_that_is_done_frees_its_steps_without_the_garbage_collector(app, j
         assert [step() for step in steps] == [None]
     finally:
         gc.enable()
+
+
+@pytest.fixture
+def small_cache(app):
+    """Leave room for five coroutines."""
+    cache = app.workflow.__self__._executions
+    cache._short = cache._short._replace(capacity=5)
+
+
+@pytest.mark.usefixtures("small_cache")
+def test_a_backlog_that_is_larger_than_the_cache_replays_only_the_runs_that_do_not_fit(app, jobs):
+    task, entered = app.task(lambda: None, name="task"), Counter()
+
+    @app.workflow
+    async def chain(flow: duly.Flow) -> None:
+        entered[flow.id] += 1
+        for _ in range(6):
+            await flow.run(task.bind())
+
+    app.enqueue_many(chain.bind() for _ in range(8))
+    jobs.drain()
+    assert app.counts(task=chain.name)["done"] == 8
+    assert list(entered.values()).count(1) == 5
+
+
+@pytest.mark.usefixtures("small_cache")
+def test_sleeping_runs_do_not_keep_a_busy_one_out_of_the_cache(app, jobs):
+    entered = []
+
+    @app.workflow
+    async def sleeper(flow: duly.Flow) -> None:
+        await flow.sleep(3600)
+
+    @app.workflow
+    async def chain(flow: duly.Flow) -> None:
+        entered.append(flow.id)
+        for _ in range(6):
+            await flow.run(task.bind())
+
+    task = app.task(lambda: None, name="task")
+    *_, handle = app.enqueue_many([*(sleeper.bind() for _ in range(8)), chain.bind()])
+    jobs.drain()
+    assert (handle.result(0), len(entered)) == (None, 1)

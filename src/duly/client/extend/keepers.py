@@ -21,7 +21,6 @@ from duly.runtime.user_code_threads import UserCodeThreads
 T = TypeVar("T")
 
 ANY_JOB: Final = "*"
-LONGEST_WATCH: Final = SECOND
 NO_PERMIT: Final = 0
 
 
@@ -33,7 +32,7 @@ class Watch(Struct, frozen=True, gc=False):
 
     job: str
     head: JobsInLane | None = None
-    lasts: int = LONGEST_WATCH
+    lasts: int = SECOND
 
 
 class InlineContext(Struct, frozen=True, gc=False):

@@ -9,6 +9,8 @@ from duly.model.clock import SECOND
 if TYPE_CHECKING:
     from duly.features.workflow.execution import Execution
 
+LONGEST_ROTATION: Final = 10 * SECOND
+"""In a backlog, each step waits behind a step of every other run. For this long, its run is expected back."""
 _LONG_HISTORY: Final = 100
 
 
@@ -25,6 +27,9 @@ class ExecutionCache:
 
     Runs with long histories cost the most to replay. They have a level of their own, where short runs cannot displace
     them.
+
+    A full level drops its oldest run, unless that is expected back: then it turns the newcomer away. Otherwise a
+    backlog that is larger than the cache would have every run dropped just before its next step.
     """
 
     def __init__(self) -> None:
@@ -43,7 +48,9 @@ class ExecutionCache:
             dropped = self._take(id)
             level.entries[id] = execution, now
             if len(level.entries) > level.capacity:
-                dropped = level.entries.popitem(last=False)[1][0]
+                oldest, since = next(iter(level.entries.values()))
+                is_expected_back = bool(oldest.sole_awaited_job) and now - since < LONGEST_ROTATION
+                dropped = level.entries.popitem(last=is_expected_back)[1][0]
         if dropped:
             dropped.close()
 

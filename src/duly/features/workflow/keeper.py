@@ -14,7 +14,7 @@ from duly.client.core import Core
 from duly.client.extend.keepers import Turn, Watch, busy_key
 from duly.client.tasks.definition import Definition
 from duly.features.workflow import compensation, deadlocks, pruning, retries
-from duly.features.workflow.cache import ExecutionCache
+from duly.features.workflow.cache import LONGEST_ROTATION, ExecutionCache
 from duly.features.workflow.execution import Execution
 from duly.features.workflow.followed_jobs import follow
 from duly.features.workflow.history import Outcome
@@ -83,7 +83,7 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
         execution.turn_id = run.turn_id
         execution.unconfirmed_message = turn.messages[0].body if turn.inline else b""
         if run.steps == len(execution.flow.steps) and (awaited := execution.sole_awaited_job):
-            turn.watch = Watch(awaited)  # so that the next turn can be inline
+            turn.watch = Watch(awaited, lasts=LONGEST_ROTATION)  # so that the next turn can be inline
 
     if execution and run.phase == "running":
         executions.put(workflow.id, execution, core.client.clock())

@@ -8,9 +8,9 @@ from typing import Final
 from msgspec import Struct
 
 from duly.client.core import Core
-from duly.client.extend.keepers import ANY_JOB, LONGEST_WATCH, InlineContext, Turn
+from duly.client.extend.keepers import ANY_JOB, InlineContext, Turn
 from duly.client.jobs.coalescing import commit_coalesced
-from duly.model.clock import NEVER, NOW
+from duly.model.clock import NEVER, NOW, SECOND
 from duly.model.rows import Inbox, Message, Record
 from duly.model.writes import Change, Post, Refusal, Write, writes_of
 from duly.runtime.procedures import Answer, Procedure, Request, together
@@ -20,6 +20,8 @@ from duly.worker.keepers.turns import KeeperRunner, name_of
 from duly.worker.run import Run
 
 _EXCHANGES_PER_TURN: Final = 2
+_STORE_TIME_LASTS: Final = SECOND  # for so long, this worker's clock is trusted to keep pace with the store's
+_CONTEST_LASTS: Final = SECOND
 
 
 class _CachedKeeper(Struct, gc=False):
@@ -29,6 +31,9 @@ class _CachedKeeper(Struct, gc=False):
     record: Record
     context: InlineContext
     sent: int  # when that turn was sent, by this worker's clock
+
+    def is_watching(self, now: int) -> bool:
+        return 0 <= now - self.sent < self.context.watch.lasts
 
 
 class InlineTurns:
@@ -49,6 +54,7 @@ class InlineTurns:
         self._cache: OrderedDict[str, _CachedKeeper] = OrderedDict()
         self._contested: set[str] = set()  # other workers claim these keepers too often for an inline turn to succeed
         self._contested_since = 0
+        self._sent = self._store_time = 0  # when the latest turn was sent, and the store's time in its answer
 
     def commit(self, turn: Turn, change: Change) -> Procedure[Refusal | None]:
         """Commit a claimed turn."""
@@ -75,6 +81,7 @@ class InlineTurns:
                 if index not in answer.refusals and not answer.in_parts:  # or the stamp may be that of a later turn
                     record = Record(turn.key, answer.stamp, NEVER, value=turn.state)
                     self._cache[turn.key] = _CachedKeeper(turn.kind, record, context, sent)
+                    self._sent, self._store_time = sent, answer.now
                     self.watches += 1
         return answer.refusals
 
@@ -124,10 +131,10 @@ class InlineTurns:
 
     def _plan_turn(self, cached: _CachedKeeper, outcomes: list[Change]) -> tuple[Turn, Change] | None:
         """Run the keeper. Return its turn and one change for both that and the outcomes, or None to send messages."""
-        age = self._core.client.clock() - cached.sent
-        if not 0 <= age < cached.context.watch.lasts:
+        clock = self._core.client.clock()
+        if not (cached.is_watching(clock) and 0 <= clock - self._sent < _STORE_TIME_LASTS):
             return None
-        now = cached.context.at + age  # never behind the store's clock, so no delay is cut short
+        now = self._store_time + clock - self._sent  # never behind the store's clock, so no delay is cut short
         writes, messages = [], []
         for outcome in outcomes:
             for write in writes_of(outcome):
@@ -151,9 +158,9 @@ class InlineTurns:
         return (turn, change) if len(set(names)) == len(names) else None  # a change may name each only once
 
     def _forget_expired(self, now: int) -> None:
-        while self._cache and not 0 <= now - next(iter(self._cache.values())).sent < LONGEST_WATCH:
+        while self._cache and not next(iter(self._cache.values())).is_watching(now):
             self._cache.popitem(last=False)
-        if not 0 <= now - self._contested_since < LONGEST_WATCH:
+        if not 0 <= now - self._contested_since < _CONTEST_LASTS:
             self._contested.clear()
             self._contested_since = now
 
