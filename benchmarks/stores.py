@@ -20,7 +20,7 @@ TITLES |= {far: f"{TITLES[far.removesuffix('-far')]}, 2 ms away" for far in FAR}
 
 
 @contextmanager
-def store(kind):
+def store(kind, **postgres_settings):
     """SQLite and PostgreSQL wait for the disk, as they do by default. Redis syncs its append-only file each second."""
     if kind in FAR:
         with store(kind.removesuffix("-far")) as url:
@@ -34,7 +34,7 @@ def store(kind):
         with RedisServer("--appendfsync", "everysec") as server:
             yield server.url
     else:
-        with PostgresServer(fsync="on", shared_buffers="128MB") as server:
+        with PostgresServer(fsync="on", shared_buffers="128MB", **postgres_settings) as server:
             yield server.url
 
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from functools import partial
 
-import psutil
 import psycopg
-import redis
+from cpu import seconds_of, server_pid
 
 from duly.runtime.procedures import Request
 
@@ -59,21 +57,10 @@ def carry(bench, shape, app):
     return jobs
 
 
-def cpu_seconds(pid):
-    """The CPU time of a server and of its children, living or ended."""
-    server = psutil.Process(pid)
-    while True:
-        with suppress(psutil.NoSuchProcess):
-            children = server.children()
-            seconds = sum(sum(each.cpu_times()[:4]) for each in [server, *children])
-            if server.children() == children:  # one that ended meanwhile may have been missed
-                return seconds
-
-
 def measure(bench):
     if bench.kind == "sqlite":
         return
-    cpu = partial(cpu_seconds, _server_pid(bench))
+    cpu = partial(seconds_of, server_pid(bench.url))
     for shape in SHAPES:
         with bench.app(keep=0.5) as app:
             _clean_up(bench)
@@ -83,14 +70,6 @@ def measure(bench):
             each = (cpu() - before) / jobs
         yield f"{shape}: the server's CPU", each * 1e6, "µs a job"
         yield f"{shape}: one core carries", 1 / max(each, 1e-9), "jobs/s"
-
-
-def _server_pid(bench):
-    if bench.kind == "redis":
-        with redis.from_url(bench.url) as client:
-            return client.info()["process_id"]
-    with psycopg.connect(bench.url) as connection:
-        return psutil.Process(connection.info.backend_pid).ppid()
 
 
 def _clean_up(bench):

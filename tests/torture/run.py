@@ -90,7 +90,8 @@ class Run:
         emptied(lambda: [*(counts(app) | {"dead": 0}).items() - {("dead", 0)}])
         self._dead = Counter((job.task.rpartition(".")[2], job.reason) for job in app.jobs(state="dead"))
         app.inspect.remove_all(state="dead")
-        emptied(lambda: store.remains() + [key for key in record_keys(app) if not key.startswith("worker:")])
+        of_live_workers = ("worker:", "waiter:")
+        emptied(lambda: store.remains() + [key for key in record_keys(app) if not key.startswith(of_live_workers)])
         fleet.stop_working()
         emptied(lambda: leftovers(app))
 
