@@ -44,7 +44,7 @@ class AuditLog:
 
     def __init__(self, core: Core, audit: bool | Audit) -> None:
         self._core = core
-        self._store_follower: recorder.Recorder | None = None
+        self._optional_recorder: recorder.Recorder | None = None
         if not isinstance(audit, bool | Audit):
             raise InvalidOption(f"audit must be True, False or duly.Audit(keep=...); got {checks.kind_of(audit)}.")
         core.hooks.unrepeatable.append(lambda message: message.kind == blocks.KIND)
@@ -70,8 +70,8 @@ class AuditLog:
     @asynccontextmanager
     async def aacting_as(self, actor: str) -> AsyncIterator[None]:
         """`acting_as`, for async code. After `follow_store` it asks the store first, so that nothing inside blocks."""
-        if self._store_follower:
-            await self._core.client.arun(self._store_follower.check_for_log())
+        if self._optional_recorder:
+            await self._core.client.arun(self._optional_recorder.check_for_log())
         token = recorder.log_is_checked.set(True)
         try:
             with self.acting_as(actor):
@@ -82,7 +82,7 @@ class AuditLog:
     def follow_store(self) -> None:
         """Record what is done inside `acting_as`, if the store has a log, as operators' tools must. Does no I/O."""
         if self._core.ports.audit is None:
-            self._store_follower = recorder.Recorder(self._core, always=False)
+            self._optional_recorder = recorder.Recorder(self._core, always=False)
 
     def entries(self, limit: int = 50, after: str | None = None, *, job: str | None = None) -> "AuditPage":
         """Return a page of entries, newest first: all, or one job's. `after` is the `next` of the page before.

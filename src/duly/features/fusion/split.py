@@ -148,9 +148,9 @@ class SplitTurn:
         """Return the members of the next trial. Bad items often come together, so after one it tries somewhere else."""
         state, search, line = self._state, self._state.search, self._name + UNTRIED
         members = yield from members_in(line, search.size or state.count)
-        if members and search.lone_failures and not state.is_ordered:
+        if members and search.single_failures and not state.is_ordered:
             first = members[0].job.rank
-            rank = first + int((state.last_rank - first) * modf(search.lone_failures * _GOLDEN_RATIO)[0])
+            rank = first + int((state.last_rank - first) * modf(search.single_failures * _GOLDEN_RATIO)[0])
             return (yield from members_in(line, 1, after=(rank, ""))) or members
         return members
 

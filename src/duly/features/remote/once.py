@@ -48,7 +48,7 @@ class _IdempotencyKey(NamedTuple):
         """Return the write that remembers the call's job, unless the key is taken."""
         return Put(self.record_key, f"{id} {self.request}".encode(), ABSENT, _REMEMBERED)
 
-    def recall(self, record: Record) -> Enqueued:
+    def earlier_answer(self, record: Record) -> Enqueued:
         """Return the answer that the first copy of the call got."""
         id, request = record.value.decode().split()
         if request != self.request:
@@ -91,10 +91,12 @@ def send_once(
     # A call that gave way to another job has no record yet, and must get the same answer once that job has ended.
     if gave_way := [key for key in fresh if not (answers[key].created or answers[key].vetoed)]:
         refusals = (yield Request([key.record(answers[key].id) for key in gave_way])).refusals
-        answers |= {gave_way[at]: gave_way[at].recall(each.record) for at, each in refusals.items() if each.record}
+        answers |= {
+            gave_way[at]: gave_way[at].earlier_answer(each.record) for at, each in refusals.items() if each.record
+        }
     return [answers[key] for key in keys]
 
 
 def _recall(keys: list[_IdempotencyKey]) -> Procedure[dict[_IdempotencyKey, Enqueued]]:
     records = {record.key: record for record in (yield from read(RecordsByKey([key.record_key for key in keys])))}
-    return {key: key.recall(records[key.record_key]) for key in keys if key.record_key in records}
+    return {key: key.earlier_answer(records[key.record_key]) for key in keys if key.record_key in records}

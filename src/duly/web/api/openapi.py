@@ -46,7 +46,7 @@ def _describe(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]:
         str(status): {"description": text, "content": contents[operation.reply if status < 400 else Problem]}
         for status, text in {200: "Done.", **operation.statuses}.items()
     }
-    described = {
+    document = {
         "operationId": operation.handler.__name__,
         "summary": operation.handler.__doc__ or "",
         "tags": ["work" if operation.path.startswith("/work/") else "jobs"],
@@ -54,8 +54,8 @@ def _describe(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]:
         "responses": responses | {"default": {"description": _ANY_ERROR, "content": contents[Problem]}},
     }
     if operation.body:
-        described["requestBody"] = {"required": True, "content": contents[operation.body]}
-    return described
+        document["requestBody"] = {"required": True, "content": contents[operation.body]}
+    return document
 
 
 def _parameters(operation: Operation) -> list[dict[str, Any]]:

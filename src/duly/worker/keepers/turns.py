@@ -41,7 +41,7 @@ class KeeperRunner:
         self._reporter = reporter
         self._commit = commit
         self._is_committing = False
-        self._aside = UserCodeThreads()
+        self._user_code = UserCodeThreads()
         self._contending: dict[str, deque[Procedure[None]]] = {}
 
     def next_claim_size(self) -> int:
@@ -68,7 +68,7 @@ class KeeperRunner:
         """Run and commit a turn. After a failure, the claim lapses in a few seconds and the messages come again."""
         while len(refused) < _MOST_TRIES:
             in_hand = max(keepers_claimed, len(self.claimed))
-            turn = Turn(inbox, now, refused, self._aside, keepers_claimed=in_hand, runner=self.code_runner)
+            turn = Turn(inbox, now, refused, self._user_code, keepers_claimed=in_hand, runner=self.code_runner)
             try:
                 yield from self._core.hooks.keepers[inbox.kind](turn)
             except BaseException as error:

@@ -204,7 +204,7 @@ def _read(read: Read) -> tuple[Any, ...]:
             return "claimed_keepers", read.worker_id
         case Messages():
             key, due, id = read.after or ("", 0, 0)
-            return "letters", _limit(read.limit), key, float(due), float(id)
+            return "messages", _limit(read.limit), key, float(due), float(id)
 
 
 def _count_ranges(read: Counts) -> tuple[list[str], list[str]]:

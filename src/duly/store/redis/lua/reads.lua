@@ -4,7 +4,7 @@ if reads then
   local left, is_cut = budget, false
   local read, inspects = {}, false
   for _, request in ipairs(reads) do
-    inspects = inspects or request[1] == 'letters' or sub(request[1], 1, 6) == 'search'
+    inspects = inspects or request[1] == 'messages' or sub(request[1], 1, 6) == 'search'
   end
 
   local function take(key, fields, size_of)
@@ -124,7 +124,7 @@ if reads then
 
   if inspects then
     #include searches
-    #include letters
+    #include list_messages
   end
 
   -- `prefixes` has the beginning of the keys of each queue that is asked for, in order; or "" for all queues.

@@ -191,7 +191,7 @@ def load_bodies(sql: Sql, messages: Sequence[Message | AddressedMessage], sizes:
 
 def _messages(sql: Sql, read: Messages, budget: ByteBudget) -> list[AddressedMessage]:
     key, due, id = read.after or ("", 0, 0)
-    heads, listed = sql.row("letters", {"key": key, "due": due, "id": id, "limit": read.limit})
+    heads, listed = sql.row("list_messages", {"key": key, "due": due, "id": id, "limit": read.limit})
     messages = budget.take(_decode_messages(heads), sizes := decode(listed))
     load_bodies(sql, messages, sizes[: len(messages)])
     return messages

@@ -78,7 +78,7 @@ SELECT json_group_array((
 -- name: claimed_keepers
 SELECT json_group_array(json_array(kind, key)) FROM $ns_inboxes WHERE claimed_by = ?
 
--- name: letters
+-- name: list_messages
 SELECT json_group_array(json_array(kind, key, id, due)), json_group_array(size) FROM (
     SELECT (SELECT kind FROM $ns_inboxes WHERE key = messages.key) AS kind, * FROM (
         SELECT key, id, due, length(body) AS size FROM $ns_messages WHERE key = :key AND due = :due AND id > :id

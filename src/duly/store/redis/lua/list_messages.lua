@@ -16,22 +16,22 @@ local function index_past(inbox, due, id)
   return low
 end
 
-function read.letters(limit, last_key, due, id)
-  local letters = {}
+function read.messages(limit, last_key, due, id)
+  local messages = {}
   for _, name in ipairs(range(INBOXES, '[' .. last_key, '', limit + 1)) do
-    if #letters == limit or is_cut then
+    if #messages == limit or is_cut then
       break
     end
     local key, kind = string.match(name, '^(.-)\1(.*)$')
     local first = key == last_key and index_past(INBOX .. key, due, id) or 0
-    local scored = call('ZRANGE', INBOX .. key, first, first + limit - #letters - 1, 'WITHSCORES')
+    local scored = call('ZRANGE', INBOX .. key, first, first + limit - #messages - 1, 'WITHSCORES')
     local fields = {}
     for i = 1, #scored, 2 do
       fields[#fields + 1] = scored[i] .. key
     end
     for i, body in ipairs(take(MESSAGES, fields, string.len)) do
-      letters[#letters + 1] = { kind, key, scored[2 * i - 1], tonumber(scored[2 * i]), body }
+      messages[#messages + 1] = { kind, key, scored[2 * i - 1], tonumber(scored[2 * i]), body }
     end
   end
-  return letters
+  return messages
 end
