@@ -122,7 +122,9 @@ def test_ctrl_z_suspends_the_children_too(project, shop):
     (program,) = project.wait_for_lines(1)
     worker.signal_group(signal.SIGTSTP)
     (child,) = shop.app.workers()
-    wait_until(lambda: {psutil.Process(pid).status() for pid in (worker.pid, child.pid)} == {psutil.STATUS_STOPPED})
+    wait_until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
+    # A child that is stopped while it starts SQLite's writer process waits in `vfork`, which shows as a disk sleep.
+    wait_until(lambda: psutil.Process(child.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP))
     assert os.getpgid(int(program)) != os.getpgid(worker.pid)
     project.release()
     worker.signal_group(signal.SIGCONT)

@@ -36,7 +36,7 @@ PRODUCER = """
 """
 # It rewrites the large table, and takes tables in the opposite order to an exchange. A second run would fail.
 MIGRATION = """
-    CREATE INDEX $ns_jobs_by_task ON {0}jobs (task);
+    CREATE INDEX $ns_jobs_by_task_name ON {0}jobs (task);
     UPDATE {0}jobs SET label = 'migrated';
     CREATE INDEX $ns_records_by_stamp ON {0}records (stamp);
 """

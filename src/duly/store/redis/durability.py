@@ -44,9 +44,10 @@ class DurabilityCheck:
     def warn_once(self, wire: Wire) -> None:
         """Log the risk to jobs that workers make. With schedules alone, no enqueue would ever report it."""
         if not self._has_warned:
-            if self._fails(wire):
+            fails = self._fails(wire)
+            was_warned, self._has_warned = self._has_warned, True  # another connection may have asked meanwhile
+            if fails and not was_warned:
                 log.warning("%s, such as those that this worker makes. %s", _risk(wire), REMEDIES)
-            self._has_warned = True
 
     def _fails(self, wire: Wire) -> bool:
         return is_volatile(read_info(wire)) and not checked(wire.call(("HGET", self._meta, _PASSED_FIELD)), wire.node)
