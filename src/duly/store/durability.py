@@ -11,4 +11,6 @@ class NotDurable(StoreError):
 
 
 def inserts_jobs(changes: Sequence[Change]) -> bool:
+    if {Insert, tuple}.isdisjoint(map(type, changes)):  # a batch of plain outcomes needs no closer look
+        return False
     return any(type(write) is Insert for change in changes for write in writes_of(change))

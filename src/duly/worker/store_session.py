@@ -16,6 +16,7 @@ from duly.runtime.threads import Wakeup
 from duly.store.batching.batch import PendingRequest
 from duly.store.batching.sender import Sender
 from duly.store.contract import Claim, Reply
+from duly.store.durability import inserts_jobs
 
 T = TypeVar("T")
 
@@ -46,7 +47,9 @@ class StoreSession:
     ) -> None:
         self._trim_notifications = trim_notifications
         self._sender = Sender(client.store, client.test_clock)
-        self._second = Sender(client.store, client.test_clock, self._sender) if client.store.works_in_parallel else None
+        self._second = Sender(client.store, client.test_clock, self._sender)
+        self._in_flight: Future[PendingRequest] | None = None  # on the second connection
+        self._has_memory_limit = client.store.has_memory_limit
         self._thread = ThreadPoolExecutor(1, "duly-beside")
         self._wakeup = wakeup
         self._should_retry = should_retry
@@ -58,18 +61,21 @@ class StoreSession:
 
     @property
     def has_work(self) -> bool:
-        """Whether there is a request to send now."""
-        return bool(self._submitted or self._sender.queue) or self._sender.next_retry() <= monotonic()
+        """Whether there is a request to send now, or an answer to collect."""
+        return (
+            bool(self._submitted or self._sender.queue or self._in_flight) or self._sender.next_retry() <= monotonic()
+        )
 
     @property
     def is_clear(self) -> bool:
         """Whether every request has been answered, including those that wait for a lock."""
-        return not (self._submitted or self._sender.queue or self._sender.blocked)
+        return not (self._submitted or self._sender.queue or self._in_flight or self._sender.blocked)
 
     @property
     def only_reads(self) -> bool:
         """Whether no pending request has anything to write."""
-        return not (self._submitted or self._sender.blocked or any(pending.unsent for pending in self._sender.queue))
+        has_writes = any(pending.unsent for pending in self._sender.queue)
+        return not (has_writes or self._submitted or self._in_flight or self._sender.blocked)
 
     def next_retry(self) -> float:
         """Return when, by `monotonic`, a request that met a lock is to be sent again."""
@@ -105,19 +111,23 @@ class StoreSession:
     ) -> tuple[Reply, list[PendingRequest]]:
         """Send the pending requests and `claim`. Return the reply, and the requests to pass to `deliver`.
 
-        `on_jobs` gets the claimed jobs as soon as they come, which may be before the outcomes are stored. With
-        `after_turns`, the claim must see the effect of a keeper's turn, so no request that reads goes on the second
-        connection.
+        A large batch of outcomes goes on a second connection, and is answered by the next call. So the store has work
+        while this thread handles a claim's jobs, which `on_jobs` gets as soon as they come. With `after_turns`, the
+        claim must see the effect of a keeper's turn, so no request that reads goes on the second connection.
         """
         while self._submitted:
             self._advance(*self._submitted.popleft(), None)
-        queue = self._sender.queue
-        if self._second and claim and claim.limit >= _WORTH_A_CONNECTION:
-            for pending in queue:
-                if len(pending.unsent) >= _WORTH_A_CONNECTION and not (after_turns and pending.request.reads):
-                    queue.remove(pending)
-                    return self._exchange_both(self._second, pending, claim, on_jobs)
-        return self._send(claim, on_jobs)
+        earlier, self._in_flight = self._in_flight, None
+        if claim and claim.limit >= _WORTH_A_CONNECTION and (outcomes := self._take_large_request(after_turns)):
+            # That thread gets the GIL once the claim is sent.
+            self._in_flight = self._thread.submit(self._send_on_second, outcomes)
+        elif earlier:
+            wait([earlier])  # these requests may rely on it, as the removal of the lease does
+        reply, answered = self._send(claim, on_jobs)
+        if earlier:
+            pending = earlier.result()
+            (answered if pending.answer else self._sender.blocked).insert(0, pending)
+        return reply, answered
 
     def _send(self, claim: Claim | None, on_jobs: Callable[[list[Row]], None]) -> tuple[Reply, list[PendingRequest]]:
         if claim and self._sender.queue and self._sender.queue[0].partial:
@@ -130,25 +140,23 @@ class StoreSession:
             on_jobs(reply.jobs)
         return reply, answered
 
-    def _exchange_both(
-        self, second: Sender, pending: PendingRequest, claim: Claim, on_jobs: Callable[[list[Row]], None]
-    ) -> tuple[Reply, list[PendingRequest]]:
-        """Send a large batch of outcomes on a second connection, so that the server stores them while it claims."""
-        second.queue.append(pending)
-        batch = second.next_batch()
-        sent = self._thread.submit(second.send, batch, self._should_retry)  # it gets the GIL once the claim is sent
-        try:
-            reply, answered = self._send(claim, on_jobs)
-        finally:
-            wait([sent])
-        answered += sent.result()[1]
-        self._sender.queue.extendleft(second.queue)  # what did not fit, or met a lock, goes in a later exchange
-        self._sender.blocked += second.blocked
-        second.queue.clear()
-        second.blocked.clear()
-        if batch.notifications:  # the claim may have come too early to see the jobs that they announce
-            reply.next_due = min(reply.next_due, reply.now)
-        return reply, answered
+    def _take_large_request(self, after_turns: bool) -> PendingRequest | None:
+        """Remove and return a request that is worth the second connection, and that needs no claim to go with it."""
+        for pending in self._sender.queue:
+            if len(pending.unsent) < _WORTH_A_CONNECTION or (after_turns and pending.request.reads):
+                continue
+            if not (self._has_memory_limit and inserts_jobs(pending.unsent)):  # a full store takes those with a claim
+                self._sender.queue.remove(pending)
+                return pending
+        return None
+
+    def _send_on_second(self, pending: PendingRequest) -> PendingRequest:
+        """Send a request until it has its answer, or has met a lock. This runs on the second connection's thread."""
+        self._second.queue.append(pending)
+        while self._second.queue:
+            self._second.send(self._second.next_batch(), self._should_retry)
+            self._second.blocked.clear()
+        return pending
 
     def deliver(self, answered: list[PendingRequest]) -> None:
         """Resume the procedures whose requests have been answered."""
@@ -170,10 +178,9 @@ class StoreSession:
             self._closed = True
         for future in self._futures:
             future.set_exception(_stopped())
+        self._thread.shutdown()
         self._sender.close()
-        if self._second:
-            self._thread.shutdown()
-            self._second.close()
+        self._second.close()
 
     def _advance(self, procedure: Procedure[Any], future: Future[Any] | None, answer: Answer | None) -> None:
         """Run a procedure up to its next request, and queue that."""

@@ -59,6 +59,7 @@ class Batch(Struct, gc=False):
     durable: bool = False
     _keys: set[str] = set()  # the jobs and records that its writes name
     _room: int = _CAPACITY
+    _last_notified: str = ""  # a queue, which the next job probably shares
     # For each set of options of `JobsById`: the index of the one read that serves them all, and its rows by id.
     _merged_reads: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
     # For each request: how many of its changes are in the batch, and the index in `reads` of each of its reads.
@@ -76,16 +77,16 @@ class Batch(Struct, gc=False):
         self._queue = queue
         while queue and len(self._parts) < max_requests:
             pending = queue[0]
-            taken = self.reserve(pending.unsent)
-            if pending.request.durable and (taken or not pending.unsent):
+            request, unsent = pending.request, pending.unsent
+            taken = self.reserve(unsent)
+            if request.durable and (taken or not unsent):
                 self.durable = True
-            if taken < len(pending.unsent):
-                self.changes += pending.unsent[:taken]
+            if taken < len(unsent):
+                self.changes += unsent[:taken]
                 self._parts.append((pending, taken, ()))
                 break
             queue.popleft()
-            request = pending.request
-            self.changes += pending.unsent
+            self.changes += unsent
             has_room_to_read = request.reads and len(self.reads) < max_reads
             self._parts.append((pending, taken, self._add_reads_of(pending) if has_room_to_read else ()))
             if (request.wake or request.prune) and not pending.partial:
@@ -110,7 +111,7 @@ class Batch(Struct, gc=False):
 
         It stops when the batch is full, or at a change that names a job or a record which the batch already has.
         """
-        keys, room, queue, taken = self._keys, self._room, None, 0
+        keys, room, taken = self._keys, self._room, 0
         for change in changes:
             if room <= 0:
                 break
@@ -118,13 +119,13 @@ class Batch(Struct, gc=False):
             for write in change if type(change) is tuple else (change,):
                 kind = type(write)
                 room -= _WRITE_COST
-                if kind is Insert or kind is Move:
-                    job = write if kind is Insert else write.job
+                if kind is Move or kind is Insert:
+                    job = write.job if kind is Move else write
                     key = job.id
                     room -= len(write.notes) + len(write.body or b"")
-                    if job.queue is not queue and (write.state == "ready" or not write.place):
-                        queue = job.queue
-                        self.notifications.add(JOBS_NOTIFICATION + queue)
+                    if (write.state == "ready" or not write.place) and job.queue is not self._last_notified:
+                        self._last_notified = job.queue
+                        self.notifications.add(JOBS_NOTIFICATION + job.queue)
                 elif kind is Post:
                     room -= len(write.body)
                     if write.wakes:
@@ -230,11 +231,12 @@ class Batch(Struct, gc=False):
         return answered, blocked
 
 
-def with_notifications(request: Request) -> Request:
-    """Return the request with all the notifications that its change calls for, so that it can be sent unbatched."""
-    batch = Batch(notifications={*request.wake})
+def add_notifications(request: Request) -> None:
+    """Give a request all the notifications that its change calls for, so that it can be sent unbatched."""
+    batch = Batch()
+    batch.notifications.update(request.wake)
     batch.reserve(request.changes)
-    return Request(request.changes, request.reads, batch.wake, request.prune, request.durable)
+    request.wake = [*batch.notifications]
 
 
 def _record_refusals(pending: PendingRequest, taken: int, refusals: dict[int, Refusal], first: int) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -12,7 +13,7 @@ from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.runtime.gevent_support import is_patched_except_threads, on_patch
 from duly.runtime.procedures import Answer, Request
 from duly.runtime.threads import ForkAware, Wakeup, start_thread
-from duly.store.batching.batch import MAX_REQUESTS, PendingRequest, with_notifications
+from duly.store.batching.batch import MAX_REQUESTS, PendingRequest, add_notifications
 from duly.store.batching.sender import Sender
 from duly.store.contract import Store
 from duly.store.durability import NotDurable, inserts_jobs
@@ -92,7 +93,8 @@ class RequestBatcher(ForkAware):
             try:  # this covers `acquire` too, because Ctrl-C or a timeout can strike just after it
                 if self._sending.acquire(False):
                     self._sent_at = began
-                    reply = sender.exchange(with_notifications(request), self._should_retry)
+                    add_notifications(request)
+                    reply = sender.exchange(request, self._should_retry)
                     if not (reply.refusals and reply.refusals[0].busy):
                         return Answer(reply.now, sender.stamp, reply.refusals, reply.reads, reply.pruned)
             except StoreError as error:
@@ -212,12 +214,12 @@ class RequestBatcher(ForkAware):
 
     def _wake_callers(self, requests: list[PendingRequest]) -> None:
         """Wake the callers of finished requests. An event loop is woken once, however many of its tasks wait."""
-        by_loop: dict[AbstractEventLoop, list[PendingRequest]] = {}
+        by_loop: dict[AbstractEventLoop, list[PendingRequest]] = defaultdict(list)
         for pending in requests:
             if type(waiter := pending.waiter) is Wakeup:
                 waiter.set()
             else:
-                by_loop.setdefault(waiter.get_loop(), []).append(pending)
+                by_loop[waiter.get_loop()].append(pending)
         for loop, waiting in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(_resolve, waiting)
