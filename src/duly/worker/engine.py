@@ -239,6 +239,9 @@ class Engine:
         """Send the queued requests with `claim`. Start what it claims, and resume the procedures that asked."""
         self._posted_quietly = False
         reply, answered = self.session.exchange(claim, self._dispatch, after_turns=self._handoff.is_claiming)
+        if reply.jobs and reply.next_due > reply.now and self._prefetch and not (answered or reply.keepers):
+            # Nothing else is urgent, and the handlers cannot start while this thread has the GIL.
+            self.wakeup.wait(_TIME_FOR_QUICK_JOBS)
         self.store_health.note_answer(reply.now)
         if claim:
             self._note_reply(claim, reply, is_prompted)

@@ -1,6 +1,7 @@
 -- Step 3 of a claim.
 
-if fresh and claim and claim[5][1] then
+-- Most claims meet no keeper with a message, which one command can tell.
+if fresh and claim and claim[5][1] and call('EXISTS', INBOXES) == 1 then
   local kinds, limit, hold = unpack(claim, 5, 7)
 
   -- Merges the heads of the kinds' sets.
