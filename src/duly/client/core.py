@@ -61,7 +61,16 @@ class Core:
         """Return when a job of this task is to be pruned, once it is done or cancelled."""
         return definition.retention if (definition := self.tasks.get(task)) else retention(self.keep)
 
-    def move(self, job: Row, notes: Notes, cause: Cause, state: State, due: When = NOW, place: str = "") -> Change:
+    def move(
+        self,
+        job: Row,
+        notes: Notes,
+        cause: Cause,
+        state: State,
+        due: When = NOW,
+        place: str = "",
+        is_unstarted: bool = False,
+    ) -> Change:
         """Return the change that takes a job to `state`, with whatever the hooks add. They may edit `notes`.
 
         A finished job's `due` becomes its time to be pruned. A job that is retried, snoozed or revived goes behind the
@@ -81,7 +90,7 @@ class Core:
         hooks = self.hooks
         # Most moves meet no hook and touch no dead group, and are spared a plan.
         if notes.features or hooks.plans_every_move or job.queue in hooks.by_queue or cause in _ALWAYS_PLANNED:
-            plan = MovePlan(cause, move, notes, self.tasks.get(job.task))
+            plan = MovePlan(cause, move, notes, self.tasks.get(job.task), is_unstarted)
             hooks.run_move_hooks(plan)
             if notes.dead_group and (move.state != "dead" or cause == "remove"):
                 plan.writes += dead_groups.remove_job(job.id, notes)

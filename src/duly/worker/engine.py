@@ -41,6 +41,7 @@ from duly.worker.maintenance.maintenance import Maintenance
 from duly.worker.maintenance.store_health import StoreHealth
 from duly.worker.mode import EngineMode
 from duly.worker.permits.handoff import PermitHandoff
+from duly.worker.permits.starts import REPORT_GAP, StartReporter
 from duly.worker.run import Run
 from duly.worker.settings import Settings
 from duly.worker.store_session import StoreSession
@@ -102,6 +103,7 @@ class Engine:
         self._prefetch = Prefetch() if mode.prefetch and not settings.alone else None
         permit_notes = core.ports.permit_notes if mode.permit_handoff and self._prefetch else None
         self._handoff = PermitHandoff(self.claimed_jobs, permit_notes)
+        self._starts = StartReporter(core.ports)
         self._planner = ClaimPlanner(self.claimed_jobs, settings.concurrency, self.lanes, self._prefetch, self._handoff)
         code_runner = SlowCodeMonitor(core, info).run if mode.slow_code_monitor else None
         self._keepers = KeeperRunner(core, self.reporter, code_runner, self._commit_turn)
@@ -124,6 +126,8 @@ class Engine:
         now = self._core.client.clock()
         if self._notifications:
             self._handle_notifications()
+        if self._starts.watched:
+            self.session.start(self._starts.report())
         self._queue_outcomes(now)
         self._queue_progress_and_refresh()
         claim = None if self.claimed_jobs.is_stopping else self._plan_claim(now)
@@ -145,6 +149,8 @@ class Engine:
             moments += self._due_at, self.waiter.due_at
         if self.slots.waiting or self._handoff.standby_count or self.reporter.is_behind:
             moments.append(monotonic() + LONGEST_WAIT / SECOND / 2)
+        if self._starts.watched:
+            moments.append(monotonic() + REPORT_GAP)
         if self.claimed_jobs.progressed:
             moments.append(self._progress_at)
         if self._wants_refresh:
@@ -273,6 +279,7 @@ class Engine:
 
     def _offer(self, runs: list[Run]) -> None:
         """Pass runs to the slots, after any read that a feature needs before they start."""
+        self._starts.watch(runs)
         check_claimed = self._core.ports.check_claimed
         if check_claimed and (check := check_claimed([run.notes for run in runs if run.notes.features])):
             self.session.start(self._offer_after(check, runs))

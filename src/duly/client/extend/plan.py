@@ -89,6 +89,7 @@ class MovePlan(Struct, eq=False):
     move: Move
     notes: Notes
     definition: Definition | None
+    is_unstarted: bool = False  # the worker that has claimed the job says that it never called the handler
     writes: list[Write] = []
 
     @property
@@ -99,6 +100,11 @@ class MovePlan(Struct, eq=False):
     def ends(self) -> bool:
         """Whether the job is unfinished now, and finished or gone afterwards."""
         return self.job.state not in FINISHED and self.move.state in FINISHED
+
+    @property
+    def may_have_started(self) -> bool:
+        """Whether a handler may have begun under the job's current claim, even if the store was never told."""
+        return self.move.job.state == "running" and not self.is_unstarted and self.cause not in ("park", "release")
 
     def call_off_start(self) -> None:
         """Take the start out of the notes, for a hook that sends a starting job elsewhere."""

@@ -12,7 +12,7 @@ from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.model.notes import Notes, Trace
 from duly.model.rows import Row, State
-from duly.model.writes import Change, Insert, Write
+from duly.model.writes import Change, Insert, Post, Write
 from duly.runtime.procedures import Procedure
 
 if TYPE_CHECKING:
@@ -123,6 +123,8 @@ class Ports:
 
         The jobs start once the procedure that it returns has ended. From `features/workflow`.
         """
+        self.spend_rate_permits: Callable[[Notes], list[Post]] | None = None
+        """Takes rates' permits off a started job's notes, and returns the messages for them. From `features/limits`."""
         self.permit_notes: PermitNotes | None = None
         """Reads and writes the permit id in a job's notes. From `features/gates`."""
 

@@ -1,7 +1,8 @@
 """A gate, the messages that its keeper gets, and how a job's notes store a route of gates."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Final, TypeAlias
 
 from msgspec import Struct, json
@@ -32,6 +33,7 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     period: float = 0  # if set, a permit comes back this many seconds after its job starts, not when the run ends
     size: int = 0  # its number of permits, for a worker whose code does not declare it
     scheduler: str = ""  # if set, the keeper that serves this line and others; the permit id is then the job's rank
+    reports_late: bool = False  # for a rate: a job may start before the store knows; see `worker/permits/starts.py`
 
     @property
     def is_broad(self) -> bool:
@@ -53,10 +55,9 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     def return_message(self, permit_id: int, cause: Cause) -> Post:
         """Return the message that gives a permit back. A rate's permit that was used to start a job waits a period."""
         due = after(self.period) if cause == "start" and self.period else _AHEAD_OF_ARRIVALS
-        body = b"%b %d %b" % (LEFT, permit_id, cause.encode())
-        if self.scheduler:
-            return Post(self.kind, self.scheduler, b"%b %b" % (body, self.key.encode()), due, coalesces=True)
-        return Post(self.kind, self.key, body, due, coalesces=True)
+        if self.scheduler:  # it only counts permits, and equal messages are quicker to count
+            return Post(self.kind, self.scheduler, b"%b 0 %b %b" % (LEFT, cause.encode(), self.key.encode()), due, True)
+        return Post(self.kind, self.key, b"%b %d %b" % (LEFT, permit_id, cause.encode()), due, True)
 
 
 Route: TypeAlias = Sequence[Gate]
@@ -82,6 +83,22 @@ def read_route(notes: Notes) -> tuple[Route, list[int]]:
 def write_route(notes: Notes, route: Route, permit_ids: list[int]) -> None:
     # A new dict: a plan's notes are a shallow copy, and the plan may never commit.
     notes.features = {**notes.features, FEATURE: (json.encode(route).decode(), permit_ids)}
+
+
+def spend_permits(applies: Callable[[Gate], object], notes: Notes) -> list[Post]:
+    """Mark a started job's permits for some gates as `SPENT`, and return the messages that give them back."""
+    route, permit_ids = read_route(notes)
+    messages, remaining = [], permit_ids.copy()
+    for index, permit_id in enumerate(permit_ids):
+        if permit_id != SPENT and applies(route[index]):
+            messages.append(route[index].return_message(permit_id, "start"))
+            remaining[index] = SPENT
+    if messages:
+        write_permit_ids(notes, remaining)
+    return messages
+
+
+spend_rate_permits: Final = partial(spend_permits, attrgetter("period"))
 
 
 def write_permit_ids(notes: Notes, permit_ids: list[int]) -> None:

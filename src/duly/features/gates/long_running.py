@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from duly.client.extend.plan import MovePlan
 from duly.client.tasks.definition import Definition
-from duly.features.gates.gate import FEATURE, SPENT, read_route, write_route
+from duly.features.gates.gate import SPENT, read_route, spend_permits
 from duly.model.notes import Notes
 
 _MARK: Final = "__duly_lasts__"
@@ -22,15 +22,7 @@ def is_long_running(definition: Definition) -> bool:
 
 def return_scheduler_permits(plan: MovePlan) -> None:
     """Give back the permit of a tenant's share, for a job that gives up its slot: that permit stands for a slot."""
-    if FEATURE not in plan.notes.features:
-        return
-    route, permit_ids = read_route(plan.notes)
-    passed = list(zip(route, permit_ids, strict=False))
-    if returns := [
-        gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.scheduler and permit_id != SPENT
-    ]:
-        plan.writes += returns
-        write_route(plan.notes, route, [SPENT if gate.scheduler else permit_id for gate, permit_id in passed])
+    plan.writes += spend_permits(lambda gate: gate.scheduler, plan.notes)
 
 
 def gates_held(notes: Notes) -> list[str]:

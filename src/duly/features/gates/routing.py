@@ -8,7 +8,17 @@ from duly.client.extend.keepers import NO_PERMIT
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan, hold_by_arrival
 from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import Definition
-from duly.features.gates.gate import FEATURE, SPENT, Gate, Route, gate_name, read_route, write_permit_ids, write_route
+from duly.features.gates.gate import (
+    FEATURE,
+    SPENT,
+    Gate,
+    Route,
+    gate_name,
+    read_route,
+    spend_rate_permits,
+    write_permit_ids,
+    write_route,
+)
 from duly.features.gates.long_running import return_scheduler_permits
 from duly.features.gates.ordering import BORROWED_PLACE
 from duly.model.clock import NOW
@@ -64,7 +74,7 @@ class Gates:
         """Whether `_on_start` has work: the job has a rate's permit to spend, or a gate still to pass."""
         route, permit_ids = read_route(notes)
         for gate in route:
-            if gate.period:
+            if gate.period and (notes.begun or not gate.reports_late):  # `begun`: the start is being stored anyway
                 return True
         if self.detour and self.detour(definition, notes):
             return True
@@ -88,14 +98,12 @@ class Gates:
             kept = 1 if route and route[0].ordered else 0
             permit_ids = _give_back(plan, route, permit_ids, kept, "release")
             route = [*route[:kept], extra, *[gate for gate in route[kept:] if gate.key != extra.key]]
+        write_route(notes, route, permit_ids)
         if len(permit_ids) < len(route):
             plan.call_off_start()
             plan.writes.append(_send_to(route[len(permit_ids)], move, plan.job.id, notes))
         else:
-            passed = list(zip(route, permit_ids, strict=True))
-            plan.writes += [gate.return_message(permit_id, "start") for gate, permit_id in passed if gate.period]
-            permit_ids = [SPENT if gate.period else permit_id for gate, permit_id in passed]
-        write_route(notes, route, permit_ids)
+            plan.writes += spend_rate_permits(notes)
 
 
 class _SingleGatePermitNotes:
@@ -120,12 +128,16 @@ def _on_move(plan: MovePlan) -> None:
     """Give back the permits that a moving job may not keep, and divert it to its next gate if it is going to run."""
     move, notes = plan.move, plan.notes
     job, state = move.job, move.state
+    if state == "running":
+        return
     route, permit_ids = read_route(notes)
+    for each in route:
+        if each.reports_late and plan.may_have_started:
+            plan.writes += spend_rate_permits(notes)
+            permit_ids = read_route(notes)[1]
     if state == "ready" and plan.cause in ("release", "interrupt"):
         # A job keeps no permit beyond a gate that it must pass again: the jobs that wait there may need it.
         kept = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
-    elif state == "running":
-        return
     else:  # only an ordered gate's permit outlasts a run
         kept = 1 if state not in FINISHED and route and route[0].ordered else 0
     if kept < len(permit_ids):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from duly.client.serialization.fingerprint import canonical, digest
 from duly.client.tasks.callables import signature_of
 from duly.client.tasks.definition import Definition
-from duly.features.gates.gate import Gate, gate_key
+from duly.features.gates.gate import Gate, gate_key, spend_rate_permits
 from duly.features.gates.long_running import is_long_running
 from duly.features.gates.routing import Gates
 from duly.features.limits.options import Limit, seconds_of
@@ -53,7 +53,11 @@ class LimitRules:
                 first = self._shared.get(limit.name) or shared.get(limit.name) or (definition, limit)
                 _check_shared(definition, limit, *first)
                 shared[limit.name] = first
-        rules = [rule for limit in limits for rule in _rules_of(limit, task)]
+        # A crash may waste the permits of starts that are reported late, so those must come back within a lease.
+        core, periods = self._gates.core, [seconds_of(limit.rate) for limit in limits if limit.rate]
+        if reports_late := bool(periods) and max(periods) <= (core.lease or 0):
+            core.ports.spend_rate_permits = spend_rate_permits
+        rules = [rule for limit in limits for rule in _rules_of(limit, task, reports_late)]
         if len({rule.name for rule in rules}) < len(rules):
             raise InvalidOption(f"{task} has two limits on the same thing. Keep the stricter, or give one a name=.")
         self._shared.update(shared)
@@ -85,7 +89,7 @@ def declared_sizes(definitions: Iterable[Definition]) -> dict[str, int]:
     return {rule.name: rule.gate.size for limit, task in limits for rule in _rules_of(limit, task)}
 
 
-def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
+def _rules_of(limit: Limit, task: str, reports_late: bool = False) -> Iterator[_Rule]:
     if limit.name:
         scope = f"{'by key ' if limit.by else ''}named {limit.name}"
     else:
@@ -96,7 +100,9 @@ def _rules_of(limit: Limit, task: str) -> Iterator[_Rule]:
     if limit.rate:
         period = seconds_of(limit.rate)
         name = f"{KIND} on starts per {period:.12g}s {scope}"
-        yield _Rule(name, Gate(KIND, gate_key(name), period=period, size=limit.rate.count), limit)
+        yield _Rule(
+            name, Gate(KIND, gate_key(name), period=period, size=limit.rate.count, reports_late=reports_late), limit
+        )
 
 
 def _check_shared(definition: Definition, limit: Limit, other: Definition, other_limit: Limit) -> None:

@@ -102,12 +102,12 @@ class InboxSummary:
         self.returns: Counter[tuple[str, str]] = Counter()  # returned permits, by line
         self.ran: Counter[str] = Counter()  # how many of their jobs had run, by pool
         self.must_count_slots = False
-        for body in [entry for message in messages for entry in message.body.split(b"\n")]:
+        for body, times in Counter(b"\n".join([message.body for message in messages]).split(b"\n")).items():
             if body.startswith(LEFT):
                 _, _, cause, line = body.split(b" ", 3)
                 tenant, pool = split_line(line.decode())
-                self.returns[tenant, pool] += 1
-                self.ran[pool] += cause in _HAS_RUN
+                self.returns[tenant, pool] += times
+                self.ran[pool] += times if cause in _HAS_RUN else 0
             elif body.startswith(JOINED):
                 self.joined[split_line(body.removeprefix(JOINED).decode())] = None
             elif body.startswith(CHECK_TENANT):

@@ -55,11 +55,11 @@ def plan_outcome(core: Core, run: RunState, is_stopping: bool = False) -> tuple[
         record_failure(notes, run, run.failure, run.ended or core.client.clock())
         return _retry_or_die(core, job, notes)
     if run.stop or (not run.started and run.snooze is None):
-        return "interrupt", core.move(job, notes, "interrupt", "ready")
+        return "interrupt", core.move(job, notes, "interrupt", "ready", is_unstarted=not run.started)
     if run.snooze is not None:
         if run.started:  # it has made progress, so earlier crashes say nothing about the next part
             notes.crashes = 0
-        return "snooze", _run_again(core, job, notes, "snooze", run.snooze)
+        return "snooze", _run_again(core, job, notes, "snooze", run.snooze, is_unstarted=not run.started)
     notes.attempts, notes.result, notes.finished = run.attempt, run.result, run.ended
     notes.result_error = run.result_error
     return "done", core.move(job, notes, "done", "done")
@@ -117,8 +117,8 @@ def _retry_or_die(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
     return "retry", _run_again(core, job, notes, "retry", delay)
 
 
-def _run_again(core: Core, job: Row, notes: Notes, cause: Cause, delay: float) -> Change:
-    return core.move(job, notes, cause, "scheduled" if delay else "ready", after(delay))
+def _run_again(core: Core, job: Row, notes: Notes, cause: Cause, delay: float, is_unstarted: bool = False) -> Change:
+    return core.move(job, notes, cause, "scheduled" if delay else "ready", after(delay), is_unstarted=is_unstarted)
 
 
 def _cancel(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:

@@ -1,4 +1,4 @@
-"""Permit handoff: passes a limit's permit from job to job inside one worker. Read `handoff.py` first.
+"""Two ways in which a worker spares the store work for limits. They exist only for speed, so a reader can skip them.
 
-It exists only for speed, so a first reading can skip it.
+`handoff.py` passes a concurrency limit's permit from job to job, and `starts.py` reports the starts under a rate.
 """
