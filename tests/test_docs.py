@@ -15,6 +15,7 @@ import pytest
 
 import duly
 from duly.cli import main
+from support.django_versions import for_installed_django
 from support.manual import PAGES, ROOT, fences, programs
 from support.processes import Project
 from support.waiting import wait_until
@@ -62,7 +63,7 @@ def follow(steps, folder):
             if step.language == "python":
                 verb, path = re.search(r"(Write|Add to the end of) `(\S+)`:$", step.lead).groups()
                 with open(folder / path, "w" if verb == "Write" else "a") as file:
-                    file.write(step.text)
+                    file.write(for_installed_django(step.text))
             elif step.language == "text":
                 expect(step, terminals[0] if "worker's terminal" in step.lead else latest)
             elif re.match(r"In a \w+ terminal", step.lead):
@@ -86,7 +87,6 @@ def test_the_tutorial_works(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="django.tasks needs Python 3.12 or later")
 def test_the_django_walkthrough_works(tmp_path):
     page = ROOT / "docs/django.md"
     end = page.read_text().splitlines().index("## Settings")

@@ -1,6 +1,5 @@
 """Import paths that users' programs and stored jobs depend on, and that therefore must not move."""
 
-import sys
 from pkgutil import resolve_name
 
 import pytest
@@ -48,6 +47,4 @@ def test_each_exception_class_is_defined_where_stored_failures_say():
 
 @pytest.mark.parametrize("path", DOCUMENTED)
 def test_a_documented_path_can_be_imported(path):
-    if path.startswith("duly.contrib.django") and sys.version_info < (3, 12):
-        pytest.skip("django.tasks needs Python 3.12 or later")
     assert resolve_name(path) is not None

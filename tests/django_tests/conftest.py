@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from support.django_versions import for_installed_django
 from support.postgres import Database
 from support.processes import Project
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "django_shop"
-collect_ignore = ["project"]
+collect_ignore = ["project", "upstream"]
 
 
 class Shop(Project):
@@ -26,6 +27,8 @@ class Shop(Project):
         super().__init__(folder, None, None)
         for source in (EXAMPLE, Path(__file__).with_name("project")):
             shutil.copytree(source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("db.sqlite3*"))
+        for path in folder.rglob("*.py"):
+            path.write_text(for_installed_django(path.read_text()))
         self.configure()
 
     def configure(self, *lines):
@@ -52,27 +55,21 @@ class Shop(Project):
         """)
 
     def shell(self, source, code=0):
-        return self.run("manage.py", "shell", "-v", 0, "-c", dedent(source), code=code)
+        return self.run("manage.py", "shell", "-v", 0, "-c", for_installed_django(dedent(source)), code=code)
 
     def pytest(self, *arguments):
         plain = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         return self.run("-m", "pytest", "-q", "--tb=short", "-c", os.devnull, "--rootdir=.", *arguments, env=plain)
 
 
-@pytest.fixture(autouse=True)
-def _needs_django():
-    if sys.version_info < (3, 12):
-        pytest.skip("django.tasks came with Django 6, which needs Python 3.12 or later")
-
-
 @pytest.fixture
-def shop(_needs_django, tmp_path):
+def shop(tmp_path):
     with Shop(tmp_path) as shop:
         yield shop
 
 
 @pytest.fixture
-def on_postgres(_needs_django, postgres_server, namespace):
+def on_postgres(postgres_server, namespace):
     """A line of settings that puts the project in a new database."""
     url = urlsplit(Database(postgres_server, namespace).create())
     database = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port, "OPTIONS": {}}

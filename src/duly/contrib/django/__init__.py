@@ -3,22 +3,19 @@
 Read `project_app.py` first: it wires the other modules to the app. `atomic.py` makes jobs commit with `atomic()`.
 """
 
-import sys
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from duly.contrib.django.requirements import require_django, why_no_django_tasks
 from duly.model.errors import InvalidOption
 
-if not (find_spec("django") and find_spec("django.tasks")):
-    raise InvalidOption(
-        "duly.contrib.django needs Django 6, on Python 3.12 or later. Install duly[django]: in a clone of duly, that "
-        f'is pip install ".[django]". This is Python {sys.version_info.major}.{sys.version_info.minor}.'
-    )
+require_django()
 
-from duly.contrib.django.backend import Backend
-from duly.contrib.django.django_tasks.registry import options
-from duly.contrib.django.project_app import ProjectApp, project_app
-from duly.contrib.django.views import dashboard
+from duly.contrib.django.project_app import ProjectApp, project_app  # noqa: E402
+from duly.contrib.django.views import dashboard  # noqa: E402
+
+if not why_no_django_tasks():
+    from duly.contrib.django.backend import Backend
+    from duly.contrib.django.django_tasks.registry import options
 
 __all__ = ["Backend", "app", "dashboard", "options"]
 
@@ -28,6 +25,8 @@ app: ProjectApp
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name != "app":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return project_app()
+        if name == "app":
+            return project_app()
+        if name in __all__:
+            raise InvalidOption(f"{__name__}.{name} is part of the backend for django.tasks. {why_no_django_tasks()}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any, ParamSpec, TypeVar
 
-from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.base import Task, TaskResult
-from django.tasks.exceptions import TaskResultDoesNotExist
-from django.tasks.signals import task_enqueued
-
 from duly.client.enqueue.pipeline import enqueue
 from duly.client.jobs.control import find_merge_target
+from duly.contrib.django.django_tasks.api import (
+    BaseTaskBackend,
+    Task,
+    TaskResult,
+    TaskResultDoesNotExist,
+    task_enqueued,
+)
 from duly.contrib.django.django_tasks.results import new_result, result_of, set_fields, to_django_datetime
 from duly.contrib.django.outbox.handle import find_unsent
 from duly.contrib.django.project_app import project_app
@@ -37,8 +39,9 @@ class Backend(BaseTaskBackend):
         project_app().django_tasks.declare(task)
 
     def enqueue(self, task: Task[P, R], args: Any, kwargs: Any) -> TaskResult[P, R]:
-        if task.backend != self.alias:  # a task is validated as it is made, but only by its own backend
+        if task.backend != self.alias:
             task = task.using(backend=self.alias)
+        self.validate_task(task)  # a stored result's task, for one, may name a queue that has since been removed
         app, result = project_app(), new_result(task, args, kwargs)
         call = app.django_tasks.declare(task).call_of(task, result.args, result.kwargs)
         id = app.core.client.run(enqueue(app.core, (call,)))[0].id

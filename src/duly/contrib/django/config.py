@@ -62,7 +62,7 @@ class Config:
 
 
 def read_config() -> Config:
-    entries: Mapping[str, Any] = settings.TASKS
+    entries: Mapping[str, Any] = getattr(settings, "TASKS", {})  # Django 5.2 has no default
     backends = [alias for alias, entry in entries.items() if _is_duly_backend(entry["BACKEND"])]
     options, *others = [given for alias in backends if (given := entries[alias].get("OPTIONS"))] or [{}]
     if any(each != options for each in others):
@@ -77,7 +77,9 @@ def read_config() -> Config:
 
 
 def _is_duly_backend(path: str) -> bool:
-    return not path.startswith("django.") and getattr(import_string(path), "stores_in_duly", False)
+    if path == "duly.contrib.django.Backend":  # its entry has duly's options even where there is no `django.tasks`
+        return True
+    return not path.startswith(("django.", "django_tasks.")) and getattr(import_string(path), "stores_in_duly", False)
 
 
 def _has_url(alias: str) -> bool:

@@ -14,9 +14,9 @@ from duly.client.extend.lifespan import Lifespan
 from duly.contrib.django.atomic import AmbientAtomic
 from duly.contrib.django.config import Config, read_config
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.django_tasks.registry import DjangoTasks
 from duly.contrib.django.orm.connection_cleanup import clean_up_connections, prepare_connections
 from duly.contrib.django.outbox.sweeper import sweep_while_working
+from duly.contrib.django.requirements import why_no_django_tasks
 
 if TYPE_CHECKING:
     from duly.contrib.django.testing.jobs import ProjectJobs
@@ -38,7 +38,10 @@ class ProjectApp(App):
         core, hooks = self.core, self.core.hooks
         core.use_settings(config, core.client.namespace)
         self.config = config
-        self.django_tasks = DjangoTasks(core, config)
+        if not why_no_django_tasks():
+            from duly.contrib.django.django_tasks.registry import DjangoTasks
+
+            self.django_tasks = DjangoTasks(core, config)
         core.ports.ambient, core.ports.import_target = AmbientAtomic(core), TARGET
         hooks.middleware.insert(0, clean_up_connections)
         hooks.on_worker += [_prevent_double_logging, partial(prepare_connections, core)]
@@ -52,7 +55,7 @@ class ProjectApp(App):
         from duly.contrib.django.testing.jobs import ProjectJobs
         from duly.testing import testing
 
-        make_jobs = partial(ProjectJobs, self.django_tasks)
+        make_jobs = partial(ProjectJobs, None if why_no_django_tasks() else self.django_tasks)
         return cast("AbstractContextManager[ProjectJobs]", testing(self.core, url, now, raises, make_jobs))
 
 

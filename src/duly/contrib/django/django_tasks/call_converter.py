@@ -10,7 +10,6 @@ from functools import cached_property
 from types import NoneType
 from typing import Any, Final
 
-from django.tasks.base import Task
 from django.utils import timezone
 from msgspec import Raw, Struct, convert, to_builtins
 
@@ -19,6 +18,7 @@ from duly.client.serialization import codec
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.client.tasks.task import Producer
+from duly.contrib.django.django_tasks.api import Task
 from duly.model.errors import InvalidValue
 from duly.model.notes import NOTHING
 

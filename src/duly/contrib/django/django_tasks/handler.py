@@ -7,15 +7,20 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, cast
 
-from django.tasks.base import Task, TaskContext, TaskError, TaskResultStatus
-from django.tasks.signals import task_finished, task_started
-from django.utils.json import normalize_json
-
 from duly.client.error_text import describe, why_unstorable
 from duly.client.retry import Snooze
 from duly.client.tasks.callables import mark_proxy, signature_of
 from duly.client.tasks.current import current
 from duly.contrib.django.django_tasks import results
+from duly.contrib.django.django_tasks.api import (
+    Task,
+    TaskContext,
+    TaskError,
+    TaskResultStatus,
+    normalize_json,
+    task_finished,
+    task_started,
+)
 from duly.contrib.django.django_tasks.call_converter import CallConverter, as_stored
 from duly.model.errors import InvalidValue
 from duly.model.ids import created_at

@@ -9,13 +9,12 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Final, TypeVar, Unpack
 
-from django.tasks.base import Task
-
 from duly.client.core import Core
 from duly.client.error_text import locate
 from duly.client.extend.plan import MovePlan
 from duly.client.tasks.definition import Definition
 from duly.contrib.django.config import Config
+from duly.contrib.django.django_tasks.api import Task
 from duly.contrib.django.django_tasks.call_converter import CallConverter
 from duly.contrib.django.django_tasks.handler import handler_of
 from duly.contrib.django.django_tasks.results import FEATURE, copy_task
@@ -86,6 +85,10 @@ class DjangoTasks:
             # This comes after the converter has taken the options, so that enqueues stay plain and run no hook.
             definition.options = definition.options.changed(extra={**definition.options.extra, FEATURE: True})
         return converter
+
+    def producer_of(self, task: object) -> object:
+        """Returns the duly task that stands for a Django task. Anything else is returned as it is."""
+        return self.declare(task).producer if isinstance(task, Task) else task
 
     def load(self, path: str) -> CallConverter | None:
         """Imports the task at a stored path, and returns its converter, or None if no `Task` is there.

@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import Any, Final, ParamSpec, TypeVar
 
 from django.conf import settings
-from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
 from django.utils import timezone
 
 from duly.client.serialization import codec
+from duly.contrib.django.django_tasks.api import Task, TaskError, TaskResult, TaskResultStatus
 from duly.contrib.django.django_tasks.call_converter import CallConverter, TaskExtras, extras_in
 from duly.model.clock import to_datetime
 from duly.model.ids import created_at

@@ -2,21 +2,21 @@
 
 from collections.abc import Generator
 from contextvars import copy_context
-from typing import Any, ParamSpec, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, overload
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.tasks.base import Task
-from django.utils.json import normalize_json
 
 from duly.client.checks import Duration
 from duly.client.jobs.job import Job
 from duly.client.tasks.task import Producer
 from duly.contrib.django.core import ProjectCore
-from duly.contrib.django.django_tasks.call_converter import as_stored
-from duly.contrib.django.django_tasks.registry import DjangoTasks
 from duly.testing import Jobs
 from duly.worker.execution.handler_runner import HandlerRunner
 from duly.worker.run import Run
+
+if TYPE_CHECKING:
+    from duly.contrib.django.django_tasks.api import Task
+    from duly.contrib.django.django_tasks.registry import DjangoTasks
 
 P = ParamSpec("P")
 
@@ -28,7 +28,7 @@ class ProjectJobs(Jobs):
 
     _core: ProjectCore
 
-    def __init__(self, django_tasks: DjangoTasks, *arguments: Any) -> None:
+    def __init__(self, django_tasks: "DjangoTasks | None", *arguments: Any) -> None:
         super().__init__(*arguments)
         self._django_tasks = django_tasks
 
@@ -38,9 +38,12 @@ class ProjectJobs(Jobs):
     def assert_enqueued(self, task: "Task[..., Any]", /, *args: Any, **kwargs: Any) -> Job: ...
     def assert_enqueued(self, task: Any, /, *args: Any, **kwargs: Any) -> Job:
         """As `Jobs.assert_enqueued`, for a duly task or a Django task."""
-        if isinstance(task, Task):
+        if (producer := self._producer_of(task)) is not task:
+            from duly.contrib.django.django_tasks.api import normalize_json
+            from duly.contrib.django.django_tasks.call_converter import as_stored
+
             args, kwargs = as_stored(normalize_json((args, kwargs)))
-        return super().assert_enqueued(self._producer_of(task), *args, **kwargs)
+        return super().assert_enqueued(producer, *args, **kwargs)
 
     def assert_not_enqueued(self, task: "Producer[..., Any] | Task[..., Any]", /) -> None:
         super().assert_not_enqueued(self._producer_of(task))
@@ -65,5 +68,5 @@ class ProjectJobs(Jobs):
             await sync_to_async(copy_context().run)(handler_runner.run, run)
         self._core.client.emulate_commits()
 
-    def _producer_of(self, task: "Producer[..., Any] | Task[..., Any]") -> Producer[..., Any]:
-        return self._django_tasks.declare(task).producer if isinstance(task, Task) else task
+    def _producer_of(self, task: Any) -> Any:
+        return self._django_tasks.producer_of(task) if self._django_tasks else task
