@@ -1,12 +1,14 @@
 """This module makes job ids. The client makes them, so that sending a job twice cannot store it twice."""
 
 import os
+import re
 import threading
 from typing import Final
 
 from duly.model.clock import Clock
 
 _TIME_DIGITS: Final = 13
+_ID: Final = re.compile("[0-9a-f]{24}")
 
 
 class Ids:
@@ -38,6 +40,10 @@ def derived_id(instant: int, source: str) -> str:
     from hashlib import sha256  # OpenSSL takes milliseconds to load, and most programs never come here
 
     return f"{instant:013x}{sha256(source.encode()).hexdigest()[:11]}"
+
+
+def is_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
 
 
 def created_at(id: str) -> int:

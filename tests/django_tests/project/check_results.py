@@ -9,7 +9,7 @@ from live import app, finished
 # isort: split
 from django.db.models import TextChoices
 from django.tasks import default_task_backend
-from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
+from django.tasks.exceptions import TaskException, TaskResultDoesNotExist, TaskResultMismatch
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from probe import tasks
@@ -111,6 +111,15 @@ def test_deferring_priorities_and_cancelling():
     assert (job.state, job.priority, job.queue, job.due_at) == ("scheduled", -7, "slow", later.run_after)
     app.cancel(result.id)
     assert (finished(result).status, result.errors[0].exception_class) == ("FAILED", duly.JobCancelled)
+
+
+def test_a_queue_that_was_removed_keeps_its_results_and_takes_no_more_jobs(monkeypatch):
+    id = finished(add.using(queue_name="old").enqueue(1, 2)).id
+    monkeypatch.setattr(add.get_backend(), "queues", {"default"})
+    result = add.get_result(id)
+    assert (result.task.queue_name, result.return_value) == ("old", 3)
+    with pytest.raises(TaskException, match="Queue 'old' is not valid"):
+        result.task.enqueue(1, 2)
 
 
 def test_dulys_options_apply():

@@ -1,6 +1,5 @@
 """Cancels, removes and retries jobs, and pauses queues. Any process may do these, even one without the task."""
 
-import re
 from collections.abc import Callable
 from typing import Final
 
@@ -10,6 +9,7 @@ from duly.client.checks import kind_of
 from duly.client.core import Core
 from duly.client.jobs.queries import records
 from duly.model.errors import InvalidOption
+from duly.model.ids import is_id
 from duly.model.notes import NOTHING, Notes, decode_notes, encode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
@@ -19,7 +19,6 @@ from duly.store.contract import BROADCAST, JOBS_NOTIFICATION
 
 PAUSE_KEY: Final = "pause:"
 STOP_NOTIFICATION: Final = BROADCAST + "stop "
-_ID: Final = re.compile("[0-9a-f]{24}")
 
 
 def clean_id(id: object) -> str:
@@ -31,7 +30,7 @@ def clean_id(id: object) -> str:
 
 def find_job(id: str, bodies: bool = False) -> Procedure[Row | None]:
     """Return the job, or None if there is none with this id. With `bodies`, it has its arguments."""
-    rows: list[Row] = (yield from read(JobsById([id], bodies))) if _ID.fullmatch(id) else []
+    rows: list[Row] = (yield from read(JobsById([id], bodies))) if is_id(id) else []
     return rows[0] if rows else None
 
 

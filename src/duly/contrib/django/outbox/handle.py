@@ -14,6 +14,7 @@ from duly.contrib.django.outbox.sweeper import sweep
 from duly.contrib.django.outbox.table import Entry, OutboxTable
 from duly.contrib.django.transactions import is_open
 from duly.model.errors import ResultTimeout, StoreFull, StoreUnavailable
+from duly.model.ids import is_id
 from duly.model.rows import Row
 
 R_co = TypeVar("R_co", covariant=True)
@@ -85,7 +86,7 @@ class OutboxHandle(Handle[R_co], kw_only=True):
 
 def find_unsent(core: ProjectCore, id: str) -> Row | None:
     """Returns the job as it will be stored, if it is in an outbox that this thread can read."""
-    for table in core.client.outbox_tables() if id.isalnum() else ():
+    for table in core.client.outbox_tables() if is_id(id) else ():
         # On PostgreSQL, a missing table would abort the caller's transaction.
         savepoint: Any = transaction.atomic(table.alias) if is_open(connections[table.alias]) else nullcontext()
         try:

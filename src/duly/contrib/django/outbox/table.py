@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final, Self
 
-from django.apps import apps
 from django.db import DatabaseError, connections, router
 from django.db.models.functions import Length
 from msgspec import Struct, field, msgpack
@@ -56,9 +55,11 @@ class OutboxTable:
     """One namespace's rows in one of the project's databases, through the calling thread's connection."""
 
     def __init__(self, alias: str, namespace: str) -> None:
+        from duly.contrib.django.models import OutboxEntry  # this module is imported before any model may be
+
         self.alias = alias
         self._namespace = namespace
-        self._model: type[OutboxEntry] = apps.get_model("duly", "OutboxEntry", require_ready=False)
+        self._model = OutboxEntry
 
     @property
     def is_allowed(self) -> bool:
