@@ -301,23 +301,31 @@ class App(HasCore):
     # Working
 
     def work(
-        self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25, burst: bool = False
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        concurrency: int | None = None,
+        grace: Duration | None = None,
+        burst: bool = False,
     ) -> None:
-        """Run a worker until SIGTERM or Ctrl-C, or with `burst` until nothing is due or running."""
+        """Run a worker until SIGTERM or Ctrl-C, or with `burst` until nothing is due or running.
+
+        By default it serves every queue, with a `concurrency` of 32 and a `grace` of 25 s.
+        """
         from duly.worker.launch.signals import run_until_signalled
         from duly.worker.settings import checked_settings
         from duly.worker.worker import Worker
 
-        run_until_signalled(Worker(self.core, checked_settings(queues, concurrency, grace, burst)))
+        run_until_signalled(Worker(self.core, checked_settings(self.core, queues, concurrency, grace, burst)))
 
     def worker(
-        self, *, queues: Iterable[str] | None = None, concurrency: int = 32, grace: Duration = 25
+        self, *, queues: Iterable[str] | None = None, concurrency: int | None = None, grace: Duration | None = None
     ) -> "AbstractAsyncContextManager[WorkerInfo]":
         """Run a worker for the length of an `async with` block. Async handlers run on the current event loop."""
         from duly.worker.launch.embedded import embedded
         from duly.worker.settings import checked_settings
 
-        return embedded(self.core, checked_settings(queues, concurrency, grace, burst=False))
+        return embedded(self.core, checked_settings(self.core, queues, concurrency, grace, burst=False))
 
     def testing(
         self, url: str | None = None, *, now: datetime | None = None, raises: bool = False

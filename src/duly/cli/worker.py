@@ -12,12 +12,13 @@ from duly.cli.target import refuse_url
 from duly.model.errors import InvalidOption, StoreFull, StoreUnavailable
 
 _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
+_LIMITS = ("processes", "max_memory")
 
 
 @click.command()
 @click.argument("app", envvar="DULY_APP")
 @click.option("--queues", "-q", help="Serve only these, separated by commas.  [default: all that hold its tasks' jobs]")
-@click.option("--concurrency", "-c", type=click.IntRange(min=1), default=32, help="Jobs at once, in each process.")
+@click.option("--concurrency", "-c", type=click.IntRange(min=1), help="Jobs at once, in each process.  [default: 32]")
 @click.option(
     "--processes",
     "-p",
@@ -27,8 +28,9 @@ _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=Fal
 )
 @click.option("--retire-after", type=float, default=30, help="Seconds that a process must be spare before it stops.")
 @click.option("--max-memory", metavar="SIZE", help="Replace a process that grows past this, such as 500M or 1.5G.")
+@click.option("--max-jobs", metavar="N", type=click.IntRange(min=1), help="Replace a process after this many jobs.")
 @click.option(
-    "--grace", type=click.FloatRange(min=0), default=25, help="Seconds to finish jobs after SIGTERM or Ctrl-C."
+    "--grace", type=click.FloatRange(min=0), help="Seconds to finish jobs after SIGTERM or Ctrl-C.  [default: 25]"
 )
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
 @click.option("--log-level", type=_LEVELS, default="info", help="debug also has a line for each job that succeeds.")
@@ -38,10 +40,14 @@ _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=Fal
 def worker(app: str, burst: bool, reload: bool, **options: Any) -> None:
     """Run an app's jobs.
 
-    APP is a module and a name in it, such as shop.jobs:app. It defaults to $DULY_APP.
+    APP is a module and a name in it, such as shop.jobs:app. It defaults to $DULY_APP. The settings of a Celery app
+    replace the defaults below.
     """
     import logging
 
+    from msgspec.structs import replace
+
+    from duly.client.extend.ports import WorkerDefaults
     from duly.client.jobs.queries import counts
     from duly.worker.launch.environment import LaunchEnvironment
     from duly.worker.launch.exiting import exit_soon
@@ -50,13 +56,16 @@ def worker(app: str, burst: bool, reload: bool, **options: Any) -> None:
     from duly.worker.launch.signals import SignalHandlers, run_until_signalled
     from duly.worker.launch.streams import flush_each_line, open_missing_streams
     from duly.worker.settings import checked_settings
-    from duly.worker.supervisor.process_limits import parse_limits
+    from duly.worker.supervisor.process_limits import ProcessLimits, parse_limits
     from duly.worker.supervisor.supervisor import Supervisor
 
-    settings = checked_settings(options["queues"], options["concurrency"], options["grace"], burst)
-    if options["processes"] is None:
-        options["processes"] = "1" if reload else "auto"
-    limits = parse_limits(options["processes"], options["retire_after"], options["max_memory"])
+    def limits(defaults: WorkerDefaults) -> ProcessLimits:
+        processes, memory = (getattr(defaults, name) if options[name] is None else options[name] for name in _LIMITS)
+        return parse_limits(processes, options["retire_after"], memory)
+
+    if reload and options["processes"] is None:
+        options["processes"] = "1"
+    limits(WorkerDefaults())  # a mistake in them should not wait for the app's import
     refuse_url(app)
     open_missing_streams()
     flush_each_line()
@@ -75,10 +84,13 @@ def worker(app: str, burst: bool, reload: bool, **options: Any) -> None:
             raise InvalidOption(f"{app} has no tasks. Import the modules that declare them from the app's own module.")
         core.check_tasks()
         log_to_stderr(level)
-        with closing(core.client):
+        with closing(core.client), core.ports.around_supervisor():
+            defaults = core.ports.worker_defaults()
+            settings = checked_settings(core, options["queues"], options["concurrency"], options["grace"], burst)
+            settings = replace(settings, max_jobs=options["max_jobs"] or defaults.max_jobs)
             with suppress(StoreUnavailable, StoreFull):  # workers wait these out; other errors end the command
                 core.client.run(counts(None, None))
-            supervisor = Supervisor(core, app, environment, settings, limits)
+            supervisor = Supervisor(core, app, environment, settings, limits(defaults))
             with closing(SignalHandlers(lambda _: supervisor.suspend(), signal.SIGTSTP)):
                 run_until_signalled(supervisor)
         code = 0

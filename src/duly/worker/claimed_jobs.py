@@ -56,6 +56,8 @@ class ClaimedJobs:
         self.reporter = reporter
         self.stats = stats
         self.is_stopping = False
+        self.count_start: Callable[[], bool] | None = None
+        """Set if the worker may start only so many jobs. It counts one more, and returns whether that may start."""
 
         self.runs: dict[str, Run] = {}
         """By job id, from the claim until the outcome is planned."""

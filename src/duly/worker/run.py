@@ -55,6 +55,8 @@ class Run(RunState, kw_only=True):
     completed: bool = False  # by `complete()`, inside a transaction that may yet roll back
     end_span: Callable[[], None] | None = None
     programs: "Programs | None" = None
+    plan_outcome: "Callable[[Core, Run, bool], tuple[Cause, Change]] | None" = None
+    """An integration's wrapper of `outcomes.plan_outcome`. The writes that it adds must have no guards."""
 
     # Written under `stop_lock`.
     callbacks: tuple[Callable[[], object], ...] = ()  # from `on_cancel`

@@ -25,6 +25,7 @@ class AttemptFailure(Struct, frozen=True):
     exception: BaseException | None = None  # for the log record and the error tracker
     context: Context = field(default_factory=copy_context)  # the job's context variables, for the same two
     is_garbled: bool = False  # the exception's message is huge or not valid text, so the log gets `error`'s traceback
+    is_reported: bool = False  # the handler has logged the exception itself, and told any error tracker
 
 
 class RunState(Struct, eq=False):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.checks import Duration
+from duly.client.core import Core
 from duly.model.errors import InvalidOption
 
 
@@ -17,14 +18,20 @@ class Settings(Struct, frozen=True):
     grace: float = 25.0
     burst: bool = False
     alone: bool = False  # run only the jobs that need a process of their own, such as those that have crashed twice
+    max_jobs: int | None = None  # stop after starting this many, to be replaced
+    main_thread: bool = False  # see `WorkerDefaults`
 
 
-def checked_settings(queues: str | Iterable[str] | None, concurrency: int, grace: Duration, burst: bool) -> Settings:
-    """Build `Settings` from a user's arguments, or raise `InvalidOption`."""
-    names = None
+def checked_settings(
+    core: Core, queues: str | Iterable[str] | None, concurrency: int | None, grace: Duration | None, burst: bool
+) -> Settings:
+    """Build `Settings` from a user's arguments, or raise `InvalidOption`. None stands for the app's default."""
+    defaults = core.ports.worker_defaults()
+    names = defaults.queues
     if queues is not None:
         listed = filter(None, map(str.strip, queues.split(","))) if isinstance(queues, str) else queues
         if not (names := [checks.name("a queue's name", name) for name in listed]):
             raise InvalidOption("queues is empty. Name at least one, or leave it out to serve them all.")
-    concurrency = checks.integer("concurrency", concurrency, 1, 100_000)
-    return Settings(names, concurrency, checks.duration("grace", grace), bool(burst))
+    concurrency = checks.integer("concurrency", defaults.concurrency if concurrency is None else concurrency, 1, 100_000)
+    grace = checks.duration("grace", defaults.grace if grace is None else grace)
+    return Settings(names, concurrency, grace, bool(burst), main_thread=defaults.main_thread)

@@ -2,18 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
+from functools import partial
+from itertools import count
 from math import inf
 from time import monotonic
-from typing import Final
+from typing import Final, NoReturn, Protocol
 
 from duly.client.core import Core
 from duly.client.extend.events import log
 from duly.model.errors import StoreError, StoreFull, StoreUnavailable
-from duly.runtime.gevent_support import refusing_patches
+from duly.runtime.gevent_support import is_patched, refusing_patches
 from duly.runtime.gil import local_workers
 from duly.runtime.procedures import write
+from duly.runtime.threads import Wakeup, start_thread
 from duly.store.listener_thread import ListenerThread
 from duly.worker.engine import Engine
 from duly.worker.execution import debugger
@@ -29,7 +32,9 @@ from duly.worker.mode import LIVE
 from duly.worker.run import Run
 from duly.worker.settings import Settings
 from duly.worker.supervisor.isolation import IsolatedWorkers
+from duly.worker.supervisor.protocol import Notice
 from duly.worker.timeouts.interrupts import stop
+from duly.worker.timeouts.thread_interrupts import interrupt_blocked_main_thread
 
 _TIME_TO_CLEAN_UP: Final = 1.0  # for interrupted handlers, after the grace
 _TIME_TO_HAND_BACK: Final = 2.0  # for the last exchanges, after that
@@ -41,12 +46,22 @@ class _StoppedEarly(BaseException):
     """The worker was stopped while a lifespan was starting."""
 
 
+class SupervisedProcess(Protocol):
+    """The process of a worker that has a supervisor."""
+
+    def send(self, message: Notice) -> None:
+        """Tell the supervisor."""
+
+    def abandon(self) -> NoReturn:
+        """End the process from any thread, once the worker has stopped."""
+
+
 class Worker:
     """Claims and runs jobs until it is stopped. The thread that calls `run` is the worker's thread.
 
-    `retire` asks a supervisor to replace this process, which is the only way to end a handler that ignores its timeout.
-    Without it, such a handler is waited for. `target` and `environment` say how to start a process for a job that must
-    run alone.
+    A supervisor can replace the `process`, which is the only way to end a handler that ignores its timeout. Without
+    one, such a handler is waited for. `target` and `environment` say how to start a process for a job that must run
+    alone.
     """
 
     def __init__(
@@ -55,14 +70,14 @@ class Worker:
         settings: Settings,
         loop: asyncio.AbstractEventLoop | None = None,
         info: WorkerInfo | None = None,
-        retire: Callable[[], None] | None = None,
+        process: SupervisedProcess | None = None,
         target: str | None = None,
         environment: LaunchEnvironment | None = None,
     ) -> None:
         self.info = info or new_worker(settings.queues, settings.concurrency)
         self._core = core
         self._settings = settings
-        self._retire = retire
+        self._process = process
         self._engine = Engine(core, settings, self.info, self._should_retry, LIVE)
         self._jobs = self._engine.claimed_jobs
         self._engine.slots = self._slots = Slots(self._jobs, settings.concurrency, loop, self._on_stuck_handler)
@@ -74,6 +89,10 @@ class Worker:
         self._time_to_clean_up = _TIME_TO_CLEAN_UP
         self._active_at = monotonic()
         self.has_cut_jobs_short = False
+        self._starts = count(1)
+        self._is_spent = False  # it has started its last job, and not yet told the supervisor
+        if settings.max_jobs:
+            self._jobs.count_start = partial(self._count_start, settings.max_jobs)
 
     @property
     def claimed_count(self) -> int:
@@ -119,22 +138,50 @@ class Worker:
             stack.enter_context(local_workers.registered(self._has_jobs_to_run))
             self._active_at = monotonic()
             prepared()
-            try:
-                self._register()
-                listener = ListenerThread(self._core.client.store, "work", engine.on_notifications, engine.waiter.name)
-                stack.callback(listener.stop)
-                log.info("worker %s is serving %s", self.info.id, self._core.client.store.description)
-                engine.reporter.emit("worker.started", worker=self.info.id)
-                started()
-                self._serve()
-                self._shut_down()
-            except StoreError:
-                if not self._asked_to_stop:
-                    raise
-                log.error("worker %s stopped without reaching the store; its jobs will run again", self.info.id)
+            work = partial(self._work, stack, started)
+            if self._process and self._settings.main_thread and self._settings.concurrency == 1 and not is_patched():
+                self._lend_main_thread(work, self._process)
             else:
-                log.info("worker %s has stopped", self.info.id)
-            engine.reporter.emit("worker.stopped", worker=self.info.id)
+                work()
+
+    def _work(self, stack: ExitStack, started: Callable[[], None]) -> None:
+        engine = self._engine
+        try:
+            self._register()
+            listener = ListenerThread(self._core.client.store, "work", engine.on_notifications, engine.waiter.name)
+            stack.callback(listener.stop)
+            log.info("worker %s is serving %s", self.info.id, self._core.client.store.description)
+            engine.reporter.emit("worker.started", worker=self.info.id)
+            started()
+            self._serve()
+            self._shut_down()
+        except StoreError:
+            if not self._asked_to_stop:
+                raise
+            log.error("worker %s stopped without reaching the store; its jobs will run again", self.info.id)
+        else:
+            log.info("worker %s has stopped", self.info.id)
+        engine.reporter.emit("worker.stopped", worker=self.info.id)
+
+    def _lend_main_thread(self, work: Callable[[], None], process: SupervisedProcess) -> None:
+        """Run handlers on this thread, while another is the worker's thread."""
+        ended, is_back, threads = Future[None](), Wakeup(), self._slots.threads
+
+        def work_elsewhere() -> None:
+            try:
+                work()
+                ended.set_result(None)
+            except BaseException as error:
+                ended.set_exception(error)
+            self._stop_handlers()
+            threads.close()
+            if not is_back.wait(_TIME_TO_CLEAN_UP):  # a handler is stuck on the main thread
+                process.abandon()
+
+        interrupt_blocked_main_thread()
+        threads.lend(lambda: start_thread("worker", work_elsewhere))
+        is_back.set()
+        ended.result()
 
     def _register(self) -> None:
         """Check that the store is not sealed, and take the first step, which writes this worker's lease."""
@@ -190,6 +237,10 @@ class Worker:
         jobs = self._jobs
         while monotonic() < deadline():
             self._isolation.stop(self._deadline - monotonic())
+            # A worker with one slot keeps its place until its last job ends, so that no more run at once than before.
+            if self._is_spent and self._process and (self._settings.concurrency > 1 or jobs.is_only_waiting):
+                self._is_spent = False
+                self._process.send("spent")
             if not self._step():
                 if all(run.overdue for run in jobs.runs.values()) and not self._isolation.is_busy:
                     return
@@ -210,7 +261,7 @@ class Worker:
         while not engine.session.is_clear and self._has_time_left():
             if not engine.step():
                 engine.wakeup.wait(_POLL_GAP)
-        if stuck and not self._retire:
+        if stuck and not self._process:
             hold_until_ended(self._core, self.info, stuck)
 
     def _has_time_left(self) -> bool:
@@ -250,12 +301,19 @@ class Worker:
             return False
         return self._has_time_left()
 
+    def _count_start(self, most: int) -> bool:
+        """Count a job that is about to start, and return whether it may. The last one that may stops the worker."""
+        if (number := next(self._starts)) == most:
+            self._is_spent = True
+            self.stop(inf)
+        return number <= most
+
     def _on_stuck_handler(self, run: Run) -> None:
         """Have this worker replaced. Other jobs may take as long as they need, unless their event loop is stuck."""
-        if self._retire and not run.ended:
+        if self._process and not run.ended:
             log.error("job %s of %s will not stop, so worker %s is being replaced", run.id, run.task, self.info.id)
-            if not self._asked_to_stop:
-                self._retire()
+            if not self._asked_to_stop or self._is_spent:
+                self._process.send("retiring")
             self.stop(None if run.definition.is_async else inf)
 
     def _await_lifespan(self, hook: Awaitable[object]) -> None:

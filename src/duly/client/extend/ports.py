@@ -4,7 +4,10 @@ A hook has any number of subscribers, but a port has at most one provider. An em
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Final, Protocol, TypeAlias
+
+from msgspec import Struct
 
 from duly.client.extend.keepers import PermitNotes, Turn
 from duly.client.extend.plan import EnqueuePlan, PendingJob
@@ -89,6 +92,19 @@ class ErrorReporter(Protocol):
         """Report one failed attempt. `is_final` says that no retry follows."""
 
 
+class WorkerDefaults(Struct, frozen=True):
+    """The options that a worker has unless it is given others. They mean what those of `duly worker` do."""
+
+    queues: list[str] | None = None
+    concurrency: int = 32
+    grace: float = 25.0
+    processes: str = "auto"
+    max_memory: str | None = None
+    max_jobs: int | None = None
+    main_thread: bool = False
+    """Whether a supervised process with one slot runs `def` handlers on its main thread, where signals work."""
+
+
 class Ports:
     """An app's ports, as `core.ports`. Each docstring ends with the name of the provider."""
 
@@ -111,10 +127,14 @@ class Ports:
         # Working
         self.import_target: str | None = None
         """What a child process loads to get this app, if importing its module is not enough. From `contrib/django`."""
+        self.worker_defaults: Callable[[], WorkerDefaults] = WorkerDefaults
+        """Returns the defaults of the app's workers. From `contrib/celery`."""
+        self.around_supervisor: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Runs around `duly worker`'s own process, as a lifespan does around each worker. From `contrib/celery`."""
         self.find_task: Callable[[str], Definition | None] | None = None
         """Looks for a task that the app does not know, and may declare it.
 
-        From `contrib/django` or `features/versions`.
+        From `contrib/celery`, `contrib/django` or `features/versions`.
         """
         self.throttle: Callable[[Collection[str]], float] | None = None
         """Returns the share of its slots that a worker of these queues may use. From `features/backpressure`."""

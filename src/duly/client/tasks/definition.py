@@ -75,6 +75,8 @@ class Definition:
         """True if HTTP workers run the task's jobs. The function then only gives the signature."""
         self.needs_slot = True
         """False if a hook sends each of its jobs elsewhere as it starts, so that no handler runs."""
+        self.reports_errors = False
+        """True if the handler logs what it raises, and tells any error tracker, so that duly must not."""
         self.options = Options().changed(
             queue=checks.name("queue", given.get("queue", "default")),
             priority=check_priority("priority", given.get("priority", 0)),

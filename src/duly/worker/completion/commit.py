@@ -25,7 +25,7 @@ def commit_outcomes(core: Core, runs: list[Run], commit: BatchCommit, is_stoppin
     for run in runs:
         if run.permit and (transfer := run.permit.prepare_transfer(run)):
             transfers[len(changes)] = transfer
-        run.cause, change = plan_outcome(core, run, is_stopping)
+        run.cause, change = (run.plan_outcome or plan_outcome)(core, run, is_stopping)
         changes.append(change)
     # A job that its handler has completed may still be locked by that transaction, so it must not be merged.
     if not transfers and tuple in map(type, changes) and not any(run.completed for run in runs):

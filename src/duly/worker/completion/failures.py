@@ -4,6 +4,9 @@ import sys
 import traceback
 from contextvars import copy_context
 from types import FrameType, TracebackType
+from typing import Final
+
+from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.error_text import describe, is_printable, locate, past_own_frames, storable
@@ -13,6 +16,8 @@ from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Reason
 from duly.model.rows import Row
 from duly.worker.run_state import AttemptFailure, RunState
+
+_INTERRUPTERS: Final = ("_before_instruction", "_raise_pending")
 
 
 class WorkerLost(Exception):
@@ -32,8 +37,10 @@ def unwrapped(error: BaseException) -> BaseException:
 def from_error(run: RunState, error: BaseException) -> AttemptFailure:
     """Return the failure for an exception that a handler raised."""
     if is_abort(error):
-        return _from_exception("ABORTED", error, None)
-    return _from_exception("FAILED", error, _retry_delay(run, error))
+        failure = _from_exception("ABORTED", error, None)
+    else:
+        failure = _from_exception("FAILED", error, _retry_delay(run, error))
+    return replace(failure, exception=None, is_reported=True) if run.definition.reports_errors else failure
 
 
 def is_abort(error: BaseException) -> bool:
@@ -86,7 +93,7 @@ def _traceback_of(interruption: BaseException) -> TracebackType | None:
     """Return an interruption's traceback, cut to end in the interrupted code and not in the callback that raised it."""
     step = interruption.__traceback__
     while step and step.tb_next:
-        if step.tb_next.tb_next is None and step.tb_next.tb_frame.f_code.co_name == "_before_instruction":
+        if step.tb_next.tb_next is None and step.tb_next.tb_frame.f_code.co_name in _INTERRUPTERS:
             step.tb_next = None
         step = step.tb_next
     return interruption.__traceback__

@@ -6,7 +6,7 @@ import threading
 from typing import Any, Final
 
 from duly.client.error_text import locate
-from duly.client.extend.events import Event, Events, log
+from duly.client.extend.events import ALREADY_REPORTED, Event, Events, log
 from duly.client.extend.plan import Cause
 from duly.model.notes import Notes
 from duly.model.rows import Row
@@ -117,6 +117,8 @@ def _log_failure(level: int, arguments: tuple[str, ...], failure: AttemptFailure
         error = failure.exception
         exc_info = None if error is None else (type(error), error, error.__traceback__)
         record = log.makeRecord(log.name, level, __file__, 0, "job %s of %s %s", arguments, exc_info)
-        if failure.is_garbled:
+        if failure.is_reported:
+            setattr(record, ALREADY_REPORTED, True)
+        elif failure.is_garbled:
             record.exc_text = failure.error.traceback.rstrip()
         log.handle(record)

@@ -112,6 +112,8 @@ class HandlerRunner(ForkAware):
         now, definition = self._clock(), run.definition
         if not self._claimed_jobs.may_start(run, now) or run.stop:
             return False
+        if (count_start := self._claimed_jobs.count_start) and not count_start():
+            return False
         run.started = now
         current_job.set(run)
         if reporter := self._ports.error_reporter():

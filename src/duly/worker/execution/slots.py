@@ -46,7 +46,7 @@ class Slots:
         self._for_loop: deque[Run] = deque()  # async runs that have a slot, until a task begins for each
         self._is_loop_called = False
         self._tasks: dict[Run, object] = {}  # a loop holds its tasks only weakly
-        self._threads = ThreadPool(self._on_thread, claimed_jobs.threads, self._admission)
+        self.threads = ThreadPool(self._on_thread, claimed_jobs.threads, self._admission)
         self._waits = ResultWaits(claimed_jobs, concurrency, lambda: self._fill(1), self._take)
         claimed_jobs.begin_wait = self._waits.begin
         self._monitor = ContentionMonitor(claimed_jobs, self.loop, self._tasks, self._on_sample)
@@ -75,7 +75,7 @@ class Slots:
     def close(self) -> None:
         self._watchdog.close()
         self._monitor.close()
-        self._threads.close()
+        self.threads.close()
         self.loop.close()
 
     def _fill(self, freed: int) -> None:
@@ -103,7 +103,7 @@ class Slots:
 
     def _start(self, run: Run) -> None:
         if not run.definition.is_async:
-            self._threads.submit(run)
+            self.threads.submit(run)
             return
         self._for_loop.append(run)
         if not self._is_loop_called:
@@ -141,7 +141,7 @@ class Slots:
             run.context.run(self._handler_runner.run, run)
             run.context = None  # it holds the run, and a cycle would wait for the collector
         if next_run := self._finish(run):
-            (self._start if next_run.definition.is_async else self._threads.queue.append)(next_run)
+            (self._start if next_run.definition.is_async else self.threads.queue.append)(next_run)
 
     def _submit_to_loop(self, run: Run, awaitable: Awaitable[Any]) -> Future[Any]:
         """Await a coroutine on the loop, on behalf of a `def` handler."""
@@ -190,7 +190,10 @@ class Slots:
                 return
             run.overdue = True
             self._waits.forget(run)
-            freed, run.has_slot = int(run.has_slot), False
+            # The next job would run beside this one, and not on the main thread. It waits for a new process instead.
+            freed = int(run.has_slot and not self.threads.has_lent_thread)
+            if freed:
+                run.has_slot = False
         self._claimed_jobs.note_overdue(run)
         self._fill(freed)
 

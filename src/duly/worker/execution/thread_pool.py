@@ -15,6 +15,7 @@ from duly.worker.run import Run
 
 _LONGEST_HOLD: Final = 0.2
 _HOLD_STEP: Final = 0.0005
+_SIGNAL_GAP: Final = 1.0  # a signal that lands on another thread does not end the main thread's wait
 
 
 class ThreadPool:
@@ -35,15 +36,36 @@ class ThreadPool:
         self._waking = False
         self._woken_at = 0.0
         self._closed = False
+        self._lent: tuple[Wakeup, JobThread] | None = None
+
+    @property
+    def has_lent_thread(self) -> bool:
+        return self._lent is not None
+
+    def lend(self, then: Callable[[], object]) -> None:
+        """Call `then`, and run jobs on the calling thread until the pool closes. This is for a worker with one slot.
+
+        Other threads run jobs only while this one's handler has given up the slot.
+        """
+        wakeup, this_thread = self._lent = Wakeup(), JobThread()
+        self._job_threads.add(this_thread)
+        then()
+        while not self._closed:
+            self._run_queued(this_thread)
+            wakeup.wait(_SIGNAL_GAP)
 
     def submit(self, run: Run) -> None:
         self.queue.append(run)
-        if not self._waking:
+        if self._lent and not ((current := self._lent[1].run) and current.started and not current.ended):
+            self._lent[0].set()
+        elif not self._waking:
             self._wake_one()
 
     def close(self) -> None:
         """End the idle threads. A thread that is still in a handler ends when the handler does."""
         self._closed = True
+        if self._lent:
+            self._lent[0].set()
         while self._idle:
             wakeup, thread = self._idle.pop()
             wakeup.set()
@@ -71,23 +93,26 @@ class ThreadPool:
                 return
 
     def _serve(self) -> None:
-        queue, execute, wakeup = self.queue, self._execute, Wakeup()
+        queue, wakeup = self.queue, Wakeup()
         self._job_threads.add(this_thread := JobThread())
         while not self._closed:
             if queue and time.monotonic() > self._woken_at + sys.getswitchinterval():  # it had to wait for the GIL
                 self._hold_while_jobs_compute()
             self._waking = False
-            while queue:
-                try:
-                    run = queue.popleft()
-                except IndexError:
-                    break
-                if queue and not self._waking:
-                    self._wake_one()
-                this_thread.run = run
-                execute(run)
-                this_thread.run = None
-                del run  # or an idle thread would keep its last job's data
+            self._run_queued(this_thread)
             self._idle.append((wakeup, threading.current_thread()))
             if not self._closed:
                 wakeup.wait()
+
+    def _run_queued(self, this_thread: JobThread) -> None:
+        queue, execute = self.queue, self._execute
+        while queue:
+            try:
+                run = queue.popleft()
+            except IndexError:
+                break
+            if queue and not self._waking:
+                self._wake_one()
+            this_thread.run = run
+            execute(run)
+            this_thread.run = None

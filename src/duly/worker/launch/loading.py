@@ -2,8 +2,11 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any, cast
 
 from duly.client.core import Core, HasCore
 from duly.client.error_text import locate
@@ -14,7 +17,8 @@ from duly.model.errors import DulyError, InvalidOption
 def load_app(target: str) -> HasCore:
     """Import the app that `target` names. Raises `InvalidOption`, with advice, if that fails.
 
-    Modules are also found in the current folder. `shop/jobs.py:app` and a bare `shop.jobs` work too.
+    Modules are also found in the current folder. `shop/jobs.py:app` and a bare `shop.jobs` work too. In place of an
+    app, `target` may name an object whose method `__duly_app__` returns one.
     """
     path, _, name = target.strip().partition(":")
     if path.endswith(".py") or os.sep in path:
@@ -24,22 +28,17 @@ def load_app(target: str) -> HasCore:
         raise InvalidOption(f"{target!r} does not name an app. Write module:name, as in shop.jobs:app.")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    try:
+    with _explaining_import(path):
         module = import_module(path)
-    except DulyError:
-        raise
-    except SystemExit:
-        raise InvalidOption(
-            f'importing {path} called sys.exit(). Put its main part under if __name__ == "__main__".'
-        ) from None
-    except Exception as error:
-        raise InvalidOption(_explain_import(path, error)) from error
-    apps = [key for key, value in vars(module).items() if _core_of(value)]
-    found: HasCore | None = getattr(module, name or (apps[0] if len(apps) == 1 else "app"), None)
+    apps = [key for key, value in vars(module).items() if _core_of(value) or _holds_app(value)]
+    found: Any = getattr(module, name or (apps[0] if len(apps) == 1 else "app"), None)
+    if _holds_app(found):
+        with _explaining_import(path):
+            found = found.__duly_app__()
     if found is None or not _core_of(found):
         hint = f"Did you mean {path}:{apps[0]}?" if apps else "Define one there with app = duly.App()."
         raise InvalidOption(f"the module {path} has no duly.App named {name or 'app'!r}. {hint}")
-    return found
+    return cast("HasCore", found)
 
 
 def target_of(core: Core) -> str | None:
@@ -84,6 +83,24 @@ def _guards_its_main_part() -> bool:
 
 def _core_of(value: object) -> Core | None:
     return value.core if issubclass(type(value), HasCore) else None  # type: ignore[attr-defined]
+
+
+def _holds_app(value: object) -> bool:
+    return hasattr(type(value), "__duly_app__")
+
+
+@contextmanager
+def _explaining_import(path: str) -> Iterator[None]:
+    try:
+        yield
+    except DulyError:
+        raise
+    except SystemExit:
+        raise InvalidOption(
+            f'importing {path} called sys.exit(). Put its main part under if __name__ == "__main__".'
+        ) from None
+    except Exception as error:
+        raise InvalidOption(_explain_import(path, error)) from error
 
 
 def _explain_import(path: str, error: Exception) -> str:

@@ -6,9 +6,8 @@ import socket
 import sys
 import time
 from contextlib import chdir, closing, nullcontext, suppress
-from functools import partial
 from importlib import import_module
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from msgspec import json
 
@@ -57,8 +56,7 @@ class _SupervisedWorker:
         log_to_stderr(config.log_level)
         if config.max_memory:
             check_fresh_process(config.max_memory, config.is_first)
-        retire = partial(self.send, "retiring")
-        self._worker = worker = Worker(core, config.settings, None, config.info, retire, config.target, environment)
+        self._worker = worker = Worker(core, config.settings, None, config.info, self, config.target, environment)
         # A second signal does nothing more here: the supervisor counts them, and shortens the grace.
         self._signal_handlers = SignalHandlers(lambda _: worker.stop(), *stop_signals())
 
@@ -71,7 +69,14 @@ class _SupervisedWorker:
 
         with closing(core.client):
             worker.run(started, prepared)
-        if worker.has_cut_jobs_short:
+        self._report_end()
+
+    def abandon(self) -> NoReturn:
+        self._report_end()
+        os._exit(0)
+
+    def _report_end(self) -> None:
+        if self._worker and self._worker.has_cut_jobs_short:
             self.send("interrupted")
         self.send("finished")
 

@@ -11,11 +11,12 @@ from msgspec import Struct
 from duly.worker.leases import WorkerInfo
 from duly.worker.settings import Settings
 
-Notice: TypeAlias = Literal["loaded", "retiring", "refused", "interrupted", "finished"]
+Notice: TypeAlias = Literal["loaded", "retiring", "spent", "refused", "interrupted", "finished"]
 """What a child says once, when it happens.
 
 - loaded: the app is imported, and its lifespans have begun.
 - retiring: the child has a stuck handler, and asks to be replaced.
+- spent: the child has started its last job under `--max-jobs`, and may be replaced before it has ended.
 - refused: the child could not start, and has printed why.
 - interrupted: the grace ended before the child's jobs did.
 - finished: a clean stop. An exit code cannot say this, since a handler may call `os._exit(0)`.

@@ -30,7 +30,7 @@ _PAUSE_AFTER_FAILED_GROWTH: Final = 60.0
 
 
 class Supervisor:
-    """Runs workers as child processes, and replaces any that crashes, gets stuck or outgrows its memory limit.
+    """Runs workers as child processes, and replaces any that crashes, gets stuck or reaches a limit.
 
     Each child is watched by a thread of its own. If their number may vary, another thread scales it. The thread
     that calls `run` only passes on requests to stop or suspend.
@@ -126,7 +126,8 @@ class Supervisor:
                     child.close()
                 self._has_worked |= child.has_loaded
                 recover_jobs_of(self._core, child, self._stopping)
-                is_burst_over = self._settings.burst and "finished" in child.notices
+                is_spent = "spent" in child.notices
+                is_burst_over = self._settings.burst and "finished" in child.notices and not is_spent
                 if child.is_leaving or self._deadline is not None or is_burst_over:
                     return
                 if not self._has_worked:
@@ -135,8 +136,9 @@ class Supervisor:
                     self._grow_at = monotonic() + _PAUSE_AFTER_FAILED_GROWTH
                     log.error("an added process could not start. If the app allows only one, use --processes 1")
                     return
-                log.error("worker %s ended with exit code %d; starting another", child.info.id, code)
-                healthy = child.has_loaded and monotonic() - child.began > _SHORTEST_LIFE
+                if code or not is_spent:
+                    log.error("worker %s ended with exit code %d; starting another", child.info.id, code)
+                healthy = is_spent or (child.has_loaded and monotonic() - child.began > _SHORTEST_LIFE)
                 pause = 0.0 if healthy else min(pause * 2 or 0.05, _LONGEST_PAUSE)
         except BaseException as error:  # whatever ends this thread must not look like a clean stop
             self._failure = _as_failure(error)
@@ -190,7 +192,7 @@ class Supervisor:
             if predecessor and child.has_loaded:
                 predecessor.retire()
                 predecessor = None
-            if "retiring" in child.notices:
+            if "retiring" in child.notices or ("spent" in child.notices and self._may_retire(child)):
                 self._replace(child)
             elif self._memory_limit and child.has_loaded:
                 self._check_memory(child, self._memory_limit)
@@ -210,7 +212,7 @@ class Supervisor:
 
         Long jobs can keep retired ones for hours, so their number is bounded.
         """
-        leaving = sum(each.is_leaving for each in self._children)
+        leaving = sum(each.is_leaving for each in list(self._children))
         return not child.is_leaving and leaving < self._limits.max_processes and self._deadline is None
 
     def _check_memory(self, child: ChildProcess, memory_limit: MemoryLimit) -> None:

@@ -6,17 +6,18 @@ the exception itself, from a `sys.monitoring` callback, and is sent one only if 
 """
 
 import ctypes  # not at first use: beside handlers that compute, an import would delay a timeout by half a second
+import signal
 import sys
 import time
 from collections import Counter
 from functools import cache
-from threading import get_ident
+from threading import get_ident, main_thread
 from types import CodeType, FrameType
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from duly.runtime.gevent_support import raise_in_greenlet
 from duly.runtime.threads import start_thread
-from duly.worker.run import Run, stop_lock
+from duly.worker.run import stop_lock
 from duly.worker.timeouts.safe_points import follows_safe_point, is_doubtful, is_unsafe
 
 _PAUSE: Final = 0.005
@@ -33,9 +34,18 @@ class Interrupted(BaseException):
     """Raised in a `def` handler whose time is up. Like KeyboardInterrupt, `except Exception` lets it through."""
 
 
-def interrupt(run: Run, thread: int) -> None:
-    """Interrupt a run when its thread next runs Python code. If that would do harm, wait for a better moment."""
-    interruption = _Interruption(run, thread)
+class Interruptible(Protocol):
+    """A `Run`, or a part of one. It is interrupted at most once, and only while `runner` is its thread's id."""
+
+    interrupted: bool
+
+    @property
+    def runner(self) -> object: ...
+
+
+def interrupt(run: Interruptible, thread: int, error: type[BaseException] = Interrupted) -> None:
+    """Raise `error` when a run's thread next runs Python code. If that would do harm, wait for a better moment."""
+    interruption = _Interruption(run, thread, error)
 
     def keep_trying() -> None:
         while not interruption.attempt():
@@ -52,15 +62,22 @@ def absorb_interrupt() -> None:
     _raise_pending()
 
 
-def _raise_pending() -> None:
+def interrupt_blocked_main_thread() -> None:
+    """From now on, interrupt the main thread even in a call such as `sleep` or `recv`. This takes over SIGUSR1."""
+    if signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+        signal.signal(signal.SIGUSR1, _raise_pending)
+
+
+def _raise_pending(*signalled: object) -> None:
     """Do nothing. Entering a function makes Python look for pending exceptions."""
 
 
 class _Interruption:
     """The repeated attempts to interrupt one run's thread at a safe point."""
 
-    def __init__(self, run: Run, thread: int) -> None:
+    def __init__(self, run: Interruptible, thread: int, error: type[BaseException]) -> None:
         self.run = run
+        self.error = error
         self._thread = thread
         self._avoid_risk_until = time.monotonic() + _LONGEST_WAIT_IF_RISKY
         self._code: CodeType | None = None
@@ -77,7 +94,7 @@ class _Interruption:
     def attempt(self) -> bool:
         """Try once, and return whether there is nothing more to do."""
         send = ctypes.pythonapi.PyThreadState_SetAsyncExc
-        target, error = ctypes.c_ulong(self._thread), ctypes.py_object(Interrupted)
+        target, error = ctypes.c_ulong(self._thread), ctypes.py_object(self.error)
         with stop_lock:
             if self.is_wanted and (position := self._current_position()):
                 self._checks = self._checks + 1 if position == self._position else 1
@@ -92,8 +109,10 @@ class _Interruption:
                     return False
             if self.is_wanted:
                 self.run.interrupted = True
-                if not raise_in_greenlet(self._thread, Interrupted, lambda: self.run.runner == self._thread):
+                if not raise_in_greenlet(self._thread, self.error, lambda: self.run.runner == self._thread):
                     send(target, error)
+                    if self._thread == main_thread().ident and signal.getsignal(signal.SIGUSR1) is _raise_pending:
+                        signal.pthread_kill(self._thread, signal.SIGUSR1)
             self._monitor(None)
             self._position = None
             return True
@@ -138,4 +157,4 @@ def _before_instruction(code: CodeType, offset: int) -> None:
         return
     if not interruption.must_wait(sys._getframe(1)) and interruption.is_wanted:
         interruption.run.interrupted = True
-        raise Interrupted
+        raise interruption.error
