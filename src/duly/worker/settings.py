@@ -32,6 +32,8 @@ def checked_settings(
         listed = filter(None, map(str.strip, queues.split(","))) if isinstance(queues, str) else queues
         if not (names := [checks.name("a queue's name", name) for name in listed]):
             raise InvalidOption("queues is empty. Name at least one, or leave it out to serve them all.")
-    concurrency = checks.integer("concurrency", defaults.concurrency if concurrency is None else concurrency, 1, 100_000)
+    concurrency = checks.integer(
+        "concurrency", defaults.concurrency if concurrency is None else concurrency, 1, 100_000
+    )
     grace = checks.duration("grace", defaults.grace if grace is None else grace)
     return Settings(names, concurrency, grace, bool(burst), main_thread=defaults.main_thread)

@@ -57,7 +57,9 @@ class Control(control.Control):
 
     discard_all = purge
 
-    def broadcast(self, command: str, arguments: Any = None, destination: Any = None, *args: Any, **options: Any) -> Any:
+    def broadcast(
+        self, command: str, arguments: Any = None, destination: Any = None, *args: Any, **options: Any
+    ) -> Any:
         if command != "ping":
             raise DulyError(
                 f"duly's workers take no remote commands, such as {command!r}. Use app.duly.workers(), app.duly.jobs() "

@@ -87,7 +87,10 @@ def _call_for(celery: Any, entry: dict[str, Any]) -> Call[Any]:
     if any(fixed):
         raise InvalidOption("one eta or task_id cannot serve all of its firings.")
     options = celery.amqp.router.route(options, name, args, kwargs, task)
-    links = {"callbacks": maybe_list(options.pop("link", None)), "errbacks": maybe_list(options.pop("link_error", None))}
+    links = {
+        "callbacks": maybe_list(options.pop("link", None)),
+        "errbacks": maybe_list(options.pop("link_error", None)),
+    }
     is_relative = isinstance(expires, int | float | timedelta)
     headers, _, body, _ = celery.amqp.as_task_v2(
         None, name, args, kwargs, **options | links | {"expires": None if is_relative else expires, "origin": "beat"}
@@ -99,7 +102,9 @@ def _call_for(celery: Any, entry: dict[str, Any]) -> Call[Any]:
     form = {"content_type": content_type, "content_encoding": encoding}
     message = {"body": data, "headers": headers, "properties": properties, **form}
     sender, exchange, key = celery.duly_sender, options.get("exchange"), options.get("routing_key")
-    queue = sender.queues_for(getattr(exchange, "name", exchange), key)[0] if exchange and key else options["queue"].name
+    queue = (
+        sender.queues_for(getattr(exchange, "name", exchange), key)[0] if exchange and key else options["queue"].name
+    )
     call: Call[Any] = sender.call_for(message, queue)
     if is_relative:
         seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from tempfile import TemporaryDirectory
 from typing import Any, Final
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 from weakref import finalize
 
 from celery.app.defaults import DEFAULTS
@@ -20,10 +20,11 @@ from duly.worker.supervisor.resources import allowed_cores
 
 _UNTIL_DONE: Final = 365 * 24 * 3600.0  # Celery's warm shutdown waits for running tasks
 _OTHER_BROKERS: Final = {name.lower() for name in TRANSPORT_ALIASES} - {"redis", "rediss", "sentinel", "memory"}
+_LOGIN: Final = ("username", "password")
+_READ: Final = ("master_name", "sentinel_kwargs", "global_keyprefix")
 _IN_THE_URL: Final = "Put the store's whole address in broker_url."
 
 _REFUSED_FOR_THE_STORE: Final = {
-    "broker_use_ssl": "Write a rediss:// URL, with parameters such as ssl_ca_certs=.",
     "task_protocol": "Remove it: only protocol 2 is supported.",
     **dict.fromkeys(("broker_transport", "broker_user", "broker_password", "broker_port", "broker_vhost"), _IN_THE_URL),
 }
@@ -32,7 +33,7 @@ _REFUSED_FOR_WORKERS: Final = {
     "worker_consumer": "Remove it: duly's worker has no consumer to replace.",
 }
 _HONOURED: Final = re.compile(
-    r"broker_(host|.*url)|worker_(concurrency|pool|max_.*_per_child|disable_rate_limits|deduplicate_successful_tasks"
+    r"broker_(host|.*url|use_ssl|transport_options)|worker_(concurrency|pool|max_.*_per_child|disable_rate_limits|deduplicate_successful_tasks"
     r"|hijack_root_logger|redirect_stdouts.*|(task_)?log_.*)"
 )
 _OF_BROKER_OR_WORKER: Final = re.compile(r"(broker|worker|event|control)_.*|task_(send_sent_event|acks_on_.*timeout)")
@@ -56,12 +57,12 @@ def open_app(celery: Any) -> App:
     if isinstance(options := conf.get("duly") or {}, App):
         return options
     if not isinstance(options, Mapping):
-        raise InvalidOption(f"the setting duly must be a duly.App or a dict of its options; got {checks.kind_of(options)}.")
+        raise InvalidOption(
+            f"the setting duly must be a duly.App or a dict of its options; got {checks.kind_of(options)}."
+        )
     transport_options = conf.broker_transport_options or {}
     if transport_options.get("global_keyprefix") and "namespace" not in options:
         raise _refusal("global_keyprefix", 'To keep apps apart, give each its own duly={"namespace": ...}.')
-    if "master_name" in transport_options:
-        raise _refusal("master_name", "Write redis+sentinel://host:26379/NAME/0 as broker_url, and remove it.")
     if conf.broker_read_url != conf.broker_write_url:
         raise _refusal("broker_read_url and broker_write_url", _IN_THE_URL)
     return App(_store_url(celery, conf.broker_write_url), **options)
@@ -96,8 +97,13 @@ def check_for_workers(celery: Any) -> None:
 def ignored_settings(celery: Any) -> list[str]:
     """Return the settings that the program has changed, and that have no effect on duly."""
     conf = celery.conf
-    names = [name for name in sorted(DEFAULTS) if _OF_BROKER_OR_WORKER.fullmatch(name) and not _HONOURED.fullmatch(name)]
+    names = [
+        name for name in sorted(DEFAULTS) if _OF_BROKER_OR_WORKER.fullmatch(name) and not _HONOURED.fullmatch(name)
+    ]
     ignored = [name for name in names if _is_changed(conf, name)]
+    ignored += [
+        f"broker_transport_options[{name!r}]" for name in conf.broker_transport_options or () if name not in _READ
+    ]
     if pool_of(celery) not in ("prefork", "solo", "thread"):
         ignored.append("worker_pool (jobs run on threads, which are greenlets if the program has patched them)")
     return ignored + ["worker bootsteps"] * bool(celery.steps["worker"])
@@ -114,10 +120,8 @@ def worker_defaults(celery: Any, core: Core) -> WorkerDefaults:
     conf, pool = celery.conf, pool_of(celery)
     count = _whole_number(conf, "worker_concurrency") or allowed_cores()
     kilobytes = _whole_number(conf, "worker_max_memory_per_child")
-    queues = {*celery.amqp.queues.consume_from}
-    queues |= {each.options.queue for each in core.tasks.values() if not each.name.startswith("celery.")} - {
-        conf.task_default_queue
-    }
+    native = [each for name, each in core.tasks.items() if name not in celery.tasks and not name.startswith("celery.")]
+    queues = {*celery.amqp.queues.consume_from, *(each.options.queue for each in native)}
     return WorkerDefaults(
         queues=sorted(queues) if conf.task_queues else None,
         concurrency=1 if pool in ("prefork", "solo") else count,
@@ -143,7 +147,22 @@ def _store_url(celery: Any, url: object) -> str | None:
     if scheme == "memory":  # a test's broker, which lasts as long as the app
         finalize(celery, (folder := TemporaryDirectory(prefix="duly-")).cleanup)
         return f"sqlite:///{quote(folder.name)}/jobs.db?synchronous=normal"
+    if parameters := _redis_parameters(celery.conf):
+        if not scheme.startswith(("redis", "sentinel", "valkey")):
+            raise _refusal("broker_use_ssl or master_name with this store", _IN_THE_URL)
+        return f"{url}{'&' if '?' in url else '?'}{urlencode(parameters, quote_via=quote)}"
     return url
+
+
+def _redis_parameters(conf: Any) -> dict[str, Any]:
+    """Return the settings for TLS and Sentinel that Celery takes beside a URL, and duly takes in it."""
+    options, tls = conf.broker_transport_options or {}, conf.broker_use_ssl
+    parameters = {"master_name": options.get("master_name"), "ssl": "true" if tls else None}
+    parameters |= {f"sentinel_{name}": (options.get("sentinel_kwargs") or {}).get(name) for name in _LOGIN}
+    parameters |= tls if isinstance(tls, Mapping) else {}
+    if isinstance(mode := parameters.get("ssl_cert_reqs"), int):
+        parameters["ssl_cert_reqs"] = ("none", "optional", "required")[mode]
+    return {name: value for name, value in parameters.items() if value is not None}
 
 
 def _whole_number(conf: Any, name: str) -> int | None:

@@ -35,7 +35,9 @@ class IsolatedWorkers:
         in_process: Callable[[Settings], Stoppable],
     ) -> None:
         self._core = core
-        self._settings = Settings(settings.queues, 1, settings.grace, burst=True, alone=True, main_thread=settings.main_thread)
+        self._settings = Settings(
+            settings.queues, 1, settings.grace, burst=True, alone=True, main_thread=settings.main_thread
+        )
         self._max_processes = min(settings.concurrency, _MOST_PROCESSES)
         self._target = target
         self._environment = environment
