@@ -41,6 +41,7 @@ def run_part(source, target, part, options):
             "TEST_BACKEND": redis.url,
             "REDIS_HOST": HOST,
             "REDIS_PORT": str(redis.port),
+            "WORKER_LOGLEVEL": "INFO",
             "PYTHONPATH": str(HERE.parent),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }

@@ -74,8 +74,8 @@ class OnDuly(Celery):
 
 
 @contextmanager
-def start_worker(app, loglevel="error", **options):
-    worker.setup_app_for_worker(app, loglevel, None)
+def start_worker(app, **options):
+    worker.setup_app_for_worker(app, worker.WORKER_LOGLEVEL, None)
     signals.task_success.connect(note_success)
     running, started = Worker(app.duly.core, checked_settings(app.duly.core, None, 1, 1, False)), threading.Event()
     thread = threading.Thread(target=running.run, args=[started.set], daemon=True)

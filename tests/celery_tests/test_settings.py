@@ -84,8 +84,8 @@ def test_what_needs_a_broker_or_celerys_worker_says_what_to_use():
 
 @pytest.mark.slow
 def test_an_outage_raises_the_error_that_celery_programs_catch():
-    with reserve_port() as unused, Celery(broker=f"redis://{HOST}:{unused.getsockname()[1]}") as celery:
-        pytest.raises(OperationalError, celery.send_task, "job")
+    with reserve_port() as unused, pytest.raises(OperationalError):
+        Celery(broker=f"redis://{HOST}:{unused.getsockname()[1]}").send_task("job")
 
 
 def test_another_version_of_celery_is_refused_by_name():

@@ -36,7 +36,7 @@ def test_a_task_is_a_job_with_its_own_name_arguments_and_id(celery, jobs):
     assert result.state == "PENDING"
     job = only_job(celery, add)
     assert (job.label, job.queue) == ("Order 17", "sums")
-    assert celery.duly.inspect.details(job.id).arguments == {"args": [1], "kwargs": {"b": 2}}
+    assert celery.duly.inspect.job(job.id).arguments == {"args": [1], "kwargs": {"b": 2}}
     jobs.drain()
     assert celery.AsyncResult("Order 17").get() == [3, "Order 17", {"who": "ada"}, "sums"]
 
@@ -62,7 +62,7 @@ def test_pickle_is_read_only_if_the_program_accepts_it(celery, jobs, is_accepted
 @on_sqlite
 def test_argsrepr_hides_the_arguments_from_the_dashboard(celery, jobs, echo):
     result = echo.apply_async(["4111 1111"], argsrepr="(a card,)")
-    shown = celery.duly.inspect.details(only_job(celery, echo).id).arguments
+    shown = celery.duly.inspect.job(only_job(celery, echo).id).arguments
     assert shown["args"] == "(a card,)" and "4111" not in str(shown)
     jobs.drain()
     assert result.get() == "4111 1111"

@@ -55,12 +55,15 @@ def test_time_limits_and_terminate_reach_a_task_that_is_blocked(project, shop):
     soft = nap.apply_async(soft_time_limit=0.3)
     assert soft.get(timeout=20, interval=0.02, on_message=lambda meta: states.append(meta["status"])) == "woken"
     assert states == ["NAPPING", "SUCCESS"]
-    pytest.raises(TimeLimitExceeded, nap.apply_async(time_limit=0.1).get, timeout=20)
+    with pytest.raises(TimeLimitExceeded):
+        nap.apply_async(time_limit=0.1).get(timeout=20)
     running = nap.delay()
     wait_until(lambda: running.state == "NAPPING")
     running.revoke(terminate=True)
-    pytest.raises(TaskRevokedError, running.get, timeout=20)
-    pytest.raises(TimeLimitExceeded, nap.apply_async([True], time_limit=0.1).get, timeout=20)
+    with pytest.raises(TaskRevokedError):
+        running.get(timeout=20)
+    with pytest.raises(TimeLimitExceeded):
+        nap.apply_async([True], time_limit=0.1).get(timeout=20)
     assert nap.apply_async(soft_time_limit=0.1).get(timeout=20) == "woken"
     *before, after = project.lines()
     assert len(set(before)) == 1 and after not in before

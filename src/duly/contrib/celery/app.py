@@ -132,9 +132,7 @@ class Celery(celery.Celery):
         return to_datetime(clock()).astimezone(self.timezone) if clock else super().now()
 
     def Worker(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise InvalidOption(
-            "this app runs on duly. Start its worker with `duly worker MODULE:NAME`, or app.duly.work()."
-        )
+        raise InvalidOption("this app runs on duly. Start a worker with `duly worker MODULE:NAME`.")
 
     WorkController = Worker
 

@@ -31,7 +31,7 @@ class Control(control.Control):
     """Revokes and purges tasks, and answers `ping`. Other commands raise, since workers take none."""
 
     def revoke(self, task_id: Any, destination: Any = None, terminate: bool = False, *args: Any, **options: Any) -> Any:
-        """Cancel these tasks, and any that are sent with their ids within a day. `terminate` also stops running ones."""
+        """Cancel these tasks, and any sent with their ids within a day. `terminate` also stops running ones."""
         ids = [str(each) for each in maybe_list(task_id) or ()]
         core, backend = self.app.duly.core, self.app.backend
         self._remember(revocation_keys(ids, {}))

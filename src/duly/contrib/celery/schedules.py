@@ -21,6 +21,7 @@ from duly.model.errors import InvalidOption
 from duly.model.ids import created_at
 
 _CLEANUP: Final = "celery.backend_cleanup"
+_LINKS: Final = {"callbacks": "link", "errbacks": "link_error"}
 _PER_FIRING: Final = ("expires", "countdown", "eta", "task_id")
 
 
@@ -87,10 +88,7 @@ def _call_for(celery: Any, entry: dict[str, Any]) -> Call[Any]:
     if any(fixed):
         raise InvalidOption("one eta or task_id cannot serve all of its firings.")
     options = celery.amqp.router.route(options, name, args, kwargs, task)
-    links = {
-        "callbacks": maybe_list(options.pop("link", None)),
-        "errbacks": maybe_list(options.pop("link_error", None)),
-    }
+    links = {part: maybe_list(options.pop(option, None)) for part, option in _LINKS.items()}
     is_relative = isinstance(expires, int | float | timedelta)
     headers, _, body, _ = celery.amqp.as_task_v2(
         None, name, args, kwargs, **options | links | {"expires": None if is_relative else expires, "origin": "beat"}
@@ -102,9 +100,10 @@ def _call_for(celery: Any, entry: dict[str, Any]) -> Call[Any]:
     form = {"content_type": content_type, "content_encoding": encoding}
     message = {"body": data, "headers": headers, "properties": properties, **form}
     sender, exchange, key = celery.duly_sender, options.get("exchange"), options.get("routing_key")
-    queue = (
-        sender.queues_for(getattr(exchange, "name", exchange), key)[0] if exchange and key else options["queue"].name
-    )
+    route = (getattr(exchange, "name", exchange), key) if exchange and key else ("", options["queue"].name)
+    queue, *others = sender.queues_for(*route)
+    if others:
+        raise InvalidOption("it is routed to more than one queue.")
     call: Call[Any] = sender.call_for(message, queue)
     if is_relative:
         seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires

@@ -85,7 +85,7 @@ def check_own_options(given: object) -> dict[str, Any]:
     return dict(given)
 
 
-def check_for_workers(celery: Any) -> None:
+def _check_for_workers(celery: Any) -> None:
     """Raise for a setting that a worker cannot honour, and without which the program would do something else."""
     _refuse_any(celery.conf, _REFUSED_FOR_WORKERS)
     if any(isinstance(queue, Broadcast) for queue in celery.amqp.queues.values()):
@@ -101,9 +101,7 @@ def ignored_settings(celery: Any) -> list[str]:
         name for name in sorted(DEFAULTS) if _OF_BROKER_OR_WORKER.fullmatch(name) and not _HONOURED.fullmatch(name)
     ]
     ignored = [name for name in names if _is_changed(conf, name)]
-    ignored += [
-        f"broker_transport_options[{name!r}]" for name in conf.broker_transport_options or () if name not in _READ
-    ]
+    ignored += [f"the transport option {name}" for name in conf.broker_transport_options or () if name not in _READ]
     if pool_of(celery) not in ("prefork", "solo", "thread"):
         ignored.append("worker_pool (jobs run on threads, which are greenlets if the program has patched them)")
     return ignored + ["worker bootsteps"] * bool(celery.steps["worker"])
@@ -117,6 +115,7 @@ def pool_of(celery: Any) -> str:
 
 def worker_defaults(celery: Any, core: Core) -> WorkerDefaults:
     """Return the options with which `duly worker` runs jobs as `celery worker` would."""
+    _check_for_workers(celery)
     conf, pool = celery.conf, pool_of(celery)
     count = _whole_number(conf, "worker_concurrency") or allowed_cores()
     kilobytes = _whole_number(conf, "worker_max_memory_per_child")

@@ -72,7 +72,6 @@ class Worker:
     @contextmanager
     def _serving(self) -> Iterator[None]:
         """Do what Celery does once for a worker, however many processes it has."""
-        settings.check_for_workers(self.app)
         if ignored := settings.ignored_settings(self.app):
             log.warning("these Celery settings have no effect on duly: %s", ", ".join(ignored))
         signals.worker_ready.send(sender=self)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Final
 
+from msgspec.structs import replace
+
 from duly.client.core import Core
 from duly.client.error_text import locate
 from duly.client.extend.events import log
@@ -35,9 +37,7 @@ class IsolatedWorkers:
         in_process: Callable[[Settings], Stoppable],
     ) -> None:
         self._core = core
-        self._settings = Settings(
-            settings.queues, 1, settings.grace, burst=True, alone=True, main_thread=settings.main_thread
-        )
+        self._settings = replace(settings, concurrency=1, burst=True, alone=True, max_jobs=None)
         self._max_processes = min(settings.concurrency, _MOST_PROCESSES)
         self._target = target
         self._environment = environment
