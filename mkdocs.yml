@@ -54,7 +54,7 @@ plugins:
             signature_crossrefs: true
 
 nav:
-  - Start: [index.md, tutorial.md, guarantees.md, coming-from.md]
+  - Start: [index.md, tutorial.md, guarantees.md, celery.md, coming-from.md]
   - Guides:
       - tasks.md
       - workers.md

@@ -68,3 +68,21 @@ def test_bodies_within_the_limit_arrive_intact_and_the_rest_are_refused(project)
     with pytest.raises(duly.InvalidValue, match="max_size"):
         shop.digest.enqueue("x" * 50_000_000)
     assert counts(shop.app) == {"done": 3}
+
+
+@pytest.mark.slow
+@pytest.mark.stores("sqlite")
+def test_a_process_is_replaced_after_max_jobs_even_while_one_of_them_runs_on(project):
+    shop = project.module("""
+        @app.task
+        def work(is_long: bool) -> int:
+            if is_long:
+                hold()
+            return os.getpid()
+    """)
+    long, *short = [shop.work.enqueue(number == 0) for number in range(6)]
+    worker = project.worker("--max-jobs", 3)
+    pids = [job.result(timeout=20) for job in short]
+    project.release()
+    assert sorted(map([*pids, long.result(timeout=20)].count, set(pids))) == [3, 3]
+    assert (worker.stop(), "ERROR" in worker.log) == (0, False)

@@ -68,10 +68,11 @@ class Delivery(Commit):
         return result
 
     def take_retry(self, call: Call[object], retries: int) -> bool:
-        is_retry = call.options.label == self.request["id"] and retries == self.request["retries"] + 1
-        if is_retry := is_retry and call.task == self.task.name and self._retry is None:
-            self._retry = call
-        return is_retry
+        own = self.task.name, str(self.request["id"]), self.request["retries"] + 1
+        if self._retry or (call.task, call.options.label, retries) != own:
+            return False
+        self._retry = call
+        return True
 
     def retry_in(self) -> float:
         assert self._retry is not None

@@ -65,7 +65,7 @@ def read_body(body: bytes, accept: Any) -> Payload | None:
 
     `accept` has the content types that may be decoded.
     """
-    parts = kombu_json.loads(body) if body.startswith(_START) else ()
+    parts: dict[str, Any] = kombu_json.loads(body) if body.startswith(_START) else {}
     if "kwargs" not in parts:
         return None
     if "encoded" in parts:
@@ -86,7 +86,7 @@ def write_envelope(id: str, task: str, headers: dict[str, Any], properties: dict
 def read_request(job: Row, note: Note, payload: Payload, hostname: str, has_crashed: bool = False) -> dict[str, Any]:
     """Return the dict from which Celery makes a task's `request`."""
     id = job.label or job.id
-    headers, properties = kombu_json.loads(note["envelope"]) if "envelope" in note else ({}, {})
+    headers, properties = kombu_json.loads(note.get("envelope", "[{}, {}]"))
     properties = _usual_properties(id) | properties
     if "lasts" in note:
         headers.setdefault("expires", to_datetime(created_at(job.id) + round(note["lasts"] * SECOND)).isoformat())
