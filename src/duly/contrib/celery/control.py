@@ -93,7 +93,9 @@ def unfinished_jobs(task_id: str) -> Procedure[list[str]]:
         label = checks.name("task_id", str(task_id))
     except InvalidOption:  # no job can have it
         return []
-    hits = yield from read(SearchTag("label", label, None, SearchFilter(), _MOST_JOBS_WITH_AN_ID, _MOST_JOBS_WITH_AN_ID))
+    hits = yield from read(
+        SearchTag("label", label, None, SearchFilter(), _MOST_JOBS_WITH_AN_ID, _MOST_JOBS_WITH_AN_ID)
+    )
     return [hit.id for hit in hits if hit.fits and hit.state not in FINISHED]
 
 

@@ -30,8 +30,9 @@ class StartReporter:
 
     def report(self) -> Procedure[None]:
         """Give back the rates' permits of the runs that have started since the last call, and have not ended."""
-        spend, runs, running = self._ports.spend_rate_permits, self.watched, []
+        spend, runs = self._ports.spend_rate_permits, self.watched
         assert spend is not None
+        running: list[Run] = []
         self.watched = []
         for run in runs:
             if not (run.ended or run.cause or run.is_closed):
