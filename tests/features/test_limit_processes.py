@@ -1,5 +1,7 @@
 """Limits over several real worker processes, some of which are killed."""
 
+from itertools import pairwise
+
 import pytest
 
 from support.jobs import counts, reasons, wait_for_state
@@ -21,6 +23,42 @@ def test_four_workers_keep_to_one_rate(project):
     starts = sorted(map(float, project.wait_for_lines(35)))
     # On a loaded machine a handler can lag behind its recorded start, so only this bound is certain.
     assert all(start >= began + number // 10 for number, start in enumerate(starts))
+
+
+SHORT_RATE = """
+    @app.task(limit=duly.Limit(rate=duly.Rate(1, per=0.2)))
+    def call():
+        note(time.time())
+        hold()
+"""
+
+
+def test_a_short_rates_permit_comes_back_while_its_job_is_still_running(project):
+    shop = project.module(SHORT_RATE)
+    shop.app.enqueue_many(shop.call.bind() for _ in range(3))
+    project.work()
+    starts = sorted(map(float, project.wait_for_lines(3)))
+    assert shop.app.counts()["running"] == 3
+    assert all(later - earlier > 0.1 for earlier, later in pairwise(starts))
+
+
+@pytest.mark.slow
+def test_a_short_rate_keeps_its_permit_when_a_worker_dies_as_a_job_starts(project):
+    shop = project.module(
+        """
+        @app.task(limit=duly.Limit(rate=duly.Rate(1, per=0.2)), on_crash="retry")
+        def call(is_fatal):
+            if is_fatal and not os.path.exists(__file__ + ".crashed"):
+                open(__file__ + ".crashed", "w").close()
+                os.kill(os.getpid(), signal.SIGKILL)
+            note(time.time())
+        """,
+        lease=1,
+    )
+    shop.app.enqueue_many(shop.call.bind(number == 0) for number in range(4))
+    project.worker()
+    starts = sorted(map(float, project.wait_for_lines(4)))
+    assert all(later - earlier > 0.1 for earlier, later in pairwise(starts))
 
 
 @pytest.mark.slow
