@@ -4,6 +4,7 @@ Without `--all`, each test runs on one store only, and tests marked `slow` are l
 """
 
 import secrets
+import signal
 
 import pytest
 
@@ -19,6 +20,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Under `nohup` or `&` these are ignored, which the processes that tests signal would inherit.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "slow: a long campaign or wait, which runs only with --all")
     config.addinivalue_line("markers", "stores(*kinds): run only on these of sqlite, redis and postgres")
 

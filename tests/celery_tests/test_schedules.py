@@ -56,15 +56,40 @@ def test_an_entry_that_needs_beat_is_refused_unless_the_program_keeps_beat(celer
 @pytest.mark.slow
 def test_celery_beat_sends_only_what_duly_does_not(project, shop):
     module = shop("""
-        from celery.beat import Scheduler
-
-        class FromADatabase(Scheduler):
-            def setup_schedule(self):
-                self.merge_inplace(app.conf.beat_schedule | {"added": {"task": "added", "schedule": 0.1}})
-
         task(app, "declared", lambda: None)
         app.conf.beat_schedule = {"declared": {"task": "declared", "schedule": 0.05}}
+
+        @signals.beat_init.connect
+        def add_entry(sender, **details):
+            sender.scheduler.add(name="added", task="added", schedule=0.1)
     """)
-    project.start(module.sys.executable, "-m", "celery", "-A", "shop", "beat", "-S", "shop:FromADatabase")
+    project.start(module.sys.executable, "-m", "celery", "-A", "shop", "beat")
     wait_until(lambda: module.app.duly.counts(task="added")["ready"] >= 2)
     assert module.app.duly.counts(task="declared")["ready"] == 0
+
+
+OWN_SCHEDULER = """
+    from celery.beat import Scheduler
+
+    class FromADatabase(Scheduler):
+        def setup_schedule(self):
+            self.merge_inplace(app.conf.beat_schedule | {"added": {"task": "added", "schedule": 0.1}})
+"""
+DECLARED = {"declared": {"task": "declared", "schedule": 0.05}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{}, {"beat_schedule": DECLARED, "beat_scheduler": "shop:FromADatabase"}])
+def test_celery_beat_with_another_scheduler_sends_every_entry(project, shop, settings):
+    module = shop(OWN_SCHEDULER, **settings)
+    project.start(module.sys.executable, "-m", "celery", "-A", "shop", "beat", "-S", "shop:FromADatabase")
+    wait_until(lambda: module.app.duly.counts(task="added")["ready"] >= 2)
+    assert bool(module.app.duly.counts(task="declared")["ready"]) == bool(settings)
+
+
+@pytest.mark.slow
+def test_celery_beat_exits_if_workers_would_ignore_its_schedulers_edits(project, shop):
+    module = shop(OWN_SCHEDULER, beat_schedule=DECLARED)
+    beat = project.start(module.sys.executable, "-m", "celery", "-A", "shop", "beat", "-S", "shop:FromADatabase")
+    assert beat.wait() == 1
+    assert 'beat_scheduler="shop:FromADatabase"' in beat.log

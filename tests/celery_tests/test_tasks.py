@@ -288,3 +288,15 @@ def test_native_tasks_and_dulys_producers_work_beside_celerys(celery, jobs):
     celery.duly.send("greet", {"who": "bob"})
     jobs.drain()
     assert sorted(seen) == ["hello ada", "hello bob"]
+
+
+def test_a_test_can_assert_that_a_task_is_enqueued(celery, jobs):
+    @celery.task(name="add")
+    def add(a, b=2):
+        return a + b
+
+    jobs.assert_not_enqueued(add)
+    result = add.delay(1, b=2)
+    assert jobs.assert_enqueued(add, a=1).label == result.id
+    with pytest.raises(AssertionError, match="is not enqueued"):
+        jobs.assert_enqueued(add, 1, 3)

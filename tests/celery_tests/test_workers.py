@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 
 from support.waiting import wait_until
 
@@ -85,3 +85,22 @@ def test_a_task_without_acks_late_is_not_run_again_after_the_grace(project, shop
     worker.signal(signal.SIGTERM)
     assert worker.wait() == 0
     assert [job.state for job in module.app.duly.jobs(task="work")] == ["dead"]
+
+
+def test_heartbeats_are_sent_while_a_task_runs(project, shop):
+    module = shop("""
+        work = task(app, "work", lambda: (note("began"), hold()))
+        signals.heartbeat_sent.connect(lambda **details: note("beat", to="beats"), weak=False)
+    """)
+    module.work.delay()
+    project.worker()
+    project.wait_for_lines(1)
+    before = len(project.lines("beats"))
+    wait_until(lambda: len(project.lines("beats")) >= before + 2)
+
+
+def test_a_task_that_exits_fails_as_a_lost_worker(project, shop):
+    module = shop("leave = task(app, 'leave', lambda: sys.exit(3))")
+    project.worker()
+    with pytest.raises(WorkerLostError, match="SystemExit: 3"):
+        module.leave.delay().get(timeout=20)

@@ -66,7 +66,7 @@ def test_a_turn_is_no_larger_for_a_large_limit_and_backlog(app, jobs, turns):
     assert max(len(turn.state) for turn in turns) < 400
 
 
-@pytest.mark.parametrize("limit", [Limit(concurrency=1), Limit(rate=Rate(1, per=5))], ids=["concurrency", "rate"])
+@pytest.mark.parametrize("limit", [Limit(concurrency=1), Limit(rate=Rate(1, per=60))], ids=["concurrency", "rate"])
 def test_a_permit_does_not_wait_behind_arrivals(app, jobs, turns, limit):
     flood = []
 
@@ -75,7 +75,7 @@ def test_a_permit_does_not_wait_behind_arrivals(app, jobs, turns, limit):
         if first:
             flood.extend(app.enqueue_many(work.bind(False) for _ in range(2500)))
             app.pause("default")
-            jobs.instant += 5_000_000
+            jobs.instant += 60_000_000
             turns.clear()
 
     work.enqueue(True)

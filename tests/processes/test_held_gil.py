@@ -91,7 +91,7 @@ def test_a_job_that_holds_the_gil_with_no_timeout_is_left_alone_and_fails_the_he
     assert health(project) == (0, "ok\n")
     handles = shop.app.enqueue_many([shop.neighbour.using(timeout=0.5).bind(), shop.untimed.bind()])
     wait_until(shop.app.checkup.stuck_workers)
-    code, said = health(project)
+    code, said = wait_until(lambda: (found := health(project))[0] and found)  # a short lease's mark can lapse
     assert (code, "is stuck" in said) == (1, True)
     assert worker.stop() == 0
     assert "killing it" not in worker.log

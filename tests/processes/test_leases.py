@@ -111,3 +111,12 @@ def test_a_handler_whose_job_was_taken_still_fills_its_slot(project):
     assert (job.state, job.due_at) == ("ready", since)  # it is not claimed only to be handed back, over and over
     project.release(stale.pid)
     assert handle.result(20) == stale.pid
+
+
+@pytest.mark.stores("sqlite")
+def test_a_supervisor_reports_a_suspended_child(project):
+    project.module("@app.task\ndef work(): note(os.getpid())", lease=0.8).work.enqueue()
+    worker = project.worker()
+    (pid,) = project.wait_for_lines(1)
+    worker.freeze(only=[int(pid)])
+    wait_until(lambda: f"process {pid} is suspended" in worker.log)

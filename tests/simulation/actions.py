@@ -62,7 +62,8 @@ class RandomActions:
             self._accepted(task.enqueue(next(self._tokens), self._account()))
 
     def _rated(self, shop):
-        self._accepted(*shop.app.enqueue_many([shop.rated.bind(next(self._tokens)) for _ in range(3)]))
+        task = self._rng.choice([shop.rated, shop.slowly_rated])
+        self._accepted(*shop.app.enqueue_many([task.bind(next(self._tokens)) for _ in range(3)]))
 
     def _members(self, shop):
         for _ in range(2):

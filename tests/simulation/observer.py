@@ -15,7 +15,7 @@ from msgspec import json
 from duly.model.notes import decode_notes
 from duly.model.rows import FINISHED
 from duly.model.writes import Insert, Move, Remove, writes_of
-from simulation.shop import BRISK, FREE_TIER, RATE, SHARED
+from simulation.shop import BRISK, FREE_TIER, RATES, SHARED
 
 
 class Violation(Exception):
@@ -105,7 +105,7 @@ class Observer:
         self._seen = defaultdict(int)
         self._arrivals = count()
         self._under_way = []
-        self._starts = []
+        self._starts = defaultdict(list)
 
     def observe(self, process, exchange, reply):
         if exchange.sequence <= self._seen[exchange.sender]:  # a resend, which must have written nothing
@@ -137,6 +137,8 @@ class Observer:
             self._check_limits([each.job for each in self._under_way if not (each.abandoned or each.process.killed)])
             if job.task == "ordered":
                 self._check_order(job)
+            if job.task == "rated":
+                self._check_rate(job)
         try:
             yield len(self.runs) - 1
             run.succeeded = True
@@ -179,7 +181,7 @@ class Observer:
         else:
             if write.state == "done" and job.state != "done":
                 self._check_result(process, job, decode_notes(write.notes))
-            if write.state == "running" and job.task == "rated" and process is job.claimed_by:
+            if write.state == "running" and job.task == "slowly_rated" and process is job.claimed_by:
                 self._note_start(job, decode_notes(write.notes))
             if job.state == "done" and write.state != "done":  # only a member may be, as its batch is split
                 require(batch := self.jobs.get(decode_notes(job.notes).merged_into), "ends once", f"{job} came back")
@@ -200,11 +202,16 @@ class Observer:
             require(run.job is job and run.succeeded and holds, "no stale write", f"{job} got the result of {run}")
 
     def _note_start(self, job, notes):
+        """A long rate times a start by the commit that comes before the handler."""
         if notes.begun and not job.started:
             job.started = True
-            self._starts.append(now := self._scheduler.seconds)
-            recent = [start for start in self._starts if start > now - RATE.per + 1e-5]
-            require(len(recent) <= RATE.count, "limits", f"jobs under the rate started at {recent}")
+            self._check_rate(job)
+
+    def _check_rate(self, job):
+        rate, starts = RATES[job.task], self._starts[job.task]
+        starts.append(now := self._scheduler.seconds)
+        recent = [start for start in starts if start > now - rate.per + 1e-5]
+        require(len(recent) <= rate.count, "limits", f"jobs under the rate of {job.task} started at {recent}")
 
     def _check_limits(self, jobs):
         using = Counter(limit for job in jobs for limit in job.limits.items())

@@ -10,7 +10,7 @@ from simulation.threads import work_for
 KEEP = 600
 SHARED = 2
 BRISK = 2
-RATE = duly.Rate(2, per=0.5)
+RATES = {"rated": duly.Rate(2, per=0.5), "slowly_rated": duly.Rate(4, per=LEASE + 0.1)}
 FREE_TIER = 1
 TICK = 1
 
@@ -66,7 +66,8 @@ class Shop:
         declare("plain", timeout=1)
         declare("fragile", on_crash="dead", limit=shared, queue="other")
         declare("ordered", limit=duly.Limit(ordered=True, by="account"), timeout=1)
-        declare("rated", limit=duly.Limit(rate=RATE))
+        for name, rate in RATES.items():
+            declare(name, limit=duly.Limit(rate=rate))
         declare("undo", limit=shared)
         declare("brisk", limit=duly.Limit(concurrency=BRISK), timeout=1)  # quick enough for permit handoff
         declare(

@@ -51,7 +51,8 @@ def test_a_seed_replays_in_another_process():
     ],
 )
 def test_a_broken_guard_is_caught(guard, broken):
-    ran = simulate("--sabotage", guard, "--seeds", 300)
+    first = 250 if guard == "fencing" else 0  # few seeds need that guard, and the first is near here
+    ran = simulate("--sabotage", guard, "--first", first, "--seeds", 300)
     assert ran.returncode == 1
     assert re.match(rf"seed \d+: ({broken}): ", ran.stdout)
     assert "Traceback" not in ran.stdout + ran.stderr

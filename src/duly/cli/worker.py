@@ -24,7 +24,7 @@ _LIMITS = ("processes", "max_memory")
     "-p",
     metavar="auto|N|LEAST:MOST",
     help="Worker processes. auto is one, and up to one for each core while jobs that compute are waiting. With 1:8, "
-    "they follow any backlog.  [default: auto, or 1 with --reload]",
+    "they follow any backlog while there is spare CPU.  [default: auto, or 1 with --reload]",
 )
 @click.option("--retire-after", type=float, default=30, help="Seconds that a process must be spare before it stops.")
 @click.option("--max-memory", metavar="SIZE", help="Replace a process that grows past this, such as 500M or 1.5G.")

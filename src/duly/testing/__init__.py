@@ -94,6 +94,8 @@ class Jobs:
 
     def assert_enqueued(self, task: Producer[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """Return the first unfinished job of this task with these arguments, or fail with a list of the others."""
+        if not isinstance(task, Producer) and (find := self._core.ports.find_task) and (found := find(task.name)):
+            task = Producer(self._core, found, found.options)  # a Celery task
         call, others = task.bind(*args, **kwargs), []
         assert call.definition is not None
         load = call.definition.signature.load

@@ -91,6 +91,7 @@ class Celery(celery.Celery):
         core.ports.worker_defaults = self._worker_defaults
         core.ports.find_task = lambda name: tasks.find(name) or (find_other(name) if find_other else None)
         core.hooks.on_worker.insert(0, self._load)
+        core.hooks.on_worker.append(lambda: worker.send_heartbeat)
         return app
 
     def _load(self) -> None:

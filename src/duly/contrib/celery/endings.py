@@ -83,6 +83,9 @@ def _report_failure(task: Any, request: dict[str, Any], error: Exception) -> Non
 
 
 def _error_of(notes: Notes) -> Exception:
+    error = notes.failures[-1].error if notes.failures else None
     if notes.reason == "WORKER_LOST":
         return cast("Exception", WorkerLostError("the worker ended while it was running the task."))
-    return DulyError(f"the job is dead ({notes.reason}): {notes.failures[-1].error if notes.failures else ''}")
+    if error and error.type == "SystemExit":  # on Celery, that ends the process
+        return cast("Exception", WorkerLostError(f"the task raised {error}"))
+    return DulyError(f"the job is dead ({notes.reason}): {error or ''}")

@@ -1,5 +1,6 @@
 """Declares the entries of `beat_schedule` as duly's schedules."""
 
+import sys
 from datetime import timedelta
 from functools import partial
 from typing import Any, Final
@@ -49,10 +50,16 @@ def declare(celery: Any, app: App) -> None:
 
 
 def keep_beat_from_repeating(celery: Any) -> None:
-    """Have `celery beat` skip the entries that duly's workers fire."""
+    """Have `celery beat` skip the entries that duly's workers fire, or exit if its scheduler may have edited them."""
 
     def on_beat(sender: Any, **details: Any) -> None:
         if sender.app is celery and (names := entries_of(celery)):
+            scheduler = type(sender.scheduler)
+            if scheduler not in (beat.Scheduler, beat.PersistentScheduler) and celery.conf.beat_schedule:
+                sys.exit(  # Celery would only log an exception
+                    "duly's workers fire beat_schedule, and cannot see what --scheduler does to its entries. To leave "
+                    f'them to beat, add the setting beat_scheduler="{scheduler.__module__}:{scheduler.__name__}".'
+                )
             log.warning("duly's workers fire these entries, so beat skips them: %s", ", ".join(names))
             apply_entry = sender.scheduler.apply_entry
             sender.scheduler.apply_entry = lambda entry, **how: entry.name in names or apply_entry(entry, **how)

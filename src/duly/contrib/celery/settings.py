@@ -102,6 +102,8 @@ def ignored_settings(celery: Any) -> list[str]:
     ]
     ignored = [name for name in names if _is_changed(conf, name)]
     ignored += [f"the transport option {name}" for name in conf.broker_transport_options or () if name not in _READ]
+    if conf.broker_url and isinstance(conf.get("duly"), App):
+        ignored.append("broker_url (the app in the setting duly has its own store)")
     if pool_of(celery) not in ("prefork", "solo", "thread"):
         ignored.append("worker_pool (jobs run on threads, which are greenlets if the program has patched them)")
     return ignored + ["worker bootsteps"] * bool(celery.steps["worker"])

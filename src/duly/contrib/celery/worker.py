@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from threading import Thread
 from typing import Any, Final
 
 from celery import signals
@@ -13,6 +14,8 @@ from celery.result import denied_join_result
 from duly.client.core import Core
 from duly.client.extend.events import log
 from duly.contrib.celery import settings
+from duly.runtime.procedures import Procedure
+from duly.runtime.threads import start_thread
 from duly.worker.launch import signals as process_signals
 from duly.worker.launch.logs import keep_enabled
 
@@ -31,6 +34,13 @@ class Worker:
         self.hostname = hostname
         self.pool_cls = "solo"  # for Django's clean-up, which would close a forked process's pool after each task
         self._core = core
+        self._heartbeat: Thread | None = None
+
+    def send_heartbeat(self) -> Procedure[None]:
+        """Send `heartbeat_sent`, which liveness probes rely on. A slow receiver must not delay the worker's thread."""
+        if signals.heartbeat_sent.receivers and not (self._heartbeat and self._heartbeat.is_alive()):
+            self._heartbeat = start_thread("celery-heartbeat", lambda: signals.heartbeat_sent.send(sender=self))
+        yield from ()
 
     @contextmanager
     def around_supervisor(self) -> Iterator[None]:

@@ -27,6 +27,7 @@ _ONE: Final = ProcessLimits()
 _SHORTEST_LIFE: Final = 0.2  # a child that ends sooner is restarted after a growing pause
 _LONGEST_PAUSE: Final = 10.0
 _PAUSE_AFTER_FAILED_GROWTH: Final = 60.0
+_CHECKS_TO_REPORT_FROZEN: Final = 3  # after Ctrl-Z, a child resumes a moment later than its supervisor
 
 
 class Supervisor:
@@ -187,7 +188,7 @@ class Supervisor:
     def _supervise(self, child: ChildProcess, predecessor: ChildProcess | None) -> int:
         """Watch a child until it ends, and return its exit code."""
         interval = heartbeat_interval(self._core.lease)
-        renew_at = monotonic() + interval
+        renew_at, frozen_checks = monotonic() + interval, 0
         while (code := child.wait(max(renew_at - monotonic(), 0))) is None:
             if predecessor and child.has_loaded:
                 predecessor.retire()
@@ -199,6 +200,9 @@ class Supervisor:
             if monotonic() >= renew_at:
                 renew_child_lease(self._core, child)
                 renew_at = monotonic() + interval
+                frozen_checks = frozen_checks + 1 if child.is_frozen else 0
+                if frozen_checks == _CHECKS_TO_REPORT_FROZEN:
+                    log.warning("process %d is suspended, and runs no jobs until it gets SIGCONT", child.info.pid)
         return code
 
     def _replace(self, child: ChildProcess) -> None:
