@@ -300,3 +300,18 @@ def test_a_test_can_assert_that_a_task_is_enqueued(celery, jobs):
     assert jobs.assert_enqueued(add, a=1).label == result.id
     with pytest.raises(AssertionError, match="is not enqueued"):
         jobs.assert_enqueued(add, 1, 3)
+
+
+def test_a_task_can_be_sent_through_the_apps_pools(celery, jobs, echo):
+    with celery.producer_pool.acquire(block=True) as producer, celery.pool.acquire(block=True) as connection:
+        results = [echo.apply_async([1], producer=producer), echo.apply_async([2], connection=connection)]
+    jobs.drain()
+    assert [result.get() for result in results] == [1, 2]
+
+
+def test_a_chord_that_fails_while_it_is_awaited_raises_its_parts_error(celery, jobs, echo, monkeypatch):
+    result = chord([task(celery, "divide", lambda: 1 / 0).s()])(echo.s())
+    get_many = celery.backend.get_many
+    monkeypatch.setattr(celery.backend, "get_many", lambda *ids, **how: jobs.drain() and get_many(*ids, **how))
+    with pytest.raises(ZeroDivisionError):
+        result.get()

@@ -29,6 +29,14 @@ class _AMQP(AMQP):
 
     Producer = transport.Producer
 
+    @property
+    def producer_pool(self) -> Any:
+        pool = super().producer_pool
+        pool.Producer = transport.Producer
+        return pool
+
+    publisher_pool = producer_pool
+
 
 class Celery(celery.Celery):
     """A Celery app that runs on duly. `broker` is the URL of a store, and `duly worker` runs its tasks.

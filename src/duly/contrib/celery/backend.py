@@ -82,6 +82,8 @@ class Backend(KeyValueStoreBackend):
         self._ensure_not_eager()
         for _, meta in self.get_many({result.id}, **options):
             result._maybe_set_cache(meta)
+        if on_interval := options.get("on_interval"):
+            on_interval()  # it raises the error of a task that came before, as Celery's Redis backend has it do
         return result.maybe_throw(propagate=propagate, callback=callback)
 
     def get_many(
