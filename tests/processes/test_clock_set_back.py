@@ -5,6 +5,7 @@ The clock of a SQLite store is that of the processes that use it, so there the t
 
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from textwrap import dedent
 
 import pytest
@@ -13,7 +14,7 @@ import duly
 from duly.model.clock import SECOND, after, system_clock
 from duly.model.reads import Messages
 from duly.model.writes import Post
-from duly.runtime.procedures import read, write
+from duly.runtime.procedures import drive, read, write
 from duly.worker.maintenance.clock_set_back import SetBackMonitor
 from support.waiting import wait_until
 
@@ -118,6 +119,23 @@ def test_messages_are_moved_once_on_every_store_however_many_workers_notice(app)
         run(monitor.check())
     hours = sorted((each.key, round((each.due - system_clock()) / hour)) for each in run(read(Messages(10))))
     assert hours == [("far", 3), ("new", 0), ("signal", 0), ("timer", 0), ("timer", 1)]
+
+
+@pytest.mark.parametrize("stalled_exchange", range(3))
+def test_a_worker_that_stalls_between_exchanges_does_not_take_that_for_a_set_back(app, jobs, stalled_exchange, caplog):
+    exchanges, delayed = count(), {}
+
+    def call(request):
+        answer = app.core.client.batcher.call(request)
+        if next(exchanges) == stalled_exchange:  # meanwhile, time passes and another worker stores its reading
+            jobs.advance(60)
+            app.core.client.run(SetBackMonitor(app.core).check())
+            delayed["job"] = app.get(app.send("report", delay=20).id)
+        return answer
+
+    drive(SetBackMonitor(app.core).check(), call)
+    assert app.get(delayed["job"].id) == delayed["job"]
+    assert "set back" not in caplog.text
 
 
 def test_a_tenants_enqueue_rate_starts_afresh_after_the_clock_is_set_back(url, namespace):

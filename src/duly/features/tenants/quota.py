@@ -158,8 +158,9 @@ def _charge_of(tenant: str, rate: Rate, jobs: int) -> Add:
 
 def _allowance(tenant: str, rate: Rate, now: int) -> Procedure[_Allowance]:
     charge = _charge_of(tenant, rate, 0)
-    if counters := (yield from read(RecordsByKey([charge.key]))):
-        if not _outlasts_period(counters[0], charge, now):
+    answer = yield Request(reads=[RecordsByKey([charge.key])])
+    if counters := answer.reads[0]:
+        if not _outlasts_period(counters[0], charge, answer.now):  # `now` may be older than the counter
             return _Allowance(charge, rate.count - counters[0].count, counters[0].expires)
         yield from write(Delete(charge.key, counters[0].stamp))
     return _Allowance(charge, rate.count, resolve(charge.expires, now))

@@ -64,13 +64,13 @@ class SetBackMonitor:
         self._next_reading = 0.0
 
     def check(self) -> Procedure[None]:
-        sent = monotonic()
-        now = (yield Request()).now
-        earliest = self._last[0] + round((sent - self._last[1]) * SECOND) if self._last else 0
-        self._last = now, monotonic()
-        if earliest <= now + SMALLEST_SET_BACK and sent < self._next_reading:
+        last = self._last
+        earliest, now = yield from self._read_clock(last)
+        if earliest <= now + SMALLEST_SET_BACK and monotonic() < self._next_reading:
             return
         found = yield from read(RecordsByKey([CLOCK_KEY]))
+        # Read the clock after the record. If this worker has stalled, a newer reading would look like a set-back.
+        earliest, now = yield from self._read_clock(last)
         reading = json.decode(found[0].value, type=_Reading) if found else _Reading()
         set_back = _SetBack(max(earliest, reading.now), now)
         is_known = (
@@ -84,8 +84,15 @@ class SetBackMonitor:
             yield from _move_jobs(set_back)
             yield from self._move_messages(set_back)
             reading.last_step_from = set_back.before
-        reading.now, self._next_reading = now, sent + _BETWEEN_READINGS
+        reading.now, self._next_reading = now, monotonic() + _BETWEEN_READINGS
         yield from write(Put(CLOCK_KEY, json.encode(reading), expires=after(_READING_LASTS)))
+
+    def _read_clock(self, last: tuple[int, float] | None) -> Procedure[tuple[int, int]]:
+        """Return the earliest time that the store's clock should show, given the `last` check, and what it shows."""
+        earliest = last[0] + round((monotonic() - last[1]) * SECOND) if last else 0
+        now = (yield Request()).now
+        self._last = now, monotonic()
+        return earliest, now
 
     def _move_leases(self, set_back: _SetBack) -> Procedure[None]:
         """Move leases, but leave each a whole lease's time, as it may have been renewed since the set-back."""
