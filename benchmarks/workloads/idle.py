@@ -1,4 +1,7 @@
-"""What 500 idle workers cost the store. They are real workers with their own connections, as threads of one process."""
+"""What idle workers cost the store. They are real workers with their own connections, as threads of one process.
+
+SQLite gets 50 and not 500: a thread that holds its write lock would wait for the GIL behind all the others.
+"""
 
 import resource
 from contextlib import nullcontext
@@ -17,7 +20,7 @@ for _ in range(int(sys.argv[1])):
 
 
 def measure(bench):
-    size = bench.size(500)
+    size = bench.size(50 if bench.kind == "sqlite" else 500)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     roomy = store("postgres", max_connections=2 * size + 50) if bench.kind == "postgres" else nullcontext(bench.url)
@@ -26,8 +29,9 @@ def measure(bench):
         pids = list(parts.values())
         idle = idle_rates(pids, seconds=10)
         used, wait = trickle(module["plain"], bench.size(250), pids, idle)
+    yield "idle workers", size, "workers"
     for whose, rate in zip(parts, idle, strict=True):
-        yield f"{size} idle workers: {whose} CPU", 100 * rate, "% of a core"
+        yield f"no jobs: {whose} CPU", 100 * rate, "% of a core"
     for whose, seconds in zip(parts, used, strict=True):
         yield f"one job among them: {whose} CPU", seconds * 1000, "ms"
     yield "one job among them: median wait", wait * 1000, "ms"

@@ -123,18 +123,18 @@ def test_messages_are_moved_once_on_every_store_however_many_workers_notice(app)
 
 @pytest.mark.parametrize("stalled_exchange", range(3))
 def test_a_worker_that_stalls_between_exchanges_does_not_take_that_for_a_set_back(app, jobs, stalled_exchange, caplog):
-    exchanges, delayed = count(), {}
+    run, exchanges = app.core.client.run, count()
 
     def call(request):
         answer = app.core.client.batcher.call(request)
         if next(exchanges) == stalled_exchange:  # meanwhile, time passes and another worker stores its reading
             jobs.advance(60)
-            app.core.client.run(SetBackMonitor(app.core).check())
-            delayed["job"] = app.get(app.send("report", delay=20).id)
+            run(SetBackMonitor(app.core).check())
+            run(write(Post("limit", "timer", b"", after(20))))
         return answer
 
     drive(SetBackMonitor(app.core).check(), call)
-    assert app.get(delayed["job"].id) == delayed["job"]
+    assert len(run(read(Messages(10)))) == 1  # a set-back would have made an earlier copy
     assert "set back" not in caplog.text
 
 

@@ -88,7 +88,11 @@ begin
     select jobs, state, queue, task, case when jobs <= 50 or jobs <= 2000 and $ns.is_rare(task) then
         array(select split_part(unnest(string_to_array(lines, E'\n')), E'\t', 3))
     end
-    from $ns.groups(groups) g;
+    from (
+        -- Each place has its own group, and jobs under a limit by key may each have their own place.
+        select sum(jobs) as jobs, state, queue, task, string_agg(lines, E'\n') as lines from $ns.groups(groups)
+        group by state, queue, task
+    ) g;
 
     -- After the insert, to see a job that finished meanwhile. New ids are usually past every finished one.
     perform from $ns.finished where id >= lowest limit 1;
@@ -120,11 +124,13 @@ declare
 begin
     with g as (
         select jobs, was, state, queue, task, whole from $ns.groups(groups) g
+    ), sums as (
+        select sum(jobs) as jobs, was, state, queue, task from g group by was, state, queue, task
     ), tallied as (
         insert into $ns.tallies
-        select -jobs, was, queue, task from g where was is distinct from state or was >= 'done'
+        select -jobs, was, queue, task from sums where was is distinct from state or was >= 'done'
         union all
-        select jobs, state, queue, task from g where was <> state or state >= 'done'  -- see `fold_tallies`
+        select jobs, state, queue, task from sums where was <> state or state >= 'done'  -- see `fold_tallies`
     )
     select sum(jobs),
         string_agg(whole, E'\r') filter (where was < 'done' and state < 'done'),
