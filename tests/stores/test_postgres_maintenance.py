@@ -158,3 +158,10 @@ def test_the_index_of_a_rare_task_forgets_deleted_jobs(db):
     sender.apply(Remove(sender.job(1)), insert(4))
     sender.apply(Remove(sender.job(4)))
     assert tidy() == ids(2, 3)
+
+
+def test_jobs_in_many_places_leave_one_tally(db):
+    sender = db.sender()
+    sender.apply()  # a sender's first exchange folds the tallies
+    sender.apply(*(insert(number, "held", place=f"line {number}") for number in range(100)))
+    assert db.sql(f"select jobs from {db.schema}.tallies") == [(100,)]
