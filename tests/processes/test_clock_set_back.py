@@ -98,6 +98,23 @@ def test_every_kind_of_wait_ends_after_the_clock_is_set_back(project, worker_is_
 
 
 @pytest.mark.stores("sqlite")
+def test_a_wait_times_out_though_the_clock_is_set_back_before_its_signals_keeper_hears_of_it(project):
+    shop = project.module("""
+        go = app.signal("go")
+
+        @app.workflow
+        async def hopeful(flow):
+            open("set-back", "w").close()  # this turn has already read the clock
+            try:
+                await flow.wait(go, key="never", timeout=0.5)
+            except duly.WaitTimeout:
+                return "timed out"
+    """)
+    start_worker(project)
+    assert shop.hopeful.enqueue().result(timeout=20) == "timed out"
+
+
+@pytest.mark.stores("sqlite")
 def test_a_lost_workers_job_comes_back_after_the_clock_is_set_back(project):
     project.module(SHOP, lease=2).long.enqueue()
     doomed = start_worker(project)

@@ -196,7 +196,7 @@ class Replay:
                     return False
         elif step.call:  # a wait for a signal
             record.due = resolve(step.due, turn.now) if step.due else NEVER
-            turn.add(signals.message(step.call, signals.Waiting(workflow.address(key), record.due)))
+            turn.add(signals.message(step.call, signals.Waiting(workflow.address(key), record.due, turn.now)))
         else:  # a sleep
             record.due = resolve(step.due, turn.now)
             workflow.turn.schedule(record.due)

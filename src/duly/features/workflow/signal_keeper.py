@@ -29,9 +29,8 @@ def run_turn(turn: Turn) -> Procedure[None]:
     The wait of a stopped run takes no signal. It only stays until that run's keeper withdraws it.
     """
     waits = {wait.address: wait for wait in _decode_waits(turn.state or b"[]")}
-    for wait in waits.values():  # if the clock has been set back, a timeout starts again
-        if (since := began_by(wait.since, turn.now)) != wait.since and wait.until != NEVER:
-            wait.since, wait.until = since, wait.until - wait.since + since
+    for wait in waits.values():
+        if _restart_after_set_back(wait, turn.now):
             turn.add(message(turn.key, None, wait.until))
     soonest = 0  # no wait times out before this
     events = [(each, _decode(each.body)) for each in turn.messages]
@@ -72,13 +71,22 @@ def run_turn(turn: Turn) -> Procedure[None]:
             if (value := (yield from mailbox.take(event.address.flow, at, is_stopped))) is not None:
                 end(event.address, Outcome("done", at, result=Raw(value)))
             else:
-                waits[event.address], event.since, soonest = event, at, min(soonest, event.until)
+                _restart_after_set_back(event, turn.now)
+                waits[event.address], soonest = event, min(soonest, event.until)
                 if event.until != NEVER:
                     turn.add(message(turn.key, None, event.until))
         elif event and event.address in waits:
             end(event.address, Outcome("cancelled", at))
     mailbox.save()
     turn.state = json.encode(list(waits.values())) if waits else b""
+
+
+def _restart_after_set_back(wait: Waiting, now: int) -> bool:
+    """Start a wait's timeout again if the clock has been set back to before it began, and return whether it was."""
+    if wait.until == NEVER or began_by(wait.since, now) == wait.since:
+        return False
+    wait.since, wait.until = now, now + wait.until - wait.since
+    return True
 
 
 def _stopped_among(runs: set[str]) -> Procedure[set[str]]:

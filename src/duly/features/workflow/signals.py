@@ -38,7 +38,7 @@ class Waiting(Struct, tag="waiting", array_like=True):
 
     address: Address
     until: int
-    since: int = 0  # when the keeper heard of it; format 1 has none
+    since: int = 0  # when the wait began; format 1 has none
 
 
 class Withdrawn(Struct, tag="withdrawn", array_like=True):
