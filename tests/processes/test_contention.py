@@ -43,14 +43,14 @@ def test_jobs_that_wait_and_then_all_compute_are_charged_only_their_own_time(pro
         + """
     together = threading.Barrier(24)
 
-    @app.task(timeout=0.6, retry=0)
+    @app.task(timeout=1.5, retry=0)
     def render():
         together.wait()
-        burn(0.04)
+        burn(0.1)
 
-    @app.task(timeout=0.6, retry=0)
+    @app.task(timeout=1.5, retry=0)
     async def render_on_a_thread():
-        await asyncio.to_thread(lambda: (together.wait(), burn(0.04)))
+        await asyncio.to_thread(lambda: (together.wait(), burn(0.1)))
     """
     )
     shop.app.enqueue_many([shop.render.bind()] * 22 + [shop.render_on_a_thread.bind()] * 2)
