@@ -82,7 +82,7 @@ def run_turn(turn: Turn) -> Procedure[None]:
 
 
 def _restart_after_set_back(wait: Waiting, now: int) -> bool:
-    """Start a wait's timeout again if the clock has been set back to before it began, and return whether it was."""
+    """Restart a wait's timeout if the clock has been set back to before the wait began. Return True if restarted."""
     if wait.until == NEVER or began_by(wait.since, now) == wait.since:
         return False
     wait.since, wait.until = now, now + wait.until - wait.since
