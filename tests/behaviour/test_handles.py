@@ -59,6 +59,7 @@ def test_every_outcome_wakes_its_waiters_without_the_poll(app, day, monkeypatch)
     assert pickle.loads(pickle.dumps(waits[2].exception())).id == dead.id
 
 
+@pytest.mark.slow
 def test_ten_thousand_waiting_handles_make_few_exchanges(app, day, monkeypatch):
     handles = app.enqueue_many(day.bind(n % 9999 + 1) for n in range(10_000))
     exchanges, send = [], Sender.send

@@ -500,6 +500,7 @@ def wrapped(inner):
     ]
 
 
+@pytest.mark.slow
 @seeded
 @given(st.data())
 def test_any_nesting_of_containers_and_records_arrives_as_it_was_sent(round_trip, data):

@@ -72,6 +72,7 @@ def test_a_closed_pipe_is_quiet_and_loses_no_job(shop, tmp_path):
     assert counts(shop.app) == {"ready": 2500}
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_watching_follows_changes_through_an_outage_until_ctrl_c(project, own_server, shop):
     watch = project.duly("status", "shop:app", "--watch", "--interval", 0.05, "--json")

@@ -50,6 +50,7 @@ def emitted():
     return certain, possible
 
 
+@pytest.mark.slow
 def test_the_table_of_events_matches_the_code():
     table, (certain, possible) = documented(), emitted()
     audited = set(EVENT.findall((ROOT / "docs/audit.md").read_text()))  # the log's actions are named like events

@@ -146,6 +146,7 @@ def test_a_full_store_fails_no_call_that_shares_an_exchange_with_an_enqueue(own_
     assert [isinstance(each, duly.StoreFull) for each in asyncio.run(together())] == [True, False] * 10
 
 
+@pytest.mark.slow
 def test_what_a_running_job_may_read_goes_only_as_a_last_resort(own_server, app, jobs):
     work = app.task(lambda text: None, name="work")
     older = finish(jobs, [work] * 3)

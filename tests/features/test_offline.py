@@ -79,6 +79,7 @@ def recording(app, ran=None, **options):
     return record, ran
 
 
+@pytest.mark.slow
 def test_jobs_wait_out_an_outage_and_arrive_once_in_order(store, make_app):
     app, events = make_app(), []
     record, ran = recording(app)

@@ -108,6 +108,7 @@ def test_the_cap_holds_beside_backpressure(url):
                 work.using(tenant="big").enqueue()
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_jobs_enqueued_offline_join_their_line_later(own_server, url, tmp_path):
     with duly.App(url, tenants=TENANTS, offline=duly.Offline(tmp_path / "outbox.db", auto_sync=False)) as app:

@@ -427,6 +427,7 @@ def test_wrong_options_say_what_to_write(app, work, options, says):
         app.task(name="other", unique="n")(lambda n: n)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_a_handle_follows_any_number_of_replacements(jobs, work):
     handles = [work.using(key="k", on_conflict="replace").enqueue(number) for number in range(1200)]

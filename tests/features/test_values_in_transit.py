@@ -149,6 +149,7 @@ def test_values_survive_a_buffers_journal(tmp_path):
     assert comparable([item.data for item in sent]) == comparable([RICH])
 
 
+@pytest.mark.slow
 def test_values_survive_the_offline_spool(tmp_path):
     offline = duly.Offline(tmp_path / "outbox.db", auto_sync=False)
     with duly.App(f"sqlite:///{tmp_path}/jobs.db", offline=offline) as app:

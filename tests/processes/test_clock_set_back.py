@@ -73,6 +73,7 @@ def start_worker(project, *flags):
     return project.worker(*flags, app="shifted:app").ready()
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("worker_is_up", [True, False], ids=["while a worker runs", "between two workers"])
 def test_every_kind_of_wait_ends_after_the_clock_is_set_back(project, worker_is_up):
@@ -114,6 +115,7 @@ def test_a_wait_times_out_though_the_clock_is_set_back_before_its_signals_keeper
     assert shop.hopeful.enqueue().result(timeout=20) == "timed out"
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_a_lost_workers_job_comes_back_after_the_clock_is_set_back(project):
     project.module(SHOP, lease=2).long.enqueue()

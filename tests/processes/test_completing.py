@@ -98,6 +98,7 @@ def test_a_thawed_attempt_rolls_back(project, shop):
     assert (handle.result(0), shop.ledger(), project.lines()) == (7, [7], ["7"])
 
 
+@pytest.mark.slow
 @pytest.mark.stores("postgres")
 def test_a_worker_frozen_inside_its_transaction_delays_the_recovery_of_no_other(project, shop):
     locked = shop.pay.enqueue(7, "inside")
@@ -118,6 +119,7 @@ def test_a_worker_frozen_inside_its_transaction_delays_the_recovery_of_no_other(
     assert (locked.result(20), shop.ledger()) == (7, [7, 8])
 
 
+@pytest.mark.slow
 def test_kills_at_any_moment_leave_one_row_for_each_job(project, shop):
     jobs = kills_in_mid_job = 0
     while kills_in_mid_job < 3:

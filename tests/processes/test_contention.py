@@ -37,6 +37,7 @@ SHOP = """
 """
 
 
+@pytest.mark.slow
 def test_jobs_that_wait_and_then_all_compute_are_charged_only_their_own_time(project):
     shop = project.module(
         SHOP
@@ -160,6 +161,7 @@ def test_a_job_that_overruns_beside_busy_neighbours_still_times_out(project, def
     assert (failure.ended_at - failure.started_at).total_seconds() < 5
 
 
+@pytest.mark.slow
 def test_jobs_that_compute_are_left_for_other_workers_and_those_that_wait_use_all_slots(project):
     shop = project.module(SHOP)
     shop.app.enqueue_many([shop.compute.bind()] * 32)
@@ -196,6 +198,7 @@ def test_even_a_fresh_worker_leaves_part_of_a_small_batch_that_computes(project)
     assert any(map(leaves_some, "abc"))  # on a busy machine, a job may get too little CPU to be seen computing
 
 
+@pytest.mark.slow
 def test_jobs_that_compute_for_ever_do_not_shut_out_those_behind_them(project):
     shop = project.module(SHOP)
     shop.app.enqueue_many([shop.compute.bind()] * 2)

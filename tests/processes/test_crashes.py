@@ -58,6 +58,7 @@ def test_a_second_worker_takes_over_from_a_killed_one(project):
     fragile.result(20)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_with_the_default_lease_a_killed_workers_job_runs_again_within_15_seconds(project):
     shop = project.module(SHOP)
@@ -132,6 +133,7 @@ def test_with_no_lease_a_killed_worker_keeps_its_jobs(project):
     assert doomed.pid in [worker.pid for worker in shop.app.workers()]
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_its_process_dies_alone(project):
     shop = project.module(SHOP)
     calls = [shop.healthy.bind()] * 50
@@ -143,6 +145,7 @@ def test_a_job_that_kills_its_process_dies_alone(project):
     assert max(len(job.history) for job in shop.app.jobs(state="done")) <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_a_script_with_no_supervisor_survives_a_job_that_has_crashed_twice(project):
     shop = project.module(SHOP, lease=0.4)

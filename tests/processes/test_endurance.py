@@ -29,6 +29,7 @@ SHOP = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(OUTAGE + 120)
 def test_ten_thousand_jobs_survive_kills_and_an_outage_of_the_server(project, own_server):
     @contextmanager
@@ -41,6 +42,7 @@ def test_ten_thousand_jobs_survive_kills_and_an_outage_of_the_server(project, ow
     endure(project, outage)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_ten_thousand_jobs_survive_kills(project):
     endure(project, nullcontext)

@@ -60,15 +60,18 @@ def health(project):
     return probe.wait(), probe.log
 
 
+@pytest.mark.slow
 def test_a_job_that_computes_with_the_gil_times_out_once_and_other_jobs_lose_nothing(project, shop):
     check_only_it_times_out(project, shop, shop.runaway.bind("computing"))
 
 
+@pytest.mark.slow
 @only_redis
 def test_a_job_that_sleeps_with_the_gil_times_out_alone(project, shop):
     check_only_it_times_out(project, shop, shop.runaway.bind("sleeping"))
 
 
+@pytest.mark.slow
 @only_redis
 def test_a_coroutine_that_holds_the_gil_times_out_alone(project, shop):
     check_only_it_times_out(project, shop, shop.runaway_on_the_loop.bind("computing"))
@@ -85,6 +88,7 @@ def check_only_it_times_out(project, shop, call):
         assert (shop.app.get(handle.id).attempts, reasons(shop.app, handle)) == (1, [])
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_a_job_that_holds_the_gil_with_no_timeout_is_left_alone_and_fails_the_health_check(project, shop):
     worker = project.worker("--grace", 0).ready()

@@ -80,6 +80,7 @@ def is_alive(process):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "ways", "loop"),
     [

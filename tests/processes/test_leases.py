@@ -36,6 +36,7 @@ SHOP = """
 """
 
 
+@pytest.mark.slow
 def test_a_job_due_many_leases_ahead_runs_once_and_not_early(project):
     shop = project.module(SHOP, lease=0.5)
     worker = project.worker("--processes", 3).ready(3)
@@ -45,6 +46,7 @@ def test_a_job_due_many_leases_ahead_runs_once_and_not_early(project):
     assert (worker.stop(), project.lines()) == (0, [handle.id])
 
 
+@pytest.mark.slow
 def test_a_blocked_loop_and_a_held_gil_lose_no_lease(project):
     shop = project.module(SHOP, lease=0.8)
     project.work(queues=["other"]).ready()  # it takes back any job whose lease lapses
@@ -56,6 +58,7 @@ def test_a_blocked_loop_and_a_held_gil_lose_no_lease(project):
     assert sorted(project.lines()) == ["gil", "loop"]
 
 
+@pytest.mark.slow
 def test_a_thawed_worker_cannot_write_to_the_job_that_it_lost(project):
     shop = project.module(SHOP, lease=0.8)
     handle = shop.pack.enqueue()

@@ -61,6 +61,7 @@ def test_a_worker_is_measured_runs_jobs_and_stops(project, start):
     assert (worker.stop(), "ERROR" in worker.log, "Traceback" in worker.log) == (0, False, False)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_where_threads_cannot_be_inspected_each_suspect_runs_alone_to_find_who_holds_the_gil(project, start):
     shop = project.module(SHOP, lease=0.8)

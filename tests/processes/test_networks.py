@@ -73,6 +73,7 @@ def test_a_worker_is_woken_again_after_cuts_in_quick_succession(proxy, project):
     assert shop.mark.enqueue(0).result(20) == worker.pid
 
 
+@pytest.mark.slow
 def test_a_worker_notices_connections_that_have_silently_died(proxy, project, app):
     project.module(SHOP, url=proxy.url)
     worker = project.work().ready()

@@ -61,6 +61,7 @@ def test_outcomes_and_delayed_jobs_outlast_a_restart(project, own_server):
     assert worker.log.count("waiting for") == worker.log.count("is back") == 1
 
 
+@pytest.mark.slow
 def test_after_an_outage_longer_than_the_lease_a_live_worker_has_time_to_renew(project, own_server):
     shop = project.module(SHOP, lease=0.8)
     slow = project.work(queues=["slow"])
@@ -83,6 +84,7 @@ def test_after_an_outage_longer_than_the_lease_a_live_worker_has_time_to_renew(p
     assert (kept.result(20), reasons(shop.app, kept)) == (slow.pid, [])
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis", "postgres")
 def test_producers_get_an_error_and_never_hang(project, server):
     async def produce(task):
@@ -106,6 +108,7 @@ def test_producers_get_an_error_and_never_hang(project, server):
         assert tasks[0].enqueue().created
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_a_worker_that_starts_in_an_outage_waits_for_the_store(project, own_server):
     shop = project.module(SHOP)
@@ -133,6 +136,7 @@ def test_a_worker_told_to_stop_in_an_outage_delivers_what_it_has_and_starts_noth
     assert (counts(shop.app), project.lines()) == ({"done": 1, "ready": 1}, ["0"])
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_a_worker_stops_within_its_grace_though_the_store_stays_away(project, own_server):
     shop = project.module(SHOP, lease=0.8)

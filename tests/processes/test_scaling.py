@@ -154,6 +154,7 @@ def default_worker(project, *flags):
     return project.duly("worker", "shop:app", "--concurrency", 1, *flags)
 
 
+@pytest.mark.slow
 def test_by_default_jobs_that_compute_get_another_process_until_they_are_done(project):
     shop = project.module(CPU + COMPUTE)
     jobs = [shop.compute.enqueue() for _ in range(2)]

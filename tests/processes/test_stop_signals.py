@@ -72,6 +72,7 @@ def test_jobs_finish_when_the_supervisor_is_killed(project, shop):
     assert len(project.lines()) == 1
 
 
+@pytest.mark.slow
 def test_a_stuck_child_does_not_outlive_a_killed_supervisor(project, shop):
     shop.hold_the_gil.enqueue()
     worker = project.worker()

@@ -137,6 +137,7 @@ def test_a_signal_that_comes_while_it_is_frozen_is_obeyed(project):
     assert worker.wait() == 0
 
 
+@pytest.mark.slow
 @only_sqlite
 def test_no_thread_of_the_app_keeps_the_command_from_exiting(project):
     project.module(SHOP)

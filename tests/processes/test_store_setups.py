@@ -57,6 +57,7 @@ def replicated(primary):
     return int(confirmed) >= offset
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_a_sentinel_failover_loses_and_repeats_nothing_that_the_replica_has(project):
     with primary_and_replica() as (primary, _), Sentinel(primary) as sentinel:
@@ -68,6 +69,7 @@ def test_a_sentinel_failover_loses_and_repeats_nothing_that_the_replica_has(proj
             print(sentinel.log)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_a_cluster_failover_loses_and_repeats_nothing_that_the_replica_has(project):
     with Cluster(f"{{{project.namespace}}}", replica=True) as cluster:
@@ -80,6 +82,7 @@ def every_accepted_job_ran_once(project, app, producers):
     assert sorted(project.lines()) == sorted(project.lines("accepted"))
 
 
+@pytest.mark.slow
 @pytest.mark.stores("postgres")
 def test_every_job_runs_once_through_pgbouncer(pgbouncer, project):  # noqa: F811
     shop = project.module(SHOP, url=pgbouncer.url)
@@ -91,6 +94,7 @@ def test_every_job_runs_once_through_pgbouncer(pgbouncer, project):  # noqa: F81
     assert (worker.stop(), shop.app.workers()) == (0, [])
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_workers_and_producers_wait_out_a_long_write_lock(project):
     shop = project.module(SHOP, lease=2)

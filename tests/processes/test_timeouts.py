@@ -97,6 +97,7 @@ def test_a_thread_is_interrupted_and_a_coroutine_cancelled(project, shop, superv
     assert len(set(project.lines())) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis")
 def test_a_supervisor_replaces_a_process_whose_thread_is_stuck_once_its_neighbours_finish(project, shop):
     neighbour, stuck = shop.neighbour.enqueue(), shop.doze.enqueue()
@@ -112,6 +113,7 @@ def test_a_supervisor_replaces_a_process_whose_thread_is_stuck_once_its_neighbou
     assert worker.children == [int(project.lines()[1])]
 
 
+@pytest.mark.slow
 @only_sqlite
 def test_a_supervisor_replaces_a_process_whose_loop_is_blocked(project, shop):
     handle = shop.block_the_loop.enqueue()
@@ -120,6 +122,7 @@ def test_a_supervisor_replaces_a_process_whose_loop_is_blocked(project, shop):
     assert (reasons(shop.app, handle), len(set(project.lines()))) == (["TIMEOUT"], 2)
 
 
+@pytest.mark.slow
 @only_sqlite
 def test_a_supervisor_kills_a_process_whose_gil_is_held_past_a_timeout(project, shop):
     handle = shop.hold_the_gil.enqueue()

@@ -58,6 +58,7 @@ def connect(url):
     return psycopg.connect(url)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite", "postgres")
 def test_two_upgrades_among_busy_old_workers_and_producers_apply_once_and_lose_nothing(project, server, upgraded):
     shop = project.module(SHOP, lease=2)

@@ -218,6 +218,7 @@ def test_blocking_the_loop_for_a_job_that_needs_the_loop_is_refused(project):
     assert "await handle.aresult()" in wait_for_state(shop.app, shop.blocking.enqueue(True), "dead").error.message
 
 
+@pytest.mark.slow
 @only_sqlite
 def test_a_parent_does_not_keep_alive_the_process_in_which_its_child_is_stuck(project):
     shop = project.module("""

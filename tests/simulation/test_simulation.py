@@ -16,6 +16,7 @@ def simulate(*options):
     return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 200, _AT_ONCE))
 def test_every_promise_holds(first):
     ran = simulate("--first", first, "--seeds", _AT_ONCE)
@@ -26,17 +27,20 @@ def test_every_promise_holds(first):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.stores("redis", "postgres")
 def test_every_promise_holds_on_a_server(url):
     ran = simulate("--first", 1000, "--seeds", 8, "--url", url)
     assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
+@pytest.mark.slow
 def test_a_seed_replays_in_another_process():
     once, again, other = (simulate("--first", first, "--seeds", 2).stdout.split()[-1] for first in (7, 7, 9))
     assert once == again != other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guard", "broken"),
     [
@@ -58,6 +62,7 @@ def test_a_broken_guard_is_caught(guard, broken):
     assert "Traceback" not in ran.stdout + ran.stderr
 
 
+@pytest.mark.slow
 def test_a_job_wakes_one_worker_and_no_wakeup_is_lost():
     ran = simulate("--wakeups", "--seeds", 30)
     assert ran.returncode == 0, ran.stdout + ran.stderr

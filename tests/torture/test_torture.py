@@ -9,6 +9,7 @@ from torture.faults import InjectedFault
 from torture.run import Run
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(240)
 def test_each_fault_is_injected_once_and_nothing_is_lost(store_kind, tmp_path):
     run = Run(store_kind, tmp_path, jobs=1, seed=1, calm=0.1, backlog=3000).execute()

@@ -115,6 +115,7 @@ def test_a_value_that_no_worker_could_read_is_refused(app, operator, text, statu
     assert not any(app.counts().values())
 
 
+@pytest.mark.slow
 def test_a_long_list_is_checked_and_converted_item_by_item(app, jobs, operator):
     task, rows = echo_task(app, list[Row] | None), array(r'{"count": 2.0, "text": "],\"\\"}', 1_200_000)
     count = len(json.loads(rows))

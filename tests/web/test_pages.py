@@ -174,6 +174,7 @@ def test_bad_input_gets_a_page_that_says_so(operator):
     assert operator.post("/do/pause", content=b"x" * 70_000).status_code == 413
 
 
+@pytest.mark.slow
 def test_a_store_that_is_down_gives_a_clear_page_until_it_is_back(own_server, operator):
     assert operator.get("/").status_code == 200
     own_server.stop()
