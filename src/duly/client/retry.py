@@ -1,13 +1,15 @@
 """Retries: when a failed job is tried again, and the exceptions with which a handler overrides that."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from types import UnionType
-from typing import TypeAlias, Union, get_args, get_origin
+from typing import Protocol, TypeAlias, Union, get_args, get_origin
 
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.error_text import locate
 from duly.client.extend.events import log
+from duly.model.clock import SECOND
 from duly.model.errors import DulyError, InvalidOption
 
 ErrorTypes: TypeAlias = "type[BaseException] | UnionType | Iterable[ErrorTypes]"
@@ -93,12 +95,37 @@ def pause_after(retry: Retry, attempt: int, error: BaseException, owner: str) ->
     return retry.backoff(attempt)
 
 
-class Snooze(DulyError):
-    """Raise this in a handler to run the job again after `delay`, with no attempt used."""
+class LimitLike(Protocol):
+    """The type of a `duly.Limit`, for the layers below the one that defines it."""
 
-    def __init__(self, delay: Duration = 0) -> None:
-        self.delay = checks.duration("Snooze's delay", delay)
+    @property
+    def concurrency(self) -> int | None: ...
+
+    @property
+    def ordered(self) -> bool: ...
+
+
+class Snooze(DulyError):
+    """Raise this in a handler to run the job again, with no attempt used. `delay` is a duration or an aware datetime.
+
+    `limit` is one of the task's limits, or its name. That limit then starts no job until the same moment, on any
+    worker. If it has `by`, only the jobs with this job's key wait.
+    """
+
+    limit: LimitLike | str | None = None
+
+    def __init__(self, delay: Duration | datetime = 0, *, limit: LimitLike | str | None = None) -> None:
+        self.delay = delay
+        seconds = self.seconds_from(0)
+        self.delay = delay if isinstance(delay, datetime) else seconds
+        self.limit = limit
         super().__init__(self.delay)
+
+    def seconds_from(self, now: int) -> float:
+        """Return how long the snooze lasts if it begins at the instant `now`."""
+        if isinstance(self.delay, datetime):
+            return max(checks.instant("Snooze's delay", self.delay) - now, 0) / SECOND
+        return checks.duration("Snooze's delay", self.delay)
 
 
 class Abort(DulyError):

@@ -50,6 +50,7 @@ class RunState(Struct, eq=False):
     result_error: str = ""  # why the result cannot be stored
     failure: AttemptFailure | None = None
     snooze: float | None = None
+    corrected: tuple[str, ...] = ()  # the keys of the rates whose estimates the handler has replaced, with `spent`
     may_know_of_stop: bool = False  # the handler has been told of a stop, or has asked to be
 
     # Written under `stop_lock`. Code that only hands the job back sets "shutdown" without it, and interrupts nothing.

@@ -156,7 +156,7 @@ class HandlerRunner(ForkAware):
                 run.result_error = why_unstorable(fault)
         elif isinstance(error := failures.unwrapped(error), Snooze):
             try:
-                run.snooze = checks.duration("Snooze's delay", error.delay)
+                run.snooze = error.seconds_from(run.ended)
             except Exception as fault:
                 run.failure = failures.from_error(run, fault)
         else:
