@@ -18,6 +18,9 @@ Reason: TypeAlias = Literal[
 Trace: TypeAlias = dict[str, str]
 """A trace's context, as headers such as `traceparent`."""
 
+StoredRetry: TypeAlias = int | dict[str, Any]
+"""The retries of one job: their number, or a whole policy. See `client/job_retry.py`."""
+
 HISTORY_LENGTH: Final = 100
 NOTHING: Final = Raw(b"null")
 
@@ -65,6 +68,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     result_error: str = ""  # why the result of a job that is done could not be stored
     version: int = 1
     timeout: float | None = None  # overrides the task's timeout; a negative value means no timeout
+    retry: StoredRetry | None = None  # overrides the task's retries
     meta: Raw = NOTHING
     state: Raw = NOTHING
     progress: Progress | None = None

@@ -22,9 +22,12 @@ from duly.model.errors import InvalidOption, InvalidValue
 
 
 class Signature:
-    """Checks and stores the arguments of a call, reads them back, and calls the handler with them."""
+    """Checks and stores the arguments of a call, reads them back, and calls the handler with them.
 
-    def __init__(self, function: Callable[..., Any], task: str) -> None:
+    `returns` is the type of the result, if that is not the function's annotation.
+    """
+
+    def __init__(self, function: Callable[..., Any], task: str, returns: Any = Parameter.empty) -> None:
         try:
             signature = signature_of(function)
         except ValueError:
@@ -50,7 +53,8 @@ class Signature:
         declared = self.parameters.values()
         self._codecs = {each.name: codec_of(each) for each in declared if each.kind is not each.VAR_KEYWORD}
         self._kwargs_codec = next((codec_of(each) for each in declared if each.kind is each.VAR_KEYWORD), None)
-        result = Parameter("result", Parameter.KEYWORD_ONLY, annotation=signature.return_annotation)
+        returns = signature.return_annotation if returns is Parameter.empty else returns
+        result = Parameter("result", Parameter.KEYWORD_ONLY, annotation=returns)
         self.result = codec_of(result, is_result=True)
 
         by_name = {name: each.serializer for name, each in self._codecs.items()}
