@@ -199,6 +199,10 @@ class Engine:
             elif notification in (LINES_NOTIFICATION, ANYTHING, UNANNOUNCED):
                 self._look_everywhere()
                 self.waiter.note_notification(notification)
+                for missed in self._core.hooks.on_broadcast.values() if notification == ANYTHING else ():
+                    self.session.start(missed(""))
+            elif step := self._core.hooks.on_broadcast.get(notification.partition(" ")[0]):
+                self.session.start(step(notification.partition(" ")[2]))
         if stopped:
             self.session.start(self.claimed_jobs.reread(stopped))
             unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from duly.client import checks
 from duly.client.error_text import storable
 from duly.client.extend.plan import Cause
+from duly.client.retry import LimitLike
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
 from duly.client.tasks.acting_job import ResultWait
@@ -121,6 +122,10 @@ class Run(RunState, kw_only=True):
     def progress(self, fraction: float, message: str = "") -> None:
         self.reported_progress = Progress(checks.fraction("progress", fraction), storable(str(message), 1000))
         self.owner.note_progress(self)
+
+    def spent(self, limit: LimitLike | str, amount: float) -> None:
+        if feedback := self.owner.core.ports.limit_feedback:
+            feedback.spend(self, limit, amount)
 
     def save(self, state: Any) -> None:
         self.owner.session.call(self.owner.save(self, self._stored_state(state)))

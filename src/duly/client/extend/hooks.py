@@ -53,6 +53,11 @@ class Hooks:
         """Run around each worker. The first is the outermost."""
         self.on_worker: list[Callable[[], MaintenanceStep | None]] = []
         """Called as a worker starts, and may raise. A step that one returns runs then, and at each heartbeat."""
+        self.on_broadcast: dict[str, Callable[[str], Procedure[None]]] = {}
+        """By the first word of a notification, a step that each worker runs with the rest of it.
+
+        The word starts with `BROADCAST`. A worker that may have missed notifications runs every step, with "".
+        """
         self.on_wait: list[MoveHook] = []
         """Called when a running job with features' notes first gives up its slot, to wait for another job's result."""
         self.middleware: list[Middleware] = []

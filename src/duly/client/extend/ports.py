@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from duly.client.extend.keepers import PermitNotes, Turn
 from duly.client.extend.plan import EnqueuePlan, PendingJob
+from duly.client.retry import LimitLike
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
 from duly.model.notes import Notes, Trace
@@ -92,6 +93,16 @@ class ErrorReporter(Protocol):
         """Report one failed attempt. `is_final` says that no retry follows."""
 
 
+class LimitFeedback(Protocol):
+    """Tells a job's limits what its handler has learned. `run` is a worker's `Run`. Neither method waits."""
+
+    def pause(self, run: Any, limit: LimitLike | str, seconds: float) -> None:
+        """Pause one of the job's limits, for the job's key."""
+
+    def spend(self, run: Any, limit: LimitLike | str, amount: float) -> None:
+        """Count what the job has really used of a rate."""
+
+
 class WorkerDefaults(Struct, frozen=True):
     """The options that a worker has unless it is given others. They mean what those of `duly worker` do."""
 
@@ -145,6 +156,8 @@ class Ports:
         """
         self.spend_rate_permits: Callable[[Notes], list[Post]] | None = None
         """Takes rates' permits off a started job's notes, and returns the messages for them. From `features/limits`."""
+        self.limit_feedback: LimitFeedback | None = None
+        """Carries out `Snooze(limit=...)` and `spent`. From `features/limits`."""
         self.permit_notes: PermitNotes | None = None
         """Reads and writes the permit id in a job's notes. From `features/gates`."""
 

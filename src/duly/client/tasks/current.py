@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Protocol
 
+from duly.client.retry import LimitLike
 from duly.model.errors import NoCurrentJob
 
 
@@ -68,6 +69,12 @@ class CurrentJob(Protocol):
 
     def progress(self, fraction: float, message: str = "") -> None:
         """Report progress from 0 to 1. It does not wait, and only a few reports a second are stored."""
+
+    def spent(self, limit: LimitLike | str, amount: float) -> None:
+        """Report what the job has really used of a rate: one of its task's limits, or that limit's name.
+
+        The first call in a run replaces the job's estimated cost, and later ones add to it. It does not wait.
+        """
 
     def save(self, state: Any) -> None:
         """Store plain data for `state`, waiting out an outage. Raises `LeaseLost` if the job was taken away."""
