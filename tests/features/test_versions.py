@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from datetime import date
+from typing import TypedDict
 
 import msgspec
 import pydantic
@@ -242,3 +243,69 @@ def test_an_older_job_meets_a_limit_by_an_argument_that_only_its_step_supplies(a
     handles = [sync.enqueue("acme"), app.send("sync", {"customer": "acme"}, version=1)]
     assert (jobs.advance(30), jobs.advance(60)) == (1, 1)
     assert [handle.result() for handle in handles] == ["acme", "acme"]
+
+
+class TypedV1(TypedDict):
+    to: str
+    on: date
+
+
+@dataclass
+class DataclassV1:
+    to: str
+    on: date
+
+
+class StructV1(msgspec.Struct):
+    to: str
+    on: date
+
+
+class ModelV1(pydantic.BaseModel):
+    to: str
+    on: date
+
+
+@pytest.mark.parametrize("declared", [TypedV1, DataclassV1, StructV1, ModelV1])
+def test_a_step_gets_only_arguments_of_the_type_that_it_declares(app, jobs, old, caplog, declared):
+    @old.task(name="send")
+    def send_v1(to: str, on: date): ...
+
+    @app.task(name="send", version=2)
+    def send(to: list[str], on: date) -> str:
+        return f"{to} {on.year}"
+
+    seen = []
+
+    @send.migrate(from_version=1, arguments=declared)
+    def many(arguments):
+        seen.append(arguments["to"])
+        return arguments | {"to": [arguments["to"]]}
+
+    typed = send_v1.enqueue("ada", date(2030, 1, 2))
+    untyped = app.send("send", {"to": "bob", "on": date(2031, 1, 2)}, version=1)
+    wrong = app.send("send", {"to": ["hunter2"], "on": "2030-01-02"}, version=1)
+    jobs.drain()
+    assert [send.handle(each.id).result() for each in (typed, untyped)] == ["['ada'] 2030", "['bob'] 2031"]
+    dead = app.get(wrong.id)
+    assert (dead.reason, dead.attempts, sorted(seen)) == ("SCHEMA_MISMATCH", 1, ["ada", "bob"])
+    assert f"not a {declared.__name__}" in dead.error.message and "to`" in dead.error.message
+    assert "hunter2" not in dead.error.message + caplog.text
+
+
+def test_a_member_that_does_not_fit_the_declared_type_dies_alone(app, jobs):
+    @app.batch(name="add", size=2, window=1, version=2)
+    def add(numbers: list[int]) -> int:
+        return sum(numbers)
+
+    add.migrate(from_version=1, arguments=TypedDict("AddV1", {"numbers": str}))(lambda old: {"numbers": 5})
+    good, bad = (app.send("add", {"numbers": item}, version=1) for item in ("five", None))
+    jobs.advance(5)
+    assert (good.result(), app.get(bad.id).reason) == (5, "SCHEMA_MISMATCH")
+
+
+@pytest.mark.parametrize("declared", [int, dict[str, int], "V1", []])
+def test_a_declared_type_must_have_named_fields(offline_app, declared):
+    offline_app.task(name="send", version=2)(lambda to: None).migrate(from_version=1, arguments=declared)(dict)
+    with pytest.raises(duly.InvalidOption, match="a field for each parameter"):
+        offline_app.core.check_tasks()

@@ -31,6 +31,7 @@ _CALLS_AT_ONCE: Final = 1000
 @click.option("--delay", type=float, metavar="SECONDS", help="Run no sooner than this from now.")
 @click.option("--at", metavar="TIME", help="Run no sooner than this, as in 2030-01-31T09:00+01:00.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Time limit of each attempt.  [default: the task's]")
+@click.option("--retry", type=int, metavar="N", help="Retries after the first attempt.  [default: the task's]")
 @click.option("--label", metavar="NAME", help="A label to find the job by.")
 @click.option("--tenant", metavar="NAME", help="The tenant that the job belongs to.")
 @click.option("--key", help="Make no new job while one with this key is unfinished.")

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from duly.client import checks
 from duly.client.checks import Duration
+from duly.client.job_retry import check_retry
+from duly.client.retry import Retry
 from duly.client.serialization.codec import untyped_codec
 from duly.model.clock import NOW, When, after
 from duly.model.errors import InvalidOption, InvalidValue
-from duly.model.notes import NOTHING, Notes, Trace, encode_notes
+from duly.model.notes import NOTHING, Notes, StoredRetry, Trace, encode_notes
 from duly.model.rows import MAX_PRIORITY
 
 OptionCheck: TypeAlias = Callable[[str, Any], Any]
@@ -29,6 +31,7 @@ class JobOptions(TypedDict, total=False):
     queue: str
     priority: int
     timeout: Duration | None
+    retry: int | Retry | None
     delay: Duration | None
     at: datetime | None
     label: str | None
@@ -55,6 +58,7 @@ class Options(Struct, frozen=True):
     tenant: str = ""
     meta: Raw = NOTHING
     extra: dict[str, Any] = {}
+    retry: StoredRetry | None = None
     trace: Trace | None = None  # None until a tracer has seen the call
     chosen: frozenset[str] = frozenset()  # the inheritable options that `using` was given
     notes: bytes = b""  # the encoded notes of a job that no hook edits
@@ -67,7 +71,8 @@ class Options(Struct, frozen=True):
 
     def first_notes(self) -> Notes:
         """Return the notes of a new job, before any hook has edited them."""
-        return Notes(version=self.version, timeout=self.timeout, meta=self.meta, trace=self.trace or None)
+        trace = self.trace or None
+        return Notes(version=self.version, timeout=self.timeout, retry=self.retry, meta=self.meta, trace=trace)
 
     def using(self, given: Mapping[str, Any], extras: Mapping[str, OptionCheck], where: str = ".using()") -> "Options":
         """Return a copy with the options that a user has given. `extras` has the checks of features' options."""
@@ -114,6 +119,7 @@ _CORE: Final[dict[str, tuple[str, OptionCheck, object]]] = {
     "queue": ("queue", checks.name, None),
     "priority": ("priority", check_priority, None),
     "timeout": ("timeout", lambda option, value: checks.duration(option, value, zero=False), -1.0),
+    "retry": ("retry", lambda option, value: None if value is None else check_retry(option, value), None),
     "delay": ("due", lambda option, value: after(checks.duration(option, value)), NOW),
     "at": ("due", checks.instant, NOW),
     "label": ("label", checks.name, ""),

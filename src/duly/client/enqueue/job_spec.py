@@ -26,6 +26,8 @@ def call_by_name(core: Core, task: str, arguments: object, version: int | None, 
     version = checks.integer("version", 1 if version is None else version, 1)
     base = definition.options if definition else Options()
     options = base.changed(version=version).using(given, core.hooks.job_options, "app.send")
+    if definition:
+        definition.check_job_options(options)
     try:
         if not isinstance(arguments, Mapping) or not all(isinstance(name, str) for name in arguments):
             raise InvalidValue('its arguments must be a dict by parameter name, such as {"to": "a@example.com"}.')
@@ -48,7 +50,7 @@ def call_from_spec(
     """
     options = {name: value for each in (defaults, given) for name, value in each.items() if value is not None}
     options |= {n: _instant(n, options[n]) for n in ("at", "deadline") if isinstance(options.get(n), str)}
-    options |= {name: _whole(options[name]) for name in ("version", "priority") if name in options}
+    options |= {name: _whole(options[name]) for name in ("version", "priority", "retry") if name in options}
     options |= {name: float(value) for name, value in options.items() if isinstance(value, float)}
     version = options.pop("version", None)
     call = call_by_name(core, task, {} if arguments is None else arguments, version, options)

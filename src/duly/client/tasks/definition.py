@@ -66,6 +66,8 @@ class Definition:
         """The migration steps, each by the version that it starts from."""
         self.fused_migrations: dict[int, Migration] = {}
         """The same, for a batch task's jobs once they are fused."""
+        self.earlier_arguments: dict[tuple[int, bool], Any] = {}
+        """The declared type of a version's arguments, by that version and whether they are a fused job's."""
         retry = given.get("retry", 3)
         self.retry = retry if isinstance(retry, Retry) else Retry(checks.integer("retry", retry, 0))
         self.timeout = checks.duration_or_none("timeout", given.get("timeout"), zero=False) or 0.0
@@ -101,13 +103,20 @@ class Definition:
         """Return stored arguments of any version in this version's form. It may run migration steps."""
         return self.upgrade(body, version) if self.upgrade and version != self.version else body
 
-    def add_migration(self, version: int, step: Migration, fused: bool) -> None:
+    def check_job_options(self, options: Options) -> None:
+        """Raise for an option of one job that would have no effect on this task."""
+        if options.retry is not None and not self.needs_slot:
+            raise InvalidOption(f"{self.name} is a workflow, which has no retry: give that to the calls of its steps.")
+
+    def add_migration(self, version: int, step: Migration, fused: bool, arguments: type | None = None) -> None:
         steps = self.fused_migrations if fused else self.migrations
         if version in steps:
             raise InvalidOption(f"{self.name} already has a step from version {version}. Merge the two.")
         if not callable(step) or inspect.iscoroutinefunction(step):
             raise InvalidOption("a migration step must be a plain `def` that takes the arguments and returns them.")
         steps[version] = step
+        if arguments is not None:
+            self.earlier_arguments[version, fused] = arguments
 
 
 def retention(keep: float | None) -> When:

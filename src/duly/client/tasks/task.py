@@ -53,6 +53,7 @@ class Producer(Generic[P, R]):
     def using(self, **options: Unpack[JobOptions]) -> "Producer[P, R]":
         """Return the same task with other options for its jobs. The original is unchanged."""
         changed = self._options.using(options, self._core.hooks.job_options)
+        self._definition.check_job_options(changed)
         return Producer(self._core, self._definition, changed, self._transaction)
 
     def within(self, transaction: object) -> "Producer[P, R]":
@@ -64,8 +65,11 @@ class Producer(Generic[P, R]):
         """Return a handle for a job that was enqueued earlier, or elsewhere."""
         return handle_of(self._core, clean_id(id), self._definition)
 
-    def migrate(self, *, from_version: int, fused: bool = False) -> Callable[[M], M]:
+    def migrate(self, *, from_version: int, arguments: type | None = None, fused: bool = False) -> Callable[[M], M]:
         """Declare the step that converts stored arguments, as a dict by name, from this version to the next.
+
+        `arguments` is a class with a field for each parameter of that version, such as a dataclass or a `TypedDict`.
+        Stored arguments are checked against it before the step gets them.
 
         A batch task's step takes the arguments of one member. With `fused`, it takes those of a job that `fuse=` has
         made.
@@ -78,7 +82,7 @@ class Producer(Generic[P, R]):
             )
 
         def declare(step: M) -> M:
-            definition.add_migration(version, step, fused)
+            definition.add_migration(version, step, fused, arguments)
             return step
 
         return declare

@@ -4,6 +4,7 @@ from typing import Final, Literal, NotRequired, TypedDict
 
 from duly.client.core import Core
 from duly.client.extend.plan import MovePlan
+from duly.client.job_retry import policy_of
 from duly.features.fusion.members import CHECK, FUSED, OPTION, kind_of, line_of
 from duly.features.gates.ordering import take_place
 from duly.features.merging import merged_ids
@@ -88,7 +89,7 @@ def _pause(core: Core, plan: MovePlan, part: Part | None) -> When:
     """Return when to try the next part. The task's back-off grows with each failure in a row, as for retries."""
     if part is None or plan.definition is None or plan.notes.reason == "DEADLINE_MISSED":
         return NOW
-    pause = after(plan.definition.retry.backoff(max(part["failures"], 1)))
+    pause = after(policy_of(plan.definition.retry, plan.notes.retry).backoff(max(part["failures"], 1)))
     if plan.cause == "retry":  # a `delay` function may have asked for longer
         return max(pause, plan.move.due, key=lambda due: resolve(due, core.client.clock()))
     return pause

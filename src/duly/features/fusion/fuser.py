@@ -13,6 +13,7 @@ from duly.client.extend.events import log
 from duly.client.extend.keepers import Turn
 from duly.client.extend.plan import EnqueuePlan
 from duly.client.extend.ports import LINKS
+from duly.client.job_retry import times_of
 from duly.client.options import Options
 from duly.client.serialization import codec
 from duly.client.serialization.errors import explain
@@ -24,7 +25,7 @@ from duly.features.fusion.spec import BatchSpec
 from duly.features.merging import merge
 from duly.features.unique.moves import pass_key_duration
 from duly.model.errors import InvalidValue
-from duly.model.notes import Failure, Notes, Reason, decode_notes, own_rank
+from duly.model.notes import Failure, Notes, Reason, StoredRetry, decode_notes, own_rank
 from duly.model.reads import JobsById, JobsInLane
 from duly.model.rows import Row, split_rank
 from duly.runtime.procedures import Procedure, read
@@ -175,6 +176,7 @@ class Fuser(Struct):
             label=first.label if all(member.job.label == first.label for member in members) else "",
             priority=split_rank(min(own_rank(member.job, member.notes) for member in members))[0],
             timeout=self._longest_timeout(members),
+            retry=self._most_retries(members),
             meta=Raw(json.encode(meta)),
             extra={**extra, **self._more_options},
         )
@@ -185,6 +187,12 @@ class Fuser(Struct):
             return None
         timeouts = [timeout or self._spec.definition.timeout for timeout in given]
         return max(timeouts) if min(timeouts) > 0 else -1.0  # -1 is no timeout, which is the longest
+
+    def _most_retries(self, members: list[Member]) -> StoredRetry | None:
+        given = [member.notes.retry for member in members]
+        if given.count(None) == len(given):
+            return None
+        return max(given, key=lambda own: times_of(self._spec.definition.retry, own))
 
     def _fail_member(self, member: Member, reason: Reason, error: BaseException) -> None:
         job, notes, turn, task = member.job, member.notes, self._turn, self._spec.definition.name

@@ -72,8 +72,9 @@ class PlannedJob(Struct, array_like=True):
         """Rebuild the call, with `extra` as further options of features."""
         job, definition = self.job, core.tasks.get(self.job.task)
         extra = (definition.options.extra if definition else {}) | self.extra | extra
+        notes = decode_notes(job.notes)
         options = Options(job.queue, self.priority, self.lifo, self.version, self.timeout, self.due).changed(
-            label=job.label, tenant=job.tenant, meta=Raw(self.meta), extra=extra, trace=decode_notes(job.notes).trace
+            label=job.label, tenant=job.tenant, meta=Raw(self.meta), extra=extra, retry=notes.retry, trace=notes.trace
         )
         return Call(job.task, options, job.body, definition, core)
 

@@ -3,7 +3,7 @@
 Each job stores its task's version. Before an older job's arguments are decoded, the task's migration steps bring them
 up to date, one version at a time. Nothing is rewritten in the store.
 
-Read `migrations.py` first. `aliases.py` finds a task under another name.
+Read `migrations.py` first. `argument_types.py` checks a step's input, and `aliases.py` finds a task under another name.
 """
 
 from functools import partial

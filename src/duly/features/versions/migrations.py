@@ -21,11 +21,13 @@ from duly.client.tasks.definition import Definition, Migration
 from duly.features.fusion.members import FUSED
 from duly.features.fusion.members import OPTION as BATCH
 from duly.features.fusion.spec import BatchSpec
+from duly.features.versions import argument_types
 from duly.model.errors import InvalidOption, InvalidValue
 
 
 def check(definition: Definition) -> None:
-    """Reject a task whose steps leave a gap, or that has steps for batches without being a batch task."""
+    """Reject a task whose steps leave a gap or declare a bad type, or are for batches that it does not have."""
+    argument_types.check(definition)
     name, steps = definition.name, definition.migrations
     if definition.fused_migrations and BATCH not in definition.options.extra:
         raise InvalidOption(f"{name} is not a batch task, so none of its steps can be fused=True.")
@@ -67,6 +69,8 @@ def _apply_steps(definition: Definition, steps: Mapping[int, Migration], body: b
                 f"they are of version {version}, and there is no step from version {start}. Add one with "
                 f"@task.migrate(from_version={start}), then retry the job."
             )
+        if declared := definition.earlier_arguments.get((start, steps is definition.fused_migrations)):
+            argument_types.check_body(declared, body, start)
         body = _apply(definition, steps[start], start, body)
     return body
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.error_text import describe, is_printable, locate, past_own_frames, storable
+from duly.client.job_retry import policy_of, times_of
 from duly.client.retry import Abort, Snooze, leaves_of, pause_after
 from duly.client.serialization.errors import explain
 from duly.model.errors import InvalidValue
@@ -123,9 +124,20 @@ def from_remote_error(run: RunState, error: Error, abort: bool) -> AttemptFailur
     return AttemptFailure("ABORTED" if abort else "FAILED", error, "a remote worker's error", delay)
 
 
+def is_last_attempt(run: RunState) -> bool:
+    """Return whether the job has no retry left after this attempt."""
+    return run.attempt - run.notes.attempts_before_retry > times_of(run.definition.retry, run.notes.retry)
+
+
+def is_retried(run: RunState, error: BaseException) -> bool:
+    """Return whether the job's policy allows a retry after this attempt has raised `error`."""
+    retry = policy_of(run.definition.retry, run.notes.retry, error)
+    return retry.allows(run.attempt - run.notes.attempts_before_retry, error)
+
+
 def _retry_delay(run: RunState, error: BaseException, of_any_class: bool = False) -> float | None:
     """Return the seconds until the retry, or None if there is to be none."""
-    retry, attempt = run.definition.retry, run.attempt - run.notes.attempts_before_retry
-    if not (attempt <= retry.times if of_any_class else retry.allows(attempt, error)):
+    if is_last_attempt(run) or not (of_any_class or is_retried(run, error)):
         return None
-    return pause_after(retry, attempt, error, run.task)
+    retry = policy_of(run.definition.retry, run.notes.retry, error)
+    return pause_after(retry, run.attempt - run.notes.attempts_before_retry, error, run.task)
