@@ -262,8 +262,14 @@ def test_events_and_logs_say_what_happened_and_logs_never_show_data(make, sink, 
     assert [event.name[7:] for event in events[:5]] == ["added", "evicted", "added", "error", "flushed"]
     assert events[0].data == {"id": ids[0], "count": 1}
     assert (events[3].data["error"].type, events[4].data["trigger"]) == ("ValueError", "manual")
-    assert [record.levelname for record in caplog.records] == ["WARNING", "ERROR", "ERROR", "INFO", "DEBUG"]
-    assert "sent 1 items" in caplog.messages[-1] and "ms (size)" in caplog.messages[-1]
+    assert caplog.messages[:3] == [
+        f"buffer added item {ids[0]}, and holds 1",
+        f"buffer evicted item {ids[0]}",
+        f"buffer added item {ids[1]}, and holds 1",
+    ]
+    levels = [record.levelname for record in caplog.records]
+    assert levels == ["DEBUG", "DEBUG", "DEBUG", "WARNING", "ERROR", "ERROR", "INFO", "DEBUG", "DEBUG"]
+    assert any("sent 1 items" in line and "ms (size)" in line for line in caplog.messages[-2:])
     assert "hunter2" not in repr([(record.msg, record.args) for record in caplog.records]) + repr(events[1])
 
 

@@ -90,7 +90,7 @@ def test_boosts_are_announced_and_keep_their_interval(app, jobs, declare, emitte
     jobs.advance(200)
     events = [data for name, _, data in emitted if name == "boosted"]
     about = {"id": id, "task": "ship", "queue": "default"}
-    assert events[0] == about | {"old_priority": 0, "new_priority": 13, "time_left": 43}
+    assert events[0] == about | {"old_priority": 0, "new_priority": 13, "time_left": 43, "fraction_left": 0.43}
     assert all(earlier["new_priority"] == later["old_priority"] for earlier, later in pairwise(events))
     assert [at for at, _ in boosts(emitted)] == list(range(57, 107, 7))
     assert (app.get(id).state, app.get(id).priority) == ("scheduled", 95)
@@ -119,6 +119,7 @@ def test_a_missed_deadline_is_announced_once_and_the_job_runs(app, jobs, declare
     declare().using(deadline=20, delay=60).enqueue(17)
     jobs.advance(100)
     assert (timeline(emitted), ran) == ([("deadline_missed", 20)], [17])
+    assert [data["action"] for name, _, data in emitted if name == "deadline_missed"] == ["run"]
 
 
 def test_a_miss_can_end_the_job_and_a_retry_forgives_it(app, jobs, declare, emitted, ran):
@@ -139,6 +140,7 @@ def test_a_miss_counts_even_if_no_worker_was_up(app, jobs, declare, emitted, ran
     jobs.instant += 60 * SECOND
     jobs.advance(60)
     assert sorted(data["id"] for name, _, data in emitted if name == "deadline_missed") == ids
+    assert {data["action"] for name, _, data in emitted if name == "deadline_missed"} == {on_miss}
     assert ran == ([0, 1, 2] if on_miss == "run" else [])
     if on_miss == "dead":
         assert {(job.reason, job.attempts, job.started_at) for job in app.jobs()} == {("DEADLINE_MISSED", 0, None)}

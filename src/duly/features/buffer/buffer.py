@@ -1,6 +1,7 @@
 """`Buffer`, the object that users add items to."""
 
 import atexit
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -114,6 +115,10 @@ class Buffer(ForkAware, Generic[Data]):
                 self._wake()
             elif held == flusher.settings.size or flusher.thread is None:
                 self._wake()
+        if log.isEnabledFor(logging.DEBUG):
+            if evicted:
+                log.debug("buffer evicted item %s", evicted.id)
+            log.debug("buffer added item %s, and holds %d", id, held + len(contents.sending))
         if evicted:
             if monotonic() >= self._warn_at:
                 self._warn_of_evictions()

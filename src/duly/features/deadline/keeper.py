@@ -35,7 +35,8 @@ def run_turn(core: Core, turn: Turn) -> Procedure[None]:
         id, started_late, details = message.body.partition(STARTED_LATE)
         if started_late:
             task, queue, at = details.decode().split("\n")
-            turn.emit("job.deadline_missed", id=id.decode(), task=task, queue=queue, deadline=to_datetime(int(at)))
+            about = {"id": id.decode(), "task": task, "queue": queue}
+            turn.emit("job.deadline_missed", **about, deadline=to_datetime(int(at)), action="run")
         else:
             ids[id.decode()] = None
     jobs = [
@@ -100,13 +101,15 @@ def _check_job(core: Core, turn: Turn, job: Row, notes: Notes, priorities: dict[
     misses = overdue and not deadline.get("missed")
     rank = job.rank
     if boosts:
-        left = max(deadline["at"] - turn.now, 0) / SECOND
-        turn.emit_for_job("job.boosted", job, old_priority=priority, new_priority=wanted, time_left=left)
+        seconds, fraction = max(deadline["at"] - turn.now, 0) / SECOND, fraction_left(deadline, turn.now)
+        turn.emit_for_job(
+            "job.boosted", job, old_priority=priority, new_priority=wanted, time_left=seconds, fraction_left=fraction
+        )
         priority, deadline["boosted"] = wanted, turn.now
         rank = set_rank(job, notes, rank_of(priority, instant, lifo))
     if misses:
         deadline["missed"] = True
-        turn.emit_for_job("job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
+        turn.emit_for_job("job.deadline_missed", job, deadline=to_datetime(deadline["at"]), action="run")
     if boosts or misses:
         turn.add(replace(rewrite_notes(job, notes), rank=rank))
     if not overdue:
@@ -135,5 +138,5 @@ def _end(core: Core, turn: Turn, job: Row, notes: Notes) -> None:
     if not notes.reason:  # a hook has kept it from dying, as for a batch whose other members go on
         return
     if not was_reported:
-        turn.emit_for_job("job.deadline_missed", job, deadline=to_datetime(deadline["at"]))
+        turn.emit_for_job("job.deadline_missed", job, deadline=to_datetime(deadline["at"]), action="dead")
     turn.emit_death(job, notes)

@@ -7,6 +7,7 @@ from typing import Any
 
 from duly.client.core import Core
 from duly.client.enqueue.pipeline import commit_jobs
+from duly.client.error_text import describe
 from duly.client.extend.events import log
 from duly.client.extend.plan import PendingJob
 from duly.client.jobs.handle import Handle
@@ -18,6 +19,7 @@ from duly.features.offline.settings import Offline
 from duly.features.offline.spool import Spool
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.model.ids import created_at
+from duly.model.notes import Error
 from duly.runtime.procedures import Procedure, off_loop
 from duly.runtime.threads import ForkAware
 
@@ -42,6 +44,10 @@ class OfflineEnqueuer(ForkAware):
     def _reset(self) -> None:
         self._opening = threading.Lock()
 
+    @property
+    def outage(self) -> Error | None:
+        return self._open[1].outage if self._open else None
+
     def commit(self, jobs: list[PendingJob]) -> Procedure[bool]:
         is_stored = yield from self._store_or_spool(jobs)
         self.is_spooling = not is_stored
@@ -54,22 +60,22 @@ class OfflineEnqueuer(ForkAware):
             return True
         spool, pusher = self._open or (yield from off_loop(self._opened))
         try:
-            if spool.head and self._offline.auto_sync and not pusher.store_is_down:
+            if spool.head and self._offline.auto_sync and not pusher.outage:
                 yield from off_loop(pusher.try_to_push)  # now, since a short-lived process may not push later
             pusher.start()
             if not spool.head:
-                pusher.store_is_down = False
+                pusher.outage = None
                 yield from commit_jobs(self._core, jobs)
                 return True
         except StoreUnavailable as error:
-            if not pusher.store_is_down:
+            if not pusher.outage:
                 log.warning("new jobs will wait in %s: %s", spool.path, error)
-            pusher.store_is_down = True
+            pusher.outage = describe(error)
         # Some may be stored already. Their ids keep them from being stored twice.
         planned_jobs = [pack(each.plan, created_at(each.job.id)) for each in jobs if each.plan and each.created]
         pusher.start()
         yield from off_loop(lambda: spool.add(planned_jobs, self._offline.capacity))
-        if not pusher.store_is_down:  # these only wait behind earlier jobs, which may have just been pushed
+        if not pusher.outage:  # these only wait behind earlier jobs, which may have just been pushed
             pusher.hurry()
         return False
 

@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import Final
 
 from duly.client.core import Core
-from duly.client.error_text import locate
+from duly.client.error_text import describe, locate
 from duly.client.extend.events import log
 from duly.features.offline.delivery import Delivery
 from duly.features.offline.receipts import discard_receipts
 from duly.features.offline.settings import Offline
 from duly.features.offline.spool import Spool
 from duly.model.errors import DulyError, StoreError, StoreUnavailable
+from duly.model.notes import Error
 from duly.runtime.procedures import together
 from duly.runtime.threads import ForkAware, Wakeup, start_thread
 from duly.store.batching.request_batcher import RETRY_TIMEOUT
@@ -27,8 +28,8 @@ class Pusher(ForkAware):
         self._core = core
         self._offline = offline
         self._spool = spool
-        self.store_is_down = False
-        """Whether the store was unavailable when this process last tried it."""
+        self.outage: Error | None = None
+        """The store's error, if it was unavailable when this process last tried it."""
         self.watch_forks()
 
     def _reset(self) -> None:
@@ -110,7 +111,7 @@ class Pusher(ForkAware):
             while spool.head:
                 entries = spool.page()
                 outcomes = client.run(together(delivery.deliver(each.planned_job, each.cancelled) for each in entries))
-                self.store_is_down = False
+                self.outage = None
                 gone = spool.remove(entries)
                 pushed += len(gone)
                 if gone:
@@ -120,7 +121,7 @@ class Pusher(ForkAware):
                     if outcome.state != "not stored":
                         entry.planned_job.announce(self._core)
         except StoreError as error:
-            self.store_is_down = isinstance(error, StoreUnavailable)
+            self.outage = describe(error) if isinstance(error, StoreUnavailable) else None
             raise
         finally:
             if pushed:
