@@ -91,3 +91,40 @@ def test_what_cannot_be_stored_or_would_have_no_effect_is_refused(app, jobs):
     for call in (lambda: order.using(retry=1), lambda: app.send("order", retry=1)):
         with pytest.raises(duly.InvalidOption, match="is a workflow"):
             call()
+
+
+def test_schedules_steps_and_undos_keep_them(app, jobs):
+    flaky = Flaky(app, jobs, retry=0)
+
+    @app.task
+    def book(): ...
+
+    @app.workflow
+    async def order(flow):
+        await flow.run(book.bind(), undo=flaky.task.using(retry=duly.Retry(2, on=Refused)).bind())
+        await flow.run(flaky.task.using(retry=1).bind())
+
+    app.schedules.add("often", flaky.task.using(retry=duly.Retry(3)).bind(), every=600)
+    order.enqueue()
+    jobs.advance(1000)
+    assert sorted(job.attempts for job in app.jobs(task="flaky")) == [2, 3, 4]
+
+
+@pytest.mark.parametrize(("retry", "expected"), [(None, [False, False, True]), (0, [True]), (1, [False, True])])
+def test_a_handler_knows_its_last_attempt(app, jobs, retry, expected):
+    seen = []
+
+    @app.task(retry=2)
+    def fail():
+        job = duly.current()
+        if job.state is None:
+            job.save("snoozed")
+            raise duly.Snooze
+        seen.append(job.last_attempt)
+        raise OSError
+
+    handle = fail.using(retry=retry).enqueue()
+    jobs.advance(1000)
+    app.retry(handle.id)
+    jobs.advance(1000)
+    assert seen == 2 * expected

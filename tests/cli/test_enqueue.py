@@ -82,6 +82,14 @@ def test_a_file_that_was_cut_short_is_refused(cli, shop, cut):
     assert counts(shop.app) == {}
 
 
+def test_a_job_can_have_its_own_retries(cli, shop):
+    ids = cli("enqueue", "send", "to=ada", "--retry", 1).stdout.split()
+    ids += cli("enqueue", "-", input='{"task": "send", "arguments": {"to": "bob"}, "retry": 2.0}').stdout.split()
+    shop.app.work(burst=True)
+    assert [shop.app.get(id).error.type for id in ids] == ["ValueError"] * 2
+    assert counts(shop.app).get("dead", 0) == 0  # as they would be, with the task's retry=0
+
+
 def test_a_job_in_a_file_may_name_its_task_and_options(cli, shop):
     jobs = [
         {"task": "add", "arguments": {"a": 1}, "at": "2099-01-31T09:00+01:00", "label": "own"},

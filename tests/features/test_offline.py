@@ -100,6 +100,7 @@ def test_jobs_wait_out_an_outage_and_arrive_once_in_order(store, make_app):
     assert ran == list(range(1202))
     assert handles[0].result() == 1
     assert [event.data["id"] for event in events[:-1]] == [handle.id for handle in handles]
+    assert {event.data["error"].type for event in events[:-1]} == {"StoreUnavailable"}
     assert (events[-1].name, events[-1].data) == ("offline.synced", {"count": 1200, "remaining": 0})
     assert app.core.client.run(read(RecordsByPrefix("offline:", 1))) == []
 

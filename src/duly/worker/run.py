@@ -21,6 +21,7 @@ from duly.model.errors import InvalidValue
 from duly.model.notes import Progress, decode_notes
 from duly.model.writes import Change, Move, Refusal
 from duly.runtime.procedures import Answer, Procedure
+from duly.worker.completion.failures import is_last_attempt
 from duly.worker.run_state import RunState
 
 if TYPE_CHECKING:
@@ -80,6 +81,10 @@ class Run(RunState, kw_only=True):
     @property
     def queue(self) -> str:
         return self.row.queue
+
+    @property
+    def last_attempt(self) -> bool:
+        return is_last_attempt(self)
 
     @property
     def label(self) -> str | None:

@@ -54,10 +54,11 @@ def store_jobs(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]
         is_spooled = not (yield from core.ports.offline.commit(accepted))
     elif accepted:
         yield from commit_jobs(core, accepted)
-    if planned or core.events.observed:
-        yield from _announce(core, accepted, "offline.buffered" if is_spooled else "job.enqueued")
-    if is_spooled:
+    if is_spooled and core.ports.offline:
+        yield from _announce(core, accepted, "offline.buffered", error=core.ports.offline.outage)
         return [_spooled_handle(core, each) for each in jobs]
+    if planned or core.events.observed:
+        yield from _announce(core, accepted, "job.enqueued")
     return [Handle(each.id, core, each.call.definition, each.created, each.vetoed) for each in jobs]
 
 
@@ -136,12 +137,12 @@ def _fall_back(core: Core, pending: PendingJob, refusal: Refusal) -> Procedure[N
     pending.id, pending.created = id, id == pending.id
 
 
-def _announce(core: Core, jobs: list[PendingJob], event: str) -> Procedure[None]:
+def _announce(core: Core, jobs: list[PendingJob], event: str, **data: Any) -> Procedure[None]:
     for each in jobs:
         if each.plan and each.plan.afterwards and each.created:
             yield from run_after_hooks(core, each.plan)
         if core.events.observed and each.created:
-            yield from core.events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue)
+            yield from core.events.announce(event, id=each.id, task=each.job.task, queue=each.job.queue, **data)
 
 
 def run_after_hooks(core: Core, plan: EnqueuePlan) -> Procedure[None]:

@@ -14,7 +14,7 @@ from duly.client.extend.plan import EnqueuePlan, PendingJob
 from duly.client.retry import LimitLike
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
-from duly.model.notes import Notes, Trace
+from duly.model.notes import Error, Notes, Trace
 from duly.model.rows import Row, State
 from duly.model.writes import Change, Insert, Post, Write
 from duly.runtime.procedures import Procedure
@@ -56,6 +56,10 @@ class OfflinePort(Protocol):
     @property
     def is_spooling(self) -> bool:
         """Whether the last jobs went to the local file. If so, the store is not worth asking."""
+
+    @property
+    def outage(self) -> Error | None:
+        """The store's error, if it was unavailable when this process last tried it."""
 
     def commit(self, jobs: list[PendingJob]) -> Procedure[bool]:
         """Return True if the jobs are in the store, and False if they are in the local file."""

@@ -28,6 +28,10 @@ class CurrentJob(Protocol):
         """The number of this attempt, from 1. A snooze, a crash or a shutdown does not raise it."""
 
     @property
+    def last_attempt(self) -> bool:
+        """Whether the job has no retry left, so that it is dead if this attempt fails."""
+
+    @property
     def label(self) -> str | None: ...
 
     @property

@@ -18,7 +18,7 @@ from duly.model.clock import SECOND, to_datetime, to_instant
 Missed: TypeAlias = Literal["latest", "skip", "all"]
 
 _SHORTEST_INTERVAL: Final = 0.01
-_JOB_FIELDS: Final = ("queue", "priority", "timeout", "due", "label", "tenant")
+_JOB_FIELDS: Final = ("queue", "priority", "timeout", "retry", "due", "label", "tenant")
 _parsed: Final = lru_cache(4096)(Cron)
 
 

@@ -87,6 +87,7 @@ class AttemptStarter:
             arguments=codec.plain_json(body),
             queue=job.queue,
             attempt=notes.attempts + 1,
+            last_attempt=failures.is_last_attempt(run_of(self._core, job, notes, notes.started)),
             crashes=notes.crashes,
             timeout=timeout if timeout > 0 else None,
             state=codec.plain_json(notes.state),

@@ -49,6 +49,7 @@ class ClaimedJob(Struct, frozen=True):
     arguments: Raw
     queue: str
     attempt: int
+    last_attempt: bool
     crashes: int
     timeout: float | None
     state: Raw

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, TypeAlias
 
 from msgspec import Raw, Struct, field, json
 
-from duly.model.notes import NOTHING, Error, Notes, Reason
+from duly.model.notes import NOTHING, Error, Notes, Reason, StoredRetry
 from duly.model.reads import RecordsByKey
 from duly.model.rows import Record
 from duly.runtime.procedures import Procedure, read
@@ -22,6 +22,7 @@ class Undo(Struct, omit_defaults=True, gc=False):
     queue: str
     priority: int = 0
     timeout: float | None = None
+    retry: StoredRetry | None = None
     due: int = 0
     label: str = ""
     tenant: str = ""

@@ -27,7 +27,7 @@ _MOST_STEPS: Final = 1000
 _MOST_BYTES: Final = 8 * 2**20
 _FIRST_PAGE: Final = 8  # the history is read in pages that grow, since most turns need little of it
 _LAST_PAGE: Final = 1024
-_OPTIONS_OF_AN_UNDO: Final = ("version", "queue", "priority", "timeout", "due", "label", "tenant", "meta")
+_OPTIONS_OF_AN_UNDO: Final = ("version", "queue", "priority", "timeout", "retry", "due", "label", "tenant", "meta")
 
 
 class _OutOfTime(Exception):

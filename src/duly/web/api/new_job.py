@@ -46,6 +46,7 @@ class NewJob(Strict, frozen=True):
     queue: Name | None = None
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
     timeout: Seconds | None = None
+    retry: Annotated[int, Meta(ge=0, description="Retries after the first attempt.")] | None = None
     delay: Seconds | None = None
     at: Instant | None = None
     deadline: Instant | Seconds | None = None

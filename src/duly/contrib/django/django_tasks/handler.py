@@ -58,7 +58,7 @@ class _Attempt:
 
     def fail(self, error: BaseException) -> bool:
         """Records a final failure in the result, and returns True. Returns False if the job will run again."""
-        from duly.worker.completion.failures import is_abort, timeout_error, unwrapped
+        from duly.worker.completion.failures import is_abort, is_retried, timeout_error, unwrapped
 
         run, error = self._run, unwrapped(error)
         if run.stop == "timeout":
@@ -67,7 +67,7 @@ class _Attempt:
             return False
         if run.stop == "cancel":
             self.result.errors.append(results.CANCELLED)
-        elif is_abort(error) or not run.definition.retry.allows(run.attempt - run.notes.attempts_before_retry, error):
+        elif is_abort(error) or not is_retried(run, error):
             text = describe(error)
             self.result.errors.append(TaskError(exception_class_path=text.path, traceback=text.traceback))
         else:
