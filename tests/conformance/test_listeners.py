@@ -67,6 +67,18 @@ def test_every_listener_gets_each_notification_each_time(sender, listen):
             collector.notifications.clear()
 
 
+def test_an_announcement_reaches_every_listener_for_results_and_no_worker(sender, listen):
+    collectors, work = [listen("results"), listen("results")], listen("work")
+    for changes in ([insert(1)], [Put("page", b"")], []):
+        sender.exchange(*changes, announce=["one", "two"])
+        for collector in collectors:
+            collector.wait_for("one", "two")
+            collector.notifications.clear()
+    sender.apply(wake=["mail"])
+    work.wait_for("mail")
+    assert work.notifications <= {"mail", ANYTHING}
+
+
 def test_notifications_that_come_between_two_waits_are_not_lost(store, sender):
     with closing(store.listener("work")) as listener:
         listener.wait()

@@ -28,7 +28,7 @@ class Request(Struct, gc=False):
     full, whatever its size. The reads see the store at one instant, unless they alone exceed the budget of an exchange:
     then they are made in order, over several.
 
-    `wake`, `prune` and `durable` are as for an `Exchange`.
+    `wake`, `prune`, `durable` and `announce` are as for an `Exchange`. A caller's transaction ignores `announce`.
     """
 
     changes: Sequence[Change] = ()
@@ -36,6 +36,7 @@ class Request(Struct, gc=False):
     wake: Sequence[str] = ()
     prune: int = 0
     durable: bool = False
+    announce: Sequence[str] = ()
 
 
 class Answer(Struct, gc=False):
@@ -183,6 +184,7 @@ def together(procedures: Iterable[Procedure[T]]) -> Procedure[list[T]]:
             [change for request in requests for change in request.changes],
             [what for request in requests for what in request.reads],
             [notification for request in requests for notification in request.wake],
+            announce=[notification for request in requests for notification in request.announce],
         )
         running, changes, reads = [], 0, 0
         for index, procedure, request in asking:

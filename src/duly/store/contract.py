@@ -108,6 +108,7 @@ class Exchange(Struct, gc=False):
       cost does not depend on how many queues have no such job. A store that has to load jobs in order to prune or
       promote them may stop short if they are very large.
     - `wake` has notifications to send on the "work" channel after the commit.
+    - `announce` has notifications to send on the "results" channel after the commit.
     - `now`, if set, replaces the store's clock.
     - `durable` makes the store raise `NotDurable` if a crash of its server would lose the exchange.
     """
@@ -123,13 +124,14 @@ class Exchange(Struct, gc=False):
     now: int | None = None
     durable: bool = False
     budget: int = FULL_BUDGET
+    announce: Sequence[str] = ()
 
     def single_insert(self, largest_body: float = inf) -> tuple[Insert, Put | None] | None:
         """Return the writes of an exchange that only stores one new job and at most one new record, or else None.
 
         That is the exchange of a single enqueue, for which a store may have a quicker route.
         """
-        if len(self.changes) != 1 or self.claim or self.prune or self.reads:
+        if len(self.changes) != 1 or self.claim or self.prune or self.reads or self.announce:
             return None
         job, put = self.changes[0], None
         if type(job) is tuple:

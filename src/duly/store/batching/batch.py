@@ -57,6 +57,7 @@ class Batch(Struct, gc=False):
     notifications: set[str] = set()
     prune: int = 0
     durable: bool = False
+    announce: list[str] = []
     _keys: set[str] = set()  # the jobs and records that its writes name
     _room: int = _CAPACITY
     _last_notified: str = ""  # a queue, which the next job probably shares
@@ -89,9 +90,10 @@ class Batch(Struct, gc=False):
             self.changes += unsent
             has_room_to_read = request.reads and len(self.reads) < max_reads
             self._parts.append((pending, taken, self._add_reads_of(pending) if has_room_to_read else ()))
-            if (request.wake or request.prune) and not pending.partial:
+            if (request.wake or request.prune or request.announce) and not pending.partial:
                 self.notifications.update(request.wake)
                 self.prune += request.prune
+                self.announce += request.announce
         if self._merged_reads:
             for options, (index, rows) in self._merged_reads.items():
                 self.reads[index] = JobsById(list(rows), *options)

@@ -91,7 +91,7 @@ class Sender(ForkAware):
         self.stamp += 2
         reads = contents.reads and contents.reads[:READS_PER_EXCHANGE]
         exchange = Exchange(self._id, 0, self.stamp, contents.changes, reads, contents.wake, claim, contents.prune)
-        exchange.durable = contents.durable
+        exchange.durable, exchange.announce = contents.durable, contents.announce
         reply = self._deliver(exchange, should_retry)
         if reads and type(contents) is Request and (reply.cut is not None or len(reads) < len(contents.reads)):
             partial = PartialReads(contents.reads)
@@ -159,7 +159,7 @@ class Sender(ForkAware):
         first, empty = 0, exchange.claim and Claim(exchange.claim.worker_id)
         for part in split_changes(exchange.changes, self._budget.size):
             reply = self._deliver(
-                replace(exchange, changes=part, reads=(), wake=(), claim=empty, prune=0), should_retry
+                replace(exchange, changes=part, reads=(), wake=(), claim=empty, prune=0, announce=()), should_retry
             )
             refusals |= {first + index: refusal for index, refusal in reply.refusals.items()}
             first, promoted = first + len(part), [*promoted, *reply.promoted]

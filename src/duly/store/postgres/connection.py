@@ -50,7 +50,7 @@ class PostgresConnection(Connection):
                         return Reply(now)
                 values = pack_own(exchange, lock_timeout, self._cursors.current())
                 answer = unpack(wire.run(statements["exchange"], values, self._begin, then), exchange)
-                self._notifier.add(wake, answer.ended)
+                self._notifier.add(wake, [*answer.ended, *exchange.announce])
             except BaseException:
                 self._disconnect()
                 raise

@@ -56,6 +56,8 @@ class SqliteConnection(Connection):
                 reply = Reply(exchange.now or system_clock())
             if exchange.wake and (listeners := self._lock.listeners()):
                 self._notifier.notify_workers(listeners, exchange.wake, self._sql)
+            if exchange.announce:
+                self._notifier.notify_results(self._lock.listeners(), exchange.announce)
             if exchange.reads:
                 self._sql.execute("BEGIN")
                 reply.reads, reply.cut = answer_reads(self._sql, exchange.reads, reply.now, exchange.budget)

@@ -115,6 +115,7 @@ def encode_exchange(exchange: Exchange) -> tuple[tuple[bytes, ...], bool]:
             exchange.claim and _claim(exchange.claim),
             list(map(_read, exchange.reads)) if exchange.reads else None,
             exchange.budget,
+            "\n".join(exchange.announce) if exchange.announce else None,
         )
     )
     # Without the array's first byte, Lua gets the fields as plain values and need not build a table.

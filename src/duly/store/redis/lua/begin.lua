@@ -29,7 +29,8 @@ local ABSENT = '\0\0\0\0\0\0\0\0'
 local call, sub, min, unpack = redis.call, string.sub, math.min, unpack
 local encode, decode = struct.pack, struct.unpack
 
-local sender, sequence, now, prune, wake, job_ids, record_keys, shapes, claim, reads, budget = cmsgpack.unpack(ARGV[1])
+local sender, sequence, now, prune, wake, job_ids, record_keys, shapes, claim, reads, budget, announce =
+  cmsgpack.unpack(ARGV[1])
 local stamp, claim_stamp = decode('c8c8', ARGV[2])
 local job_writes, record_writes, message_writes = ARGV[2], ARGV[3], ARGV[4]
 local FIRST_DATUM = 5 -- from here on, the jobs' notes and bodies

@@ -28,6 +28,9 @@ if fresh then
     end
   end
 
+  if announce then
+    redis.pcall('SPUBLISH', '$ns:$db:results', announce)
+  end
   if wake then
     redis.pcall('SPUBLISH', '$ns:$db:work', wake)
     if string.find('\n' .. wake, '\n!', 1, true) then
