@@ -60,7 +60,6 @@ class Batch(Struct, gc=False):
     announce: list[str] = []
     _keys: set[str] = set()  # the jobs and records that its writes name
     _room: int = _CAPACITY
-    _last_notified: str = ""  # a queue, which the next job probably shares
     # For each set of options of `JobsById`: the index of the one read that serves them all, and its rows by id.
     _merged_reads: dict[tuple[bool, bool, bool], tuple[int, dict[str, Row | None]]] = {}
     # For each request: how many of its changes are in the batch, and the index in `reads` of each of its reads.
@@ -94,6 +93,7 @@ class Batch(Struct, gc=False):
                 self.notifications.update(request.wake)
                 self.prune += request.prune
                 self.announce += request.announce
+        self.notifications |= notifications_for(self.changes)
         if self._merged_reads:
             for options, (index, rows) in self._merged_reads.items():
                 self.reads[index] = JobsById(list(rows), *options)
@@ -109,7 +109,7 @@ class Batch(Struct, gc=False):
         return [*self.notifications, BURST_NOTIFICATION] if is_burst else [*self.notifications]
 
     def reserve(self, changes: Sequence[Change]) -> int:
-        """Reserve room for changes, note whom they must wake, and return how many fit.
+        """Reserve room for changes, and return how many fit.
 
         It stops when the batch is full, or at a change that names a job or a record which the batch already has.
         """
@@ -122,16 +122,10 @@ class Batch(Struct, gc=False):
                 kind = type(write)
                 room -= _WRITE_COST
                 if kind is Move or kind is Insert:
-                    job = write.job if kind is Move else write
-                    key = job.id
+                    key = write.job.id if kind is Move else write.id
                     room -= len(write.notes) + len(write.body or b"")
-                    if (write.state == "ready" or not write.place) and job.queue is not self._last_notified:
-                        self._last_notified = job.queue
-                        self.notifications.add(JOBS_NOTIFICATION + job.queue)
                 elif kind is Post:
                     room -= len(write.body)
-                    if write.wakes:
-                        self.notifications.add(KEEPER_NOTIFICATION + write.kind)
                     continue
                 elif kind is Ack:
                     continue
@@ -233,12 +227,21 @@ class Batch(Struct, gc=False):
         return answered, blocked
 
 
-def add_notifications(request: Request) -> None:
-    """Give a request all the notifications that its change calls for, so that it can be sent unbatched."""
-    batch = Batch()
-    batch.notifications.update(request.wake)
-    batch.reserve(request.changes)
-    request.wake = [*batch.notifications]
+def notifications_for(changes: Sequence[Change]) -> set[str]:
+    """Return the notifications that wake workers for the ready or scheduled jobs and the messages in these changes."""
+    notifications, last_queue = set(), ""
+    write: Any
+    for change in changes:
+        for write in change if type(change) is tuple else (change,):
+            kind = type(write)
+            if kind is Move or kind is Insert:
+                if write.state == "ready" or not write.place:
+                    queue = write.job.queue if kind is Move else write.queue
+                    if queue is not last_queue:  # neighbours mostly share one
+                        notifications.add(JOBS_NOTIFICATION + (last_queue := queue))
+            elif kind is Post and write.wakes:
+                notifications.add(KEEPER_NOTIFICATION + write.kind)
+    return notifications
 
 
 def _record_refusals(pending: PendingRequest, taken: int, refusals: dict[int, Refusal], first: int) -> None:

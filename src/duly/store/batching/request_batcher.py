@@ -13,7 +13,7 @@ from duly.model.errors import StoreError, StoreFull, StoreUnavailable
 from duly.runtime.gevent_support import is_patched_except_threads, on_patch
 from duly.runtime.procedures import Answer, Request
 from duly.runtime.threads import ForkAware, Wakeup, start_thread
-from duly.store.batching.batch import MAX_REQUESTS, PendingRequest, add_notifications
+from duly.store.batching.batch import MAX_REQUESTS, PendingRequest, notifications_for
 from duly.store.batching.sender import Sender
 from duly.store.contract import Store
 from duly.store.durability import NotDurable, inserts_jobs
@@ -93,7 +93,7 @@ class RequestBatcher(ForkAware):
             try:  # this covers `acquire` too, because Ctrl-C or a timeout can strike just after it
                 if self._sending.acquire(False):
                     self._sent_at = began
-                    add_notifications(request)
+                    request.wake = [*request.wake, *notifications_for(request.changes)]
                     reply = sender.exchange(request, self._should_retry)
                     if not (reply.refusals and reply.refusals[0].busy):
                         return Answer(reply.now, sender.stamp, reply.refusals, reply.reads, reply.pruned)
