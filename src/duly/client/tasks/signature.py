@@ -47,6 +47,7 @@ class Signature:
         if self.replays_calls:
             guess = partial(parameters.name_by_guess, fits=self._fits)
             self.name_arguments = guess if self._is_opaque else parameters.name_as_called
+        self._required = frozenset(() if self._is_opaque else parameters.required)  # a decorator may supply any
         self._is_called_by_name = not (self.replays_calls or parameters.by_position_only)
 
         codec_of = partial(_codec_of, function, task, lenient=wrapping in (Wrapping.NAMED, Wrapping.OPAQUE))
@@ -81,7 +82,7 @@ class Signature:
         for name, value in arguments.items():
             if type(value) in self._unchecked_types.get(name, ()):
                 continue
-            if value_codec := self.codec_for(name):
+            if value_codec := self._codecs.get(name, self._kwargs_codec):
                 data[name], hint = value_codec.write(value, exact)
             elif self._is_opaque and exact:  # it may be for the decorator
                 data[name], hint = ValueCodec(name).write(value)
@@ -91,8 +92,8 @@ class Signature:
                 raise InvalidValue(f"it has no parameter {name!r}. {summary}; options for a job go in .using(...).")
             if hint is not NO_HINT:
                 hints[name] = hint
-        if missing := self._missing(data):
-            raise InvalidValue(f"missing `{missing}`. {self._parameters.summary}.")
+        if not data.keys() >= self._required:
+            raise InvalidValue(f"missing `{self._first_missing(data)}`. {self._parameters.summary}.")
         hint = Hint(parts=hints, positional=positional) if hints or positional else NO_HINT
         return codec.pack_checked(data, hint, limit)
 
@@ -112,8 +113,8 @@ class Signature:
                 raise unknown_field(name)
             # Any codec will do for a decorator's own argument, since its hint says to ignore the annotation.
             given[name] = (value_codec or self.result).serializer.read_part(part, own, f".{name}")
-        if missing := self._missing(given):
-            raise missing_field(missing)
+        if not given.keys() >= self._required:
+            raise missing_field(self._first_missing(given))
         defaults = self._parameters.defaults
         arguments = {name: defaults.get(name) for name in self._codecs if name in given or name in defaults} | given
         if self.replays_calls:
@@ -128,12 +129,8 @@ class Signature:
         args, kwargs = self.split(arguments)
         return self._function(*args, **kwargs)
 
-    def _missing(self, arguments: Mapping[str, Any]) -> str | None:
-        """Return the first required argument that is absent, unless a decorator could supply it."""
-        for name in () if self._is_opaque else self._parameters.required:
-            if name not in arguments:
-                return name
-        return None
+    def _first_missing(self, arguments: Mapping[str, Any]) -> str:
+        return next(name for name in self._parameters.required if name not in arguments)
 
     def _fits(self, name: str, value: Any) -> bool | None:
         """Whether a value fits a parameter's annotation. None if there is no annotation."""

@@ -8,6 +8,7 @@ from msgspec.json import decode
 
 from duly.model.clock import system_clock
 from duly.model.reads import JobsById
+from duly.model.writes import Insert, Put
 from duly.store.contract import Connection, Exchange, Reply
 from duly.store.sqlite import checkpoints, schema
 from duly.store.sqlite.exchange.claims import claim_work, prune
@@ -50,8 +51,10 @@ class SqliteConnection(Connection):
             sequence, reply = self._receipts.get(exchange.sender) or self._stored_receipt(exchange)
             if exchange.sequence <= sequence:
                 reply = self._reply_to_resend(exchange, reply)
+            elif writes := exchange.single_insert(LARGEST_INLINE_BODY):
+                reply = self._try_single_insert(exchange, *writes) or self._write(exchange)
             elif is_write(exchange):
-                reply = self._try_single_insert(exchange) or self._write(exchange)
+                reply = self._write(exchange)
             else:
                 reply = Reply(exchange.now or system_clock())
             if exchange.wake and (listeners := self._lock.listeners()):
@@ -69,11 +72,8 @@ class SqliteConnection(Connection):
                 raise translated(error, self._database) from None
             raise
 
-    def _try_single_insert(self, exchange: Exchange) -> Reply | None:
+    def _try_single_insert(self, exchange: Exchange, job: Insert, put: Put | None) -> Reply | None:
         """Store one new job by the quick route. Return None, with nothing written, if the exchange needs `_write`."""
-        if (writes := exchange.single_insert(LARGEST_INLINE_BODY)) is None:
-            return None
-        job, put = writes
         self._lock_for_writing()
         now = exchange.now or system_clock()
         if put:
