@@ -139,8 +139,17 @@ class Engine:
             return False
         if not is_worth_claiming and self._mode.reads_without_claims and self.session.only_reads:
             claim = None  # a keeper's turn makes several reads in a row, and a claim would turn each into a write
+        due_at = inf
+        if claim and self._mode.timers and monotonic() < self._due_at and self._is_idle:
+            # Only news of a job has woken this worker, and the job need not wait for a look at every kind of keeper.
+            claim.kinds, claim.keepers, due_at = (), 0, self._due_at
         self._exchange(claim, is_prompted)
+        self._due_at = min(self._due_at, due_at)
         return True
+
+    @property
+    def _is_idle(self) -> bool:
+        return not (self.claimed_jobs.runs or self.session.has_work)
 
     def wait(self, until: float = inf) -> None:
         """Sleep until there is reason for a step or a heartbeat, and at most until `until`, by `monotonic`."""
