@@ -21,7 +21,7 @@ select $ns.insert_within(
 
 -- name: announce
 -- NOTIFY waits for its lock as it commits, when a function's own settings have ended.
-select $ns.announce($1::text, $2::text), pg_catalog.set_config('lock_timeout', '2s', true)
+select $ns.announce_anywhere($1::text, $2::text), pg_catalog.set_config('lock_timeout', '2s', true)
 
 -- name: tune_session
 -- Each routine NAME_anywhere is installed again as NAME, without these settings, for a session that has made them.

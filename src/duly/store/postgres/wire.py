@@ -23,7 +23,7 @@ _TEXT: Final = 0
 _BINARY: Final = 1
 _FAILED: Final = pq.ExecStatus.FATAL_ERROR
 _SYNCED: Final = pq.ExecStatus.PIPELINE_SYNC
-_QUEUE_IS_FULL: Final = b"DU002"  # from the routine `announce`
+_QUEUE_IS_FULL: Final = b"DU002"  # from the routine `announce_anywhere`
 _WARN_EVERY: Final = 600.0
 
 Value: TypeAlias = int | str | bytes | None

@@ -1,27 +1,41 @@
 -- Each argument has the payloads for one channel, with carriage returns between them.
 -- A NOTIFY that finds the server's queue full fails the whole commit. Notifications only save time, so none is sent then.
-create or replace function $ns.announce(work text, results text) returns boolean language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off as $$
+create or replace function $ns.announce_anywhere(work text, results text) returns boolean language plpgsql
+set enable_seqscan = off
+set enable_bitmapscan = off
+as $$
 declare
     channels text[];
     waiter text;
     next_group text := 'waiter:';
+    channel text;
+    payload text;
+    done boolean;
 begin
     if pg_notification_queue_usage() > 0.9 then
         raise notice 'the notification queue is full' using errcode = 'DU002';
         return true;
     end if;
-    while work !~ '(^|[\n\r])!' loop  -- the first waiter of each group; ';' sorts just after ':'
-        select key into waiter from $ns.records where key > next_group and key < 'waiter;' order by key limit 1;
-        exit when not found;
-        channels := channels || ('duly waiter ' || split_part(waiter, ':', 4));
-        next_group := 'waiter:' || split_part(waiter, ':', 2) || ';';
-    end loop;
-    -- With no waiter, all are notified too: one may come before a caller's transaction commits.
-    perform pg_notify(channel, payload)
-    from string_to_table(work, E'\r') payload, unnest(coalesce(channels, '{$ns.all}') || '$ns.work'::text) channel
-    union all
-    select pg_notify('$ns.results', payload) from string_to_table(results, E'\r') payload;
+    if work is not null then
+        -- Unless it is for all, it goes to the first waiter of each group. ';' sorts just after ':'.
+        while strpos(E'\n' || translate(work, E'\r', E'\n'), E'\n!') = 0 loop
+            select key into waiter from $ns.records where key > next_group and key < 'waiter;' order by key limit 1;
+            exit when not found;
+            channels := channels || ('duly waiter ' || split_part(waiter, ':', 4));
+            next_group := 'waiter:' || split_part(waiter, ':', 2) || ';';
+        end loop;
+        -- With no waiter, all are notified too: one may come before a caller's transaction commits.
+        foreach channel in array coalesce(channels, '{$ns.all}') || '$ns.work'::text loop
+            foreach payload in array string_to_array(work, E'\r') loop
+                done := pg_notify(channel, payload) is null;
+            end loop;
+        end loop;
+    end if;
+    if results is not null then
+        foreach payload in array string_to_array(results, E'\r') loop
+            done := pg_notify('$ns.results', payload) is null;
+        end loop;
+    end if;
     return true;
 end $$;
 
@@ -162,7 +176,7 @@ begin
             return query select * from $ns.refusals_within(refused, case when sender_id is not null then budget end);
         end if;
         if sender_id is null then
-            done := $ns.announce(wake, array_to_string(ended, E'\r'));
+            done := $ns.announce_anywhere(wake, array_to_string(ended, E'\r'));
         elsif cardinality(ended) > 0 then
             return query select r.* from unnest(ended) e, $ns.record_reply(e, null, null, null, null, -5) r;
         end if;

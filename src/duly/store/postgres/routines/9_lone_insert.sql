@@ -68,7 +68,7 @@ begin
         insert into $ns.tallies select 1, state, queue, task, array[id]
         where not exists (select from $ns.finished f where f.id = id);
         if found then
-            return case when $ns.announce(wake, null) then now end;
+            return case when $ns.announce_anywhere(wake, null) then now end;
         end if;
         delete from $ns.jobs j where j.id = id;  -- a job with this id finished while the insert waited for it
     end if;

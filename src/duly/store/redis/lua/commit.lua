@@ -36,12 +36,15 @@ if fresh then
     if string.find('\n' .. wake, '\n!', 1, true) then
       redis.pcall('SPUBLISH', '$ns:$db:work:!', wake)
     else -- to the first waiter of each group; ';' sorts just after ':'
-      local first = call('ZRANGE', RECORD_KEYS, '[waiter:', '(waiter;', 'BYLEX', 'LIMIT', '0', '1')[1]
-      while first do
-        redis.pcall('SPUBLISH', '$ns:$db:work:' .. string.match(first, '.*:(.*)'), wake)
-        local next_group = '(' .. string.match(first, '^waiter:[^:]*') .. ';'
-        first = call('ZRANGE', RECORD_KEYS, next_group, '(waiter;', 'BYLEX', 'LIMIT', '0', '1')[1]
-      end
+      local from = '[waiter:'
+      repeat
+        local waiters = call('ZRANGE', RECORD_KEYS, from, '(waiter;', 'BYLEX', 'LIMIT', '0', '2')
+        if waiters[1] then
+          local group, name = string.match(waiters[1], '^(waiter:[^:]*):[^:]*:(.*)')
+          redis.pcall('SPUBLISH', '$ns:$db:work:' .. name, wake)
+          from = '(' .. group .. ';'
+        end
+      until not waiters[2]
     end
   end
 elseif sequence == last_sequence then

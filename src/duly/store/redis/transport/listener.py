@@ -14,7 +14,6 @@ from duly.store.redis.transport.primary import NodeList, Primary
 from duly.store.redis.transport.wire import Command, Wire
 
 _PROBE_EVERY: Final = 3.0
-_MESSAGES_PER_WAIT: Final = 1000
 
 
 class RedisListener(Listener):
@@ -74,11 +73,10 @@ class RedisListener(Listener):
                 else:
                     self._subscribe(wire, notifications)
                 self._probe_at = monotonic() + _PROBE_EVERY
-            for _ in range(_MESSAGES_PER_WAIT):
-                reply = wire.receive_within(0 if notifications else max(0, self._probe_at - monotonic()))
-                if reply is None:
-                    break
+            reply = wire.receive_within(0 if notifications else max(0, self._probe_at - monotonic()))
+            while reply is not None:
                 _collect(checked(reply, wire.node), notifications)
+                reply = wire.next_buffered()
         return list(notifications)
 
     def _subscribe(self, wire: Wire, notifications: dict[str, None]) -> None:

@@ -108,10 +108,16 @@ class Wire:
         except OSError as error:
             raise self._failure(error) from None
         except hiredis.ProtocolError:
-            kind = StoreUnavailable if self._has_answered else StoreError
-            raise kind(f"the server at {self.node} did not answer in Redis's protocol. Check the port.") from None
+            raise self._garbled() from None
         self._has_answered = True
         return reply
+
+    def next_buffered(self) -> Any:
+        """Return the next reply if it has been read from the socket already, and otherwise None."""
+        try:
+            return None if (reply := self._reader.gets()) is _PENDING else reply
+        except hiredis.ProtocolError:
+            raise self._garbled() from None
 
     def close(self) -> None:
         """Close the socket. This sends nothing, so a forked child leaves its parent's connection working."""
@@ -127,6 +133,10 @@ class Wire:
             if perf_counter() > give_up_at:
                 self._calls_until_spin = _CALLS_AFTER_FAILED_SPIN
                 return
+
+    def _garbled(self) -> StoreError:
+        kind = StoreUnavailable if self._has_answered else StoreError
+        return kind(f"the server at {self.node} did not answer in Redis's protocol. Check the port.")
 
     def _silence(self) -> StoreUnavailable:
         return StoreUnavailable(f"Redis at {self.node} did not answer for {self._timeout:g} s.")
