@@ -14,6 +14,7 @@ from duly.client.extend.events import log
 from duly.client.jobs.control import plan_cancel
 from duly.client.jobs.queries import places
 from duly.features import merging
+from duly.features.streams import chunks, cleanup
 from duly.features.unique import keys
 from duly.features.workflow.names import STALLED_LINE, WAITING_LINE
 from duly.model.clock import NEVER, SECOND
@@ -89,11 +90,8 @@ class Evictor:
             candidates = [(row, decode_notes(row.notes)) for row in rows if created_at(row.id) < spared_from]
             unneeded = [(row, notes) for row, notes in candidates if not _is_needed(notes, jobs.now, in_workflows)]
             may_help = may_help or bool(unneeded)
-            removals = [
-                self._removal(row, notes) for row, notes in unneeded if abs(jobs.now - notes.finished) > min_age
-            ]
-            if removals:
-                yield Request(removals, prune=1)  # pruning makes the store measure its memory
+            if old := [(row, notes) for row, notes in unneeded if abs(jobs.now - notes.finished) > min_age]:
+                yield from self._remove(old)
                 self._warn()
                 # A server that does not say how full it is loses a batch of each size.
                 is_enough = size == _LARGEST_BATCH if store.memory_used is None else store.memory_used <= target
@@ -104,6 +102,14 @@ class Evictor:
                 return may_help
         self._after = None
         return may_help
+
+    def _remove(self, jobs: list[tuple[Row, Notes]]) -> Procedure[None]:
+        """Remove jobs, and have the store measure its memory, which it does when it prunes."""
+        streamed = {index: row.id for index, (row, notes) in enumerate(jobs) if chunks.FEATURE in notes.features}
+        refusals = (yield Request([self._removal(row, notes) for row, notes in jobs], prune=1)).refusals
+        if streamed:  # most of what these jobs took, which must not wait for a worker
+            yield from cleanup.delete_now(id for index, id in streamed.items() if index not in refusals)
+            yield Request(prune=1)
 
     def _removal(self, row: Row, notes: Notes) -> Change:
         """Return the change that removes a job. Features' hooks add a batch's members or a workflow's history."""

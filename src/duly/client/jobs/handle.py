@@ -1,15 +1,17 @@
-"""A handle lets a caller wait for a stored job's result, or cancel the job."""
+"""A handle lets a caller wait for a stored job's result, read its stream, or cancel the job."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from time import monotonic
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
+from duly.client.extend.streams import AsyncStream, Stream, StreamReader
 from duly.client.jobs import control
 from duly.client.jobs.results import Lookup
 from duly.client.serialization import codec
@@ -32,6 +34,9 @@ from duly.runtime.procedures import Procedure
 from duly.runtime.threads import Wakeup
 
 R_co = TypeVar("R_co", covariant=True)
+
+Watch: TypeAlias = Callable[[Callable[[], object]], AbstractContextManager[Callable[[], bool]]]
+"""Has a function called when something may have happened to a job. Its context gives the test of whether it has."""
 
 
 class Handle(Struct, Generic[R_co], gc=False, eq=False):
@@ -71,6 +76,19 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
             handle = target
         return handle._unpack(lookups)
 
+    def stream(self, after: int | str = 0, *, timeout: Duration | None = None) -> Stream:
+        """Iterate over the items that the job emits, in order, until it ends.
+
+        `after` is how many items to skip, or the `cursor` of an earlier reader. After the last item, a job that is
+        dead, cancelled or gone raises as for `result`. `timeout` bounds each wait for an item: the iterator raises
+        `TimeoutError`, and can be asked again.
+        """
+        return self._reader(after, timeout)
+
+    def astream(self, after: int | str = 0, *, timeout: Duration | None = None) -> AsyncStream:
+        """`stream`, for `async for`."""
+        return self._reader(after, timeout)
+
     def cancel(self) -> bool:
         """Cancel the job. Return False if it had already finished. A running job ends once its handler stops."""
         return self._core.client.run(control.cancel(self._core, self.id))
@@ -79,53 +97,37 @@ class Handle(Struct, Generic[R_co], gc=False, eq=False):
         """`cancel`, for async code."""
         return await self._core.client.arun(control.cancel(self._core, self.id))
 
+    def _reader(self, after: int | str, timeout: Duration | None) -> StreamReader:
+        return self._core.ports.streams.reader(self, after, checks.duration_or_none("timeout", timeout))
+
+    def _until_stored(self, deadline: float | None) -> Procedure[None]:
+        """Wait until the job has reached the store. Only the handles of jobs that may wait in an outbox need to."""
+        yield from ()
+
     def _wait(self, deadline: float | None) -> list[Lookup]:
         """Wait for this very job. Return a list of the lookup that ended the wait, which is empty at a timeout."""
         if not (lookups := self._core.client.run(self._peek(deadline))):
-            wakeup = Wakeup()
-            with self._watching(lookups, self._definition, wakeup.set) as is_over:
-                while not is_over() and wakeup.wait(time_left(deadline)):
-                    pass
+            wait_for_wakeup(self.id, self._definition, partial(self._watching, lookups), deadline)
         return lookups
 
     async def _await(self, deadline: float | None) -> list[Lookup]:
-        import asyncio  # sync programs never need it, and it is slow to import
-
-        loop, found = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(found.set)
-
         if not (lookups := await self._core.client.arun(self._peek(deadline))):
-            with self._watching(lookups, None, wake) as is_over, suppress(TimeoutError):
-                async with asyncio.timeout(time_left(deadline)):
-                    while not is_over():
-                        await found.wait()
-                        found.clear()
+            await await_wakeup(self.id, partial(self._watching, lookups), deadline)
         return lookups
 
     @contextmanager
-    def _watching(
-        self, lookups: list[Lookup], blocks_for: Definition | None, wake: Callable[[], object]
-    ) -> Iterator[Callable[[], bool]]:
-        """Have the job's end appended to `lookups`. Yield a function to ask, after each `wake`, whether to go on.
-
-        A caller that is itself a job gives up its slot meanwhile, and may go on only once it has one again.
-        """
+    def _watching(self, lookups: list[Lookup], wake: Callable[[], object]) -> Iterator[Callable[[], bool]]:
+        """A `Watch` for the job's end, which it appends to `lookups`."""
 
         def waiter(lookup: Lookup) -> None:
             lookups.append(lookup)
             wake()
 
-        job, results = acting_job(), self._core.client.results
-        wait = job.begin_wait(self.id, blocks_for, wake) if job else None
+        results = self._core.client.results
         try:
             results.add(self.id, waiter)
-            yield lambda: wait.is_over(bool(lookups)) if wait else bool(lookups)
+            yield lambda: bool(lookups)
         finally:
-            if wait:
-                wait.end()
             results.discard(self.id, waiter)
 
     def _peek(self, deadline: float | None) -> Procedure[list[Lookup]]:
@@ -174,6 +176,48 @@ def handle_of(core: Core, id: str, definition: Definition | None) -> Handle[Any]
     """Return a handle for a job that was enqueued earlier, or elsewhere."""
     offline = core.ports.offline
     return cast("Handle[Any]", offline.handle(id, definition)) if offline else Handle(id, core, definition)
+
+
+def wait_for_wakeup(id: str, definition: Definition | None, watch: Watch, deadline: float | None) -> None:
+    """Block until `watch` has news of job `id`, or until the deadline. `definition` is that job's task."""
+    wakeup = Wakeup()
+    with _without_slot(id, definition, watch, wakeup.set) as is_over:
+        while not is_over() and wakeup.wait(time_left(deadline)):
+            pass
+
+
+async def await_wakeup(id: str, watch: Watch, deadline: float | None) -> None:
+    """`wait_for_wakeup`, for async code."""
+    import asyncio  # sync programs never need it, and it is slow to import
+
+    loop, found = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(found.set)
+
+    with _without_slot(id, None, watch, wake) as is_over, suppress(TimeoutError):
+        async with asyncio.timeout(time_left(deadline)):
+            while not is_over():
+                await found.wait()
+                found.clear()
+
+
+@contextmanager
+def _without_slot(
+    id: str, blocks_for: Definition | None, watch: Watch, wake: Callable[[], object]
+) -> Iterator[Callable[[], bool]]:
+    """Enter `watch`, and yield a function to ask, after each `wake`, whether to go on.
+
+    A caller that is itself a job gives up its slot meanwhile, and may go on only once it has one again.
+    """
+    wait = job.begin_wait(id, blocks_for, wake) if (job := acting_job()) else None
+    try:
+        with watch(wake) as has_news:
+            yield lambda: wait.is_over(has_news()) if wait else has_news()
+    finally:
+        if wait:
+            wait.end()
 
 
 def deadline_in(timeout: Duration | None) -> float | None:

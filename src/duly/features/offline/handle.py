@@ -24,10 +24,12 @@ class SpoolHandle(Handle[Any], kw_only=True):
     find_spool: Callable[[], Spool | None]
 
     def result(self, timeout: Duration | None = None) -> Any:
-        return super().result(self._core.client.run(self._until_pushed(deadline_in(timeout))))
+        self._core.client.run(self._until_stored(deadline := deadline_in(timeout)))
+        return super().result(time_left(deadline))
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        return await super().aresult(await self._core.client.arun(self._until_pushed(deadline_in(timeout))))
+        await self._core.client.arun(self._until_stored(deadline := deadline_in(timeout)))
+        return await super().aresult(time_left(deadline))
 
     def cancel(self) -> bool:
         cancelled = self._cancel_in_spool()
@@ -41,8 +43,8 @@ class SpoolHandle(Handle[Any], kw_only=True):
         spool = self.find_spool()
         return spool.cancel(self.id) if spool and spool.head else None
 
-    def _until_pushed(self, deadline: float | None) -> Procedure[float | None]:
-        """Wait until the job has left the spool, and return the time that is left."""
+    def _until_stored(self, deadline: float | None) -> Procedure[None]:
+        """Wait until the job has left the spool."""
         spool, number = yield from off_loop(self._locate)
         while spool and 0 < spool.head <= number:
             if time_left(deadline) == 0:
@@ -50,7 +52,6 @@ class SpoolHandle(Handle[Any], kw_only=True):
                     f"job {self.id} still waits in {spool.path} for the store. Ask again, or cancel it."
                 )
             yield from wait(lambda: time.sleep(_POLL), lambda: sys.modules["asyncio"].sleep(_POLL))
-        return time_left(deadline)
 
     def _locate(self) -> tuple[Spool | None, int]:
         spool = self.find_spool()

@@ -16,6 +16,7 @@ from duly.contrib.django.transactions import is_open
 from duly.model.errors import ResultTimeout, StoreFull, StoreUnavailable
 from duly.model.ids import is_id
 from duly.model.rows import Row
+from duly.runtime.procedures import Procedure, wait
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -71,6 +72,12 @@ class OutboxHandle(Handle[R_co], kw_only=True):
         if (table := self.left_in) and not is_open(connections[table.alias]):
             sweep(cast(ProjectCore, self._core), table, id=self.id)
             self.left_in = None
+
+    def _until_stored(self, deadline: float | None) -> Procedure[None]:
+        if self.left_in:
+            yield from wait(
+                lambda: self._wait_until_sent(deadline), lambda: sync_to_async(self._wait_until_sent)(deadline)
+            )
 
     def _wait_until_sent(self, deadline: float | None) -> float | None:
         """Tries to send the job until the deadline, and returns the time that is left."""
