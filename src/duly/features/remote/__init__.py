@@ -13,7 +13,7 @@ from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.tasks.call import Call
-from duly.features.remote import leases, once
+from duly.features.remote import emitting, leases, once
 from duly.features.remote.attempts import REMOTE_PREFIX
 from duly.features.remote.long_poll import LongPoller
 from duly.features.remote.once import Enqueued, KeyReused
@@ -23,6 +23,7 @@ from duly.features.remote.types import (
     MOST_JOBS,
     ClaimedJob,
     Done,
+    Emitted,
     Failed,
     Held,
     Progressed,
@@ -39,6 +40,7 @@ from duly.worker.maintenance.recovery import recover_ended_worker
 __all__ = [
     "ClaimedJob",
     "Done",
+    "Emitted",
     "Enqueued",
     "Failed",
     "Held",
@@ -124,6 +126,14 @@ class RemoteWork(ForkAware):
     async def aprogress(self, news: Sequence[Progressed]) -> list[Receipt]:
         """`progress`, for async code."""
         return await self._core.client.arun(self._open().recorder.progress(news))
+
+    def emit(self, batches: Sequence[Emitted]) -> list[Receipt]:
+        """Append items to the streams of attempts."""
+        return self._core.client.run(emitting.emit(self._open().recorder, batches))
+
+    async def aemit(self, batches: Sequence[Emitted]) -> list[Receipt]:
+        """`emit`, for async code."""
+        return await self._core.client.arun(emitting.emit(self._open().recorder, batches))
 
     def leave(self, worker: str) -> None:
         """End the lease of the worker with this id. Jobs that it still holds count as lost with it."""

@@ -41,7 +41,7 @@ class OutcomeRecorder:
     def progress(self, updates: Sequence[Progressed]) -> Procedure[list[Receipt]]:
         """Store progress and saved state. A state that cannot be stored raises before anything is written."""
         states = {
-            id(each): self._stored(untyped_codec("state"), each.state) for each in updates if each.state is not UNSET
+            id(each): self.stored(untyped_codec("state"), each.state) for each in updates if each.state is not UNSET
         }
         return _for_each(updates, lambda each, job, now: self._store_progress(each, job, states.get(id(each))))
 
@@ -93,7 +93,7 @@ class OutcomeRecorder:
             run.failure = failures.from_timeout(run, None)
         elif isinstance(outcome, Done):
             try:
-                run.result = self._stored(run.definition.signature.result, outcome.result)
+                run.result = self.stored(run.definition.signature.result, outcome.result)
             except DECODE_ERRORS as error:
                 run.result_error = storable(f"cannot store the result of {run.task}: {explain(error)}")
         elif isinstance(outcome, Failed):
@@ -105,7 +105,7 @@ class OutcomeRecorder:
         else:
             run.stop = "shutdown"
 
-    def _stored(self, codec: ValueCodec, value: object) -> Raw:
+    def stored(self, codec: ValueCodec, value: object) -> Raw:
         """Encode a reported value for the store."""
         limit = self.core.max_size
         received = unparsed(value if isinstance(value, Raw) else encode(value, limit))

@@ -102,6 +102,13 @@ class Progressed(Held, frozen=True):
     state: AnyValue = UNSET
 
 
+class Emitted(Held, frozen=True):
+    """Items for a job's stream. `offset` counts those that the attempt has sent before, which makes a resend safe."""
+
+    offset: Annotated[int, Meta(ge=0, le=2**48)]
+    items: list[AnyValue]
+
+
 class Receipt(Struct, frozen=True):
     """`accepted` is false if the attempt no longer held its job, so that nothing was written. `state` is the job's
     afterwards, or null if it is gone.

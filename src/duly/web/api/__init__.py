@@ -1,6 +1,6 @@
 """This package is the HTTP API: JSON in and out, over the methods of `App` and `app.remote`.
 
-Read `jobs.py` first. It and `work.py` declare the operations, and `resource.py` serves them.
+Read `jobs.py` first. It, `streams.py` and `work.py` declare the operations, and `resource.py` serves them.
 """
 
 from functools import cache
@@ -9,12 +9,12 @@ from msgspec import Raw, json
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.web.api import jobs, openapi, work
+from duly.web.api import jobs, openapi, streams, work
 from duly.web.api.operations import Operation, RequestContext
 from duly.web.api.resource import Resource
 
 _BODY_HEADROOM = 2**20  # the bytes that a request may have beyond the largest job
-_OPERATIONS = [*jobs.operations, *work.operations]
+_OPERATIONS = [*jobs.operations, *streams.operations, *work.operations]
 
 
 @cache

@@ -29,8 +29,13 @@ from duly.worker.leases import WorkerInfo
 LONGEST_WAIT: Final = 60
 _LONGEST_KEY: Final = 255
 _SEARCH_SECONDS: Final = 10
-_NO_JOB: Final = {404: "There is no such job."}
+NO_JOB: Final = {404: "There is no such job."}
 _NO_SIGNAL: Final = {404: "The server's app declares no such signal."}
+_IDEMPOTENCY_KEY: Final = {
+    "name": "Idempotency-Key",
+    "description": "For a day, the same request with the same key stores nothing more, and gets the same ids.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": _LONGEST_KEY},
+}
 _ENQUEUE_STATUSES: Final = {
     200: "No new job was stored: the request was sent before, or a unique key is taken.",
     201: "Stored.",
@@ -110,13 +115,13 @@ class Nothing(Struct):
     """An empty reply."""
 
 
-@operations.add("POST", "/jobs", statuses=_ENQUEUE_STATUSES, takes_key=True, most_items=0)
+@operations.add("POST", "/jobs", statuses=_ENQUEUE_STATUSES, headers=[_IDEMPOTENCY_KEY], most_items=0)
 async def enqueue(context: RequestContext, body: NewJob) -> Enqueued:
     """Enqueue a job."""
     return (await _enqueue(context, [body], "$"))[0]
 
 
-@operations.add("POST", "/jobs/batch", statuses=_ENQUEUE_STATUSES, takes_key=True)
+@operations.add("POST", "/jobs/batch", statuses=_ENQUEUE_STATUSES, headers=[_IDEMPOTENCY_KEY])
 async def enqueue_many(context: RequestContext, body: NewJobs) -> EnqueuedJobs:
     """Enqueue many jobs. If any is invalid, none is stored."""
     return EnqueuedJobs(await _enqueue(context, body.jobs, "$.jobs[{}]"))
@@ -132,24 +137,24 @@ async def list_jobs(context: RequestContext, query: ListQuery) -> Page:
         raise invalid(str(error), subject if subject in query.__struct_fields__ else "after") from None
 
 
-@operations.add("GET", "/jobs/{id}", statuses=_NO_JOB)
+@operations.add("GET", "/jobs/{id}", statuses=NO_JOB)
 async def get_job(context: RequestContext, id: str, query: WaitQuery) -> JobWithData:
     """Look up a job, or the one that it was merged into. With `wait`, the reply comes once it has finished."""
     if query.wait:
         with suppress(JobFailed, JobCancelled, ResultTimeout, InvalidValue):
             await context.while_connected(context.app.handle(id).aresult(query.wait), lambda _: asyncio.sleep(0))
-    job = await _job_or_404(context, find_merge_target(clean_id(id), bodies=True))
+    job = await job_or_404(context, find_merge_target(clean_id(id), bodies=True))
     result = masked_json(decode_notes(job.notes).result)
     return JobWithData(**asdict(job_of(job)), arguments=_arguments_json(job.body), result=result)
 
 
-@operations.add("POST", "/jobs/{id}/cancel", statuses=_NO_JOB)
+@operations.add("POST", "/jobs/{id}/cancel", statuses=NO_JOB)
 async def cancel_job(context: RequestContext, id: str) -> Steered:
     """Cancel a job. One that is running is cancelled once its worker has stopped it."""
     return await _control_reply(context, id, await context.app.acancel(id))
 
 
-@operations.add("POST", "/jobs/{id}/retry", statuses=_NO_JOB)
+@operations.add("POST", "/jobs/{id}/retry", statuses=NO_JOB)
 async def retry_job(context: RequestContext, id: str) -> Steered:
     """Run a dead or cancelled job again, with its retries restored, or a scheduled one now."""
     return await _control_reply(context, id, await asyncio.to_thread(context.app.retry, id))
@@ -196,7 +201,7 @@ async def _enqueue(context: RequestContext, jobs: list[NewJob], path: str) -> li
     return results
 
 
-async def _job_or_404(context: RequestContext, lookup: Procedure[Row | None]) -> Row:
+async def job_or_404(context: RequestContext, lookup: Procedure[Row | None]) -> Row:
     if job := await context.app.core.client.arun(lookup):
         return job
     raise JobNotFound("there is no such job: it was never stored, was removed, or has outlived `keep`.")
@@ -204,7 +209,7 @@ async def _job_or_404(context: RequestContext, lookup: Procedure[Row | None]) ->
 
 async def _control_reply(context: RequestContext, id: str, changed: bool) -> Steered:
     if not changed:
-        return Steered(False, (await _job_or_404(context, find_job(clean_id(id)))).state)
+        return Steered(False, (await job_or_404(context, find_job(clean_id(id)))).state)
     job = await context.app.aget(id)
     return Steered(True, job.state if job else None)
 

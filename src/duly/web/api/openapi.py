@@ -6,17 +6,12 @@ from importlib.metadata import version
 from typing import Any, Final
 
 from msgspec import json
+from starlette.responses import StreamingResponse
 
 from duly.web.api.operations import Operation
 from duly.web.api.problems import Problem
 
 _PARAMETER: Final = re.compile(r"\{(\w+)(?::path)?\}")
-_IDEMPOTENCY_KEY: Final = {
-    "name": "Idempotency-Key",
-    "in": "header",
-    "description": "For a day, the same request with the same key stores nothing more, and gets the same ids.",
-    "schema": {"type": "string", "minLength": 1, "maxLength": 255},
-}
 _ANY_ERROR: Final = (
     "400: not JSON. 401, 403: not allowed, or read-only. 413: too large. 422: a bad field. "
     "503: the store is unavailable, so send it again. 507: the store is full."
@@ -24,9 +19,13 @@ _ANY_ERROR: Final = (
 
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
-    types = [Problem, *(type_ for each in operations for type_ in (each.body, each.reply) if type_)]
+    types = [
+        Problem,
+        *(type_ for each in operations for type_ in (each.body, each.reply) if type_ not in (None, StreamingResponse)),
+    ]
     references, components = json.schema_components(types, ref_template="#/components/schemas/{name}")
     contents = {type_: {"application/json": {"schema": each}} for type_, each in zip(types, references, strict=True)}
+    contents[StreamingResponse] = {"text/event-stream": {"schema": {"type": "string"}}}
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         path = _PARAMETER.sub(r"{\1}", operation.path)
@@ -46,6 +45,7 @@ def _describe(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]:
         str(status): {"description": text, "content": contents[operation.reply if status < 400 else Problem]}
         for status, text in {200: "Done.", **operation.statuses}.items()
     }
+    responses.get("204", {}).pop("content", None)
     document = {
         "operationId": operation.handler.__name__,
         "summary": operation.handler.__doc__ or "",
@@ -64,4 +64,4 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
     if operation.query:
         fields = json.schema_components([operation.query])[1][operation.query.__name__]["properties"]
         parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
-    return [*parameters, _IDEMPOTENCY_KEY] if operation.takes_key else parameters
+    return [*parameters, *({**header, "in": "header"} for header in operation.headers)]

@@ -1,7 +1,7 @@
 """This module defines an operation of the API, and the context that its handler is given."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, get_type_hints
 
@@ -74,16 +74,19 @@ class Operation:
     handler: Handler
     statuses: Mapping[int, str] = field(default_factory=dict)
     """Descriptions of the statuses that are particular to this operation."""
-    takes_key: bool = False
-    """Whether it accepts an Idempotency-Key header."""
+    headers: Sequence[Mapping[str, Any]] = ()
+    """The request headers that it reads, as OpenAPI describes them."""
     most_items: int = 20_000
     """The limit on the items in the body's lists and objects, apart from free-form values. 0 means no limit."""
+    depth: int = 3
+    """How many levels of the body lie above its free-form values."""
 
     def __post_init__(self) -> None:
         hints = get_type_hints(self.handler)
         self.body: Any = hints.get("body")
         self.query: Any = hints.get("query")
         self.reply: Any = hints["return"]
+        """The type of the JSON reply, or `StreamingResponse` for server-sent events."""
 
 
 class Operations(list[Operation]):

@@ -19,7 +19,6 @@ from duly.web.api.operations import Operation, RequestContext
 from duly.web.api.problems import ApiError, invalid, to_api_error, too_large, validation_failed
 
 _JSON = "application/json"
-_REQUEST_DEPTH = 3
 _CHUNK = 64 * 1024
 
 
@@ -57,7 +56,7 @@ class Resource:
         actor = request.scope.get("duly.actor") if operation.method != "GET" else None
         async with self._app.audit.aacting_as(actor) if actor else nullcontext():
             reply = await operation.handler(context, **arguments)
-        return Response(to_json(reply), context.status, None, _JSON)
+        return reply if isinstance(reply, Response) else Response(to_json(reply), context.status, None, _JSON)
 
     def _operation_for(self, method: str) -> Operation:
         if not self._operations:
@@ -89,7 +88,7 @@ def _decode(body: bytes, operation: Operation) -> Any:
     """Decodes the body as the operation's type. Arguments, results and other free-form values stay raw JSON."""
     most = operation.most_items
     # msgspec checks the length of a list only after it has built the whole list.
-    if most and len(body) > 2 * most and count_commas(body, _REQUEST_DEPTH) > most:
+    if most and len(body) > 2 * most and count_commas(body, operation.depth) > most:
         raise too_large("the body has more items than this call takes. Send fewer at a time.")
     try:
         if not body.isascii():  # msgspec does not check the UTF-8 of raw JSON

@@ -6,7 +6,18 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-from duly.features.remote import ClaimedJob, Done, Failed, Held, Progressed, Receipt, RemoteWorker, Snoozed, Stop
+from duly.features.remote import (
+    ClaimedJob,
+    Done,
+    Emitted,
+    Failed,
+    Held,
+    Progressed,
+    Receipt,
+    RemoteWorker,
+    Snoozed,
+    Stop,
+)
 from duly.features.remote.types import MOST_JOBS, Name, Strict
 from duly.web.api.jobs import LONGEST_WAIT, Nothing
 from duly.web.api.operations import Operations, RequestContext
@@ -76,6 +87,12 @@ class Progresses(Strict, frozen=True):
     jobs: Annotated[list[Progressed], _BATCH_LIMIT]
 
 
+class Emits(Strict, frozen=True):
+    """Items for the streams of running jobs."""
+
+    jobs: Annotated[list[Emitted], _BATCH_LIMIT]
+
+
 class Receipts(Struct):
     """What became of each report, in the order of the request."""
 
@@ -136,6 +153,13 @@ async def progress(context: RequestContext, body: Progresses) -> Receipts:
     """Store how far jobs have come, and the state that their next runs should start from."""
     remote = context.app.remote
     return Receipts(await context.call(remote.progress, remote.aprogress, body.jobs))
+
+
+@operations.add("POST", "/work/emit", depth=4)
+async def emit(context: RequestContext, body: Emits) -> Receipts:
+    """Append items to the streams of jobs. Wait for the reply before the job's next items, or its outcome."""
+    remote = context.app.remote
+    return Receipts(await context.call(remote.emit, remote.aemit, body.jobs))
 
 
 @operations.add("POST", "/work/leave")
