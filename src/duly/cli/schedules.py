@@ -6,7 +6,7 @@ import click
 
 from duly.cli.exits import CommandError
 from duly.cli.output import json_option, print_json, print_line, print_result, print_table, suggestion
-from duly.cli.target import AppCommand, names_target
+from duly.cli.target import AppCommand, ListsByDefault
 from duly.model.wording import UNITS
 
 if TYPE_CHECKING:
@@ -14,18 +14,7 @@ if TYPE_CHECKING:
     from duly.features.cron.listing import Schedule
 
 
-class _ListsByDefault(click.Group):
-    """A command group that runs `list` if no subcommand is given, and accepts the app before the subcommand."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if len(args) > 1 and names_target(args[0]) and args[1] in self.commands:
-            args = [args[1], args[0], *args[2:]]
-        elif not args or names_target(args[0]) or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
-
-
-@click.group(cls=_ListsByDefault)
+@click.group(cls=ListsByDefault)
 def schedules() -> None:
     """List, pause, resume or run schedules."""
 

@@ -70,6 +70,17 @@ class AppCommand(click.Command):
             return ctx.invoke(self.callback, app, **ctx.params)
 
 
+class ListsByDefault(click.Group):
+    """A command group that runs `list` if no subcommand is given, and accepts the app before the subcommand."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if len(args) > 1 and names_target(args[0]) and args[1] in self.commands:
+            args = [args[1], args[0], *args[2:]]
+        elif not args or names_target(args[0]) or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
 def is_url(argument: str) -> bool:
     from duly.store import urls  # `--help` loads nothing heavy
 

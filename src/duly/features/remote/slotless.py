@@ -98,7 +98,8 @@ class SlotlessWorker:
 
     def _on_notifications(self, notifications: list[str]) -> None:
         self._pass_on(notifications)
-        if mine := [each for each in notifications if each == ANYTHING or each.startswith(KEEPER_NOTIFICATION)]:
+        wanted = (KEEPER_NOTIFICATION, *self._core.hooks.on_broadcast)
+        if mine := [each for each in notifications if each == ANYTHING or each.startswith(wanted)]:
             self._engine.on_notifications(mine)
 
     def _should_retry(self, error: StoreError) -> bool:

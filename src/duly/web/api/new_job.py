@@ -113,8 +113,9 @@ def _unparsed_arguments(core: Core, job: NewJob) -> dict[str, Unparsed]:
     """Splits dense arguments by name without parsing them. A task that makes keys from its arguments refuses them."""
     definition = core.tasks.get(job.task)
     extra = definition.options.extra if definition else {}
-    if ("unique" in extra and job.key is None) or BATCH in extra or any(limit.by for limit in extra.get(LIMIT, ())):
-        raise _too_dense(f"{job.task} has keys that are made from its arguments, but `arguments`", job.arguments)
+    has_keyed_limit = any(limit.by or limit.cost for limit in extra.get(LIMIT, ()))
+    if ("unique" in extra and job.key is None) or BATCH in extra or has_keyed_limit:
+        raise _too_dense(f"{job.task} has keys or costs made from its arguments, but `arguments`", job.arguments)
     if count_commas(job.arguments, 1) >= _MOST_ARGUMENTS:
         raise too_large(f"a job can have at most {_MOST_ARGUMENTS:,} arguments. Put them in one object.")
     return {name: unparsed(text) for name, text in read_object(job.arguments).items()}
