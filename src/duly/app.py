@@ -26,7 +26,7 @@ from duly.client.store_client import StoreCallbacks, StoreClient
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import check_task_options
 from duly.client.tasks.task import AsyncTask, Task
-from duly.features import deadline, eviction, limits, sentry, unique, versions
+from duly.features import deadline, eviction, limits, sentry, streams, unique, versions
 from duly.features.audit import Audit, AuditLog
 from duly.features.backpressure import Backpressure, Pressures
 from duly.features.breakers import Breakers
@@ -116,6 +116,7 @@ class App(HasCore):
         workflows = Workflows(self.core)
         self.workflow, self.signal, self.steps = workflows.declare, workflows.signal, workflows.steps
         self.signals = workflows.signals
+        streams.install(self.core)
         sentry.install(self.core)
         self.history = History(self.core)
         self.audit = AuditLog(self.core, audit)

@@ -6,6 +6,8 @@
 from duly.app import App as App
 from duly.client.extend.events import Event as Event
 from duly.client.extend.lifespan import Lifespan as Lifespan
+from duly.client.extend.streams import AsyncStream as AsyncStream
+from duly.client.extend.streams import Stream as Stream
 from duly.client.jobs.handle import Handle as Handle
 from duly.client.jobs.job import Attempt as Attempt
 from duly.client.jobs.job import Job as Job

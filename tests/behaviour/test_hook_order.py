@@ -54,10 +54,10 @@ def test_a_starting_job_frees_its_key_only_after_it_has_passed_its_gates(hooks):
     )
 
 
-def test_the_audit_log_sees_a_move_after_every_other_feature(hooks):
+def test_the_audit_log_sees_a_move_after_every_feature_that_can_change_it(hooks):
     assert (
         features_of(entry[-1] for entry in hooks._move)
-        == "cron deadline fusion fusion merging unique unique gates breakers workflow workflow workflow audit"
+        == "cron deadline fusion fusion merging unique unique gates breakers workflow workflow workflow audit streams"
     )
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.argument("id", type=job_id)
 @json_option
 def show(app: "App", id: str, as_json: bool) -> None:
-    """Show a job: its arguments, result and errors, and why it waits."""
+    """Show a job: its arguments, result, stream and errors, and why it waits."""
     from msgspec.structs import asdict
 
     if (details := app.inspect.job(id)) is None:
@@ -36,6 +36,12 @@ def show(app: "App", id: str, as_json: bool) -> None:
     if steps:
         rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)
         _print_section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
+    if details.stream:
+        items = (
+            [item.number, f"{item.attempt}{' (restarted)' * item.restarted}", item.text] for item in details.stream
+        )
+        title = f"Stream (last {len(details.stream)} of {details.stream[-1].number:,})"
+        _print_section(title, format_table(["ITEM", "ATTEMPT", "VALUE"], items))
     for attempt in job.history:
         _print_attempt(attempt)
     return None

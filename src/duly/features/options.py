@@ -18,5 +18,6 @@ class TaskOptions(CoreTaskOptions, total=False):
     urgency: "Urgency | None"
     breaker: "Breaker | None"
     unique: bool
+    max_stream: int
     aliases: Sequence[str]
     plugins: Sequence[object]

@@ -1,5 +1,6 @@
 """The jobs that one worker has claimed, and every write that it makes to them."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,10 +18,10 @@ from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import Row
 from duly.model.writes import Change, Move, writes_of
-from duly.runtime.procedures import Procedure, Request, read, write
+from duly.runtime.procedures import Procedure, Request, read, together, write
 from duly.runtime.threads import Wakeup
 from duly.worker.completion import failures
-from duly.worker.completion.commit import BatchCommit, commit_outcomes, report_outcomes
+from duly.worker.completion.commit import BatchCommit, commit_outcomes, plan_with_stream, report_outcomes
 from duly.worker.completion.outcomes import can_end_while_overdue, plan_outcome, plan_overdue, plan_start
 from duly.worker.completion.reporter import JobReporter
 from duly.worker.completion.stats import StatsBuffer
@@ -50,6 +51,7 @@ class ClaimedJobs:
         stats: StatsBuffer,
     ) -> None:
         self.worker_id = worker_id
+        self.pid = os.getpid()
         self.core = core
         self.session = session
         self.wakeup = wakeup
@@ -114,9 +116,14 @@ class ClaimedJobs:
         """Store how these runs ended. The job of a run that never started is handed back to its queue."""
         pending = [run for run in runs if not run.is_closed and not run.cause]
         while pending:
+            streams = []
             for run in pending:
                 self.runs.pop(run.row.id, None)
+                if run.stream:
+                    streams.append(run.stream.prepare())
             self.storing.append(pending)
+            if streams:
+                yield from together(streams)
             refusals = yield from commit_outcomes(self.core, pending, commit, self.is_stopping)
             self.storing.remove(pending)
             stored = [run for index, run in enumerate(pending) if index not in refusals] if refusals else pending
@@ -192,9 +199,11 @@ class ClaimedJobs:
         if transaction is None:
             raise InvalidOption("complete() needs the connection that holds your transaction; got None.")
         stored, job = run.stored_result(result), run.row
+        if run.stream:
+            yield from run.stream.prepare()
         while not run.stop and self._is_mine(run, job) and not (notes := decode_notes(job.notes)).cancel:
             done = replace(run, row=job, notes=notes, result=stored, ended=self.core.client.clock())
-            if (refusal := (yield from write(plan_outcome(self.core, done)[1]))) is None:
+            if (refusal := (yield from write(plan_with_stream(self.core, done, plan_outcome)[1]))) is None:
                 run.completed = True
                 return
             if refusal.job is None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from duly.client import checks
 from duly.client.error_text import storable
 from duly.client.extend.plan import Cause
+from duly.client.extend.streams import StreamWriter
 from duly.client.retry import LimitLike
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
@@ -19,6 +20,7 @@ from duly.client.tasks.definition import Definition
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
 from duly.model.notes import Progress, decode_notes
+from duly.model.rows import Row
 from duly.model.writes import Change, Move, Refusal
 from duly.runtime.procedures import Answer, Procedure
 from duly.worker.completion.failures import is_last_attempt
@@ -57,6 +59,7 @@ class Run(RunState, kw_only=True):
     completed: bool = False  # by `complete()`, inside a transaction that may yet roll back
     end_span: Callable[[], None] | None = None
     programs: "Programs | None" = None
+    stream: StreamWriter | None = None  # from the first `emit`
     plan_outcome: "Callable[[Core, Run, bool], tuple[Cause, Change]] | None" = None
     """An integration's wrapper of `outcomes.plan_outcome`. The writes that it adds must have no guards."""
 
@@ -132,6 +135,12 @@ class Run(RunState, kw_only=True):
         if feedback := self.owner.core.ports.limit_feedback:
             feedback.spend(self, limit, amount)
 
+    def emit(self, item: Any) -> None:
+        (self.stream or self.owner.core.ports.streams.writer(self)).emit(item)
+
+    async def aemit(self, item: Any) -> None:
+        await (self.stream or self.owner.core.ports.streams.writer(self)).aemit(item)
+
     def save(self, state: Any) -> None:
         self.owner.session.call(self.owner.save(self, self._stored_state(state)))
 
@@ -180,6 +189,7 @@ BeginWait: TypeAlias = Callable[[Run, str, Definition | None, Callable[[], objec
 class RunOwner(Protocol):
     """The part of `ClaimedJobs` that a run uses to reach its worker."""
 
+    pid: int
     core: "Core"
     session: "StoreSession"
     reporter: "JobReporter"
@@ -193,6 +203,10 @@ class RunOwner(Protocol):
     def complete(self, run: Run, transaction: object, result: Any) -> Procedure[None]: ...
 
     def rewrite(self, run: Run, plan: Callable[[], Change]) -> Procedure[bool]: ...
+
+    def reread(self, ids: list[str]) -> Procedure[None]: ...
+
+    def catch_up(self, run: Run, found: Row | None) -> bool: ...
 
 
 class Programs(Protocol):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from duly.client.extend.keepers import PermitNotes, Turn
 from duly.client.extend.plan import EnqueuePlan, PendingJob
+from duly.client.extend.streams import StreamPort
 from duly.client.retry import LimitLike
 from duly.client.tasks.call import Call
 from duly.client.tasks.definition import Definition
@@ -164,6 +165,8 @@ class Ports:
         """Carries out `Snooze(limit=...)` and `spent`. From `features/limits`."""
         self.permit_notes: PermitNotes | None = None
         """Reads and writes the permit id in a job's notes. From `features/gates`."""
+        self.streams: StreamPort
+        """Writes and reads the items that handlers emit. Every app has it. From `features/streams`."""
 
         # Observing
         self.audit: Callable[[str, Insert | Row | None, Mapping[str, Any]], tuple[Write, ...]] | None = None

@@ -80,6 +80,15 @@ class CurrentJob(Protocol):
         The first call in a run replaces the job's estimated cost, and later ones add to it. It does not wait.
         """
 
+    def emit(self, item: Any) -> None:
+        """Append plain data to the job's stream, which `handle.stream()` reads.
+
+        It blocks only while 1 MiB of items waits for the store. Raises `LeaseLost` if the job was taken away.
+        """
+
+    async def aemit(self, item: Any) -> None:
+        """`emit`, for async code that may emit faster than the store takes items."""
+
     def save(self, state: Any) -> None:
         """Store plain data for `state`, waiting out an outage. Raises `LeaseLost` if the job was taken away."""
 

@@ -11,6 +11,7 @@ from duly.client.jobs.job import job_of
 from duly.client.serialization import codec
 from duly.features.inspection.types import JobDetails
 from duly.features.inspection.waits import why_waiting
+from duly.features.streams.tail import tail
 from duly.features.workflow.names import PARENT_NOTE, RUN_NOTE
 from duly.model.notes import decode_notes
 from duly.runtime.procedures import Procedure
@@ -40,5 +41,6 @@ def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
         is_workflow=RUN_NOTE in notes.features or bool(definition and RUN_NOTE in definition.options.extra),
         parent=notes.features.get(PARENT_NOTE),
         cut=cut,
+        stream=(yield from tail(row.id, notes)),
         **values,
     )

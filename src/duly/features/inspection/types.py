@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from duly.client.jobs.job import Job
+from duly.features.streams.tail import ShownItem
 from duly.model.notes import Error, Reason
 from duly.model.rows import State
 
@@ -80,6 +81,7 @@ class JobDetails(Struct, frozen=True):
 
     `arguments`, `result` and `saved` are plain data, as stored. A value that is damaged or too large to show is given
     as truncated text, and its field is named in `cut`. `parent` is the id of the workflow that made the job.
+    `stream` has the last items that the job has emitted.
     """
 
     job: Job
@@ -90,6 +92,7 @@ class JobDetails(Struct, frozen=True):
     is_workflow: bool
     parent: str | None
     cut: list[str] = []
+    stream: list[ShownItem] = []
 
 
 class DeadGroup(Struct, frozen=True):

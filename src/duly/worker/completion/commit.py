@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from duly.client.core import Core
+from duly.client.extend.plan import Cause
 from duly.model.writes import Change, Refusal
 from duly.runtime.procedures import Procedure, Request
 from duly.worker.completion.outcomes import plan_outcome
@@ -25,7 +26,10 @@ def commit_outcomes(core: Core, runs: list[Run], commit: BatchCommit, is_stoppin
     for run in runs:
         if run.permit and (transfer := run.permit.prepare_transfer(run)):
             transfers[len(changes)] = transfer
-        run.cause, change = (run.plan_outcome or plan_outcome)(core, run, is_stopping)
+        plan = run.plan_outcome or plan_outcome
+        run.cause, change = (
+            plan_with_stream(core, run, plan, is_stopping) if run.stream else plan(core, run, is_stopping)
+        )
         changes.append(change)
     # A job that its handler has completed may still be locked by that transaction, so it must not be merged.
     if not transfers and tuple in map(type, changes) and not any(run.completed for run in runs):
@@ -40,11 +44,22 @@ def commit_outcomes(core: Core, runs: list[Run], commit: BatchCommit, is_stoppin
     return refusals
 
 
+def plan_with_stream(
+    core: Core, run: Run, plan: Callable[[Core, Run, bool], tuple[Cause, Change]], is_stopping: bool = False
+) -> tuple[Cause, Change]:
+    """Plan an outcome that also stores the run's last items, so that no reader sees the end before them."""
+    if (stream := run.stream) is None:
+        return plan(core, run, is_stopping)
+    stream.mark(run.notes)
+    cause, change = plan(core, run, is_stopping)
+    return cause, stream.add_rest(change)
+
+
 def report_outcomes(core: Core, runs: list[Run], reporter: JobReporter, stats: StatsBuffer) -> None:
     """Close runs whose outcomes are stored, add them to the metrics, and emit their log lines and events."""
     clock, wants_successes, times = core.client.clock, reporter.wants_successes, stats.times_for(len(runs))
     for run in runs:
-        run.is_closed = True
+        run.is_closed, run.stream = True, None  # the writer holds the run, and a cycle would wait for the collector
         job, cause, started = run.row, run.cause or "done", run.started
         if started:
             due = due_since(job, run.notes) if job.notes else job.due
