@@ -13,6 +13,7 @@ from duly.client.extend.keepers import Turn
 from duly.client.extend.plan import MovePlan
 from duly.client.extend.stages import Stage
 from duly.client.jobs.dead_groups import pruned_at
+from duly.features.groups.notes import pass_to_target
 from duly.model.clock import NEVER, NOW, When
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById
@@ -39,6 +40,7 @@ def merge(core: Core, job: Row, notes: Notes, target: str, target_notes: Notes) 
     """Return the change that ends a job as merged. This edits `target_notes`, which the same commit must store."""
     notes.merged_into = target
     target_notes.features.setdefault(_FEATURE, []).append(job.id)
+    pass_to_target(notes, target_notes)
     change = core.move(job, notes, "done", "done")
     move = writes_of(change)[0]
     assert isinstance(move, Move)

@@ -9,6 +9,7 @@ from duly.client.jobs import queries
 from duly.features.breakers.circuit import PREFIX, decode_circuit
 from duly.features.cron.declarations import Declarations
 from duly.features.cron.listing import list_schedules, overdue
+from duly.features.groups.producers import abandoned_groups
 from duly.features.inspection import Inspector, QueueInfo
 from duly.features.workflow.names import STALLED_LINE
 from duly.model.clock import SECOND, to_datetime, to_instant
@@ -43,6 +44,7 @@ def examine(core: Core) -> list[Finding]:
         *_schedules(core),
         *_breakers(core),
         *core.client.run(_stalled_workflows()),
+        *_groups(core),
     ]
 
 
@@ -158,6 +160,13 @@ def _stalled_workflows() -> Procedure[list[Finding]]:
             fix = "Deploy code that fits their stored steps, or cancel them. They go on by themselves once it fits."
             findings.append(Finding("problem", "stalled workflows", text, fix))
     return findings
+
+
+def _groups(core: Core) -> Iterator[Finding]:
+    if abandoned := core.client.run(abandoned_groups(core)):
+        text = f"These will never finish, as their producers died inside the `with` block: {_name_list(abandoned)}."
+        fix = "They may lack members. `duly show ID` has a group's counts, and `duly cancel ID` ends it."
+        yield Finding("problem", "abandoned groups", text, fix)
 
 
 def _name_list(names: list[str]) -> str:

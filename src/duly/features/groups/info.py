@@ -1,0 +1,114 @@
+"""Reads a group's state and counts."""
+
+from datetime import datetime
+from typing import Final
+
+from msgspec import Struct
+
+from duly.client.tasks.current_group import GroupState
+from duly.features.groups.stored import HEADER, OPEN, TALLY, Header, Tally, decode_header, decode_tally
+from duly.model.clock import to_datetime
+from duly.model.errors import DulyError
+from duly.model.ids import created_at, is_id
+from duly.model.reads import Messages, RecordsByKey, RecordsByPrefix
+from duly.model.wording import counted
+from duly.runtime.procedures import Procedure, Request, read, together
+
+# A read of messages cannot stop at the end of one keeper's, so it starts small.
+_MESSAGES_PER_TRY: Final = (2, 64, 1000, 16_000)
+
+
+class GroupNotFound(DulyError, LookupError):
+    """No group has this id: it was never stored, or has outlived `keep`."""
+
+
+class GroupInfo(Struct, frozen=True):
+    """A snapshot of a group.
+
+    `total` counts its members, each of which is `pending`, `done`, `dead` or `cancelled`. `then` and `on_dead` are the
+    names of its callbacks' tasks, and `then_job` and `on_dead_job` are the ids of their jobs, once those are enqueued.
+    """
+
+    id: str
+    state: GroupState
+    total: int
+    pending: int
+    done: int
+    dead: int
+    cancelled: int
+    then: str | None
+    then_job: str | None
+    on_dead: str | None
+    on_dead_job: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def summary(self) -> str:
+        """The counts as text, such as "12 members, 9 pending, 3 done"."""
+        counts = {"pending": self.pending, "done": self.done, "dead": self.dead, "cancelled": self.cancelled}
+        return ", ".join([counted(self.total, "member"), *(f"{n:,} {name}" for name, n in counts.items() if n)])
+
+
+def info_of(id: str, header: Header, tally: Tally, is_open: bool) -> GroupInfo:
+    state: GroupState = "open" if is_open else "running"
+    if tally.finished:
+        state = "cancelled" if tally.is_cancelled else "done"
+    elif tally.is_cancelled:
+        state = "cancelling"
+    return GroupInfo(
+        id=id,
+        state=state,
+        total=tally.total,
+        pending=tally.pending,
+        done=tally.done,
+        dead=tally.dead,
+        cancelled=tally.cancelled,
+        then=header.then,
+        then_job=tally.then_job,
+        on_dead=header.on_dead,
+        on_dead_job=tally.on_dead_job,
+        created_at=to_datetime(created_at(id)),
+        finished_at=to_datetime(tally.finished) if tally.finished else None,
+    )
+
+
+def find_group(id: str) -> Procedure[GroupInfo | None]:
+    """Return a group's snapshot, or None if there is no such group.
+
+    The messages that its keeper has yet to take are counted too, so the counts are right while no worker is up.
+    """
+    if not is_id(id):
+        return None
+    key = TALLY + id
+    for limit in _MESSAGES_PER_TRY:
+        found, messages = (
+            yield Request(reads=[RecordsByKey([HEADER + id, OPEN + id, key]), Messages(limit, (key, 0, 0))])
+        ).reads
+        if len(messages) < limit or messages[-1].key != key:
+            break
+    values = {record.key: record.value for record in found}
+    if HEADER + id not in values:
+        return None
+    tally = decode_tally(values.get(key, b""))
+    tally.take(message for message in messages if message.key == key)
+    return info_of(id, decode_header(values[HEADER + id]), tally, OPEN + id in values)
+
+
+def require_group(id: str) -> Procedure[GroupInfo]:
+    if (info := (yield from find_group(id))) is None:
+        raise GroupNotFound(f"there is no group {id}: its transaction has not committed, or it has outlived `keep`.")
+    return info
+
+
+def find_if_finished(id: str) -> Procedure[GroupInfo | None]:
+    """Return a group's snapshot if it has finished. Until then this reads no messages, so it is cheap to repeat."""
+    values = {record.key: record.value for record in (yield from read(RecordsByKey([HEADER + id, TALLY + id])))}
+    is_running = HEADER + id in values and not decode_tally(values.get(TALLY + id, b"")).finished
+    return None if is_running else (yield from require_group(id))
+
+
+def list_groups(limit: int, after: str) -> Procedure[list[GroupInfo]]:
+    headers = yield from read(RecordsByPrefix(HEADER, limit, after and HEADER + after, reverse=True))
+    groups = yield from together(find_group(header.key.removeprefix(HEADER)) for header in headers)
+    return [group for group in groups if group]
