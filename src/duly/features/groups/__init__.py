@@ -38,8 +38,8 @@ class Groups:
         core.hooks.on_enqueue(hooks.on_enqueue, [notes.MEMBER], stage=Stage.PREPARE)
         core.hooks.on_claim.append(hooks.on_claim)
         core.hooks.on_start(hooks.hold_for_cancel, hooks.is_stopped, stage=Stage.GATE)
-        core.hooks.on_move(hooks.on_member_move, notes.MEMBER)
-        core.hooks.on_move(hooks.on_target_move, notes.MERGED)
+        core.hooks.on_move(hooks.on_member_move, notes.MEMBER, stage=Stage.ADMITTED)
+        core.hooks.on_move(hooks.on_target_move, notes.MERGED, stage=Stage.ADMITTED)
         core.hooks.keepers[stored.KIND] = self._run_turn
         core.hooks.unrepeatable.append(stored.is_unrepeatable)
         core.ports.group_of = partial(group_of, core)
