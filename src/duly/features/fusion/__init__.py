@@ -9,6 +9,7 @@ Read `members.py` first (joining a line), then `keeper.py` (when a batch goes ou
 job). The other files are:
 
 - Declaring a batch task: `spec`, `task`, `decorators`.
+- A result for each item: `each`, `item_outcomes`, `settlement`.
 - Splitting a failed batch: `failures`, `split`.
 - Members whose task is no longer a batch task: `orphans`.
 """
@@ -24,7 +25,8 @@ from duly.client.core import Core
 from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import check_task_options
 from duly.features import merging
-from duly.features.fusion import failures, members
+from duly.features.fusion import failures, members, settlement
+from duly.features.fusion.each import Each
 from duly.features.fusion.orphans import OrphanRecovery
 from duly.features.fusion.spec import BatchSpec, check_handler
 from duly.features.fusion.task import BatchTask
@@ -35,7 +37,7 @@ from duly.model.errors import InvalidOption
 if TYPE_CHECKING:
     from duly.features.fusion.decorators import Plain, WithBoth, WithBy, WithFuse
 
-__all__ = ["BatchTask", "Fusion"]
+__all__ = ["BatchTask", "Each", "Fusion"]
 
 Item = TypeVar("Item")
 Payload = TypeVar("Payload")
@@ -58,6 +60,7 @@ class Fusion:
         core.hooks.on_enqueue(members.on_enqueue, [members.OPTION], stage=Stage.BATCH)
         core.hooks.on_start(members.on_start, members.is_unsorted_member, stage=Stage.BATCH)
         core.hooks.on_move(members.on_move, members.MEMBER, stage=Stage.BATCH)
+        core.hooks.on_move(settlement.on_move, members.FUSED, stage=Stage.BATCH)
         core.hooks.on_move(partial(failures.on_move, core), members.FUSED, stage=Stage.BATCH)
         core.hooks.on_worker.append(partial(OrphanRecovery, core))
         merging.install(core)
@@ -88,8 +91,10 @@ class Fusion:
         Members with the same key go out as one job when there are `size` of them, or `window` after the first. `by`
         takes the key from an item, and `fuse` merges the items into what the handler takes in place of their list.
         A batch that fails for good is run again in parts until the members at fault stand alone, unless `split=False`.
+        A handler that knows how each item went can return `duly.Each`.
         """
-        from duly.features.fusion.keeper import run_turn  # most apps have no batch task
+        from duly.features.fusion.item_outcomes import store_each  # most apps have no batch task
+        from duly.features.fusion.keeper import run_turn
 
         core = self._core
         size, window, by, fuse = (options.pop(name, None) for name in _OWN_OPTIONS)
@@ -105,7 +110,7 @@ class Fusion:
         def decorate(function: Callable[..., Any]) -> BatchTask[..., Any, Any]:
             check_handler(function, by is not None)
             definition = core.declare(function, options)
-            spec = BatchSpec(definition, size, window, by, fuse, splits)
+            spec = BatchSpec(definition, size, window, by, fuse, splits, store_each)
             definition.options = definition.options.changed(extra=definition.options.extra | {members.OPTION: spec})
             core.hooks.keepers[members.kind_of(definition.name)] = partial(run_turn, core, spec)
             return BatchTask(core, spec)

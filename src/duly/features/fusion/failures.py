@@ -9,7 +9,7 @@ from duly.features.fusion.members import CHECK, FUSED, OPTION, kind_of, line_of
 from duly.features.gates.ordering import take_place
 from duly.features.merging import merged_ids
 from duly.model.clock import NOW, When, after, resolve
-from duly.model.notes import Notes
+from duly.model.notes import Notes, StoredRetry
 from duly.model.rows import FINISHED
 from duly.model.writes import Post
 
@@ -41,6 +41,8 @@ class FusedNote(TypedDict):
     splits: bool
     repeats_after_crash: bool
     part: NotRequired[Part]
+    retries: NotRequired[list[tuple[int, int, StoredRetry | None]]]
+    """For each member that has used attempts or has its own retries: its index, those attempts and those retries."""
 
 
 def note_of(notes: Notes) -> FusedNote | None:

@@ -148,6 +148,8 @@ class Fuser(Struct):
             splits=self._spec.splits,
             repeats_after_crash=not self._spec.definition.fragile,
         )
+        if retries := _retries_of(members):
+            planned.notes.features[FUSED]["retries"] = retries
         if self._mark_part:
             self._mark_part(planned)
             self._is_done = True
@@ -202,6 +204,15 @@ class Fuser(Struct):
         notes.record(Failure(notes.attempts, reason, describe(error), ended=turn.now))
         turn.add(self._core.move(job, notes, "dead", "dead"))
         turn.emit_death(job, notes)
+
+
+def _retries_of(members: list[Member]) -> list[tuple[int, int, StoredRetry | None]]:
+    """Return what the handler's worker must know to judge each member's failure. Most members need nothing."""
+    return [
+        (index, notes.attempts - notes.attempts_before_retry, notes.retry)
+        for index, member in enumerate(members)
+        if (notes := member.notes).attempts or notes.retry is not None
+    ]
 
 
 def _link_traces(members: list[Member], notes: Notes) -> None:

@@ -11,6 +11,7 @@ from duly.client.core import Core
 from duly.client.extend.keepers import Turn
 from duly.client.jobs.control import rewrite_notes
 from duly.features.deadline.timing import release_by
+from duly.features.fusion import settlement
 from duly.features.fusion.failures import UNTRIED
 from duly.features.fusion.fuser import Fuser, Member, members_in
 from duly.features.fusion.members import ARRIVED, CHECK, MEMBER, UNSORTED, arrival, key_of, line_of, membership_of
@@ -39,10 +40,12 @@ class _BatchState(Struct, array_like=True):
 
 
 def run_turn(core: Core, spec: BatchSpec, turn: Turn) -> Procedure[None]:
-    """Take a turn of any of a batch task's keepers. The key says which: a split's, the unsorted line's or a key's."""
+    """Take a turn of any of a batch task's keepers. The keeper's key says which it is."""
     turn.outlasts_claim = True  # each member's own guard keeps it out of a second batch
     if turn.key.endswith(UNTRIED):
         return (yield from SplitTurn(core, spec, turn).run())
+    if turn.key.endswith(settlement.SETTLING):
+        return (yield from settlement.run_turn(core, spec.window, turn))
     state = json.decode(turn.state, type=_BatchState) if turn.state else _BatchState()
     arrivals = [message for message in turn.messages if message.body.startswith(ARRIVED)]
     must_check = any(message.body == CHECK for message in turn.messages)

@@ -6,12 +6,15 @@ from msgspec.structs import replace
 
 from duly.client.core import Core
 from duly.client.extend.events import log
+from duly.client.extend.keepers import Turn
+from duly.features.fusion import settlement
 from duly.features.fusion.members import MEMBER, OPTION, kind_of, line_of, membership_of
-from duly.model.clock import SECOND
+from duly.model.clock import NEVER, SECOND
 from duly.model.notes import decode_notes, own_rank
 from duly.model.reads import JobsInLane, Places
-from duly.model.rows import State
-from duly.runtime.procedures import Procedure, Request, read
+from duly.model.rows import Inbox, Record, State
+from duly.model.writes import ABSENT
+from duly.runtime.procedures import Procedure, Request, read, write
 
 _PAGE: Final = 250
 _PAST_EVERY_KEY: Final = "g"  # keys are hexadecimal
@@ -41,11 +44,22 @@ class OrphanRecovery:
                 definition = self._core.tasks.get(task)
                 if definition and OPTION not in definition.options.extra:
                     after = line
-                    yield from self._release(state, line, definition.version)
+                    if line.endswith(settlement.SETTLING):
+                        yield from self._settle(line)
+                    else:
+                        yield from self._release(state, line, definition.version)
                 else:
                     after = line_of(task, _PAST_EVERY_KEY)
             if len(lines) < _PAGE:
                 return
+
+    def _settle(self, line: str) -> Procedure[None]:
+        """Stand in for the keeper that would have given a finished batch's members their outcomes."""
+        turn = Turn(Inbox("", Record(line, ABSENT, NEVER), []), self._core.client.clock(), [])
+        yield from settlement.run_turn(self._core, 0, turn)
+        if turn.writes and not (yield from write(tuple(turn.writes))):
+            for name, data in turn.events:
+                self._core.events.emit(name, **data)
 
     def _release(self, state: State, line: str, version: int) -> Procedure[None]:
         """Make a line's members ready, if they are long overdue and this worker has their version."""
