@@ -33,6 +33,7 @@ from duly.features.breakers import Breakers
 from duly.features.cron import Schedules
 from duly.features.fusion import Fusion
 from duly.features.gates.routing import Gates
+from duly.features.groups import Groups
 from duly.features.history import History
 from duly.features.offline import Offline, Outbox
 from duly.features.options import TaskOptions
@@ -117,6 +118,8 @@ class App(HasCore):
         self.workflow, self.signal, self.steps = workflows.declare, workflows.signal, workflows.steps
         self.signals = workflows.signals
         streams.install(self.core)
+        self.groups = Groups(self.core)
+        self.group = self.groups.open
         sentry.install(self.core)
         self.history = History(self.core)
         self.audit = AuditLog(self.core, audit)

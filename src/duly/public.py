@@ -34,6 +34,10 @@ from duly.features.cron import InvalidSchedule as InvalidSchedule
 from duly.features.cron import Schedule as Schedule
 from duly.features.deadline import Urgency as Urgency
 from duly.features.fusion.task import BatchTask as BatchTask
+from duly.features.groups import Group as Group
+from duly.features.groups import GroupClosed as GroupClosed
+from duly.features.groups import GroupInfo as GroupInfo
+from duly.features.groups import GroupNotFound as GroupNotFound
 from duly.features.history import Point as Point
 from duly.features.limits import Limit as Limit
 from duly.features.limits import Rate as Rate

@@ -39,7 +39,7 @@ def features_of(hooks):
 def test_a_new_job_meets_its_batch_then_its_key_then_its_gates(hooks):
     assert (
         features_of(entry[-1] for entry in hooks._enqueue)
-        == "offline deadline fusion unique gates breakers audit plugins chaos remote"
+        == "offline deadline groups fusion unique gates breakers audit plugins chaos remote"
     )
 
 
@@ -50,14 +50,15 @@ def test_backpressure_rejects_a_job_before_its_tenant_is_charged(hooks):
 def test_a_starting_job_frees_its_key_only_after_it_has_passed_its_gates(hooks):
     assert (
         features_of(entry[-1] for entry in hooks._start)
-        == "deadline fusion gates unique workflow workflow breakers chaos"
+        == "deadline fusion gates groups unique workflow workflow breakers chaos"
     )
 
 
 def test_the_audit_log_sees_a_move_after_every_feature_that_can_change_it(hooks):
     assert (
         features_of(entry[-1] for entry in hooks._move)
-        == "cron deadline fusion fusion merging unique unique gates breakers workflow workflow workflow audit streams"
+        == "cron deadline fusion fusion merging unique unique gates breakers workflow workflow workflow groups "
+        "groups audit streams"
     )
 
 
@@ -73,7 +74,7 @@ def test_the_audit_log_sees_a_move_after_every_feature_that_can_change_it(hooks)
         ),
         ("on_wait", "gates"),
         ("middleware", "plugins chaos"),
-        ("unrepeatable", "workflow audit"),
+        ("unrepeatable", "workflow groups audit"),
     ],
 )
 def test_other_hooks_run_in_the_order_in_which_the_app_installs_its_features(hooks, name, order):

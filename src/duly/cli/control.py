@@ -40,7 +40,7 @@ def retry(app: "App", **selection: Any) -> None:
 def cancel(app: "App", **selection: Any) -> None:
     """Cancel jobs that have not finished.
 
-    Give their ids, or filters. A running job ends once its handler stops.
+    Give their ids, a group's id, or filters. A running job ends once its handler stops.
     """
     _act_on_jobs(app, "cancel", **selection)
 
@@ -65,15 +65,18 @@ def _act_on_jobs(
     if bool(ids) == bool(filters or every):
         raise click.UsageError(f"give either the ids of jobs to {verb}, or filters such as --queue, or --all.")
     refused: dict[str, str] = {}
+    groups: list[str] = []
     if ids:
         ids = tuple(dict.fromkeys(ids))
         with job_progress(_DOING[verb], len(ids), _DONE[verb]) as advance:
             for id in ids:
                 if one(id):
                     advance(1)
+                elif (group := app.groups.get(id) if verb == "cancel" else None) and group.cancel():
+                    groups.append(id)
                 else:
-                    refused[id] = f"it is {job.state}" if (job := app.get(id)) else "there is no such job"
-        done = len(ids) - len(refused)
+                    refused[id] = f"it is {found.state}" if (found := group or app.get(id)) else "there is no such job"
+        done = len(ids) - len(refused) - len(groups)
     else:
         total = app.inspect.count_for(verb, **filters)
         if ask:
@@ -81,11 +84,14 @@ def _act_on_jobs(
         with job_progress(_DOING[verb], total, _DONE[verb]) as advance:
             done = many(progress=advance, **filters)
     if as_json:
-        print_json({_DONE[verb]: done, "refused": refused})
+        print_json({_DONE[verb]: done, "refused": refused} | ({"groups": groups} if groups else {}))
     else:
         for id, why in refused.items():
             print_note(f"Cannot {verb} {id}: {why}.")
-        print_line(f"{_DONE[verb].capitalize()} {counted(done, 'job')}.")
+        for id in groups:
+            print_line(f"Cancelled group {id}. Workers will cancel its members.")
+        if done or not groups:
+            print_line(f"{_DONE[verb].capitalize()} {counted(done, 'job')}.")
     if refused:
         raise click.exceptions.Exit(NOT_DONE)
 

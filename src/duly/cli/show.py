@@ -16,6 +16,7 @@ from duly.model.wording import relative
 if TYPE_CHECKING:
     from duly.app import App
     from duly.client.jobs.job import Attempt
+    from duly.features.groups import GroupInfo
     from duly.features.inspection import JobDetails
 
 
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
 @click.argument("id", type=job_id)
 @json_option
 def show(app: "App", id: str, as_json: bool) -> None:
-    """Show a job: its arguments, result, stream and errors, and why it waits."""
+    """Show a job: its arguments, result, stream and errors, and why it waits. Or show a group and its counts."""
     from msgspec.structs import asdict
 
     if (details := app.inspect.job(id)) is None:
+        if group := app.groups.get(id):
+            return print_json({"group": group.info()}) if as_json else _print_group(group.info())
         raise CommandError(f"there is no job {id}. It was never stored here, was removed, or has outlived `keep`.")
     job, steps = details.job, app.steps(id) if details.is_workflow else []
     if as_json:
@@ -45,6 +48,21 @@ def show(app: "App", id: str, as_json: bool) -> None:
     for attempt in job.history:
         _print_attempt(attempt)
     return None
+
+
+def _print_group(group: "GroupInfo") -> None:
+    facts = {
+        "group": group.id,
+        "state": group.state,
+        "counts": group.summary,
+        "then": group.then,
+        "then job": group.then_job,
+        "on dead": group.on_dead,
+        "on dead job": group.on_dead_job,
+        "created": _format_time(group.created_at),
+        "finished": _format_time(group.finished_at),
+    }
+    print_table([], [(name, value) for name, value in facts.items() if value])
 
 
 def _print_values(details: "JobDetails") -> None:
@@ -74,7 +92,7 @@ def _print_attempt(attempt: "Attempt") -> None:
 
 
 def _facts(details: "JobDetails") -> dict[str, str | None]:
-    job, wait = details.job, details.waiting
+    job, wait, group = details.job, details.waiting, details.group
     return {
         "id": job.id,
         "task": job.task if job.version == 1 else f"{job.task}, version {job.version}",
@@ -91,6 +109,7 @@ def _facts(details: "JobDetails") -> dict[str, str | None]:
         "label": job.label,
         "tenant": job.tenant,
         "workflow": details.parent,
+        "group": f"{group.id}, {group.state}: {group.summary}" if group else None,
         "merged into": job.merged_into,
         "firing": _format_time(job.scheduled_for),
         "created": _format_time(job.created_at),

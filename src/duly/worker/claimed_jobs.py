@@ -219,7 +219,7 @@ class ClaimedJobs:
         found = {row.id: row for row in (yield from read(JobsById([run.id for run in runs])))} if runs else {}
         for run in runs:
             if not run.started and (row := found.get(run.id)) and row.stamp == run.row.stamp:
-                continue  # catching up would drop what `ports.check_claimed` has noted
+                continue  # catching up would drop what `hooks.on_claim` has noted
             if not run.cause and self.catch_up(run, found.get(run.id)) and run.started and not run.notes.begun:
                 self.session.start(self._update_notes(run))
 

@@ -13,7 +13,7 @@ from duly.model.clock import NEVER, SECOND
 from duly.model.errors import StoreError
 from duly.model.rows import Row
 from duly.model.writes import Change, Refusal
-from duly.runtime.procedures import Procedure
+from duly.runtime.procedures import Procedure, together
 from duly.runtime.threads import Wakeup
 from duly.store.contract import (
     ANYTHING,
@@ -214,9 +214,8 @@ class Engine:
                 self.session.start(step(notification.partition(" ")[2]))
         if stopped:
             self.session.start(self.claimed_jobs.reread(stopped))
-            unstarted = [run.notes for run in self.claimed_jobs.runs.values() if run.notes.features and not run.started]
-            if (check_claimed := self._core.ports.check_claimed) and (check := check_claimed(unstarted)):
-                self.session.start(check)  # they may be steps of a workflow that has just been cancelled
+            if check := self._check_claimed([run for run in self.claimed_jobs.runs.values() if not run.started]):
+                self.session.start(check)  # their workflow or group may have just been cancelled
 
     def _look_everywhere(self) -> None:
         """Make the next step claim jobs and keepers, and reread the queues."""
@@ -293,13 +292,19 @@ class Engine:
     def _offer(self, runs: list[Run]) -> None:
         """Pass runs to the slots, after any read that a feature needs before they start."""
         self._starts.watch(runs)
-        check_claimed = self._core.ports.check_claimed
-        if check_claimed and (check := check_claimed([run.notes for run in runs if run.notes.features])):
+        if check := self._check_claimed(runs):
             self.session.start(self._offer_after(check, runs))
         else:
             self.slots.offer(runs)
 
-    def _offer_after(self, check: Procedure[None], runs: list[Run]) -> Procedure[None]:
+    def _check_claimed(self, runs: list[Run]) -> Procedure[object] | None:
+        """Return the reads that features need before these runs start, if they need any."""
+        if claimed := [run.notes for run in runs if run.notes.features]:
+            checks = [check for hook in self._core.hooks.on_claim if (check := hook(claimed))]
+            return together(checks) if checks else None
+        return None
+
+    def _offer_after(self, check: Procedure[object], runs: list[Run]) -> Procedure[None]:
         yield from check
         self.slots.offer(runs)
 

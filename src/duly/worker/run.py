@@ -16,6 +16,7 @@ from duly.client.retry import LimitLike
 from duly.client.serialization import codec
 from duly.client.serialization.codec import untyped_codec
 from duly.client.tasks.acting_job import ResultWait
+from duly.client.tasks.current_group import CurrentGroup
 from duly.client.tasks.definition import Definition
 from duly.model.clock import to_datetime
 from duly.model.errors import InvalidValue
@@ -104,6 +105,10 @@ class Run(RunState, kw_only=True):
     @property
     def scheduled_for(self) -> datetime | None:
         return to_datetime(self.notes.scheduled_for) if self.notes.scheduled_for else None
+
+    @property
+    def group(self) -> CurrentGroup | None:
+        return self.owner.core.ports.group_of(self)
 
     @property
     def features(self) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def store_jobs(core: Core, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]
     if core.hooks.admit:
         yield from admit_jobs(core, accepted)
     is_spooled = False
-    if core.ports.offline and accepted and calls[0].transaction is None:
+    if core.ports.offline and accepted and calls[0].transaction is None and calls[0].may_spool:
         is_spooled = not (yield from core.ports.offline.commit(accepted))
     elif accepted:
         yield from commit_jobs(core, accepted)

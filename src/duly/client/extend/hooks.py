@@ -24,6 +24,7 @@ EnqueueHook: TypeAlias = Callable[[EnqueuePlan], None]
 Shortcut: TypeAlias = Callable[[Call[Any], Insert], Change | None]
 AdmitHook: TypeAlias = Callable[[list[PendingJob]], Procedure[None] | None]
 MoveHook: TypeAlias = Callable[[MovePlan], None]
+ClaimHook: TypeAlias = Callable[[list[Notes]], Procedure[None] | None]
 StartTest: TypeAlias = Callable[[Definition, Notes], bool]
 MaintenanceStep: TypeAlias = Callable[[], Procedure[None]]
 
@@ -58,6 +59,8 @@ class Hooks:
 
         The word starts with `BROADCAST`. A worker that may have missed notifications runs every step, with "".
         """
+        self.on_claim: list[ClaimHook] = []
+        """Called with the notes of newly claimed jobs, to edit. They start once any procedure it returns has ended."""
         self.on_wait: list[MoveHook] = []
         """Called when a running job with features' notes first gives up its slot, to wait for another job's result."""
         self.middleware: list[Middleware] = []

@@ -180,7 +180,7 @@ class Turn:
         """Emit an event about a job after the commit."""
         self.emit(name, id=job.id, task=job.task, queue=job.queue, **data)
 
-    def emit_death(self, job: Row, notes: Notes) -> None:
+    def emit_death(self, job: Row | Insert, notes: Notes) -> None:
         """Emit the event for a job that this turn ends as dead, with the last failure in its notes."""
         self.emit_for_job("job.dead", job, attempts=notes.attempts, reason=notes.reason, error=notes.failures[-1].error)
 

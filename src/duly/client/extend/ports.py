@@ -14,6 +14,7 @@ from duly.client.extend.plan import EnqueuePlan, PendingJob
 from duly.client.extend.streams import StreamPort
 from duly.client.retry import LimitLike
 from duly.client.tasks.call import Call
+from duly.client.tasks.current_group import CurrentGroup
 from duly.client.tasks.definition import Definition
 from duly.model.notes import Error, Notes, Trace
 from duly.model.rows import Row, State
@@ -154,11 +155,8 @@ class Ports:
         """
         self.throttle: Callable[[Collection[str]], float] | None = None
         """Returns the share of its slots that a worker of these queues may use. From `features/backpressure`."""
-        self.check_claimed: Callable[[list[Notes]], Procedure[None] | None] | None = None
-        """Sees the notes of newly claimed jobs, and may edit them.
-
-        The jobs start once the procedure that it returns has ended. From `features/workflow`.
-        """
+        self.group_of: Callable[[Any], CurrentGroup | None] = lambda run: None
+        """Returns the group of a worker's `Run`. From `features/groups`."""
         self.spend_rate_permits: Callable[[Notes], list[Post]] | None = None
         """Takes rates' permits off a started job's notes, and returns the messages for them. From `features/limits`."""
         self.limit_feedback: LimitFeedback | None = None

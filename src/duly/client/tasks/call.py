@@ -23,6 +23,7 @@ class Call(Struct, Generic[R_co], frozen=True, gc=False):
     definition: Definition | None
     core: object  # the core of the app that made it
     transaction: object = None
+    may_spool: bool = True  # if not, an offline app raises in an outage like any other
 
     def __repr__(self) -> str:
         return f"<duly.Call of {self.task}>"

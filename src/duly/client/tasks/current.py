@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from duly.client.retry import LimitLike
+from duly.client.tasks.current_group import CurrentGroup
 from duly.model.errors import NoCurrentJob
 
 
@@ -44,6 +45,10 @@ class CurrentJob(Protocol):
     @property
     def scheduled_for(self) -> datetime | None:
         """The time for which a schedule made this job, however late it runs. None if no schedule did."""
+
+    @property
+    def group(self) -> CurrentGroup | None:
+        """The `duly.Group` that the job is a member of, or is the `then` or `on_dead` job of. Otherwise None."""
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import Any, Final, Literal, TypeAlias, TypedDict
 
 from duly.client import checks
 from duly.client.checks import Duration
-from duly.client.extend.middleware import Middleware
 from duly.client.options import OptionCheck, Options, check_priority
 from duly.client.retry import Retry
 from duly.client.tasks.callables import checked_handler
@@ -90,7 +89,7 @@ class Definition:
                 if option not in _CORE and value is not None and value is not False
             },
         )
-        self.middleware: list[Middleware] = []
+        self.middleware: list[Callable[[Any], Any]] = []  # `Middleware`, whose module imports this one
         self.upgrade: Callable[[bytes, int], bytes] | None = None
         """Takes a stored body and its version, and returns the body to decode in its place."""
 

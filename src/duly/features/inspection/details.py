@@ -9,6 +9,8 @@ from duly.client.core import Core
 from duly.client.jobs import control
 from duly.client.jobs.job import job_of
 from duly.client.serialization import codec
+from duly.features.groups.info import find_group
+from duly.features.groups.notes import group_in
 from duly.features.inspection.types import JobDetails
 from duly.features.inspection.waits import why_waiting
 from duly.features.streams.tail import tail
@@ -42,5 +44,6 @@ def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
         parent=notes.features.get(PARENT_NOTE),
         cut=cut,
         stream=(yield from tail(row.id, notes)),
+        group=(yield from find_group(group)) if (group := group_in(notes)) else None,
         **values,
     )

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from duly.client.jobs.job import Job
+from duly.features.groups.info import GroupInfo
 from duly.features.streams.tail import ShownItem
 from duly.model.notes import Error, Reason
 from duly.model.rows import State
@@ -82,6 +83,7 @@ class JobDetails(Struct, frozen=True):
     `arguments`, `result` and `saved` are plain data, as stored. A value that is damaged or too large to show is given
     as truncated text, and its field is named in `cut`. `parent` is the id of the workflow that made the job.
     `stream` has the last items that the job has emitted.
+    `group` is the group that it is a member or a callback of.
     """
 
     job: Job
@@ -93,6 +95,7 @@ class JobDetails(Struct, frozen=True):
     parent: str | None
     cut: list[str] = []
     stream: list[ShownItem] = []
+    group: GroupInfo | None = None
 
 
 class DeadGroup(Struct, frozen=True):

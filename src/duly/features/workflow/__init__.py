@@ -69,7 +69,7 @@ class Workflows:
         core.hooks.on_move(partial(hooks.on_run_move, core), RUN_NOTE, stage=Stage.ADMITTED)
         core.hooks.on_move(partial(hooks.on_step_move, core), STEP_NOTE, stage=Stage.ADMITTED)
         core.hooks.on_move(retries.on_failed_step_move, FAILED_STEP_NOTE, stage=Stage.ADMITTED)
-        core.ports.check_claimed = fanout.check_claimed
+        core.hooks.on_claim.append(fanout.check_claimed)
         core.hooks.on_worker.append(self._on_worker)
 
     @overload
