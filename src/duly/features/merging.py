@@ -74,7 +74,8 @@ def is_dissolved(notes: Notes) -> bool:
 def _on_move(plan: MovePlan) -> None:
     if plan.cause == "remove":
         plan.writes += _reminders(plan.job.id, plan.notes, NOW)
-    elif plan.ends and plan.move.due != NEVER and not plan.notes.merged_into:
+    elif plan.move.state in FINISHED and plan.move.due != NEVER and not plan.notes.merged_into:
+        # Not `plan.ends`: a member that gets its own result goes from merged, which is finished, to done.
         plan.writes += _reminders(plan.job.id, plan.notes, plan.move.due)
 
 
@@ -102,7 +103,8 @@ def _prune(turn: Turn) -> Procedure[None]:
             continue  # it has been retried, and will post again when it ends
         if target is None or target.due <= turn.now:
             for id in ids:
-                if job := jobs.pop(id, None):
-                    turn.add((Remove(job), *_reminders(id, decode_notes(job.notes), NOW)))
+                # A target that was retried and then dissolved has handed its jobs back.
+                if (job := jobs.get(id)) and (notes := decode_notes(job.notes)).merged_into == target_id:
+                    turn.add((Remove(jobs.pop(id)), *_reminders(id, notes, NOW)))
         elif pruned_at(target) != NEVER:  # a later hook has made it stay longer
             turn.schedule(target.due, " ".join([target_id, *ids]).encode())
