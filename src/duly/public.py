@@ -33,6 +33,7 @@ from duly.features.cron import Cron as Cron
 from duly.features.cron import InvalidSchedule as InvalidSchedule
 from duly.features.cron import Schedule as Schedule
 from duly.features.deadline import Urgency as Urgency
+from duly.features.fusion.each import Each as Each
 from duly.features.fusion.task import BatchTask as BatchTask
 from duly.features.groups import Group as Group
 from duly.features.groups import GroupClosed as GroupClosed

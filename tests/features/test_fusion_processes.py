@@ -1,6 +1,8 @@
 """Fusion among real processes, some of which are killed."""
 
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -98,3 +100,38 @@ def test_a_fuse_that_outlasts_its_keepers_claim_still_goes_out(project):
     members = shop.app.enqueue_many(shop.count_items.bind(n) for n in (1, 2))
     project.work()
     assert [member.result(30) for member in members] == [3, 3]
+
+
+@pytest.mark.slow
+def test_members_get_their_own_outcomes_though_a_worker_dies_between_a_batch_and_its_members(project):
+    shop = project.module(
+        """
+        import json
+        from duly.features.fusion import settlement
+
+        def die_once(*arguments, dissolve=settlement.merging.dissolve):  # the last step before the keeper's commit
+            if not lines("kills"):
+                note(os.getpid(), to="kills")
+                os.kill(os.getpid(), signal.SIGKILL)
+            return dissolve(*arguments)
+
+        if os.getpid() != TEST_PID:
+            settlement.merging.dissolve = die_once
+
+        @app.batch(size=10, window=0.1, retry=duly.Retry(1, base=0))
+        def square(numbers: list[int]) -> duly.Each[int]:
+            note(json.dumps(numbers))
+            return duly.Each(OSError(n) if n == 3 else n * n for n in numbers)
+        """.replace("TEST_PID", str(os.getpid())),
+        lease=1,
+    )
+    members = shop.app.enqueue_many(shop.square.bind(n) for n in range(10))
+    with ThreadPoolExecutor(10) as pool:
+        results = [pool.submit(member.result, 40) for member in members]  # they wait from before the batch exists
+        project.work()
+        project.wait_for_lines(1, of="kills")
+        project.work()
+        assert [each.exception().type if each.exception() else each.result() for each in results] == [
+            "OSError" if n == 3 else n * n for n in range(10)
+        ]
+    assert list(map(json.loads, project.lines())) == [list(range(10)), [3]]

@@ -161,7 +161,23 @@ def both(key: int, text: str) -> int:
     return 0
 
 
+@app.batch(size=50, window=5)
+def measure(site: str, pages: list[str]) -> duly.Each[int]:
+    return duly.Each(len(page) if page else ValueError() for page in pages)
+
+
+@app.batch(size=50, window=5, fuse=join, by=abs)
+async def spell(key: int, text: str) -> duly.Each[str]:
+    return duly.Each([text, duly.Snooze(1)])
+
+
 async def batches() -> None:
+    assert_type(measure.enqueue("shop", "/"), duly.Handle[int])
+    assert_type(measure("shop", ["/"]).values, list[int | BaseException])
+    assert_type(spell.bind(1), duly.Call[str])
+    assert_type(measure.using(retry=duly.Retry(2)).bind("shop", "/"), duly.Call[int])
+    assert_type(duly.current().last_attempt, bool)
+    measure.using(retry="2")  # wrong
     assert_type(notify.enqueue("ada", "text"), duly.Handle[int])
     assert_type(notify.using(delay=5).within(object()).bind("ada", "text"), duly.Call[int])
     assert_type(await index.aenqueue(1), duly.Handle[bool])

@@ -134,7 +134,8 @@ class ClaimedJobs:
         """Handle a refused outcome: someone else wrote to the job first, and left it as `found`."""
         if self.catch_up(run, found):
             return True
-        if run.completed and (found is None or found.state == "done"):  # that was the handler's own transaction
+        # That was the handler's own transaction. A batch that gives each item a result is then held, and not done.
+        if run.completed and (found is None or found.state in ("done", "held")):
             self.stats.note(run.row, "done", run.started, run.ended or self.core.client.clock())
             self.reporter.report("done", run.row, decode_notes(found.notes) if found else run.notes)
         return False

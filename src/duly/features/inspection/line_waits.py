@@ -5,6 +5,7 @@ from typing import Final
 from duly.features.breakers import circuit
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
 from duly.features.fusion.members import membership_of
+from duly.features.fusion.settlement import SETTLING
 from duly.features.gates.gate import gate_name, read_route
 from duly.features.gates.long_running import gates_held
 from duly.features.inspection import limits
@@ -86,6 +87,8 @@ def in_tenants_line(job: Row) -> Procedure[Wait]:
 def in_batch(job: Row, notes: Notes) -> Procedure[Wait]:
     if job.place.endswith(FAILED):
         return Wait("fusion", "This batch has failed, and is about to be split into smaller ones.", job.task)
+    if job.place.endswith(SETTLING):
+        return Wait("fusion", "This batch has run, and its members are about to get their own outcomes.", job.task)
     if job.place.endswith((UNTRIED, SUSPECTS)):
         return Wait("fusion", "Its batch has failed, and is running again in parts, one at a time.", job.task)
     first = (yield from read(JobsInLane("held", job.place, 1))) or [job]
