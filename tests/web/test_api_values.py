@@ -13,6 +13,7 @@ import pytest
 from markupsafe import Markup
 
 import duly
+from duly.web.api.new_job import NewJob, request_fingerprint
 from support.values import BARE, echo_task
 from support.waiting import wait_until
 
@@ -190,3 +191,10 @@ def test_a_request_costs_the_server_under_ten_times_its_size(project, kind):
         for path, text, status in large_requests(kind, attempt):
             post(client, path, text, status, headers={"idempotency-key": str(hash(text))})
             assert (peak() - before) / SIZE < 10, f"{path} {text[:60]}"
+
+
+def test_a_request_keeps_the_fingerprint_that_format_1_stored_with_its_idempotency_key():
+    unset = "at deadline delay key label max_wait meta on_conflict priority queue tenant timeout until wait_for_room"
+    stored = dict.fromkeys(unset.split()) | {"task": "send", "arguments": None, "version": 1}
+    assert request_fingerprint([NewJob("send")]) == json.dumps([stored], sort_keys=True, separators=",:").encode()
+    assert request_fingerprint([NewJob("send", retry=0)]) != request_fingerprint([NewJob("send")])

@@ -8,7 +8,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Annotated, Any, Final, Literal, TypeAlias
 
-from msgspec import DecodeError, Meta, Raw, ValidationError, json
+from msgspec import UNSET, DecodeError, Meta, Raw, ValidationError, json
 from msgspec.structs import replace
 
 from duly.client.core import Core
@@ -104,6 +104,8 @@ def request_fingerprint(jobs: list[NewJob]) -> bytes:
 
     def encoded(job: NewJob) -> bytes:
         values = {"arguments": canonical(job.arguments), "meta": canonical(job.meta)}
+        if job.retry is None:  # fingerprints are stored, and those of format 1 have no such field
+            values["retry"] = UNSET
         return json.encode(replace(job, version=job.version or 1, **values), order="sorted")
 
     return b"[%b]" % b",".join(map(encoded, jobs))
