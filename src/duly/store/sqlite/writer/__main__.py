@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from duly.model.clock import SECOND
 from duly.model.reads import JobsInLane
 from duly.model.rows import Row
-from duly.model.writes import Refusal
+from duly.model.writes import Insert, Put, Refusal
 from duly.store.contract import Exchange, Reply
 from duly.store.sqlite.connection import SqliteConnection
 from duly.store.sqlite.exchange.reads import answer_reads
@@ -26,7 +26,7 @@ _EVERY_JOB: Final = 2**31
 class _WriterConnection(SqliteConnection):
     """A connection that stores its receipts, since this process may be killed between a commit and its reply."""
 
-    def _try_single_insert(self, exchange: Exchange) -> None:
+    def _try_single_insert(self, exchange: Exchange, job: Insert, put: Put | None) -> None:
         """Never take the quick route: its one statement has no transaction that a receipt could join."""
 
     def _store_receipt(self, exchange: Exchange, reply: Reply) -> None:
