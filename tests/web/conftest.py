@@ -1,8 +1,13 @@
-"""Fixtures for a real server on loopback, its clients, and Chromium."""
+"""Fixtures for a real server on loopback, its clients, Chromium and axe-core.
+
+`support/browser.py` has the steps that browser tests share.
+"""
 
 import shutil
 import socket
 import threading
+from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import pytest
@@ -13,6 +18,8 @@ from support.missing import skip_or_fail
 from support.waiting import wait_until
 
 _NO_CHROMIUM = "Chromium is not installed. To test the dashboard in it, run: sudo apt-get install chromium"
+_NO_AXE = "axe-core is not installed. To check accessibility with it, run: npm ci --prefix tests/web"
+_AXE = Path(__file__).parent / "node_modules" / "axe-core" / "axe.min.js"
 
 
 class Host:
@@ -73,14 +80,52 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, dashboard):
-    """A browser page whose timers the test controls. A script error or a content policy violation fails the test."""
+def new_page(browser, dashboard):
+    """A function that opens a page with its own cookies, whose timers the test controls.
+
+    It takes the options of a Playwright context, such as `java_script_enabled=False`, `color_scheme="dark"` or
+    `**PHONE`. A script error or a content policy violation fails the test.
+    """
     errors = []
-    with browser.new_context(base_url=dashboard.url) as context:
-        page = context.new_page()
-        page.clock.install()
+
+    def new_page(**options):
+        page = contexts.enter_context(browser.new_context(**{"base_url": dashboard.url} | options)).new_page()
+        if options.get("java_script_enabled", True):
+            page.clock.install()
         page.on("pageerror", errors.append)
         page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
-        yield page
+        return page
+
+    with ExitStack() as contexts:
+        yield new_page
     assert not errors
+
+
+@pytest.fixture
+def page(new_page):
+    """A page that has not signed in. Going to any address with `?token=sesame` signs it in."""
+    return new_page()
+
+
+@pytest.fixture(scope="session")
+def axe():
+    """A function that runs axe-core on a page as it now is, and returns a line for each element that breaks a rule.
+
+    The page needs JavaScript. Write `assert axe(page) == []`.
+    """
+    if not _AXE.exists():
+        skip_or_fail(_NO_AXE)
+    source = _AXE.read_text()
+
+    def violations(page):
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(source)  # a script tag would break the page's content policy
+        # Of the rules for WCAG 2.2 AA, only the size of targets is off by default.
+        options = {"resultTypes": ["violations"], "preload": False, "rules": {"target-size": {"enabled": True}}}
+        rules = page.evaluate("async (options) => (await axe.run(options)).violations", options)
+        return [
+            f"{rule['id']} at {node['target']}: {node['failureSummary']}" for rule in rules for node in rule["nodes"]
+        ]
+
+    return violations

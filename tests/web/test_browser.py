@@ -13,10 +13,10 @@ from duly.features.inspection import pages
 from duly.runtime.procedures import write
 from duly.web.pages import jobs as job_pages
 from duly.worker.leases import lease_renewal, new_worker
+from support.browser import MARKUP, scrolls_sideways, wait_for_update
 from support.waiting import wait_until
 
 pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.slow]
-MARKUP = "\"'><i id=markup>a/../b?c#d&amp;"
 
 
 @pytest.fixture
@@ -29,11 +29,6 @@ def dead(app, jobs):
 
     app.enqueue_many(parse.bind(text) for text in ("a", "a", "a", ""))
     jobs.drain()
-
-
-def wait_for_update(page, locator, text):
-    """Runs the page's clock until an update has brought this text."""
-    wait_until(lambda: page.clock.run_for(2000) or (locator.is_visible() and text in locator.inner_text()), what=text)
 
 
 def test_an_operator_signs_in_retries_and_removes_dead_jobs_and_signs_out(app, dead, page):
@@ -147,7 +142,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(url, dashboard, page):
         for path in [*paths, f"/queue?{urlencode({'name': MARKUP})}", f"/jobs?{urlencode({'label': MARKUP})}"]:
             assert page.goto(path).status == 200, path
             assert MARKUP in page.locator("main").inner_text() and not page.locator("#markup").count(), path
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+            assert not scrolls_sideways(page), path
         page.get_by_role("button", name="Remove all").click()
         expect(page.locator(".chips")).to_contain_text(MARKUP)
         page.goto("/")
@@ -191,3 +186,10 @@ def test_a_long_search_continues_until_the_page_is_full(app, page, monkeypatch):
     monkeypatch.setattr(search, "_PROBE", 1)
     page.goto("/jobs?task=rare&label=other")
     expect(page.get_by_text("No jobs")).to_be_visible()
+
+
+def test_axe_passes_the_sign_in_page_and_finds_a_fault_put_into_it(page, axe):
+    page.goto("/")
+    assert axe(page) == []
+    page.get_by_role("button").evaluate("button => button.textContent = ''")
+    assert [line.split()[0] for line in axe(page)] == ["button-name"]
