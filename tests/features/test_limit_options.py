@@ -11,6 +11,9 @@ from duly import Limit, Rate
 def sync(account, change, **others): ...
 
 
+async def fetch(account): ...
+
+
 @pytest.mark.parametrize(
     ("declare", "says"),
     [
@@ -21,7 +24,15 @@ def sync(account, change, **others): ...
         (lambda: Limit(concurrency=2, ordered=True), "needs concurrency=1"),
         (lambda: Limit(ordered="yes"), "True or False"),
         (lambda: Limit(rate=10), r"duly.Rate\(100, per=60\)"),
-        (lambda: Limit(concurrency=1, by=len), "the name of an argument"),
+        (lambda: Limit(concurrency=1, by=5), "the name of a parameter, or a plain function"),
+        (lambda: Limit(concurrency=1, by=len), "by function takes 'obj', but no parameter of that name"),
+        (lambda: Limit(concurrency=1, by=lambda *account: 1), "Leave out the star"),
+        (lambda: Limit(concurrency=1, cost=fetch), "a plain function"),
+        (lambda: Limit(concurrency=1, cost=1.5), "the name of a parameter"),
+        (lambda: Limit(concurrency=1, cost=-1), "cost must be a whole number of 0 or more"),
+        (lambda: Limit(concurrency=1, cost="size"), r"cost is 'size', .* Choose one of: account, change\."),
+        (lambda: Limit(concurrency=1, cost=lambda size: 1), "cost function takes 'size'"),
+        (lambda: Limit(ordered=True, cost="change"), "whatever they cost"),
         (lambda: Limit(concurrency=1, name=""), "name must be 1 to"),
         (lambda: Rate(0.5), "count must be a whole number"),
         (lambda: Rate(1, per=0), "per must be above 0"),
@@ -40,7 +51,8 @@ def test_a_wrong_limit_raises_where_it_is_written(declare, says):
 
 
 @pytest.mark.parametrize(
-    "other", [{"concurrency": 3}, {"concurrency": 2, "by": "account"}, {"concurrency": 2, "rate": Rate(1)}]
+    "other",
+    [{"concurrency": 3}, *({"concurrency": 2} | each for each in ({"by": "account"}, {"rate": Rate(1)}, {"cost": 1}))],
 )
 def test_tasks_that_share_a_name_must_agree(other):
     app = duly.App()

@@ -16,10 +16,15 @@ FEATURE: Final = "gates"
 ARRIVALS_PREFIX: Final = "door of "
 DUE: Final = b"due"
 LEFT: Final = b"left"
+RECHECK: Final = b"recheck"
+"""The message that makes a limit's keeper read its pause and its override, and look at the head of its line."""
 SPENT: Final = 0
-"""Stands in a job's notes for a permit that is already on its way back to its gate."""
+"""Stands in a job's notes for a permit that is already on its way back to its gate.
 
-_AHEAD_OF_ARRIVALS: Final[When] = 1
+A rate's permit id is negated instead, so that its cost can still be corrected. So only an id above `SPENT` is held.
+"""
+
+AHEAD_OF_ARRIVALS: Final[When] = 1
 """A due time so early that its message comes first in the inbox, however many jobs have arrived."""
 _WHOLE: Final = "all"
 
@@ -34,11 +39,12 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     size: int = 0  # its number of permits, for a worker whose code does not declare it
     scheduler: str = ""  # if set, the keeper that serves this line and others; the permit id is then the job's rank
     reports_late: bool = False  # for a rate: a job may start before the store knows; see `worker/permits/starts.py`
+    cost: int | None = None  # how much of `size` this job's permit takes; None if the gate counts jobs
 
     @property
     def is_broad(self) -> bool:
-        """Whether all the jobs of a task share its line, and may be taken from it in any order."""
-        return not self.ordered and self.key.endswith(f" [{_WHOLE}]")
+        """Whether all the jobs of a task share its line, and any of them may use another's permit."""
+        return not self.ordered and self.cost is None and self.key.endswith(f" [{_WHOLE}]")
 
     def arrival_message(self) -> Post:
         """Return the message that announces a waiting job.
@@ -54,10 +60,16 @@ class Gate(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
     def return_message(self, permit_id: int, cause: Cause) -> Post:
         """Return the message that gives a permit back. A rate's permit that was used to start a job waits a period."""
-        due = after(self.period) if cause == "start" and self.period else _AHEAD_OF_ARRIVALS
+        due = after(self.period) if cause == "start" and self.period else AHEAD_OF_ARRIVALS
         if self.scheduler:  # it only counts permits, and equal messages are quicker to count
             return Post(self.kind, self.scheduler, b"%b 0 %b %b" % (LEFT, cause.encode(), self.key.encode()), due, True)
-        return Post(self.kind, self.key, b"%b %d %b" % (LEFT, permit_id, cause.encode()), due, True)
+        return Post(self.kind, self.key, return_entry(permit_id, cause, self.cost), due, True)
+
+
+def return_entry(permit_id: int, cause: Cause, cost: int | None) -> bytes:
+    """Return what a message says of a permit that comes back. `Line` reads it."""
+    entry = b"%b %d %b" % (LEFT, permit_id, cause.encode())
+    return entry if cost is None else b"%b %d" % (entry, cost)
 
 
 Route: TypeAlias = Sequence[Gate]
@@ -86,13 +98,13 @@ def write_route(notes: Notes, route: Route, permit_ids: list[int]) -> None:
 
 
 def spend_permits(applies: Callable[[Gate], object], notes: Notes) -> list[Post]:
-    """Mark a started job's permits for some gates as `SPENT`, and return the messages that give them back."""
+    """Mark a started job's permits for some gates as spent, and return the messages that give them back."""
     route, permit_ids = read_route(notes)
     messages, remaining = [], permit_ids.copy()
     for index, permit_id in enumerate(permit_ids):
-        if permit_id != SPENT and applies(route[index]):
-            messages.append(route[index].return_message(permit_id, "start"))
-            remaining[index] = SPENT
+        if permit_id > SPENT and applies(gate := route[index]):
+            messages.append(gate.return_message(permit_id, "start"))
+            remaining[index] = -permit_id if gate.period else SPENT
     if messages:
         write_permit_ids(notes, remaining)
     return messages

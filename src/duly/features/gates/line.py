@@ -47,6 +47,8 @@ class Line:
         self._applies = applies
         self.returned: dict[int, bytes] = {}
         """The permit ids that have come back, each with the `Cause` of the move that gave it up."""
+        self.returned_costs: dict[int, int] = {}
+        """The costs of those that have one."""
         self.may_have_more = False
         """Whether `read_waiting` stopped before the end of the line."""
         for message in turn.messages:
@@ -54,6 +56,8 @@ class Line:
                 parts = entry.split()
                 if len(parts) == 3 and parts[0] == LEFT and parts[1].isdigit():
                     self.returned[int(parts[1])] = parts[2]
+                elif len(parts) == 4 and parts[0] == LEFT and parts[1].isdigit() and parts[3].isdigit():
+                    self.returned[int(parts[1])], self.returned_costs[int(parts[1])] = parts[2], int(parts[3])
                 elif len(parts) == 2 and parts[0] == DUE and parts[1].isalnum():
                     self._due_ids.add(parts[1].decode())
 
@@ -108,6 +112,10 @@ class Line:
         write_route(waiting.notes, [gate for gate in waiting.route if gate.key != self._turn.key], waiting.permit_ids)
         self._move_on(waiting)
 
+    def resume(self, waiting: WaitingJob) -> None:
+        """Send on a job that has kept this gate's permit while it waited out a pause."""
+        self._move_on(waiting)
+
     def hold(self, waiting: WaitingJob) -> None:
         """Leave a job waiting. One that has just fallen due joins the line."""
         if waiting.job.state == "scheduled":
@@ -116,7 +124,7 @@ class Line:
     def revoke(self, passed: WaitingJob, index: int) -> None:
         """Put a job that has not started back in the line of the gate at this index of its route."""
         for gate, permit_id in zip(passed.route[index:], passed.permit_ids[index:], strict=False):
-            if permit_id != SPENT:
+            if permit_id > SPENT:
                 self._add(gate.return_message(permit_id, "release"))
         write_permit_ids(passed.notes, passed.permit_ids[:index])
         self._move_on(passed)

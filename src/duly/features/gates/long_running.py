@@ -27,4 +27,4 @@ def return_scheduler_permits(plan: MovePlan) -> None:
 
 def gates_held(notes: Notes) -> list[str]:
     """Return the keys of the gates whose permits a job holds."""
-    return [gate.key for gate, permit_id in zip(*read_route(notes), strict=False) if permit_id != SPENT]
+    return [gate.key for gate, permit_id in zip(*read_route(notes), strict=False) if permit_id > SPENT]

@@ -1,15 +1,19 @@
 """The job's side of gates: the hooks that send it to its next gate, and that give its permits back."""
 
 from collections.abc import Callable, Collection
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from duly.client.core import Core
+from duly.client.error_text import describe
 from duly.client.extend.keepers import NO_PERMIT
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan, hold_by_arrival
 from duly.client.extend.stages import Stage
 from duly.client.tasks.definition import Definition
+from duly.features.gates.controls import Controls
 from duly.features.gates.gate import (
+    AHEAD_OF_ARRIVALS,
     FEATURE,
+    RECHECK,
     SPENT,
     Gate,
     Route,
@@ -22,7 +26,8 @@ from duly.features.gates.gate import (
 from duly.features.gates.long_running import return_scheduler_permits
 from duly.features.gates.ordering import BORROWED_PLACE
 from duly.model.clock import NOW
-from duly.model.notes import Notes, own_rank
+from duly.model.errors import InvalidValue
+from duly.model.notes import Failure, Notes, own_rank
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import ARRIVAL, Insert, Move, Post
 
@@ -30,7 +35,10 @@ GateSource: TypeAlias = Callable[[list[Gate], Definition | None, Insert | Row, i
 """Adds one feature's gates to a route, given the job's task, the job and its version.
 
 An ordered gate must be the first of the whole route. All jobs must meet any two gates in one order, or may deadlock.
+It raises `InvalidValue` if the job's arguments do not suit a gate.
 """
+
+_HEAD_OF_LINE: Final = 0  # a rank before any that `ARRIVAL` gives
 
 
 class Gates:
@@ -47,6 +55,7 @@ class Gates:
         """For each task that has any, the names of the gates that all its jobs must pass."""
         self.sizes: dict[str, int] = {}
         """How many jobs a gate lets through at a time, by its name, where this app's code fixes that."""
+        self.controls = Controls(core)
         self.detour: Callable[[Definition, Notes], Gate | None] | None = None
         """May send a starting job to one more gate. The job then gives up every permit but that of an ordered gate."""
         core.hooks.on_enqueue(self._on_enqueue, options, stage=Stage.GATE)
@@ -54,6 +63,10 @@ class Gates:
         core.hooks.on_move(_on_move, FEATURE, stage=Stage.GATE)
         core.hooks.on_wait.append(return_scheduler_permits)
         core.ports.permit_notes = _SingleGatePermitNotes()
+
+    def size_of(self, name: str, otherwise: int) -> int:
+        """Return how many permits the gates with this name have: by an override, or else by this app's code."""
+        return self.controls.override(name) or self.sizes.get(name, otherwise)
 
     def _route(self, definition: Definition | None, job: Insert | Row, version: int) -> list[Gate]:
         route: list[Gate] = []
@@ -71,11 +84,15 @@ class Gates:
                 plan.add(_send_to(route[len(permit_ids)], job, job.id, notes))
 
     def _must_check_start(self, definition: Definition, notes: Notes) -> bool:
-        """Whether `_on_start` has work: the job has a rate's permit to spend, or a gate still to pass."""
+        """Whether `_on_start` has work: the job has a rate's permit to spend, or must wait at a gate."""
         route, permit_ids = read_route(notes)
         for gate in route:
             if gate.period and (notes.begun or not gate.reports_late):  # `begun`: the start is being stored anyway
                 return True
+            if self.controls.may_pause and gate.size and not self.controls.is_loaded:
+                return True
+        if self.controls.may_pause and self._first_paused(definition, route) is not None:
+            return True
         if self.detour and self.detour(definition, notes):
             return True
         return len(permit_ids) < len(route) or self._lacks_a_gate(definition, route)
@@ -85,15 +102,37 @@ class Gates:
         names = self.names.get(definition)
         return names is not None and not names.issubset([gate_name(gate.key) for gate in route])
 
+    def _first_paused(self, definition: Definition, route: Route) -> int | None:
+        """Return the index of the first gate that is paused, unless this app's code has taken it from the task."""
+        for index, gate in enumerate(route):
+            if self.controls.pause_left(gate.key) and (
+                definition.name not in self.core.tasks or gate_name(gate.key) in self.names.get(definition, ())
+            ):
+                return index
+        return None
+
     def _on_start(self, plan: MovePlan) -> None:
-        """Send a job that lacks a permit to its gate. Otherwise let it start, and spend its rates' permits."""
+        """Send a job to a gate that it has not passed, or that is paused. Otherwise spend its rates' permits."""
         definition, move, notes = plan.definition, plan.move, plan.notes
         if move.state != "running" or definition is None:
             return
         route, permit_ids = read_route(notes)
         if self._lacks_a_gate(definition, route):
-            old, route = route, self._route(definition, plan.job, notes.version)
-            permit_ids = _give_back(plan, old, permit_ids, _common_prefix_length(old, route), "release")
+            try:
+                new = self._route(definition, plan.job, notes.version)
+            except InvalidValue as error:
+                _reject(plan, error)
+                return
+            permit_ids = _give_back(plan, route, permit_ids, _common_prefix_length(route, new), "release")
+            route = [*route[: len(permit_ids)], *new[len(permit_ids) :]]  # a permit returns at the cost that it had
+        paused = self._first_paused(definition, route[: len(permit_ids)]) if self.controls.may_pause else None
+        if paused is not None:
+            keeps_place = route[paused].ordered and permit_ids[paused] > SPENT
+            permit_ids = _give_back(plan, route, permit_ids, paused + keeps_place, "release")
+            if keeps_place:
+                write_route(notes, route, permit_ids)
+                _hold_at_head(plan, route[paused])
+                return
         if self.detour and (extra := self.detour(definition, notes)):
             kept = 1 if route and route[0].ordered else 0
             permit_ids = _give_back(plan, route, permit_ids, kept, "release")
@@ -137,7 +176,9 @@ def _on_move(plan: MovePlan) -> None:
             permit_ids = read_route(notes)[1]
     if state == "ready" and plan.cause in ("release", "interrupt"):
         # A job keeps no permit beyond a gate that it must pass again: the jobs that wait there may need it.
-        kept = permit_ids.index(SPENT) if SPENT in permit_ids else len(permit_ids)
+        kept = len(permit_ids)
+        if permit_ids and min(permit_ids) <= SPENT:
+            kept = [permit_id > SPENT for permit_id in permit_ids].index(False)
     else:  # only an ordered gate's permit outlasts a run
         kept = 1 if state not in FINISHED and route and route[0].ordered else 0
     if kept < len(permit_ids):
@@ -159,6 +200,23 @@ def _on_move(plan: MovePlan) -> None:
                 move.rank, notes.rank = permit_id, move.rank
 
 
+def _hold_at_head(plan: MovePlan, gate: Gate) -> None:
+    """Make a starting job wait out the pause of its ordered gate. It keeps the permit, so no job can overtake it."""
+    plan.call_off_start()
+    hold_by_arrival(plan.move, plan.notes, gate.key)
+    plan.move.rank = _HEAD_OF_LINE
+    plan.writes.append(Post(gate.kind, gate.key, RECHECK, AHEAD_OF_ARRIVALS))
+
+
+def _reject(plan: MovePlan, error: InvalidValue) -> None:
+    """Fail a starting job for good. It goes back to its queue, and the worker that claims it makes it dead."""
+    notes, ended = plan.notes, plan.notes.started
+    plan.call_off_start()
+    notes.reason, notes.failures = "SCHEMA_MISMATCH", list(notes.failures)
+    notes.record(Failure(notes.attempts + 1, notes.reason, describe(error), ended=ended))
+    plan.move.state, plan.move.place = "ready", plan.job.queue
+
+
 def _common_prefix_length(old: Route, new: Route) -> int:
     same = [one.key == other.key for one, other in zip(old, new, strict=False)]
     return [*same, False].index(False)
@@ -167,7 +225,7 @@ def _common_prefix_length(old: Route, new: Route) -> int:
 def _give_back(plan: MovePlan, route: Route, permit_ids: list[int], kept: int, cause: Cause) -> list[int]:
     """Give back all but the first `kept` permits, and return the ids that remain."""
     for index in range(kept, len(permit_ids)):
-        if permit_ids[index] != SPENT:
+        if permit_ids[index] > SPENT:
             plan.writes.append(route[index].return_message(permit_ids[index], cause))
     return permit_ids[:kept]
 

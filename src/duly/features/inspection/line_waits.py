@@ -6,42 +6,70 @@ from duly.features.breakers import circuit
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
 from duly.features.fusion.members import membership_of
 from duly.features.fusion.settlement import SETTLING
+from duly.features.gates.controls import OVERRIDE, PAUSE, control_keys, is_in_force, whole
 from duly.features.gates.gate import gate_name, read_route
 from duly.features.gates.long_running import gates_held
-from duly.features.inspection import limits
 from duly.features.inspection.types import Wait
+from duly.features.limits.names import KIND, PREFIX, LimitName, parse_name
 from duly.features.limits.permits import PermitState, decode_permit_state
 from duly.features.tenants.lines import split_line
 from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenant_state
 from duly.features.unique import keys
-from duly.model.clock import to_datetime
+from duly.model.clock import NEVER, to_datetime
 from duly.model.notes import Notes, decode_notes
 from duly.model.reads import JobsById, JobsInLane, Messages, RecordsByKey, Search, SearchFilter, SearchLane, SearchState
 from duly.model.rows import Row
-from duly.runtime.procedures import Procedure, Request, read
+from duly.runtime.procedures import Procedure, Request, read, together
 
 _MOST_BLOCKERS: Final = 5
 _CANDIDATES: Final = 500
 _SMALL_NOTES: Final = 16 * 1024
 
 
+def at_paused_limit(notes: Notes) -> Procedure[Wait | None]:
+    """Returns the pause that ends last among those of a job's limits, if there is any."""
+    if not (keys := {key for gate in read_route(notes)[0] if gate.kind == KIND for key in control_keys(gate.key)}):
+        return None
+    answer = yield Request(reads=[RecordsByKey(sorted(key for key in keys if key.startswith(PAUSE)))])
+    if not (pauses := [record for record in answer.reads[0] if is_in_force(record, answer.now)]):
+        return None
+    pause = max(pauses, key=lambda record: (record.expires, record.key))
+    name = gate_name(pause.key.removeprefix(PAUSE))
+    limit, until = parse_name(name), None if pause.expires == NEVER else to_datetime(pause.expires)
+    subject = f"The limit {'' if limit.is_named else 'of '}"
+    if pause.key == PAUSE + whole(name):
+        cause = f"{subject}{limit.scope} has been paused by an operator."
+    else:
+        cause = f"{subject}{_scope_of(limit)} is paused, because a job snoozed and asked for that."
+    fix = "Resume the limit to go on sooner." if until else "Resume the limit to go on."
+    return Wait("paused_limit", f"{cause} {fix}", limit.scope, until)
+
+
+def _scope_of(limit: LimitName) -> str:
+    return f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
+
+
 def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
     name = gate_name(job.place)
-    limit, shown = limits.parse_name(name), name.removeprefix(limits.PREFIX)
-    stored = yield from _read_value(job.place)
+    limit, shown = parse_name(name), name.removeprefix(PREFIX)
+    stored, override = yield from together([_read_value(job.place), _read_value(OVERRIDE + whole(name))])
     permits = decode_permit_state(stored) if stored else PermitState(0)
-    size = permits.size or next((gate.size for gate in read_route(notes)[0] if gate.key == job.place), 0)
-    scope = f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
+    gate = next((gate for gate in read_route(notes)[0] if gate.key == job.place), None)
+    size = int(override or 0) or permits.size or (gate.size if gate else 0)
+    scope, allows = _scope_of(limit), f"{'has been overridden, and ' if override else ''}allows {size:,}"
+    cost = ""
+    if gate and gate.cost is not None:
+        cost = f" This job costs {gate.cost:,}{', so it waits until none is in use' if gate.cost > size else ''}."
     if limit.kind == "rate":
         refills = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
-        cause = f"The rate limit of {scope} allows {size:,} per {limit.per:g} s, with {permits.in_use:,} used."
+        cause = f"The rate limit of {scope} {allows} per {limit.per:g} s, with {permits.in_use:,} used.{cost}"
         until = to_datetime(refills[0]) if refills else None
         return Wait("rate", f"{cause} Raise the rate if the line keeps growing.", shown, until)
     blockers = (yield from _jobs_with_permits(job)) if permits.in_use else []
     if limit.kind == "order":
         cause = f"Jobs of {scope} run in strict order, and an earlier one has not finished."
         return Wait("order", f"{cause} It keeps its place through retries; cancel it to move on.", shown, jobs=blockers)
-    cause = f"The concurrency limit of {scope} allows {size:,} at a time, with {permits.in_use:,} in use."
+    cause = f"The concurrency limit of {scope} {allows} at a time, with {permits.in_use:,} in use.{cost}"
     return Wait("concurrency", f"{cause} Wait for one to end, or raise the limit.", shown, jobs=blockers)
 
 

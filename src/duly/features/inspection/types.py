@@ -23,6 +23,7 @@ WaitKind: TypeAlias = Literal[
     "concurrency",
     "rate",
     "order",
+    "paused_limit",
     "breaker",
     "tenant",
     "fusion",
@@ -116,8 +117,12 @@ class LimitInfo(Struct, frozen=True):
     """A limit that is in use, or that this app declares.
 
     It has `size` permits. Those of a rate limit come back after `per` seconds. A limit with `by` has a line for each
-    value of that argument. `keys` counts the lines, `in_use` the permits that are out, and `waiting` the jobs in line.
-    Unless `exact`, counting was cut short and the true figures may be higher.
+    key. `keys` counts the lines, `in_use` the permits that are out, and `waiting` the jobs in line. If it is
+    `weighted`, `size` and `in_use` are sums of costs. Unless `exact`, counting was cut short and the true figures may
+    be higher.
+
+    If it is `overridden`, `size` is an operator's. `declared` is the size in this app's code, if that has the limit.
+    `paused` says that the whole limit is paused, and `paused_keys` counts the keys that jobs have paused.
     """
 
     name: str
@@ -129,6 +134,12 @@ class LimitInfo(Struct, frozen=True):
     in_use: int
     waiting: int
     exact: bool
+    weighted: bool = False
+    overridden: bool = False
+    declared: int | None = None
+    paused: bool = False
+    paused_until: datetime | None = None
+    paused_keys: int = 0
 
 
 class UnknownJobs(Struct, frozen=True):

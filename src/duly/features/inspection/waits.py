@@ -8,9 +8,10 @@ from duly.client.core import Core
 from duly.features.breakers import circuit
 from duly.features.deadline.notes import TOO_LATE
 from duly.features.fusion import members
-from duly.features.inspection import limits, line_waits, workflow_waits
+from duly.features.inspection import line_waits, workflow_waits
 from duly.features.inspection.queue_snapshot import QueueSnapshot, read_snapshot
 from duly.features.inspection.types import Wait
+from duly.features.limits import names as limit_names
 from duly.features.tenants import lines as tenant_lines
 from duly.features.unique import keys
 from duly.features.workflow import fanout, retries
@@ -39,9 +40,12 @@ def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
         is_known = any(group.knows(job.task, notes.version) for group in snapshot.live_workers.groups)
         wait = yield from workflow_waits.workflow_wait(core, job, notes)
         return _combined(wait, None if is_known else snapshot.missing_worker(job.queue, job.task, notes.version))
+    if pause := (yield from line_waits.at_paused_limit(notes)):
+        obstacle = _combined(obstacle, pause) if obstacle else pause
     if job.state == "scheduled" and job.due > core.client.clock():
         return _combined(_not_due(job, notes), obstacle)
-    if job.state != "held" or job.place.startswith(UNKNOWN_TASK_LINE):
+    is_only_paused = pause and job.place.startswith(limit_names.PREFIX)  # the limit's numbers say nothing meanwhile
+    if job.state != "held" or job.place.startswith(UNKNOWN_TASK_LINE) or is_only_paused:
         return obstacle or _waiting_for_slot(snapshot, job)
     wait = yield from _in_line(core, job, notes)
     return _combined(obstacle, wait) if obstacle else wait
@@ -77,7 +81,7 @@ def _waiting_for_slot(snapshot: QueueSnapshot, job: Row) -> Wait:
 
 def _in_line(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
     line = job.place
-    if line.startswith(limits.PREFIX):
+    if line.startswith(limit_names.PREFIX):
         return (yield from line_waits.at_limit(job, notes))
     if line.startswith(circuit.PREFIX):
         return (yield from line_waits.at_breaker(job))

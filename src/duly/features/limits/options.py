@@ -1,5 +1,8 @@
 """The options with which users declare limits: `Limit` and `Rate`."""
 
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
@@ -22,13 +25,17 @@ class Rate(Struct, frozen=True):
 class Limit(Struct, frozen=True, kw_only=True):
     """A limit over all workers: at most `concurrency` jobs run at once, and they start no faster than `rate`.
 
-    `by` names an argument, and gives each of its values a limit of its own. Tasks that give the same `name` share the
-    limit. With `ordered`, jobs run one at a time in their order of arrival, and each finishes before the next starts.
+    `by` gives each key a limit of its own. With `cost`, a job counts as that many against `concurrency` and `rate`.
+    Each of the two is a parameter's name, or a function of the parameters that it names. `cost` may also be a number.
+
+    Tasks that give the same `name` share the limit. With `ordered`, jobs run one at a time in their order of arrival,
+    and each finishes before the next starts.
     """
 
     concurrency: int | None = None
     rate: Rate | None = None
-    by: str | None = None
+    by: str | Callable[..., object] | None = None
+    cost: str | int | Callable[..., float] | None = None
     name: str | None = None
     ordered: bool = False
 
@@ -48,9 +55,26 @@ class Limit(Struct, frozen=True, kw_only=True):
         if self.concurrency is None and self.rate is None:
             raise InvalidOption("this Limit limits nothing. Give it concurrency=, rate= or ordered=True.")
         if self.by is not None:
-            force_setattr(self, "by", checks.name("by, the name of an argument,", self.by))
+            force_setattr(self, "by", _check_selector("by", self.by))
+        if self.cost is not None:
+            cost = self.cost
+            is_fixed = isinstance(cost, int)
+            force_setattr(self, "cost", checks.integer("cost", cost, 0) if is_fixed else _check_selector("cost", cost))
+            if self.ordered and self.rate is None:
+                raise InvalidOption("ordered jobs run one at a time whatever they cost. Add rate=, or leave out cost=.")
         if self.name is not None:
             force_setattr(self, "name", checks.name("a Limit's name", self.name))
+
+
+def _check_selector(option: str, value: object) -> object:
+    if isinstance(value, str):
+        return checks.name(f"{option}, the name of a parameter,", value)
+    if not callable(value) or iscoroutinefunction(value):
+        raise InvalidOption(
+            f"{option} must be the name of a parameter, or a plain function of parameters, as in "
+            f"{option}=lambda text: len(text); got {checks.kind_of(value)}."
+        )
+    return value
 
 
 def check_rate(option: str, value: object) -> None:

@@ -5,7 +5,7 @@ are in the keeper's state and the rest in records of their own, so a turn touche
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Final
 
 from msgspec import Struct, msgpack
@@ -23,10 +23,13 @@ class PermitState(Struct, array_like=True):
     """The stored state of a limit's keeper."""
 
     last_id: int  # the last permit id that was issued
-    size: int = 0  # the number of permits, or 0 until that is known
-    in_use: int = 0
+    size: int = 0  # the number of permits, or the total cost that they may have; 0 until that is known
+    in_use: int = 0  # in the same unit
     task: str = ""  # of the last job that came to the gate
     pages: dict[int, int] = {}  # by page number, a bit for each id that is in use
+    usual_cost: int = 0  # of the last jobs that came to the gate; 0 if it counts jobs
+    is_overridden: bool = False  # `size` is an operator's
+    alarm: int = 0  # when the message for the end of a pause is due
 
 
 decode_permit_state: Final = msgpack.Decoder(PermitState).decode
@@ -46,9 +49,14 @@ class Permits:
     def free(self) -> int:
         return self.state.size - self.state.in_use
 
-    def take_back(self, permit_ids: Collection[int]) -> Procedure[None]:
-        """Free these permits. An id that is not in use is ignored."""
-        pages = self.state.pages
+    def fits(self, cost: int) -> bool:
+        """Whether a permit of this cost is free. One that is larger than the whole limit goes when no other is out."""
+        free = self.free
+        return free > 0 and (cost <= free or not self.state.in_use)
+
+    def take_back(self, permit_ids: Collection[int], costs: Mapping[int, int]) -> Procedure[set[int]]:
+        """Free these permits, each of which cost 1 unless it is in `costs`. Return the ids that were not in use."""
+        pages, unused = self.state.pages, set()
         missing = {permit_id // _IDS_PER_PAGE for permit_id in permit_ids} - pages.keys()
         if wanted := {self._key(page): page for page in missing}:
             for record in (yield from read(RecordsByKey(list(wanted)))):
@@ -58,13 +66,16 @@ class Permits:
             page, bit = divmod(permit_id, _IDS_PER_PAGE)
             if pages.get(page, 0) >> bit & 1:
                 pages[page] ^= 1 << bit
-                self.state.in_use -= 1
+                self.state.in_use -= costs.get(permit_id, 1)
+            else:
+                unused.add(permit_id)
+        return unused
 
-    def issue(self) -> int:
-        """Take a free permit, and return its id."""
+    def issue(self, cost: int) -> int:
+        """Take a permit, and return its id."""
         state = self.state
         state.last_id += 1
-        state.in_use += 1
+        state.in_use += cost
         page, bit = divmod(state.last_id, _IDS_PER_PAGE)
         state.pages[page] = state.pages.get(page, 0) | 1 << bit
         return state.last_id

@@ -233,6 +233,7 @@ class FairScheduler:
         self._set_key(pool, share)
 
     def _limit_room(self, waiting: WaitingJob) -> int:
-        """Return twice the size of the narrowest concurrency limit that the job has yet to pass."""
-        ahead, sizes = waiting.route[len(waiting.permit_ids) + 1 :], self._gates.sizes
-        return 2 * min([sizes.get(gate_name(gate.key), gate.size) for gate in ahead if not gate.period], default=2**30)
+        """Return twice as many jobs like this as fit in the narrowest concurrency limit that it has yet to pass."""
+        ahead = [gate for gate in waiting.route[len(waiting.permit_ids) + 1 :] if not gate.period]
+        fitting = [self._gates.size_of(gate_name(gate.key), gate.size) // (gate.cost or 1) for gate in ahead]
+        return 2 * max(min(fitting, default=2**30), 1)

@@ -10,7 +10,7 @@ from typing import Any
 from duly.client import checks
 from duly.client.error_text import why_unstorable
 from duly.client.extend.middleware import around
-from duly.client.retry import Snooze
+from duly.client.retry import Snooze, leaves_of
 from duly.client.tasks.current import current_job
 from duly.runtime.gevent_support import forget_other_greenlets
 from duly.runtime.procedures import run_blocking
@@ -154,15 +154,22 @@ class HandlerRunner(ForkAware):
                     run.result = run.stored_result(value)
             except BaseException as fault:
                 run.result_error = why_unstorable(fault)
-        elif isinstance(error := failures.unwrapped(error), Snooze):
+        elif isinstance(cause := failures.unwrapped(error), Snooze):
             try:
-                run.snooze = error.seconds_from(run.ended)
+                self._pause_limits(run, error)
+                run.snooze = cause.seconds_from(run.ended)
             except Exception as fault:
                 run.failure = failures.from_error(run, fault)
         else:
-            run.failure = failures.from_error(run, error)
+            run.failure = failures.from_error(run, cause)
         if run.failure or run.end_span:
             self._report_end(run)
+
+    def _pause_limits(self, run: Run, error: BaseException) -> None:
+        """Pause the limit of each `Snooze` that names one. An exception group may hold several."""
+        for each in leaves_of(error):
+            if isinstance(each, Snooze) and each.limit is not None and self._ports.limit_feedback:
+                self._ports.limit_feedback.pause(run, each.limit, each.seconds_from(run.ended))
 
     def _report_end(self, run: Run) -> None:
         """Tell the error tracker and the tracer that a run has ended."""
