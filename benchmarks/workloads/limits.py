@@ -26,6 +26,12 @@ def measure(bench):
     _, drained = _rates(bench, duly.Limit(rate=duly.Rate(1_000_000)), bench.size(10_000))
     yield "drain through a rate that is never reached", drained, "jobs/s"
 
+    _, drained = _rates(bench, duly.Limit(rate=duly.Rate(10**9), cost="key"), bench.size(10_000))
+    yield "the same, with costs from 0 to 999", drained, "jobs/s"
+
+    _, drained = _rates(bench, duly.Limit(concurrency=50_000, cost="key"), bench.size(10_000))
+    yield "drain through a limit of 50,000, with those costs", drained, "jobs/s"
+
 
 def _rates(bench, limit, jobs):
     ran = []

@@ -19,6 +19,7 @@ _MODULES: Final = {
     "jobs": ["jobs", "dead"],
     "show": ["show"],
     "schedules": ["schedules"],
+    "limits": ["limits"],
     "enqueue": ["enqueue"],
     "control": ["retry", "cancel", "remove", "pause", "resume", "dismiss"],
     "checkup": ["health", "doctor", "migrate"],

@@ -19,6 +19,9 @@ _NAMED_ACTIONS: Final[dict[str, Callable[[App, str], bool | None]]] = {
     "dismiss": App.dismiss,
     "pause-schedule": lambda app, name: app.schedules.pause(name),
     "resume-schedule": lambda app, name: app.schedules.resume(name),
+    "pause-limit": lambda app, name: app.limits.pause(name),
+    "resume-limit": lambda app, name: app.limits.resume(name),
+    "clear-override": lambda app, name: app.limits.clear_override(name),
     "reset-breaker": lambda app, name: app.breakers.reset(name),
     "stop-bulk": bulk.stop,
 }
@@ -35,11 +38,22 @@ def perform(context: PageContext, form: QueryParams) -> Response:
             return _act_on_matching(context, action.removesuffix("-all"), form)
         if action == "run-schedule":
             return redirect(request, f"jobs/{app.schedules.run_now(name).id}", did=action, n=1)
+        if action == "override-limit":
+            _override_limit(app, name, form)
+            return redirect_back(request, back, did=action, n=1)
         if action == "dismiss" and "confirmed" not in form:
             return _confirm(context, action, form)
         if action in _NAMED_ACTIONS:
             return redirect_back(request, back, did=action, n=int(_NAMED_ACTIONS[action](app, name) is not False))
     raise HTTPException(404, "There is no such action.")
+
+
+def _override_limit(app: App, name: str, form: QueryParams) -> None:
+    """Overrides whichever of `concurrency` and `rate` the form has."""
+    sizes = {option: form[option].strip() for option in ("concurrency", "rate") if option in form}
+    if not all(size.isdecimal() and len(size) < 16 for size in sizes.values()):
+        raise HTTPException(400, "An override must be a whole number of 1 or more.")
+    app.limits.override(name, **{option: int(size) for option, size in sizes.items()})
 
 
 def _act_on_selected(context: PageContext, verb: str, form: QueryParams) -> Response:
