@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 import duly
-from duly.features.workflow import fingerprints, replay
+from duly.features.workflow import fingerprints, turn
 from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.history import StepRecord
 from support.flows import Shop
@@ -304,7 +304,7 @@ def test_turns_that_run_out_of_time_still_come_to_an_end(deploy, monkeypatch, ca
         await flow.sleep(10)
         return results
 
-    monkeypatch.setattr(replay, "TIME_BUDGET", 1e-4)
+    monkeypatch.setattr(turn, "TIME_BUDGET", 1e-4)
     if not cached:
         monkeypatch.setattr(ExecutionCache, "put", lambda *_: None)
     shop, jobs, workflow = deploy(body)

@@ -26,15 +26,19 @@ def workflow_wait(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
         return Wait("stalled", f"{cause} Deploy code that does, or cancel it.", job.task)
     records = yield from read(RecordsByKey([KEEPER_PREFIX + job.id]))
     run = decode_state(records[0].value) if records and records[0].value else RunState(0)
-    if run.undoing:
+    if run.undoing and run.phase != "running":
         return Wait("step", f"It has failed, and is undoing its steps with job {run.undoing}.", jobs=[run.undoing])
     history, now = History(job.id), core.client.clock()
     head = min(run.steps, _STEPS_AT_EACH_END)
     ends = range(head), range(max(head, run.steps - _STEPS_AT_EACH_END), run.steps)
     steps = [step for found in (yield from together(map(history.load, ends))) for step in found]
     open_steps = [
-        (i, step) for i, step in steps if not history.outcome(i, step) and (step.kind != "sleep" or step.due > now)
+        (index, step)
+        for index, step in steps
+        if not history.outcome(index, step) and (step.kind != "sleep" or (step.due > now and not step.lost))
     ]
+    if run.undoing and not open_steps:
+        return Wait("step", f"It is undoing a cancelled branch with job {run.undoing}.", jobs=[run.undoing])
     if not open_steps:
         busy = "waits for some of its many steps" if len(steps) < run.steps else "is about to take its next step"
         return Wait("step", f"It {busy}.")
@@ -46,12 +50,13 @@ def workflow_wait(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
 
 def _wait_for(number: int, step: StepRecord, jobs: list[str], has_others: bool) -> Wait:
     others = " Other steps are under way too." if has_others else ""
+    where = f"{number:,}, in branch {step.branch}," if step.branch else f"{number:,}"
     until = to_datetime(step.due) if step.due not in (0, NEVER) else None
     if step.kind == "sleep":
-        return Wait("sleep", f"It sleeps, at step {number:,}.{others}", None, until, jobs)
+        return Wait("sleep", f"It sleeps, at step {where.removesuffix(',')}.{others}", None, until, jobs)
     if step.kind == "wait":
-        cause = f"Step {number:,} waits for the signal {step.name}{'' if until else ', with no timeout'}."
+        cause = f"Step {where} waits for the signal {step.name}{'' if until else ', with no timeout'}."
         key = "Its key is not stored: it is what the code gave to flow.wait, most often one of the arguments."
         fix = f"Send the signal from Python or with POST /api/signals/{quote(step.name)}, or cancel the workflow."
         return Wait("signal", f"{cause} {key} {fix}{others}", step.name, until, jobs)
-    return Wait("step", f"Step {number:,} waits for job {jobs[0]} of {step.name}.{others}", step.name, None, jobs)
+    return Wait("step", f"Step {where} waits for job {jobs[0]} of {step.name}.{others}", step.name, None, jobs)

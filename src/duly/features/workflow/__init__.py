@@ -7,10 +7,12 @@ coroutine: from a cache if this worker still has it, or else by replaying it aga
 
 Read `flow.py` first (what a workflow's code sees), then `keeper.py` (one turn) and `replay.py`. The other files are:
 
-- What is stored: `names`, `run_state`, `history`, `addresses`, `results`, `fingerprints`.
+- What runs the code: `step`, `branches`, `execution`, `cache`.
+- What is stored: `names`, `run_state`, `history`, `order`, `addresses`, `results`, `fingerprints`.
 - How jobs reach the keeper: `declaration`, `hooks`.
 - What every phase of the keeper uses: `turn`, `step_jobs`.
-- The phases: `running_phase` (with `execution` and `cache`), `compensation`, `retries`, `pruning`.
+- The phase that runs the code: `running_phase`, with `matching`, `recording`, `cleanup` and `progress`.
+- The other phases: `compensation` (with `undo_functions`), `retries`, `restarts`, `pruning`.
 - Signals: `signals`, `signal_keeper`, `mailbox`.
 - Special cases: `followed_jobs`, `fanout`, `deadlocks`.
 - What `app.steps` returns: `step_info`.
@@ -35,9 +37,10 @@ from duly.features.options import TaskOptions
 from duly.features.workflow import fanout, hooks, retries, signal_keeper, signals
 from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.declaration import Workflow, WorkflowDecorator, check_options, stand_in_for
-from duly.features.workflow.flow import Flow, Step, WaitTimeout
+from duly.features.workflow.flow import Flow, WaitTimeout
 from duly.features.workflow.names import FAILED_STEP_NOTE, RUN_NOTE, STALLED_LINE, STEP_NOTE, keeper_kind, message_to
 from duly.features.workflow.signals import Signal
+from duly.features.workflow.step import Step
 from duly.features.workflow.step_info import StepInfo, steps_of
 from duly.model.clock import NEVER
 from duly.model.errors import InvalidOption

@@ -43,7 +43,7 @@ class ExecutionCache:
             return self._take(id)
 
     def put(self, id: str, execution: "Execution", now: int) -> None:
-        level = self._long if len(execution.flow.steps) >= _LONG_HISTORY else self._short
+        level = self._long if len(execution.scheduler.steps) >= _LONG_HISTORY else self._short
         with self._lock:
             dropped = self._take(id)
             level.entries[id] = execution, now

@@ -3,28 +3,26 @@
 Each phase goes through the steps a page at a time, and keeps its place in the run's `cursor`.
 """
 
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Final, Literal
 
-from msgspec.structs import asdict
+from msgspec import json
 
-from duly.client.core import Core
 from duly.client.extend.events import log
 from duly.client.jobs.control import find_job, plan_cancel, stop_notifications
 from duly.client.jobs.dead_groups import pruned_at
-from duly.client.options import Options
-from duly.client.tasks.call import Call
 from duly.features.unique.moves import free_after_undo
 from duly.features.unique.shared_jobs import user_of
-from duly.features.workflow import fanout, signals, step_jobs
+from duly.features.workflow import fanout, signals, step_jobs, undo_functions
 from duly.features.workflow.addresses import addresses_in
-from duly.features.workflow.history import Outcome, StepRecord, Undo, outcome_of
+from duly.features.workflow.history import Outcome, StepRecord, outcome_of
 from duly.features.workflow.names import RUN_NOTE, STEP_NOTE, task_of
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER
 from duly.model.notes import Error, decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.rows import FINISHED, Record, Row
-from duly.model.writes import Delete
+from duly.model.writes import Delete, Put
 from duly.runtime.procedures import Procedure, read
 
 _PAGE: Final = 256
@@ -36,9 +34,16 @@ def cancel_steps(workflow: WorkflowTurn) -> Procedure[None]:
     It works from the last step back, because workers are least likely to have reached those, and a job that moves
     meanwhile makes the whole turn fail.
     """
-    run, history, turn = workflow.run, workflow.history, workflow.turn
-    page = range(max(run.cursor - turn.batch_size(_PAGE), 0), run.cursor)
-    steps = [pair for pair in (yield from history.load(page)) if history.is_open(*pair)]
+    cursor = workflow.run.cursor
+    page = range(max(cursor - workflow.turn.batch_size(_PAGE), 0), cursor)
+    yield from cancel(workflow, page)
+    return workflow.enter("cancelling", page.start) if page.start else workflow.enter("settling")
+
+
+def cancel(workflow: WorkflowTurn, indices: Sequence[int]) -> Procedure[None]:
+    """Cancel those of these steps that are open. Each reports its outcome, now or later."""
+    history, turn = workflow.history, workflow.turn
+    steps = [pair for pair in (yield from history.load(indices)) if history.is_open(*pair)]
     ids = [step.job for _, step in steps if step.job]
     yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(ids)))} if ids else {}
@@ -57,12 +62,11 @@ def cancel_steps(workflow: WorkflowTurn) -> Procedure[None]:
         elif job and job.state not in FINISHED:
             _cancel(workflow, step, job)
         elif history.followed(index, step):
-            if not step.undo:  # the followed job is not this run's to cancel; only an undo must wait for it
+            if not step.has_undo:  # the followed job is not this run's to cancel; only an undo must wait for it
                 turn.writes += address.deliver(given_up)
         elif job and RUN_NOTE not in (notes := decode_notes(job.notes)).features:
             # It ended without reporting, so its notes were damaged. (A child workflow reports after its own undos.)
             turn.writes += address.deliver(outcome_of(job.id, job.state, notes, turn.now))
-    return workflow.enter("cancelling", page.start) if page.start else workflow.enter("settling")
 
 
 def _give_up(workflow: WorkflowTurn, index: int, step: StepRecord, job: Row | None = None) -> bool:
@@ -74,9 +78,12 @@ def _give_up(workflow: WorkflowTurn, index: int, step: StepRecord, job: Row | No
 
 
 def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
-    if job.state == "running" and step.undo and workflow.run.failure:
+    if job.state == "running" and step.has_undo and workflow.run.failure:
         return  # it is left to finish, so that its undo does not meet half-done work
     if not workflow.is_first_write_to(job):
+        return
+    if job.state == "running" and step.undo_by_result:  # its undo needs its result
+        workflow.turn.add(fanout.exempt(workflow.core, job, decode_notes(job.notes)))
         return
     workflow.turn.add(plan_cancel(workflow.core, job, decode_notes(job.notes)) or ())
     workflow.turn.wake += stop_notifications(job)
@@ -85,14 +92,28 @@ def _cancel(workflow: WorkflowTurn, step: StepRecord, job: Row) -> None:
 
 
 def await_steps(workflow: WorkflowTurn) -> Procedure[None]:
-    """The "settling" phase: wait until every step has reported."""
+    """The "settling" phase: wait until every step has reported, and any undo that began while the code ran."""
     run = workflow.run
+    if run.undoing_dropped is not None:
+        ((index, step),) = yield from workflow.history.load([run.undoing_dropped], undos=True)
+        if not workflow.history.outcome(index, step, undo=True):
+            return None
+        run.undoing, run.undoing_dropped = "", None
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
     for index, step in (yield from workflow.history.load(page)):
         if workflow.history.is_open(index, step):
             run.cursor = index
             return None
+        give_back_signal(workflow, index, step)
     return workflow.enter("settling", page.stop) if page.stop < run.steps else workflow.enter("undoing", run.steps)
+
+
+def give_back_signal(workflow: WorkflowTurn, index: int, step: StepRecord) -> None:
+    """Return to its keeper any signal that a wait took before it could be withdrawn, and that the code never saw."""
+    if step.lost and (outcome := workflow.history.outcome(index, step)) and outcome.signal:
+        workflow.turn.add(signals.message(step.fingerprint, signals.Returned(outcome.result, *outcome.signal)))
+        cancelled = Outcome("cancelled", workflow.turn.now)
+        workflow.turn.add(Put(workflow.history.outcome_key(index, step), json.encode(cancelled)))
 
 
 def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
@@ -105,34 +126,47 @@ def undo_steps(workflow: WorkflowTurn) -> Procedure[None]:
     steps = yield from history.load(page, undos=True)
     yield from workflow.shared_jobs.load(step.job for _, step in steps if step.shared)
     for index, step in steps:
-        outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
-        has_worked = outcome is not None and (outcome.state == "done" or outcome.ran)
-        is_undone = undone is not None and undone.state == "done"
-        if is_undone:
-            run.undoing = ""
-        if not (_give_up(workflow, index, step) and step.undo and has_worked) or is_undone:
-            if step.shared:
-                workflow.shared_jobs.close(step.job, user_of(workflow.id, index))
-            continue
-        run.cursor = index + 1
-        if undone:  # the undo has failed
-            return _report_failed_undo(workflow, index, step, undone)
-        if not run.undoing:
-            if step.shared and (shared := workflow.shared_jobs.get(step.job)):
-                shared.undone = True
-                if job := (yield from find_job(step.job)):
-                    workflow.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
-            key = history.outcome_key(index, step, undo=True)
-            permits = step_jobs.permits_in(workflow.notes()) if workflow.job else []
-            call = _call_of(workflow.core, step.undo)
-            run.undoing = (yield from step_jobs.enqueue(workflow, call, key, permits, None, ())) or ""
-        return None
+        if undo_functions.is_due(history, index, step):
+            run.cursor = index + 1
+            return (yield from undo_functions.call_in_replay(workflow, index, step))
+        if (state := (yield from undo(workflow, index, step))) != "done":
+            run.cursor = index + 1
+            return _report_failed_undo(workflow, index, step) if state == "failed" else None
     if page.stop >= 0:
         return workflow.enter("undoing", page.stop + 1)
     if run.failure and workflow.holds_job:
         workflow.fail(run.reason, run.failure)
     run.failure = None
     return workflow.enter("over")
+
+
+def undo(workflow: WorkflowTurn, index: int, step: StepRecord) -> Procedure[Literal["done", "waiting", "failed"]]:
+    """Begin a step's undo if it needs one, and say how far that is. Its outcomes and shared job must be loaded."""
+    run, history = workflow.run, workflow.history
+    outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
+    has_worked = outcome is not None and (outcome.state == "done" or outcome.ran)
+    is_undone = undone is not None and undone.state == "done"
+    if is_undone:
+        run.undoing = ""
+    if not (_give_up(workflow, index, step) and (step.undo or undone) and has_worked) or is_undone:
+        if step.shared:
+            workflow.shared_jobs.close(step.job, user_of(workflow.id, index))
+        return "done"
+    if undone:
+        run.undoing = run.undoing or undone.job
+        return "failed"
+    if step.undo and not run.undoing:
+        if step.shared and (shared := workflow.shared_jobs.get(step.job)):
+            shared.undone = True
+            if job := (yield from find_job(step.job)):
+                workflow.turn.writes += free_after_undo(job.id, decode_notes(job.notes))
+        if run.phase == "running":
+            yield from workflow.confirm_job()
+        key = history.outcome_key(index, step, undo=True)
+        permits = step_jobs.permits_in(workflow.notes()) if workflow.job else []
+        call = step_jobs.call_of(workflow.core, step.undo)
+        run.undoing = (yield from step_jobs.enqueue(workflow, call, key, permits, None, ())) or ""
+    return "waiting"
 
 
 def retry_undo(workflow: WorkflowTurn) -> Procedure[None]:
@@ -165,9 +199,15 @@ def _kept_until(job: Row | None) -> int:
     return 0 if job is None else pruned_at(job) if job.state in FINISHED else NEVER
 
 
-def _report_failed_undo(workflow: WorkflowTurn, index: int, step: StepRecord, undone: Outcome) -> None:
-    run, task = workflow.run, step.undo.task if step.undo else ""
-    text = f"the undo of step {index + 1} ({step}), job {undone.job} of {task}, is {undone.state}"
+def _report_failed_undo(workflow: WorkflowTurn, index: int, step: StepRecord) -> None:
+    run, undone = workflow.run, workflow.history.outcome(index, step, undo=True)
+    assert undone is not None
+    if step.undo:
+        text = f"the undo of step {index + 1} ({step}), job {undone.job} of {step.undo.task}, is {undone.state}"
+        fix = ". Retry that job to go on undoing."
+    else:
+        text = f"the undo function of step {index + 1} ({step}) has made no call"
+        fix = f". Mend the code, and retry the workflow. {undone.error}"
     log.error("workflow %s is only partly undone: %s", workflow.id, text)
     workflow.turn.emit(
         "workflow.undo_failed", id=workflow.id, task=task_of(workflow.turn.kind), step=index + 1, undo=undone.job
@@ -175,14 +215,6 @@ def _report_failed_undo(workflow: WorkflowTurn, index: int, step: StepRecord, un
     if workflow.holds_job:
         cause = f" It was being undone because of {run.failure}" if run.failure else ""
         trace = undone.error.traceback if undone.error else ""
-        workflow.fail("FAILED", Error("UndoFailed", f"{text}. Retry that job to go on undoing.{cause}", trace))
+        workflow.fail("FAILED", Error("UndoFailed", f"{text}{fix}{cause}", trace))
     run.failure = None
     workflow.enter("stuck", run.cursor)
-
-
-def _call_of(core: Core, undo: Undo) -> Call[Any]:
-    """Rebuild an undo's call. A worker that does not have the task enqueues it by name, as `app.send` would."""
-    definition, fields = core.tasks.get(undo.task), asdict(undo)
-    task, body, base = fields.pop("task"), fields.pop("body"), definition.options if definition else Options()
-    fields["extra"] = base.extra | undo.extra
-    return Call(task, base.changed(**fields), bytes(body), definition, core)

@@ -101,7 +101,7 @@ class _WaitGraph:
         """Find what a held job waits for: its steps, a key's owner, or a permit. Return the ids to read next."""
         job, (route, permit_ids) = node.job, read_route(node.notes)
         if is_waiting(job):
-            node.needs = yield from self._open_steps(job.id)
+            node.needs, node.enough = yield from self._open_steps(job.id)
         elif job.place.startswith(unique.LINE):
             records = yield from read(RecordsByKey([unique.KEY_RECORD + job.place.removeprefix(unique.LINE)]))
             node.needs = [record.value.decode() for record in records]
@@ -110,23 +110,28 @@ class _WaitGraph:
             return (yield from self._recorded_permit_owners(gate))
         return node.needs
 
-    def _open_steps(self, id: str) -> Procedure[list[str]]:
-        """Return the jobs of a run's steps that have not ended, or the job of its current undo."""
+    def _open_steps(self, id: str) -> Procedure[tuple[list[str], int]]:
+        """Return the jobs of a run's open steps and of its current undo, and how many of them it cannot do without.
+
+        A race may cancel any step. So while one is undecided, a run is blocked only if all of its open steps are.
+        """
         run: RunState | None = self._workflow.run
         if id != self._workflow.id:
             records = yield from read(RecordsByKey([KEEPER_PREFIX + id]))
             run = decode_state(records[0].value) if records and records[0].value else None
         if run is None or run.phase not in _WAITING_PHASES:
-            return []
+            return [], 1
         history = History(id)
         if run.phase == "undoing":
             steps = yield from history.load([run.cursor - 1] if run.undoing else [], undos=True)
-            return [history.job_of(index, step, undo=True) or run.undoing for index, step in steps]
+            return [history.job_of(index, step, undo=True) or run.undoing for index, step in steps], 1
         page = range(run.ended_below, min(run.ended_below + _STEPS_OF_A_RUN, run.steps))
-        steps = yield from history.load(page)
-        ended = {index for index, step in steps if not (step.retry or (step.job and history.is_open(index, step)))}
-        run.ended_below = next((index for index in page if index not in ended), page.stop)
-        return [history.job_of(index, step) for index, step in steps if step.job and history.is_open(index, step)]
+        steps = [pair for pair in (yield from history.load(page)) if pair[1].job and history.is_open(*pair)]
+        run.ended_below = steps[0][0] if steps else page.stop
+        jobs = [history.job_of(index, step) for index, step in steps if not step.lost or step.has_undo]
+        if run.undoing_dropped is not None:
+            return [*jobs, run.undoing], 1 + (run.racing if run.phase == "running" else 0)
+        return jobs, max(1, run.racing if run.phase == "running" else 0)
 
     def _recorded_permit_owners(self, gate: Gate) -> Procedure[list[str]]:
         """Read a limit's size, and return the runs that have recorded that they hold its permits."""
@@ -173,7 +178,7 @@ def check(workflow: WorkflowTurn) -> Procedure[None]:
         return
     yield from graph.explore()
     if run.check_at <= turn.now:
-        has_steps_under_way = run.ended_below < run.steps or run.phase != "running"
+        has_steps_under_way = run.ended_below < run.steps or run.phase != "running" or bool(run.undoing)
         run.check_gap = min(max(2 * run.check_gap, SECOND), _LONGEST_GAP)
         run.check_at = turn.now + run.check_gap if has_steps_under_way and run.exclusive else 0
         if run.check_at:

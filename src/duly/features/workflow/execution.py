@@ -1,18 +1,31 @@
-"""Drives a workflow's coroutine in this process, without an event loop."""
+"""An execution is a run's code in this process's memory, with what is known of how far the store agrees with it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
-from traceback import walk_tb
+from functools import partial
 from typing import Any, NoReturn
 
+from msgspec.structs import replace
+
+from duly.client.core import Core
+from duly.client.error_text import describe, locate
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.errors import explain
-from duly.features.workflow.flow import Flow, Step, WaitTimeout
+from duly.client.tasks.definition import Definition
+from duly.features.gates.long_running import gates_held
+from duly.features.unique import keys as unique
+from duly.features.workflow import fanout
+from duly.features.workflow.branches import Code, ForeignAwait, Scheduler
+from duly.features.workflow.flow import Flow, Restart, WaitTimeout
 from duly.features.workflow.history import Outcome, StepRecord
+from duly.features.workflow.names import RUN_NOTE
+from duly.features.workflow.run_state import RunState
+from duly.features.workflow.step import Step
+from duly.features.workflow.step_jobs import permits_in, stored_undo
 from duly.model.errors import DulyError, InvalidValue, JobCancelled, JobFailed, JobNotFound
-from duly.model.notes import Error
+from duly.model.notes import Error, decode_notes
 from duly.model.rows import Row
 
 
@@ -30,93 +43,122 @@ class Mismatch(BaseException):
 class _NoLoop:
     """A stand-in for the running event loop, so that any use of asyncio fails at once and starts nothing."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self.misuse: Mismatch | None = None
         """The error that was raised. It is kept, since the workflow's own `except` may swallow it."""
 
     def __getattr__(self, name: str) -> NoReturn:
-        self.misuse = self.misuse or _foreign_await(self._flow)
+        self.misuse = self.misuse or _foreign_await(self._scheduler)
         raise self.misuse
 
 
 class Execution:
-    """One run's coroutine, suspended where it last awaited a step.
+    """One run's code, suspended where its branches last awaited steps.
 
     It can be ahead of the store, because the turn that advanced it may have failed to commit. The next turn finds out
     by comparing `turn_id` with the stored one.
     """
 
-    def __init__(
-        self, flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]], generation: tuple[int, int], permits: list[str]
-    ) -> None:
-        self.flow = flow
-        self.generation = generation  # see `RunState.generation`
-        self.permits = permits  # the keys of the limits whose permits the run and its parents hold
+    def __init__(self, core: Core, definition: Definition, job: Row, run: RunState) -> None:
+        """`job` must have its body. Raises `Mismatch` if that does not fit the workflow's parameters."""
+        notes = decode_notes(job.notes)
+        try:
+            body = definition.current_body(job.body or b"", notes.version)
+            args, kwargs = definition.signature.split(definition.signature.load(body))
+        except Exception as error:
+            raise Mismatch(f"its stored arguments do not fit {definition.name}", explain(error)) from None
+        self.flow = flow = Flow(job, notes, run.started, core, definition)
+        self.scheduler = flow.scheduler
+        self.generation = run.generation
+        self.first_job = job
         self.job: Row | None = None  # the run's job, as it was last read
-        self.outer_runs: list[str] = []  # the runs whose fan-out this one is in; their cancel stops its steps too
+        self.permits = permits_in(notes)  # the keys of the limits whose permits the run and its parents hold
+        self.outer_runs = fanout.outer_runs(notes)  # those whose fan-out this one is in; their cancel stops its steps
+        self.is_exclusive = unique.FEATURE in notes.features or bool(gates_held(notes))
 
-        # How far the store is known to have got, and how far it has got if the turn `turn_id` committed.
-        self.turn_id = ""
-        self.committed_steps = self.pending_steps = 0
-        self.committed_failures = self.pending_failures = 0  # those of `flow.failures` that are recorded as caught
+        # Which steps the history has (see `matching`)
+        self.recorded: dict[int, Step[Any]] = {}  # by index
+        self.unbegun: deque[Step[Any]] = deque()  # those that it lacks
+        self.scanned = 0  # the history below this index has been searched for the steps of branches
+        self.unclaimed: dict[tuple[str, int], int] = {}  # the indices found there, by branch and position
+
+        # The last turn that ran this code, the turn before that, and what the last has stored if it committed
+        self.turn_id = self.previous_turn_id = ""
+        self.just_begun: list[Step[Any]] = []
+        self.edited: dict[Step[Any], None] = {}  # the steps whose records have changed
+        self.order: list[int] = []  # the indices of the steps that were given their outcomes since the first fork
+        self.confirmed_order = 0  # how many of those the store is known to agree with
         # The message of that turn, if it was an inline turn. Unless the turn committed, the message may be untrue.
         self.unconfirmed_message = b""
-        self.known_unfinished: Step[Any] | None = None  # the step for which that turn found no outcome
+        self.known_unfinished: Step[Any] | None = None  # before any fork, the step for which it found no outcome
+        self.has_caught_up = False  # it looked for the outcome of every awaited step
+        self.failures_noted = 0
 
-        # Where the code is: it awaits a step, or it has ended with a result or an error.
-        self.awaited: Step[Any] | None = None
-        self.result: Any = None
-        self.error: BaseException | None = None
+        self._loop = _NoLoop(self.scheduler)
+        root = self.scheduler.root
+        function = definition.options.extra[RUN_NOTE]
+        root.code = _run_and_await_steps(self.scheduler, partial(function, flow, *args, **kwargs))
+        if tracer := core.ports.tracer:
+            root.context.run(tracer.mute)
 
-        self.context = Context()
-        self._resumed = 0  # how many steps have been given their outcomes
-        self._loop = _NoLoop(flow)
-        self._coroutine = _run_and_await_steps(flow, body)
+    @property
+    def error(self) -> BaseException | None:
+        """The error with which the code has ended, if it has."""
+        return self.scheduler.end[1] if self.scheduler.end else None
 
     def advance(self) -> None:
-        """Run the code until it ends, or awaits a step that has no outcome yet. Raises `Mismatch`."""
-        self.awaited, flow, outer = None, self.flow, asyncio._get_running_loop()
+        """Run the code until it ends, or awaits only steps that have no outcomes yet. Raises `Mismatch`."""
+        outer = asyncio._get_running_loop()
         asyncio._set_running_loop(self._loop)  # type: ignore[arg-type]
-        flow.is_advancing, is_foreign = True, False
         try:
-            awaited = self.context.run(self._coroutine.send, None)
-        except StopIteration as end:
-            self.result = end.value
-        except BaseException as error:
-            self.error, is_foreign = error, _is_from_asyncio(error)
-        else:
-            self.awaited = awaited
-            is_foreign = not isinstance(awaited, Step) or flow.steps[awaited.index : awaited.index + 1] != [awaited]
+            self.scheduler.advance()
+        except ForeignAwait:
+            raise self._loop.misuse or _foreign_await(self.scheduler) from None
         finally:
-            flow.is_advancing = False
             asyncio._set_running_loop(outer)
-        if is_foreign or self._loop.misuse:
-            raise self._loop.misuse or _foreign_await(flow)
+        if self._loop.misuse:
+            raise self._loop.misuse
 
     def resume(self, step: Step[Any], outcome: Outcome) -> None:
-        """Give the awaited step its outcome, and `advance`."""
-        result, succeeded = None, outcome.state == "done" and not outcome.error
-        if succeeded and step.decode:
-            try:
-                result = step.decode(outcome.result)
-            except DECODE_ERRORS as error:
-                summary = f"the stored result of step {step.index + 1} ({step.record}) does not fit its annotation"
-                raise Mismatch(summary, explain(error)) from None
-        step.ended = (outcome.at, result, None if succeeded else _error_of(step, outcome))
-        self._resumed += 1
+        """Give an awaited step its outcome, and `advance`."""
+        assert step.record is not None
+        succeeded = outcome.state == "done" and not outcome.error
+        result = _result_of(step, outcome) if succeeded else None
+        if succeeded and step.record.undo_by_result:
+            self.make_undo(step, outcome)
+        if self.scheduler.has_forked:
+            self.order.append(step.index)
+        self.scheduler.end_step(step, outcome.at, result, None if succeeded else _error_of(step, outcome))
         self.advance()
+
+    def make_undo(self, step: Step[Any], outcome: Outcome) -> None:
+        """Call a step's undo function with its result, and put the call in its record. Raises `Mismatch`."""
+        result, undo = _result_of(step, outcome), step.undo
+        try:
+            if callable(undo) and (undo := self.scheduler.root.context.run(undo, result)) is not None:
+                undo = self.flow.adopt(undo)
+        except Exception as error:
+            summary = f"the undo function of step {step.index + 1} ({step.record}) raises {locate(error)}"
+            raise Mismatch(summary, describe(error).message) from None
+        self.edit(step, undo=undo and stored_undo(undo), undo_by_result=False)
+
+    def edit(self, step: Step[Any], **changes: Any) -> None:
+        """Change a step's record. Turns store it until one is known to have committed."""
+        assert step.record is not None
+        step.record = replace(step.record, **changes)
+        self.edited[step] = None
 
     @property
     def is_fanning_out(self) -> bool:
         """Whether the code has begun several steps whose ends it has not seen."""
-        return len(self.flow.steps) - self._resumed > 1
+        return self.scheduler.open_steps > 1
 
     @property
     def sole_awaited_job(self) -> str:
         """The id of the awaited step's job if every other step has ended, or else ""."""
-        step = self.awaited
-        return step.record.job if step and step.record and self._resumed == len(self.flow.steps) - 1 else ""
+        step = next(iter(self.scheduler.awaited), None) if self.scheduler.open_steps == 1 else None
+        return step.record.job if step and step.record else ""
 
     def fatal_steps(self) -> list[Step[Any]]:
         """Return the steps whose errors ended the code, directly or as the cause of another error."""
@@ -127,27 +169,36 @@ class Execution:
                 chain.add(id(error))
                 errors += filter(None, (error.__cause__, error.__context__))
                 errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        return [step for step in self.flow.failures if step.ended and id(step.ended[2]) in chain] if chain else []
+        failures = self.scheduler.failures if chain else []
+        return [step for step in failures if step.ended and id(step.ended[2]) in chain]
 
     def close(self) -> None:
-        with suppress(BaseException):
-            self.context.run(self._coroutine.close)
+        """Close the code. Steps hold the scheduler, and that cycle would keep every result until a full collection."""
+        self.scheduler.root.close()
+        self.scheduler.steps.clear()
 
 
-async def _run_and_await_steps(flow: Flow, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+async def _run_and_await_steps(scheduler: Scheduler, body: Callable[[], Code]) -> Any:
     """Run the workflow, and then await every job that it started, so that none outlives it or fails unseen."""
-    result = await body()
-    for step in flow.steps:
-        if step.kind == "run" and not (step.is_error_handled and step.ended):
+    try:
+        result = await body()
+    except Restart as restart:
+        result = restart.with_traceback(None)
+    for step in scheduler.steps:
+        if step.kind == "run" and not (step.is_dropped or (step.is_error_handled and step.ended)):
             with suppress(*([DulyError] if step.is_error_handled else [])):
                 await step
+    if scheduler.open_steps:
+        scheduler.drop([step for step in scheduler.steps if step.kind == "wait"], scheduler.root)
     return result
 
 
-def _is_from_asyncio(error: BaseException) -> bool:
-    """Whether asyncio raised this. Some of its parts, such as task groups, fail before they touch the loop."""
-    *_, (frame, _) = walk_tb(error.__traceback__)
-    return bool(frame.f_globals.get("__package__") == "asyncio")
+def _result_of(step: Step[Any], outcome: Outcome) -> Any:
+    try:
+        return step.decode(outcome.result) if step.decode else None
+    except DECODE_ERRORS as error:
+        summary = f"the stored result of step {step.index + 1} ({step.record}) does not fit its annotation"
+        raise Mismatch(summary, explain(error)) from None
 
 
 def _error_of(step: Step[Any], outcome: Outcome) -> DulyError | None:
@@ -167,10 +218,10 @@ def _error_of(step: Step[Any], outcome: Outcome) -> DulyError | None:
     return WaitTimeout(f"{which} timed out.") if outcome.state == "timeout" else None
 
 
-def _foreign_await(flow: Flow) -> Mismatch:
+def _foreign_await(scheduler: Scheduler) -> Mismatch:
     """Return the error for code that uses asyncio, or awaits something that is not a step."""
-    step = flow.steps[-1] if flow.steps else None
-    last = f"after step {step.index + 1} ({StepRecord(step.kind, 0, step.name)})" if step else "before step 1"
+    step = scheduler.steps[-1] if scheduler.steps else None
+    last = f"after step {step.serial + 1} ({StepRecord(step.kind, 0, step.name)})" if step else "before step 1"
     return Mismatch(
         f"{last}, the workflow uses asyncio or awaits something that is not from `flow`. Move that into a task and "
         "use flow.run, or use flow.sleep and flow.all."

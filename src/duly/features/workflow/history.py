@@ -46,6 +46,15 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     fields: dict[str, list[str]] | None = None  # those that `fingerprint` covers, for each class of record
     shared: bool = False  # its job has a unique key, so other steps and callers may need it too
     retry: bool = False  # the run has been retried, and will reuse this step's job when the code reaches it
+    undo_by_result: bool = False  # its undo is a function of its result, which has not been called yet
+    branch: str = ""  # the name of the branch that made it
+    position: int | None = None  # among that branch's steps; None if the code had not forked yet
+    lost: int = 0  # when it was given up unfinished, as after losing a race
+    vacant: bool = False  # a retry has discarded the step, and this record only keeps its index for it
+
+    @property
+    def has_undo(self) -> bool:
+        return self.undo_by_result or self.undo is not None
 
     def __str__(self) -> str:
         return {"run": f"run {self.name}", "sleep": "sleep", "wait": f"wait for {self.name}"}[self.kind]
@@ -64,6 +73,11 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     completed: bool = False  # its work was done after all, so a retry of the run takes `result`
     result_apart: bool = False  # the result is large, and stored once for all the job's steps (see `results`)
     revive: bool = False  # with "follows": if that job has failed, it is to be retried
+    signal: tuple[str, int] | None = None  # for a wait: the id and expiry with which its signal can be given back
+
+    @property
+    def has_result(self) -> bool:
+        return (self.state == "done" or self.completed) and not (self.state == "done" and self.error)
 
 
 def outcome_of(id: str, state: str, notes: Notes, now: int, ran: bool = False) -> Outcome:
@@ -84,6 +98,11 @@ def step_index(outcome_key: str) -> int:
     return int(outcome_key.split(":")[2], 16)
 
 
+def step_epoch(outcome_key: str) -> int:
+    """Return the epoch of the step that an outcome's key belongs to."""
+    return int(outcome_key.split(":")[3].removesuffix("u"))
+
+
 _decode_step: Final = json.Decoder(StepRecord).decode
 _decode_outcome: Final = json.Decoder(Outcome).decode
 
@@ -94,12 +113,21 @@ class History:
     def __init__(self, id: str) -> None:
         self.prefix = f"step:{id}:"
         self.steps: dict[int, StepRecord | None] = {}  # None if a read found no step at that index
+        self.outcomes_read: set[int] = set()  # the indices of the steps whose outcomes have been looked for
         self._outcomes: dict[str, Outcome] = {}
 
     @property
     def stop_key(self) -> str:
         """The key of a record that exists from when the run's job is ended from outside until the run is retried."""
         return f"{self.prefix}stop"
+
+    @property
+    def job_key(self) -> str:
+        """The key of a copy of the run's job, for a replay after the job has been removed (see `undo_functions`)."""
+        return f"{self.prefix}job"
+
+    def order_key(self, page: int) -> str:
+        return f"{self.prefix}order:{page}"
 
     def step_key(self, index: int) -> str:
         return f"{self.prefix}{index:08x}"
@@ -146,9 +174,11 @@ class History:
         steps, outcomes = [], []
         for record in records:
             index, has_epoch, _ = record.key.removeprefix(self.prefix).partition(":")
-            if record.value and has_epoch:
+            if not index[0].isdigit():
+                continue
+            if has_epoch:
                 outcomes.append(_decode_outcome(record.value))
-            elif record.value:
+            else:
                 steps.append((int(index, 16), _decode_step(record.value)))
         return steps, outcomes
 
@@ -158,12 +188,13 @@ class History:
         records = (yield from read(RecordsByKey(list(keys)))) if keys else []
         found = {keys[record.key]: _decode_step(record.value) for record in records}
         self.steps |= {index: found.get(index) for index in indices}
-        steps = [(index, found[index]) for index in indices if index in found]
+        steps = [(index, found[index]) for index in indices if index in found and not found[index].vacant]
         yield from self.load_outcomes(steps, undos)
         return steps
 
     def load_outcomes(self, steps: Sequence[tuple[int, StepRecord]], undos: bool = False) -> Procedure[None]:
         wanted = [self.outcome_key(index, step) for index, step in steps if step.kind != "sleep"]
-        wanted += [self.outcome_key(index, step, undo=True) for index, step in steps if undos and step.undo]
+        wanted += [self.outcome_key(index, step, undo=True) for index, step in steps if undos and step.has_undo]
+        self.outcomes_read.update(index for index, _ in steps)
         if wanted:
             self.add_from_records((yield from read(RecordsByKey(wanted))))

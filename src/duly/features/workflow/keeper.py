@@ -13,7 +13,7 @@ from msgspec import Struct, json
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn, Watch, busy_key
 from duly.client.tasks.definition import Definition
-from duly.features.workflow import compensation, deadlocks, pruning, retries
+from duly.features.workflow import compensation, deadlocks, pruning, restarts, retries
 from duly.features.workflow.cache import LONGEST_ROTATION, ExecutionCache
 from duly.features.workflow.execution import Execution
 from duly.features.workflow.followed_jobs import follow
@@ -26,7 +26,7 @@ from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, Read, RecordsByKey
 from duly.model.rows import FINISHED, Row
-from duly.model.writes import ABSENT, Check, Delete, Put
+from duly.model.writes import ABSENT, Check
 from duly.runtime.procedures import Procedure, Request, read
 
 _MAY_HAVE_LAPSED: Final = 4 * SECOND  # a message this old may be one that another worker is still busy with
@@ -46,7 +46,7 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
     if turn.inline and len(turn.messages) > 1:
         turn.messages.clear()
         return
-    workflow = WorkflowTurn(core, turn)
+    workflow = WorkflowTurn(core, definition, turn)
     run, work = workflow.run, _read_messages(workflow)
     is_late = turn.messages and turn.messages[0].due < turn.now - _MAY_HAVE_LAPSED
     if is_late and run.phase == "running" and not (work.stops or turn.refused) and (yield from _is_busy(turn)):
@@ -75,16 +75,19 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
 
     if following or work.has_retried_jobs or work.checks_deadlock:
         yield from _do_side_work(workflow, work, following)
+        if run.announced is not None:
+            run.announced = list({*run.announced, *workflow.announced()})
         if execution and is_current:  # it has not been given this turn's outcomes, so it must read them
             execution.turn_id, execution.unconfirmed_message, execution.known_unfinished = run.turn_id, b"", None
     elif not was_running:
         yield from _run_phase(workflow)
-    elif execution := (yield from run_code(workflow, definition, execution, is_current)):
+    elif execution := (yield from run_code(workflow, execution, is_current)):
         execution.turn_id = run.turn_id
         execution.unconfirmed_message = turn.messages[0].body if turn.inline else b""
-        if run.steps == len(execution.flow.steps) and (awaited := execution.sole_awaited_job):
+        if (awaited := execution.sole_awaited_job) and _needs_no_reads(run, execution):
             turn.watch = Watch(awaited, lasts=LONGEST_ROTATION)  # so that the next turn can be inline
 
+    run = workflow.run  # a restart replaces it
     if execution and run.phase == "running":
         executions.put(workflow.id, execution, core.client.clock())
     turn.writes += workflow.shared_jobs.writes()
@@ -126,6 +129,15 @@ def _is_reusable(execution: Execution, run: RunState, turn: Turn) -> bool:
         return True
     # An inline turn gave it an outcome, and may not have committed. That outcome is true if it has now really come.
     return any(message.body == execution.unconfirmed_message for message in turn.messages)
+
+
+def _needs_no_reads(run: RunState, execution: Execution) -> bool:
+    """Whether the code is at the end of its history, with no cleanup under way."""
+    scheduler = execution.scheduler
+    if not scheduler.has_forked:
+        return run.steps == len(scheduler.steps)
+    scanned = max(execution.scanned, scheduler.steps_before_fork) + len(execution.just_begun)
+    return scanned >= run.steps and not execution.unclaimed and run.dropped_cleaned == len(scheduler.dropped)
 
 
 def _read_job_and_outcomes(workflow: WorkflowTurn, work: _Work, with_body: bool) -> Procedure[dict[str, Outcome]]:
@@ -191,9 +203,7 @@ def _finish_writes(workflow: WorkflowTurn) -> None:
             for address in notice.addresses:
                 turn.writes += address.deliver(notice.outcome)
         run.pending_notices = []
-    # Jobs that end together may write to the same record, and a change may name a record only once.
-    last = {write.key: write for write in turn.writes if isinstance(write, Put | Delete)}
-    turn.writes = [write for write in turn.writes if not isinstance(write, Put | Delete) or last[write.key] is write]
+    workflow.keep_last_writes()
 
 
 _PHASES: Final[dict[Phase, Callable[[WorkflowTurn], Procedure[None]]]] = {
@@ -203,4 +213,5 @@ _PHASES: Final[dict[Phase, Callable[[WorkflowTurn], Procedure[None]]]] = {
     "stuck": compensation.retry_undo,
     "over": pruning.retry_or_prune,
     "rewinding": retries.rewind,
+    "restarting": restarts.clear_history,
 }

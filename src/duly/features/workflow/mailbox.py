@@ -5,13 +5,14 @@ sent after it was enqueued, since an older one was meant for an earlier run. Sig
 time, so the signals that a run may take are all those past one record key.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
-from msgspec import Struct, json
+from msgspec import Raw, Struct, json
 
 from duly.client.extend.keepers import Turn
 from duly.client.jobs.control import find_job
+from duly.features.workflow.history import Outcome
 from duly.features.workflow.names import PARENT_NOTE
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
@@ -44,32 +45,43 @@ class Mailbox:
         self._latest_expires = 0
         self._signals: dict[str, Record] = {}
         self._unsaved: set[str] = set()
+        self._seen: set[str] = set()  # the keys of the records of callers' ids
         self._last_stored = ""
         self._read_from = self._read_to = ""  # the stored signals between these keys are in `_signals`
 
-    def load(self) -> Procedure[None]:
-        reads = RecordsByKey([self._latest_key]), RecordsByPrefix(self._prefix, 1, reverse=True)
-        latest, newest = (yield Request(reads=reads)).reads
+    def load(self, callers_ids: Iterable[str]) -> Procedure[None]:
+        """`callers_ids` are those that `is_repeat` will be asked about."""
+        keys = [self._latest_key, *{self._seen_key(id) for id in callers_ids}]
+        records, newest = (
+            yield Request(reads=(RecordsByKey(keys), RecordsByPrefix(self._prefix, 1, reverse=True)))
+        ).reads
+        latest = [record for record in records if record.key == self._latest_key]
+        self._seen = {record.key for record in records}
         self._latest = json.decode(latest[0].value, type=_LatestRun) if latest else None
         self._latest_expires = max((record.expires for record in latest + newest), default=0)
         self._last_stored = newest[0].key if newest else ""
 
-    def keep(self, id: str, value: bytes, expires: int, for_any_run: bool) -> None:
-        """Store a signal until `expires`.
+    def is_repeat(self, callers_id: str, expires: int) -> bool:
+        """Whether a signal with this id has come before. If not, the id is remembered until `expires`."""
+        if (key := self._seen_key(callers_id)) in self._seen:
+            return True
+        self._seen.add(key)
+        self._turn.add(Put(key, b"", expires=expires))
+        return False
 
-        With `for_any_run`, it sorts after all others, where every run can take it.
-        """
-        key = self._key_of(id, for_any_run)
+    def keep(self, id: str, value: bytes, expires: int) -> None:
+        """Store a signal until `expires`. Its id comes from `sort_id`."""
+        key = self._prefix + id
         self._signals[key] = Record(key, 0, expires, value=value)
         self._unsaved.add(key)
         self._latest_expires = max(self._latest_expires, expires)
 
-    def take(self, run: str, at: int, is_stopped: Callable[[str], Procedure[bool]]) -> Procedure[bytes | None]:
-        """Remove the oldest signal that `run` may take at the instant `at`, and return its value.
+    def take(self, run: str, at: int, is_stopped: Callable[[str], Procedure[bool]]) -> Procedure[Outcome | None]:
+        """Remove the oldest signal that `run` may take at the instant `at`, and return the outcome of its wait.
 
         A stopped run takes none. Finding that out costs a read, so it is asked only if there is a signal.
         """
-        start = self._key_of((yield from self._since(run)))
+        start = self._prefix + sort_id((yield from self._since(run)))
         self.note_wait(run, at)
         if not self._read_from <= start <= self._read_to:
             self._read_from = self._read_to = start
@@ -81,8 +93,9 @@ class Mailbox:
         if not key or (yield from is_stopped(run)):
             return None
         signal = self._signals[key]
+        outcome = Outcome("done", at, result=Raw(signal.value), signal=(key.removeprefix(self._prefix), signal.expires))
         signal.expires = _TAKEN
-        return signal.value
+        return outcome
 
     def note_wait(self, run: str, at: int) -> None:
         """Remember that `run` was waiting on this key at the instant `at`."""
@@ -114,12 +127,16 @@ class Mailbox:
             self._signals.setdefault(record.key, record)
         self._read_to = page[-1].key if len(page) == self._page_size else self._last_stored
 
-    def _key_of(self, id: str, for_any_run: bool = False) -> str:
-        """Return a signal's record key.
+    def _seen_key(self, callers_id: str) -> str:
+        return f"{self._turn.key} seen {callers_id}"
 
-        The zero pads an id's time to the 14 digits that keys of format 1 begin with.
-        """
-        return f"{self._prefix}{_PAST_EVERY_ID if for_any_run else 0}{id}"
+
+def sort_id(id: str, for_any_run: bool = False) -> str:
+    """Return the end of a signal's record key. With `for_any_run`, it sorts last, where every run can take it.
+
+    The zero pads an id's time to the 14 digits that keys of format 1 begin with.
+    """
+    return f"{_PAST_EVERY_ID if for_any_run else 0}{id}"
 
 
 def _oldest_ancestor(run: str, after: str) -> Procedure[str]:

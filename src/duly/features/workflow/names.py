@@ -34,6 +34,10 @@ STEP_NOTE: Final = "step"
 """In any job's notes: the addresses of the steps that wait for its outcome."""
 FAILED_STEP_NOTE: Final = "failed step"
 """In any job's notes: the addresses to which it has reported a failure. They are told if it is retried."""
+RESTARTS_NOTE: Final = "restarts"
+"""In a workflow job's notes: how many times it has called `flow.restart`."""
+FIRST_VERSION_NOTE: Final = "first version"
+"""In the notes of a workflow's job whose version a restart has raised: the version in the kind of its keeper."""
 UNDOABLE_NOTE: Final = "undoable"
 """In the notes of a step that has an undo. Its start is recorded, so that a crash cannot hide that it ran."""
 
@@ -45,7 +49,8 @@ def keeper_kind(task: str, version: int) -> str:
 
 def message_to(run: Row, notes: Notes, body: bytes = b"") -> Post:
     """Return the write that sends `body` to the keeper of a workflow's job."""
-    return Post(keeper_kind(run.task, notes.version), KEEPER_PREFIX + run.id, body)
+    version = notes.features.get(FIRST_VERSION_NOTE, notes.version)
+    return Post(keeper_kind(run.task, version), KEEPER_PREFIX + run.id, body)
 
 
 def task_of(kind: str) -> str:

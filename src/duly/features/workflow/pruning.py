@@ -19,7 +19,7 @@ def retry_or_prune(workflow: WorkflowTurn) -> Procedure[None]:
     """Start again if the job has been retried. Otherwise remove the job when it is due, and then the history."""
     job, turn = workflow.job, workflow.turn
     if job is None:
-        yield from _delete_history(workflow)
+        yield from delete_history(workflow)
     elif workflow.holds_job:
         workflow.enter("rewinding")
     elif job.state in FINISHED and job.due <= turn.now:
@@ -29,8 +29,11 @@ def retry_or_prune(workflow: WorkflowTurn) -> Procedure[None]:
         workflow.remind_at(job.due)
 
 
-def _delete_history(workflow: WorkflowTurn) -> Procedure[None]:
-    """Delete a page of the history, and release the shared jobs, child workflows and results that it refers to."""
+def delete_history(workflow: WorkflowTurn, but: str = "") -> Procedure[bool]:
+    """Delete a page of the history, and release the shared jobs, child workflows and results that it refers to.
+
+    The record with the key `but` stays. Return whether that was the last page.
+    """
     turn = workflow.turn
     records = yield from read(RecordsByPrefix(workflow.history.prefix, _DELETED_PER_TURN))
     steps, outcomes = workflow.history.parse(records)
@@ -42,6 +45,7 @@ def _delete_history(workflow: WorkflowTurn) -> Procedure[None]:
         for job in (yield from read(JobsById(cancelled))):
             retries.allow_pruning(workflow, job)
     yield from results.release(turn, workflow.id, records)
-    turn.writes += [Delete(record.key) for record in records]
+    turn.writes += [Delete(record.key) for record in records if record.key != but]
     if len(records) == _DELETED_PER_TURN:
         workflow.turn.schedule()
+    return len(records) < _DELETED_PER_TURN

@@ -1,41 +1,27 @@
-"""Replays a workflow's code against its history, and records the steps that are new."""
+"""Feeds a workflow's code the stored outcomes of its steps, for as long as it has any to take."""
 
+from collections import deque
+from collections.abc import Iterable
 from functools import partial
-from time import monotonic
-from typing import Any, Final
+from heapq import heappop, heappush
+from itertools import islice
+from typing import Any
 
-from msgspec import Raw, json
-from msgspec.structs import replace
-
-from duly.client.error_text import locate
-from duly.client.tasks.call import Call
-from duly.features.workflow import fingerprints, retries, signals, step_jobs
-from duly.features.workflow.execution import Execution, Mismatch
-from duly.features.workflow.flow import Step
-from duly.features.workflow.history import Outcome, StepRecord, Undo
+from duly.features.workflow import matching, order
+from duly.features.workflow.execution import Execution
+from duly.features.workflow.history import Outcome, StepRecord
 from duly.features.workflow.results import ResultReader
-from duly.features.workflow.turn import WorkflowTurn
-from duly.model.clock import NEVER, began_by, resolve
-from duly.model.writes import Put
+from duly.features.workflow.step import Step
+from duly.features.workflow.turn import OutOfTime, WorkflowTurn
+from duly.model.clock import NEVER, began_by
 from duly.runtime.procedures import Procedure
-
-# Hundreds of keepers may share a worker's thread, and each must commit before its claim lapses. So a turn that has
-# lasted this many seconds does the least that it can, and leaves the rest to the next.
-TIME_BUDGET = 0.25
-_FEWEST_STEPS: Final = 16  # that a turn records, however long it takes
-_MOST_STEPS: Final = 1000
-_MOST_BYTES: Final = 8 * 2**20
-_FIRST_PAGE: Final = 8  # the history is read in pages that grow, since most turns need little of it
-_LAST_PAGE: Final = 1024
-_OPTIONS_OF_AN_UNDO: Final = ("version", "queue", "priority", "timeout", "retry", "due", "label", "tenant", "meta")
-
-
-class _OutOfTime(Exception):
-    """The turn has used its time, so the replay goes on in the next."""
 
 
 class Replay:
-    """The part of a turn that feeds stored outcomes to the coroutine, and stores the steps that it makes.
+    """The part of a turn that advances the code. It begins no step.
+
+    Before the first fork, the code awaits one step at a time. After it, steps get their outcomes in the stored order,
+    and past the end of that, in the order in which they ended.
 
     `is_current` says that the run's last committed turn was this execution's. Then only this turn's messages are new to
     it.
@@ -44,50 +30,102 @@ class Replay:
     def __init__(self, workflow: WorkflowTurn, execution: Execution, is_current: bool) -> None:
         self._workflow = workflow
         self._execution = execution
-        self._page = _FIRST_PAGE
+        self._is_current = is_current
         self._results = ResultReader()
-        self._outcomes_read = range(0)
-        # If this step has ended since, a message says so. That saves a read each time that another step ends first.
-        self._known_unfinished = execution.known_unfinished if is_current else None
-        execution.known_unfinished = None
-        if is_current:
-            execution.committed_steps = execution.pending_steps
-            execution.committed_failures = execution.pending_failures
-        execution.pending_failures = execution.committed_failures
+        self._to_follow: deque[int] = deque()  # what is left of the stored order
+        self._ended: list[tuple[int, int, Step[Any], Outcome]] | None = None  # a heap of the awaited steps that have
 
-    def catch_up(self) -> Procedure[bool]:
-        """Advance the code as far as the known outcomes allow. Raises `Mismatch`.
+    def catch_up(self, most_steps: int = NEVER) -> Procedure[bool]:
+        """Advance the code as far as the known outcomes allow, or until it has made `most_steps` recorded steps.
 
-        Return whether the code has ended, with nothing left to record.
+        Return False if the turn ran out of time first. Raises `Mismatch` and `Diverged`.
         """
         workflow, execution, run = self._workflow, self._execution, self._workflow.run
+        scheduler = execution.scheduler
+        # If this step has ended since, a message says so. That saves a read each time that another step ends first.
+        unfinished, execution.known_unfinished = execution.known_unfinished if self._is_current else None, None
+        if self._is_current:
+            execution.confirmed_order = len(execution.order)
+        if execution.confirmed_order < run.resumed:
+            self._to_follow += yield from order.load(workflow, execution)
         try:
-            while (is_reconciled := (yield from self._reconcile())) and (step := execution.awaited):
-                if (outcome := self._outcome(step) or (yield from self._read_outcome(step))) is None:
-                    execution.known_unfinished = step
+            while True:
+                if scheduler.unmatched:
+                    yield from matching.match_steps(workflow, execution)
+                if len(execution.recorded) >= most_steps:
+                    break
+                if scheduler.has_forked:
+                    step, outcome = yield from self._next_of_branches()
+                elif (step := next(iter(scheduler.awaited), None)) and step.record:
+                    if not (outcome := self._outcome(step)) and step is not unfinished:
+                        yield from self._read_outcomes([step])
+                        outcome = self._outcome(step)
+                    execution.known_unfinished = None if outcome else step
+                else:
+                    break
+                if not (step and outcome):
                     break
                 if outcome.result_apart:
                     outcome = yield from self._results.fill_in(outcome)
                 workflow.turn.run_on_worker_thread(partial(execution.resume, step, outcome))
-        except _OutOfTime:
-            # The next turn gets twice as long, so the replay ends even if the coroutine is never found in the cache.
+                if self._to_follow and execution.order:  # the stored order begins after the first fork
+                    self._to_follow.popleft()
+                    execution.confirmed_order += 1
+        except OutOfTime:
             run.pauses += 1
             workflow.turn.schedule()
+            execution.has_caught_up = False
             return False
-        run.pauses = 0
-        ended = execution.awaited is None and (is_reconciled or execution.error is not None)
-        if ended and (index := len(execution.flow.steps)) < run.reached:
-            yield from workflow.history.load(range(index, index + 1))
-            how = f"raises {locate(execution.error)}" if execution.error else "returns"
-            raise Mismatch(f"step {index + 1} was {workflow.history.steps[index]}, but the code now {how} before it.")
-        self._record_caught()
-        return ended
+        run.pauses, execution.has_caught_up = 0, True
+        return True
 
-    def _outcome(self, step: Step[Any]) -> Outcome | None:
+    @property
+    def is_past_stored_order(self) -> bool:
+        return not self._to_follow
+
+    def _next_of_branches(self) -> Procedure[tuple[Step[Any], Outcome] | tuple[None, None]]:
+        """Choose the awaited step that gets its outcome next, if any has one."""
+        workflow, execution, scheduler = self._workflow, self._execution, self._execution.scheduler
+        if self._to_follow:
+            if (step := execution.recorded.get(self._to_follow[0])) and step in scheduler.awaited:
+                if not (outcome := self._outcome(step, has_ended=True)):
+                    upcoming = map(execution.recorded.get, islice(self._to_follow, workflow.next_page_size()))
+                    yield from self._read_outcomes(list(filter(None, upcoming)))
+                    outcome = self._outcome(step)
+                if outcome:
+                    return step, outcome
+            if not workflow.run.order_is_old:
+                yield from matching.skipped(workflow, execution, self._to_follow[0])
+            self._to_follow.clear()
+
+        unchecked: Iterable[Step[Any]] = scheduler.newly_awaited
+        if self._ended is None:
+            self._ended, unchecked = [], self._may_have_ended()
+        steps = [step for step in dict.fromkeys(unchecked) if step.record and step in scheduler.awaited]
+        scheduler.newly_awaited = []
+        yield from self._read_outcomes([step for step in steps if step.kind != "sleep" and not self._outcome(step)])
+        for step in steps:
+            if outcome := self._outcome(step):
+                heappush(self._ended, (outcome.at, step.serial, step, outcome))
+        while self._ended:
+            *_, step, outcome = heappop(self._ended)
+            if step.ended is None:  # or it has lost a race meanwhile
+                return step, outcome
+        return None, None
+
+    def _may_have_ended(self) -> Iterable[Step[Any]]:
+        """Return the steps to look at first in a turn. Of thousands that are awaited, messages name the few."""
+        workflow, execution = self._workflow, self._execution
+        if workflow.announced_before is None or not execution.has_caught_up:
+            return execution.scheduler.awaited
+        announced = map(execution.recorded.get, (*workflow.announced_before, *workflow.announced()))
+        return [*filter(None, announced), *(step for step in execution.scheduler.awaited if step.kind == "sleep")]
+
+    def _outcome(self, step: Step[Any], has_ended: bool = False) -> Outcome | None:
         """Return a step's outcome if that is known without a read."""
         assert step.record is not None
         if step.kind == "sleep":
-            return Outcome("done", step.record.due) if self._has_slept(step, step.record) else None
+            return Outcome("done", step.record.due) if has_ended or self._has_slept(step, step.record) else None
         return self._workflow.history.outcome(step.index, step.record)
 
     def _has_slept(self, step: Step[Any], record: StepRecord) -> bool:
@@ -104,130 +142,13 @@ class Replay:
             workflow.turn.schedule(record.due)
         return False
 
-    def _read_outcome(self, step: Step[Any]) -> Procedure[Outcome | None]:
-        """Read a step's outcome, with those of the steps after it, unless it is known to have none."""
-        history, index = self._workflow.history, step.index
-        was_read = index in history.steps or index in self._outcomes_read
-        if was_read or step.kind == "sleep" or step is self._known_unfinished:
-            return None
-        self._outcomes_read = self._next_page(index)
-        steps = self._execution.flow.steps[index : self._outcomes_read.stop]
-        yield from history.load_outcomes([(each.index, each.record) for each in steps if each.record])
-        return self._outcome(step)
-
-    def _next_page(self, index: int) -> range:
-        """Return the indices to read next, from `index` on. Raises `_OutOfTime`."""
-        workflow, size = self._workflow, self._page
-        if size > _FIRST_PAGE and monotonic() > workflow.began + TIME_BUDGET * 2**workflow.run.pauses:
-            raise _OutOfTime
-        self._page = min(size * 4, _LAST_PAGE)
-        return range(index, min(index + size, workflow.run.steps))
-
-    def _reconcile(self) -> Procedure[bool]:
-        """Check the code's steps against the history, and record those that are new.
-
-        Return True if every step was in the history already. If the code has failed, its new steps are not begun.
-        """
-        workflow, execution, run = self._workflow, self._execution, self._workflow.run
-        steps, history, bytes_left = execution.flow.steps, workflow.history, _MOST_BYTES
-        index = execution.pending_steps = execution.committed_steps
-        made, awaits_new = 0, False
-        while index < len(steps):
-            step = steps[index]
-            if index < run.steps and index not in history.steps:
-                if made:
-                    break  # a turn that has begun to record reads no further page
-                yield from history.load(self._next_page(index))
-            if (record := history.steps.get(index)) and not record.retry and self._fits(step, record):
-                step.record = record
-                if not made:
-                    execution.committed_steps += 1
-            else:
-                is_full = made and (bytes_left <= 0 or self._has_made_enough(made))
-                if execution.error or is_full or not (yield from self._record(step)):
-                    break
-                made += 1
-                awaits_new |= step is execution.awaited
-                bytes_left -= len(step.call.body) if isinstance(step.call, Call) else 0
-            index = execution.pending_steps = index + 1
-        run.steps, run.reached = max(run.steps, index), max(run.reached, index)
-        if made and (index < len(steps) or not awaits_new):  # an older step that it awaits may have ended already
-            workflow.turn.schedule()
-        return not made and index == len(steps)
-
-    def _has_made_enough(self, made: int) -> bool:
-        return made >= _FEWEST_STEPS and (made >= _MOST_STEPS or monotonic() > self._workflow.began + TIME_BUDGET)
-
-    def _fits(self, step: Step[Any], record: StepRecord) -> bool:
-        """Whether the code's step is the recorded one. If not, raise `Mismatch`, unless a retry lets it be replaced."""
-        run = self._workflow.run
-        if not (difference := self._difference(step, record)):
-            return True
-        if record.epoch < run.epoch and run.replaceable_from is not None and step.index >= run.replaceable_from:
-            return False
-        raise Mismatch(f"step {step.index + 1} was {record}, but {difference}.")
-
-    def _difference(self, step: Step[Any], record: StepRecord) -> str:
-        """Describe how the code's step differs from the recorded one, or return "" if it does not."""
-        tasks = self._workflow.core.tasks
-        renamed = step.kind == "run" and record.name in tasks and tasks[record.name] is tasks.get(step.name)
-        if record.kind != step.kind or (record.name != step.name and not renamed):
-            return f"the code now has {replace(record, kind=step.kind, name=step.name)}"
-        if record.version == _version_of(step) and not fingerprints.matches(step.call, record):
-            return f"the code now gives it {'another key' if step.kind == 'wait' else 'other arguments'}"
-        return ""
-
-    def _record(self, step: Step[Any]) -> Procedure[bool]:
-        """Begin a new step, and add its record to the turn. False if it must wait for a later turn."""
-        workflow, turn, execution = self._workflow, self._workflow.turn, self._execution
-        fingerprint, fields = fingerprints.fingerprint_of(step.call)
-        record = StepRecord(
-            step.kind, turn.now, step.name, fingerprint, _version_of(step), workflow.run.epoch, fields=fields
+    def _read_outcomes(self, steps: list[Step[Any]]) -> Procedure[None]:
+        """Read the outcomes that this turn has not looked for. For one step, also read those of the next."""
+        history = self._workflow.history
+        steps = [step for step in steps if step.kind != "sleep" and step.index not in history.outcomes_read]
+        if len(steps) == 1:
+            first = steps[0].serial
+            steps = self._execution.scheduler.steps[first : first + self._workflow.next_page_size()]
+        yield from history.load_outcomes(
+            [(step.index, step.record) for step in steps if step.record and not step.ended]
         )
-        key, earlier = workflow.history.outcome_key(step.index, record), workflow.history.steps.get(step.index)
-        if isinstance(step.call, Call):
-            record.undo = self._undo_record(step.undo) if step.undo else None
-            is_same = earlier is not None and earlier.retry and not self._difference(step, earlier)
-            if earlier and is_same and (yield from retries.reuse_step(workflow, step.index, earlier, record)):
-                earlier = None
-            else:
-                runs = [workflow.id, *execution.outer_runs] if execution.is_fanning_out else execution.outer_runs
-                if not (yield from step_jobs.enqueue(workflow, step.call, key, execution.permits, record, runs)):
-                    return False
-        elif step.call:  # a wait for a signal
-            record.due = resolve(step.due, turn.now) if step.due else NEVER
-            turn.add(signals.message(step.call, signals.Waiting(workflow.address(key), record.due, turn.now)))
-        else:  # a sleep
-            record.due = resolve(step.due, turn.now)
-            workflow.turn.schedule(record.due)
-        if earlier and earlier.job:
-            yield from retries.supersede(workflow, step.index, earlier, record)
-        step.record = record
-        turn.add(Put(workflow.history.step_key(step.index), json.encode(record)))
-        return True
-
-    def _record_caught(self) -> None:
-        """Mark the failed steps that the code has caught, so that a retry of the run does not run them again."""
-        execution = self._execution
-        if not (failures := execution.flow.failures):
-            return
-        new = failures[execution.committed_failures :]
-        changes = {step.index: True for step in new if step.record and not step.record.caught}
-        changes |= {step.index: False for step in execution.fatal_steps()}
-        execution.pending_failures = len(failures)
-        for index, caught in changes.items():
-            record = execution.flow.steps[index].record
-            assert record is not None
-            key = self._workflow.history.step_key(index)
-            self._workflow.turn.add(Put(key, json.encode(replace(record, caught=caught))))
-
-    def _undo_record(self, call: Call[Any]) -> Undo:
-        """Return an undo's call as it is stored. Of features' options it keeps those that belong to a single job."""
-        options, job_options = call.options, self._workflow.core.hooks.job_options
-        extra = {name: value for name, value in options.extra.items() if name in job_options}
-        copied = {name: getattr(options, name) for name in _OPTIONS_OF_AN_UNDO}
-        return Undo(call.task, body=Raw(call.body), extra=extra, **copied)
-
-
-def _version_of(step: Step[Any]) -> int:
-    return step.call.options.version if isinstance(step.call, Call) else 1

@@ -20,7 +20,7 @@ from duly.features.unique.moves import free_after_undo
 from duly.features.unique.shared_jobs import user_of
 from duly.features.workflow import results
 from duly.features.workflow.addresses import Address, addresses_in, is_only_for, set_addresses
-from duly.features.workflow.history import Outcome, StepRecord, outcome_of, step_index
+from duly.features.workflow.history import Outcome, StepRecord, outcome_of, step_epoch, step_index
 from duly.features.workflow.names import FAILED_STEP_NOTE, PARENT_NOTE, RETRIED_MESSAGE, RUN_NOTE, STEP_NOTE, message_to
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import NEVER, NOW
@@ -79,16 +79,22 @@ def handle_retried(workflow: WorkflowTurn) -> Procedure[None]:
     turn.messages = [message for message in turn.messages if message.id not in later]
     parts = [message.body.decode().split() for message in messages if message.id not in later]
     pairs = sorted({(step_index(key), id) for _, key, id in parts})
+    forgotten = {id for _, key, id in parts if step_epoch(key) < workflow.run.first_epoch}  # since a restart
     steps = dict((yield from history.load([index for index, _ in pairs])))
     jobs: dict[str, Row] = {job.id: job for job in (yield from read(JobsById(list({id for _, id in pairs}))))}
     for id, job in jobs.items():
         failed = [
             (index, step)
             for index, each in pairs
-            if each == id and (step := steps.get(index)) and _has_failed_with(history.outcome(index, step), id)
+            if each == id
+            and (step := steps.get(index))
+            and not step.lost
+            and _has_failed_with(history.outcome(index, step), id)
         ]
         if job.state == "done" and workflow.job:
             _note_completed(workflow, job, failed)
+        elif is_held(job) and id in forgotten and not failed:
+            _run_alone(workflow, job)
         elif is_held(job):
             is_reused = any(history.followed(index, steps[index]) == id for index, _ in pairs if index in steps)
             _handle_held(workflow, job, failed, is_reused)
@@ -173,7 +179,7 @@ def rewind(workflow: WorkflowTurn) -> Procedure[None]:
     """The "rewinding" phase: prepare the history of a retried run, a page at a time.
 
     Steps that were done and not undone are kept, and so are failures that the code caught. Any other step is marked for
-    `reuse_step` if its job is still of use, and is otherwise deleted.
+    `reuse_step` if its job is still of use, and is otherwise discarded.
     """
     run, history, turn = workflow.run, workflow.history, workflow.turn
     page = range(run.cursor, min(run.cursor + _PAGE, run.steps))
@@ -186,11 +192,18 @@ def rewind(workflow: WorkflowTurn) -> Procedure[None]:
         outcome, job = history.outcome(index, step), jobs.get(history.job_of(index, step))
         run.replaceable_from = index if run.replaceable_from is None else min(run.replaceable_from, index)
         run.reached = min(run.reached, index)
-        if index not in undos and outcome and (outcome.state == "done" or outcome.completed or _can_resume(job)):
+        is_of_use = outcome and step.job and (outcome.state == "done" or outcome.completed or _can_resume(job))
+        if index not in undos and is_of_use:
             turn.add(Put(history.step_key(index), json.encode(replace(step, retry=True))))
             continue
-        keys = history.step_key(index), history.outcome_key(index, step), history.outcome_key(index, step, True)
-        turn.writes += map(Delete, keys)
+        turn.writes += map(Delete, (history.outcome_key(index, step), history.outcome_key(index, step, undo=True)))
+        if step.position is None:
+            turn.add(Delete(history.step_key(index)))
+        else:
+            vacant = StepRecord(
+                step.kind, step.began, retry=True, vacant=True, branch=step.branch, position=step.position
+            )
+            turn.add(Put(history.step_key(index), json.encode(vacant)))
         if step.shared:
             workflow.shared_jobs.forget(step.job, user_of(workflow.id, index))
         for ended in filter(None, map(jobs.get, (step.job, undos[index]) if index in undos else ())):
@@ -198,6 +211,9 @@ def rewind(workflow: WorkflowTurn) -> Procedure[None]:
     if page.stop < run.steps:
         return workflow.enter("rewinding", page.stop)
     run.epoch, run.ended_below, run.resumes = run.epoch + 1, 0, False
+    run.dropped_cancelled = run.dropped_cleaned = run.racing = 0
+    if run.has_forked:  # a count of steps says nothing about which of them each branch will come to
+        run.reached, run.order_is_old, run.announced = 0, True, None
     turn.add(Delete(history.stop_key))
     workflow.report_start()
     return workflow.enter("running")
@@ -206,11 +222,12 @@ def rewind(workflow: WorkflowTurn) -> Procedure[None]:
 def _is_kept(workflow: WorkflowTurn, index: int, step: StepRecord) -> bool:
     """Whether a step stays as it is when its run is retried.
 
-    A shared step does not, even if it is done: the run has given up its job, and another run may have undone it.
+    A shared step does not, even if it is done: the run has given up its job, and another run may have undone it. Nor
+    does a step that has lost a race, so a winner that is kept wins again before the losers begin.
     """
     outcome, undone = workflow.history.outcome(index, step), workflow.history.outcome(index, step, undo=True)
     is_done = outcome is not None and outcome.state == "done"
-    return not undone and (step.kind == "sleep" or step.caught or (is_done and not step.shared))
+    return not (undone or step.lost) and (step.kind == "sleep" or step.caught or (is_done and not step.shared))
 
 
 def _can_resume(job: Row | None) -> bool:

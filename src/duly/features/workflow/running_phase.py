@@ -10,16 +10,11 @@ from duly.client.error_text import describe, locate, storable
 from duly.client.extend.events import ALREADY_REPORTED, log
 from duly.client.jobs.control import rewrite_notes
 from duly.client.retry import Abort
-from duly.client.serialization.errors import explain
-from duly.client.tasks.definition import Definition
-from duly.features.gates.long_running import gates_held
-from duly.features.unique import keys as unique
-from duly.features.workflow import fanout, signals
+from duly.features.workflow import cleanup, matching, order, progress, recording, restarts
 from duly.features.workflow.execution import Execution, Mismatch
-from duly.features.workflow.flow import Flow
-from duly.features.workflow.names import RUN_NOTE, STALLED_LINE, WAITING_LINE
+from duly.features.workflow.flow import Restart
+from duly.features.workflow.names import STALLED_LINE, WAITING_LINE
 from duly.features.workflow.replay import Replay
-from duly.features.workflow.step_jobs import permits_in
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import SECOND
 from duly.model.errors import InvalidValue
@@ -31,91 +26,124 @@ _TRY_STALLED_EVERY: Final = 60 * SECOND
 _MISMATCH: Final = "WorkflowMismatch"
 
 
-def run_code(
-    workflow: WorkflowTurn, definition: Definition, execution: Execution | None, is_current: bool
-) -> Procedure[Execution | None]:
+def run_code(workflow: WorkflowTurn, execution: Execution | None, is_current: bool) -> Procedure[Execution | None]:
     """Run the code as far as it can go in this turn. Return the execution if it has more to do."""
-    if not workflow.turn.state:
+    run, turn = workflow.run, workflow.turn
+    if not turn.state:
         workflow.report_start()
+    workflow.announced_before, run.announced = run.announced, None
     try:
         if execution is None:
-            if (execution := _begin(workflow, definition)) is None:
+            if (execution := _begin(workflow)) is None:
                 return None
-            workflow.turn.run_on_worker_thread(execution.advance)
-        if job := workflow.job:  # it is kept to save a read at the end, unless `_unstall` is about to rewrite it
-            execution.job = None if workflow.run.stalled else replace(job, body=None)
-        if not (yield from Replay(workflow, execution, is_current).catch_up()):
-            if not workflow.run.pauses:
-                _unstall(workflow)
+            turn.run_on_worker_thread(execution.advance)
+        if job := workflow.job:  # it is kept to save a read at the end, unless it is about to be rewritten
+            execution.job = None if run.stalled else replace(job, body=None)
+        if not (yield from _advance(workflow, execution, is_current)):
+            if run.stalled and not run.pauses:
+                _rewrite_job(workflow, execution)
+            elif execution.flow.reported_progress and not run.pauses and progress.is_new(workflow, execution):
+                yield from progress.store(workflow, execution)
             return execution
+        if execution.error is None:  # if the kept job is stale, its stamp fails the commit, and the next try reads it
+            workflow.job = workflow.job or execution.job
+        if workflow.job is None and workflow.defers_reads():
+            return execution
+        if (yield from workflow.confirm_job()):  # or it was ended from outside, and a stop message is on its way
+            _end(workflow, execution)
+    except order.Diverged:
+        turn.schedule()
+    except cleanup.UndoHasFailed as failure:
+        if execution and (yield from workflow.confirm_job()):
+            _begin_compensation(workflow, execution, "FAILED", failure.error)
     except Mismatch as mismatch:
         if (yield from workflow.confirm_job()):
             _stall(workflow, mismatch)
-        return None
-    if execution.error is None:  # if the kept job is stale, its stamp fails the commit, and the next try reads it
-        workflow.job = workflow.job or execution.job
-    if not (yield from workflow.confirm_job()):
-        return None  # the job was ended from outside, and a stop message is on its way
-    if error := execution.error:
-        workflow.turn.afterwards.append(partial(_report_failure, workflow, definition, execution, error))
-        _begin_compensation(workflow, "ABORTED" if isinstance(error, Abort) else "FAILED", describe(error))
-    else:
-        _finish(workflow, definition, execution)
+    if execution:
+        execution.close()
     return None
 
 
-def _report_failure(workflow: WorkflowTurn, definition: Definition, execution: Execution, error: BaseException) -> None:
+def _advance(workflow: WorkflowTurn, execution: Execution, is_current: bool) -> Procedure[bool]:
+    """Replay the code, and store what it has done. Return whether it has ended, with nothing left to store."""
+    run, scheduler = workflow.run, execution.scheduler
+    matching.begin_turn(workflow, execution, is_current)
+    replay = Replay(workflow, execution, is_current)
+    has_caught_up = yield from replay.catch_up()
+    if has_caught_up and (scheduler.end or (execution.unbegun and scheduler.has_forked)):
+        yield from matching.check_none_skipped(workflow, execution)
+    if (scheduler.has_forked and replay.is_past_stored_order) or (has_caught_up and run.order_is_old):
+        order.save(workflow, execution)
+    if scheduler.failures:
+        recording.note_caught(execution)
+    is_busy = not has_caught_up
+    try:
+        if has_caught_up and execution.error:  # its new steps are not begun
+            cleanup.note_losers(workflow, execution)
+        elif has_caught_up:
+            if run.dropped_cleaned < len(scheduler.dropped):
+                is_busy = yield from cleanup.clean_up(workflow, execution)
+            if execution.unbegun and not is_busy:
+                yield from recording.begin_steps(workflow, execution)
+            is_busy |= bool(execution.just_begun or execution.unbegun) or run.dropped_cleaned < len(scheduler.dropped)
+    finally:
+        recording.store_edits(workflow, execution)
+    run.reached = max(run.reached, len(execution.recorded))
+    if has_caught_up and scheduler.has_forked:
+        run.announced, run.racing = [], scheduler.open_steps if scheduler.races else 0
+    return scheduler.end is not None and not is_busy
+
+
+def _report_failure(workflow: WorkflowTurn, execution: Execution, error: BaseException) -> None:
     is_from_step = bool(execution.fatal_steps())  # then the step's error has been reported already
     if (reporter := workflow.core.ports.error_reporter()) and workflow.job and not is_from_step:
         reporter.report(workflow.job, error, is_final=True)
     text, extra = "workflow %s of %s failed with %s", {ALREADY_REPORTED: is_from_step}
-    log.error(text, workflow.id, definition.name, locate(error), exc_info=error, extra=extra)
+    log.error(text, workflow.id, workflow.definition.name, locate(error), exc_info=error, extra=extra)
 
 
-def _begin(workflow: WorkflowTurn, definition: Definition) -> Execution | None:
-    """Make the run's coroutine. If its arguments cannot be read and it has no steps, fail the run and return None."""
+def _begin(workflow: WorkflowTurn) -> Execution | None:
+    """Make the run's execution. None if the run is left to a newer worker, or has failed for its arguments."""
+    run = workflow.run
     assert workflow.job is not None
-    notes = workflow.notes()
-    version, body = notes.version, workflow.job.body or b""
+    if run.first_epoch and workflow.notes().version > workflow.definition.version:  # a restart has raised it
+        workflow.turn.is_postponed = True
+        return None
     try:
-        body = definition.current_body(body, version)
-        args, kwargs = definition.signature.split(definition.signature.load(body))
-    except Exception as error:
-        mismatch = Mismatch(f"its stored arguments do not fit {definition.name}", explain(error))
-        if workflow.run.steps:
-            raise mismatch from None
-        workflow.run.phase = "over"
+        execution = Execution(workflow.core, workflow.definition, workflow.job, run)
+    except Mismatch as mismatch:
+        if run.steps:
+            raise
+        run.phase = "over"
         workflow.fail("SCHEMA_MISMATCH", Error("InvalidValue", str(mismatch)))
         return None
-    flow = Flow(workflow.job, notes, workflow.run.started, workflow.core)
-    code = partial(definition.options.extra[RUN_NOTE], flow, *args, **kwargs)
-    execution = Execution(flow, code, workflow.run.generation, permits_in(notes))
-    execution.outer_runs = fanout.outer_runs(notes)
-    workflow.run.exclusive = unique.FEATURE in notes.features or bool(gates_held(notes))
-    if tracer := workflow.core.ports.tracer:
-        execution.context.run(tracer.mute)
+    run.exclusive = execution.is_exclusive
     return execution
 
 
-def _finish(workflow: WorkflowTurn, definition: Definition, execution: Execution) -> None:
-    """End the run as done, and withdraw the waits that it never awaited."""
-    result, result_error = NOTHING, ""
+def _end(workflow: WorkflowTurn, execution: Execution) -> None:
+    """Act on how the code has ended: with an error, a restart or a result."""
+    assert execution.scheduler.end is not None
+    value, error = execution.scheduler.end
+    if error:
+        workflow.turn.afterwards.append(partial(_report_failure, workflow, execution, error))
+        reason: Reason = "ABORTED" if isinstance(error, Abort) else "FAILED"
+        return _begin_compensation(workflow, execution, reason, describe(error))
+    definition, notes = workflow.definition, _current_notes(workflow, execution)
+    if isinstance(value, Restart):
+        return restarts.restart(workflow, notes, value.body)
     try:
-        result = Raw(definition.signature.result.dump(execution.result, workflow.core.max_size))
-    except InvalidValue as error:
-        result_error = storable(f"cannot store the result of {definition.name}: {error}")
+        notes.result, notes.result_error = Raw(definition.signature.result.dump(value, workflow.core.max_size)), ""
+    except InvalidValue as invalid:
+        notes.result, notes.result_error = NOTHING, storable(f"cannot store the result of {definition.name}: {invalid}")
         workflow.turn.afterwards.append(partial(log_unstored_result, workflow.id, definition.name))
-    for step in execution.flow.steps:
-        if step.kind == "wait" and step.record and step.ended is None:
-            address = workflow.address(workflow.history.outcome_key(step.index, step.record))
-            workflow.turn.add(signals.message(step.record.fingerprint, signals.Withdrawn(address)))
-    execution.flow.steps.clear()  # they hold the flow, and a cycle would keep every result until a full collection
     workflow.run.phase = "over"
-    workflow.end(replace(_notes_without_mismatches(workflow), result=result, result_error=result_error))
+    return workflow.end(notes)
 
 
-def _begin_compensation(workflow: WorkflowTurn, reason: Reason, error: Error) -> None:
-    _unstall(workflow)
+def _begin_compensation(workflow: WorkflowTurn, execution: Execution, reason: Reason, error: Error) -> None:
+    if workflow.run.stalled or progress.is_new(workflow, execution):
+        _rewrite_job(workflow, execution)
     workflow.run.reason, workflow.run.failure = reason, error
     workflow.enter("cancelling", workflow.run.steps)
 
@@ -138,15 +166,16 @@ def _stall(workflow: WorkflowTurn, mismatch: Mismatch) -> None:
         log.error("workflow %s of %s has stalled until its code is mended: %s", job.id, job.task, mismatch.summary)
 
 
-def _unstall(workflow: WorkflowTurn) -> None:
-    """Move a stalled run's job back to its usual line, now that the code matches the history again."""
-    if workflow.run.stalled and (job := workflow.job):
+def _rewrite_job(workflow: WorkflowTurn, execution: Execution) -> None:
+    """Store the job's progress, and take it out of the line of stalled runs, since its code matches the history."""
+    if job := workflow.job:
         workflow.run.stalled = False
-        notes = _notes_without_mismatches(workflow)
+        notes = _current_notes(workflow, execution)
         workflow.turn.add(replace(rewrite_notes(job, notes), place=WAITING_LINE + job.task))
 
 
-def _notes_without_mismatches(workflow: WorkflowTurn) -> Notes:
+def _current_notes(workflow: WorkflowTurn, execution: Execution) -> Notes:
+    """Return the job's notes with its latest progress, and without the errors of any stalls."""
     notes = workflow.notes()
     notes.failures = [failure for failure in notes.failures if failure.error.type != _MISMATCH]
-    return notes
+    return progress.noted(workflow, execution, notes)

@@ -3,22 +3,22 @@
 from itertools import chain, islice
 from typing import Final
 
-from msgspec import Raw, json
+from msgspec import json
 
 from duly.client.extend.keepers import Turn
 from duly.features.unique import keys as unique
 from duly.features.workflow.addresses import Address, addresses_in
 from duly.features.workflow.history import History, Outcome
-from duly.features.workflow.mailbox import Mailbox
+from duly.features.workflow.mailbox import Mailbox, sort_id
 from duly.features.workflow.names import STEP_NOTE
-from duly.features.workflow.signals import Sent, Waiting, Withdrawn, message
+from duly.features.workflow.signals import Returned, Sent, Waiting, Withdrawn, message
 from duly.model.clock import NEVER, began_by
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.runtime.procedures import Procedure, Request
 
 _RUNS_PER_READ: Final = 200
-_decode: Final = json.Decoder(Sent | Waiting | Withdrawn | None).decode
+_decode: Final = json.Decoder(Sent | Returned | Waiting | Withdrawn | None).decode
 _decode_waits: Final = json.Decoder(list[Waiting]).decode
 
 
@@ -34,8 +34,8 @@ def run_turn(turn: Turn) -> Procedure[None]:
             turn.add(message(turn.key, None, wait.until))
     soonest = 0  # no wait times out before this
     events = [(each, _decode(each.body)) for each in turn.messages]
-    mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting) for _, event in events))
-    yield from mailbox.load()
+    mailbox = Mailbox(turn, page_size=sum(isinstance(event, Waiting | Returned) for _, event in events))
+    yield from mailbox.load(event.once for _, event in events if isinstance(event, Sent) and event.once)
 
     arriving = [event.address for _, event in events if isinstance(event, Waiting)]
     stopped: dict[str, bool] = {}
@@ -60,16 +60,24 @@ def run_turn(turn: Turn) -> Procedure[None]:
                 end(wait.address, Outcome("timeout", wait.until))
             soonest = min((wait.until for wait in waits.values()), default=NEVER)
         if isinstance(event, Sent):
+            id, expires = sort_id(event.id or f"{at:013x}{each.id:016x}", event.carry_over), at + event.keep
+            if event.once and mailbox.is_repeat(event.once, expires):
+                continue
             for address in waits:
                 if not (yield from is_stopped(address.flow)):
-                    end(address, Outcome("done", at, result=event.value))
+                    end(address, Outcome("done", at, result=event.value, signal=(id, expires)))
                     break
             else:
-                id = event.id or f"{at:013x}{each.id:016x}"
-                mailbox.keep(id, bytes(event.value), at + event.keep, event.carry_over)
+                mailbox.keep(id, bytes(event.value), expires)
+        elif isinstance(event, Returned):
+            mailbox.keep(event.id, bytes(event.value), event.expires)
+            for address in waits:
+                if taken := (yield from mailbox.take(address.flow, at, is_stopped)):
+                    end(address, taken)
+                    break
         elif isinstance(event, Waiting):
-            if (value := (yield from mailbox.take(event.address.flow, at, is_stopped))) is not None:
-                end(event.address, Outcome("done", at, result=Raw(value)))
+            if taken := (yield from mailbox.take(event.address.flow, at, is_stopped)):
+                end(event.address, taken)
             else:
                 _restart_after_set_back(event, turn.now)
                 waits[event.address], soonest = event, min(soonest, event.until)

@@ -31,6 +31,15 @@ class Sent(Struct, tag="sent", array_like=True):
     keep: int
     id: str = ""  # made by the sender, like a job's; format 1 has none
     carry_over: bool = False
+    once: str = ""  # a digest of the id that the caller gave, if any
+
+
+class Returned(Struct, tag="returned", array_like=True):
+    """The message that gives back a signal whose wait lost a race. It keeps its place among the others, by `id`."""
+
+    value: Raw
+    id: str
+    expires: int
 
 
 class Waiting(Struct, tag="waiting", array_like=True):
@@ -64,13 +73,16 @@ class Signal(Generic[T]):
     def __repr__(self) -> str:
         return f"<duly.Signal {self.name}>"
 
-    def send(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
-        """Send a value to the workflow that waits on this key. When this returns, the signal is stored."""
-        self._core.client.run(self._send(key, value), self._transaction)
+    def send(self, key: str, value: T = None, *, id: str | None = None) -> None:  # type: ignore[assignment]
+        """Send a value to the workflow that waits on this key. When this returns, the signal is stored.
 
-    async def asend(self, key: str, value: T = None) -> None:  # type: ignore[assignment]
+        For as long as `keep`, a later signal with the same key and `id` is ignored.
+        """
+        self._core.client.run(self._send(key, value, id), self._transaction)
+
+    async def asend(self, key: str, value: T = None, *, id: str | None = None) -> None:  # type: ignore[assignment]
         """`send`, for async code."""
-        await self._core.client.arun(self._send(key, value), self._transaction)
+        await self._core.client.arun(self._send(key, value, id), self._transaction)
 
     def within(self, transaction: object) -> "Signal[T]":
         """Send through the caller's connection, so that the signal counts only if the caller's rows commit."""
@@ -85,7 +97,9 @@ class Signal(Generic[T]):
             raise InvalidOption(f"the key of the signal {self.name} must be a string that is not empty.")
         return f"{KIND}:{digest(self.name, key.encode(errors='surrogatepass'))}"
 
-    def _send(self, key: str, value: T) -> Procedure[Any]:
+    def _send(self, key: str, value: T, id: object) -> Procedure[Any]:
+        if id is not None and not (isinstance(id, str) and id):
+            raise InvalidOption(f"the id of the signal {self.name} must be a string that is not empty, or None.")
         try:
             stored = self.codec.dump(value, self._core.max_size)
         except InvalidValue as error:
@@ -94,11 +108,13 @@ class Signal(Generic[T]):
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
         sent = Sent(Raw(stored), keep, self._core.client.ids.next()[0], self._carry_over)
+        if isinstance(id, str):
+            sent.once = digest(self.name, id.encode(errors="surrogatepass"))
         change, ambient = message(self.keeper_key(key), sent), self._core.ports.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 
 
-def message(keeper: str, what: Sent | Waiting | Withdrawn | None, due: int = 0) -> Post:
+def message(keeper: str, what: Sent | Returned | Waiting | Withdrawn | None, due: int = 0) -> Post:
     """Return the write that sends a message to a signal's keeper. None only wakes it, to time out a wait."""
     return Post(KIND, keeper, json.encode(what), due)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.features.workflow.history import History, StepKind
+from duly.features.workflow.history import History, Outcome, StepKind
 from duly.features.workflow.names import KEEPER_PREFIX
 from duly.features.workflow.run_state import decode_state
 from duly.model.clock import to_datetime
@@ -21,7 +21,8 @@ _PAGE: Final = 500
 class StepInfo(Struct, frozen=True):
     """One step of a workflow's run. `name` is that of the task or the signal.
 
-    `undone` is the state of the undo's job, once that has ended.
+    `undone` is the state of the undo's job, once that has ended. `branch` names the coroutine that made the step, if
+    it is a branch: "2.3" is the third item of its second fork, and "2.3/1.1" is a branch of that.
     """
 
     number: int
@@ -34,6 +35,7 @@ class StepInfo(Struct, frozen=True):
     ended_at: datetime | None
     undone: str | None
     undo_job: str | None
+    branch: str | None = None
 
 
 def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> Procedure[list[StepInfo]]:
@@ -47,20 +49,21 @@ def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> P
         history = History(id)
         for index, step in (yield from history.load(range(start, min(start + _PAGE, count)), undos=True)):
             outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
-            slept = step.kind == "sleep" and step.due <= core.client.clock()
-            ended = outcome.at if outcome else step.due if slept else None
+            if step.kind == "sleep" and (step.lost or step.due <= core.client.clock()):
+                outcome = Outcome("cancelled", step.lost) if step.lost else Outcome("done", step.due)
             listed.append(
                 StepInfo(
                     number=index + 1,
                     kind=step.kind,
                     name=step.name,
-                    state=outcome.state if outcome and outcome.state != "follows" else "done" if slept else "waiting",
+                    state=outcome.state if outcome and outcome.state != "follows" else "waiting",
                     job=history.job_of(index, step) or None,
                     error=outcome.error if outcome else None,
                     began_at=to_datetime(step.began),
-                    ended_at=to_datetime(ended) if ended else None,
+                    ended_at=to_datetime(outcome.at) if outcome else None,
                     undone=undone.state if undone else None,
-                    undo_job=undone.job if undone else None,
+                    undo_job=(undone.job or None) if undone else None,
+                    branch=step.branch or None,
                 )
             )
     return listed

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
+from msgspec import Raw
+from msgspec.structs import asdict
+
+from duly.client.core import Core
 from duly.client.enqueue.pipeline import build_job, plan_job
 from duly.client.error_text import describe
 from duly.client.extend.plan import EnqueuePlan
+from duly.client.options import Options
 from duly.client.tasks.call import Call
 from duly.features.gates.gate import gate_name, read_route
 from duly.features.gates.long_running import gates_held, is_long_running
@@ -13,7 +18,7 @@ from duly.features.unique import keys as unique
 from duly.features.unique.enqueueing import resolve_conflict
 from duly.features.unique.shared_jobs import start_sharing, user_of
 from duly.features.workflow import fanout
-from duly.features.workflow.history import Outcome, StepRecord, step_index
+from duly.features.workflow.history import Outcome, StepRecord, Undo, step_index
 from duly.features.workflow.names import PARENT_NOTE, STEP_NOTE, UNDOABLE_NOTE
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.errors import InvalidOption
@@ -22,6 +27,7 @@ from duly.model.writes import Post, Refusal, Write
 from duly.runtime.procedures import Procedure
 
 _PARENTS_PERMITS_NOTE: Final = "parents' permits"
+_OPTIONS_OF_AN_UNDO: Final = ("version", "queue", "priority", "timeout", "due", "label", "tenant", "meta")
 
 
 def enqueue(
@@ -126,6 +132,23 @@ def _resolve_key_conflict(
 def _record_keys(plan: EnqueuePlan) -> dict[str, int]:
     """Return the keys of the records that a plan writes, each with the position of its write in the change."""
     return {_key_of(write): index for index, write in enumerate(plan.writes, 1) if type(write) is not Post}
+
+
+def stored_undo(call: Call[Any]) -> Undo:
+    """Return an undo's call as it is stored. Of features' options it keeps those that belong to a single job."""
+    assert isinstance(call.core, Core)
+    options, job_options = call.options, call.core.hooks.job_options
+    extra = {name: value for name, value in options.extra.items() if name in job_options}
+    copied = {name: getattr(options, name) for name in _OPTIONS_OF_AN_UNDO}
+    return Undo(call.task, body=Raw(call.body), extra=extra, **copied)
+
+
+def call_of(core: Core, undo: Undo) -> Call[Any]:
+    """Rebuild an undo's call. A worker that does not have the task enqueues it by name, as `app.send` would."""
+    definition, fields = core.tasks.get(undo.task), asdict(undo)
+    task, body, base = fields.pop("task"), fields.pop("body"), definition.options if definition else Options()
+    fields["extra"] = base.extra | undo.extra
+    return Call(task, base.changed(**fields), bytes(body), definition, core)
 
 
 def permits_in(notes: Notes) -> list[str]:

@@ -7,19 +7,29 @@ from typing import Final
 from duly.client.core import Core
 from duly.client.extend.keepers import Turn
 from duly.client.jobs.control import find_job
+from duly.client.tasks.definition import Definition
 from duly.features.unique.shared_jobs import SharedJobs
 from duly.features.workflow.addresses import Address
-from duly.features.workflow.history import History, Outcome
-from duly.features.workflow.names import KEEPER_PREFIX, RUN_NOTE, is_waiting
+from duly.features.workflow.history import History, Outcome, step_index
+from duly.features.workflow.names import KEEPER_PREFIX, OUTCOME_MESSAGE, RUN_NOTE, is_waiting
 from duly.features.workflow.run_state import Phase, RunState, decode_state
 from duly.model.clock import SECOND, resolve
 from duly.model.notes import Error, Failure, Notes, Reason, decode_notes
 from duly.model.rows import Row, State
-from duly.model.writes import Move, writes_of
+from duly.model.writes import Delete, Move, Put, writes_of
 from duly.runtime.procedures import Procedure
 
+# Hundreds of keepers may share a worker's thread, and each must commit before its claim lapses. So a turn that has
+# lasted this many seconds does the least that it can, and leaves the rest to the next.
+TIME_BUDGET = 0.25
+_FIRST_PAGE: Final = 8  # the history is read in pages that grow, since most turns need little of it
+_LAST_PAGE: Final = 1024
 _MOST_KEYED_STEPS: Final = 1024
 _FIRST_DEADLOCK_CHECK: Final = SECOND
+
+
+class OutOfTime(Exception):
+    """The turn has used its time, so the replay goes on in the next."""
 
 
 class WorkflowTurn:
@@ -29,15 +39,20 @@ class WorkflowTurn:
     until `confirm_job` is called.
     """
 
-    def __init__(self, core: Core, turn: Turn) -> None:
+    def __init__(self, core: Core, definition: Definition, turn: Turn) -> None:
         self.core = core
+        self.definition = definition
         self.turn = turn
         self.id = turn.key.removeprefix(KEEPER_PREFIX)
         self.run = decode_state(turn.state) if turn.state else RunState(turn.now)
+        self.previous_turn_id = self.run.turn_id
+        self.steps_at_start = self.run.steps
+        self.announced_before: list[int] | None = None  # `RunState.announced`, as a turn that runs the code found it
         self.job: Row | None = None
         self.history = History(self.id)
         self.shared_jobs = SharedJobs()
-        self.began = monotonic()
+        self._began = monotonic()
+        self._page = _FIRST_PAGE
         self._written: set[str] = set()  # the keys of records, and the ids of jobs, that this turn has reserved
         self._steps_with_keys = 0
 
@@ -50,6 +65,34 @@ class WorkflowTurn:
         """Read the run's job if this turn has not, and return `holds_job`."""
         self.job = self.job or (yield from find_job(self.id))
         return self.holds_job
+
+    def defers_reads(self) -> bool:
+        """Whether this is an inline turn, which cannot read. If so, a normal turn is scheduled."""
+        if self.turn.inline:
+            self.turn.schedule()
+        return self.turn.inline is not None
+
+    def is_out_of_time(self) -> bool:
+        """Each turn in a row that runs out gets twice as long, so a replay ends even if it is never cached."""
+        return bool(monotonic() > self._began + TIME_BUDGET * 2**self.run.pauses)
+
+    def next_page_size(self) -> int:
+        """Return how many steps a replay should read next. Raises `OutOfTime`."""
+        size, self._page = self._page, min(self._page * 4, _LAST_PAGE)
+        if size > _FIRST_PAGE and self.is_out_of_time():
+            raise OutOfTime
+        return size
+
+    def announced(self) -> list[int]:
+        """Return the indices of the steps whose outcomes this turn's messages announce."""
+        bodies = (message.body for message in self.turn.messages if message.body.startswith(OUTCOME_MESSAGE))
+        return [step_index(body.split(b" ", 2)[1].decode()) for body in bodies]
+
+    def keep_last_writes(self) -> None:
+        """Leave only the last write to each record, as a change must. Jobs that end together may write to the same."""
+        turn = self.turn
+        last = {write.key: write for write in turn.writes if isinstance(write, Put | Delete)}
+        turn.writes = [each for each in turn.writes if not isinstance(each, Put | Delete) or last[each.key] is each]
 
     def address(self, key: str) -> Address:
         """Return the address of this run's outcome record `key`."""
