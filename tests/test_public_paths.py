@@ -20,6 +20,7 @@ EXCEPTIONS = """
 
 # The reference shows these under paths longer than `duly.Name`.
 DOCUMENTED = """
+    duly.features.limits.Limits
     duly.chaos duly.client.options.JobOptions duly.contrib.django duly.contrib.flask duly.contrib.otel
     duly.contrib.prometheus duly.contrib.pytest duly.features.audit.AuditLog duly.features.audit.reading.AuditEntry
     duly.features.audit.reading.AuditPage duly.features.audit.verifying.AuditProblem

@@ -110,7 +110,7 @@ class App(HasCore):
         self.batch = Fusion(self.core).declare
         unique.install(self.core)
         gates = Gates(self.core, ["limit", "tenant"] if tenants else ["limit"])
-        limits.install(self.core, gates)
+        self.limits = limits.install(self.core, gates)
         self.breakers = Breakers(self.core, gates)
         self.tenants = Tenancy(self.core, gates, tenants)
         self.backpressure = Pressures(self.core, backpressure)

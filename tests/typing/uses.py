@@ -45,6 +45,16 @@ app.task(retry="often")  # wrong
 app.task(limit=5)  # wrong
 duly.Urgency("cubic")  # wrong
 duly.Limit(concurency=1)  # wrong
+llm = duly.Limit(concurrency=4, cost="tokens", by=lambda url: url.lower())
+duly.Limit(concurrency=4, cost=lambda: "much")  # wrong
+app.limits.override(llm, concurrency=2)
+app.limits.pause(5)  # wrong
+
+
+def under_a_limit() -> None:
+    duly.current().spent(llm, 5)
+    duly.current().spent(duly.Rate(5), 5)  # wrong
+    raise duly.Snooze(datetime.now().astimezone(), limit=llm)
 
 
 def enqueueing(connection: sqlite3.Connection) -> None:

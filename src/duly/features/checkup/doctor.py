@@ -11,6 +11,7 @@ from duly.features.cron.declarations import Declarations
 from duly.features.cron.listing import list_schedules, overdue
 from duly.features.groups.producers import abandoned_groups
 from duly.features.inspection import Inspector, QueueInfo
+from duly.features.limits.operations import paused_limits
 from duly.features.workflow.names import STALLED_LINE
 from duly.model.clock import SECOND, to_datetime, to_instant
 from duly.model.errors import InvalidOption, StoreUnavailable
@@ -42,6 +43,7 @@ def examine(core: Core) -> list[Finding]:
         *_workers(core, inspector, queues),
         *_queues(core, queues),
         *_schedules(core),
+        *_limits(core),
         *_breakers(core),
         *core.client.run(_stalled_workflows()),
         *_groups(core),
@@ -139,6 +141,12 @@ def _schedules(core: Core) -> Iterator[Finding]:
     if paused := [each.name for each in schedules if each.paused]:
         fix = "Run `duly schedules resume NAME` when they may go on."
         yield Finding("warning", "schedules", f"Paused: {_name_list(paused)}.", fix)
+
+
+def _limits(core: Core) -> Iterator[Finding]:
+    if paused := core.client.run(paused_limits()):
+        fix = "Run `duly limits resume NAME` when their jobs may go on."
+        yield Finding("warning", "limits", f"Paused: {_name_list(paused)}.", fix)
 
 
 def _breakers(core: Core) -> Iterator[Finding]:

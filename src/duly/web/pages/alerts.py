@@ -36,6 +36,7 @@ class Alert(Struct, frozen=True):
 def all_alerts(context: PageContext, queues: list[QueueInfo], workers: int, more: list[list[Alert]]) -> list[Alert]:
     """Returns every alert, worst first. `more` has the alerts that the caller has already read from the store."""
     found = [*_job_alerts(context, workers), *chain(*more), *_breaker_alerts(context), *_bulk_action_alerts(context)]
+    found += _limit_alerts(context)
     found += [alert for queue in queues for alert in _queue_alerts(context, queue, workers)]
     return sorted(found, key=lambda alert: _LEVELS.index(alert.level))
 
@@ -57,6 +58,12 @@ def unknown_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Proced
         title = f"No worker can run {counted(group.jobs, 'job')} of {group.task}"
         found.append(Alert("bad", title, group.why.text, context.url("jobs", task=group.task, queue=group.queue)))
     return found
+
+
+def _limit_alerts(context: PageContext) -> Iterator[Alert]:
+    for name in context.app.limits.paused():
+        remedy = "Resume", "resume-limit", name
+        yield Alert("warn", f"The limit on {name} is paused", "Its jobs do not start.", context.url("limits"), remedy)
 
 
 def _breaker_alerts(context: PageContext) -> Iterator[Alert]:
