@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from duly.client.error_text import storable, why_unstorable
 from duly.client.extend.events import log
-from duly.client.retry import Abort, Snooze
+from duly.client.retry import Abort, Snooze, leaves_of
 from duly.client.tasks.current import current_job
 from duly.features.fusion.each import Each, is_error_class
 from duly.features.fusion.failures import note_of
@@ -61,6 +61,8 @@ class _Recorder:
         self._codec = spec.handler_signature.result
         self._limit = self._room = limit
         self._failures: dict[int, AttemptFailure] = {}
+        self._now = run.client.clock()
+        self._pauses: dict[int, float] = {}
         note = note_of(run.notes)
         self._retries: dict[int, tuple[int, StoredRetry | None]] = {
             index: (used, own) for index, used, own in (note.get("retries", ()) if note else ())
@@ -96,15 +98,26 @@ class _Recorder:
         """Judge an item's exception by the rules for a job that has raised it."""
         run = self._run
         try:
-            error = failures.unwrapped(given() if isinstance(given, type) else given)  # `raise` takes a class too
-            if isinstance(error, Snooze):
-                return ItemOutcome(delay=error.seconds_from(run.client.clock()))
+            whole = given() if isinstance(given, type) else given  # `raise` takes a class too
+            if isinstance(error := failures.unwrapped(whole), Snooze):
+                self._pause_limits(whole)
+                return ItemOutcome(delay=error.seconds_from(self._now))
         except Exception as fault:
             error = fault
         used, own = self._retries.get(index, (0, None))
         member = RunState(run.row, Notes(retry=own), run.definition, used + 1)
         failure = self._failures[index] = failures.from_error(member, error)
         return ItemOutcome(reason=failure.reason, delay=failure.retry_in)
+
+    def _pause_limits(self, error: BaseException) -> None:
+        """Pause the limit that a `Snooze` names, unless an earlier item has paused it for as long."""
+        run, feedback = self._run, self._run.owner.core.ports.limit_feedback
+        for each in leaves_of(error):
+            if isinstance(each, Snooze) and each.limit is not None and feedback:
+                seconds = each.seconds_from(self._now)
+                if seconds > self._pauses.get(key := id(each.limit), 0):
+                    feedback.pause(run, each.limit, seconds)
+                    self._pauses[key] = seconds
 
     def _report(self, items: list[ItemOutcome]) -> None:
         """Log the failures in one line, and tell the error tracker once of each kind."""
