@@ -7,7 +7,8 @@ The keeper sums those, and enqueues `then` in the commit that marks the group as
 Read `stored.py` first, then `hooks.py` (the messages) and `keeper.py`. The other files are:
 
 - What users hold: `block` (`app.group`), `group`, `waiting` and `info`.
-- For the keeper: `callbacks` (`then` and `on_dead`) and `cancelling`.
+- Enqueueing `then` and `on_dead`: `callbacks`.
+- Cancelling a group: `cancelling` (in the keeper) and `starts` (in workers, until the keeper has done so).
 - `notes` has what jobs' notes say, and `producers` tells which open groups have lost their producer.
 """
 
@@ -19,7 +20,7 @@ from duly.client.core import Core
 from duly.client.extend.keepers import Turn
 from duly.client.extend.stages import Stage
 from duly.client.tasks.call import Call
-from duly.features.groups import hooks, notes, stored
+from duly.features.groups import hooks, notes, starts, stored
 from duly.features.groups.block import GroupBlock
 from duly.features.groups.group import Group, GroupClosed, clean_group_id, group_of
 from duly.features.groups.info import GroupInfo, GroupNotFound, find_group, list_groups
@@ -36,8 +37,8 @@ class Groups:
         self._core = core
         self._leases = ProducerLeases(core)
         core.hooks.on_enqueue(hooks.on_enqueue, [notes.MEMBER], stage=Stage.PREPARE)
-        core.hooks.on_claim.append(hooks.on_claim)
-        core.hooks.on_start(hooks.hold_for_cancel, hooks.is_stopped, stage=Stage.GATE)
+        core.hooks.on_claim.append(starts.CancelCheck())
+        core.hooks.on_start(starts.hold_for_cancel, starts.is_stopped, stage=Stage.GATE)
         core.hooks.on_move(hooks.on_member_move, notes.MEMBER, stage=Stage.ADMITTED)
         core.hooks.on_move(hooks.on_target_move, notes.MERGED, stage=Stage.ADMITTED)
         core.hooks.keepers[stored.KIND] = self._run_turn

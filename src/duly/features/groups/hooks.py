@@ -1,19 +1,14 @@
-"""The hooks that tell a group's keeper about its members, and keep a cancelled group's members from starting."""
+"""The hooks that tell a group's keeper about its members."""
 
 from typing import Final
 
 from duly.client.extend.plan import EnqueuePlan, MovePlan
-from duly.client.tasks.definition import Definition
 from duly.features.groups import stored
 from duly.features.groups.notes import MEMBER, MERGED, RETRIED, STOPPED
-from duly.features.groups.stored import CANCELLED, Standing
-from duly.model.clock import NOW
-from duly.model.notes import Notes, decode_notes
-from duly.model.reads import RecordsByKey
+from duly.features.groups.stored import Standing
+from duly.model.notes import decode_notes
 from duly.model.rows import FINISHED, State
-from duly.runtime.procedures import Procedure, read
 
-_LINE: Final = "member of a cancelled group"
 _STANDINGS: Final[dict[State, Standing]] = {"done": "done", "dead": "dead", "cancelled": "cancelled"}
 
 
@@ -48,30 +43,3 @@ def _step_of(plan: MovePlan) -> tuple[Standing, Standing] | None:
     before = "cancelled" if is_handed_back else _STANDINGS.get(job.state, "pending")
     after = _STANDINGS.get(plan.move.state, "pending")
     return None if before == after else (before, after)
-
-
-def on_claim(claimed: list[Notes]) -> Procedure[None] | None:
-    """Mark the claimed members whose groups are cancelled. The keeper may need a minute to reach them all."""
-    members = [notes.features for notes in claimed if MEMBER in notes.features and RETRIED not in notes.features]
-    return _mark_stopped(members) if members else None
-
-
-def _mark_stopped(members: list[dict[str, object]]) -> Procedure[None]:
-    keys = [f"{CANCELLED}{group}" for group in {features[MEMBER] for features in members}]
-    if cancelled := {record.key.removeprefix(CANCELLED) for record in (yield from read(RecordsByKey(keys)))}:
-        for features in members:
-            if features[MEMBER] in cancelled:
-                features[STOPPED] = True
-
-
-def is_stopped(definition: Definition, notes: Notes) -> bool:
-    return STOPPED in notes.features
-
-
-def hold_for_cancel(plan: MovePlan) -> None:
-    """Hand a marked member to its group's keeper, instead of starting it."""
-    move = plan.move
-    if move.state == "running":
-        move.state, move.place, move.due = "held", _LINE, NOW
-        plan.call_off_start()
-        plan.writes.append(stored.held(plan.notes.features[MEMBER], plan.job.id))

@@ -5,6 +5,7 @@ Producers and members write no record that the keeper or another member writes o
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct, json, msgpack
@@ -124,6 +125,7 @@ def added(group: str, member: str) -> Post:
     return Post(KIND, TALLY + group, _ADDED + member.encode(), coalesces=True, wakes=False)
 
 
+@lru_cache(maxsize=1024)  # each member of a large group sends the same one
 def moved(group: str, before: Standing, after: Standing, members: int = 1) -> Post:
     """Return the message that members have gone from one count to another."""
     return Post(KIND, TALLY + group, f"{before} {after} {members}".encode(), coalesces=True)
