@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import pydantic
 import pytest
@@ -374,3 +374,31 @@ def test_the_largest_batch_can_fail_with_long_errors(app, jobs, caplog):
     assert (members[0].result(), app.counts()["dead"]) == (0, 9999)
     error = app.get(members[9999].id).error
     assert error.message.startswith("9999") and len(error.message + error.traceback) < 1000
+
+
+def test_an_items_snooze_can_name_a_moment_and_pause_a_limit(app, jobs):
+    limit = duly.Limit(concurrency=5)
+    service = Service(app, {0: [duly.Snooze(jobs.now + timedelta(seconds=100), limit=limit)]}, size=2, limit=limit)
+    members = service.enqueue(range(2))
+    jobs.drain()
+    members += service.enqueue([2, 3])
+    jobs.advance(99)
+    assert service.calls == [[0, 1]]
+    jobs.advance(10)
+    assert [member.result() for member in members] == [0, 10, 20, 30]
+
+
+def test_a_group_counts_each_member_by_its_own_outcome_and_waits_for_its_retries(app, jobs):
+    service, seen = Service(app, {1: [OSError()], 2: [duly.Abort()]}), []
+
+    @app.task
+    def finish():
+        group = duly.current().group
+        seen.append((group.total, group.done, group.dead, group.cancelled))
+
+    with app.group(then=finish.bind()) as group:
+        group.add_many(service.ingest.bind("k", n) for n in range(3))
+    jobs.advance(5)
+    assert (service.calls, seen) == ([[0, 1, 2]], [])
+    jobs.advance(100)
+    assert seen == [(3, 2, 1, 0)]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from duly.client.error_text import storable, why_unstorable
 from duly.client.extend.events import log
-from duly.client.retry import Abort, Snooze, leaves_of
+from duly.client.retry import Abort, Snooze
 from duly.client.tasks.current import current_job
 from duly.features.fusion.each import Each, is_error_class
 from duly.features.fusion.failures import note_of
@@ -112,12 +112,10 @@ class _Recorder:
     def _pause_limits(self, error: BaseException) -> None:
         """Pause the limit that a `Snooze` names, unless an earlier item has paused it for as long."""
         run, feedback = self._run, self._run.owner.core.ports.limit_feedback
-        for each in leaves_of(error):
-            if isinstance(each, Snooze) and each.limit is not None and feedback:
-                seconds = each.seconds_from(self._now)
-                if seconds > self._pauses.get(key := id(each.limit), 0):
-                    feedback.pause(run, each.limit, seconds)
-                    self._pauses[key] = seconds
+        for limit, seconds in failures.limit_pauses(error, self._now):
+            if feedback and seconds > self._pauses.get(id(limit), -1):
+                feedback.pause(run, limit, seconds)
+                self._pauses[id(limit)] = seconds
 
     def _report(self, items: list[ItemOutcome]) -> None:
         """Log the failures in one line, and tell the error tracker once of each kind."""

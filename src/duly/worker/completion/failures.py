@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from duly.client.core import Core
 from duly.client.error_text import describe, is_printable, locate, past_own_frames, storable
 from duly.client.job_retry import policy_of, times_of
-from duly.client.retry import Abort, Snooze, leaves_of, pause_after
+from duly.client.retry import Abort, LimitLike, Snooze, leaves_of, pause_after
 from duly.client.serialization.errors import explain
 from duly.model.errors import InvalidValue
 from duly.model.notes import Error, Reason
@@ -33,6 +33,12 @@ def unwrapped(error: BaseException) -> BaseException:
     if all(isinstance(leaf, Snooze | Abort) for leaf in leaves):
         return max(leaves, key=lambda leaf: isinstance(leaf, Abort))
     return error
+
+
+def limit_pauses(error: BaseException, now: int) -> list[tuple[LimitLike | str, float]]:
+    """Return each limit that a `Snooze` names, with the seconds to pause it. An exception group may hold several."""
+    snoozes = [leaf for leaf in leaves_of(error) if isinstance(leaf, Snooze)]
+    return [(each.limit, each.seconds_from(now)) for each in snoozes if each.limit is not None]
 
 
 def from_error(run: RunState, error: BaseException) -> AttemptFailure:
