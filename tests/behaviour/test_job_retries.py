@@ -128,3 +128,11 @@ def test_a_handler_knows_its_last_attempt(app, jobs, retry, expected):
     app.retry(handle.id)
     jobs.advance(1000)
     assert seen == 2 * expected
+
+
+def test_a_groups_callback_keeps_them(app, jobs):
+    flaky = Flaky(app, jobs, retry=0)
+    with app.group(then=flaky.task.using(retry=2).bind()):
+        pass
+    jobs.advance(1000)
+    assert len(flaky.times) == 3
