@@ -1,13 +1,15 @@
-"""Dead jobs are grouped by their task and their error.
+"""Dead jobs are grouped by their task and their error: its type, its first words, and codes such as an HTTP status.
 
 Each group has a counter, and each of its jobs has a record whose key sorts under the group. Both commit with the move
-to or from dead, so they are exact, and a job that never dies pays nothing.
+to or from dead, so they are exact, and a job that never dies pays nothing. A job's notes name its group, so it leaves
+the group that it joined, even if the rule has changed since.
 
 A dead job is never pruned, so its `due` is free to say when it died. Its lane and its group are both in that order.
 """
 
 from typing import Final
 
+from duly.client.error_codes import codes_of
 from duly.client.serialization.fingerprint import digest
 from duly.model.clock import NEVER
 from duly.model.notes import Notes
@@ -56,7 +58,7 @@ def pruned_at(job: Row) -> int:
 def add_job(id: str, task: str, notes: Notes) -> list[Write]:
     """Return the writes that add a dying job to its group, and name the group in its notes."""
     error = notes.failures[-1].error if notes.failures else None
-    likeness = (error.type, _blurred(error.message)) if error else ()
+    likeness = (error.type, _blurred(error.message), *codes_of(error)) if error else ()
     key, due = digest(task, notes.reason, *likeness)[:KEY_LENGTH], due_of(notes)
     notes.dead_group = f"{key}{due:x}"
     return [Put(record_key(key, due, id), b""), Add(GROUP + key, 1)]
