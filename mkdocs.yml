@@ -70,6 +70,7 @@ nav:
       - breakers.md
       - backpressure.md
       - buffer.md
+      - groups.md
       - workflows.md
       - versions.md
       - plugins.md

@@ -257,6 +257,22 @@ def sharing() -> None:
     app.lifespan(enqueueing_asynchronously)  # wrong
 
 
+async def grouping(connection: sqlite3.Connection) -> None:
+    with app.group(then=add.bind(1, 2), on_dead=send.bind("ada")).within(connection) as group:
+        assert_type(group.add(add.bind(1, 2)), duly.Handle[int])
+        assert_type(group.add_many([add.bind(1, 2), send.bind("ada")]), int)
+        group.add(add)  # wrong
+    async with app.group() as group:
+        assert_type(await group.aadd(send.bind("ada")), duly.Handle[bool])
+    assert_type(await group.async_wait(), duly.GroupInfo)
+    assert_type(app.groups.get(group.id), duly.Group | None)
+    app.group(then=add)  # wrong
+    if own := duly.current().group:
+        assert_type(own.add(add.bind(1, 2)).result(), int)
+        assert_type(own.dead, int)
+        own.add_many([add])  # wrong
+
+
 def inspecting() -> None:
     assert_type(app.inspect.queues()[0].paused, bool)
     assert_type(app.inspect.page(limit=10, state="dead", queue="mail").jobs, list[duly.Job])
