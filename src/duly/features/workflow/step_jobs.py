@@ -27,7 +27,7 @@ from duly.model.writes import Post, Refusal, Write
 from duly.runtime.procedures import Procedure
 
 _PARENTS_PERMITS_NOTE: Final = "parents' permits"
-_OPTIONS_OF_AN_UNDO: Final = ("version", "queue", "priority", "timeout", "due", "label", "tenant", "meta")
+_OPTIONS_OF_AN_UNDO: Final = ("version", "queue", "priority", "timeout", "retry", "due", "label", "tenant", "meta")
 
 
 def enqueue(
