@@ -88,6 +88,8 @@ def test_a_job_can_have_its_own_retries(cli, shop):
     shop.app.work(burst=True)
     assert [shop.app.get(id).error.type for id in ids] == ["ValueError"] * 2
     assert counts(shop.app).get("dead", 0) == 0  # as they would be, with the task's retry=0
+    assert [cli.json("show", id)["retries"] for id in ids] == [1, 2]
+    assert "own retries  1" in cli("show", ids[0]).stdout
 
 
 def test_a_job_in_a_file_may_name_its_task_and_options(cli, shop):

@@ -106,6 +106,7 @@ def _facts(details: "JobDetails") -> dict[str, str | None]:
         "queue": job.queue,
         "priority": str(job.priority),
         "attempts": str(job.attempts),
+        "own retries": None if details.retries is None else str(details.retries),
         "label": job.label,
         "tenant": job.tenant,
         "workflow": details.parent,

@@ -43,6 +43,7 @@ def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
         is_workflow=RUN_NOTE in notes.features or bool(definition and RUN_NOTE in definition.options.extra),
         parent=notes.features.get(PARENT_NOTE),
         cut=cut,
+        retries=notes.retry["times"] if isinstance(notes.retry, dict) else notes.retry,
         stream=(yield from tail(row.id, notes)),
         group=(yield from find_group(group)) if (group := group_in(notes)) else None,
         **values,

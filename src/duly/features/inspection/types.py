@@ -85,6 +85,7 @@ class JobDetails(Struct, frozen=True):
     as truncated text, and its field is named in `cut`. `parent` is the id of the workflow that made the job.
     `stream` has the last items that the job has emitted.
     `group` is the group that it is a member or a callback of.
+    `retries` is set if the job has its own, from `.using(retry=...)`.
     """
 
     job: Job
@@ -97,6 +98,7 @@ class JobDetails(Struct, frozen=True):
     cut: list[str] = []
     stream: list[ShownItem] = []
     group: GroupInfo | None = None
+    retries: int | None = None
 
 
 class DeadGroup(Struct, frozen=True):

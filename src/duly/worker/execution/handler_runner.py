@@ -10,7 +10,7 @@ from typing import Any
 from duly.client import checks
 from duly.client.error_text import why_unstorable
 from duly.client.extend.middleware import around
-from duly.client.retry import Snooze, leaves_of
+from duly.client.retry import Snooze
 from duly.client.tasks.current import current_job
 from duly.runtime.gevent_support import forget_other_greenlets
 from duly.runtime.procedures import run_blocking
@@ -166,10 +166,9 @@ class HandlerRunner(ForkAware):
             self._report_end(run)
 
     def _pause_limits(self, run: Run, error: BaseException) -> None:
-        """Pause the limit of each `Snooze` that names one. An exception group may hold several."""
-        for each in leaves_of(error):
-            if isinstance(each, Snooze) and each.limit is not None and self._ports.limit_feedback:
-                self._ports.limit_feedback.pause(run, each.limit, each.seconds_from(run.ended))
+        if feedback := self._ports.limit_feedback:
+            for limit, seconds in failures.limit_pauses(error, run.ended):
+                feedback.pause(run, limit, seconds)
 
     def _report_end(self, run: Run) -> None:
         """Tell the error tracker and the tracer that a run has ended."""
