@@ -11,6 +11,7 @@ from duly.client.core import Core
 from duly.client.extend.keepers import Turn
 from duly.client.extend.plan import MovePlan
 from duly.client.jobs.dead_groups import pruned_at
+from duly.features.merging import is_dissolved
 from duly.features.streams import chunks
 from duly.features.streams.chunks import FEATURE
 from duly.model.clock import NEVER, NOW, When, after, resolve
@@ -23,14 +24,17 @@ from duly.runtime.procedures import Procedure, Request, read
 _KEEPERS: Final = 4
 _JOBS_PER_TURN: Final = 100
 _CHUNKS_PER_TURN: Final = 1000
-_TIME_TO_READ: Final = after(5)  # so that a very short `keep` does not take the last items from a live reader
+_TIME_TO_READ: Final = after(60)
+"""How long a stream stays at least, once its job has ended or its batch is taken apart, for live readers."""
 
 
 def on_move(core: Core, plan: MovePlan) -> None:
     id, move = plan.job.id, plan.move
     if plan.job.state == "running":
         plan.writes.append(Delete(chunks.writer_key(id)))
-    if plan.cause == "remove" or plan.notes.merged_into:  # the reader of a merged job reads its target's stream
+    if is_dissolved(plan.notes):
+        plan.writes.append(_reminder(id, _TIME_TO_READ))
+    elif plan.cause == "remove" or plan.notes.merged_into:  # the reader of a merged job reads its target's stream
         plan.writes.append(_reminder(id, NOW))
     elif plan.ends and move.due != NEVER:
         now = core.client.clock()

@@ -175,7 +175,7 @@ class Reader:
             if not _is_same(ended, self.job):
                 return
         notes = decode_notes(self.job.notes) if ended and self.job else None
-        if notes and not notes.merged_into and page:
+        if page and (not notes.merged_into if notes else self._can_outlast_source(page)):
             return self._add(page)
         if notes and chunks.FEATURE in notes.features:
             self._counted_in = self._counted_in or self._source
@@ -185,6 +185,12 @@ class Reader:
             self.job, self.is_over, self._subscription = job, True, None
         elif job.id != self._source:
             self._source, self._subscription = job.id, None
+
+    def _can_outlast_source(self, page: list[Record]) -> bool:
+        """Return whether to go on although the source is gone, as a batch is at once when it is taken apart."""
+        first, _ = next(chunks.decode(page[0]).numbered())
+        has_gap = first > (self._number if self._counted_in == self._source else 0) + 1  # it is being deleted
+        return self._source != self._handle.id and not has_gap
 
     def _add(self, page: list[Record]) -> None:
         source, is_new_source = "" if self._source == self._handle.id else self._source, False
