@@ -89,10 +89,10 @@ class Gates:
         for gate in route:
             if gate.period and (notes.begun or not gate.reports_late):  # `begun`: the start is being stored anyway
                 return True
-            if self.controls.may_pause and gate.size and not self.controls.is_loaded:
+        if self.controls.may_pause:
+            is_in_doubt = not self.controls.is_loaded and any(gate.size for gate in route)
+            if is_in_doubt or self._first_paused(definition, route) is not None:
                 return True
-        if self.controls.may_pause and self._first_paused(definition, route) is not None:
-            return True
         if self.detour and self.detour(definition, notes):
             return True
         return len(permit_ids) < len(route) or self._lacks_a_gate(definition, route)
@@ -170,19 +170,20 @@ def _on_move(plan: MovePlan) -> None:
     if state == "running":
         return
     route, permit_ids = read_route(notes)
-    for each in route:
-        if each.reports_late and plan.may_have_started:
-            plan.writes += spend_rate_permits(notes)
-            permit_ids = read_route(notes)[1]
+    has_started = job.state == "running" and plan.may_have_started
     if state == "ready" and plan.cause in ("release", "interrupt"):
         # A job keeps no permit beyond a gate that it must pass again: the jobs that wait there may need it.
         kept = len(permit_ids)
-        if permit_ids and min(permit_ids) <= SPENT:
-            kept = [permit_id > SPENT for permit_id in permit_ids].index(False)
+        for index, permit_id in enumerate(permit_ids):
+            if permit_id <= SPENT or (has_started and route[index].reports_late):
+                kept = index
+                break
     else:  # only an ordered gate's permit outlasts a run
         kept = 1 if state not in FINISHED and route and route[0].ordered else 0
     if kept < len(permit_ids):
-        write_permit_ids(notes, permit_ids := _give_back(plan, route, permit_ids, kept, plan.cause))
+        write_permit_ids(notes, permit_ids := _give_back(plan, route, permit_ids, kept, plan.cause, has_started))
+    if state in FINISHED and notes.rank is None:
+        return
     gate = route[len(permit_ids)] if len(permit_ids) < len(route) else None
     in_order = gate and gate.ordered and job.state == "held" and job.place == gate.key
     if in_order and (move.state == "ready" or (move.state, move.place) == ("held", job.place)):
@@ -222,11 +223,18 @@ def _common_prefix_length(old: Route, new: Route) -> int:
     return [*same, False].index(False)
 
 
-def _give_back(plan: MovePlan, route: Route, permit_ids: list[int], kept: int, cause: Cause) -> list[int]:
-    """Give back all but the first `kept` permits, and return the ids that remain."""
+def _give_back(
+    plan: MovePlan, route: Route, permit_ids: list[int], kept: int, cause: Cause, has_started: bool = False
+) -> list[int]:
+    """Give back all but the first `kept` permits, and return the ids that remain.
+
+    If the job `has_started`, that may not have been reported yet, and its rates' permits then wait a period.
+    """
     for index in range(kept, len(permit_ids)):
         if permit_ids[index] > SPENT:
-            plan.writes.append(route[index].return_message(permit_ids[index], cause))
+            gate = route[index]
+            why: Cause = "start" if has_started and gate.reports_late else cause
+            plan.writes.append(gate.return_message(permit_ids[index], why))
     return permit_ids[:kept]
 
 

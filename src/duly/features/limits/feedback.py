@@ -17,7 +17,7 @@ from duly.runtime.procedures import write
 if TYPE_CHECKING:
     from duly.worker.run import Run
 
-_CHARGE: Final = b"charge"
+CHARGE: Final = b"charge"
 
 
 class Charge(NamedTuple):
@@ -32,12 +32,11 @@ class Charge(NamedTuple):
     replaced_cost: int = 0
 
     def encode(self) -> bytes:
-        return b"%b %d %d %d %d" % (_CHARGE, *self)
+        return b"%b %d %d %d %d" % (CHARGE, *self)
 
     @classmethod
-    def decode(cls, body: bytes) -> Self | None:
-        """Return the charge in a message, or None if it is another kind of message."""
-        return cls(*map(int, body.split()[1:])) if body.startswith(_CHARGE) else None
+    def decode(cls, body: bytes) -> Self:
+        return cls(*map(int, body.split()[1:]))
 
 
 class Feedback:

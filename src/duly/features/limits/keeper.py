@@ -4,19 +4,19 @@ A job that does not fit yet holds up those behind it, so cheap jobs cannot starv
 as a concurrency limit, except that its permits come back a period after each start.
 """
 
-from typing import Any, Final
+from typing import Final
 
 from duly.client.extend.keepers import Turn
 from duly.features.gates.gate import AHEAD_OF_ARRIVALS, ARRIVALS_PREFIX, RECHECK, gate_key, gate_name, return_entry
 from duly.features.gates.line import Line, WaitingJob
 from duly.features.gates.routing import Gates
-from duly.features.limits.feedback import Charge
+from duly.features.limits.feedback import CHARGE, Charge
 from duly.features.limits.names import KIND, PREFIX
 from duly.features.limits.permits import Permits, PermitState, decode_permit_state
-from duly.model.clock import NEVER
+from duly.model.clock import NEVER, SECOND, after
 from duly.model.reads import Places, RecordsByKey
 from duly.model.writes import Post
-from duly.runtime.procedures import Procedure, Request, read, together
+from duly.runtime.procedures import Procedure, Request, read
 
 _LINES_PREFIX: Final = "lines of "
 _JOBS_PER_TURN: Final = 1000
@@ -53,57 +53,59 @@ class _LimitTurn:
     def __init__(self, gates: Gates, turn: Turn) -> None:
         self._gates = gates
         self._turn = turn
+        self._name = gate_name(turn.key)
         self._line = Line(gates, turn)
         self._permits = Permits(turn)
         self._state = self._permits.state
 
     def run(self) -> Procedure[None]:
         """Take back the returned permits, and give the free ones to the jobs at the head of the line."""
-        turn, line, controls = self._turn, self._line, self._gates.controls
+        turn, line, permits, controls = self._turn, self._line, self._permits, self._gates.controls
         bodies = [message.body for message in turn.messages]
         # A pause is confirmed, since nothing would wake a keeper that had slept through the end of one.
         if RECHECK in bodies or not controls.is_loaded or controls.pause_left(turn.key):
             yield from controls.reread(turn.key)
+        yield from permits.take_back(line.returned, line.returned_costs)
+        if charges := [Charge.decode(body) for body in bodies if body.startswith(CHARGE)]:
+            yield from self._apply(charges)
         self._update_size()
-        pause_left, is_dropped = controls.pause_left(turn.key), _is_dropped(self._gates, turn.key, self._state)
+        pause_left, is_dropped = controls.pause_left(turn.key), _is_dropped(self._gates, self._name, self._state)
         least = int(RECHECK in bodies)  # an ordered line's first job may have the permit already
         count = _JOBS_PER_TURN if is_dropped else 1 if pause_left else max(self._likely_to_fit(), least)
-        charges = list(filter(None, map(Charge.decode, bodies)))
-        steps: list[Procedure[Any]] = [line.read_waiting(count), self._settle(charges)]
-        waiting = (yield from together(steps))[0]
+        waiting = yield from line.read_waiting(count)
         unfinished = self._serve(waiting, is_paused=bool(pause_left) and not is_dropped)
-        self._set_alarm(pause_left if waiting else 0)
-        self._permits.save(even_if_idle=unfinished or bool(self._state.alarm))
+        if waiting and 0 < pause_left < NEVER:  # a pause with no end is left to `resume`
+            self._set_alarm(turn.now + pause_left)
+        else:
+            self._state.alarm = 0
+        permits.save(even_if_idle=unfinished or bool(self._state.alarm))
 
     def _update_size(self) -> None:
         """Take the number of permits from an override, or else from this worker's code.
 
         Failing both it comes from the last worker whose code had the limit, or else from the first job's route.
         """
-        state, name = self._state, gate_name(self._turn.key)
-        state.size = self._gates.size_of(name, 0 if state.is_overridden else state.size)
-        state.is_overridden = bool(self._gates.controls.override(name))
+        state, override = self._state, self._gates.controls.override(self._name)
+        state.size = override or self._gates.sizes.get(self._name, 0 if state.is_overridden else state.size)
+        state.is_overridden = override > 0
 
     def _likely_to_fit(self) -> int:
         """Return how many jobs to read. While the size is unknown, one is enough to learn it."""
-        state, costs = self._state, self._line.returned_costs
+        state, free = self._state, self._permits.free
         if not state.size:
             return 1
-        room = self._permits.free + (sum(costs.values()) if costs else len(self._line.returned))
-        return min(room // state.usual_cost + 1 if state.usual_cost and room > 0 else room, _JOBS_PER_TURN)
+        return min(free // state.usual_cost + 1 if state.usual_cost and free > 0 else free, _JOBS_PER_TURN)
 
-    def _settle(self, charges: list[Charge]) -> Procedure[None]:
-        """Take back the permits that have returned, and apply what handlers have reported with `spent`."""
-        line, permits = self._line, self._permits
-        yield from permits.take_back(line.returned, line.returned_costs)
-        if charges:
-            replaced = {charge.replaces: charge.replaced_cost for charge in charges if charge.replaced_cost}
-            applicable = replaced.keys() - (yield from permits.take_back(replaced, replaced))
-            for charge in charges:
-                if charge.cost and (charge.replaces in applicable or not charge.replaced_cost):
-                    entry = return_entry(permits.issue(charge.cost), "start", charge.cost)
-                    self._turn.schedule(-charge.lasts, entry)
-                applicable.discard(charge.replaces)
+    def _apply(self, charges: list[Charge]) -> Procedure[None]:
+        """Apply what handlers have reported with `spent`."""
+        permits = self._permits
+        replaced = {charge.replaces: charge.replaced_cost for charge in charges if charge.replaced_cost}
+        were_out = replaced.keys() - (yield from permits.take_back(replaced, replaced))
+        for charge in charges:
+            if charge.cost and (charge.replaces in were_out or not charge.replaced_cost):
+                entry = return_entry(permits.issue(charge.cost), "start", charge.cost)
+                self._turn.schedule(after(charge.lasts / SECOND), entry)
+            were_out.discard(charge.replaces)
 
     def _serve(self, waiting_jobs: list[WaitingJob], is_paused: bool) -> bool:
         """Let jobs through until one does not fit. Return whether another turn must follow at once."""
@@ -139,19 +141,16 @@ class _LimitTurn:
             line.allow_handoff(admitted[-1])
         return False
 
-    def _set_alarm(self, pause_left: int) -> None:
-        """Ask for a turn at the end of a pause, unless one is due by then. A pause with no end is left to `resume`."""
-        turn, state = self._turn, self._state
-        if pause_left in (0, NEVER):
-            state.alarm = 0
-        elif not turn.now < state.alarm <= turn.now + pause_left:
-            state.alarm = turn.now + pause_left
-            turn.schedule(state.alarm, RECHECK)
+    def _set_alarm(self, due: int) -> None:
+        """Ask for a turn at the end of a pause, unless one is due by then."""
+        if not self._turn.now < self._state.alarm <= due:
+            self._state.alarm = due
+            self._turn.schedule(due, RECHECK)
 
 
-def _is_dropped(gates: Gates, key: str, state: PermitState) -> bool:
+def _is_dropped(gates: Gates, name: str, state: PermitState) -> bool:
     """Whether a deploy has removed this limit: the worker has the task that waits here, but not the gate."""
-    return gate_name(key) not in gates.sizes and state.task in gates.core.tasks
+    return name not in gates.sizes and state.task in gates.core.tasks
 
 
 class ChangedLimitScan:
@@ -179,8 +178,8 @@ class ChangedLimitScan:
                 return
 
     def _has_changed(self, key: str, stored: bytes | None) -> bool:
+        name = gate_name(key)
         if not stored:  # only a turn can tell whether a paused limit, which may have no state, has been removed
-            return gate_name(key) not in self._gates.sizes and self._gates.controls.pause_left(key) == NEVER
+            return name not in self._gates.sizes and self._gates.controls.pause_left(key) == NEVER
         state = decode_permit_state(stored)
-        resized = self._gates.size_of(gate_name(key), state.size) != state.size
-        return resized or _is_dropped(self._gates, key, state)
+        return self._gates.size_of(name, state.size) != state.size or _is_dropped(self._gates, name, state)

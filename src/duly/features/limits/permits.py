@@ -83,10 +83,11 @@ class Permits:
     def save(self, even_if_idle: bool) -> None:
         """Write the changes to the turn. With no permit in use the state is deleted, unless `even_if_idle`."""
         turn, state = self._turn, self.state
-        used_pages = sorted([item for item in state.pages.items() if item[1]])
-        state.pages, older = dict(used_pages[-_PAGES_IN_STATE:]), dict(used_pages[:-_PAGES_IN_STATE])
-        turn.writes += [Put(self._key(page), b"%d" % bits) for page, bits in older.items()]
-        turn.writes += [Delete(self._key(page)) for page in self._fetched if page not in older]
+        pages = state.pages = {page: bits for page, bits in state.pages.items() if bits}
+        if len(pages) > _PAGES_IN_STATE or self._fetched:
+            older = {page: pages.pop(page) for page in sorted(pages)[:-_PAGES_IN_STATE]}
+            turn.writes += [Put(self._key(page), b"%d" % bits) for page, bits in older.items()]
+            turn.writes += [Delete(self._key(page)) for page in self._fetched if page not in older]
         turn.state = _encode(state) if state.in_use or even_if_idle else b""
 
     def _key(self, page: int) -> str:
