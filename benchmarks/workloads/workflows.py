@@ -10,6 +10,10 @@ def measure(bench):
         yield f"one workflow, {steps:,} steps in sequence", many(bench, 1, steps), "steps/s"
     for steps in (bench.size(5000), bench.size(50_000)):
         yield f"one workflow, a fan-out of {steps:,}", _fan_out(bench, steps), "steps/s"
+    for branches in (bench.size(500), bench.size(5000)):
+        yield f"one workflow, {branches:,} branches of 4 steps", _branches(bench, branches), "steps/s"
+    branches = bench.size(5000)
+    yield f"one workflow, {branches:,} branches of 4 steps, 50 at a time", _branches(bench, branches, 50), "steps/s"
     for runs in (bench.size(10_000), bench.size(100_000)):
         yield from _waiting(bench, runs)
 
@@ -45,6 +49,25 @@ def _fan_out(bench, steps):
         seconds = bench.drain(app)
         assert handle.result(0) == steps * (steps + 1) // 2
     return steps / seconds
+
+
+def _branches(bench, branches, limit=None):
+    with bench.app() as app:
+        add = app.task(_add)
+
+        @app.workflow
+        async def tree(flow: duly.Flow) -> int:
+            async def branch(total):
+                for _ in range(4):
+                    total = await flow.run(add.bind(total))
+                return total
+
+            return sum(await flow.all((branch(0) for _ in range(branches)), limit=limit))
+
+        handle = tree.enqueue()
+        seconds = bench.drain(app)
+        assert handle.result(0) == 4 * branches
+    return 4 * branches / seconds
 
 
 def _waiting(bench, runs):

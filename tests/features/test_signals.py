@@ -272,3 +272,22 @@ def test_an_undo_of_a_cancelled_run_takes_signals(app, jobs, go, waiter):
     go.send("k", "refunded")
     jobs.drain()
     assert app.handle(undo.id).result(0) == ["refunded"]
+
+
+def test_a_signal_with_an_id_is_delivered_once_for_each_key_until_its_keep_has_passed(app, jobs, go, waiter):
+    first, other = waiter.enqueue("k", times=3), waiter.enqueue("other")
+    go.send("k", "one", id="evt_1")
+    go.send("k", "in the same turn", id="evt_1")
+    go.send("other", "another key", id="evt_1")
+    jobs.drain()
+    assert other.result(0) == ["another key"]
+    jobs.advance(7 * DAY - 1)
+    asyncio.run(go.asend("k", "days later", id="evt_1"))
+    go.send("k", "two", id="evt_2")
+    jobs.advance(1)
+    go.send("k", "forgotten", id="evt_1")
+    jobs.drain()
+    assert first.result(0) == ["one", "two", "forgotten"]
+    with pytest.raises(duly.InvalidOption, match="id of the signal go must be a string"):
+        go.send("k", "three", id=17)
+    assert_nothing_is_left(app, jobs)

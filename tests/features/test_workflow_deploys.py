@@ -14,7 +14,7 @@ import duly
 from duly.features.workflow import fingerprints, turn
 from duly.features.workflow.cache import ExecutionCache
 from duly.features.workflow.history import StepRecord
-from support.flows import Shop
+from support.flows import Shop, assert_nothing_is_left
 
 
 @pytest.fixture
@@ -333,3 +333,56 @@ def test_a_sequence_is_not_replayed_at_each_step_and_its_keepers_state_does_not_
     jobs.drain()
     assert (handle.result(0), len(entered), len(sizes)) == (None, 1, 301)
     assert max(sizes) < 200
+
+
+def branches(*names):
+    async def body(flow, shop):
+        async def branch(name):
+            await flow.run(shop.do.bind(name))
+            await flow.sleep(10)
+
+        await flow.all(map(branch, names))
+        return await flow.run(shop.do.bind("last"))
+
+    return body
+
+
+@pytest.mark.parametrize(
+    ("changed", "text"),
+    [
+        (branches("b", "a"), "step 1 was run do, but the code now gives it other arguments"),
+        (branches("a"), "step 2 was run do, but the code no longer makes it in the same branch"),
+        (original, "step 1 was run do, but the code now makes it outside its branch 1.1"),
+    ],
+)
+def test_branches_that_no_longer_match_stall_the_run_and_begin_nothing(deploy, changed, text):
+    _, jobs, workflow = deploy(branches("a", "b"))
+    id = workflow.enqueue().id
+    jobs.drain()
+    shop, jobs, _ = deploy(changed)
+    jobs.advance(10)
+    assert (shop.app.get(id).error.message, shop.log) == (text + ".", [])
+    shop, jobs, workflow = deploy(branches("a", "b"))
+    jobs.drain()
+    assert (workflow.handle(id).result(0), shop.log) == ("LAST", ["last"])
+
+
+def test_a_restart_takes_the_newest_version_and_older_workers_then_leave_the_run_alone(deploy):
+    async def loop(flow, shop):
+        await flow.run(shop.do.bind(str(flow.version)))
+        await flow.sleep(10)
+        await flow.restart()
+
+    _, jobs, workflow = deploy(loop)
+    id = workflow.enqueue().id
+    jobs.drain()
+    new, jobs, _ = deploy(loop, version=2)
+    jobs.advance(10)
+    old, jobs, _ = deploy(loop)
+    jobs.advance(10)
+    assert (new.log, old.log, old.app.get(id).version, old.app.get(id).error) == (["2"], [], 2, None)
+    new, jobs, _ = deploy(loop, version=2)
+    jobs.advance(5)
+    new.app.cancel(id)
+    assert new.log == ["2"]
+    assert_nothing_is_left(new.app, jobs)

@@ -7,9 +7,8 @@ from contextlib import suppress
 import pytest
 
 import duly
-from duly.features.workflow.cache import ExecutionCache
-from duly.model.writes import Check
 from support.flows import Shop, assert_nothing_is_left
+from support.unreliable_keepers import make_unreliable
 
 KINDS = ["plain", "saga", "saga", "started", "all", "optional", "sleep", "wait", "shared", "common", "child"]
 SAGAS = ("saga", "started", "all")
@@ -30,15 +29,6 @@ def names_in(plan, kinds):
             yield name
         if kind == "child":
             yield from names_in(detail, kinds)
-
-
-def unreliable(keeper, rng):
-    def keep(turn):
-        yield from keeper(turn)
-        if len(turn.refused) < 3 and rng.random() < 0.15:
-            turn.add(Check("nothing", 1))
-
-    return keep
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -72,9 +62,7 @@ def test_every_run_ends_whole_or_wholly_undone(app, jobs, monkeypatch, store_kin
                 # A finished child is not undone with its parent, so its own steps have no undo here.
                 await flow.run(play.bind([["optional" if k in SAGAS else k, n, d] for k, n, d in detail]))
 
-    put = ExecutionCache.put
-    monkeypatch.setattr(ExecutionCache, "put", lambda *args: put(*args) if rng.random() < 0.7 else None)
-    app.core.hooks.keepers |= {kind: unreliable(app.core.hooks.keepers[kind], rng) for kind in KEEPERS}
+    make_unreliable(app, rng, monkeypatch, KEEPERS)
     plans = [random_plan(rng, str(number)) for number in range(8)]
     names = [name for plan in plans for name in names_in(plan, KINDS)]
     handles = [play.enqueue(plan) for plan in plans]
