@@ -72,6 +72,7 @@ nav:
       - buffer.md
       - groups.md
       - workflows.md
+      - streams.md
       - versions.md
       - plugins.md
   - Frameworks: [django.md, web-frameworks.md, http.md]

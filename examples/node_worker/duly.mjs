@@ -19,7 +19,8 @@ export class Snooze extends Error {
 
 /**
  * Serve `queues` until SIGTERM or Ctrl-C, and then give running jobs `grace` seconds.
- * A handler gets the arguments, and the job with an abort `signal`, `progress(fraction, message)` and `save(state)`.
+ * A handler gets the arguments, and the job with an abort `signal`, `progress(fraction, message)`, `save(state)`
+ * and `emit(...items)`. Await each `emit` before the next.
  */
 export async function work({ url, token, queues, handlers, versions = {}, concurrency = 8, grace = 25 }) {
   const tasks = Object.fromEntries(Object.keys(handlers).map((name) => [name, versions[name] ?? 1]));
@@ -54,8 +55,10 @@ export async function work({ url, token, queues, handlers, versions = {}, concur
     const report = (verb, fields) => call(verb, { jobs: [{ ...attempt, ...fields }] });
     const progress = (fraction, message) => report("progress", { fraction, message });
     const save = (state) => report("progress", { state });
+    let offset = 0;
+    const emit = (...items) => report("emit", { offset, items }).then(() => void (offset += items.length));
     try {
-      const result = await handlers[job.task](job.arguments, { ...job, signal, progress, save });
+      const result = await handlers[job.task](job.arguments, { ...job, signal, progress, save, emit });
       await report("complete", { result });
     } catch (error) {
       if (signal.reason === "shutdown") return report("release");

@@ -15,6 +15,7 @@ const handlers = {
     for (let page = job.state?.next ?? 1; page <= pages; page++) {
       await job.progress((page - 1) / pages, `page ${page} of ${pages}`);
       await sleep(seconds * 1000, null, { signal: job.signal });
+      await job.emit({ page });
       await job.save({ next: page + 1 });
     }
     return { pages, from: job.state?.next ?? 1 };

@@ -262,6 +262,8 @@ def test_a_handle_waits_for_the_push_and_then_for_the_result(store, make_app):
     first, second = record.enqueue(1), record.enqueue(2)
     with pytest.raises(TimeoutError, match="still waits"):
         first.result(0.01)
+    with pytest.raises(TimeoutError, match="still waits"):
+        next(first.stream(timeout=0.01))
 
     async def main():
         waiting = asyncio.gather(asyncio.to_thread(first.result, 20), second.aresult(20))

@@ -103,6 +103,18 @@ def inside_a_handler() -> None:
     raise duly.Snooze("soon")  # wrong
 
 
+async def streaming() -> None:
+    duly.current().emit({"text": "a"})
+    await duly.current().aemit("b")
+    stream = add.enqueue(1, 2).stream(after=3, timeout=5)
+    for _ in stream:
+        assert_type(stream.restarted, bool)
+    async for _ in app.handle("id").astream(stream.cursor):
+        assert_type(stream.number, int)
+    next(app.handle("id").astream())  # wrong
+    app.handle("id").stream(after=1.5)  # wrong
+
+
 def reading() -> None:
     assert_type(app.counts()["ready"], int)
     assert_type(app.get("id"), duly.Job | None)

@@ -54,6 +54,7 @@ def test_jobs_outlive_a_killed_worker(project, shop):
     doomed.kill()
     node(project, server)
     assert report.result(timeout=20)["from"] >= 2
+    assert {item["page"] for item in report.stream()} == set(range(1, 21))
     job = shop.app.get(report.id)
     assert (job.attempts, [attempt.reason for attempt in job.history]) == (1, ["WORKER_LOST"])
 

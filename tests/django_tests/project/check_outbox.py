@@ -147,6 +147,15 @@ def test_a_job_in_the_outbox_has_a_result_and_a_handle():
     assert sweep_now() == 1
 
 
+def test_a_reader_of_a_stream_sends_a_job_that_was_left():
+    with left_in_the_outbox():
+        job = double.enqueue(1)
+    with pytest.raises(duly.ResultTimeout, match="no more items"):
+        next(job.stream(timeout=0))
+    assert app.get(job.id).state == "ready"
+    job.cancel()
+
+
 def test_a_call_that_was_left_does_not_replace_a_later_one():
     latest = tell.using(key=secrets.token_hex(4), on_conflict="replace", label="latest")
     with left_in_the_outbox():
