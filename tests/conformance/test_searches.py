@@ -1,6 +1,6 @@
 """Searches find their matches within a budget, and lines, records and messages can be listed."""
 
-from itertools import product
+from itertools import accumulate, pairwise, product
 
 import pytest
 from msgspec.structs import asdict
@@ -10,6 +10,7 @@ from duly.model.reads import (
     LineSizes,
     Messages,
     RecordsByPrefix,
+    Scan,
     SearchFilter,
     SearchLane,
     SearchState,
@@ -62,6 +63,63 @@ def test_a_search_stops_at_its_budget_and_says_where(sender):
     hit, stop = sender.read(SearchLane("ready", "mail", SearchFilter(task="rare"), 10, 5))
     assert (hit.state, hit.place, hit.position, hit.size, hit.fits, hit.last) == ("ready", "mail", 2, 3, True, False)
     assert ([stop.id], stop.fits, stop.last) == (ids(5), False, True)
+
+
+def scanned_jobs(sender, search_after, most_bytes):
+    """Return all that scans say of each job, continuing from where each stops."""
+    found, last = [], None
+    while True:
+        [scanned] = sender.read(Scan(search := search_after(last), most_bytes))
+        assert len(scanned.ids) <= search.budget and sum(scanned.sizes[:-2]) < most_bytes
+        blobs = [scanned.data[start:end] for start, end in pairwise(accumulate(scanned.sizes, initial=0))]
+        columns = scanned.places, scanned.positions, scanned.ids, scanned.labels, blobs[::2], blobs[1::2]
+        found += zip(*columns, strict=True)
+        if (last := scanned.last) is None:
+            return found
+
+
+@pytest.mark.parametrize("state", ["held", "done"])
+def test_a_scan_gives_the_data_of_what_a_search_finds_whatever_its_budgets(sender, state):
+    blobs = [b"", b"\0\xff\t", b"{}", b"\xc3" * 70_000, b"x\0"]
+    jobs = [
+        insert(
+            n,
+            state if n % 6 else "ready",
+            place="aé"[n % 2],
+            rank=n % 5 - 2,
+            due=START + n % 7,
+            task="tu"[n % 3 == 1],
+            label=["", "é b"][n % 4 == 1],
+            tenant="x",
+            notes=blobs[n % 5],
+            body=blobs[n % 4],
+        )
+        for n in range(1, 22)
+    ]
+    sender.apply(*jobs)
+    for search_filter, (budget, most_bytes) in product(
+        (ANY, SearchFilter(task="u")), [(99, 10**7), (3, 10**7), (9, 4)]
+    ):
+        fit = sorted(
+            (job.place, job.rank if state == "held" else job.due, job.id, job.label, job.notes, job.body)
+            for job in jobs
+            if job.state == state and search_filter.task in ("", job.task)
+        )
+        lane, terms = [job for job in fit if job[0] == "a"], (search_filter, 1, budget)
+        for search_after, expected in [
+            (lambda s: SearchLane(state, "a", *terms, s and (s.position, s.id)), lane),  # noqa: B023
+            (lambda s: SearchLane(state, "a", *terms, s and (s.position, s.id), True), lane[::-1]),  # noqa: B023
+            (lambda s: SearchLane(state, "none", *terms), []),  # noqa: B023
+            (lambda s: SearchState(state, *terms, s and (s.place, s.position, s.id)), fit),  # noqa: B023
+            (lambda s: SearchTag("tenant", "x", state, *terms, s.id if s else ""), sorted(fit, key=lambda job: job[2])),  # noqa: B023
+        ]:
+            assert scanned_jobs(sender, search_after, most_bytes) == expected
+
+
+def test_scans_spend_the_budget_of_their_exchange(sender):
+    sender.apply(insert(1, body=b"x" * 5000))
+    reply = sender.apply(reads=[Scan(SearchState("ready", ANY, 9, 9), 10**6)] * 3, budget=7000)
+    assert ([len(answer) for answer in reply.reads], reply.cut) == ([1, 1, 0], 2)
 
 
 def indexed_ids(sender, task, state=None):

@@ -7,7 +7,7 @@ from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
 
-from duly.model.rows import State
+from duly.model.rows import SearchHit, State
 
 LANE_START: Final = (-(2**63), "")
 LANE_END: Final = (2**63 - 1, "~")
@@ -99,6 +99,36 @@ class SearchTag(Struct, gc=False):
     after: str = ""
 
 
+Search: TypeAlias = SearchLane | SearchState | SearchTag
+
+
+class Scan(Struct, gc=False):
+    """A read of the notes and bodies of the jobs that a search finds. The answer is one `ScannedJobs`.
+
+    The search must name a state, and its `limit` is not used. It stops at its budget, or at the job with which the
+    notes and bodies come to `most_bytes`. A store may stop sooner among large jobs that do not fit the filter.
+    """
+
+    search: Search
+    most_bytes: int
+
+
+class ScannedJobs(Struct, gc=False):
+    """The jobs that a `Scan` found, in its order. They come as columns, since an object for each would take longer.
+
+    `data` has each job's notes and then its body, end to end, and `sizes` has those two sizes for each job. `last` is
+    the job at which the scan stopped, whether it fits or not, or None if the scan came to the end.
+    """
+
+    ids: list[str]
+    places: list[str]
+    positions: list[int]
+    labels: list[str]
+    sizes: list[int]
+    data: bytes
+    last: SearchHit | None
+
+
 class LineSizes(Struct, gc=False):
     """A read of how many jobs are held in each of these lines, in the order given. Counting stops at `most`."""
 
@@ -164,6 +194,5 @@ class Counts(Struct, gc=False):
     after: tuple[str, str, str] | None = None
 
 
-Search: TypeAlias = SearchLane | SearchState | SearchTag
-_OfJobs: TypeAlias = JobsById | JobsInLane | Search | LineSizes | Places | Counts
+_OfJobs: TypeAlias = JobsById | JobsInLane | Search | Scan | LineSizes | Places | Counts
 Read: TypeAlias = _OfJobs | RecordsByKey | RecordsByPrefix | Messages | ClaimedKeepers

@@ -18,6 +18,7 @@ from duly.model.reads import (
     Read,
     RecordsByKey,
     RecordsByPrefix,
+    Scan,
     Search,
 )
 from duly.store.ranges import UNSTORABLE, name_range, search_range, storable_part
@@ -48,6 +49,8 @@ def pack_reads(reads: Sequence[Read]) -> str:
                 asked["counts"].append({"part": part, "queues": queues, "after": last or ("", "", "")})
             case _ if isinstance(read, Search):
                 asked["search"].append({"part": part, **search_range(read)})
+            case Scan(search, most_bytes):
+                asked["scan"].append({"part": part, "most_bytes": most_bytes, **search_range(search)})
             case LineSizes(lines, most):
                 asked["sizes"].append({"part": part, "most": most, "lines": lines})
             case ClaimedKeepers(worker_id):

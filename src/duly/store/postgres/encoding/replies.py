@@ -14,7 +14,18 @@ from typing import Any, Final, get_args
 from msgspec import Struct
 
 from duly.model.clock import NEVER
-from duly.model.reads import ClaimedKeepers, Counts, LineSizes, Messages, Places, RecordsByKey, RecordsByPrefix, Search
+from duly.model.reads import (
+    ClaimedKeepers,
+    Counts,
+    LineSizes,
+    Messages,
+    Places,
+    RecordsByKey,
+    RecordsByPrefix,
+    Scan,
+    ScannedJobs,
+    Search,
+)
 from duly.model.rows import AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
@@ -127,6 +138,18 @@ def _hit(row: tuple[Any, ...]) -> SearchHit:
     return SearchHit(row[3], row[4], position=row[5], id=row[0], size=row[6], fits=row[13] == 1, last=row[14] == 1)
 
 
+def _scanned_jobs(row: tuple[Any, ...]) -> ScannedJobs:
+    """Unpack a scan. `figures` has each job's position, and then its two sizes."""
+    ids, last_id, last_place, last_state, places, last_position, _, _, labels, _, figures, data, *_ = row
+    last = SearchHit(last_state, last_place, last_position, last_id, 0) if last_id else None
+    if not ids:
+        return ScannedJobs([], [], [], [], [], b"", last)
+    sizes = list(struct.unpack(">" + "qii" * (len(figures) // 16), figures))
+    positions = sizes[::3]
+    del sizes[::3]
+    return ScannedJobs(ids.split("\t"), places.split("\t"), positions, labels.split("\t"), sizes, data, last)
+
+
 # What a row is for each kind of read, if it is not a job.
 _ITEMS: Final[dict[type, Callable[[tuple[Any, ...]], object]]] = {
     RecordsByKey: _record,
@@ -134,6 +157,7 @@ _ITEMS: Final[dict[type, Callable[[tuple[Any, ...]], object]]] = {
     Places: lambda row: row[0],
     Counts: lambda row: Count(queue=row[1], task=row[2], state=row[3], jobs=row[5]),
     **dict.fromkeys(get_args(Search), _hit),
+    Scan: _scanned_jobs,
     LineSizes: lambda row: row[5],
     ClaimedKeepers: lambda row: (row[1], row[0]),
     Messages: lambda row: AddressedMessage(kind=row[1], key=row[0], id=row[5], due=row[6], body=row[11]),

@@ -147,6 +147,39 @@ begin
                 where fits or is_last limit q.most
             ) j;
     end if;
+    if reads ? 'scan' then
+        -- One row for each scan. The columns `queue`, `task`, `state` and `rank` describe the job at which it stopped.
+        return query
+        select s.ids, s.last_id, s.last_place, s.last_state, s.places, s.last_pos, null::bigint, null::bigint, s.labels,
+            null, s.figures, s.data, q.part, null::integer, null::integer
+        from jsonb_to_recordset(reads -> 'scan') q (
+                part integer, walk text, state $ns.state, place text, position bigint, id text, most_bytes bigint,
+                budget bigint, queue text, task text, label text, tenant text
+            ),
+            lateral (
+                select string_agg(id, E'\t') filter (where fits) as ids,
+                    string_agg(place, E'\t') filter (where fits) as places,
+                    string_agg(label, E'\t') filter (where fits) as labels,
+                    string_agg(int8send(pos) || int8send((octet_length(notes)::bigint << 32) + octet_length(body)), '')
+                        filter (where fits) as figures,
+                    string_agg(notes || body, '') filter (where fits) as data,
+                    min(id) filter (where is_last) as last_id, min(place) filter (where is_last) as last_place,
+                    min(state::text) filter (where is_last) as last_state, min(pos) filter (where is_last) as last_pos
+                from (
+                    select *, number = q.budget or bytes >= q.most_bytes as is_last from (
+                        select *, count(*) over so_far as number, sum(size) over so_far as bytes from (
+                            select id, state, place, pos, label, notes, body,
+                                octet_length(notes) + octet_length(body) as size,
+                                state = q.state and q.queue in ('', queue) and q.task in ('', task)
+                                    and q.label in ('', label) and q.tenant in ('', tenant) as fits
+                            from $ns.walk(q.walk, q.state, q.place, q.position, q.id, q.budget)
+                        ) seen
+                        window so_far as (rows unbounded preceding)
+                    ) summed
+                    where bytes - size < q.most_bytes
+                ) taken
+            ) s;
+    end if;
     if reads ? 'sizes' then
         return query
         select r.* from jsonb_to_recordset(reads -> 'sizes') q (part integer, lines text[], most bigint),

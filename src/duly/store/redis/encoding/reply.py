@@ -3,10 +3,24 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
-from struct import Struct
+from struct import Struct, unpack
 from typing import Any, Final, cast
 
-from duly.model.reads import ClaimedKeepers, Counts, JobsById, JobsInLane, LineSizes, Messages, Places, Read, Search
+from msgspec import msgpack
+
+from duly.model.reads import (
+    ClaimedKeepers,
+    Counts,
+    JobsById,
+    JobsInLane,
+    LineSizes,
+    Messages,
+    Places,
+    Read,
+    Scan,
+    ScannedJobs,
+    Search,
+)
 from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Inbox, Message, Record, Row, SearchHit, State
 from duly.model.writes import Refusal
 from duly.store.contract import Exchange, Reply
@@ -97,6 +111,8 @@ def _read(read: Read, found: Any) -> list[Any]:
             return [_count(field.decode(), int(jobs)) for field, jobs in zip(*found, strict=True)]
         case _ if isinstance(read, Search):
             return _hits(found)
+        case Scan(search):
+            return [_scanned_jobs(search.state in ORDERED_BY_DUE, *found)]
         case LineSizes():
             return list(found)
         case ClaimedKeepers():
@@ -118,6 +134,16 @@ def _hits(packed: bytes) -> list[SearchHit]:
         hits.append(SearchHit(cast(State, state), place, position, id, size, fits, last))
         start = end + 1
     return hits
+
+
+def _scanned_jobs(by_due: bool, columns: bytes, numbers: bytes, data: bytes, last: bytes) -> ScannedJobs:
+    """Decode a scan. `heads` has the names of each job's row, and `numbers` has its due time and its rank."""
+    ids, heads, sizes = msgpack.decode(columns)
+    names = {head: _names(head.encode()) for head in set(heads)}
+    places, labels = [names[head][1] for head in heads], [names[head][4] for head in heads]
+    both = unpack(f">{2 * len(ids)}Q", numbers)
+    positions = list(both[::2]) if by_due else [rank - RANK_BIAS for rank in both[1::2]]
+    return ScannedJobs(ids, places, positions, labels, sizes, data, next(iter(_hits(last)), None))
 
 
 def _addressed_message(kind: bytes, key: bytes, id: bytes, due: int, body: bytes) -> AddressedMessage:

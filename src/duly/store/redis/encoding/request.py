@@ -24,6 +24,7 @@ from duly.model.reads import (
     Read,
     RecordsByKey,
     RecordsByPrefix,
+    Scan,
     Search,
     SearchLane,
     SearchState,
@@ -190,15 +191,10 @@ def _read(read: Read) -> tuple[Any, ...]:
             return "records_by_prefix", *_range("", read.prefix, read.after, read.limit)
         case Counts():
             return "counts", *_count_ranges(read)
-        case SearchLane(state, place):
-            return "search_lane", *_search(read), f"{state}:{place}", read.reverse, *_member(state, read.after)
-        case SearchState(state, after=past):
-            lane = f"{state}:{past[0] if past else ''}"
-            return "search_state", *_search(read), f"{state}:", lane, *_member(state, past[1:] if past else None)
-        case SearchTag("task", task):
-            return "search_task", *_search(read), task
-        case SearchTag(tag, value):
-            return "search_tag", *_search(read), *_range(f"{tag}:{value}{SEPARATOR}", "", read.after, 0)[:2]
+        case SearchLane() | SearchState() | SearchTag():
+            return "search", *_search(read), *_walk(read)
+        case Scan(search, most_bytes):
+            return "scan", _limit(most_bytes), *_search(search), *_walk(search)
         case LineSizes():
             return "line_sizes", read.lines, _limit(read.most)
         case ClaimedKeepers():
@@ -231,6 +227,20 @@ def _search(read: Search) -> tuple[str, int, int]:
     queue, task, label, tenant = (name or f"[^%z{SEPARATOR}]*" for name in names)
     pattern = f"^{read.state or ''}%Z*%z{queue}{SEPARATOR}{task}%z{label}{SEPARATOR}{tenant}%z"
     return pattern, _limit(read.limit), _limit(read.budget)
+
+
+def _walk(read: Search) -> tuple[Any, ...]:
+    """Return the name of the walk in `searches.lua` that goes through a search's index, and its arguments."""
+    match read:
+        case SearchLane(state, place):
+            return "lane", f"{state}:{place}", read.reverse, *_member(state, read.after)
+        case SearchState(state, after=past):
+            lane = f"{state}:{past[0] if past else ''}"
+            return "state", f"{state}:", lane, *_member(state, past[1:] if past else None)
+        case SearchTag("task", task):
+            return "task", task
+        case SearchTag(tag, value):
+            return "tag", *_range(f"{tag}:{value}{SEPARATOR}", "", read.after, 0)[:2]
 
 
 def _possible_ids(ids: Iterable[str]) -> list[str]:

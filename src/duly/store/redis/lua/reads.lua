@@ -4,7 +4,7 @@ if reads then
   local left, is_cut = budget, false
   local read, inspects = {}, false
   for _, request in ipairs(reads) do
-    inspects = inspects or request[1] == 'messages' or sub(request[1], 1, 6) == 'search'
+    inspects = inspects or request[1] == 'messages' or request[1] == 'scan' or request[1] == 'search'
   end
 
   local function take(key, fields, size_of)

@@ -1,5 +1,11 @@
 -- Part of reads.lua. A search answers with one string, of spots as reply.py unpacks them.
 
+local function spot(row, id, fits, is_last)
+  local _, head_end = string.find(row, '^%Z*%z%Z*%z%Z*%z', 9)
+  return encode('>BBI', fits and 1 or 0, is_last and 1 or 0, #row - head_end - 20)
+    .. sub(row, head_end + 5, head_end + 20) .. id .. ' ' .. sub(row, 9, string.find(row, '\0', 9, true))
+end
+
 -- `following(n)` gives up to n more members, whose ids begin at `id_at`. `pattern` is for a row from its lane on.
 local function search(following, id_at, pattern, limit, budget)
   local spots, find, step = {}, string.find, min(limit, 32)
@@ -16,9 +22,7 @@ local function search(following, id_at, pattern, limit, budget)
       budget = budget - (not row and 0 or #row < 8192 and 1 or math.floor(#row / 4096))
       local fits = row and find(row, pattern, 9)
       if fits or budget <= 0 then
-        local _, head_end = find(row, '^%Z*%z%Z*%z%Z*%z', 9)
-        spots[#spots + 1] = encode('>BBI', fits and 1 or 0, budget <= 0 and 1 or 0, #row - head_end - 20)
-          .. sub(row, head_end + 5, head_end + 20) .. wanted[i] .. ' ' .. sub(row, 9, find(row, '\0', 9, true))
+        spots[#spots + 1] = spot(row, wanted[i], fits, budget <= 0)
         if budget <= 0 or #spots == limit then
           break
         end
@@ -29,17 +33,64 @@ local function search(following, id_at, pattern, limit, budget)
   return table.concat(spots)
 end
 
-function read.search_lane(pattern, limit, budget, lane, reverse, ...)
+-- Answers with columns, for reply.py. A row's names are matched only if they differ from those of the row before.
+local function scan(following, id_at, pattern, budget, room)
+  local ids, heads, numbers, sizes, data, count, last = {}, {}, {}, {}, {}, 0, ''
+  local find, step, whole, head, fits = string.find, 4, room, nil, nil
+  while last == '' do
+    local wanted, first, before = following(min(step, budget)), count + 1, room
+    if not wanted[1] then
+      break
+    end
+    for i = 1, #wanted do
+      wanted[i] = sub(wanted[i], id_at)
+    end
+    local rows = call('HMGET', JOBS, unpack(wanted))
+    for i = 1, #rows do
+      local row = rows[i]
+      if row then
+        if not head or sub(row, 9, 8 + #head) ~= head then
+          head, fits = sub(row, 9, select(2, find(row, '^%Z*%z%Z*%z%Z*%z', 9))), find(row, pattern, 9)
+        end
+        local notes_at = #head + 29
+        budget, room = budget - 1, room - (#row + 1 - notes_at)
+        if fits then
+          local body_size = decode('>I', row, notes_at - 20)
+          count, room = count + 1, room - body_size
+          ids[count], heads[count], numbers[count] = wanted[i], head, sub(row, notes_at - 16, notes_at - 1)
+          sizes[2 * count - 1], sizes[2 * count] = #row + 1 - notes_at, body_size
+          data[2 * count - 1], data[2 * count] = sub(row, notes_at), ''
+        end
+        if budget <= 0 or room <= 0 then
+          last = spot(row, wanted[i], fits, true)
+          break
+        end
+      end
+    end
+    local bodies = count >= first and call('HMGET', BODIES, unpack(ids, first, count)) or {}
+    for i = 1, #bodies do
+      data[2 * (first + i - 1)] = bodies[i] or ''
+    end
+    step = min(8 * step, 512, math.ceil(step * room / (before - room + 1)))
+  end
+  left = left - (whole - room)
+  return { cmsgpack.pack({ ids, heads, sizes }), table.concat(numbers), table.concat(data), last }
+end
+
+-- Each of these returns `following` and `id_at`, for one index.
+local walks = {}
+
+function walks.lane(lane, reverse, ...)
   local after = member_at(...)
   local function following(most)
     local members = members_of(lane, after, most, reverse)
     after = members[#members]
     return members
   end
-  return search(following, 9, pattern, limit, budget)
+  return following, 9
 end
 
-function read.search_state(pattern, limit, budget, prefix, lane, ...)
+function walks.state(prefix, lane, ...)
   local after = member_at(...)
   local function following(most)
     local members = members_of(lane, after, most)
@@ -55,23 +106,33 @@ function read.search_state(pattern, limit, budget, prefix, lane, ...)
     after = members[#members]
     return members
   end
-  return search(following, 9, pattern, limit, budget)
+  return following, 9
 end
 
-function read.search_task(pattern, limit, budget, task)
+function walks.task(task)
   local ids, given = call('SMEMBERS', TASK .. task), 0
   local function following(most)
     given = given + most
     return { unpack(ids, given - most + 1, min(given, #ids)) }
   end
-  return search(following, 1, pattern, limit, budget)
+  return following, 1
 end
 
-function read.search_tag(pattern, limit, budget, start, prefix)
+function walks.tag(start, prefix)
   local function following(most)
     local members = range(TAGS, start, prefix, most)
     start = members[1] and '(' .. members[#members]
     return members
   end
-  return search(following, #prefix + 1, pattern, limit, budget)
+  return following, #prefix + 1
+end
+
+function read.search(pattern, limit, budget, walk, ...)
+  local following, id_at = walks[walk](...)
+  return search(following, id_at, pattern, limit, budget)
+end
+
+function read.scan(most_bytes, pattern, _, budget, walk, ...)
+  local following, id_at = walks[walk](...)
+  return scan(following, id_at, pattern, budget, most_bytes)
 end

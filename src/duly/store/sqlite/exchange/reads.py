@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import add, attrgetter
 from typing import Any, Final, TypeVar
 
@@ -26,6 +26,8 @@ from duly.model.reads import (
     Read,
     RecordsByKey,
     RecordsByPrefix,
+    Scan,
+    ScannedJobs,
     Search,
 )
 from duly.model.rows import ORDERED_BY_DUE, AddressedMessage, Count, Message, Record, Row, SearchHit
@@ -217,6 +219,25 @@ def _search(sql: Sql, read: Search) -> list[SearchHit]:
     return hits
 
 
+def _scan(sql: Sql, read: Scan, budget: ByteBudget) -> list[ScannedJobs]:
+    """Measure the jobs first, and then fetch the data of those that fit `most_bytes`."""
+    given = search_range(read.search)
+    listed, *columns = sql.row(f"scan_of_{given['walk']}", given)
+    ids, places, positions, labels, notes_sizes, body_sizes = map(decode, columns)
+    count = bisect_left(list(accumulate(map(add, notes_sizes, body_sizes))), read.most_bytes) + 1
+    if count <= len(ids):
+        listed = as_json(decode(listed)[:count])
+        for column in (ids, places, positions, labels, notes_sizes, body_sizes):
+            del column[count:]
+    if len(ids) in (count, read.search.budget):
+        stops = [SearchHit(given["state"], places[-1], positions[-1], ids[-1], 0)]
+    else:
+        stops = _decode_hits(sql.row(f"last_spot_of_{given['walk']}", given)[0])
+    data = sql.row("scanned_data", (listed,))[0] or b""
+    sizes = list(chain.from_iterable(zip(notes_sizes, body_sizes, strict=True)))
+    return budget.take([ScannedJobs(ids, places, positions, labels, sizes, data, next(iter(stops), None))], [len(data)])
+
+
 def _find_jobs(sql: Sql, reads: Sequence[Read], budget: int) -> dict[int, tuple[FoundJobs, list[Row]]]:
     """Return the rows for each read of jobs, by its index. Similar reads share a statement, as keepers make many."""
     lanes: dict[tuple[int, bool, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
@@ -268,6 +289,8 @@ def answer_reads(sql: Sql, reads: Sequence[Read], now: int, most_bytes: int) -> 
                 answers[index] = decode(sql.row("claimed_keepers", (worker_id,))[0], type=list[tuple[str, str]])
             case Messages():
                 answers[index] = _messages(sql, read, budget)
+            case Scan():
+                answers[index] = _scan(sql, read, budget)
             case _:
                 answers[index] = _search(sql, read)
         if budget.has_cut:

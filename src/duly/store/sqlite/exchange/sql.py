@@ -23,8 +23,9 @@ def _statements(namespace: str) -> dict[str, str]:
         if name.startswith(("jobs_", "records_", "counts_")):
             statements[name] = statements[f"pack_{name.partition('_')[0]}"].replace("$found", text)
         elif name.startswith("walk_"):
-            for use in ("spots", "last_spot"):
-                statements[name.replace("walk", f"{use}_of")] = statements[use].replace("$walk", text)
+            for use in ("spots", "last_spot", "scan"):
+                pasted = statements[use].replace("$walk", text).replace("$fits", statements["fits"])
+                statements[name.replace("walk", f"{use}_of")] = pasted
     statements["insert_job"] = _for_rows(statements["insert_jobs"], 14, 1)
     statements["put_new_record"] = _for_rows(statements["put_new_records"], 5, 1)
     return statements
