@@ -151,3 +151,35 @@ def test_a_process_that_does_not_know_the_task_keeps_its_limit_and_frees_its_per
     other.app.cancel(handles[0].id)
     other.jobs.drain()
     assert counts(other.app) == {"ready": 2, "held": 2, "cancelled": 1}
+
+
+def test_removing_a_paused_limit_releases_its_jobs(deploy):
+    old = deploy(Limit(concurrency=1))
+    old.app.limits.pause("work")
+    old.enqueue(3)
+    assert old.jobs.drain() == 0
+    new = deploy()
+    assert new.jobs.drain() == 3
+    assert new.app.limits.resume("work")
+    new.jobs.drain()
+    assert leftovers(new.app) == []
+
+
+def test_waiting_jobs_are_weighed_when_their_limit_gains_a_cost(deploy):
+    old = deploy(Limit(rate=Rate(1, per=60)))
+    old.enqueue(4)
+    assert old.jobs.drain() == 1
+    assert deploy(Limit(rate=Rate(100, per=60), cost=50)).jobs.drain() == 2
+
+
+def test_a_worker_without_the_code_follows_an_override_and_its_end(deploy):
+    old = deploy(Limit(concurrency=3))
+    old.app.pause("default")
+    old.app.limits.override("work", concurrency=1)
+    old.enqueue(5)
+    other = deploy(knows=False)
+    other.jobs.drain()
+    assert counts(other.app) == {"ready": 1, "held": 4}
+    other.app.limits.clear_override("work")
+    other.jobs.drain()
+    assert counts(other.app) == {"ready": 3, "held": 2}

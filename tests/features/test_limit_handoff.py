@@ -254,3 +254,17 @@ def test_a_permit_comes_back_from_a_worker_that_is_killed_while_a_standby_job_ha
     lines.remove(f"began {killed}")
     assert [line.replace("began", "ended") for line in lines[::2]] == lines[1::2]
     assert {line.split()[1] for line in lines} == set(map(str, range(1000)))
+
+
+def test_a_pause_stops_the_standby_jobs(app, jobs, line):
+    with line.at_the_interlude():
+        ran = len(line.ran)
+        app.limits.pause("task")
+        line.go_on.set()
+        wait_until(lambda: counts(app) == {"done": ran, "held": JOBS - ran})
+        wait_until(lambda: not app.inspect.limits()[0].in_use)
+        assert len(line.ran) == ran
+        app.limits.resume("task")
+        line.finish()
+    assert line.ran == EVERY
+    assert is_tidy(app, jobs)

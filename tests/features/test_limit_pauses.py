@@ -10,6 +10,7 @@ import pytest
 
 import duly
 from duly import Limit, Rate
+from duly.features.remote import RemoteWorker
 from support.jobs import counts
 from support.leftovers import leftovers
 from support.waiting import wait_until
@@ -155,6 +156,46 @@ def test_a_pause_leaves_nothing_behind_when_its_jobs_are_cancelled(app, jobs):
     app.limits.resume("work")
     assert jobs.drain() == 0
     assert leftovers(app) == []
+
+
+def test_the_parts_of_a_failed_batch_keep_their_order_through_a_pause(app, jobs):
+    ran, limit = [], Limit(ordered=True)
+
+    @app.batch(size=4, window=1, limit=limit, retry=0)
+    def load(rows: list[int]) -> None:
+        app.limits.pause(limit, 5)
+        if 1 in rows:
+            raise ValueError
+        ran.extend(rows)
+
+    app.enqueue_many(load.bind(row) for row in range(8))
+    jobs.advance(60)
+    assert ran == [0, 2, 3, 4, 5, 6, 7]
+    app.inspect.remove_all()
+    jobs.advance(60)
+    assert leftovers(app) == []
+
+
+def test_a_remote_worker_gets_no_job_of_a_paused_limit(app, url, namespace):
+    resize = app.task(lambda: None, name="resize", remote=True, limit=Limit(concurrency=5))
+    worker = RemoteWorker("node", ["default"], {"resize": 1})
+    app.enqueue_many(resize.bind() for _ in range(3))
+    wait_until(lambda: app.remote.claim(worker, 1))
+    with duly.App(url, namespace=namespace) as operator:
+        operator.limits.pause("resize")
+    wait_until(lambda: app.limits._gates.controls.pause_left("limit on concurrency of resize [all]"))
+    assert app.remote.claim(worker, 5) == []
+    assert counts(app) == {"running": 1, "held": 2}
+
+
+def test_tenants_get_the_room_that_an_override_adds(url, namespace):
+    with duly.App(url, namespace=namespace, tenants=duly.Tenants()) as app:
+        side_by_side = threading.Barrier(6, timeout=10)
+        work = app.task(lambda: side_by_side.wait(), name="work", limit=Limit(concurrency=1), retry=0)
+        app.limits.override("work", concurrency=6)
+        app.enqueue_many(work.using(tenant="acme").bind() for _ in range(6))
+        app.work(burst=True)
+        assert counts(app) == {"done": 6}
 
 
 def test_an_override_raises_and_lowers_a_limit_until_it_is_cleared(app, jobs):

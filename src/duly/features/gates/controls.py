@@ -125,7 +125,7 @@ class Controls:
             yield from self.reread(key)
         finally:
             if self._unstored.get(key) == end:
-                del self._unstored[key]
+                self._unstored.pop(key, None)
 
     def _on_worker(self) -> MaintenanceStep:
         self.is_loaded, self.may_pause = False, True

@@ -34,7 +34,8 @@ def _describe(name: str, size: int, most_keys: int, most_jobs: int) -> Procedure
     sizes = yield from read(LineSizes(lines, most_each))
     pauses = [each for each in stored_pauses if is_in_force(each, answer.now)]
     ends = [each.expires for each in pauses if not parsed.by or each.key == PAUSE + whole(name)]
-    in_code = max((state.size for state in states if not state.is_overridden), default=size)
+    known = [state.size for state in states if not state.is_overridden]
+    in_code = 1 if parsed.kind == "order" else max(known, default=size)
     return LimitInfo(
         name=name.removeprefix(PREFIX),
         kind=parsed.kind,

@@ -124,6 +124,7 @@ class LimitInfo(Struct, frozen=True):
     be higher.
 
     If it is `overridden`, `size` is an operator's. `declared` is the size in this app's code, if that has the limit.
+    `size` is 0 if nothing tells it, as for an idle limit that is paused and is not in this app's code.
     `paused` says that the whole limit is paused, and `paused_keys` counts the keys that jobs have paused.
     """
 
