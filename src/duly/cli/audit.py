@@ -1,8 +1,9 @@
 """This module has `duly audit`, which lists and verifies the audit log."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import click
 
@@ -10,6 +11,7 @@ from duly.cli.exits import NOT_DONE
 from duly.cli.options import job_id
 from duly.cli.output import as_json_text, json_option, print_json, print_line, print_note, print_table, progress
 from duly.cli.target import AppCommand
+from duly.model.time_text import exact_time, parse_time
 
 if TYPE_CHECKING:
     from duly.app import App
@@ -26,22 +28,28 @@ def audit() -> None:
 
 @audit.command("list", cls=AppCommand)
 @click.option("--job", type=job_id, metavar="ID", help="Only this job's entries.")
+@click.option("--actor", metavar="NAME", help="Only what this person did: ada, web:ada, or web: for all of a kind.")
+@click.option("--action", metavar="NAME", help="Only this action, such as job.cancelled, or those of a kind: queue.")
+@click.option("--since", metavar="TIME", help="Only from this time on: 2h (ago), or 2030-01-31T09:00 (UTC by default).")
+@click.option("--until", metavar="TIME", help="Only before this time.")
 @click.option("--limit", type=click.IntRange(1), default=50, help="The most entries to show.")
 @click.option("--all", "everything", is_flag=True, help="Show every entry.")
 @click.option("--before", type=click.IntRange(1, 2**50), metavar="NUMBER", help="Start below this entry.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each entry.")
-def list_(app: "App", job: str | None, limit: int, everything: bool, before: int | None, as_json: bool) -> None:
+def list_(app: "App", limit: int, everything: bool, before: int | None, as_json: bool, **options: Any) -> None:
     """Show what has happened, and who did it, newest first."""
-    entries = _entries(app, job, _PAGE if everything else min(limit + 1, _PAGE), before)
+    filters, now = {name: value for name, value in options.items() if value is not None}, datetime.now(UTC)
+    filters |= {name: parse_time(f"--{name}", filters[name], now) for name in ("since", "until") if name in filters}
+    entries = _entries(app, filters, _PAGE if everything else min(limit + 1, _PAGE), before)
     wanted, last = entries if everything else islice(entries, limit), None
     while batch := list(islice(wanted, _PAGE)):
         if as_json:
             click.echo("\n".join(map(as_json_text, batch)))
         else:
-            print_table(["ENTRY", "TIME (UTC)", "ACTION", "ACTOR", "JOB", "DETAILS"], map(_row, batch))
+            print_table(["ENTRY", "TIME", "ACTION", "ACTOR", "JOB", "DETAILS"], map(_row, batch))
         last = batch[-1]
     if last is None:
-        print_note("No entries." if job or before else _NO_LOG)
+        print_note("No entries match." if filters or before else _NO_LOG)
     elif next(entries, None):
         print_note(f"There are more. Add --before {last.number}, or --all.")
 
@@ -70,15 +78,15 @@ def verify(app: "App", head: str | None, as_json: bool) -> None:
         click.get_current_context().exit(NOT_DONE)
 
 
-def _entries(app: "App", job: str | None, size: int, before: int | None) -> Iterator["AuditEntry"]:
-    page = app.audit.entries(size, None if before is None else str(before), job=job)
+def _entries(app: "App", filters: dict[str, Any], size: int, before: int | None) -> Iterator["AuditEntry"]:
+    page = app.audit.entries(size, None if before is None else str(before), **filters)
     yield from page.entries
     while page.next:
-        page = app.audit.entries(size, page.next, job=job)
+        page = app.audit.entries(size, page.next, **filters)
         yield from page.entries
 
 
 def _row(entry: "AuditEntry") -> list[object]:
     details = [f"{name}={value}" for name, value in entry.details.items() if value not in (None, {})]
     about = " ".join([entry.task, *details] if entry.task else details)
-    return [str(entry.number), f"{entry.at:%Y-%m-%d %H:%M:%S}", entry.action, entry.actor, entry.job, about]
+    return [str(entry.number), exact_time(entry.at), entry.action, entry.actor, entry.job, about]

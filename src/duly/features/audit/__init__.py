@@ -3,12 +3,15 @@
 Each change posts an *event* to the log's keeper in its own commit, so none can go unrecorded. The keeper numbers the
 events and appends them to the chain, where they are *entries*.
 
-Read `blocks.py` first, for the stored format. `recorder.py` posts the events, `keeper.py` chains them, and `reading.py`
-and `verifying.py` read the result. The last three are imported on first use, since most apps have no log.
+Read `blocks.py` first, for the stored format. `recorder.py` posts the events, `keeper.py` chains them, `sections.py`
+indexes them, and `reading.py` and `verifying.py` read the result. Most apps have no log, so all but the first two are
+imported on first use.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
+from math import inf
 from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
@@ -59,9 +62,7 @@ class AuditLog:
     @contextmanager
     def acting_as(self, actor: str) -> Iterator[None]:
         """Name the actor, such as "web:ada", of what this thread or async task does inside the block."""
-        if not isinstance(actor, str) or not actor.strip():
-            raise InvalidOption(f'an actor is a name, such as "web:ada"; got {checks.kind_of(actor)}.')
-        token = recorder.actor.set(actor[:_LONGEST_ACTOR].encode(errors="replace").decode())
+        token = recorder.actor.set(_clean_actor(actor))
         try:
             yield
         finally:
@@ -84,19 +85,45 @@ class AuditLog:
         if self._core.ports.audit is None:
             self._optional_recorder = recorder.Recorder(self._core, always=False)
 
-    def entries(self, limit: int = 50, after: str | None = None, *, job: str | None = None) -> "AuditPage":
-        """Return a page of entries, newest first: all, or one job's. `after` is the `next` of the page before.
+    def entries(
+        self,
+        limit: int = 50,
+        after: str | None = None,
+        *,
+        job: str | None = None,
+        actor: str | None = None,
+        action: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        patience: Duration | None = None,
+    ) -> "AuditPage":
+        """Return a page of the entries that match every filter, newest first. `after` is the last page's `next`.
 
+        `actor` is a whole one ("web:ada"), a name ("ada") or a kind ("web:"). `action` is a whole one ("queue.paused")
+        or its first word ("queue"). An entry may be at `since`, but must be before `until`.
+
+        After `patience`, if that is given, a long search returns what it has, and a `next` to continue from.
         A first page chains a few thousand waiting entries itself, so it is up to date even if no worker runs.
         """
         from duly.features.audit import keeper, reading
+        from duly.features.audit.filters import Filters
 
-        limit, job = checks.integer("limit", limit, 1, 10_000), None if job is None else clean_id(job)
+        limit, seconds = checks.integer("limit", limit, 1, 10_000), checks.duration_or_none("patience", patience)
+        filters = Filters(
+            None if job is None else clean_id(job),
+            None if actor is None else _clean_actor(actor),
+            None if action is None else checks.name("action", action),
+            0 if since is None else checks.instant("since", since),
+            NEVER if until is None else checks.instant("until", until),
+        )
+        if filters.since > filters.until:
+            raise InvalidOption("`since` is later than `until`, so no entry could match. Swap them.")
         if after is None:
             self._core.client.run(keeper.catch_up())
         elif not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 18):
             raise InvalidOption("`after` must be the `next` of an earlier page, which is an entry's number as text.")
-        return reading.page(self._core.client, limit, NEVER if after is None else int(after), job)
+        before = NEVER if after is None else int(after)
+        return reading.page(self._core.client, limit, before, filters, inf if seconds is None else seconds)
 
     def verify(self, head: str | None = None, *, progress: Callable[[int], object] | None = None) -> "AuditReport":
         """Check every entry, and that the log still leads through `head`, which an earlier report gave.
@@ -106,3 +133,9 @@ class AuditLog:
         from duly.features.audit.verifying import verify
 
         return verify(self._core.client, head, progress or (lambda entries: None))
+
+
+def _clean_actor(actor: object) -> str:
+    if not isinstance(actor, str) or not actor.strip():
+        raise InvalidOption(f'an actor is a name, such as "web:ada"; got {checks.kind_of(actor)}.')
+    return actor[:_LONGEST_ACTOR].encode(errors="replace").decode()

@@ -45,13 +45,14 @@ class Event(Struct, array_like=True, gc=False):
 class Head(Struct):
     """The keeper's state: the number of the last entry, and the hash of the last block.
 
-    Entries before `first` have been pruned.
+    Entries before `first` have been pruned. Blocks that start before `indexed` are in the index of `sections.py`.
     """
 
     last: int = 0
     hash: str = "0" * 64
     first: int = 1
     prune_at: int = 0
+    indexed: int = 0
 
 
 encode: Final = json.Encoder().encode
@@ -73,6 +74,11 @@ def waiting_messages(limit: int, after: AddressedMessage | Message | None = None
 
 def read_head() -> Procedure[list[Record]]:
     return read(RecordsByKey([HEAD]))
+
+
+def current_head() -> Procedure[Head]:
+    records = yield from read_head()
+    return decode_head(records[0].value if records else b"")
 
 
 def block_key(first: int, prefix: str = BLOCK) -> str:

@@ -1,4 +1,4 @@
-"""The audit log's keeper, which appends waiting events to the chain and prunes its oldest blocks."""
+"""The audit log's keeper, which appends waiting events to the chain, indexes them, and prunes its oldest blocks."""
 
 from contextlib import suppress
 from hashlib import sha256
@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Final
 
 from duly.client.extend.keepers import Turn
-from duly.features.audit import blocks
+from duly.features.audit import blocks, sections
 from duly.features.audit.blocks import BLOCK, ENTRIES_PER_BLOCK, HEAD, KIND, PRUNED, Event, Head, encode
 from duly.model.clock import NEVER, NOW, SECOND
 from duly.model.reads import RecordsByKey, RecordsByPrefix
@@ -32,8 +32,9 @@ def run_turn(retention: int | None, turn: Turn) -> Procedure[None]:
     events = [*chain.from_iterable(message.body.splitlines() for message in turn.messages)]
     if retention is not None and head.prune_at <= turn.now:
         events += yield from _prune(turn, head, turn.now - retention)
-    for start in range(0, len(events), ENTRIES_PER_BLOCK):
-        _append(turn, head, events[start : start + ENTRIES_PER_BLOCK])
+    starts = range(0, len(events), ENTRIES_PER_BLOCK)
+    appended = [_append(turn, head, events[start : start + ENTRIES_PER_BLOCK]) for start in starts]
+    yield from sections.extend(turn, head, appended)
     turn.state = encode(head)
 
 
@@ -49,13 +50,17 @@ def catch_up() -> Procedure[None]:
             return
 
 
-def _append(turn: Turn, head: Head, events: list[bytes]) -> None:
-    """Add one block. It may not overwrite another, so a head that was set back stops the log, and erases nothing."""
+def _append(turn: Turn, head: Head, events: list[bytes]) -> tuple[int, bytes]:
+    """Add one block, and return its first number and its bytes.
+
+    It may not overwrite another, so a head that was set back stops the log, and erases nothing.
+    """
     first = head.last + 1
     block = b"\n".join([head.hash.encode(), *blocks.numbered(first, events)])
     head.last, head.hash = head.last + len(events), sha256(block).hexdigest()
     turn.add(Put(blocks.block_key(first), block, ABSENT))
     turn.writes += [Put(key, b"") for key in blocks.index_keys(first, events)]
+    return first, block
 
 
 def _prune(turn: Turn, head: Head, cutoff: int) -> Procedure[list[bytes]]:
@@ -70,6 +75,7 @@ def _prune(turn: Turn, head: Head, cutoff: int) -> Procedure[list[bytes]]:
         events = list(map(blocks.event_of, blocks.lines_of(block.value)))
         turn.writes += [Delete(key) for key in (block.key, *blocks.index_keys(head.first, events))]
         head.first += len(events)
+    yield from sections.prune(turn, head, start)
     if head.first - start >= _PRUNED_PER_TURN:
         head.prune_at = 0
         turn.add(Post(KIND, HEAD, b""))

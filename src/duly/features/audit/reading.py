@@ -1,22 +1,26 @@
 """Reads the audit log, newest entry first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
+from time import monotonic
 from typing import Any, Final
 
 from msgspec import Struct
 
 from duly.client.store_client import StoreClient
-from duly.features.audit import blocks
+from duly.features.audit import blocks, sections
 from duly.features.audit.blocks import BLOCK
+from duly.features.audit.filters import Filters, name_of
 from duly.model.clock import NEVER, to_datetime
 from duly.model.errors import StoreError
 from duly.model.reads import RecordsByKey, RecordsByPrefix
 from duly.model.rows import Record
 from duly.runtime.procedures import read
 
-_LARGEST_PAGE: Final = 128
+_FIRST_READ: Final = 2
+_MOST_PER_READ: Final = 512
+_BYTES_PER_READ: Final = 2**20
 
 
 class AuditEntry(Struct, frozen=True):
@@ -39,10 +43,19 @@ class AuditPage(Struct, frozen=True):
     next: str | None
 
 
-def page(client: StoreClient, limit: int, before: int, job: str | None) -> AuditPage:
-    """Return up to `limit` entries whose numbers are below `before`."""
-    found = list(islice(_entries(client, before, job), limit + 1))
-    return AuditPage(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+def page(client: StoreClient, limit: int, before: int, filters: Filters, patience: float) -> AuditPage:
+    """Return up to `limit` matching entries whose numbers are below `before`, or those found in `patience` seconds."""
+    found: list[AuditEntry] = []
+    if filters.job is not None and not (filters.job.isascii() and filters.job.isalnum()):
+        return AuditPage([], None)
+    give_up_at, needles = monotonic() + patience, filters.needles()
+    for reached, block in _search(client, before, filters):
+        found += islice(_matches(reached, block, before, filters, needles), limit + 1 - len(found))
+        if len(found) > limit:
+            return AuditPage(found[:limit], str(found[limit - 1].number))
+        if 1 < reached < before and monotonic() >= give_up_at:
+            return AuditPage(found, str(reached))
+    return AuditPage(found, None)
 
 
 def newest_blocks(client: StoreClient, before: int = NEVER) -> Iterator[Record]:
@@ -50,39 +63,64 @@ def newest_blocks(client: StoreClient, before: int = NEVER) -> Iterator[Record]:
     return chain.from_iterable(_pages(client, BLOCK, before))
 
 
-def _entries(client: StoreClient, before: int, job: str | None) -> Iterator[AuditEntry]:
-    needle = b"" if job is None else b' ["%b",' % job.encode(errors="replace")
-    for block in newest_blocks(client, before) if job is None else _indexed_blocks(client, job, before):
-        if needle in block.value:
-            for line in reversed(blocks.lines_of(block.value)):
-                if needle in line and (entry := _entry(line, block)).number < before and job in (None, entry.job):
-                    yield entry
+def _search(client: StoreClient, before: int, filters: Filters) -> Iterator[tuple[int, bytes]]:
+    """Yield the first number and the bytes of each block that may have a match, newest first.
 
-
-def _indexed_blocks(client: StoreClient, job: str, before: int) -> Iterator[Record]:
-    """Yield the blocks that may have entries about this job, newest first."""
-    if not (job.isascii() and job.isalnum()):
+    A block that the index has ruled out may come without its bytes, to show how far the search has got.
+    """
+    if filters.job is not None:
+        for records in _pages(client, blocks.index_prefix(filters.job), before):
+            yield from _blocks_at(client, [blocks.first_number(each.key) for each in records])
         return
-    for index_records in _pages(client, blocks.index_prefix(job), before):
-        keys = [blocks.block_key(blocks.first_number(each.key)) for each in index_records]
-        yield from sorted(client.run(read(RecordsByKey(keys))), key=lambda block: block.key)
+    indexed = 0 if filters == Filters() else client.run(blocks.current_head()).indexed
+    if before > indexed:
+        for block in newest_blocks(client, before):
+            if (first := blocks.first_number(block.key)) < indexed:
+                break
+            yield first, block.value
+    for records in _pages(client, sections.prefix_for(name_of(filters.actor or "")), min(before, indexed)):
+        firsts = (first for each in records for first in sections.candidates(each, filters) if first < before)
+        yield from _blocks_at(client, firsts)
+        yield sections.oldest_block(records[-1]), b""
 
 
 def _pages(client: StoreClient, prefix: str, before: int) -> Iterator[list[Record]]:
-    """Yield records a page at a time. Pages start small, since one full block is more than most callers want."""
-    after, size = blocks.block_key(before, prefix), 2
-    while records := client.run(read(RecordsByPrefix(prefix, size, after))):
+    """Yield records a page at a time."""
+    after, size = blocks.block_key(before, prefix), _FIRST_READ
+    while before and (records := client.run(read(RecordsByPrefix(prefix, size, after)))):
         yield records
         if len(records) < size:
             return
-        after, size = records[-1].key, min(size * 4, _LARGEST_PAGE)
+        after, size = records[-1].key, _next_size(size, records)
 
 
-def _entry(line: bytes, block: Record) -> AuditEntry:
+def _blocks_at(client: StoreClient, firsts: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+    """Yield the blocks that start at these numbers, which descend. Some may have been pruned."""
+    keys, size = map(blocks.block_key, firsts), _FIRST_READ
+    while batch := list(islice(keys, size)):
+        records = client.run(read(RecordsByKey(batch)))
+        yield from sorted(((blocks.first_number(each.key), each.value) for each in records), reverse=True)
+        size = _next_size(size, records)
+
+
+def _next_size(size: int, records: list[Record]) -> int:
+    """Return how many records to read next. Reads start small, since one full block is more than most callers want."""
+    largest = max((len(each.value) for each in records), default=0)
+    return min(4 * size, _MOST_PER_READ, _BYTES_PER_READ // (largest + 1) + 1)
+
+
+def _matches(first: int, block: bytes, before: int, filters: Filters, needles: list[bytes]) -> Iterator[AuditEntry]:
+    """Yield a block's matching entries, newest first."""
+    if not all(needle in block for needle in needles):
+        return
+    lines = blocks.lines_of(block)
+    for needle in needles:
+        lines = [line for line in lines if needle in line]
     try:
-        number, event = int(line.partition(b" ")[0]), blocks.decode_event(blocks.event_of(line))
-        about = event.job or None, event.task or None, event.queue or None
-        return AuditEntry(number, to_datetime(event.at), event.action, event.actor, *about, event.details or {})
+        for line in reversed(lines):
+            number, event = int(line.partition(b" ")[0]), blocks.decode_event(blocks.event_of(line))
+            if number < before and filters.match(event):
+                about = event.job or None, event.task or None, event.queue or None
+                yield AuditEntry(number, to_datetime(event.at), event.action, event.actor, *about, event.details or {})
     except (ValueError, OverflowError):
-        first = blocks.first_number(block.key)
         raise StoreError(f"the audit log is damaged at or after entry {first}. Run `duly audit verify`.") from None

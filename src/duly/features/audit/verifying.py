@@ -48,13 +48,13 @@ def verify(client: StoreClient, kept: str | None, progress: Callable[[int], obje
     kept_head = None if kept is None else _parse_head(kept)
     # This is read before the head, so that a block past the head cannot simply be a new one.
     newest = next(newest_blocks(client), None)
-    head = _head(client)
+    head = client.run(blocks.current_head())
     chain = _ChainCheck(head, kept_head)
     if newest and blocks.first_number(newest.key) > head.last:
         chain.report(head.last + 1, "truncated", f"the head ends at entry {head.last}, but later entries are stored")
     for block in newest_blocks(client, head.last + 1):
         progress(chain.check(block))
-    chain.finish(_head(client).first)
+    chain.finish(client.run(blocks.current_head()).first)
     problems = sorted(chain.problems, key=lambda problem: problem.number)
     waiting = _count_waiting(client)
     return AuditReport(not problems, head.first, head.last, f"{head.last}:{head.hash}", waiting, problems)
@@ -140,11 +140,6 @@ def _parse_head(kept: object) -> tuple[int, str]:
     if not isinstance(kept, str) or not (found := re.fullmatch(r"(\d{1,18}):([0-9a-f]{64})", kept.strip().lower())):
         raise InvalidOption("a head is an entry's number, a colon and 64 hex digits, as an earlier verify gave it.")
     return int(found[1]), found[2]
-
-
-def _head(client: StoreClient) -> Head:
-    records = client.run(blocks.read_head())
-    return blocks.decode_head(records[0].value if records else b"")
 
 
 def _count_waiting(client: StoreClient) -> int:
