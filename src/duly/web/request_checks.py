@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from duly.web.auth import Auth, Token, operator_of
+from duly.web.auth import Auth, Tokens, operator_of
 from duly.web.renderer import CONTENT_SECURITY_POLICY, error_response, sign_in_required, wants_json
 from duly.web.urls import current_page, read_form, redirect, redirect_back
 
@@ -65,25 +65,25 @@ class RequestChecks:
             return RedirectResponse(f"./{folder}/{query and '?'}{query}", 307)
         if request.method not in _SAFE_METHODS and _is_cross_site(request):
             raise HTTPException(403, "This request came from another site, so nothing was changed.")
-        token = self._auth if isinstance(self._auth, Token) else None
-        if token and (response := await _handle_session(request, token)):
+        tokens = self._auth if isinstance(self._auth, Tokens) else None
+        if tokens and (response := await _handle_session(request, tokens)):
             return response
         if (operator := await operator_of(request, self._auth)) is None:
-            return sign_in_required(request, takes_token=bool(token))
+            return _ask_for_token(request, tokens) if tokens else sign_in_required(request, takes_token=False)
         request.scope["duly.actor"] = f"web:{operator}"
-        request.scope["duly.has_session"] = bool(token)
+        request.scope["duly.has_session"] = bool(tokens)
         return None
 
 
-async def _handle_session(request: Request, token: Token) -> Response | None:
+async def _handle_session(request: Request, tokens: Tokens) -> Response | None:
     """Signs in, by a link or by the form, or signs out. Returns None for any other request."""
     path = request.scope["duly.path"]
     if request.method == "POST" and path == "/sign-out":
-        token.end_session(request, response := redirect(request))
+        tokens.sign_out(request, response := redirect(request))
         return response
     if request.method == "POST" and path == "/sign-in":
         form = await read_form(request)
-        return _sign_in(request, token, form.get("token", ""), form.get("back", ""))
+        return _sign_in(request, tokens, form.get("token", ""), form.get("back", ""))
     if "token" in request.query_params:
         offered = request.query_params["token"]
         back = request.query_params.get("back", "") if path == "/sign-in" else current_page(request)
@@ -92,15 +92,21 @@ async def _handle_session(request: Request, token: Token) -> Response | None:
             raise HTTPException(401, "Send the token as `Authorization: Bearer TOKEN`, not in the address.")
         if path.count("/") > 1:  # a cookie that is set here would be valid only in this folder
             return redirect(request, "sign-in", token=offered, back=back)
-        return _sign_in(request, token, offered, back)
+        return _sign_in(request, tokens, offered, back)
     return None
 
 
-def _sign_in(request: Request, token: Token, offered: str, back: str) -> Response:
-    if not token.matches(offered):
-        return sign_in_required(request, takes_token=True, was_wrong=True, back=back)
-    token.start_session(request, response := redirect_back(request, back))
-    return response
+def _sign_in(request: Request, tokens: Tokens, offered: str, back: str) -> Response:
+    if tokens.sign_in(request, response := redirect_back(request, back), offered):
+        return response
+    return _ask_for_token(request, tokens, was_wrong=True, back=back)
+
+
+def _ask_for_token(request: Request, tokens: Tokens, *, was_wrong: bool = False, back: str | None = None) -> Response:
+    """Returns the sign-in page, which says why a session has ended if the browser still has its cookie."""
+    request.scope["duly.had_session"] = not was_wrong and bool(tokens.session_cookies(request))
+    request.scope["duly.token_made_at"] = tokens.made_at
+    return sign_in_required(request, takes_token=True, was_wrong=was_wrong, back=back)
 
 
 def _pop_query_string(request: Request) -> str:

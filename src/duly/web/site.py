@@ -1,7 +1,7 @@
 """This module builds the web app from the dashboard's routes, the API's routes and the request checks."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 from a2wsgi import ASGIMiddleware
@@ -16,25 +16,27 @@ from starlette.types import ASGIApp
 from duly.app import App
 from duly.model.errors import DulyError, InvalidOption, StoreError
 from duly.web import api, pages
-from duly.web.auth import Auth
+from duly.web.auth import Auth, Token, Tokens
 from duly.web.renderer import on_error
 from duly.web.request_checks import RequestChecks
 
 _log = logging.getLogger("duly.web")
 
 
-def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
+def create(app: App, *, auth: Auth | Sequence[Token], read_only: bool = False) -> ASGIApp:
     """Returns the dashboard, /api, /metrics and /healthz of `app`, as an ASGI app.
 
-    `auth` is a `Token`, a function (sync or async) from a Starlette request to the operator's name or None, or `OPEN`.
-    With `read_only`, nothing can be changed.
+    `auth` is a `Token`, a list of them with different names, a function (sync or async) from a Starlette request to the
+    operator's name or None, or `OPEN`. With `read_only`, nothing can be changed.
     """
     if not isinstance(app, App):
         raise InvalidOption(f"the dashboard takes a duly.App; got a {type(app).__name__}.")
+    if isinstance(auth, Token | list | tuple):
+        auth = Tokens([auth] if isinstance(auth, Token) else auth)
     if not callable(auth) or isinstance(auth, type):
         raise InvalidOption(
-            "auth must be duly.web.Token(secret), a function from a request to the operator's name or None, "
-            "or duly.web.OPEN to let everyone in."
+            "auth must be duly.web.Token(secret), a list of those, a function from a request to the operator's name "
+            "or None, or duly.web.OPEN to let everyone in."
         )
 
     def healthz(request: Request) -> Response:
@@ -65,7 +67,7 @@ def create(app: App, *, auth: Auth, read_only: bool = False) -> ASGIApp:
     return site
 
 
-def wsgi(app: App, *, auth: Auth, read_only: bool = False) -> Callable[..., Iterable[bytes]]:
+def wsgi(app: App, *, auth: Auth | Sequence[Token], read_only: bool = False) -> Callable[..., Iterable[bytes]]:
     """Returns the same site as `create`, as a WSGI app. Its URL prefix is SCRIPT_NAME.
 
     An `auth` function finds the WSGI environment in `request.scope["wsgi_environ"]`.
