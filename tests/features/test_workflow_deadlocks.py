@@ -162,3 +162,19 @@ def test_runs_that_share_a_slow_child_are_no_deadlock(app, jobs):
     runs = [build.enqueue(package) for package in needs]
     jobs.advance(DAY / 2)
     assert errors(app, runs) == []
+
+
+@pytest.mark.parametrize(("to", "says"), [("b", "waits for a permit"), ("a", "cannot be a step here")])
+def test_a_cycle_of_permits_with_costs_is_found(app, jobs, to, says):
+    lock = duly.Limit(concurrency=10, by="account", cost=6, name="account")
+    credit = app.task(lambda account: None, name="credit", limit=lock)
+
+    @app.workflow(limit=lock)
+    async def transfer(flow: duly.Flow, account: str, to: str) -> None:
+        await flow.sleep(1)
+        await flow.run(credit.bind(to))
+
+    runs = [transfer.enqueue("a", to), transfer.enqueue("b", "a")]
+    jobs.advance(10)
+    (message,) = errors(app, runs)
+    assert says in message

@@ -6,7 +6,7 @@ the wait graph. It assumes that any job which it has not read can finish, so the
 deadlock, but never invent one.
 """
 
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Final
 
 from msgspec import Struct
@@ -164,6 +164,10 @@ class _WaitGraph:
             needs = {each: self.nodes[each].notes for each in node.needs if each in self.nodes}
             if node.limit:
                 node.needs, node.enough = owners.get(node.limit, []), self.limits[node.limit]
+                if (cost := _cost_at(node.limit, node.notes)) is not None:  # enough are those that surely leave no room
+                    costs = sorted(_cost_at(node.limit, self.nodes[each].notes) or 0 for each in node.needs)
+                    room = max(node.enough - max(cost, 1), 0)
+                    node.enough = 1 + sum(total <= room for total in accumulate(costs))
             elif is_waiting(node.job):
                 node.needs = [each for each in needs if id in {to.flow for to in addresses_in(needs[each], STEP_NOTE)}]
             else:
@@ -244,6 +248,10 @@ def _is_child(node: _Node, parent: _Node) -> bool:
 def _counts_permits(gate: Gate) -> bool:
     """Whether a gate is a limit on concurrent jobs. A rate limit cannot deadlock: its permits return by themselves."""
     return gate.kind == LIMIT and not gate.period
+
+
+def _cost_at(limit: str, notes: Notes) -> int | None:
+    return next((gate.cost for gate in read_route(notes)[0] if gate.key == limit), None)
 
 
 def _permits_of(notes: Notes) -> list[str]:

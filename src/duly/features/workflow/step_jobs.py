@@ -159,7 +159,7 @@ def permits_in(notes: Notes) -> list[str]:
 def _check_permits(step: EnqueuePlan, permits: list[str]) -> None:
     """Reject a step that needs a permit which only its own run could give back. Pass the list on to a child run."""
     for gate in read_route(step.notes)[0]:
-        if permits.count(gate.key) >= max(gate.size, 1):
+        if permits.count(gate.key) >= (max(gate.size, 1) if gate.cost is None else 1):
             raise InvalidOption(
                 f"{step.call.task} cannot be a step here: it would wait for ever for the {gate_name(gate.key)}, where "
                 "its workflow or a parent holds a permit. Give that limit to the workflow or to its steps, not both."
