@@ -9,7 +9,7 @@ from duly.client.jobs.control import find_job
 from duly.client.jobs.queries import records
 from duly.features.history import charts
 from duly.features.remote.types import Done, Failed, RemoteError, RemoteWorker
-from duly.model.stats import Histogram
+from duly.model.stats import Durations, Histogram
 from duly.model.writes import Put
 from duly.runtime.procedures import write
 from duly.worker.completion import stats
@@ -75,7 +75,7 @@ def test_waiting_counts_from_being_due_and_running_from_the_start(app, jobs, lim
 
 def test_a_histogram_includes_its_bounds_and_takes_a_skewed_clock_for_zero():
     times = Histogram()
-    times.observe([5001, -70, 5000, 4_000_000_000])
+    times.add(Durations.of([5001, -70, 5000, 4_000_000_000]))
     assert (times.total, times.buckets[:3], times.buckets[-1]) == (4_000_010_001, [2, 1, 0], 1)
 
 
@@ -196,6 +196,7 @@ def test_workers_add_up_and_write_as_they_stop(project):
     project.wait_for_lines(600)
     assert [worker.stop() for worker in workers] == [0, 0, 0]
     assert totals(shop.app) == totals(shop.app, "day") == (594, 0, 6)
+    assert [(each.task, each.done, each.dead) for each in shop.app.history.tasks()] == [("shop.pack", 594, 6)]
 
 
 @on_sqlite
@@ -208,7 +209,7 @@ def test_a_worker_writes_while_it_lives_and_not_while_it_is_idle(project):
         app.work()
     """)
     shop.pack.enqueue()
-    wait_until(lambda: totals(shop.app) == (1, 0, 0) and len(stored(shop.app)) == 3)
+    wait_until(lambda: totals(shop.app) == (1, 0, 0) and shop.app.history.tasks())
     before, renewals = stored(shop.app), set()
 
     def has_renewed_often():

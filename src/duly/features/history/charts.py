@@ -14,7 +14,7 @@ from duly.features.history.point import Point
 from duly.features.history.shared_records import OTHER, PREFIX, Edit, decoded
 from duly.model.clock import SECOND, after, to_datetime
 from duly.model.reads import RecordsByKey
-from duly.model.stats import JobStats, StatsByMinute
+from duly.model.stats import RunStats, StatsByMinute
 from duly.runtime.procedures import Procedure, read
 
 MOST_QUEUES: Final = 1000
@@ -76,9 +76,8 @@ def _added(new: list[tuple[str, Cell]], stored: bytes) -> bytes:
     return json.encode(cells)
 
 
-def _cell(stats: JobStats) -> Cell:
-    done, failed, dead = (stats.outcomes.get(cause, 0) for cause in ("done", "retry", "dead"))
-    return done, failed, dead, sum(stats.ran.buckets), stats.waited.total, stats.ran.total
+def _cell(stats: RunStats) -> Cell:
+    return *stats.attempts(), sum(stats.ran.counts), stats.waited.total, stats.ran.total
 
 
 def _sum(cells: Iterable[Cell]) -> Cell:

@@ -4,7 +4,7 @@ import atexit
 import threading
 from collections import defaultdict
 from time import monotonic
-from typing import Final
+from typing import Any, Final, TypeAlias
 
 from duly.client.core import Core
 from duly.client.error_text import locate
@@ -13,12 +13,16 @@ from duly.client.extend.plan import Cause
 from duly.model.errors import StoreError
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.rows import Row, split_rank
-from duly.model.stats import MINUTE, JobStats, StatsByMinute
+from duly.model.stats import MINUTE, Durations, RunStats, StatsByMinute
 from duly.runtime.procedures import Procedure
 from duly.runtime.threads import ForkAware
 
 _GAP: Final = 4.0
 _MOST_UNSUMMED: Final = 2000
+_UNSUMMED_PER_LIST: Final = 50  # summing a list has a fixed cost, which many tasks would otherwise pay for each job
+
+Times: TypeAlias = defaultdict[tuple[str, str, Cause], list[Any]]
+"""Flat lists by queue, task and cause. Each run adds its waiting time and its running time."""
 
 
 def due_since(job: Row, notes: Notes) -> int:
@@ -35,17 +39,18 @@ class StatsBuffer:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._times: defaultdict[tuple[str, str, Cause], list[int]] = defaultdict(list)
+        self._times: Times = defaultdict(list)
         self._unsummed = 0
         self._minute = 0
-        self._sums: StatsByMinute = defaultdict(JobStats)
+        self._sums: StatsByMinute = defaultdict(RunStats)
         self._since: float | None = None
         self._is_writing = False
 
-    def times_for(self, runs: int) -> defaultdict[tuple[str, str, Cause], list[int]]:
-        """Return the lists, by queue, task and cause, to which to add the waiting and running time of so many runs."""
+    def times_for(self, runs: int) -> Times:
+        """Return the lists to which to add so many runs."""
         now = self._core.client.clock()
-        if self._unsummed > _MOST_UNSUMMED or not 0 <= now - self._minute < MINUTE:
+        is_full = self._unsummed > _MOST_UNSUMMED + _UNSUMMED_PER_LIST * len(self._times)
+        if is_full or not 0 <= now - self._minute < MINUTE:
             self._sum()
             self._minute = now - now % MINUTE
         self._unsummed += runs
@@ -68,7 +73,7 @@ class StatsBuffer:
     def write(self) -> Procedure[None]:
         """Empty the buffer now, and return the procedure that stores what it held."""
         self._sum()
-        sums, self._sums, self._since = self._sums, defaultdict(JobStats), None
+        sums, self._sums, self._since = self._sums, defaultdict(RunStats), None
         return self._write(sums)
 
     def _write(self, sums: StatsByMinute) -> Procedure[None]:
@@ -85,12 +90,14 @@ class StatsBuffer:
 
     def _sum(self) -> None:
         for (queue, task, cause), times in self._times.items():
-            stats = self._sums[self._minute, queue, task]
-            stats.count(cause, len(times) // 2)
-            stats.waited.observe(times[::2])
-            stats.ran.observe(times[1::2])
+            key, new = (self._minute, queue, task), _summed(cause, times[::2], times[1::2])
+            self._sums[key] = RunStats.sum([self._sums[key], new]) if key in self._sums else new
         self._times.clear()
         self._unsummed = 0
+
+
+def _summed(cause: Cause, waited: list[int], ran: list[int]) -> RunStats:
+    return RunStats({cause: len(ran)}, Durations.of(waited), Durations.of(ran))
 
 
 class SharedStatsBuffer(ForkAware):
