@@ -15,6 +15,13 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}"
 
 
+def percentage(share: float) -> str:
+    """Formats a share from 0 to 1. Only none gives "0%", and only all gives "100%"."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99%" if 0.99 < share < 1 else f"{number(round(100 * share, 1))}%"
+
+
 def compact(value: float) -> str:
     """Formats a number in three digits, as in "12.3k"."""
     for suffix, size in (("M", 1e6), ("k", 1e3)):
@@ -53,4 +60,6 @@ def data(value: object) -> str:
     return text
 
 
-FILTERS: Final = {each.__name__: each for each in (number, compact, counted, duration, relative, instant, data)}
+FILTERS: Final = {
+    each.__name__: each for each in (number, percentage, compact, counted, duration, relative, instant, data)
+}

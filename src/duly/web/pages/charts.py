@@ -8,9 +8,9 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.features.history import Point
+from duly.features.history import Percentiles, Point, TaskStats
 from duly.features.workflow.step_info import StepInfo
-from duly.web.formatting import compact, duration, number
+from duly.web.formatting import compact, duration, number, percentage
 
 _TIME_STEPS: Final = (60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
@@ -29,11 +29,11 @@ class Chart(Struct, frozen=True):
     is_empty: bool
 
 
-def failures(point: Point) -> int:
+def failures(point: Point | TaskStats) -> int:
     return point.failed + point.dead
 
 
-def attempts_chart(points: Sequence[Point]) -> Chart:
+def attempts_chart(points: Sequence[Point | TaskStats]) -> Chart:
     most = max(point.done + failures(point) for point in points)
     top = 2 * _round_up(max(most, 2) / 2)
     series = [
@@ -44,19 +44,44 @@ def attempts_chart(points: Sequence[Point]) -> Chart:
         f"{p.at:%H:%M} UTC: {number(p.done)} done, {number(failures(p))} failed, {number(p.dead)} of them for good"
         for p in points
     ]
-    title = f"Attempts per {duration(points[0].seconds).replace('1 min', 'minute')}"
+    length = duration(points[0].seconds)
+    title = "Attempts per " + {"1 min": "minute", "1 h": "hour"}.get(length, length)
     return Chart(title, series, [compact(top), compact(top / 2), "0"], hints, not most)
 
 
 def mean_time_chart(points: Sequence[Point]) -> Chart:
     waits, runs = [point.mean_wait for point in points], [point.mean_run for point in points]
-    most = max(value or 0 for value in [*waits, *runs])
-    half = max(most, 0.002) / 2
-    half = next((step for step in _TIME_STEPS if half > 50 and step >= half), _round_up(half))
-    series = [("waiting", "line held", _line(waits, 2 * half)), ("running", "line running", _line(runs, 2 * half))]
     hints = [f"{p.at:%H:%M} UTC: waited {duration(p.mean_wait)}, ran {duration(p.mean_run)}" for p in points]
-    is_empty = all(value is None for value in [*waits, *runs])
-    return Chart("Mean time", series, [duration(2 * half), duration(half), "0"], hints, is_empty)
+    return _time_chart("Mean time", [("waiting", "held", waits), ("running", "running", runs)], hints)
+
+
+def percentile_chart(title: str, points: Sequence[tuple[datetime, Percentiles | None]]) -> Chart:
+    lines = [
+        ("99th", "p99", [times.p99 if times else None for _, times in points]),
+        ("95th", "held", [times.p95 if times else None for _, times in points]),
+        ("median", "running", [times.median if times else None for _, times in points]),
+    ]
+    hints = [
+        f"{at:%H:%M} UTC: median {duration(times.median)}, 95th {duration(times.p95)}, 99th {duration(times.p99)}"
+        if times
+        else f"{at:%H:%M} UTC: nothing ran"
+        for at, times in points
+    ]
+    return _time_chart(title, lines, hints)
+
+
+def failure_share_chart(points: Sequence[TaskStats]) -> Chart:
+    shares = [point.failure_share if point.attempts else None for point in points]
+    top = 2 * _round_up(max(0.02, *(share or 0 for share in shares)) / 2)
+    series = [("failed", "line dead", _line(shares, top))]
+    hints = [f"{p.at:%H:%M} UTC: {number(failures(p))} of {number(p.attempts)} failed" for p in points]
+    is_empty = all(share is None for share in shares)
+    return Chart("Share of attempts that failed", series, [percentage(top), percentage(top / 2), "0"], hints, is_empty)
+
+
+def trend(values: Sequence[float | None]) -> str:
+    """Returns the SVG path of a small line chart, from zero to the greatest value."""
+    return _line(values, 1.1 * max(value or 0 for value in values) or 1)
 
 
 def sparkline(points: Sequence[Point]) -> tuple[str, str]:
@@ -77,6 +102,15 @@ def timeline(steps: Sequence[StepInfo], end: datetime) -> tuple[list[tuple[StepI
         width = max(0.8, 100 * (((step.ended_at or end) - step.began_at) / length))
         bars.append((step, round(min(100 * ((step.began_at - first) / length), 100 - width), 2), round(width, 2)))
     return bars, length
+
+
+def _time_chart(title: str, lines: list[tuple[str, str, list[float | None]]], hints: list[str]) -> Chart:
+    """Returns a chart of durations. Each of `lines` is a label, the CSS class of a colour, and the values."""
+    known = [value for _, _, values in lines for value in values if value is not None]
+    half = max([0.002, *known]) / 2
+    half = next((step for step in _TIME_STEPS if half > 50 and step >= half), _round_up(half))
+    series = [(label, f"line {colour}", _line(values, 2 * half)) for label, colour, values in lines]
+    return Chart(title, series, [duration(2 * half), duration(half), "0"], hints, not known)
 
 
 def _round_up(value: float) -> float:
