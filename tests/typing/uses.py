@@ -223,6 +223,10 @@ async def child(flow: duly.Flow, number: int) -> list[int]:
     return [number]
 
 
+async def double(flow: duly.Flow, number: int) -> int:
+    return await flow.run(add.bind(number, number))
+
+
 @app.workflow
 async def sign_up(flow: duly.Flow, email: str) -> str:
     assert_type(await flow.wait(activated, key=email, timeout=timedelta(days=3)), str)
@@ -231,6 +235,16 @@ async def sign_up(flow: duly.Flow, email: str) -> str:
     await flow.all([send.bind(email), flow.start(add.bind(1, 2)), flow.sleep(1)])
     assert_type(await flow.all(add.bind(each, 1) for each in range(9)), list[int])
     assert_type(await flow.start(child.bind(1)), list[int])
+    assert_type(await flow.all((double(flow, each) for each in range(9)), limit=2), list[int])
+    assert_type(await flow.all([double(flow, 1), double(flow, 2)], errors="return"), list[int | Exception])
+    assert_type(await flow.race([double(flow, 1), flow.run(add.bind(1, 2))]), int)
+    await flow.race([flow.wait(activated, key=email), flow.sleep(1), double(flow, 1)])
+    await flow.run(add.bind(1, 2), undo=lambda total: add.bind(total, -total))
+    await flow.run(add.bind(1, 2), undo=lambda total: send.bind(total))  # wrong
+    await flow.all([double(flow, 1)], errors="ignore")  # wrong
+    flow.progress(0.5, "half")
+    if not email:
+        return await flow.restart("ada@example.com")
     await flow.run(add)  # wrong
     return await flow.run(add.bind(1, 2))  # wrong
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from duly.client.jobs.job import Attempt
     from duly.features.groups import GroupInfo
     from duly.features.inspection import JobDetails
+    from duly.features.workflow import StepInfo
 
 
 @click.command(cls=AppCommand)
@@ -37,8 +38,7 @@ def show(app: "App", id: str, as_json: bool) -> None:
     print_table([], [(name, value) for name, value in _facts(details).items() if value])
     _print_values(details)
     if steps:
-        rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job] for step in steps)
-        _print_section("Steps", format_table(["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB"], rows))
+        _print_steps(steps, details.restarts)
     if details.stream:
         items = (
             [item.number, f"{item.attempt}{' (restarted)' * item.restarted}", item.text] for item in details.stream
@@ -63,6 +63,14 @@ def _print_group(group: "GroupInfo") -> None:
         "finished": _format_time(group.finished_at),
     }
     print_table([], [(name, value) for name, value in facts.items() if value])
+
+
+def _print_steps(steps: "list[StepInfo]", restarts: int) -> None:
+    headings = ["STEP", "KIND", "NAME", "STATE", "BEGAN", "JOB", "BRANCH"]
+    rows = ([step.number, step.kind, step.name, step.state, step.began_at, step.job, step.branch] for step in steps)
+    columns = len(headings) - (not any(step.branch for step in steps))
+    table = format_table(headings[:columns], (row[:columns] for row in rows))
+    _print_section("Steps since the last restart" if restarts else "Steps", table)
 
 
 def _print_values(details: "JobDetails") -> None:
@@ -110,6 +118,7 @@ def _facts(details: "JobDetails") -> dict[str, str | None]:
         "label": job.label,
         "tenant": job.tenant,
         "workflow": details.parent,
+        "restarts": f"{details.restarts:,}" if details.restarts else None,
         "group": f"{group.id}, {group.state}: {group.summary}" if group else None,
         "merged into": job.merged_into,
         "firing": _format_time(job.scheduled_for),

@@ -14,7 +14,7 @@ from duly.features.groups.notes import group_in
 from duly.features.inspection.types import JobDetails
 from duly.features.inspection.waits import why_waiting
 from duly.features.streams.tail import tail
-from duly.features.workflow.names import PARENT_NOTE, RUN_NOTE
+from duly.features.workflow.names import PARENT_NOTE, RESTARTS_NOTE, RUN_NOTE
 from duly.model.notes import decode_notes
 from duly.runtime.procedures import Procedure
 
@@ -42,6 +42,7 @@ def job_details(core: Core, id: str) -> Procedure[JobDetails | None]:
         waiting=(yield from why_waiting(core, row, notes)),
         is_workflow=RUN_NOTE in notes.features or bool(definition and RUN_NOTE in definition.options.extra),
         parent=notes.features.get(PARENT_NOTE),
+        restarts=notes.features.get(RESTARTS_NOTE, 0),
         cut=cut,
         retries=notes.retry["times"] if isinstance(notes.retry, dict) else notes.retry,
         stream=(yield from tail(row.id, notes)),

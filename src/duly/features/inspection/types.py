@@ -86,6 +86,7 @@ class JobDetails(Struct, frozen=True):
     `stream` has the last items that the job has emitted.
     `group` is the group that it is a member or a callback of.
     `retries` is set if the job has its own, from `.using(retry=...)`.
+    `restarts` is how many times a workflow has called `flow.restart`. Its arguments and steps date from the last.
     """
 
     job: Job
@@ -99,6 +100,7 @@ class JobDetails(Struct, frozen=True):
     stream: list[ShownItem] = []
     group: GroupInfo | None = None
     retries: int | None = None
+    restarts: int = 0
 
 
 class DeadGroup(Struct, frozen=True):

@@ -5,6 +5,7 @@ The OpenAPI document shows the names and docstrings of the handlers, and of the 
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Final
 
 from msgspec import Meta, Raw, Struct, json
@@ -99,10 +100,11 @@ class Steered(Struct):
 
 
 class SignalToSend(Strict, frozen=True):
-    """A signal's value, and the key under which a workflow waits for it."""
+    """A signal's value, and the key under which a workflow waits for it. A repeat of a key and `id` is ignored."""
 
     key: Annotated[str, Meta(min_length=1)]
     value: AnyValue = None
+    id: Annotated[str, Meta(min_length=1)] | None = None
 
 
 class Workers(Struct):
@@ -183,7 +185,7 @@ async def send_signal(context: RequestContext, name: str, body: SignalToSend) ->
     except DECODE_ERRORS as error:
         raise invalid(str(signal.codec.mismatch(error)), "$.value" + path_in(error)) from None
     try:
-        await context.call(signal.send, signal.asend, body.key, value)
+        await context.call(partial(signal.send, id=body.id), partial(signal.asend, id=body.id), body.key, value)
     except InvalidValue as error:
         raise invalid(str(error), "$.value") from None
     return Nothing()
