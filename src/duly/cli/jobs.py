@@ -31,7 +31,10 @@ def styled_state(job: "Job") -> str:
 @click.option("--ids", is_flag=True, help="Print only their ids, one to a line.")
 @json_option
 def jobs(app: "App", limit: int, every: bool, ids: bool, as_json: bool, **filters: Any) -> None:
-    """List jobs."""
+    """List jobs.
+
+    With --search, --since or --until, the newest come first, and each is printed as it is found. Ctrl-C stops.
+    """
     if ids and as_json:
         raise click.UsageError("give --ids or --json, not both.")
     listed, has_more = 0, False
@@ -67,13 +70,19 @@ def _pages(app: "App", limit: int | None, filters: dict[str, Any]) -> "Iterator[
 
 
 def _full_page(app: "App", size: int, after: str | None, filters: dict[str, Any]) -> "tuple[list[Job], str | None]":
-    """Returns `size` jobs, or all that are left, and the cursor to the rest. A slow search takes several calls."""
-    page = app.inspect.page(size, after, **filters)
+    """Returns `size` jobs, or all that are left, and the cursor to the rest. A slow search takes several calls.
+
+    A scan may take long, so it returns as soon as it has found any job.
+    """
+    from duly.client.jobs.filters import SCANNED
+
+    enough = 1 if any(filters[name] for name in SCANNED) else size
+    page = app.inspect.page(size, after, patience=_SEARCH_SECONDS if after else None, **filters)
     found = page.jobs
-    if page.next and len(found) < size:
+    if page.next and len(found) < enough:
         with progress("Searching", page.total and min(page.total, size)) as advance:
             advance(len(found))
-            while page.next and len(found) < size:
+            while page.next and len(found) < enough:
                 page = app.inspect.page(size - len(found), page.next, patience=_SEARCH_SECONDS, **filters)
                 found = found + page.jobs
                 advance(len(page.jobs))

@@ -38,6 +38,9 @@ def _not_empty(ctx: click.Context, option: click.Parameter, value: str | None) -
 def filter_options(command: F) -> F:
     """Adds the filters of `app.inspect` as options. Each is None unless it is given."""
     helps = {
+        "until": "Only jobs created before this, written as for --since.",
+        "since": "Only jobs created since this: 15m, 2h or 7d ago, or 2030-01-31T09:00Z.",
+        "search": "Only jobs with this in their arguments, result, label or errors, or at an end of their id.",
         "error": "Only the dead jobs of this group, from `duly dead`.",
         "label": "Only jobs with this label.",
         "tenant": "Only this tenant's jobs.",
@@ -45,7 +48,7 @@ def filter_options(command: F) -> F:
         "queue": "Only this queue's jobs.",
     }
     for name, text in helps.items():
-        metavar = "GROUP" if name == "error" else "NAME"
+        metavar = {"error": "GROUP", "search": "TEXT", "since": "TIME", "until": "TIME"}.get(name, "NAME")
         command = click.option(f"--{name}", metavar=metavar, callback=_not_empty, help=text)(command)
     return click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only in this state.")(command)
 

@@ -4,15 +4,15 @@
 API are thin layers over it.
 """
 
-from collections.abc import Callable
-from typing import Literal, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Unpack
 
 from duly.client import checks
 from duly.client.core import Core
 from duly.client.jobs import queries
 from duly.client.jobs.audit import audited
 from duly.client.jobs.control import clean_id
-from duly.client.jobs.filters import Cursor, Filters, JobFilters
+from duly.client.jobs.filters import Filters, JobFilters
 from duly.client.jobs.job import Job, job_of
 from duly.features.inspection import bulk, dead, limits, pages, queue_snapshot
 from duly.features.inspection.details import job_details
@@ -47,11 +47,12 @@ class Inspector:
     ) -> Page:
         """Returns up to `limit` jobs: waiting ones in the order in which they will run, finished ones newest first.
 
+        With `search`, `since` or `until`, the newest come first whatever their state.
+
         After `patience` (by default 60 ms), a long search returns what it has, and a `next` to continue from.
         """
-        limit, cursor = checks.integer("limit", limit, 1, 10_000), Cursor.parse(after) if after else None
-        seconds = checks.duration_or_none("patience", patience)
-        return self._core.client.run(pages.page(Filters.of(filters), limit, cursor, seconds))
+        limit, seconds = checks.integer("limit", limit, 1, 10_000), checks.duration_or_none("patience", patience)
+        return self._core.client.run(pages.page(self._checked(filters), limit, after, seconds))
 
     def job(self, id: str) -> JobDetails | None:
         """Returns a job with its data and the reason why it is waiting, or None if there is no such job."""
@@ -90,13 +91,21 @@ class Inspector:
         return self._act(bulk.REMOVE, progress, filters)
 
     def count_for(self, action: Literal["retry", "cancel", "remove"], **filters: Unpack[JobFilters]) -> int | None:
-        """Returns how many jobs `retry_all`, `cancel_all` or `remove_all` would take. None if that needs a search."""
+        """Returns how many jobs `retry_all`, `cancel_all` or `remove_all` would take. None if it takes long to tell."""
         chosen = bulk.BY_VERB[checks.choice("action", action, bulk.BY_VERB)]
-        return self._core.client.run(bulk.count(chosen, Filters.of(chosen.effective_filters(filters))))
+        checked = self._checked(chosen.effective_filters(filters))
+        if checked.scan_filter:
+            return self._core.client.run(pages.count_by_scan(checked, chosen.states_within(checked)))
+        return self._core.client.run(bulk.count(chosen, checked))
+
+    def _checked(self, filters: Mapping[str, Any]) -> Filters:
+        return Filters.of(filters, self._core.client.clock)
 
     def _act(self, action: bulk.Action, progress: Progress | None, given: JobFilters) -> int:
         core, filters = self._core, action.effective_filters(given)
-        procedure = bulk.act_on_all(core, action, Filters.of(filters), progress)
-        done = core.client.run(audited(core, procedure, f"jobs.{action.name}", **filters))
+        procedure = bulk.act_on_all(core, action, self._checked(filters), progress)
+        # The text of a search is likely to be a job's data, which the audit log never holds.
+        recorded = {name: "(not recorded)" if name == "search" else str(value) for name, value in filters.items()}
+        done = core.client.run(audited(core, procedure, f"jobs.{action.name}", **recorded))
         core.client.run(dead.prune_empty_groups())
         return done

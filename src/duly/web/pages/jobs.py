@@ -1,13 +1,22 @@
 """This module has the pages about jobs: the list, one job, the search box and the dead groups."""
 
-from typing import Final
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Final
 
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from duly.client.jobs.filters import instant_of
+from duly.client.jobs.job import Job
 from duly.client.jobs.queries import by_state
+from duly.client.jobs.text_matcher import Excerpt, TextMatcher
+from duly.model.clock import to_datetime, to_instant
+from duly.model.errors import InvalidOption
+from duly.model.reads import JobsById
 from duly.model.rows import STATES
+from duly.runtime.procedures import read
 from duly.web.pages import charts
 from duly.web.pages.context import PAGE_SIZE, PageContext, filters_in
 from duly.web.urls import redirect
@@ -22,7 +31,10 @@ def jobs(context: PageContext) -> Response:
     A search that runs out of time shows what it has found. live.js then asks for the rest, and passes the number of
     rows that it already shows as `has`.
     """
-    app, filters = context.app, filters_in(context.request.query_params)
+    app, typed = context.app, filters_in(context.request.query_params)
+    if typed.get("search", "").isspace():
+        del typed["search"]
+    filters: dict[str, Any] = typed | _exact_times(typed, context.now)
     already_shown = min(context.number("has"), PAGE_SIZE - 1)
     timeout = _CONTINUED_SEARCH_SECONDS if context.text("has") else None
     page = app.inspect.page(PAGE_SIZE - already_shown, context.text("after") or None, patience=timeout, **filters)
@@ -35,7 +47,9 @@ def jobs(context: PageContext) -> Response:
     return context.render(
         "jobs",
         page=page,
+        typed=typed,
         filters=filters,
+        excerpts=_excerpts(context, page.jobs, filters.get("search")),
         states=STATES,
         counts=counts,
         is_first=is_first,
@@ -44,6 +58,26 @@ def jobs(context: PageContext) -> Response:
         queues=snapshot.queue_names,
         tasks=sorted({*app.core.tasks, *(job.task for job in page.jobs)}),
     )
+
+
+def _exact_times(filters: dict[str, Any], now: datetime) -> dict[str, str]:
+    """Returns the range of time as instants, so that "2h" means the same on the next page, and to an action."""
+    times = {}
+    for name in filters.keys() & {"since", "until"}:
+        text = filters[name].strip()
+        with suppress(ValueError):
+            text += "" if datetime.fromisoformat(text).tzinfo else " UTC"  # the zone of the times on every page
+        moment = to_datetime(instant_of(name, text, to_instant(now.replace(microsecond=0))))
+        times[name] = f"{moment.replace(tzinfo=None)} UTC"
+    return times
+
+
+def _excerpts(context: PageContext, found: list[Job], text: str | None) -> dict[str, Excerpt | None]:
+    """Returns where the text is in each job, by the job's id."""
+    if not (text and found):
+        return {}
+    matcher, [rows] = TextMatcher(text), context.read(read(JobsById([job.id for job in found], bodies=True)))
+    return {row.id: matcher.excerpt(row.notes, row.body or b"") for row in rows}
 
 
 def job(context: PageContext) -> Response:
@@ -58,17 +92,18 @@ def job(context: PageContext) -> Response:
 
 
 def find(context: PageContext) -> Response:
-    """Redirects a search to the job with that id, or else to the task or queue of that name, or else to that label."""
+    """Redirects to the job with that id, or else to the task or queue of that name, or else to a search for it."""
     app, text = context.app, context.text("q").strip()
     if not text:
         return redirect(context.request, "jobs")
     if found := app.get(text):
         return redirect(context.request, f"jobs/{found.id}")
-    if any(app.counts(task=text).values()):
-        return redirect(context.request, "jobs", task=text)
-    if any(app.counts(queue=text).values()):
-        return redirect(context.request, "queue", name=text)
-    return redirect(context.request, "jobs", label=text)
+    with suppress(InvalidOption):  # some text can be no name
+        if any(app.counts(task=text).values()):
+            return redirect(context.request, "jobs", task=text)
+        if any(app.counts(queue=text).values()):
+            return redirect(context.request, "queue", name=text)
+    return redirect(context.request, "jobs", search=text)
 
 
 def dead(context: PageContext) -> Response:
