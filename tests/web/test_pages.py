@@ -88,7 +88,7 @@ def test_the_search_box_tells_an_id_from_a_name(app, operator):
     id = app.send("plain", queue="mail").id
     for text, page in {f" {id} ": f"jobs/{id}", "plain": "jobs?task=plain", "mail": "queue?name=mail"}.items():
         assert operator.get("/find", params={"q": text}).url.raw_path.decode() == f"/{page}"
-    assert operator.get("/find?q=x").url.query == b"label=x"
+    assert operator.get("/find?q=x").url.query == b"search=x"
 
 
 @on_sqlite

@@ -30,6 +30,7 @@ from duly.worker.leases import WorkerInfo
 LONGEST_WAIT: Final = 60
 _LONGEST_KEY: Final = 255
 _SEARCH_SECONDS: Final = 10
+_SEARCH: Final = "Text in a job's arguments, result, label or errors, in any letter case, or an end of its id."
 NO_JOB: Final = {404: "There is no such job."}
 _NO_SIGNAL: Final = {404: "The server's app declares no such signal."}
 _IDEMPOTENCY_KEY: Final = {
@@ -78,6 +79,10 @@ class ListQuery(CountQuery, frozen=True):
     state: State | None = None
     tenant: Name | None = None
     label: Name | None = None
+    search: Annotated[str, Meta(description=_SEARCH)] | None = None
+    since: Annotated[str, Meta(description="Created since: 15m, 2h or 7d ago, or 2030-01-31T09:00Z.")] | None = None
+    until: Annotated[str, Meta(description="Created before this, which is written as `since` is.")] | None = None
+    patience: Annotated[float, Meta(ge=0, le=_SEARCH_SECONDS, description="Seconds to search for.")] = _SEARCH_SECONDS
     limit: Annotated[int, Meta(ge=1, le=500)] = 50
     after: Annotated[str, Meta(description="The `next` of the page before.")] | None = None
 
@@ -131,9 +136,9 @@ async def enqueue_many(context: RequestContext, body: NewJobs) -> EnqueuedJobs:
 
 @operations.add("GET", "/jobs")
 async def list_jobs(context: RequestContext, query: ListQuery) -> Page:
-    """List jobs, a page at a time. A search that takes over 10 s gives what it has found, and a `next`."""
+    """List jobs, a page at a time. A search that outlasts `patience` gives what it has found, and a `next`."""
     try:
-        return await asyncio.to_thread(lambda: context.app.inspect.page(patience=_SEARCH_SECONDS, **asdict(query)))
+        return await asyncio.to_thread(lambda: context.app.inspect.page(**asdict(query)))
     except InvalidOption as error:
         subject = str(error).split()[0]
         raise invalid(str(error), subject if subject in query.__struct_fields__ else "after") from None

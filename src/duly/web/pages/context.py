@@ -20,7 +20,7 @@ from duly.web.renderer import render
 from duly.web.urls import relative_url
 
 PAGE_SIZE: Final = 50
-_FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error")
+_FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error", "search", "since", "until")
 _NOTICES: Final = {
     "retry": "Sent {jobs} to run.",
     "cancel": "Cancelled {jobs}. A running job ends once its handler stops.",

@@ -98,11 +98,20 @@ async function keepUpdating() {
 
 // A search among very many jobs returns what it has found so far. This continues it until the page is full.
 async function keepSearching() {
+  const stop = () => {
+    delete $("#rest").dataset.more;
+    $("#rest progress").hidden = $("#stop").hidden = true;
+  };
+  $("#stop")?.addEventListener("click", () => {
+    stop();
+    $("#rest [rel=next]").focus();
+  });
   while ($("#rest")?.dataset.more) {
-    $("#rest progress").hidden = false;
+    $("#rest progress").hidden = $("#stop").hidden = false;
     const page = await fetchPage($("#rest").dataset.more).then(({ page }) => page, () => null);
+    if (!$("#rest").dataset.more) return;
     if (!page || !$("#rest", page)) {
-      $("#rest progress").hidden = true;
+      stop();
       return showState("The search was cut short. Press Search further to go on with it.");
     }
     $("table.jobs tbody").append(...page.querySelectorAll("table.jobs tbody tr"));
