@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.web.pages import actions, bulk, jobs, lists, overview
+from duly.web.pages import actions, audit, bulk, jobs, lists, overview
 from duly.web.pages.context import PageContext
 from duly.web.renderer import ASSETS, asset
 from duly.web.urls import read_form
@@ -30,7 +30,7 @@ _PAGES: Final[dict[str, Callable[[PageContext], Response]]] = {
     "/schedules": lists.schedules,
     "/limits": lists.limits,
     "/tenants": lists.tenants,
-    "/audit": lists.audit,
+    "/audit": audit.audit,
     "/bulk/{id}": bulk.progress,
 }
 

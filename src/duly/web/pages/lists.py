@@ -43,8 +43,3 @@ def tenants(context: PageContext) -> Response:
         return context.render("tenants", tiers={}, tenants=[])
     found = context.app.tenants.list(after=context.text("after"), limit=PAGE_SIZE + 1, count_to=_MOST_COUNTED)
     return context.render("tenants", tiers=tiers, tenants=found, counted=_MOST_COUNTED)
-
-
-def audit(context: PageContext) -> Response:
-    job, after = context.text("job") or None, context.text("after") or None
-    return context.render("audit", page=context.app.audit.entries(PAGE_SIZE, after, job=job), job=job, after=after)

@@ -76,7 +76,8 @@ async function update() {
     return showState($("#problem") ? null : `The store is not answering: ${$("#problem", page).textContent} ${since}`);
   }
   if (!$("#main", page) || response.status >= 500) {
-    const cause = response.status >= 500 ? "The server failed." : "You are signed out: reload to sign in.";
+    const signedOut = `${$("#signed-out", page)?.textContent ?? "You are signed out."} Reload to sign in.`;
+    const cause = response.status >= 500 ? "The server failed." : signedOut;
     return showState(`${cause} ${since}`);
   }
   if (!isBusy()) {
