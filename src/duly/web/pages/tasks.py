@@ -20,7 +20,7 @@ _CHARTED_ROWS: Final = 2
 
 # Each order's label and key. A task whose key is None comes last in either direction.
 _ORDERS: Final[dict[str, tuple[str, Callable[[TaskSpan], float | str | None]]]] = {
-    "task": ("Name", lambda each: each.task),
+    "task": ("Task", lambda each: each.task),
     "slowdown": ("Slowdown", lambda each: each.slowdown.factor if each.slowdown else None),
     "throughput": ("Done/min", lambda each: each.attempts.done),
     "failed": ("Failed", lambda each: each.attempts.failure_share if each.attempts.attempts else None),
