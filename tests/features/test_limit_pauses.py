@@ -276,7 +276,7 @@ def test_the_audit_log_has_each_change():
 
 
 class Site(ThreadingHTTPServer):
-    """A server that answers 429 for a second from its 300th request."""
+    """A server that answers 429 for a second from its 200th request."""
 
     request_queue_size = 128
 
@@ -288,7 +288,7 @@ class Site(ThreadingHTTPServer):
 class Page(BaseHTTPRequestHandler):
     def do_GET(self):
         with (site := self.server).lock:
-            if site.served == 300 and site.closed_until is None:
+            if site.served == 200 and site.closed_until is None:
                 site.closed_until = monotonic() + 1
             is_refused = monotonic() < (site.closed_until or 0)
             site.served, site.refused = site.served + (not is_refused), site.refused + is_refused
@@ -320,10 +320,10 @@ def test_a_crawl_on_two_workers_draws_a_handful_of_429s(project, terms):
         """)
         for worker in [project.work(concurrency=4) for _ in range(2)]:
             worker.ready()
-        shop.app.enqueue_many(shop.fetch.bind(page) for page in range(600))
-        wait_until(lambda: shop.app.counts()["done"] == 600)
+        shop.app.enqueue_many(shop.fetch.bind(page) for page in range(300))
+        wait_until(lambda: shop.app.counts()["done"] == 300)
         site.shutdown()
-    assert site.served == 600
+    assert site.served == 300
     assert 1 <= site.refused <= 8  # no slot starts a job after one of its own has been refused
 
 

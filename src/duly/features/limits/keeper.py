@@ -73,7 +73,7 @@ class _LimitTurn:
         least = int(RECHECK in bodies)  # an ordered line's first job may have the permit already
         count = _JOBS_PER_TURN if is_dropped else 1 if pause_left else max(self._likely_to_fit(), least)
         waiting = yield from line.read_waiting(count)
-        unfinished = self._serve(waiting, is_paused=bool(pause_left) and not is_dropped)
+        unfinished = self._serve(waiting, pause_left > 0, is_dropped)
         if waiting and 0 < pause_left < NEVER:  # a pause with no end is left to `resume`
             self._set_alarm(turn.now + pause_left)
         else:
@@ -107,14 +107,14 @@ class _LimitTurn:
                 self._turn.schedule(after(charge.lasts / SECOND), entry)
             were_out.discard(charge.replaces)
 
-    def _serve(self, waiting_jobs: list[WaitingJob], is_paused: bool) -> bool:
+    def _serve(self, waiting_jobs: list[WaitingJob], is_paused: bool, is_dropped: bool) -> bool:
         """Let jobs through until one does not fit. Return whether another turn must follow at once."""
         line, permits, state = self._line, self._permits, self._state
         is_blocked, has_waived, admitted, costs = is_paused, False, [], []
         for waiting in waiting_jobs:
             state.task, gate = waiting.job.task, waiting.gate
             if waiting.permit_ids and waiting.route[0].ordered and waiting.route[0].key == self._turn.key:
-                if not is_paused:
+                if is_dropped or not is_paused:
                     line.resume(waiting)
             elif gate is None:
                 line.waive(waiting)
