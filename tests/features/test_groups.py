@@ -165,8 +165,10 @@ def test_members_of_a_batch_end_with_their_fused_job_even_if_it_is_split(app, jo
 
 def test_a_workflow_is_a_member_until_it_ends(app, jobs, site):
     @app.workflow
-    async def order(flow: duly.Flow) -> None:
-        await flow.sleep(60)
+    async def order(flow: duly.Flow, waits: bool = True) -> None:
+        if waits:
+            await flow.sleep(60)
+            return await flow.restart(False)
         await flow.run(site.fetch.bind(1))
 
     with app.group(then=site.finish.bind()) as group:
@@ -429,6 +431,18 @@ def test_each_member_of_a_batch_counts_with_its_own_result(app, jobs, site):
     assert (site.log, group.pending) == ([], 1)
     jobs.advance(3600)
     assert site.log == ["1 dead", ("done", 4, 2, 1, 1)]
+
+
+def test_a_callback_keeps_its_retries_and_its_tenant(app, jobs, site):
+    @app.task
+    def start() -> str:
+        with app.group(then=site.fetch.using(retry=2).bind(-1)) as group:
+            return group.id
+
+    started = start.using(tenant="acme").enqueue()
+    jobs.advance(3600)
+    job = app.get(app.groups.get(started.result()).info().then_job)
+    assert (job.attempts, job.tenant) == (3, "acme")
 
 
 def test_a_callback_whose_limit_raises_is_stored_as_dead(app, jobs):

@@ -41,6 +41,7 @@ def test_then_comes_once_and_last_however_many_workers_are_killed(project):
 
 
 @pytest.mark.slow
+@pytest.mark.stores("postgres")
 def test_a_member_whose_lease_was_lost_cannot_add_to_its_finished_group(project):
     shop = project.module(
         """
@@ -72,6 +73,7 @@ def test_a_member_whose_lease_was_lost_cannot_add_to_its_finished_group(project)
 
 
 @pytest.mark.slow
+@pytest.mark.stores("redis")
 def test_the_doctor_reports_a_group_whose_producer_was_killed_and_no_other(project):
     shop = project.module(CRAWL, lease=2)
     source = """

@@ -15,7 +15,7 @@ from duly.model.wording import counted
 from duly.runtime.procedures import Procedure, Request, read, together
 
 # A read of messages cannot stop at the end of one keeper's, so it starts small.
-_MESSAGES_PER_TRY: Final = (2, 64, 1000, 16_000)
+_MESSAGES_PER_READ: Final = (2, 64, *[500] * 200)
 
 
 class GroupNotFound(DulyError, LookupError):
@@ -80,18 +80,24 @@ def find_group(id: str) -> Procedure[GroupInfo | None]:
     """
     if not is_id(id):
         return None
-    key = TALLY + id
-    for limit in _MESSAGES_PER_TRY:
-        found, messages = (
-            yield Request(reads=[RecordsByKey([HEADER + id, OPEN + id, key]), Messages(limit, (key, 0, 0))])
-        ).reads
-        if len(messages) < limit or messages[-1].key != key:
+    key, stored = TALLY + id, None
+    tally, after = Tally(), (key, 0, 0)
+    for limit in _MESSAGES_PER_READ:
+        reads = RecordsByKey([HEADER + id, OPEN + id, key]), Messages(limit, after)
+        found, messages = (yield Request(reads=reads)).reads
+        values = {record.key: record.value for record in found}
+        if HEADER + id not in values:
+            return None
+        if values.get(key, b"") != stored:
+            is_first, stored = after == (key, 0, 0), values.get(key, b"")
+            tally, after = decode_tally(stored), (key, 0, 0)
+            if not is_first:  # the keeper has taken messages that were counted here, so start over
+                continue
+        own = [message for message in messages if message.key == key]
+        tally.take(own)
+        if len(own) < limit:
             break
-    values = {record.key: record.value for record in found}
-    if HEADER + id not in values:
-        return None
-    tally = decode_tally(values.get(key, b""))
-    tally.take(message for message in messages if message.key == key)
+        tally.ids, after = b"", own[-1].cursor
     return info_of(id, decode_header(values[HEADER + id]), tally, OPEN + id in values)
 
 
