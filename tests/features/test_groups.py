@@ -165,11 +165,11 @@ def test_members_of_a_batch_end_with_their_fused_job_even_if_it_is_split(app, jo
 
 def test_a_workflow_is_a_member_until_it_ends(app, jobs, site):
     @app.workflow
-    async def order(flow: duly.Flow, waits: bool = True) -> None:
+    async def order(flow: duly.Flow, waits: bool = True) -> int:
         if waits:
             await flow.sleep(60)
             return await flow.restart(False)
-        await flow.run(site.fetch.bind(1))
+        return await flow.run(site.fetch.bind(1))
 
     with app.group(then=site.finish.bind()) as group:
         group.add(order.bind())
