@@ -29,6 +29,7 @@ TIERS = {"free": duly.Tier(weight=1, concurrency=1), "pro": duly.Tier(weight=5, 
 app = duly.App(URL, namespace="shop", audit=True, tenants=duly.Tenants(TIERS, tier_of=PLANS.get))
 parcel_scanned = app.signal("parcel.scanned", str)
 past: Jobs | None = None  # the test clock, while the past hour is simulated
+is_deployed = False  # whether the release that slows images.resize is out
 
 
 def work(seconds: float) -> None:
@@ -57,7 +58,7 @@ def charge(order: int, cents: int) -> str:
 
 @app.task(name="images.resize", queue="media", retry=1)
 def resize(path: str, width: int) -> dict[str, int]:
-    work(1.2)
+    work(3.5 if is_deployed else 1.2)
     if path.endswith(".heic"):
         raise ValueError(f"cannot identify the image file {path!r}")
     return {"width": width, "bytes": random.randint(20_000, 400_000)}
@@ -120,7 +121,7 @@ def visits_a_minute(minute: float) -> float:
 
 def simulate_past_hour() -> int:
     """Fill the store with an hour of history, and return the number of visits."""
-    global past
+    global past, is_deployed
     visits, began = 0, datetime.now(UTC) - timedelta(hours=1)
     incidents_by_minute = {
         49: lambda: app.enqueue_many(sync_crm.bind(number) for number in range(40)),
@@ -129,6 +130,7 @@ def simulate_past_hour() -> int:
     with app.testing(URL, now=began) as past:
         while (start := past.now) < datetime.now(UTC) - timedelta(seconds=40):
             minute = (start - began) / timedelta(minutes=1)
+            is_deployed = minute >= 35
             incidents_by_minute.pop(int(minute), lambda: None)()
             for _ in range(round(visits_a_minute(minute) / 3)):
                 app.enqueue_many(customer(visits := visits + 1))

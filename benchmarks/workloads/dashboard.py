@@ -34,6 +34,8 @@ def pages(app, state):
         yield "jobs", httpx.URL("/jobs", params={"state": "dead", "error": group.key})
     yield "a job", f"/jobs/{first.jobs[0].id}"
     yield "dead jobs", "/dead"
+    yield "tasks", "/tasks"
+    yield "a task", "/task?name=past"
     for name in ("workers", "schedules", "limits", "tenants"):
         yield name, f"/{name}"
     yield "the audit log", "/audit"

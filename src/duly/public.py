@@ -39,7 +39,12 @@ from duly.features.groups import Group as Group
 from duly.features.groups import GroupClosed as GroupClosed
 from duly.features.groups import GroupInfo as GroupInfo
 from duly.features.groups import GroupNotFound as GroupNotFound
+from duly.features.history import AttemptCounts as AttemptCounts
+from duly.features.history import Percentiles as Percentiles
 from duly.features.history import Point as Point
+from duly.features.history import Slowdown as Slowdown
+from duly.features.history import TaskHistory as TaskHistory
+from duly.features.history import TaskStats as TaskStats
 from duly.features.limits import Limit as Limit
 from duly.features.limits import Rate as Rate
 from duly.features.offline import Offline as Offline

@@ -128,6 +128,8 @@ def test_jobs_that_remote_workers_end_are_counted_once(app, jobs):
         app.remote.report([Done(first.id, first.token), Failed(second.id, second.token, RemoteError(), abort=True)])
     last = app.history.series()[-1]
     assert (last.done, last.dead, last.mean_wait, last.mean_run) == (1, 1, pytest.approx(1, abs=0.001), 3)
+    history = app.history.task("resize")
+    assert (history.slowest, history.failed_jobs) == ({first.id: 3, second.id: 3}, [second.id])
 
 
 @pytest.mark.stores("sqlite", "postgres")

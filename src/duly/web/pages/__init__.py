@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.web.pages import actions, audit, bulk, jobs, lists, overview
+from duly.web.pages import actions, audit, bulk, jobs, lists, overview, tasks
 from duly.web.pages.context import PageContext
 from duly.web.renderer import ASSETS, asset
 from duly.web.urls import read_form
@@ -26,6 +26,8 @@ _PAGES: Final[dict[str, Callable[[PageContext], Response]]] = {
     "/jobs/{id}": jobs.job,
     "/find": jobs.find,
     "/dead": jobs.dead,
+    "/tasks": tasks.tasks,
+    "/task": tasks.task,
     "/workers": lists.workers,
     "/schedules": lists.schedules,
     "/limits": lists.limits,

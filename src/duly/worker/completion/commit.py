@@ -63,7 +63,7 @@ def report_outcomes(core: Core, runs: list[Run], reporter: JobReporter, stats: S
         job, cause, started = run.row, run.cause or "done", run.started
         if started:
             due = due_since(job, run.notes) if job.notes else job.due
-            times[job.queue, job.task, cause].extend((started - due, (run.ended or clock()) - started))
+            times[job.queue, job.task, cause].extend((started - due, (run.ended or clock()) - started, job.id))
             if wants_successes or cause != "done" or run.result_error:
                 reporter.report(cause, job, run.notes, run.failure)
                 if run.ended:

@@ -13,7 +13,7 @@ from duly.client.extend.plan import Cause
 from duly.model.errors import StoreError
 from duly.model.notes import Notes, decode_notes, own_rank
 from duly.model.rows import Row, split_rank
-from duly.model.stats import MINUTE, Durations, RunStats, StatsByMinute
+from duly.model.stats import MINUTE, MOST_EXAMPLES, Durations, RunStats, StatsByMinute
 from duly.runtime.procedures import Procedure
 from duly.runtime.threads import ForkAware
 
@@ -22,7 +22,7 @@ _MOST_UNSUMMED: Final = 2000
 _UNSUMMED_PER_LIST: Final = 50  # summing a list has a fixed cost, which many tasks would otherwise pay for each job
 
 Times: TypeAlias = defaultdict[tuple[str, str, Cause], list[Any]]
-"""Flat lists by queue, task and cause. Each run adds its waiting time and its running time."""
+"""Flat lists by queue, task and cause. Each run adds its waiting time, its running time and its job's id."""
 
 
 def due_since(job: Row, notes: Notes) -> int:
@@ -60,7 +60,7 @@ class StatsBuffer:
     def note(self, job: Row, cause: Cause, started: int, ended: int) -> None:
         """Add one outcome with its times. `job` is the row as it was claimed."""
         waited = started - due_since(job, decode_notes(job.notes))
-        self.times_for(1)[job.queue, job.task, cause] += waited, ended - started
+        self.times_for(1)[job.queue, job.task, cause] += waited, ended - started, job.id
 
     def count(self, queue: str, task: str, cause: Cause) -> None:
         """Add one outcome that has no times."""
@@ -90,14 +90,21 @@ class StatsBuffer:
 
     def _sum(self) -> None:
         for (queue, task, cause), times in self._times.items():
-            key, new = (self._minute, queue, task), _summed(cause, times[::2], times[1::2])
+            key, new = (self._minute, queue, task), _summed(cause, times[::3], times[1::3], times[2::3])
             self._sums[key] = RunStats.sum([self._sums[key], new]) if key in self._sums else new
         self._times.clear()
         self._unsummed = 0
 
 
-def _summed(cause: Cause, waited: list[int], ran: list[int]) -> RunStats:
-    return RunStats({cause: len(ran)}, Durations.of(waited), Durations.of(ran))
+def _summed(cause: Cause, waited: list[int], ran: list[int], ids: list[str]) -> RunStats:
+    ordered = sorted(ran)
+    slowest: list[tuple[int, str]] = []
+    index = -1
+    for longest in reversed(ordered[-MOST_EXAMPLES:]):
+        index = ran.index(longest, index + 1 if index >= 0 and ran[index] == longest else 0)  # past a job that tied
+        slowest.append((max(0, longest), ids[index]))
+    failed = ids[-MOST_EXAMPLES:] if cause in ("retry", "dead") else []
+    return RunStats({cause: len(ids)}, Durations.of(waited), Durations.of(ordered), slowest, failed)
 
 
 class SharedStatsBuffer(ForkAware):
