@@ -9,6 +9,7 @@ EXCEPTIONS = """
     duly.client.retry.Abort duly.client.retry.Snooze duly.features.backpressure.settings.QueueFull
     duly.features.buffer.buffer.BufferFull duly.features.chaos.scenarios.ChaosError
     duly.features.cron.expression.InvalidSchedule duly.features.offline.settings.OfflineFull
+    duly.features.groups.group.GroupClosed duly.features.groups.info.GroupNotFound
     duly.features.plugins.performing.Vetoed duly.features.remote.once.KeyReused duly.features.tenants.quota.RateLimited
     duly.features.transfer.outcome.TransferError duly.features.transfer.sealing.Taken
     duly.features.unique.enqueueing.DuplicateJob duly.features.workflow.flow.WaitTimeout duly.model.errors.DulyError

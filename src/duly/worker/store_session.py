@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import monotonic
 from typing import Any, Final, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, Final, TypeVar
 from duly.client.store_client import StoreClient
 from duly.model.errors import LeaseLost, StoreError
 from duly.model.rows import Row
+from duly.model.writes import Change, Move, Post, writes_of
 from duly.runtime.procedures import Answer, Procedure
 from duly.runtime.threads import Wakeup
 from duly.store.batching.batch import PendingRequest
@@ -143,7 +144,7 @@ class StoreSession:
     def _take_large_request(self, after_turns: bool) -> PendingRequest | None:
         """Remove and return a request that is worth the second connection, and that needs no claim to go with it."""
         for pending in self._sender.queue:
-            if len(pending.unsent) < _WORTH_A_CONNECTION or (after_turns and pending.request.reads):
+            if not _is_large(pending.unsent) or (after_turns and pending.request.reads):
                 continue
             if not (self._has_memory_limit and inserts_jobs(pending.unsent)):  # a full store takes those with a claim
                 self._sender.queue.remove(pending)
@@ -197,6 +198,14 @@ class StoreSession:
             future.set_exception(error)
         else:
             self._sender.queue.append(PendingRequest(request, request.changes, monotonic(), (procedure, future)))
+
+
+def _is_large(changes: Sequence[Change]) -> bool:
+    """Whether these are many jobs' changes, even if coalescing has made one of them. A keeper's turn does not count."""
+    if len(changes) >= _WORTH_A_CONNECTION:
+        return True
+    last = writes_of(changes[-1]) if changes else ()
+    return len(last) >= _WORTH_A_CONNECTION and all(type(write) in (Move, Post) for write in last)
 
 
 def _stopped() -> LeaseLost:
