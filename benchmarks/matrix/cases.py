@@ -67,6 +67,15 @@ def gather(key: int, number: list[int]) -> None:
     pass
 
 
+def gather_each(key: int, number: list[int]) -> duly.Each[int]:
+    return duly.Each(number)
+
+
+def emitting(number: int) -> None:
+    for item in range(10):
+        duly.current().emit(item)
+
+
 def with_a_key(number):
     return {"key": number % 100, "number": number}
 
@@ -85,6 +94,30 @@ def workflow(app):
             await flow.run(step.bind(number))
 
     return three_steps
+
+
+def branching(app):
+    step = app.task(empty)
+
+    @app.workflow(name="job")
+    async def three_branches(flow: duly.Flow, number: int) -> None:
+        async def branch() -> None:
+            await flow.run(step.bind(number))
+
+        await flow.all(branch() for _ in range(3))
+
+    return three_branches
+
+
+def grouping(app):
+    member = app.task(empty)
+
+    @app.task(name="job")
+    def open_group(number: int) -> None:
+        with app.group(then=member.bind(number)) as group:
+            group.add_many(map(member.bind, range(20)))
+
+    return open_group
 
 
 def watched(app):
@@ -119,12 +152,17 @@ CASES = {
     "debounce": Case(using=lambda number: {"key": str(number), "on_conflict": "debounce", "delay": 0.001}, size=500),
     "concurrency-limit": Case(task(limit=duly.Limit(concurrency=100)), size=500, far=True),
     "rate-limit": Case(task(limit=duly.Limit(rate=duly.Rate(1_000_000))), size=500),
+    "weighted-rate": Case(task(keyed, limit=duly.Limit(rate=duly.Rate(10**8), cost="key")), with_a_key, size=500),
     "ordered": Case(task(keyed, limit=duly.Limit(ordered=True, by="key")), with_a_key, size=300, far=True),
     "breaker": Case(task(breaker=duly.Breaker("service"))),
     "tenants": Case(using=lambda n: {"tenant": f"tenant {n % 100}"}, app={"tenants": TENANTS}, size=500, far=True),
     "backpressure": Case(app={"backpressure": {"default": _DEPTH}}),
     "fusion": Case(lambda app: app.batch(name="job", size=50, window=0.001)(gather), with_a_key, far=True),
+    "fusion-each": Case(lambda app: app.batch(name="job", size=50, window=0.001)(gather_each), with_a_key),
     "workflow": Case(workflow, size=100, runs=4, far=True),
+    "branches": Case(branching, size=100, runs=4),
+    "groups-of-20": Case(grouping, size=50, runs=22, far=True),
+    "stream-of-10": Case(task(emitting), size=500, far=True),
     "audit": Case(app={"audit": True}, far=True),
     "middleware": Case(watched),
 }
