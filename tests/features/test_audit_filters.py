@@ -12,7 +12,6 @@ from duly.cli.audit import audit
 from duly.client.jobs.queries import records
 from duly.features.audit import blocks, reading, sections
 from duly.model.clock import SECOND, to_datetime
-from duly.model.time_text import parse_time
 from duly.model.writes import Delete, Post, Put
 from duly.runtime.procedures import Request
 
@@ -155,20 +154,11 @@ def test_bad_filters_are_refused(app):
         ({"actor": ""}, "an actor is a name"),
         ({"action": 7}, "action must be a string"),
         ({"since": datetime(2030, 1, 1)}, "naive"),
-        ({"until": "yesterday"}, "must be a datetime"),
+        ({"until": "yesterday"}, "until must be a time"),
         ({"since": now, "until": now - timedelta(1)}, "Swap them"),
     ]:
         with pytest.raises(duly.InvalidOption, match=cause):
             app.audit.entries(**filters)
-
-
-def test_a_typed_time_is_in_utc_unless_it_has_an_offset():
-    now = datetime(2030, 1, 31, 9, tzinfo=UTC)
-    for text in ("2030-01-31 07:00", "2030-01-31T08:00+01:00", "2030-01-31 07:00:00.000 UTC", "2h", "120 min ago"):
-        assert parse_time("since", text, now) == now - timedelta(hours=2), text
-    for text in ("", "2", "2 years", "31/1/2030", "2030-02-30", "9" * 50 + "d"):
-        with pytest.raises(duly.InvalidOption, match="since must be a time"):
-            parse_time("since", text, now)
 
 
 @on_sqlite
@@ -190,4 +180,5 @@ def test_the_command_filters_and_gives_times_with_their_zone(app, url, namespace
     ]
     assert [row[0] for row in listed("--since", "2001-09-09T03:46:41+02:00", "--until", "1d")[1:]] == ["2"]
     assert [row[0] for row in listed("--action", "queue.resumed")[1:]] == ["3"]
+    assert [row[0] for row in listed("--until", "2001-09-09 01:46:41.123 UTC")[1:]] == ["1"]
     assert listed("--actor", "cy") == ["No entries match."]

@@ -29,10 +29,10 @@ def dead(app, jobs):
     jobs.drain()
 
 
-def behind_nginx(upstream):
+def behind_nginx(upstream, settings=""):
     """nginx as the manual sets it up: it serves the dashboard at /ops/jobs/, and strips that prefix."""
     (example,) = [fence for fence in fences(MANUAL) if fence.language == "nginx"]
-    return Nginx(example.text.replace("http://127.0.0.1:8000", upstream))
+    return Nginx(example.text.replace("http://127.0.0.1:8000", upstream) + settings)
 
 
 def ready_count(page):
@@ -105,7 +105,8 @@ def test_server_sent_events_pass_through_nginx_while_the_job_still_runs(project,
     )
     project.work()
     job = shop.talk.enqueue()
-    with behind_nginx(dashboard.url) as nginx:
+    # Where it compresses, nginx holds events back, unless the reply tells it not to.
+    with behind_nginx(dashboard.url, "gzip on; gzip_types *;") as nginx:
         page.goto(f"{nginx.url}/ops/jobs/audit?token=sesame")
         page.evaluate(
             """(id) => {

@@ -1,7 +1,6 @@
 """This module has `duly audit`, which lists and verifies the audit log."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Final
 
@@ -11,7 +10,6 @@ from duly.cli.exits import NOT_DONE
 from duly.cli.options import job_id
 from duly.cli.output import as_json_text, json_option, print_json, print_line, print_note, print_table, progress
 from duly.cli.target import AppCommand
-from duly.model.time_text import exact_time, parse_time
 
 if TYPE_CHECKING:
     from duly.app import App
@@ -30,16 +28,15 @@ def audit() -> None:
 @click.option("--job", type=job_id, metavar="ID", help="Only this job's entries.")
 @click.option("--actor", metavar="NAME", help="Only what this person did: ada, web:ada, or web: for all of a kind.")
 @click.option("--action", metavar="NAME", help="Only this action, such as job.cancelled, or those of a kind: queue.")
-@click.option("--since", metavar="TIME", help="Only from this time on: 2h (ago), or 2030-01-31T09:00 (UTC by default).")
-@click.option("--until", metavar="TIME", help="Only before this time.")
+@click.option("--since", metavar="TIME", help="Only entries since this: 15m, 2h or 7d ago, or 2030-01-31T09:00Z.")
+@click.option("--until", metavar="TIME", help="Only entries before this, written as for --since.")
 @click.option("--limit", type=click.IntRange(1), default=50, help="The most entries to show.")
 @click.option("--all", "everything", is_flag=True, help="Show every entry.")
 @click.option("--before", type=click.IntRange(1, 2**50), metavar="NUMBER", help="Start below this entry.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each entry.")
 def list_(app: "App", limit: int, everything: bool, before: int | None, as_json: bool, **options: Any) -> None:
     """Show what has happened, and who did it, newest first."""
-    filters, now = {name: value for name, value in options.items() if value is not None}, datetime.now(UTC)
-    filters |= {name: parse_time(f"--{name}", filters[name], now) for name in ("since", "until") if name in filters}
+    filters = {name: value for name, value in options.items() if value is not None}
     entries = _entries(app, filters, _PAGE if everything else min(limit + 1, _PAGE), before)
     wanted, last = entries if everything else islice(entries, limit), None
     while batch := list(islice(wanted, _PAGE)):
@@ -87,6 +84,8 @@ def _entries(app: "App", filters: dict[str, Any], size: int, before: int | None)
 
 
 def _row(entry: "AuditEntry") -> list[object]:
+    from duly.features.audit.reading import exact_time
+
     details = [f"{name}={value}" for name, value in entry.details.items() if value not in (None, {})]
     about = " ".join([entry.task, *details] if entry.task else details)
-    return [str(entry.number), exact_time(entry.at), entry.action, entry.actor, entry.job, about]
+    return [str(entry.number), exact_time(entry), entry.action, entry.actor, entry.job, about]

@@ -10,7 +10,6 @@ imported on first use.
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from datetime import datetime
 from math import inf
 from typing import TYPE_CHECKING, Final
 
@@ -20,6 +19,7 @@ from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.jobs.control import clean_id
+from duly.client.jobs.filters import Moment, instant_of
 from duly.features.audit import blocks, recorder
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption
@@ -93,14 +93,15 @@ class AuditLog:
         job: str | None = None,
         actor: str | None = None,
         action: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
         patience: Duration | None = None,
     ) -> "AuditPage":
         """Return a page of the entries that match every filter, newest first. `after` is the last page's `next`.
 
         `actor` is a whole one ("web:ada"), a name ("ada") or a kind ("web:"). `action` is a whole one ("queue.paused")
-        or its first word ("queue"). An entry may be at `since`, but must be before `until`.
+        or its first word ("queue"). An entry may be at `since`, but must be before `until`: each is a time with its
+        zone, or how long ago ("2h").
 
         After `patience`, if that is given, a long search returns what it has, and a `next` to continue from.
         A first page chains a few thousand waiting entries itself, so it is up to date even if no worker runs.
@@ -109,15 +110,16 @@ class AuditLog:
         from duly.features.audit.filters import Filters
 
         limit, seconds = checks.integer("limit", limit, 1, 10_000), checks.duration_or_none("patience", patience)
+        now = self._core.client.clock()
         filters = Filters(
             None if job is None else clean_id(job),
             None if actor is None else _clean_actor(actor),
             None if action is None else checks.name("action", action),
-            0 if since is None else checks.instant("since", since),
-            NEVER if until is None else checks.instant("until", until),
+            0 if since is None else instant_of("since", since, now),
+            NEVER if until is None else instant_of("until", until, now),
         )
         if filters.since > filters.until:
-            raise InvalidOption("`since` is later than `until`, so no entry could match. Swap them.")
+            raise InvalidOption("since is later than until, so no entry can match. Swap them.")
         if after is None:
             self._core.client.run(keeper.catch_up())
         elif not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 18):

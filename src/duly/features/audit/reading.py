@@ -43,6 +43,11 @@ class AuditPage(Struct, frozen=True):
     next: str | None
 
 
+def exact_time(entry: AuditEntry) -> str:
+    """Return an entry's time to the millisecond and with its zone, in a form that `since` and `until` take."""
+    return f"{entry.at:%Y-%m-%d %H:%M:%S}.{entry.at.microsecond // 1000:03} UTC"
+
+
 def page(client: StoreClient, limit: int, before: int, filters: Filters, patience: float) -> AuditPage:
     """Return up to `limit` matching entries whose numbers are below `before`, or those found in `patience` seconds."""
     found: list[AuditEntry] = []

@@ -4,9 +4,8 @@ from typing import Any, Final
 
 from starlette.responses import Response
 
-from duly.features.audit.reading import AuditPage
+from duly.features.audit.reading import AuditPage, exact_time
 from duly.model.errors import InvalidOption
-from duly.model.time_text import exact_time, parse_time
 from duly.web.pages.context import PAGE_SIZE, PageContext
 
 _FILTERS: Final = ("job", "actor", "action", "since", "until")
@@ -21,12 +20,10 @@ _SUGGESTED_ACTIONS: Final = (
 
 def audit(context: PageContext) -> Response:
     """Shows a page of entries. A bad filter is explained beside the form, which keeps what was typed."""
-    typed = {name: text for name in _FILTERS if (text := context.text(name).strip())}
+    filters: dict[str, Any] = {name: text for name in _FILTERS if (text := context.text(name).strip())}
     after = context.text("after") or None
     patience = _CONTINUED_SEARCH_SECONDS if context.text("further") else _SEARCH_SECONDS
     try:
-        times = {name: parse_time(name, typed[name], context.now) for name in ("since", "until") if name in typed}
-        filters: dict[str, Any] = typed | times
         page, problem = context.app.audit.entries(PAGE_SIZE, after, patience=patience, **filters), None
     except InvalidOption as error:
         page, problem = AuditPage([], None), str(error)
@@ -34,7 +31,7 @@ def audit(context: PageContext) -> Response:
         "audit",
         page=page,
         problem=problem,
-        filters=typed,
+        filters=filters,
         after=after,
         actors=dict.fromkeys([*_SUGGESTED_ACTORS, *(entry.actor for entry in page.entries)]),
         actions=dict.fromkeys([*_SUGGESTED_ACTIONS, *(entry.action for entry in page.entries)]),
