@@ -1,11 +1,13 @@
-"""The slowest queries on a store of a million jobs, in each state in turn, and the rate of bulk changes."""
+"""The slowest queries on a million jobs, in each state in turn, and the rates of searches and bulk changes."""
 
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
+from statistics import median
 
+from msgspec import Raw, json
 from stores import store
 
 import duly
@@ -19,6 +21,11 @@ from duly.runtime.procedures import Request
 
 SHAPES = ("dead", "held by tenant", "held by key", "done", "ready", "scheduled")  # the slowest to fill first
 TENANTS = duly.Tenants({"free": duly.Tier()})
+SEARCHES = [
+    ("a search for text", "Ada Lovelace", 1),
+    ("a search for text in 200 queues", "Ada Lovelace", 200),
+    ("a search among text that is not ASCII", "Софья Ковалевская", 1),
+]
 _JOBS_PER_COMMIT = 3900
 
 
@@ -83,6 +90,7 @@ def looks(app, state):
     yield "a page for a tenant", lambda: inspect.page(tenant="tenant 7")
     yield "a page for a common label", lambda: inspect.page(label="half")
     yield "a page for a common label in a rare state", lambda: inspect.page(label="half", state="cancelled")
+    yield "the first page of a search for text", lambda: inspect.page(search="nobody")
     yield "`job`", lambda: inspect.job(first.jobs[0].id)
     yield "`queues`", inspect.queues
     yield "`dead_groups`", inspect.dead_groups
@@ -103,7 +111,43 @@ def milliseconds(call):
 
 def measure(bench):
     yield from worst_times(bench, looks)
+    yield from search_rates(bench)
     yield from bulk_rates(bench)
+
+
+def fill_with_orders(app, jobs, name, queues):
+    """Write jobs with 140 bytes of arguments. Nine in ten are done, with a result, and the newest are ready."""
+    client = app.core.client
+    for start in range(0, jobs, _JOBS_PER_COMMIT):
+        changes = []
+        for number in range(start, min(start + _JOBS_PER_COMMIT, jobs)):
+            (id, now), queue = client.ids.next(), f"queue {number % queues}"
+            order = {"order": number, "name": name, "email": f"customer{number}@example.com"}
+            body = json.encode(order | {"items": [{"sku": f"A-{number % 997}", "count": 2}], "currency": "EUR"})
+            state, due, notes = "ready", now, b""
+            if number < 0.9 * jobs:
+                done = Notes(attempts=1, started=now, finished=now, result=Raw(b'{"invoice":"INV-%d"}' % number))
+                state, due, notes = "done", now + 86_400 * SECOND, encode_notes(done)
+            changes.append(Insert(id, queue, "invoice", state, queue, rank_of(0, now), due, body, notes))
+        client.batcher.call(Request(changes))
+
+
+def search_rate(app, jobs):
+    """Jobs a second, in a search for the oldest job that goes on from page to page as the dashboard does."""
+    began = time.perf_counter()
+    pages = [app.inspect.page(search="Customer0@")]
+    while pages[-1].next:
+        pages.append(app.inspect.page(after=pages[-1].next, patience=0.5, search="Customer0@"))
+    assert sum(len(page.jobs) for page in pages) == 1
+    return jobs / (time.perf_counter() - began)
+
+
+def search_rates(bench):
+    jobs = bench.size(200_000)
+    for what, name, queues in SEARCHES:
+        with bench.app() as app:
+            fill_with_orders(app, jobs, name, queues)
+            yield what, median(search_rate(app, jobs) for _ in range(3)), "jobs/s"
 
 
 def bulk_rates(bench):

@@ -27,6 +27,8 @@ _STORED_OTHERWISE: Final = re.compile(r'["\\/\x00-\x1f]|[:,] ?')  # what JSON ma
 _ESCAPES: Final = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _SECRET_HINT: Final = json.encode(Hint(secret=True))[1:-1]
 _MASK: Final = bytes(masked(b"", Hint(secret=True)))
+_ASCII: Final = bytes(range(128))
+_NOT_ASCII: Final = bytes(range(128, 256))
 _CONTEXT: Final = 40
 
 
@@ -59,8 +61,10 @@ class TextMatcher:
             return True
         if self._is_part_of_id and self._text in " ".join(ids):
             return True
-        text = _folded(" ".join([*labels, stored.decode(errors="replace")]))
-        return all(map(text.__contains__, self._pieces))
+        stored = b" ".join([" ".join(labels).encode(), stored])
+        if self._text.isascii() and not stored.isascii() and not _folds_to_any_ascii(stored):
+            stored = stored.translate(None, _NOT_ASCII)  # ASCII folds many times as fast as other text
+        return all(map(_folded(stored.decode(errors="replace")).__contains__, self._pieces))
 
     def matches(self, id: str, label: str, notes: bytes, body: bytes) -> bool:
         text = self._text
@@ -108,6 +112,12 @@ def _folded(text: str) -> str:
         return text.lower()
     text = text.casefold().replace("i\N{COMBINING DOT ABOVE}", "i").replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
     return normalize("NFC", text)
+
+
+def _folds_to_any_ascii(stored: bytes) -> bool:
+    """Return whether folding would make ASCII of any other character, as it makes "ss" of a sharp s."""
+    others = stored.translate(None, _ASCII).decode(errors="replace")
+    return bool(_folded(others).encode("ascii", "ignore"))
 
 
 def _unfolded_offset(text: str, offset: int) -> int:

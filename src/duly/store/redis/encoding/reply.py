@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
-from struct import Struct, unpack
+from struct import Struct
 from typing import Any, Final, cast
-
-from msgspec import msgpack
 
 from duly.model.reads import (
     ClaimedKeepers,
@@ -136,14 +134,19 @@ def _hits(packed: bytes) -> list[SearchHit]:
     return hits
 
 
-def _scanned_jobs(by_due: bool, columns: bytes, numbers: bytes, data: bytes, last: bytes) -> ScannedJobs:
-    """Decode a scan. `heads` has the names of each job's row, and `numbers` has its due time and its rank."""
-    ids, heads, sizes = msgpack.decode(columns)
-    names = {head: _names(head.encode()) for head in set(heads)}
-    places, labels = [names[head][1] for head in heads], [names[head][4] for head in heads]
-    both = unpack(f">{2 * len(ids)}Q", numbers)
-    positions = list(both[::2]) if by_due else [rank - RANK_BIAS for rank in both[1::2]]
-    return ScannedJobs(ids, places, positions, labels, sizes, data, next(iter(_hits(last)), None))
+def _scanned_jobs(by_due: bool, ids: bytes, rows: list[bytes], bodies: list[bytes], last: bytes) -> ScannedJobs:
+    jobs = _rows(listed := ids.decode().split(), rows, repeat(None))
+    blobs = [b""] * (2 * len(jobs))
+    blobs[::2], blobs[1::2] = [job.notes for job in jobs], bodies
+    return ScannedJobs(
+        listed,
+        places=[job.place for job in jobs],
+        positions=[job.due if by_due else job.rank for job in jobs],
+        labels=[job.label for job in jobs],
+        sizes=list(map(len, blobs)),
+        data=b"".join(blobs),
+        last=next(iter(_hits(last)), None),
+    )
 
 
 def _addressed_message(kind: bytes, key: bytes, id: bytes, due: int, body: bytes) -> AddressedMessage:

@@ -33,33 +33,31 @@ local function search(following, id_at, pattern, limit, budget)
   return table.concat(spots)
 end
 
--- Answers with columns, for reply.py. A row's names are matched only if they differ from those of the row before.
+-- Answers as `jobs` does, and then with the spot at which it stopped. Python takes the rows apart faster than Lua can.
+-- A row's names, its `head`, are matched only if they differ from those of the row before.
 local function scan(following, id_at, pattern, budget, room)
-  local ids, heads, numbers, sizes, data, count, last = {}, {}, {}, {}, {}, 0, ''
-  local find, step, whole, head, fits = string.find, 4, room, nil, nil
+  local ids, rows, count, last = {}, {}, 0, ''
+  local find, step, whole, head, head_end, fits = string.find, 4, room, nil, 0, nil
   while last == '' do
-    local wanted, first, before = following(min(step, budget)), count + 1, room
+    local wanted, before = following(min(step, budget)), room
     if not wanted[1] then
       break
     end
     for i = 1, #wanted do
       wanted[i] = sub(wanted[i], id_at)
     end
-    local rows = call('HMGET', JOBS, unpack(wanted))
-    for i = 1, #rows do
-      local row = rows[i]
+    local found = call('HMGET', JOBS, unpack(wanted))
+    for i = 1, #found do
+      local row = found[i]
       if row then
-        if not head or sub(row, 9, 8 + #head) ~= head then
-          head, fits = sub(row, 9, select(2, find(row, '^%Z*%z%Z*%z%Z*%z', 9))), find(row, pattern, 9)
+        if sub(row, 9, head_end) ~= head then
+          head_end, fits = select(2, find(row, '^%Z*%z%Z*%z%Z*%z', 9)), find(row, pattern, 9)
+          head = sub(row, 9, head_end)
         end
-        local notes_at = #head + 29
-        budget, room = budget - 1, room - (#row + 1 - notes_at)
+        budget, room = budget - 1, room - (#row - head_end - 20)
         if fits then
-          local body_size = decode('>I', row, notes_at - 20)
-          count, room = count + 1, room - body_size
-          ids[count], heads[count], numbers[count] = wanted[i], head, sub(row, notes_at - 16, notes_at - 1)
-          sizes[2 * count - 1], sizes[2 * count] = #row + 1 - notes_at, body_size
-          data[2 * count - 1], data[2 * count] = sub(row, notes_at), ''
+          count, room = count + 1, room - decode('>I', row, head_end + 1)
+          ids[count], rows[count] = wanted[i], row
         end
         if budget <= 0 or room <= 0 then
           last = spot(row, wanted[i], fits, true)
@@ -67,14 +65,10 @@ local function scan(following, id_at, pattern, budget, room)
         end
       end
     end
-    local bodies = count >= first and call('HMGET', BODIES, unpack(ids, first, count)) or {}
-    for i = 1, #bodies do
-      data[2 * (first + i - 1)] = bodies[i] or ''
-    end
     step = min(8 * step, 512, math.ceil(step * room / (before - room + 1)))
   end
   left = left - (whole - room)
-  return { cmsgpack.pack({ ids, heads, sizes }), table.concat(numbers), table.concat(data), last }
+  return { table.concat(ids, ' '), rows, read_many('HMGET', BODIES, ids), last }
 end
 
 -- Each of these returns `following` and `id_at`, for one index.
