@@ -13,6 +13,7 @@ from hashlib import sha256
 from importlib import import_module
 
 import duly
+from simulation.pipelines.run import PipelineSimulation
 from simulation.run import Simulation, simulate
 from simulation.sabotage import SABOTAGES
 from simulation.wakeups import WakeupSimulation
@@ -30,7 +31,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=100, help="how many")
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
     parser.add_argument("--url", help="a Redis or PostgreSQL server to fill; default: temporary SQLite files")
-    parser.add_argument("--wakeups", action="store_true", help="check that a job wakes one worker, and never none")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--wakeups", action="store_true", help="check that a job wakes one worker, and never none")
+    kinds.add_argument("--pipelines", action="store_true", help="check groups, costs, streams, branches and Each")
     parser.add_argument("--trace", action="store_true", help="print every write, claim and run")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break this guard, and stop when that is caught")
     options = parser.parse_args()
@@ -38,7 +41,11 @@ def main():
     logging.getLogger("duly").propagate = False
     logging.getLogger("duly").addHandler(logging.NullHandler())
     totals, digest, failed = Counter(), sha256(), 0
-    kind, flags = (WakeupSimulation, "--wakeups --trace") if options.wakeups else (Simulation, "--trace")
+    kind, flags = Simulation, "--trace"
+    if options.wakeups:
+        kind, flags = WakeupSimulation, "--wakeups --trace"
+    elif options.pipelines:
+        kind, flags = PipelineSimulation, "--pipelines --trace"
     for seed in range(options.first, options.first + options.seeds):
         namespace = f"simulation_{os.urandom(4).hex()}" if options.url else "duly"
         sabotage = SABOTAGES[options.sabotage]() if options.sabotage else nullcontext()

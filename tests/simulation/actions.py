@@ -19,6 +19,11 @@ class RandomActions:
         controls = [self._signal, self._cancel, self._cancel, self._remove, self._retry, self._pause]
         self._choices = [*rng.choices(enqueues, k=8), *rng.choices(controls, k=3), self._saga, self._cancel]
 
+    def favour(self, actions):
+        """Take mostly these actions, and a few of the usual ones."""
+        self._choices = [*actions, *self._rng.sample(self._choices, 2), self._rng.choice([self._cancel, self._retry])]
+        self._choices += self._rng.sample([self._cancel, self._remove, self._retry], self._rng.randrange(3))
+
     def act(self, shop):
         """Take one action. If the store does not answer, a job may or may not be stored: the observer allows both."""
         try:  # noqa: SIM105

@@ -8,7 +8,7 @@ from msgspec import json
 from duly.model.clock import SECOND
 from duly.model.notes import decode_notes
 from simulation.observer import require
-from simulation.shop import TICK
+from simulation.shop import TICK, WORKFLOWS
 
 
 def check_final_state(observer):
@@ -41,7 +41,8 @@ def _every_job_ended_once(observer):
             require(job.id in observer.ended_by_operator or job.was_split, "ends once", f"nobody asked to end {job}")
         if job.state == "dead" and decode_notes(job.notes).reason in ("FAILED", "ABORTED", "TIMEOUT"):
             failed = any(run.job is job and not run.succeeded for run in observer.runs)
-            require(failed or job.task in ("saga", "child") or _timed_out(job), "ends once", f"{job} never failed")
+            is_item = isinstance(job.arguments.get("items"), str)  # `pipelines/items.py` checks those
+            require(failed or is_item or job.task in WORKFLOWS or _timed_out(job), "ends once", f"{job} never failed")
 
 
 def _timed_out(job):

@@ -15,7 +15,7 @@ from msgspec import json
 from duly.model.notes import decode_notes
 from duly.model.rows import FINISHED
 from duly.model.writes import Insert, Move, Remove, writes_of
-from simulation.shop import BRISK, FREE_TIER, RATES, SHARED
+from simulation.shop import BRISK, FREE_TIER, RATES, SHARED, WORKFLOWS
 
 
 class Violation(Exception):
@@ -55,6 +55,10 @@ class Job:
         return self.arguments.get("token", "")
 
     @property
+    def is_running(self):
+        return self.state == "running" and not self.removed
+
+    @property
     def is_over(self):
         return self.removed or self.state in FINISHED
 
@@ -71,7 +75,7 @@ class Job:
             limits["brisk", ""] = BRISK
         if self.task in ("mixed", "ordered", "notify"):
             limits[self.task, self.arguments["account"]] = 1
-        if self.tenant.startswith("free") and self.task not in ("saga", "child"):
+        if self.tenant.startswith("free") and self.task not in WORKFLOWS:
             limits["tenant", self.tenant] = FREE_TIER
         return limits
 
@@ -87,6 +91,10 @@ class Run:
     succeeded: bool = False
     abandoned: bool = False  # its job was taken from its worker, which nothing can stop from going on
 
+    @property
+    def holds_its_job(self):
+        return self.job.is_running and self.job.claims == self.claim and self.job.claimed_by is self.process
+
 
 class Observer:
     """Sees every exchange and every run. It keeps the first violation, and a digest of all that happened."""
@@ -94,6 +102,7 @@ class Observer:
     def __init__(self, scheduler, trace=None):
         self.jobs = {}
         self.runs = []
+        self.scenarios = []
         self.accepted = set()
         self.standby_claims = 0
         self.ended_by_operator = set()
@@ -113,17 +122,23 @@ class Observer:
         self._seen[exchange.sender] = exchange.sequence
         with self.keeping_violations():
             applied = [change for index, change in enumerate(exchange.changes) if index not in reply.refusals]
-            for write in [write for change in applied for write in writes_of(change)]:
-                self._record(process, write)
-                if type(write) is Insert:
-                    self._insert(write)
-                elif type(write) in (Move, Remove):
-                    self._move(process, write)
+            for change in applied:
+                self._apply(process, writes_of(change))
             for row in reply.jobs:
                 self._record(process, f"claims {row.id}")
                 self._claim(process, self.jobs[row.id], row.place)
             if applied or reply.jobs:
                 self._check_keys()
+
+    def live_runs(self):
+        """Return the runs that are under way, and whose workers still hold their jobs."""
+        return [run for run in self._under_way if not (run.abandoned or run.process.killed)]
+
+    def merge_target(self, job):
+        """Return the job that does this one's work: itself, or the one that it has been merged into."""
+        while target := decode_notes(job.notes).merged_into:
+            job = self.jobs[target]
+        return job
 
     @contextmanager
     def running(self, current, items):
@@ -134,11 +149,13 @@ class Observer:
         self._record(process, f"runs {job.id} as {len(self.runs) - 1}")
         with self.keeping_violations():
             require(holds, "no stale start", f"{process.name} began {job}, which it had lost")
-            self._check_limits([each.job for each in self._under_way if not (each.abandoned or each.process.killed)])
+            self._check_limits([each.job for each in self.live_runs()])
             if job.task == "ordered":
                 self._check_order(job)
             if job.task == "rated":
                 self._check_rate(job)
+            for scenario in self.scenarios:
+                scenario.on_start(run)
         try:
             yield len(self.runs) - 1
             run.succeeded = True
@@ -152,6 +169,19 @@ class Observer:
             yield
         except Exception as violation:
             self.violation = self.violation or violation
+
+    def _apply(self, process, writes):
+        for write in writes:
+            self._record(process, write)
+        for scenario in self.scenarios:
+            scenario.before_change(process, writes)
+        for write in writes:
+            if type(write) is Insert:
+                self._insert(write)
+            elif type(write) in (Move, Remove):
+                self._move(process, write)
+        for scenario in self.scenarios:
+            scenario.after_change(writes)
 
     def _record(self, process, what):
         line = f"{self._scheduler.seconds:.6f} {process.name}"
@@ -178,16 +208,19 @@ class Observer:
         was_over, was_running, awaited_its_run = job.is_over, job.state == "running", job.awaits_its_run
         if type(write) is Remove:
             job.removed = True
+            job.was_split |= job.place.endswith("-settling")
         else:
             if write.state == "done" and job.state != "done":
                 self._check_result(process, job, decode_notes(write.notes))
             if write.state == "running" and job.task == "slowly_rated" and process is job.claimed_by:
                 self._note_start(job, decode_notes(write.notes))
-            if job.state == "done" and write.state != "done":  # only a member may be, as its batch is split
+            if job.state == "done" and write.state != "done":  # only a member may be, as its batch is taken apart
                 require(batch := self.jobs.get(decode_notes(job.notes).merged_into), "ends once", f"{job} came back")
-                require(write.state == "held" and batch.place.endswith("-failed"), "ends once", f"{job} came back")
+                is_split = write.state == "held" and batch.place.endswith("-failed")
+                require(is_split or batch.place.endswith("-settling"), "ends once", f"{job} came back")
                 batch.was_split, job.times_ended, was_over = True, job.times_ended - 1, False
             job.state, job.place, job.notes = write.state, write.place, write.notes
+            job.arguments = job.arguments if write.body is None else json.decode(write.body)
         if was_running and (job.removed or job.state != "running") and process is not job.claimed_by:
             for run in self._under_way:
                 run.abandoned |= run.job is job
@@ -196,7 +229,7 @@ class Observer:
         job.times_ended += job.is_over and not was_over
 
     def _check_result(self, process, job, notes):
-        if not notes.merged_into and job.task not in ("saga", "child"):
+        if not notes.merged_into and job.task not in WORKFLOWS:
             run = self.runs[json.decode(notes.result)]
             holds = job.state == "running" and job.claimed_by is process and run.claim == job.claims
             require(run.job is job and run.succeeded and holds, "no stale write", f"{job} got the result of {run}")

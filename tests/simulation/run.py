@@ -69,16 +69,22 @@ class Simulation(logging.Handler):
         self._scheduler.sleep(self._rng.choice(_SECONDS_OF_FAULTS))
         self._network.is_healthy = True
         self._wait(lambda: all(thread.dead for thread in producers) and self._ticks() > 1)
-        self._wait(lambda: _lets_work_end(shop.app))
+        self._let_work_end(shop)
         self._wait(lambda: not self._unfinished())
         self._working = False
         self._wait(lambda: all(thread.dead for thread in supervisors))
         self._finish_undoing(shop)
-        check_final_state(self.observer)
+        self._check_final_state(shop)
         self._check_nothing_is_left(shop)
         self.counts.update(
             jobs=len(self.observer.jobs), runs=len(self.observer.runs), standby_claims=self.observer.standby_claims
         )
+
+    def _let_work_end(self, shop):
+        self._wait(lambda: _lets_work_end(shop.app))
+
+    def _check_final_state(self, shop):
+        check_final_state(self.observer)
 
     def _finish_undoing(self, shop):
         """A cancelled workflow is undone in the background, perhaps once a lost worker's claim on it has lapsed."""

@@ -13,6 +13,9 @@ BRISK = 2
 RATES = {"rated": duly.Rate(2, per=0.5), "slowly_rated": duly.Rate(4, per=LEASE + 0.1)}
 FREE_TIER = 1
 TICK = 1
+RETRY = duly.Retry(2, base=0.2)
+WORKFLOWS = "saga", "child", "pipeline"
+_QUICK = "brisk", "weighted"
 
 
 class Shop:
@@ -23,45 +26,19 @@ class Shop:
         tenants = duly.Tenants(tiers, tier_of=lambda tenant: tenant.partition("-")[0])
         self.app = app = duly.App(url, namespace=namespace, lease=LEASE, keep=KEEP, tenants=tenants, audit=audit)
         app.core.client = connect(url, namespace, clock)
-        retry = duly.Retry(2, base=0.2)
+        self._rng, self._observer = rng, observer
         shared = duly.Limit(concurrency=SHARED, name="shared")
-
-        def length():
-            if duly.current().task == "brisk" and rng.random() < 0.9:
-                return rng.choice([0, 0.01]) * rng.random()
-            return rng.choice([0, 0.001, 0.05, 0.4, 1.5]) * rng.random()
-
-        def return_or_raise(number):
-            """A run returns a number that no other has, so that a stored result names the run that made it."""
-            chance = rng.random()
-            if chance < 0.15:
-                raise OSError("flaky")
-            if chance < 0.18:
-                raise duly.Abort("hopeless")
-            if chance < 0.23:
-                raise duly.Snooze(0.3)
-            return number
-
-        def handle(items=(), is_poisoned=False):
-            with observer.running(duly.current(), items) as number:
-                work_for(length())
-                if is_poisoned:
-                    raise ValueError("poison")
-                if rng.random() < 0.1:
-                    duly.current().progress(0.5)
-                    duly.current().save({"part": number})
-                return return_or_raise(number)
 
         def declare(name, **options):
             def handler(token: str, account: str = "", key: str = "") -> int:
-                return handle()
+                return self.handle()
 
             async def async_handler(token: str, account: str = "", key: str = "") -> int:
                 with observer.running(duly.current(), ()) as number:
-                    await asyncio.sleep(length())
-                    return return_or_raise(number)
+                    await asyncio.sleep(self.length())
+                    return self.return_or_raise(number)
 
-            setattr(self, name, app.task(rng.choice([handler, async_handler]), name=name, retry=retry, **options))
+            setattr(self, name, app.task(rng.choice([handler, async_handler]), name=name, retry=RETRY, **options))
 
         declare("plain", timeout=1)
         declare("fragile", on_crash="dead", limit=shared, queue="other")
@@ -78,13 +55,13 @@ class Shop:
         )
         declare("hurried", limit=shared, urgency=duly.Urgency(interval=0.5, on_miss="dead"))
 
-        @app.batch(name="notify", size=3, window=0.7, retry=retry, limit=duly.Limit(ordered=True, by="account"))
+        @app.batch(name="notify", size=3, window=0.7, retry=RETRY, limit=duly.Limit(ordered=True, by="account"))
         def notify(account: str, tokens: list[str]) -> int:
-            return handle(tokens, is_poisoned=any(token.endswith("7") for token in tokens))
+            return self.handle(tokens, is_poisoned=any(token.endswith("7") for token in tokens))
 
-        @app.task(name="tick", retry=retry)
+        @app.task(name="tick", retry=RETRY)
         def tick() -> int:
-            return handle()
+            return self.handle()
 
         self.notify, self.tick, self.paid = notify, tick, app.signal("paid", str, keep=KEEP)
 
@@ -106,3 +83,29 @@ class Shop:
             return results | dict(zip(fan, numbers, strict=True)) | await nested
 
         self.saga = saga
+
+    def handle(self, items=(), is_poisoned=False):
+        with self._observer.running(duly.current(), items) as number:
+            work_for(self.length())
+            if is_poisoned:
+                raise ValueError("poison")
+            if self._rng.random() < 0.1:
+                duly.current().progress(0.5)
+                duly.current().save({"part": number})
+            return self.return_or_raise(number)
+
+    def length(self):
+        if duly.current().task in _QUICK and self._rng.random() < 0.9:
+            return self._rng.choice([0, 0.01]) * self._rng.random()
+        return self._rng.choice([0, 0.001, 0.05, 0.4, 1.5]) * self._rng.random()
+
+    def return_or_raise(self, number):
+        """A run returns a number that no other has, so that a stored result names the run that made it."""
+        chance = self._rng.random()
+        if chance < 0.15:
+            raise OSError("flaky")
+        if chance < 0.18:
+            raise duly.Abort("hopeless")
+        if chance < 0.23:
+            raise duly.Snooze(0.3)
+        return number
