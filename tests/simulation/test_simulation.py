@@ -35,6 +35,15 @@ def test_every_promise_holds_on_a_server(url):
 
 
 @pytest.mark.slow
+def test_every_promise_of_pipelines_holds(url):
+    options = ("--seeds", 30) if url.startswith("sqlite") else ("--first", 1000, "--seeds", 6, "--url", url)
+    ran = simulate("--pipelines", *options)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    seen = "group members", "paused limits", "items read", "pipelines", "item outcomes", "kills", "lost replies"
+    assert not url.startswith("sqlite") or all(counted in ran.stdout for counted in seen)
+
+
+@pytest.mark.slow
 def test_a_seed_replays_in_another_process():
     once, again, other = (simulate("--first", first, "--seeds", 2).stdout.split()[-1] for first in (7, 7, 9))
     assert once == again != other

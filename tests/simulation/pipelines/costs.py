@@ -119,7 +119,7 @@ class Costs(Scenario):
         self._check_total("quota", [(each, min(each.arguments["cost"], each.arguments["used"])) for each in recent])
 
     def _check_total(self, limit, costs):
-        """These jobs all had permits at some time after the newest was stored. One alone may cost more than the limit."""
+        """These jobs all had permits after the newest was stored. One alone may cost more than the limit."""
         if len(costs := [(job, cost) for job, cost in costs if cost]) > 1:
             since, sizes = max(self._stored_at[job] for job, _ in costs) - _TO_LEARN, self._sizes[limit]
             ends = [start for start, _ in sizes[1:]] + [inf]

@@ -61,7 +61,9 @@ class Items(Scenario):
                 if run.job.id == move.job.id and run.process is process and run.holds_its_job:
                     self._counts["item outcomes"] += len(outcomes)
                     self._results |= {item: each for item, each in outcomes.items() if isinstance(each, str)}
-                    self._failures.update(item for item, each in outcomes.items() if isinstance(each, OSError | duly.Abort))
+                    self._failures.update(
+                        item for item, each in outcomes.items() if isinstance(each, OSError | duly.Abort)
+                    )
 
     def check(self, shop):
         for job in self._jobs_of("lookup"):

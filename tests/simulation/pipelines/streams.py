@@ -122,7 +122,7 @@ class Streams(Scenario):
                 except StopIteration:
                     return self._check_end(self._observer.merge_target(self._observer.jobs[id]), read)
                 self._check_item(stream, read)
-                if self._rng.random() < 0.2 and self._observer.jobs[id].task != 'chorus':
+                if self._rng.random() < 0.2 and self._observer.jobs[id].task != "chorus":
                     self._scheduler.sleep(self._rng.random())
                     stream = app.handle(id).stream(after=stream.cursor)
 

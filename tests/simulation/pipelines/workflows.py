@@ -53,7 +53,8 @@ class Workflows(Scenario):
             async def nested():
                 return await flow.race([branch("d", 2), branch("e", 1)])
 
-            for numbers in await flow.all([branch("a", 2), branch("b", 1), nested()][rounds - 1 :], limit=2):
+            branches = [branch("a", 2)] if rounds == 1 else []
+            for numbers in await flow.all([*branches, branch("b", 1), nested()], limit=2):
                 kept = kept + numbers
             winner = await flow.race([flow.wait(shop.voted, key=token), branch("r", 2), flow.sleep(1)])
             kept, votes = (kept, [*votes, winner]) if isinstance(winner, str) else (kept + (winner or []), votes)
@@ -79,11 +80,16 @@ class Workflows(Scenario):
             shop.voted.send(self._rng.choice(self._flows[-3:]), vote := self._rng.choice(_SIGNALS), id=vote)
 
     def let_work_end(self, shop):
+        self._scheduler.spawn(lambda: self._keep_voting(shop))  # a group's members may still add workflows
+
+    def _keep_voting(self, shop):
         """Send every signal, in case it is missing. Those that have been sent before must be ignored."""
-        for token in self._flows:
-            for vote in _SIGNALS:
-                shop.voted.send(token, vote, id=vote)
-        self._flows.clear()
+        while True:
+            while self._flows:
+                token = self._flows.pop()
+                for vote in _SIGNALS:
+                    shop.voted.send(token, vote, id=vote)
+            self._scheduler.sleep(0.5)
 
     def after_change(self, writes):
         for job in [self._observer.jobs[write.id] for write in writes if type(write) is Insert]:
