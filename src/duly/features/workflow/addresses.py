@@ -1,6 +1,5 @@
 """An address says where a job must report its outcome. A job's notes list those of the steps that wait for it."""
 
-from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from msgspec import json
@@ -42,17 +41,18 @@ class Address(NamedTuple):
 
 def addresses_in(notes: Notes, feature: str) -> list[Address]:
     """Return the addresses that a job's notes list under `STEP_NOTE` or `FAILED_STEP_NOTE`."""
-    return list(map(Address._make, notes.features.get(feature, ())))
+    return [Address(*fields) for fields in notes.features.get(feature, ())]
 
 
-def set_addresses(notes: Notes, feature: str, addresses: Iterable[Address]) -> None:
+def set_addresses(notes: Notes, feature: str, addresses: list[Address]) -> None:
     """Replace one list of addresses.
 
     The notes get a new dict, because a worker's plan shares the old one with its run.
     """
-    notes.features = {name: data for name, data in notes.features.items() if name != feature}
-    if distinct := list(dict.fromkeys(addresses)):
-        notes.features[feature] = distinct
+    notes.features = notes.features.copy()
+    notes.features.pop(feature, None)
+    if addresses:
+        notes.features[feature] = list(dict.fromkeys(addresses))
 
 
 def is_only_for(run: str, notes: Notes) -> bool:

@@ -30,18 +30,18 @@ class Branch:
     """One coroutine of a run: the workflow's own function, or an item of a fork."""
 
     code: Code
-    outer: "Fork | None" = None  # the fork that it is a branch of
-    inner: "Fork | None" = None  # the fork that it awaits
-    is_over = False
-    steps_made = forks_made = 0
-    latest_index = -1  # the highest index among the steps whose ends it has seen
-    after_dropped = 0  # its next steps wait until this many of the run's dropped steps are cleaned up
 
     def __init__(self, name: str, context: Context, now: int) -> None:
         self.name = name
         self.context = context
         self.now = now
         self.steps: list[Step[Any]] = []  # those that are dropped if it is cancelled
+        self.outer: Fork | None = None  # the fork that it is a branch of
+        self.inner: Fork | None = None  # the fork that it awaits
+        self.is_over = False
+        self.steps_made = self.forks_made = 0
+        self.latest_index = -1  # the highest index among the steps whose ends it has seen
+        self.after_dropped = 0  # its next steps wait until this many of the run's dropped steps are cleaned up
 
     def see(self, at: int, index: int) -> None:
         """Note that the step with this index has ended, at this instant."""
@@ -56,9 +56,10 @@ class Branch:
         self.after_dropped = max(self.after_dropped, other.after_dropped)
 
     def close(self) -> None:
-        self.is_over = True
-        with suppress(BaseException):
-            self.context.run(self.code.close)
+        if not self.is_over:
+            self.is_over = True
+            with suppress(BaseException):
+                self.context.run(self.code.close)
 
 
 class Fork:
@@ -85,7 +86,8 @@ class Fork:
     def __await__(self) -> Generator[Any, None, list[Any]]:
         scheduler, parent = self._scheduler, self.parent
         try:
-            scheduler.refuse_if_closing()
+            if not scheduler.is_advancing:
+                scheduler.refuse_await()
             scheduler.begin_fork()
             parent.inner = self
             scheduler.races += self._until == "first end"
@@ -175,12 +177,12 @@ class Scheduler:
         self.races = 0  # how many are undecided
         self.end: tuple[Any, BaseException | None] | None = None  # the root's result or error
         self._runnable = deque([self.root])
-        self._is_advancing = False  # the code is being run, and not closed
+        self.is_advancing = False  # the code is being run, and not closed
         self.forced_exits = 0
 
     def advance(self) -> None:
         """Run branches until each has ended or awaits something. Raises `ForeignAwait`."""
-        self._is_advancing = True
+        self.is_advancing = True
         try:
             while self._runnable:
                 branch = self.current = self._runnable.popleft()
@@ -191,7 +193,7 @@ class Scheduler:
                     elif branch.outer.end_branch(branch, *end):
                         self._runnable.appendleft(branch.outer.parent)
         finally:
-            self._is_advancing = False
+            self.is_advancing = False
 
     def _run(self, branch: Branch) -> tuple[Any, BaseException | None] | None:
         """Run a branch until it awaits something. If it ends instead, return its result and its error."""
@@ -212,14 +214,24 @@ class Scheduler:
         return None
 
     def add(self, step: Step[Any]) -> None:
-        """Take a step that the code has made. One from code that is being closed is never begun."""
-        if self._is_advancing:
+        """Number a step that the code has made, and take it. One from code that is being closed is never begun."""
+        branch = self.current
+        step.serial, step.branch = len(self.steps), branch.name
+        step.index, step.position = (-1, branch.steps_made) if self.has_forked else (step.serial, None)
+        step.after_index, step.after_dropped = branch.latest_index, branch.after_dropped
+        if self.is_advancing:
             self.steps.append(step)
             self.unmatched.append(step)
             self.open_steps += 1
-            self.current.steps_made += 1
-            if self.current.name:
-                self.current.steps.append(step)
+            branch.steps_made += 1
+            if branch.name:
+                branch.steps.append(step)
+
+    def note_seen(self, step: Step[Any], at: int, has_failed: bool) -> None:
+        """Note that the current branch has been given the result or the error of a step, which ended at `at`."""
+        self.current.see(at, step.index)
+        if has_failed:
+            self.failures.append(step)
 
     def end_step(self, step: Step[Any], at: int, result: Any, error: DulyError | None) -> None:
         """Give a step its result or error. The branches that await it go on at the next `advance`."""
@@ -250,13 +262,13 @@ class Scheduler:
 
     def while_closing(self, close: Callable[[], None]) -> None:
         """Call a function that closes branches. Their `finally` blocks can neither make steps nor await any."""
-        self._is_advancing = False
+        self.is_advancing = False
         close()
-        self._is_advancing = True
+        self.is_advancing = True
 
-    def refuse_if_closing(self) -> None:
+    def refuse_await(self) -> None:
         """Stop a `finally` block that awaits a step while its coroutine is being closed."""
-        if not self._is_advancing and self.forced_exits < _MOST_FORCED_EXITS:
+        if self.forced_exits < _MOST_FORCED_EXITS:
             self.forced_exits += 1  # or a loop around a bare `except` would keep the thread for ever
             raise GeneratorExit
 

@@ -5,6 +5,7 @@ also stores which fields its fingerprint covers.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, islice
 from typing import Any, Final, TypeAlias
 
@@ -27,14 +28,15 @@ def fingerprint_of(call: Call[Any] | str | None) -> tuple[str, Fields | None]:
     assert call.definition is not None
     signature = call.definition.signature
     fields: Fields = {}
+    arguments = canonical_arguments(signature.load(call.body), signature.parameters, partial(_pick_all, fields))
+    return digest(arguments), fields or None
 
-    def pick_all(record: Any, names: list[str]) -> list[str]:
-        known = fields.setdefault(type(record).__name__, [])
-        if known != names:
-            known += [name for name in names if name not in known]
-        return names
 
-    return digest(canonical_arguments(signature.load(call.body), signature.parameters, pick_all)), fields or None
+def _pick_all(fields: Fields, record: Any, names: list[str]) -> list[str]:
+    known = fields.setdefault(type(record).__name__, [])
+    if known != names:
+        known += [name for name in names if name not in known]
+    return names
 
 
 def matches(call: Call[Any] | str | None, step: StepRecord) -> bool:

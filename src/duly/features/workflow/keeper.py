@@ -19,7 +19,7 @@ from duly.features.workflow.execution import Execution
 from duly.features.workflow.followed_jobs import follow
 from duly.features.workflow.history import Outcome
 from duly.features.workflow.names import DEADLOCK_MESSAGE, OUTCOME_MESSAGE, RETRIED_MESSAGE, STOP_MESSAGE, is_waiting
-from duly.features.workflow.run_state import PendingNotice, Phase, RunState
+from duly.features.workflow.run_state import PendingNotice, Phase, RunState, encode_state
 from duly.features.workflow.running_phase import run_code
 from duly.features.workflow.turn import WorkflowTurn
 from duly.model.clock import SECOND
@@ -69,7 +69,7 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
             return
         following = yield from _read_job_and_outcomes(workflow, work, with_body=execution is None)
     if turn.inline:  # it does not see the inbox, where a stop may be waiting
-        turn.add(Check(workflow.history.stop_key, ABSENT))
+        turn.writes.append(Check(workflow.history.stop_key, ABSENT))
     run.turn_id, run.latest = os.urandom(6).hex(), max(run.latest, turn.now)
     was_running = run.phase == "running"
 
@@ -90,11 +90,11 @@ def run_turn(core: Core, definition: Definition, executions: ExecutionCache, tur
     run = workflow.run  # a restart replaces it
     if execution and run.phase == "running":
         executions.put(workflow.id, execution, core.client.clock())
-    turn.writes += workflow.shared_jobs.writes()
+    workflow.store_shared_jobs()
     if not (was_running and run.phase == "running"):
         _finish_writes(workflow)
     is_gone = run.phase == "over" and workflow.job is None and not run.holds_retried
-    turn.state = b"" if is_gone else json.encode(run)
+    turn.state = b"" if is_gone else encode_state(run)
 
 
 def _read_messages(workflow: WorkflowTurn) -> _Work:

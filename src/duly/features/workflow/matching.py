@@ -22,6 +22,11 @@ def begin_turn(workflow: WorkflowTurn, execution: Execution, is_current: bool) -
     """Take back what the execution's last turn did, unless that turn is the last to have committed."""
     if is_current:
         execution.edited.clear()
+        if execution.scheduler.has_forked:
+            execution.scanned = max(execution.scanned, execution.scheduler.steps_before_fork)
+            for step in execution.just_begun:
+                execution.unclaimed.pop(_place_of(step), None)
+                execution.scanned += step.index == execution.scanned
     else:
         for step in reversed(execution.just_begun):
             del execution.recorded[step.index]
@@ -32,11 +37,6 @@ def begin_turn(workflow: WorkflowTurn, execution: Execution, is_current: bool) -
         if execution.previous_turn_id != workflow.previous_turn_id:  # another turn may have begun any of them
             execution.scheduler.unmatched.extendleft(reversed(execution.unbegun))
             execution.unbegun.clear()
-    if is_current and execution.scheduler.has_forked:
-        execution.scanned = max(execution.scanned, execution.scheduler.steps_before_fork)
-        for step in execution.just_begun:
-            execution.unclaimed.pop(_place_of(step), None)
-            execution.scanned += step.index == execution.scanned
     execution.just_begun.clear()
     execution.previous_turn_id = workflow.previous_turn_id
 

@@ -28,8 +28,8 @@ def begin_steps(workflow: WorkflowTurn, execution: Execution) -> Procedure[None]
         if step.after_dropped > run.dropped_cleaned and not step.is_lost:
             held_back.append(step)
         elif not step.is_lost:
-            made = len(begun)
-            if bytes_left <= 0 or (made >= _FEWEST_STEPS and (made >= _MOST_STEPS or workflow.is_out_of_time())):
+            has_made_enough = len(begun) >= _FEWEST_STEPS and (len(begun) >= _MOST_STEPS or workflow.is_out_of_time())
+            if bytes_left <= 0 or has_made_enough:
                 break
             if not (yield from _begin(workflow, execution, step)):
                 break
@@ -38,7 +38,8 @@ def begin_steps(workflow: WorkflowTurn, execution: Execution) -> Procedure[None]
         unbegun.popleft()
     if begun and (unbegun or execution.scheduler.end):
         workflow.turn.schedule()
-    unbegun.extendleft(reversed(held_back))
+    if held_back:
+        unbegun.extendleft(reversed(held_back))
 
 
 def _begin(workflow: WorkflowTurn, execution: Execution, step: Step[Any]) -> Procedure[bool]:

@@ -1,10 +1,8 @@
 """Feeds a workflow's code the stored outcomes of its steps, for as long as it has any to take."""
 
-from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from heapq import heappop, heappush
-from itertools import islice
 from typing import Any
 
 from duly.features.workflow import matching, order
@@ -31,9 +29,9 @@ class Replay:
         self._workflow = workflow
         self._execution = execution
         self._is_current = is_current
-        self._results = ResultReader()
-        self._to_follow: deque[int] = deque()  # what is left of the stored order
-        self._ended: list[tuple[int, int, Step[Any], Outcome]] | None = None  # a heap of the awaited steps that have
+        self._results: ResultReader | None = None
+        self._to_follow: list[int] = []  # what is left of the stored order, with the next index last
+        self._ended: list[tuple[int, int, Step[Any], Outcome]] | None = None  # a heap of awaited steps with outcomes
 
     def catch_up(self, most_steps: int = NEVER) -> Procedure[bool]:
         """Advance the code as far as the known outcomes allow, or until it has made `most_steps` recorded steps.
@@ -47,7 +45,7 @@ class Replay:
         if self._is_current:
             execution.confirmed_order = len(execution.order)
         if execution.confirmed_order < run.resumed:
-            self._to_follow += yield from order.load(workflow, execution)
+            self._to_follow = (yield from order.load(workflow, execution))[::-1]
         try:
             while True:
                 if scheduler.unmatched:
@@ -66,10 +64,11 @@ class Replay:
                 if not (step and outcome):
                     break
                 if outcome.result_apart:
+                    self._results = self._results or ResultReader()
                     outcome = yield from self._results.fill_in(outcome)
                 workflow.turn.run_on_worker_thread(partial(execution.resume, step, outcome))
                 if self._to_follow and execution.order:  # the stored order begins after the first fork
-                    self._to_follow.popleft()
+                    self._to_follow.pop()
                     execution.confirmed_order += 1
         except OutOfTime:
             run.pauses += 1
@@ -87,15 +86,15 @@ class Replay:
         """Choose the awaited step that gets its outcome next, if any has one."""
         workflow, execution, scheduler = self._workflow, self._execution, self._execution.scheduler
         if self._to_follow:
-            if (step := execution.recorded.get(self._to_follow[0])) and step in scheduler.awaited:
+            if (step := execution.recorded.get(self._to_follow[-1])) and step in scheduler.awaited:
                 if not (outcome := self._outcome(step, has_ended=True)):
-                    upcoming = map(execution.recorded.get, islice(self._to_follow, workflow.next_page_size()))
+                    upcoming = map(execution.recorded.get, self._to_follow[-workflow.next_page_size() :])
                     yield from self._read_outcomes(list(filter(None, upcoming)))
                     outcome = self._outcome(step)
                 if outcome:
                     return step, outcome
             if not workflow.run.order_is_old:
-                yield from matching.skipped(workflow, execution, self._to_follow[0])
+                yield from matching.skipped(workflow, execution, self._to_follow[-1])
             self._to_follow.clear()
 
         unchecked: Iterable[Step[Any]] = scheduler.newly_awaited

@@ -87,3 +87,4 @@ class RunState(Struct, omit_defaults=True):
 
 
 decode_state: Final = json.Decoder(RunState).decode
+encode_state: Final = json.Encoder().encode

@@ -78,7 +78,7 @@ def _advance(workflow: WorkflowTurn, execution: Execution, is_current: bool) -> 
         recording.note_caught(execution)
     is_busy = not has_caught_up
     try:
-        if has_caught_up and execution.error:  # its new steps are not begun
+        if has_caught_up and scheduler.end and execution.error:  # its new steps are not begun
             cleanup.note_losers(workflow, execution)
         elif has_caught_up:
             if run.dropped_cleaned < len(scheduler.dropped):
@@ -87,7 +87,8 @@ def _advance(workflow: WorkflowTurn, execution: Execution, is_current: bool) -> 
                 yield from recording.begin_steps(workflow, execution)
             is_busy |= bool(execution.just_begun or execution.unbegun) or run.dropped_cleaned < len(scheduler.dropped)
     finally:
-        recording.store_edits(workflow, execution)
+        if execution.edited:
+            recording.store_edits(workflow, execution)
     run.reached = max(run.reached, len(execution.recorded))
     if has_caught_up and scheduler.has_forked:
         run.announced, run.racing = [], scheduler.open_steps if scheduler.races else 0

@@ -50,11 +50,21 @@ class WorkflowTurn:
         self.announced_before: list[int] | None = None  # `RunState.announced`, as a turn that runs the code found it
         self.job: Row | None = None
         self.history = History(self.id)
-        self.shared_jobs = SharedJobs()
+        self._shared_jobs: SharedJobs | None = None
         self._began = monotonic()
         self._page = _FIRST_PAGE
         self._written: set[str] = set()  # the keys of records, and the ids of jobs, that this turn has reserved
         self._steps_with_keys = 0
+
+    @property
+    def shared_jobs(self) -> SharedJobs:
+        """The records of jobs with keys that this turn has read. Most turns need none."""
+        self._shared_jobs = self._shared_jobs or SharedJobs()
+        return self._shared_jobs
+
+    def store_shared_jobs(self) -> None:
+        if self._shared_jobs:
+            self.turn.writes += self._shared_jobs.writes()
 
     @property
     def holds_job(self) -> bool:
