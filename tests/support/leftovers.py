@@ -4,6 +4,8 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 from duly.model.clock import NEVER
+from duly.model.reads import Messages
+from duly.runtime.procedures import read
 from duly.store.contract import Claim, Exchange
 from support.rows import record_keys
 
@@ -32,3 +34,9 @@ def leftovers(app):
     with closing(client.store.connection()) as connection:
         reply = connection.exchange(Exchange(client.ids.next()[0], 1, 1, claim=claim, now=client.clock()))
     return found + ["a message"] * (reply.next_due != NEVER)
+
+
+def everything_in(app):
+    """Return a store's records, jobs and messages of every kind, for a test that expects all to have been pruned."""
+    messages = app.core.client.run(read(Messages(100)))
+    return [*record_keys(app), *app.jobs(), *((message.key, message.body) for message in messages)]
