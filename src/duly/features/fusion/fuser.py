@@ -199,7 +199,8 @@ class Fuser(Struct):
     def _fail_member(self, member: Member, reason: Reason, error: BaseException) -> None:
         job, notes, turn, task = member.job, member.notes, self._turn, self._spec.definition.name
         shown = None if reason == "SCHEMA_MISMATCH" else error  # a validator's message may quote the arguments
-        log.error("member %s of %s cannot be fused: %s", job.id, task, locate(error), exc_info=shown)
+        text = "member %s of %s cannot be fused: %s"  # untrue if the turn starts over, as it does for a removed member
+        turn.afterwards.append(lambda: log.error(text, job.id, task, locate(error), exc_info=shown))
         notes.reason = reason
         notes.record(Failure(notes.attempts, reason, describe(error), ended=turn.now))
         turn.add(self._core.move(job, notes, "dead", "dead"))

@@ -238,7 +238,8 @@ def _can_resume(job: Row | None) -> bool:
 def reuse_step(workflow: WorkflowTurn, index: int, earlier: StepRecord, step: StepRecord) -> Procedure[bool]:
     """Give a step of a retried run the result or the job that it had before. False if it needs a new job."""
     history, outcome = workflow.history, workflow.history.outcome(index, earlier)
-    assert outcome is not None
+    if outcome is None:  # its shared job went on for others, and has since passed its work to another job
+        return False
     has_result = outcome.state == "done" or outcome.completed
     if not has_result and earlier.version != step.version:
         return False
