@@ -2,9 +2,9 @@
 
     python examples/crawl.py [--pages 300]
 
-A group holds the crawl, and grows as its members find links. A limit keeps to four requests at a time for each host, and
-the site's first 429 pauses all of them. When the group ends, a workflow summarises each section in a branch of its own,
-under a budget of tokens. The jobs are in ./duly.db, or at $DULY_URL, where `duly web` shows them afterwards.
+A group holds the crawl, and grows as its members find links. A limit keeps to four requests at a time for each host,
+and the site's first 429 pauses all of them. When the group ends, a workflow summarises each section in a branch of its
+own, under a budget of tokens. The jobs are in ./duly.db, or at $DULY_URL, where `duly web` shows them afterwards.
 """
 
 import argparse

@@ -22,8 +22,10 @@ from support.mixes import RATES, Mix, Program, draw_plan
 START, DAY = datetime(2031, 3, 4, tzinfo=UTC), 24 * 3600
 ENDED = ("done", "dead", "cancelled")
 EXPECTED_ERRORS = re.compile(r"job \w+ of \w+ is dead|workflow \w+ (of play fail|is only partly undone)")
+WORKFLOW_ERRORS = {"JobFailed", "JobCancelled", "JobNotFound", "UndoFailed"}
 CHOSEN = os.environ.get("DULY_MIXES")
-SEEDS = range(*map(int, CHOSEN.split(":"))) if CHOSEN else range(6)
+FOUND_FAULTS = [34, 163]
+SEEDS = range(*map(int, CHOSEN.split(":"))) if CHOSEN else [*range(2), *FOUND_FAULTS]
 
 
 class Broken(Exception):
@@ -201,8 +203,7 @@ def check_jobs(history):
     check_all_ended(app)
     for job in jobs:
         causes = {each.error.type for each in job.history if each.reason in ("FAILED", "SCHEMA_MISMATCH")}
-        expected = {"Broken", "LeaseLost"} if job.task != "play" else {"JobFailed", "JobCancelled", "JobNotFound", "UndoFailed"}
-        assert causes <= expected, (job, job.history)
+        assert causes <= (WORKFLOW_ERRORS if job.task == "play" else {"Broken", "LeaseLost"}), (job, job.history)
         if job.state == "done" and not job.merged_into and (item := history.items.get(job.id)):
             assert app.handle(job.id).result(0) == item
         stream, last = app.handle(job.id).stream(), -1
@@ -220,7 +221,10 @@ def check_groups(history):
         assert (group.state in ENDED, group.pending, group.total) == (True, 0, len(members)), group
         assert [job.id for job in app.jobs(label=f"then {name}")] == [group.then_job], group
         assert [job.id for job in app.jobs(label=f"on_dead {name}")] == [group.on_dead_job][: bool(group.on_dead_job)]
-        counts, known = {state: getattr(group, state) for state in ENDED}, Counter(final_state(app, id) for id in members)
+        counts, known = (
+            {state: getattr(group, state) for state in ENDED},
+            Counter(final_state(app, id) for id in members),
+        )
         assert all(known[state] <= counts[state] <= known[state] + known[None] for state in ENDED), (group, known)
         report = history.reports.get(f"then {name}")  # crashes may have killed that job
         assert report is None or (report["pending"], report["total"]) == (0, sum(report[state] for state in ENDED))
@@ -259,6 +263,7 @@ def check_nothing_is_left(history):
 def test_every_job_ends_and_nothing_is_left(url, namespace, seed, caplog, monkeypatch):
     ids = SimpleNamespace(urandom=random.Random(seed).randbytes)
     monkeypatch.setattr("duly.model.ids.os", ids)  # ids break ties in the order of jobs
+    monkeypatch.setattr("duly.worker.claiming.dispatch.CRASHES_TO_RUN_ALONE", 1000)  # test mode starts no process
     history = History(seed, url + "?synchronous=normal" * url.startswith("sqlite"), namespace)
     with closing(history.fleet):
         history.play()
@@ -267,4 +272,4 @@ def test_every_job_ends_and_nothing_is_left(url, namespace, seed, caplog, monkey
         check_groups(history)
         check_nothing_is_left(history)
     errors = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
-    assert all(map(EXPECTED_ERRORS.match, errors)), [text for text in errors if not EXPECTED_ERRORS.match(text)][0]
+    assert [text for text in errors if not EXPECTED_ERRORS.match(text)] == []

@@ -63,7 +63,9 @@ class Program:
 
     def __init__(self, mix, namespace, script):
         tiers = {"free": duly.Tier(concurrency=2, rate=duly.Rate(4, per=2))}
-        self.app = app = duly.App(namespace=namespace, tenants=duly.Tenants(tiers) if "tenants" in mix.features else None)
+        self.app = app = duly.App(
+            namespace=namespace, tenants=duly.Tenants(tiers) if "tenants" in mix.features else None
+        )
         options = mix.options | {"name": "work", "limit": [LIMITS[name]() for name in mix.limits]}
         options["retry"] = duly.Retry(options["retry"], base=1, jitter=0)
         options["urgency"] = duly.Urgency(on_miss=options.pop("on_miss"), interval=2)
