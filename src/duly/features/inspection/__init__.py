@@ -10,7 +10,6 @@ from typing import Any, Literal, Unpack
 from duly.client import checks
 from duly.client.core import Core
 from duly.client.jobs import queries
-from duly.client.jobs.audit import audited
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.filters import Filters, JobFilters
 from duly.client.jobs.job import Job, job_of
@@ -93,19 +92,10 @@ class Inspector:
     def count_for(self, action: Literal["retry", "cancel", "remove"], **filters: Unpack[JobFilters]) -> int | None:
         """Returns how many jobs `retry_all`, `cancel_all` or `remove_all` would take. None if it takes long to tell."""
         chosen = bulk.BY_VERB[checks.choice("action", action, bulk.BY_VERB)]
-        checked = self._checked(chosen.effective_filters(filters))
-        if checked.scan_filter:
-            return self._core.client.run(pages.count_by_scan(checked, chosen.states_within(checked)))
-        return self._core.client.run(bulk.count(chosen, checked))
+        return self._core.client.run(bulk.preview(self._core, chosen, filters)).total
 
     def _checked(self, filters: Mapping[str, Any]) -> Filters:
         return Filters.of(filters, self._core.client.clock)
 
     def _act(self, action: bulk.Action, progress: Progress | None, given: JobFilters) -> int:
-        core, filters = self._core, action.effective_filters(given)
-        procedure = bulk.act_on_all(core, action, self._checked(filters), progress)
-        # The text of a search is likely to be a job's data, which the audit log never holds.
-        recorded = {name: "(not recorded)" if name == "search" else str(value) for name, value in filters.items()}
-        done = core.client.run(audited(core, procedure, f"jobs.{action.name}", **recorded))
-        core.client.run(dead.prune_empty_groups())
-        return done
+        return self._core.client.run(bulk.act_on_all(self._core, action, given, progress))

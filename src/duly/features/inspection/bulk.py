@@ -1,14 +1,18 @@
 """This module retries, cancels or removes every job that matches some filters, up to a thousand in each commit."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Final, NamedTuple
 
 from duly.client.core import Core
 from duly.client.jobs import control
+from duly.client.jobs.audit import audited
 from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.jobs.filters import Filters
 from duly.client.jobs.search import JobSearch
+from duly.features.inspection.dead import prune_empty_groups
+from duly.features.inspection.selection import Selection
 from duly.features.workflow.addresses import addresses_in
 from duly.features.workflow.names import STEP_NOTE
 from duly.model.errors import InvalidOption
@@ -18,6 +22,7 @@ from duly.model.writes import Change
 from duly.runtime.procedures import Procedure, Request
 
 _JOBS_PER_COMMIT: Final = 1000
+_COUNT_SECONDS: Final = 1.0
 
 
 class Action(NamedTuple):
@@ -53,35 +58,87 @@ REMOVE: Final = Action("remove_all", "removed", "job.removed", STATES, partial(c
 BY_VERB: Final = {"retry": RETRY, "cancel": CANCEL, "remove": REMOVE}
 
 
-def count(action: Action, filters: Filters) -> Procedure[int | None]:
+class Preview(NamedTuple):
+    """The jobs that an action would take. `total` is None if it takes long to tell, and `ids` if they are many."""
+
+    total: int | None
+    ids: list[str] | None
+    examples: list[Row]
+
+
+def preview(
+    core: Core, action: Action, given: Mapping[str, Any], most_ids: int = 0, examples: int = 0
+) -> Procedure[Preview]:
+    """Counts the jobs that an action would take, finds some examples, and lists their ids if they are few."""
+    deadline = time.monotonic() + _COUNT_SECONDS
+    filters = Filters.of(action.effective_filters(given), core.client.clock)
     search = JobSearch(filters, action.states_within(filters))
     yield from search.begin()
-    return search.total
+    is_counted = search.total is not None and search.total > most_ids
+    ids: dict[str, None] = {}
+    first: list[Row] = []
+    while search.cursor and time.monotonic() < deadline and not (is_counted and len(first) == examples):
+        rows = yield from search.take(examples if is_counted else _JOBS_PER_COMMIT)
+        first += [row for row in rows if row.id not in ids][: examples - len(first)]
+        ids |= dict.fromkeys(row.id for row in rows)
+    if search.cursor:
+        return Preview(search.total, None, first)
+    return Preview(len(ids), list(ids) if len(ids) <= most_ids else None, first)
 
 
 def act_on_all(
-    core: Core, action: Action, filters: Filters, progress: Callable[[int], object] | None
+    core: Core,
+    action: Action,
+    given: Mapping[str, Any],
+    progress: Callable[[int], object] | None,
+    selection: Selection | None = None,
 ) -> Procedure[int]:
-    """Applies the action to every matching job, and returns how many it changed.
+    """Applies the action to every matching job, or to those of them in `selection`. Returns how many it changed."""
+    given = action.effective_filters(given)
+    procedure = _act(core, action, Filters.of(given, core.client.clock), progress, selection)
+    # The text of a search is likely to be a job's data, which the audit log never holds.
+    recorded = {name: "(not recorded)" if name == "search" else str(value) for name, value in given.items()}
+    done = yield from audited(core, procedure, f"jobs.{action.name}", **recorded)
+    yield from prune_empty_groups()
+    return done
 
-    No job is acted on twice, and a stream of new jobs cannot keep the action going for ever.
-    """
+
+def _act(
+    core: Core,
+    action: Action,
+    filters: Filters,
+    progress: Callable[[int], object] | None,
+    selection: Selection | None,
+) -> Procedure[int]:
+    """No job is acted on twice, and a stream of new jobs cannot keep the action going for ever."""
     states = action.states_within(filters)
     search = JobSearch(filters, states)
-    yield from search.begin()
-    seen: set[str] = set()
-    first_new_id = core.client.ids.next()[0]
     total = 0
-    while search.cursor and len(seen) < 2 * search.at_most:
-        rows = [row for row in (yield from search.take(_JOBS_PER_COMMIT)) if row.id not in seen]
-        seen.update(row.id for row in rows)
-        rows = [row for row in rows if row.id < first_new_id or not _is_undo(row)]
+
+    def commit_all(rows: list[Row]) -> Procedure[None]:
+        nonlocal total
         while rows:
             done, conflicts = yield from _commit(core, action, rows)
             total += done
             if progress and done:
                 progress(done)
             rows = yield from search.still_fitting(conflicts, states)
+
+    if selection and selection.ids:
+        yield from commit_all((yield from search.still_fitting(list(dict.fromkeys(selection.ids)), states)))
+        return total
+    yield from search.begin()
+    seen: set[str] = set()
+    first_new_id = core.client.ids.next()[0]
+    most = selection.count if selection else None
+    while search.cursor and len(seen) < 2 * search.at_most and total != most:
+        rows = [row for row in (yield from search.take(_JOBS_PER_COMMIT)) if row.id not in seen]
+        seen.update(row.id for row in rows)
+        rows = [row for row in rows if row.id < first_new_id or not _is_undo(row)]
+        if selection:
+            now = core.client.clock()
+            rows = [row for row in rows if selection.may_include(row, filters, now)]
+        yield from commit_all(rows if most is None else rows[: most - total])
     return total
 
 

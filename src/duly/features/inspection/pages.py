@@ -1,7 +1,6 @@
 """This module finds one page of jobs, within a time limit."""
 
 import time
-from collections.abc import Sequence
 from typing import Final
 
 from duly.client.jobs.filters import Cursor, Filters, cursor_text, parse_cursor
@@ -17,8 +16,6 @@ _SEARCH_SECONDS: Final = 0.06
 _MOST_BYTES: Final = 4 * 2**20
 _SMALL_STORE: Final = 5000
 _LEAST_SECONDS_IN_SMALL_STORE: Final = 1.0  # only large jobs take so long to scan
-_COUNT_SECONDS: Final = 1.0
-_JOBS_PER_STEP: Final = 1000
 
 
 def page(filters: Filters, limit: int, after: str | None, timeout: float | None) -> Procedure[Page]:
@@ -26,16 +23,6 @@ def page(filters: Filters, limit: int, after: str | None, timeout: float | None)
     if filters.scan_filter:
         return _newest_first(filters, limit, parse_cursor(after, list[Cursor]) if after else None, deadline)
     return _state_by_state(filters, limit, parse_cursor(after, Cursor) if after else None, deadline)
-
-
-def count_by_scan(filters: Filters, states: Sequence[State]) -> Procedure[int | None]:
-    """Returns how many jobs match, or None if it takes too long to find them all."""
-    deadline = time.monotonic() + _COUNT_SECONDS
-    search, found = JobSearch(filters, states), set[str]()
-    yield from search.begin()
-    while search.cursor and time.monotonic() < deadline:
-        found.update(row.id for row in (yield from search.take(_JOBS_PER_STEP)))
-    return None if search.cursor else len(found)
 
 
 def _newest_first(filters: Filters, limit: int, after: list[Cursor] | None, deadline: float) -> Procedure[Page]:
