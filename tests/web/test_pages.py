@@ -42,7 +42,7 @@ def test_the_overview_says_what_is_wrong(app, jobs, operator):
 
     operator.post("/do/reset-breaker", data={"name": "bank"})
     operator.post("/do/resume", data={"name": "mail"})
-    operator.post("/do/retry-all", data={"state": "dead"})
+    operator.post("/do/retry-all", data={"state": "dead", "count": 2})
     assert not re.search(r"\d dead job|is open|is paused", text_of(operator.get("/")))
 
 
@@ -151,7 +151,7 @@ def test_a_long_action_shows_its_progress_and_can_be_stopped(app, operator, monk
     app.enqueue_many(task.bind() for _ in range(2500))
     app.on("job.cancelled")(lambda event: go_on.wait(20))
 
-    page = operator.post("/do/cancel-all", data={"state": "ready", "confirmed": "yes"})
+    page = operator.post("/do/cancel-all", data={"state": "ready", "count": 2500, "confirmed": "yes"})
     assert "of 2,500 so far" in text_of(page)
     assert "An action to cancel jobs is under way" in text_of(operator.get("/"))
     if is_stopped:

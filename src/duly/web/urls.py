@@ -26,8 +26,8 @@ def _query_string(query: dict[str, object]) -> str:
 
 
 def current_page(request: Request) -> str:
-    """Returns this request's page and query, without the token and the notice, as a value for `redirect_back`."""
-    query = {name: value for name, value in request.query_params.items() if name not in ("token", "did", "n")}
+    """Returns this request's page and query, without the token and the notice, as a value for `back_url`."""
+    query = {name: value for name, value in request.query_params.items() if name not in ("token", "did", "again")}
     return str(request.scope["duly.path"][1:]) + _query_string({**query})
 
 
@@ -35,12 +35,16 @@ def redirect(request: Request, page: str = "", /, **query: object) -> RedirectRe
     return RedirectResponse(relative_url(request, page, **query), 303)
 
 
-def redirect_back(request: Request, back: str, /, **query: object) -> RedirectResponse:
-    """Redirects to `back`. The client supplies it, so anything but a page of this site leads to the overview."""
+def back_url(request: Request, back: str, /, **query: object) -> str:
+    """Returns the URL of `back`. The client supplies it, so anything but a page of this site leads to the overview."""
     page, _, rest = back.partition("?")
     if not re.fullmatch(r"([a-z]+(/[0-9a-z]+)?)?", page):
-        return redirect(request, **query)
-    return redirect(request, page, **(dict(parse_qsl(rest)) | query))
+        return relative_url(request, **query)
+    return relative_url(request, page, **(dict(parse_qsl(rest)) | query))
+
+
+def redirect_back(request: Request, back: str, /, **query: object) -> RedirectResponse:
+    return RedirectResponse(back_url(request, back, **query), 303)
 
 
 async def read_form(request: Request) -> QueryParams:

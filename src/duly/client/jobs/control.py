@@ -1,7 +1,7 @@
 """Cancels, removes and retries jobs, and pauses queues. Any process may do these, even one without the task."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 
@@ -19,6 +19,9 @@ from duly.store.contract import BROADCAST, JOBS_NOTIFICATION
 
 PAUSE_KEY: Final = "pause:"
 STOP_NOTIFICATION: Final = BROADCAST + "stop "
+
+Condition: TypeAlias = Callable[[Row], bool]
+"""A test that a job must pass, as it is when the change commits."""
 
 
 def clean_id(id: object) -> str:
@@ -58,13 +61,16 @@ def stop_notifications(job: Row) -> list[str]:
     return [STOP_NOTIFICATION + job.id] if job.state == "running" or decode_notes(job.notes).begun else []
 
 
-def change_job(id: str, planner: Callable[[Row, Notes], Change | None]) -> Procedure[Row | None]:
+def change_job(
+    id: str, planner: Callable[[Row, Notes], Change | None], only_if: Condition | None = None
+) -> Procedure[Row | None]:
     """Read a job, commit the change that `planner` returns for it, and start over if the job has moved.
 
-    Return the job as it was before the change, or None if there is no such job or the planner had no change for it.
+    Return the job as it was before the change, or None if there is no such job, it fails `only_if`, or the planner had
+    no change for it.
     """
     job = yield from find_job(id)
-    while job and (change := planner(job, decode_notes(job.notes))):
+    while job and (only_if is None or only_if(job)) and (change := planner(job, decode_notes(job.notes))):
         wake = stop_notifications(job)
         if (refusal := (yield Request([change], wake=wake)).refusals.get(0)) is None:
             return job
@@ -88,9 +94,9 @@ def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Cha
     return None if job.state in FINISHED else core.move(job, notes, "cancel", "cancelled")
 
 
-def cancel(core: Core, id: str, remove: bool = False) -> Procedure[bool]:
+def cancel(core: Core, id: str, remove: bool = False, only_if: Condition | None = None) -> Procedure[bool]:
     """Cancel or remove a job. Return False if there was nothing to do."""
-    job = yield from change_job(id, lambda job, notes: plan_cancel(core, job, notes, remove))
+    job = yield from change_job(id, lambda job, notes: plan_cancel(core, job, notes, remove), only_if)
     if job and job.state != "running":
         core.ports.count_cancelled([job])
         core.events.emit("job.removed" if remove else "job.cancelled", id=id, task=job.task, queue=job.queue)
@@ -107,11 +113,11 @@ def plan_revive(core: Core, job: Row, notes: Notes) -> Change | None:
     return core.move(job, notes, "revive", "ready")
 
 
-def revive(core: Core, id: str) -> Procedure[bool]:
+def revive(core: Core, id: str, only_if: Condition | None = None) -> Procedure[bool]:
     """Retry a job, or the job that it was merged into. Return False if there was nothing to do."""
     if (target := (yield from find_merge_target(id))) is None:
         return False
-    if job := (yield from change_job(target.id, lambda job, notes: plan_revive(core, job, notes))):
+    if job := (yield from change_job(target.id, lambda job, notes: plan_revive(core, job, notes), only_if)):
         core.events.emit("job.revived", id=job.id, task=job.task, queue=job.queue)
     return job is not None
 

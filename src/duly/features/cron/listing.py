@@ -6,8 +6,8 @@ from msgspec import Struct, json
 
 from duly.client.jobs.queries import check_page, records
 from duly.features.cron.declarations import Declarations
-from duly.features.cron.rule import Missed
-from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, with_rule
+from duly.features.cron.rule import Missed, Rule
+from duly.features.cron.stored import SCHEDULE_KEY, StoredSchedule, decode_schedule, load, with_rule
 from duly.model.clock import to_datetime
 from duly.runtime.procedures import Procedure
 
@@ -46,9 +46,25 @@ def list_schedules(
             break
     for name, rule in declarations.rules.items():
         if name > after and (name not in found or found[name].dormant):
-            found[name] = with_rule(found.get(name), rule, now)
-            found[name].code_version = code_version
+            found[name] = _as_declared(found.get(name), rule, code_version, now)
     return [_snapshot(name, found[name]) for name in sorted(found) if not found[name].dormant][:limit]
+
+
+def find_schedule(declarations: Declarations, name: str) -> Procedure[Schedule | None]:
+    """Return one of the schedules that `list_schedules` would."""
+    record, now = yield from load(name)
+    stored = decode_schedule(record.value) if record else None
+    if stored and not stored.dormant:
+        return _snapshot(name, stored)
+    rule = declarations.rules.get(name)
+    return _snapshot(name, _as_declared(stored, rule, declarations.code_version(), now)) if rule else None
+
+
+def _as_declared(stored: StoredSchedule | None, rule: Rule, code_version: str, now: int) -> StoredSchedule:
+    """Return a declared schedule as a worker would store it."""
+    schedule = with_rule(stored, rule, now)
+    schedule.code_version = code_version
+    return schedule
 
 
 class _NextFiring(Struct, gc=False):

@@ -16,7 +16,7 @@ from duly.features.cron.declarations import Declarations
 from duly.features.cron.expression import Cron, InvalidSchedule
 from duly.features.cron.firing import wake_on_end
 from duly.features.cron.keeper import ScheduleKeeper
-from duly.features.cron.listing import Schedule, list_schedules
+from duly.features.cron.listing import Schedule, find_schedule, list_schedules
 from duly.features.cron.rule import Rule, ScheduleOptions, checked_rule
 from duly.features.cron.stored import KIND, StoredSchedule, decode_schedule, edit, load, with_rule
 from duly.runtime.procedures import Procedure
@@ -100,6 +100,14 @@ class Schedules:
     async def arun_now(self, name: str) -> Handle[Any]:
         """`run_now`, for async code."""
         return await self._core.client.arun(self._run_now(name))
+
+    def get(self, name: str) -> Schedule | None:
+        """Return the schedule with this name, or None if there is none."""
+        return self._core.client.run(find_schedule(self._declared, _checked_name(name)))
+
+    async def aget(self, name: str) -> Schedule | None:
+        """`get`, for async code."""
+        return await self._core.client.arun(find_schedule(self._declared, _checked_name(name)))
 
     def list(self, *, after: str = "", limit: int | None = None) -> builtins.list[Schedule]:
         """Return the schedules, with their last and next runs, in order of name: up to `limit` past `after`."""

@@ -1,89 +1,64 @@
-"""This module carries out the dashboard's buttons. Each one posts a form to `/do/{action}`."""
+"""This module carries out the dashboard's buttons. Each posts a form to `/do/{action}`; see `forms.py`."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Final
 
-from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from duly.app import App
-from duly.web.pages import bulk
-from duly.web.pages.context import PageContext, filters_in
-from duly.web.urls import redirect, redirect_back
+from duly.model.clock import SECOND
+from duly.model.ids import created_at, is_id
+from duly.web.pages import bulk, job_actions, named_actions, receipts
+from duly.web.pages.context import PageContext
+from duly.web.pages.forms import Action, Form, Outcome, unchanged
+from duly.web.urls import back_url
 
-_JOB_ACTIONS: Final = {"retry": App.retry, "cancel": App.cancel, "remove": App.remove}
-_NAMED_ACTIONS: Final[dict[str, Callable[[App, str], bool | None]]] = {
-    "pause": App.pause,
-    "resume": App.resume,
-    "dismiss": App.dismiss,
-    "pause-schedule": lambda app, name: app.schedules.pause(name),
-    "resume-schedule": lambda app, name: app.schedules.resume(name),
-    "pause-limit": lambda app, name: app.limits.pause(name),
-    "resume-limit": lambda app, name: app.limits.resume(name),
-    "clear-override": lambda app, name: app.limits.clear_override(name),
-    "reset-breaker": lambda app, name: app.breakers.reset(name),
-    "stop-bulk": bulk.stop,
+ACTIONS: Final[dict[str, Action]] = {
+    "retry": Action(partial(job_actions.act_on_chosen, "retry")),
+    "cancel": Action(partial(job_actions.act_on_chosen, "cancel")),
+    "remove": Action(partial(job_actions.act_on_chosen, "remove"), job_actions.confirm_removal),
+    **{
+        f"{verb}-all": Action(partial(job_actions.act_on_matching, verb), partial(job_actions.confirm_matching, verb))
+        for verb in ("retry", "cancel", "remove")
+    },
+    "stop-bulk": Action(bulk.stop),
+    "pause": Action(named_actions.pause_queue),
+    "resume": Action(named_actions.resume_queue),
+    "dismiss": Action(named_actions.dismiss_worker, named_actions.confirm_dismissal),
+    "run-schedule": Action(named_actions.run_schedule),
+    "pause-schedule": Action(partial(named_actions.set_schedule_paused, True)),
+    "resume-schedule": Action(partial(named_actions.set_schedule_paused, False)),
+    "pause-limit": Action(named_actions.pause_limit),
+    "resume-limit": Action(named_actions.resume_limit),
+    "override-limit": Action(named_actions.override_limit),
+    "clear-override": Action(named_actions.clear_override),
+    "reset-breaker": Action(named_actions.reset_breaker),
 }
 
 
-def perform(context: PageContext, form: QueryParams) -> Response:
-    """Carries out an action. The redirect's `did` and `n` parameters choose the notice that the next page shows."""
-    app, request, action = context.app, context.request, context.request.path_params["action"]
-    name, back = form.get("name", ""), form.get("back", "")
-    with app.audit.acting_as(request.scope["duly.actor"]):
-        if action in _JOB_ACTIONS:
-            return _act_on_selected(context, action, form)
-        if action.removesuffix("-all") in _JOB_ACTIONS:
-            return _act_on_matching(context, action.removesuffix("-all"), form)
-        if action == "run-schedule":
-            return redirect(request, f"jobs/{app.schedules.run_now(name).id}", did=action, n=1)
-        if action == "override-limit":
-            _override_limit(app, name, form)
-            return redirect_back(request, back, did=action, n=1)
-        if action == "dismiss" and "confirmed" not in form:
-            return _confirm(context, action, form)
-        if action in _NAMED_ACTIONS:
-            return redirect_back(request, back, did=action, n=int(_NAMED_ACTIONS[action](app, name) is not False))
-    raise HTTPException(404, "There is no such action.")
+def perform(context: PageContext, form: Form) -> Response:
+    """Asks for confirmation, or else carries out an action once and redirects to a page that says what came of it."""
+    request, client = context.request, context.app.core.client
+    name, actor = request.path_params["action"], request.scope["duly.actor"]
+    if (action := ACTIONS.get(name)) is None:
+        raise HTTPException(404, "There is no such action.")
+    if not is_id(shown := form.get("shown", context.shown)):
+        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+    refusal = None
+    if client.clock() - created_at(shown) > receipts.KEEP_SECONDS * SECOND:  # its receipt may have expired
+        refusal = unchanged("that page was over a day old")
+    elif action.confirm and "confirmed" not in form:
+        asked = action.confirm(context, form)
+        if isinstance(asked, Response):
+            return asked
+        refusal = asked
 
+    def act() -> Outcome:
+        with context.app.audit.acting_as(actor):
+            return refusal or action.act(context, form)
 
-def _override_limit(app: App, name: str, form: QueryParams) -> None:
-    """Overrides whichever of `concurrency` and `rate` the form has."""
-    sizes = {option: form[option].strip() for option in ("concurrency", "rate") if option in form}
-    if not all(size.isdecimal() and len(size) < 16 for size in sizes.values()):
-        raise HTTPException(400, "An override must be a whole number of 1 or more.")
-    app.limits.override(name, **{option: int(size) for option, size in sizes.items()})
-
-
-def _act_on_selected(context: PageContext, verb: str, form: QueryParams) -> Response:
-    """Retries, cancels or removes the jobs whose ids are in the form."""
-    ids, back = form.getlist("id"), form.get("back", "")
-    if not ids:
-        return redirect_back(context.request, back, did="unchosen")
-    if verb == "remove" and "confirmed" not in form:
-        return _confirm(context, verb, form, total=len(ids))
-    changed = sum(_JOB_ACTIONS[verb](context.app, id) for id in ids)
-    if verb == "remove" and back.startswith("jobs/"):
-        back = "jobs"  # the job's page no longer exists
-    return redirect_back(context.request, back, did=verb, n=changed)
-
-
-def _act_on_matching(context: PageContext, verb: str, form: QueryParams) -> Response:
-    """Retries, cancels or removes every job that matches the form's filters."""
-    filters, back = filters_in(form), form.get("back", "")
-    if not filters:
-        raise HTTPException(400, "Narrow the jobs by a state or another filter first.")
-    total = context.app.inspect.count_for(verb, **filters)  # type: ignore[arg-type]
-    # Retrying dead jobs is routine, so it takes one click. The other actions are hard to undo.
-    if "confirmed" not in form and (verb, filters.get("state")) != ("retry", "dead"):
-        return _confirm(context, verb, form, total=total)
-    action = bulk.BulkAction(context.app, verb, filters, total, back)
-    if (changed := action.start(context.request.scope["duly.actor"])) is None:
-        return redirect(context.request, f"bulk/{action.id}")
-    return redirect_back(context.request, back, did=verb, n=changed)
-
-
-def _confirm(context: PageContext, verb: str, form: QueryParams, total: int | None = None) -> Response:
-    cancel = redirect_back(context.request, form.get("back", "")).headers["location"]
-    return context.render("confirm", verb=verb, form=form, filters=filters_in(form), total=total, cancel=cancel)
+    receipt = receipts.act_once(client, [name, actor, shown, form.multi_items()], act)
+    page = receipt.outcome.page or form.get("back", "")
+    if receipt.id is None:
+        return context.render("outcome", outcome=receipt.outcome, back_url=back_url(request, page))
+    return RedirectResponse(back_url(request, page, did=receipt.id, again=1 if receipt.is_repeat else None), 303)

@@ -16,13 +16,16 @@ from starlette.responses import Response
 
 from duly.app import App
 from duly.client.jobs.queries import records
+from duly.features.inspection.bulk import BY_VERB, act_on_all
+from duly.features.inspection.selection import Selection
 from duly.model.clock import SECOND, after
 from duly.model.errors import DulyError, StoreError
 from duly.model.reads import RecordsByKey
 from duly.model.writes import Put
 from duly.runtime.procedures import read, write
 from duly.web.pages.context import PageContext
-from duly.web.urls import redirect_back
+from duly.web.pages.forms import Form, Outcome, unchanged
+from duly.web.urls import back_url
 
 REPORT_INTERVAL = 1.0  # seconds that a request waits for the action, and between reports of its progress
 _KEY: Final = "web:bulk:"
@@ -51,12 +54,13 @@ class _Stopped(Exception):
 
 
 class BulkAction:
-    """A retry, cancel or removal of all the jobs that match some filters."""
+    """A retry, cancel or removal of the jobs that matched some filters when a page was shown."""
 
-    def __init__(self, app: App, verb: str, filters: dict[str, Any], total: int | None, back: str) -> None:
+    def __init__(self, app: App, verb: str, filters: dict[str, Any], selection: Selection, back: str) -> None:
         self.id = secrets.token_hex(8)
         self._app = app
-        self._report = Report(self.id, verb, filters, total, back)
+        self._selection = selection
+        self._report = Report(self.id, verb, filters, selection.count, back)
         self._failure: Exception | None = None
         self._reported_at: float | None = None
         self._report_lock = threading.Lock()
@@ -74,11 +78,10 @@ class BulkAction:
         return self._report.done
 
     def _work(self, actor: str) -> None:
-        report, inspect = self._report, self._app.inspect
-        act = {"retry": inspect.retry_all, "cancel": inspect.cancel_all, "remove": inspect.remove_all}[report.verb]
+        report, core = self._report, self._app.core
         try:
             with self._app.audit.acting_as(actor):
-                report.done = act(progress=self._advance, **report.filters)
+                core.client.run(act_on_all(core, BY_VERB[report.verb], report.filters, self._advance, self._selection))
             report.state = "finished"
         except _Stopped:
             report.state = "stopped"
@@ -113,14 +116,18 @@ def reports(app: App) -> list[Report]:
     return found
 
 
-def stop(app: App, id: str) -> None:
+def stop(context: PageContext, form: Form) -> Outcome:
     """Asks an action to stop, whichever process runs it."""
-    app.core.client.run(write(Put(_STOP_KEY + _find(app, id).id, b"", expires=after(_KEEP_SECONDS))))
+    report = _find(context.app, form.get("name", ""))
+    if report.state not in ("running", "silent"):
+        return unchanged(f"the action had already {report.state}")
+    context.app.core.client.run(write(Put(_STOP_KEY + report.id, b"", expires=after(_KEEP_SECONDS))))
+    return Outcome("Asked the action to stop. It may change some more jobs first.")
 
 
 def progress(context: PageContext) -> Response:
     report = _find(context.app, context.request.path_params["id"])
-    return context.render("bulk", report=report, back=redirect_back(context.request, report.back).headers["location"])
+    return context.render("bulk", report=report, back_url=back_url(context.request, report.back))
 
 
 def _find(app: App, id: str) -> Report:

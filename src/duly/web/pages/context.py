@@ -14,30 +14,13 @@ from duly.client.jobs.queries import by_state
 from duly.features.inspection.queue_snapshot import QueueSnapshot, read_snapshot
 from duly.model.clock import to_datetime
 from duly.model.rows import State
-from duly.model.wording import counted
 from duly.runtime.procedures import Procedure, together
+from duly.web.pages.receipts import outcome_of
 from duly.web.renderer import render
 from duly.web.urls import relative_url
 
 PAGE_SIZE: Final = 50
 _FILTERS: Final = ("state", "queue", "task", "tenant", "label", "error", "search", "since", "until")
-_NOTICES: Final = {
-    "retry": "Sent {jobs} to run.",
-    "cancel": "Cancelled {jobs}. A running job ends once its handler stops.",
-    "remove": "Removed {jobs}.",
-    "pause": "Paused the queue. Jobs that are running will finish.",
-    "resume": "Resumed the queue.",
-    "run-schedule": "Enqueued this job for the schedule.",
-    "pause-schedule": "Paused the schedule.",
-    "resume-schedule": "Resumed the schedule.",
-    "pause-limit": "Paused the limit. Jobs that are running will finish.",
-    "resume-limit": "Resumed the limit.",
-    "override-limit": "Overrode the limit.",
-    "clear-override": "Cleared the override.",
-    "reset-breaker": "Closed the breaker.",
-    "dismiss": "Took back the worker's jobs.",
-    "unchosen": "Nothing was changed: tick some jobs first.",
-}
 
 
 @dataclass
@@ -66,6 +49,11 @@ class PageContext:
     def now(self) -> datetime:
         return to_datetime(self.app.core.client.clock())
 
+    @cached_property
+    def shown(self) -> str:
+        """An id that this page's forms carry. It is unlike any other page's, and says when this one was made."""
+        return self.app.core.client.ids.next()[0]
+
     def text(self, name: str) -> str:
         """Returns a query parameter, or ""."""
         return self.request.query_params.get(name, "")
@@ -80,6 +68,10 @@ class PageContext:
 
     def render(self, template: str, /, **context: Any) -> Response:
         client = self.app.core.client
+        outcome = outcome_of(client, self.text("did"))
+        notice = outcome and outcome.notice
+        if outcome and outcome.changed and notice and self.text("again"):
+            notice += " The form was sent again, which changed nothing more."
         return render(
             self.request,
             f"{template}.html",
@@ -87,7 +79,9 @@ class PageContext:
             now=self.now,
             read_only=self.read_only,
             store=f"{client.namespace} at {client.store.description}",
-            notice=_notice_of(self.text("did"), self.number("n")),
+            notice=notice,
+            is_refusal=outcome is not None and not outcome.changed,
+            shown=self.shown,
             size=PAGE_SIZE,
             **context,
         )
@@ -95,12 +89,3 @@ class PageContext:
 
 def filters_in(values: Mapping[str, str]) -> dict[str, Any]:
     return {name: values[name] for name in _FILTERS if values.get(name)}
-
-
-def _notice_of(action: str, changed: int) -> str | None:
-    """Returns the notice to show after an action. The URL only selects one, so a link cannot bring its own text."""
-    if action not in _NOTICES:
-        return None
-    if not changed and action != "unchosen":
-        return "Nothing was changed: it had already moved on, or is gone."
-    return _NOTICES[action].format(jobs=counted(changed, "job"))

@@ -157,7 +157,7 @@ function addHints() {
 addEventListener("DOMContentLoaded", () => {
   const address = new URL(location);
   if (address.searchParams.has("did")) { // so that a reload does not repeat the notice
-    for (const name of ["did", "n"]) address.searchParams.delete(name);
+    for (const name of ["did", "again"]) address.searchParams.delete(name);
     history.replaceState(null, "", address);
     setTimeout(() => $("#notice")?.remove(), 8000);
   }
