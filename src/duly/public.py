@@ -10,6 +10,7 @@ from duly.client.extend.streams import AsyncStream as AsyncStream
 from duly.client.extend.streams import Stream as Stream
 from duly.client.jobs.handle import Handle as Handle
 from duly.client.jobs.job import Attempt as Attempt
+from duly.client.jobs.job import CancelRequest as CancelRequest
 from duly.client.jobs.job import Job as Job
 from duly.client.retry import Abort as Abort
 from duly.client.retry import Retry as Retry

@@ -58,6 +58,13 @@ class Failure(Struct, omit_defaults=True, gc=False):
     ended: int = 0
 
 
+class CancelNote(Struct, array_like=True, gc=False):
+    """When a running job was asked to stop, and by which actor."""
+
+    at: int
+    by: str
+
+
 class Notes(Struct, omit_defaults=True, gc=False):
     """A job's metadata. Only fields that differ from their defaults are stored, so a plain job has empty notes."""
 
@@ -82,6 +89,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     overdue: bool = False  # the timeout has been recorded, but the handler has not stopped yet
     retry_in: float | None = None  # while overdue: the delay before the retry, unless `reason` makes it dead
     cancel: Literal["keep", "remove"] | None = None  # a request to cancel a running job, and what to do with it then
+    cancel_note: CancelNote | None = None  # it stays once the job is cancelled, until a retry
     returned: bool = False  # the job was cancelled, but its handler never noticed, and returned `result`
     scheduled_for: int = 0  # the instant at which a schedule was due to make this job
     merged_into: str = ""  # the id of the job that took over this one's work; handles follow it there

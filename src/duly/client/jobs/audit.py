@@ -1,7 +1,10 @@
-"""Records an operator's action in the audit log, in the same commit that carries it out."""
+"""Names who is acting, and records an operator's action in the audit log, in the same commit that carries it out."""
 
+import os
+import socket
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any, Final, TypeVar
 
 from msgspec.structs import replace
 
@@ -10,6 +13,14 @@ from duly.model.writes import Write, writes_of
 from duly.runtime.procedures import Answer, Procedure, Request, intercept
 
 T = TypeVar("T")
+
+named_actor: Final[ContextVar[str]] = ContextVar("duly.actor", default="")
+"""The actor that `app.audit.acting_as` has named, if any."""
+
+
+def process_actor() -> str:
+    """Return the actor of whatever this process does outside `acting_as`."""
+    return f"process:{socket.gethostname()}-{os.getpid()}"
 
 
 def audit_writes(core: Core, action: str, details: Mapping[str, Any]) -> tuple[Write, ...]:

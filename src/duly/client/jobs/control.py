@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from duly.client.checks import kind_of
 from duly.client.core import Core
+from duly.client.jobs.audit import named_actor, process_actor
 from duly.client.jobs.queries import records
 from duly.model.errors import InvalidOption
 from duly.model.ids import is_id
-from duly.model.notes import NOTHING, Notes, decode_notes, encode_notes
+from duly.model.notes import NOTHING, CancelNote, Notes, decode_notes, encode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
 from duly.model.writes import Change, Delete, Move, Put
@@ -85,7 +86,10 @@ def plan_cancel(core: Core, job: Row, notes: Notes, remove: bool = False) -> Cha
     it.
     """
     if job.state == "running":
-        mark = rewrite_notes(job, replace(notes, cancel="remove" if remove else notes.cancel or "keep"))
+        if not notes.cancel or (remove and notes.cancel == "keep"):  # a repeat leaves the first request on record
+            note = CancelNote(core.client.clock(), named_actor.get() or process_actor())
+            notes = replace(notes, cancel="remove" if remove else "keep", cancel_note=note)
+        mark = rewrite_notes(job, notes)
         if audit := core.ports.audit:
             return (mark, *audit("job.remove_requested" if remove else "job.cancel_requested", job, {}))
         return mark
@@ -107,7 +111,7 @@ def plan_revive(core: Core, job: Row, notes: Notes) -> Change | None:
     """Return the change that makes a dead, cancelled or scheduled job ready, or None for any other job."""
     if job.state in ("dead", "cancelled"):
         notes = replace(notes, attempts_before_retry=notes.attempts, crashes=0, reason=None, finished=0, result=NOTHING)
-        notes.returned = False
+        notes.returned, notes.cancel_note = False, None
     elif job.state != "scheduled":
         return None
     return core.move(job, notes, "revive", "ready")

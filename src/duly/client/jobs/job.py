@@ -8,7 +8,7 @@ from msgspec import Struct
 from duly.client.serialization import codec
 from duly.model.clock import to_datetime
 from duly.model.ids import created_at
-from duly.model.notes import Error, Failure, Progress, Reason, decode_notes, own_rank
+from duly.model.notes import Error, Failure, Notes, Progress, Reason, decode_notes, own_rank
 from duly.model.rows import FINISHED, Row, State, split_rank
 
 
@@ -23,6 +23,14 @@ class Attempt(Struct, frozen=True):
     ended_at: datetime | None
 
 
+class CancelRequest(Struct, frozen=True):
+    """A request to stop a running job. `by` is an actor, such as "web:ada". With `removes`, it is then removed."""
+
+    at: datetime
+    by: str
+    removes: bool
+
+
 class Job(Struct, frozen=True):
     """A snapshot of a stored job.
 
@@ -30,7 +38,8 @@ class Job(Struct, frozen=True):
     done. `worker` is the worker of a running job, and `line` is where a held job waits.
 
     `due_at` is when a scheduled job will be ready, or since when any other unfinished job has waited. `started_at` is
-    set once a run has lasted a heartbeat, or has ended.
+    set once a run has lasted a heartbeat, or has ended. `cancel_request` is set if the job was cancelled while it ran:
+    it is "running" until its handler has stopped.
     """
 
     id: str
@@ -55,6 +64,7 @@ class Job(Struct, frozen=True):
     due_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
+    cancel_request: CancelRequest | None
 
     def __repr__(self) -> str:
         return f"<duly.Job {self.id} of {self.task}: {self.state}{f' ({self.reason})' if self.reason else ''}>"
@@ -86,7 +96,13 @@ def job_of(row: Row) -> Job:
         due_at=None if row.state in FINISHED else to_datetime(row.due),
         started_at=_moment(notes.started),
         finished_at=_moment(notes.finished),
+        cancel_request=_cancel_request(notes),
     )
+
+
+def _cancel_request(notes: Notes) -> CancelRequest | None:
+    note = notes.cancel_note
+    return CancelRequest(to_datetime(note.at), note.by, notes.cancel == "remove") if note else None
 
 
 def _attempt(failure: Failure) -> Attempt:

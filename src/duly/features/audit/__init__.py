@@ -18,6 +18,7 @@ from msgspec import Struct
 from duly.client import checks
 from duly.client.checks import Duration
 from duly.client.core import Core
+from duly.client.jobs.audit import named_actor
 from duly.client.jobs.control import clean_id
 from duly.client.jobs.filters import Moment, instant_of
 from duly.features.audit import blocks, recorder
@@ -62,11 +63,11 @@ class AuditLog:
     @contextmanager
     def acting_as(self, actor: str) -> Iterator[None]:
         """Name the actor, such as "web:ada", of what this thread or async task does inside the block."""
-        token = recorder.actor.set(_clean_actor(actor))
+        token = named_actor.set(_clean_actor(actor))
         try:
             yield
         finally:
-            recorder.actor.reset(token)
+            named_actor.reset(token)
 
     @asynccontextmanager
     async def aacting_as(self, actor: str) -> AsyncIterator[None]:

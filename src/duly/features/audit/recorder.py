@@ -1,7 +1,5 @@
 """The hooks that post an event with each change. They name jobs, and never copy anything that a job carries."""
 
-import os
-import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -11,6 +9,7 @@ from typing import Any, Final
 from duly.client.core import Core
 from duly.client.extend.plan import Cause, EnqueuePlan, MovePlan
 from duly.client.extend.stages import Stage
+from duly.client.jobs.audit import named_actor, process_actor
 from duly.features.audit.blocks import HEAD, KIND, encode, read_head, waiting_messages
 from duly.model.clock import after
 from duly.model.errors import StoreError
@@ -19,7 +18,6 @@ from duly.model.writes import Insert, Post
 from duly.runtime.procedures import Procedure, together
 from duly.runtime.threads import ForkAware
 
-actor: Final[ContextVar[str]] = ContextVar("duly.actor", default="")
 log_is_checked: Final[ContextVar[bool]] = ContextVar("duly.log_is_checked", default=False)
 """Set on an event loop, where a hook must not wait for the store."""
 
@@ -54,7 +52,7 @@ class Recorder(ForkAware):
         self.watch_forks()
 
     def _reset(self) -> None:
-        self._process = f"process:{socket.gethostname()}-{os.getpid()}"
+        self._process = process_actor()
 
     def _record_action(self, action: str, job: Insert | Row | None, details: Mapping[str, Any]) -> tuple[Post, ...]:
         return (self._event(action, job, details or None),) if self._always or self._is_audited_actor() else ()
@@ -80,14 +78,14 @@ class Recorder(ForkAware):
         plan.writes.append(self._event(action, plan.move.job, details))
 
     def _event(self, action: str, job: Insert | Row | None, details: Mapping[str, Any] | None) -> Post:
-        at, who = self._core.client.clock(), actor.get() or self._process
+        at, who = self._core.client.clock(), named_actor.get() or self._process
         id, task, queue = (job.id, job.task, job.queue) if job else ("", "", "")
         event = id, at, action, who, task, queue, details  # the fields of an `Event`
         return Post(KIND, HEAD, encode(event), _BATCHING_DELAY, True, False)
 
     def _is_audited_actor(self) -> bool:
         """Whether an actor is named, and the store has a log."""
-        if not actor.get():
+        if not named_actor.get():
             return False
         if not log_is_checked.get():
             self._core.client.run(self.check_for_log())
