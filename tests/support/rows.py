@@ -32,5 +32,6 @@ def record_keys(app):
     A history record that would never expire is returned.
     """
     records = app.core.client.run(queries.records(""))
-    records = [record for record in records if not record.key.startswith(("repertoire ", "clock:", dead_groups.PREFIX))]
+    lasting = "repertoire ", "declared workflow:", "clock:", dead_groups.PREFIX
+    records = [record for record in records if not record.key.startswith(lasting)]
     return [record.key for record in records if not record.key.startswith("history:") or record.expires == NEVER]

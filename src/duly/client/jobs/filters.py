@@ -135,7 +135,7 @@ class Cursor(Struct, frozen=True, array_like=True):
         return Cursor(self.state, self.order, *self.key(hit))
 
 
-def cursor_text(cursor: Cursor | Sequence[Cursor]) -> str:
+def cursor_text(cursor: Struct | Sequence[Cursor]) -> str:
     """Return the `next` of a page, given its cursor, or one for each state."""
     return urlsafe_b64encode(json.encode(cursor)).decode().rstrip("=")
 

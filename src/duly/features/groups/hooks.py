@@ -8,6 +8,7 @@ from duly.features.groups.notes import MEMBER, MERGED, RETRIED, STOPPED
 from duly.features.groups.stored import Standing
 from duly.model.notes import decode_notes
 from duly.model.rows import FINISHED, State
+from duly.model.writes import Delete, Put
 
 _STANDINGS: Final[dict[State, Standing]] = {"done": "done", "dead": "dead", "cancelled": "cancelled"}
 
@@ -23,6 +24,7 @@ def on_member_move(plan: MovePlan) -> None:
     features = plan.notes.features
     if step := _step_of(plan):
         plan.writes.append(stored.moved(features[MEMBER], *step))
+    _list_if_dead(plan, features[MEMBER])
     if plan.cause == "revive" and plan.job.state in FINISHED:
         plan.notes.features = {name: data for name, data in features.items() if name != STOPPED} | {RETRIED: True}
 
@@ -31,6 +33,16 @@ def on_target_move(plan: MovePlan) -> None:
     """Count the members that were merged into a job as that job ends."""
     if step := _step_of(plan):
         plan.writes += [stored.moved(group, *step, members) for group, members in plan.notes.features[MERGED].items()]
+    for group in plan.notes.features[MERGED].keys() - {plan.notes.features.get(MEMBER)}:
+        _list_if_dead(plan, group)
+
+
+def _list_if_dead(plan: MovePlan, group: str) -> None:
+    """Keep a job on the group's list of dead jobs for as long as it is dead."""
+    if plan.move.state == "dead" and plan.cause != "remove":
+        plan.writes.append(Put(stored.dead_prefix(group) + plan.job.id, b""))
+    elif plan.job.state == "dead":
+        plan.writes.append(Delete(stored.dead_prefix(group) + plan.job.id))
 
 
 def _step_of(plan: MovePlan) -> tuple[Standing, Standing] | None:

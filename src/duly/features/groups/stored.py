@@ -120,6 +120,11 @@ def page_key(group: str, number: int) -> str:
     return f"group members:{group}:{number}"
 
 
+def dead_prefix(group: str) -> str:
+    """Return the prefix of the empty records that list a group's dead jobs. Each key ends with a job's id."""
+    return f"group dead:{group}:"
+
+
 def added(group: str, member: str) -> Post:
     """Return the message about a new member. It wakes nobody, since it cannot finish the group."""
     return Post(KIND, TALLY + group, _ADDED + member.encode(), coalesces=True, wakes=False)
