@@ -84,12 +84,48 @@ def reindex(product: int) -> None:
 
 @app.workflow(name="orders.fulfil")
 async def fulfil(flow: duly.Flow, order: int, email: str) -> str:
-    await flow.run(charge.bind(order, 4990))
     await flow.all([send_mail.bind(email, "Your order"), resize.bind(f"labels/{order}.png", 600)])
     await flow.sleep(timedelta(seconds=45))
     depot = await flow.wait(parcel_scanned, key=str(order), timeout=timedelta(days=1))
     await flow.run(send_mail.bind(email, "On its way"))
     return depot
+
+
+@app.task(name="payments.refund", queue="payments")
+def refund(charge: str) -> str:
+    work(0.8)
+    return f"re_{secrets.token_hex(6)}"
+
+
+@app.task(name="stock.reserve")
+def reserve(product: str) -> str:
+    work(1.5)
+    if product == "lamp":
+        raise duly.Abort("the last lamp has just been sold")
+    return f"shelf {random.randint(1, 40)}"
+
+
+@app.task(name="stock.release")
+def release(product: str) -> None:
+    work(0.5)
+
+
+@app.workflow(name="orders.checkout")
+async def checkout(flow: duly.Flow, order: int, email: str, products: list[str]) -> str:
+    async def prepare(product: str) -> None:
+        await flow.run(resize.bind(f"products/{product}.jpg", 200))
+        await flow.run(reserve.bind(product), undo=release.bind(product))
+
+    await flow.run(charge.bind(order, 4990), undo=lambda id: refund.bind(id))
+    await flow.all(prepare(product) for product in products)
+    return await flow.run(fulfil.bind(order, email))
+
+
+def send_newsletter(readers: int) -> None:
+    addresses = [f"reader{number}@example.{'com' if number % 25 else 'invalid'}" for number in range(1, readers + 1)]
+    with app.group(then=send_mail.bind("marketing@example.com", "The newsletter is out")) as group:
+        for number, to in enumerate(addresses):
+            group.add(send_mail.using(delay=10 * number).bind(to, "This week's offers"))
 
 
 app.cron("*/5 * * * *", export.bind("finance", 5), name="finance-export")
@@ -110,7 +146,8 @@ def customer(number: int) -> list[duly.Call]:
         account = random.choice(list(PLANS))
         calls.append(export.using(tenant=account).bind(account, 1 if past else random.randint(20, 60)))
     if number % 20 == 0:
-        calls.append(fulfil.using(label=f"order-{number}").bind(number, email))
+        products = ["chair", "lamp" if number % 300 == 0 else "table"]
+        calls.append(checkout.using(label=f"order-{number}").bind(number, email, products))
         parcel_scanned.send(str(number - 60), "Leipzig")
     return calls
 
@@ -124,6 +161,8 @@ def simulate_past_hour() -> int:
     global past, is_deployed
     visits, began = 0, datetime.now(UTC) - timedelta(hours=1)
     incidents_by_minute = {
+        30: lambda: send_newsletter(20),
+        44: lambda: send_newsletter(200),
         49: lambda: app.enqueue_many(sync_crm.bind(number) for number in range(40)),
         56: lambda: app.pause("search"),
     }

@@ -1,21 +1,26 @@
-"""Reads a group's state and counts."""
+"""Reads a group's state, counts and dead members."""
 
 from datetime import datetime
+from sys import maxsize
 from typing import Final
 
 from msgspec import Struct
 
 from duly.client.tasks.current_group import GroupState
-from duly.features.groups.stored import HEADER, OPEN, TALLY, Header, Tally, decode_header, decode_tally
+from duly.features.groups.stored import HEADER, OPEN, TALLY, Header, Tally, dead_prefix, decode_header, decode_tally
 from duly.model.clock import to_datetime
 from duly.model.errors import DulyError
 from duly.model.ids import created_at, is_id
-from duly.model.reads import Messages, RecordsByKey, RecordsByPrefix
+from duly.model.reads import JobsById, Messages, RecordsByKey, RecordsByPrefix
+from duly.model.rows import Row
 from duly.model.wording import counted
 from duly.runtime.procedures import Procedure, Request, read, together
 
 # A read of messages cannot stop at the end of one keeper's, so it starts small.
-_MESSAGES_PER_READ: Final = (2, 64, *[500] * 200)
+_FIRST_READ: Final = 2
+_GROWTH: Final = 32
+_LARGEST_READ: Final = 500
+_MOST_READS: Final = 200
 
 
 class GroupNotFound(DulyError, LookupError):
@@ -78,11 +83,17 @@ def find_group(id: str) -> Procedure[GroupInfo | None]:
 
     The messages that its keeper has yet to take are counted too, so the counts are right while no worker is up.
     """
+    found = yield from count_group(id, maxsize)
+    return found[0] if found else None
+
+
+def count_group(id: str, most_bytes: int) -> Procedure[tuple[GroupInfo, bool] | None]:
+    """Return a group's snapshot after counting about `most_bytes` of messages, and whether those were all."""
     if not is_id(id):
         return None
     key, stored = TALLY + id, None
-    tally, after = Tally(), (key, 0, 0)
-    for limit in _MESSAGES_PER_READ:
+    tally, after, limit, is_exact = Tally(), (key, 0, 0), _FIRST_READ, False
+    for _ in range(_MOST_READS):
         reads = RecordsByKey([HEADER + id, OPEN + id, key]), Messages(limit, after)
         found, messages = (yield Request(reads=reads)).reads
         values = {record.key: record.value for record in found}
@@ -95,10 +106,13 @@ def find_group(id: str) -> Procedure[GroupInfo | None]:
                 continue
         own = [message for message in messages if message.key == key]
         tally.take(own)
-        if len(own) < limit:
+        size = sum(len(message.body) for message in own)
+        is_exact, most_bytes = len(own) < limit, most_bytes - size
+        if is_exact or most_bytes <= 0:
             break
         tally.ids, after = b"", own[-1].cursor
-    return info_of(id, decode_header(values[HEADER + id]), tally, OPEN + id in values)
+        limit = min(limit * _GROWTH, _LARGEST_READ, 1 + most_bytes * limit // (size + 1))
+    return info_of(id, decode_header(values[HEADER + id]), tally, OPEN + id in values), is_exact
 
 
 def require_group(id: str) -> Procedure[GroupInfo]:
@@ -115,6 +129,26 @@ def find_if_finished(id: str) -> Procedure[GroupInfo | None]:
 
 
 def list_groups(limit: int, after: str) -> Procedure[list[GroupInfo]]:
-    headers = yield from read(RecordsByPrefix(HEADER, limit, after and HEADER + after, reverse=True))
-    groups = yield from together(find_group(header.key.removeprefix(HEADER)) for header in headers)
+    groups = yield from together(map(find_group, (yield from group_ids(limit, after))))
     return [group for group in groups if group]
+
+
+def group_ids(limit: int, after: str) -> Procedure[list[str]]:
+    """Return the ids of up to `limit` groups that are older than the group `after`, newest first."""
+    return _ids_under(HEADER, limit, after)
+
+
+def dead_members(group: str, limit: int, after: str) -> Procedure[tuple[list[Row], str | None]]:
+    """Return up to `limit` of a group's dead jobs, newest first, and the `after` of the next page if there is one.
+
+    A merge target stands for its members.
+    """
+    ids = yield from _ids_under(dead_prefix(group), limit + 1, after)
+    rows = (yield from read(JobsById(ids[:limit]))) if ids else []
+    dead = sorted([row for row in rows if row.state == "dead"], key=lambda row: row.id, reverse=True)
+    return dead, ids[limit - 1] if ids[limit:] else None
+
+
+def _ids_under(prefix: str, limit: int, after: str) -> Procedure[list[str]]:
+    records = yield from read(RecordsByPrefix(prefix, limit, after and prefix + after, reverse=True))
+    return [record.key.removeprefix(prefix) for record in records]

@@ -15,7 +15,7 @@ Read `flow.py` first (what a workflow's code sees), then `keeper.py` (one turn) 
 - The other phases: `compensation` (with `undo_functions`), `retries`, `restarts`, `pruning`.
 - Signals: `signals`, `signal_keeper`, `mailbox`.
 - Special cases: `followed_jobs`, `fanout`, `deadlocks`.
-- What `app.steps` returns: `step_info`.
+- What people see: `step_info` (for `app.steps`), `step_details` and `step_arguments`.
 """
 
 from collections.abc import Callable, Coroutine
@@ -36,16 +36,25 @@ from duly.client.tasks.definition import Definition, check_task_options
 from duly.features.options import TaskOptions
 from duly.features.workflow import fanout, hooks, retries, signal_keeper, signals
 from duly.features.workflow.cache import ExecutionCache
-from duly.features.workflow.declaration import Workflow, WorkflowDecorator, check_options, stand_in_for
+from duly.features.workflow.declaration import Workflow, WorkflowDecorator, check_options, declared_names, stand_in_for
 from duly.features.workflow.flow import Flow, WaitTimeout
-from duly.features.workflow.names import FAILED_STEP_NOTE, RUN_NOTE, STALLED_LINE, STEP_NOTE, keeper_kind, message_to
+from duly.features.workflow.names import (
+    DECLARED_PREFIX,
+    FAILED_STEP_NOTE,
+    RUN_NOTE,
+    STALLED_LINE,
+    STEP_NOTE,
+    keeper_kind,
+    message_to,
+)
 from duly.features.workflow.signals import Signal
 from duly.features.workflow.step import Step
 from duly.features.workflow.step_info import StepInfo, steps_of
-from duly.model.clock import NEVER
+from duly.model.clock import NEVER, SECOND, after
 from duly.model.errors import InvalidOption
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsInLane
+from duly.model.writes import Put
 from duly.runtime.procedures import Procedure, Request, read
 
 __all__ = ["Flow", "Signal", "Step", "StepInfo", "WaitTimeout", "Workflow", "Workflows"]
@@ -55,6 +64,8 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 _SIGNALS_ARE_KEPT: Final = timedelta(days=7)
+_DAY: Final = 24 * 3600
+_NAMES_ARE_KEPT: Final = 28 * _DAY
 _PAGE: Final = 500
 
 
@@ -132,18 +143,25 @@ class Workflows:
         return run_turn(self._core, definition, self._executions, turn)
 
     def _on_worker(self) -> MaintenanceStep | None:
-        """Return a new worker's maintenance step, which expires cached coroutines and, once, wakes stalled runs."""
+        """Return a new worker's maintenance step, which expires cached coroutines and, once, wakes stalled runs.
+
+        It also stores the names of the workflows, once a day.
+        """
         if signals.KIND not in self._core.hooks.keepers:
             return None
         self._executions.drop_expired(NEVER)
-        is_new = True
+        is_new, declared_at = True, 0
 
         def maintain() -> Procedure[None]:
-            nonlocal is_new
-            self._executions.drop_expired(self._core.client.clock())
+            nonlocal is_new, declared_at
+            self._executions.drop_expired(now := self._core.client.clock())
             if is_new:
                 is_new = False
                 yield from self._wake_stalled()
+            if now - declared_at > _DAY * SECOND:
+                keys = [DECLARED_PREFIX + name for name in declared_names(self._core)]
+                yield Request([Put(key, b"", expires=after(_NAMES_ARE_KEPT)) for key in keys])
+                declared_at = now
 
         return maintain
 

@@ -13,6 +13,7 @@ from duly.client.tasks.definition import Definition
 from duly.client.tasks.task import Producer
 from duly.features.gates.long_running import mark_long_running
 from duly.features.workflow.flow import Flow
+from duly.features.workflow.names import RUN_NOTE
 from duly.model.errors import InvalidOption
 
 P = ParamSpec("P")
@@ -34,6 +35,11 @@ class WorkflowDecorator(Protocol):
     """The type of `app.workflow(...)` when it is given options."""
 
     def __call__(self, function: Callable[Concatenate[Flow, P], Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+
+
+def declared_names(core: Core) -> set[str]:
+    """Return the names of an app's workflows."""
+    return {name for name, definition in core.tasks.items() if RUN_NOTE in definition.options.extra}
 
 
 def check_options(options: dict[str, Any]) -> None:

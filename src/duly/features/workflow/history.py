@@ -51,6 +51,7 @@ class StepRecord(Struct, omit_defaults=True, gc=False):
     position: int | None = None  # among that branch's steps; None if the code had not forked yet
     lost: int = 0  # when it was given up unfinished, as after losing a race
     vacant: bool = False  # a retry has discarded the step, and this record only keeps its index for it
+    arguments: Raw = NOTHING  # only for people to read (see `step_arguments`)
 
     @property
     def has_undo(self) -> bool:

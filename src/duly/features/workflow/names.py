@@ -12,6 +12,8 @@ WAITING_LINE: Final = "workflow "
 """With a task's name: the line in which a workflow's job is held while its keeper drives it."""
 STALLED_LINE: Final = "stalled workflow "
 """With a task's name: the line of runs whose code no longer matches their history."""
+DECLARED_PREFIX: Final = "declared workflow:"
+"""With a task's name: the key of an empty record, by which a process with no tasks knows that this is a workflow."""
 
 # How a message to a run's keeper begins. An empty message only asks for a turn.
 OUTCOME_MESSAGE: Final = b"news "

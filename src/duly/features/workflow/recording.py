@@ -9,6 +9,7 @@ from duly.features.workflow import fingerprints, matching, retries, signals, ste
 from duly.features.workflow.execution import Execution
 from duly.features.workflow.history import StepRecord
 from duly.features.workflow.step import Step
+from duly.features.workflow.step_arguments import readable_copy
 from duly.features.workflow.turn import OutOfTime, WorkflowTurn
 from duly.model.clock import NEVER, resolve
 from duly.model.writes import Delete, Put
@@ -62,6 +63,7 @@ def _begin(workflow: WorkflowTurn, execution: Execution, step: Step[Any]) -> Pro
     record.fields, record.branch, record.position = fields, step.branch, step.position
     key = history.outcome_key(index, record)
     if isinstance(step.call, Call):
+        record.arguments = readable_copy(step.call.body)
         if isinstance(step.undo, Call):
             record.undo = step_jobs.stored_undo(step.undo)
         elif step.undo:

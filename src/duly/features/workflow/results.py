@@ -50,6 +50,11 @@ class ResultReader:
         return replace(outcome, result=self._result)
 
 
+def read_apart(job: str) -> Procedure[Raw | None]:
+    """Return a job's result that is stored apart, or None if the last run that used it has been pruned."""
+    return next((Raw(record.value) for record in (yield from read(RecordsByKey([_RESULT + job])))), None)
+
+
 def release(turn: Turn, run: str, deleted: list[Record]) -> Procedure[None]:
     """Drop a run's references to the results that these deleted records of its history lead to.
 

@@ -6,7 +6,10 @@ from msgspec import Struct, field, json
 
 from duly.features.workflow.addresses import Address
 from duly.features.workflow.history import Outcome
+from duly.features.workflow.names import KEEPER_PREFIX
 from duly.model.notes import Error, Progress, Reason, Trace
+from duly.model.reads import RecordsByKey
+from duly.runtime.procedures import Procedure, read
 
 Phase: TypeAlias = Literal["running", "cancelling", "settling", "undoing", "stuck", "over", "rewinding", "restarting"]
 """What the keeper is doing with a run.
@@ -88,3 +91,9 @@ class RunState(Struct, omit_defaults=True):
 
 decode_state: Final = json.Decoder(RunState).decode
 encode_state: Final = json.Encoder().encode
+
+
+def read_state(id: str) -> Procedure[RunState]:
+    """Return the state of the run with this id. If none is stored, that is a state with no steps."""
+    records = yield from read(RecordsByKey([KEEPER_PREFIX + id]))
+    return decode_state(records[0].value) if records and records[0].value else RunState(0)

@@ -1,19 +1,19 @@
 """Lists a run's steps for `app.steps`."""
 
 from datetime import datetime
-from typing import Final, Literal
+from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
 
 from duly.client import checks
 from duly.client.core import Core
-from duly.features.workflow.history import History, Outcome, StepKind
-from duly.features.workflow.names import KEEPER_PREFIX
-from duly.features.workflow.run_state import decode_state
+from duly.features.workflow.history import History, Outcome, StepKind, StepRecord
+from duly.features.workflow.run_state import read_state
 from duly.model.clock import to_datetime
 from duly.model.notes import Error
-from duly.model.reads import RecordsByKey
-from duly.runtime.procedures import Procedure, read
+from duly.runtime.procedures import Procedure
+
+StepState: TypeAlias = Literal["waiting", "done", "dead", "cancelled", "removed", "timeout"]
 
 _PAGE: Final = 500
 
@@ -28,7 +28,7 @@ class StepInfo(Struct, frozen=True):
     number: int
     kind: StepKind
     name: str
-    state: Literal["waiting", "done", "dead", "cancelled", "removed", "timeout"]
+    state: StepState
     job: str | None
     error: Error | None
     began_at: datetime
@@ -39,31 +39,37 @@ class StepInfo(Struct, frozen=True):
 
 
 def steps_of(core: Core, id: str, after: int = 0, limit: int | None = None) -> Procedure[list[StepInfo]]:
-    records = yield from read(RecordsByKey([KEEPER_PREFIX + id]))
-    count = decode_state(records[0].value).steps if records and records[0].value else 0
+    count = (yield from read_state(id)).steps
     after = checks.integer("after", after, 0)
     if limit is not None:
         count = min(count, after + checks.integer("limit", limit, 1))
     listed = []
     for start in range(after, count, _PAGE):
         history = History(id)
-        for index, step in (yield from history.load(range(start, min(start + _PAGE, count)), undos=True)):
-            outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
-            if step.kind == "sleep" and (step.lost or step.due <= core.client.clock()):
-                outcome = Outcome("cancelled", step.lost) if step.lost else Outcome("done", step.due)
-            listed.append(
-                StepInfo(
-                    number=index + 1,
-                    kind=step.kind,
-                    name=step.name,
-                    state=outcome.state if outcome and outcome.state != "follows" else "waiting",
-                    job=history.job_of(index, step) or None,
-                    error=outcome.error if outcome else None,
-                    began_at=to_datetime(step.began),
-                    ended_at=to_datetime(outcome.at) if outcome else None,
-                    undone=undone.state if undone else None,
-                    undo_job=(undone.job or None) if undone else None,
-                    branch=step.branch or None,
-                )
-            )
+        steps = yield from history.load(range(start, min(start + _PAGE, count)), undos=True)
+        listed += [info_of(history, index, step, core.client.clock()) for index, step in steps]
     return listed
+
+
+def info_of(history: History, index: int, step: StepRecord, now: int) -> StepInfo:
+    """Describe a step that `history` has loaded."""
+    outcome, undone = history.outcome(index, step), history.outcome(index, step, undo=True)
+    if step.kind == "sleep" and (step.lost or step.due <= now):
+        outcome = Outcome("cancelled", step.lost) if step.lost else Outcome("done", step.due)
+    return StepInfo(
+        number=index + 1,
+        kind=step.kind,
+        name=step.name,
+        state=state_of(outcome),
+        job=history.job_of(index, step) or None,
+        error=outcome.error if outcome else None,
+        began_at=to_datetime(step.began),
+        ended_at=to_datetime(outcome.at) if outcome else None,
+        undone=undone.state if undone else None,
+        undo_job=(undone.job or None) if undone else None,
+        branch=step.branch or None,
+    )
+
+
+def state_of(outcome: Outcome | None) -> StepState:
+    return outcome.state if outcome and outcome.state != "follows" else "waiting"
