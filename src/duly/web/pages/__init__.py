@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from duly.app import App
-from duly.web.pages import actions, audit, bulk, jobs, lists, overview, tasks
+from duly.web.pages import actions, audit, bulk, groups, jobs, lists, overview, tasks, workflows
 from duly.web.pages.context import PageContext
 from duly.web.renderer import ASSETS, asset
 from duly.web.urls import read_form
@@ -28,6 +28,10 @@ _PAGES: Final[dict[str, Callable[[PageContext], Response]]] = {
     "/dead": jobs.dead,
     "/tasks": tasks.tasks,
     "/task": tasks.task,
+    "/workflows": workflows.workflows,
+    "/workflows/{id}": workflows.run,
+    "/groups": groups.groups,
+    "/groups/{id}": groups.group,
     "/workers": lists.workers,
     "/schedules": lists.schedules,
     "/limits": lists.limits,
