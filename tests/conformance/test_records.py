@@ -73,6 +73,18 @@ def test_a_check_writes_nothing(sender):
     assert sender.read(RecordsByPrefix("", 10)) == [record]
 
 
+@pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.parametrize("holds", [True, False])
+def test_many_changes_may_repeat_a_check(sender, exists, holds):
+    sender.apply(Put("key" if exists else "other", b"value"))
+    check = Check("key", sender.last.stamp if exists == holds else ABSENT)
+    before = sender.read(RecordsByKey(["key"]))
+    reply = sender.exchange(*((Put(f"new {number}", b""), check) for number in range(3)), check, check)
+    assert sorted(reply.refusals) == ([] if holds else [0, 1, 2, 3, 4])
+    assert len(sender.read(RecordsByPrefix("new", 10))) == 3 * holds
+    assert sender.read(RecordsByKey(["key"])) == before
+
+
 def test_a_record_is_absent_to_reads_from_the_instant_it_expires(sender):
     sender.apply(Put("key", b"value", expires=-10), Put("expired", b"value", expires=NOW))
     reads = [RecordsByKey(["key", "expired"]), RecordsByPrefix("", 10)]

@@ -87,8 +87,8 @@ class Exchange(Struct, gc=False):
     """One round trip and one commit: the changes, then pruning, then the claim, then the reads.
 
     Changes succeed or fail independently. No two writes in one exchange name the same job or record, except `Add`s
-    without a cap, so a store may check every guard before it writes. `Post`s and ARRIVAL ranks take their numbers in
-    the order given. What the changes write gets `stamp`; what the claim writes gets `stamp + 1`.
+    without a cap and equal `Check`s, so a store may check every guard before it writes. `Post`s and ARRIVAL ranks take
+    their numbers in the order given. What the changes write gets `stamp`; what the claim writes gets `stamp + 1`.
 
     The budget bounds the bytes of the reply. The refusals, the claimed jobs, the claimed keepers and the reads may
     each spend `budget` bytes. Each takes no more items once it has spent them, so each always gives at least one.

@@ -45,6 +45,9 @@ class AmbientTransaction(Protocol):
     def knows(self, transaction: object) -> bool:
         """Return whether this is one of the framework's own connections."""
 
+    def is_open(self) -> bool:
+        """Return whether the framework has a transaction open, which a new job would join or wait for."""
+
     def enqueue(self, calls: Sequence[Call[Any]]) -> Procedure[Sequence[EnqueueResult]]:
         """Store the jobs, now or after the framework's commit, and return their handles. Replaces `store_jobs`."""
 

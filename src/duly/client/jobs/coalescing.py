@@ -6,7 +6,7 @@ A coalesced message has the bodies of the original ones, one on each line.
 from collections import defaultdict
 from typing import Any, Final
 
-from duly.model.writes import ARRIVAL, Change, Insert, Move, Post, Refusal, Write
+from duly.model.writes import ARRIVAL, Change, Check, Insert, Move, Post, Refusal, Write
 from duly.runtime.procedures import Procedure, Request
 
 _FEWEST_MESSAGES_SAVED: Final = 4
@@ -19,7 +19,8 @@ _BYTES_PER_CHANGE: Final = 8 * 2**20
 def commit_coalesced(changes: list[Change]) -> Procedure[dict[int, Refusal]]:
     """Commit the changes, and return the refusals by the index of their change.
 
-    Changes that share a message must commit as one. If that is refused, they are sent again one by one.
+    Changes that share a message must commit as one, with each of their `Check`s once. If that is refused, they are
+    sent again one by one.
     """
     refusals: dict[int, Refusal] = {}
     start = 0
@@ -34,6 +35,7 @@ def _commit_some(changes: list[Change]) -> Procedure[tuple[int, dict[int, Refusa
     """Commit as many of the first changes as fit in one. Return their number, and their refusals."""
     separate: list[int] = []  # the indices of the changes that cannot be coalesced
     jobs: list[Write] = []
+    checks: dict[tuple[str, int], Check] = {}
     entries: dict[tuple[str, str, int, bool], list[bytes]] = defaultdict(list)
     room = _BYTES_PER_CHANGE
     change: Any
@@ -46,7 +48,7 @@ def _commit_some(changes: list[Change]) -> Procedure[tuple[int, dict[int, Refusa
             continue
         job, posts = change[0], change[1:]
         for post in posts:
-            if type(post) is not Post or not post.coalesces:
+            if not (post.coalesces if type(post) is Post else type(post) is Check):
                 if getattr(job, "rank", 0) == ARRIVAL:  # sent separately, it would jump its line
                     return len(changes), (yield Request(changes)).refusals
                 separate.append(index)
@@ -56,7 +58,10 @@ def _commit_some(changes: list[Change]) -> Procedure[tuple[int, dict[int, Refusa
             if type(job) is Move or type(job) is Insert:
                 room -= len(job.notes) + len(job.body or b"")
             for post in posts:
-                entries[post.kind, post.key, post.due, post.wakes].append(post.body)
+                if type(post) is Check:
+                    checks[post.key, post.expect] = post
+                else:
+                    entries[post.kind, post.key, post.due, post.wakes].append(post.body)
     if sum(map(len, entries.values())) - len(entries) < _FEWEST_MESSAGES_SAVED:
         return len(changes), (yield Request(changes)).refusals
     messages = [
@@ -65,7 +70,8 @@ def _commit_some(changes: list[Change]) -> Procedure[tuple[int, dict[int, Refusa
         for bodies in [list(filter(None, every)) or [b""]]
         for start in range(0, len(bodies), _ENTRIES_PER_MESSAGE)
     ]
-    first = (yield Request([*(changes[index] for index in separate), (*jobs, *messages)])).refusals
+    together = *jobs, *checks.values(), *messages
+    first = (yield Request([*(changes[index] for index in separate), together])).refusals
     refusals = {separate[index]: refusal for index, refusal in first.items() if index < len(separate)}
     if len(separate) in first:
         coalesced = sorted(set(range(len(changes))).difference(separate))

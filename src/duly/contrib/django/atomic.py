@@ -40,6 +40,9 @@ class AmbientAtomic:
     def knows(self, transaction: object) -> bool:
         return django_connection(transaction) is not None
 
+    def is_open(self) -> bool:
+        return any(self._route(None))
+
     def enqueue(self, calls: Sequence[Call[R]]) -> Procedure[list[Handle[R]]]:
         core, client, given = self._core, self._core.client, calls[0].transaction
         if given is not None and not self.knows(given):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from duly.model.errors import StoreError
 from duly.model.reads import JobsById, Read
 from duly.model.rows import Row
-from duly.model.writes import Ack, Add, Change, Insert, Move, Post, Put, Refusal, Remove
+from duly.model.writes import Ack, Add, Change, Check, Insert, Move, Post, Put, Refusal, Remove
 from duly.runtime.procedures import Answer, Request
 from duly.store.batching.partial_reads import READS_PER_EXCHANGE, PartialReads
 from duly.store.contract import BURST_NOTIFICATION, BURST_SIZE, JOBS_NOTIFICATION, KEEPER_NOTIFICATION, Reply
@@ -18,6 +18,7 @@ _CAPACITY: Final = 16 * 2**20
 _WRITE_COST: Final = _CAPACITY // 4000  # so that one figure bounds both the bytes and the writes of an exchange
 MAX_REQUESTS: Final = 2000
 _SUM_PREFIX: Final = "\0"  # marks a key that has only uncapped `Add`s, of which an exchange may hold many
+_CHECK_PREFIX: Final = "\1"  # marks a `Check`, which an exchange may repeat
 
 
 class PendingRequest(Struct, eq=False):
@@ -135,10 +136,11 @@ class Batch(Struct, gc=False):
                     key = write.key
                     if kind is Put:
                         room -= len(write.value)
-                    elif kind is Add and write.cap is None:
-                        if _SUM_PREFIX + key in keys:
+                    elif kind is Check or (kind is Add and write.cap is None):
+                        mark = f"{_CHECK_PREFIX}{write.expect} {key}" if kind is Check else _SUM_PREFIX + key
+                        if mark in keys:
                             continue
-                        keys.add(_SUM_PREFIX + key)
+                        keys.add(mark)
                 if key in keys and (taken or self._parts):
                     return taken
                 keys.add(key)
