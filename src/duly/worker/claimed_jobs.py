@@ -187,7 +187,7 @@ class ClaimedJobs:
         self.overdue.add(run)
         if (failure := run.failure) is None:  # it was being stopped for another reason
             return
-        if can_end_while_overdue(run, failure):
+        if can_end_while_overdue(self.core, run, failure):
             yield from self.store_outcomes([run])
         else:
             yield from self.rewrite(run, lambda: plan_overdue(run, failure, self.core.client.clock()))

@@ -69,6 +69,8 @@ class Hooks:
         """Each keeper's function, by the kind of message that it takes."""
         self.unrepeatable: list[Callable[[AddressedMessage], bool]] = []
         """Tests for messages that must not come twice. After the store's clock is set back, any other message may."""
+        self.holding_nothing: set[str] = set()
+        """Features' notes that make no other job wait. A job with only these can end while its handler is stuck."""
 
         # These tell the hot paths when a job with no features' options or notes must be planned all the same.
         self.plans_every_enqueue = False

@@ -88,7 +88,7 @@ class RemoteJobMonitor:
     def _time_out(self, run: RunState) -> Procedure[object]:
         """Record a timeout now. Whatever must not overlap the attempt waits until its worker lets go of the job."""
         failure = run.failure = failures.from_timeout(run, None)
-        if can_end_while_overdue(run, failure):
+        if can_end_while_overdue(self._core, run, failure):
             return self._recorder.end(run)
         return write(plan_overdue(run, failure, run.ended))
 

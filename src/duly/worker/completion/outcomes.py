@@ -87,9 +87,9 @@ def plan_recovery(core: Core, job: Row, notes: Notes) -> tuple[Cause, Change]:
     return "interrupt", core.move(job, notes, "interrupt", "ready")
 
 
-def can_end_while_overdue(run: RunState, failure: AttemptFailure) -> bool:
+def can_end_while_overdue(core: Core, run: RunState, failure: AttemptFailure) -> bool:
     """Return whether a job whose handler ignores its timeout may end now: no retry, permit or key waits for it."""
-    return failure.retry_in is None and not run.notes.features
+    return failure.retry_in is None and run.notes.features.keys() <= core.hooks.holding_nothing
 
 
 def plan_overdue(run: RunState, failure: AttemptFailure, now: int) -> Change:
