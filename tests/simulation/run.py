@@ -55,7 +55,7 @@ class Simulation(logging.Handler):
 
     def emit(self, record):
         """duly survives an error in a hook or a keeper, and logs it. Here that is a fault of its own."""
-        if " raised " in record.msg:
+        if " raised " in record.msg and "whose block raised" not in record.msg:
             with self.observer.keeping_violations():
                 require(False, "no internal error", record.getMessage())
 

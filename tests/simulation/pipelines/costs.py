@@ -25,7 +25,8 @@ class Costs(Scenario):
         super().__init__(*parts)
         self._period = self._rng.choice([0.5, 0.5, LEASE + 0.1])
         self._sizes = {name: [(-inf, size)] for name, size in _SIZES.items()}  # each with when it was set
-        self._pauses = {}  # by a record's key: its limit, its start and end, and the process that stored it
+        self._pauses = {}  # by a record's key: its limit, its start and its end
+        self._snoozes = []  # each with its limit, its end, and the process that must heed it at once
         self._stored_at = {}
         self._first_wait = []  # the jobs that have been held ever since they were stored
         self._starts = []
@@ -42,7 +43,11 @@ class Costs(Scenario):
                 if limit == "quota":
                     duly.current().spent(quota, used)
                 if self._rng.random() < 0.04:
-                    raise duly.Snooze(self._rng.choice([0.2, 1, _TO_LEARN + 1]), limit=limit)
+                    seconds = self._rng.choice([0.2, 1, _TO_LEARN + 1])
+                    self._snoozes.append(
+                        (limit, self._scheduler.seconds + seconds, self._observer.runs[number].process)
+                    )
+                    raise duly.Snooze(seconds, limit=limit)
                 return shop.return_or_raise(number)
 
         shop.weighted = shop.app.task(handler, name="weighted", retry=RETRY, limit=pool)
@@ -76,7 +81,7 @@ class Costs(Scenario):
         now = self._scheduler.seconds
         for write in writes:
             if type(write) in (Put, Delete) and write.key.startswith((PAUSE, OVERRIDE)):
-                self._note_control(process, write, "pool" if "pool" in write.key else "quota", now)
+                self._note_control(write, "pool" if "pool" in write.key else "quota", now)
             elif type(write) is Move and write.state == "running" and self._period > LEASE:
                 job = self._observer.jobs[write.job.id]
                 is_start = job.task == "metered" and process is job.claimed_by and decode_notes(write.notes).begun
@@ -84,16 +89,17 @@ class Costs(Scenario):
                     self._counted.add((job, job.claims))
                     self._check_rate(job)
 
-    def _note_control(self, process, write, limit, now):
+    def _note_control(self, write, limit, now):
         if write.key.startswith(OVERRIDE):
             self._counts["overrides"] += 1
             self._sizes[limit].append((now, int(write.value) if type(write) is Put else _SIZES[limit]))
         elif type(write) is Delete:
             self._pauses.pop(write.key, None)
+            self._snoozes = [each for each in self._snoozes if each[0] != limit]
         else:
             self._counts["paused limits"] += 1
             end = inf if write.expires == NEVER else now - write.expires / SECOND
-            self._pauses[write.key] = limit, now, end, process
+            self._pauses[write.key] = limit, now, end
 
     def after_change(self, writes):
         for write in writes:
@@ -128,9 +134,9 @@ class Costs(Scenario):
 
     def _check_pauses(self, run, limit):
         now = self._scheduler.seconds
-        for paused, start, end, process in self._pauses.values():
-            is_known = process is run.process or now > start + _TO_LEARN
-            require(not (paused == limit and is_known and now < end - 1e-3), "pauses", f"{run} began in a pause")
+        ends = [end for paused, start, end in self._pauses.values() if paused == limit and now > start + _TO_LEARN]
+        ends += [end for paused, end, process in self._snoozes if paused == limit and process is run.process]
+        require(all(now > end - 1e-3 for end in ends), "pauses", f"{run} began in a pause")
 
     def _check_none_is_starved(self, job):
         for waiting in self._first_wait:
@@ -140,7 +146,7 @@ class Costs(Scenario):
             require(not is_passed, "no starving", f"{job} overtook {waiting}")
 
     def let_work_end(self, shop):
-        if any(end == inf for _, _, end, _ in self._pauses.values()):
+        if any(end == inf for _, _, end in self._pauses.values()):
             self._scheduler.sleep(_TO_LEARN + 1)  # for long enough to show a worker that ignores the pause
         for name in _SIZES:
             shop.app.limits.resume(name)

@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import json
 
 import duly
+from duly.features.merging import merged_ids
 from duly.model.notes import decode_notes
 from duly.model.writes import Move
 from simulation.observer import require
@@ -66,6 +67,10 @@ class Items(Scenario):
                     )
 
     def check(self, shop):
+        ended = self._observer.ended_by_operator
+        for batch in self._jobs_of("lookup"):  # a late cancel of a batch goes to the members that would run again
+            ids = {batch.id, *merged_ids(decode_notes(batch.notes))}
+            ended |= ids if ids & ended and batch.place.endswith("-settling") else set()
         for job in self._jobs_of("lookup"):
             item, notes = job.arguments["items"], decode_notes(job.notes)
             if isinstance(item, list) or job.removed or notes.merged_into:
