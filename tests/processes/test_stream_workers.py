@@ -28,6 +28,11 @@ SHOP = """
     def spin():
         for number in itertools.count():
             duly.current().emit(number)
+
+    @app.task(retry=0, timeout=0.3)
+    def doze():
+        duly.current().emit("asleep")
+        time.sleep(3600)
 """
 
 
@@ -82,6 +87,15 @@ def test_a_timeout_that_strikes_inside_emit_leaves_no_gap(project):
     with pytest.raises(duly.JobFailed, match="TIMEOUT"):
         items.extend(handle.stream())
     assert items == list(range(len(items))) != []
+
+
+def test_a_stuck_handler_that_has_emitted_does_not_keep_its_job_running(project):
+    shop = project.module(SHOP)
+    stream = shop.doze.enqueue().stream(timeout=10)
+    project.work()
+    assert next(stream) == "asleep"
+    with pytest.raises(duly.JobFailed, match="TIMEOUT"):
+        next(stream)
 
 
 def test_a_reader_and_a_handler_wait_out_a_restart_of_the_store(project, own_server):

@@ -25,6 +25,7 @@ def install(core: Core) -> None:
     core.hooks.task_options[OPTION] = partial(checks.integer, least=1, most=2**40)
     core.hooks.on_move(partial(cleanup.on_move, core), FEATURE)
     core.hooks.keepers[FEATURE] = cleanup.prune
+    core.hooks.holding_nothing.add(FEATURE)
     core.ports.streams = _Streams()
 
 
