@@ -2,14 +2,19 @@
 
 import asyncio
 import io
+from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 import duly
+from duly.client.store_client import StoreClient
 from duly.client.tasks.call import with_option
 from duly.features.groups import stored
+from duly.model.writes import Insert, Post, writes_of
 from duly.runtime.procedures import Request
+from duly.worker.maintenance.recovery import recover_ended_worker
 from support.jobs import counts
 from support.leftovers import callers_transaction, leftovers
 
@@ -295,6 +300,52 @@ def test_only_the_block_and_running_members_can_add(app, jobs, site):
     with pytest.raises(duly.LeaseLost):
         of_member.add(site.fetch.bind(1))
     assert group.total == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "k"}, {"key": "k", "on_conflict": "replace"}], ids=str)
+def test_an_add_that_is_on_its_way_when_its_run_loses_the_job_is_refused(app, jobs, site, options):
+    client, errors = app.core.client, []
+
+    def dismiss_first(worker, exchange, send):
+        if any(type(write) is Insert for change in exchange.changes for write in writes_of(change)):
+            client.store.interceptor = None
+            with closing(StoreClient(client.url, client.namespace, client.test_clock)) as rival:
+                rival.run(recover_ended_worker(app.core, worker))
+        return send(exchange)
+
+    @app.task
+    def spread() -> None:
+        if not errors:
+            client.store.interceptor = partial(dismiss_first, duly.current().row.place)
+        try:
+            duly.current().group.add_many(site.fetch.using(**options).bind(len(errors)) for _ in range(9))
+        except duly.LeaseLost as error:
+            errors.append(error)
+
+    with app.group(then=site.finish.bind()) as group:
+        group.add(spread.bind())
+    jobs.advance(60)
+    assert len(errors) == 1
+    assert set(site.log[:-1]) == {1}
+    assert site.log[-1] == tally(group)
+
+
+def test_a_members_adds_share_their_exchanges_and_messages(app, jobs, site):
+    plain = [site.fetch.bind(page) for page in range(50)]
+    keyed = [site.fetch.using(key=str(page)).bind(page) for page in range(50)]
+    sent = []
+
+    def count_posts(exchange, send):
+        writes = [type(write) for change in exchange.changes for write in writes_of(change)]
+        if Insert in writes:
+            sent.append((writes.count(Insert), writes.count(Post)))
+        return send(exchange)
+
+    with app.group() as group:
+        group.add(app.task(lambda: duly.current().group.add_many(plain + keyed), name="spread").bind())
+    app.core.client.store.interceptor = count_posts
+    jobs.drain()
+    assert sent == [(100, 51)]
 
 
 def test_a_wait_that_could_never_end_is_refused(app, jobs):

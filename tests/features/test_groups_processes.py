@@ -41,6 +41,23 @@ def test_then_comes_once_and_last_however_many_workers_are_killed(project):
 
 
 @pytest.mark.slow
+@pytest.mark.stores("sqlite")
+def test_a_stuck_callback_dies_at_its_timeout(project):
+    shop = project.module(
+        """
+        @app.task(retry=0, timeout=0.2)
+        def doze():
+            time.sleep(3600)
+        """
+    )
+    with shop.app.group(then=shop.doze.bind()) as group:
+        pass
+    project.work()
+    with pytest.raises(duly.JobFailed, match="TIMEOUT"):
+        shop.app.handle(group.wait(20).then_job).result(10)
+
+
+@pytest.mark.slow
 @pytest.mark.stores("postgres")
 def test_a_member_whose_lease_was_lost_cannot_add_to_its_finished_group(project):
     shop = project.module(

@@ -136,14 +136,13 @@ class Groups(Scenario):
 
     def _add_member(self, job, group, run):
         self._counts["group members"] += 1
+        require(run is None or run.holds_its_job, "no late member", f"{job} joined its group after {run} had ended")
         group.members.append(job)
         self._group_of[job] = group
         if run.job in group.awaited if run else not group.is_closed:
             group.awaited.add(job)
         else:
             group.is_exact = False
-            is_excused = run is None or run.holds_its_job or run.abandoned
-            require(is_excused, "then waits", f"{job} joined its group after {run} had ended")
 
     def _check_callback(self, group, job):
         require(job.task not in group.callbacks, "one callback", f"{group} has a second {job.task}")

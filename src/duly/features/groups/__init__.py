@@ -9,6 +9,7 @@ Read `stored.py` first, then `hooks.py` (the messages) and `keeper.py`. The othe
 - What users hold: `block` (`app.group`), `group`, `waiting` and `info`.
 - Enqueueing `then` and `on_dead`: `callbacks`.
 - Cancelling a group: `cancelling` (in the keeper) and `starts` (in workers, until the keeper has done so).
+- Refusing the adds of a run that has lost its job: `fences`.
 - `notes` has what jobs' notes say, and `producers` tells which open groups have lost their producer.
 """
 
@@ -41,6 +42,7 @@ class Groups:
         core.hooks.on_start(starts.hold_for_cancel, starts.is_stopped, stage=Stage.GATE)
         core.hooks.on_move(hooks.on_member_move, notes.MEMBER, stage=Stage.ADMITTED)
         core.hooks.on_move(hooks.on_target_move, notes.MERGED, stage=Stage.ADMITTED)
+        core.hooks.holding_nothing.add(notes.CALLBACK)
         core.hooks.keepers[stored.KIND] = self._run_turn
         core.hooks.unrepeatable.append(stored.is_unrepeatable)
         core.ports.group_of = partial(group_of, core)

@@ -18,11 +18,12 @@ from duly.client.jobs.control import STOP_NOTIFICATION
 from duly.client.jobs.handle import Handle
 from duly.client.tasks.call import Call, with_option
 from duly.client.tasks.current_group import GroupState
+from duly.features.groups.fences import ADDER, Adder
 from duly.features.groups.info import GroupInfo, require_group
 from duly.features.groups.notes import CALLBACK, MEMBER, group_in
 from duly.features.groups.stored import CALLBACKS, writes_to_cancel
 from duly.features.groups.waiting import async_wait_for, wait_for
-from duly.model.errors import DulyError, InvalidOption, LeaseLost
+from duly.model.errors import DulyError, InvalidOption
 from duly.model.reads import JobsById, RecordsByKey
 from duly.model.writes import Check
 from duly.runtime.procedures import Procedure, Request, read
@@ -165,7 +166,7 @@ class Group:
         for call in calls:
             if type(call) is not Call or call.options is not checked:  # in bulk, calls mostly share their options
                 checked = check_call(core, call, "a group's member").options
-                options = with_option(call, MEMBER, self.id).options
+                options = self._as_member(call).options
             if self._transaction_for(call) is not transaction:
                 raise InvalidOption("the calls of one add_many must all be within the same transaction, or none.")
             # From the spool, a member could reach the store after its group has finished.
@@ -178,6 +179,9 @@ class Group:
         return None if ambient and ambient.knows(transaction) else transaction
 
     # The block and the members, which hold the group open, override these.
+
+    def _as_member(self, call: Call[R]) -> Call[R]:
+        return with_option(call, MEMBER, self.id)
 
     def _transaction_for(self, call: Call[Any]) -> object:
         return call.transaction
@@ -198,6 +202,13 @@ class _MembersGroup(Group):
     def __init__(self, core: Core, id: str, run: "Run") -> None:
         super().__init__(core, id)
         self._run = run
+        self._adder = Adder.of(run.id, run.notes)
+
+    def _as_member(self, call: Call[R]) -> Call[R]:
+        member, ambient = super()._as_member(call), self._core.ports.ambient
+        if call.transaction is not None or (ambient and ambient.is_open()):
+            return member  # a transaction would keep the fence locked, and its jobs must commit with its own rows
+        return with_option(member, ADDER, self._adder)
 
     def _check_may_add(self) -> Procedure[None]:
         run = self._run
@@ -205,7 +216,7 @@ class _MembersGroup(Group):
             return
         jobs = yield from read(JobsById([run.id], notes=False))
         if run.is_closed or run.cause or [(job.state, job.place) for job in jobs] != [("running", run.row.place)]:
-            raise LeaseLost(f"cannot add to group {self.id}: this attempt no longer holds job {run.id}.")
+            raise self._adder.has_lost_job(self.id)
 
     def _check_may_wait(self) -> None:
         raise InvalidOption(f"a member cannot wait for its own group {self.id}, which waits for it. Use then= instead.")

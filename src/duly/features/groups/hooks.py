@@ -3,7 +3,7 @@
 from typing import Final
 
 from duly.client.extend.plan import EnqueuePlan, MovePlan
-from duly.features.groups import stored
+from duly.features.groups import fences, stored
 from duly.features.groups.notes import MEMBER, MERGED, RETRIED, STOPPED
 from duly.features.groups.stored import Standing
 from duly.model.notes import decode_notes
@@ -16,11 +16,13 @@ _STANDINGS: Final[dict[State, Standing]] = {"done": "done", "dead": "dead", "can
 def on_enqueue(plan: EnqueuePlan) -> None:
     """Count a new member. The message commits with the job, so one that is vetoed or turned away never counts."""
     group = plan.notes.features[MEMBER] = plan.call.options.extra[MEMBER]
+    fences.guard_add(plan, group)
     plan.add(stored.added(group, plan.job.id))
 
 
 def on_member_move(plan: MovePlan) -> None:
     """Count a member that finishes, or is retried after it has."""
+    fences.fence_if_cut_short(plan)
     features = plan.notes.features
     if step := _step_of(plan):
         plan.writes.append(stored.moved(features[MEMBER], *step))
@@ -31,6 +33,8 @@ def on_member_move(plan: MovePlan) -> None:
 
 def on_target_move(plan: MovePlan) -> None:
     """Count the members that were merged into a job as that job ends."""
+    if MEMBER not in plan.notes.features:
+        fences.fence_if_cut_short(plan)
     if step := _step_of(plan):
         plan.writes += [stored.moved(group, *step, members) for group, members in plan.notes.features[MERGED].items()]
     for group in plan.notes.features[MERGED].keys() - {plan.notes.features.get(MEMBER)}:

@@ -13,6 +13,8 @@ CALLBACK: Final = "group callback"
 """In the notes of a `then` or `on_dead` job: the `GroupInfo` from when it was enqueued."""
 RETRIED: Final = "group retried"
 """In a member's notes: someone has retried it after it finished, so it starts even if its group is cancelled."""
+FENCED: Final = "group fenced"
+"""In the notes of a member or a merge target: how many of its runs have been cut short."""
 STOPPED: Final = "group stopped"
 """In a claimed member's notes: the worker has found that its group is cancelled."""
 
