@@ -1,4 +1,4 @@
-"""The end of a job's stream, as `duly show` and the dashboard give it."""
+"""A few items of a job's stream, as `duly show` and the dashboard give them."""
 
 from typing import Final
 
@@ -9,7 +9,7 @@ from duly.features.streams import chunks
 from duly.model.notes import Notes
 from duly.runtime.procedures import Procedure, read
 
-_ITEMS: Final = 20
+ITEMS: Final = 20
 _EXCERPT: Final = 500
 
 
@@ -27,14 +27,23 @@ def tail(id: str, notes: Notes) -> Procedure[list[ShownItem]]:
     if chunks.FEATURE not in notes.features or notes.merged_into:
         return []
     shown: list[ShownItem] = []
-    for chunk in map(chunks.decode, (yield from read(chunks.last_chunks(id, _ITEMS)))):
-        shown[:0] = [
-            ShownItem(number, chunk.attempt, chunk.follows_restart(number), _excerpt(item))
-            for number, item in list(chunk.numbered())[len(shown) - _ITEMS :]
-        ]
-        if len(shown) == _ITEMS:
+    for chunk in map(chunks.decode, (yield from read(chunks.last_chunks(id, ITEMS)))):
+        shown[:0] = _shown(chunk, list(chunk.numbered())[len(shown) - ITEMS :])
+        if len(shown) == ITEMS:
             break
     return shown
+
+
+def items_from(id: str, first: int) -> Procedure[list[ShownItem]]:
+    """Return as many items as `tail` does, starting with the one that has the number `first`."""
+    shown: list[ShownItem] = []
+    for chunk in map(chunks.decode, (yield from read(chunks.chunks_after(id, first - 1, ITEMS)))):
+        shown += _shown(chunk, [each for each in chunk.numbered() if first <= each[0] < first + ITEMS])
+    return shown
+
+
+def _shown(chunk: chunks.Chunk, items: list[tuple[int, bytes]]) -> list[ShownItem]:
+    return [ShownItem(number, chunk.attempt, chunk.follows_restart(number), _excerpt(item)) for number, item in items]
 
 
 def _excerpt(item: bytes) -> str:

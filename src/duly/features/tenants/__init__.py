@@ -26,6 +26,7 @@ from duly.features.limits import Rate
 from duly.features.tenants.lines import KIND, add_tenant_gate
 from duly.features.tenants.listing import TenantInfo, describe, page_of_names
 from duly.features.tenants.options import Tenants, Tier
+from duly.features.tenants.other_lines import held_elsewhere
 from duly.features.tenants.quota import Quota, RateLimited
 from duly.features.tenants.tier_cache import TierCache
 from duly.features.tenants.tier_table import TIERS_KEY, Override, TierTable, decode_tiers, store_override, store_tier
@@ -102,7 +103,8 @@ class Tenancy:
     def get(self, tenant: str, *, count_to: int = 10_000) -> TenantInfo:
         """Describe one tenant. Its waiting jobs are counted one by one, and no further than `count_to`."""
         names, tier_table = [checks.name("tenant", tenant)], TierTable(self._declared())
-        return self._core.client.run(describe(self._tier_cache, tier_table, names, count_to))[0]
+        held = self._core.client.run(held_elsewhere(names[0]))
+        return self._core.client.run(describe(self._tier_cache, tier_table, names, held, count_to))[0]
 
     def list(self, *, count_to: int = 10_000, after: str = "", limit: int | None = None) -> list[TenantInfo]:
         """Return the tenants that have waiting or running jobs, or an override.
@@ -110,8 +112,9 @@ class Tenancy:
         They come in order of name: up to `limit` of them, starting past `after`.
         """
         tier_table = TierTable(self._declared())
-        names = self._core.client.run(page_of_names(*check_page(after, limit)))
-        return self._core.client.run(describe(self._tier_cache, tier_table, names, count_to))
+        page, held = check_page(after, limit), self._core.client.run(held_elsewhere())
+        names = self._core.client.run(page_of_names(*page, held))
+        return self._core.client.run(describe(self._tier_cache, tier_table, names, held, count_to))
 
     def _declared(self) -> Tenants:
         if self._tenants is None:

@@ -42,4 +42,4 @@ def tenants(context: PageContext) -> Response:
     except InvalidOption:  # this app has no tenants
         return context.render("tenants", tiers={}, tenants=[])
     found = context.app.tenants.list(after=context.text("after"), limit=PAGE_SIZE + 1, count_to=_MOST_COUNTED)
-    return context.render("tenants", tiers=tiers, tenants=found, counted=_MOST_COUNTED)
+    return context.render("tenants", tiers=tiers, tenants=found)
