@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from textwrap import indent
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import click
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from duly.client.jobs.job import Attempt
     from duly.features.groups import GroupInfo
     from duly.features.inspection import JobDetails
+    from duly.features.inspection.outlines import Outline
     from duly.features.workflow import StepInfo
+
+_LONGEST_FOLD: Final = 2000  # characters; more would scroll the other values out of sight
 
 
 @click.command(cls=AppCommand)
@@ -86,9 +89,20 @@ def _print_values(details: "JobDetails") -> None:
         "result": details.result,
     }
     for name, value in values.items():
-        if value is not None or (name, job.state) == ("result", "done"):
+        if outline := details.outlines.get(name):
+            _print_outline(name.capitalize(), outline)
+        elif value is not None or (name, job.state) == ("result", "done"):
             text = value if name in details.cut else json.format(to_json(value), indent=2).decode()
             _print_section(name.capitalize() + (" (cut short)" if name in details.cut else ""), escape_lines(text))
+
+
+def _print_outline(title: str, outline: "Outline") -> None:
+    if outline.text:
+        _print_section(title, escape_lines(outline.text))
+    for fold in outline.folds:
+        text = fold.text[:_LONGEST_FOLD] if outline.text else fold.text
+        note = " (cut short)" if fold.is_cut or text != fold.text else ""
+        _print_section(f"{title}: {fold.path}{note}" if fold.path else title + note, escape_lines(text))
 
 
 def _print_attempt(attempt: "Attempt") -> None:
@@ -101,11 +115,15 @@ def _print_attempt(attempt: "Attempt") -> None:
 
 def _facts(details: "JobDetails") -> dict[str, str | None]:
     job, wait, group = details.job, details.waiting, details.group
+    request = job.cancel_request
     return {
         "id": job.id,
         "task": job.task if job.version == 1 else f"{job.task}, version {job.version}",
         "state": styled_state(job),
         "reason": job.reason,
+        "removal asked" if request and request.removes else "cancel asked": (
+            f"by {request.by}, at {_format_time(request.at)}" if request else None
+        ),
         "waiting": wait.text if wait else None,
         "waits for": ", ".join(wait.jobs) if wait else None,
         "until": _format_time(wait.until) if wait else None,

@@ -1,11 +1,13 @@
 """This module formats numbers, times and data for people. Templates use its functions as filters."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from msgspec import json
 
 from duly.client.serialization.codec import to_json
+from duly.model.rows import State
 from duly.model.wording import UNITS, counted, relative
 
 _LONGEST_DATA: Final = 50_000
@@ -60,6 +62,13 @@ def data(value: object) -> str:
     return text
 
 
+def backlog(counts: Mapping[State, int], oldest_ready: timedelta | None) -> str:
+    """Describes the waiting jobs among these counts, as in "3 ready, oldest 5 s; 12 held"."""
+    ready = f"{counts['ready']:,} ready{'' if oldest_ready is None else f', oldest {duration(oldest_ready)}'}"
+    parts = [text for jobs, text in ((counts["ready"], ready), (counts["held"], f"{counts['held']:,} held")) if jobs]
+    return "; ".join(parts) or "no backlog"
+
+
 FILTERS: Final = {
-    each.__name__: each for each in (number, percentage, compact, counted, duration, relative, instant, data)
+    each.__name__: each for each in (number, percentage, compact, counted, duration, relative, instant, data, backlog)
 }

@@ -2,8 +2,9 @@
 
 Each worker adds up its outcomes in memory, and every few seconds adds the sums to records that all workers share.
 
-Read `charts.py` first, for the queues. `totals.py` keeps the running totals for Prometheus, and `shared_records.py`
-makes both files' writes safe among many workers. For the tasks, read `task_records.py` and then `tasks.py`.
+Read `charts.py` first, for the queues. `totals.py` keeps the running totals for Prometheus, `failing.py` lists the
+tasks that are failing now, and `shared_records.py` makes these files' writes safe among many workers. For the tasks'
+figures, read `task_records.py` and then `tasks.py`.
 """
 
 from collections.abc import Sequence
@@ -86,8 +87,8 @@ class History:
             self._cancellations.note(waiting, "cancel")
 
     def _store_stats(self, stats: "StatsByMinute") -> Procedure[None]:
-        from duly.features.history import charts, shared_records, task_records, totals
+        from duly.features.history import charts, failing, shared_records, task_records, totals
 
         now = self._core.client.clock()
-        yield from shared_records.commit([*charts.edits(stats, now), totals.edit(stats, now)])
+        yield from shared_records.commit([*charts.edits(stats, now), totals.edit(stats, now), failing.edit(stats, now)])
         yield from task_records.store(stats, now)

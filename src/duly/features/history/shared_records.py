@@ -30,9 +30,9 @@ def commit(edits: list[Edit]) -> Procedure[None]:
     """Store these edits. One that another worker gets in ahead of is made again, on the record in its refusal."""
     found = {record.key: record for record in (yield from read(RecordsByKey([edit.key for edit in edits])))}
     pending = [(edit, found.get(edit.key)) for edit in edits]
-    while pending:
-        refusals = (yield Request([_put(*pair) for pair in pending])).refusals
-        pending = [(pending[index][0], refusal.record) for index, refusal in refusals.items()]
+    while puts := [(edit, put) for edit, record in pending if (put := _put(edit, record))]:
+        refusals = (yield Request([put for _, put in puts])).refusals
+        pending = [(puts[index][0], refusal.record) for index, refusal in refusals.items()]
 
 
 def decoded(decoder: "json.Decoder[dict[str, T]]", stored: bytes) -> dict[str, T]:
@@ -43,5 +43,8 @@ def decoded(decoder: "json.Decoder[dict[str, T]]", stored: bytes) -> dict[str, T
         return {}
 
 
-def _put(edit: Edit, record: Record | None) -> Put:
-    return Put(edit.key, edit.apply(record.value if record else b""), record.stamp if record else ABSENT, edit.expires)
+def _put(edit: Edit, record: Record | None) -> Put | None:
+    """Return the write that makes an edit, or None if the edit changes nothing."""
+    stored, stamp = (record.value, record.stamp) if record else (b"", ABSENT)
+    value = edit.apply(stored)
+    return None if value == stored else Put(edit.key, value, stamp, edit.expires)

@@ -1,29 +1,25 @@
 """This module explains why a job is held, with one function for each kind of line."""
 
-from typing import Final
-
+from duly.client.core import Core
 from duly.features.breakers import circuit
+from duly.features.breakers.cache import OPTION as BREAKER_OPTION
 from duly.features.fusion.failures import FAILED, SUSPECTS, UNTRIED
 from duly.features.fusion.members import membership_of
 from duly.features.fusion.settlement import SETTLING
 from duly.features.gates.controls import OVERRIDE, PAUSE, control_keys, is_in_force, whole
 from duly.features.gates.gate import gate_name, read_route
-from duly.features.gates.long_running import gates_held
+from duly.features.inspection.permit_holders import permit_holders
 from duly.features.inspection.types import Wait
 from duly.features.limits.names import KIND, PREFIX, LimitName, parse_name
 from duly.features.limits.permits import PermitState, decode_permit_state
-from duly.features.tenants.lines import split_line
+from duly.features.tenants.lines import LINE_PREFIX, split_line
 from duly.features.tenants.states import STATE_PREFIX, TenantState, decode_tenant_state
 from duly.features.unique import keys
 from duly.model.clock import NEVER, to_datetime
-from duly.model.notes import Notes, decode_notes
-from duly.model.reads import JobsById, JobsInLane, Messages, RecordsByKey, Search, SearchFilter, SearchLane, SearchState
+from duly.model.notes import Notes
+from duly.model.reads import JobsInLane, LineSizes, Messages, RecordsByKey, SearchFilter
 from duly.model.rows import Row
 from duly.runtime.procedures import Procedure, Request, read, together
-
-_MOST_BLOCKERS: Final = 5
-_CANDIDATES: Final = 500
-_SMALL_NOTES: Final = 16 * 1024
 
 
 def at_paused_limit(notes: Notes) -> Procedure[Wait | None]:
@@ -49,56 +45,63 @@ def _scope_of(limit: LimitName) -> str:
     return f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
 
 
-def at_limit(job: Row, notes: Notes) -> Procedure[Wait]:
-    name = gate_name(job.place)
+def at_limit(job: Row, notes: Notes, key: str, paused_queues: list[str]) -> Procedure[Wait]:
+    """Returns the wait for the limit whose gate has this key."""
+    name = gate_name(key)
     limit, shown = parse_name(name), name.removeprefix(PREFIX)
-    stored, override = yield from together([_read_value(job.place), _read_value(OVERRIDE + whole(name))])
+    stored, override = yield from together([_read_value(key), _read_value(OVERRIDE + whole(name))])
     permits = decode_permit_state(stored) if stored else PermitState(0)
-    gate = next((gate for gate in read_route(notes)[0] if gate.key == job.place), None)
+    gate = next((gate for gate in read_route(notes)[0] if gate.key == key), None)
     size = int(override or 0) or permits.size or (gate.size if gate else 0)
     scope, allows = _scope_of(limit), f"{'has been overridden, and ' if override else ''}allows {size:,}"
     cost = ""
     if gate and gate.cost is not None:
         cost = f" This job costs {gate.cost:,}{', so it waits until none is in use' if gate.cost > size else ''}."
+    until = None
     if limit.kind == "rate":
-        refills = [each.due for each in (yield from read(Messages(1, (job.place, 2, 0)))) if each.key == job.place]
-        cause = f"The rate limit of {scope} {allows} per {limit.per:g} s, with {permits.in_use:,} used.{cost}"
+        refills = [each.due for each in (yield from read(Messages(1, (key, 2, 0)))) if each.key == key]
         until = to_datetime(refills[0]) if refills else None
-        return Wait("rate", f"{cause} Raise the rate if the line keeps growing.", shown, until)
-    blockers = (yield from _jobs_with_permits(job)) if permits.in_use else []
+    holders, hint = [], ""
+    if permits.in_use and not until:  # a rate's permit too stays with its job until that starts
+        like = SearchFilter() if limit.is_named else SearchFilter(task=job.task)
+        holders = yield from permit_holders(job, like, lambda held: held == key, paused_queues)
+        if paused_queues and not holders:
+            hint = f" A job in a paused queue, such as {paused_queues[0]}, keeps its permit."
+    if limit.kind == "rate":
+        cause = f"The rate limit of {scope} {allows} per {limit.per:g} s, with {permits.in_use:,} used.{cost}"
+        return Wait("rate", f"{cause} Raise the rate if the line keeps growing.{hint}", shown, until, holders)
     if limit.kind == "order":
         cause = f"Jobs of {scope} run in strict order, and an earlier one has not finished."
-        return Wait("order", f"{cause} It keeps its place through retries; cancel it to move on.", shown, jobs=blockers)
+        fix = "It keeps its place through retries; cancel it to move on."
+        return Wait("order", f"{cause} {fix}{hint}", shown, jobs=holders)
     cause = f"The concurrency limit of {scope} {allows} at a time, with {permits.in_use:,} in use.{cost}"
-    return Wait("concurrency", f"{cause} Wait for one to end, or raise the limit.", shown, jobs=blockers)
+    return Wait("concurrency", f"{cause} Wait for one to end, or raise the limit.{hint}", shown, jobs=holders)
 
 
-def _jobs_with_permits(job: Row) -> Procedure[list[str]]:
-    """Returns a few jobs that have a permit of this job's limit. No index lists them, so it searches likely lanes."""
-    search_filter = SearchFilter() if " named " in job.place else SearchFilter(task=job.task)
-    searches: list[Search] = [
-        SearchState("running", search_filter, _CANDIDATES, 4 * _CANDIDATES),
-        SearchLane("ready", job.queue, search_filter, _CANDIDATES, 4 * _CANDIDATES),
-        SearchState("scheduled", search_filter, _CANDIDATES, 4 * _CANDIDATES),
-        SearchState("held", search_filter, _CANDIDATES, _CANDIDATES, (job.place, 2**63 - 1, "")),
-    ]
-    hits = [hit for found in (yield Request(reads=searches)).reads for hit in found]
-    rows = yield from read(JobsById([hit.id for hit in hits if hit.fits and 0 < hit.size < _SMALL_NOTES]))
-    return [row.id for row in rows if job.place in gates_held(decode_notes(row.notes))][:_MOST_BLOCKERS]
-
-
-def at_breaker(job: Row) -> Procedure[Wait]:
-    name, state = job.place.removeprefix(circuit.PREFIX), circuit.decode_circuit((yield from _read_value(job.place)))
+def at_breaker(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
+    """Returns the wait for a job's breaker, if that stops it. A job joins its line only when it is about to start."""
+    name, passed_at = notes.features.get(circuit.FEATURE) or ("", 0)
+    if is_in_line := job.place.startswith(circuit.PREFIX):
+        name = job.place.removeprefix(circuit.PREFIX)
+    elif not name and (task := core.tasks.get(job.task)) and (breaker := task.options.extra.get(BREAKER_OPTION)):
+        name = breaker.name
+    if not name:
+        return None
+    state = circuit.decode_circuit((yield from _read_value(circuit.PREFIX + name)))
+    if not is_in_line and (state.position == "closed" or passed_at >= state.serial):
+        return None
     if state.position == "closed":
         return Wait("breaker", f"The breaker {name} has closed, and is letting its jobs go.", name)
     fix = "Reset the breaker if the fault is mended."
+    if state.options and state.options.kills:
+        fix = f"Jobs that come to it meanwhile are marked dead. {fix}"
     if state.position == "half_open":
         return Wait("breaker", f"The breaker {name} is half open, and waits for its probes to succeed. {fix}", name)
     until = to_datetime(state.since + state.options.reset) if state.options else None
     return Wait("breaker", f"The breaker {name} is open after too many failures. {fix}", name, until)
 
 
-def in_tenants_line(job: Row) -> Procedure[Wait]:
+def in_tenants_line(job: Row, notes: Notes, paused_queues: list[str]) -> Procedure[Wait]:
     tenant, pool = split_line(job.place)
     stored = yield from _read_value(STATE_PREFIX + tenant)
     state = decode_tenant_state(stored) if stored else TenantState()
@@ -106,10 +109,21 @@ def in_tenants_line(job: Row) -> Procedure[Wait]:
     if (share := state.shares.get(pool)) and not share.key:
         cause = f"The tenant {tenant} is at its cap on concurrency or rate {in_use}."
         waits_for_rate = state.recent_releases and state.alarm > state.recent_releases[-1][0]
-        until = to_datetime(state.alarm) if waits_for_rate else None
-        return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until)
+        until, like = to_datetime(state.alarm) if waits_for_rate else None, SearchFilter(tenant=tenant)
+        holders = [] if until else (yield from permit_holders(job, like, _is_tenants_gate, paused_queues))
+        return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until, holders)
+    # The scheduler keeps jobs back while those that it has let through wait at a limit.
+    route, permit_ids = read_route(notes)
+    ahead = [gate.key for gate in route[len(permit_ids) :] if gate.kind == KIND]
+    sizes = (yield from read(LineSizes(ahead, 1))) if ahead else []
+    if full := [key for key, size in zip(ahead, sizes, strict=True) if size]:
+        return (yield from at_limit(job, notes, full[0], paused_queues))
     cause = f"The tenant {tenant} is using its fair share of the queue {job.queue} {in_use}."
     return Wait("tenant", f"{cause} Add workers, or give the tenant more weight.", tenant)
+
+
+def _is_tenants_gate(key: str) -> bool:
+    return key.startswith(LINE_PREFIX)
 
 
 def in_batch(job: Row, notes: Notes) -> Procedure[Wait]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from duly.client.jobs.job import Job
 from duly.features.groups.info import GroupInfo
+from duly.features.inspection.outlines import Outline
 from duly.features.streams.tail import ShownItem
 from duly.model.notes import Error, Reason
 from duly.model.rows import State
@@ -51,6 +52,11 @@ class QueueInfo(Struct, frozen=True):
     oldest_due: datetime | None
     workers: int
 
+    @property
+    def waiting(self) -> int:
+        """The jobs that wait for something other than their time: the ready ones and the held ones."""
+        return self.counts["ready"] + self.counts["held"]
+
 
 class Page(Struct, frozen=True):
     """One page of a list of jobs.
@@ -83,6 +89,8 @@ class JobDetails(Struct, frozen=True):
 
     `arguments`, `result` and `saved` are plain data, as stored. A value that is damaged or too large to show is given
     as truncated text, and its field is named in `cut`. `parent` is the id of the workflow that made the job.
+    `outlines` has each of those three values, and "meta", that has large parts, laid out for reading.
+    `causes` has every reason why the job is not running. `waiting` is the first, with the text of them all.
     `stream` has the last items that the job has emitted.
     `group` is the group that it is a member or a callback of.
     `retries` is set if the job has its own, from `.using(retry=...)`.
@@ -101,6 +109,8 @@ class JobDetails(Struct, frozen=True):
     group: GroupInfo | None = None
     retries: int | None = None
     restarts: int = 0
+    causes: list[Wait] = []
+    outlines: dict[str, Outline] = {}
 
 
 class DeadGroup(Struct, frozen=True):

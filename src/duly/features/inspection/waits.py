@@ -15,44 +15,92 @@ from duly.features.limits import names as limit_names
 from duly.features.tenants import lines as tenant_lines
 from duly.features.unique import keys
 from duly.features.workflow import fanout, retries
-from duly.features.workflow.names import is_waiting
+from duly.features.workflow.names import STALLED_LINE, is_waiting
 from duly.model.clock import to_datetime
-from duly.model.notes import Notes
+from duly.model.notes import Notes, decode_notes
+from duly.model.reads import JobsById
 from duly.model.rows import FINISHED, Row
-from duly.runtime.procedures import Procedure
+from duly.runtime.procedures import Procedure, read, together
 from duly.worker.claiming.lanes import RUN_ALONE_LINE, UNKNOWN_TASK_LINE
 
 _TO_RUN_NOW: Final = "Retry it to run it now."
+_WAITS_FOR_PERMITS: Final = ("concurrency", "rate", "order", "tenant")
 
 
 def why_waiting(core: Core, job: Row, notes: Notes) -> Procedure[Wait | None]:
-    """Returns why a job is not running, or None if it has finished or a live worker is running it.
+    """Returns why a job is not running, as one `Wait`."""
+    return combined((yield from causes_of_wait(core, job, notes)))
 
-    Of two reasons, the one that needs an operator comes first, unless the job is not yet due.
+
+def causes_of_wait(core: Core, job: Row, notes: Notes) -> Procedure[list[Wait]]:
+    """Returns all the reasons why a job is not running: none if it has finished or a live worker is running it.
+
+    Those that need an operator come first, unless the job is not yet due.
     """
     if job.state in FINISHED:
-        return None
+        return []
     snapshot = yield from read_snapshot([job.queue])
     if job.state == "running":
-        return _lost_worker(snapshot, job)
-    obstacle = snapshot.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN_TASK_LINE))
+        return [lost] if (lost := _lost_worker(snapshot, job)) else []
+    obstacles = yield from _obstacles(core, snapshot, job, notes)
+    if is_waiting(job):
+        wait = yield from workflow_waits.workflow_wait(core, job, notes)
+        return [*(yield from _with_root_causes(core, wait, obstacles)), *obstacles]
+    if job.state == "scheduled" and job.due > core.client.clock():
+        due = to_datetime(job.due)
+        outlasting = [each for each in obstacles if each.kind == "breaker" and each.until and each.until >= due]
+        return [*outlasting, _not_due(job, notes), *(each for each in obstacles if each not in outlasting)]
+    is_paused = any(each.kind == "paused_limit" for each in obstacles)  # the limit's numbers say nothing meanwhile
+    explained = (UNKNOWN_TASK_LINE, circuit.PREFIX, *([limit_names.PREFIX] if is_paused else []))
+    if job.state != "held" or job.place.startswith(explained):
+        return obstacles or [_waiting_for_slot(snapshot, job)]
+    wait = yield from _in_line(job, notes, snapshot.paused)
+    return [*obstacles, *(yield from _with_root_causes(core, wait, obstacles))]
+
+
+def combined(causes: list[Wait]) -> Wait | None:
+    """Returns the first cause, with the text of them all."""
+    return replace(causes[0], text=" Besides: ".join(each.text for each in causes)) if causes else None
+
+
+def _obstacles(core: Core, snapshot: QueueSnapshot, job: Row, notes: Notes) -> Procedure[list[Wait]]:
+    """Returns what stops a job wherever it waits: a missing worker, a pause or a breaker."""
+    found: list[Wait | None]
     if is_waiting(job):  # its keeper needs a worker that knows it, in any queue, paused or not
         is_known = any(group.knows(job.task, notes.version) for group in snapshot.live_workers.groups)
-        wait = yield from workflow_waits.workflow_wait(core, job, notes)
-        return _combined(wait, None if is_known else snapshot.missing_worker(job.queue, job.task, notes.version))
-    if pause := (yield from line_waits.at_paused_limit(notes)):
-        obstacle = _combined(obstacle, pause) if obstacle else pause
-    if job.state == "scheduled" and job.due > core.client.clock():
-        return _combined(_not_due(job, notes), obstacle)
-    is_only_paused = pause and job.place.startswith(limit_names.PREFIX)  # the limit's numbers say nothing meanwhile
-    if job.state != "held" or job.place.startswith(UNKNOWN_TASK_LINE) or is_only_paused:
-        return obstacle or _waiting_for_slot(snapshot, job)
-    wait = yield from _in_line(core, job, notes)
-    return _combined(obstacle, wait) if obstacle else wait
+        found = [] if is_known else [snapshot.missing_worker(job.queue, job.task, notes.version)]
+    else:
+        found = [snapshot.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN_TASK_LINE))]
+        found += yield from together([line_waits.at_paused_limit(notes), line_waits.at_breaker(core, job, notes)])
+    return [each for each in found if each]
 
 
-def _combined(first: Wait, second: Wait | None) -> Wait:
-    return replace(first, text=f"{first.text} Besides: {second.text}") if second else first
+def _with_root_causes(core: Core, wait: Wait, known: list[Wait]) -> Procedure[list[Wait]]:
+    """Returns a wait, and what stops the jobs that it waits for. If all of them are stopped, that comes first."""
+    found = (yield from read(JobsById(wait.jobs))) if wait.jobs else []
+    if not (rows := [row for row in found if row.state not in FINISHED]):
+        return [wait]
+    snapshot = yield from read_snapshot(sorted({row.queue for row in rows}))
+    stopped = yield from together(_what_stops(core, snapshot, row) for row in rows)
+    seen = {(each.kind, each.name) for each in known}
+    roots: dict[tuple[str, str | None], Wait] = {}
+    for row, causes in zip(rows, stopped, strict=True):
+        for cause in causes:
+            if (cause.kind, cause.name) not in seen:
+                role = "has a permit that it needs" if wait.kind in _WAITS_FOR_PERMITS else "must end first"
+                text = f"Job {row.id} {role}, and cannot go on. {cause.text}"
+                roots.setdefault((cause.kind, cause.name), replace(cause, text=text, jobs=[row.id]))
+    comes_first = all(stopped) and wait.kind not in ("signal", "sleep")
+    return [*roots.values(), wait] if comes_first else [wait, *roots.values()]
+
+
+def _what_stops(core: Core, snapshot: QueueSnapshot, job: Row) -> Procedure[list[Wait]]:
+    if job.state == "running":  # if its worker is lost, another takes it back
+        return []
+    notes = decode_notes(job.notes)
+    if job.state == "held" and job.place.startswith(STALLED_LINE):
+        return [(yield from workflow_waits.workflow_wait(core, job, notes))]
+    return (yield from _obstacles(core, snapshot, job, notes))
 
 
 def _lost_worker(snapshot: QueueSnapshot, job: Row) -> Wait | None:
@@ -79,14 +127,12 @@ def _waiting_for_slot(snapshot: QueueSnapshot, job: Row) -> Wait:
     return Wait("turn", f"{cause} More workers, or more concurrency, would shorten the wait.", job.queue)
 
 
-def _in_line(core: Core, job: Row, notes: Notes) -> Procedure[Wait]:
+def _in_line(job: Row, notes: Notes, paused_queues: list[str]) -> Procedure[Wait]:
     line = job.place
     if line.startswith(limit_names.PREFIX):
-        return (yield from line_waits.at_limit(job, notes))
-    if line.startswith(circuit.PREFIX):
-        return (yield from line_waits.at_breaker(job))
+        return (yield from line_waits.at_limit(job, notes, line, paused_queues))
     if line.startswith(tenant_lines.LINE_PREFIX):
-        return (yield from line_waits.in_tenants_line(job))
+        return (yield from line_waits.in_tenants_line(job, notes, paused_queues))
     if line.startswith(members.kind_of(job.task)):
         return (yield from line_waits.in_batch(job, notes))
     if line.startswith(keys.LINE):

@@ -1,16 +1,20 @@
 """This module finds the alerts at the top of the overview page: what needs an operator's attention."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import chain
-from typing import Final, Literal
+from typing import Final, Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
 from duly.features.cron.listing import overdue
+from duly.features.history.failing import read_failing
 from duly.features.inspection import QueueInfo
+from duly.features.inspection.held_jobs import MOST_STALLED_COUNTED, longest_held, stalled_runs
 from duly.features.inspection.queue_snapshot import QueueSnapshot, unknown
 from duly.model.clock import to_instant
+from duly.model.rows import FINISHED
 from duly.model.wording import counted, relative
 from duly.runtime.procedures import Procedure
 from duly.web.formatting import duration
@@ -20,13 +24,16 @@ from duly.web.pages.context import PageContext
 QUEUE_BEHIND_AFTER: Final = timedelta(minutes=5)
 SCHEDULE_LATE_AFTER: Final = timedelta(minutes=1)
 _MOST_SCHEDULES: Final = 10_000  # more would slow the page down
-_LEVELS: Final = ("bad", "warn", "info")
+_FAILURES_TO_BE_BAD: Final = 3
+
+Level: TypeAlias = Literal["bad", "warn", "info"]
+_LEVELS: Final = get_args(Level)
 
 
 class Alert(Struct, frozen=True):
     """One warning on the dashboard. `remedy` is an optional button: its label, its action, and the name to act on."""
 
-    level: Literal["bad", "warn", "info"]
+    level: Level
     title: str
     detail: str
     url: str
@@ -60,6 +67,46 @@ def unknown_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Proced
     return found
 
 
+def failing_task_alerts(context: PageContext, snapshot: QueueSnapshot) -> Procedure[list[Alert]]:
+    """Returns the alerts for tasks that fail with retries left. Those whose jobs have all died show as dead jobs."""
+    unfinished = Counter[str]()
+    for count in snapshot.counts:
+        unfinished[count.task] += 0 if count.state in FINISHED else count.jobs
+    found = []
+    for name, task in (yield from read_failing()).items():
+        if task.retried and unfinished[name]:
+            if task.done:
+                how = f"{task.failures:,} of its last {task.failures + task.done:,} attempts failed, the latest"
+            elif task.failures > 1:
+                how = f"Its last {task.failures:,} attempts all failed, the latest"
+            else:
+                how = "Its last attempt failed"
+            detail = f"{how} {relative(task.failed_at, context.now)}. It has {counted(unfinished[name], 'job')} to go."
+            level: Level = "bad" if task.failures >= _FAILURES_TO_BE_BAD else "warn"
+            found.append(Alert(level, f"The task {name} is failing", detail, context.url("task", name=name)))
+    return found
+
+
+def stalled_workflow_alerts(context: PageContext) -> Procedure[list[Alert]]:
+    found = []
+    for name, runs in (yield from stalled_runs()).items():
+        title = f"{'At least ' * (runs == MOST_STALLED_COUNTED)}{counted(runs, 'stalled run')} of {name}"
+        detail = "The workflow's code no longer matches the steps that were taken."
+        found.append(Alert("bad", title, detail, context.url("workflows", state="stalled")))
+    return found
+
+
+def long_hold_alerts(context: PageContext) -> Procedure[list[Alert]]:
+    """Returns the alerts for limits and tenants that are behind. Each leads to a job, whose page gives the cause."""
+    found = []
+    for held in (yield from longest_held()):
+        if (age := context.now - held.since) > QUEUE_BEHIND_AFTER:
+            line = f"The limit on {held.name}" if held.kind == "limit" else f"The tenant {held.name}"
+            detail = "The first job in its line has been held for that long."
+            found.append(Alert("warn", f"{line} is {duration(age)} behind", detail, context.url(f"jobs/{held.id}")))
+    return found
+
+
 def _limit_alerts(context: PageContext) -> Iterator[Alert]:
     for name in context.app.limits.paused():
         remedy = "Resume", "resume-limit", name
@@ -78,12 +125,12 @@ def _breaker_alerts(context: PageContext) -> Iterator[Alert]:
 
 
 def _queue_alerts(context: PageContext, queue: QueueInfo, workers: int) -> Iterator[Alert]:
-    page, ready = context.url("queue", name=queue.name), counted(queue.counts["ready"], "job")
+    page, waiting = context.url("queue", name=queue.name), counted(queue.waiting, "job")
     if queue.paused:
         remedy = "Resume", "resume", queue.name
-        yield Alert("warn", f"The queue {queue.name} is paused", f"It has {ready} ready to run.", page, remedy)
+        yield Alert("warn", f"The queue {queue.name} is paused", f"It has {waiting} waiting.", page, remedy)
     elif workers and queue.oldest_due and (age := context.now - queue.oldest_due) > QUEUE_BEHIND_AFTER:
-        detail = f"It has {ready} ready for {counted(queue.workers, 'worker')}."
+        detail = f"It has {waiting} waiting for {counted(queue.workers, 'worker')}."
         yield Alert("warn", f"The queue {queue.name} is {duration(age)} behind", detail, page)
 
 

@@ -12,16 +12,16 @@ from duly.client.jobs.filters import instant_of
 from duly.client.jobs.job import Job
 from duly.client.jobs.queries import by_state
 from duly.client.jobs.text_matcher import Excerpt, TextMatcher
+from duly.features.streams import tail
 from duly.model.clock import to_datetime, to_instant
 from duly.model.errors import InvalidOption
+from duly.model.ids import is_id
 from duly.model.reads import JobsById
 from duly.model.rows import STATES
 from duly.runtime.procedures import read
-from duly.web.pages import charts
 from duly.web.pages.context import PAGE_SIZE, PageContext, filters_in
 from duly.web.urls import redirect
 
-_STEPS_PER_PAGE: Final = 200
 _CONTINUED_SEARCH_SECONDS: Final = 0.5
 
 
@@ -83,12 +83,13 @@ def _excerpts(context: PageContext, found: list[Job], text: str | None) -> dict[
 def job(context: PageContext) -> Response:
     details = context.app.inspect.job(context.request.path_params["id"])
     if details is None:
+        if is_id(run := context.text("run")):  # a run's page links here, and keeps what its pruned steps did
+            return redirect(context.request, f"workflows/{run}", step=context.number("step"))
         raise HTTPException(404, "No job has this id. It was removed, has outlived `keep`, or was never stored.")
-    after = context.number("after")
-    steps = context.app.steps(details.job.id, after=after, limit=_STEPS_PER_PAGE + 1) if details.is_workflow else []
-    timeline = charts.timeline(steps[:_STEPS_PER_PAGE], details.job.finished_at or context.now) if steps else None
-    later = steps[_STEPS_PER_PAGE - 1].number if steps[_STEPS_PER_PAGE:] else None
-    return context.render("job", details=details, job=details.job, timeline=timeline, after=after, later=later)
+    items, first = details.stream, context.number("item")
+    if items and 0 < first < items[0].number:
+        items = context.read(tail.items_from(details.job.id, first))[0] or items
+    return context.render("job", details=details, job=details.job, items=items, items_per_page=tail.ITEMS)
 
 
 def find(context: PageContext) -> Response:

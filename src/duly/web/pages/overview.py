@@ -12,8 +12,7 @@ from duly.features.history import Point
 from duly.features.history.charts import read_chart
 from duly.features.inspection import queue_snapshot
 from duly.model.errors import InvalidOption
-from duly.web.pages import charts
-from duly.web.pages.alerts import QUEUE_BEHIND_AFTER, all_alerts, schedule_alerts, unknown_task_alerts
+from duly.web.pages import alerts, charts
 from duly.web.pages.context import PAGE_SIZE, PageContext
 
 
@@ -30,11 +29,11 @@ def overview(context: PageContext) -> Response:
     start = context.number("start")
     snapshot, [chart] = context.read_with_snapshot(read_chart(_span(context), context.app.core.client.clock()))
     workers = snapshot.workers
-    # With no worker, every job is stuck and every schedule is late. One alert about the workers says it all.
-    queues, *more_alerts = context.read(
-        queue_snapshot.queues(snapshot),
-        *([unknown_task_alerts(context, snapshot), schedule_alerts(context)] if workers else []),
-    )
+    checks = [alerts.failing_task_alerts(context, snapshot), alerts.stalled_workflow_alerts(context)]
+    if workers:  # with none, every job is stuck and every schedule is late, which one alert says
+        checks += alerts.unknown_task_alerts(context, snapshot), alerts.schedule_alerts(context)
+        checks.append(alerts.long_hold_alerts(context))
+    queues, *more_alerts = context.read(queue_snapshot.queues(snapshot), *checks)
     series = chart.by_queue()
     rows = []
     for each in queues[start : start + PAGE_SIZE]:
@@ -42,7 +41,7 @@ def overview(context: PageContext) -> Response:
         rows.append((each, _summary(points, context.now), charts.sparkline(points)))
     return context.render(
         "overview",
-        alerts=all_alerts(context, queues, len(workers), more_alerts),
+        alerts=alerts.all_alerts(context, queues, len(workers), more_alerts),
         workers=workers,
         rows=rows,
         start=start,
@@ -74,7 +73,7 @@ def _history(context: PageContext, points: list[Point]) -> dict[str, Any]:
     return {
         "span": _span(context),
         "summary": _summary(points, context.now),
-        "old": QUEUE_BEHIND_AFTER,
+        "old": alerts.QUEUE_BEHIND_AFTER,
         "charts": [charts.attempts_chart(points), charts.mean_time_chart(points)],
     }
 
