@@ -10,9 +10,8 @@ from duly.model.notes import Notes, encode_notes
 from duly.model.writes import Move
 from duly.runtime.procedures import write
 from duly.worker.claiming.lanes import RUN_ALONE_LINE, line_for
-from duly.worker.leases import lease_renewal, new_worker
-from duly.worker.maintenance.capabilities import CapabilityPublisher
 from support.waiting import wait_until
+from support.workers import add_idle_worker
 
 on_one_store = pytest.mark.stores("sqlite")
 
@@ -31,13 +30,6 @@ def why(app, jobs):
     outsider.core.client, own = app.core.client, outsider.core.client
     yield lambda handle: outsider.inspect.job(handle.id).waiting
     own.close()
-
-
-def add_idle_worker(app, queues=None):
-    """Registers a worker with the app's present tasks. It stays alive, and claims nothing."""
-    worker = new_worker(queues, 4)
-    app.core.client.run(CapabilityPublisher(app.core, worker.id).publish())
-    app.core.client.run(write(lease_renewal(worker, None)))
 
 
 def move_job(app, id, state, place, notes=None):

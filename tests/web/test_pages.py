@@ -117,7 +117,7 @@ def test_a_workflow_is_drawn_to_scale(app, jobs, operator):
 
     id = nap.enqueue().id
     jobs.advance(40)
-    bars = re.findall(r'class="area done" x="([\d.]+)" width="([\d.]+)"', operator.get(f"/jobs/{id}").text)
+    bars = re.findall(r'class="area done" x="([\d.]+)" width="([\d.]+)"', operator.get(f"/workflows/{id}").text)
     assert bars == [("0.0", "25.0"), ("25.0", "75.0")]
 
 

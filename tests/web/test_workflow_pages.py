@@ -3,7 +3,7 @@
 import duly
 
 
-def test_a_job_page_shows_branches_and_restarts_and_a_repeated_signal_is_ignored(app, jobs, operator):
+def test_a_runs_page_shows_branches_and_restarts_and_a_repeated_signal_is_ignored(app, jobs, operator):
     go = app.signal("go")
 
     @app.workflow
@@ -18,6 +18,6 @@ def test_a_job_page_shows_branches_and_restarts_and_a_repeated_signal_is_ignored
     for id in ("a", "a", "b"):
         assert operator.post("/api/signals/go", json={"key": "k", "id": id}).status_code == 200
     jobs.drain()
-    page = operator.get(f"/jobs/{handle.id}").text
+    page = operator.get(f"/workflows/{handle.id}").text
     for text in ("Steps since the last restart", "branch 1.2", "<dt>Restarts</dt><dd>2</dd>"):
         assert text in page

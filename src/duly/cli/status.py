@@ -82,6 +82,7 @@ def _status_text(app: "App") -> str:
     rows: list[list[object]] = [
         [
             f"{queue.name} (paused)" if queue.paused else queue.name,
+            *([queue.waiting] if totals["held"] else []),
             *(queue.counts[state] for state in states),
             queue.oldest_due and span((now - queue.oldest_due).total_seconds()),
             queue.workers,
@@ -89,13 +90,14 @@ def _status_text(app: "App") -> str:
         for queue in queues
     ]
     if len(queues) > 1:
-        rows.append(["(all)", *(totals[state] for state in states), "", len(workers)])
+        waiting = [totals["ready"] + totals["held"]] if totals["held"] else []
+        rows.append(["(all)", *waiting, *(totals[state] for state in states), "", len(workers)])
     hints = []
-    if unserved := [queue.name for queue in queues if queue.counts["ready"] and not queue.workers]:
+    if unserved := [queue.name for queue in queues if queue.waiting and not queue.workers]:
         hints.append(escape(f"No worker serves {', '.join(unserved)}. Start one with `duly worker`."))
     if totals["dead"]:
         hints.append("`duly dead` shows the dead jobs by error.")
-    headers = ["QUEUE", *map(str.upper, states), "OLDEST", "WORKERS"]
+    headers = ["QUEUE", *(["WAITING"] if totals["held"] else []), *map(str.upper, states), "OLDEST", "WORKERS"]
     return "\n\n".join(filter(None, [head, format_table(headers, rows), "\n".join(hints)]))
 
 

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import groupby
 from typing import Final
 
 from msgspec import Struct
 
 from duly.features.history import Percentiles, Point, TaskStats
-from duly.features.workflow.step_info import StepInfo
 from duly.web.formatting import compact, duration, number, percentage
 
 _TIME_STEPS: Final = (60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
@@ -91,17 +90,6 @@ def sparkline(points: Sequence[Point]) -> tuple[str, str]:
     sums = [(sum(point.done for point in group), sum(map(failures, group))) for group in groups]
     top = max(map(sum, sums), default=0) or 1
     return _bars([(0, done) for done, _ in sums], top), _bars(sums, top)
-
-
-def timeline(steps: Sequence[StepInfo], end: datetime) -> tuple[list[tuple[StepInfo, float, float]], timedelta]:
-    """Returns each step with its bar's left edge and width, and the time span. Unfinished steps last until `end`."""
-    first = min(step.began_at for step in steps)
-    length = max(max(step.ended_at or end for step in steps) - first, timedelta(milliseconds=1))
-    bars = []
-    for step in steps:
-        width = max(0.8, 100 * (((step.ended_at or end) - step.began_at) / length))
-        bars.append((step, round(min(100 * ((step.began_at - first) / length), 100 - width), 2), round(width, 2)))
-    return bars, length
 
 
 def _time_chart(title: str, lines: list[tuple[str, str, list[float | None]]], hints: list[str]) -> Chart:
