@@ -49,7 +49,7 @@ def outline_of(value: Raw) -> Outline | None:
 def _without_large_parts(value: Raw, path: str, depth: int, large: list[tuple[str, Raw]]) -> Raw:
     """Returns the JSON of a value with a note in place of each large part, and adds those parts to `large`.
 
-    A part is opened only if that leaves it small. An object at the top always is, since its members are the arguments.
+    A part is opened only if that leaves it small. An object at the top may stay larger: it has the arguments.
     """
     if len(value) <= _LARGE:
         return value
@@ -57,7 +57,7 @@ def _without_large_parts(value: Raw, path: str, depth: int, large: list[tuple[st
         is_object, sizes = isinstance(members, dict), [len(each) for _, each in _by_path(members, path)]
         small = [size for size in sizes if size <= _LARGE]
         is_worth_opening = 0 < len(sizes) - len(small) <= _MOST_FOLDS_IN_A_PART and sum(small) <= 2 * _LARGE
-        if is_worth_opening or (is_object and not depth):
+        if is_worth_opening or (is_object and not depth and sum(small) <= _MOST_TEXT):
             parts = [_without_large_parts(each, where, depth + 1, large) for where, each in _by_path(members, path)]
             return Raw(json.encode(dict(zip(members, parts, strict=True)) if is_object else parts))
     large.append((path[:_LONGEST_PATH], value))
@@ -65,10 +65,10 @@ def _without_large_parts(value: Raw, path: str, depth: int, large: list[tuple[st
 
 
 def _members(value: Raw) -> dict[str, Raw] | list[Raw] | None:
-    """Returns the members of an object or a list, unless it has too many to show, or too long a name."""
+    """Returns the members of an object or a list, unless it has too many to show, or their names are too long."""
     with suppress(ValueError, RecursionError):
         members: dict[str, Raw] | list[Raw] = _MEMBERS.decode(value)
-        if len(members) <= _MOST_MEMBERS and (isinstance(members, list) or all(len(it) < _LARGE for it in members)):
+        if len(members) <= _MOST_MEMBERS and (isinstance(members, list) or sum(map(len, members)) < _MOST_TEXT):
             return members
     return None
 
