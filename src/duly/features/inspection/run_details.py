@@ -13,6 +13,7 @@ from duly.features.inspection.waits import why_waiting
 from duly.features.inspection.workflow_runs import workflow_names
 from duly.features.inspection.workflow_waits import open_steps
 from duly.features.workflow import results
+from duly.features.workflow.answers import answered_among
 from duly.features.workflow.names import PARENT_NOTE, RESTARTS_NOTE, RUN_NOTE, WAITING_LINE
 from duly.features.workflow.run_state import RunState, read_state
 from duly.features.workflow.step_details import StepDetails, StepReader
@@ -26,8 +27,9 @@ _MOST_AWAITED: Final = 5
 class RunDetails(Struct, frozen=True):
     """A run with some of its steps. `arguments` and `result` are as stored.
 
-    `awaited` has a few of the open steps, and `open_count` is the least number of those. `waiting` is set if the run
-    waits for something other than its steps. `next_step` is the index at which the next page begins.
+    `awaited` has a few of the open steps, and `open_count` is the least number of those. `answered` has the
+    numbers of those to which an operator has sent a signal. `waiting` is set if the run waits for something other than
+    its steps. `next_step` is the index at which the next page begins.
 
     `stored` has the ids of those of the jobs named here that have not been pruned, and `unfinished` the jobs of awaited
     steps. `workflows` are the names of the tasks whose jobs are runs.
@@ -42,6 +44,7 @@ class RunDetails(Struct, frozen=True):
     waiting: Wait | None
     awaited: list[StepDetails]
     open_count: int
+    answered: set[int]
     steps: list[StepDetails]
     next_step: int
     stored: set[str]
@@ -79,6 +82,7 @@ def run_details(core: Core, id: str, start: int, limit: int, chosen: int) -> Pro
     opened = (yield from open_steps(reader.history, run, now)) if is_running else []
     awaited = [step for step in steps if is_running and step.info.number == chosen and step.info.state == "waiting"]
     awaited += [reader.details(index, step) for index, step in opened[:_MOST_AWAITED] if index + 1 != chosen]
+    waits = [(step.info.number - 1, step.epoch) for step in awaited if step.info.kind == "wait"]
     parent = notes.features.get(PARENT_NOTE)
     named = {parent, *(step.info.job for step in steps), *(step.undo.job for step in steps if step.undo)}
     stored = yield from read(JobsById(list(filter(None, named)), notes=False))
@@ -93,6 +97,7 @@ def run_details(core: Core, id: str, start: int, limit: int, chosen: int) -> Pro
         waiting=None if row.place == WAITING_LINE + row.task else (yield from why_waiting(core, row, notes)),
         awaited=awaited,
         open_count=len(opened),
+        answered={index + 1 for index in (yield from answered_among(reader.history, waits))},
         steps=steps,
         next_step=next_step,
         stored={job.id for job in stored} | unfinished.keys(),

@@ -67,6 +67,6 @@ def _wait_for(number: int, step: StepRecord, jobs: list[str], has_others: bool) 
     if step.kind == "wait":
         cause = f"Step {where} waits for the signal {step.name}{'' if until else ', with no timeout'}."
         key = "Its key is not stored: it is what the code gave to flow.wait, most often one of the arguments."
-        fix = f"Send the signal from Python or with POST /api/signals/{quote(step.name)}, or cancel the workflow."
+        fix = f"Send the signal from the run's page, Python or POST /api/signals/{quote(step.name)}, or cancel the run."
         return Wait("signal", f"{cause} {key} {fix}{others}", step.name, until, jobs)
     return Wait("step", f"Step {where} waits for job {jobs[0]} of {step.name}.{others}", step.name, None, jobs)

@@ -13,7 +13,7 @@ Read `flow.py` first (what a workflow's code sees), then `keeper.py` (one turn) 
 - What every phase of the keeper uses: `turn`, `step_jobs`.
 - The phase that runs the code: `running_phase`, with `matching`, `recording`, `cleanup` and `progress`.
 - The other phases: `compensation` (with `undo_functions`), `retries`, `restarts`, `pruning`.
-- Signals: `signals`, `signal_keeper`, `mailbox`.
+- Signals: `signals`, `signal_keeper`, `mailbox`, `answers`.
 - Special cases: `followed_jobs`, `fanout`, `deadlocks`.
 - What people see: `step_info` (for `app.steps`), `step_details` and `step_arguments`.
 """

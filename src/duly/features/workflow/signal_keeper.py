@@ -11,14 +11,14 @@ from duly.features.workflow.addresses import Address, addresses_in
 from duly.features.workflow.history import History, Outcome
 from duly.features.workflow.mailbox import Mailbox, sort_id
 from duly.features.workflow.names import STEP_NOTE
-from duly.features.workflow.signals import Returned, Sent, Waiting, Withdrawn, message
+from duly.features.workflow.signals import Answer, Returned, Sent, Waiting, Withdrawn, message
 from duly.model.clock import NEVER, began_by
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById, RecordsByKey
 from duly.runtime.procedures import Procedure, Request
 
 _RUNS_PER_READ: Final = 200
-_decode: Final = json.Decoder(Sent | Returned | Waiting | Withdrawn | None).decode
+_decode: Final = json.Decoder(Sent | Answer | Returned | Waiting | Withdrawn | None).decode
 _decode_waits: Final = json.Decoder(list[Waiting]).decode
 
 
@@ -69,6 +69,10 @@ def run_turn(turn: Turn) -> Procedure[None]:
                     break
             else:
                 mailbox.keep(id, bytes(event.value), expires)
+        elif isinstance(event, Answer):
+            if event.address in waits and not (yield from is_stopped(event.address.flow)):
+                # It expires at once, so that if its wait loses a race and gives it back, no other wait takes it.
+                end(event.address, Outcome("done", at, result=event.value, signal=(sort_id(f"{each.id:x}"), at)))
         elif isinstance(event, Returned):
             mailbox.keep(event.id, bytes(event.value), event.expires)
             for address in waits:

@@ -34,6 +34,13 @@ class Sent(Struct, tag="sent", array_like=True):
     once: str = ""  # a digest of the id that the caller gave, if any
 
 
+class Answer(Struct, tag="answer", array_like=True):
+    """The message that carries a signal for one wait only. It is dropped if that wait has ended."""
+
+    address: Address
+    value: Raw
+
+
 class Returned(Struct, tag="returned", array_like=True):
     """The message that gives back a signal whose wait lost a race. It keeps its place among the others, by `id`."""
 
@@ -97,24 +104,28 @@ class Signal(Generic[T]):
             raise InvalidOption(f"the key of the signal {self.name} must be a string that is not empty.")
         return f"{KIND}:{digest(self.name, key.encode(errors='surrogatepass'))}"
 
-    def _send(self, key: str, value: T, id: object) -> Procedure[Any]:
-        if id is not None and not (isinstance(id, str) and id):
-            raise InvalidOption(f"the id of the signal {self.name} must be a string that is not empty, or None.")
+    def dump(self, value: T) -> bytes:
+        """Return a value as it is stored. Raises `InvalidValue`."""
         try:
             stored = self.codec.dump(value, self._core.max_size)
         except InvalidValue as error:
             raise InvalidValue(f"cannot send the signal {self.name}: {error}") from None
         if len(stored) > _LARGEST_VALUE:
             raise InvalidValue(f"cannot send the signal {self.name}: its value is over 64 KiB. Send an id instead.")
+        return stored
+
+    def _send(self, key: str, value: T, id: object) -> Procedure[Any]:
+        if id is not None and not (isinstance(id, str) and id):
+            raise InvalidOption(f"the id of the signal {self.name} must be a string that is not empty, or None.")
         keep = round(checks.duration("keep", self._keep) * SECOND)
-        sent = Sent(Raw(stored), keep, self._core.client.ids.next()[0], self._carry_over)
+        sent = Sent(Raw(self.dump(value)), keep, self._core.client.ids.next()[0], self._carry_over)
         if isinstance(id, str):
             sent.once = digest(self.name, id.encode(errors="surrogatepass"))
         change, ambient = message(self.keeper_key(key), sent), self._core.ports.ambient
         return ambient.send(change, self._transaction) if ambient else write(change)
 
 
-def message(keeper: str, what: Sent | Returned | Waiting | Withdrawn | None, due: int = 0) -> Post:
+def message(keeper: str, what: Sent | Answer | Returned | Waiting | Withdrawn | None, due: int = 0) -> Post:
     """Return the write that sends a message to a signal's keeper. None only wakes it, to time out a wait."""
     return Post(KIND, keeper, json.encode(what), due)
 

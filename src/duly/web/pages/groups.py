@@ -1,4 +1,4 @@
-"""This module has the list of groups, and the page of one group."""
+"""This module has the list of groups, the page of one group, and its button that cancels it."""
 
 from typing import Final
 
@@ -6,12 +6,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from duly.client.jobs.job import job_of
-from duly.features.groups.group import clean_group_id
-from duly.features.groups.info import count_group, dead_members, group_ids
+from duly.features.groups.group import Group, clean_group_id
+from duly.features.groups.info import GroupInfo, count_group, dead_members, group_ids
 from duly.model.ids import is_id
 from duly.model.reads import JobsById
 from duly.runtime.procedures import read
 from duly.web.pages.context import PAGE_SIZE, PageContext
+from duly.web.pages.forms import Form, Outcome, confirmation, unchanged
 
 _BYTES_PER_PAGE: Final = 512 * 1024  # of the messages that keepers have yet to count
 
@@ -39,6 +40,35 @@ def group(context: PageContext) -> Response:
         after=after,
         callback_states={row.id: row.state for row in stored},
     )
+
+
+def confirm_cancel(context: PageContext, form: Form) -> Response | Outcome:
+    if isinstance(info := _cancellable(context, form), Outcome):
+        return info
+    consequence = "Members that have not finished are cancelled, and so are any that are added later."
+    if info.then:
+        consequence += f" Then {info.then} is enqueued."
+    about = {"group": info.id, "counts": info.summary}
+    return confirmation(context, form, "Cancel this group?", consequence, "Cancel the group", about=about)
+
+
+def cancel(context: PageContext, form: Form) -> Outcome:
+    if isinstance(info := _cancellable(context, form), Outcome):
+        return info
+    if not Group(context.app.core, info.id, info).cancel():
+        return unchanged("the group has finished")
+    return Outcome("Cancelled the group. Workers now cancel its members.")
+
+
+def _cancellable(context: PageContext, form: Form) -> GroupInfo | Outcome:
+    """Returns the form's group, or else the outcome that says why there is nothing to cancel."""
+    found = context.app.core.client.run(count_group(form.get("id", ""), _BYTES_PER_PAGE))
+    if found is None:
+        return unchanged("the group is gone", "groups")
+    info = found[0]
+    if info.state in ("open", "running"):
+        return info
+    return unchanged("the group has finished" if info.state == "done" else "the group was already cancelled")
 
 
 def _after(context: PageContext) -> str:

@@ -1,6 +1,7 @@
-"""This module has the list of workflows' runs, and the page of one run."""
+"""This module has the list of workflows' runs, the page of one run, and its form that sends a signal."""
 
-from typing import Final
+from types import NoneType
+from typing import Any, Final
 
 from msgspec import DecodeError, Raw, json
 from starlette.exceptions import HTTPException
@@ -8,7 +9,8 @@ from starlette.responses import Response
 
 from duly.client import checks
 from duly.client.jobs.control import clean_id
-from duly.client.serialization.codec import masked_json
+from duly.client.serialization.codec import DECODE_ERRORS, masked_json
+from duly.client.serialization.hints import NO_HINT, pack
 from duly.features.inspection.run_details import run_details, run_summary
 from duly.features.inspection.workflow_runs import (
     STANDINGS,
@@ -19,7 +21,11 @@ from duly.features.inspection.workflow_runs import (
     workflow_names,
 )
 from duly.features.inspection.workflow_waits import why_no_open_step
+from duly.features.workflow.answers import answer
+from duly.features.workflow.signals import Signal
+from duly.model.ids import is_id
 from duly.web.pages.context import PAGE_SIZE, PageContext
+from duly.web.pages.forms import Form, Outcome, unchanged
 from duly.web.pages.timeline import Timeline
 from duly.web.urls import redirect
 
@@ -56,7 +62,7 @@ def run(context: PageContext) -> Response:
     if details is None:
         if context.app.get(id):
             return redirect(context.request, f"jobs/{id}")
-        raise HTTPException(404, "No run has this id. It was removed, has outlived `keep`, or was never stored.")
+        return step_in_place_of(context, "run")
     if details.next_step < chosen <= min(start + _STEPS_PER_PAGE, details.state.steps):  # large results came first
         return redirect(context.request, f"workflows/{id}", after=chosen - 1, step=chosen)
     return context.render(
@@ -69,9 +75,58 @@ def run(context: PageContext) -> Response:
         start=start,
         chosen=chosen,
         page_size=_STEPS_PER_PAGE,
+        signal_types={name: _type_of(signal) for name, signal in context.app.signals.items()},
         readable=_readable,
         why_no_open_step=why_no_open_step,
     )
+
+
+def step_in_place_of(context: PageContext, missing: str) -> Response:
+    """Answers for a job or run that is gone. A link from a step names that step, which outlives its job."""
+    if is_id(run := context.text("run")):
+        return redirect(context.request, f"workflows/{run}", step=context.number("number"))
+    gone = f"No {missing} has this id. It was removed, has outlived `keep`, or was never stored."
+    raise HTTPException(404, f"{gone} If it was a step of a workflow, the page of that run still shows it.")
+
+
+def send_signal(context: PageContext, form: Form) -> Outcome:
+    """Sends the form's `value` to the step that the page showed waiting: number `step` of the run `id`, in `epoch`."""
+    core, id, numbers = context.app.core, form.get("id", ""), [form.get("step", ""), form.get("epoch", "")]
+    if not (is_id(id) and all(each.isdecimal() and len(each) < 10 for each in numbers) and int(numbers[0])):
+        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+    if (signal := context.app.signals.get(form.get("name", ""))) is None:
+        raise HTTPException(400, "This server's app declares no such signal, so it cannot check the value.")
+    step, epoch = map(int, numbers)
+    if not core.client.run(answer(core, id, step - 1, epoch, signal, _value_for(signal, form.get("value", "")))):
+        return unchanged(f"step {step:,} no longer waits for the signal, or has been sent it already")
+    return Outcome(f"Sent the signal {signal.name} to step {step:,}.")
+
+
+def _value_for(signal: Signal[Any], typed: str) -> Any:
+    """Returns what an operator typed as a value of the signal's type. It is JSON, but plain text needs no quotes."""
+    text, problems = typed.strip(), []
+    readings = [text.encode() or b"null"]
+    if text and not text.startswith(("{", "[", '"')):
+        readings.append(json.encode(text))
+    for reading in readings:
+        try:
+            json.decode(reading)
+        except (DecodeError, RecursionError):
+            continue
+        try:
+            return signal.codec.decode(pack(reading, NO_HINT))
+        except DECODE_ERRORS as error:
+            problems.append(str(signal.codec.mismatch(error)))
+    problem = problems[0] if problems else "the value is not JSON."
+    raise HTTPException(400, f"The signal {signal.name} was not sent: {problem} Go back, and correct it.")
+
+
+def _type_of(signal: Signal[Any]) -> str:
+    """Returns the name of the type of a signal's values, or "" if it carries none."""
+    annotation = signal.codec.serializer.annotation
+    if annotation in (None, NoneType):
+        return ""
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
 
 
 def _readable(stored: bytes | Raw, most: int) -> tuple[str, int]:
