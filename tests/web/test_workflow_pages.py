@@ -106,7 +106,7 @@ def test_runs_are_listed_once_each_with_the_stalled_and_the_dead_first(app, jobs
 
     shop.broken.add("dead")
     done, dead, stalled = second.enqueue("done"), second.enqueue("dead"), second.enqueue("stalled", 120)
-    begun = [first.enqueue() for _ in range(3)][::-1] + [second.enqueue("busy", DAY)]
+    begun = [*reversed([first.enqueue() for _ in range(3)]), second.enqueue("busy", DAY)]
     held, later, cancelled = second.enqueue("busy"), first.using(delay=DAY).enqueue(), first.enqueue()
     cancelled.cancel()
     jobs.drain()
@@ -256,7 +256,7 @@ def test_bad_input_is_refused_and_so_is_a_signal_when_read_only(app, jobs, dashb
     jobs.drain()
     form = signal_form(operator, handle.id) | {"value": '{"cents": 5}'}
     for change, problem in [
-        ({"value": '{"cents": "five"}'}, "`value.cents`"),
+        ({"value": '{"cents": "five"}'}, "$.cents"),
         ({"value": '{"cents": 5'}, "is not JSON"),
         ({"value": "[" * 20_000}, "is not JSON"),
         ({"value": ""}, "`value`"),

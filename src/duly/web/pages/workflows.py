@@ -11,6 +11,7 @@ from duly.client import checks
 from duly.client.jobs.control import clean_id
 from duly.client.serialization.codec import DECODE_ERRORS, masked_json
 from duly.client.serialization.hints import NO_HINT, pack
+from duly.features.inspection.outlines import Outline, outline_of
 from duly.features.inspection.run_details import run_details, run_summary
 from duly.features.inspection.workflow_runs import (
     STANDINGS,
@@ -129,11 +130,12 @@ def _type_of(signal: Signal[Any]) -> str:
     return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
 
 
-def _readable(stored: bytes | Raw, most: int) -> tuple[str, int]:
-    """Returns the first `most` bytes of a stored value as JSON with its secrets masked, and how many more it has."""
-    masked = memoryview(masked_json(stored))
+def _readable(stored: bytes | Raw) -> tuple[Any, Outline | None, bool]:
+    """Returns a stored value with its secrets masked, as the arguments of the macro `value` in job_parts.html."""
+    masked = masked_json(stored)
+    if outline := outline_of(masked):
+        return None, outline, False
     try:
-        text = json.format(masked, indent=2) if len(masked) <= most else bytes(masked[:most])
-    except (DecodeError, RecursionError):  # a damaged value is shown as it is
-        text = bytes(masked)
-    return text.decode(errors="replace"), max(0, len(masked) - most)
+        return json.decode(masked), None, False
+    except (ValueError, RecursionError):  # a damaged value is shown as text
+        return bytes(masked).decode(errors="replace"), None, True
