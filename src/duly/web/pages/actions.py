@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from duly.model.clock import SECOND
 from duly.model.ids import created_at, is_id
-from duly.web.pages import bulk, job_actions, named_actions, receipts
+from duly.web.pages import bulk, groups, job_actions, named_actions, receipts, workflows
 from duly.web.pages.context import PageContext
 from duly.web.pages.forms import Action, Form, Outcome, unchanged
 from duly.web.urls import back_url
@@ -21,6 +21,8 @@ ACTIONS: Final[dict[str, Action]] = {
         f"{verb}-all": Action(partial(job_actions.act_on_matching, verb), partial(job_actions.confirm_matching, verb))
         for verb in ("retry", "cancel", "remove")
     },
+    "send-signal": Action(workflows.send_signal),
+    "cancel-group": Action(groups.cancel, groups.confirm_cancel),
     "stop-bulk": Action(bulk.stop),
     "pause": Action(named_actions.pause_queue),
     "resume": Action(named_actions.resume_queue),

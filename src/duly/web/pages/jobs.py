@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any, Final
 
 from msgspec.structs import replace
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from duly.client.jobs.filters import instant_of
@@ -15,11 +14,11 @@ from duly.client.jobs.text_matcher import Excerpt, TextMatcher
 from duly.features.streams import tail
 from duly.model.clock import to_datetime, to_instant
 from duly.model.errors import InvalidOption
-from duly.model.ids import is_id
 from duly.model.reads import JobsById
 from duly.model.rows import STATES
 from duly.runtime.procedures import read
 from duly.web.pages.context import PAGE_SIZE, PageContext, filters_in
+from duly.web.pages.workflows import step_in_place_of
 from duly.web.urls import redirect
 
 _CONTINUED_SEARCH_SECONDS: Final = 0.5
@@ -83,9 +82,7 @@ def _excerpts(context: PageContext, found: list[Job], text: str | None) -> dict[
 def job(context: PageContext) -> Response:
     details = context.app.inspect.job(context.request.path_params["id"])
     if details is None:
-        if is_id(run := context.text("run")):  # a run's page links here, and keeps what its pruned steps did
-            return redirect(context.request, f"workflows/{run}", step=context.number("step"))
-        raise HTTPException(404, "No job has this id. It was removed, has outlived `keep`, or was never stored.")
+        return step_in_place_of(context, "job")
     items, first = details.stream, context.number("item")
     if items and 0 < first < items[0].number:
         items = context.read(tail.items_from(details.job.id, first))[0] or items
