@@ -65,6 +65,7 @@ def test_a_tenants_job_that_waits_for_a_limit_further_on(app, jobs):
     assert [kind for kind, _ in causes(app, last)] == ["rate"]
     tenant = app.tenants.get("big")
     assert (tenant.waiting, tenant.running, tenant.exact) == (199, 0, True)
+    assert [(each.waiting, each.exact) for each in app.inspect.limits()] == [(199, True)]
 
 
 def test_tenants_whose_jobs_all_wait_at_a_limit_are_listed_and_counted(app, jobs, monkeypatch):

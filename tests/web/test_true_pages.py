@@ -55,7 +55,7 @@ def test_a_task_that_fails_with_retries_left_is_on_the_overview_until_it_works(a
     jobs.advance(3600)
     add_idle_worker(app)
     visit(phone, "/")
-    expect(alerts(phone)).to_contain_text("Its last 3 attempts all failed")
+    expect(alerts(phone)).to_contain_text("Its last 3 attempts all failed, the latest 59 min ago")
     expect(alerts(phone)).not_to_contain_text("All is well")
     assert axe(phone) == [] and not scrolls_sideways(phone)
     phone.get_by_role("link", name=f"The task {MARKUP} is failing").click()
@@ -97,6 +97,8 @@ def test_a_cancel_of_a_job_that_goes_on_shows_who_asked_and_when(app, jobs, oper
     expect(request).to_contain_text("goes on until its handler stops")
     expect(phone.get_by_role("button", name="Cancel")).to_have_count(0)
     assert axe(phone) == [] and not scrolls_sideways(phone)
+    visit(phone, "/jobs")
+    expect(phone.get_by_text("asked to stop")).to_be_visible()
     shown = operator.get(f"/api/jobs/{handle.id}").json()
     assert (shown["state"], shown["cancel_request"]["by"]) == ("running", "web:token")
 
@@ -218,3 +220,6 @@ def test_a_job_links_to_its_group_and_its_run(app, jobs, page):
         with page.expect_navigation() as arrival:
             page.locator(f"main a[href$='{target}']").first.click()
         assert arrival.value.ok
+    app.remove(id)
+    page.goto(f"/jobs/{id}?run={run.id}&step=1")
+    assert page.url.endswith(f"/workflows/{run.id}?step=1")

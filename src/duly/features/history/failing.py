@@ -27,7 +27,7 @@ class FailingTask(Struct, array_like=True, gc=False):
     done: int = 0
     retried: int = 0
     dead: int = 0
-    last_failure: int = 0  # the instant at which it was reported
+    last_failure: int = 0  # an instant, to within a minute
 
     @property
     def failures(self) -> int:
@@ -55,12 +55,12 @@ def edit(stats_by_minute: StatsByMinute, now: int) -> Edit:
 def _updated(stats_by_minute: StatsByMinute, now: int, stored: bytes) -> bytes:
     tasks = decoded(_TASKS, stored)
     excess: dict[str, int] = {}  # of failures over successes
-    for (_, _, name), stats in stats_by_minute.items():
+    for (minute, _, name), stats in stats_by_minute.items():
         if any(attempts := stats.attempts()):
             (done, retried, dead), task = attempts, tasks.setdefault(name, FailingTask())
             excess[name] = excess.get(name, 0) + retried + dead - done
             task.done, task.retried, task.dead = task.done + done, task.retried + retried, task.dead + dead
-            task.last_failure = now
+            task.last_failure = max(task.last_failure, min(now, minute + 60 * SECOND))
     failing = [name for name in tasks if excess.get(name, 1) > 0 and tasks[name].last_failure > now - _KEPT * SECOND]
     latest = sorted(failing, key=lambda name: -tasks[name].last_failure)[:_MOST_TASKS]
     return json.encode({name: tasks[name] for name in latest}) if latest else b""

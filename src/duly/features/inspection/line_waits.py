@@ -8,6 +8,7 @@ from duly.features.fusion.members import membership_of
 from duly.features.fusion.settlement import SETTLING
 from duly.features.gates.controls import OVERRIDE, PAUSE, control_keys, is_in_force, whole
 from duly.features.gates.gate import gate_name, read_route
+from duly.features.inspection.limits import limits_ahead
 from duly.features.inspection.permit_holders import permit_holders
 from duly.features.inspection.types import Wait
 from duly.features.limits.names import KIND, PREFIX, LimitName, parse_name
@@ -113,8 +114,7 @@ def in_tenants_line(job: Row, notes: Notes, paused_queues: list[str]) -> Procedu
         holders = [] if until else (yield from permit_holders(job, like, _is_tenants_gate, paused_queues))
         return Wait("tenant", f"{cause} An override or another tier would raise it.", tenant, until, holders)
     # The scheduler keeps jobs back while those that it has let through wait at a limit.
-    route, permit_ids = read_route(notes)
-    ahead = [gate.key for gate in route[len(permit_ids) :] if gate.kind == KIND]
+    ahead = limits_ahead(notes)
     sizes = (yield from read(LineSizes(ahead, 1))) if ahead else []
     if full := [key for key, size in zip(ahead, sizes, strict=True) if size]:
         return (yield from at_limit(job, notes, full[0], paused_queues))

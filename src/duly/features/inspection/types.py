@@ -131,9 +131,9 @@ class LimitInfo(Struct, frozen=True):
     """A limit that is in use, or that this app declares.
 
     It has `size` permits. Those of a rate limit come back after `per` seconds. A limit with `by` has a line for each
-    key. `keys` counts the lines, `in_use` the permits that are out, and `waiting` the jobs in line. If it is
-    `weighted`, `size` and `in_use` are sums of costs. Unless `exact`, counting was cut short and the true figures may
-    be higher.
+    key. `keys` counts the lines, `in_use` the permits that are out, and `waiting` the jobs in line, with those
+    that wait for it in tenants' lines. If it is `weighted`, `size` and `in_use` are sums of costs. Unless `exact`,
+    counting was cut short and the true figures may be higher.
 
     If it is `overridden`, `size` is an operator's. `declared` is the size in this app's code, if that has the limit.
     `size` is 0 if nothing tells it, as for an idle limit that is paused and is not in this app's code.

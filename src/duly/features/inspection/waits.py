@@ -87,7 +87,7 @@ def _with_root_causes(core: Core, wait: Wait, known: list[Wait]) -> Procedure[li
     for row, causes in zip(rows, stopped, strict=True):
         for cause in causes:
             if (cause.kind, cause.name) not in seen:
-                role = "has a permit that it needs" if wait.kind in _WAITS_FOR_PERMITS else "must end first"
+                role = "has a permit that this job needs" if wait.kind in _WAITS_FOR_PERMITS else "must end first"
                 text = f"Job {row.id} {role}, and cannot go on. {cause.text}"
                 roots.setdefault((cause.kind, cause.name), replace(cause, text=text, jobs=[row.id]))
     comes_first = all(stopped) and wait.kind not in ("signal", "sleep")
