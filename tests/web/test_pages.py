@@ -166,7 +166,7 @@ def test_a_long_action_shows_its_progress_and_can_be_stopped(app, operator, monk
 def test_bad_input_gets_a_page_that_says_so(operator):
     for path in ("/jobs?state=gone", "/jobs?after=%00", "/jobs?label=%0A", "/audit?after=x"):
         assert operator.get(path).status_code == 400, path
-    for path in ("/jobs/nothing", "/queue?name=nothing", "/bulk/nothing", "/nothing"):
+    for path in ("/jobs/nothing", "/queue", "/bulk/nothing", "/nothing"):
         assert operator.get(path).status_code == 404, path
     assert operator.get("/?start=-1&span=year&did=hello&n=%C2%B2").status_code == 200
     assert operator.post("/do/nothing").status_code == 404

@@ -67,12 +67,13 @@ def read_snapshot(only: list[str] | None = None) -> Procedure[QueueSnapshot]:
     return QueueSnapshot(counts, paused, (yield from group_workers(workers, counts)))
 
 
-def queues(snapshot: QueueSnapshot | None = None) -> Procedure[list[QueueInfo]]:
+def queues(snapshot: QueueSnapshot | None = None, only: list[str] | None = None) -> Procedure[list[QueueInfo]]:
+    """Describes the queues that the store knows of, or else those in `only`."""
     snapshot = snapshot or (yield from read_snapshot())
     counts: dict[str, dict[State, int]] = defaultdict(lambda: dict.fromkeys(STATES, 0))
     for count in snapshot.counts:
         counts[count.queue][count.state] += count.jobs
-    names = snapshot.queue_names
+    names = only or snapshot.queue_names
     oldest = yield from _oldest_due([name for name in names if counts[name]["ready"]])
     return [
         QueueInfo(

@@ -8,6 +8,7 @@ from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from duly.client import checks
 from duly.features.history import Point
 from duly.features.history.charts import read_chart
 from duly.features.inspection import queue_snapshot
@@ -52,17 +53,18 @@ def overview(context: PageContext) -> Response:
 
 
 def queue(context: PageContext) -> Response:
-    name = context.text("name")
-    [snapshot] = context.read(queue_snapshot.read_snapshot([name] if name else []))
-    found = [each for each in context.read(queue_snapshot.queues(snapshot))[0] if each.name == name]
-    if not found:
-        raise HTTPException(404, "That queue holds no job and is not paused, so the store knows nothing of it.")
+    """Shows a queue. It needs no declaring, so any name has a page, which outlasts the queue's last job and pause."""
+    if not context.text("name"):
+        raise HTTPException(404, "This address names no queue. Choose one on the overview.")
+    name = checks.name("queue", context.text("name"))
+    [snapshot] = context.read(queue_snapshot.read_snapshot([name]))
+    [[found]] = context.read(queue_snapshot.queues(snapshot, [name]))
     try:
         pressure = context.app.backpressure.status(name)
     except InvalidOption:  # the queue has no backpressure
         pressure = None
     points = context.app.history.series(_span(context), name)
-    return context.render("queue", queue=found[0], pressure=pressure, **_history(context, points))
+    return context.render("queue", queue=found, pressure=pressure, **_history(context, points))
 
 
 def _span(context: PageContext) -> Literal["hour", "day"]:
