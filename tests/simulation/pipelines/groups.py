@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from msgspec import json
 
 import duly
+from duly.features.groups.producers import abandoned_groups
+from duly.features.groups.stored import CANCELLED
 from duly.model.rows import FINISHED
-from duly.model.writes import Insert
+from duly.model.writes import Insert, Put
+from simulation.network import LEASE
 from simulation.observer import require
 from simulation.pipelines.scenario import Scenario
 from simulation.shop import RETRY
-from simulation.threads import work_for
 
 
 @dataclass(eq=False)
@@ -29,11 +31,13 @@ class Group:
     is_exact: bool = True  # no member has been retried or has come late, which `then` need not wait for
     has_had_death: bool = False
     must_report_death: bool = False
+    must_be_cancelled: bool = False  # its block has raised, or a cancel has succeeded
+    claims_at_cancel: dict | None = field(default=None, repr=False)  # of each member, once a cancel is stored
     callbacks: dict = field(default_factory=dict, repr=False)
 
 
 class Groups(Scenario):
-    """Checks that `then` comes once and never early, that `on_dead` comes once, and that the counts are exact."""
+    """Checks that each callback comes once and never early, that counts are exact, and that a cancel stops members."""
 
     def __init__(self, *parts):
         super().__init__(*parts)
@@ -46,7 +50,7 @@ class Groups(Scenario):
         def crawl(token: str, depth: int) -> int:
             with self._observer.running(duly.current(), ()) as number:
                 for calls in self._children(shop, number, depth):
-                    work_for(shop.length() / 2)
+                    self._work_or_hang(shop.length() / 2)
                     duly.current().group.add_many(calls)
                 return shop.return_or_raise(number)
 
@@ -86,7 +90,7 @@ class Groups(Scenario):
                 if self._rng.random() < 0.05:
                     raise KeyError
             except Exception:
-                group.is_cancelled = True
+                group.is_cancelled = group.must_be_cancelled = True
                 raise
             finally:
                 group.is_closed = True
@@ -95,7 +99,8 @@ class Groups(Scenario):
         if groups := [group for group in self._groups.values() if group.id]:
             group = self._rng.choice(groups[-3:])
             group.is_closed = group.is_cancelled = True
-            shop.app.groups.get(group.id).cancel()
+            if shop.app.groups.get(group.id).cancel():
+                group.must_be_cancelled = True
 
     def _children(self, shop, number, depth):
         run = self._observer.runs[number]
@@ -117,6 +122,18 @@ class Groups(Scenario):
             conflict = self._rng.choice(["keep", "replace"])
             return shop.mixed.using(key="x", on_conflict=conflict, deadline=2).bind(token, account, "x")
         return self._rng.choice(self._observer.scenarios).call(shop)
+
+    def before_change(self, process, writes):
+        keys = [write.key for write in writes if type(write) is Put]
+        for group in self._groups.values() if keys else ():
+            if CANCELLED + group.id in keys and group.claims_at_cancel is None:
+                group.claims_at_cancel = {job: job.claims for job in group.members}
+
+    def on_start(self, run):
+        job, group = run.job, self._group_of.get(run.job)
+        if group and group.claims_at_cancel is not None and job.id not in self._observer.retried:
+            was_claimed = job.claims == group.claims_at_cancel.get(job)
+            require(was_claimed, "cancelled groups", f"{job} began, and was claimed after the cancel of {group}")
 
     def after_change(self, writes):
         for job in [self._observer.jobs[write.id] for write in writes if type(write) is Insert]:
@@ -159,6 +176,9 @@ class Groups(Scenario):
     def let_work_end(self, shop):
         """Cancel the groups whose producers were killed, or did not reach the store."""
         if left_open := [info.id for info in shop.app.groups.list(1000) if info.state == "open"]:
+            self._scheduler.sleep(LEASE)
+            reported = shop.app.core.client.run(abandoned_groups(shop.app.core))
+            require(sorted(reported) == sorted(left_open), "abandoned groups", f"{reported} of {left_open} are found")
             for group in [group for group in self._groups.values() if group.id in ["", *left_open]]:
                 group.is_closed = group.is_cancelled = True
         for id in left_open:
@@ -173,7 +193,9 @@ class Groups(Scenario):
         for group in [group for group in self._groups.values() if group.id]:
             self._counts["groups"] += 1
             expected = Counter(map(self._standing, group.members))
-            found = _counts_of(stored[group.callbacks["then"].id])
+            found = _counts_of(info := stored[group.callbacks["then"].id])
+            may_be = group.is_cancelled if info.state == "cancelled" else not group.must_be_cancelled
+            require(may_be, "cancelled groups", f"{group} is {info.state}")
             require(found == expected, "group counts", f"{group} has {found}, and its members are {expected}")
             for seen in [counts for each, counts in self._seen_counts if each is group and group.is_exact]:
                 require(seen == expected, "group counts", f"the `then` of {group} saw {seen}, and not {expected}")

@@ -16,9 +16,8 @@ class PipelineSimulation(Simulation):
         super().__init__(scheduler, rng, url, namespace, stack, trace)
         parts = rng, self.observer, scheduler, self.counts
         scenarios = self.observer.scenarios
-        scenarios += [
-            kind(*parts) for kind in rng.sample([Costs, Groups, Items, Streams, Workflows], rng.randint(1, 3))
-        ]
+        kinds = rng.sample([Costs, Groups, Items, Streams, Workflows], rng.randint(1, 3))
+        scenarios += [kind(*parts) for kind in kinds]
         self._actions.favour([action for scenario in scenarios for action in scenario.actions()])
 
     def _shop(self):

@@ -2,6 +2,8 @@
 
 from itertools import count
 
+from simulation.threads import work_for
+
 
 class Scenario:
     """The tasks, actions and checks of one feature. All the processes of a seed share one instance."""
@@ -42,6 +44,14 @@ class Scenario:
 
     def check(self, shop):
         """Check the final state, and tell the observer which jobs duly had a reason to cancel or retry."""
+
+    def _work_or_hang(self, seconds):
+        """Take time in a `def` handler. Now and then, stay in a call that its timeout cannot interrupt."""
+        if self._rng.random() < 0.04:
+            self._counts["stuck handlers"] += 1
+            self._scheduler.sleep(2)
+        else:
+            work_for(seconds)
 
     def _jobs_of(self, *tasks):
         return [job for job in self._observer.jobs.values() if job.task in tasks]

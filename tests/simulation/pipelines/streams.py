@@ -13,7 +13,6 @@ from duly.model.writes import Move, Put
 from simulation.observer import require
 from simulation.pipelines.scenario import Scenario
 from simulation.shop import RETRY
-from simulation.threads import work_for
 
 
 class Streams(Scenario):
@@ -30,7 +29,7 @@ class Streams(Scenario):
         def speak(token: str) -> int:
             with self._observer.running(duly.current(), ()) as number:
                 for pause in self._emitting(shop, number):
-                    work_for(pause)
+                    self._work_or_hang(pause)
                 return self._end(shop, number)
 
         async def async_speak(token: str) -> int:
@@ -71,7 +70,8 @@ class Streams(Scenario):
         token, chance = next(self._tokens), self._rng.random()
         if chance < 0.2:
             return shop.chorus.bind("a", token)
-        return (shop.speak.using(key="s", on_conflict="replace") if chance < 0.4 else shop.speak).bind(token)
+        options = {"key": "s", "on_conflict": "replace"} if chance < 0.4 else {"retry": 0} if chance < 0.6 else {}
+        return shop.speak.using(**options).bind(token)
 
     def _speak(self, shop):
         for handle in self._enqueue(shop, self.call(shop), self.call(shop)):
@@ -82,8 +82,12 @@ class Streams(Scenario):
             if type(write) is Put and write.key.startswith("stream:"):
                 self._store(self._observer.jobs[write.key.split(":")[1]], chunks.decode(write))
         for write in writes:
-            if type(write) is Move and write.job.task in ("speak", "chorus") and write.state != "running":
-                self._check_whole(process, self._observer.jobs[write.job.id], write)
+            if type(write) is Move and write.job.task in ("speak", "chorus"):
+                job = self._observer.jobs[write.job.id]
+                if write.state != "running":
+                    self._check_whole(process, job, write)
+                elif (notes := decode_notes(write.notes)).overdue and notes.features.keys() == {chunks.FEATURE}:
+                    require(not notes.reason, "stuck jobs", f"{job} has no retry, and stays running after its timeout")
 
     def _store(self, job, chunk):
         stored = self._stored[job.id]

@@ -16,7 +16,7 @@ _SIGNALS = "yes", "no"
 
 
 class Workflows(Scenario):
-    """Checks that each step's work is either used or undone, once, and that each signal is taken once.
+    """Checks that each step's work is used or undone once, each signal is taken once, and a restart keeps its key.
 
     A step's token is its workflow's, its round and its name, joined by dots.
     """
@@ -38,7 +38,9 @@ class Workflows(Scenario):
             return shop.handle()
 
         @app.workflow(name="pipeline")
-        async def pipeline(flow: duly.Flow, token: str, rounds: int, kept: list[int], votes: list[str]) -> dict:
+        async def pipeline(
+            flow: duly.Flow, token: str, rounds: int, key: str, kept: list[int], votes: list[str]
+        ) -> dict:
             order = []  # the branches share it, so a replay in another order would make other steps
 
             async def branch(name, steps):
@@ -59,7 +61,9 @@ class Workflows(Scenario):
             winner = await flow.race([flow.wait(shop.voted, key=token), branch("r", 2), flow.sleep(1)])
             kept, votes = (kept, [*votes, winner]) if isinstance(winner, str) else (kept + (winner or []), votes)
             if rounds > 1:
-                return await flow.restart(token, rounds - 1, kept, votes)
+                for numbers in await flow.all([branch("x", 1), branch("y", 1)], errors="return"):
+                    kept = kept if isinstance(numbers, Exception) else kept + numbers
+                return await flow.restart(token, rounds - 1, key, kept, votes)
             while len(votes) < len(_SIGNALS):
                 votes = [*votes, await flow.wait(shop.voted, key=token)]
             with suppress(duly.WaitTimeout):
@@ -73,7 +77,8 @@ class Workflows(Scenario):
 
     def call(self, shop):
         self._flows.append(token := next(self._tokens))
-        return shop.pipeline.bind(token, self._rng.randint(1, 2), [], [])
+        key = self._rng.choice(["", "", "k"])
+        return shop.pipeline.using(key=key or None).bind(token, self._rng.randint(1, 2), key, [], [])
 
     def _vote(self, shop):
         if self._flows:
@@ -96,6 +101,9 @@ class Workflows(Scenario):
             if job.task == "refund":
                 run = self._observer.runs[job.arguments["booking"]]
                 require(run.succeeded and run.job.token == job.token, "undos", f"{job} undoes {run}")
+            elif job.task == "pipeline" and job.arguments["key"] and not self._observer.retried:
+                owners = [each for each in self._jobs_of("pipeline") if each.arguments["key"] and not each.is_over]
+                require(owners == [job], "unique", f"{owners} hold one key")
 
     def check(self, shop):
         observer = self._observer
