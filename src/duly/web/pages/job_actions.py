@@ -93,7 +93,8 @@ def confirm_matching(verb: str, context: PageContext, form: Form) -> Response | 
     found = core.client.run(preview(core, BY_VERB[verb], filters, MOST_LISTED, EXAMPLES))
     if found.total == 0:
         return unchanged("no job matches any longer")
-    fields = {"count": [] if found.total is None else [found.total], "ids": [" ".join(found.ids)] if found.ids else []}
+    count = [] if found.total is None else [str(found.total)]
+    fields = {"count": count, "ids": [" ".join(found.ids)] if found.ids else []}
     return _ask(context, form, verb, [job_of(row) for row in found.examples], found.total, fields)
 
 
@@ -117,7 +118,7 @@ def act_on_matching(verb: str, context: PageContext, form: Form) -> Outcome:
 
 
 def _ask(
-    context: PageContext, form: Form, verb: str, jobs: list[Job], total: int | None, fields: dict[str, list[Any]]
+    context: PageContext, form: Form, verb: str, jobs: list[Job], total: int | None, fields: dict[str, list[str]]
 ) -> Response:
     filters, consequence = filters_in(form), _CONSEQUENCES[verb]
     if filters:

@@ -2,13 +2,22 @@
 "use strict";
 
 const UPDATE_INTERVAL_MS = 2000;
+const SLOW_ANSWER_MS = 3000;
 const FETCH_TIMEOUT_MS = 15000;
+const REACTION_MS = 500; // a click this soon after a button has moved was aimed at what was there before
 const $ = (selector, root = document) => root.querySelector(selector);
 const html = document.documentElement;
 
 html.dataset.theme = localStorage.dulyTheme ?? ""; // before the first paint
 
-const keyOf = (node) => `${node.nodeName} ${node.dataset?.row ?? ""}`;
+// What a form does, and to what. The fields that are left out only say what the page showed.
+function purposeOf(form) {
+  const fields = form.querySelectorAll("[type=hidden]:not([name=shown], [name=seen], [name=count], [name=back])");
+  return JSON.stringify([form.getAttribute("action"), ...[...fields].map((field) => field.value)]);
+}
+
+// A form is matched by its purpose, so that a button that has the focus never turns into another.
+const keyOf = (node) => `${node.nodeName} ${node.nodeName === "FORM" ? purposeOf(node) : (node.dataset?.row ?? "")}`;
 
 // Makes `old` look like `fresh`. Only what differs changes, so elements keep their focus, scroll position and open state.
 function morph(old, fresh) {
@@ -38,23 +47,54 @@ function morph(old, fresh) {
   }
 }
 
-let pointedAt = 0;
+const placeOf = (element) => element.getBoundingClientRect();
+const isNear = (a, b) => Math.abs(a.x - b.x) < 3 && Math.abs(a.y - b.y) < 3;
+let isTouching = matchMedia("(hover: none)").matches; // after a tap, `:hover` stays where nothing points
 
-// Whether an update would disturb the user, who is selecting text or about to click a button.
-function isBusy() {
-  const selection = getSelection();
-  const isSelecting = !selection.isCollapsed && selection.containsNode($("#main"), true);
-  const isAiming = Date.now() - pointedAt < UPDATE_INTERVAL_MS && $("#main button:hover");
-  return isSelecting || isAiming;
+// Whether `fresh` would move or remove the button under the pointer. It tries the update on an unseen copy of the page.
+function wouldMoveButton(fresh) {
+  const main = $("#main");
+  if (isTouching || !$("form button:hover", main)) return false;
+  const buttons = [...main.querySelectorAll("button")];
+  const index = buttons.findIndex((button) => button.matches(":hover"));
+  const copy = main.cloneNode(true);
+  const button = copy.querySelectorAll("button")[index];
+  const { x, y, width } = placeOf(main);
+  morph(copy, fresh.cloneNode(true));
+  copy.style.cssText = `position: fixed; visibility: hidden; left: ${x}px; top: ${y}px; width: ${width}px`;
+  main.after(copy);
+  const stays = copy.contains(button) && isNear(placeOf(button), placeOf(buttons[index]));
+  copy.remove();
+  return !stays;
 }
 
-function showState(problem) {
-  const isPaused = Boolean(sessionStorage.dulyPaused);
+// Shows `page`. A button that is new or has moved takes no click or tap for a moment.
+function show(page) {
+  const places = new Map([...$("#main").querySelectorAll("button")].map((button) => [button, placeOf(button)]));
+  for (const part of ["#nav", "#main", "title"]) morph($(part), $(part, page));
+  const moved = [...$("#main").querySelectorAll("button")].filter(
+    (button) => !places.has(button) || !isNear(places.get(button), placeOf(button)),
+  );
+  for (const button of moved) button.animate({ pointerEvents: ["none", "none"] }, REACTION_MS);
+}
+
+function isSelecting() {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode($("#main"), true);
+}
+
+// Why the page is not up to date, if it is not: a `problem`, or a `wait` for the user.
+let state = {};
+
+function showState(newState = state) {
+  const { problem, wait } = (state = newState);
+  const label = problem ? "Stale" : wait || sessionStorage.dulyPaused ? "Paused" : "Live";
   $("#live").hidden = !$("#main").dataset.live;
-  $("#live").textContent = isPaused ? "Paused" : problem ? "Stale" : "Live";
-  $("#live").dataset.state = $("#live").textContent;
-  $("#offline").hidden = !problem;
-  if ($("#offline").textContent !== (problem ?? "")) $("#offline").textContent = problem ?? "";
+  $("#live").textContent = $("#live").dataset.state = $("#live").hidden ? "" : label;
+  const text = problem ?? wait ?? "";
+  $("#offline").hidden = !text;
+  $("#offline").classList.toggle("calm", !problem);
+  if ($("#offline").textContent !== text) $("#offline").textContent = text;
 }
 
 async function fetchPage(address) {
@@ -64,35 +104,38 @@ async function fetchPage(address) {
 
 let updatedAt = new Date();
 
+// Brings the page up to date if it can, and returns the new `state`.
 async function update() {
-  const since = `What you see is from ${updatedAt.toLocaleTimeString()}.`;
-  let response, page;
-  try {
-    ({ response, page } = await fetchPage(location.href));
-  } catch {
-    return showState(`The dashboard's server is not answering. ${since}`);
-  }
+  const stale = (cause) => ({ problem: `${cause} What you see is from ${updatedAt.toLocaleTimeString()}.` });
+  const unanswered = stale("The dashboard's server is not answering.");
+  const timer = setTimeout(() => state.problem || showState(unanswered), SLOW_ANSWER_MS);
+  const { response, page } = await fetchPage(location.href).catch(() => ({}));
+  clearTimeout(timer);
+  if (!response) return unanswered;
   if (response.status === 503 && $("#problem", page)) {
-    return showState($("#problem") ? null : `The store is not answering: ${$("#problem", page).textContent} ${since}`);
+    if ($("#problem")) return { problem: "The store is not answering." };
+    return stale(`The store is not answering: ${$("#problem", page).textContent}`);
   }
-  if (!$("#main", page) || response.status >= 500) {
-    const signedOut = `${$("#signed-out", page)?.textContent ?? "You are signed out."} Reload to sign in.`;
-    const cause = response.status >= 500 ? "The server failed." : signedOut;
-    return showState(`${cause} ${since}`);
+  if (response.status >= 500) return $("#main", page) ? stale("The server failed.") : unanswered; // or a proxy says so
+  if (!$("#main", page)) {
+    return stale(`${$("#signed-out", page)?.textContent ?? "You are signed out."} Reload to sign in.`);
   }
-  if (!isBusy()) {
-    for (const part of ["#nav", "#main", "title"]) morph($(part), $(part, page));
-    updatedAt = new Date();
-  }
-  showState();
+  if (sessionStorage.dulyPaused) return {};
+  if (isSelecting()) return { wait: "Updates wait while text is selected." };
+  if (wouldMoveButton($("#main", page))) return { wait: "This page has changed. Move off the button to see how." };
+  show(page);
+  updatedAt = new Date();
+  return {};
 }
+
+let updateNow = () => {};
 
 async function keepUpdating() {
   for (let took = 0; ; ) {
     const pause = Math.max(UPDATE_INTERVAL_MS, 4 * Math.min(took, 2500)); // longer if the store is slow
-    await new Promise((resolve) => setTimeout(resolve, pause));
+    await new Promise((resolve) => setTimeout((updateNow = resolve), pause));
     const began = Date.now();
-    if ($("#main").dataset.live && !document.hidden && !sessionStorage.dulyPaused) await update();
+    if ($("#main").dataset.live && !document.hidden && !sessionStorage.dulyPaused) showState(await update());
     took = Date.now() - began;
   }
 }
@@ -113,7 +156,7 @@ async function keepSearching() {
     if (!$("#rest").dataset.more) return;
     if (!page || !$("#rest", page)) {
       stop();
-      return showState("The search was cut short. Press Search further to go on with it.");
+      return showState({ problem: "The search was cut short. Press Search further to go on with it." });
     }
     $("table.jobs tbody").append(...page.querySelectorAll("table.jobs tbody tr"));
     morph($("#rest"), $("#rest", page));
@@ -142,7 +185,7 @@ function addShortcuts() {
 function addHints() {
   const hint = document.body.appendChild(Object.assign(document.createElement("div"), { id: "hint", hidden: true }));
   const follow = (event) => {
-    pointedAt = Date.now();
+    isTouching = event.pointerType === "touch";
     hint.textContent = event.target.dataset?.hint ?? "";
     hint.hidden = !hint.textContent;
     if (hint.hidden) return;
@@ -159,19 +202,24 @@ addEventListener("DOMContentLoaded", () => {
   if (address.searchParams.has("did")) { // so that a reload does not repeat the notice
     for (const name of ["did", "again"]) address.searchParams.delete(name);
     history.replaceState(null, "", address);
-    setTimeout(() => $("#notice")?.remove(), 8000);
+    setTimeout(() => $("#notice")?.remove(), $("#notice.refusal") ? 30000 : 12000);
   }
   $("#live").onclick = () => {
     sessionStorage.dulyPaused = sessionStorage.dulyPaused ? "" : "yes";
-    showState();
+    showState({ problem: state.problem });
+    updateNow();
   };
+  document.addEventListener("visibilitychange", () => updateNow());
+  addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest("form button")) event.preventDefault(); // the rest of a double click
+  });
   $("#theme").hidden = false;
   $("#theme").onclick = () => {
     const systemTheme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     html.dataset.theme = localStorage.dulyTheme = html.dataset.theme ? "" : systemTheme === "dark" ? "light" : "dark";
   };
   $("#every")?.addEventListener("change", (event) => {
-    for (const box of document.querySelectorAll("[form=chosen]")) box.checked = event.target.checked;
+    for (const box of document.querySelectorAll("[form=chosen][name=id]")) box.checked = event.target.checked;
   });
   addShortcuts();
   addHints();
