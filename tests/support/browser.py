@@ -17,3 +17,13 @@ def wait_for_update(page, locator, text):
 
 def scrolls_sideways(page):
     return page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]
+
+
+def double_click_slowly(page, button):
+    """Click a button, and click the same spot again as soon as the next page is there."""
+    button.hover()  # this also waits until the button takes clicks
+    with page.expect_navigation():
+        page.mouse.down()
+        page.mouse.up()
+    page.mouse.down()
+    page.mouse.up()
