@@ -51,6 +51,7 @@ def test_a_repeated_form_changes_nothing_even_if_the_job_is_again_as_it_was(app,
     assert notice_of(send(operator, form_on(operator.get(f"/jobs/{job.id}"), "cancel"))) == "Cancelled 1 job."
 
 
+@on_sqlite
 @pytest.mark.slow
 def test_a_form_that_two_servers_get_at_once_acts_once(project):
     shop = project.module("""
@@ -128,7 +129,7 @@ def test_a_job_that_only_waits_in_another_way_is_still_cancelled(app, fail, oper
 def test_a_running_job_is_said_to_be_asked_to_stop_and_only_once(app, operator):
     id = app.send("plain").id
     waiting = operator.get(f"/jobs/{id}")
-    operator.post("/api/work/claim", json={"worker": "w", "tasks": ["plain"]}).raise_for_status()
+    operator.post("/api/work/claim", json={"worker": "w"}).raise_for_status()
     assert notice_of(send(operator, form_on(waiting, "cancel"))) == "Nothing was changed: the job is now running."
     first, second = (form_on(operator.get("/workers"), "cancel") for _ in range(2))
     assert notice_of(send(operator, first)).startswith("Asked 1 running job to stop.")

@@ -83,7 +83,9 @@ def test_a_double_click_on_run_now_makes_one_job(app, fail, dashboard, any_page)
     with any_page.expect_response(lambda response: response.status == 204):
         button(any_page, "Run now nightly").click()
     button(any_page, "Run now nightly").click()
-    expect(any_page.get_by_role("status")).to_contain_text("Enqueued this job for the schedule. The form was sent again")
+    expect(any_page.get_by_role("status")).to_contain_text(
+        "Enqueued this job for the schedule. The form was sent again"
+    )
     assert len(list(app.jobs())) == 1
 
     any_page.goto("/schedules")

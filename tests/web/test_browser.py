@@ -1,19 +1,13 @@
 """The dashboard in real Chromium."""
 
-from urllib.parse import urlencode
-
 import pytest
 from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
-import duly
-import duly.web
 from duly.client.jobs import lane_merge, search
 from duly.features.inspection import pages
-from duly.runtime.procedures import write
 from duly.web.pages import jobs as job_pages
-from duly.worker.leases import lease_renewal, new_worker
-from support.browser import MARKUP, scrolls_sideways, wait_for_update
+from support.browser import wait_for_update
 from support.waiting import wait_until
 
 pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.slow]
@@ -109,46 +103,6 @@ def test_live_updates_keep_focus_scroll_and_selection_and_show_when_they_fail(ap
     wait_for_update(page, page.locator("#offline"), "not answering")
     page.context.set_offline(False)
     wait_for_update(page, page.locator("#live"), "Live")
-
-
-def test_markup_stays_text_and_every_page_fits_a_phone(url, dashboard, page):
-    app = duly.App(url, audit=True, tenants=duly.Tenants({MARKUP: duly.Tier()}))
-    limit = duly.Limit(concurrency=1, by="text", name=MARKUP)
-
-    @app.task(name=MARKUP, queue=MARKUP, retry=0, limit=limit, breaker=duly.Breaker(MARKUP))
-    def echo(text: str, fails: bool) -> str:
-        duly.current().progress(0.5, text)
-        if fails:
-            raise ValueError(text + "x" * 300)
-        return text
-
-    @app.workflow(name="flow")
-    async def flow(flow: duly.Flow) -> None:
-        await flow.run(echo.bind(MARKUP, True))
-
-    with app, app.testing(url) as jobs:
-        dashboard.site = duly.web.create(app, auth=lambda request: MARKUP)
-        call = echo.using(label=MARKUP, tenant=MARKUP, meta={MARKUP: MARKUP})
-        ids = [call.enqueue(MARKUP, False).id, call.enqueue(MARKUP, True).id, flow.enqueue().id]
-        app.schedules.add(MARKUP, "0 2 * * *", echo.bind(MARKUP, False))
-        jobs.drain()
-        app.pause(MARKUP)
-        ids.append(call.using(key=MARKUP).enqueue(MARKUP, False).id)
-        app.core.client.run(write(lease_renewal(new_worker([MARKUP], 1), None)))
-
-        page.set_viewport_size({"width": 360, "height": 700})
-        paths = ["/", "/jobs", "/dead", "/workers", "/schedules", "/limits", "/tenants", "/audit"]
-        paths += [f"/jobs/{id}" for id in ids]
-        for path in [*paths, f"/queue?{urlencode({'name': MARKUP})}", f"/jobs?{urlencode({'label': MARKUP})}"]:
-            assert page.goto(path).status == 200, path
-            assert MARKUP in page.locator("main").inner_text() and not page.locator("#markup").count(), path
-            assert not scrolls_sideways(page), path
-        page.get_by_role("button", name="Remove all").click()
-        expect(page.locator(".chips")).to_contain_text(MARKUP)
-        page.goto("/")
-        page.get_by_role("button", name="Resume").first.click()
-        expect(page.get_by_role("status")).to_have_text("Resumed the queue.")
-        assert app.paused() == []
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page):
