@@ -1,4 +1,4 @@
-"""An action does only what the operator saw. These tests use no browser; `test_actions_browser.py` has those that do."""
+"""An action does only what the operator saw. The tests that need a browser are in `test_actions_browser.py`."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -129,7 +129,8 @@ def test_a_job_that_only_waits_in_another_way_is_still_cancelled(app, fail, oper
 def test_a_running_job_is_said_to_be_asked_to_stop_and_only_once(app, operator):
     id = app.send("plain").id
     waiting = operator.get(f"/jobs/{id}")
-    operator.post("/api/work/claim", json={"worker": "w"}).raise_for_status()
+    worker = {"id": "node", "queues": ["default"], "tasks": {"plain": 1}}
+    operator.post("/api/work/claim", json={"worker": worker}).raise_for_status()
     assert notice_of(send(operator, form_on(waiting, "cancel"))) == "Nothing was changed: the job is now running."
     first, second = (form_on(operator.get("/workers"), "cancel") for _ in range(2))
     assert notice_of(send(operator, first)).startswith("Asked 1 running job to stop.")

@@ -150,7 +150,8 @@ def test_a_button_that_has_just_moved_takes_no_click(app, jobs, fail, page):
     spot = button(page, "Retry fail ValueError").bounding_box()
     page.evaluate(
         """({x, y}) => new MutationObserver(() => {
-            if (document.querySelector("article + article")) window.hit ??= document.elementFromPoint(x + 9, y + 9).tagName;
+            if (!document.querySelector("article + article")) return;
+            window.hit ??= document.elementFromPoint(x + 9, y + 9).tagName;
         }).observe(document.body, {childList: true, subtree: true})""",
         spot,
     )

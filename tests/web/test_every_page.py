@@ -65,7 +65,8 @@ def addresses(app, jobs, operator, monkeypatch):
     waiting = call.using(key=NAME).enqueue(NAME, False)
     app.core.client.run(write(lease_renewal(new_worker([NAME], 1), None)))
     app.send(NAME + "remote", queue="remote")
-    operator.post("/api/work/claim", json={"worker": "w" * 60, "queues": ["remote"]}).raise_for_status()
+    worker = {"id": "w" * 60, "queues": ["remote"], "tasks": {NAME + "remote": 1}}
+    operator.post("/api/work/claim", json={"worker": worker}).raise_for_status()
     monkeypatch.setattr(bulk, "REPORT_INTERVAL", 0)
     progress = operator.post("/do/remove-all", data={"label": NAME + "none", "confirmed": "yes"}).url.path
     named = urlencode({"name": NAME})
