@@ -44,6 +44,18 @@ def test_a_permit_that_a_job_in_a_paused_queue_holds(app, jobs, kind, limit):
 
 
 @on_one_store
+def test_the_holder_of_a_permit_is_found_behind_a_long_backlog(app, jobs):
+    task = app.task(name="export", limit=duly.Limit(concurrency=1, name="shared"))(lambda: None)
+    plain = app.task(name="plain", queue="night")(lambda: None)
+    app.pause("night")
+    app.enqueue_many(plain.bind() for _ in range(2500))
+    jobs.advance(1)
+    task.using(queue="night").enqueue()
+    jobs.drain()
+    assert causes(app, task.enqueue())[0] == ("paused", "night")
+
+
+@on_one_store
 def test_a_limit_comes_first_while_another_holder_of_its_permits_can_go_on(app, jobs):
     task = app.task(name="export", limit=duly.Limit(concurrency=2))(lambda: None)
     app.pause("night")

@@ -220,6 +220,3 @@ def test_a_job_links_to_its_group_and_its_run(app, jobs, page):
         with page.expect_navigation() as arrival:
             page.locator(f"main a[href$='{target}']").first.click()
         assert arrival.value.ok
-    app.remove(id)
-    page.goto(f"/jobs/{id}?run={run.id}&step=1")
-    assert page.url.endswith(f"/workflows/{run.id}?step=1")

@@ -20,17 +20,17 @@ def permit_holders(
 ) -> Procedure[list[str]]:
     """Returns the ids of a few jobs that are `like` a held job and have a permit of its gate, running ones first."""
     paused = [queue for queue in paused_queues if queue != job.queue][:_MOST_PAUSED_QUEUES]
-    each = _CANDIDATES // (len(paused) + 1)
+    each = 4 * _CANDIDATES // (len(paused) + 1)
     searches: list[Search] = [
         SearchState("running", like, _CANDIDATES, 4 * _CANDIDATES),
         SearchLane("ready", job.queue, like, _CANDIDATES, 4 * _CANDIDATES),
-        *(SearchLane("ready", queue, like, each, 4 * each) for queue in paused),
-        SearchState("ready", like, each, 4 * each),
+        *(SearchLane("ready", queue, like, each, 2 * each, reverse=end) for queue in paused for end in (False, True)),
+        SearchState("ready", like, _CANDIDATES, _CANDIDATES),
         SearchState("scheduled", like, _CANDIDATES, 4 * _CANDIDATES),
         SearchState("held", like, _CANDIDATES, _CANDIDATES, (job.place, 2**63 - 1, "")),
     ]
     hits = [hit for found in (yield Request(reads=searches)).reads for hit in found]
-    ids = list(dict.fromkeys(hit.id for hit in hits if hit.fits and 0 < hit.size < _SMALL_NOTES))
+    ids = list(dict.fromkeys(hit.id for hit in hits if hit.fits and 0 < hit.size < _SMALL_NOTES))[: 4 * _CANDIDATES]
     rows = yield from read(JobsById(ids))
     holders = {row.id for row in rows if any(map(is_gate, gates_held(decode_notes(row.notes))))}
     return [id for id in ids if id in holders][:_MOST_HOLDERS]
