@@ -18,7 +18,7 @@ NAME = MARKUP + "w" * 50
 """A name that is not safe as HTML or in a URL, and is too long for a phone."""
 
 NOT_PAGES = ("/healthz", "/metrics", "/static/", "/do/")
-BROKEN_FORMS = """[...document.querySelectorAll("main form[method=post]")].filter((form) => {
+BROKEN_FORMS = """[...document.querySelectorAll("#main form[method=post]")].filter((form) => {
     const names = [...form.elements].map((field) => field.name);
     const actsOnJobs = names.includes("id") && /do\\/(retry|cancel|remove)$|^null$/.test(form.getAttribute("action"));
     return !names.includes("shown") || (actsOnJobs && !names.includes("seen"));
