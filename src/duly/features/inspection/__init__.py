@@ -98,4 +98,4 @@ class Inspector:
         return Filters.of(filters, self._core.client.clock)
 
     def _act(self, action: bulk.Action, progress: Progress | None, given: JobFilters) -> int:
-        return self._core.client.run(bulk.act_on_all(self._core, action, given, progress))
+        return self._core.client.run(bulk.act_on_all(self._core, action, given, progress)).jobs

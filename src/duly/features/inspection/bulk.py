@@ -66,6 +66,13 @@ class Preview(NamedTuple):
     examples: list[Row]
 
 
+class Changed(NamedTuple):
+    """How many jobs an action changed. Of these, `running` were only told to stop."""
+
+    jobs: int = 0
+    running: int = 0
+
+
 def preview(
     core: Core, action: Action, given: Mapping[str, Any], most_ids: int = 0, examples: int = 0
 ) -> Procedure[Preview]:
@@ -92,8 +99,8 @@ def act_on_all(
     given: Mapping[str, Any],
     progress: Callable[[int], object] | None,
     selection: Selection | None = None,
-) -> Procedure[int]:
-    """Applies the action to every matching job, or to those of them in `selection`. Returns how many it changed."""
+) -> Procedure[Changed]:
+    """Applies the action to every matching job, or to those of them in `selection`."""
     given = action.effective_filters(given)
     procedure = _act(core, action, Filters.of(given, core.client.clock), progress, selection)
     # The text of a search is likely to be a job's data, which the audit log never holds.
@@ -109,24 +116,24 @@ def _act(
     filters: Filters,
     progress: Callable[[int], object] | None,
     selection: Selection | None,
-) -> Procedure[int]:
+) -> Procedure[Changed]:
     """No job is acted on twice, and a stream of new jobs cannot keep the action going for ever."""
     states = action.states_within(filters)
     search = JobSearch(filters, states)
-    total = 0
+    total = running = 0
 
     def commit_all(rows: list[Row]) -> Procedure[None]:
-        nonlocal total
+        nonlocal total, running
         while rows:
             done, conflicts = yield from _commit(core, action, rows)
-            total += done
-            if progress and done:
-                progress(done)
+            total, running = total + done.jobs, running + done.running
+            if progress and done.jobs:
+                progress(done.jobs)
             rows = yield from search.still_fitting(conflicts, states)
 
     if selection and selection.ids:
         yield from commit_all((yield from search.still_fitting(list(dict.fromkeys(selection.ids)), states)))
-        return total
+        return Changed(total, running)
     yield from search.begin()
     seen: set[str] = set()
     first_new_id = core.client.ids.next()[0]
@@ -139,7 +146,7 @@ def _act(
             now = core.client.clock()
             rows = [row for row in rows if selection.may_include(row, filters, now)]
         yield from commit_all(rows if most is None else rows[: most - total])
-    return total
+    return Changed(total, running)
 
 
 def _is_undo(row: Row) -> bool:
@@ -150,7 +157,7 @@ def _is_undo(row: Row) -> bool:
     return any(address.is_undo for address in addresses_in(decode_notes(row.notes), STEP_NOTE))
 
 
-def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int, list[str]]]:
+def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[Changed, list[str]]]:
     """Returns how many changes applied, and the ids of the jobs that someone else had written to meanwhile."""
     planned = [(row, change) for row in rows if (change := action.plan(core, row, decode_notes(row.notes)))]
     refusals = yield from commit_coalesced([change for _, change in planned])
@@ -162,4 +169,5 @@ def _commit(core: Core, action: Action, rows: list[Row]) -> Procedure[tuple[int,
     if core.events.observed:
         for row in changed:
             core.events.emit(action.event, id=row.id, task=row.task, queue=row.queue)
-    return len(planned) - len(refusals), [planned[index][0].id for index in refusals]
+    applied = len(planned) - len(refusals)
+    return Changed(applied, applied - len(changed)), [planned[index][0].id for index in refusals]
