@@ -135,6 +135,9 @@ def test_a_running_job_is_said_to_be_asked_to_stop_and_only_once(app, operator):
     first, second = (form_on(operator.get("/workers"), "cancel") for _ in range(2))
     assert notice_of(send(operator, first)).startswith("Asked 1 running job to stop.")
     assert notice_of(send(operator, second)) == "Nothing was changed: the job is already asked to stop."
+    app.send("plain")
+    asked = send(operator, form_on(operator.get("/jobs?task=plain"), "remove-all"))
+    assert notice_of(send(operator, form_on(asked, "remove-all"))).startswith("Removed 1 job. Asked 1 running job")
 
 
 @on_sqlite

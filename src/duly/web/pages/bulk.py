@@ -44,6 +44,7 @@ class Report(Struct):
     total: int | None
     back: str
     done: int = 0
+    running: int = 0  # how many of those were only told to stop; known once it has finished
     state: Literal["running", "finished", "stopped", "failed", "silent"] = "running"
     error: str = ""
     at: int = 0
@@ -65,8 +66,8 @@ class BulkAction:
         self._reported_at: float | None = None
         self._report_lock = threading.Lock()
 
-    def start(self, actor: str) -> int | None:
-        """Starts the action and waits briefly. Returns how many jobs it changed, or None if it is still running."""
+    def start(self, actor: str) -> Report | None:
+        """Starts the action and waits briefly. Returns its report, or None if it is still running."""
         thread = threading.Thread(target=self._work, args=[actor], name="duly-bulk", daemon=True)
         thread.start()
         thread.join(REPORT_INTERVAL)
@@ -75,13 +76,14 @@ class BulkAction:
             return None
         if self._failure:
             raise self._failure
-        return self._report.done
+        return self._report
 
     def _work(self, actor: str) -> None:
         report, core = self._report, self._app.core
         try:
             with self._app.audit.acting_as(actor):
-                core.client.run(act_on_all(core, BY_VERB[report.verb], report.filters, self._advance, self._selection))
+                acting = act_on_all(core, BY_VERB[report.verb], report.filters, self._advance, self._selection)
+                report.running = core.client.run(acting).running
             report.state = "finished"
         except _Stopped:
             report.state = "stopped"

@@ -12,7 +12,7 @@ To add a button:
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
@@ -27,7 +27,7 @@ __all__ = ["Action", "Form", "Outcome", "confirmation", "unchanged"]
 Form: TypeAlias = QueryParams
 """A form's fields. Each has `back`, the page that it was on, and `shown`, an id made when that page was rendered."""
 
-EXAMPLES = 5
+EXAMPLES: Final = 5
 """How many jobs a confirmation lists."""
 
 

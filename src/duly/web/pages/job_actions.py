@@ -15,7 +15,7 @@ from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
 from duly.model.rows import Row
 from duly.model.wording import counted
-from duly.runtime.procedures import read
+from duly.runtime.procedures import Procedure, read
 from duly.web.pages import bulk
 from duly.web.pages.context import PageContext, filters_in
 from duly.web.pages.forms import EXAMPLES, Form, Outcome, confirmation, unchanged
@@ -24,6 +24,7 @@ MOST_LISTED = 1000
 """A confirmation carries the ids of up to this many jobs. For more, it carries only their number and its time."""
 
 _WAITING: Final = ("scheduled", "held", "ready")
+_DID: Final = {"retry": "Sent {} to run.", "cancel": "Cancelled {}.", "remove": "Removed {}."}
 _CONSEQUENCES: Final = {
     "retry": "They become ready at once.",
     "cancel": "Waiting jobs will not run, and running ones are told to stop. A cancelled job can be retried.",
@@ -55,35 +56,29 @@ def confirm_removal(context: PageContext, form: Form) -> Response | Outcome:
     rows = _read(context, chosen.ids)
     jobs = [job_of(row) for row in rows.values() if not chosen.difference(row)]
     if not jobs:
-        left = Counter(chosen.difference(rows[id]) or "" if id in rows else "gone" for id in chosen.ids)
-        return _outcome("remove", 0, 0, left, _page_after(context, form))
+        return _outcome([], _reasons("remove", chosen, chosen.ids, rows), _page_after(context, form))
     return _ask(context, form, "remove", jobs, len(jobs), {"id": [job.id for job in jobs]})
 
 
 def act_on_chosen(verb: str, context: PageContext, form: Form) -> Outcome:
     """Acts on each job of the form that is still as the page showed it."""
     core, chosen = context.app.core, _Chosen(form)
-    changed = running = 0
-    left = Counter[str]()
+    last_read: dict[str, Row] = {}
 
     def is_wanted(row: Row) -> bool:
-        last_read[:] = [row]
+        last_read[row.id] = row
         return not chosen.difference(row) and not _is_already_asked(verb, row)
 
-    for id in chosen.ids:
-        last_read: list[Row] = []
+    def act(id: str) -> Procedure[bool]:
         if verb == "retry":
-            is_done = core.client.run(control.revive(core, id, only_if=is_wanted))
-        else:
-            is_done = core.client.run(control.cancel(core, id, verb == "remove", only_if=is_wanted))
-        if is_done and last_read[0].state == "running":
-            running += 1
-        elif is_done:
-            changed += 1
-        else:
-            row = _read(context, [id]).get(id)
-            left[chosen.difference(row) or _why_not(verb, row) if row else "gone"] += 1
-    return _outcome(verb, changed, running, left, _page_after(context, form))
+            return control.revive(core, id, only_if=is_wanted)
+        return control.cancel(core, id, verb == "remove", only_if=is_wanted)
+
+    done = [id for id in chosen.ids if core.client.run(act(id))]
+    running = sum(id in last_read and last_read[id].state == "running" for id in done)
+    others = [id for id in chosen.ids if id not in done]
+    sentences, left = _did(verb, len(done), running), _reasons(verb, chosen, others, _read(context, others))
+    return _outcome(sentences, left, _page_after(context, form))
 
 
 def confirm_matching(verb: str, context: PageContext, form: Form) -> Response | Outcome | None:
@@ -105,16 +100,14 @@ def act_on_matching(verb: str, context: PageContext, form: Form) -> Outcome:
         raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
     selection = Selection(form.get("shown", context.shown), None if count is None else int(count), ids or None)
     action = bulk.BulkAction(context.app, verb, _filters(form), selection, form.get("back", ""))
-    if (changed := action.start(context.request.scope["duly.actor"])) is None:
+    if (report := action.start(context.request.scope["duly.actor"])) is None:
         return Outcome("", page=f"bulk/{action.id}")
-    if not changed:
+    if not report.done:
         return unchanged("the jobs that you saw have changed or gone since")
-    notice = _did(verb, changed)
-    if verb != "retry" and form.get("state") in (None, "running") and "error" not in form:
-        notice += " Any that is running ends once its handler stops."
-    if rest := (selection.count or changed) - changed:
-        notice += f" The other {rest:,} had changed or gone since."
-    return Outcome(notice)
+    sentences = _did(verb, report.done, report.running)
+    if rest := (selection.count or report.done) - report.done:
+        sentences.append(f"The other {rest:,} had changed or gone since.")
+    return Outcome(" ".join(sentences))
 
 
 def _ask(
@@ -122,7 +115,7 @@ def _ask(
 ) -> Response:
     filters, consequence = filters_in(form), _CONSEQUENCES[verb]
     if filters:
-        consequence += " Jobs that are made from now on are left alone."
+        consequence += " No other job is changed." if fields.get("ids") else " Newer jobs are left alone."
     question = f"{verb.title()} {'all matching jobs' if total is None else counted(total, 'job')}?"
     return confirmation(
         context,
@@ -154,9 +147,13 @@ def _is_already_asked(verb: str, row: Row) -> bool:
     return asked == "remove" or (asked == "keep" and verb == "cancel")
 
 
-def _why_not(verb: str, row: Row) -> str:
-    """Returns why an action did not apply to a job that is as the page showed it."""
-    return "already asked to stop" if _is_already_asked(verb, row) else f"already {row.state}"
+def _reasons(verb: str, chosen: _Chosen, ids: list[str], rows: dict[str, Row]) -> Counter[str]:
+    """Counts why these jobs were left alone. Each reason completes "the job is"."""
+
+    def reason(row: Row) -> str:
+        return chosen.difference(row) or f"already {'asked to stop' if _is_already_asked(verb, row) else row.state}"
+
+    return Counter(reason(rows[id]) if id in rows else "gone" for id in ids)
 
 
 def _page_after(context: PageContext, form: Form) -> str | None:
@@ -165,23 +162,21 @@ def _page_after(context: PageContext, form: Form) -> str | None:
     return "jobs" if id in form.getlist("id") and not _read(context, [id]) else None
 
 
-def _did(verb: str, jobs: int) -> str:
-    return {"retry": "Sent {} to run.", "cancel": "Cancelled {}.", "remove": "Removed {}."}[verb].format(
-        counted(jobs, "job")
-    )
-
-
-def _outcome(verb: str, changed: int, running: int, left: Counter[str], page: str | None) -> Outcome:
-    """Says how many jobs were changed, how many were only told to stop, and why the others were left alone."""
-    reasons = ", ".join(f"{jobs:,} {'is' if jobs == 1 else 'are'} {why}" for why, jobs in left.most_common())
-    if not (changed or running):
-        if not left:
-            return unchanged("tick some jobs first")
-        return unchanged(f"the job is {next(iter(left))}" if left.total() == 1 else f"of these jobs, {reasons}", page)
-    sentences = [_did(verb, changed)] if changed else []
+def _did(verb: str, jobs: int, running: int) -> list[str]:
+    """Returns the sentences that say what was done to `jobs` jobs, of which `running` were only told to stop."""
+    sentences = [_DID[verb].format(counted(jobs - running, "job"))] if jobs > running else []
     if running:
         end = "removed" if verb == "remove" else "cancelled"
         sentences.append(f"Asked {counted(running, 'running job')} to stop. A job is {end} once its handler stops.")
-    if left:
-        sentences.append(f"Left {counted(left.total(), 'job')} alone: {reasons}.")
-    return Outcome(" ".join(sentences), page=page)
+    return sentences
+
+
+def _outcome(sentences: list[str], left: Counter[str], page: str | None) -> Outcome:
+    """Says what was done to the chosen jobs, and why any were left alone."""
+    reasons = ", ".join(f"{jobs:,} {'is' if jobs == 1 else 'are'} {why}" for why, jobs in left.most_common())
+    if sentences:
+        rest = [f"Left {counted(left.total(), 'job')} alone: {reasons}."] if left else []
+        return Outcome(" ".join(sentences + rest), page=page)
+    if not left:
+        return unchanged("tick some jobs first")
+    return unchanged(f"the job is {next(iter(left))}" if left.total() == 1 else f"of these jobs, {reasons}", page)
