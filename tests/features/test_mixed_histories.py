@@ -24,8 +24,8 @@ ENDED = ("done", "dead", "cancelled")
 EXPECTED_ERRORS = re.compile(r"job \w+ of \w+ is dead|workflow \w+ (of play fail|is only partly undone)")
 WORKFLOW_ERRORS = {"JobFailed", "JobCancelled", "JobNotFound", "UndoFailed"}
 CHOSEN = os.environ.get("DULY_MIXES")
-FOUND_FAULTS = [34, 163]
-SEEDS = range(*map(int, CHOSEN.split(":"))) if CHOSEN else [*range(2), *FOUND_FAULTS]
+FOUND_FAULTS = [34, 163, 923]
+SEEDS = range(*map(int, CHOSEN.split(":"))) if CHOSEN else [0, *FOUND_FAULTS]
 
 
 class Broken(Exception):

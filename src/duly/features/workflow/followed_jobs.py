@@ -46,6 +46,8 @@ def _attach(workflow: WorkflowTurn, job: Row, addresses: list[Address], revive: 
         turn.writes += results.deliver(addresses, outcome_of(job.id, job.state, notes, turn.now, bool(notes.started)))
         if has_failed:
             retries.note_failure(notes, addresses)
+            undos = [address for address in addresses if address.is_undo]  # a retry or a removal must reach their runs
+            set_addresses(notes, STEP_NOTE, [*addresses_in(notes, STEP_NOTE), *undos])
             turn.add(rewrite_notes(job, notes))
         return
     steps = {(address.flow, step_index(address.key)) for address in addresses}
