@@ -26,7 +26,7 @@ class Costs(Scenario):
         self._period = self._rng.choice([0.5, 0.5, LEASE + 0.1])
         self._sizes = {name: [(-inf, size)] for name, size in _SIZES.items()}  # each with when it was set
         self._pauses = {}  # by a record's key: its limit, its start and its end
-        self._snoozes = []  # each with its limit, its end, and the process that must heed it at once
+        self._snoozes = []  # each with its limit, the clock at its start, its end and its process
         self._stored_at = {}
         self._first_wait = []  # the jobs that have been held ever since they were stored
         self._starts = []
@@ -44,14 +44,16 @@ class Costs(Scenario):
                     duly.current().spent(quota, used)
                 if self._rng.random() < 0.04:
                     seconds = self._rng.choice([0.2, 1, _TO_LEARN + 1])
-                    self._snoozes.append(
-                        (limit, self._scheduler.seconds + seconds, self._observer.runs[number].process)
-                    )
+                    self._note_snooze(self._observer.runs[number], limit, seconds)
                     raise duly.Snooze(seconds, limit=limit)
                 return shop.return_or_raise(number)
 
         shop.weighted = shop.app.task(handler, name="weighted", retry=RETRY, limit=pool)
         shop.metered = shop.app.task(handler, name="metered", retry=RETRY, limit=quota)
+
+    def _note_snooze(self, run, limit, seconds):
+        """A pause holds at once in its own process, except for the starts that are already being recorded."""
+        self._snoozes.append((limit, self._scheduler.clock(), self._scheduler.seconds + seconds, run.process))
 
     def actions(self):
         return [self._burst] * 3 + self._rng.choices([self._pause, self._resume, self._override, self._override], k=2)
@@ -135,7 +137,10 @@ class Costs(Scenario):
     def _check_pauses(self, run, limit):
         now = self._scheduler.seconds
         ends = [end for paused, start, end in self._pauses.values() if paused == limit and now > start + _TO_LEARN]
-        ends += [end for paused, end, process in self._snoozes if paused == limit and process is run.process]
+        notes = decode_notes(run.job.notes)
+        for paused, start, end, process in self._snoozes:
+            if paused == limit and process is run.process and not (notes.begun and notes.started <= start):
+                ends.append(end)
         require(all(now > end - 1e-3 for end in ends), "pauses", f"{run} began in a pause")
 
     def _check_none_is_starved(self, job):

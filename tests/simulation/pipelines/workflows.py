@@ -7,7 +7,7 @@ from msgspec import json
 
 import duly
 from duly.model.notes import decode_notes
-from duly.model.writes import Insert
+from duly.model.writes import Insert, Move
 from simulation.observer import require
 from simulation.pipelines.scenario import Scenario
 from simulation.shop import KEEP, RETRY
@@ -24,6 +24,7 @@ class Workflows(Scenario):
     def __init__(self, *parts):
         super().__init__(*parts)
         self._flows = []
+        self._has_restarted_with_key = False
 
     def declare(self, shop):
         app = shop.app
@@ -75,9 +76,9 @@ class Workflows(Scenario):
     def actions(self):
         return [lambda shop: self._enqueue(shop, self.call(shop))] * 2 + [self._vote] * 3
 
-    def call(self, shop):
+    def call(self, shop, key=None):
         self._flows.append(token := next(self._tokens))
-        key = self._rng.choice(["", "", "k"])
+        key = key or self._rng.choice(["", "", "k"])
         return shop.pipeline.using(key=key or None).bind(token, self._rng.randint(1, 2), key, [], [])
 
     def _vote(self, shop):
@@ -90,6 +91,9 @@ class Workflows(Scenario):
     def _keep_voting(self, shop):
         """Send every signal, in case it is missing. Those that have been sent before must be ignored."""
         while True:
+            if self._has_restarted_with_key:  # a rival must be turned away
+                self._has_restarted_with_key = False
+                self._enqueue(shop, self.call(shop, "k"))
             while self._flows:
                 token = self._flows.pop()
                 for vote in _SIGNALS:
@@ -97,6 +101,8 @@ class Workflows(Scenario):
             self._scheduler.sleep(0.5)
 
     def after_change(self, writes):
+        for job in [self._observer.jobs[write.job.id] for write in writes if type(write) is Move and write.body]:
+            self._has_restarted_with_key |= job.task == "pipeline" and bool(job.arguments["key"])
         for job in [self._observer.jobs[write.id] for write in writes if type(write) is Insert]:
             if job.task == "refund":
                 run = self._observer.runs[job.arguments["booking"]]
