@@ -1,5 +1,6 @@
 """An action does only what the operator saw. The tests that need a browser are in `test_actions_browser.py`."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
@@ -11,6 +12,7 @@ import duly
 from duly.runtime.procedures import write
 from duly.web.pages import job_actions, receipts
 from duly.worker.leases import lease_renewal, new_worker
+from support.redis_servers import ask
 
 on_sqlite = pytest.mark.stores("sqlite")
 
@@ -217,3 +219,25 @@ def test_each_other_button_says_so_if_someone_else_was_first(app, jobs, operator
     assert notice_of(send(operator, first)) == "Nothing was changed: the schedule now runs another task, refund."
     app.schedules.remove("nightly")
     assert notice_of(send(operator, second)) == "Nothing was changed: the schedule has been removed."
+
+
+@pytest.mark.stores("redis")
+def test_jobs_can_be_removed_from_a_full_server(own_server, app, operator):
+    for _ in range(40):
+        app.send("plain", {"text": os.urandom(50_000).hex()})
+    ask(own_server, "CONFIG", "SET", "maxmemory", "2mb")
+    with pytest.raises(duly.StoreFull):
+        app.send("plain")
+    asked = send(operator, form_on(operator.get("/jobs?task=plain"), "remove-all"))
+    assert notice_of(send(operator, form_on(asked, "remove-all"))) == "Removed 40 jobs."
+
+
+@on_sqlite
+def test_an_action_goes_ahead_and_says_so_if_its_receipt_finds_no_room(app, operator, monkeypatch):
+    def no_room(change):
+        raise duly.StoreFull("the disk is full")
+
+    monkeypatch.setattr(receipts, "write", no_room)
+    page = send(operator, form_on(operator.get(f"/jobs/{app.send('plain').id}"), "cancel"))
+    assert "Cancelled 1 job." in page.text and "Do not send it again" in page.text
+    assert app.counts()["cancelled"] == 1
