@@ -19,6 +19,7 @@ from duly.runtime.procedures import Request, read
 from duly.store.batching.sender import Sender
 from support.jobs import counts
 from support.midflight import MidFlight
+from support.midflight_pipelines import Pipelines
 
 on_sqlite = pytest.mark.stores("sqlite")
 
@@ -107,6 +108,17 @@ def test_every_feature_survives_a_file(url, other_url, namespace):
         assert dump(workload.app).count(b"\n") == text.count(b"\n")
         assert not list(workload.app.jobs(label="forgotten"))
     workload.finish(url)
+
+
+def test_groups_streams_pauses_and_branches_survive_a_move(url, other_url, namespace):
+    with duly.App(namespace=namespace) as app:
+        pipelines = Pipelines(app)
+        with app.testing(other_url) as jobs:
+            pipelines.start(jobs)
+            assert app.transfer.move(url).left == 0
+        with app.testing(url, now=jobs.now) as jobs:
+            assert [limit.name for limit in app.inspect.limits() if limit.paused] == ["cost per 60s named quota"]
+            pipelines.finish(jobs)
 
 
 def test_long_and_many_lines_keep_their_order(app, other, url):

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from duly.features.audit import AuditLog
 from support.jobs import counts
-from support.midflight import NOW, MidFlight
+from support.midflight import BEGAN, NOW, MidFlight
+from support.midflight_pipelines import Pipelines
 
 NAMESPACE = "stored"
 
@@ -16,8 +17,11 @@ class SampleApp(MidFlight):
         super().__init__(NAMESPACE)
         self.app.audit = AuditLog(self.app.core, True)
         self.keyed = self.app.task(lambda value: value, name="keyed")
+        self.pipelines = Pipelines(self.app)
 
     def start(self, url):
+        with self.at(url, BEGAN - timedelta(seconds=1)) as jobs:
+            self.pipelines.start(jobs)
         super().start(url)
         with self.at(url):
             for value in ("replaced", "retried"):
@@ -25,14 +29,20 @@ class SampleApp(MidFlight):
             replacement.cancel()
             self.app.retry(replacement.id)
             self.approved.send("unborn", "stored")
+            with self.app.group():
+                pass  # its keeper has yet to see that it is empty
 
-    def finish(self, url):
+    def finish(self, url, has_pipelines=True):
+        """Format 1 came before groups and streams, so its dumps have no pipelines."""
+        self.pipelines.is_mended = True
         with self.at(url):
             self.app.dismiss("lost-worker")
         super().finish(url)
         with self.at(url, NOW + timedelta(hours=1)) as jobs:
             assert self.job("replaced").result(0) == "retried"
             self.app.schedules.remove("tick")
+            if has_pipelines:
+                self.pipelines.finish(jobs)
             late = self.flow.enqueue("unborn")
             self.approved.send("unborn", "new")
             jobs.advance(10)

@@ -23,4 +23,4 @@ def test_work_that_was_stored_in_mid_flight_is_finished(store_kind, url, number)
         if number == FORMATS[-1]:
             messages = app.core.client.run(read(Messages(1000)))
             assert {message.kind for message in messages} == app.core.hooks.keepers.keys()
-    sample.finish(url)
+    sample.finish(url, has_pipelines=number > 1)
