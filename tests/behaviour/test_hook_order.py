@@ -57,8 +57,8 @@ def test_a_starting_job_frees_its_key_only_after_it_has_passed_its_gates(hooks):
 def test_the_audit_log_sees_a_move_after_every_feature_that_can_change_it(hooks):
     assert (
         features_of(entry[-1] for entry in hooks._move)
-        == "cron deadline fusion fusion merging unique unique gates breakers workflow workflow workflow groups "
-        "groups audit streams"
+        == "cron deadline fusion fusion fusion merging unique unique gates breakers workflow workflow workflow "
+        "groups groups audit streams"
     )
 
 
@@ -69,8 +69,8 @@ def test_the_audit_log_sees_a_move_after_every_feature_that_can_change_it(hooks)
         ("task_checks", "versions"),
         (
             "on_worker",
-            "client offline versions versions cron fusion limits breakers tenants tenants backpressure workflow "
-            "eviction chaos",
+            "client offline versions versions cron fusion gates limits breakers tenants tenants backpressure "
+            "workflow eviction chaos",
         ),
         ("on_wait", "gates"),
         ("middleware", "plugins chaos"),

@@ -25,7 +25,8 @@ def rows_stored(store_kind, url, namespace):
 
         connection = psycopg.connect(url)
         tables = f"select schemaname || '.' || tablename from pg_tables where schemaname = 'duly_{namespace}'"
-        tables += " and tablename not in ('tallies', 'counts', 'prunable', 'receipts')"  # tidied by the server's clock
+        # These are tidied by the server's clock.
+        tables += " and tablename not in ('tallies', 'counts', 'rare_jobs', 'prunable', 'receipts')"
     else:
         connection = sqlite3.connect(url.removeprefix("sqlite:///"))
         tables = "select name from sqlite_master where type = 'table'"

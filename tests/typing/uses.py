@@ -45,7 +45,13 @@ app.task(retry="often")  # wrong
 app.task(limit=5)  # wrong
 duly.Urgency("cubic")  # wrong
 duly.Limit(concurency=1)  # wrong
-llm = duly.Limit(concurrency=4, cost="tokens", by=lambda url: url.lower())
+
+
+def host_of(url: str) -> str:
+    return url.split("/")[2]
+
+
+llm = duly.Limit(concurrency=4, cost="tokens", by=host_of)
 duly.Limit(concurrency=4, cost=lambda: "much")  # wrong
 app.limits.override(llm, concurrency=2)
 app.limits.pause(5)  # wrong
