@@ -4,8 +4,10 @@ import pytest
 
 STORY = """
 import duly
+from asgiref.sync import async_to_sync
 from django.db import transaction
 from duly.contrib.django import app
+from duly.model.writes import Check
 
 @app.task(name="leaf")
 def leaf(): ...
@@ -14,6 +16,13 @@ def leaf(): ...
 def spread():
     with transaction.atomic():
         duly.current().group.add(leaf.bind())
+        async_to_sync(duly.current().group.aadd)(leaf.bind())
+    assert not fenced
+    duly.current().group.add(leaf.bind())
+    assert fenced
+
+fenced = []
+app.core.hooks.on_enqueue(lambda plan: fenced.extend(each for each in plan.writes if type(each) is Check), ["group"])
 
 for commits in (False, True):
     with transaction.atomic():
@@ -21,8 +30,8 @@ for commits in (False, True):
             group.add(spread.bind())
         transaction.set_rollback(not commits)
 app.work(burst=True)
-assert [(each.id, each.state, each.done) for each in app.groups.list()] == [(group.id, "done", 2)]
-assert app.counts()["done"] == 3
+assert [(each.id, each.state, each.done) for each in app.groups.list()] == [(group.id, "done", 4)]
+assert app.counts()["done"] == 5
 """
 
 

@@ -21,7 +21,7 @@ from duly.client.core import Core
 from duly.client.extend.keepers import Turn
 from duly.client.extend.stages import Stage
 from duly.client.tasks.call import Call
-from duly.features.groups import hooks, notes, starts, stored
+from duly.features.groups import fences, hooks, notes, starts, stored
 from duly.features.groups.block import GroupBlock
 from duly.features.groups.group import Group, GroupClosed, clean_group_id, group_of
 from duly.features.groups.info import GroupInfo, GroupNotFound, find_group, list_groups
@@ -38,6 +38,7 @@ class Groups:
         self._core = core
         self._leases = ProducerLeases(core)
         core.hooks.on_enqueue(hooks.on_enqueue, [notes.MEMBER], stage=Stage.PREPARE)
+        core.hooks.on_enqueue(partial(fences.guard_add, core), [fences.ADDER], stage=Stage.PREPARE)
         core.hooks.on_claim.append(starts.CancelCheck())
         core.hooks.on_start(starts.hold_for_cancel, starts.is_stopped, stage=Stage.GATE)
         core.hooks.on_move(hooks.on_member_move, notes.MEMBER, stage=Stage.ADMITTED)

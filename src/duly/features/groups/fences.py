@@ -8,8 +8,9 @@ each add is guarded by that record's absence. A run that ends by itself has awai
 from functools import partial
 from typing import Final, NamedTuple, NoReturn
 
+from duly.client.core import Core
 from duly.client.extend.plan import EnqueuePlan, MovePlan
-from duly.features.groups.notes import FENCED
+from duly.features.groups.notes import FENCED, MEMBER
 from duly.model.clock import after
 from duly.model.errors import LeaseLost
 from duly.model.notes import Notes
@@ -35,10 +36,14 @@ class Adder(NamedTuple):
         return LeaseLost(f"cannot add to group {group}: this attempt no longer holds job {self.job}.")
 
 
-def guard_add(plan: EnqueuePlan, group: str) -> None:
-    """Guard a new member, if a run adds it."""
-    if adder := plan.call.options.extra.get(ADDER):
-        plan.add(Check(adder.fence, ABSENT), partial(_refuse, adder, group))
+def guard_add(core: Core, plan: EnqueuePlan) -> None:
+    """The enqueue hook. It guards a member that a run adds outside any transaction.
+
+    A transaction would keep the fence locked, and its jobs must not be refused once its own rows have committed.
+    """
+    extra, ambient = plan.call.options.extra, core.ports.ambient
+    if plan.call.transaction is None and not (ambient and ambient.is_open()):
+        plan.add(Check(extra[ADDER].fence, ABSENT), partial(_refuse, extra[ADDER], extra[MEMBER]))
 
 
 def fence_if_cut_short(plan: MovePlan) -> None:

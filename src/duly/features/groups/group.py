@@ -205,10 +205,7 @@ class _MembersGroup(Group):
         self._adder = Adder.of(run.id, run.notes)
 
     def _as_member(self, call: Call[R]) -> Call[R]:
-        member, ambient = super()._as_member(call), self._core.ports.ambient
-        if call.transaction is not None or (ambient and ambient.is_open()):
-            return member  # a transaction would keep the fence locked, and its jobs must commit with its own rows
-        return with_option(member, ADDER, self._adder)
+        return with_option(super()._as_member(call), ADDER, self._adder)
 
     def _check_may_add(self) -> Procedure[None]:
         run = self._run

@@ -16,7 +16,6 @@ _STANDINGS: Final[dict[State, Standing]] = {"done": "done", "dead": "dead", "can
 def on_enqueue(plan: EnqueuePlan) -> None:
     """Count a new member. The message commits with the job, so one that is vetoed or turned away never counts."""
     group = plan.notes.features[MEMBER] = plan.call.options.extra[MEMBER]
-    fences.guard_add(plan, group)
     plan.add(stored.added(group, plan.job.id))
 
 
