@@ -120,6 +120,8 @@ class Network:
         self._scheduler.sleep(self._rng.random() * 0.5)
 
     def _outage(self, leg):
+        if self.is_healthy:  # the faults stopped while this exchange was held up by another
+            return
         self._counts["outages"] += 1
         self._down_until = self._scheduler.seconds + self._rng.uniform(0.1, 2 * LEASE)
         raise StoreUnavailable("the store is down.")

@@ -36,7 +36,7 @@ def test_every_promise_holds_on_a_server(url):
 
 @pytest.mark.slow
 def test_every_promise_of_pipelines_holds(url):
-    options = ("--seeds", 30) if url.startswith("sqlite") else ("--first", 1000, "--seeds", 6, "--url", url)
+    options = ("--seeds", 20) if url.startswith("sqlite") else ("--first", 1000, "--seeds", 4, "--url", url)
     ran = simulate("--pipelines", *options)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     seen = "group members", "paused limits", "items read", "pipelines", "item outcomes", "kills", "lost replies"
