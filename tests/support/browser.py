@@ -19,11 +19,18 @@ def scrolls_sideways(page):
     return page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]
 
 
-def double_click_slowly(page, button):
-    """Click a button, and click the same spot again as soon as the next page is there."""
-    button.hover()  # this also waits until the button takes clicks
+def double_click_across_pages(page, button):
+    """Click a button, and click the same spot again as soon as the next page is there.
+
+    Animations stand still meanwhile, so that the second click is as quick on a busy machine.
+    """
+    button.hover()
+    chromium = page.context.new_cdp_session(page)
+    chromium.send("Animation.enable")
+    chromium.send("Animation.setPlaybackRate", {"playbackRate": 0})
     with page.expect_navigation():
         page.mouse.down()
         page.mouse.up()
     page.mouse.down()
     page.mouse.up()
+    chromium.send("Animation.setPlaybackRate", {"playbackRate": 1})

@@ -5,14 +5,15 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import double_click_slowly, wait_for_update
+from support.browser import double_click_across_pages, wait_for_update
 
 pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.slow]
 
 
-@pytest.fixture(params=[True, False], ids=["script", "no script"])
-def any_page(request, new_page):
-    return new_page(java_script_enabled=request.param)
+@pytest.fixture
+def plain_page(new_page):
+    """A page without JavaScript, which therefore has only the style sheet and the server to protect it."""
+    return new_page(java_script_enabled=False)
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def button(page, name):
 
 
 def settle(page):
-    """Leave the page by a link. That waits for any form that the page has sent, and fails if one leads elsewhere."""
+    """Leave the page by a link, by which time the server has had any form that the page sent."""
     with page.expect_navigation(url="**/workers"):
         page.get_by_role("link", name="Workers").click()
 
@@ -42,30 +43,40 @@ def is_under_the_pointer(page, name, spot):
     )
 
 
-def test_a_double_click_on_cancel_does_not_press_the_retry_that_takes_its_place(app, any_page):
+def test_a_double_click_on_cancel_does_not_press_the_retry_that_takes_its_place(app, plain_page):
     id = app.send("plain").id
-    any_page.goto(f"/jobs/{id}?token=sesame")
-    spot = button(any_page, "Cancel").bounding_box()
-    double_click_slowly(any_page, button(any_page, "Cancel"))
-    expect(any_page.get_by_role("status")).to_have_text("Cancelled 1 job.")
-    assert is_under_the_pointer(any_page, "Retry", spot)
-    settle(any_page)
+    plain_page.goto(f"/jobs/{id}?token=sesame")
+    spot = button(plain_page, "Cancel").bounding_box()
+    double_click_across_pages(plain_page, button(plain_page, "Cancel"))
+    expect(plain_page.get_by_role("status")).to_have_text("Cancelled 1 job.")
+    assert is_under_the_pointer(plain_page, "Retry", spot)
+    settle(plain_page)
     assert app.get(id).state == "cancelled"
 
 
-def test_a_double_click_on_retry_does_not_retry_the_next_group(app, jobs, fail, any_page):
+def test_a_double_click_on_retry_does_not_retry_the_next_group(app, jobs, fail, plain_page):
     app.enqueue_many(fail.bind(word) for word in ("one", "one", "other"))
     jobs.drain()
-    any_page.goto("/dead?token=sesame")
-    spot = button(any_page, "Retry fail ValueError").first.bounding_box()
-    double_click_slowly(any_page, button(any_page, "Retry fail ValueError").first)
-    expect(any_page.get_by_role("status")).to_have_text("Sent 2 jobs to run.")
-    assert is_under_the_pointer(any_page, "Retry fail ValueError", spot)
-    settle(any_page)
+    plain_page.goto("/dead?token=sesame")
+    spot = button(plain_page, "Retry fail ValueError").first.bounding_box()
+    double_click_across_pages(plain_page, button(plain_page, "Retry fail ValueError").first)
+    expect(plain_page.get_by_role("status")).to_have_text("Sent 2 jobs to run.")
+    assert is_under_the_pointer(plain_page, "Retry fail ValueError", spot)
+    settle(plain_page)
     assert (app.counts()["ready"], app.counts()["dead"]) == (2, 1)
 
 
-def test_a_double_click_on_run_now_makes_one_job(app, fail, dashboard, any_page):
+def test_the_script_ignores_the_second_click_of_a_double_click_however_late(app, page):
+    id = app.send("plain").id
+    page.goto(f"/jobs/{id}?token=sesame")
+    button(page, "Cancel").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    settle(page)
+    assert app.get(id).state == "ready"
+
+
+def test_a_double_click_on_run_now_makes_one_job(app, fail, dashboard, plain_page):
     app.schedules.add("nightly", "0 2 * * *", fail.bind("x"))
     site, posts = dashboard.site, []
 
@@ -79,31 +90,31 @@ def test_a_double_click_on_run_now_makes_one_job(app, fail, dashboard, any_page)
         await site(scope, receive, no_content if posts == [scope] else send)
 
     dashboard.site = lose_the_first_answer
-    any_page.goto("/schedules?token=sesame")
-    with any_page.expect_response(lambda response: response.status == 204):
-        button(any_page, "Run now nightly").click()
-    button(any_page, "Run now nightly").click()
-    expect(any_page.get_by_role("status")).to_contain_text(
+    plain_page.goto("/schedules?token=sesame")
+    with plain_page.expect_response(lambda response: response.status == 204):
+        button(plain_page, "Run now nightly").click()
+    button(plain_page, "Run now nightly").click()
+    expect(plain_page.get_by_role("status")).to_contain_text(
         "Enqueued this job for the schedule. The form was sent again"
     )
     assert len(list(app.jobs())) == 1
 
-    any_page.goto("/schedules")
-    button(any_page, "Run now nightly").dblclick()
-    expect(any_page.get_by_role("status")).to_contain_text("Enqueued this job")
+    plain_page.goto("/schedules")
+    button(plain_page, "Run now nightly").dblclick()
+    expect(plain_page.get_by_role("status")).to_contain_text("Enqueued this job")
     assert len(list(app.jobs())) == 2
 
 
-def test_a_confirmation_names_its_jobs_and_removes_no_others(app, any_page):
+def test_a_confirmation_names_its_jobs_and_removes_no_others(app, plain_page):
     ids = [app.send("plain", queue="mail").id for _ in range(15)]
-    any_page.goto("/jobs?queue=mail&token=sesame")
-    button(any_page, "Remove all…").click()
-    expect(any_page.get_by_role("heading")).to_have_text("Remove 15 jobs?")
-    expect(any_page.get_by_text("queue: mail")).to_be_visible()
-    expect(any_page.get_by_role("listitem")).to_contain_text([*(id[:13] for id in ids[:5]), "and 10 more"])
+    plain_page.goto("/jobs?queue=mail&token=sesame")
+    button(plain_page, "Remove all…").click()
+    expect(plain_page.get_by_role("heading")).to_have_text("Remove 15 jobs?")
+    expect(plain_page.get_by_text("queue: mail")).to_be_visible()
+    expect(plain_page.get_by_role("listitem")).to_contain_text([*(id[:13] for id in ids[:5]), "and 10 more"])
     later = [app.send("plain", queue="mail").id for _ in range(9)]
-    button(any_page, "Yes, remove").click()
-    expect(any_page.get_by_role("status")).to_contain_text("Removed 15 jobs.")
+    button(plain_page, "Yes, remove").click()
+    expect(plain_page.get_by_role("status")).to_contain_text("Removed 15 jobs.")
     assert [job.id for job in app.jobs()] == later
 
 

@@ -115,7 +115,7 @@ def _ask(
 ) -> Response:
     filters, consequence = filters_in(form), _CONSEQUENCES[verb]
     if filters:
-        consequence += " No other job is changed." if fields.get("ids") else " Newer jobs are left alone."
+        consequence += f" {'Jobs that come to match later' if fields.get('ids') else 'Newer jobs'} are left alone."
     question = f"{verb.title()} {'all matching jobs' if total is None else counted(total, 'job')}?"
     return confirmation(
         context,
