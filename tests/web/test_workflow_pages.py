@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 import duly
 import duly.web
-from duly.features.inspection import workflow_runs
+from duly.features.inspection import workflow_runs, workflow_waits
 from duly.web.pages import workflows
 from support.browser import MARKUP, PHONE, scrolls_sideways, wait_for_update
 from support.flows import DAY, Shop
@@ -229,6 +229,24 @@ def test_a_signal_for_a_wait_that_has_ended_is_not_sent(app, jobs, operator, wai
         app.retry(handle.id)
         jobs.drain()
     assert "Nothing was changed" in text_of(operator.post("/do/send-signal", data=form))
+
+
+@on_sqlite
+def test_a_wait_in_the_middle_of_a_long_run_is_reached_from_its_step(app, jobs, shop, operator, monkeypatch):
+    monkeypatch.setattr(workflow_waits, "_STEPS_AT_EACH_END", 1)
+    go = app.signal("go")
+
+    @app.workflow
+    async def long(flow: duly.Flow) -> None:
+        await flow.all([flow.start(shop.do.bind("a")), flow.wait(go, key="k"), flow.start(shop.do.bind("b"))])
+
+    handle = long.enqueue()
+    jobs.drain()
+    page = operator.get(f"/workflows/{handle.id}").text
+    assert "some of its many steps" in page and '?step=2#now">Send it' in page
+    operator.post("/do/send-signal", data=signal_form(operator, f"{handle.id}?step=2"))
+    jobs.drain()
+    assert app.get(handle.id).state == "done"
 
 
 @on_sqlite
