@@ -32,7 +32,7 @@ def button(page, name):
 def settle(page):
     """Leave the page by a link, by which time the server has had any form that the page sent."""
     with page.expect_navigation(url="**/workers"):
-        page.get_by_role("link", name="Workers").click()
+        page.get_by_role("link", name="Workers", exact=True).click()
 
 
 def is_under_the_pointer(page, name, spot):

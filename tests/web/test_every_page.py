@@ -1,5 +1,6 @@
 """Every page of the dashboard in Chromium: on a phone and a desktop, in light and dark, by touch and by keyboard."""
 
+import threading
 from urllib.parse import urlencode
 
 import pytest
@@ -12,6 +13,7 @@ from duly.runtime.procedures import write
 from duly.web.pages import bulk
 from duly.worker.leases import lease_renewal, new_worker
 from support.browser import MARKUP, PHONE, scrolls_sideways
+from support.waiting import wait_until
 
 pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.slow]
 NAME = MARKUP + "w" * 50
@@ -68,7 +70,12 @@ def addresses(app, jobs, operator, monkeypatch):
     worker = {"id": "w" * 60, "queues": ["remote"], "tasks": {NAME + "remote": 1}}
     operator.post("/api/work/claim", json={"worker": worker}).raise_for_status()
     monkeypatch.setattr(bulk, "REPORT_INTERVAL", 0)
-    progress = operator.post("/do/remove-all", data={"label": NAME + "none", "confirmed": "yes"}).url.path
+    has_answered = threading.Event()
+    app.on("job.removed")(lambda event: has_answered.wait(20))  # only a slow action gets a page
+    app.send(NAME + "spare")
+    progress = operator.post("/do/remove-all", data={"task": NAME + "spare", "confirmed": "yes"}).url.path
+    has_answered.set()
+    wait_until(lambda: bulk.reports(app)[0].state == "finished")
     named = urlencode({"name": NAME})
     return [
         *("/", "/jobs", "/dead", "/tasks", "/workflows", "/groups", "/workers", "/schedules", "/limits", "/tenants"),
