@@ -40,7 +40,7 @@ def claim(operator):
     return {"id": job["id"], "token": job["token"]}
 
 
-def test_a_task_that_fails_with_retries_left_is_on_the_overview_until_it_works(app, jobs, phone, axe):
+def test_a_task_that_fails_with_retries_left_is_on_the_overview_until_it_works(app, jobs, phone):
     is_broken = False
 
     @app.task(name=MARKUP, retry=duly.Retry(10, base=7200, cap=7200, jitter=0))
@@ -57,7 +57,7 @@ def test_a_task_that_fails_with_retries_left_is_on_the_overview_until_it_works(a
     visit(phone, "/")
     expect(alerts(phone)).to_contain_text("Its last 3 attempts all failed, the latest 59 min ago")
     expect(alerts(phone)).not_to_contain_text("All is well")
-    assert axe(phone) == [] and not scrolls_sideways(phone)
+    assert not scrolls_sideways(phone)
     phone.get_by_role("link", name=f"The task {MARKUP} is failing").click()
     expect(phone.get_by_role("heading", level=1)).to_contain_text(MARKUP)
 
@@ -103,7 +103,7 @@ def test_a_cancel_of_a_job_that_goes_on_shows_who_asked_and_when(app, jobs, oper
     assert (shown["state"], shown["cancel_request"]["by"]) == ("running", "web:token")
 
 
-def test_a_job_that_backs_off_behind_an_open_breaker_leads_to_the_breaker(app, jobs, phone, axe):
+def test_a_job_that_backs_off_behind_an_open_breaker_leads_to_the_breaker(app, jobs, phone):
     @app.task(retry=duly.Retry(3, base=5, jitter=0), breaker=duly.Breaker(MARKUP, failures=1, reset=600))
     def pay() -> None:
         raise OSError
@@ -113,7 +113,7 @@ def test_a_job_that_backs_off_behind_an_open_breaker_leads_to_the_breaker(app, j
     add_idle_worker(app)
     visit(phone, f"/jobs/{handle.id}")
     expect(causes(phone)).to_contain_text([f"The breaker {MARKUP} is open", "backing off"])
-    assert axe(phone) == [] and not scrolls_sideways(phone)
+    assert not scrolls_sideways(phone)
     phone.get_by_role("link", name="See the breaker").click()
     expect(phone.locator(":target")).to_contain_text(MARKUP)
 

@@ -12,6 +12,7 @@ from duly.runtime.procedures import Procedure, Request, read
 _MOST_HOLDERS: Final = 5
 _MOST_PAUSED_QUEUES: Final = 10
 _CANDIDATES: Final = 500
+_MOST_READ: Final = 2000  # jobs, shared among the searches
 _SMALL_NOTES: Final = 16 * 1024
 
 
@@ -20,7 +21,7 @@ def permit_holders(
 ) -> Procedure[list[str]]:
     """Returns the ids of a few jobs that are `like` a held job and have a permit of its gate, running ones first."""
     paused = [queue for queue in paused_queues if queue != job.queue][:_MOST_PAUSED_QUEUES]
-    each = 4 * _CANDIDATES // (len(paused) + 1)
+    each = 2 * _CANDIDATES // (len(paused) + 1)
     searches: list[Search] = [
         SearchState("running", like, _CANDIDATES, 4 * _CANDIDATES),
         SearchLane("ready", job.queue, like, _CANDIDATES, 4 * _CANDIDATES),
@@ -29,8 +30,9 @@ def permit_holders(
         SearchState("scheduled", like, _CANDIDATES, 4 * _CANDIDATES),
         SearchState("held", like, _CANDIDATES, _CANDIDATES, (job.place, 2**63 - 1, "")),
     ]
-    hits = [hit for found in (yield Request(reads=searches)).reads for hit in found]
-    ids = list(dict.fromkeys(hit.id for hit in hits if hit.fits and 0 < hit.size < _SMALL_NOTES))[: 4 * _CANDIDATES]
+    found = (yield Request(reads=searches)).reads
+    noted = [[hit.id for hit in hits if hit.fits and 0 < hit.size < _SMALL_NOTES] for hits in found]
+    ids = list(dict.fromkeys(id for ids in noted for id in ids[: _MOST_READ // len(noted)]))
     rows = yield from read(JobsById(ids))
     holders = {row.id for row in rows if any(map(is_gate, gates_held(decode_notes(row.notes))))}
     return [id for id in ids if id in holders][:_MOST_HOLDERS]
