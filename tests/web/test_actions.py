@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 import duly
+from duly.features.inspection import bulk
 from duly.runtime.procedures import write
 from duly.web.pages import job_actions, receipts
 from duly.worker.leases import lease_renewal, new_worker
@@ -179,6 +180,19 @@ def test_a_cancel_of_many_jobs_spares_those_that_come_later(app, jobs, fail, ope
     app.retry(delayed), app.remove(ids.pop()), call.using(priority=5).enqueue()
     send(operator, form)
     assert {job.id for job in app.jobs(state="cancelled")} == {*ids, *([] if "ready" in filters else [delayed])}
+
+
+@on_sqlite
+def test_a_confirmation_that_runs_out_of_time_gives_a_lower_bound(app, operator, monkeypatch):
+    monkeypatch.setattr(bulk, "_COUNT_SECONDS", 0)
+    monkeypatch.setattr(bulk, "_JOBS_PER_COMMIT", 2)
+    for _ in range(5):
+        app.send("plain", {"to": "ada"})
+    asked = send(operator, form_on(operator.get("/jobs?search=ada"), "remove-all"))
+    assert "Remove at least 2 jobs?" in asked.text
+    later = app.send("plain", {"to": "ada"}).id
+    assert notice_of(send(operator, form_on(asked, "remove-all"))) == "Removed 5 jobs."
+    assert [job.id for job in app.jobs()] == [later]
 
 
 def test_a_group_that_has_died_again_is_not_retried_from_the_old_page(app, jobs, fail, operator):

@@ -59,9 +59,13 @@ BY_VERB: Final = {"retry": RETRY, "cancel": CANCEL, "remove": REMOVE}
 
 
 class Preview(NamedTuple):
-    """The jobs that an action would take. `total` is None if it takes long to tell, and `ids` if they are many."""
+    """The jobs that an action would take. `total` is None if it takes long to tell, and `ids` if they are many.
+
+    `found` is how many were looked at, so there are at least that many.
+    """
 
     total: int | None
+    found: int
     ids: list[str] | None
     examples: list[Row]
 
@@ -84,13 +88,15 @@ def preview(
     is_counted = search.total is not None and search.total > most_ids
     ids: dict[str, None] = {}
     first: list[Row] = []
-    while search.cursor and time.monotonic() < deadline and not (is_counted and len(first) == examples):
+    while search.cursor and not (is_counted and len(first) == examples):
         rows = yield from search.take(examples if is_counted else _JOBS_PER_COMMIT)
         first += [row for row in rows if row.id not in ids][: examples - len(first)]
         ids |= dict.fromkeys(row.id for row in rows)
+        if time.monotonic() > deadline:
+            break
     if search.cursor:
-        return Preview(search.total, None, first)
-    return Preview(len(ids), list(ids) if len(ids) <= most_ids else None, first)
+        return Preview(search.total, len(ids), None, first)
+    return Preview(len(ids), len(ids), list(ids) if len(ids) <= most_ids else None, first)
 
 
 def act_on_all(

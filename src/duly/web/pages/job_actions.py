@@ -90,7 +90,7 @@ def confirm_matching(verb: str, context: PageContext, form: Form) -> Response | 
         return unchanged("no job matches any longer")
     count = [] if found.total is None else [str(found.total)]
     fields = {"count": count, "ids": [" ".join(found.ids)] if found.ids else []}
-    return _ask(context, form, verb, [job_of(row) for row in found.examples], found.total, fields)
+    return _ask(context, form, verb, [job_of(row) for row in found.examples], found.total, fields, found.found)
 
 
 def act_on_matching(verb: str, context: PageContext, form: Form) -> Outcome:
@@ -111,12 +111,19 @@ def act_on_matching(verb: str, context: PageContext, form: Form) -> Outcome:
 
 
 def _ask(
-    context: PageContext, form: Form, verb: str, jobs: list[Job], total: int | None, fields: dict[str, list[str]]
+    context: PageContext,
+    form: Form,
+    verb: str,
+    jobs: list[Job],
+    total: int | None,
+    fields: dict[str, list[str]],
+    at_least: int = 0,
 ) -> Response:
     filters, consequence = filters_in(form), _CONSEQUENCES[verb]
     if filters:
         consequence += f" {'Jobs that come to match later' if fields.get('ids') else 'Newer jobs'} are left alone."
-    question = f"{verb.title()} {'all matching jobs' if total is None else counted(total, 'job')}?"
+    uncounted = f"at least {counted(at_least, 'job')}" if at_least else "all matching jobs"
+    question = f"{verb.title()} {uncounted if total is None else counted(total, 'job')}?"
     return confirmation(
         context,
         form,
