@@ -218,7 +218,7 @@ class App(HasCore):
         tenant: str | None = None,
     ) -> Iterator[Job]:
         """Iterate over the jobs that fit. One that changes state meanwhile may be missed, or met twice."""
-        from duly.client.jobs.search import iter_rows  # most programs never list jobs
+        from duly.client.search.job_search import iter_rows  # most programs never list jobs
 
         return map(job_of, iter_rows(self.core.client, state=state, task=task, queue=queue, label=label, tenant=tenant))
 

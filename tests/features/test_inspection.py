@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 import duly
-from duly.client.jobs import dead_groups, lane_merge, queries, search
+from duly.client.jobs import dead_groups, queries
+from duly.client.search import job_search, lane_merge
 from duly.features.inspection import pages
 from duly.model.reads import RARE
 from support.jobs import counts
@@ -35,7 +36,7 @@ def any_size(request, monkeypatch):
     """Shrinks the budgets, so that a few jobs take the paths that a million would."""
     if request.param == "as if huge":
         for module, name, value in [
-            *[(search, "_FEW", 4), (search, "_PROBE", 6), (search, "BUDGET", 5), (lane_merge, "BUDGET", 5)],
+            *[(job_search, "_FEW", 4), (job_search, "_PROBE", 6), (job_search, "BUDGET", 5), (lane_merge, "BUDGET", 5)],
             *[(lane_merge, "_LEAST_BUDGET", 2), (pages, "_SMALL_STORE", 0), (pages, "_SEARCH_SECONDS", 0)],
         ]:
             monkeypatch.setattr(module, name, value)
@@ -90,7 +91,7 @@ def test_the_first_page_has_every_job_of_a_rare_task(app, jobs, monkeypatch):
 
 
 def test_jobs_that_were_enqueued_while_their_task_was_common_are_found_once_it_is_rare(app, monkeypatch):
-    monkeypatch.setattr(search, "_RARITY", 1)
+    monkeypatch.setattr(job_search, "_RARITY", 1)
     task = app.task(name="task")(lambda: None)
     app.enqueue_many(task.using(queue="crowd").bind() for _ in range(RARE + 1))
     late = [handle.id for handle in app.enqueue_many(task.bind() for _ in range(600))]

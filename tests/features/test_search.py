@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import duly
-from duly.client.jobs import lane_merge, search
-from duly.client.jobs.text_matcher import TextMatcher
+from duly.client.search import job_search, lane_merge
+from duly.client.search.text_matcher import TextMatcher
 from duly.features.inspection import pages
 from duly.model.writes import Insert
 from duly.runtime.procedures import write
@@ -41,10 +41,10 @@ def store_raw(app, body, notes=b""):
 @pytest.fixture
 def small_steps(monkeypatch):
     """Makes a few dozen jobs behave as millions do: no state is read whole, and a page ends after one read."""
-    monkeypatch.setattr(search, "_FEW", 1)
+    monkeypatch.setattr(job_search, "_FEW", 1)
     monkeypatch.setattr(pages, "_SMALL_STORE", 0)
     monkeypatch.setattr(pages, "_SEARCH_SECONDS", 0)
-    for module in (search, lane_merge):
+    for module in (job_search, lane_merge):
         monkeypatch.setattr(module, "BUDGET", 5)
     monkeypatch.setattr(lane_merge, "_LEAST_BUDGET", 2)
 
@@ -177,7 +177,7 @@ def test_a_long_search_gives_what_it_has_and_goes_on_from_there(app, small_steps
 
 @on_sqlite
 def test_held_jobs_and_large_jobs_are_found(app, jobs, monkeypatch):
-    monkeypatch.setattr(search, "_PROBE", 4)
+    monkeypatch.setattr(job_search, "_PROBE", 4)
     task = app.task(name="one", limit=duly.Limit(concurrency=1))(lambda text: None)
     ids = [task.enqueue("x" * 3000 + f"needle {n}").id for n in range(6)]
     assert app.counts()["held"] >= 5

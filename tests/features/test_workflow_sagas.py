@@ -254,7 +254,7 @@ def test_a_cancel_by_label_spares_the_undos_that_it_gives_rise_to(app, jobs, sho
         jobs.drain()
 
     monkeypatch.setattr(
-        "duly.client.jobs.search._FEW", 1
+        "duly.client.search.job_search._FEW", 1
     )  # as for a label with thousands of jobs, which are found in pages
     order.using(label="sale").enqueue(100)
     jobs.drain()

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from duly.client.jobs.search import iter_rows
+from duly.client.search.job_search import iter_rows
 from duly.model.clock import NEVER
 from duly.model.reads import ALL_QUEUES, Counts, SearchFilter, SearchTag
 from duly.model.rows import FINISHED

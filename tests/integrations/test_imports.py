@@ -7,7 +7,7 @@ from importlib.util import find_spec
 FOR_OTHER_PROGRAMS = """
     asyncio click cronsim hiredis psycopg rich starlette
     duly.cli duly.contrib duly.testing duly.web duly.worker
-    duly.client.jobs.search duly.store.admin duly.store.postgres duly.store.redis duly.store.sqlite.transaction
+    duly.client.search.job_search duly.store.admin duly.store.postgres duly.store.redis duly.store.sqlite.transaction
     duly.features.buffer duly.features.chaos duly.features.checkup duly.features.inspection duly.features.remote
     duly.features.transfer duly.features.audit.keeper duly.features.backpressure.sampler duly.features.cron.sync
     duly.features.fusion.keeper duly.features.history.charts duly.features.offline.spool duly.features.tenants.scheduler

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
-from duly.client.jobs import lane_merge, search
+from duly.client.search import job_search, lane_merge
 from duly.features.inspection import pages
 from duly.web.pages import jobs as job_pages
 from support.browser import wait_for_update
@@ -135,9 +135,9 @@ def test_a_long_search_continues_until_the_page_is_full(app, page, monkeypatch):
         page.get_by_role("link", name="Next page").click()
     assert listed() == ids[50:]
 
-    monkeypatch.setattr(search, "_FEW", 1)
+    monkeypatch.setattr(job_search, "_FEW", 1)
     app.enqueue_many(common.using(label="other").bind() for _ in range(2))
-    monkeypatch.setattr(search, "_PROBE", 1)
+    monkeypatch.setattr(job_search, "_PROBE", 1)
     page.goto("/jobs?task=rare&label=other")
     expect(page.get_by_text("No jobs")).to_be_visible()
 

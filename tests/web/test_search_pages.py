@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 from playwright.sync_api import expect
 
-from duly.client.jobs import lane_merge, search
+from duly.client.search import job_search, lane_merge
 from duly.features.inspection import pages
 from duly.web.pages import jobs as job_pages
 
@@ -56,7 +56,7 @@ def test_the_api_searches_too(app, operator):
 def test_an_operator_searches_stops_goes_on_and_removes_what_was_found(app, page, monkeypatch, axe):
     for module, name, value in [
         (lane_merge, "BUDGET", 20),
-        (search, "_FEW", 1),
+        (job_search, "_FEW", 1),
         (pages, "_SMALL_STORE", 0),
         (pages, "_SEARCH_SECONDS", 0),
         (job_pages, "_CONTINUED_SEARCH_SECONDS", 0),

@@ -74,7 +74,7 @@ def _full_page(app: "App", size: int, after: str | None, filters: dict[str, Any]
 
     A scan may take long, so it returns as soon as it has found any job.
     """
-    from duly.client.jobs.filters import SCANNED
+    from duly.client.search.filters import SCANNED
 
     enough = 1 if any(filters[name] for name in SCANNED) else size
     page = app.inspect.page(size, after, patience=_SEARCH_SECONDS if after else None, **filters)

@@ -19,7 +19,7 @@ from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.jobs.control import find_job
 from duly.client.jobs.job import Job, job_of
-from duly.client.jobs.search import iter_rows
+from duly.client.search.job_search import iter_rows
 from duly.client.serialization import codec
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.store_client import StoreClient

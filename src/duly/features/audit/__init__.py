@@ -20,7 +20,7 @@ from duly.client.checks import Duration
 from duly.client.core import Core
 from duly.client.jobs.audit import named_actor
 from duly.client.jobs.control import clean_id
-from duly.client.jobs.filters import Moment, instant_of
+from duly.client.search.filters import Moment, instant_of
 from duly.features.audit import blocks, recorder
 from duly.model.clock import NEVER, SECOND
 from duly.model.errors import InvalidOption

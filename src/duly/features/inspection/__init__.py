@@ -11,8 +11,8 @@ from duly.client import checks
 from duly.client.core import Core
 from duly.client.jobs import queries
 from duly.client.jobs.control import clean_id
-from duly.client.jobs.filters import Filters, JobFilters
 from duly.client.jobs.job import Job, job_of
+from duly.client.search.filters import Filters, JobFilters
 from duly.features.inspection import bulk, dead, limits, pages, queue_snapshot
 from duly.features.inspection.details import job_details
 from duly.features.inspection.types import DeadGroup, JobDetails, LimitInfo, Page, QueueInfo, UnknownJobs, Wait

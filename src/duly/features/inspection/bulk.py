@@ -9,8 +9,8 @@ from duly.client.core import Core
 from duly.client.jobs import control
 from duly.client.jobs.audit import audited
 from duly.client.jobs.coalescing import commit_coalesced
-from duly.client.jobs.filters import Filters
-from duly.client.jobs.search import JobSearch
+from duly.client.search.filters import Filters
+from duly.client.search.job_search import JobSearch
 from duly.features.inspection.dead import prune_empty_groups
 from duly.features.inspection.selection import Selection
 from duly.features.workflow.addresses import addresses_in

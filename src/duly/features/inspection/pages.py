@@ -3,10 +3,10 @@
 import time
 from typing import Final
 
-from duly.client.jobs.filters import Cursor, Filters, cursor_text, parse_cursor
 from duly.client.jobs.job import job_of
-from duly.client.jobs.newest_first import NewestFirst
-from duly.client.jobs.search import JobSearch
+from duly.client.search.filters import Cursor, Filters, cursor_text, parse_cursor
+from duly.client.search.job_search import JobSearch
+from duly.client.search.newest_first import NewestFirst
 from duly.features.inspection.types import Page
 from duly.model.rows import STATES, Row, State
 from duly.runtime.procedures import Procedure

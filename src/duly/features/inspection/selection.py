@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.client.jobs.filters import Filters
+from duly.client.search.filters import Filters
 from duly.model.clock import SECOND
 from duly.model.ids import created_at
 from duly.model.notes import decode_notes

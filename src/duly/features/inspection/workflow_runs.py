@@ -6,9 +6,9 @@ from typing import Final, Literal, TypeAlias, get_args
 from msgspec import Struct
 
 from duly.client.core import Core
-from duly.client.jobs.filters import Cursor, Filters, cursor_text, parse_cursor
 from duly.client.jobs.job import Job, job_of
 from duly.client.jobs.queries import places, records
+from duly.client.search.filters import Cursor, Filters, cursor_text, parse_cursor
 from duly.features.inspection import pages
 from duly.features.workflow.declaration import declared_names
 from duly.features.workflow.names import DECLARED_PREFIX, STALLED_LINE, WAITING_LINE

@@ -7,10 +7,10 @@ from typing import Any, Final
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from duly.client.jobs.filters import instant_of
 from duly.client.jobs.job import Job
 from duly.client.jobs.queries import by_state
-from duly.client.jobs.text_matcher import Excerpt, TextMatcher
+from duly.client.search.filters import instant_of
+from duly.client.search.text_matcher import Excerpt, TextMatcher
 from duly.features.streams import tail
 from duly.model.clock import to_datetime, to_instant
 from duly.model.errors import InvalidOption

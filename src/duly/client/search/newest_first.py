@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
-from duly.client.jobs.filters import Cursor
-from duly.client.jobs.search import JobSearch
+from duly.client.search.filters import Cursor
+from duly.client.search.job_search import JobSearch
 from duly.model.rows import SearchHit
 from duly.runtime.procedures import Procedure
 

@@ -7,10 +7,10 @@ from typing import Final, Unpack
 from msgspec.structs import replace
 
 from duly.client.jobs import dead_groups
-from duly.client.jobs.filters import Cursor, Filters, JobFilters, Order
-from duly.client.jobs.lane_merge import BUDGET, Found, LaneMerge, found_in
 from duly.client.jobs.queries import by_state, places
-from duly.client.jobs.scans import find
+from duly.client.search.filters import Cursor, Filters, JobFilters, Order
+from duly.client.search.lane_merge import BUDGET, Found, LaneMerge, found_in
+from duly.client.search.scans import find
 from duly.client.store_client import StoreClient
 from duly.model.notes import decode_notes
 from duly.model.reads import (

@@ -5,8 +5,8 @@ from typing import Final, TypeAlias
 
 from msgspec import Struct
 
-from duly.client.jobs.filters import Cursor, Filters
-from duly.client.jobs.scans import find
+from duly.client.search.filters import Cursor, Filters
+from duly.client.search.scans import find
 from duly.model.reads import SearchLane
 from duly.model.rows import SearchHit
 from duly.runtime.procedures import Procedure

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct, json
 
 from duly.client import checks
 from duly.client.jobs.dead_groups import KEY_LENGTH
-from duly.client.jobs.scans import ScanFilter
-from duly.client.jobs.text_matcher import TextMatcher
+from duly.client.search.scans import ScanFilter
+from duly.client.search.text_matcher import TextMatcher
 from duly.model.clock import SECOND, Clock, system_clock
 from duly.model.errors import InvalidOption
 from duly.model.reads import SearchFilter

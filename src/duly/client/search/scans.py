@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from duly.client.jobs.text_matcher import TextMatcher
+from duly.client.search.text_matcher import TextMatcher
 from duly.model.reads import Scan, ScannedJobs, Search
 from duly.model.rows import Row, SearchHit, State
 from duly.runtime.procedures import Procedure, Request
