@@ -344,3 +344,55 @@ def test_asyncio_in_a_branch_stalls_the_run(app, jobs, shop):
     handle = wrong.enqueue()
     jobs.drain()
     assert (app.get(handle.id).state, app.get(handle.id).error.type) == ("held", "WorkflowMismatch")
+
+
+def test_a_loser_whose_handler_was_never_called_is_not_undone(app, jobs, shop):
+    @app.workflow
+    async def book(flow: duly.Flow) -> str:
+        return await flow.race([shop.saga(flow, name) for name in "abc"])
+
+    handle = book.enqueue()
+    jobs.advance(10)
+    assert handle.result(0) == "A"
+    assert shop.log == ["a"]
+    assert [job.started_at for job in app.jobs(state="cancelled")] == [None, None]
+
+
+def test_undo_functions_that_were_made_in_a_loop_each_keep_their_item(app, jobs, shop):
+    @app.workflow
+    async def book(flow: duly.Flow) -> None:
+        steps = [flow.start(shop.do.bind(name), undo=lambda _: shop.do.bind(f"undo {name}")) for name in "abc"]  # noqa: B023
+        await flow.all(steps)
+        raise KeyError
+
+    book.enqueue()
+    jobs.advance(10)
+    assert shop.log == ["a", "b", "c", "undo c", "undo b", "undo a"]
+
+
+def test_an_undo_function_that_enqueues_stalls_its_run_and_enqueues_nothing(app, jobs, shop):
+    @app.workflow
+    async def book(flow: duly.Flow) -> None:
+        await flow.run(shop.do.bind("charge"), undo=lambda _: shop.do.enqueue("refund"))
+
+    handle = book.enqueue()
+    jobs.advance(200)
+    assert "an undo function must not enqueue" in app.get(handle.id).error.message
+    assert shop.log == ["charge"]
+
+
+@pytest.mark.parametrize("mistake", ["one coroutine twice", "cannot snooze"])
+def test_a_mistake_in_a_workflow_is_named(app, jobs, mistake):
+    @app.workflow
+    async def wrong(flow: duly.Flow) -> None:
+        async def branch():
+            await flow.sleep(1)
+
+        if "snooze" in mistake:
+            raise duly.Snooze(5)
+        await flow.all([branch()] * 2)
+
+    handle = wrong.enqueue()
+    jobs.advance(1)
+    with pytest.raises(duly.JobFailed, match=mistake):
+        handle.result(0)

@@ -299,9 +299,11 @@ async def grouping(connection: sqlite3.Connection) -> None:
     assert_type(await group.async_wait(), duly.GroupInfo)
     assert_type(app.groups.get(group.id), duly.Group | None)
     app.group(then=add)  # wrong
+    duly.current().group.add(add.bind(1, 2))
+    duly.current().group.add(add)  # wrong
     if own := duly.current().group:
-        assert_type(own.add(add.bind(1, 2)).result(), int)
-        assert_type(own.dead, int)
+        assert_type(own.add(add.bind(1, 2)).result(), int | Any)
+        assert_type(own.dead, int | Any)
         own.add_many([add])  # wrong
 
 

@@ -150,6 +150,7 @@ class ClaimedJobs:
             notes, now = replace(run.notes), self.core.client.clock()
             return plan_start(self.core, run.row, notes, run.definition, self.worker_id, now).change()
 
+        run.previous_start = run.notes.started
         return self.may_start(run, self.core.client.clock()) and (yield from self.rewrite(run, plan))
 
     def save(self, run: Run, state: Raw) -> Procedure[None]:

@@ -56,6 +56,8 @@ class RunState(Struct, eq=False):
     # Written under `stop_lock`. Code that only hands the job back sets "shutdown" without it, and interrupts nothing.
     stop: StopReason | None = None
 
+    previous_start: int | None = None  # what `notes.started` was, if a recorded start has replaced that
+
     @property
     def id(self) -> str:
         return self.row.id

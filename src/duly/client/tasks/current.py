@@ -47,8 +47,11 @@ class CurrentJob(Protocol):
         """The time for which a schedule made this job, however late it runs. None if no schedule did."""
 
     @property
-    def group(self) -> CurrentGroup | None:
-        """The `duly.Group` that the job is a member of, or is the `then` or `on_dead` job of. Otherwise None."""
+    def group(self) -> CurrentGroup | Any:
+        """The `duly.Group` that the job is a member of, or is the `then` or `on_dead` job of. Otherwise None.
+
+        The type has `Any` in place of `None`, so that a task which is always a member needs no check.
+        """
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -120,5 +123,5 @@ def current() -> CurrentJob:
     except LookupError:
         raise NoCurrentJob(
             "duly.current() works only while a worker runs a handler. In a test, use `with app.testing()`; on a "
-            "thread that the handler starts, pass the job along."
+            "thread that the handler starts, pass the job along. A workflow's code has `flow` instead."
         ) from None

@@ -43,6 +43,8 @@ def at_paused_limit(notes: Notes) -> Procedure[Wait | None]:
 
 
 def _scope_of(limit: LimitName) -> str:
+    if limit.by == "key":  # a named limit does not say what its tasks go by
+        return f"{limit.scope}, for this job's key,"
     return f"{limit.scope}, for its value of `{limit.by}`," if limit.by else limit.scope
 
 

@@ -71,7 +71,7 @@ def _check_selector(option: str, value: object) -> object:
         return checks.name(f"{option}, the name of a parameter,", value)
     if not callable(value) or iscoroutinefunction(value):
         raise InvalidOption(
-            f"{option} must be the name of a parameter, or a plain function of parameters, as in "
+            f"{option} must be the name of a parameter, or a function of parameters that is not async, as in "
             f"{option}=lambda text: len(text); got {checks.kind_of(value)}."
         )
     return value

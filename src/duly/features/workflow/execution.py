@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from duly.client.core import Core
+from duly.client.enqueue.tenant_inheritance import call_for_tenant
 from duly.client.error_text import describe, locate
+from duly.client.retry import Snooze
 from duly.client.serialization.codec import DECODE_ERRORS
 from duly.client.serialization.errors import explain
 from duly.client.tasks.definition import Definition
@@ -24,7 +26,7 @@ from duly.features.workflow.names import RUN_NOTE
 from duly.features.workflow.run_state import RunState
 from duly.features.workflow.step import Step
 from duly.features.workflow.step_jobs import permits_in, stored_undo
-from duly.model.errors import DulyError, InvalidValue, JobCancelled, JobFailed, JobNotFound
+from duly.model.errors import DulyError, InvalidOption, InvalidValue, JobCancelled, JobFailed, JobNotFound
 from duly.model.notes import Error, decode_notes
 from duly.model.rows import Row
 
@@ -136,8 +138,10 @@ class Execution:
         """Call a step's undo function with its result, and put the call in its record. Raises `Mismatch`."""
         result, undo = _result_of(step, outcome), step.undo
         try:
-            if callable(undo) and (undo := self.scheduler.root.context.run(undo, result)) is not None:
-                undo = self.flow.adopt(undo)
+            if callable(undo):
+                # Every enqueue asks for its tenant first, so this refuses one before anything is stored.
+                undo = self.scheduler.root.context.run(call_for_tenant, _refuse_enqueue, undo, result)
+                undo = None if undo is None else self.flow.adopt(undo)
         except Exception as error:
             summary = f"the undo function of step {step.index + 1} ({step.record}) raises {locate(error)}"
             raise Mismatch(summary, describe(error).message) from None
@@ -184,6 +188,8 @@ async def _run_and_await_steps(scheduler: Scheduler, body: Callable[[], Code]) -
         result = await body()
     except Restart as restart:
         result = restart.with_traceback(None)
+    except Snooze as snooze:
+        raise InvalidOption("a workflow cannot snooze. Write `await flow.sleep(...)` instead.") from snooze
     for step in scheduler.steps:
         if step.kind == "run" and not (step.is_dropped or (step.is_error_handled and step.ended)):
             with suppress(*([DulyError] if step.is_error_handled else [])):
@@ -191,6 +197,10 @@ async def _run_and_await_steps(scheduler: Scheduler, body: Callable[[], Code]) -
     if scheduler.open_steps:
         scheduler.drop([step for step in scheduler.steps if step.kind == "wait"], scheduler.root)
     return result
+
+
+def _refuse_enqueue() -> NoReturn:
+    raise InvalidOption("an undo function must not enqueue. Return the call instead, as in refund.bind(charge.id).")
 
 
 def _result_of(step: Step[Any], outcome: Outcome) -> Any:

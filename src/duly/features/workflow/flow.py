@@ -6,6 +6,7 @@ It only collects what the code asks for. `recording.py` stores that, and `replay
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import datetime
 from inspect import iscoroutinefunction
+from types import CellType, FunctionType
 from typing import Any, Final, Literal, NoReturn, TypeAlias, TypeVar, overload
 
 from msgspec.structs import replace
@@ -81,6 +82,7 @@ class Flow:
         call = self.adopt(call)
         if callable(undo):
             _check_undo_function(undo)
+            undo = _with_present_variables(undo)
         elif undo is not None:
             undo = self.adopt(undo)
         decode = call.definition.signature.result.decode if call.definition else None
@@ -210,6 +212,9 @@ class Flow:
                 else:
                     kinds = "calls, as made by task.bind(...), steps and coroutines"
                     raise InvalidOption(f"{method} takes {kinds}; got {checks.kind_of(each)}.")
+            coroutines = [item for item in items if isinstance(item, Coroutine)]
+            if len(set(coroutines)) < len(coroutines):
+                raise InvalidOption(f"{method} was given one coroutine twice. Call its function once for each item.")
             checks.choice("errors", errors, ("raise", "return"))
             if limit is not None:
                 checks.integer("limit", limit, 1)
@@ -236,3 +241,23 @@ def _check_undo_function(undo: object) -> None:
             "undo= takes a call, as in refund.bind(order), or a plain function that makes one from the step's result, "
             "as in refund.bind or lambda charge: refund.bind(charge.id)."
         )
+
+
+def _with_present_variables(function: Callable[[R], Call[Any] | None]) -> Callable[[R], Call[Any] | None]:
+    """Return a copy of a closure that keeps its variables' present values.
+
+    An undo function is called later. One that was made in a loop would by then see the loop's last item.
+    """
+    if not (isinstance(function, FunctionType) and function.__closure__):
+        return function
+    cells = tuple(map(_copy_of_cell, function.__closure__))
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _copy_of_cell(cell: CellType) -> CellType:
+    try:
+        return CellType(cell.cell_contents)
+    except ValueError:  # the variable has no value yet
+        return cell

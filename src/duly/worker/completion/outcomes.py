@@ -43,6 +43,8 @@ def plan_outcome(core: Core, run: RunState, is_stopping: bool = False) -> tuple[
         notes.started = run.started
         if run.reported_progress:
             notes.progress = run.reported_progress
+    elif run.previous_start is not None:  # the handler was never called, so a workflow has nothing to undo
+        notes.started = run.previous_start
     if notes.cancel:
         if run.has_returned and not run.result_error:  # a workflow that is retried must not do this work again
             notes.returned, notes.result = True, run.result
