@@ -92,6 +92,11 @@ def test_tenants_whose_jobs_all_wait_at_a_limit_are_listed_and_counted(app, jobs
 
 
 @on_one_store
+def test_a_paused_queue_that_also_has_no_worker(app):
+    app.pause("night")
+    assert causes(app, app.send("export", queue="night")) == [("paused", "night"), ("no_worker", None)]
+
+
 def test_a_workflow_whose_step_is_in_a_paused_queue(app, jobs):
     step = app.task(name="step", queue="night")(lambda: None)
 

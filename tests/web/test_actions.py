@@ -103,7 +103,7 @@ def test_a_damaged_form_is_refused_each_time(app, operator):
     form = form_on(operator.get(f"/jobs/{app.send('plain').id}"), "cancel")
     for wrong in ({"shown": "soon"}, {"id": "\0"}, {"id": "\0"}):
         assert send(operator, form, **wrong).status_code == 400
-    for wrong in ({"count": "-1"}, {"ids": "a b"}):
+    for wrong in ({"count": "-1"}, {"seen": "a b"}):
         assert operator.post("/do/remove-all", data={"task": "plain", "confirmed": "yes"} | wrong).status_code == 400
     assert app.counts()["ready"] == 1
 
@@ -160,13 +160,24 @@ def test_a_removal_spares_old_jobs_that_die_after_its_confirmation(app, jobs, fa
     first, *_ = [fail.enqueue().id for _ in range(4)]
     jobs.drain()
     form = form_on(send(operator, form_on(operator.get("/dead"), "remove-all")), "remove-all")
-    assert ("ids" in form[1]) == (most_listed > 4)
+    assert ("seen" in form[1]) == (most_listed > 4)
     jobs.advance(10)
     newer = fail.enqueue().id
     jobs.drain()
     app.remove(first)
     assert notice_of(send(operator, form)) == "Removed 3 jobs. The other 1 had changed or gone since."
     assert {job.id for job in app.jobs(state="dead")} == {older, newer}
+
+
+def test_a_removal_spares_jobs_that_have_run_since_its_confirmation(app, jobs, fail, operator):
+    died_twice, died_once, waited = fail.enqueue().id, fail.enqueue().id, fail.using(delay=5).enqueue().id
+    jobs.drain()
+    form = form_on(send(operator, form_on(operator.get("/jobs?task=fail"), "remove-all")), "remove-all")
+    app.retry(died_twice)
+    jobs.advance(10)
+    assert notice_of(send(operator, form)) == "Removed 1 job. The other 2 had changed or gone since."
+    assert {job.id for job in app.jobs()} == {died_twice, waited}
+    assert app.get(died_once) is None
 
 
 @on_sqlite

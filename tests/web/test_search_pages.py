@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from duly.client.search import job_search, lane_merge
+from duly.features.audit import AuditLog
 from duly.features.inspection import pages
 from duly.web.pages import jobs as job_pages
 
@@ -26,7 +27,21 @@ def test_the_search_box_lists_the_jobs_with_some_text_and_marks_it(app, operator
     assert listed(operator.get("/find", params={"q": id[7:13]})) == [id]
     assert listed(operator.get("/find", params={"q": "X" * 300})) == [id]
     assert len(listed(operator.get("/jobs", params={"search": " "}))) == 2
-    assert operator.get("/jobs", params={"since": "noon"}).status_code == 400
+    refused = operator.get("/jobs", params={"since": "noon"})
+    assert refused.status_code == 400 and 'value="noon"' in refused.text and "since must be a time" in refused.text
+
+
+@on_sqlite
+def test_the_search_box_finds_a_group_and_who_removed_a_job(app, operator):
+    app.audit = AuditLog(app.core, True)
+    with app.group() as group:
+        pass
+    for text in (group.id, group.id[:13].upper()):
+        assert operator.get("/find", params={"q": text}).url.path == f"/groups/{group.id}"
+    with app.audit.acting_as("web:ada"):
+        app.remove(id := app.send("plain").id)
+    found = operator.get("/find", params={"q": id})
+    assert found.url.path == "/audit" and "job.removed" in found.text
 
 
 @on_sqlite

@@ -58,7 +58,7 @@ def test_many_tasks_come_in_pages_and_the_page_says_if_some_are_left_out(app, jo
     monkeypatch.setattr(task_records, "MOST_TASKS", 52)
     record_runs(app, {f"t{n}": [n] for n in range(55)})
     text = operator.get("/tasks?sort=run-p95").text
-    assert "leave out 3 attempts" in text and "No slowdown found" in text
+    assert "leave out 3 attempts" in text and "No lasting slowdown found" in text
     assert 'href="./tasks?span=hour&amp;start=50&amp;sort=run-p95" rel="next"' in text
     assert listed(operator, sort="run-p95", start=50) == ["t1", "t0"]
 

@@ -198,6 +198,19 @@ def test_a_run_shows_a_failing_step_and_then_an_undo_that_waits_and_fails(app, j
     jobs.advance(30)
     page = text_of(operator.get(address))
     assert "partly undone" in page and "undo undo dead ValueError: -a is broken" in page
+    assert "The undo of step 1 has failed" in page and "also runs the workflow again" in page
+
+
+@pytest.mark.slow
+def test_a_cancelled_run_says_that_its_undos_are_owed_and_shows_them_as_they_run(app, jobs, order, page):
+    order.cancel()
+    page.goto(f"/workflows/{order.id}?token=sesame")
+    expect(page.locator("#now")).to_contain_text("Not yet undone")
+    jobs.drain()
+    wait_for_update(page, page.locator("#undo-1 summary"), "done")
+    expect(page.locator("#now")).to_have_count(0)
+    app.retry(order.id)
+    wait_for_update(page, page.locator("#main .heading .pill"), "ready")
 
 
 def test_a_signal_reaches_only_the_step_that_was_shown_once_and_is_audited(app, jobs, operator, wait_for_payment):
@@ -282,7 +295,10 @@ def test_bad_input_is_refused_and_so_is_a_signal_when_read_only(app, jobs, dashb
         ({"step": "0"}, "damaged"),
     ]:
         refused = operator.post("/do/send-signal", data=form | change)
-        assert refused.status_code == 400 and problem in re.findall("id=.problem.>(.*)", refused.text)[0]
+        assert problem in re.findall("id=.(?:problem|notice).[^>]*>(.*)", refused.text)[0]
+        assert (refused.status_code, "send-signal" in refused.text) == (
+            (200, True) if "value" in change else (400, False)
+        )
     statuses = {"?state=lost": 400, "?after=x": 400, "?workflow=%00": 200, "/%00": 404, f"/{handle.id}?step=999": 200}
     assert {each: operator.get(f"/workflows{each}").status_code for each in statuses} == statuses
     dashboard.site = duly.web.create(app, auth=duly.web.Token("sesame"), read_only=True)

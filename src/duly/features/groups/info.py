@@ -138,6 +138,11 @@ def group_ids(limit: int, after: str) -> Procedure[list[str]]:
     return _ids_under(HEADER, limit, after)
 
 
+def group_ids_starting(start: str, limit: int) -> Procedure[list[str]]:
+    """Return the ids of up to `limit` groups that begin with these characters."""
+    return [start + rest for rest in (yield from _ids_under(HEADER + start, limit, ""))]
+
+
 def dead_members(group: str, limit: int, after: str) -> Procedure[tuple[list[Row], str | None]]:
     """Return up to `limit` of a group's dead jobs, newest first, and the `after` of the next page if there is one.
 

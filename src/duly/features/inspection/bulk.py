@@ -12,7 +12,7 @@ from duly.client.jobs.coalescing import commit_coalesced
 from duly.client.search.filters import Filters
 from duly.client.search.job_search import JobSearch
 from duly.features.inspection.dead import prune_empty_groups
-from duly.features.inspection.selection import Selection
+from duly.features.inspection.selection import Seen, Selection
 from duly.features.workflow.addresses import addresses_in
 from duly.features.workflow.names import STEP_NOTE
 from duly.model.errors import InvalidOption
@@ -59,14 +59,14 @@ BY_VERB: Final = {"retry": RETRY, "cancel": CANCEL, "remove": REMOVE}
 
 
 class Preview(NamedTuple):
-    """The jobs that an action would take. `total` is None if it takes long to tell, and `ids` if they are many.
+    """The jobs that an action would take. `total` is None if it takes long to tell, and `seen` if they are many.
 
     `found` is how many were looked at, so there are at least that many.
     """
 
     total: int | None
     found: int
-    ids: list[str] | None
+    seen: dict[str, Seen] | None
     examples: list[Row]
 
 
@@ -86,17 +86,18 @@ def preview(
     search = JobSearch(filters, action.states_within(filters))
     yield from search.begin()
     is_counted = search.total is not None and search.total > most_ids
-    ids: dict[str, None] = {}
+    found: dict[str, Row | None] = {}
     first: list[Row] = []
     while search.cursor and not (is_counted and len(first) == examples):
         rows = yield from search.take(examples if is_counted else _JOBS_PER_COMMIT)
-        first += [row for row in rows if row.id not in ids][: examples - len(first)]
-        ids |= dict.fromkeys(row.id for row in rows)
+        first += [row for row in rows if row.id not in found][: examples - len(first)]
+        found |= {row.id: row if len(found) < most_ids else None for row in rows}
         if time.monotonic() > deadline:
             break
     if search.cursor:
-        return Preview(search.total, len(ids), None, first)
-    return Preview(len(ids), len(ids), list(ids) if len(ids) <= most_ids else None, first)
+        return Preview(search.total, len(found), None, first)
+    seen = {id: Seen.of(row) for id, row in found.items() if row} if len(found) <= most_ids else None
+    return Preview(len(found), len(found), seen, first)
 
 
 def act_on_all(
@@ -128,6 +129,10 @@ def _act(
     search = JobSearch(filters, states)
     total = running = 0
 
+    def selected(rows: list[Row]) -> list[Row]:
+        now = core.client.clock()
+        return [row for row in rows if selection.may_include(row, filters, now)] if selection else rows
+
     def commit_all(rows: list[Row]) -> Procedure[None]:
         nonlocal total, running
         while rows:
@@ -135,10 +140,10 @@ def _act(
             total, running = total + done.jobs, running + done.running
             if progress and done.jobs:
                 progress(done.jobs)
-            rows = yield from search.still_fitting(conflicts, states)
+            rows = selected((yield from search.still_fitting(conflicts, states)))
 
-    if selection and selection.ids:
-        yield from commit_all((yield from search.still_fitting(list(dict.fromkeys(selection.ids)), states)))
+    if selection and selection.seen:
+        yield from commit_all(selected((yield from search.still_fitting(list(selection.seen), states))))
         return Changed(total, running)
     yield from search.begin()
     seen: set[str] = set()
@@ -147,10 +152,7 @@ def _act(
     while search.cursor and len(seen) < 2 * search.at_most and total != most:
         rows = [row for row in (yield from search.take(_JOBS_PER_COMMIT)) if row.id not in seen]
         seen.update(row.id for row in rows)
-        rows = [row for row in rows if row.id < first_new_id or not _is_undo(row)]
-        if selection:
-            now = core.client.clock()
-            rows = [row for row in rows if selection.may_include(row, filters, now)]
+        rows = selected([row for row in rows if row.id < first_new_id or not _is_undo(row)])
         yield from commit_all(rows if most is None else rows[: most - total])
     return Changed(total, running)
 

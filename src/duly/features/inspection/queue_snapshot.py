@@ -36,11 +36,10 @@ class QueueSnapshot(Struct):
         served = [queue for group in self.live_workers.groups for queue in group.queues or ()]
         return sorted({*[count.queue for count in self.counts], *self.paused, *served})
 
-    def obstacle(self, queue: str, task: str, version: int, is_held: bool) -> Wait | None:
-        """Returns why such a job cannot run even when it is ready, or None if it can."""
-        if queue in self.paused:
-            return Wait("paused", f"The queue {queue} is paused. Resume it to let its jobs run.", queue)
-        return self.missing_worker(queue, task, version, is_held)
+    def pause_of(self, queue: str) -> Wait | None:
+        """Returns the wait for a queue's pause, or None if it is not paused."""
+        text = f"The queue {queue} is paused. Resume it to let its jobs run."
+        return Wait("paused", text, queue) if queue in self.paused else None
 
     def missing_worker(self, queue: str, task: str, version: int, is_held: bool = False) -> Wait | None:
         """Returns why no live worker can run such a job, or None if one can."""

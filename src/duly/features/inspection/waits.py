@@ -70,7 +70,8 @@ def _obstacles(core: Core, snapshot: QueueSnapshot, job: Row, notes: Notes) -> P
         is_known = any(group.knows(job.task, notes.version) for group in snapshot.live_workers.groups)
         found = [] if is_known else [snapshot.missing_worker(job.queue, job.task, notes.version)]
     else:
-        found = [snapshot.obstacle(job.queue, job.task, notes.version, job.place.startswith(UNKNOWN_TASK_LINE))]
+        is_held = job.place.startswith(UNKNOWN_TASK_LINE)
+        found = [snapshot.pause_of(job.queue), snapshot.missing_worker(job.queue, job.task, notes.version, is_held)]
         found += yield from together([line_waits.at_paused_limit(notes), line_waits.at_breaker(core, job, notes)])
     return [each for each in found if each]
 

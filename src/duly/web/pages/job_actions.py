@@ -9,7 +9,7 @@ from starlette.responses import Response
 from duly.client.jobs import control
 from duly.client.jobs.job import Job, job_of
 from duly.features.inspection.bulk import BY_VERB, preview
-from duly.features.inspection.selection import Selection
+from duly.features.inspection.selection import Seen, Selection
 from duly.model.ids import is_id
 from duly.model.notes import decode_notes
 from duly.model.reads import JobsById
@@ -23,7 +23,6 @@ from duly.web.pages.forms import EXAMPLES, Form, Outcome, confirmation, unchange
 MOST_LISTED = 1000
 """A confirmation carries the ids of up to this many jobs. For more, it carries only their number and its time."""
 
-_WAITING: Final = ("scheduled", "held", "ready")
 _DID: Final = {"retry": "Sent {} to run.", "cancel": "Cancelled {}.", "remove": "Removed {}."}
 _CONSEQUENCES: Final = {
     "retry": "They become ready at once.",
@@ -37,18 +36,21 @@ class _Chosen:
 
     def __init__(self, form: Form) -> None:
         self.ids = list(dict.fromkeys(form.getlist("id")))
-        self._seen = {words[0]: words[1:] for words in map(str.split, form.getlist("seen")) if len(words) == 3}
+        self._seen = _seen_in(form)
         if not all(map(is_id, self.ids)):
             raise HTTPException(400, "That is not the id of a job.")
 
     def difference(self, row: Row) -> str | None:
-        """Returns how a job differs from what the page showed, if it does. All kinds of waiting count as one."""
-        if row.id not in self._seen:
-            return None
-        job, (state, attempts) = job_of(row), self._seen[row.id]
-        if state != job.state and not (state in _WAITING and job.state in _WAITING):
-            return f"now {job.state}"
-        return None if attempts == str(job.attempts) else f"{job.state} after another attempt"
+        """Returns how a job differs from what the page showed, if it does."""
+        return self._seen[row.id].difference(row) if row.id in self._seen else None
+
+
+def _seen_in(form: Form) -> dict[str, Seen]:
+    """Returns what a form's `seen` fields say, by the job's id."""
+    fields = [field.split() for field in form.getlist("seen")]
+    if not all(len(words) == 3 and is_id(words[0]) for words in fields):
+        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+    return {id: Seen(state, attempts) for id, state, attempts in fields}
 
 
 def confirm_removal(context: PageContext, form: Form) -> Response | Outcome:
@@ -87,18 +89,18 @@ def confirm_matching(verb: str, context: PageContext, form: Form) -> Response | 
         return None  # retrying dead jobs is routine, and the page has shown how many there are
     found = core.client.run(preview(core, BY_VERB[verb], filters, MOST_LISTED, EXAMPLES))
     if found.total == 0:
-        return unchanged("no job matches any longer")
+        return unchanged(f"none of the jobs that match now can be {BY_VERB[verb].participle}")
     count = [] if found.total is None else [str(found.total)]
-    fields = {"count": count, "ids": [" ".join(found.ids)] if found.ids else []}
+    fields = {"count": count, "seen": [" ".join([id, *seen]) for id, seen in (found.seen or {}).items()]}
     return _ask(context, form, verb, [job_of(row) for row in found.examples], found.total, fields, found.found)
 
 
 def act_on_matching(verb: str, context: PageContext, form: Form) -> Outcome:
     """Acts on the jobs that matched the form's filters when it was shown, and still do."""
-    count, ids = form.get("count"), form.get("ids", "").split()
-    if not all(map(is_id, ids)) or not (count is None or (count.isdecimal() and len(count) < 16)):
+    count, seen = form.get("count"), _seen_in(form)
+    if not (count is None or (count.isdecimal() and len(count) < 16)):
         raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
-    selection = Selection(form.get("shown", context.shown), None if count is None else int(count), ids or None)
+    selection = Selection(form.get("shown", context.shown), None if count is None else int(count), seen or None)
     action = bulk.BulkAction(context.app, verb, _filters(form), selection, form.get("back", ""))
     if (report := action.start(context.request.scope["duly.actor"])) is None:
         return Outcome("", page=f"bulk/{action.id}")
@@ -121,7 +123,9 @@ def _ask(
 ) -> Response:
     filters, consequence = filters_in(form), _CONSEQUENCES[verb]
     if filters:
-        consequence += f" {'Jobs that come to match later' if fields.get('ids') else 'Newer jobs'} are left alone."
+        consequence += (
+            f" {'Jobs that change, or come to match later,' if fields.get('seen') else 'Newer jobs'} are left alone."
+        )
     uncounted = f"at least {counted(at_least, 'job')}" if at_least else "all matching jobs"
     question = f"{verb.title()} {uncounted if total is None else counted(total, 'job')}?"
     return confirmation(

@@ -24,6 +24,7 @@ from duly.features.inspection.workflow_runs import (
 from duly.features.inspection.workflow_waits import why_no_open_step
 from duly.features.workflow.answers import answer
 from duly.features.workflow.signals import Signal
+from duly.model.errors import InvalidValue
 from duly.model.ids import is_id
 from duly.web.pages.context import PAGE_SIZE, PageContext
 from duly.web.pages.forms import Form, Outcome, unchanged
@@ -98,7 +99,11 @@ def send_signal(context: PageContext, form: Form) -> Outcome:
     if (signal := context.app.signals.get(form.get("name", ""))) is None:
         raise HTTPException(400, "This server's app declares no such signal, so it cannot check the value.")
     step, epoch = map(int, numbers)
-    if not core.client.run(answer(core, id, step - 1, epoch, signal, _value_for(signal, form.get("value", "")))):
+    try:
+        value = _value_for(signal, form.get("value", ""))
+    except InvalidValue as error:
+        return Outcome(f"The signal {signal.name} was not sent: {error}", changed=False)
+    if not core.client.run(answer(core, id, step - 1, epoch, signal, value)):
         return unchanged(f"step {step:,} no longer waits for the signal, or has been sent it already")
     return Outcome(f"Sent the signal {signal.name} to step {step:,}.")
 
@@ -118,8 +123,7 @@ def _value_for(signal: Signal[Any], typed: str) -> Any:
             return signal.codec.decode(pack(reading, NO_HINT))
         except DECODE_ERRORS as error:
             problems.append(str(signal.codec.mismatch(error)))
-    problem = problems[0] if problems else "the value is not JSON."
-    raise HTTPException(400, f"The signal {signal.name} was not sent: {problem} Go back, and correct it.")
+    raise InvalidValue(problems[0] if problems else "the value is not JSON.")
 
 
 def _type_of(signal: Signal[Any]) -> str:

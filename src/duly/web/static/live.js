@@ -106,7 +106,7 @@ let updatedAt = new Date();
 
 // Brings the page up to date if it can, and returns the new `state`.
 async function update() {
-  const stale = (cause) => ({ problem: `${cause} What you see is from ${updatedAt.toLocaleTimeString()}.` });
+  const stale = (cause) => ({ problem: `${cause} What you see is from ${updatedAt.toISOString().slice(11, 19)} UTC.` });
   const unanswered = stale("The dashboard's server is not answering.");
   const timer = setTimeout(() => state.problem || showState(unanswered), SLOW_ANSWER_MS);
   const { response, page } = await fetchPage(location.href).catch(() => ({}));
