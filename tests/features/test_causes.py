@@ -92,9 +92,9 @@ def test_tenants_whose_jobs_all_wait_at_a_limit_are_listed_and_counted(app, jobs
 
 
 @on_one_store
-def test_a_paused_queue_that_also_has_no_worker(app):
+def test_a_paused_queue_whose_job_no_worker_could_run_either(app):
     app.pause("night")
-    assert causes(app, app.send("export", queue="night")) == [("paused", "night"), ("no_worker", None)]
+    assert causes(app, app.send("export", queue="night")) == [("paused", "night"), ("unknown_task", "export")]
 
 
 def test_a_workflow_whose_step_is_in_a_paused_queue(app, jobs):

@@ -296,7 +296,8 @@ def test_bad_input_is_refused_and_so_is_a_signal_when_read_only(app, jobs, dashb
     ]:
         refused = operator.post("/do/send-signal", data=form | change)
         assert problem in re.findall("id=.(?:problem|notice).[^>]*>(.*)", refused.text)[0]
-        assert (refused.status_code, "send-signal" in refused.text) == (
+        assert refused.status_code == (200 if "value" in change else 400)
+        assert ("send-signal" in refused.text) == ("value" in change)  # a wrong value leads back to the form
             (200, True) if "value" in change else (400, False)
         )
     statuses = {"?state=lost": 400, "?after=x": 400, "?workflow=%00": 200, "/%00": 404, f"/{handle.id}?step=999": 200}
