@@ -298,8 +298,6 @@ def test_bad_input_is_refused_and_so_is_a_signal_when_read_only(app, jobs, dashb
         assert problem in re.findall("id=.(?:problem|notice).[^>]*>(.*)", refused.text)[0]
         assert refused.status_code == (200 if "value" in change else 400)
         assert ("send-signal" in refused.text) == ("value" in change)  # a wrong value leads back to the form
-            (200, True) if "value" in change else (400, False)
-        )
     statuses = {"?state=lost": 400, "?after=x": 400, "?workflow=%00": 200, "/%00": 404, f"/{handle.id}?step=999": 200}
     assert {each: operator.get(f"/workflows{each}").status_code for each in statuses} == statuses
     dashboard.site = duly.web.create(app, auth=duly.web.Token("sesame"), read_only=True)

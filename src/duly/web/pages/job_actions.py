@@ -123,9 +123,8 @@ def _ask(
 ) -> Response:
     filters, consequence = filters_in(form), _CONSEQUENCES[verb]
     if filters:
-        consequence += (
-            f" {'Jobs that change, or come to match later,' if fields.get('seen') else 'Newer jobs'} are left alone."
-        )
+        spared = "Jobs that change, or come to match later," if fields.get("seen") else "Newer jobs"
+        consequence += f" {spared} are left alone."
     uncounted = f"at least {counted(at_least, 'job')}" if at_least else "all matching jobs"
     question = f"{verb.title()} {uncounted if total is None else counted(total, 'job')}?"
     return confirmation(
