@@ -39,7 +39,7 @@ def features_of(hooks):
 def test_a_new_job_meets_its_batch_then_its_key_then_its_gates(hooks):
     assert (
         features_of(entry[-1] for entry in hooks._enqueue)
-        == "offline deadline groups fusion unique gates breakers audit plugins chaos remote"
+        == "offline deadline groups groups fusion unique gates breakers audit plugins chaos remote"
     )
 
 
