@@ -77,6 +77,7 @@ def test_a_poison_item_dies_alone_and_can_be_retried(app, jobs, error):
 @pytest.mark.parametrize(
     "bad", [[0], [63], range(20), range(0, 64, 2), *(random.Random(seed).sample(range(64), 9) for seed in range(3))]
 )
+@pytest.mark.slow
 def test_any_number_of_poison_items_are_each_found(app, jobs, bad):
     service = Service(app, 64, bad, retry=0)
     members = service.enqueue(range(64))

@@ -211,6 +211,7 @@ def test_a_wrong_report_raises(app, jobs, limit, amount, says):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_random_workload_never_uses_more_than_its_rate(app, jobs, seed):
     dice, used = random.Random(seed), []
     llm = Limit(concurrency=150, rate=Rate(100, per=[4, 20][seed]), cost="tokens", name="llm")

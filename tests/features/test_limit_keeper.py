@@ -98,6 +98,7 @@ def test_waves_of_keys_leave_the_store_as_it_was(app, jobs):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_random_workload_passes_no_limit_and_breaks_no_order(app, jobs, seed):
     dice, shared = random.Random(seed), Limit(concurrency=3, rate=Rate(5, per=4), name="shared")
     retry = duly.Retry(2, base=2, jitter=0)

@@ -135,6 +135,7 @@ def test_every_replay_decides_races_alike_and_losers_keep_no_work_or_signal(app,
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_branches_that_fail_and_are_cancelled_and_retried_end_whole_or_wholly_undone(app, jobs, monkeypatch, seed):
     rng = random.Random(seed)
     player, trees = Player(app, rng, monkeypatch), [random_tree(rng, "", ["all", "limited", "race"]) for _ in range(3)]

@@ -53,6 +53,7 @@ def test_a_step_that_is_running_at_a_failure_finishes_and_is_then_undone(project
 
 
 @pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.slow
 def test_a_step_that_is_running_at_a_cancel_is_stopped_and_undone(project, killed):
     shop = project.module(SAGA, lease=1)
     handle, worker = shop.saga.enqueue(["slow"]), project.work()

@@ -32,6 +32,7 @@ def retry(app, jobs, way, run):
 
 
 @pytest.mark.parametrize("kind", ["plain", "keyed", "child", "batch"])
+@pytest.mark.slow
 def test_a_failed_step_runs_once_and_after_the_steps_that_were_undone(app, jobs, shop, kind):
     @app.batch(name="batch", size=5, window=1, retry=0)
     def batch(names: list[str]) -> None:

@@ -267,6 +267,7 @@ def test_a_cancel_by_label_spares_the_undos_that_it_gives_rise_to(app, jobs, sho
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_a_history_of_many_pages_is_cancelled_undone_resumed_and_deleted(app, jobs, shop):
     @app.workflow
     async def wide(flow: duly.Flow) -> int:

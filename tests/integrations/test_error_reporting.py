@@ -61,6 +61,7 @@ async def unlucky(flow):
 
 
 @pytest.mark.parametrize("level", [None, logging.ERROR], ids=["plain", "logging integration"])
+@pytest.mark.slow
 def test_each_failed_attempt_is_one_sentry_event_with_its_stack_and_its_own_scope(project, level):
     shop = project.module(SENTRY.format(level=level))
     divide = shop.divide.enqueue()
@@ -114,6 +115,7 @@ def test_the_record_of_each_failure_has_the_exception_with_the_handlers_frames(a
 
 @pytest.mark.parametrize("start", ["worker", "work"])
 @pytest.mark.parametrize("when", ["import", "job"])
+@pytest.mark.slow
 def test_dict_config_does_not_silence_the_worker(project, start, when):
     project.write(
         "noisy",

@@ -102,6 +102,7 @@ def report(tmp_path_factory):
     return run_pytest(tmp_path_factory.mktemp("user"), TESTS, "duly_app = shop:app")
 
 
+@pytest.mark.slow
 def test_each_test_gets_a_private_store_and_a_clock(report):
     assert [report[name] for name in ("sync", "fresh_store", "async", "marker")] == [""] * 4
 
@@ -119,6 +120,7 @@ def test_a_jobs_exception_reaches_the_test_with_its_traceback(report):
 
 
 @pytest.mark.parametrize(("imports", "message"), [("from shop import app", ""), ("", 'set duly_app = "shop.jobs:app"')])
+@pytest.mark.slow
 def test_without_the_setting_the_app_is_the_one_in_the_tests_module(tmp_path, imports, message):
     printed = run_pytest(tmp_path, f"{imports}\ndef test_it(duly_jobs): assert duly_jobs.drain() == 0")["it"]
     assert message in printed if message else printed == ""

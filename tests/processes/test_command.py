@@ -30,6 +30,7 @@ APP = "import duly\napp = duly.App()\n"
         ("import duly; app = duly.App('sqlite:///shop.py')\n" + TASK, ["shop"], "shop.py"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_message_and_no_traceback(project, source, arguments, message):
     project.write("shop", source)
     command = project.duly("worker", *arguments)

@@ -80,6 +80,7 @@ def test_jobs_that_compute_outside_the_gil_are_not_charged_for_sharing_a_core(pr
 
 
 @pytest.mark.parametrize("block", ["time.sleep(2)", "ctypes.PyDLL(None).sleep(2)"], ids=["loop", "GIL"])
+@pytest.mark.slow
 def test_a_neighbour_that_blocks_everything_for_a_while_costs_no_attempt(project, block):
     shop = project.module(
         SHOP
@@ -139,6 +140,7 @@ def test_a_job_that_blocks_the_loop_past_its_timeout_is_the_only_one_to_time_out
     ],
     ids=["hangs", "polls", "computes", "hangs on the loop", "computes on the loop"],
 )
+@pytest.mark.slow
 def test_a_job_that_overruns_beside_busy_neighbours_still_times_out(project, define, body):
     shop = project.module(
         SHOP

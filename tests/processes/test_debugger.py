@@ -32,6 +32,7 @@ SHOP = """
 
 
 @pytest.mark.parametrize(("task", "flags"), [("look", []), ("look_on_the_loop", ["--reload"])])
+@pytest.mark.slow
 def test_a_breakpoint_prompts_in_the_handler_and_lifts_its_timeout(project, task, flags):
     shop = project.module(SHOP, lease=0.4)
     handle = getattr(shop, task).enqueue(6)

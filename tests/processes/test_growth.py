@@ -30,6 +30,7 @@ def peak_memory(process):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
 
 
+@pytest.mark.slow
 def test_jobs_due_tomorrow_take_no_memory_and_delay_nothing(project):
     shop = project.module(SHOP)
     idle = project.work()

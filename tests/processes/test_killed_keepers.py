@@ -43,6 +43,7 @@ WORKFLOW = """
 
 
 @pytest.mark.parametrize(("source", "processes"), [(LIMITED, 1), (LIMITED, 2), (WORKFLOW, 1), (WORKFLOW, 2)])
+@pytest.mark.slow
 def test_a_keeper_goes_on_when_its_worker_is_killed_during_a_turn(project, source, processes):
     shop = project.module(LONG_CLAIMS + source)
     worker = project.worker("--processes", processes).ready(processes)

@@ -136,6 +136,7 @@ def test_children_get_the_interpreters_options(project):
     ],
     ids=["child exits", "child raises", "supervisor raises", "a thread lives on"],
 )
+@pytest.mark.slow
 def test_a_worker_that_cannot_start_says_why_and_fails(project, sabotage, message):
     project.module("@app.task\ndef pack(): pass")
     project.write("broken", f"from shop import *\nimport socket\nis_child = 'worker' not in sys.argv\n{sabotage}")

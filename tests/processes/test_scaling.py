@@ -180,6 +180,7 @@ def test_by_default_a_burst_grows_too_and_ends(project):
 
 @sqlite
 @pytest.mark.parametrize(("task", "jobs", "lacking"), [("pack", 9, ""), ("compute", 1, ""), ("compute", 9, "memory")])
+@pytest.mark.slow
 def test_by_default_growth_needs_jobs_that_compute_a_backlog_and_memory(project, task, jobs, lacking):
     shop = project.module(CPU + PACK + COMPUTE)
     project.release(f"no {lacking}")

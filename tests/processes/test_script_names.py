@@ -48,6 +48,7 @@ def python(project, folder, *arguments):
 
 
 @pytest.mark.parametrize("is_package", [True, False], ids=["package", "folder"])
+@pytest.mark.slow
 def test_every_way_of_starting_gives_one_name_that_a_worker_from_above_knows(project, app, is_package):
     write_script(project, "shop", is_package)
     python(project, "shop", "jobs.py")

@@ -50,6 +50,7 @@ def shop(project):
         (["--reload"], signal.SIGHUP),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_to_the_group_spares_the_programs_of_jobs(project, shop, flags, number):
     shop.app.enqueue_many([shop.convert.bind(), shop.shell.bind()])
     worker = project.worker(*flags)

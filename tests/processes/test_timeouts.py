@@ -145,6 +145,7 @@ def test_with_no_supervisor_the_timeout_is_recorded_and_the_retry_waits_for_the_
 
 @only_sqlite
 @pytest.mark.parametrize("what_ends", ["thread", "process"])
+@pytest.mark.slow
 def test_the_retry_waits_for_a_thread_that_outlives_its_worker(project, shop, what_ends):
     handle = shop.stubborn.enqueue()
     script = project.script("from shop import *\napp.work()\nnote('returned', to='script')\nhold('exit')")
@@ -212,6 +213,7 @@ def test_timeouts_that_come_just_as_handlers_end_harm_no_other_job(project):
     ],
     ids=["import", "logging", "condition", "with", "try"],
 )
+@pytest.mark.slow
 def test_a_timeout_while_a_lock_is_being_taken_leaves_it_free(project, take, free, use):
     shop = project.module(f"""
         import _imp, ctypes, logging
@@ -276,6 +278,7 @@ def test_a_timeout_while_a_lock_is_being_taken_leaves_it_free(project, take, fre
     ],
     ids=["event", "enter", "locks", "compute"],
 )
+@pytest.mark.slow
 def test_a_handler_that_is_nearly_always_at_a_lock_is_still_interrupted(project, body):
     shop = project.module(f"""
         import logging

@@ -84,6 +84,7 @@ def test_a_standby_is_an_outage_until_it_is_promoted(db, own_server):
 
 
 @pytest.mark.parametrize("what", ["an insert", "a record", "a claim"])
+@pytest.mark.slow
 def test_only_what_must_outlast_a_crash_waits_for_its_commit(db, own_server, shorten_timeout, what):
     """The standby that commits must wait for never comes."""
     sender = db.sender()

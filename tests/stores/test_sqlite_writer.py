@@ -31,6 +31,7 @@ def writers_of(pid):
 
 
 @pytest.mark.parametrize("when", ["as it starts", "after it has waited"])
+@pytest.mark.slow
 def test_a_job_that_holds_the_gil_holds_up_no_enqueue(project, when):
     shop = project.module(f"""
         import ctypes
