@@ -86,18 +86,20 @@ def preview(
     search = JobSearch(filters, action.states_within(filters))
     yield from search.begin()
     is_counted = search.total is not None and search.total > most_ids
-    found: dict[str, Row | None] = {}
+    found: set[str] = set()
+    seen: dict[str, Seen] = {}
     first: list[Row] = []
     while search.cursor and not (is_counted and len(first) == examples):
         rows = yield from search.take(examples if is_counted else _JOBS_PER_COMMIT)
         first += [row for row in rows if row.id not in found][: examples - len(first)]
-        found |= {row.id: row if len(found) < most_ids else None for row in rows}
+        found.update(row.id for row in rows)
+        if len(found) <= most_ids:
+            seen |= {row.id: Seen.of(row) for row in rows}
         if time.monotonic() > deadline:
             break
     if search.cursor:
         return Preview(search.total, len(found), None, first)
-    seen = {id: Seen.of(row) for id, row in found.items() if row} if len(found) <= most_ids else None
-    return Preview(len(found), len(found), seen, first)
+    return Preview(len(found), len(found), seen if len(found) <= most_ids else None, first)
 
 
 def act_on_all(
@@ -124,7 +126,7 @@ def _act(
     progress: Callable[[int], object] | None,
     selection: Selection | None,
 ) -> Procedure[Changed]:
-    """No job is acted on twice, and a stream of new jobs cannot keep the action going for ever."""
+    """Applies the action to each job at most once. A stream of new jobs cannot keep it going for ever."""
     states = action.states_within(filters)
     search = JobSearch(filters, states)
     total = running = 0
@@ -146,12 +148,12 @@ def _act(
         yield from commit_all(selected((yield from search.still_fitting(list(selection.seen), states))))
         return Changed(total, running)
     yield from search.begin()
-    seen: set[str] = set()
+    visited: set[str] = set()
     first_new_id = core.client.ids.next()[0]
     most = selection.count if selection else None
-    while search.cursor and len(seen) < 2 * search.at_most and total != most:
-        rows = [row for row in (yield from search.take(_JOBS_PER_COMMIT)) if row.id not in seen]
-        seen.update(row.id for row in rows)
+    while search.cursor and len(visited) < 2 * search.at_most and total != most:
+        rows = [row for row in (yield from search.take(_JOBS_PER_COMMIT)) if row.id not in visited]
+        visited.update(row.id for row in rows)
         rows = selected([row for row in rows if row.id < first_new_id or not _is_undo(row)])
         yield from commit_all(rows if most is None else rows[: most - total])
     return Changed(total, running)

@@ -10,7 +10,7 @@ from duly.model.clock import SECOND
 from duly.model.ids import created_at, is_id
 from duly.web.pages import bulk, groups, job_actions, named_actions, receipts, workflows
 from duly.web.pages.context import PageContext
-from duly.web.pages.forms import Action, Form, Outcome, unchanged
+from duly.web.pages.forms import Action, Form, Outcome, damaged_form, unchanged
 from duly.web.urls import back_url
 
 ACTIONS: Final[dict[str, Action]] = {
@@ -45,7 +45,7 @@ def perform(context: PageContext, form: Form) -> Response:
     if (action := ACTIONS.get(name)) is None:
         raise HTTPException(404, "There is no such action.")
     if not is_id(shown := form.get("shown", context.shown)):
-        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+        raise damaged_form()
     refusal = None
     if client.clock() - created_at(shown) > receipts.KEEP_SECONDS * SECOND:  # its receipt may have expired
         refusal = unchanged("that page was over a day old")

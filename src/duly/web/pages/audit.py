@@ -27,8 +27,9 @@ def audit(context: PageContext) -> Response:
         page, problem = context.app.audit.entries(PAGE_SIZE, after, patience=patience, **filters), None
     except InvalidOption as error:
         page, problem = AuditPage([], None), str(error)
-    response = context.render(
+    return context.render(
         "audit",
+        400 if problem else 200,
         page=page,
         problem=problem,
         filters=filters,
@@ -37,5 +38,3 @@ def audit(context: PageContext) -> Response:
         actions=dict.fromkeys([*_SUGGESTED_ACTIONS, *(entry.action for entry in page.entries)]),
         exact_time=exact_time,
     )
-    response.status_code = 400 if problem else 200
-    return response

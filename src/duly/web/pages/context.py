@@ -66,7 +66,7 @@ class PageContext:
     def url(self, page: str, /, **query: object) -> str:
         return relative_url(self.request, page, **query)
 
-    def render(self, template: str, /, **context: Any) -> Response:
+    def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
         client = self.app.core.client
         outcome = outcome_of(client, self.text("did"))
         notice = outcome and outcome.notice
@@ -75,6 +75,7 @@ class PageContext:
         return render(
             self.request,
             f"{template}.html",
+            status,
             totals=self.counts,
             now=self.now,
             read_only=self.read_only,

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from duly.client.jobs.job import Job
@@ -22,7 +23,7 @@ from duly.web.pages.context import PageContext
 from duly.web.pages.receipts import Outcome
 from duly.web.urls import back_url
 
-__all__ = ["Action", "Form", "Outcome", "confirmation", "unchanged"]
+__all__ = ["Action", "Form", "Outcome", "confirmation", "damaged_form", "unchanged"]
 
 Form: TypeAlias = QueryParams
 """A form's fields. Each has `back`, the page that it was on, and `shown`, an id made when that page was rendered."""
@@ -45,6 +46,11 @@ class Action(NamedTuple):
 def unchanged(why: str, page: str | None = None) -> Outcome:
     """Returns the outcome of an action that did nothing. `why` is a clause, such as "the queue is not paused"."""
     return Outcome(f"Nothing was changed: {why}.", False, page)
+
+
+def damaged_form() -> HTTPException:
+    """Returns the error for a form whose hidden fields are not as a page writes them."""
+    return HTTPException(400, "This form is damaged. Reload its page, and try again.")
 
 
 def confirmation(

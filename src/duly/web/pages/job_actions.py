@@ -18,7 +18,7 @@ from duly.model.wording import counted
 from duly.runtime.procedures import Procedure, read
 from duly.web.pages import bulk
 from duly.web.pages.context import PageContext, filters_in
-from duly.web.pages.forms import EXAMPLES, Form, Outcome, confirmation, unchanged
+from duly.web.pages.forms import EXAMPLES, Form, Outcome, confirmation, damaged_form, unchanged
 
 MOST_LISTED = 1000
 """A confirmation carries the ids of up to this many jobs. For more, it carries only their number and its time."""
@@ -49,7 +49,7 @@ def _seen_in(form: Form) -> dict[str, Seen]:
     """Returns what a form's `seen` fields say, by the job's id."""
     fields = [field.split() for field in form.getlist("seen")]
     if not all(len(words) == 3 and is_id(words[0]) for words in fields):
-        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+        raise damaged_form()
     return {id: Seen(state, attempts) for id, state, attempts in fields}
 
 
@@ -99,7 +99,7 @@ def act_on_matching(verb: str, context: PageContext, form: Form) -> Outcome:
     """Acts on the jobs that matched the form's filters when it was shown, and still do."""
     count, seen = form.get("count"), _seen_in(form)
     if not (count is None or (count.isdecimal() and len(count) < 16)):
-        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+        raise damaged_form()
     selection = Selection(form.get("shown", context.shown), None if count is None else int(count), seen or None)
     action = bulk.BulkAction(context.app, verb, _filters(form), selection, form.get("back", ""))
     if (report := action.start(context.request.scope["duly.actor"])) is None:

@@ -53,8 +53,9 @@ def jobs(context: PageContext) -> Response:
     is_counted = not problem and filters.keys() <= {"state", "queue", "task"}
     snapshot, _ = context.read_with_snapshot()
     counts = by_state(snapshot.counts, filters.get("queue"), filters.get("task")) if is_counted else None
-    response = context.render(
+    return context.render(
         "jobs",
+        400 if problem else 200,
         page=page,
         problem=problem,
         typed=typed,
@@ -68,8 +69,6 @@ def jobs(context: PageContext) -> Response:
         queues=snapshot.queue_names,
         tasks=sorted({*app.core.tasks, *(job.task for job in page.jobs)}),
     )
-    response.status_code = 400 if problem else 200
-    return response
 
 
 def _exact_times(filters: dict[str, Any], now: datetime) -> dict[str, str]:

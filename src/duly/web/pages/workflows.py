@@ -27,7 +27,7 @@ from duly.features.workflow.signals import Signal
 from duly.model.errors import InvalidValue
 from duly.model.ids import is_id
 from duly.web.pages.context import PAGE_SIZE, PageContext
-from duly.web.pages.forms import Form, Outcome, unchanged
+from duly.web.pages.forms import Form, Outcome, damaged_form, unchanged
 from duly.web.pages.timeline import Timeline
 from duly.web.urls import redirect
 
@@ -95,7 +95,7 @@ def send_signal(context: PageContext, form: Form) -> Outcome:
     """Sends the form's `value` to the step that the page showed waiting: number `step` of the run `id`, in `epoch`."""
     core, id, numbers = context.app.core, form.get("id", ""), [form.get("step", ""), form.get("epoch", "")]
     if not (is_id(id) and all(each.isdecimal() and len(each) < 10 for each in numbers) and int(numbers[0])):
-        raise HTTPException(400, "This form is damaged. Reload its page, and try again.")
+        raise damaged_form()
     if (signal := context.app.signals.get(form.get("name", ""))) is None:
         raise HTTPException(400, "This server's app declares no such signal, so it cannot check the value.")
     step, epoch = map(int, numbers)

@@ -143,7 +143,8 @@ def is_retried(run: RunState, error: BaseException) -> bool:
 
 def _retry_delay(run: RunState, error: BaseException, of_any_class: bool = False) -> float | None:
     """Return the seconds until the retry, or None if there is to be none."""
-    if is_last_attempt(run) if of_any_class else not is_retried(run, error):
+    may_retry = not is_last_attempt(run) if of_any_class else is_retried(run, error)
+    if not may_retry:
         return None
     retry = policy_of(run.definition.retry, run.notes.retry, error)
     return pause_after(retry, run.attempt - run.notes.attempts_before_retry, error, run.task)
